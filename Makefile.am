@@ -1,0 +1,32 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) -I$(srcdir)/api
+# Contraction would make results depend on the compiler and the instruction set.
+AM_CFLAGS = -std=gnu11 -pthread -ffp-contract=off $(WARNING_CFLAGS)
+LIBRARY_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = autogen.sh LICENSE
+
+# Everything below the public API. Tests of internals link it directly.
+noinst_LTLIBRARIES = libinternal.la
+libinternal_la_SOURCES =
+libinternal_la_LIBADD =
+libinternal_la_CFLAGS = $(LIBRARY_CFLAGS)
+
+include api/Makefile.inc
+include cli/Makefile.inc
+include core/Makefile.inc
+include core/optimizer/Makefile.inc
+include examples/Makefile.inc
+include kernels/Makefile.inc
+include tests/Makefile.inc
+include tests/bench/Makefile.inc
+include tests/cli/Makefile.inc
+include tests/kernels/Makefile.inc
+include transport/Makefile.inc

@@ -1,0 +1,17 @@
+include_HEADERS = api/gradwire.h
+pkgconfig_DATA = api/gradwire.pc
+EXTRA_DIST += api/gradwire.map
+
+noinst_LTLIBRARIES += libapi.la
+libapi_la_CFLAGS = $(LIBRARY_CFLAGS)
+libapi_la_SOURCES = \
+    api/arguments.c \
+    api/arguments.h
+
+lib_LTLIBRARIES = libgradwire.la
+libgradwire_la_SOURCES =
+libgradwire_la_LIBADD = libapi.la libinternal.la
+# nodelete: fork handlers and thread-local destructors must outlive a dlclose.
+libgradwire_la_LDFLAGS = -version-info 0:0:0 -pthread -Wl,-z,nodelete \
+    -Wl,--version-script=$(srcdir)/api/gradwire.map
+EXTRA_libgradwire_la_DEPENDENCIES = api/gradwire.map

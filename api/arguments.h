@@ -1,0 +1,42 @@
+/* Checks that every exported function applies to its arguments. Include this first under api/. */
+#ifndef GWI_ARGUMENTS_H
+#define GWI_ARGUMENTS_H
+
+#pragma GCC visibility push(default)
+#include "gradwire.h"
+#pragma GCC visibility pop
+
+#include "core/base/object.h"
+
+/* Each returns from the calling function with a message that names the argument. */
+#define GWI_REQUIRE_HANDLE(handle, kind)                                                           \
+    GWI_TRY(gwi_object_check(handle, &gwi_##kind##_kind, #handle))
+#define GWI_REQUIRE(pointer)                                                                       \
+    GWI_TRY((pointer) ? GW_OK : GWI_FAIL(GW_ERROR_ARGUMENT, "%s is null", #pointer))
+#define GWI_REQUIRE_ARRAY(pointer, count) GWI_TRY(gwi_array_check(pointer, count, #pointer, #count))
+
+gw_status gwi_array_check(const void *array, int64_t count, const char *name,
+                          const char *count_name);
+
+/*
+ * Structs start with their size and only ever grow. `last` is the last field that the struct had
+ * when it was first released: anything shorter than that is refused.
+ */
+#define GWI_SIZE_THROUGH(type, last) (offsetof(type, last) + sizeof(((type *)NULL)->last))
+
+/* Copies the caller's options, if any, over the defaults in `known`. */
+#define GWI_READ_STRUCT(given, known, last)                                                        \
+    gwi_struct_read(given, known, sizeof *(known), GWI_SIZE_THROUGH(__typeof__(*(known)), last),   \
+                    #given)
+
+/* Fills the caller's struct of `size` bytes from `known`. */
+#define GWI_WRITE_STRUCT(given, size, known, last)                                                 \
+    gwi_struct_write(given, size, known, sizeof *(known),                                          \
+                     GWI_SIZE_THROUGH(__typeof__(*(known)), last), #given)
+
+gw_status gwi_struct_read(const void *given, void *known, size_t known_size, size_t least,
+                          const char *name);
+gw_status gwi_struct_write(void *given, uint64_t size, const void *known, size_t known_size,
+                           size_t least, const char *name);
+
+#endif

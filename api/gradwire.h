@@ -1,0 +1,635 @@
+/*
+ * Gradwire: the work between backward() and the next forward() in distributed training.
+ *
+ * Handles are opaque and reference counted, and a child keeps its parent alive, so they may be
+ * released in any order. A fallible call returns a gw_status; gw_last_error() then names the cause.
+ * A refused call changes nothing, and outputs are set only on success.
+ *
+ * One thread at a time may use a handle unless its function says otherwise. A call marked
+ * "collective" must be made by every rank of the group, in the same order.
+ *
+ * In a forked child, inherited handles return GW_ERROR_STATE and releasing them does nothing.
+ */
+#ifndef GRADWIRE_H
+#define GRADWIRE_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Marks for binding generators. They mean nothing to a compiler. */
+#define GW_API           /* an exported function */
+#define GW_BLOCKING      /* may wait for other ranks, up to the deadline */
+#define GW_OUT           /* written by the call */
+#define GW_NULLABLE      /* may be null */
+#define GW_OWNED         /* ownership moves: to the caller if GW_OUT, else to the library */
+#define GW_LENGTH(count) /* an array of `count` elements */
+
+/** The version of this header. */
+enum { GW_VERSION_MAJOR = 0, GW_VERSION_MINOR = 1, GW_VERSION_PATCH = 0 };
+
+/** Limits. Input past one is refused. */
+enum {
+    GW_MAX_DIMENSIONS = 16, /**< dimensions of a tensor */
+    GW_MAX_NAME = 1023,     /**< bytes in a name */
+    GW_MAX_RANKS = 4096     /**< ranks in a context */
+};
+
+/* ---- Statuses ------------------------------------------------------------------------------- */
+
+/** The result of a call, grouped by what the caller should do. */
+typedef int32_t gw_status;
+enum {
+    GW_OK = 0,                /**< success */
+    GW_PENDING = 1,           /**< not finished yet: wait again */
+    GW_ERROR_ARGUMENT = 2,    /**< an argument or setting is wrong: fix the call */
+    GW_ERROR_STATE = 3,       /**< the call is out of order: fix the sequence */
+    GW_ERROR_UNSUPPORTED = 4, /**< valid, but not something Gradwire does */
+    GW_ERROR_UNAVAILABLE = 5, /**< a back end is missing: install it or ask for another */
+    GW_ERROR_MEMORY = 6,      /**< out of memory */
+    GW_ERROR_SYSTEM = 7,      /**< the operating system or a back end refused */
+    GW_ERROR_MISMATCH = 8,    /**< ranks disagree: fix the program */
+    GW_ERROR_TIMEOUT = 9,     /**< the deadline passed while waiting for a rank */
+    GW_ERROR_PEER = 10,       /**< a rank that was still needed has died or left */
+    GW_ERROR_ABORTED = 11     /**< a rank aborted the group */
+};
+
+/** The name of a status, such as "GW_ERROR_TIMEOUT". The string is static. Thread safe. */
+GW_API const char *gw_status_name(gw_status status);
+
+/** The message of this thread's last failed call, valid until its next call. Thread safe. */
+GW_API const char *gw_last_error(void);
+
+/* ---- Handles and values --------------------------------------------------------------------- */
+
+/** This process's part in a job: its links to the other ranks, and its threads. */
+typedef struct gw_context gw_context;
+/** An ordered set of ranks that run collectives together. */
+typedef struct gw_group gw_group;
+/** A dense or row-sparse array. */
+typedef struct gw_tensor gw_tensor;
+/** Asynchronous work. */
+typedef struct gw_request gw_request;
+/** The named parameters of a model, shared by its reducer and optimizers. */
+typedef struct gw_parameters gw_parameters;
+/** Averages the gradients of a parameter list while the backward pass runs. */
+typedef struct gw_reducer gw_reducer;
+/** Updates some or all parameters of a list from their gradients. */
+typedef struct gw_optimizer gw_optimizer;
+
+/** Adds a reference to a handle of any kind. Thread safe. */
+GW_API gw_status gw_retain(void *handle);
+
+/** Drops a reference to a handle of any kind. Never waits for another rank. Thread safe. */
+GW_API gw_status gw_release(GW_NULLABLE GW_OWNED void *handle);
+
+/** An element type. */
+typedef int32_t gw_dtype;
+enum {
+    GW_FLOAT64 = 1,
+    GW_FLOAT32 = 2,
+    GW_FLOAT16 = 3,
+    GW_BFLOAT16 = 4,
+    GW_INT8 = 5,
+    GW_INT16 = 6,
+    GW_INT32 = 7,
+    GW_INT64 = 8,
+    GW_UINT8 = 9,
+    GW_UINT16 = 10,
+    GW_UINT32 = 11,
+    GW_UINT64 = 12,
+    GW_BOOL = 13 /**< one byte */
+};
+
+/** How a tensor stores its elements. */
+typedef int32_t gw_layout;
+enum {
+    GW_DENSE = 0, /**< every element */
+    GW_SPARSE = 1 /**< some rows of the first dimension: int64 indices and a block of values */
+};
+
+/** Where a tensor's memory is. The values are DLPack's. */
+typedef int32_t gw_device;
+enum { GW_DEVICE_CPU = 1, GW_DEVICE_CUDA = 2 };
+
+/** The device stream that orders a call: a cudaStream_t as an integer. Host memory ignores it. */
+typedef int64_t gw_stream;
+enum { GW_STREAM_NONE = -1 /**< no stream, which is not the default stream, 0 */ };
+
+/* ---- The library ---------------------------------------------------------------------------- */
+
+/** What this library is, and what it would use on this machine. The strings are static. */
+typedef struct gw_library_info {
+    uint64_t size;       /**< set by the caller to the size of this struct */
+    const char *version; /**< such as "0.1.0" */
+    const char *isa;     /**< the kernels in use: "scalar", "avx2", "avx512" or "neon" */
+    int32_t threads;     /**< the threads that a lone rank would use */
+    int32_t backends;    /**< how many back ends gw_backend_describe() knows */
+} gw_library_info;
+
+/** Whether a back end works here. */
+typedef struct gw_backend_info {
+    uint64_t size;    /**< set by the caller to the size of this struct */
+    const char *name; /**< such as "ucx"; static */
+    const char
+        *detail;       /**< its version, or why it is missing; valid until the thread's next call */
+    int64_t available; /**< 1 or 0 */
+} gw_backend_info;
+
+/** The library's version, as major * 10000 + minor * 100 + patch. Thread safe. */
+GW_API int32_t gw_version(void);
+
+/** Describes the library. Thread safe. */
+GW_API gw_status gw_library_describe(GW_OUT gw_library_info *info);
+
+/** Describes back end `index`, loading it to find out. Thread safe. */
+GW_API gw_status gw_backend_describe(int32_t index, GW_OUT gw_backend_info *info);
+
+/* ---- Contexts ------------------------------------------------------------------------------- */
+
+/** What carries data between ranks. */
+typedef int32_t gw_transport;
+enum {
+    GW_TRANSPORT_AUTO = 0, /**< GRADWIRE_TRANSPORT, else shared memory on a host and UCX between */
+    GW_TRANSPORT_SHM = 1,  /**< shared memory only: all ranks must be on one host */
+    GW_TRANSPORT_UCX = 2   /**< UCX everywhere */
+};
+
+/**
+ * An all-gather that the caller supplies. It copies every rank's `bytes` bytes at `mine` into
+ * `all`, in rank order, and returns 0, or anything else on failure. It is called a few times, on
+ * the calling thread, and only during gw_context_create().
+ */
+typedef int32_t (*gw_exchange_fn)(void *user, const void *mine, int64_t bytes, void *all);
+
+/** How to join a job. */
+typedef struct gw_context_options {
+    uint64_t size;           /**< set by gw_context_options_init() */
+    int32_t rank;            /**< this process's rank, or -1 to read the launcher's variables */
+    int32_t ranks;           /**< how many ranks the job has, or -1 likewise */
+    gw_transport transport;  /**< default GW_TRANSPORT_AUTO */
+    int32_t threads;         /**< 0: GRADWIRE_THREADS, else this rank's share of the cores */
+    double timeout;          /**< seconds to wait for a rank; 0: GRADWIRE_TIMEOUT, else 600 */
+    const char *job;         /**< names the job on this host; null: from the launcher's variables */
+    gw_exchange_fn exchange; /**< how ranks find each other; null: by the job's name */
+    void *exchange_user;     /**< passed to `exchange` */
+} gw_context_options;
+
+/** What a context chose. */
+typedef struct gw_context_info {
+    uint64_t size;         /**< set by the caller to the size of this struct */
+    int32_t rank;          /**< this process's rank */
+    int32_t ranks;         /**< ranks in the job */
+    int32_t local_rank;    /**< this process's place among the ranks of its host */
+    int32_t local_ranks;   /**< ranks on this host */
+    int32_t hosts;         /**< hosts in the job */
+    int32_t threads;       /**< threads that kernels use */
+    double timeout;        /**< seconds that a wait for a rank may last */
+    const char *transport; /**< "shm", "ucx" or "shm+ucx"; static */
+    const char *isa;       /**< the kernels in use; static */
+} gw_context_info;
+
+/** Totals since a context was created. */
+typedef struct gw_counters {
+    uint64_t size;          /**< set by the caller to the size of this struct */
+    int64_t bytes_sent;     /**< bytes sent to other ranks, or written into their memory */
+    int64_t bytes_received; /**< bytes received from other ranks, or read from their memory */
+    int64_t collectives;    /**< collectives completed */
+} gw_counters;
+
+/** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
+GW_API gw_status gw_context_options_init(GW_OUT gw_context_options *options, uint64_t size);
+
+/**
+ * Joins the job that gradwire run, torchrun, mpirun or srun started, or the one that `options`
+ * describes. A lone process is a job of one rank. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_context_create(GW_NULLABLE const gw_context_options *options,
+                                               GW_OUT GW_OWNED gw_context **context);
+
+/** Describes a context. Thread safe. */
+GW_API gw_status gw_context_describe(const gw_context *context, GW_OUT gw_context_info *info);
+
+/** Reads a context's counters. Thread safe. */
+GW_API gw_status gw_context_counters(const gw_context *context, GW_OUT gw_counters *counters);
+
+/** The group of all ranks. Thread safe. */
+GW_API gw_status gw_context_world(gw_context *context, GW_OUT GW_OWNED gw_group **group);
+
+/** Closes the group of all ranks, as gw_group_close() does. Optional. Collective. */
+GW_API GW_BLOCKING gw_status gw_context_close(gw_context *context);
+
+/** Aborts every group of the context, as gw_group_abort() does. Thread safe. */
+GW_API gw_status gw_context_abort(gw_context *context, GW_NULLABLE const char *reason);
+
+/* ---- Groups --------------------------------------------------------------------------------- */
+
+/** This process's rank in the group. Thread safe. */
+GW_API gw_status gw_group_rank(const gw_group *group, GW_OUT int32_t *rank);
+
+/** How many ranks the group has. Thread safe. */
+GW_API gw_status gw_group_size(const gw_group *group, GW_OUT int32_t *ranks);
+
+/**
+ * Makes a group of the ranks that pass the same `color`, ordered by `key` and then by rank. A rank
+ * that passes a negative color joins none and gets null. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_group_split(gw_group *group, int32_t color, int32_t key,
+                                            GW_OUT GW_OWNED gw_group **part);
+
+/** Waits until all ranks have finished their work in the group, then refuses more. Collective. */
+GW_API GW_BLOCKING gw_status gw_group_close(gw_group *group);
+
+/**
+ * Fails the group's pending and later work, its reducers' included, on every rank, with
+ * GW_ERROR_ABORTED and `reason`. Thread safe.
+ */
+GW_API gw_status gw_group_abort(gw_group *group, GW_NULLABLE const char *reason);
+
+/* ---- Tensors -------------------------------------------------------------------------------- */
+
+/** Frees wrapped memory. It runs inside a Gradwire call on a thread of the caller's. */
+typedef void (*gw_deleter_fn)(void *user);
+
+/** How to wrap the caller's memory. */
+typedef struct gw_wrap_options {
+    uint64_t size;         /**< set by gw_wrap_options_init() */
+    gw_device device;      /**< default GW_DEVICE_CPU */
+    int32_t device_index;  /**< which device of that kind */
+    int64_t read_only;     /**< 1: calls that would write to the memory are refused */
+    gw_deleter_fn deleter; /**< called once nothing uses the memory; may be null */
+    void *deleter_user;    /**< passed to `deleter` */
+} gw_wrap_options;
+
+/** What a tensor holds. The pointers are valid until it is released or gets new rows. */
+typedef struct gw_tensor_info {
+    uint64_t size;          /**< set by the caller to the size of this struct */
+    gw_dtype dtype;         /**< the element type */
+    gw_layout layout;       /**< dense or sparse */
+    gw_device device;       /**< where the memory is */
+    int32_t device_index;   /**< which device of that kind */
+    int32_t dimensions;     /**< the length of `shape` and `strides` */
+    int32_t read_only;      /**< 1 if `data` must not be written */
+    const int64_t *shape;   /**< for a sparse tensor, the shape of the whole table */
+    const int64_t *strides; /**< in elements */
+    int64_t elements;       /**< the product of `shape` */
+    void *data;             /**< the first element; for a sparse tensor, its rows end to end */
+    int64_t rows;           /**< sparse: how many rows are stored */
+    const int64_t *indices; /**< sparse: the index of each stored row */
+} gw_tensor_info;
+
+/** Which of DLPack's two structs a pointer refers to. */
+typedef int32_t gw_dlpack;
+enum {
+    GW_DLPACK_LEGACY = 0,   /**< DLManagedTensor */
+    GW_DLPACK_VERSIONED = 1 /**< DLManagedTensorVersioned, major version 1 */
+};
+
+/** Allocates a dense row-major tensor of zeros. Thread safe. */
+GW_API gw_status gw_tensor_create(gw_dtype dtype, int32_t dimensions,
+                                  GW_LENGTH(dimensions) const int64_t *shape,
+                                  GW_OUT GW_OWNED gw_tensor **tensor);
+
+/**
+ * Like gw_tensor_create(), in memory that the ranks of this host can map. When every rank passes
+ * such a tensor to a reduction, they sum it in place with no copy. Thread safe.
+ */
+GW_API gw_status gw_tensor_create_shared(gw_context *context, gw_dtype dtype, int32_t dimensions,
+                                         GW_LENGTH(dimensions) const int64_t *shape,
+                                         GW_OUT GW_OWNED gw_tensor **tensor);
+
+/** Makes a sparse tensor for a table of this shape, with no rows yet. Thread safe. */
+GW_API gw_status gw_tensor_create_sparse(gw_dtype dtype, int32_t dimensions,
+                                         GW_LENGTH(dimensions) const int64_t *shape,
+                                         GW_OUT GW_OWNED gw_tensor **tensor);
+
+/** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
+GW_API gw_status gw_wrap_options_init(GW_OUT gw_wrap_options *options, uint64_t size);
+
+/**
+ * Makes a dense tensor over the caller's memory, with no copy. `strides` are in elements; null
+ * means row-major. `data` may be null only if there are no elements. Thread safe.
+ */
+GW_API gw_status gw_tensor_wrap(GW_NULLABLE void *data, gw_dtype dtype, int32_t dimensions,
+                                GW_LENGTH(dimensions) const int64_t *shape,
+                                GW_NULLABLE GW_LENGTH(dimensions) const int64_t *strides,
+                                GW_NULLABLE const gw_wrap_options *options,
+                                GW_OUT GW_OWNED gw_tensor **tensor);
+
+/**
+ * Points a sparse tensor at the caller's rows, with no copy. Rows may repeat and come in any
+ * order. Gradwire never writes to these buffers; they must outlive their use.
+ */
+GW_API gw_status gw_tensor_wrap_rows(gw_tensor *tensor, int64_t rows,
+                                     GW_LENGTH(rows) const int64_t *indices,
+                                     GW_NULLABLE const void *values);
+
+/**
+ * Like gw_tensor_wrap_rows(), from contiguous tensors whose memory the sparse tensor keeps alive:
+ * `indices` is int64 [rows] and `values` is [rows, ...].
+ */
+GW_API gw_status gw_tensor_set_rows(gw_tensor *tensor, gw_tensor *indices, gw_tensor *values);
+
+/** Dense views of a sparse tensor's rows. They stay as they are when it gets new rows. */
+GW_API gw_status gw_tensor_get_rows(gw_tensor *tensor, GW_OUT GW_OWNED gw_tensor **indices,
+                                    GW_OUT GW_OWNED gw_tensor **values);
+
+/** Describes a tensor. */
+GW_API gw_status gw_tensor_describe(const gw_tensor *tensor, GW_OUT gw_tensor_info *info);
+
+/** Makes a tensor over a DLPack one, with no copy. On success it owns `managed`. Thread safe. */
+GW_API gw_status gw_tensor_from_dlpack(GW_OWNED void *managed, gw_dlpack kind,
+                                       GW_OUT GW_OWNED gw_tensor **tensor);
+
+/** Exports a dense tensor with no copy. The memory lives until the export's deleter is called. */
+GW_API gw_status gw_tensor_to_dlpack(gw_tensor *tensor, gw_dlpack kind,
+                                     GW_OUT GW_OWNED void **managed);
+
+/* ---- Requests ------------------------------------------------------------------------------- */
+
+/** A timeout for gw_request_wait(). */
+enum { GW_UNTIL_DONE = -1 /**< until the work ends, which the context's deadline bounds */ };
+
+/**
+ * Waits up to `timeout` seconds and returns the work's status, or GW_PENDING if it is not done.
+ * Zero polls. Until it is done the work's memory must be left alone: releasing a request does not
+ * cancel it. Thread safe.
+ */
+GW_API GW_BLOCKING gw_status gw_request_wait(gw_request *request, double timeout);
+
+/* ---- Collectives ---------------------------------------------------------------------------- */
+/*
+ * Each starts the work and returns a request; with a null `request` it also waits for it. Work in
+ * one group runs in the order it was started. Dense tensors must be contiguous and row-major.
+ * Where there are per-rank counts, they are in elements, `ranks` is the group's size, and null
+ * with `ranks` 0 means equal parts.
+ */
+
+/** How values from different ranks combine. */
+typedef int32_t gw_reduction;
+enum {
+    GW_SUM = 1,  /**< integers wrap; for bool, "or" */
+    GW_MEAN = 2, /**< floating point only */
+    GW_MIN = 3,  /**< NaN wins */
+    GW_MAX = 4   /**< NaN wins */
+};
+
+/**
+ * Combines `tensor` across ranks, in place; all ranks end with the same bits. A sparse tensor
+ * takes GW_SUM or GW_MEAN and gets new storage, with each touched row once, in ascending order.
+ * Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_all_reduce(gw_group *group, gw_tensor *tensor,
+                                           gw_reduction reduction, gw_stream stream,
+                                           GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/**
+ * Combines `input` across ranks and leaves part r of the result in rank r's `output`, which may
+ * be that part of `input`. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_reduce_scatter(gw_group *group, gw_tensor *input, gw_tensor *output,
+                                               gw_reduction reduction, int32_t ranks,
+                                               GW_NULLABLE GW_LENGTH(ranks) const int64_t *counts,
+                                               gw_stream stream,
+                                               GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/**
+ * Joins every rank's `input` in `output`, in rank order. `input` may be this rank's part of
+ * `output`. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_all_gather(gw_group *group, gw_tensor *input, gw_tensor *output,
+                                           int32_t ranks,
+                                           GW_NULLABLE GW_LENGTH(ranks) const int64_t *counts,
+                                           gw_stream stream,
+                                           GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/** Sends part r of `input` to rank r, and puts what rank r sent in part r of `output`. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_all_to_all(gw_group *group, gw_tensor *input, gw_tensor *output,
+                                           int32_t ranks,
+                                           GW_NULLABLE GW_LENGTH(ranks) const int64_t *input_counts,
+                                           GW_NULLABLE GW_LENGTH(ranks)
+                                               const int64_t *output_counts,
+                                           gw_stream stream,
+                                           GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/** Copies rank `root`'s `tensor` to every other rank's. Collective. */
+GW_API GW_BLOCKING gw_status gw_broadcast(gw_group *group, gw_tensor *tensor, int32_t root,
+                                          gw_stream stream,
+                                          GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/** Completes once every rank has started it. Collective. */
+GW_API GW_BLOCKING gw_status gw_barrier(gw_group *group,
+                                        GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/* ---- Parameter lists ------------------------------------------------------------------------ */
+/*
+ * Parameters are numbered from 0 in the order they were added. Where a call takes `count` and
+ * `indices`, null `indices` means the first `count` parameters.
+ */
+
+/** Makes an empty list for a model that every rank of `group` holds a copy of. */
+GW_API gw_status gw_parameters_create(gw_group *group, GW_OUT GW_OWNED gw_parameters **parameters);
+
+/**
+ * Adds a parameter under a unique name. `weights` is a dense floating-point tensor with no gaps or
+ * overlaps; its dimensions may be stored in any order. `gradient_layout` is that of its gradients.
+ */
+GW_API gw_status gw_parameters_add(gw_parameters *parameters, const char *name, gw_tensor *weights,
+                                   gw_layout gradient_layout, GW_OUT GW_NULLABLE int32_t *index);
+
+/**
+ * Checks that all ranks added the same names, shapes, types and layouts, and makes those
+ * parameters usable. More may be added and committed later. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_parameters_commit(gw_parameters *parameters);
+
+/** How many parameters have been added. */
+GW_API gw_status gw_parameters_count(const gw_parameters *parameters, GW_OUT int32_t *count);
+
+/** The index of the parameter with this name. */
+GW_API gw_status gw_parameters_find(const gw_parameters *parameters, const char *name,
+                                    GW_OUT int32_t *index);
+
+/** Copies rank `root`'s weights to every other rank. Collective. */
+GW_API GW_BLOCKING gw_status
+gw_parameters_broadcast(gw_parameters *parameters, int32_t root, gw_stream stream,
+                        GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/**
+ * Sets the gradients that optimizers read, until they are set again; a null entry means none. A
+ * dense gradient has its weights' type, shape and strides. Parameters that have a reducer get
+ * their gradients from it alone.
+ */
+GW_API gw_status gw_parameters_set_gradients(gw_parameters *parameters, int32_t count,
+                                             GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
+                                             GW_LENGTH(count) gw_tensor *const *gradients);
+
+/**
+ * Sets weights, dense gradients or both by address, for frameworks that move them between steps.
+ * Each address is of memory laid out as the parameter's weights, which the caller keeps alive. A
+ * null array leaves that side as it is; a null entry in `gradients` means none.
+ */
+GW_API gw_status gw_parameters_bind(gw_parameters *parameters, int32_t count,
+                                    GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
+                                    GW_NULLABLE GW_LENGTH(count) void *const *weights,
+                                    GW_NULLABLE GW_LENGTH(count) void *const *gradients);
+
+/** A parameter's gradient as optimizers will see it, or null if it has none. */
+GW_API gw_status gw_parameters_gradient(gw_parameters *parameters, int32_t index,
+                                        GW_OUT GW_OWNED gw_tensor **gradient);
+
+/* ---- Reducers ------------------------------------------------------------------------------- */
+/*
+ * A window is the backward passes that lead to one step. In each, give the reducer the gradients
+ * of earlier passes with gw_reducer_accumulate(), those of the last with gw_reducer_submit(), and
+ * end with gw_reducer_finish(). A gradient that some ranks never gave counts as zero there; if no
+ * rank gave it, the parameter has no gradient.
+ *
+ * A null `gradients` array, or a null entry, says that the parameter's gw_reducer_buffer() holds
+ * its sum over the window so far.
+ */
+
+/** What a sum over ranks is divided by. */
+typedef int32_t gw_divisor;
+enum {
+    GW_DIVIDE_BY_RANKS = 0,  /**< all ranks of the group */
+    GW_DIVIDE_BY_ACTIVE = 1, /**< the ranks that still have data */
+    GW_DIVIDE_BY_ONE = 2     /**< nothing: gradients are summed */
+};
+
+/** How a reducer works. All ranks must pass the same. */
+typedef struct gw_reducer_options {
+    uint64_t size;        /**< set by gw_reducer_options_init() */
+    int64_t bucket_bytes; /**< dense gradients travel in buckets of about this size; 25 MiB */
+    gw_divisor divisor;   /**< default GW_DIVIDE_BY_RANKS */
+    int32_t require_all;  /**< 1: finishing without one of the gradients is an error; default 0 */
+} gw_reducer_options;
+
+/** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
+GW_API gw_status gw_reducer_options_init(GW_OUT gw_reducer_options *options, uint64_t size);
+
+/**
+ * Makes the reducer of the parameters committed so far. Buckets start from the last parameter, the
+ * order in which a backward pass reaches them. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_reducer_create(gw_parameters *parameters,
+                                               GW_NULLABLE const gw_reducer_options *options,
+                                               GW_OUT GW_OWNED gw_reducer **reducer);
+
+/** A dense parameter's place in its bucket. A gradient computed here is never copied. */
+GW_API gw_status gw_reducer_buffer(gw_reducer *reducer, int32_t index,
+                                   GW_OUT GW_OWNED gw_tensor **buffer);
+
+/** Adds gradients to the window's sums and sends nothing. Their memory may be reused at once. */
+GW_API gw_status gw_reducer_accumulate(gw_reducer *reducer, int32_t count,
+                                       GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
+                                       GW_NULLABLE GW_LENGTH(count) gw_tensor *const *gradients,
+                                       gw_stream stream);
+
+/**
+ * Adds the window's last gradients of these parameters, in any order, and starts each bucket that
+ * is now complete. Leave them alone until the window has finished: then each holds the average.
+ */
+GW_API gw_status gw_reducer_submit(gw_reducer *reducer, int32_t count,
+                                   GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
+                                   GW_NULLABLE GW_LENGTH(count) gw_tensor *const *gradients,
+                                   gw_stream stream);
+
+/** Ends the window. When this completes, the list's gradients are the averages. Collective. */
+GW_API GW_BLOCKING gw_status gw_reducer_finish(gw_reducer *reducer, gw_stream stream,
+                                               GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/**
+ * Takes the place of a whole window on a rank that has run out of data. While
+ * gw_reducer_active() then gives more than 0, step the optimizers and join again: weights and
+ * optimizer state stay the same on all ranks. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_reducer_join(gw_reducer *reducer, gw_stream stream,
+                                             GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/** How many ranks had data in the last finished window. */
+GW_API gw_status gw_reducer_active(const gw_reducer *reducer, GW_OUT int32_t *ranks);
+
+/** For each of the first `count` parameters, 1 if any rank gave it a gradient in that window. */
+GW_API gw_status gw_reducer_used(const gw_reducer *reducer, int32_t count,
+                                 GW_OUT GW_LENGTH(count) uint8_t *used);
+
+/** Forgets what has been accumulated. Refused once a bucket of the window has started. */
+GW_API gw_status gw_reducer_clear(gw_reducer *reducer);
+
+/* ---- Optimizers ----------------------------------------------------------------------------- */
+
+/** An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows. */
+typedef int32_t gw_rule;
+enum {
+    GW_ADAM = 1,       /**< weight decay is added to the gradient */
+    GW_ADAMW = 2,      /**< weight decay is decoupled */
+    GW_SPARSE_ADAM = 3 /**< adds epsilon before the bias correction; no weight decay */
+};
+
+/** The rule and hyperparameters of a parameter group. */
+typedef struct gw_rule_options {
+    uint64_t size;        /**< set by gw_rule_options_init() */
+    gw_rule rule;         /**< the formula */
+    int32_t maximize;     /**< 1: step up the gradient; default 0 */
+    double learning_rate; /**< default 0.001 */
+    double beta1;         /**< default 0.9 */
+    double beta2;         /**< default 0.999 */
+    double epsilon;       /**< default 1e-8 */
+    double weight_decay;  /**< default 0.01 under GW_ADAMW, else 0 */
+} gw_rule_options;
+
+/** What applies to a whole step. */
+typedef struct gw_optimizer_options {
+    uint64_t size; /**< set by gw_optimizer_options_init() */
+} gw_optimizer_options;
+
+/** Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread safe.
+ */
+GW_API gw_status gw_rule_options_init(GW_OUT gw_rule_options *options, uint64_t size, gw_rule rule);
+
+/** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
+GW_API gw_status gw_optimizer_options_init(GW_OUT gw_optimizer_options *options, uint64_t size);
+
+/** Makes an optimizer with no parameter groups yet. Several may share a list. */
+GW_API gw_status gw_optimizer_create(gw_parameters *parameters,
+                                     GW_NULLABLE const gw_optimizer_options *options,
+                                     GW_OUT GW_OWNED gw_optimizer **optimizer);
+
+/** Adds a group of committed parameters that are in no other group of this optimizer. */
+GW_API gw_status gw_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options *rule,
+                                        int32_t count,
+                                        GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
+                                        GW_OUT GW_NULLABLE int32_t *group);
+
+/** Reads a group's rule. The caller sets `rule->size`. */
+GW_API gw_status gw_optimizer_get_rule(const gw_optimizer *optimizer, int32_t group,
+                                       GW_OUT gw_rule_options *rule);
+
+/** Changes a group's hyperparameters, as a learning-rate schedule does. */
+GW_API gw_status gw_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
+                                       const gw_rule_options *rule);
+
+/** Updates every parameter of the optimizer that has a gradient. */
+GW_API GW_BLOCKING gw_status gw_optimizer_step(gw_optimizer *optimizer, gw_stream stream,
+                                               GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/** A writable view of a parameter's state, by torch's name for it: "exp_avg" or "exp_avg_sq". */
+GW_API gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
+                                    GW_OUT GW_OWNED gw_tensor **state);
+
+/** How many steps have updated a parameter. */
+GW_API gw_status gw_optimizer_get_steps(const gw_optimizer *optimizer, int32_t index,
+                                        GW_OUT int64_t *steps);
+
+/** Sets a parameter's step count, when restoring its state. */
+GW_API gw_status gw_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_t steps);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

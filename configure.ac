@@ -1,0 +1,51 @@
+AC_PREREQ([2.69])
+AC_INIT([Gradwire], [0.1.0], [], [gradwire])
+AC_CONFIG_SRCDIR([api/gradwire.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AC_CANONICAL_HOST
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([Gradwire needs Linux, for memfd and futexes])])
+AC_SEARCH_LIBS([pthread_create], [pthread])
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SEARCH_LIBS([fmaf], [m])
+AC_CHECK_HEADER([xxhash.h], [], [AC_MSG_ERROR([xxhash.h is missing: install libxxhash-dev])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla"
+AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+AC_SUBST([WARNING_CFLAGS])
+
+AM_CONDITIONAL([HOST_X86_64], [test "$host_cpu" = x86_64])
+AM_CONDITIONAL([HOST_AARCH64], [test "$host_cpu" = aarch64])
+AS_CASE([$host_cpu], [x86_64], [kernels="scalar avx2 avx512"], [aarch64], [kernels="scalar neon"],
+        [kernels=scalar])
+
+dnl UCX is opened at run time, so only its headers are needed here.
+GW_OPTIONAL([ucx], [UCX], [the UCX transport],
+            [PKG_CHECK_MODULES([UCX], [ucx >= 1.13], [found=yes], [:])], [libucx-dev])
+GW_OPTIONAL([check], [CHECK], [the C test suites],
+            [PKG_CHECK_MODULES([CHECK], [check >= 0.15], [found=yes], [:])], [check])
+
+AC_CONFIG_FILES([Makefile api/gradwire.pc])
+AC_OUTPUT
+
+cat <<SUMMARY
+
+Gradwire $PACKAGE_VERSION
+  prefix         $prefix
+  kernels        $kernels
+  shared memory  yes
+  UCX            $summary_ucx
+  tests          $summary_check
+
+SUMMARY

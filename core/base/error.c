@@ -1,0 +1,65 @@
+#include "core/base/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char message[GWI_MESSAGE_BYTES];
+
+__attribute__((format(printf, 1, 0))) static void set_message(const char *format, va_list values) {
+    char text[sizeof message];
+    (void)vsnprintf(text, sizeof text, format, values);
+    memcpy(message, text, strlen(text) + 1);
+}
+
+void gwi_error_format(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    set_message(format, values);
+    va_end(values);
+}
+
+int gwi_error_format_errno(const char *format, ...) {
+    const int cause = errno;
+    va_list values;
+    va_start(values, format);
+    set_message(format, values);
+    va_end(values);
+    errno = cause;
+    gwi_error_format("%s: %m", message);
+    return cause == ENOMEM;
+}
+
+const char *gwi_error_message(void) {
+    return message;
+}
+
+const char *gwi_status_name(gw_status status) {
+#define NAMED(code) [code] = #code
+    static const char *const names[] = {
+        NAMED(GW_OK),
+        NAMED(GW_PENDING),
+        NAMED(GW_ERROR_ARGUMENT),
+        NAMED(GW_ERROR_STATE),
+        NAMED(GW_ERROR_UNSUPPORTED),
+        NAMED(GW_ERROR_UNAVAILABLE),
+        NAMED(GW_ERROR_MEMORY),
+        NAMED(GW_ERROR_SYSTEM),
+        NAMED(GW_ERROR_MISMATCH),
+        NAMED(GW_ERROR_TIMEOUT),
+        NAMED(GW_ERROR_PEER),
+        NAMED(GW_ERROR_ABORTED),
+    };
+#undef NAMED
+    return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";
+}
+
+void gwi_error_save(gwi_error *error, gw_status status) {
+    error->status = status;
+    memcpy(error->message, message, strlen(message) + 1);
+}
+
+gw_status gwi_error_raise(const gwi_error *error) {
+    return GWI_FAIL(error->status, "%.*s", GWI_MESSAGE_BYTES - 1, error->message);
+}

@@ -1,0 +1,42 @@
+/* Statuses and the per-thread message that explains them. */
+#ifndef GWI_ERROR_H
+#define GWI_ERROR_H
+
+#include "gradwire.h"
+
+enum { GWI_MESSAGE_BYTES = 1020 };
+
+/* A failure kept for another thread or rank to report. */
+typedef struct {
+    gw_status status;
+    char message[GWI_MESSAGE_BYTES];
+} gwi_error;
+
+/* Sets this thread's message and yields `status`. A macro, so that analysers see the value. */
+#define GWI_FAIL(status, ...) (gwi_error_format(__VA_ARGS__), (gw_status)(status))
+
+/* The same for a failed system call, with errno's text appended. */
+#define GWI_FAIL_ERRNO(...)                                                                        \
+    (gwi_error_format_errno(__VA_ARGS__) ? GW_ERROR_MEMORY : GW_ERROR_SYSTEM)
+
+#define GWI_TRY(call)                                                                              \
+    do {                                                                                           \
+        const gw_status tried = (call);                                                            \
+        if (tried != GW_OK)                                                                        \
+            return tried;                                                                          \
+    } while (0)
+
+/* The arguments may include the current message, to add to it. */
+__attribute__((format(printf, 1, 2), cold)) void gwi_error_format(const char *format, ...);
+/* Returns whether errno was ENOMEM. */
+__attribute__((format(printf, 1, 2), cold)) int gwi_error_format_errno(const char *format, ...);
+
+const char *gwi_error_message(void);
+const char *gwi_status_name(gw_status status);
+
+/* Keeps `status` and this thread's message. */
+void gwi_error_save(gwi_error *error, gw_status status);
+/* Makes a kept failure this thread's, and returns its status. */
+gw_status gwi_error_raise(const gwi_error *error);
+
+#endif

@@ -1,0 +1,8 @@
+#include "core/base/hash.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+uint64_t gwi_hash(uint64_t seed, const void *data, size_t bytes) {
+    return XXH64(data, bytes, seed);
+}

@@ -1,0 +1,123 @@
+#include "core/base/object.h"
+
+#include "core/base/memory.h"
+
+#include <errno.h>
+#include <signal.h>
+
+enum { MAGIC = 0x47577221 };
+
+static uint32_t generation;
+static _Atomic(gwi_object *) buried;
+static _Thread_local bool on_library_thread;
+
+static void enter_child(void) {
+    generation++;
+    buried = NULL;
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, enter_child);
+}
+
+void *gwi_object_create(const gwi_kind *kind, size_t size) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    gwi_object *object = gwi_allocate(1, size, kind->name);
+    if (object)
+        *object = (gwi_object){MAGIC, generation, kind, 1, NULL, NULL};
+    return object;
+}
+
+static gwi_object *counted(gwi_object *object) {
+    return object->owner ? object->owner : object;
+}
+
+void *gwi_retain(void *object) {
+    if (object)
+        atomic_fetch_add_explicit(&counted(object)->references, 1, memory_order_relaxed);
+    return object;
+}
+
+void gwi_release(void *object) {
+    if (!object || gwi_object_is_inherited(object))
+        return;
+    gwi_object *holder = counted(object);
+    if (atomic_fetch_sub_explicit(&holder->references, 1, memory_order_acq_rel) != 1)
+        return;
+    holder->magic = 0;
+    if (on_library_thread)
+        gwi_object_bury(holder);
+    else
+        holder->kind->destroy(holder);
+}
+
+bool gwi_object_is_unique(const void *object) {
+    return ((const gwi_object *)object)->references == 1;
+}
+
+bool gwi_object_is_inherited(const void *object) {
+    return ((const gwi_object *)object)->generation != generation;
+}
+
+gw_status gwi_object_check(const void *handle, const gwi_kind *kind, const char *argument) {
+    const gwi_object *object = handle;
+    if (!object)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is null", argument);
+    if ((uintptr_t)handle % _Alignof(gwi_object) || object->magic != MAGIC)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is not a live Gradwire handle", argument);
+    if (kind && object->kind != kind)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s must be a handle of kind %s, not %s", argument,
+                        kind->name, object->kind->name);
+    if (gwi_object_is_inherited(object))
+        return GWI_FAIL(GW_ERROR_STATE, "%s was inherited through fork: only the parent may use it",
+                        argument);
+    return GW_OK;
+}
+
+void gwi_object_bury(gwi_object *object) {
+    object->next_buried = buried;
+    while (!atomic_compare_exchange_weak(&buried, &object->next_buried, object)) {
+    }
+}
+
+void gwi_object_collect(void) {
+    if (!atomic_load_explicit(&buried, memory_order_relaxed))
+        return;
+    for (gwi_object *object = atomic_exchange(&buried, NULL), *next; object; object = next) {
+        next = object->next_buried;
+        object->kind->destroy(object);
+    }
+}
+
+typedef struct {
+    void (*body)(void *);
+    void *user;
+} thread_start;
+
+static void *run_thread(void *argument) {
+    const thread_start start = *(thread_start *)argument;
+    free(argument);
+    on_library_thread = true;
+    start.body(start.user);
+    return NULL;
+}
+
+gw_status gwi_thread_start(pthread_t *thread, const char *name, void (*body)(void *), void *user) {
+    thread_start *start = gwi_allocate(1, sizeof *start, "a thread");
+    if (!start)
+        return GW_ERROR_MEMORY;
+    *start = (thread_start){body, user};
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int result = pthread_create(thread, NULL, run_thread, start);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (result) {
+        free(start);
+        errno = result;
+        return GWI_FAIL_ERRNO("cannot start thread %s", name);
+    }
+    pthread_setname_np(*thread, name);
+    return GW_OK;
+}

@@ -1,0 +1,53 @@
+/* Reference counts, handle checks and the rules for threads and fork. */
+#ifndef GWI_OBJECT_H
+#define GWI_OBJECT_H
+
+#include "core/base/error.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct gwi_object gwi_object;
+
+/* One per kind of object; its address is the kind. */
+typedef struct {
+    const char *name;
+    void (*destroy)(gwi_object *object); /* also frees it */
+} gwi_kind;
+
+/* The first member of every handle. */
+struct gwi_object {
+    uint32_t magic;
+    uint32_t generation; /* how many forks lie behind the process that made it */
+    const gwi_kind *kind;
+    atomic_long references;
+    gwi_object *owner; /* if set, references count there, so a part can be handed out cycle-free */
+    gwi_object *next_buried;
+};
+
+/* A zeroed object of `size` bytes with one reference, or null: then return GW_ERROR_MEMORY. */
+void *gwi_object_create(const gwi_kind *kind, size_t size);
+
+/* Both accept null. gwi_retain() returns its argument. */
+void *gwi_retain(void *object);
+void gwi_release(void *object);
+
+bool gwi_object_is_unique(const void *object);
+bool gwi_object_is_inherited(const void *object);
+
+/* Checks a caller's handle. A null `kind` accepts any. */
+gw_status gwi_object_check(const void *handle, const gwi_kind *kind, const char *argument);
+
+/*
+ * Destructors join threads and run foreign deleters, so they never run on the library's threads:
+ * an object whose last reference drops there is buried until a caller's thread collects it.
+ */
+void gwi_object_bury(gwi_object *object);
+void gwi_object_collect(void);
+
+/* Starts a library thread with every signal blocked. `name` has at most 15 characters. */
+gw_status gwi_thread_start(pthread_t *thread, const char *name, void (*body)(void *), void *user);
+
+#endif

@@ -1,0 +1,50 @@
+/* The table of CPU kernels. Every instruction set gives the same bits. */
+#ifndef GWI_KERNELS_H
+#define GWI_KERNELS_H
+
+#include "core/base/error.h"
+
+#include <stddef.h>
+
+/*
+ * Combines element i of every source, in order, and writes it to element i of every target. A
+ * target may be one of the sources. Pointers need only their element's alignment.
+ *
+ * A floating-point sum starts from +0 and adds source * scale, rounding the product and the sum
+ * separately, so that a source of zeros and an absent source give the same bits. 16-bit types are
+ * summed in fp32 and rounded once, to nearest even. Integers wrap and ignore `scale`. For bool,
+ * sum and max are "or" and min is "and", of bytes that are true unless zero. NaN wins min and max.
+ */
+typedef struct {
+    gw_dtype dtype;
+    gw_reduction reduction; /* GW_SUM, GW_MIN or GW_MAX: a mean is a scaled sum */
+    double scale;
+    int source_count, target_count;
+    const void *const *sources;
+    void *const *targets;
+} gwi_reduce_job;
+
+/*
+ * Output row r is the sum, by the rule above, of rows[starts[r]] up to rows[starts[r + 1] - 1].
+ * The types are the same floating-point type, or one is 16-bit and the other is fp32.
+ */
+typedef struct {
+    gw_dtype input_dtype, output_dtype;
+    double scale;
+    size_t width; /* elements in a row */
+    const void *const *rows;
+    const uint32_t *starts;
+    void *output; /* rows end to end */
+} gwi_row_sum_job;
+
+/* Each kernel works on [begin, end): elements, or output rows. */
+typedef struct {
+    const char *name;
+    void (*reduce)(const gwi_reduce_job *job, size_t begin, size_t end);
+    void (*sum_rows)(const gwi_row_sum_job *job, size_t begin, size_t end);
+} gwi_kernels;
+
+/* The best table for this CPU, or the one that GRADWIRE_ISA names. */
+gw_status gwi_kernels_select(const gwi_kernels **kernels);
+
+#endif
