@@ -1,0 +1,66 @@
+"""All-reduce of fp32 on two ranks: shared buckets, the caller's memory, and TCP."""
+
+from functools import cache, partial
+from pathlib import Path
+
+from harness import BUILD, HERE, PEERS, Case, built, gloo, on_two_ranks, peer_tool, run
+
+KIB, MIB = 1 << 10, 1 << 20
+MPI_SETTINGS = {
+    "shm": "--mca pml ob1 --mca btl self,sm --mca coll ^ucc",
+    "ucc": "--mca pml ob1 --mca btl self,sm --mca coll_ucc_enable 1 --mca coll_ucc_priority 100",
+}
+OUR_SETTINGS = {"tcp": "-x GRADWIRE_TRANSPORT=ucx -x UCX_TLS=tcp,self"}
+TARGETS: dict[tuple[str, int], dict[str, float]] = {
+    ("shared", 25 * MIB): {"Open MPI": 2.5, "Gloo": 7},
+    ("shared", 256 * MIB): {"Open MPI": 5, "Gloo": 7},
+    ("own", KIB): {"Open MPI": 0.5},
+    ("own", 64 * KIB): {"Open MPI": 1},
+    ("own", MIB): {"Open MPI": 1},
+    ("own", 25 * MIB): {"Open MPI": 1},
+    ("own", 256 * MIB): {"Open MPI": 1.5},
+    ("tcp", 25 * MIB): {"Gloo": 1.2},
+}
+
+
+@cache
+def mpi_program() -> Path:
+    BUILD.mkdir(parents=True, exist_ok=True)
+    program = BUILD / "mpi_all_reduce"
+    sources = [HERE / "native/all_reduce.c", HERE / "native/reducer_mpi.c"]
+    flags = [f"-I{PEERS}/include", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib", "-lmpi"]
+    peer_tool("mpirun")
+    run("cc", "-O2", *sources, "-o", program, *flags)
+    return program
+
+
+def ours(kind: str, size: int, repeats: int) -> list[float]:
+    memory = "shared" if kind == "shared" else "own"
+    settings = OUR_SETTINGS.get(kind, "").split()
+    return on_two_ranks(built("tests/bench/all_reduce"), size, repeats, memory, settings=settings)
+
+
+def open_mpi(settings: str, size: int, repeats: int) -> list[float]:
+    return on_two_ranks(mpi_program(), size, repeats, "own", settings=settings.split())
+
+
+def case(kind: str, size: int) -> Case:
+    repeats = max(5, min(2000, 400 * MIB // size))
+    peers = {
+        "Open MPI": {
+            name: partial(open_mpi, flags, size, repeats) for name, flags in MPI_SETTINGS.items()
+        },
+        "Gloo": {"tcp": partial(gloo, "gloo_all_reduce.py", size, repeats)},
+    }
+    label = f"{size // MIB}MiB" if size >= MIB else f"{size // KIB}KiB"
+    targets = TARGETS[kind, size]
+    return Case(
+        f"all_reduce_{kind}_{label}",
+        partial(ours, kind, size, repeats),
+        {peer: dict(peers[peer]) for peer in targets},
+        targets,
+    )
+
+
+def cases(quick: bool) -> list[Case]:
+    return [case(kind, size) for kind, size in TARGETS if not quick or size <= 25 * MIB]

@@ -1,0 +1,102 @@
+"""Measures Gradwire beside its peers. Each module in benchmarks/ adds cases."""
+
+import argparse
+import importlib
+import json
+import statistics
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from harness import HERE, BenchError, Case
+
+OURS = ("Gradwire", "")
+COLUMNS = "{:26} {:>18} {:15} {:>18} {:>6} {:>6} {}"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds. The spread is the interquartile range over the median."""
+
+    median: float
+    spread: float
+
+    def __str__(self) -> str:
+        scale, unit = (1e3, "ms") if self.median >= 1e-3 else (1e6, "us")
+        return f"{self.median * scale:.2f} {unit} ({self.spread:.0%})"
+
+
+def measure(case: Case, rounds: int) -> dict[tuple[str, str], Timing | None]:
+    """Times the contenders in turn, reversing the order each round. None marks a failure."""
+    contenders = {OURS: case.ours}
+    for peer, settings in case.peers.items():
+        contenders |= {(peer, name): contender for name, contender in settings.items()}
+    seconds: dict[tuple[str, str], list[float]] = {key: [] for key in contenders}
+    for number in range(rounds):
+        for key in list(seconds)[:: -1 if number % 2 else 1]:
+            try:
+                seconds[key] += contenders[key]()
+            except BenchError as error:
+                print(f"{case.name}, {' '.join(key)}: {error}", file=sys.stderr)
+                del seconds[key]
+    timings: dict[tuple[str, str], Timing | None] = dict.fromkeys(contenders)
+    for key, values in seconds.items():
+        low, median, high = statistics.quantiles(values, n=4)
+        timings[key] = Timing(median, (high - low) / median)
+    return timings
+
+
+def compare(case: Case, rounds: int) -> list[dict[str, object]]:
+    """Prints and returns a row for each peer. One failed setting fails the peer's row."""
+    timings = measure(case, rounds)
+    ours = timings[OURS]
+    rows: list[dict[str, object]] = []
+    for peer, settings in case.peers.items():
+        timed = {name: timing for name in settings if (timing := timings[peer, name])}
+        best = min(timed, key=lambda name: timed[name].median, default="")
+        theirs, target = timed.get(best), case.targets[peer]
+        ratio, verdict = None, "failed"
+        if ours and theirs and len(timed) == len(settings):
+            ratio = theirs.median / ours.median
+            verdict = "met" if ratio >= target else "missed"
+        shown = f"{ratio:.2f}" if ratio else "-"
+        cells = (case.name, ours or "-", f"{peer} {best}", theirs or "-", shown, target, verdict)
+        print(COLUMNS.format(*map(str, cells)), flush=True)
+        rows.append(
+            {
+                "name": case.name,
+                "ours": asdict(ours) if ours else None,
+                "peer": peer,
+                "settings": {name: asdict(timing) for name, timing in timed.items()},
+                "ratio": ratio,
+                "target": target,
+                "verdict": verdict,
+            }
+        )
+    return rows
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the start of a case's name")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
+    parser.add_argument("--quick", action="store_true", help="one round, without the largest")
+    options = parser.parse_args()
+    cases: list[Case] = []
+    for path in sorted((HERE / "benchmarks").glob("*.py")):
+        cases += importlib.import_module(f"benchmarks.{path.stem}").cases(options.quick)
+    for name in options.names:
+        if not any(case.name.startswith(name) for case in cases):
+            parser.error(f"no case starts with {name!r}: {', '.join(c.name for c in cases)}")
+    print(COLUMNS.format("case", "ours (spread)", "peer", "its time", "ratio", "target", ""))
+    rows = []
+    for case in cases:
+        if case.name.startswith(tuple(options.names) or ""):
+            rows += compare(case, 1 if options.quick else 3)
+    if options.json:
+        options.json.write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
+    return int(any(row["verdict"] == "failed" for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

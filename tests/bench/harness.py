@@ -1,0 +1,98 @@
+"""What a benchmark module uses: it defines `cases(quick) -> list[Case]`."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+BUILD = ROOT / "build/bench"
+PEERS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gradwire/peers"
+LOOPBACK = {
+    "UCX_NET_DEVICES": "lo",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "PRTE_MCA_oob_tcp_if_include": "lo",
+    "PRTE_MCA_prte_if_include": "lo",
+    "PMIX_MCA_ptl_base_if_include": "lo",
+}
+
+Word = str | int | Path
+Contender = Callable[[], list[float]]
+"""Runs one round, checks its result and returns its samples in seconds."""
+
+
+class BenchError(Exception):
+    """A command failed, so there is no figure."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One piece of work. A peer counts at the fastest of its settings."""
+
+    name: str
+    ours: Contender
+    peers: dict[str, dict[str, Contender]]
+    targets: dict[str, float]
+    """By peer, the least acceptable ratio of its time to ours."""
+
+
+def run(*command: Word, cwd: Path = ROOT) -> str:
+    """Runs a command with its traffic on loopback and returns its output."""
+    words = [str(word) for word in command]
+    try:
+        done = subprocess.run(
+            words, cwd=cwd, env=os.environ | LOOPBACK, capture_output=True, text=True, check=False
+        )
+    except OSError as error:
+        raise BenchError(str(error)) from error
+    if done.returncode:
+        raise BenchError(f"{' '.join(words)} failed:\n{done.stderr[-1500:]}")
+    return done.stdout
+
+
+def samples(*command: Word) -> list[float]:
+    """Runs a command that prints "seconds:" and its samples on one line."""
+    for line in run(*command).splitlines():
+        if "seconds:" in line:
+            return [float(word) for word in line.partition("seconds:")[2].split()]
+    raise BenchError(f"{command} printed no samples")
+
+
+@cache
+def peer_tool(name: str) -> Path:
+    """A program of the peers' environment, which is installed if missing."""
+    if not (PEERS / "bin/mpirun").exists():
+        print(f"Installing PyTorch, Open MPI and UCC in {PEERS}", flush=True)
+        packages = ["python=3.12", "pytorch-cpu", "numpy", "openmpi=5", "ucc", "ucx", "pip"]
+        run("micromamba", "create", "-y", "-p", PEERS, "-c", "conda-forge", *packages)
+    return PEERS / "bin" / name
+
+
+@cache
+def built(target: str) -> Path:
+    """A make target of the optimized build."""
+    BUILD.mkdir(parents=True, exist_ok=True)
+    if not (ROOT / "configure").exists():
+        run(ROOT / "autogen.sh")
+    if not (BUILD / "Makefile").exists():
+        run(ROOT / "configure", "CFLAGS=-O2 -g", cwd=BUILD)
+    run("make", f"-j{len(os.sched_getaffinity(0))}", target, cwd=BUILD)
+    return BUILD / target
+
+
+def on_two_ranks(*command: Word, settings: Sequence[str] = ()) -> list[float]:
+    """Samples from two ranks. Every contender starts this way, so all are bound alike."""
+    launcher = [peer_tool("mpirun"), "--allow-run-as-root", "--oversubscribe"]
+    return samples(*launcher, "-n", 2, "--bind-to", "core", *settings, *command)
+
+
+def gloo(script: str, *arguments: Word) -> list[float]:
+    """Samples from a script in peers/, whose last argument is the file where ranks meet."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = Path(folder) / "store"
+        return on_two_ranks(peer_tool("python"), HERE / "peers" / script, *arguments, store)
