@@ -1,8 +1,16 @@
 # Built on demand by tests/bench/run.
-EXTRA_PROGRAMS += tests/bench/all_reduce
+BENCHMARKS = tests/bench/adamw tests/bench/all_reduce tests/bench/sparse_all_reduce
+EXTRA_PROGRAMS += $(BENCHMARKS)
+CLEANFILES += $(BENCHMARKS)
+
+tests_bench_adamw_SOURCES = tests/bench/native/adamw.c
+tests_bench_adamw_LDADD = libgradwire.la -lm
 tests_bench_all_reduce_SOURCES = tests/bench/native/all_reduce.c \
-    tests/bench/native/reducer.h tests/bench/native/reducer_gradwire.c
+    tests/bench/native/reducer_gradwire.c
 tests_bench_all_reduce_LDADD = libgradwire.la
-CLEANFILES += tests/bench/all_reduce
+tests_bench_sparse_all_reduce_SOURCES = tests/bench/native/sparse_all_reduce.c
+tests_bench_sparse_all_reduce_LDADD = libgradwire.la
+
 EXTRA_DIST += tests/bench/run tests/bench/driver.py tests/bench/harness.py \
-    tests/bench/benchmarks tests/bench/peers tests/bench/native/reducer_mpi.c
+    tests/bench/benchmarks tests/bench/peers tests/bench/native/reducer_mpi.c \
+    tests/bench/native/must.h tests/bench/native/reducer.h tests/bench/native/support.h

@@ -16,10 +16,9 @@ LOOPBACK = {
     "UCX_NET_DEVICES": "lo",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMPI_MCA_btl_tcp_if_include": "lo",
-    "PRTE_MCA_oob_tcp_if_include": "lo",
-    "PRTE_MCA_prte_if_include": "lo",
-    "PMIX_MCA_ptl_base_if_include": "lo",
 }
+# mpirun refuses to keep to loopback while it sees another interface, so it is shown no other.
+PRIVATE_NETWORK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 Word = str | int | Path
 Contender = Callable[[], list[float]]
@@ -87,8 +86,8 @@ def built(target: str) -> Path:
 
 def on_two_ranks(*command: Word, settings: Sequence[str] = ()) -> list[float]:
     """Samples from two ranks. Every contender starts this way, so all are bound alike."""
-    launcher = [peer_tool("mpirun"), "--allow-run-as-root", "--oversubscribe"]
-    return samples(*launcher, "-n", 2, "--bind-to", "core", *settings, *command)
+    launcher: list[Word] = [peer_tool("mpirun"), "--allow-run-as-root", "--oversubscribe"]
+    return samples(*PRIVATE_NETWORK, *launcher, "-n", 2, "--bind-to", "core", *settings, *command)
 
 
 def gloo(script: str, *arguments: Word) -> list[float]:

@@ -8,7 +8,7 @@ from harness import BUILD, HERE, PEERS, Case, built, gloo, on_two_ranks, peer_to
 KIB, MIB = 1 << 10, 1 << 20
 MPI_SETTINGS = {
     "shm": "--mca pml ob1 --mca btl self,sm --mca coll ^ucc",
-    "ucc": "--mca pml ob1 --mca btl self,sm --mca coll_ucc_enable 1 --mca coll_ucc_priority 100",
+    "ucc": "--mca coll_ucc_enable 1 --mca coll_ucc_priority 100",
 }
 OUR_SETTINGS = {"tcp": "-x GRADWIRE_TRANSPORT=ucx -x UCX_TLS=tcp,self"}
 TARGETS: dict[tuple[str, int], dict[str, float]] = {

@@ -1,24 +1,8 @@
 /* Times an fp32 all-reduce and prints rank 0's samples, in seconds, on one line. */
 #include "reducer.h"
+#include "support.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
-
-enum { WARM_UP = 2 };
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-/* Random 16-bit integers, so that a sum over up to 256 ranks is exact in any order. */
-static float element(int rank, int64_t index) {
-    uint64_t bits = ((uint64_t)index * 4096 + (uint64_t)rank) * 0x9e3779b97f4a7c15U;
-    return (float)(int32_t)(((bits ^ (bits >> 29)) * 0xbf58476d1ce4e5b9U) >> 48);
-}
 
 static void check_sum(const float *buffer, int64_t count, int ranks) {
     for (int64_t i = 0; i < count; i++) {
@@ -42,12 +26,8 @@ int main(int argc, char **argv) {
     }
     int rank, ranks;
     float *buffer = reducer_open(count, strcmp(argv[3], "shared") == 0, &rank, &ranks);
-    float *source = calloc((size_t)count, sizeof *source);
-    double *seconds = calloc((size_t)repeats, sizeof *seconds);
-    if (!source || !seconds) {
-        perror("all_reduce");
-        exit(1);
-    }
+    float *source = zeros(count, sizeof *source);
+    double *seconds = zeros(repeats, sizeof *seconds);
     for (int64_t i = 0; i < count; i++)
         source[i] = element(rank, i);
     for (long i = -WARM_UP; i < repeats; i++) {
@@ -60,12 +40,8 @@ int main(int argc, char **argv) {
     }
     check_sum(buffer, count, ranks);
     reducer_close();
-    if (rank == 0) {
-        printf("seconds:");
-        for (long i = 0; i < repeats; i++)
-            printf(" %.9f", seconds[i]);
-        printf("\n");
-    }
+    if (rank == 0)
+        print_samples(seconds, repeats);
     free(source);
     free(seconds);
     return 0;

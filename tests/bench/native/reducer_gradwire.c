@@ -1,20 +1,10 @@
+#include "must.h"
 #include "reducer.h"
-
-#include <gradwire.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 static gw_context *context;
 static gw_group *world;
 static gw_tensor *tensor;
 static float *own_memory;
-
-static void must(gw_status status) {
-    if (status != GW_OK) {
-        fprintf(stderr, "%s: %s\n", gw_status_name(status), gw_last_error());
-        exit(1);
-    }
-}
 
 float *reducer_open(int64_t count, bool shared, int *rank, int *ranks) {
     must(gw_context_create(NULL, &context));
@@ -27,9 +17,7 @@ float *reducer_open(int64_t count, bool shared, int *rank, int *ranks) {
         own_memory = malloc((size_t)count * sizeof(float));
         must(gw_tensor_wrap(own_memory, GW_FLOAT32, 1, &count, NULL, NULL, &tensor));
     }
-    gw_tensor_info info = {.size = sizeof info};
-    must(gw_tensor_describe(tensor, &info));
-    return info.data;
+    return describe(tensor).data;
 }
 
 void reducer_barrier(void) {

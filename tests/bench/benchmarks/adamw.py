@@ -1,0 +1,30 @@
+"""AdamW on 64 Mi fp32 parameters with two threads."""
+
+from functools import partial
+
+from harness import HERE, PEERS, Case, built, peer_tool, run, samples
+
+PARAMETERS, REPEATS = 64 << 20, 10
+
+
+def ours() -> list[float]:
+    return samples(built("tests/bench/adamw"), PARAMETERS, REPEATS)
+
+
+def peer(kind: str) -> list[float]:
+    python = peer_tool("python")
+    if kind == "deepspeed" and not any(PEERS.glob("lib/python*/site-packages/deepspeed")):
+        run("env", "DS_BUILD_OPS=0", python, "-m", "pip", "install", "deepspeed", "ninja")
+    return samples(python, HERE / "peers/torch_adamw.py", kind, PARAMETERS, REPEATS)
+
+
+def cases(quick: bool) -> list[Case]:
+    kinds = {"torch": "fused"} if quick else {"torch": "fused", "DeepSpeed": "deepspeed"}
+    return [
+        Case(
+            "adamw_fp32",
+            ours,
+            {name: {"cpu": partial(peer, kind)} for name, kind in kinds.items()},
+            dict.fromkeys(kinds, 1),
+        )
+    ]
