@@ -1,5 +1,12 @@
 AC_PREREQ([2.69])
 AC_INIT([Gradwire], [0.1.0], [], [gradwire])
+
+dnl Autoconf clears core dumps with "rm -f core ...", which fails on the folder of that name.
+rm () {
+  if test "$[]1 $[]2" = "-f core" && test -d core; then shift 2; set -- -f "$[]@"; fi
+  command rm "$[]@"
+}
+
 AC_CONFIG_SRCDIR([api/gradwire.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
