@@ -1,0 +1,10 @@
+/* The subcommands. Each takes the arguments from its own name on, and returns an exit status. */
+#ifndef GRADWIRE_CLI_COMMANDS_H
+#define GRADWIRE_CLI_COMMANDS_H
+
+enum { EXIT_USAGE = 2 };
+
+int command_info(int argc, char **argv);
+int command_run(int argc, char **argv);
+
+#endif

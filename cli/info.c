@@ -1,0 +1,30 @@
+/* gradwire info: what the library would use on this machine. */
+#include "cli/commands.h"
+
+#include <gradwire.h>
+#include <stdio.h>
+
+static int report_failure(void) {
+    fprintf(stderr, "gradwire: %s\n", gw_last_error());
+    return 1;
+}
+
+int command_info(int argc, char **argv) {
+    if (argc > 1) {
+        fprintf(stderr, "gradwire: info takes no arguments, but got '%s'\n", argv[1]);
+        return EXIT_USAGE;
+    }
+    gw_library_info library = {.size = sizeof library};
+    if (gw_library_describe(&library) != GW_OK)
+        return report_failure();
+    printf("version  %s\nkernels  %s\nthreads  %d\n", library.version, library.isa,
+           library.threads);
+    for (int32_t index = 0; index < library.backends; index++) {
+        gw_backend_info backend = {.size = sizeof backend};
+        if (gw_backend_describe(index, &backend) != GW_OK)
+            return report_failure();
+        printf("%-8s %s: %s\n", backend.name, backend.available ? "available" : "missing",
+               backend.detail);
+    }
+    return 0;
+}

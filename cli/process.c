@@ -1,0 +1,117 @@
+#include "cli/process.h"
+
+#include <arpa/inet.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static int export_number(const char *name, int value, int overwrite) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", value);
+    return setenv(name, text, overwrite);
+}
+
+static int free_port(void) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    int probe = socket(AF_INET, SOCK_STREAM, 0);
+    if (probe < 0)
+        return -1;
+    int failed = bind(probe, (struct sockaddr *)&address, size) ||
+                 getsockname(probe, (struct sockaddr *)&address, &size);
+    close(probe);
+    return failed ? -1 : ntohs(address.sin_port);
+}
+
+int export_job_variables(int ranks) {
+    uint64_t random;
+    int port = free_port();
+    if (port < 0 || getrandom(&random, sizeof random, 0) < 0)
+        return -1;
+    char job[17];
+    snprintf(job, sizeof job, "%016" PRIx64, random);
+    cpu_set_t cores;
+    int share = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) / ranks : 1;
+    return setenv("GRADWIRE_JOB", job, 1) | setenv("MASTER_ADDR", "127.0.0.1", 1) |
+           export_number("MASTER_PORT", port, 1) | export_number("WORLD_SIZE", ranks, 1) |
+           export_number("LOCAL_WORLD_SIZE", ranks, 1) | setenv("PYTHONUNBUFFERED", "1", 0) |
+           export_number("OMP_NUM_THREADS", share > 0 ? share : 1, 0);
+}
+
+/* Returns only on failure. Rank 0 alone reads our standard input. */
+static void become_rank(int rank, char **command, int out, int err) {
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (setpgid(0, 0) || dup2(out, STDOUT_FILENO) < 0 || dup2(err, STDERR_FILENO) < 0 ||
+        export_number("RANK", rank, 1) || export_number("LOCAL_RANK", rank, 1) ||
+        (rank > 0 && !freopen("/dev/null", "r", stdin)))
+        return;
+    execvp(command[0], command);
+}
+
+pid_t start_rank(int rank, char **command, int outputs[2]) {
+    /* `report` closes on exec, or else carries the reason why exec failed. */
+    int out[2], err[2], report[2];
+    if (pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC) || pipe2(report, O_CLOEXEC))
+        return -1;
+    pid_t parent = getpid(), child = fork();
+    if (child < 0)
+        return -1;
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() == parent)
+            become_rank(rank, command, out[1], err[1]);
+        _exit(write(report[1], &errno, sizeof errno) < 0 ? 1 : 127);
+    }
+    close(out[1]);
+    close(err[1]);
+    close(report[1]);
+    int error;
+    ssize_t got = read(report[0], &error, sizeof error);
+    close(report[0]);
+    if (got == sizeof error) {
+        errno = error;
+        return -1;
+    }
+    outputs[0] = out[0];
+    outputs[1] = err[0];
+    fcntl(out[0], F_SETFL, O_NONBLOCK);
+    fcntl(err[0], F_SETFL, O_NONBLOCK);
+    return child;
+}
+
+/* Returns how many it reaped. waitpid() succeeds only on our own children, so no other is hit. */
+static int end_children(void) {
+    DIR *processes = opendir("/proc");
+    if (!processes)
+        return 0;
+    int reaped = 0;
+    for (struct dirent *entry; (entry = readdir(processes));) {
+        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+        pid_t state = id > 0 ? waitpid(id, NULL, WNOHANG) : -1;
+        if (state == 0 && kill(id, SIGKILL) == 0)
+            state = waitpid(id, NULL, 0);
+        reaped += state > 0;
+    }
+    closedir(processes);
+    return reaped;
+}
+
+void end_descendants(void) {
+    while (end_children() > 0) {
+    }
+}
+
+int exit_status(int wait_status) {
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}

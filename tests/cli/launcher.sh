@@ -1,0 +1,50 @@
+#!/bin/bash
+# Tests gradwire run with real processes. Run it in the build folder.
+# shellcheck disable=SC2016 # the ranks' shells expand what is quoted here
+set -u
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+failures=0
+
+expect() {
+    [[ $2 == "$3" ]] && return
+    printf 'FAIL %s\n  expected: %q\n  got: %q\n' "$1" "$2" "$3"
+    failures=$((failures + 1))
+}
+ranks() { ./gradwire run -n "$1" sh -c "$2" "$work"; }
+eventually() {
+    for _ in {1..200}; do
+        "$@" && return
+        sleep 0.05
+    done
+    return 1
+}
+# shellcheck disable=SC2317 # called through eventually
+gone() { [[ ! -e /proc/$1 ]]; }
+
+expect variables $'[0] 0 0 2 9\n[1] 1 1 2 9' \
+    "$(OMP_NUM_THREADS=9 ranks 2 'echo $RANK $LOCAL_RANK $WORLD_SIZE $OMP_NUM_THREADS' | sort)"
+expect "streams stay apart" '[0] b' "$(ranks 1 'echo a; echo b >&2' 2>&1 >/dev/null)"
+expect "line ends" $'[0] a\r[0] b\r\n[0] c\n.' "$(ranks 1 'printf "a\rb\r\nc"' && echo .)"
+expect "long lines stay whole" $'300004\n300004' \
+    "$(ranks 2 'printf "%0300000d\n" 1' | awk '{ print length }')"
+expect "closed output" 141 "$(ranks 2 yes 2>/dev/null | head -1 >/dev/null; echo "${PIPESTATUS[0]}")"
+expect "full disk" 1 "$(ranks 1 'echo a' >/dev/full 2>&1; echo $?)"
+expect "first failure" $'gradwire: rank 1 failed first: exit status 7\n7' \
+    "$(ranks 3 '[ $RANK = 1 ] && exit 7; exec sleep 600' 2>&1; echo $?)"
+expect "missing program" $'gradwire: cannot start \'./absent\': No such file or directory\n127' \
+    "$(./gradwire run -n 3 ./absent 2>&1; echo $?)"
+for count in 0 -1 2x 4097; do
+    expect "-n $count" 2 "$(ranks "$count" true 2>/dev/null; echo $?)"
+done
+for signal in TERM KILL; do
+    ./gradwire run -n 1 sh -c 'setsid sleep 60 & echo $! >"$0"; wait' "$work/$signal" &
+    eventually test -s "$work/$signal"
+    kill -s $signal $!
+    wait $!
+    status=$?
+    expect "status after $signal" $((128 + $(kill -l $signal))) $status
+    eventually gone "$(<"$work/$signal")"
+    expect "no grandchild after $signal" 0 $?
+done
+exit $((failures > 0))
