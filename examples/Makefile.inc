@@ -1,0 +1,7 @@
+if HAVE_CHECK
+check_PROGRAMS += tests/examples/test_corpus
+TESTS += tests/examples/test_corpus
+tests_examples_test_corpus_SOURCES = tests/examples/test_corpus.c examples/c/corpus.c examples/c/corpus.h
+tests_examples_test_corpus_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
+tests_examples_test_corpus_LDADD = $(CHECK_LIBS)
+endif
