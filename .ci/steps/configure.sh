@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# Asking for UCX where there is none is an error.
+configure_in build/absent --with-ucx=no
+cd build/absent || exit
+rm options
+if PKG_CONFIG_LIBDIR=$PWD PKG_CONFIG_PATH='' ../../configure --with-ucx=yes >output 2>&1; then
+    echo "configure accepted --with-ucx=yes without UCX" >&2
+    exit 1
+fi
+grep 'install libucx-dev' output
+rm Makefile
