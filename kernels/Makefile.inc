@@ -1,0 +1,15 @@
+libinternal_la_SOURCES += kernels/kernels.h kernels/dispatch.c kernels/body/lanes.h \
+	kernels/body/real.h kernels/body/reduce.h kernels/cpu/mode.h kernels/cpu/scalar.c
+
+if HOST_X86_64
+noinst_LTLIBRARIES += libavx2.la libavx512.la
+libinternal_la_LIBADD += libavx2.la libavx512.la
+libavx2_la_SOURCES = kernels/cpu/avx2.c
+libavx2_la_CFLAGS = $(LIBRARY_CFLAGS) -mavx2 -mfma -mf16c
+libavx512_la_SOURCES = kernels/cpu/avx512.c
+libavx512_la_CFLAGS = $(LIBRARY_CFLAGS) -mavx512f -mavx512bw
+endif
+
+if HOST_AARCH64
+libinternal_la_SOURCES += kernels/cpu/neon.c
+endif

@@ -1,0 +1,70 @@
+/* Floating-point reductions. Included once for each REAL, with its vector type REALS. */
+#define LANES (VECTOR_BYTES / sizeof(REAL))
+
+INLINE void NAME(reduce_lanes)(const gwi_reduce_job *job, gw_dtype dtype, size_t at, size_t count) {
+    REALS total = {0};
+    if (job->reduction == GW_SUM) {
+        for (int s = 0; s < job->source_count; s++)
+            total += NAME(load)(dtype, job->sources[s], at, count) * (REAL)job->scale;
+    } else {
+        total = NAME(load)(dtype, job->sources[0], at, count);
+        for (int s = 1; s < job->source_count; s++) {
+            const REALS next = NAME(load)(dtype, job->sources[s], at, count);
+            total =
+                SELECT((job->reduction == GW_MIN ? next < total : next > total) | (next != next),
+                       next, total);
+        }
+    }
+    for (int t = 0; t < job->target_count; t++)
+        NAME(store)(dtype, job->targets[t], at, count, total);
+}
+
+INLINE void NAME(reduce)(gwi_reduce_job job, gw_dtype dtype, size_t at, size_t end) {
+    if (job.reduction == GW_SUM && job.source_count == 2 && job.target_count == 2) {
+        /* Copies that no store can alias stay in registers. */
+        const void *const sources[] = {job.sources[0], job.sources[1]};
+        void *const targets[] = {job.targets[0], job.targets[1]};
+        const gwi_reduce_job pair = {dtype, GW_SUM, job.scale, 2, 2, sources, targets};
+        for (; at + LANES <= end; at += LANES)
+            NAME(reduce_lanes)(&pair, dtype, at, LANES);
+    }
+    for (; at + LANES <= end; at += LANES)
+        NAME(reduce_lanes)(&job, dtype, at, LANES);
+    if (at < end)
+        NAME(reduce_lanes)(&job, dtype, at, end - at);
+}
+
+/* Sums `vectors` vectors of `count` columns each, from column `at` of output row `row`. */
+INLINE void NAME(sum_columns)(const gwi_row_sum_job *job, gw_dtype dtype, size_t row, size_t at,
+                              size_t vectors, size_t count) {
+    REALS totals[2] = {{0}, {0}};
+    for (size_t i = job->starts[row]; i < job->starts[row + 1]; i++)
+        for (size_t v = 0; v < vectors; v++)
+            totals[v] += NAME(load)(dtype, job->rows[i], at + v * LANES, count) * (REAL)job->scale;
+    for (size_t v = 0; v < vectors; v++)
+        NAME(store)
+        (job->output_dtype, job->output, row * job->width + at + v * LANES, count, totals[v]);
+}
+
+INLINE void NAME(sum_rows)(gwi_row_sum_job job, gw_dtype dtype, size_t size, size_t begin,
+                           size_t end) {
+    enum { ROWS_AHEAD = 16, BYTES_AHEAD = 256, LINE = 64 };
+    const size_t bytes = job.width * size < BYTES_AHEAD ? job.width * size : BYTES_AHEAD;
+    for (size_t row = begin; row < end; row++) {
+        for (size_t i = job.starts[row];
+             i < job.starts[row + 1] && i + ROWS_AHEAD < job.starts[end]; i++)
+            for (size_t byte = 0; byte < bytes; byte += LINE)
+                __builtin_prefetch((const char *)job.rows[i + ROWS_AHEAD] + byte);
+        size_t at = 0;
+        for (; at + 2 * LANES <= job.width; at += 2 * LANES)
+            NAME(sum_columns)(&job, dtype, row, at, 2, LANES);
+        for (; at < job.width; at += LANES)
+            NAME(sum_columns)
+            (&job, dtype, row, at, 1, job.width - at < LANES ? job.width - at : LANES);
+    }
+}
+
+#undef LANES
+#undef NAME
+#undef REAL
+#undef REALS

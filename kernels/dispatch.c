@@ -1,0 +1,47 @@
+#include "kernels/kernels.h"
+
+#include <stdlib.h>
+#include <string.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+extern const gwi_kernels gwi_kernels_scalar, gwi_kernels_avx2, gwi_kernels_avx512, gwi_kernels_neon;
+
+/* Lists the tables that this CPU and its operating system can run, best last. */
+static int list_usable(const gwi_kernels **tables) {
+    int count = 0;
+    tables[count++] = &gwi_kernels_scalar;
+#if defined(__x86_64__)
+    enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 };
+    const unsigned basics = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C;
+    unsigned a, b, c, d, saved;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || (c & basics) != basics)
+        return count;
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if ((saved & SAVES_YMM) != SAVES_YMM || !__get_cpuid_count(7, 0, &a, &b, &c, &d) ||
+        !(b & bit_AVX2))
+        return count;
+    tables[count++] = &gwi_kernels_avx2;
+    if ((saved & SAVES_ZMM) == SAVES_ZMM && (b & bit_AVX512F) && (b & bit_AVX512BW))
+        tables[count++] = &gwi_kernels_avx512;
+#elif defined(__aarch64__)
+    tables[count++] = &gwi_kernels_neon;
+#endif
+    return count;
+}
+
+gw_status gwi_kernels_select(const gwi_kernels **kernels) {
+    const gwi_kernels *tables[3];
+    const int count = list_usable(tables);
+    const char *wanted = getenv("GRADWIRE_ISA");
+    for (int i = count - 1; i >= 0; i--)
+        if (!wanted || !*wanted || strcmp(wanted, tables[i]->name) == 0) {
+            *kernels = tables[i];
+            return GW_OK;
+        }
+    return GWI_FAIL(GW_ERROR_ARGUMENT,
+                    "GRADWIRE_ISA is \"%s\", which this CPU cannot run: it has scalar%s%s%s%s",
+                    wanted, count > 1 ? ", " : "", count > 1 ? tables[1]->name : "",
+                    count > 2 ? ", " : "", count > 2 ? tables[2]->name : "");
+}
