@@ -268,10 +268,10 @@ static void train_epoch(trainer *self, example *examples, int64_t count, int epo
 
 static double held_out_accuracy(const model *net, const corpus *data) {
     float mean[WIDTH], scores[MAX_CLASSES];
-    double right = 0, seen = 0;
+    int64_t right = 0, seen = 0;
     for (int64_t i = HOLD_OUT_EVERY - 1; i < data->count; i += HOLD_OUT_EVERY, seen++)
         right += forward(net, &data->examples[i], mean, scores) == data->examples[i].label;
-    return right / seen;
+    return (double)right / (double)seen;
 }
 
 static void read_examples(const char *path, corpus *data) {
