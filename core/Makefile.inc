@@ -14,4 +14,14 @@ libinternal_la_SOURCES += \
     core/base/pool.c \
     core/base/pool.h \
     core/base/settings.c \
-    core/base/settings.h
+    core/base/settings.h \
+    core/base/text.c \
+    core/base/text.h \
+    core/context.h \
+    core/group.h \
+    core/parameters.h \
+    core/queue.h \
+    core/request.h \
+    core/sparse/merge.h \
+    core/sparse/workspace.h \
+    core/tensor.h

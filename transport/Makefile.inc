@@ -1,0 +1,31 @@
+libinternal_la_SOURCES += \
+    transport/lane.h \
+    transport/link.c \
+    transport/link.h \
+    transport/rendezvous/host.c \
+    transport/rendezvous/host.h \
+    transport/rendezvous/launcher.c \
+    transport/rendezvous/launcher.h \
+    transport/rendezvous/meeting.c \
+    transport/rendezvous/meeting.h \
+    transport/rendezvous/socket.c \
+    transport/rendezvous/socket.h \
+    transport/rendezvous/star.c \
+    transport/rendezvous/star.h \
+    transport/shm/heap.c \
+    transport/shm/heap.h \
+    transport/shm/shm.c \
+    transport/shm/shm.h \
+    transport/ucx/ucx.h
+
+if HAVE_UCX
+AM_CPPFLAGS += $(UCX_CFLAGS)
+libinternal_la_SOURCES += \
+    transport/ucx/lane.c \
+    transport/ucx/library.c \
+    transport/ucx/library.h \
+    transport/ucx/worker.c \
+    transport/ucx/worker.h
+else
+libinternal_la_SOURCES += transport/ucx/absent.c
+endif

@@ -63,3 +63,13 @@ void gwi_error_save(gwi_error *error, gw_status status) {
 gw_status gwi_error_raise(const gwi_error *error) {
     return GWI_FAIL(error->status, "%.*s", GWI_MESSAGE_BYTES - 1, error->message);
 }
+
+gw_status gwi_error_first(const gwi_error *outcomes, int ranks) {
+    for (int rank = 0; rank < ranks; rank++) {
+        if (outcomes[rank].status == GW_OK)
+            continue;
+        const gw_status status = gwi_error_raise(&outcomes[rank]);
+        return ranks == 1 ? status : GWI_FAIL(status, "rank %d: %s", rank, message);
+    }
+    return GW_OK;
+}

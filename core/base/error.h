@@ -38,5 +38,7 @@ const char *gwi_status_name(gw_status status);
 void gwi_error_save(gwi_error *error, gw_status status);
 /* Makes a kept failure this thread's, and returns its status. */
 gw_status gwi_error_raise(const gwi_error *error);
+/* Given every rank's outcome, raises the first failure, if any, under its rank's number. */
+gw_status gwi_error_first(const gwi_error *outcomes, int ranks);
 
 #endif

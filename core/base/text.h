@@ -1,0 +1,18 @@
+/* Parts of messages, built without allocating. Text that does not fit ends in "...". */
+#ifndef GWI_TEXT_H
+#define GWI_TEXT_H
+
+#include <stdint.h>
+
+typedef struct {
+    char data[400];
+} gwi_text;
+
+__attribute__((format(printf, 2, 3))) void gwi_text_add(gwi_text *text, const char *format, ...);
+/* The same, after a comma unless it is the first. */
+__attribute__((format(printf, 2, 3))) void gwi_text_list(gwi_text *text, const char *format, ...);
+
+/* Such as "[2, 3]". */
+gwi_text gwi_text_numbers(int count, const int64_t *numbers);
+
+#endif

@@ -1,0 +1,80 @@
+/* An ordered set of ranks, with a lane to each, that succeeds or fails as one. */
+#ifndef GWI_GROUP_H
+#define GWI_GROUP_H
+
+#include "core/context.h"
+#include "core/queue.h"
+#include "core/sparse/workspace.h"
+
+extern const gwi_kind gwi_group_kind;
+
+/* Where in its owner's heap some data lies. `region_bytes` is 0 if it is not shared. */
+typedef struct {
+    uint64_t region, region_bytes, offset;
+} gwi_place;
+
+enum { GWI_WINDOWS = 16 };
+
+/* A member of a group. Apart from the first two fields, only the running work touches it. */
+typedef struct {
+    int job_rank;
+    gwi_lane *lane; /* null for this rank */
+    double gone_at; /* when it was seen to have left or died, or 0 */
+    double checked_at;
+    gwi_region windows[GWI_WINDOWS]; /* into its heap, most recently used first */
+
+    bool announced;
+    const char *payload; /* of its header, once that has arrived */
+    gwi_place place;
+    char *mapped; /* `place`, in this address space */
+
+    const char *send; /* what gwi_exchange() has left to move */
+    char *receive;
+    size_t send_bytes, receive_bytes;
+} gwi_member;
+
+struct gw_group {
+    gwi_object object;
+    gw_context *context;
+    gw_group *next;   /* in the context's list */
+    gw_group *leader; /* if that group fails, so does this one */
+    uint64_t id, splits, sequence;
+    int rank, size;
+    bool shares_memory; /* all its ranks can map each other's heaps */
+    size_t frame_bytes;
+    gwi_member *members;
+    gwi_queue queue;
+
+    atomic_bool failed, closed;
+    gwi_error failure; /* the first cause */
+
+    /* Scratch for the running work. */
+    const void **sources;
+    void **targets;
+    size_t *bounds; /* size + 1 */
+    gwi_sparse_workspace sparse;
+    gwi_block gathered; /* for gwi_group_gather() */
+};
+
+/*
+ * Opens this rank's side of a group of `size` ranks of the job; null `job_ranks` means all. Does
+ * not wait for the others. The caller sets what keeps `context` alive.
+ */
+gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                         gw_group **group);
+void gwi_group_destroy(gw_group *group);
+
+gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part);
+/* A group of the same ranks, for work whose order must not depend on the caller's collectives. */
+gw_status gwi_group_duplicate(gw_group *group, gw_group **copy);
+gw_status gwi_group_close(gw_group *group);
+
+/* GW_OK, or why the group takes no more work. */
+gw_status gwi_group_status(gw_group *group);
+/* Fails the group on every rank with this thread's message, unless it has failed. Returns the first
+ * cause. */
+gw_status gwi_group_fail(gw_group *group, gw_status status);
+/* Aborts one group, or all of the context's if `group` is null. */
+void gwi_group_abort(gw_context *context, gw_group *group, const char *reason);
+
+#endif

@@ -1,0 +1,66 @@
+/* The named parameters of a model, and the gradient that each has now. */
+#ifndef GWI_PARAMETERS_H
+#define GWI_PARAMETERS_H
+
+#include "core/group.h"
+#include "core/tensor.h"
+
+extern const gwi_kind gwi_parameters_kind;
+
+typedef struct {
+    char *name;
+    gw_tensor *tensor; /* as added: the type, shape and strides */
+    void *weights;     /* where they are now; compact, so walk them in storage order */
+    gw_layout gradient_layout;
+    uint64_t digest; /* of this parameter's description and all earlier ones */
+
+    bool has_gradient;
+    void *dense_gradient; /* laid out as the weights */
+    gw_tensor *gradient;  /* the handle, unless it was bound by address; read sparse rows from it */
+} gwi_parameter;
+
+struct gw_parameters {
+    gwi_object object;
+    gw_group *group;
+    gwi_parameter *items; /* moves when the list grows */
+    int count, committed;
+    gwi_block item_memory;
+    int32_t *by_name; /* an open hash table of index + 1 */
+    size_t by_name_size;
+    int reduced;             /* the first so many have a reducer */
+    atomic_bool window_open; /* their gradients are being reduced, and must not be read */
+};
+
+gw_status gwi_parameters_create(gw_group *group, gw_parameters **parameters);
+gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *weights,
+                             gw_layout gradient_layout, int32_t *index);
+gw_status gwi_parameters_commit(gw_parameters *list);
+/* The index, or -1. */
+int gwi_parameters_find(const gw_parameters *list, const char *name);
+gw_status gwi_parameters_broadcast(gw_parameters *list, int root, gw_request **request);
+
+/* Entry `position` of a caller's indices, where null means 0, 1, 2 and so on. */
+static inline int32_t gwi_index_at(const int32_t *indices, int32_t position) {
+    return indices ? indices[position] : position;
+}
+
+/* Checks that `count` indices all name committed parameters. */
+gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
+                                       const int32_t *indices);
+/* Fails while the reducer's window is open. `action` is such as "step". */
+gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *action);
+
+/* Checks the layout, type, shape and strides of a gradient, but not its rows. */
+gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient);
+/* Checks that a sparse gradient's rows are in range. */
+gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tensor *gradient);
+/* Retains `gradient`; null means none. */
+void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient);
+
+gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
+                                       gw_tensor *const *gradients);
+gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,
+                              void *const *weights, void *const *gradients);
+gw_status gwi_parameters_gradient(gw_parameters *list, int32_t index, gw_tensor **gradient);
+
+#endif

@@ -1,0 +1,59 @@
+/*
+ * Work runs in order, driven by whichever thread gets there first. A caller that waits drives it
+ * itself, so a blocking call never changes thread. The queue's own thread drives what nobody is
+ * waiting for, which is how communication overlaps with computing.
+ */
+#ifndef GWI_QUEUE_H
+#define GWI_QUEUE_H
+
+#include "core/base/bell.h"
+#include "core/base/object.h"
+
+typedef enum {
+    GWI_WAITING,  /* for another rank: poll again */
+    GWI_POSTED,   /* the same, but the other ranks can finish without more from this one */
+    GWI_RUNNABLE, /* all ranks are here: call run */
+    GWI_FINISHED
+} gwi_progress;
+
+typedef struct gwi_work gwi_work;
+
+/* A failure of either function fails the queue's group, on every rank. */
+struct gwi_work {
+    gw_status (*poll)(gwi_work *work, gwi_progress *progress); /* never blocks */
+    gw_status (*run)(gwi_work *work); /* may block, and finishes the work */
+    gwi_work *next;
+    gwi_object *holder; /* buried on completion, if the work was abandoned */
+    atomic_int state;
+    bool failed;
+};
+
+typedef struct {
+    gw_group *group;
+    pthread_mutex_t lock; /* for the list and for starting the thread */
+    _Atomic(gwi_work *) head;
+    gwi_work *tail;
+    atomic_bool driven, running, stopping, started;
+    atomic_int callers; /* that are waiting and can run work */
+    gwi_bell bell;
+    pthread_t thread;
+} gwi_queue;
+
+void gwi_queue_init(gwi_queue *queue, gw_group *group);
+/* The queue must be empty. */
+void gwi_queue_stop(gwi_queue *queue);
+
+/* Starts the queue's thread. Must have succeeded before gwi_queue_start() is used. */
+gw_status gwi_queue_prepare(gwi_queue *queue);
+/* Adds work that then goes on by itself. */
+void gwi_queue_start(gwi_queue *queue, gwi_work *work);
+/* Adds work that the caller will wait for next, or that comes before such work. */
+void gwi_queue_add(gwi_queue *queue, gwi_work *work);
+
+/* The work's status, or GW_PENDING after `timeout` seconds unless that is negative. */
+gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout);
+
+/* Returns false if the work is done. Otherwise its holder will be buried when it is. */
+bool gwi_queue_abandon(gwi_queue *queue, gwi_work *work);
+
+#endif

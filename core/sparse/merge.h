@@ -1,0 +1,31 @@
+/* Sums the rows that have the same index. The cost follows the rows, not the table. */
+#ifndef GWI_MERGE_H
+#define GWI_MERGE_H
+
+#include "core/tensor.h"
+
+/* Starts as zeros, and keeps its memory from one use to the next. */
+typedef struct {
+    size_t count;           /* distinct rows */
+    const int64_t *indices; /* theirs, ascending */
+    const uint32_t
+        *starts; /* distinct row r is the sum of rows[starts[r]] to rows[starts[r + 1] - 1] */
+    const void *const *rows; /* equal indices keep the order they came in */
+    gwi_block memory;
+} gwi_merge;
+
+/* Sorts the rows of all `parts`, reading no values. Refuses an index outside the table. */
+gw_status gwi_merge_plan(gwi_merge *merge, const gwi_rows *parts, int part_count, size_t row_bytes,
+                         int64_t table_rows);
+
+static inline bool gwi_merge_has_repeats(const gwi_merge *merge) {
+    return merge->starts[merge->count] != merge->count;
+}
+
+/* Writes the distinct rows end to end, by the rule of gwi_row_sum_job, on the context's threads. */
+void gwi_merge_sum(const gwi_merge *merge, gw_context *context, gw_dtype input_dtype,
+                   gw_dtype output_dtype, size_t width, double scale, void *output);
+
+void gwi_merge_free(gwi_merge *merge);
+
+#endif

@@ -1,0 +1,146 @@
+#include "transport/link.h"
+
+#include "core/base/hash.h"
+#include "core/base/memory.h"
+#include "transport/rendezvous/host.h"
+#include "transport/shm/shm.h"
+#include "transport/ucx/ucx.h"
+
+#include <sched.h>
+#include <string.h>
+
+/* Must stay as it is in every version, so that different versions can tell each other so. */
+typedef struct {
+    char version[32];
+    int32_t rank, ranks;
+    gw_transport transport;
+    int32_t unused;
+    uint64_t cores; /* a digest of the affinity mask */
+} introduction;
+
+static const char *transport_name(gw_transport transport) {
+    return transport == GW_TRANSPORT_SHM ? "shm" : transport == GW_TRANSPORT_UCX ? "ucx" : "auto";
+}
+
+static gw_status check_introductions(const introduction *all, int ranks) {
+    for (int rank = 0; rank < ranks; rank++) {
+        const introduction *other = &all[rank];
+        if (memcmp(other->version, all->version, sizeof all->version) != 0)
+            return GWI_FAIL(GW_ERROR_MISMATCH, "rank 0 runs Gradwire %.31s, but rank %d runs %.31s",
+                            all->version, rank, other->version);
+        if (other->rank != rank || other->ranks != ranks)
+            return GWI_FAIL(GW_ERROR_MISMATCH,
+                            "the exchange's rank %d of %d calls itself rank %d of %d", rank, ranks,
+                            other->rank, other->ranks);
+        if (other->transport != all->transport)
+            return GWI_FAIL(GW_ERROR_MISMATCH, "rank 0 asks for transport %s, but rank %d for %s",
+                            transport_name(all->transport), rank, transport_name(other->transport));
+    }
+    return GW_OK;
+}
+
+static gw_status place_ranks(gwi_link *link, gwi_meeting *meeting, const introduction *all) {
+    meeting->verdict = check_introductions(all, link->ranks);
+    GWI_TRY(meeting->verdict);
+    GWI_TRY(gwi_host_meet(meeting, link->heaps, &link->hosts));
+    for (int rank = 0; rank < link->ranks; rank++) {
+        link->host_count += link->hosts[rank] == rank;
+        if (link->hosts[rank] == link->hosts[link->rank]) {
+            link->local_ranks++;
+            link->local_rank += rank < link->rank;
+            link->core_sharers += all[rank].cores == all[link->rank].cores;
+        } else if (link->transport == GW_TRANSPORT_SHM) {
+            return GWI_FAIL(GW_ERROR_UNAVAILABLE,
+                            "the transport is shm, but ranks %d and %d are on different hosts",
+                            link->rank, rank);
+        }
+    }
+    return GW_OK;
+}
+
+static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting) {
+    GWI_TRY(
+        gwi_meeting_agree(meeting, gwi_ucx_create(link->ranks, gwi_link_bell(link), &link->ucx)));
+    size_t bytes = 0, *lengths = NULL;
+    const void *address = gwi_ucx_address(link->ucx, &bytes);
+    GWI_TRY(gwi_meeting_gather(meeting, GW_OK, &bytes, sizeof bytes, (void **)&lengths));
+    size_t stride = 0;
+    for (int rank = 0; rank < link->ranks; rank++)
+        stride = GWI_MAX(stride, lengths[rank]);
+    free(lengths);
+    char *padded = gwi_allocate(1, stride, "start-up"), *addresses = NULL;
+    if (!padded)
+        return GW_ERROR_MEMORY;
+    memcpy(padded, address, bytes);
+    const gw_status status =
+        gwi_meeting_gather(meeting, GW_OK, padded, stride, (void **)&addresses);
+    free(padded);
+    gwi_ucx_adopt_addresses(link->ucx, addresses, stride);
+    return status;
+}
+
+gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, gw_transport transport) {
+    *link = (gwi_link){.rank = meeting->rank, .ranks = meeting->ranks, .transport = transport};
+    link->heaps = gwi_allocate((size_t)link->ranks, sizeof *link->heaps, "a context");
+    if (!link->heaps)
+        return GW_ERROR_MEMORY;
+    cpu_set_t mask = {0};
+    (void)sched_getaffinity(0, sizeof mask, &mask);
+    const introduction mine = {PACKAGE_VERSION, link->rank, link->ranks,
+                               transport,       0,          gwi_hash(0, &mask, sizeof mask)};
+    introduction *all = NULL;
+    GWI_TRY(gwi_meeting_gather(meeting, GW_OK, &mine, sizeof mine, (void **)&all));
+    const gw_status status = place_ranks(link, meeting, all);
+    free(all);
+    GWI_TRY(status);
+    return transport == GW_TRANSPORT_UCX || link->host_count > 1 ? share_addresses(link, meeting)
+                                                                 : GW_OK;
+}
+
+void gwi_link_close(gwi_link *link) {
+    if (link->ucx)
+        gwi_ucx_destroy(link->ucx);
+    for (int rank = 0; link->heaps && rank < link->ranks; rank++)
+        gwi_heap_close(&link->heaps[rank]);
+    free(link->heaps);
+    free(link->hosts);
+}
+
+const char *gwi_link_name(const gwi_link *link) {
+    if (!link->ucx)
+        return "shm";
+    return link->transport == GW_TRANSPORT_UCX || link->host_count == link->ranks ? "ucx"
+                                                                                  : "shm+ucx";
+}
+
+bool gwi_link_shares_memory(const gwi_link *link, int peer) {
+    return link->transport != GW_TRANSPORT_UCX && link->hosts[peer] == link->hosts[link->rank];
+}
+
+gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame_bytes,
+                             gwi_lane **lane) {
+    /* A key names the lane and its writer, and is never 0. */
+    const uint64_t in_key = gwi_hash_number(id, (uint64_t)peer) | 1;
+    const uint64_t out_key = gwi_hash_number(id, (uint64_t)link->rank) | 1;
+    if (gwi_link_shares_memory(link, peer))
+        return gwi_shm_lane_open(gwi_link_heap(link), &link->heaps[peer], in_key, out_key,
+                                 frame_bytes, lane);
+    return gwi_ucx_lane_open(link->ucx, peer, &link->heaps[peer], in_key, out_key, frame_bytes,
+                             lane);
+}
+
+gwi_bell *gwi_link_bell(const gwi_link *link) {
+    return gwi_heap_bell(gwi_link_heap(link));
+}
+
+void gwi_link_sleep(gwi_link *link, uint32_t ticket, double seconds) {
+    if (link->ucx)
+        gwi_ucx_hand_over(link->ucx);
+    gwi_bell_sleep(gwi_link_bell(link), ticket, seconds);
+}
+
+gw_status gwi_backend_probe(int index, const char **name, const char **version) {
+    *name = index == 0 ? "shm" : "ucx";
+    *version = "built in";
+    return index == 0 ? GW_OK : gwi_ucx_probe(version);
+}

@@ -1,0 +1,44 @@
+/* A rank's ways to every other rank of its job. All that core/ sees of the transports. */
+#ifndef GWI_LINK_H
+#define GWI_LINK_H
+
+#include "transport/lane.h"
+#include "transport/rendezvous/meeting.h"
+#include "transport/shm/heap.h"
+
+typedef struct {
+    int rank, ranks;
+    int local_rank, local_ranks, host_count;
+    int core_sharers; /* local ranks with this one's affinity mask, itself included */
+    gw_transport transport;
+    int32_t *hosts;  /* by rank: the lowest rank on its host */
+    gwi_heap *heaps; /* by rank; open for local ranks */
+    struct gwi_ucx *ucx;
+} gwi_link;
+
+/* Collective, but the outcome is not yet agreed. Close the link also after a failure. */
+gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, gw_transport transport);
+void gwi_link_close(gwi_link *link);
+
+const char *gwi_link_name(const gwi_link *link);
+/* Whether data between this rank and `peer` goes through shared memory. */
+bool gwi_link_shares_memory(const gwi_link *link, int peer);
+
+/* Both sides pass the same `id` and `frame_bytes`, at any time; neither waits for the other. */
+gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame_bytes,
+                             gwi_lane **lane);
+
+static inline gwi_heap *gwi_link_heap(const gwi_link *link) {
+    return &link->heaps[link->rank];
+}
+
+/* Rings whenever one of this rank's lanes may have changed. */
+gwi_bell *gwi_link_bell(const gwi_link *link);
+/* Sleeps on that bell, having made sure that the lanes move meanwhile. */
+void gwi_link_sleep(gwi_link *link, uint32_t ticket, double seconds);
+
+/* Gives a back end's name, and its version or else the reason that it is missing. */
+enum { GWI_BACKENDS = 2 };
+gw_status gwi_backend_probe(int index, const char **name, const char **version);
+
+#endif

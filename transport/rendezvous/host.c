@@ -1,0 +1,135 @@
+#include "transport/rendezvous/host.h"
+
+#include "core/base/memory.h"
+#include "transport/rendezvous/socket.h"
+
+#include <sys/random.h>
+#include <unistd.h>
+
+typedef struct {
+    uint64_t socket;  /* a random name that the rank listens on */
+    uint64_t process; /* equal for ranks that are threads of one process */
+} card;
+
+typedef struct {
+    gwi_meeting *meeting;
+    gwi_heap *heaps;
+    card *cards;
+    int32_t *hosts;
+    int listener, to_leader;
+    double deadline;
+} gathering;
+
+static uint64_t program_token;
+
+static void draw_token(void) {
+    (void)!getrandom(&program_token, sizeof program_token, 0);
+}
+
+static gw_status open_door(gathering *host, card *mine) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, draw_token);
+    mine->process = program_token + (uint64_t)getpid();
+    GWI_TRY(gwi_heap_create(&host->heaps[host->meeting->rank]));
+    if (host->meeting->ranks == 1)
+        return GW_OK;
+    if (getrandom(&mine->socket, sizeof mine->socket, 0) != sizeof mine->socket)
+        return GWI_FAIL_ERRNO("cannot draw a random name");
+    return gwi_socket_listen(mine->socket, &host->listener);
+}
+
+static gw_status attach(gathering *host, int rank, int connection) {
+    int descriptor;
+    GWI_TRY(gwi_socket_take(connection, host->deadline, &descriptor));
+    return gwi_heap_attach(&host->heaps[rank], descriptor,
+                           host->cards[rank].process == host->cards[host->meeting->rank].process);
+}
+
+static gw_status find_leader(gathering *host, int32_t *leader) {
+    const int32_t rank = host->meeting->rank;
+    for (*leader = 0; *leader < rank; ++*leader) {
+        GWI_TRY(gwi_socket_connect(host->cards[*leader].socket, &host->to_leader));
+        if (host->to_leader < 0)
+            continue;
+        const double deadline = gwi_now() + host->meeting->timeout;
+        GWI_TRY(gwi_socket_write(host->to_leader, &rank, sizeof rank, deadline));
+        return gwi_socket_give(host->to_leader, host->heaps[rank].descriptor, deadline);
+    }
+    return GW_OK;
+}
+
+static bool is_neighbour(const gathering *host, int rank, int of) {
+    return rank != of && host->hosts[rank] == host->hosts[of];
+}
+
+static gw_status collect_heap(gathering *host, int *connections) {
+    int connection;
+    int32_t rank = -1;
+    GWI_TRY(gwi_socket_accept(host->listener, host->deadline, &connection));
+    const gw_status status = gwi_socket_read(connection, &rank, sizeof rank, host->deadline);
+    if (status != GW_OK || rank < 0 || rank >= host->meeting->ranks ||
+        !is_neighbour(host, rank, host->meeting->rank) || connections[rank] >= 0) {
+        gwi_socket_close(&connection);
+        return GWI_FAIL(GW_ERROR_PEER, "a local process did not introduce itself as a rank");
+    }
+    connections[rank] = connection;
+    return attach(host, rank, connection);
+}
+
+static gw_status deal_heaps(gathering *host, int *connections) {
+    const int ranks = host->meeting->ranks;
+    for (int rank = 0; rank < ranks; rank++)
+        if (is_neighbour(host, rank, host->meeting->rank))
+            GWI_TRY(collect_heap(host, connections));
+    /* Nobody gets its own back: closing that copy would drop its sign of life. */
+    for (int rank = 0; rank < ranks; rank++)
+        for (int other = 0; connections[rank] >= 0 && other < ranks; other++)
+            if (is_neighbour(host, other, rank))
+                GWI_TRY(gwi_socket_give(connections[rank], host->heaps[other].descriptor,
+                                        host->deadline));
+    return GW_OK;
+}
+
+static gw_status lead(gathering *host) {
+    const int ranks = host->meeting->ranks;
+    int *connections = gwi_allocate((size_t)ranks, sizeof *connections, "start-up");
+    if (!connections)
+        return GW_ERROR_MEMORY;
+    for (int rank = 0; rank < ranks; rank++)
+        connections[rank] = -1;
+    const gw_status status = deal_heaps(host, connections);
+    for (int rank = 0; rank < ranks; rank++)
+        gwi_socket_close(&connections[rank]);
+    free(connections);
+    return status;
+}
+
+static gw_status meet(gathering *host) {
+    gwi_meeting *meeting = host->meeting;
+    card mine = {0};
+    GWI_TRY(gwi_meeting_gather(meeting, open_door(host, &mine), &mine, sizeof mine,
+                               (void **)&host->cards));
+    int32_t leader;
+    GWI_TRY(gwi_meeting_gather(meeting, find_leader(host, &leader), &leader, sizeof leader,
+                               (void **)&host->hosts));
+    host->deadline = gwi_now() + meeting->timeout;
+    if (leader == meeting->rank)
+        return lead(host);
+    for (int rank = 0; rank < meeting->ranks; rank++)
+        if (is_neighbour(host, rank, meeting->rank))
+            GWI_TRY(attach(host, rank, host->to_leader));
+    return GW_OK;
+}
+
+gw_status gwi_host_meet(gwi_meeting *meeting, gwi_heap *heaps, int32_t **hosts) {
+    gathering host = {.meeting = meeting, .heaps = heaps, .listener = -1, .to_leader = -1};
+    const gw_status status = meet(&host);
+    gwi_socket_close(&host.listener);
+    gwi_socket_close(&host.to_leader);
+    free(host.cards);
+    if (status == GW_OK)
+        *hosts = host.hosts;
+    else
+        free(host.hosts);
+    return status;
+}

@@ -1,0 +1,17 @@
+/*
+ * Finds the ranks that share this host and hands them each other's heaps. Two ranks share a host if
+ * one can reach the other's Unix socket. Host names do not tell: containers share those.
+ */
+#ifndef GWI_HOST_H
+#define GWI_HOST_H
+
+#include "transport/rendezvous/meeting.h"
+#include "transport/shm/heap.h"
+
+/*
+ * Creates heaps[rank] and opens those of the other local ranks. Gives each rank's host, named by
+ * its lowest rank, in memory for free(). The outcome is not yet agreed among the ranks.
+ */
+gw_status gwi_host_meet(gwi_meeting *meeting, gwi_heap *heaps, int32_t **hosts);
+
+#endif

@@ -1,0 +1,18 @@
+/* What the launcher's environment variables say about this process. */
+#ifndef GWI_LAUNCHER_H
+#define GWI_LAUNCHER_H
+
+#include "core/base/error.h"
+
+typedef struct {
+    int rank, ranks;
+    int local_ranks; /* 0 if the launcher does not say */
+} gwi_launch;
+
+/* With no launcher, this is rank 0 of 1. */
+gw_status gwi_launch_read(gwi_launch *launch);
+
+/* A number that the ranks of this job share and other jobs on the host do not. */
+uint64_t gwi_launch_job(void);
+
+#endif

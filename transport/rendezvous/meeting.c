@@ -1,0 +1,79 @@
+#include "transport/rendezvous/meeting.h"
+
+#include "core/base/hash.h"
+#include "core/base/memory.h"
+#include "transport/rendezvous/launcher.h"
+
+#include <string.h>
+
+gw_status gwi_meeting_open(gwi_meeting *meeting, const gw_context_options *options) {
+    *meeting = (gwi_meeting){.timeout = options->timeout,
+                             .exchange = options->exchange,
+                             .exchange_user = options->exchange_user};
+    gwi_launch launch = {options->rank, options->ranks, 0};
+    if (options->ranks < 0)
+        GWI_TRY(gwi_launch_read(&launch));
+    meeting->rank = launch.rank;
+    meeting->ranks = launch.ranks;
+    meeting->outcomes = gwi_allocate((size_t)launch.ranks, sizeof(gwi_error), "start-up");
+    if (!meeting->outcomes)
+        return GW_ERROR_MEMORY;
+    if (launch.ranks == 1 || options->exchange)
+        return GW_OK;
+    if (launch.local_ranks && launch.local_ranks < launch.ranks)
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                        "only %d of the job's %d ranks are on this host: ranks on several hosts "
+                        "need an exchange in gw_context_options to find each other",
+                        launch.local_ranks, launch.ranks);
+    const uint64_t job =
+        options->job ? gwi_hash(0, options->job, strlen(options->job)) : gwi_launch_job();
+    return gwi_star_open(&meeting->star, job, launch.rank, launch.ranks, options->timeout);
+}
+
+void gwi_meeting_close(gwi_meeting *meeting) {
+    gwi_star_close(&meeting->star);
+    free(meeting->outcomes);
+}
+
+static gw_status exchange(gwi_meeting *meeting, const void *mine, size_t bytes, void *all) {
+    if (meeting->ranks == 1) {
+        memcpy(all, mine, bytes);
+    } else if (!meeting->exchange) {
+        meeting->verdict = gwi_star_gather(&meeting->star, mine, bytes, all);
+    } else {
+        const int32_t result = meeting->exchange(meeting->exchange_user, mine, (int64_t)bytes, all);
+        if (result != 0)
+            meeting->verdict =
+                GWI_FAIL(GW_ERROR_SYSTEM, "the caller's exchange failed with %d", result);
+    }
+    return meeting->verdict;
+}
+
+gw_status gwi_meeting_agree(gwi_meeting *meeting, gw_status status) {
+    GWI_TRY(meeting->verdict);
+    gwi_error mine = {0};
+    if (status != GW_OK)
+        gwi_error_save(&mine, status);
+    GWI_TRY(exchange(meeting, &mine, sizeof mine, meeting->outcomes));
+    meeting->verdict = gwi_error_first(meeting->outcomes, meeting->ranks);
+    return meeting->verdict;
+}
+
+gw_status gwi_meeting_gather(gwi_meeting *meeting, gw_status status, const void *mine, size_t bytes,
+                             void **all) {
+    void *gathered = NULL;
+    if (status == GW_OK) {
+        gathered = gwi_allocate((size_t)meeting->ranks, bytes, "start-up");
+        status = gathered ? GW_OK : GW_ERROR_MEMORY;
+    }
+    const gw_status agreed = gwi_meeting_agree(meeting, status);
+    if (agreed != GW_OK)
+        status = agreed;
+    if (status == GW_OK)
+        status = exchange(meeting, mine, bytes, gathered);
+    if (status == GW_OK)
+        *all = gathered;
+    else
+        free(gathered);
+    return status;
+}

@@ -1,0 +1,149 @@
+#include "transport/rendezvous/socket.h"
+
+#include "core/base/bell.h"
+#include "core/base/memory.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+void gwi_socket_close(int *descriptor) {
+    if (*descriptor >= 0)
+        close(*descriptor);
+    *descriptor = -1;
+}
+
+static bool is_same_user(int connection) {
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+           peer.uid == geteuid();
+}
+
+static gw_status open_named(uint64_t name, bool listening, int *descriptor) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1,
+                                "gradwire/%u/%016" PRIx64, (unsigned)geteuid(), name);
+    const socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    int opened = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (opened < 0)
+        return GWI_FAIL_ERRNO("cannot open a Unix socket");
+    gw_status status = GW_OK;
+    const struct sockaddr *named = (struct sockaddr *)&address;
+    if (listening ? bind(opened, named, size) || listen(opened, GW_MAX_RANKS)
+                  : connect(opened, named, size)) {
+        if (errno != EADDRINUSE && errno != ECONNREFUSED && errno != EAGAIN)
+            status = GWI_FAIL_ERRNO("cannot use the Unix socket @%s", address.sun_path + 1);
+        gwi_socket_close(&opened);
+    } else if (!listening && !is_same_user(opened)) {
+        gwi_socket_close(&opened);
+    }
+    *descriptor = opened;
+    return status;
+}
+
+gw_status gwi_socket_listen(uint64_t name, int *listener) {
+    return open_named(name, true, listener);
+}
+
+gw_status gwi_socket_connect(uint64_t name, int *connection) {
+    return open_named(name, false, connection);
+}
+
+/* Decides what follows a call that returned `result`, 0 or less: waiting and trying again, or
+ * failing. */
+static gw_status await_retry(int descriptor, ssize_t result, short event, double deadline) {
+    if (result == 0 || errno == EPIPE || errno == ECONNRESET)
+        return GWI_FAIL(GW_ERROR_PEER, "it closed the connection");
+    if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
+        return GWI_FAIL_ERRNO("a socket failed");
+    const double left = deadline - gwi_now();
+    if (left <= 0)
+        return GWI_FAIL(GW_ERROR_TIMEOUT, "it did not answer before the deadline");
+    struct pollfd source = {descriptor, event, 0};
+    (void)poll(&source, 1, (int)(GWI_MIN(left, 60) * 1000) + 1);
+    return GW_OK;
+}
+
+gw_status gwi_socket_accept(int listener, double deadline, int *connection) {
+    for (;;) {
+        int accepted = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (accepted >= 0 && is_same_user(accepted)) {
+            *connection = accepted;
+            return GW_OK;
+        }
+        if (accepted >= 0) {
+            gwi_socket_close(&accepted);
+            errno = EAGAIN;
+        }
+        GWI_TRY(await_retry(listener, -1, POLLIN, deadline));
+    }
+}
+
+gw_status gwi_socket_write(int connection, const void *data, size_t bytes, double deadline) {
+    for (size_t done = 0; done < bytes;) {
+        const ssize_t result =
+            send(connection, (const char *)data + done, bytes - done, MSG_NOSIGNAL);
+        if (result > 0)
+            done += (size_t)result;
+        else
+            GWI_TRY(await_retry(connection, result, POLLOUT, deadline));
+    }
+    return GW_OK;
+}
+
+gw_status gwi_socket_read(int connection, void *data, size_t bytes, double deadline) {
+    for (size_t done = 0; done < bytes;) {
+        const ssize_t result = recv(connection, (char *)data + done, bytes - done, 0);
+        if (result > 0)
+            done += (size_t)result;
+        else
+            GWI_TRY(await_retry(connection, result, POLLIN, deadline));
+    }
+    return GW_OK;
+}
+
+/* A descriptor has to travel with at least one byte. */
+typedef struct {
+    char byte;
+    struct iovec data;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr message;
+} envelope;
+
+static void prepare(envelope *letter) {
+    *letter = (envelope){.data = {&letter->byte, 1}};
+    letter->message = (struct msghdr){.msg_iov = &letter->data,
+                                      .msg_iovlen = 1,
+                                      .msg_control = letter->control,
+                                      .msg_controllen = sizeof letter->control};
+}
+
+gw_status gwi_socket_give(int connection, int descriptor, double deadline) {
+    envelope letter;
+    prepare(&letter);
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&letter.message);
+    *rights = (struct cmsghdr){CMSG_LEN(sizeof descriptor), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+    for (ssize_t result; (result = sendmsg(connection, &letter.message, MSG_NOSIGNAL)) <= 0;)
+        GWI_TRY(await_retry(connection, result, POLLOUT, deadline));
+    return GW_OK;
+}
+
+gw_status gwi_socket_take(int connection, double deadline, int *descriptor) {
+    envelope letter;
+    prepare(&letter);
+    for (ssize_t result; (result = recvmsg(connection, &letter.message, MSG_CMSG_CLOEXEC)) <= 0;)
+        GWI_TRY(await_retry(connection, result, POLLIN, deadline));
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&letter.message);
+    if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int)))
+        return GWI_FAIL(GW_ERROR_SYSTEM, "a descriptor did not arrive: raise ulimit -n");
+    memcpy(descriptor, CMSG_DATA(rights), sizeof *descriptor);
+    return GW_OK;
+}

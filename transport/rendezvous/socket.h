@@ -1,0 +1,26 @@
+/*
+ * Abstract Unix sockets, for start-up. They leave no file behind, no other machine can reach them,
+ * and a process of another user is turned away. A `deadline` is a time on gwi_now()'s clock.
+ */
+#ifndef GWI_SOCKET_H
+#define GWI_SOCKET_H
+
+#include "core/base/error.h"
+
+#include <stddef.h>
+
+/* Both give -1 and GW_OK if the name is taken, or if nobody of this user listens on it. */
+gw_status gwi_socket_listen(uint64_t name, int *listener);
+gw_status gwi_socket_connect(uint64_t name, int *connection);
+
+/* These fail with GW_ERROR_TIMEOUT, or with GW_ERROR_PEER if the other end has closed. */
+gw_status gwi_socket_accept(int listener, double deadline, int *connection);
+gw_status gwi_socket_write(int connection, const void *data, size_t bytes, double deadline);
+gw_status gwi_socket_read(int connection, void *data, size_t bytes, double deadline);
+gw_status gwi_socket_give(int connection, int descriptor, double deadline);
+gw_status gwi_socket_take(int connection, double deadline, int *descriptor);
+
+/* Closes it unless it is -1, and sets it to -1. */
+void gwi_socket_close(int *descriptor);
+
+#endif

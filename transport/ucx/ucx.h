@@ -1,0 +1,29 @@
+/* Lanes over UCX. This header needs none of UCX's. */
+#ifndef GWI_UCX_H
+#define GWI_UCX_H
+
+#include "core/base/bell.h"
+#include "transport/lane.h"
+#include "transport/shm/heap.h"
+
+typedef struct gwi_ucx gwi_ucx;
+
+/* Loads UCX and gives its version, or fails with the reason. */
+gw_status gwi_ucx_probe(const char **version);
+
+/* `bell` is rung whenever a lane may have changed. */
+gw_status gwi_ucx_create(int ranks, gwi_bell *bell, gwi_ucx **ucx);
+void gwi_ucx_destroy(gwi_ucx *ucx);
+
+const void *gwi_ucx_address(const gwi_ucx *ucx, size_t *bytes);
+/* Takes every rank's address, `stride` bytes apart, in memory from gwi_allocate(). */
+void gwi_ucx_adopt_addresses(gwi_ucx *ucx, char *addresses, size_t stride);
+
+/* `peer_heap` shows whether a peer on this host is alive, which UCX does not always notice. */
+gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, uint64_t in_key,
+                            uint64_t out_key, size_t frame_bytes, gwi_lane **lane);
+
+/* A thread that stops polling its lanes hands them to the progress thread. */
+void gwi_ucx_hand_over(gwi_ucx *ucx);
+
+#endif

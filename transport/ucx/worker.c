@@ -1,0 +1,235 @@
+#include "transport/ucx/worker.h"
+
+#include "core/base/object.h"
+#include "core/base/settings.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+/* How long releasing a context lets its last words and its endpoints drain. */
+static const double LINGER_SECONDS = 0.25;
+
+void gwi_ucx_lock(gwi_ucx *ucx) {
+    pthread_mutex_lock(&ucx->lock);
+}
+
+void gwi_ucx_unlock(gwi_ucx *ucx) {
+    const bool changed = ucx->changed;
+    ucx->changed = false;
+    pthread_mutex_unlock(&ucx->lock);
+    if (changed)
+        gwi_bell_ring(ucx->bell);
+}
+
+void gwi_ucx_poll(gwi_ucx *ucx) {
+    atomic_store_explicit(&ucx->polled, true, memory_order_relaxed);
+    if (pthread_mutex_trylock(&ucx->lock) != 0)
+        return;
+    while (gwi_ucp.ucp_worker_progress(ucx->worker) && !ucx->changed) {
+    }
+    gwi_ucx_unlock(ucx);
+}
+
+void gwi_ucx_posted(gwi_ucx *ucx) {
+    ucx->polled = true;
+    if (atomic_exchange(&ucx->sleeping, false))
+        (void)eventfd_write(ucx->kick, 1);
+}
+
+void gwi_ucx_hand_over(gwi_ucx *ucx) {
+    ucx->polled = false;
+    (void)eventfd_write(ucx->kick, 1);
+}
+
+static void await_events(gwi_ucx *ucx, bool from_network, int milliseconds) {
+    struct pollfd sources[] = {{ucx->kick, POLLIN, 0}, {ucx->events, POLLIN, 0}};
+    eventfd_t kicks;
+    if (poll(sources, from_network ? 2 : 1, milliseconds) > 0 && sources[0].revents)
+        (void)eventfd_read(ucx->kick, &kicks);
+}
+
+/* Acknowledges and receives while the caller computes, and stays out of the way while it polls. */
+static void drive(void *user) {
+    gwi_ucx *ucx = user;
+    while (!ucx->stopping) {
+        if (atomic_exchange(&ucx->polled, false)) {
+            await_events(ucx, false, 2);
+            continue;
+        }
+        gwi_ucx_lock(ucx);
+        const bool idle = !gwi_ucp.ucp_worker_progress(ucx->worker) &&
+                          gwi_ucp.ucp_worker_arm(ucx->worker) == UCS_OK;
+        /* Not every transport signals that room for a pending send has come free. */
+        const int patience = ucx->sends ? 5 : -1;
+        ucx->sleeping = idle;
+        gwi_ucx_unlock(ucx);
+        if (idle)
+            await_events(ucx, true, patience);
+        else
+            sched_yield();
+        ucx->sleeping = false;
+    }
+}
+
+static void on_broken(void *user, ucp_ep_h endpoint, ucs_status_t status) {
+    (void)endpoint;
+    gwi_ucx_peer *peer = user;
+    gwi_log("UCX lost rank %d: %s", (int)(peer - peer->ucx->peers),
+            gwi_ucp.ucs_status_string(status));
+    peer->broken = true;
+    peer->ucx->changed = true;
+}
+
+ucp_ep_h gwi_ucx_endpoint(gwi_ucx *ucx, int peer) {
+    gwi_ucx_peer *remote = &ucx->peers[peer];
+    if (!remote->endpoint && !remote->broken) {
+        /* Only in this error mode does a send to a dead peer ever end. */
+        const ucp_ep_params_t options = {
+            .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLER |
+                          UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
+            .address = (ucp_address_t *)(ucx->addresses + (size_t)peer * ucx->address_stride),
+            .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+            .err_handler = {on_broken, remote},
+        };
+        remote->ucx = ucx;
+        const ucs_status_t status = gwi_ucp.ucp_ep_create(ucx->worker, &options, &remote->endpoint);
+        if (status != UCS_OK)
+            on_broken(remote, NULL, status);
+    }
+    return remote->broken ? NULL : remote->endpoint;
+}
+
+static void free_retired(gwi_ucx *ucx, bool all) {
+    for (gwi_ucx_buffers **link = &ucx->retired; *link;) {
+        gwi_ucx_buffers *buffers = *link;
+        if (buffers->transfers && !all) {
+            link = &buffers->next;
+            continue;
+        }
+        *link = buffers->next;
+        gwi_block_free(&buffers->frames);
+        free(buffers);
+    }
+}
+
+void gwi_ucx_retire(gwi_ucx *ucx, gwi_ucx_buffers *buffers) {
+    buffers->next = ucx->retired;
+    ucx->retired = buffers;
+    free_retired(ucx, false);
+}
+
+static gw_status checked(ucs_status_t status, const char *action) {
+    return status == UCS_OK ? GW_OK
+                            : GWI_FAIL(GW_ERROR_SYSTEM, "UCX cannot %s: %s", action,
+                                       gwi_ucp.ucs_status_string(status));
+}
+
+static gw_status start_context(gwi_ucx *ucx) {
+    ucp_config_t *config;
+    GWI_TRY(checked(gwi_ucp.ucp_config_read(NULL, NULL, &config), "read its settings"));
+    /* Without this, the error mode that we need makes local ranks fall back to TCP. */
+    (void)gwi_ucp.ucp_config_modify(config, "MM_ERROR_HANDLING", "y");
+    /* A peer killed inside an eager message of several fragments leaves a receive that never ends.
+     */
+    (void)gwi_ucp.ucp_config_modify(config, "RNDV_THRESH", "8192");
+    const ucp_params_t options = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                                  .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
+    const ucs_status_t status =
+        gwi_ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &options, config, &ucx->context);
+    gwi_ucp.ucp_config_release(config);
+    return checked(status, "start (check UCX_TLS and UCX_NET_DEVICES)");
+}
+
+static gw_status start_worker(gwi_ucx *ucx) {
+    GWI_TRY(start_context(ucx));
+    const ucp_worker_params_t options = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                         .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    GWI_TRY(
+        checked(gwi_ucp.ucp_worker_create(ucx->context, &options, &ucx->worker), "make a worker"));
+    GWI_TRY(checked(gwi_ucp.ucp_worker_get_efd(ucx->worker, &ucx->events), "wait for events"));
+    GWI_TRY(checked(gwi_ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes),
+                    "give its address"));
+    ucx->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (ucx->kick < 0)
+        return GWI_FAIL_ERRNO("cannot make an event descriptor");
+    GWI_TRY(gwi_thread_start(&ucx->thread, "gw-ucx", drive, ucx));
+    ucx->started = true;
+    return GW_OK;
+}
+
+gw_status gwi_ucx_create(int ranks, gwi_bell *bell, gwi_ucx **ucx) {
+    const char *version;
+    GWI_TRY(gwi_ucx_probe(&version));
+    gwi_ucx *made = gwi_allocate(1, sizeof *made + (size_t)ranks * sizeof *made->peers, "UCX");
+    if (!made)
+        return GW_ERROR_MEMORY;
+    pthread_mutex_init(&made->lock, NULL);
+    made->bell = bell;
+    made->kick = -1;
+    made->ranks = ranks;
+    const gw_status status = start_worker(made);
+    if (status == GW_OK)
+        *ucx = made;
+    else
+        gwi_ucx_destroy(made);
+    return status;
+}
+
+static bool linger(gwi_ucx *ucx, double until) {
+    if (!gwi_ucp.ucp_worker_progress(ucx->worker))
+        sched_yield();
+    return gwi_now() < until;
+}
+
+/* A flushing close can hang on a dead peer, so endpoints are closed by force. */
+static void close_endpoints(gwi_ucx *ucx) {
+    double until = gwi_now() + LINGER_SECONDS;
+    while (linger(ucx, until) && ucx->notices) {
+    }
+    until = gwi_now() + LINGER_SECONDS;
+    const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                       .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    for (int peer = 0; peer < ucx->ranks; peer++) {
+        if (!ucx->peers[peer].endpoint)
+            continue;
+        void *request = gwi_ucp.ucp_ep_close_nbx(ucx->peers[peer].endpoint, &force);
+        if (!UCS_PTR_IS_PTR(request))
+            continue;
+        while (gwi_ucp.ucp_request_check_status(request) == UCS_INPROGRESS && linger(ucx, until)) {
+        }
+        gwi_ucp.ucp_request_free(request);
+    }
+}
+
+void gwi_ucx_destroy(gwi_ucx *ucx) {
+    if (ucx->started) {
+        ucx->stopping = true;
+        gwi_ucx_hand_over(ucx);
+        pthread_join(ucx->thread, NULL);
+    }
+    if (ucx->address)
+        gwi_ucp.ucp_worker_release_address(ucx->worker, ucx->address);
+    if (ucx->worker) {
+        close_endpoints(ucx);
+        gwi_ucp.ucp_worker_destroy(ucx->worker);
+    }
+    if (ucx->context)
+        gwi_ucp.ucp_cleanup(ucx->context);
+    if (ucx->kick >= 0)
+        close(ucx->kick);
+    free_retired(ucx, true);
+    free(ucx->addresses);
+    free(ucx);
+}
+
+const void *gwi_ucx_address(const gwi_ucx *ucx, size_t *bytes) {
+    *bytes = ucx->address_bytes;
+    return ucx->address;
+}
+
+void gwi_ucx_adopt_addresses(gwi_ucx *ucx, char *addresses, size_t stride) {
+    ucx->addresses = addresses;
+    ucx->address_stride = stride;
+}
