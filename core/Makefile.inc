@@ -17,11 +17,41 @@ libinternal_la_SOURCES += \
     core/base/settings.h \
     core/base/text.c \
     core/base/text.h \
+    core/collective/agree.c \
+    core/collective/collective.c \
+    core/collective/collective.h \
+    core/collective/exchange.c \
+    core/collective/move.c \
+    core/collective/parts.c \
+    core/collective/parts.h \
+    core/collective/reduce.c \
+    core/collective/slices.c \
+    core/collective/sparse.c \
+    core/context.c \
     core/context.h \
+    core/dlpack.c \
+    core/gradients.c \
+    core/group.c \
     core/group.h \
+    core/parameters.c \
     core/parameters.h \
+    core/queue.c \
     core/queue.h \
+    core/reducer/bucket.c \
+    core/reducer/reducer.c \
+    core/reducer/reducer.h \
+    core/reducer/window.c \
+    core/request.c \
     core/request.h \
+    core/sparse/indices.c \
+    core/sparse/indices.h \
+    core/sparse/merge.c \
     core/sparse/merge.h \
+    core/sparse/rows.c \
+    core/sparse/workspace.c \
     core/sparse/workspace.h \
-    core/tensor.h
+    core/storage.c \
+    core/tensor.c \
+    core/tensor.h \
+    core/wait.c \
+    core/wait.h

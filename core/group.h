@@ -13,7 +13,7 @@ typedef struct {
     uint64_t region, region_bytes, offset;
 } gwi_place;
 
-enum { GWI_WINDOWS = 16 };
+enum { GWI_WINDOWS = 64, GWI_SMALLEST_FRAME = 16 << 10 };
 
 /* A member of a group. Apart from the first two fields, only the running work touches it. */
 typedef struct {

@@ -33,7 +33,7 @@ typedef struct {
     pthread_mutex_t lock; /* for the list and for starting the thread */
     _Atomic(gwi_work *) head;
     gwi_work *tail;
-    atomic_bool driven, running, stopping, started;
+    atomic_bool driven, contended, running, stopping, started;
     atomic_int callers; /* that are waiting and can run work */
     gwi_bell bell;
     pthread_t thread;

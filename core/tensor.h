@@ -89,6 +89,7 @@ bool gwi_tensor_same_strides(const gw_tensor *a, const gw_tensor *b);
 gwi_text gwi_tensor_text(const gw_tensor *tensor);
 
 /* Each fails with a message that starts with `name`. */
+gw_status gwi_address_check(const void *address, gw_dtype dtype, size_t elements, const char *name);
 gw_status gwi_tensor_require_contiguous(const gw_tensor *tensor, const char *name);
 gw_status gwi_tensor_require_writable(const gw_tensor *tensor, const char *name);
 gw_status gwi_tensor_require_rows_in_range(const gw_tensor *tensor, const char *name);

@@ -6,6 +6,7 @@
 
 #include <stddef.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define GWI_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define GWI_MAX(a, b) ((a) > (b) ? (a) : (b))
@@ -18,6 +19,13 @@ static inline size_t gwi_divide_up(size_t value, size_t unit) {
 
 static inline size_t gwi_round_up(size_t value, size_t unit) {
     return gwi_divide_up(value, unit) * unit;
+}
+
+/* memcpy() for memory that may be empty, and so null, or already in place. Returns `bytes`. */
+static inline size_t gwi_copy(void *target, const void *source, size_t bytes) {
+    if (bytes && target != source)
+        memcpy(target, source, bytes);
+    return bytes;
 }
 
 /* Zeroed memory for free(), or null: then return GW_ERROR_MEMORY. */

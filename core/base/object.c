@@ -84,10 +84,14 @@ void gwi_object_bury(gwi_object *object) {
 void gwi_object_collect(void) {
     if (!atomic_load_explicit(&buried, memory_order_relaxed))
         return;
+    /* A foreign deleter may call back into the library and overwrite the message. */
+    gwi_error message;
+    gwi_error_save(&message, GW_OK);
     for (gwi_object *object = atomic_exchange(&buried, NULL), *next; object; object = next) {
         next = object->next_buried;
         object->kind->destroy(object);
     }
+    (void)gwi_error_raise(&message);
 }
 
 typedef struct {

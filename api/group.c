@@ -1,0 +1,34 @@
+#include "api/arguments.h"
+
+#include "core/group.h"
+
+gw_status gw_group_rank(const gw_group *group, int32_t *rank) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(rank);
+    *rank = group->rank;
+    return GW_OK;
+}
+
+gw_status gw_group_size(const gw_group *group, int32_t *ranks) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(ranks);
+    *ranks = group->size;
+    return GW_OK;
+}
+
+gw_status gw_group_split(gw_group *group, int32_t color, int32_t key, gw_group **part) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(part);
+    return gwi_group_split(group, color, key, part);
+}
+
+gw_status gw_group_close(gw_group *group) {
+    GWI_REQUIRE_HANDLE(group, group);
+    return gwi_group_close(group);
+}
+
+gw_status gw_group_abort(gw_group *group, const char *reason) {
+    GWI_REQUIRE_HANDLE(group, group);
+    gwi_group_abort(group->context, group, reason);
+    return GW_OK;
+}

@@ -1,0 +1,66 @@
+#include "api/arguments.h"
+
+#include "core/parameters.h"
+
+gw_status gw_parameters_create(gw_group *group, gw_parameters **parameters) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(parameters);
+    return gwi_parameters_create(group, parameters);
+}
+
+gw_status gw_parameters_add(gw_parameters *parameters, const char *name, gw_tensor *weights,
+                            gw_layout gradient_layout, int32_t *index) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    GWI_REQUIRE(name);
+    GWI_REQUIRE_HANDLE(weights, tensor);
+    return gwi_parameters_add(parameters, name, weights, gradient_layout, index);
+}
+
+gw_status gw_parameters_commit(gw_parameters *parameters) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    return gwi_parameters_commit(parameters);
+}
+
+gw_status gw_parameters_count(const gw_parameters *parameters, int32_t *count) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    GWI_REQUIRE(count);
+    *count = parameters->count;
+    return GW_OK;
+}
+
+gw_status gw_parameters_find(const gw_parameters *parameters, const char *name, int32_t *index) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    GWI_REQUIRE(name);
+    GWI_REQUIRE(index);
+    const int found = gwi_parameters_find(parameters, name);
+    if (found < 0)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "the list has no parameter \"%s\"", name);
+    *index = found;
+    return GW_OK;
+}
+
+gw_status gw_parameters_broadcast(gw_parameters *parameters, int32_t root, gw_stream stream,
+                                  gw_request **request) {
+    (void)stream;
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    return gwi_parameters_broadcast(parameters, root, request);
+}
+
+gw_status gw_parameters_set_gradients(gw_parameters *parameters, int32_t count,
+                                      const int32_t *indices, gw_tensor *const *gradients) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    GWI_REQUIRE_ARRAY(gradients, count);
+    return gwi_parameters_set_gradients(parameters, count, indices, gradients);
+}
+
+gw_status gw_parameters_bind(gw_parameters *parameters, int32_t count, const int32_t *indices,
+                             void *const *weights, void *const *gradients) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    return gwi_parameters_bind(parameters, count, indices, weights, gradients);
+}
+
+gw_status gw_parameters_gradient(gw_parameters *parameters, int32_t index, gw_tensor **gradient) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    GWI_REQUIRE(gradient);
+    return gwi_parameters_gradient(parameters, index, gradient);
+}

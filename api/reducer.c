@@ -1,0 +1,74 @@
+#include "api/arguments.h"
+
+#include "core/reducer/reducer.h"
+
+static const gw_reducer_options defaults = {.bucket_bytes = 25 << 20};
+
+gw_status gw_reducer_options_init(gw_reducer_options *options, uint64_t size) {
+    gw_reducer_options known = defaults;
+    return GWI_WRITE_STRUCT(options, size, &known, require_all);
+}
+
+gw_status gw_reducer_create(gw_parameters *parameters, const gw_reducer_options *options,
+                            gw_reducer **reducer) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    GWI_REQUIRE(reducer);
+    gw_reducer_options known = defaults;
+    GWI_TRY(GWI_READ_STRUCT(options, &known, require_all));
+    return gwi_reducer_create(parameters, &known, reducer);
+}
+
+gw_status gw_reducer_buffer(gw_reducer *reducer, int32_t index, gw_tensor **buffer) {
+    GWI_REQUIRE_HANDLE(reducer, reducer);
+    GWI_REQUIRE(buffer);
+    return gwi_reducer_buffer(reducer, index, buffer);
+}
+
+gw_status gw_reducer_accumulate(gw_reducer *reducer, int32_t count, const int32_t *indices,
+                                gw_tensor *const *gradients, gw_stream stream) {
+    (void)stream;
+    GWI_REQUIRE_HANDLE(reducer, reducer);
+    return gwi_reducer_give(reducer, count, indices, gradients, false);
+}
+
+gw_status gw_reducer_submit(gw_reducer *reducer, int32_t count, const int32_t *indices,
+                            gw_tensor *const *gradients, gw_stream stream) {
+    (void)stream;
+    GWI_REQUIRE_HANDLE(reducer, reducer);
+    return gwi_reducer_give(reducer, count, indices, gradients, true);
+}
+
+gw_status gw_reducer_finish(gw_reducer *reducer, gw_stream stream, gw_request **request) {
+    (void)stream;
+    GWI_REQUIRE_HANDLE(reducer, reducer);
+    return gwi_reducer_finish(reducer, false, request);
+}
+
+gw_status gw_reducer_join(gw_reducer *reducer, gw_stream stream, gw_request **request) {
+    (void)stream;
+    GWI_REQUIRE_HANDLE(reducer, reducer);
+    return gwi_reducer_finish(reducer, true, request);
+}
+
+gw_status gw_reducer_active(const gw_reducer *reducer, int32_t *ranks) {
+    GWI_REQUIRE_HANDLE(reducer, reducer);
+    GWI_REQUIRE(ranks);
+    GWI_TRY(gwi_parameters_require_settled(reducer->list, "count the active ranks"));
+    *ranks = reducer->active;
+    return GW_OK;
+}
+
+gw_status gw_reducer_used(const gw_reducer *reducer, int32_t count, uint8_t *used) {
+    GWI_REQUIRE_HANDLE(reducer, reducer);
+    GWI_REQUIRE_ARRAY(used, count);
+    GWI_TRY(gwi_reducer_check_indices(reducer, count, NULL));
+    GWI_TRY(gwi_parameters_require_settled(reducer->list, "tell which parameters were used"));
+    for (int32_t i = 0; i < count; i++)
+        used[i] = reducer->slots[i].used;
+    return GW_OK;
+}
+
+gw_status gw_reducer_clear(gw_reducer *reducer) {
+    GWI_REQUIRE_HANDLE(reducer, reducer);
+    return gwi_reducer_clear(reducer);
+}

@@ -1,0 +1,125 @@
+/* All-reduce and reduce-scatter. */
+#include "core/base/hash.h"
+#include "core/collective/parts.h"
+
+static gw_status choose_arithmetic(const gw_group *group, const gw_tensor *tensor,
+                                   gw_reduction reduction, gwi_arithmetic *arithmetic) {
+    if (reduction < GW_SUM || reduction > GW_MAX)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "reduction %d does not exist", reduction);
+    const bool mean = reduction == GW_MEAN;
+    if (mean && !gwi_dtype_is_float(tensor->dtype))
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED, "a mean needs a floating-point type, not %s",
+                        gwi_dtype_name(tensor->dtype));
+    *arithmetic =
+        (gwi_arithmetic){tensor->dtype, mean ? GW_SUM : reduction, mean ? 1.0 / group->size : 1.0};
+    return GW_OK;
+}
+
+static gw_status reduce_payloads(const gwi_parts *self, const void *own) {
+    gw_group *group = self->collective.group;
+    if (!self->output->elements)
+        return GW_OK;
+    for (int rank = 0; rank < group->size; rank++)
+        group->sources[rank] = rank == group->rank ? own : group->members[rank].payload;
+    void *target = self->output->data;
+    const gwi_reduce_job job = {self->arithmetic.dtype,
+                                self->arithmetic.reduction,
+                                self->arithmetic.scale,
+                                group->size,
+                                1,
+                                group->sources,
+                                &target};
+    group->context->kernels->reduce(&job, 0, self->output->elements);
+    return GW_OK;
+}
+
+static gw_status unpack_whole(gwi_collective *collective) {
+    const gwi_parts *self = (gwi_parts *)collective;
+    return reduce_payloads(self, self->input->data);
+}
+
+static gw_status unpack_part(gwi_collective *collective) {
+    const gwi_parts *self = (gwi_parts *)collective;
+    return reduce_payloads(self, gwi_part_data(self, GWI_INPUT, collective->group->rank));
+}
+
+static size_t pack_place(gwi_collective *collective, int rank, void *payload) {
+    (void)rank;
+    const gw_tensor *input = ((gwi_parts *)collective)->input;
+    *(gwi_place *)payload = gwi_place_of(collective->group, input->storage, input->data);
+    return sizeof(gwi_place);
+}
+
+static gw_status unpack_places(gwi_collective *collective) {
+    gw_group *group = collective->group;
+    pack_place(collective, group->rank, &group->members[group->rank].place);
+    GWI_EACH_PEER (group, rank) {
+        group->members[rank].place = *(const gwi_place *)group->members[rank].payload;
+    }
+    return GW_OK;
+}
+
+static gw_status run_slices(const gwi_parts *self, char *output) {
+    gw_group *group = self->collective.group;
+    bool direct;
+    GWI_TRY(gwi_reduce_connect(group, &direct));
+    GWI_TRY(gwi_reduce_slices(group, self->arithmetic, direct, self->input->data, 0, output));
+    return direct ? gwi_fence(group) : GW_OK;
+}
+
+static gw_status run_all_reduce(gwi_collective *collective) {
+    const gwi_parts *self = (gwi_parts *)collective;
+    gwi_slice_evenly(collective->group, self->input->elements, self->input->dtype);
+    return run_slices(self, NULL);
+}
+
+static gw_status run_reduce_scatter(gwi_collective *collective) {
+    const gwi_parts *self = (gwi_parts *)collective;
+    for (int rank = 0; rank <= collective->group->size; rank++)
+        collective->group->bounds[rank] = gwi_part_start(self, GWI_INPUT, rank);
+    /* An empty output may have no address, and null would ask for an all-reduce. */
+    return run_slices(self, self->output->elements ? self->output->data : self->input->data);
+}
+
+static gw_status run_sparse(gwi_collective *collective) {
+    const gwi_parts *self = (gwi_parts *)collective;
+    return gwi_reduce_sparse(collective->group, &self->input->rows, 1, self->arithmetic.scale,
+                             self->output);
+}
+
+gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduction,
+                         gw_request **request) {
+    static const gwi_algorithm small = {gwi_pack_input, unpack_whole, NULL};
+    static const gwi_algorithm large = {pack_place, unpack_places, run_all_reduce};
+    static const gwi_algorithm sparse = {NULL, NULL, run_sparse};
+    gwi_parts self = {.input = tensor, .output = tensor};
+    GWI_TRY(choose_arithmetic(group, tensor, reduction, &self.arithmetic));
+    if (tensor->layout == GW_SPARSE) {
+        if (self.arithmetic.reduction != GW_SUM || !gwi_dtype_is_float(tensor->dtype))
+            return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                            "a sparse reduction must be a floating-point sum or mean; tensor is %s",
+                            gwi_tensor_text(tensor).data);
+        GWI_TRY(gwi_tensor_require_rows_in_range(tensor, "tensor"));
+        gwi_collective_init(&self.collective, group, &sparse, "sparse all_reduce", tensor->dtype,
+                            tensor->elements);
+        self.collective.header.digest = gwi_hash(0, tensor->shape, sizeof tensor->shape);
+    } else {
+        GWI_TRY(gwi_tensor_require_contiguous(tensor, "tensor"));
+        GWI_TRY(gwi_tensor_require_writable(tensor, "tensor"));
+        gwi_collective_init(&self.collective, group,
+                            gwi_fits_header(group, gwi_tensor_bytes(tensor)) ? &small : &large,
+                            "all_reduce", tensor->dtype, tensor->elements);
+    }
+    self.collective.header.reduction = (int16_t)reduction;
+    return gwi_collective_submit(&self.collective, sizeof self, tensor, NULL, request);
+}
+
+gw_status gwi_reduce_scatter(gw_group *group, gw_tensor *input, gw_tensor *output,
+                             gw_reduction reduction, const int64_t *counts, gw_request **request) {
+    static const gwi_algorithm small = {gwi_pack_part, unpack_part, NULL};
+    static const gwi_algorithm large = {pack_place, unpack_places, run_reduce_scatter};
+    gwi_parts_plan plan = {"reduce_scatter", {true, false}, {counts, NULL}, reduction, {0},
+                           &small,           &large};
+    GWI_TRY(choose_arithmetic(group, input, reduction, &plan.arithmetic));
+    return gwi_parts_submit(group, &plan, input, output, request);
+}

@@ -1,0 +1,215 @@
+#include "core/group.h"
+
+#include "core/base/hash.h"
+#include "core/base/settings.h"
+#include "core/collective/collective.h"
+
+/*
+ * Frames in shared memory are small enough to stay in cache; on a network they are large enough to
+ * hide the handshake. Both shrink as the group grows, to keep staging within the budget.
+ */
+enum {
+    SHARED_FRAME = 128 << 10,
+    NETWORK_FRAME = 512 << 10,
+    STAGING_BUDGET = 8 << 20,
+};
+
+static size_t choose_frame_bytes(const gw_group *group) {
+    const size_t peers = (size_t)GWI_MAX(group->size - 1, 1);
+    const size_t slots = peers * GWI_LANE_SLOTS * (group->shares_memory ? 1 : 2);
+    size_t bytes = group->shares_memory ? SHARED_FRAME : NETWORK_FRAME;
+    while (bytes > GWI_SMALLEST_FRAME && bytes * slots > STAGING_BUDGET)
+        bytes /= 2;
+    return bytes;
+}
+
+static void destroy(gwi_object *object) {
+    gw_group *group = (gw_group *)object;
+    gw_context *context = group->context;
+    gw_group *leader = group->leader;
+    gwi_group_destroy(group);
+    gwi_release(leader);
+    gwi_release(context);
+}
+
+const gwi_kind gwi_group_kind = {"group", destroy};
+
+static gw_status connect_members(gw_group *group, const int *job_ranks) {
+    gwi_link *link = &group->context->link;
+    const size_t size = (size_t)group->size;
+    group->members = gwi_allocate(size, sizeof *group->members, "a group");
+    group->sources = gwi_allocate(size, sizeof *group->sources, "a group");
+    group->targets = gwi_allocate(size, sizeof *group->targets, "a group");
+    group->bounds = gwi_allocate(size + 1, sizeof *group->bounds, "a group");
+    if (!group->members || !group->sources || !group->targets || !group->bounds)
+        return GW_ERROR_MEMORY;
+    group->shares_memory = true;
+    for (int rank = 0; rank < group->size; rank++) {
+        const int job_rank = group->members[rank].job_rank = job_ranks ? job_ranks[rank] : rank;
+        if (job_rank == link->rank)
+            group->rank = rank;
+        group->shares_memory &= gwi_link_shares_memory(link, job_rank);
+    }
+    group->frame_bytes = choose_frame_bytes(group);
+    for (int rank = 0; rank < group->size; rank++)
+        if (rank != group->rank)
+            GWI_TRY(gwi_link_open_lane(link, group->members[rank].job_rank, group->id,
+                                       group->frame_bytes, &group->members[rank].lane));
+    return GW_OK;
+}
+
+gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                         gw_group **group) {
+    gw_group *made = gwi_object_create(&gwi_group_kind, sizeof *made);
+    if (!made)
+        return GW_ERROR_MEMORY;
+    made->context = context;
+    made->id = id;
+    made->size = size;
+    gwi_queue_init(&made->queue, made);
+    const gw_status status = connect_members(made, job_ranks);
+    if (status != GW_OK) {
+        gwi_group_destroy(made);
+        return status;
+    }
+    pthread_mutex_lock(&context->lock);
+    made->next = context->groups;
+    context->groups = made;
+    pthread_mutex_unlock(&context->lock);
+    *group = made;
+    return GW_OK;
+}
+
+static void hang_up(gw_group *group, const gwi_error *cause) {
+    for (int rank = 0; group->members && rank < group->size; rank++) {
+        gwi_lane *lane = group->members[rank].lane;
+        if (lane)
+            lane->ops->hang_up(lane, cause);
+    }
+}
+
+void gwi_group_destroy(gw_group *group) {
+    gw_context *context = group->context;
+    gwi_queue_stop(&group->queue);
+    pthread_mutex_lock(&context->lock);
+    for (gw_group **link = &context->groups; *link; link = &(*link)->next) {
+        if (*link == group) {
+            *link = group->next;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&context->lock);
+    if (!group->failed && !group->closed)
+        hang_up(group, &(gwi_error){GW_OK, ""});
+    for (int rank = 0; group->members && rank < group->size; rank++) {
+        gwi_member *member = &group->members[rank];
+        if (member->lane)
+            member->lane->ops->close(member->lane);
+        for (int i = 0; i < GWI_WINDOWS; i++)
+            gwi_region_unmap(&member->windows[i]);
+    }
+    gwi_sparse_workspace_free(&group->sparse, gwi_link_heap(&context->link));
+    gwi_block_free(&group->gathered);
+    free(group->members);
+    free(group->sources);
+    free(group->targets);
+    free(group->bounds);
+    free(group);
+}
+
+gw_status gwi_group_status(gw_group *group) {
+    if (group->failed)
+        return gwi_error_raise(&group->failure);
+    return group->closed ? GWI_FAIL(GW_ERROR_STATE, "the group has been closed") : GW_OK;
+}
+
+/* Fails `target` and its followers, or every group if it is null. */
+static void fail_groups(gw_context *context, gw_group *target, gw_status status) {
+    pthread_mutex_lock(&context->lock);
+    for (gw_group *group = context->groups; group; group = group->next) {
+        if (group->failed || (target && group != target && group->leader != target))
+            continue;
+        gwi_error_save(&group->failure, status);
+        gwi_log("%s: %s", gwi_status_name(status), group->failure.message);
+        /* Peers hear first: once our callers see the failure, they may reuse shared buffers. */
+        hang_up(group, &group->failure);
+        group->failed = true;
+    }
+    pthread_mutex_unlock(&context->lock);
+    gwi_bell_ring(gwi_link_bell(&context->link));
+}
+
+gw_status gwi_group_fail(gw_group *group, gw_status status) {
+    fail_groups(group->context, group, status);
+    return gwi_error_raise(&group->failure);
+}
+
+void gwi_group_abort(gw_context *context, gw_group *group, const char *reason) {
+    fail_groups(context, group,
+                GWI_FAIL(GW_ERROR_ABORTED, "rank %d aborted: %s", context->link.rank,
+                         reason ? reason : "no reason given"));
+}
+
+gw_status gwi_group_close(gw_group *group) {
+    if (group->closed)
+        return GW_OK;
+    const void *none;
+    GWI_TRY(gwi_group_gather(group, "close", NULL, 0, &none));
+    group->closed = true;
+    return GW_OK;
+}
+
+typedef struct {
+    int color, key, rank;
+} choice;
+
+static int by_key(const void *left, const void *right) {
+    const choice *a = left, *b = right;
+    return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->rank - b->rank;
+}
+
+static gw_status open_part(gw_group *group, const choice *all, int color, gw_group **part) {
+    choice *chosen = gwi_allocate((size_t)group->size, sizeof *chosen, "a group");
+    int *job_ranks = gwi_allocate((size_t)group->size, sizeof *job_ranks, "a group");
+    gw_status status = GW_ERROR_MEMORY;
+    if (chosen && job_ranks) {
+        int size = 0;
+        for (int rank = 0; rank < group->size; rank++)
+            if (all[rank].color == color)
+                chosen[size++] = all[rank];
+        qsort(chosen, (size_t)size, sizeof *chosen, by_key);
+        for (int rank = 0; rank < size; rank++)
+            job_ranks[rank] = group->members[chosen[rank].rank].job_rank;
+        const uint64_t id =
+            gwi_hash_number(gwi_hash_number(group->id, group->splits), (uint64_t)color);
+        status = gwi_group_open(group->context, id, size, job_ranks, part);
+    }
+    if (status == GW_OK)
+        gwi_retain(group->context);
+    free(chosen);
+    free(job_ranks);
+    return status;
+}
+
+gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part) {
+    const choice mine = {color, key, group->rank};
+    const void *all;
+    GWI_TRY(gwi_group_gather(group, "split", &mine, sizeof mine, &all));
+    group->splits++;
+    gw_group *made = NULL;
+    const gw_status status =
+        gwi_group_agree(group, "split", color < 0 ? GW_OK : open_part(group, all, color, &made));
+    if (status == GW_OK)
+        *part = made;
+    else
+        gwi_release(made);
+    return status;
+}
+
+gw_status gwi_group_duplicate(gw_group *group, gw_group **copy) {
+    GWI_TRY(gwi_group_split(group, 0, 0, copy));
+    pthread_mutex_lock(&group->context->lock);
+    (*copy)->leader = gwi_retain(group);
+    pthread_mutex_unlock(&group->context->lock);
+    return GW_OK;
+}

@@ -1,0 +1,156 @@
+#include "core/queue.h"
+
+#include "core/wait.h"
+
+enum { QUEUED, ABANDONED, DONE };
+
+void gwi_queue_init(gwi_queue *queue, gw_group *group) {
+    queue->group = group;
+    pthread_mutex_init(&queue->lock, NULL);
+}
+
+static gwi_bell *link_bell(const gwi_queue *queue) {
+    return gwi_link_bell(&queue->group->context->link);
+}
+
+static void complete(gwi_queue *queue, gwi_work *work, gw_status status) {
+    work->failed = status != GW_OK;
+    if (work->failed)
+        (void)gwi_group_fail(queue->group, status);
+    pthread_mutex_lock(&queue->lock);
+    queue->head = work->next;
+    pthread_mutex_unlock(&queue->lock);
+    /* Unless it was abandoned, the work may be freed from here on. */
+    if (atomic_exchange(&work->state, DONE) == ABANDONED)
+        gwi_object_bury(work->holder);
+}
+
+/* Takes the first work as far as it goes, unless another thread is doing so. */
+static gwi_progress drive(gwi_queue *queue, bool may_block) {
+    gwi_progress progress = GWI_WAITING;
+    if (atomic_exchange(&queue->driven, true)) {
+        queue->contended = true;
+        if (atomic_exchange(&queue->driven, true))
+            return progress;
+    }
+    gwi_work *work = queue->head;
+    if (work) {
+        gw_status status =
+            queue->group->failed ? gwi_group_status(queue->group) : work->poll(work, &progress);
+        if (status == GW_OK && progress == GWI_RUNNABLE && may_block) {
+            queue->running = true;
+            status = work->run(work);
+            queue->running = false;
+            progress = GWI_FINISHED;
+        }
+        if (status != GW_OK || progress == GWI_FINISHED) {
+            complete(queue, work, status);
+            progress = GWI_FINISHED;
+        }
+    }
+    queue->driven = false;
+    /* A thread that was turned away may have gone to sleep, and missed what it was woken for. */
+    if ((queue->contended && atomic_exchange(&queue->contended, false)) || progress == GWI_FINISHED)
+        gwi_bell_ring(link_bell(queue));
+    return progress;
+}
+
+static bool needs_thread(gwi_queue *queue) {
+    return queue->head && !queue->callers;
+}
+
+static void wake_thread(gwi_queue *queue) {
+    if (needs_thread(queue))
+        gwi_bell_ring(&queue->bell);
+}
+
+static void serve(void *user) {
+    gwi_queue *queue = user;
+    gwi_wait wait = {0};
+    while (!queue->stopping) {
+        if (!needs_thread(queue)) {
+            const uint32_t ticket = gwi_bell_arm(&queue->bell);
+            if (!needs_thread(queue) && !queue->stopping)
+                gwi_bell_sleep(&queue->bell, ticket, -1);
+            wait = (gwi_wait){0};
+        } else if (drive(queue, true) == GWI_FINISHED) {
+            wait = (gwi_wait){0};
+        } else if (!queue->stopping) {
+            gwi_wait_pause(&wait, queue->group->context, GWI_SPIN_BACKGROUND, GWI_WATCH_SECONDS);
+        }
+    }
+}
+
+gw_status gwi_queue_prepare(gwi_queue *queue) {
+    if (queue->started)
+        return GW_OK;
+    pthread_mutex_lock(&queue->lock);
+    const gw_status status =
+        queue->started ? GW_OK : gwi_thread_start(&queue->thread, "gw-queue", serve, queue);
+    queue->started = status == GW_OK;
+    pthread_mutex_unlock(&queue->lock);
+    return status;
+}
+
+void gwi_queue_stop(gwi_queue *queue) {
+    if (!queue->started)
+        return;
+    queue->stopping = true;
+    gwi_bell_ring(&queue->bell);
+    gwi_bell_ring(link_bell(queue));
+    pthread_join(queue->thread, NULL);
+}
+
+void gwi_queue_add(gwi_queue *queue, gwi_work *work) {
+    work->next = NULL;
+    atomic_store_explicit(&work->state, QUEUED, memory_order_relaxed);
+    pthread_mutex_lock(&queue->lock);
+    if (queue->head)
+        queue->tail->next = work;
+    else
+        queue->head = work;
+    queue->tail = work;
+    pthread_mutex_unlock(&queue->lock);
+}
+
+void gwi_queue_start(gwi_queue *queue, gwi_work *work) {
+    gwi_queue_add(queue, work);
+    if (drive(queue, false) != GWI_POSTED || queue->head != work)
+        wake_thread(queue);
+}
+
+gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout) {
+    /* Running work cannot be left halfway, so a caller with a timeout leaves that to the thread. */
+    const bool may_block = timeout < 0;
+    const double until = may_block ? 0 : gwi_now() + timeout;
+    queue->callers += may_block;
+    for (gwi_wait wait = {0}; work->state != DONE;) {
+        const gwi_progress progress = drive(queue, may_block);
+        if (progress == GWI_FINISHED) {
+            wait = (gwi_wait){0};
+            continue;
+        }
+        const double left = may_block ? GWI_WATCH_SECONDS : until - gwi_now();
+        if (left <= 0 || work->state == DONE)
+            break;
+        if (progress == GWI_RUNNABLE)
+            wake_thread(queue);
+        /* The thread that runs the work needs the core more than this one. */
+        const bool idle = progress == GWI_RUNNABLE || queue->running;
+        gwi_wait_pause(&wait, queue->group->context, idle ? 0 : GWI_SPIN_CALLER, left);
+    }
+    queue->callers -= may_block;
+    wake_thread(queue);
+    if (work->state != DONE)
+        return GW_PENDING;
+    return work->failed ? gwi_error_raise(&queue->group->failure) : GW_OK;
+}
+
+bool gwi_queue_abandon(gwi_queue *queue, gwi_work *work) {
+    if (work->state == DONE)
+        return false;
+    /* First, because once the work is abandoned its queue may go at any time. */
+    wake_thread(queue);
+    int expected = QUEUED;
+    return atomic_compare_exchange_strong(&work->state, &expected, ABANDONED);
+}

@@ -1,0 +1,200 @@
+/* Making a reducer: which gradients share a bucket, and where they lie. */
+#include "core/reducer/reducer.h"
+
+#include <inttypes.h>
+
+/* A bucket's header carries a byte for each. */
+enum { MOST_SLOTS = GWI_SMALLEST_FRAME / 4 };
+
+static void destroy(gwi_object *object) {
+    gw_reducer *reducer = (gw_reducer *)object;
+    if (reducer->started) {
+        gwi_group_abort(reducer->group->context, reducer->group,
+                        "its reducer was released in the middle of a window");
+        (void)gwi_queue_wait(&reducer->group->queue,
+                             &reducer->order[reducer->started - 1]->collective.work, GW_UNTIL_DONE);
+    }
+    if (reducer->group) {
+        reducer->list->reduced = 0;
+        reducer->list->window_open = false;
+    }
+    for (int i = 0; reducer->slots && i < reducer->count; i++) {
+        gwi_release(reducer->slots[i].own);
+        gwi_release(reducer->slots[i].submitted);
+        gwi_block_free(&reducer->slots[i].indices);
+        gwi_block_free(&reducer->slots[i].values);
+    }
+    gwi_release(reducer->arena);
+    gwi_release(reducer->group);
+    gwi_release(reducer->list);
+    free(reducer->slots);
+    free(reducer->buckets);
+    free(reducer->order);
+    free(reducer);
+}
+
+const gwi_kind gwi_reducer_kind = {"reducer", destroy};
+
+static size_t slot_bytes(const gwi_parameter *parameter) {
+    return parameter->gradient_layout == GW_DENSE
+               ? gwi_round_up(gwi_tensor_bytes(parameter->tensor), GWI_CACHE_LINE)
+               : 0;
+}
+
+/* From the last parameter to the first, as a backward pass goes. Each type fills its own buckets.
+ */
+static void fill_buckets(gw_reducer *reducer) {
+    gwi_bucket *filling[GW_BFLOAT16 + 1] = {0};
+    for (int i = reducer->count - 1; i >= 0; i--) {
+        const gwi_parameter *parameter = &reducer->list->items[i];
+        const gw_dtype dtype = parameter->tensor->dtype;
+        gwi_slot *slot = &reducer->slots[i];
+        gwi_bucket *bucket = parameter->gradient_layout == GW_DENSE ? filling[dtype] : NULL;
+        if (bucket && bucket->count < MOST_SLOTS &&
+            bucket->bytes + slot_bytes(parameter) <= (size_t)reducer->options.bucket_bytes) {
+            bucket->last->next = slot;
+        } else {
+            bucket = &reducer->buckets[reducer->bucket_count++];
+            *bucket = (gwi_bucket){.reducer = reducer,
+                                   .dtype = dtype,
+                                   .layout = parameter->gradient_layout,
+                                   .first = slot};
+            if (bucket->layout == GW_DENSE)
+                filling[dtype] = bucket;
+        }
+        *slot = (gwi_slot){.bucket = bucket, .offset = bucket->bytes};
+        bucket->last = slot;
+        bucket->bytes += slot_bytes(parameter);
+        bucket->missing = ++bucket->count;
+    }
+}
+
+/* Buckets start, and lie in the arena, in the order in which that pass completes them. Returns the
+ * arena's size. */
+static size_t order_buckets(gw_reducer *reducer) {
+    size_t bytes = 0;
+    for (int i = reducer->count - 1, position = 0; i >= 0; i--) {
+        gwi_bucket *bucket = reducer->slots[i].bucket;
+        if (bucket->last != &reducer->slots[i])
+            continue;
+        reducer->order[position++] = bucket;
+        for (gwi_slot *slot = bucket->first; slot; slot = slot->next)
+            slot->offset += bytes;
+        bytes += bucket->bytes;
+    }
+    return bytes;
+}
+
+static gw_status lay_out(gw_reducer *reducer) {
+    const size_t count = (size_t)reducer->count;
+    reducer->slots = gwi_allocate(count, sizeof *reducer->slots, "a reducer");
+    reducer->buckets = gwi_allocate(count, sizeof *reducer->buckets, "a reducer");
+    reducer->order = gwi_allocate(count, sizeof(gwi_bucket *), "a reducer");
+    if (!reducer->slots || !reducer->buckets || !reducer->order)
+        return GW_ERROR_MEMORY;
+    fill_buckets(reducer);
+    const gw_group *group = reducer->list->group;
+    GWI_TRY(gwi_storage_create(group->shares_memory && group->size > 1 ? group->context : NULL,
+                               order_buckets(reducer), "gradient buckets", &reducer->arena));
+    for (int i = 0; i < reducer->count; i++) {
+        const gw_tensor *weights = reducer->list->items[i].tensor;
+        gwi_slot *slot = &reducer->slots[i];
+        GWI_TRY(slot->bucket->layout == GW_DENSE
+                    ? gwi_tensor_view_like(weights, weights->dtype,
+                                           reducer->arena->data + slot->offset, reducer->arena,
+                                           &slot->own)
+                    : gwi_tensor_create_bare(weights->dtype, GW_SPARSE, weights->dimensions,
+                                             weights->shape, NULL, &slot->own));
+    }
+    return GW_OK;
+}
+
+static gw_status check_options(const gw_parameters *list, const gw_reducer_options *options) {
+    if (options->bucket_bytes <= 0)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "bucket_bytes is %" PRId64 ", but must be positive",
+                        options->bucket_bytes);
+    if (options->divisor < GW_DIVIDE_BY_RANKS || options->divisor > GW_DIVIDE_BY_ONE)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "divisor %d does not exist", options->divisor);
+    if (!list->count)
+        return GWI_FAIL(GW_ERROR_STATE, "the parameter list is empty");
+    if (list->reduced)
+        return GWI_FAIL(GW_ERROR_STATE,
+                        "the parameter list has a reducer already: release that first");
+    return gwi_parameters_check_indices(list, list->count, NULL);
+}
+
+static gw_status compare_options(const gw_parameters *list, const gw_reducer_options *options) {
+    gw_group *group = list->group;
+    gwi_text mine = {0};
+    gwi_text_add(&mine,
+                 "bucket_bytes %" PRId64
+                 ", divisor %d, require_all %d and %d parameters (digest %" PRIx64 ")",
+                 options->bucket_bytes, options->divisor, options->require_all != 0, list->count,
+                 list->items[list->count - 1].digest);
+    const void *all;
+    GWI_TRY(gwi_group_gather(group, "reducer_create", &mine, sizeof mine, &all));
+    const gwi_text *texts = all;
+    for (int rank = 1; rank < group->size; rank++)
+        if (strcmp(texts[rank].data, texts[0].data) != 0)
+            return GWI_FAIL(GW_ERROR_MISMATCH,
+                            "ranks disagree on the reducer: rank %d has %s, but rank %d has %s",
+                            group->members[0].job_rank, texts[0].data,
+                            group->members[rank].job_rank, texts[rank].data);
+    return GW_OK;
+}
+
+static gw_status build(gw_parameters *list, const gw_reducer_options *options, gw_group *group,
+                       gw_reducer **reducer) {
+    *reducer = gwi_object_create(&gwi_reducer_kind, sizeof **reducer);
+    if (!*reducer)
+        return GW_ERROR_MEMORY;
+    (*reducer)->list = gwi_retain(list);
+    (*reducer)->options = *options;
+    (*reducer)->count = list->count;
+    GWI_TRY(lay_out(*reducer));
+    return gwi_queue_prepare(&group->queue);
+}
+
+gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *options,
+                             gw_reducer **reducer) {
+    GWI_TRY(check_options(list, options));
+    GWI_TRY(compare_options(list, options));
+    gw_group *group;
+    GWI_TRY(gwi_group_duplicate(list->group, &group));
+    gw_reducer *made;
+    const gw_status status =
+        gwi_group_agree(list->group, "reducer_create", build(list, options, group, &made));
+    if (status != GW_OK || !made) {
+        gwi_release(made);
+        gwi_release(group);
+        return status;
+    }
+    made->group = group;
+    list->reduced = made->count;
+    for (int i = 0; i < made->count; i++)
+        gwi_parameter_set_gradient(&list->items[i], NULL);
+    *reducer = made;
+    return GW_OK;
+}
+
+gw_status gwi_reducer_check_indices(const gw_reducer *reducer, int32_t count,
+                                    const int32_t *indices) {
+    GWI_TRY(gwi_parameters_check_indices(reducer->list, count, indices));
+    for (int32_t position = 0; position < count; position++)
+        if (gwi_index_at(indices, position) >= reducer->count)
+            return GWI_FAIL(
+                GW_ERROR_STATE,
+                "parameter \"%s\" was added after the reducer was made: make a new reducer",
+                reducer->list->items[gwi_index_at(indices, position)].name);
+    return GW_OK;
+}
+
+gw_status gwi_reducer_buffer(gw_reducer *reducer, int32_t index, gw_tensor **buffer) {
+    GWI_TRY(gwi_reducer_check_indices(reducer, 1, &index));
+    if (reducer->slots[index].bucket->layout != GW_DENSE)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "parameter \"%s\" takes sparse gradients, which have no buffer",
+                        reducer->list->items[index].name);
+    *buffer = gwi_retain(reducer->slots[index].own);
+    return GW_OK;
+}

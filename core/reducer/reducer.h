@@ -1,0 +1,78 @@
+/*
+ * Dense gradients lie side by side in buckets; each sparse one is a bucket of its own. A bucket is
+ * one collective, whose header says which of its gradients this rank has. Buckets start in one
+ * fixed order, in a group of their own, so neither the order in which gradients arrive nor the
+ * caller's own collectives can put ranks out of step.
+ */
+#ifndef GWI_REDUCER_H
+#define GWI_REDUCER_H
+
+#include "core/collective/collective.h"
+#include "core/parameters.h"
+
+extern const gwi_kind gwi_reducer_kind;
+
+typedef struct gwi_bucket gwi_bucket;
+
+/* A parameter, as the reducer sees it. */
+typedef struct gwi_slot {
+    gwi_bucket *bucket;
+    struct gwi_slot *next; /* in its bucket, by ascending offset */
+    size_t offset;         /* in the arena, in bytes */
+    gw_tensor
+        *own; /* dense: its place in the arena; sparse: the result, if the caller gave no handle */
+    gw_tensor *submitted;      /* the caller's handle, which gets the result */
+    gwi_block indices, values; /* sparse: the rows accumulated so far */
+    size_t rows;
+    bool given, final;
+    bool used;     /* by any rank, in the window being or last reduced */
+    uint64_t call; /* the last that named it, to catch a repeated index */
+} gwi_slot;
+
+struct gwi_bucket {
+    gwi_collective collective;
+    gw_reducer *reducer;
+    gw_dtype dtype;
+    gw_layout layout;
+    gwi_slot *first, *last;
+    size_t bytes;
+    int count, missing; /* slots, and those not yet final */
+    bool has_holes;     /* some rank lacks a gradient that another has */
+};
+
+struct gw_reducer {
+    gwi_object object;
+    gw_parameters *list;
+    gw_group *group;
+    gw_reducer_options options;
+    int count, bucket_count;
+    gwi_slot *slots;
+    gwi_bucket *buckets;
+    gwi_bucket **order;
+    gwi_storage *arena;
+
+    int started; /* buckets of this window */
+    atomic_bool finishing;
+    bool joined; /* this rank has no data in this window */
+    int active;
+    uint64_t calls;
+};
+
+gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *options,
+                             gw_reducer **reducer);
+gw_status gwi_reducer_buffer(gw_reducer *reducer, int32_t index, gw_tensor **buffer);
+
+/* Accumulates gradients, or with `final` submits them. */
+gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *indices,
+                           gw_tensor *const *gradients, bool final);
+gw_status gwi_reducer_finish(gw_reducer *reducer, bool joined, gw_request **request);
+gw_status gwi_reducer_clear(gw_reducer *reducer);
+
+/* Checks that `count` indices all name parameters of the reducer. */
+gw_status gwi_reducer_check_indices(const gw_reducer *reducer, int32_t count,
+                                    const int32_t *indices);
+
+/* Readies a bucket's collective for this window. */
+gwi_work *gwi_bucket_prepare(gwi_bucket *bucket);
+
+#endif

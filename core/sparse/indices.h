@@ -1,0 +1,20 @@
+/* Ascending row indices on the wire: a list, or a bitmap of their range when that is smaller. */
+#ifndef GWI_INDICES_H
+#define GWI_INDICES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Both sides know this, and so agree on the form. */
+typedef struct {
+    size_t count;
+    int64_t low, high; /* every index is in [low, high) */
+} gwi_index_set;
+
+/* A multiple of 8, and never more than the list. */
+size_t gwi_indices_bytes(gwi_index_set set);
+
+void gwi_indices_encode(gwi_index_set set, const int64_t *indices, uint64_t *wire);
+void gwi_indices_decode(gwi_index_set set, const uint64_t *wire, int64_t *indices);
+
+#endif

@@ -1,0 +1,110 @@
+#include "core/wait.h"
+
+#include <sched.h>
+
+/* After this long a spinner offers its core, in case the rank that it waits for needs it. */
+static const double BUSY_SECONDS = 10e-6;
+
+void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest) {
+    if (wait->armed) {
+        gwi_link_sleep(&context->link, wait->ticket, GWI_MIN(longest, GWI_WATCH_SECONDS));
+        wait->armed = false;
+        return;
+    }
+    const double now = gwi_now();
+    if (wait->since == 0)
+        wait->since = now;
+    if (now - wait->since >= spin) {
+        wait->ticket = gwi_bell_arm(gwi_link_bell(&context->link));
+        wait->armed = true;
+    } else if (context->crowded || now - wait->since > BUSY_SECONDS) {
+        sched_yield();
+    } else {
+        gwi_relax();
+    }
+}
+
+static const gwi_error *notice_of(const gwi_member *member) {
+    return member->lane ? member->lane->ops->notice(member->lane) : NULL;
+}
+
+gw_status gwi_group_check(gw_group *group) {
+    if (group->failed)
+        return gwi_error_raise(&group->failure);
+    for (int rank = 0; rank < group->size; rank++) {
+        const gwi_error *notice = notice_of(&group->members[rank]);
+        if (notice && notice->status != GW_OK)
+            return gwi_error_raise(notice);
+    }
+    return GW_OK;
+}
+
+/* Returns whether it was time for the costlier look at the member's process. */
+static bool watch(gw_group *group, gwi_member *member, double now) {
+    const bool due = now - member->checked_at >= GWI_WATCH_SECONDS;
+    if (due)
+        member->checked_at = now;
+    if (member->gone_at == 0 &&
+        (notice_of(member) || (due && member->lane->ops->is_lost(member->lane)))) {
+        member->gone_at = now;
+        gwi_bell_ring(gwi_link_bell(&group->context->link));
+    }
+    return due;
+}
+
+gw_status gwi_member_check(gw_group *group, int rank) {
+    gwi_member *member = &group->members[rank];
+    const double now = gwi_now();
+    if (member->gone_at == 0)
+        return watch(group, member, now) || group->failed ? gwi_group_check(group) : GW_OK;
+    /* Another rank's report names the first cause; this member may only have followed it. */
+    GWI_TRY(gwi_group_check(group));
+    if (now - member->gone_at < member->lane->ops->drain_seconds)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_PEER, "rank %d %s while rank %d still needed it", member->job_rank,
+                    notice_of(member) ? "released the group" : "died, exited or became unreachable",
+                    group->context->link.rank);
+}
+
+gw_status gwi_member_check_deadline(gw_group *group, int rank, double since) {
+    GWI_TRY(gwi_member_check(group, rank));
+    if (since == 0 || gwi_now() - since < group->context->timeout)
+        return GW_OK;
+    return GWI_FAIL(
+        GW_ERROR_TIMEOUT, "rank %d waited %g s for rank %d, which stalled in mid-transfer",
+        group->context->link.rank, group->context->timeout, group->members[rank].job_rank);
+}
+
+bool gwi_member_is_settled(gw_group *group, int rank) {
+    gwi_member *member = &group->members[rank];
+    if (!member->lane || member->lane->ops->is_settled(member->lane))
+        return true;
+    watch(group, member, gwi_now());
+    return member->gone_at != 0;
+}
+
+gw_status gwi_member_reserve(gw_group *group, int rank, void **frame) {
+    gwi_lane *lane = group->members[rank].lane;
+    for (gwi_wait wait = {0}; !(*frame = lane->ops->reserve(lane));) {
+        GWI_TRY(gwi_member_check_deadline(group, rank, wait.since));
+        gwi_wait_pause(&wait, group->context, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+    }
+    return GW_OK;
+}
+
+gw_status gwi_member_check_frame(gw_group *group, int rank, size_t bytes, size_t expected) {
+    if (bytes == expected)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_MISMATCH, "rank %d sent %zu bytes where rank %d expected %zu",
+                    group->members[rank].job_rank, bytes, group->context->link.rank, expected);
+}
+
+gw_status gwi_member_peek(gw_group *group, int rank, size_t bytes, const void **frame) {
+    gwi_lane *lane = group->members[rank].lane;
+    size_t arrived;
+    for (gwi_wait wait = {0}; !(*frame = lane->ops->peek(lane, &arrived));) {
+        GWI_TRY(gwi_member_check_deadline(group, rank, wait.since));
+        gwi_wait_pause(&wait, group->context, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+    }
+    return gwi_member_check_frame(group, rank, arrived, bytes);
+}

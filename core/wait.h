@@ -1,0 +1,58 @@
+/* Waiting for other ranks: briefly by spinning, then asleep, and never past the deadline. */
+#ifndef GWI_WAIT_H
+#define GWI_WAIT_H
+
+#include "core/group.h"
+
+/* Starts as zeros; zero it again after progress. */
+typedef struct {
+    double since;
+    uint32_t ticket;
+    bool armed;
+} gwi_wait;
+
+/* For how long a wait may keep its core: a waiting caller has no other use for it. */
+#define GWI_SPIN_CALLER     1e-3
+#define GWI_SPIN_BACKGROUND 20e-6
+/* How long a sleeper may go without looking for dead ranks. */
+#define GWI_WATCH_SECONDS 0.05
+
+/* Call between attempts. Sleeps for at most `longest` seconds. */
+void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest);
+
+/*
+ * Call after an attempt on a member's lane came to nothing. Fails if the group has failed or if
+ * that member is gone. A member is only given up on a later call than the one that saw it go, so
+ * that what it sent before going is still read.
+ */
+gw_status gwi_member_check(gw_group *group, int rank);
+
+/* The same, but also fails once `since` lies further back than the timeout. */
+gw_status gwi_member_check_deadline(gw_group *group, int rank, double since);
+
+/* Whether all that was sent to a member will arrive, or no longer needs to. */
+bool gwi_member_is_settled(gw_group *group, int rank);
+
+/* Fails if this rank or any other has reported a failure. */
+gw_status gwi_group_check(gw_group *group);
+
+/* Blocking forms of a lane's reserve and peek. The frame must have `bytes` bytes. */
+gw_status gwi_member_reserve(gw_group *group, int rank, void **frame);
+gw_status gwi_member_peek(gw_group *group, int rank, size_t bytes, const void **frame);
+
+static inline void gwi_member_commit(gw_group *group, int rank, size_t bytes) {
+    gwi_lane *lane = group->members[rank].lane;
+    lane->ops->commit(lane, bytes);
+    gwi_count(&group->context->bytes_sent, bytes);
+}
+
+static inline void gwi_member_consume(gw_group *group, int rank, size_t bytes) {
+    gwi_lane *lane = group->members[rank].lane;
+    lane->ops->consume(lane);
+    gwi_count(&group->context->bytes_received, bytes);
+}
+
+/* Fails unless a frame that has arrived has the size that the algorithm expects. */
+gw_status gwi_member_check_frame(gw_group *group, int rank, size_t bytes, size_t expected);
+
+#endif
