@@ -6,6 +6,14 @@ noinst_LTLIBRARIES += libapi.la
 libapi_la_CFLAGS = $(LIBRARY_CFLAGS)
 libapi_la_SOURCES = \
     api/arguments.c \
+    api/collective.c \
+    api/context.c \
+    api/group.c \
+    api/library.c \
+    api/parameters.c \
+    api/reducer.c \
+    api/request.c \
+    api/tensor.c \
     api/arguments.h
 
 lib_LTLIBRARIES = libgradwire.la
