@@ -13,4 +13,5 @@ tests_bench_sparse_all_reduce_LDADD = libgradwire.la
 
 EXTRA_DIST += tests/bench/run tests/bench/driver.py tests/bench/harness.py \
     tests/bench/benchmarks tests/bench/peers tests/bench/native/reducer_mpi.c \
-    tests/bench/native/must.h tests/bench/native/reducer.h tests/bench/native/support.h
+    tests/bench/native/must.h tests/bench/native/reducer.h tests/bench/native/support.h \
+    tests/bench/native/probe.c

@@ -95,3 +95,11 @@ def gloo(script: str, *arguments: Word) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder) / "store"
         return on_two_ranks(peer_tool("python"), HERE / "peers" / script, *arguments, store)
+
+
+def probe(loop: str, elements: int, repeats: int) -> list[float]:
+    """Samples from a bare loop, which shows what this machine's memory allows."""
+    BUILD.mkdir(parents=True, exist_ok=True)
+    run("cc", "-O3", "-march=native", "-fopenmp", HERE / "native/probe.c", "-o", BUILD / "probe")
+    threads = ["env", "OMP_NUM_THREADS=2", "OMP_PROC_BIND=true"]
+    return samples(*threads, BUILD / "probe", loop, elements, repeats)

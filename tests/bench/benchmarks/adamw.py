@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from harness import HERE, PEERS, Case, built, peer_tool, run, samples
+from harness import HERE, PEERS, Case, Contender, built, peer_tool, probe, run, samples
 
 PARAMETERS, REPEATS = 64 << 20, 10
 
@@ -20,11 +20,8 @@ def peer(kind: str) -> list[float]:
 
 def cases(quick: bool) -> list[Case]:
     kinds = {"torch": "fused"} if quick else {"torch": "fused", "DeepSpeed": "deepspeed"}
-    return [
-        Case(
-            "adamw_fp32",
-            ours,
-            {name: {"cpu": partial(peer, kind)} for name, kind in kinds.items()},
-            dict.fromkeys(kinds, 1),
-        )
-    ]
+    peers: dict[str, dict[str, Contender]] = {
+        name: {"cpu": partial(peer, kind)} for name, kind in kinds.items()
+    }
+    peers["probe"] = {"loop": partial(probe, "adamw", PARAMETERS, REPEATS)}
+    return [Case("adamw_fp32", ours, peers, dict.fromkeys(kinds, 1.0) | {"probe": 0.952})]

@@ -3,7 +3,18 @@
 from functools import cache, partial
 from pathlib import Path
 
-from harness import BUILD, HERE, PEERS, Case, built, gloo, on_two_ranks, peer_tool, run
+from harness import (
+    BUILD,
+    HERE,
+    PEERS,
+    Case,
+    built,
+    gloo,
+    on_two_ranks,
+    peer_tool,
+    probe,
+    run,
+)
 
 KIB, MIB = 1 << 10, 1 << 20
 MPI_SETTINGS = {
@@ -12,8 +23,8 @@ MPI_SETTINGS = {
 }
 OUR_SETTINGS = {"tcp": "-x GRADWIRE_TRANSPORT=ucx -x UCX_TLS=tcp,self"}
 TARGETS: dict[tuple[str, int], dict[str, float]] = {
-    ("shared", 25 * MIB): {"Open MPI": 2.5, "Gloo": 7},
-    ("shared", 256 * MIB): {"Open MPI": 5, "Gloo": 7},
+    ("shared", 25 * MIB): {"Open MPI": 2.5, "Gloo": 7, "probe": 0.87},
+    ("shared", 256 * MIB): {"Open MPI": 5, "Gloo": 7, "probe": 0.87},
     ("own", KIB): {"Open MPI": 0.5},
     ("own", 64 * KIB): {"Open MPI": 1},
     ("own", MIB): {"Open MPI": 1},
@@ -50,6 +61,7 @@ def case(kind: str, size: int) -> Case:
         "Open MPI": {
             name: partial(open_mpi, flags, size, repeats) for name, flags in MPI_SETTINGS.items()
         },
+        "probe": {"loop": partial(probe, "all_reduce", size // 4, repeats)},
         "Gloo": {"tcp": partial(gloo, "gloo_all_reduce.py", size, repeats)},
     }
     label = f"{size // MIB}MiB" if size >= MIB else f"{size // KIB}KiB"
