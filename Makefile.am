@@ -11,7 +11,7 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = autogen.sh LICENSE
+EXTRA_DIST = autogen.sh LICENSE docs
 
 # Everything below the public API. Tests of internals link it directly.
 noinst_LTLIBRARIES = libinternal.la
