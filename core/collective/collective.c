@@ -133,6 +133,9 @@ static gw_status settle(gwi_collective *self, gwi_progress *progress) {
 static gw_status poll_collective(gwi_work *work, gwi_progress *progress) {
     gwi_collective *self = (gwi_collective *)work;
     if (self->stage == NEW) {
+        /* A rank that gave up may have left its header behind, which must not count as a meeting.
+         */
+        GWI_TRY(gwi_group_check(self->group));
         self->header.sequence = ++self->group->sequence;
         self->stage = MEETING;
     }
