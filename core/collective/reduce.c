@@ -1,6 +1,6 @@
 /* All-reduce and reduce-scatter. */
-#include "core/base/hash.h"
 #include "core/collective/parts.h"
+#include <string.h>
 
 static gw_status choose_arithmetic(const gw_group *group, const gw_tensor *tensor,
                                    gw_reduction reduction, gwi_arithmetic *arithmetic) {
@@ -81,6 +81,37 @@ static gw_status run_reduce_scatter(gwi_collective *collective) {
     return run_slices(self, self->output->elements ? self->output->data : self->input->data);
 }
 
+typedef struct {
+    int64_t dimensions, lengths[GW_MAX_DIMENSIONS];
+} table_shape;
+
+static size_t pack_shape(gwi_collective *collective, int rank, void *payload) {
+    (void)rank;
+    const gw_tensor *table = ((gwi_parts *)collective)->input;
+    table_shape *shape = payload;
+    *shape = (table_shape){.dimensions = table->dimensions};
+    gwi_copy(shape->lengths, table->shape, (size_t)table->dimensions * sizeof *table->shape);
+    return sizeof *shape;
+}
+
+static gw_status compare_shapes(gwi_collective *collective) {
+    const gw_group *group = collective->group;
+    table_shape mine;
+    pack_shape(collective, group->rank, &mine);
+    GWI_EACH_PEER (group, rank) {
+        const table_shape *theirs = (const table_shape *)group->members[rank].payload;
+        if (memcmp(theirs, &mine, sizeof mine) != 0)
+            return GWI_FAIL(GW_ERROR_MISMATCH,
+                            "ranks disagree on sparse all_reduce: rank %d has a table of shape %s, "
+                            "but rank %d has one of shape %s",
+                            group->context->link.rank,
+                            gwi_text_numbers((int)mine.dimensions, mine.lengths).data,
+                            group->members[rank].job_rank,
+                            gwi_text_numbers((int)theirs->dimensions, theirs->lengths).data);
+    }
+    return GW_OK;
+}
+
 static gw_status run_sparse(gwi_collective *collective) {
     const gwi_parts *self = (gwi_parts *)collective;
     return gwi_reduce_sparse(collective->group, &self->input->rows, 1, self->arithmetic.scale,
@@ -91,7 +122,7 @@ gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduct
                          gw_request **request) {
     static const gwi_algorithm small = {gwi_pack_input, unpack_whole, NULL};
     static const gwi_algorithm large = {pack_place, unpack_places, run_all_reduce};
-    static const gwi_algorithm sparse = {NULL, NULL, run_sparse};
+    static const gwi_algorithm sparse = {pack_shape, compare_shapes, run_sparse};
     gwi_parts self = {.input = tensor, .output = tensor};
     GWI_TRY(choose_arithmetic(group, tensor, reduction, &self.arithmetic));
     if (tensor->layout == GW_SPARSE) {
@@ -102,7 +133,6 @@ gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduct
         GWI_TRY(gwi_tensor_require_rows_in_range(tensor, "tensor"));
         gwi_collective_init(&self.collective, group, &sparse, "sparse all_reduce", tensor->dtype,
                             tensor->elements);
-        self.collective.header.digest = gwi_hash(0, tensor->shape, sizeof tensor->shape);
     } else {
         GWI_TRY(gwi_tensor_require_contiguous(tensor, "tensor"));
         GWI_TRY(gwi_tensor_require_writable(tensor, "tensor"));
