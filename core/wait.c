@@ -1,5 +1,7 @@
 #include "core/wait.h"
 
+#include "core/base/text.h"
+
 #include <sched.h>
 
 /* After this long a spinner offers its core, in case the rank that it waits for needs it. */
@@ -52,6 +54,23 @@ static bool watch(gw_group *group, gwi_member *member, double now) {
     return due;
 }
 
+/*
+ * The other members that are gone without a word. One of them may be the real cause: a rank killed
+ * while it writes to a queue that UCX shares among senders cuts its reader off from all of them.
+ */
+static gwi_text also_lost(const gw_group *group, int blamed) {
+    gwi_text lost = {0}, text = {0};
+    for (int rank = 0; rank < group->size; rank++) {
+        const gwi_member *member = &group->members[rank];
+        if (rank != blamed && member->lane && !notice_of(member) &&
+            member->lane->ops->is_lost(member->lane))
+            gwi_text_list(&lost, "rank %d", member->job_rank);
+    }
+    if (lost.data[0])
+        gwi_text_add(&text, "; also gone: %s", lost.data);
+    return text;
+}
+
 gw_status gwi_member_check(gw_group *group, int rank) {
     gwi_member *member = &group->members[rank];
     const double now = gwi_now();
@@ -61,18 +80,19 @@ gw_status gwi_member_check(gw_group *group, int rank) {
     GWI_TRY(gwi_group_check(group));
     if (now - member->gone_at < member->lane->ops->drain_seconds)
         return GW_OK;
-    return GWI_FAIL(GW_ERROR_PEER, "rank %d %s while rank %d still needed it", member->job_rank,
+    return GWI_FAIL(GW_ERROR_PEER, "rank %d %s while rank %d still needed it%s", member->job_rank,
                     notice_of(member) ? "released the group" : "died, exited or became unreachable",
-                    group->context->link.rank);
+                    group->context->link.rank, also_lost(group, rank).data);
 }
 
 gw_status gwi_member_check_deadline(gw_group *group, int rank, double since) {
     GWI_TRY(gwi_member_check(group, rank));
     if (since == 0 || gwi_now() - since < group->context->timeout)
         return GW_OK;
-    return GWI_FAIL(
-        GW_ERROR_TIMEOUT, "rank %d waited %g s for rank %d, which stalled in mid-transfer",
-        group->context->link.rank, group->context->timeout, group->members[rank].job_rank);
+    return GWI_FAIL(GW_ERROR_TIMEOUT,
+                    "rank %d waited %g s for rank %d, which stalled in mid-transfer%s",
+                    group->context->link.rank, group->context->timeout,
+                    group->members[rank].job_rank, also_lost(group, rank).data);
 }
 
 bool gwi_member_is_settled(gw_group *group, int rank) {
