@@ -1,0 +1,59 @@
+# Suites of the public API, with real rank processes. tests/support/suite.h says how to add a test.
+if HAVE_CHECK
+SUITE_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
+SUITE_LIBS = tests/support/libsupport.a libgradwire.la $(CHECK_LIBS)
+
+check_LIBRARIES = tests/support/libsupport.a
+tests_support_libsupport_a_CFLAGS = $(SUITE_CFLAGS)
+tests_support_libsupport_a_SOURCES = \
+    tests/support/allocations.c \
+    tests/support/allocations.h \
+    tests/support/expect.c \
+    tests/support/expect.h \
+    tests/support/job.c \
+    tests/support/job.h \
+    tests/support/model.c \
+    tests/support/model.h \
+    tests/support/reference.c \
+    tests/support/reference.h \
+    tests/support/suite.c \
+    tests/support/suite.h \
+    tests/support/tensors.c \
+    tests/support/tensors.h \
+    tests/support/trial.c \
+    tests/support/trial.h
+
+API_SUITES = tests/collective/suite tests/core/suite tests/faults/suite tests/reducer/suite
+check_PROGRAMS += $(API_SUITES) tests/core/launched
+TESTS += $(API_SUITES) tests/core/mpirun.sh
+
+tests_collective_suite_LDADD = $(SUITE_LIBS)
+tests_collective_suite_SOURCES = \
+    tests/collective/dense.c \
+    tests/collective/groups.c \
+    tests/collective/requests.c \
+    tests/collective/sparse.c
+
+tests_core_suite_LDADD = $(SUITE_LIBS)
+tests_core_suite_SOURCES = \
+    tests/core/dlpack.c \
+    tests/core/joining.c \
+    tests/core/lifetime.c \
+    tests/core/refusals.c \
+    tests/core/tensors.c
+
+tests_core_launched_LDADD = libgradwire.la
+
+tests_faults_suite_LDADD = $(SUITE_LIBS)
+tests_faults_suite_SOURCES = \
+    tests/faults/harness.c \
+    tests/faults/liveness.c \
+    tests/faults/mismatch.c
+
+tests_reducer_suite_LDADD = $(SUITE_LIBS)
+tests_reducer_suite_SOURCES = \
+    tests/reducer/buckets.c \
+    tests/reducer/parameters.c \
+    tests/reducer/windows.c
+endif
+EXTRA_DIST += tests/core/mpirun.sh

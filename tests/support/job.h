@@ -1,0 +1,52 @@
+/* Runs a function in each of several real rank processes, and reports what became of them. */
+#ifndef TEST_JOB_H
+#define TEST_JOB_H
+
+#include "tests/support/expect.h"
+
+enum { MOST_RANKS = 8 };
+
+/* WIRE_TCP is UCX confined to TCP over loopback. */
+typedef enum { WIRE_SHM, WIRE_UCX, WIRE_TCP } test_wire;
+
+typedef struct {
+    int rank, ranks;
+    test_wire wire;
+    gw_context_options options; /* what joins this job */
+    /* Made before the body and released after it. A body that releases one sets it to null. */
+    gw_context *context;
+    gw_group *world;
+} test_rank;
+
+typedef struct {
+    void (*body)(test_rank *self);
+    int ranks;
+    test_wire wire;
+    double timeout; /* the context's; 0 for one that no sound run reaches */
+    bool unjoined;  /* the body makes its own context */
+} test_job;
+
+/* A job that has run this long is ended and reported as hung. */
+enum { JOB_SECONDS = 120 };
+
+/* Returns null if every rank passed, else a report. No process outlives the call. */
+const char *job_run(const test_job *job);
+
+/* Makes `context` and `world` from `options`, and releases them. */
+void rank_join(test_rank *self);
+void rank_leave(test_rank *self);
+
+/* A new group of all ranks, for a test that will make it fail. */
+gw_group *rank_new_group(test_rank *self);
+
+/* The rest works outside Gradwire, so that tests can order events without guessing at times. */
+
+/* Waits for every rank that has not exited. */
+void rank_meet(test_rank *self);
+/* A gw_exchange_fn whose `user` is the test_rank. */
+int32_t rank_exchange(void *user, const void *mine, int64_t bytes, void *all);
+/* Kills a rank, perhaps this one. The job then expects it to die. */
+void rank_kill(int victim);
+void rank_await_exit(int other);
+
+#endif

@@ -1,0 +1,110 @@
+#include "tests/support/suite.h"
+
+#include <check.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_RUNS = 1024 };
+
+/* Check keeps pointers to names, so they live here. */
+typedef struct {
+    const test_plan *plan;
+    test_job job;
+    TTest test;
+    char suite[64], name[160];
+} test_run;
+
+static test_run runs[MOST_RUNS];
+static int run_count;
+
+static const char *const wire_names[] = {"shm", "ucx", "tcp"};
+
+static void execute(int index) {
+    const test_run *run = &runs[index];
+    tcase_fn_start(run->plan->name, run->plan->file, run->plan->line);
+    if (run->plan->alone) {
+        run->plan->alone();
+        return;
+    }
+    const char *report = job_run(&run->job);
+    ck_assert_msg(!report, "%s", report);
+}
+
+static void add_run(const test_plan *plan, test_wire wire, int ranks) {
+#ifndef GW_HAVE_UCX
+    if (wire != WIRE_SHM)
+        return;
+#endif
+    if (run_count == MOST_RUNS)
+        abort();
+    test_run *run = &runs[run_count++];
+    run->plan = plan;
+    run->job = (test_job){plan->body, ranks, wire, plan->timeout, plan->unjoined};
+    run->test = (TTest){plan->name, execute, plan->file, plan->line};
+    const char *file = basename(plan->file);
+    (void)snprintf(run->suite, sizeof run->suite, "%.*s", (int)strcspn(file, "."), file);
+    (void)snprintf(run->name, sizeof run->name, "%s/%s/%d", plan->name, wire_names[wire], ranks);
+}
+
+void suite_add(const test_plan *plan) {
+    if (plan->alone)
+        add_run(plan, WIRE_SHM, 1);
+    for (int i = 0; i < MOST_RANKS && plan->ranks[i]; i++) {
+        add_run(plan, WIRE_SHM, plan->ranks[i]);
+        if (!plan->shm_only)
+            add_run(plan, WIRE_UCX, plan->ranks[i]);
+    }
+    if (plan->tcp_ranks)
+        add_run(plan, WIRE_TCP, plan->tcp_ranks);
+}
+
+/* The tests may themselves run under a launcher, and their traffic must stay on this host. */
+static void isolate_environment(void) {
+    static const char *const inherited[] = {"RANK",
+                                            "WORLD_SIZE",
+                                            "LOCAL_RANK",
+                                            "LOCAL_WORLD_SIZE",
+                                            "MASTER_ADDR",
+                                            "MASTER_PORT",
+                                            "OMPI_COMM_WORLD_RANK",
+                                            "OMPI_COMM_WORLD_SIZE",
+                                            "PMI_RANK",
+                                            "PMI_SIZE",
+                                            "SLURM_PROCID",
+                                            "SLURM_STEP_ID",
+                                            "SLURM_STEP_NUM_TASKS",
+                                            "GRADWIRE_TRANSPORT",
+                                            "GRADWIRE_THREADS",
+                                            "GRADWIRE_TIMEOUT",
+                                            "GRADWIRE_RENDEZVOUS",
+                                            "UCX_TLS"};
+    for (int i = 0; i < COUNT(inherited); i++)
+        unsetenv(inherited[i]);
+    setenv("UCX_NET_DEVICES", "lo", 1);
+}
+
+int main(void) {
+    isolate_environment();
+    check_set_max_msg_size(8192);
+    SRunner *runner = srunner_create(NULL);
+    Suite *suite = NULL;
+    for (int i = 0; i < run_count; i++) {
+        const test_run *run = &runs[i];
+        if (!suite || strcmp(run->suite, runs[i - 1].suite) != 0) {
+            suite = suite_create(run->suite);
+            srunner_add_suite(runner, suite);
+        }
+        char tags[sizeof run->name];
+        (void)snprintf(tags, sizeof tags, "%s %s", run->plan->name, wire_names[run->job.wire]);
+        TCase *test = tcase_create(run->name);
+        tcase_set_tags(test, tags);
+        tcase_set_timeout(test, JOB_SECONDS + 10);
+        tcase_add_loop_test(test, &run->test, i, i + 1);
+        suite_add_tcase(suite, test);
+    }
+    srunner_run_all(runner, CK_ENV);
+    const bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
+    srunner_free(runner);
+    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
