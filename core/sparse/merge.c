@@ -42,6 +42,19 @@ static entry *sort(entry *entries, entry *spare, size_t count, int bits) {
     return entries;
 }
 
+/* The same for two ascending runs, the second of which starts at `middle`. */
+static entry *merge_runs(const entry *entries, entry *spare, size_t count, size_t middle) {
+    size_t left = 0, right = middle, out = 0;
+    while (left < middle && right < count) {
+        const bool take_right = entries[right].index < entries[left].index;
+        spare[out++] = entries[take_right ? right : left];
+        right += take_right;
+        left += !take_right;
+    }
+    gwi_copy(spare + out, entries + (left < middle ? left : right), (count - out) * sizeof *spare);
+    return spare;
+}
+
 gw_status gwi_merge_plan(gwi_merge *merge, const gwi_rows *parts, int part_count, size_t row_bytes,
                          int64_t table_rows) {
     size_t total = 0;
@@ -54,7 +67,7 @@ gw_status gwi_merge_plan(gwi_merge *merge, const gwi_rows *parts, int part_count
                               "merging sparse rows"));
     entry *first = merge->memory.data, *second = first + total, *next = first;
     uint64_t previous = 0, any_bits = 0;
-    bool ascending = true;
+    size_t descents = 0, last_descent = 0;
     for (int part = 0; part < part_count; part++) {
         for (size_t i = 0; i < parts[part].count; i++) {
             const uint64_t index = (uint64_t)parts[part].indices[i];
@@ -62,14 +75,17 @@ gw_status gwi_merge_plan(gwi_merge *merge, const gwi_rows *parts, int part_count
                 return GWI_FAIL(GW_ERROR_ARGUMENT,
                                 "index %" PRId64 " is out of range for %" PRId64 " rows",
                                 (int64_t)index, table_rows);
-            ascending &= index >= previous;
+            descents += index < previous;
+            last_descent = index < previous ? (size_t)(next - first) : last_descent;
             previous = index;
             any_bits |= index;
             *next++ =
                 (entry){index, row_bytes ? (const char *)parts[part].values + i * row_bytes : NULL};
         }
     }
-    const entry *sorted = ascending ? first : sort(first, second, total, bit_length(any_bits));
+    const entry *sorted = descents == 0   ? first
+                          : descents == 1 ? merge_runs(first, second, total, last_descent)
+                                          : sort(first, second, total, bit_length(any_bits));
 
     /* The array that the sort no longer needs takes the plan. */
     int64_t *indices = (int64_t *)(sorted == first ? second : first);
