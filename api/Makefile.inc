@@ -10,6 +10,7 @@ libapi_la_SOURCES = \
     api/context.c \
     api/group.c \
     api/library.c \
+    api/optimizer.c \
     api/parameters.c \
     api/reducer.c \
     api/request.c \

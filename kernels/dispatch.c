@@ -8,8 +8,7 @@
 
 extern const gwi_kernels gwi_kernels_scalar, gwi_kernels_avx2, gwi_kernels_avx512, gwi_kernels_neon;
 
-/* Lists the tables that this CPU and its operating system can run, best last. */
-static int list_usable(const gwi_kernels **tables) {
+int gwi_kernels_list(const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES]) {
     int count = 0;
     tables[count++] = &gwi_kernels_scalar;
 #if defined(__x86_64__)
@@ -32,8 +31,8 @@ static int list_usable(const gwi_kernels **tables) {
 }
 
 gw_status gwi_kernels_select(const gwi_kernels **kernels) {
-    const gwi_kernels *tables[3];
-    const int count = list_usable(tables);
+    const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES];
+    const int count = gwi_kernels_list(tables);
     const char *wanted = getenv("GRADWIRE_ISA");
     for (int i = count - 1; i >= 0; i--)
         if (!wanted || !*wanted || strcmp(wanted, tables[i]->name) == 0) {

@@ -37,12 +37,50 @@ typedef struct {
     void *output; /* rows end to end */
 } gwi_row_sum_job;
 
-/* Each kernel works on [begin, end): elements, or output rows. */
+/*
+ * The numbers in one step of the Adam family, rounded to the state's type before use:
+ *
+ *     g += decay * w
+ *     m = beta1 * m + (1 - beta1) * g
+ *     v = beta2 * v + (1 - beta2) * g * g
+ *     w = shrink * w - step_size * m / (sqrt(v) * root_scale + epsilon)
+ */
+typedef struct {
+    double decay, shrink, beta1, beta2, root_scale, epsilon, step_size;
+} gwi_coefficients;
+
+enum { GWI_STATE_SLOTS = 2 };
+
+/*
+ * Updates weights and state in one pass. State has the widened type of the weights, and is stored
+ * as zero once it is below that type's smallest normal number. The gradient has the weights' type
+ * or the state's.
+ *
+ * 16-bit weights are a rounded copy of `master`. Where a master does not round to its weight, the
+ * user has overwritten the weight, which then replaces it: so masters may start as zeros.
+ */
+typedef struct {
+    gw_dtype dtype, gradient_dtype;
+    double gradient_factor;
+    gwi_coefficients coefficients;
+    const void *gradient;
+    void *weights, *master, *state[GWI_STATE_SLOTS];
+    const int64_t *indices; /* null if dense; else the distinct table rows that `gradient` holds */
+    size_t width;           /* elements in such a row */
+} gwi_update_job;
+
+/* Each kernel works on [begin, end): elements, output rows, or the rows of a sparse gradient. */
 typedef struct {
     const char *name;
     void (*reduce)(const gwi_reduce_job *job, size_t begin, size_t end);
     void (*sum_rows)(const gwi_row_sum_job *job, size_t begin, size_t end);
+    void (*update)(const gwi_update_job *job, size_t begin, size_t end);
 } gwi_kernels;
+
+enum { GWI_MAX_KERNEL_TABLES = 3 };
+
+/* Lists the tables that this CPU and its operating system can run: scalar first, the best last. */
+int gwi_kernels_list(const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES]);
 
 /* The best table for this CPU, or the one that GRADWIRE_ISA names. */
 gw_status gwi_kernels_select(const gwi_kernels **kernels);

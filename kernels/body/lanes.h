@@ -1,6 +1,7 @@
-/* Vectors of elements. An instruction set supplies VECTOR_BYTES and the fp16 conversions. */
+/* Vectors of elements, on which + - * / and comparisons work lane by lane. */
 #include "kernels/kernels.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -14,38 +15,119 @@ typedef VECTOR(double) doubles;
 typedef VECTOR(uint32_t) words;
 typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 
+/* An instruction set supplies VECTOR_BYTES and these. A part is 1 to VECTOR_BYTES bytes. */
 INLINE floats widen_fp16(halves value);
 INLINE halves narrow_fp16(floats value);
+INLINE floats fma_floats(floats a, floats b, floats c);
+INLINE doubles fma_doubles(doubles a, doubles b, doubles c);
+INLINE floats sqrt_floats(floats value);
+INLINE doubles sqrt_doubles(doubles value);
+INLINE words load_part(const void *from, size_t bytes);
+INLINE void store_part(void *to, size_t bytes, words value);
+
+/* Parts for instruction sets with no masks: moves of fixed sizes, which need no call. */
+INLINE void copy_pieces(char *to, const char *from, size_t bytes) {
+#pragma GCC unroll 7
+    for (size_t piece = VECTOR_BYTES; piece; piece /= 2)
+        if (bytes & piece) {
+            memcpy(to, from, piece);
+            to += piece;
+            from += piece;
+        }
+}
+
+INLINE words load_pieces(const void *from, size_t bytes) {
+    words value = {0};
+    copy_pieces((char *)&value, from, bytes);
+    return value;
+}
+
+INLINE void store_pieces(void *to, size_t bytes, words value) {
+    copy_pieces(to, (const char *)&value, bytes);
+}
 
 /* Tails are padded with zeros, so that they go through the same arithmetic. */
+INLINE void load_vector(void *vector, size_t vector_bytes, const void *from, size_t bytes) {
+    if (__builtin_constant_p(bytes) && bytes == vector_bytes) {
+        memcpy(vector, from, vector_bytes);
+    } else {
+        const words part = load_part(from, bytes);
+        memcpy(vector, &part, vector_bytes);
+    }
+}
+
+INLINE void store_vector(void *to, size_t bytes, const void *vector, size_t vector_bytes) {
+    if (__builtin_constant_p(bytes) && bytes == vector_bytes) {
+        memcpy(to, vector, vector_bytes);
+    } else {
+        words part = {0};
+        memcpy(&part, vector, vector_bytes);
+        store_part(to, bytes, part);
+    }
+}
+
 #define LOAD(type, base, at, count, size)                                                          \
     ({                                                                                             \
-        type loaded = {0};                                                                         \
-        memcpy(&loaded, (const char *)(base) + (at) * (size), (count) * (size));                   \
+        type loaded;                                                                               \
+        load_vector(&loaded, sizeof loaded, (const char *)(base) + (at) * (size),                  \
+                    (count) * (size));                                                             \
         loaded;                                                                                    \
     })
+#define STORE(base, at, count, size, vector)                                                       \
+    store_vector((char *)(base) + (at) * (size), (count) * (size), &(vector), sizeof(vector))
 
-INLINE floats load_floats(gw_dtype dtype, const void *base, size_t at, size_t count) {
-    if (dtype == GW_FLOAT32)
-        return LOAD(floats, base, at, count, 4);
-    const halves value = LOAD(halves, base, at, count, 2);
+INLINE bool is_16_bit(gw_dtype dtype) {
+    return dtype == GW_FLOAT16 || dtype == GW_BFLOAT16;
+}
+
+/* Of a floating-point type; unlike gwi_dtype_size(), it folds to a constant. */
+INLINE size_t size_of(gw_dtype dtype) {
+    return is_16_bit(dtype) ? 2 : dtype == GW_FLOAT32 ? 4 : 8;
+}
+
+/* Asks for the start of a row; the processor follows a long one by itself. */
+INLINE void prefetch_row(const void *table, size_t row, size_t row_bytes) {
+    enum { MOST = 256, LINE = 64 };
+    const uintptr_t start = (uintptr_t)table + row * row_bytes;
+    const uintptr_t end = start + (row_bytes < MOST ? row_bytes : MOST);
+    for (uintptr_t line = start - start % LINE; line < end; line += LINE)
+        __builtin_prefetch((const void *)line);
+}
+
+/* Processors differ in the NaNs they make, so each is stored as the positive quiet NaN. */
+INLINE floats one_nan_floats(floats value) {
+    return SELECT(value == value, value, (words){0} + 0x7fc00000);
+}
+
+INLINE doubles one_nan_doubles(doubles value) {
+    return SELECT(value == value, value, (VECTOR(int64_t)){0} + 0x7ff8000000000000);
+}
+
+INLINE floats widen(gw_dtype dtype, halves value) {
     return dtype == GW_FLOAT16 ? widen_fp16(value)
                                : (floats)(__builtin_convertvector(value, words) << 16);
 }
 
-/* Processors differ in the NaNs they make, so each is stored as the positive quiet NaN. */
+/* The upper half of each word is the nearest bf16, ties to even. */
+INLINE words round_bf16(floats value) {
+    return (words)value + 0x7fff + ((words)value >> 16 & 1);
+}
+
+INLINE floats load_floats(gw_dtype dtype, const void *base, size_t at, size_t count) {
+    return is_16_bit(dtype) ? widen(dtype, LOAD(halves, base, at, count, 2))
+                            : LOAD(floats, base, at, count, 4);
+}
+
 INLINE void store_floats(gw_dtype dtype, void *base, size_t at, size_t count, floats value) {
-    value = SELECT(value == value, value, (words){0} + 0x7fc00000);
-    if (dtype == GW_FLOAT32) {
-        memcpy((float *)base + at, &value, count * 4);
+    value = one_nan_floats(value);
+    if (!is_16_bit(dtype)) {
+        STORE(base, at, count, 4, value);
         return;
     }
-    const words bits = (words)value;
-    const halves narrow =
-        dtype == GW_FLOAT16
-            ? narrow_fp16(value)
-            : __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, halves);
-    memcpy((uint16_t *)base + at, &narrow, count * 2);
+    const halves narrow = dtype == GW_FLOAT16
+                              ? narrow_fp16(value)
+                              : __builtin_convertvector(round_bf16(value) >> 16, halves);
+    STORE(base, at, count, 2, narrow);
 }
 
 INLINE doubles load_doubles(gw_dtype dtype, const void *base, size_t at, size_t count) {
@@ -55,6 +137,24 @@ INLINE doubles load_doubles(gw_dtype dtype, const void *base, size_t at, size_t 
 
 INLINE void store_doubles(gw_dtype dtype, void *base, size_t at, size_t count, doubles value) {
     (void)dtype;
-    value = SELECT(value == value, value, (VECTOR(int64_t)){0} + 0x7ff8000000000000);
-    memcpy((double *)base + at, &value, count * 8);
+    value = one_nan_doubles(value);
+    STORE(base, at, count, 8, value);
+}
+
+/* A master counts while it still rounds to its weight. Otherwise the user has set the weight. */
+INLINE floats load_weights_floats(gw_dtype dtype, const void *weights, const void *masters,
+                                  size_t at, size_t count) {
+    const floats weight = load_floats(dtype, weights, at, count);
+    if (!is_16_bit(dtype))
+        return weight;
+    const floats master = load_floats(GW_FLOAT32, masters, at, count);
+    const words rounded = dtype == GW_FLOAT16 ? (words)widen_fp16(narrow_fp16(master))
+                                              : round_bf16(master) & 0xffff0000;
+    return SELECT(rounded == (words)weight, master, weight);
+}
+
+INLINE doubles load_weights_doubles(gw_dtype dtype, const void *weights, const void *masters,
+                                    size_t at, size_t count) {
+    (void)masters;
+    return load_doubles(dtype, weights, at, count);
 }

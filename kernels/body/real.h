@@ -1,5 +1,4 @@
-/* Floating-point reductions. Included once for each REAL, with its vector type REALS. */
-#define LANES (VECTOR_BYTES / sizeof(REAL))
+/* Floating-point reductions, for one REAL. */
 
 INLINE void NAME(reduce_lanes)(const gwi_reduce_job *job, gw_dtype dtype, size_t at, size_t count) {
     REALS total = {0};
@@ -19,15 +18,22 @@ INLINE void NAME(reduce_lanes)(const gwi_reduce_job *job, gw_dtype dtype, size_t
         NAME(store)(dtype, job->targets[t], at, count, total);
 }
 
+/* Sums whole vectors of two sources. Copies that no store can alias stay in registers. */
+INLINE size_t NAME(sum_pair)(const gwi_reduce_job *job, gw_dtype dtype, int target_count, size_t at,
+                             size_t end) {
+    const void *const sources[] = {job->sources[0], job->sources[1]};
+    void *const targets[] = {job->targets[0], job->targets[target_count - 1]};
+    const gwi_reduce_job pair = {dtype, GW_SUM, job->scale, 2, target_count, sources, targets};
+    for (; at + LANES <= end; at += LANES)
+        NAME(reduce_lanes)(&pair, dtype, at, LANES);
+    return at;
+}
+
 INLINE void NAME(reduce)(gwi_reduce_job job, gw_dtype dtype, size_t at, size_t end) {
-    if (job.reduction == GW_SUM && job.source_count == 2 && job.target_count == 2) {
-        /* Copies that no store can alias stay in registers. */
-        const void *const sources[] = {job.sources[0], job.sources[1]};
-        void *const targets[] = {job.targets[0], job.targets[1]};
-        const gwi_reduce_job pair = {dtype, GW_SUM, job.scale, 2, 2, sources, targets};
-        for (; at + LANES <= end; at += LANES)
-            NAME(reduce_lanes)(&pair, dtype, at, LANES);
-    }
+    if (job.reduction == GW_SUM && job.source_count == 2 && job.target_count == 1)
+        at = NAME(sum_pair)(&job, dtype, 1, at, end);
+    if (job.reduction == GW_SUM && job.source_count == 2 && job.target_count == 2)
+        at = NAME(sum_pair)(&job, dtype, 2, at, end);
     for (; at + LANES <= end; at += LANES)
         NAME(reduce_lanes)(&job, dtype, at, LANES);
     if (at < end)
@@ -39,32 +45,26 @@ INLINE void NAME(sum_columns)(const gwi_row_sum_job *job, gw_dtype dtype, size_t
                               size_t vectors, size_t count) {
     REALS totals[2] = {{0}, {0}};
     for (size_t i = job->starts[row]; i < job->starts[row + 1]; i++)
+#pragma GCC unroll 2
         for (size_t v = 0; v < vectors; v++)
             totals[v] += NAME(load)(dtype, job->rows[i], at + v * LANES, count) * (REAL)job->scale;
+#pragma GCC unroll 2
     for (size_t v = 0; v < vectors; v++)
         NAME(store)
-        (job->output_dtype, job->output, row * job->width + at + v * LANES, count, totals[v]);
+    (job->output_dtype, job->output, row * job->width + at + v * LANES, count, totals[v]);
 }
 
-INLINE void NAME(sum_rows)(gwi_row_sum_job job, gw_dtype dtype, size_t size, size_t begin,
-                           size_t end) {
-    enum { ROWS_AHEAD = 16, BYTES_AHEAD = 256, LINE = 64 };
-    const size_t bytes = job.width * size < BYTES_AHEAD ? job.width * size : BYTES_AHEAD;
+INLINE void NAME(sum_rows)(gwi_row_sum_job job, gw_dtype dtype, size_t begin, size_t end) {
+    enum { ROWS_AHEAD = 16 };
     for (size_t row = begin; row < end; row++) {
         for (size_t i = job.starts[row];
              i < job.starts[row + 1] && i + ROWS_AHEAD < job.starts[end]; i++)
-            for (size_t byte = 0; byte < bytes; byte += LINE)
-                __builtin_prefetch((const char *)job.rows[i + ROWS_AHEAD] + byte);
+            prefetch_row(job.rows[i + ROWS_AHEAD], 0, job.width * size_of(dtype));
         size_t at = 0;
         for (; at + 2 * LANES <= job.width; at += 2 * LANES)
             NAME(sum_columns)(&job, dtype, row, at, 2, LANES);
         for (; at < job.width; at += LANES)
             NAME(sum_columns)
-            (&job, dtype, row, at, 1, job.width - at < LANES ? job.width - at : LANES);
+        (&job, dtype, row, at, 1, job.width - at < LANES ? job.width - at : LANES);
     }
 }
-
-#undef LANES
-#undef NAME
-#undef REAL
-#undef REALS

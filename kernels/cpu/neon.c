@@ -1,8 +1,6 @@
 /* Kernels for NEON. */
 #define VECTOR_BYTES 16
-#include "kernels/body/lanes.h"
-
-#include "kernels/body/reduce.h"
+#include "kernels/body/table.h"
 
 #include <arm_neon.h>
 
@@ -14,4 +12,28 @@ INLINE halves narrow_fp16(floats value) {
     return (halves)vcvt_f16_f32((float32x4_t)value);
 }
 
-const gwi_kernels gwi_kernels_neon = {"neon", reduce, sum_rows};
+INLINE floats fma_floats(floats a, floats b, floats c) {
+    return vfmaq_f32(c, a, b);
+}
+
+INLINE doubles fma_doubles(doubles a, doubles b, doubles c) {
+    return vfmaq_f64(c, a, b);
+}
+
+INLINE floats sqrt_floats(floats value) {
+    return vsqrtq_f32(value);
+}
+
+INLINE doubles sqrt_doubles(doubles value) {
+    return vsqrtq_f64(value);
+}
+
+INLINE words load_part(const void *from, size_t bytes) {
+    return load_pieces(from, bytes);
+}
+
+INLINE void store_part(void *to, size_t bytes, words value) {
+    store_pieces(to, bytes, value);
+}
+
+const gwi_kernels gwi_kernels_neon = KERNEL_TABLE("neon");

@@ -1,8 +1,8 @@
 /* Kernels for any processor: no intrinsics, and fp16 converted by arithmetic. */
 #define VECTOR_BYTES 16
-#include "kernels/body/lanes.h"
+#include "kernels/body/table.h"
 
-#include "kernels/body/reduce.h"
+#include <math.h>
 
 INLINE floats widen_fp16(halves value) {
     const words bits = __builtin_convertvector(value, words), magnitude = (bits & 0x7fff) << 13;
@@ -22,4 +22,44 @@ INLINE halves narrow_fp16(floats value) {
     return __builtin_convertvector(result | (bits >> 16 & 0x8000), halves);
 }
 
-const gwi_kernels gwi_kernels_scalar = {"scalar", reduce, sum_rows};
+/*
+ * The C library's fmaf is very slow on a processor without the instruction. A product of floats is
+ * exact in double, and a sum rounded to odd in double then rounds to float as the exact sum would.
+ */
+INLINE doubles add_rounding_to_odd(doubles a, doubles b) {
+    typedef VECTOR(uint64_t) longs;
+    const doubles sum = a + b, part = sum - a, error = (a - (sum - part)) + (b - part);
+    const longs inexact = (longs)((error < 0) | (error > 0)) & 1;
+    const longs too_large = ((longs)sum ^ (longs)error) >> 63 & inexact;
+    return (doubles)(((longs)sum - too_large) | inexact);
+}
+
+INLINE floats fma_floats(floats a, floats b, floats c) {
+    const doubles low =
+        add_rounding_to_odd((doubles){a[0], a[1]} * (doubles){b[0], b[1]}, (doubles){c[0], c[1]});
+    const doubles high =
+        add_rounding_to_odd((doubles){a[2], a[3]} * (doubles){b[2], b[3]}, (doubles){c[2], c[3]});
+    return (floats){(float)low[0], (float)low[1], (float)high[0], (float)high[1]};
+}
+
+INLINE doubles fma_doubles(doubles a, doubles b, doubles c) {
+    return (doubles){fma(a[0], b[0], c[0]), fma(a[1], b[1], c[1])};
+}
+
+INLINE floats sqrt_floats(floats value) {
+    return (floats){sqrtf(value[0]), sqrtf(value[1]), sqrtf(value[2]), sqrtf(value[3])};
+}
+
+INLINE doubles sqrt_doubles(doubles value) {
+    return (doubles){sqrt(value[0]), sqrt(value[1])};
+}
+
+INLINE words load_part(const void *from, size_t bytes) {
+    return load_pieces(from, bytes);
+}
+
+INLINE void store_part(void *to, size_t bytes, words value) {
+    store_pieces(to, bytes, value);
+}
+
+const gwi_kernels gwi_kernels_scalar = KERNEL_TABLE("scalar");

@@ -1,0 +1,18 @@
+/* What each update rule takes, what state it keeps, and the numbers that it gives the kernel. */
+#ifndef GWI_RULE_H
+#define GWI_RULE_H
+
+#include "kernels/kernels.h"
+
+gw_status gwi_rule_defaults(gw_rule rule, gw_rule_options *options);
+/* Refuses a bad hyperparameter by name. */
+gw_status gwi_rule_check(const gw_rule_options *options);
+
+const char *gwi_rule_name(gw_rule rule);
+/* Which of a job's state slots torch calls `name`. */
+gw_status gwi_rule_find_state(gw_rule rule, const char *name, int *slot);
+
+/* For a parameter's step number `step`, counted from 1. */
+gwi_coefficients gwi_rule_coefficients(const gw_rule_options *options, int64_t step);
+
+#endif

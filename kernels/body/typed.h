@@ -1,0 +1,13 @@
+/* The bodies that are compiled once for each REAL, whose vector type is REALS. */
+#define LANES (VECTOR_BYTES / sizeof(REAL))
+
+#include "kernels/body/real.h"
+#include "kernels/body/rules.h"
+#include "kernels/body/sweep.h"
+
+#undef LANES
+#undef NAME
+#undef REAL
+#undef REALS
+#undef REAL_DTYPE
+#undef REAL_MIN
