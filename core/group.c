@@ -209,6 +209,7 @@ gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part) 
 gw_status gwi_group_duplicate(gw_group *group, gw_group **copy) {
     GWI_TRY(gwi_group_split(group, 0, 0, copy));
     pthread_mutex_lock(&group->context->lock);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a split by color 0 always gives a group
     (*copy)->leader = gwi_retain(group);
     pthread_mutex_unlock(&group->context->lock);
     return GW_OK;

@@ -4,5 +4,5 @@
 #include <xxhash.h>
 
 uint64_t gwi_hash(uint64_t seed, const void *data, size_t bytes) {
-    return XXH64(data, bytes, seed);
+    return XXH64(data ? data : "", bytes, seed);
 }
