@@ -29,4 +29,5 @@ include tests/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/cli/Makefile.inc
 include tests/kernels/Makefile.inc
+include tests/optimizer/Makefile.inc
 include transport/Makefile.inc

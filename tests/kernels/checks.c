@@ -1,0 +1,307 @@
+#include "tests/kernels/checks.h"
+
+#include "core/base/dtype.h"
+#include "kernels/kernels.h"
+
+#include <fenv.h>
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ARRAYS = 5, BYTES = 1152, LONGEST = 66, ALIGNMENTS = 16 };
+
+/* A kernel runs on `live`. Bytes that no check accounts for are guards, and must stay as they were.
+ */
+static _Alignas(64) unsigned char before[ARRAYS][BYTES], live[ARRAYS][BYTES], scalar[ARRAYS][BYTES];
+static uint64_t seed = 1, digest;
+static char trial[100];
+
+static void require(bool condition, const char *what) {
+    if (condition)
+        return;
+    fprintf(stderr, "%s: wrong %s\n", trial, what);
+    exit(1);
+}
+
+static uint64_t draw(void) {
+    seed ^= seed << 13, seed ^= seed >> 7, seed ^= seed << 17;
+    return seed;
+}
+
+static const struct {
+    int fraction, exponent;
+} formats[] = {[GW_FLOAT64] = {52, 11},
+               [GW_FLOAT32] = {23, 8},
+               [GW_FLOAT16] = {10, 5},
+               [GW_BFLOAT16] = {7, 8}};
+
+static uint64_t bits_at(gw_dtype dtype, const void *base, size_t i) {
+    uint64_t bits = 0;
+    memcpy(&bits, (const char *)base + i * gwi_dtype_size(dtype), gwi_dtype_size(dtype));
+    return bits;
+}
+
+static double decode(gw_dtype dtype, uint64_t bits) {
+    const int f = formats[dtype].fraction, top = (1 << formats[dtype].exponent) - 1,
+              e = (int)(bits >> f) & top;
+    const double fraction = (double)(bits & ((1ULL << f) - 1));
+    const double size = e == top
+                            ? (fraction ? NAN : INFINITY)
+                            : ldexp(fraction + (e ? ldexp(1, f) : 0), (e ? e : 1) - top / 2 - f);
+    return bits >> (f + formats[dtype].exponent) ? -size : size;
+}
+
+static double value_at(gw_dtype dtype, const void *base, size_t i) {
+    return decode(dtype, bits_at(dtype, base, i));
+}
+
+/* Ordinary values lie between 1/4 and 4 in size. Extreme ones have the outermost exponents. */
+static void *fill(int array, gw_dtype dtype, size_t offset, bool extreme, bool positive) {
+    const size_t size = gwi_dtype_size(dtype);
+    for (size_t at = 0; at < BYTES; at += size) {
+        uint64_t bits = draw();
+        if (gwi_dtype_is_float(dtype)) {
+            const uint64_t f = formats[dtype].fraction, top = (1U << formats[dtype].exponent) - 1;
+            const uint64_t e = ((extreme && draw() % 2 ? 0 : top / 2) + draw() % 4 - 2) & top;
+            bits = (bits % 8 ? bits >> (64 - f) : 0) | e << f |
+                   (positive ? 0 : (bits >> 3 & 1) << (8 * size - 1));
+        } else if (dtype == GW_BOOL)
+            bits &= 0x81;
+        memcpy(&before[array][at], &bits, size);
+    }
+    return &live[array][offset * size];
+}
+
+static const void *old(const void *pointer) {
+    return (const unsigned char *)before + ((const unsigned char *)pointer - (unsigned char *)live);
+}
+
+/* Runs each table, also under a caller's odd floating-point mode, and compares all bits. */
+static void run(const gwi_reduce_job *reduce, const gwi_row_sum_job *rows,
+                const gwi_update_job *update, size_t begin, size_t end) {
+    const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES];
+    for (int i = 0, count = gwi_kernels_list(tables); i < 2 * count; i++) {
+        memcpy(live, before, sizeof live);
+        if (i % 2) {
+            fesetround(FE_UPWARD);
+#if defined(__x86_64__)
+            __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#elif defined(__aarch64__)
+            uint64_t control;
+            __asm__ volatile("mrs %0, fpcr; orr %0, %0, #0x1000000; msr fpcr, %0" : "=r"(control));
+#endif
+        }
+        if (reduce)
+            tables[i / 2]->reduce(reduce, begin, end);
+        else if (rows)
+            tables[i / 2]->sum_rows(rows, begin, end);
+        else
+            tables[i / 2]->update(update, begin, end);
+        require(fegetround() == (i % 2 ? FE_UPWARD : FE_TONEAREST), "mode afterwards");
+        fesetenv(FE_DFL_ENV);
+        if (i == 0)
+            memcpy(scalar, live, sizeof live);
+        require(memcmp(scalar, live, sizeof live) == 0, tables[i / 2]->name);
+    }
+    for (size_t i = 0; i < sizeof live / 8; i++)
+        digest = (digest ^ digest >> 29 ^ bits_at(GW_UINT64, live, i)) * 0x100000001b3;
+}
+
+/* Accounts for an output element. Unless `extreme`, it must be `wanted` within rounding. */
+static void settle(gw_dtype dtype, void *base, size_t i, double wanted, bool extreme) {
+    if (!extreme) {
+        const double rounding = ldexp(fabs(wanted), -1 - formats[dtype].fraction);
+        require(fabs(value_at(dtype, base, i) - wanted) <=
+                    rounding + (dtype == GW_FLOAT64 ? 1e-14 : 4e-6),
+                "value");
+    }
+    char *element = (char *)base + i * gwi_dtype_size(dtype);
+    memcpy(element, old(element), gwi_dtype_size(dtype));
+}
+
+/* Every length at every alignment. The other choices of a trial are drawn. */
+static uint64_t each_trial(void (*body)(gw_dtype, size_t, size_t, bool), gw_dtype last) {
+    for (gw_dtype dtype = GW_FLOAT64; dtype <= last; dtype++)
+        for (size_t length = 0; length <= LONGEST; length++)
+            for (size_t offset = 0; offset < ALIGNMENTS; offset++) {
+                snprintf(trial, sizeof trial, "%s, length %zu, offset %zu", gwi_dtype_name(dtype),
+                         length, offset);
+                body(dtype, length, offset, draw() % 2);
+                require(memcmp(live, before, sizeof live) == 0, "guard bytes");
+            }
+    return digest;
+}
+
+static uint64_t integer_reference(const gwi_reduce_job *job, size_t i) {
+    const int spare = 64 - 8 * (int)gwi_dtype_size(job->dtype);
+    const uint64_t sign = job->dtype <= GW_INT64 ? 1ULL << (63 - spare) : 0;
+    uint64_t total = 0;
+    for (int s = 0; s < job->source_count; s++) {
+        const uint64_t next = bits_at(job->dtype, old(job->sources[s]), i);
+        if (job->reduction == GW_SUM)
+            total += next;
+        else if (!s || ((next ^ sign) < (total ^ sign)) == (job->reduction == GW_MIN))
+            total = next;
+    }
+    return job->dtype == GW_BOOL ? total != 0 : total << spare >> spare;
+}
+
+static double real_reference(const gwi_reduce_job *job, size_t i) {
+    double total = job->reduction == GW_SUM ? 0 : value_at(job->dtype, old(job->sources[0]), i);
+    for (int s = 0; s < job->source_count; s++) {
+        const double next = value_at(job->dtype, old(job->sources[s]), i);
+        total = job->reduction == GW_SUM ? total + next * job->scale
+                : isnan(next) || (job->reduction == GW_MIN ? next < total : next > total) ? next
+                                                                                          : total;
+    }
+    return total;
+}
+
+static void reduce_trial(gw_dtype dtype, size_t length, size_t offset, bool extreme) {
+    void *arrays[4];
+    for (int i = 0; i < 4; i++)
+        arrays[i] = fill(i, dtype, offset + i, extreme, false);
+    const gw_reduction reductions[] = {GW_SUM, GW_SUM, GW_MIN, GW_MAX};
+    const uint64_t choice = draw();
+    const gwi_reduce_job job = {dtype,
+                                reductions[choice % 4],
+                                1.0 / 3,
+                                1 + (int)(choice / 8 % 3),
+                                1 + (int)(choice / 4 % 2),
+                                (const void *[]){arrays[0], arrays[1], arrays[2]},
+                                (void *[]){arrays[3], arrays[0]}};
+    run(&job, NULL, NULL, 1, 1 + length);
+    for (size_t i = 1; i <= length; i++)
+        for (int t = 0; t < job.target_count; t++) {
+            const bool real = gwi_dtype_is_float(dtype);
+            const double wanted = real ? real_reference(&job, i) : 0;
+            if (!real)
+                require(bits_at(dtype, job.targets[t], i) == integer_reference(&job, i), "integer");
+            else if (job.reduction != GW_SUM)
+                require(isnan(wanted) ? isnan(value_at(dtype, job.targets[t], i))
+                                      : value_at(dtype, job.targets[t], i) == wanted,
+                        "minimum or maximum");
+            settle(dtype, job.targets[t], i, wanted, extreme || !real);
+        }
+}
+
+static void rows_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme) {
+    const uint64_t choice = draw() % 3;
+    const gw_dtype input = choice == 1 ? gwi_dtype_widened(dtype) : dtype,
+                   output = choice == 2 ? gwi_dtype_widened(dtype) : dtype;
+    const void *rows[4];
+    for (int i = 0; i < 4; i++)
+        rows[i] = fill(i, input, offset + i, extreme, false);
+    const gwi_row_sum_job job = {input,
+                                 output,
+                                 1.0 / 3,
+                                 width,
+                                 rows,
+                                 (uint32_t[]){0, 3, 4},
+                                 fill(4, output, offset % 8, false, false)};
+    run(NULL, &job, NULL, 0, 2);
+    for (size_t i = 0; i < 2 * width; i++) {
+        double sum = 0;
+        for (size_t r = job.starts[i / width]; r < job.starts[i / width + 1]; r++)
+            sum += value_at(input, rows[r], i % width) / 3;
+        settle(output, job.output, i, sum, extreme);
+    }
+}
+
+static void update_trial(gw_dtype dtype, size_t length, size_t offset, bool extreme) {
+    const gw_dtype wide = gwi_dtype_widened(dtype);
+    const bool sparse = draw() % 2;
+    gwi_update_job job = {
+        .dtype = dtype,
+        .gradient_dtype = draw() % 2 ? dtype : wide,
+        .gradient_factor = -0.75,
+        .coefficients = {0.1 * (double)(offset % 2), 0.99, 0.9, 0.95, 1.5, 0.01, 0.1},
+        .indices = sparse ? (int64_t[]){0, 1, 0} : NULL,
+        .width = length};
+    job.gradient = fill(0, job.gradient_dtype, offset % 8, extreme, false);
+    job.weights = fill(1, dtype, offset % (dtype == GW_FLOAT64 ? 8 : 16), extreme, false);
+    job.master = fill(2, wide, 1, extreme, false);
+    job.state[0] = fill(3, wide, 2, extreme, false);
+    job.state[1] = fill(4, wide, 3, extreme, true);
+    const size_t first = sparse ? length : 1;
+    run(NULL, NULL, &job, 1, sparse ? 2 : 1 + length);
+    for (size_t i = first; i < first + length; i++) {
+        double w = value_at(dtype, old(job.weights), i);
+        const double master = value_at(wide, old(job.master), i);
+        /* Drawn masters seldom round to their weights; the optimizer's tests cover those. */
+        const bool unsure = extreme || (wide != dtype && fabs(master - w) < 0.02);
+        const double g =
+            -0.75 * value_at(job.gradient_dtype, job.gradient, i) + job.coefficients.decay * w;
+        const double m = 0.9 * value_at(wide, old(job.state[0]), i) + 0.1 * g;
+        const double v = 0.95 * value_at(wide, old(job.state[1]), i) + 0.05 * g * g;
+        w = 0.99 * w - 0.1 * m / (1.5 * sqrt(v) + 0.01);
+        for (int slot = 0; slot < 2; slot++) {
+            const double size = fabs(value_at(wide, job.state[slot], i));
+            require(!(size > 0 && size < (wide == GW_FLOAT64 ? DBL_MIN : FLT_MIN)),
+                    "denormal moment");
+            settle(wide, job.state[slot], i, slot ? v : m, unsure);
+        }
+        settle(dtype, job.weights, i, w, unsure);
+        if (wide != dtype)
+            settle(wide, job.master, i, w, unsure);
+    }
+}
+
+uint64_t check_reduce(void) {
+    return each_trial(reduce_trial, GW_BOOL);
+}
+
+uint64_t check_sum_rows(void) {
+    return each_trial(rows_trial, GW_BFLOAT16);
+}
+
+uint64_t check_update(void) {
+    return each_trial(update_trial, GW_BFLOAT16);
+}
+
+static void convert(gw_dtype from, gw_dtype to, const void *values, size_t count) {
+    memcpy(before[0], values, count * gwi_dtype_size(from));
+    run(NULL,
+        &(gwi_row_sum_job){from, to, 1, count, (const void *[]){live[0]}, (uint32_t[]){0, 1},
+                           live[1]},
+        NULL, 0, 1);
+}
+
+/* Each pattern widens exactly, and each midpoint and its two neighbours round to nearest even. */
+uint64_t check_conversions(void) {
+    enum { BATCH = 64 };
+    for (gw_dtype dtype = GW_FLOAT16; dtype <= GW_BFLOAT16; dtype++)
+        for (unsigned first = 0; first < 65536; first += BATCH) {
+            snprintf(trial, sizeof trial, "%s from %#x", gwi_dtype_name(dtype), first);
+            uint16_t patterns[BATCH];
+            float probes[BATCH][4];
+            for (unsigned i = 0; i < BATCH; i++) {
+                patterns[i] = (uint16_t)(first + i);
+                const double low = decode(dtype, first + i), high = decode(dtype, first + i + 1);
+                const float middle =
+                    (float)(low +
+                            (isinf(high) ? low - decode(dtype, first + i - 1) : high - low) / 2);
+                memcpy(probes[i],
+                       (float[]){(float)low, nextafterf(middle, 0), middle,
+                                 nextafterf(middle, (float)high)},
+                       sizeof *probes);
+                for (int p = 0; p < 4 && !isfinite(low); p++)
+                    probes[i][p] = isnan(low) ? NAN : (float)low;
+            }
+            convert(dtype, GW_FLOAT32, patterns, BATCH);
+            for (unsigned i = 0; i < BATCH; i++) {
+                const double got = value_at(GW_FLOAT32, live[1], i);
+                require(isnan(probes[i][0]) ? isnan(got) : got == probes[i][0], "widening");
+            }
+            convert(GW_FLOAT32, dtype, probes, (size_t)4 * BATCH);
+            for (unsigned i = 0; i < 4 * BATCH; i++) {
+                const unsigned low = first + i / 4;
+                const bool up = isfinite(decode(dtype, low)) && i % 4 + low % 2 >= 3;
+                const double wanted = decode(dtype, low + up), got = value_at(dtype, live[1], i);
+                require(isnan(wanted) ? isnan(got) : got == wanted, "rounding");
+            }
+        }
+    return digest;
+}

@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# The kernel checks on NEON and on an x86 CPU without AVX, under qemu: all must give this host's bits.
+build_for_tests build/tests
+quietly make -C build/tests -j"$(nproc)" tests/kernels/digest
+aarch64-linux-gnu-gcc -std=gnu11 -O2 -ffp-contract=off -D_GNU_SOURCE -I. -Iapi -static \
+    kernels/dispatch.c kernels/cpu/{scalar,neon}.c core/base/{dtype,error}.c \
+    tests/kernels/{checks,digest}.c -lm -o build/tests/digest-aarch64
+unset GRADWIRE_ISA
+native=$(build/tests/tests/kernels/digest)
+echo "this host: $native"
+
+# expect ISA COMMAND...
+expect() {
+    local got
+    got=$("${@:2}")
+    echo "$2: $got"
+    [[ $got == "$1 ${native#* }" ]]
+}
+
+expect neon qemu-aarch64 build/tests/digest-aarch64
+if [[ $(uname -m) == x86_64 ]]; then
+    expect scalar qemu-x86_64 -cpu Nehalem build/tests/tests/kernels/digest
+fi
+[[ $native == avx512* ]] || echo "AVX-512 was not checked: this host lacks it, and so does qemu"
