@@ -3,6 +3,8 @@
 
 #include "core/base/memory.h"
 
+#include <unistd.h>
+
 typedef struct {
     _Atomic uint64_t number; /* of the frame in it, from 1 */
     size_t bytes;
@@ -100,11 +102,23 @@ static bool is_settled(gwi_lane *base) {
     return true;
 }
 
+/* For when the peer's mailbox cannot be mapped: without word, it would wait until its deadline. */
+static void hang_up_unmapped(const shm_lane *lane, const gwi_error *cause) {
+    const off_t box = (off_t)gwi_heap_find(lane->peer, lane->out_key);
+    const int file = lane->peer->descriptor;
+    const bool yes = true;
+    if (box && pwrite(file, cause, sizeof *cause, box + (off_t)offsetof(mailbox, cause)) > 0 &&
+        pwrite(file, &yes, sizeof yes, box + (off_t)offsetof(mailbox, hung_up)) > 0)
+        gwi_bell_ring(gwi_heap_bell(lane->peer));
+}
+
 static void hang_up(gwi_lane *base, const gwi_error *cause) {
     shm_lane *lane = (shm_lane *)base;
     mailbox *box = outbox(lane);
-    if (!box)
+    if (!box) {
+        hang_up_unmapped(lane, cause);
         return;
+    }
     box->cause = *cause;
     box->hung_up = true;
     gwi_bell_ring(gwi_heap_bell(lane->peer));
