@@ -23,7 +23,8 @@ tests_support_libsupport_a_SOURCES = \
     tests/support/trial.c \
     tests/support/trial.h
 
-API_SUITES = tests/collective/suite tests/core/suite tests/faults/suite tests/reducer/suite
+API_SUITES = tests/collective/suite tests/core/suite tests/faults/allocation tests/faults/suite \
+    tests/reducer/suite
 check_PROGRAMS += $(API_SUITES) tests/core/launched
 TESTS += $(API_SUITES) tests/core/mpirun.sh
 
@@ -50,10 +51,15 @@ tests_faults_suite_SOURCES = \
     tests/faults/liveness.c \
     tests/faults/mismatch.c
 
+# Linked statically, so that the library's own allocations pass through the test.
+tests_faults_allocation_LDADD = tests/support/libsupport.a libapi.la libinternal.la $(CHECK_LIBS)
+tests_faults_allocation_LDFLAGS = -Wl,--wrap=calloc,--wrap=free,--wrap=mmap,--wrap=munmap
+
 tests_reducer_suite_LDADD = $(SUITE_LIBS)
 tests_reducer_suite_SOURCES = \
     tests/reducer/buckets.c \
     tests/reducer/parameters.c \
+    tests/reducer/training.c \
     tests/reducer/windows.c
 endif
 EXTRA_DIST += tests/core/mpirun.sh

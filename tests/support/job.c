@@ -197,8 +197,10 @@ const char *job_run(const test_job *job) {
     watch(started);
     for (int rank = 0; rank < started; rank++)
         kill(board->seats[rank].pid, SIGKILL);
-    for (int rank = 0; rank < started; rank++)
+    for (int rank = 0; rank < started; rank++) {
         waitpid(board->seats[rank].pid, NULL, 0);
+        board->seats[rank].exited = true; /* a rank's own child may be waiting for this */
+    }
     munmap(board, sizeof *board);
     return report[0] ? report : NULL;
 }

@@ -84,6 +84,23 @@ static void isolate_environment(void) {
     setenv("UCX_NET_DEVICES", "lo", 1);
 }
 
+#ifdef __SANITIZE_ADDRESS__
+/* GCC 12's leak checker misreads the thread-local blocks of a library opened late, and crashes. */
+const char *__asan_default_options(void);
+const char *__asan_default_options(void) {
+    return "intercept_tls_get_addr=0";
+}
+
+/*
+ * UCX 1.13 now and then loses 100 bytes in its transport layer when both ends close at once. A
+ * context or worker of ours that leaked would still show: those are allocated in libucp.
+ */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) {
+    return "leak:libuct.so\n";
+}
+#endif
+
 int main(void) {
     isolate_environment();
     check_set_max_msg_size(8192);
