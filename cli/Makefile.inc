@@ -1,0 +1,13 @@
+bin_PROGRAMS += gradwire
+gradwire_LDADD = libgradwire.la
+gradwire_SOURCES = \
+    cli/commands.h \
+    cli/info.c \
+    cli/main.c \
+    cli/process.c \
+    cli/process.h \
+    cli/relay.c \
+    cli/relay.h \
+    cli/run.c \
+    cli/supervisor.c \
+    cli/supervisor.h

@@ -1,0 +1,2 @@
+TESTS += tests/cli/launcher.sh
+EXTRA_DIST += tests/cli/launcher.sh
