@@ -31,3 +31,9 @@ include tests/cli/Makefile.inc
 include tests/kernels/Makefile.inc
 include tests/optimizer/Makefile.inc
 include transport/Makefile.inc
+include core/checkpoint/Makefile.inc
+include core/pipe/Makefile.inc
+include tests/checkpoint/Makefile.inc
+include tests/pipe/Makefile.inc
+include tests/abi/Makefile.inc
+include wrappers/Makefile.inc

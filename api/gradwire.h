@@ -53,7 +53,9 @@ enum {
     GW_ERROR_MISMATCH = 8,    /**< ranks disagree: fix the program */
     GW_ERROR_TIMEOUT = 9,     /**< the deadline passed while waiting for a rank */
     GW_ERROR_PEER = 10,       /**< a rank that was still needed has died or left */
-    GW_ERROR_ABORTED = 11     /**< a rank aborted the group */
+    GW_ERROR_ABORTED = 11,    /**< a rank aborted the group */
+    GW_ERROR_DIVERGED = 12,   /**< too many steps in a row had gradients that were not finite */
+    GW_ERROR_CORRUPT = 13     /**< a checkpoint or a message is damaged, or of a newer format */
 };
 
 /** The name of a status, such as "GW_ERROR_TIMEOUT". The string is static. Thread safe. */
@@ -78,6 +80,14 @@ typedef struct gw_parameters gw_parameters;
 typedef struct gw_reducer gw_reducer;
 /** Updates some or all parameters of a list from their gradients. */
 typedef struct gw_optimizer gw_optimizer;
+/** What to save to a folder, or to load from one. */
+typedef struct gw_checkpoint gw_checkpoint;
+/** A named, ordered, two-way connection between two ranks. */
+typedef struct gw_channel gw_channel;
+/** A list of tensors that a channel carries. */
+typedef struct gw_message gw_message;
+/** What one rank of a pipeline does in a step, as a list of instructions. */
+typedef struct gw_schedule gw_schedule;
 
 /** Adds a reference to a handle of any kind. Thread safe. */
 GW_API gw_status gw_retain(void *handle);
@@ -481,6 +491,18 @@ GW_API gw_status gw_parameters_bind(gw_parameters *parameters, int32_t count,
 GW_API gw_status gw_parameters_gradient(gw_parameters *parameters, int32_t index,
                                         GW_OUT GW_OWNED gw_tensor **gradient);
 
+/**
+ * Says that each rank of `holders`, one in each of several pipeline stages, has a copy of this
+ * parameter. Only the copy of its rank 0 counts in a gradient norm.
+ */
+GW_API gw_status gw_parameters_tie(gw_parameters *parameters, int32_t index, gw_group *holders);
+
+/**
+ * Replaces the gradient of each tied parameter with its sum over the holders. Call it once a step,
+ * after any reducer has finished. Collective over each group of holders.
+ */
+GW_API GW_BLOCKING gw_status gw_parameters_sum_tied(gw_parameters *parameters, gw_stream stream);
+
 /* ---- Reducers ------------------------------------------------------------------------------- */
 /*
  * A window is the backward passes that lead to one step. In each, give the reducer the gradients
@@ -565,27 +587,73 @@ GW_API gw_status gw_reducer_clear(gw_reducer *reducer);
 /** An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows. */
 typedef int32_t gw_rule;
 enum {
-    GW_ADAM = 1,       /**< weight decay is added to the gradient */
-    GW_ADAMW = 2,      /**< weight decay is decoupled */
-    GW_SPARSE_ADAM = 3 /**< adds epsilon before the bias correction; no weight decay */
+    GW_ADAM = 1,            /**< weight decay is added to the gradient */
+    GW_ADAMW = 2,           /**< weight decay is decoupled */
+    GW_SPARSE_ADAM = 3,     /**< adds epsilon before the bias correction; no weight decay */
+    GW_SGD = 4,             /**< with momentum, dampening and Nesterov's variant */
+    GW_ADAGRAD = 5,         /**< one sum of squares for each element */
+    GW_ROWWISE_ADAGRAD = 6, /**< one for each row of a table: of its mean square */
+    GW_LION = 7             /**< as in its paper, with sign(0) = 0 and decoupled decay */
 };
 
-/** The rule and hyperparameters of a parameter group. */
+/** The rule and hyperparameters of a parameter group. Setting one that the rule lacks is refused.
+ */
 typedef struct gw_rule_options {
-    uint64_t size;        /**< set by gw_rule_options_init() */
-    gw_rule rule;         /**< the formula */
-    int32_t maximize;     /**< 1: step up the gradient; default 0 */
-    double learning_rate; /**< default 0.001 */
-    double beta1;         /**< default 0.9 */
-    double beta2;         /**< default 0.999 */
-    double epsilon;       /**< default 1e-8 */
-    double weight_decay;  /**< default 0.01 under GW_ADAMW, else 0 */
+    uint64_t size;              /**< set by gw_rule_options_init() */
+    gw_rule rule;               /**< the formula */
+    int32_t maximize;           /**< 1: step up the gradient; default 0 */
+    double learning_rate;       /**< default 0.001; Adagrad 0.01; Lion 0.0001 */
+    double beta1;               /**< Adam and Lion; default 0.9 */
+    double beta2;               /**< Adam 0.999; Lion 0.99 */
+    double epsilon;             /**< Adam 1e-8; Adagrad 1e-10 */
+    double weight_decay;        /**< default 0.01 under GW_ADAMW, else 0 */
+    double momentum;            /**< SGD; default 0 */
+    double dampening;           /**< SGD; default 0 */
+    double learning_rate_decay; /**< Adagrad; default 0 */
+    double initial_accumulator; /**< Adagrad; default 0 */
+    int32_t nesterov;           /**< SGD; default 0 */
+    int32_t amsgrad;            /**< Adam and AdamW; default 0 */
 } gw_rule_options;
 
-/** What applies to a whole step. */
+/** Whether a step looks for gradients that are not finite, and is skipped if there are any. */
+typedef int32_t gw_finite_check;
+enum {
+    GW_CHECK_AUTO = 0,   /**< with 16-bit gradients, loss scaling or clipping */
+    GW_CHECK_ALWAYS = 1, /**< in every step */
+    GW_CHECK_NEVER = 2   /**< refused with a dynamic loss scale */
+};
+
+/** What applies to a whole step. All ranks must pass the same. */
 typedef struct gw_optimizer_options {
-    uint64_t size; /**< set by gw_optimizer_options_init() */
+    uint64_t size;            /**< set by gw_optimizer_options_init() */
+    double max_gradient_norm; /**< clip all gradients together to this L2 norm; default 0: never */
+    double loss_scale;        /**< gradients are divided by this; default 1 */
+    double growth_factor;     /**< of a dynamic loss scale; default 2 */
+    double backoff_factor;    /**< of a dynamic loss scale, after a skipped step; default 0.5 */
+    int32_t growth_interval;  /**< steps without a skip before it grows; default 2000 */
+    int32_t dynamic_loss_scale;   /**< 1: `loss_scale` is only the first; default 0 */
+    gw_finite_check finite_check; /**< default GW_CHECK_AUTO */
+    int32_t max_skips; /**< this many skips in a row are GW_ERROR_DIVERGED; default 100; 0: never */
+    /**
+     * 1: each rank keeps state for its slice only, and the optimizer takes over the reduction of
+     * its parameters from the list's reducer, so that no rank has their whole average. Adding a
+     * group is then collective. Weights from gw_tensor_create_shared() are published with no copy.
+     */
+    int64_t shard;
+    /** Ranks that hold the other parts of the model and share one norm and skip; may be null. */
+    gw_group *stages;
 } gw_optimizer_options;
+
+/** What the last step did. */
+typedef struct gw_step_report {
+    uint64_t size;              /**< set by the caller to the size of this struct */
+    int32_t skipped;            /**< 1 if it changed nothing */
+    int32_t non_finite;         /**< the first parameter of this list with such a gradient, or -1 */
+    double gradient_norm;       /**< unscaled and before clipping; NaN if it was not computed */
+    double loss_scale;          /**< what to multiply the next loss by */
+    int32_t steps_since_growth; /**< steps since the loss scale last changed */
+    int32_t skips_in_a_row;     /**< skipped steps since the last one applied */
+} gw_step_report;
 
 /** Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread safe.
  */
@@ -613,11 +681,26 @@ GW_API gw_status gw_optimizer_get_rule(const gw_optimizer *optimizer, int32_t gr
 GW_API gw_status gw_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
                                        const gw_rule_options *rule);
 
-/** Updates every parameter of the optimizer that has a gradient. */
+/**
+ * Unscales, checks, clips and updates every parameter of the optimizer that has a gradient. The
+ * gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or all skip
+ * it. Collective.
+ */
 GW_API GW_BLOCKING gw_status gw_optimizer_step(gw_optimizer *optimizer, gw_stream stream,
                                                GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
 
-/** A writable view of a parameter's state, by torch's name for it: "exp_avg" or "exp_avg_sq". */
+/** Describes the last step; before the first, the loss scale. */
+GW_API gw_status gw_optimizer_report(const gw_optimizer *optimizer, GW_OUT gw_step_report *report);
+
+/** Sets the loss scale and its counters, when restoring them. */
+GW_API gw_status gw_optimizer_set_loss_scale(gw_optimizer *optimizer, double loss_scale,
+                                             int32_t steps_since_growth, int32_t skips_in_a_row);
+
+/**
+ * A writable view of a parameter's state, by torch's name for it: "exp_avg", "exp_avg_sq",
+ * "max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it is
+ * this rank's slice, with one dimension.
+ */
 GW_API gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
                                     GW_OUT GW_OWNED gw_tensor **state);
 
@@ -627,6 +710,171 @@ GW_API gw_status gw_optimizer_get_steps(const gw_optimizer *optimizer, int32_t i
 
 /** Sets a parameter's step count, when restoring its state. */
 GW_API gw_status gw_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_t steps);
+
+/* ---- Checkpoints ---------------------------------------------------------------------------- */
+/*
+ * Describe what belongs in a checkpoint, then save or load it as often as needed. An entry's key is
+ * its prefix followed by its name. Ranks that add the same key hold copies of the same thing, so
+ * give each pipeline stage a prefix of its own.
+ */
+
+/** Makes an empty description. `group` is every rank that holds a part of the model. */
+GW_API gw_status gw_checkpoint_create(gw_group *group, GW_OUT GW_OWNED gw_checkpoint **checkpoint);
+
+/** Adds the weights of a list. `prefix` may be empty. */
+GW_API gw_status gw_checkpoint_add_parameters(gw_checkpoint *checkpoint, const char *prefix,
+                                              gw_parameters *parameters);
+
+/** Adds an optimizer's masters, moments, step counts, hyperparameters and loss scale. */
+GW_API gw_status gw_checkpoint_add_optimizer(gw_checkpoint *checkpoint, const char *prefix,
+                                             gw_optimizer *optimizer);
+
+/** Adds any dense tensor with no gaps or overlaps, such as a batch norm's running mean. */
+GW_API gw_status gw_checkpoint_add_tensor(gw_checkpoint *checkpoint, const char *key,
+                                          gw_tensor *tensor);
+
+/** Sets a UTF-8 value of the caller's own, such as the position in the data. */
+GW_API gw_status gw_checkpoint_set_value(gw_checkpoint *checkpoint, const char *key,
+                                         const char *value);
+
+/** A value that was set or loaded, or null if there is none. Valid until the next set or load. */
+GW_API gw_status gw_checkpoint_get_value(const gw_checkpoint *checkpoint, const char *key,
+                                         GW_OUT const char **value);
+
+/**
+ * Saves to a folder that all ranks can reach. If it holds a checkpoint, that stays whole until the
+ * new one is complete and synced. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_checkpoint_save(gw_checkpoint *checkpoint, const char *folder);
+
+/**
+ * Loads what was added, whatever the ranks and sharding that saved it, and all values. A damaged or
+ * mismatched checkpoint is refused before anything changes. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_checkpoint_load(gw_checkpoint *checkpoint, const char *folder);
+
+/* ---- Messages and channels ------------------------------------------------------------------ */
+
+/** Flags of a message's entry. */
+typedef int32_t gw_entry_flags;
+enum {
+    GW_NEEDS_GRADIENT = 1, /**< floating point only */
+    GW_PARTITIONED =
+        2 /**< each rank of the channel's `partition` has a copy, and sends one slice */
+};
+
+/** Makes an empty message. Thread safe. */
+GW_API gw_status gw_message_create(GW_OUT GW_OWNED gw_message **message);
+
+/** Appends a tensor of any type, shape, strides and layout, or with null an explicit "none". */
+GW_API gw_status gw_message_add(gw_message *message, GW_NULLABLE gw_tensor *tensor,
+                                gw_entry_flags flags);
+
+/** How many entries a message has. */
+GW_API gw_status gw_message_count(const gw_message *message, GW_OUT int32_t *count);
+
+/** An entry's tensor, or null for "none", and its flags. A received tensor is contiguous. */
+GW_API gw_status gw_message_get(gw_message *message, int32_t index,
+                                GW_OUT GW_OWNED gw_tensor **tensor, GW_OUT gw_entry_flags *flags);
+
+/** Removes all entries. */
+GW_API gw_status gw_message_clear(gw_message *message);
+
+/**
+ * Fills `reply` with the gradients of `forward`'s entries, one for each; null means none. A
+ * gradient has its entry's type and shape, and is refused for an entry that needs none.
+ */
+GW_API gw_status gw_message_reply(const gw_message *forward, int32_t count,
+                                  GW_LENGTH(count) gw_tensor *const *gradients, gw_message *reply);
+
+/** How a channel works. */
+typedef struct gw_channel_options {
+    uint64_t size;             /**< set by gw_channel_options_init() */
+    int64_t max_message_bytes; /**< a larger message is refused on arrival; default 16 GiB */
+    gw_group *partition;       /**< this stage's tensor-parallel ranks; may be null */
+} gw_channel_options;
+
+/** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
+GW_API gw_status gw_channel_options_init(GW_OUT gw_channel_options *options, uint64_t size);
+
+/**
+ * Opens this end of the channel `name` to rank `peer` of `group`, without waiting for the other.
+ * With a `partition`, it is collective over that group, as is receiving. Aborting `group` aborts
+ * it.
+ */
+GW_API GW_BLOCKING gw_status gw_channel_create(gw_group *group, int32_t peer, const char *name,
+                                               GW_NULLABLE const gw_channel_options *options,
+                                               GW_OUT GW_OWNED gw_channel **channel);
+
+/**
+ * Sends the entries that `message` has now. Leave their memory alone until the send has completed;
+ * a large one completes only as the peer receives it. One thread may send while another receives.
+ */
+GW_API GW_BLOCKING gw_status gw_channel_send(gw_channel *channel, gw_message *message,
+                                             gw_stream stream,
+                                             GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/**
+ * Replaces the entries of `message` with the next that the peer sent. If `forward` is given, they
+ * must be a reply to it, as gw_message_reply() makes.
+ */
+GW_API GW_BLOCKING gw_status gw_channel_receive(gw_channel *channel, gw_message *message,
+                                                GW_NULLABLE gw_message *forward, gw_stream stream,
+                                                GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/* ---- Schedules ------------------------------------------------------------------------------ */
+
+/** The order in which a pipeline's ranks work through the micro-batches. */
+typedef int32_t gw_schedule_kind;
+enum {
+    GW_SCHEDULE_GPIPE = 1,       /**< all forward passes, then all backward passes */
+    GW_SCHEDULE_1F1B = 2,        /**< one of each in turn, which bounds live activations */
+    GW_SCHEDULE_INTERLEAVED = 3, /**< 1F1B with several stages on each rank */
+    GW_SCHEDULE_ZERO_BUBBLE = 4, /**< 1F1B with weight gradients put off to fill idle time */
+    GW_SCHEDULE_FORWARD = 5      /**< no backward pass */
+};
+
+/** What an instruction asks for. Sends and receives are only started; computing waits for them. */
+typedef int32_t gw_action;
+enum {
+    GW_RECEIVE_ACTIVATIONS = 1, /**< from the previous stage */
+    GW_FORWARD = 2,             /**< the stage's forward pass */
+    GW_SEND_ACTIVATIONS = 3,    /**< to the next stage */
+    GW_RECEIVE_GRADIENTS = 4,   /**< from the next stage */
+    GW_BACKWARD = 5,            /**< the gradients of the stage's inputs and weights */
+    GW_BACKWARD_INPUTS = 6,     /**< those of its inputs only */
+    GW_BACKWARD_WEIGHTS = 7,    /**< those of its weights only */
+    GW_SEND_GRADIENTS = 8       /**< to the previous stage */
+};
+
+/** One instruction. Stage s runs on rank s modulo the ranks; each pair of stages needs a channel.
+ */
+typedef struct gw_instruction {
+    uint64_t size;      /**< set by the caller to the size of this struct */
+    gw_action action;   /**< what to do */
+    int32_t stage;      /**< for which of this rank's stages */
+    int32_t microbatch; /**< on which micro-batch */
+    int32_t peer;       /**< the rank at the other end of a send or receive, else -1 */
+} gw_instruction;
+
+/** Makes the instructions of one rank. Only an interleaved or forward schedule takes more stages
+ * than ranks. Thread safe. */
+GW_API gw_status gw_schedule_create(gw_schedule_kind kind, int32_t rank, int32_t ranks,
+                                    int32_t stages, int32_t microbatches,
+                                    GW_OUT GW_OWNED gw_schedule **schedule);
+
+/** How many instructions a schedule has. Thread safe. */
+GW_API gw_status gw_schedule_count(const gw_schedule *schedule, GW_OUT int32_t *count);
+
+/** Reads one of them. Thread safe. */
+GW_API gw_status gw_schedule_get(const gw_schedule *schedule, int32_t index,
+                                 GW_OUT gw_instruction *instruction);
+
+/** Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas are
+ * the ranks with that place. Collective. */
+GW_API GW_BLOCKING gw_status gw_group_grid(gw_group *group, int32_t depth,
+                                           GW_OUT GW_OWNED gw_group **pipeline,
+                                           GW_OUT GW_OWNED gw_group **replicas);
 
 #ifdef __cplusplus
 }

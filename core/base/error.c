@@ -50,6 +50,8 @@ const char *gwi_status_name(gw_status status) {
         NAMED(GW_ERROR_TIMEOUT),
         NAMED(GW_ERROR_PEER),
         NAMED(GW_ERROR_ABORTED),
+        NAMED(GW_ERROR_DIVERGED),
+        NAMED(GW_ERROR_CORRUPT),
     };
 #undef NAMED
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";
