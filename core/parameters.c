@@ -10,6 +10,7 @@ static void destroy(gwi_object *object) {
         free(list->items[i].name);
         gwi_release(list->items[i].tensor);
         gwi_release(list->items[i].gradient);
+        gwi_release(list->items[i].holders);
     }
     gwi_block_free(&list->item_memory);
     free(list->by_name);

@@ -12,12 +12,18 @@ typedef struct {
     gw_tensor *tensor; /* as added: the type, shape and strides */
     void *weights;     /* where they are now; compact, so walk them in storage order */
     gw_layout gradient_layout;
-    uint64_t digest; /* of this parameter's description and all earlier ones */
+    uint64_t digest;   /* of this parameter's description and all earlier ones */
+    gw_group *holders; /* if it is tied: the ranks, in several stages, that each have a copy */
 
     bool has_gradient;
     void *dense_gradient; /* laid out as the weights */
     gw_tensor *gradient;  /* the handle, unless it was bound by address; read sparse rows from it */
 } gwi_parameter;
+
+/* Of a tied parameter's copies, only the first holder's counts. */
+static inline bool gwi_parameter_counts_in_norm(const gwi_parameter *parameter) {
+    return !parameter->holders || parameter->holders->rank == 0;
+}
 
 struct gw_parameters {
     gwi_object object;
