@@ -147,3 +147,51 @@ TEST(optimizers_share_a_list_and_refuse_by_name) {
     FAILS(gw_optimizer_set_rule(other, 0, &s.rule), GW_ERROR_ARGUMENT, "learning_rate");
     RELEASE(other, s.optimizer, s.list, w[0], w[1], w[2], g);
 }
+
+/* Small tensors share a task and large ones span several. Each is at a step of its own. */
+TEST(uneven_tensors_resume_from_restored_state_in_one_sweep) {
+    const int64_t sizes[] = {5, 0, 16383, 1, 40001, 64, 0, 16385, 3};
+    enum { TENSORS = COUNT(sizes) };
+    gw_tensor *w[TENSORS], *g[TENSORS], *state;
+    for (int i = 0; i < TENSORS; i++) {
+        w[i] = tensor_zeros(GW_FLOAT64, 1, &sizes[i]);
+        g[i] = tensor_zeros(GW_FLOAT64, 1, &sizes[i]);
+        tensor_fill(g[i], 2);
+    }
+    setup s = start(5, GW_ADAM, GW_DENSE, TENSORS, w);
+    OK(gw_optimizer_add_group(s.optimizer, &s.rule, TENSORS - 1,
+                              (int32_t[]){8, 7, 6, 5, 4, 3, 2, 1}, NULL));
+    for (int i = 0; i < TENSORS; i++) {
+        OK(gw_optimizer_set_steps(s.optimizer, i, i));
+        OK(gw_optimizer_state(s.optimizer, i, "exp_avg_sq", &state));
+        tensor_fill(state, 4);
+        RELEASE(state);
+    }
+    FAILS(gw_optimizer_state(s.optimizer, 0, "sum", &state), GW_ERROR_ARGUMENT, "sum", "exp_avg");
+    gw_request *request;
+    OK(gw_parameters_set_gradients(s.list, TENSORS, NULL, g));
+    OK(gw_optimizer_step(s.optimizer, GW_STREAM_NONE, &request));
+    OK(gw_request_wait(request, 0));
+    for (int i = 0; i < TENSORS; i++) {
+        const double wanted =
+            -0.001 * 0.2 / (1 - pow(0.9, i + 1)) / (sqrt(4 / (1 - pow(0.999, i + 1))) + 1e-8);
+        const double *got = tensor_data(w[i]);
+        for (int64_t j = 0; j < sizes[i]; j++)
+            EXPECT_NEAR(got[j], wanted, 1e-16);
+        RELEASE(w[i], g[i]);
+    }
+    RELEASE(request, s.optimizer, s.list);
+}
+
+TEST(repeated_fp16_rows_are_summed_past_the_fp16_range) {
+    gw_tensor *w = tensor_zeros(GW_FLOAT16, INTS(3, 1)), *state;
+    gw_tensor *g = sparse_of(GW_FLOAT16, 3, INTS(2, 0, 2), VALUES(40000, -8, 40000));
+    setup s = start(1, GW_SPARSE_ADAM, GW_SPARSE, 1, &w);
+    s.rule.learning_rate = s.rule.beta1 = 0.5;
+    step(&s, g);
+    OK(gw_optimizer_state(s.optimizer, 0, "exp_avg", &state));
+    RELEASE(s.optimizer, s.list);
+    EXPECT_DENSE(state, VALUES(-4, 0, 40000));
+    EXPECT_DENSE(w, VALUES(0.5, 0, -0.5));
+    RELEASE(state, w, g);
+}
