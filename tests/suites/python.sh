@@ -1,0 +1,6 @@
+# shellcheck shell=bash
+# PYTEST_ADDOPTS narrows the run: PYTEST_ADDOPTS='-k reducer' tests/run python
+. scripts/python.sh
+build_for_tests build/tests
+use_python_package build/tests
+python -m pytest -q -o cache_dir="$PWD/build/pytest" wrappers/python/tests

@@ -1,0 +1,1 @@
+"""Gradwire: the work between backward() and the next forward() in distributed training."""

@@ -1,0 +1,828 @@
+# Generated from api/gradwire.h by wrappers/generator/generate.py. Do not edit.
+"""The functions of the C library. Each releases the GIL, and raises if its status is an error."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from . import abi
+from ._library import last_error as _last_error
+from ._library import library as _library
+
+if TYPE_CHECKING:
+    _T = TypeVar("_T", bound=ctypes._CData)
+    Address: TypeAlias = int | ctypes.c_void_p | None
+    Pointer: TypeAlias = _T | ctypes.Array[_T] | ctypes._Pointer[_T]
+
+
+def gw_status_name(status: int) -> bytes:
+    """The name of a status, such as "GW_ERROR_TIMEOUT". The string is static. Thread safe."""
+    result: bytes = _library.gw_status_name(status)
+    return result
+
+
+def gw_last_error() -> bytes:
+    """The message of this thread's last failed call, valid until its next call. Thread safe."""
+    result: bytes = _library.gw_last_error()
+    return result
+
+
+def gw_retain(handle: Address) -> int:
+    """Adds a reference to a handle of any kind. Thread safe."""
+    result: int = _library.gw_retain(handle)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_release(handle: Address) -> int:
+    """Drops a reference to a handle of any kind. Never waits for another rank. Thread safe."""
+    result: int = _library.gw_release(handle)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_version() -> int:
+    """The library's version, as major * 10000 + minor * 100 + patch. Thread safe."""
+    result: int = _library.gw_version()
+    return result
+
+
+def gw_library_describe(info: Pointer[abi.gw_library_info]) -> int:
+    """Describes the library. Thread safe."""
+    result: int = _library.gw_library_describe(info)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_backend_describe(index: int, info: Pointer[abi.gw_backend_info]) -> int:
+    """Describes back end `index`, loading it to find out. Thread safe."""
+    result: int = _library.gw_backend_describe(index, info)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_context_options_init(options: Pointer[abi.gw_context_options], size: int) -> int:
+    """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    result: int = _library.gw_context_options_init(options, size)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_context_create(options: Pointer[abi.gw_context_options] | None, context: Pointer[ctypes.c_void_p]) -> int:
+    """Joins the job that gradwire run, torchrun, mpirun or srun started, or the one that
+    `options` describes. A lone process is a job of one rank. Collective.
+    """
+    result: int = _library.gw_context_create(options, context)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_context_describe(context: Address, info: Pointer[abi.gw_context_info]) -> int:
+    """Describes a context. Thread safe."""
+    result: int = _library.gw_context_describe(context, info)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_context_counters(context: Address, counters: Pointer[abi.gw_counters]) -> int:
+    """Reads a context's counters. Thread safe."""
+    result: int = _library.gw_context_counters(context, counters)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_context_world(context: Address, group: Pointer[ctypes.c_void_p]) -> int:
+    """The group of all ranks. Thread safe."""
+    result: int = _library.gw_context_world(context, group)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_context_close(context: Address) -> int:
+    """Closes the group of all ranks, as gw_group_close() does. Optional. Collective."""
+    result: int = _library.gw_context_close(context)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_context_abort(context: Address, reason: bytes | None) -> int:
+    """Aborts every group of the context, as gw_group_abort() does. Thread safe."""
+    result: int = _library.gw_context_abort(context, reason)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_group_rank(group: Address, rank: Pointer[ctypes.c_int32]) -> int:
+    """This process's rank in the group. Thread safe."""
+    result: int = _library.gw_group_rank(group, rank)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_group_size(group: Address, ranks: Pointer[ctypes.c_int32]) -> int:
+    """How many ranks the group has. Thread safe."""
+    result: int = _library.gw_group_size(group, ranks)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_group_split(group: Address, color: int, key: int, part: Pointer[ctypes.c_void_p]) -> int:
+    """Makes a group of the ranks that pass the same `color`, ordered by `key` and then by rank.
+    A rank that passes a negative color joins none and gets null. Collective.
+    """
+    result: int = _library.gw_group_split(group, color, key, part)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_group_close(group: Address) -> int:
+    """Waits until all ranks have finished their work in the group, then refuses more.
+    Collective.
+    """
+    result: int = _library.gw_group_close(group)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_group_abort(group: Address, reason: bytes | None) -> int:
+    """Fails the group's pending and later work, its reducers' included, on every rank, with
+    GW_ERROR_ABORTED and `reason`. Thread safe.
+    """
+    result: int = _library.gw_group_abort(group, reason)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_create(dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], tensor: Pointer[ctypes.c_void_p]) -> int:
+    """Allocates a dense row-major tensor of zeros. Thread safe."""
+    result: int = _library.gw_tensor_create(dtype, dimensions, shape, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_create_shared(context: Address, dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], tensor: Pointer[ctypes.c_void_p]) -> int:
+    """Like gw_tensor_create(), in memory that the ranks of this host can map. When every rank
+    passes such a tensor to a reduction, they sum it in place with no copy. Thread safe.
+    """
+    result: int = _library.gw_tensor_create_shared(context, dtype, dimensions, shape, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_create_sparse(dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], tensor: Pointer[ctypes.c_void_p]) -> int:
+    """Makes a sparse tensor for a table of this shape, with no rows yet. Thread safe."""
+    result: int = _library.gw_tensor_create_sparse(dtype, dimensions, shape, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_wrap_options_init(options: Pointer[abi.gw_wrap_options], size: int) -> int:
+    """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    result: int = _library.gw_wrap_options_init(options, size)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_wrap(data: Address, dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], strides: Pointer[ctypes.c_int64] | None, options: Pointer[abi.gw_wrap_options] | None, tensor: Pointer[ctypes.c_void_p]) -> int:
+    """Makes a dense tensor over the caller's memory, with no copy. `strides` are in elements;
+    null means row-major. `data` may be null only if there are no elements. Thread safe.
+    """
+    result: int = _library.gw_tensor_wrap(data, dtype, dimensions, shape, strides, options, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_wrap_rows(tensor: Address, rows: int, indices: Pointer[ctypes.c_int64], values: Address) -> int:
+    """Points a sparse tensor at the caller's rows, with no copy. Rows may repeat and come in any
+    order. Gradwire never writes to these buffers; they must outlive their use.
+    """
+    result: int = _library.gw_tensor_wrap_rows(tensor, rows, indices, values)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_set_rows(tensor: Address, indices: Address, values: Address) -> int:
+    """Like gw_tensor_wrap_rows(), from contiguous tensors whose memory the sparse tensor keeps
+    alive: `indices` is int64 [rows] and `values` is [rows, ...].
+    """
+    result: int = _library.gw_tensor_set_rows(tensor, indices, values)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_get_rows(tensor: Address, indices: Pointer[ctypes.c_void_p], values: Pointer[ctypes.c_void_p]) -> int:
+    """Dense views of a sparse tensor's rows. They stay as they are when it gets new rows."""
+    result: int = _library.gw_tensor_get_rows(tensor, indices, values)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_describe(tensor: Address, info: Pointer[abi.gw_tensor_info]) -> int:
+    """Describes a tensor."""
+    result: int = _library.gw_tensor_describe(tensor, info)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_from_dlpack(managed: Address, kind: int, tensor: Pointer[ctypes.c_void_p]) -> int:
+    """Makes a tensor over a DLPack one, with no copy. On success it owns `managed`. Thread safe."""
+    result: int = _library.gw_tensor_from_dlpack(managed, kind, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_to_dlpack(tensor: Address, kind: int, managed: Pointer[ctypes.c_void_p]) -> int:
+    """Exports a dense tensor with no copy. The memory lives until the export's deleter is
+    called.
+    """
+    result: int = _library.gw_tensor_to_dlpack(tensor, kind, managed)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_request_wait(request: Address, timeout: float) -> int:
+    """Waits up to `timeout` seconds and returns the work's status, or GW_PENDING if it is not
+    done. Zero polls. Until it is done the work's memory must be left alone: releasing a
+    request does not cancel it. Thread safe.
+    """
+    result: int = _library.gw_request_wait(request, timeout)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_all_reduce(group: Address, tensor: Address, reduction: int, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Combines `tensor` across ranks, in place; all ranks end with the same bits. A sparse
+    tensor takes GW_SUM or GW_MEAN and gets new storage, with each touched row once, in
+    ascending order. Collective.
+    """
+    result: int = _library.gw_all_reduce(group, tensor, reduction, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reduce_scatter(group: Address, input: Address, output: Address, reduction: int, ranks: int, counts: Pointer[ctypes.c_int64] | None, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Combines `input` across ranks and leaves part r of the result in rank r's `output`, which
+    may be that part of `input`. Collective.
+    """
+    result: int = _library.gw_reduce_scatter(group, input, output, reduction, ranks, counts, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_all_gather(group: Address, input: Address, output: Address, ranks: int, counts: Pointer[ctypes.c_int64] | None, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Joins every rank's `input` in `output`, in rank order. `input` may be this rank's part of
+    `output`. Collective.
+    """
+    result: int = _library.gw_all_gather(group, input, output, ranks, counts, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_all_to_all(group: Address, input: Address, output: Address, ranks: int, input_counts: Pointer[ctypes.c_int64] | None, output_counts: Pointer[ctypes.c_int64] | None, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Sends part r of `input` to rank r, and puts what rank r sent in part r of `output`.
+    Collective.
+    """
+    result: int = _library.gw_all_to_all(group, input, output, ranks, input_counts, output_counts, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_broadcast(group: Address, tensor: Address, root: int, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Copies rank `root`'s `tensor` to every other rank's. Collective."""
+    result: int = _library.gw_broadcast(group, tensor, root, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_barrier(group: Address, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Completes once every rank has started it. Collective."""
+    result: int = _library.gw_barrier(group, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_create(group: Address, parameters: Pointer[ctypes.c_void_p]) -> int:
+    """Makes an empty list for a model that every rank of `group` holds a copy of."""
+    result: int = _library.gw_parameters_create(group, parameters)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_add(parameters: Address, name: bytes, weights: Address, gradient_layout: int, index: Pointer[ctypes.c_int32] | None) -> int:
+    """Adds a parameter under a unique name. `weights` is a dense floating-point tensor with no
+    gaps or overlaps; its dimensions may be stored in any order. `gradient_layout` is that of
+    its gradients.
+    """
+    result: int = _library.gw_parameters_add(parameters, name, weights, gradient_layout, index)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_commit(parameters: Address) -> int:
+    """Checks that all ranks added the same names, shapes, types and layouts, and makes those
+    parameters usable. More may be added and committed later. Collective.
+    """
+    result: int = _library.gw_parameters_commit(parameters)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_count(parameters: Address, count: Pointer[ctypes.c_int32]) -> int:
+    """How many parameters have been added."""
+    result: int = _library.gw_parameters_count(parameters, count)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_find(parameters: Address, name: bytes, index: Pointer[ctypes.c_int32]) -> int:
+    """The index of the parameter with this name."""
+    result: int = _library.gw_parameters_find(parameters, name, index)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_broadcast(parameters: Address, root: int, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Copies rank `root`'s weights to every other rank. Collective."""
+    result: int = _library.gw_parameters_broadcast(parameters, root, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_set_gradients(parameters: Address, count: int, indices: Pointer[ctypes.c_int32] | None, gradients: Pointer[ctypes.c_void_p]) -> int:
+    """Sets the gradients that optimizers read, until they are set again; a null entry means
+    none. A dense gradient has its weights' type, shape and strides. Parameters that have a
+    reducer get their gradients from it alone.
+    """
+    result: int = _library.gw_parameters_set_gradients(parameters, count, indices, gradients)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_bind(parameters: Address, count: int, indices: Pointer[ctypes.c_int32] | None, weights: Pointer[ctypes.c_void_p] | None, gradients: Pointer[ctypes.c_void_p] | None) -> int:
+    """Sets weights, dense gradients or both by address, for frameworks that move them between
+    steps. Each address is of memory laid out as the parameter's weights, which the caller
+    keeps alive. A null array leaves that side as it is; a null entry in `gradients` means
+    none.
+    """
+    result: int = _library.gw_parameters_bind(parameters, count, indices, weights, gradients)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_gradient(parameters: Address, index: int, gradient: Pointer[ctypes.c_void_p]) -> int:
+    """A parameter's gradient as optimizers will see it, or null if it has none."""
+    result: int = _library.gw_parameters_gradient(parameters, index, gradient)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_tie(parameters: Address, index: int, holders: Address) -> int:
+    """Says that each rank of `holders`, one in each of several pipeline stages, has a copy of
+    this parameter. Only the copy of its rank 0 counts in a gradient norm.
+    """
+    result: int = _library.gw_parameters_tie(parameters, index, holders)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_sum_tied(parameters: Address, stream: int) -> int:
+    """Replaces the gradient of each tied parameter with its sum over the holders. Call it once a
+    step, after any reducer has finished. Collective over each group of holders.
+    """
+    result: int = _library.gw_parameters_sum_tied(parameters, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_options_init(options: Pointer[abi.gw_reducer_options], size: int) -> int:
+    """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    result: int = _library.gw_reducer_options_init(options, size)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_create(parameters: Address, options: Pointer[abi.gw_reducer_options] | None, reducer: Pointer[ctypes.c_void_p]) -> int:
+    """Makes the reducer of the parameters committed so far. Buckets start from the last
+    parameter, the order in which a backward pass reaches them. Collective.
+    """
+    result: int = _library.gw_reducer_create(parameters, options, reducer)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_buffer(reducer: Address, index: int, buffer: Pointer[ctypes.c_void_p]) -> int:
+    """A dense parameter's place in its bucket. A gradient computed here is never copied."""
+    result: int = _library.gw_reducer_buffer(reducer, index, buffer)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_accumulate(reducer: Address, count: int, indices: Pointer[ctypes.c_int32] | None, gradients: Pointer[ctypes.c_void_p] | None, stream: int) -> int:
+    """Adds gradients to the window's sums and sends nothing. Their memory may be reused at once."""
+    result: int = _library.gw_reducer_accumulate(reducer, count, indices, gradients, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_submit(reducer: Address, count: int, indices: Pointer[ctypes.c_int32] | None, gradients: Pointer[ctypes.c_void_p] | None, stream: int) -> int:
+    """Adds the window's last gradients of these parameters, in any order, and starts each bucket
+    that is now complete. Leave them alone until the window has finished: then each holds the
+    average.
+    """
+    result: int = _library.gw_reducer_submit(reducer, count, indices, gradients, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_finish(reducer: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Ends the window. When this completes, the list's gradients are the averages. Collective."""
+    result: int = _library.gw_reducer_finish(reducer, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_join(reducer: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Takes the place of a whole window on a rank that has run out of data. While
+    gw_reducer_active() then gives more than 0, step the optimizers and join again: weights
+    and optimizer state stay the same on all ranks. Collective.
+    """
+    result: int = _library.gw_reducer_join(reducer, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_active(reducer: Address, ranks: Pointer[ctypes.c_int32]) -> int:
+    """How many ranks had data in the last finished window."""
+    result: int = _library.gw_reducer_active(reducer, ranks)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_used(reducer: Address, count: int, used: Pointer[ctypes.c_uint8]) -> int:
+    """For each of the first `count` parameters, 1 if any rank gave it a gradient in that window."""
+    result: int = _library.gw_reducer_used(reducer, count, used)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_clear(reducer: Address) -> int:
+    """Forgets what has been accumulated. Refused once a bucket of the window has started."""
+    result: int = _library.gw_reducer_clear(reducer)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_rule_options_init(options: Pointer[abi.gw_rule_options], size: int, rule: int) -> int:
+    """Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread
+    safe.
+    """
+    result: int = _library.gw_rule_options_init(options, size, rule)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_options_init(options: Pointer[abi.gw_optimizer_options], size: int) -> int:
+    """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    result: int = _library.gw_optimizer_options_init(options, size)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_create(parameters: Address, options: Pointer[abi.gw_optimizer_options] | None, optimizer: Pointer[ctypes.c_void_p]) -> int:
+    """Makes an optimizer with no parameter groups yet. Several may share a list."""
+    result: int = _library.gw_optimizer_create(parameters, options, optimizer)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_add_group(optimizer: Address, rule: Pointer[abi.gw_rule_options], count: int, indices: Pointer[ctypes.c_int32] | None, group: Pointer[ctypes.c_int32] | None) -> int:
+    """Adds a group of committed parameters that are in no other group of this optimizer."""
+    result: int = _library.gw_optimizer_add_group(optimizer, rule, count, indices, group)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_get_rule(optimizer: Address, group: int, rule: Pointer[abi.gw_rule_options]) -> int:
+    """Reads a group's rule. The caller sets `rule->size`."""
+    result: int = _library.gw_optimizer_get_rule(optimizer, group, rule)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_set_rule(optimizer: Address, group: int, rule: Pointer[abi.gw_rule_options]) -> int:
+    """Changes a group's hyperparameters, as a learning-rate schedule does."""
+    result: int = _library.gw_optimizer_set_rule(optimizer, group, rule)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_step(optimizer: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Unscales, checks, clips and updates every parameter of the optimizer that has a gradient.
+    The gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step
+    or all skip it. Collective.
+    """
+    result: int = _library.gw_optimizer_step(optimizer, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_report(optimizer: Address, report: Pointer[abi.gw_step_report]) -> int:
+    """Describes the last step; before the first, the loss scale."""
+    result: int = _library.gw_optimizer_report(optimizer, report)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_set_loss_scale(optimizer: Address, loss_scale: float, steps_since_growth: int, skips_in_a_row: int) -> int:
+    """Sets the loss scale and its counters, when restoring them."""
+    result: int = _library.gw_optimizer_set_loss_scale(optimizer, loss_scale, steps_since_growth, skips_in_a_row)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_state(optimizer: Address, index: int, name: bytes, state: Pointer[ctypes.c_void_p]) -> int:
+    """A writable view of a parameter's state, by torch's name for it: "exp_avg", "exp_avg_sq",
+    "max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it
+    is this rank's slice, with one dimension.
+    """
+    result: int = _library.gw_optimizer_state(optimizer, index, name, state)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_get_steps(optimizer: Address, index: int, steps: Pointer[ctypes.c_int64]) -> int:
+    """How many steps have updated a parameter."""
+    result: int = _library.gw_optimizer_get_steps(optimizer, index, steps)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_set_steps(optimizer: Address, index: int, steps: int) -> int:
+    """Sets a parameter's step count, when restoring its state."""
+    result: int = _library.gw_optimizer_set_steps(optimizer, index, steps)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_create(group: Address, checkpoint: Pointer[ctypes.c_void_p]) -> int:
+    """Makes an empty description. `group` is every rank that holds a part of the model."""
+    result: int = _library.gw_checkpoint_create(group, checkpoint)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_add_parameters(checkpoint: Address, prefix: bytes, parameters: Address) -> int:
+    """Adds the weights of a list. `prefix` may be empty."""
+    result: int = _library.gw_checkpoint_add_parameters(checkpoint, prefix, parameters)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_add_optimizer(checkpoint: Address, prefix: bytes, optimizer: Address) -> int:
+    """Adds an optimizer's masters, moments, step counts, hyperparameters and loss scale."""
+    result: int = _library.gw_checkpoint_add_optimizer(checkpoint, prefix, optimizer)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_add_tensor(checkpoint: Address, key: bytes, tensor: Address) -> int:
+    """Adds any dense tensor with no gaps or overlaps, such as a batch norm's running mean."""
+    result: int = _library.gw_checkpoint_add_tensor(checkpoint, key, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_set_value(checkpoint: Address, key: bytes, value: bytes) -> int:
+    """Sets a UTF-8 value of the caller's own, such as the position in the data."""
+    result: int = _library.gw_checkpoint_set_value(checkpoint, key, value)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_get_value(checkpoint: Address, key: bytes, value: Pointer[ctypes.c_char_p]) -> int:
+    """A value that was set or loaded, or null if there is none. Valid until the next set or
+    load.
+    """
+    result: int = _library.gw_checkpoint_get_value(checkpoint, key, value)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_save(checkpoint: Address, folder: bytes) -> int:
+    """Saves to a folder that all ranks can reach. If it holds a checkpoint, that stays whole
+    until the new one is complete and synced. Collective.
+    """
+    result: int = _library.gw_checkpoint_save(checkpoint, folder)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_load(checkpoint: Address, folder: bytes) -> int:
+    """Loads what was added, whatever the ranks and sharding that saved it, and all values. A
+    damaged or mismatched checkpoint is refused before anything changes. Collective.
+    """
+    result: int = _library.gw_checkpoint_load(checkpoint, folder)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_message_create(message: Pointer[ctypes.c_void_p]) -> int:
+    """Makes an empty message. Thread safe."""
+    result: int = _library.gw_message_create(message)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_message_add(message: Address, tensor: Address, flags: int) -> int:
+    """Appends a tensor of any type, shape, strides and layout, or with null an explicit "none"."""
+    result: int = _library.gw_message_add(message, tensor, flags)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_message_count(message: Address, count: Pointer[ctypes.c_int32]) -> int:
+    """How many entries a message has."""
+    result: int = _library.gw_message_count(message, count)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_message_get(message: Address, index: int, tensor: Pointer[ctypes.c_void_p], flags: Pointer[ctypes.c_int32]) -> int:
+    """An entry's tensor, or null for "none", and its flags. A received tensor is contiguous."""
+    result: int = _library.gw_message_get(message, index, tensor, flags)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_message_clear(message: Address) -> int:
+    """Removes all entries."""
+    result: int = _library.gw_message_clear(message)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_message_reply(forward: Address, count: int, gradients: Pointer[ctypes.c_void_p], reply: Address) -> int:
+    """Fills `reply` with the gradients of `forward`'s entries, one for each; null means none. A
+    gradient has its entry's type and shape, and is refused for an entry that needs none.
+    """
+    result: int = _library.gw_message_reply(forward, count, gradients, reply)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_channel_options_init(options: Pointer[abi.gw_channel_options], size: int) -> int:
+    """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    result: int = _library.gw_channel_options_init(options, size)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_channel_create(group: Address, peer: int, name: bytes, options: Pointer[abi.gw_channel_options] | None, channel: Pointer[ctypes.c_void_p]) -> int:
+    """Opens this end of the channel `name` to rank `peer` of `group`, without waiting for the
+    other. With a `partition`, it is collective over that group, as is receiving. Aborting
+    `group` aborts it.
+    """
+    result: int = _library.gw_channel_create(group, peer, name, options, channel)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_channel_send(channel: Address, message: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Sends the entries that `message` has now. Leave their memory alone until the send has
+    completed; a large one completes only as the peer receives it. One thread may send while
+    another receives.
+    """
+    result: int = _library.gw_channel_send(channel, message, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_channel_receive(channel: Address, message: Address, forward: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Replaces the entries of `message` with the next that the peer sent. If `forward` is given,
+    they must be a reply to it, as gw_message_reply() makes.
+    """
+    result: int = _library.gw_channel_receive(channel, message, forward, stream, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_schedule_create(kind: int, rank: int, ranks: int, stages: int, microbatches: int, schedule: Pointer[ctypes.c_void_p]) -> int:
+    """Makes the instructions of one rank. Only an interleaved or forward schedule takes more
+    stages than ranks. Thread safe.
+    """
+    result: int = _library.gw_schedule_create(kind, rank, ranks, stages, microbatches, schedule)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_schedule_count(schedule: Address, count: Pointer[ctypes.c_int32]) -> int:
+    """How many instructions a schedule has. Thread safe."""
+    result: int = _library.gw_schedule_count(schedule, count)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_schedule_get(schedule: Address, index: int, instruction: Pointer[abi.gw_instruction]) -> int:
+    """Reads one of them. Thread safe."""
+    result: int = _library.gw_schedule_get(schedule, index, instruction)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_group_grid(group: Address, depth: int, pipeline: Pointer[ctypes.c_void_p], replicas: Pointer[ctypes.c_void_p]) -> int:
+    """Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas
+    are the ranks with that place. Collective.
+    """
+    result: int = _library.gw_group_grid(group, depth, pipeline, replicas)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
