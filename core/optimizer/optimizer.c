@@ -1,5 +1,6 @@
 #include "core/optimizer/optimizer.h"
 
+#include <float.h>
 #include <inttypes.h>
 
 static void destroy(gwi_object *object) {
@@ -24,6 +25,7 @@ gw_status gwi_optimizer_create(gw_parameters *list, gw_optimizer **optimizer) {
     if (!made)
         return GW_ERROR_MEMORY;
     made->list = gwi_retain(list);
+    made->scaler.loss_scale = 1;
     *optimizer = made;
     return GW_OK;
 }
@@ -145,18 +147,34 @@ gw_status gwi_optimizer_get_rule(const gw_optimizer *optimizer, int32_t group,
     return GW_OK;
 }
 
-gw_status gwi_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
-                                 const gw_rule_options *rule) {
+gw_status gwi_optimizer_check_rule(const gw_optimizer *optimizer, int32_t group,
+                                   const gw_rule_options *rule) {
     GWI_TRY(require_group(optimizer, group));
     GWI_TRY(gwi_rule_check(rule));
-    gwi_rule_group *changed = &optimizer->groups[group];
+    const gwi_rule_group *changed = &optimizer->groups[group];
     if (rule->rule != changed->rule.rule)
         return GWI_FAIL(
             GW_ERROR_ARGUMENT,
             "the rule of group %d is %s and cannot become %s: only hyperparameters can change",
             group, gwi_rule_name(changed->rule.rule), gwi_rule_name(rule->rule));
-    changed->rule = *rule;
-    changed->coefficient_step = 0;
+    return GW_OK;
+}
+
+gw_status gwi_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
+                                 const gw_rule_options *rule) {
+    GWI_TRY(gwi_optimizer_check_rule(optimizer, group, rule));
+    optimizer->groups[group].rule = *rule;
+    optimizer->groups[group].coefficient_step = 0;
+    return GW_OK;
+}
+
+gw_status gwi_scaler_check(const gwi_scaler *scaler) {
+    if (!(scaler->loss_scale >= FLT_MIN && scaler->loss_scale <= FLT_MAX))
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "loss_scale is %g, but must be positive and finite in float32",
+                        scaler->loss_scale);
+    if (scaler->steps_since_growth < 0 || scaler->skips_in_a_row < 0)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "the loss scale's counters cannot be negative");
     return GW_OK;
 }
 

@@ -25,9 +25,16 @@ typedef struct {
     gwi_block merged_rows;
 } gwi_trained;
 
+typedef struct {
+    double loss_scale;
+    int32_t steps_since_growth, skips_in_a_row;
+} gwi_scaler;
+
 struct gw_optimizer {
     gwi_object object;
     gw_parameters *list;
+    gw_optimizer_options options;
+    gwi_scaler scaler;
     gwi_rule_group *groups;
     gwi_trained *trained; /* by index in the list */
     int group_count, trained_count;
@@ -39,12 +46,18 @@ gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options
                                   int32_t count, const int32_t *indices, int32_t *group);
 gw_status gwi_optimizer_get_rule(const gw_optimizer *optimizer, int32_t group,
                                  gw_rule_options *rule);
+/* Whether gwi_optimizer_set_rule() would succeed. */
+gw_status gwi_optimizer_check_rule(const gw_optimizer *optimizer, int32_t group,
+                                   const gw_rule_options *rule);
 gw_status gwi_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
                                  const gw_rule_options *rule);
 gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
                               gw_tensor **state);
 gw_status gwi_optimizer_get_steps(const gw_optimizer *optimizer, int32_t index, int64_t *steps);
 gw_status gwi_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_t steps);
+
+/* Whether these values may be assigned to an optimizer's `scaler`. */
+gw_status gwi_scaler_check(const gwi_scaler *scaler);
 
 gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_request **request);
 
