@@ -4,15 +4,32 @@
 
 #include <ucp/api/ucp.h>
 
-#define GWI_UCX_FUNCTIONS(X)                                                                       \
-    X(ucp_cleanup)                                                                                 \
-    X(ucp_config_modify) X(ucp_config_read) X(ucp_config_release) X(ucp_ep_close_nbx)              \
-        X(ucp_ep_create) X(ucp_get_version) X(ucp_get_version_string) X(ucp_init_version)          \
-            X(ucp_request_cancel) X(ucp_request_check_status) X(ucp_request_free)                  \
-                X(ucp_tag_recv_nbx) X(ucp_tag_send_nbx) X(ucp_tag_send_sync_nbx) X(ucp_worker_arm) \
-                    X(ucp_worker_create) X(ucp_worker_destroy) X(ucp_worker_get_address)           \
-                        X(ucp_worker_get_efd) X(ucp_worker_progress) X(ucp_worker_release_address) \
-                            X(ucs_status_string)
+// clang-format off
+#define GWI_UCX_FUNCTIONS(X) \
+    X(ucp_cleanup) \
+    X(ucp_config_modify) \
+    X(ucp_config_read) \
+    X(ucp_config_release) \
+    X(ucp_ep_close_nbx) \
+    X(ucp_ep_create) \
+    X(ucp_get_version) \
+    X(ucp_get_version_string) \
+    X(ucp_init_version) \
+    X(ucp_request_cancel) \
+    X(ucp_request_check_status) \
+    X(ucp_request_free) \
+    X(ucp_tag_recv_nbx) \
+    X(ucp_tag_send_nbx) \
+    X(ucp_tag_send_sync_nbx) \
+    X(ucp_worker_arm) \
+    X(ucp_worker_create) \
+    X(ucp_worker_destroy) \
+    X(ucp_worker_get_address) \
+    X(ucp_worker_get_efd) \
+    X(ucp_worker_progress) \
+    X(ucp_worker_release_address) \
+    X(ucs_status_string)
+// clang-format on
 
 typedef struct {
 #define GWI_UCX_MEMBER(name) __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)
