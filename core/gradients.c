@@ -35,8 +35,8 @@ static gw_status name_parameter(gw_status status, const gwi_parameter *parameter
 }
 
 gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient) {
-    GWI_TRY(
-        name_parameter(gwi_object_check(gradient, &gwi_tensor_kind, "its gradient"), parameter));
+    GWI_TRY(name_parameter(gwi_object_check(gradient, &gwi_tensor_kind, "its entry in gradients"),
+                           parameter));
     const gw_tensor *weights = parameter->tensor;
     if (gradient->layout == parameter->gradient_layout && gradient->dtype == weights->dtype &&
         gwi_tensor_same_shape(gradient, weights) && gwi_tensor_same_strides(gradient, weights))
