@@ -42,6 +42,8 @@ GW_OPTIONAL([ucx], [UCX], [the UCX transport],
             [PKG_CHECK_MODULES([UCX], [ucx >= 1.13], [found=yes], [:])], [libucx-dev])
 GW_OPTIONAL([check], [CHECK], [the C test suites],
             [PKG_CHECK_MODULES([CHECK], [check >= 0.15], [found=yes], [:])], [check])
+GW_OPTIONAL([ffi], [FFI], [the ABI test],
+            [PKG_CHECK_MODULES([FFI], [libffi], [found=yes], [:])], [libffi-dev])
 
 AC_CONFIG_FILES([Makefile api/gradwire.pc])
 AC_OUTPUT
@@ -54,5 +56,6 @@ Gradwire $PACKAGE_VERSION
   shared memory  yes
   UCX            $summary_ucx
   tests          $summary_check
+  ABI test       $summary_ffi
 
 SUMMARY

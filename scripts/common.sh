@@ -28,11 +28,15 @@ quietly() {
     return 1
 }
 
+install_build_tools() {
+    install_packages gcc libc6-dev make autoconf automake libtool pkg-config libxxhash-dev
+}
+
 # configure_in FOLDER [OPTION...]: configures, unless FOLDER already has these options.
 configure_in() {
     local folder=$1
     shift
-    install_packages gcc libc6-dev make autoconf automake libtool pkg-config libxxhash-dev
+    install_build_tools
     [[ -x configure && -f Makefile.in ]] || quietly ./autogen.sh
     [[ -f $folder/Makefile && -f $folder/options && $(<"$folder/options") == "$*" ]] && return
     echo "Configuring $folder"
@@ -51,9 +55,9 @@ build_in() {
 
 # build_for_tests FOLDER [OPTION...]: with every back end. WERROR=yes makes warnings errors.
 build_for_tests() {
-    install_packages check libucx-dev libsimde-dev openmpi-bin qemu-user \
+    install_packages check libffi-dev libucx-dev libsimde-dev openmpi-bin qemu-user \
         gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-    build_in "$@" --with-ucx=yes --with-check=yes "--enable-werror=${WERROR:-no}"
+    build_in "$@" --with-ucx=yes --with-check=yes --with-ffi=yes "--enable-werror=${WERROR:-no}"
 }
 
 # check_in FOLDER: runs make check, and shows Check's closing lines.
