@@ -168,7 +168,9 @@ class _Parser:
         counts = [each.name for each in made if each.type.declare() in ("int32_t", "int64_t")]
         for each in made:
             if each.length and each.length not in counts:
-                self.tokens.fail(f"the length of {each.name}, {each.length}, is no integer argument")
+                self.tokens.fail(
+                    f"the length of {each.name}, {each.length}, is no integer argument"
+                )
         self.tokens.expect(")")
         return tuple(made)
 

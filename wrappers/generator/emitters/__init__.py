@@ -15,6 +15,10 @@ def wrap(doc: str, prefix: str = "", width: int = 100) -> list[str]:
     for paragraph in doc.splitlines():
         lines += [prefix.rstrip()] if lines else []
         lines += textwrap.wrap(
-            paragraph, width, initial_indent=prefix, subsequent_indent=prefix, break_on_hyphens=False
+            paragraph,
+            width,
+            initial_indent=prefix,
+            subsequent_indent=prefix,
+            break_on_hyphens=False,
         )
     return lines

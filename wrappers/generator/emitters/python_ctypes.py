@@ -26,6 +26,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 from . import abi
 from ._library import last_error as _last_error
 from ._library import library as _library
+from ._library import out_of_range as _out_of_range
 
 if TYPE_CHECKING:
     _T = TypeVar("_T", bound=ctypes._CData)
@@ -104,11 +105,26 @@ def _abi(header: Header) -> list[str]:
     return [*lines, *(f'    "{each.name}": [{_types(each)}],' for each in header.functions), "}"]
 
 
+def _range_check(parameter: Parameter) -> list[str]:
+    """ctypes would wrap an integer that does not fit."""
+    kind, name = parameter.type, _name(parameter.name)
+    if kind.pointers or kind.scalar in (None, "double"):
+        return []
+    bits, signed = 8 * kind.size, str(kind.scalar).startswith("int")
+    low, high = (f"-(2**{bits - 1})", f"2**{bits - 1}") if signed else ("0", f"2**{bits}")
+    return [
+        f"    if not {low} <= {name} < {high}:",
+        f'        raise _out_of_range("{name}", {name})',
+    ]
+
+
 def _function(function: Function) -> list[str]:
     parameters = ", ".join(f"{_name(p.name)}: {_annotation(p)}" for p in function.parameters)
     call = f"_library.{function.name}({', '.join(_name(p.name) for p in function.parameters)})"
     result = _value(function.result)
     lines = ["", "", f"def {function.name}({parameters}) -> {result}:", *_docstring(function.doc)]
+    for each in function.parameters:
+        lines += _range_check(each)
     lines.append(f"    result: {result} = {call}")
     if function.fallible:
         lines += ["    if result > abi.GW_PENDING:", "        raise _last_error(result)"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from . import abi
-from .errors import BY_STATUS, Error, UnavailableError
+from .errors import BY_STATUS, ArgumentError, Error, UnavailableError
 
 _SONAME = "libgradwire.so.0"
 _REMEDY = (
@@ -69,3 +69,7 @@ library = _Functions()
 def last_error(status: int) -> Error:
     """The exception for a call that has just failed on this thread."""
     return BY_STATUS.get(status, Error)(library.gw_last_error().decode(errors="replace"))
+
+
+def out_of_range(name: str, value: int) -> Error:
+    return ArgumentError(f"{name} is {value}, which is out of range")

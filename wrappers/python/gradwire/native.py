@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 from . import abi
 from ._library import last_error as _last_error
 from ._library import library as _library
+from ._library import out_of_range as _out_of_range
 
 if TYPE_CHECKING:
     _T = TypeVar("_T", bound=ctypes._CData)
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 def gw_status_name(status: int) -> bytes:
     """The name of a status, such as "GW_ERROR_TIMEOUT". The string is static. Thread safe."""
+    if not -(2**31) <= status < 2**31:
+        raise _out_of_range("status", status)
     result: bytes = _library.gw_status_name(status)
     return result
 
@@ -60,6 +63,8 @@ def gw_library_describe(info: Pointer[abi.gw_library_info]) -> int:
 
 def gw_backend_describe(index: int, info: Pointer[abi.gw_backend_info]) -> int:
     """Describes back end `index`, loading it to find out. Thread safe."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
     result: int = _library.gw_backend_describe(index, info)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -68,6 +73,8 @@ def gw_backend_describe(index: int, info: Pointer[abi.gw_backend_info]) -> int:
 
 def gw_context_options_init(options: Pointer[abi.gw_context_options], size: int) -> int:
     """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    if not 0 <= size < 2**64:
+        raise _out_of_range("size", size)
     result: int = _library.gw_context_options_init(options, size)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -144,6 +151,10 @@ def gw_group_split(group: Address, color: int, key: int, part: Pointer[ctypes.c_
     """Makes a group of the ranks that pass the same `color`, ordered by `key` and then by rank.
     A rank that passes a negative color joins none and gets null. Collective.
     """
+    if not -(2**31) <= color < 2**31:
+        raise _out_of_range("color", color)
+    if not -(2**31) <= key < 2**31:
+        raise _out_of_range("key", key)
     result: int = _library.gw_group_split(group, color, key, part)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -172,6 +183,10 @@ def gw_group_abort(group: Address, reason: bytes | None) -> int:
 
 def gw_tensor_create(dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], tensor: Pointer[ctypes.c_void_p]) -> int:
     """Allocates a dense row-major tensor of zeros. Thread safe."""
+    if not -(2**31) <= dtype < 2**31:
+        raise _out_of_range("dtype", dtype)
+    if not -(2**31) <= dimensions < 2**31:
+        raise _out_of_range("dimensions", dimensions)
     result: int = _library.gw_tensor_create(dtype, dimensions, shape, tensor)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -182,6 +197,10 @@ def gw_tensor_create_shared(context: Address, dtype: int, dimensions: int, shape
     """Like gw_tensor_create(), in memory that the ranks of this host can map. When every rank
     passes such a tensor to a reduction, they sum it in place with no copy. Thread safe.
     """
+    if not -(2**31) <= dtype < 2**31:
+        raise _out_of_range("dtype", dtype)
+    if not -(2**31) <= dimensions < 2**31:
+        raise _out_of_range("dimensions", dimensions)
     result: int = _library.gw_tensor_create_shared(context, dtype, dimensions, shape, tensor)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -190,6 +209,10 @@ def gw_tensor_create_shared(context: Address, dtype: int, dimensions: int, shape
 
 def gw_tensor_create_sparse(dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], tensor: Pointer[ctypes.c_void_p]) -> int:
     """Makes a sparse tensor for a table of this shape, with no rows yet. Thread safe."""
+    if not -(2**31) <= dtype < 2**31:
+        raise _out_of_range("dtype", dtype)
+    if not -(2**31) <= dimensions < 2**31:
+        raise _out_of_range("dimensions", dimensions)
     result: int = _library.gw_tensor_create_sparse(dtype, dimensions, shape, tensor)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -198,6 +221,8 @@ def gw_tensor_create_sparse(dtype: int, dimensions: int, shape: Pointer[ctypes.c
 
 def gw_wrap_options_init(options: Pointer[abi.gw_wrap_options], size: int) -> int:
     """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    if not 0 <= size < 2**64:
+        raise _out_of_range("size", size)
     result: int = _library.gw_wrap_options_init(options, size)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -208,6 +233,10 @@ def gw_tensor_wrap(data: Address, dtype: int, dimensions: int, shape: Pointer[ct
     """Makes a dense tensor over the caller's memory, with no copy. `strides` are in elements;
     null means row-major. `data` may be null only if there are no elements. Thread safe.
     """
+    if not -(2**31) <= dtype < 2**31:
+        raise _out_of_range("dtype", dtype)
+    if not -(2**31) <= dimensions < 2**31:
+        raise _out_of_range("dimensions", dimensions)
     result: int = _library.gw_tensor_wrap(data, dtype, dimensions, shape, strides, options, tensor)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -218,6 +247,8 @@ def gw_tensor_wrap_rows(tensor: Address, rows: int, indices: Pointer[ctypes.c_in
     """Points a sparse tensor at the caller's rows, with no copy. Rows may repeat and come in any
     order. Gradwire never writes to these buffers; they must outlive their use.
     """
+    if not -(2**63) <= rows < 2**63:
+        raise _out_of_range("rows", rows)
     result: int = _library.gw_tensor_wrap_rows(tensor, rows, indices, values)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -252,6 +283,8 @@ def gw_tensor_describe(tensor: Address, info: Pointer[abi.gw_tensor_info]) -> in
 
 def gw_tensor_from_dlpack(managed: Address, kind: int, tensor: Pointer[ctypes.c_void_p]) -> int:
     """Makes a tensor over a DLPack one, with no copy. On success it owns `managed`. Thread safe."""
+    if not -(2**31) <= kind < 2**31:
+        raise _out_of_range("kind", kind)
     result: int = _library.gw_tensor_from_dlpack(managed, kind, tensor)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -262,6 +295,8 @@ def gw_tensor_to_dlpack(tensor: Address, kind: int, managed: Pointer[ctypes.c_vo
     """Exports a dense tensor with no copy. The memory lives until the export's deleter is
     called.
     """
+    if not -(2**31) <= kind < 2**31:
+        raise _out_of_range("kind", kind)
     result: int = _library.gw_tensor_to_dlpack(tensor, kind, managed)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -284,6 +319,10 @@ def gw_all_reduce(group: Address, tensor: Address, reduction: int, stream: int, 
     tensor takes GW_SUM or GW_MEAN and gets new storage, with each touched row once, in
     ascending order. Collective.
     """
+    if not -(2**31) <= reduction < 2**31:
+        raise _out_of_range("reduction", reduction)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_all_reduce(group, tensor, reduction, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -294,6 +333,12 @@ def gw_reduce_scatter(group: Address, input: Address, output: Address, reduction
     """Combines `input` across ranks and leaves part r of the result in rank r's `output`, which
     may be that part of `input`. Collective.
     """
+    if not -(2**31) <= reduction < 2**31:
+        raise _out_of_range("reduction", reduction)
+    if not -(2**31) <= ranks < 2**31:
+        raise _out_of_range("ranks", ranks)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_reduce_scatter(group, input, output, reduction, ranks, counts, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -304,6 +349,10 @@ def gw_all_gather(group: Address, input: Address, output: Address, ranks: int, c
     """Joins every rank's `input` in `output`, in rank order. `input` may be this rank's part of
     `output`. Collective.
     """
+    if not -(2**31) <= ranks < 2**31:
+        raise _out_of_range("ranks", ranks)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_all_gather(group, input, output, ranks, counts, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -314,6 +363,10 @@ def gw_all_to_all(group: Address, input: Address, output: Address, ranks: int, i
     """Sends part r of `input` to rank r, and puts what rank r sent in part r of `output`.
     Collective.
     """
+    if not -(2**31) <= ranks < 2**31:
+        raise _out_of_range("ranks", ranks)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_all_to_all(group, input, output, ranks, input_counts, output_counts, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -322,6 +375,10 @@ def gw_all_to_all(group: Address, input: Address, output: Address, ranks: int, i
 
 def gw_broadcast(group: Address, tensor: Address, root: int, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
     """Copies rank `root`'s `tensor` to every other rank's. Collective."""
+    if not -(2**31) <= root < 2**31:
+        raise _out_of_range("root", root)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_broadcast(group, tensor, root, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -349,6 +406,8 @@ def gw_parameters_add(parameters: Address, name: bytes, weights: Address, gradie
     gaps or overlaps; its dimensions may be stored in any order. `gradient_layout` is that of
     its gradients.
     """
+    if not -(2**31) <= gradient_layout < 2**31:
+        raise _out_of_range("gradient_layout", gradient_layout)
     result: int = _library.gw_parameters_add(parameters, name, weights, gradient_layout, index)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -383,6 +442,10 @@ def gw_parameters_find(parameters: Address, name: bytes, index: Pointer[ctypes.c
 
 def gw_parameters_broadcast(parameters: Address, root: int, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
     """Copies rank `root`'s weights to every other rank. Collective."""
+    if not -(2**31) <= root < 2**31:
+        raise _out_of_range("root", root)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_parameters_broadcast(parameters, root, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -394,6 +457,8 @@ def gw_parameters_set_gradients(parameters: Address, count: int, indices: Pointe
     none. A dense gradient has its weights' type, shape and strides. Parameters that have a
     reducer get their gradients from it alone.
     """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
     result: int = _library.gw_parameters_set_gradients(parameters, count, indices, gradients)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -406,6 +471,8 @@ def gw_parameters_bind(parameters: Address, count: int, indices: Pointer[ctypes.
     keeps alive. A null array leaves that side as it is; a null entry in `gradients` means
     none.
     """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
     result: int = _library.gw_parameters_bind(parameters, count, indices, weights, gradients)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -414,6 +481,8 @@ def gw_parameters_bind(parameters: Address, count: int, indices: Pointer[ctypes.
 
 def gw_parameters_gradient(parameters: Address, index: int, gradient: Pointer[ctypes.c_void_p]) -> int:
     """A parameter's gradient as optimizers will see it, or null if it has none."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
     result: int = _library.gw_parameters_gradient(parameters, index, gradient)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -424,6 +493,8 @@ def gw_parameters_tie(parameters: Address, index: int, holders: Address) -> int:
     """Says that each rank of `holders`, one in each of several pipeline stages, has a copy of
     this parameter. Only the copy of its rank 0 counts in a gradient norm.
     """
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
     result: int = _library.gw_parameters_tie(parameters, index, holders)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -434,6 +505,8 @@ def gw_parameters_sum_tied(parameters: Address, stream: int) -> int:
     """Replaces the gradient of each tied parameter with its sum over the holders. Call it once a
     step, after any reducer has finished. Collective over each group of holders.
     """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_parameters_sum_tied(parameters, stream)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -442,6 +515,8 @@ def gw_parameters_sum_tied(parameters: Address, stream: int) -> int:
 
 def gw_reducer_options_init(options: Pointer[abi.gw_reducer_options], size: int) -> int:
     """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    if not 0 <= size < 2**64:
+        raise _out_of_range("size", size)
     result: int = _library.gw_reducer_options_init(options, size)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -460,6 +535,8 @@ def gw_reducer_create(parameters: Address, options: Pointer[abi.gw_reducer_optio
 
 def gw_reducer_buffer(reducer: Address, index: int, buffer: Pointer[ctypes.c_void_p]) -> int:
     """A dense parameter's place in its bucket. A gradient computed here is never copied."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
     result: int = _library.gw_reducer_buffer(reducer, index, buffer)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -468,6 +545,10 @@ def gw_reducer_buffer(reducer: Address, index: int, buffer: Pointer[ctypes.c_voi
 
 def gw_reducer_accumulate(reducer: Address, count: int, indices: Pointer[ctypes.c_int32] | None, gradients: Pointer[ctypes.c_void_p] | None, stream: int) -> int:
     """Adds gradients to the window's sums and sends nothing. Their memory may be reused at once."""
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_reducer_accumulate(reducer, count, indices, gradients, stream)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -479,6 +560,10 @@ def gw_reducer_submit(reducer: Address, count: int, indices: Pointer[ctypes.c_in
     that is now complete. Leave them alone until the window has finished: then each holds the
     average.
     """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_reducer_submit(reducer, count, indices, gradients, stream)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -487,6 +572,8 @@ def gw_reducer_submit(reducer: Address, count: int, indices: Pointer[ctypes.c_in
 
 def gw_reducer_finish(reducer: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
     """Ends the window. When this completes, the list's gradients are the averages. Collective."""
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_reducer_finish(reducer, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -498,6 +585,8 @@ def gw_reducer_join(reducer: Address, stream: int, request: Pointer[ctypes.c_voi
     gw_reducer_active() then gives more than 0, step the optimizers and join again: weights
     and optimizer state stay the same on all ranks. Collective.
     """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_reducer_join(reducer, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -514,6 +603,8 @@ def gw_reducer_active(reducer: Address, ranks: Pointer[ctypes.c_int32]) -> int:
 
 def gw_reducer_used(reducer: Address, count: int, used: Pointer[ctypes.c_uint8]) -> int:
     """For each of the first `count` parameters, 1 if any rank gave it a gradient in that window."""
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
     result: int = _library.gw_reducer_used(reducer, count, used)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -532,6 +623,10 @@ def gw_rule_options_init(options: Pointer[abi.gw_rule_options], size: int, rule:
     """Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread
     safe.
     """
+    if not 0 <= size < 2**64:
+        raise _out_of_range("size", size)
+    if not -(2**31) <= rule < 2**31:
+        raise _out_of_range("rule", rule)
     result: int = _library.gw_rule_options_init(options, size, rule)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -540,6 +635,8 @@ def gw_rule_options_init(options: Pointer[abi.gw_rule_options], size: int, rule:
 
 def gw_optimizer_options_init(options: Pointer[abi.gw_optimizer_options], size: int) -> int:
     """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    if not 0 <= size < 2**64:
+        raise _out_of_range("size", size)
     result: int = _library.gw_optimizer_options_init(options, size)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -556,6 +653,8 @@ def gw_optimizer_create(parameters: Address, options: Pointer[abi.gw_optimizer_o
 
 def gw_optimizer_add_group(optimizer: Address, rule: Pointer[abi.gw_rule_options], count: int, indices: Pointer[ctypes.c_int32] | None, group: Pointer[ctypes.c_int32] | None) -> int:
     """Adds a group of committed parameters that are in no other group of this optimizer."""
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
     result: int = _library.gw_optimizer_add_group(optimizer, rule, count, indices, group)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -564,6 +663,8 @@ def gw_optimizer_add_group(optimizer: Address, rule: Pointer[abi.gw_rule_options
 
 def gw_optimizer_get_rule(optimizer: Address, group: int, rule: Pointer[abi.gw_rule_options]) -> int:
     """Reads a group's rule. The caller sets `rule->size`."""
+    if not -(2**31) <= group < 2**31:
+        raise _out_of_range("group", group)
     result: int = _library.gw_optimizer_get_rule(optimizer, group, rule)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -572,6 +673,8 @@ def gw_optimizer_get_rule(optimizer: Address, group: int, rule: Pointer[abi.gw_r
 
 def gw_optimizer_set_rule(optimizer: Address, group: int, rule: Pointer[abi.gw_rule_options]) -> int:
     """Changes a group's hyperparameters, as a learning-rate schedule does."""
+    if not -(2**31) <= group < 2**31:
+        raise _out_of_range("group", group)
     result: int = _library.gw_optimizer_set_rule(optimizer, group, rule)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -583,6 +686,8 @@ def gw_optimizer_step(optimizer: Address, stream: int, request: Pointer[ctypes.c
     The gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step
     or all skip it. Collective.
     """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_optimizer_step(optimizer, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -599,6 +704,10 @@ def gw_optimizer_report(optimizer: Address, report: Pointer[abi.gw_step_report])
 
 def gw_optimizer_set_loss_scale(optimizer: Address, loss_scale: float, steps_since_growth: int, skips_in_a_row: int) -> int:
     """Sets the loss scale and its counters, when restoring them."""
+    if not -(2**31) <= steps_since_growth < 2**31:
+        raise _out_of_range("steps_since_growth", steps_since_growth)
+    if not -(2**31) <= skips_in_a_row < 2**31:
+        raise _out_of_range("skips_in_a_row", skips_in_a_row)
     result: int = _library.gw_optimizer_set_loss_scale(optimizer, loss_scale, steps_since_growth, skips_in_a_row)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -610,6 +719,8 @@ def gw_optimizer_state(optimizer: Address, index: int, name: bytes, state: Point
     "max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it
     is this rank's slice, with one dimension.
     """
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
     result: int = _library.gw_optimizer_state(optimizer, index, name, state)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -618,6 +729,8 @@ def gw_optimizer_state(optimizer: Address, index: int, name: bytes, state: Point
 
 def gw_optimizer_get_steps(optimizer: Address, index: int, steps: Pointer[ctypes.c_int64]) -> int:
     """How many steps have updated a parameter."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
     result: int = _library.gw_optimizer_get_steps(optimizer, index, steps)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -626,6 +739,10 @@ def gw_optimizer_get_steps(optimizer: Address, index: int, steps: Pointer[ctypes
 
 def gw_optimizer_set_steps(optimizer: Address, index: int, steps: int) -> int:
     """Sets a parameter's step count, when restoring its state."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    if not -(2**63) <= steps < 2**63:
+        raise _out_of_range("steps", steps)
     result: int = _library.gw_optimizer_set_steps(optimizer, index, steps)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -712,6 +829,8 @@ def gw_message_create(message: Pointer[ctypes.c_void_p]) -> int:
 
 def gw_message_add(message: Address, tensor: Address, flags: int) -> int:
     """Appends a tensor of any type, shape, strides and layout, or with null an explicit "none"."""
+    if not -(2**31) <= flags < 2**31:
+        raise _out_of_range("flags", flags)
     result: int = _library.gw_message_add(message, tensor, flags)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -728,6 +847,8 @@ def gw_message_count(message: Address, count: Pointer[ctypes.c_int32]) -> int:
 
 def gw_message_get(message: Address, index: int, tensor: Pointer[ctypes.c_void_p], flags: Pointer[ctypes.c_int32]) -> int:
     """An entry's tensor, or null for "none", and its flags. A received tensor is contiguous."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
     result: int = _library.gw_message_get(message, index, tensor, flags)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -746,6 +867,8 @@ def gw_message_reply(forward: Address, count: int, gradients: Pointer[ctypes.c_v
     """Fills `reply` with the gradients of `forward`'s entries, one for each; null means none. A
     gradient has its entry's type and shape, and is refused for an entry that needs none.
     """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
     result: int = _library.gw_message_reply(forward, count, gradients, reply)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -754,6 +877,8 @@ def gw_message_reply(forward: Address, count: int, gradients: Pointer[ctypes.c_v
 
 def gw_channel_options_init(options: Pointer[abi.gw_channel_options], size: int) -> int:
     """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    if not 0 <= size < 2**64:
+        raise _out_of_range("size", size)
     result: int = _library.gw_channel_options_init(options, size)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -765,6 +890,8 @@ def gw_channel_create(group: Address, peer: int, name: bytes, options: Pointer[a
     other. With a `partition`, it is collective over that group, as is receiving. Aborting
     `group` aborts it.
     """
+    if not -(2**31) <= peer < 2**31:
+        raise _out_of_range("peer", peer)
     result: int = _library.gw_channel_create(group, peer, name, options, channel)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -776,6 +903,8 @@ def gw_channel_send(channel: Address, message: Address, stream: int, request: Po
     completed; a large one completes only as the peer receives it. One thread may send while
     another receives.
     """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_channel_send(channel, message, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -786,6 +915,8 @@ def gw_channel_receive(channel: Address, message: Address, forward: Address, str
     """Replaces the entries of `message` with the next that the peer sent. If `forward` is given,
     they must be a reply to it, as gw_message_reply() makes.
     """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
     result: int = _library.gw_channel_receive(channel, message, forward, stream, request)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -796,6 +927,16 @@ def gw_schedule_create(kind: int, rank: int, ranks: int, stages: int, microbatch
     """Makes the instructions of one rank. Only an interleaved or forward schedule takes more
     stages than ranks. Thread safe.
     """
+    if not -(2**31) <= kind < 2**31:
+        raise _out_of_range("kind", kind)
+    if not -(2**31) <= rank < 2**31:
+        raise _out_of_range("rank", rank)
+    if not -(2**31) <= ranks < 2**31:
+        raise _out_of_range("ranks", ranks)
+    if not -(2**31) <= stages < 2**31:
+        raise _out_of_range("stages", stages)
+    if not -(2**31) <= microbatches < 2**31:
+        raise _out_of_range("microbatches", microbatches)
     result: int = _library.gw_schedule_create(kind, rank, ranks, stages, microbatches, schedule)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -812,6 +953,8 @@ def gw_schedule_count(schedule: Address, count: Pointer[ctypes.c_int32]) -> int:
 
 def gw_schedule_get(schedule: Address, index: int, instruction: Pointer[abi.gw_instruction]) -> int:
     """Reads one of them. Thread safe."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
     result: int = _library.gw_schedule_get(schedule, index, instruction)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -822,6 +965,8 @@ def gw_group_grid(group: Address, depth: int, pipeline: Pointer[ctypes.c_void_p]
     """Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas
     are the ranks with that place. Collective.
     """
+    if not -(2**31) <= depth < 2**31:
+        raise _out_of_range("depth", depth)
     result: int = _library.gw_group_grid(group, depth, pipeline, replicas)
     if result > abi.GW_PENDING:
         raise _last_error(result)

@@ -4,4 +4,7 @@ from ranks import ROOT, run_command
 
 
 def test_committed_bindings_are_current():
-    assert run_command([sys.executable, ROOT / "wrappers/generator/generate.py", "--check"]).stdout == ""
+    assert (
+        run_command([sys.executable, ROOT / "wrappers/generator/generate.py", "--check"]).stdout
+        == ""
+    )

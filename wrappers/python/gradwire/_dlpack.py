@@ -1,0 +1,100 @@
+"""DLPack capsules, and the references by which C keeps Python objects alive."""
+
+import ctypes
+import sys
+import threading
+from typing import Any
+
+from . import abi, native
+from .errors import ArgumentError, Error
+
+
+def _python(name: str, *types: Any) -> Any:
+    """A private prototype: those on ctypes.pythonapi are shared with every other package."""
+    return ctypes.PYFUNCTYPE(*types)((name, ctypes.pythonapi))
+
+
+_new_capsule = _python(
+    "PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)
+_is_named = _python("PyCapsule_IsValid", ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
+_pointer = _python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+_rename = _python("PyCapsule_SetName", ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
+
+hold = _python("Py_IncRef", None, ctypes.py_object)
+#: Undoes `hold`, given the object's id. It takes the GIL, and runs no Python code of its own.
+let_go = abi.gw_deleter_fn(_python("Py_DecRef", None, ctypes.c_void_p))
+
+_NAMES = {
+    abi.GW_DLPACK_VERSIONED: (b"dltensor_versioned", b"used_dltensor_versioned"),
+    abi.GW_DLPACK_LEGACY: (b"dltensor", b"used_dltensor"),
+}
+hold((let_go, _NAMES))  # C may use both after this module has gone
+
+
+def _consume(capsule: object) -> int | None:
+    """A tensor handle that owns the capsule's contents, or None if it has none."""
+    for kind, (fresh, used) in _NAMES.items():
+        if _is_named(capsule, fresh):
+            managed, made = _pointer(capsule, fresh), ctypes.c_void_p()
+            _rename(capsule, used)  # first: an interruption may leak, but never frees twice
+            try:
+                native.gw_tensor_from_dlpack(managed, kind, made)
+            except Error:
+                _rename(capsule, fresh)
+                raise
+            return made.value
+    return None
+
+
+def import_array(array: Any) -> int:
+    kind = type(array).__name__
+    if not hasattr(array, "__dlpack__"):
+        raise ArgumentError(f"expected a Tensor or an array with __dlpack__, not {kind}")
+    if hasattr(array, "is_neg") and array.is_neg():
+        raise ArgumentError("this tensor's negation is pending, which DLPack would lose")
+    try:
+        try:
+            capsule = array.__dlpack__(max_version=(1, 0), copy=False)
+        except TypeError:
+            capsule = array.__dlpack__()
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"this {kind} cannot be shared without a copy: {error}") from error
+    address = _consume(capsule)
+    if address is None:
+        raise ArgumentError(f"{kind}.__dlpack__() did not give an unused DLPack capsule")
+    return address
+
+
+class _Exports(threading.local):
+    """Capsules that may not have been consumed yet.
+
+    A destructor written with ctypes would run while the consumer's refusal is being raised, and
+    destroy that exception. So capsules have none, and the next export frees what was refused.
+    """
+
+    def __init__(self) -> None:
+        self.capsules: list[object] = []
+
+    def sweep(self) -> None:
+        unshared = _references([object()], 0)
+        for index in reversed(range(len(self.capsules))):
+            if _references(self.capsules, index) == unshared:
+                native.gw_release(_consume(self.capsules.pop(index)))
+
+
+def _references(items: list[object], index: int) -> int:
+    return sys.getrefcount(items[index])
+
+
+_exports = _Exports()
+
+
+def export(handle: int, versioned: bool) -> object:
+    _exports.sweep()
+    kind = abi.GW_DLPACK_VERSIONED if versioned else abi.GW_DLPACK_LEGACY
+    managed = ctypes.c_void_p()
+    native.gw_tensor_to_dlpack(handle, kind, managed)
+    capsule: object = _new_capsule(managed, _NAMES[kind][0], None)
+    _exports.capsules.append(capsule)
+    return capsule

@@ -1,0 +1,176 @@
+"""Joining a job."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from . import abi, native
+from ._convert import Choices, options, record, sized, text
+from .errors import ArgumentError, Error
+from .group import Group
+from .handle import Handle, require
+from .request import interruptibly
+
+Transport = Literal["auto", "shm", "ucx"]
+_TRANSPORTS = Choices[Transport]("transport", Transport, "GW_TRANSPORT_")
+
+#: An all-gather: given this rank's bytes, it returns every rank's, in rank order.
+Exchange = Callable[[bytes], Sequence[bytes]]
+
+
+@dataclass(frozen=True)
+class ContextInfo:
+    """What a context chose."""
+
+    rank: int
+    ranks: int
+    local_rank: int
+    local_ranks: int
+    hosts: int
+    threads: int
+    timeout: float
+    transport: str
+    isa: str
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Totals since a context was created."""
+
+    bytes_sent: int
+    bytes_received: int
+    collectives: int
+
+
+class Context(Handle):
+    """This process's part in a job. Making one is collective.
+
+    By default it joins the job that gradwire run, torchrun, mpirun or srun started; a lone process
+    is a job of one rank. With `exchange`, which needs `rank` and `ranks`, ranks meet through it.
+    """
+
+    world: Group
+    info: ContextInfo
+
+    def __init__(
+        self,
+        *,
+        rank: int | None = None,
+        ranks: int | None = None,
+        transport: Transport = "auto",
+        threads: int | None = None,
+        timeout: float | None = None,
+        job: str | None = None,
+        exchange: Exchange | None = None,
+    ) -> None:
+        how = options(
+            abi.gw_context_options,
+            native.gw_context_options_init,
+            rank=rank,
+            ranks=ranks,
+            transport=_TRANSPORTS.code(transport),
+            threads=threads,
+            timeout=timeout,
+            job=None if job is None else text(job, "job"),
+        )
+        if exchange is None:
+            interruptibly(None, lambda: self._create(native.gw_context_create, how))
+        elif rank is None or ranks is None:
+            raise ArgumentError("an exchange needs rank and ranks")
+        else:
+            self._meet(how, exchange)
+        info = sized(abi.gw_context_info)
+        native.gw_context_describe(self.handle, info)
+        self.info = record(ContextInfo, info)
+        self.world = Group._from(native.gw_context_world, self.handle)
+
+    def _meet(self, how: abi.gw_context_options, exchange: Exchange) -> None:
+        """Stays on the caller's thread, which MPI may insist on."""
+        failures: list[BaseException] = []
+
+        def gather(_user: int, mine: int, size: int, everyone: int) -> int:
+            try:
+                parts = [bytes(part) for part in exchange(ctypes.string_at(mine, size))]
+                if [len(part) for part in parts] != [size] * how.ranks:
+                    raise ArgumentError(f"exchange must return {how.ranks} parts of {size} bytes")
+                ctypes.memmove(everyone, b"".join(parts), size * how.ranks)
+            except BaseException as failure:
+                failures.append(failure)
+                return 1
+            return 0
+
+        how.exchange = abi.gw_exchange_fn(gather)
+        try:
+            self._create(native.gw_context_create, how)
+        except Error:
+            if not failures:
+                raise
+        if failures:
+            raise failures[0]
+
+    @property
+    def rank(self) -> int:
+        return self.info.rank
+
+    @property
+    def ranks(self) -> int:
+        return self.info.ranks
+
+    def counters(self) -> Counters:
+        counters = sized(abi.gw_counters)
+        native.gw_context_counters(self.handle, counters)
+        return record(Counters, counters)
+
+    def close(self) -> None:
+        """Closes the group of all ranks. Collective, and optional: a rank may simply exit."""
+        interruptibly((self.world,), lambda: native.gw_context_close(self.handle))
+
+    def abort(self, reason: str = "") -> None:
+        """Aborts every group of the context. Any thread may call it."""
+        native.gw_context_abort(self.handle, text(reason, "reason") or None)
+
+    def release(self) -> None:
+        """Drops the reference now, and that of `world`."""
+        self.world.release()
+        super().release()
+
+
+_default: Context | None = None
+_default_lock = threading.RLock()
+
+
+def _forget_lock() -> None:
+    # The context stays: a child that joined afresh would pose as its parent's rank.
+    global _default_lock
+    _default_lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_lock)
+
+
+def default_context(create: Callable[[], Context] = Context) -> Context:
+    """The process-wide context. The first call makes it with `create`, and is collective."""
+    global _default
+    with _default_lock:
+        if _default is None or _default._address is None:
+            _default = require(create(), Context, "the default context")
+        return _default
+
+
+def set_default_context(context: Context | None) -> Context | None:
+    """Replaces or forgets the process-wide context, and returns the one before."""
+    global _default
+    with _default_lock:
+        before = _default
+        _default = None if context is None else require(context, Context, "context")
+        return before
+
+
+def group_or_world(group: Group | None) -> Group:
+    """A child's own reference to `group`, or to the default context's ranks."""
+    return (default_context().world if group is None else require(group, Group, "group"))._twin()

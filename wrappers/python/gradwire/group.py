@@ -1,0 +1,150 @@
+"""Groups of ranks, and their collectives."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from . import native
+from ._convert import Choices, integers, text
+from .errors import ArgumentError
+from .handle import Handle
+from .request import Request, interruptibly, start
+from .tensor import Array, as_tensor, stream_code
+
+Reduction = Literal["sum", "mean", "min", "max"]
+_REDUCTIONS = Choices[Reduction]("reduction", Reduction)
+
+
+class Group(Handle):
+    """An ordered set of ranks. All must call the same collectives in the same order.
+
+    Collectives take contiguous row-major arrays and block; with `wait=False` they return at once,
+    and the arrays must be left alone until the request is done. Counts are in elements, one for
+    each rank, and default to equal parts. `stream` is a cudaStream_t, for device memory.
+    """
+
+    rank: int
+    size: int
+
+    def _own(self, address: int | None) -> None:
+        super()._own(address)
+        rank, size = ctypes.c_int32(), ctypes.c_int32()
+        native.gw_group_rank(address, rank)
+        native.gw_group_size(address, size)
+        self.rank, self.size = rank.value, size.value
+
+    def _twin(self) -> Group:
+        """Another reference, with which a child can abort the group after its `release()`."""
+        native.gw_retain(self.handle)
+        return Group.adopt(self.handle)
+
+    def _start(self, wait: bool, function: Callable[..., int], *arguments: object) -> Request:
+        return start((self,), wait, function, self.handle, *arguments)
+
+    def _counts(self, *lists: Sequence[int] | None) -> tuple[object, ...]:
+        """The `ranks` argument, then an array or null for each list."""
+        for counts in lists:
+            if counts is not None and len(counts) != self.size:
+                raise ArgumentError(f"there are {len(counts)} counts for {self.size} ranks")
+        arrays = [None if c is None else integers(ctypes.c_int64, c, "counts") for c in lists]
+        return self.size if any(arrays) else 0, *arrays
+
+    def all_reduce(
+        self,
+        array: Array,
+        reduction: Reduction = "sum",
+        *,
+        wait: bool = True,
+        stream: int | None = None,
+    ) -> Request:
+        """Combines `array` across ranks, in place. A sparse Tensor gets new, merged rows."""
+        tensor, code = as_tensor(array), _REDUCTIONS.code(reduction)
+        return self._start(wait, native.gw_all_reduce, tensor.handle, code, stream_code(stream))
+
+    def reduce_scatter(
+        self,
+        input: Array,
+        output: Array,
+        reduction: Reduction = "sum",
+        *,
+        counts: Sequence[int] | None = None,
+        wait: bool = True,
+        stream: int | None = None,
+    ) -> Request:
+        """Combines `input` across ranks, and leaves part r of the result in rank r's `output`."""
+        source, target = as_tensor(input), as_tensor(output)
+        rest = _REDUCTIONS.code(reduction), *self._counts(counts), stream_code(stream)
+        return self._start(wait, native.gw_reduce_scatter, source.handle, target.handle, *rest)
+
+    def all_gather(
+        self,
+        input: Array,
+        output: Array,
+        *,
+        counts: Sequence[int] | None = None,
+        wait: bool = True,
+        stream: int | None = None,
+    ) -> Request:
+        """Joins every rank's `input` in `output`, in rank order."""
+        source, target = as_tensor(input), as_tensor(output)
+        rest = *self._counts(counts), stream_code(stream)
+        return self._start(wait, native.gw_all_gather, source.handle, target.handle, *rest)
+
+    def all_to_all(
+        self,
+        input: Array,
+        output: Array,
+        *,
+        input_counts: Sequence[int] | None = None,
+        output_counts: Sequence[int] | None = None,
+        wait: bool = True,
+        stream: int | None = None,
+    ) -> Request:
+        """Sends part r of `input` to rank r, and puts what rank r sent in part r of `output`."""
+        source, target = as_tensor(input), as_tensor(output)
+        rest = *self._counts(input_counts, output_counts), stream_code(stream)
+        return self._start(wait, native.gw_all_to_all, source.handle, target.handle, *rest)
+
+    def broadcast(
+        self, array: Array, root: int = 0, *, wait: bool = True, stream: int | None = None
+    ) -> Request:
+        """Copies rank `root`'s `array` to every other rank's."""
+        tensor = as_tensor(array)
+        return self._start(wait, native.gw_broadcast, tensor.handle, root, stream_code(stream))
+
+    def barrier(self, *, wait: bool = True) -> Request:
+        """Completes once every rank has started it."""
+        return self._start(wait, native.gw_barrier)
+
+    def split(self, color: int | None, key: int = 0) -> Group | None:
+        """The ranks that pass the same `color`, ordered by `key`, then rank. None joins none."""
+
+        def call() -> Group | None:
+            part = ctypes.c_void_p()
+            native.gw_group_split(self.handle, -1 if color is None else color, key, part)
+            return Group.adopt(part.value) if part else None
+
+        return interruptibly((self,), call)
+
+    def grid(self, depth: int) -> tuple[Group, Group]:
+        """This rank's pipeline of `depth` ranks, and the replicas of its place in it."""
+
+        def call() -> tuple[Group, Group]:
+            pipeline, replicas = ctypes.c_void_p(), ctypes.c_void_p()
+            native.gw_group_grid(self.handle, depth, pipeline, replicas)
+            return Group.adopt(pipeline.value), Group.adopt(replicas.value)
+
+        return interruptibly((self,), call)
+
+    def close(self) -> None:
+        """Waits until all ranks have finished their work in the group, then refuses more."""
+        interruptibly((self,), lambda: native.gw_group_close(self.handle))
+
+    def abort(self, reason: str = "") -> None:
+        """Fails the group's pending and later work on every rank. Any thread may call it."""
+        native.gw_group_abort(self.handle, text(reason, "reason") or None)
+
+    def __repr__(self) -> str:
+        return f"<gradwire.Group rank {self.rank} of {self.size}>"

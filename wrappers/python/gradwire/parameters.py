@@ -1,0 +1,196 @@
+"""The named parameters of a model, shared by its reducer, optimizers and checkpoints."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+from . import abi, native
+from ._convert import integers, text
+from .context import group_or_world
+from .errors import ArgumentError, Error
+from .group import Group
+from .handle import Handle
+from .request import Request, interruptibly, start
+from .tensor import Array, Tensor, as_tensor, optional_tensor, stream_code, tensor_array
+
+#: A parameter's name or index.
+Key: TypeAlias = str | int
+#: Several of them, perhaps prebuilt by `Parameters.indices`. None means all.
+Keys: TypeAlias = "Iterable[Key] | ctypes.Array[ctypes.c_int32] | None"
+#: Raw addresses with 0 for none, perhaps prebuilt by `address_array`.
+Addresses: TypeAlias = "Sequence[int] | ctypes.Array[ctypes.c_void_p]"
+#: Gradients by key, or one for each parameter in order, or prebuilt. None means no gradient.
+Gradients: TypeAlias = (
+    "Mapping[str, Array | None] | Mapping[int, Array | None] | Sequence[Array | None] | Batch"
+)
+
+
+def address_array(addresses: Addresses) -> ctypes.Array[ctypes.c_void_p]:
+    """A C array for `Parameters.bind`, whose entries may be changed between calls."""
+    if isinstance(addresses, ctypes.Array) and addresses._type_ is ctypes.c_void_p:
+        return addresses
+    return integers(ctypes.c_void_p, addresses, "addresses")
+
+
+class Batch:
+    """Gradients wrapped once, by `Parameters.batch`. Each use of them is one foreign call."""
+
+    def __init__(
+        self, indices: ctypes.Array[ctypes.c_int32], tensors: ctypes.Array[ctypes.c_void_p]
+    ) -> None:
+        self.arguments = len(indices), indices, tensors
+
+    @cached_property
+    def present(self) -> tuple[int, ctypes.Array[ctypes.c_int32], ctypes.Array[ctypes.c_void_p]]:
+        """`arguments` without the absent gradients, since to a reducer null means its buffer."""
+        count, indices, tensors = self.arguments
+        kept = [position for position in range(count) if tensors[position]]
+        if len(kept) == count:
+            return self.arguments
+        return (
+            len(kept),
+            integers(ctypes.c_int32, [indices[position] for position in kept], "indices"),
+            address_array([address for address in tensors if address]),
+        )
+
+
+class Parameters(Handle):
+    """A list that every rank of `group` holds a copy of; by default, all ranks of the job.
+
+    Given `weights`, it adds them, with sparse gradients for the names in `sparse`, and commits.
+    Add parameters in the order of the forward pass.
+    """
+
+    def __init__(
+        self,
+        weights: Mapping[str, Array] | None = None,
+        *,
+        sparse: Iterable[str] = (),
+        group: Group | None = None,
+    ) -> None:
+        tables = {sparse} if isinstance(sparse, str) else set(sparse)
+        if unknown := tables.difference(weights or ()):
+            raise ArgumentError(f"sparse names {sorted(unknown)}, which are not among the weights")
+        self.group = group_or_world(group)
+        self.committed = 0  #: how many parameters are usable
+        self._names: list[str] = []
+        self._indices: dict[str, int] = {}
+        self._holders: list[Group] = []
+        self._create(native.gw_parameters_create, self.group.handle)
+        if weights is not None:
+            for name, array in weights.items():
+                self.add(name, array, sparse=name in tables)
+            self.commit()
+
+    def add(self, name: str, weights: Array, *, sparse: bool = False) -> int:
+        """Adds floating-point weights, which are updated in place, and returns their index."""
+        tensor, index = _named_tensor(name, weights), ctypes.c_int32()
+        layout = abi.GW_SPARSE if sparse else abi.GW_DENSE
+        native.gw_parameters_add(self.handle, text(name, "name"), tensor.handle, layout, index)
+        self._names.append(name)
+        self._indices[name] = index.value
+        return index.value
+
+    def commit(self) -> None:
+        """Checks that all ranks added the same, and makes it usable. Collective."""
+        interruptibly((self.group,), lambda: native.gw_parameters_commit(self.handle))
+        self.committed = len(self)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def name(self, index: int) -> str:
+        return self._names[index]
+
+    def index(self, key: Key) -> int:
+        if not isinstance(key, str):
+            return operator.index(key)
+        if key not in self._indices:
+            raise ArgumentError(f"there is no parameter named {key!r}")
+        return self._indices[key]
+
+    def indices(self, keys: Keys = None) -> ctypes.Array[ctypes.c_int32]:
+        """A C array that any call takes in place of these keys."""
+        if isinstance(keys, ctypes.Array) and keys._type_ is ctypes.c_int32:
+            return keys
+        if isinstance(keys, str):
+            keys = [keys]
+        numbers = range(len(self)) if keys is None else map(self.index, keys)
+        return integers(ctypes.c_int32, numbers, "parameter indices")
+
+    def batch(self, gradients: Gradients) -> Batch:
+        """Wraps gradients once, for arrays that are used step after step."""
+        if isinstance(gradients, Batch):
+            return gradients
+        if isinstance(gradients, Mapping):
+            indices, arrays = self.indices(list(gradients)), list(gradients.values())
+        elif not isinstance(gradients, Sequence) or len(gradients) != len(self):
+            raise ArgumentError(f"gradients must be a mapping, or a list of all {len(self)}")
+        else:
+            indices, arrays = self.indices(), list(gradients)
+        try:
+            return Batch(indices, tensor_array(arrays))
+        except Error:
+            for index, array in zip(indices, arrays, strict=True):
+                if array is not None and 0 <= index < len(self):
+                    _named_tensor(self.name(index), array)
+            raise
+
+    def broadcast(self, root: int = 0, *, wait: bool = True, stream: int | None = None) -> Request:
+        """Copies rank `root`'s weights to every other rank. Collective."""
+        arguments = self.handle, root, stream_code(stream)
+        return start((self.group,), wait, native.gw_parameters_broadcast, *arguments)
+
+    def set_gradients(self, gradients: Gradients) -> None:
+        """Sets what optimizers read, until it is set again, for parameters with no reducer."""
+        native.gw_parameters_set_gradients(self.handle, *self.batch(gradients).arguments)
+
+    def bind(
+        self,
+        keys: Keys = None,
+        *,
+        weights: Addresses | None = None,
+        gradients: Addresses | None = None,
+    ) -> None:
+        """Sets weights, dense gradients or both by address, in one foreign call.
+
+        Each address is of memory laid out as the weights, which the caller keeps alive.
+        """
+        indices = self.indices(keys)
+        arrays = [None if each is None else address_array(each) for each in (weights, gradients)]
+        for each in arrays:
+            if each is not None and len(each) != len(indices):
+                raise ArgumentError(
+                    f"there are {len(each)} addresses for {len(indices)} parameters"
+                )
+        native.gw_parameters_bind(self.handle, len(indices), indices, arrays[0], arrays[1])
+
+    def gradient(self, key: Key) -> Tensor | None:
+        """A parameter's gradient as optimizers will see it."""
+        gradient = ctypes.c_void_p()
+        native.gw_parameters_gradient(self.handle, self.index(key), gradient)
+        return optional_tensor(gradient)
+
+    def tie(self, key: Key, holders: Group) -> None:
+        """Says that each rank of `holders`, one in each of several stages, has a copy of this."""
+        native.gw_parameters_tie(self.handle, self.index(key), holders.handle)
+        self._holders.append(holders._twin())
+
+    def sum_tied(self, *, stream: int | None = None) -> None:
+        """Sums each tied gradient over its holders. Once a step, after any reducer. Collective."""
+        code = stream_code(stream)
+        interruptibly(self._holders, lambda: native.gw_parameters_sum_tied(self.handle, code))
+
+
+def _named_tensor(name: str, array: Array) -> Tensor:
+    try:
+        return as_tensor(array)
+    except Error as error:
+        raise type(error)(f'parameter "{name}": {error}') from error

@@ -1,0 +1,252 @@
+"""Dense and row-sparse arrays. Nothing here copies."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from . import _dlpack, abi, native
+from ._convert import Choices, integers, options, sized
+from .errors import ArgumentError, Error, UnsupportedError
+from .handle import Handle
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from .context import Context
+
+DType = Literal[
+    "float64", "float32", "float16", "bfloat16",
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool",
+]  # fmt: skip
+_DTYPES = Choices[DType]("dtype", DType)
+
+
+class Array(Protocol):
+    """Anything with DLPack: a Tensor, or an array of NumPy, PyTorch and others."""
+
+    def __dlpack__(self) -> Any: ...
+
+
+def _dtype_code(dtype: object) -> int:
+    """Takes a name, or a type of NumPy's or PyTorch's."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
+    return _DTYPES.code(name.removeprefix("torch.").removesuffix("_"))
+
+
+def _item_bytes(dtype: DType) -> int:
+    return 1 if dtype == "bool" else int(dtype.lstrip("bfilnoatu")) // 8
+
+
+def _form(dtype: object, shape: Sequence[int]) -> tuple[int, int, ctypes.Array[ctypes.c_int64]]:
+    sizes = integers(ctypes.c_int64, shape, "shape")
+    return _dtype_code(dtype), len(sizes), sizes
+
+
+class Tensor(Handle):
+    """A view of an array's memory, which it keeps alive for as long as the library uses it."""
+
+    def __init__(self, array: Array) -> None:
+        self._own(_dlpack.import_array(array))
+
+    @classmethod
+    def zeros(
+        cls, shape: Sequence[int], dtype: object = "float32", *, shared: Context | None = None
+    ) -> Tensor:
+        """A row-major tensor. If `shared`, that context's ranks on a host reduce it in place."""
+        if shared is None:
+            return cls._from(native.gw_tensor_create, *_form(dtype, shape))
+        return cls._from(native.gw_tensor_create_shared, shared.handle, *_form(dtype, shape))
+
+    @classmethod
+    def sparse(cls, shape: Sequence[int], dtype: object = "float32") -> Tensor:
+        """A sparse tensor for a table of this shape, with no rows yet."""
+        return cls._from(native.gw_tensor_create_sparse, *_form(dtype, shape))
+
+    @classmethod
+    def from_rows(cls, indices: Array, values: Array, table_rows: int) -> Tensor:
+        """A sparse tensor over these rows, as `set_rows` takes them."""
+        block = as_tensor(values)
+        made = cls.sparse((table_rows, *block.shape[1:]), block.dtype)
+        made.set_rows(indices, block)
+        return made
+
+    @classmethod
+    def from_address(
+        cls,
+        address: int,
+        dtype: object,
+        shape: Sequence[int],
+        strides: Sequence[int] | None = None,
+        *,
+        owner: object,
+        read_only: bool = False,
+        cuda_device: int | None = None,
+    ) -> Tensor:
+        """Wraps raw memory, and keeps `owner` alive while it is used. Strides are in elements."""
+        code, dimensions, sizes = _form(dtype, shape)
+        steps = None if strides is None else integers(ctypes.c_int64, strides, "strides")
+        if steps is not None and len(steps) != dimensions:
+            raise ArgumentError(f"there are {len(steps)} strides for {dimensions} dimensions")
+        how = options(abi.gw_wrap_options, native.gw_wrap_options_init)
+        how.read_only, how.deleter, how.deleter_user = read_only, _dlpack.let_go, id(owner)
+        if cuda_device is not None:
+            how.device, how.device_index = abi.GW_DEVICE_CUDA, cuda_device
+        _dlpack.hold(ctypes.py_object(owner))
+        try:
+            return cls._from(native.gw_tensor_wrap, address, code, dimensions, sizes, steps, how)
+        except (Error, ctypes.ArgumentError):
+            _dlpack.let_go(id(owner))
+            raise
+
+    def describe(self) -> abi.gw_tensor_info:
+        """Every property in one call. Its pointers last until this is released or gets new rows."""
+        info = sized(abi.gw_tensor_info)
+        native.gw_tensor_describe(self.handle, info)
+        return info
+
+    @property
+    def dtype(self) -> DType:
+        return _DTYPES.names[self.describe().dtype]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """For a sparse tensor, the shape of the whole table."""
+        info = self.describe()
+        return tuple(info.shape[: info.dimensions])
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+        info = self.describe()
+        return tuple(info.strides[: info.dimensions])
+
+    @property
+    def address(self) -> int:
+        """Of the first element; may be 0 if there is none."""
+        return self.describe().data or 0
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.describe().layout == abi.GW_SPARSE
+
+    @property
+    def read_only(self) -> bool:
+        return bool(self.describe().read_only)
+
+    def set_rows(self, indices: Array, values: Array) -> None:
+        """Points a sparse tensor at int64 `indices` [rows] and `values` [rows, ...].
+
+        Rows may repeat and come in any order. Neither array is ever written.
+        """
+        rows, block = as_tensor(indices), as_tensor(values)
+        native.gw_tensor_set_rows(self.handle, rows.handle, block.handle)
+
+    def rows(self) -> tuple[Tensor, Tensor]:
+        """A sparse tensor's indices and values. They stay as they are when it gets new rows."""
+        indices, values = ctypes.c_void_p(), ctypes.c_void_p()
+        native.gw_tensor_get_rows(self.handle, indices, values)
+        return Tensor.adopt(indices.value), Tensor.adopt(values.value)
+
+    def _twin(self) -> Tensor:
+        """Another reference, which outlasts this one's `release()`."""
+        native.gw_retain(self.handle)
+        return Tensor.adopt(self.handle)
+
+    def _require_dense(self) -> abi.gw_tensor_info:
+        info = self.describe()
+        if info.layout != abi.GW_DENSE:
+            raise UnsupportedError("a sparse tensor has no dense view: use rows()")
+        return info
+
+    def view(self, dtype: object) -> Tensor:
+        """The same bits as another type of the same width: NumPy holds bfloat16 as uint16."""
+        info, name = self._require_dense(), _DTYPES.names[_dtype_code(dtype)]
+        if _item_bytes(name) != _item_bytes(self.dtype):
+            raise ArgumentError(f"cannot view {self.dtype} as {name}, whose width differs")
+        return Tensor.from_address(
+            self.address,
+            name,
+            self.shape,
+            self.strides,
+            owner=self._twin(),
+            read_only=bool(info.read_only),
+            cuda_device=info.device_index if info.device == abi.GW_DEVICE_CUDA else None,
+        )
+
+    def numpy(self) -> NDArray[Any]:
+        """A NumPy array over the same memory, which it keeps alive."""
+        import numpy
+
+        info, name = self._require_dense(), self.dtype
+        if name == "bfloat16":
+            raise UnsupportedError('NumPy has no bfloat16: use view("uint16") for the bits')
+        if info.device != abi.GW_DEVICE_CPU:
+            raise UnsupportedError("NumPy cannot view device memory")
+        if not info.elements:
+            return numpy.empty(self.shape, name)
+        interface = {
+            "version": 3,
+            "typestr": numpy.dtype(name).str,
+            "shape": self.shape,
+            "strides": tuple(step * _item_bytes(name) for step in self.strides),
+            "data": (info.data, bool(info.read_only)),
+        }
+        return numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=self._twin()))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        array = self.numpy()
+        if copy is False and dtype is not None and dtype != array.dtype:
+            raise ArgumentError(f"cannot turn {array.dtype} into {dtype} without a copy")
+        return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        info = self.describe()
+        return info.device, info.device_index
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("Gradwire exports a tensor where it is, and never copies it")
+        try:
+            return _dlpack.export(self.handle, max_version is not None and max_version[0] >= 1)
+        except UnsupportedError as error:
+            raise BufferError(str(error)) from error
+
+    def __repr__(self) -> str:
+        try:
+            return f"<gradwire.Tensor {'sparse ' * self.is_sparse}{self.dtype}{list(self.shape)}>"
+        except Error as error:
+            return f"<gradwire.Tensor: {error}>"
+
+
+def as_tensor(array: Array) -> Tensor:
+    """`array` itself if it is a Tensor, else a Tensor over its memory."""
+    return array if isinstance(array, Tensor) else Tensor(array)
+
+
+def optional_tensor(address: ctypes.c_void_p) -> Tensor | None:
+    return Tensor.adopt(address.value) if address else None
+
+
+def tensor_array(arrays: Sequence[Array | None]) -> ctypes.Array[ctypes.c_void_p]:
+    """A C array of handles, null for None. It holds its own reference to each."""
+    tensors = [
+        each._twin() if isinstance(each, Tensor) else None if each is None else Tensor(each)
+        for each in arrays
+    ]
+    made = integers(ctypes.c_void_p, [each.handle if each else 0 for each in tensors], "tensors")
+    vars(made)["tensors"] = tensors
+    return made
+
+
+def stream_code(stream: int | None) -> int:
+    return abi.GW_STREAM_NONE if stream is None else stream
