@@ -30,27 +30,27 @@ const abi_function abi_functions[] = {
     }},
     {"gw_version", {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}, 0, NULL},
     {"gw_library_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
-        {.name = "info", .type = {"gw_library_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_library_info)},
+        {.name = "info", .type = {"gw_library_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_library_info), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_backend_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
-        {.name = "info", .type = {"gw_backend_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_backend_info)},
+        {.name = "info", .type = {"gw_backend_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_backend_info), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_context_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
-        {.name = "options", .type = {"gw_context_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_context_options)},
+        {.name = "options", .type = {"gw_context_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_context_options), .handles = (const abi_field[]){{0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
     }},
     {"gw_context_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
-        {.name = "options", .type = {"gw_context_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_context_options)},
+        {.name = "options", .type = {"gw_context_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_context_options), .handles = (const abi_field[]){{0}}},
         {.name = "context", .type = {"gw_context", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_context_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "context", .type = {"gw_context", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "info", .type = {"gw_context_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_context_info)},
+        {.name = "info", .type = {"gw_context_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_context_info), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_context_counters", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "context", .type = {"gw_context", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "counters", .type = {"gw_counters", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_counters)},
+        {.name = "counters", .type = {"gw_counters", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_counters), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_context_world", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "context", .type = {"gw_context", ABI_HANDLE, 1, &ffi_type_void}},
@@ -104,7 +104,7 @@ const abi_function abi_functions[] = {
         {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_wrap_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
-        {.name = "options", .type = {"gw_wrap_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_wrap_options)},
+        {.name = "options", .type = {"gw_wrap_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_wrap_options), .handles = (const abi_field[]){{0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
     }},
     {"gw_tensor_wrap", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 7, (const abi_parameter[]){
@@ -113,7 +113,7 @@ const abi_function abi_functions[] = {
         {.name = "dimensions", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "shape", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .length = "dimensions"},
         {.name = "strides", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .nullable = true, .length = "dimensions"},
-        {.name = "options", .type = {"gw_wrap_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_wrap_options)},
+        {.name = "options", .type = {"gw_wrap_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_wrap_options), .handles = (const abi_field[]){{0}}},
         {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_tensor_wrap_rows", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
@@ -134,7 +134,7 @@ const abi_function abi_functions[] = {
     }},
     {"gw_tensor_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "info", .type = {"gw_tensor_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_tensor_info)},
+        {.name = "info", .type = {"gw_tensor_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_tensor_info), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_tensor_from_dlpack", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "managed", .type = {"void", ABI_VOID, 1, &ffi_type_void}, .owned = true},
@@ -254,12 +254,12 @@ const abi_function abi_functions[] = {
         {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
     }},
     {"gw_reducer_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
-        {.name = "options", .type = {"gw_reducer_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_reducer_options)},
+        {.name = "options", .type = {"gw_reducer_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_reducer_options), .handles = (const abi_field[]){{0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
     }},
     {"gw_reducer_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "options", .type = {"gw_reducer_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_reducer_options)},
+        {.name = "options", .type = {"gw_reducer_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_reducer_options), .handles = (const abi_field[]){{0}}},
         {.name = "reducer", .type = {"gw_reducer", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_reducer_buffer", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
@@ -304,22 +304,22 @@ const abi_function abi_functions[] = {
         {.name = "reducer", .type = {"gw_reducer", ABI_HANDLE, 1, &ffi_type_void}},
     }},
     {"gw_rule_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
-        {.name = "options", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_rule_options)},
+        {.name = "options", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_rule_options), .handles = (const abi_field[]){{0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
         {.name = "rule", .type = {"gw_rule", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_ADAM, .last = GW_LION},
     }},
     {"gw_optimizer_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
-        {.name = "options", .type = {"gw_optimizer_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_optimizer_options)},
+        {.name = "options", .type = {"gw_optimizer_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_optimizer_options), .handles = (const abi_field[]){{"stages", "gw_group", offsetof(gw_optimizer_options, stages)}, {0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
     }},
     {"gw_optimizer_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "options", .type = {"gw_optimizer_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_optimizer_options)},
+        {.name = "options", .type = {"gw_optimizer_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_optimizer_options), .handles = (const abi_field[]){{"stages", "gw_group", offsetof(gw_optimizer_options, stages)}, {0}}},
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_optimizer_add_group", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "rule", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .size = sizeof(gw_rule_options)},
+        {.name = "rule", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .size = sizeof(gw_rule_options), .handles = (const abi_field[]){{0}}},
         {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
         {.name = "group", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true, .nullable = true},
@@ -327,12 +327,12 @@ const abi_function abi_functions[] = {
     {"gw_optimizer_get_rule", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "group", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
-        {.name = "rule", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_rule_options)},
+        {.name = "rule", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_rule_options), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_optimizer_set_rule", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "group", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
-        {.name = "rule", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .size = sizeof(gw_rule_options)},
+        {.name = "rule", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .size = sizeof(gw_rule_options), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_optimizer_step", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
@@ -341,7 +341,7 @@ const abi_function abi_functions[] = {
     }},
     {"gw_optimizer_report", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "report", .type = {"gw_step_report", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_step_report)},
+        {.name = "report", .type = {"gw_step_report", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_step_report), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_optimizer_set_loss_scale", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
@@ -430,14 +430,14 @@ const abi_function abi_functions[] = {
         {.name = "reply", .type = {"gw_message", ABI_HANDLE, 1, &ffi_type_void}},
     }},
     {"gw_channel_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
-        {.name = "options", .type = {"gw_channel_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_channel_options)},
+        {.name = "options", .type = {"gw_channel_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_channel_options), .handles = (const abi_field[]){{"partition", "gw_group", offsetof(gw_channel_options, partition)}, {0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
     }},
     {"gw_channel_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "peer", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
-        {.name = "options", .type = {"gw_channel_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_channel_options)},
+        {.name = "options", .type = {"gw_channel_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_channel_options), .handles = (const abi_field[]){{"partition", "gw_group", offsetof(gw_channel_options, partition)}, {0}}},
         {.name = "channel", .type = {"gw_channel", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_channel_send", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
@@ -468,7 +468,7 @@ const abi_function abi_functions[] = {
     {"gw_schedule_get", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "schedule", .type = {"gw_schedule", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
-        {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction)},
+        {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_group_grid", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},

@@ -27,12 +27,18 @@ typedef struct {
 } abi_type;
 
 typedef struct {
+    const char *name, *kind;
+    size_t offset;
+} abi_field;
+
+typedef struct {
     const char *name;
     abi_type type;
     bool out, nullable, owned;
-    const char *length;  /* the parameter that counts this array's elements */
-    size_t size;         /* of a struct */
-    int64_t first, last; /* of an enum's constants */
+    const char *length;       /* the parameter that counts this array's elements */
+    size_t size;              /* of a struct */
+    const abi_field *handles; /* among a struct's fields; the last has no name */
+    int64_t first, last;      /* of an enum's constants */
 } abi_parameter;
 
 typedef struct {

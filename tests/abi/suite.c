@@ -30,6 +30,7 @@ typedef struct {
     abi_call *call;
     int index;
     const abi_parameter *parameter;
+    const char *name; /* what a refusal must mention */
 } target;
 
 /* With `bad` at `place`, the call must return `wanted`, name the argument and write nothing. */
@@ -42,18 +43,19 @@ static void expect_refusal(target at, abi_value *place, abi_value bad, gw_status
 
     const abi_value good = *place;
     *place = bad;
-    const abi_call before = *at.call;
+    char before[sizeof at.call->memory];
+    memcpy(before, at.call->memory, sizeof before);
     const gw_status status = call_run(at.call).int32;
     const char *message = GW(gw_last_error)();
     const char *problem = NULL;
     if (status != wanted)
         problem = "returned the wrong status";
-    else if (SAME(message, stale) || !has_word(message, at.parameter->name))
+    else if (SAME(message, stale) || !has_word(message, at.name))
         problem = "did not name the argument";
-    else if (memcmp((const char *)before.memory, at.call->memory, sizeof before.memory) != 0)
+    else if (memcmp(before, (const void *)at.call->memory, sizeof before) != 0)
         problem = "wrote to an output";
     ck_assert_msg(!problem, "%s %s when %s was %s: %s, \"%s\"", at.call->function->name, problem,
-                  at.parameter->name, fault, GW(gw_status_name)(status), status ? message : "");
+                  at.name, fault, GW(gw_status_name)(status), status ? message : "");
     *place = good;
 }
 
@@ -66,17 +68,22 @@ static void refuse_number(target at, int64_t bad, const char *fault) {
                    GW_ERROR_ARGUMENT, fault);
 }
 
-static void refuse_other_handles(target at) {
+/* A null `kind` stands for any. */
+static void refuse_other_handles(target at, abi_value *place, const char *kind) {
     static int64_t zeros[64];
-    abi_value *place =
-        at.parameter->length ? at.call->memory[at.index] : &at.call->values[at.index];
     refuse_pointer(at, place, zeros, "no handle");
-    refuse_pointer(at, place, (char *)place->pointer + 1, "misaligned");
-    if (at.parameter->type.kind != ABI_HANDLE)
-        return;
-    for (int i = 0; i < abi_handle_count; i++)
-        if (!SAME(abi_handles[i], at.parameter->type.name))
+    refuse_pointer(at, place, (char *)zeros + 1, "misaligned");
+    for (int i = 0; kind && i < abi_handle_count; i++)
+        if (!SAME(abi_handles[i], kind))
             refuse_pointer(at, place, fixture_make(abi_handles[i], 0), abi_handles[i]);
+}
+
+static void refuse_handle_fields(target at) {
+    for (const abi_field *field = at.parameter->handles; field->name; field++) {
+        at.name = field->name;
+        refuse_other_handles(at, &at.call->memory[at.index][field->offset / sizeof(abi_value)],
+                             field->kind);
+    }
 }
 
 static void refuse_struct_sizes(target at) {
@@ -94,16 +101,24 @@ static void refuse_struct_sizes(target at) {
                    (abi_value){.int64 = 1}, GW_ERROR_UNSUPPORTED, "set in an unknown field");
 }
 
-static void spoil(target at) {
-    const abi_parameter *parameter = at.parameter;
-    if (parameter->type.pointers && !parameter->nullable)
-        refuse_pointer(at, &at.call->values[at.index], NULL, "null");
+static void spoil(abi_call *call, int index) {
+    const abi_parameter *parameter = &call->function->parameters[index];
+    const abi_type *type = &parameter->type;
+    const target at = {call, index, parameter, parameter->name};
+    if (type->pointers && !parameter->nullable)
+        refuse_pointer(at, &call->values[index], NULL, "null");
     if (call_takes_handle(parameter))
-        refuse_other_handles(at);
-    if (parameter->type.kind == ABI_STRUCT)
+        refuse_other_handles(at, parameter->length ? call->memory[index] : &call->values[index],
+                             type->kind == ABI_HANDLE ? type->name : NULL);
+    if (type->kind == ABI_STRUCT)
         refuse_struct_sizes(at);
-    if (call_is_length(at.call->function, parameter))
+    if (type->kind == ABI_STRUCT && !parameter->out)
+        refuse_handle_fields(at);
+    if (call_is_length(call->function, parameter))
         refuse_number(at, -1, "negative");
+    /* Any number may be a stream. */
+    if (type->kind == ABI_ENUM && !type->pointers && !SAME(type->name, "gw_stream"))
+        refuse_number(at, 1 << 30, "none of its constants");
 }
 
 START_TEST(bad_arguments_are_refused) {
@@ -112,7 +127,7 @@ START_TEST(bad_arguments_are_refused) {
     call_prepare(&call, function);
     if (call_is_fallible(function)) {
         for (int i = 0; i < function->count; i++)
-            spoil((target){&call, i, &function->parameters[i]});
+            spoil(&call, i);
         ck_assert_msg(call_run(&call).int32 == GW_OK, "refusals left %s unable to succeed: %s",
                       function->name, GW(gw_last_error)());
     } else {

@@ -1,7 +1,7 @@
 """The signatures from which the ABI test calls every export. See tests/abi/signatures.h."""
 
 from emitters import NOTICE
-from model import Header, Parameter, Type
+from model import Header, Parameter, Struct, Type
 
 
 def _ffi_type(kind: Type) -> str:
@@ -15,6 +15,15 @@ def _type(kind: Type) -> str:
     return f'{{"{kind.name}", ABI_{kind.kind.upper()}, {kind.pointers}, {_ffi_type(kind)}}}'
 
 
+def _handle_fields(struct: Struct) -> str:
+    entries = [
+        f'{{"{each.name}", "{each.type.name}", offsetof({struct.name}, {each.name})}}'
+        for each in struct.fields
+        if each.type.kind == "handle"
+    ]
+    return f"(const abi_field[]){{{', '.join([*entries, '{0}'])}}}"
+
+
 def _parameter(header: Header, parameter: Parameter) -> str:
     kind = parameter.type
     fields = [f'.name = "{parameter.name}"', f".type = {_type(kind)}"]
@@ -23,8 +32,9 @@ def _parameter(header: Header, parameter: Parameter) -> str:
     ]
     if parameter.length:
         fields.append(f'.length = "{parameter.length}"')
-    if kind.kind == "struct":
-        fields.append(f".size = sizeof({kind.name})")
+    for struct in header.structs:
+        if struct.name == kind.name:
+            fields += [f".size = sizeof({kind.name})", f".handles = {_handle_fields(struct)}"]
     for enum in header.enums:
         if enum.name == kind.name:
             fields += [f".first = {enum.constants[0].name}", f".last = {enum.constants[-1].name}"]
