@@ -65,7 +65,7 @@ static gw_status check_weights(const char *name, const gw_tensor *weights,
                                gw_layout gradient_layout) {
     const char *need = NULL;
     if (gradient_layout != GW_DENSE && gradient_layout != GW_SPARSE)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\": gradient layout %d does not exist",
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\": gradient_layout %d does not exist",
                         name, gradient_layout);
     if (!gwi_dtype_is_float(weights->dtype))
         need = "of a floating-point type";
