@@ -37,6 +37,8 @@ libinternal_la_SOURCES += \
     core/parameters.h \
     core/queue.c \
     core/queue.h \
+    core/recycler.c \
+    core/recycler.h \
     core/reducer/bucket.c \
     core/reducer/reducer.c \
     core/reducer/reducer.h \

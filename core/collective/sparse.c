@@ -286,7 +286,8 @@ static gw_status publish(reduction *self, const gwi_merge *owned, gw_dtype from,
     const size_t bytes = row_bytes(self, self->dtype),
                  index_bytes = gwi_round_up(total * sizeof(int64_t), GWI_CACHE_LINE);
     gwi_storage *storage;
-    GWI_TRY(gwi_sparse_workspace_result(self->work, index_bytes + total * bytes, &storage));
+    GWI_TRY(gwi_recycler_take(&self->work->results, index_bytes + total * bytes, "a sparse result",
+                              &storage));
     int64_t *indices = (int64_t *)storage->data;
     char *values = storage->data + index_bytes;
     gwi_copy(indices + first, owned->indices, owned->count * sizeof *indices);

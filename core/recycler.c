@@ -1,0 +1,59 @@
+#include "core/recycler.h"
+
+typedef struct {
+    gwi_storage *storage;
+    size_t turn; /* when it was last handed out */
+} loan;
+
+enum {
+    /* Storage that nobody has needed for this many turns, beyond a full round, is let go. */
+    IDLE_TURNS = 64,
+    /* Bounds a round, and so the search, when a caller keeps every result. */
+    LONGEST_ROUND = 1024,
+    /* A small result that is kept must not pin storage more than this many times its size. */
+    MOST_SLACK = 8
+};
+
+static void drop_idle(gwi_recycler *recycler) {
+    loan *loans = recycler->loans.data;
+    for (size_t i = recycler->count; i-- > 0;) {
+        if (recycler->turn - loans[i].turn > IDLE_TURNS + GWI_MIN(recycler->count, LONGEST_ROUND)) {
+            gwi_release(loans[i].storage);
+            loans[i] = loans[--recycler->count];
+        }
+    }
+}
+
+static bool suits(const gwi_storage *storage, size_t bytes) {
+    const size_t capacity = storage->block.bytes;
+    return capacity >= bytes && capacity / MOST_SLACK <= GWI_MAX(bytes, GWI_PAGE) &&
+           gwi_object_is_unique(storage);
+}
+
+gw_status gwi_recycler_take(gwi_recycler *recycler, size_t bytes, const char *purpose,
+                            gwi_storage **storage) {
+    recycler->turn++;
+    drop_idle(recycler);
+    const size_t count = recycler->count;
+    GWI_TRY(
+        gwi_block_grow(&recycler->loans, count + 1, sizeof(loan), count * sizeof(loan), purpose));
+    loan *loans = recycler->loans.data, *best = NULL;
+    for (loan *candidate = loans; candidate < loans + count; candidate++)
+        if (suits(candidate->storage, bytes) &&
+            (!best || candidate->storage->block.bytes < best->storage->block.bytes))
+            best = candidate;
+    if (!best) {
+        best = &loans[count];
+        GWI_TRY(gwi_storage_create(NULL, bytes + bytes / 2, purpose, &best->storage));
+        recycler->count++;
+    }
+    best->turn = recycler->turn;
+    *storage = best->storage;
+    return GW_OK;
+}
+
+void gwi_recycler_free(gwi_recycler *recycler) {
+    for (size_t i = 0; i < recycler->count; i++)
+        gwi_release(((loan *)recycler->loans.data)[i].storage);
+    gwi_block_free(&recycler->loans);
+}
