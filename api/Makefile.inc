@@ -6,10 +6,12 @@ noinst_LTLIBRARIES += libapi.la
 libapi_la_CFLAGS = $(LIBRARY_CFLAGS)
 libapi_la_SOURCES = \
     api/arguments.c \
+    api/channel.c \
     api/collective.c \
     api/context.c \
     api/group.c \
     api/library.c \
+    api/message.c \
     api/optimizer.c \
     api/parameters.c \
     api/reducer.c \

@@ -112,6 +112,7 @@ void gwi_group_destroy(gw_group *group) {
     }
     gwi_sparse_workspace_free(&group->sparse, gwi_link_heap(&context->link));
     gwi_block_free(&group->gathered);
+    gwi_block_free(&group->channel_names);
     free(group->members);
     free(group->sources);
     free(group->targets);
@@ -125,11 +126,17 @@ gw_status gwi_group_status(gw_group *group) {
     return group->closed ? GWI_FAIL(GW_ERROR_STATE, "the group has been closed") : GW_OK;
 }
 
+static bool follows(const gw_group *group, const gw_group *leader) {
+    while (group && group != leader)
+        group = group->leader;
+    return group != NULL;
+}
+
 /* Fails `target` and its followers, or every group if it is null. */
 static void fail_groups(gw_context *context, gw_group *target, gw_status status) {
     pthread_mutex_lock(&context->lock);
     for (gw_group *group = context->groups; group; group = group->next) {
-        if (group->failed || (target && group != target && group->leader != target))
+        if (group->failed || (target && !follows(group, target)))
             continue;
         gwi_error_save(&group->failure, status);
         gwi_log("%s: %s", gwi_status_name(status), group->failure.message);
@@ -212,11 +219,17 @@ gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part) 
     return status;
 }
 
+void gwi_group_follow(gw_group *group, gw_group *leader) {
+    pthread_mutex_lock(&leader->context->lock);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a split by color 0 always gives a group
+    gw_group *former = group->leader;
+    group->leader = gwi_retain(leader);
+    pthread_mutex_unlock(&leader->context->lock);
+    gwi_release(former);
+}
+
 gw_status gwi_group_duplicate(gw_group *group, gw_group **copy) {
     GWI_TRY(gwi_group_split(group, 0, 0, copy));
-    pthread_mutex_lock(&group->context->lock);
-    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a split by color 0 always gives a group
-    (*copy)->leader = gwi_retain(group);
-    pthread_mutex_unlock(&group->context->lock);
+    gwi_group_follow(*copy, group);
     return GW_OK;
 }

@@ -15,12 +15,12 @@ typedef struct {
 
 enum { GWI_WINDOWS = 64, GWI_SMALLEST_FRAME = 16 << 10 };
 
-/* A member of a group. Apart from the first two fields, only the running work touches it. */
+/* A member of a group. Apart from the first four fields, only the running work touches it. */
 typedef struct {
     int job_rank;
-    gwi_lane *lane; /* null for this rank */
-    double gone_at; /* when it was seen to have left or died, or 0 */
-    double checked_at;
+    gwi_lane *lane;         /* null for this rank */
+    _Atomic double gone_at; /* when it was seen to have left or died, or 0 */
+    _Atomic double checked_at;
     gwi_region windows[GWI_WINDOWS]; /* into its heap, most recently used first */
 
     bool announced;
@@ -45,6 +45,9 @@ struct gw_group {
     gwi_member *members;
     gwi_queue queue;
 
+    gwi_block channel_names; /* of the channels that it has had, under the context's lock */
+    size_t channel_name_count;
+
     atomic_bool failed, closed;
     gwi_error failure; /* the first cause */
 
@@ -67,6 +70,8 @@ void gwi_group_destroy(gw_group *group);
 gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part);
 /* A group of the same ranks, for work whose order must not depend on the caller's collectives. */
 gw_status gwi_group_duplicate(gw_group *group, gw_group **copy);
+/* From now on, `group` fails whenever `leader` does, and keeps it alive. */
+void gwi_group_follow(gw_group *group, gw_group *leader);
 gw_status gwi_group_close(gw_group *group);
 
 /* GW_OK, or why the group takes no more work. */

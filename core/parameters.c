@@ -95,10 +95,8 @@ static uint64_t digest_of_first(const gw_parameters *list, int count) {
 
 gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *weights,
                              gw_layout gradient_layout, int32_t *index) {
-    const size_t length = strnlen(name, GW_MAX_NAME + 1);
-    if (length == 0 || length > GW_MAX_NAME)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "a name must have 1 to %d bytes: \"%.60s\"", GW_MAX_NAME,
-                        name);
+    GWI_TRY(gwi_name_check(name));
+    const size_t length = strlen(name);
     if (gwi_parameters_find(list, name) >= 0)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "the list already has a parameter \"%s\"", name);
     GWI_TRY(check_weights(name, weights, gradient_layout));

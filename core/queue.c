@@ -4,6 +4,9 @@
 
 enum { QUEUED, ABANDONED, DONE };
 
+/* The longest that work can lie still because its queue's thread is dozing. */
+static const double DOZE_SECONDS = 300e-6;
+
 void gwi_queue_init(gwi_queue *queue, gw_group *group) {
     queue->group = group;
     pthread_mutex_init(&queue->lock, NULL);
@@ -17,6 +20,8 @@ static void complete(gwi_queue *queue, gwi_work *work, gw_status status) {
     work->failed = status != GW_OK;
     if (work->failed)
         (void)gwi_group_fail(queue->group, status);
+    if (work->end)
+        work->end(work);
     pthread_mutex_lock(&queue->lock);
     queue->head = work->next;
     pthread_mutex_unlock(&queue->lock);
@@ -64,16 +69,35 @@ static void wake_thread(gwi_queue *queue) {
         gwi_bell_ring(&queue->bell);
 }
 
+/*
+ * Waking this thread costs more than a small message does, and is wasted on a caller that goes on
+ * to wait. So while messages keep coming, it looks in at intervals and leaves its bell unarmed.
+ */
+static void rest(gwi_queue *queue, unsigned *seen) {
+    const unsigned added = atomic_load_explicit(&queue->added, memory_order_relaxed);
+    if (queue->polls_only && added != *seen) {
+        *seen = added;
+        gwi_bell_sleep(&(gwi_bell){0}, 0, DOZE_SECONDS);
+        return;
+    }
+    const uint32_t ticket = gwi_bell_arm(&queue->bell);
+    if (!needs_thread(queue) && !queue->stopping)
+        gwi_bell_sleep(&queue->bell, ticket, -1);
+}
+
+static bool got_further(gwi_progress progress) {
+    return progress == GWI_MOVED || progress == GWI_FINISHED;
+}
+
 static void serve(void *user) {
     gwi_queue *queue = user;
     gwi_wait wait = {0};
+    unsigned seen = 0;
     while (!queue->stopping) {
         if (!needs_thread(queue)) {
-            const uint32_t ticket = gwi_bell_arm(&queue->bell);
-            if (!needs_thread(queue) && !queue->stopping)
-                gwi_bell_sleep(&queue->bell, ticket, -1);
+            rest(queue, &seen);
             wait = (gwi_wait){0};
-        } else if (drive(queue, true) == GWI_FINISHED) {
+        } else if (got_further(drive(queue, true))) {
             wait = (gwi_wait){0};
         } else if (!queue->stopping) {
             gwi_wait_pause(&wait, queue->group->context, GWI_SPIN_BACKGROUND, GWI_WATCH_SECONDS);
@@ -110,6 +134,7 @@ void gwi_queue_add(gwi_queue *queue, gwi_work *work) {
     else
         queue->head = work;
     queue->tail = work;
+    atomic_fetch_add_explicit(&queue->added, 1, memory_order_relaxed);
     pthread_mutex_unlock(&queue->lock);
 }
 
@@ -123,7 +148,8 @@ gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout) {
     /* Running work cannot be left halfway, so a caller with a timeout leaves that to the thread. */
     const bool may_block = timeout < 0;
     const double until = may_block ? 0 : gwi_now() + timeout;
-    queue->callers += may_block;
+    const bool drives = may_block || queue->polls_only;
+    queue->callers += drives;
     for (gwi_wait wait = {0}; work->state != DONE;) {
         const gwi_progress progress = drive(queue, may_block);
         if (progress == GWI_FINISHED) {
@@ -133,17 +159,25 @@ gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout) {
         const double left = may_block ? GWI_WATCH_SECONDS : until - gwi_now();
         if (left <= 0 || work->state == DONE)
             break;
+        if (progress == GWI_MOVED) {
+            wait = (gwi_wait){0};
+            continue;
+        }
         if (progress == GWI_RUNNABLE)
             wake_thread(queue);
         /* The thread that runs the work needs the core more than this one. */
         const bool idle = progress == GWI_RUNNABLE || queue->running;
         gwi_wait_pause(&wait, queue->group->context, idle ? 0 : GWI_SPIN_CALLER, left);
     }
-    queue->callers -= may_block;
+    queue->callers -= drives;
     wake_thread(queue);
     if (work->state != DONE)
         return GW_PENDING;
     return work->failed ? gwi_error_raise(&queue->group->failure) : GW_OK;
+}
+
+bool gwi_queue_is_awaited(const gwi_queue *queue) {
+    return queue->callers || queue->head->state == ABANDONED;
 }
 
 bool gwi_queue_abandon(gwi_queue *queue, gwi_work *work) {

@@ -12,6 +12,7 @@
 typedef enum {
     GWI_WAITING,  /* for another rank: poll again */
     GWI_POSTED,   /* the same, but the other ranks can finish without more from this one */
+    GWI_MOVED,    /* got further, but is not done: poll again at once */
     GWI_RUNNABLE, /* all ranks are here: call run */
     GWI_FINISHED
 } gwi_progress;
@@ -22,6 +23,7 @@ typedef struct gwi_work gwi_work;
 struct gwi_work {
     gw_status (*poll)(gwi_work *work, gwi_progress *progress); /* never blocks */
     gw_status (*run)(gwi_work *work); /* may block, and finishes the work */
+    void (*end)(gwi_work *work);      /* may be null; called last, with `failed` set */
     gwi_work *next;
     gwi_object *holder; /* buried on completion, if the work was abandoned */
     atomic_int state;
@@ -35,6 +37,8 @@ typedef struct {
     gwi_work *tail;
     atomic_bool driven, contended, running, stopping, started;
     atomic_int callers; /* that are waiting and can run work */
+    bool polls_only;    /* no work has a `run`, so a caller with a timeout can do all of it */
+    atomic_uint added;  /* works so far */
     gwi_bell bell;
     pthread_t thread;
 } gwi_queue;
@@ -52,6 +56,9 @@ void gwi_queue_add(gwi_queue *queue, gwi_work *work);
 
 /* The work's status, or GW_PENDING after `timeout` seconds unless that is negative. */
 gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout);
+
+/* For a poll function of a `polls_only` queue: whether a caller waits for it, or never will. */
+bool gwi_queue_is_awaited(const gwi_queue *queue);
 
 /* Returns false if the work is done. Otherwise its holder will be buried when it is. */
 bool gwi_queue_abandon(gwi_queue *queue, gwi_work *work);

@@ -14,8 +14,8 @@ const gwi_kind gwi_tensor_kind = {"tensor", destroy};
 /* Leaves room to add sizes and to widen 16-bit values without checking again. */
 static const int64_t LARGEST_BYTES = INT64_MAX / 8;
 
-static gw_status check_geometry(gw_dtype dtype, int dimensions, const int64_t *shape,
-                                const int64_t *strides) {
+gw_status gwi_geometry_check(gw_dtype dtype, int dimensions, const int64_t *shape,
+                             const int64_t *strides) {
     if (!gwi_dtype_is_valid(dtype))
         return GWI_FAIL(GW_ERROR_ARGUMENT, "dtype %d does not exist", dtype);
     if (dimensions < 0 || dimensions > GW_MAX_DIMENSIONS)
@@ -41,7 +41,7 @@ static gw_status check_geometry(gw_dtype dtype, int dimensions, const int64_t *s
 
 gw_status gwi_tensor_create_bare(gw_dtype dtype, gw_layout layout, int dimensions,
                                  const int64_t *shape, const int64_t *strides, gw_tensor **tensor) {
-    GWI_TRY(check_geometry(dtype, dimensions, shape, strides));
+    GWI_TRY(gwi_geometry_check(dtype, dimensions, shape, strides));
     if (layout == GW_SPARSE && dimensions == 0)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "the shape of a sparse tensor needs at least one dimension");

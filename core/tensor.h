@@ -48,6 +48,9 @@ struct gw_tensor {
     gwi_storage *index_storage;
 };
 
+/* Whether a tensor can have this type, shape and strides, which may be null. */
+gw_status gwi_geometry_check(gw_dtype dtype, int dimensions, const int64_t *shape,
+                             const int64_t *strides);
 /* A tensor with no memory yet. Null `strides` are row-major. Checks the type, shape and strides. */
 gw_status gwi_tensor_create_bare(gw_dtype dtype, gw_layout layout, int dimensions,
                                  const int64_t *shape, const int64_t *strides, gw_tensor **tensor);

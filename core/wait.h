@@ -23,7 +23,8 @@ void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double lon
 /*
  * Call after an attempt on a member's lane came to nothing. Fails if the group has failed or if
  * that member is gone. A member is only given up on a later call than the one that saw it go, so
- * that what it sent before going is still read.
+ * that what it sent before going is still read. Where another thread checks the same member, that
+ * call may have been the other's: a reader must then look once more before it accepts the failure.
  */
 gw_status gwi_member_check(gw_group *group, int rank);
 

@@ -35,3 +35,11 @@ gwi_text gwi_text_numbers(int count, const int64_t *numbers) {
     gwi_text_add(&text, "]");
     return text;
 }
+
+gw_status gwi_name_check(const char *name) {
+    const size_t length = strnlen(name, GW_MAX_NAME + 1);
+    if (length > 0 && length <= GW_MAX_NAME)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_ARGUMENT, "a name must have 1 to %d bytes: \"%.60s\"", GW_MAX_NAME,
+                    name);
+}

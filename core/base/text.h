@@ -2,7 +2,7 @@
 #ifndef GWI_TEXT_H
 #define GWI_TEXT_H
 
-#include <stdint.h>
+#include "core/base/error.h"
 
 typedef struct {
     char data[400];
@@ -14,5 +14,8 @@ __attribute__((format(printf, 2, 3))) void gwi_text_list(gwi_text *text, const c
 
 /* Such as "[2, 3]". */
 gwi_text gwi_text_numbers(int count, const int64_t *numbers);
+
+/* Refuses a name that is empty or too long. */
+gw_status gwi_name_check(const char *name);
 
 #endif

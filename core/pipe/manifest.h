@@ -1,0 +1,59 @@
+/*
+ * The header that describes a message on the wire: a prefix, then a record and a shape for each
+ * entry, in the host's byte order. Reading one allocates nothing and trusts nothing.
+ */
+#ifndef GWI_MANIFEST_H
+#define GWI_MANIFEST_H
+
+#include "core/pipe/message.h"
+
+enum { GWI_MANIFEST_MAGIC = 0x674d7367, GWI_MANIFEST_VERSION = 1 };
+
+typedef struct {
+    uint32_t magic, version;
+    uint32_t bytes; /* of the whole manifest */
+    uint32_t entries;
+    uint32_t part, parts; /* the sender's rank in its partition, and that group's size or 1 */
+} gwi_manifest_prefix;
+
+/* All zeros for "none". */
+typedef struct {
+    uint8_t dtype, layout, flags, dimensions;
+    uint32_t rows; /* of a sparse tensor */
+} gwi_manifest_record;
+
+enum {
+    GWI_LONGEST_RECORD = sizeof(gwi_manifest_record) + GW_MAX_DIMENSIONS * sizeof(int64_t),
+    GWI_LONGEST_MANIFEST =
+        sizeof(gwi_manifest_prefix) + (size_t)GWI_MAX_ENTRIES * GWI_LONGEST_RECORD
+};
+
+typedef struct {
+    gwi_manifest_record record;
+    int64_t shape[GW_MAX_DIMENSIONS];
+    size_t index_bytes, value_bytes;
+} gwi_manifest_entry;
+
+/* What is left of a manifest's entries. */
+typedef struct {
+    const char *next, *end;
+} gwi_manifest_reader;
+
+typedef struct {
+    gwi_manifest_prefix prefix;
+    gwi_manifest_reader entries;
+    size_t storage_bytes; /* for all indices and values, each rounded up to a cache line */
+    bool partitioned;     /* some entry is */
+} gwi_manifest;
+
+/* Writes at most GWI_LONGEST_MANIFEST bytes, and returns how many. */
+size_t gwi_manifest_encode(const gw_message *message, int part, int parts, char *out);
+
+/* Checks the prefix with which `data` starts. */
+gw_status gwi_manifest_read_prefix(const void *data, size_t bytes, gwi_manifest_prefix *prefix);
+/* Checks a whole manifest, and that its tensors hold at most `limit` bytes, itself an int64. */
+gw_status gwi_manifest_decode(const void *data, size_t bytes, size_t limit, gwi_manifest *manifest);
+/* Checks the next entry, and moves past it. */
+gw_status gwi_manifest_read_entry(gwi_manifest_reader *reader, gwi_manifest_entry *entry);
+
+#endif

@@ -1,0 +1,192 @@
+/*
+ * A receive reads the manifest, lays all tensors out in one recycled buffer, and fills them. With a
+ * partition, the ranks of that then swap their slices.
+ */
+#include "core/base/hash.h"
+#include "core/collective/collective.h"
+#include "core/pipe/manifest.h"
+#include "core/pipe/transfer.h"
+
+typedef struct {
+    gwi_transfer transfer;
+    gw_message *message;
+    const gw_message *forward;
+    gwi_stream stream;
+    bool gathering;
+    uint64_t digest; /* of the partitioned entries */
+} receiving;
+
+/* Appends an entry whose memory starts at `*next`, and moves that past it. */
+static gw_status add_entry(gw_message *message, const gwi_manifest_entry *entry,
+                           gwi_storage *storage, char **next) {
+    const gwi_manifest_record record = entry->record;
+    if (!record.dtype)
+        return gwi_message_add(message, NULL, 0);
+    gw_tensor *tensor;
+    GWI_TRY(gwi_tensor_create_bare(record.dtype, record.layout, record.dimensions, entry->shape,
+                                   NULL, &tensor));
+    char *values = *next + gwi_round_up(entry->index_bytes, GWI_CACHE_LINE);
+    if (record.layout == GW_SPARSE) {
+        gwi_tensor_assign_rows(tensor, (gwi_rows){record.rows, (int64_t *)*next, values}, storage,
+                               storage);
+    } else {
+        tensor->data = values;
+        tensor->storage = gwi_retain(storage);
+    }
+    *next = values + gwi_round_up(entry->value_bytes, GWI_CACHE_LINE);
+    const gw_status status = gwi_message_add(message, tensor, record.flags);
+    gwi_release(tensor);
+    return status;
+}
+
+static gw_status check_partition(const gw_channel *channel, const gwi_manifest *manifest) {
+    const int part = (int)manifest->prefix.part, parts = (int)manifest->prefix.parts;
+    if (!manifest->partitioned || (part == channel->part && parts == channel->parts))
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_MISMATCH,
+                    "the ends' partitions differ: rank %d sends slice %d of %d, but rank %d takes "
+                    "slice %d of %d",
+                    channel->pair->members[channel->peer].job_rank, part, parts,
+                    channel->pair->context->link.rank, channel->part, channel->parts);
+}
+
+static gw_status lay_out(receiving *self) {
+    gw_channel *channel = self->transfer.channel;
+    gwi_manifest manifest;
+    GWI_TRY(gwi_manifest_decode(self->stream.lead, self->stream.lead_bytes,
+                                channel->max_message_bytes, &manifest));
+    GWI_TRY(check_partition(channel, &manifest));
+    gwi_storage *storage;
+    GWI_TRY(gwi_recycler_take(&channel->buffers, manifest.storage_bytes, "a message", &storage));
+    char *next = storage->data;
+    for (uint32_t i = 0; i < manifest.prefix.entries; i++) {
+        gwi_manifest_entry entry;
+        GWI_TRY(gwi_manifest_read_entry(&manifest.entries, &entry));
+        GWI_TRY(add_entry(self->message, &entry, storage, &next));
+        if (entry.record.flags & GW_PARTITIONED)
+            self->digest = gwi_hash(gwi_hash_number(self->digest, i), &entry, sizeof entry);
+    }
+    self->stream.message = self->message;
+    return self->forward ? gwi_message_check_reply(self->forward, self->message, GW_ERROR_MISMATCH)
+                         : GW_OK;
+}
+
+static gw_status read_message(gwi_transfer *transfer, int rank, const char *frame, size_t bytes,
+                              size_t *used) {
+    (void)rank;
+    receiving *self = (receiving *)transfer;
+    gwi_stream *stream = &self->stream;
+    if (!stream->lead_bytes) {
+        gwi_manifest_prefix prefix;
+        GWI_TRY(gwi_manifest_read_prefix(frame, bytes, &prefix));
+        stream->lead_bytes = prefix.bytes;
+    }
+    *used = gwi_stream_unpack(stream, frame, bytes);
+    if (!stream->message && gwi_stream_is_done(stream)) {
+        GWI_TRY(lay_out(self));
+        *used += gwi_stream_unpack(stream, frame + *used, bytes - *used);
+    }
+    return GW_OK;
+}
+
+static gwi_text partitioned_entries(const gw_message *message) {
+    gwi_text text = {0};
+    for (int i = 0; i < message->count; i++)
+        if (message->entries[i].flags & GW_PARTITIONED)
+            gwi_text_list(&text, "entry %d, %s", i,
+                          gwi_tensor_text(message->entries[i].tensor).data);
+    return text.data[0] ? text : (gwi_text){"none"};
+}
+
+static gw_status read_slices(gwi_transfer *transfer, int rank, const char *frame, size_t bytes,
+                             size_t *used) {
+    const receiving *self = (receiving *)transfer;
+    const gw_group *group = transfer->channel->gatherers;
+    gwi_slice_swap *swap = &transfer->channel->swaps[rank];
+    *used = gwi_stream_unpack(&swap->in, frame, bytes);
+    if (swap->digest == self->digest)
+        return GW_OK;
+    return GWI_FAIL(
+        GW_ERROR_MISMATCH,
+        "ranks disagree on the partitioned entries: rank %d got %s, but rank %d got others",
+        group->context->link.rank, partitioned_entries(self->message).data,
+        group->members[rank].job_rank);
+}
+
+static void begin_gathering(receiving *self) {
+    const gw_channel *channel = self->transfer.channel;
+    for (int rank = 0; rank < channel->parts; rank++) {
+        gwi_slice_swap *swap = &channel->swaps[rank];
+        swap->in = swap->out = (gwi_stream){.lead = &self->digest,
+                                            .lead_bytes = sizeof self->digest,
+                                            .message = self->message,
+                                            .part = channel->part,
+                                            .parts = channel->parts,
+                                            .slices_only = true};
+        swap->in.lead = &swap->digest;
+        swap->in.part = rank;
+    }
+    self->gathering = true;
+}
+
+/* Even with nothing partitioned, ranks swap digests: another may have got an entry that is. */
+static gw_status gather(receiving *self) {
+    const gw_channel *channel = self->transfer.channel;
+    gw_group *group = channel->gatherers;
+    if (!self->gathering)
+        begin_gathering(self);
+    GWI_EACH_PEER (group, rank) {
+        gwi_slice_swap *swap = &channel->swaps[rank];
+        GWI_TRY(gwi_transfer_push(&self->transfer, group, rank, &swap->out));
+        GWI_TRY(gwi_transfer_pull(&self->transfer, group, rank, &swap->in, read_slices));
+    }
+    return GW_OK;
+}
+
+static gw_status step(gwi_transfer *transfer) {
+    receiving *self = (receiving *)transfer;
+    const gw_channel *channel = transfer->channel;
+    GWI_TRY(gwi_transfer_pull(transfer, channel->pair, channel->peer, &self->stream, read_message));
+    if (!transfer->needed && channel->gatherers)
+        GWI_TRY(gather(self));
+    return transfer->needed ? GW_OK : gwi_message_check_rows(self->message, GW_ERROR_CORRUPT);
+}
+
+/* Half a message must not be mistaken for a whole one. */
+static void end(gwi_work *work) {
+    gw_message *message = ((receiving *)work)->message;
+    if (work->failed)
+        gwi_message_clear(message);
+    message->receiving = false;
+}
+
+gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw_message *forward,
+                              gw_request **request) {
+    GWI_TRY(gwi_group_status(channel->pair));
+    gw_message *copy = NULL;
+    if (forward)
+        GWI_TRY(gwi_message_copy(forward, &copy));
+    receiving self = {.transfer = gwi_transfer_make(channel, &channel->receives, step),
+                      .message = message,
+                      .forward = copy,
+                      .stream = {.lead = channel->receives.manifest,
+                                 .part = channel->part,
+                                 .parts = channel->parts}};
+    gwi_work *work = &self.transfer.work;
+    work->end = end;
+    gwi_queue *queue = &channel->receives.queue;
+    const gwi_held held = {{channel, message, copy}};
+    gw_status status =
+        request ? gwi_request_create(queue, work, sizeof self, held, request) : GW_OK;
+    if (status == GW_OK) {
+        /* Now, so that the old entries' buffer, which is warm, can take the new ones. */
+        gwi_message_clear(message);
+        message->receiving = true;
+        if (request)
+            gwi_request_start(*request);
+        else
+            status = gwi_request_submit(queue, work, sizeof self, held, NULL);
+    }
+    gwi_release(copy);
+    return status;
+}

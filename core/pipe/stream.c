@@ -1,0 +1,135 @@
+#include "core/pipe/stream.h"
+
+/* The bytes from `first` on of `data`, or of a strided tensor as if it were contiguous. */
+typedef struct {
+    char *data;
+    const gw_tensor *strided;
+    size_t first, bytes;
+} piece;
+
+static piece sparse_piece(const gw_tensor *tensor, bool values) {
+    const gwi_rows rows = tensor->rows;
+    if (!values)
+        return (piece){.data = (char *)rows.indices, .bytes = rows.count * sizeof(int64_t)};
+    return (piece){.data = (char *)rows.values,
+                   .bytes =
+                       rows.count * gwi_tensor_row_width(tensor) * gwi_dtype_size(tensor->dtype)};
+}
+
+static piece current_piece(const gwi_stream *stream) {
+    if (stream->piece == 0)
+        return (piece){.data = stream->lead, .bytes = stream->lead_bytes};
+    const gwi_entry entry = stream->message->entries[(stream->piece - 1) / 2];
+    const bool values = stream->piece % 2 == 0, sliced = entry.flags & GW_PARTITIONED;
+    const gw_tensor *tensor = entry.tensor;
+    if (!tensor || (stream->slices_only && !sliced))
+        return (piece){0};
+    if (tensor->layout == GW_SPARSE)
+        return sparse_piece(tensor, values);
+    if (!values)
+        return (piece){0};
+    piece dense = {tensor->data, gwi_tensor_is_contiguous(tensor) ? NULL : tensor, 0,
+                   gwi_tensor_bytes(tensor)};
+    if (sliced) {
+        const size_t slice =
+            gwi_round_up(gwi_divide_up(dense.bytes, (size_t)stream->parts), GWI_CACHE_LINE);
+        dense.first = GWI_MIN(slice * (size_t)stream->part, dense.bytes);
+        dense.bytes = GWI_MIN(slice, dense.bytes - dense.first);
+    }
+    return dense;
+}
+
+/* Inlined for each constant `size`, so that an element is one load and one store. */
+__attribute__((always_inline)) static inline void
+pick_each(char *target, const char *source, ptrdiff_t step, size_t count, size_t size) {
+    for (size_t i = 0; i < count; i++)
+        memcpy(target + i * size, source + (ptrdiff_t)i * step, size);
+}
+
+static void pick(char *target, const char *source, ptrdiff_t step, size_t count, size_t size) {
+    if (step == (ptrdiff_t)size)
+        memcpy(target, source, count * size);
+    else if (size == 1)
+        pick_each(target, source, step, count, 1);
+    else if (size == 2)
+        pick_each(target, source, step, count, 2);
+    else if (size == 4)
+        pick_each(target, source, step, count, 4);
+    else
+        pick_each(target, source, step, count, 8);
+}
+
+typedef struct {
+    size_t extent, place;
+    ptrdiff_t step; /* in bytes */
+} axis;
+
+/* The tensor's dimensions from the innermost out, joined where they are evenly spaced. */
+static int find_axes(const gw_tensor *tensor, size_t size, axis *axes) {
+    int count = 0;
+    for (int i = tensor->dimensions - 1; i >= 0; i--) {
+        if (tensor->shape[i] == 1)
+            continue;
+        const axis next = {(size_t)tensor->shape[i], 0, tensor->strides[i] * (ptrdiff_t)size};
+        if (count && next.step == axes[count - 1].step * (ptrdiff_t)axes[count - 1].extent)
+            axes[count - 1].extent *= next.extent;
+        else
+            axes[count++] = next;
+    }
+    return count;
+}
+
+static void pack_strided(const gw_tensor *tensor, size_t first, size_t bytes, char *target) {
+    const size_t size = gwi_dtype_size(tensor->dtype);
+    axis axes[GW_MAX_DIMENSIONS] = {0};
+    const int count = find_axes(tensor, size, axes);
+    ptrdiff_t offset = 0;
+    first /= size;
+    for (int i = 0; i < count; i++) {
+        axes[i].place = first % axes[i].extent;
+        first /= axes[i].extent;
+        offset += (ptrdiff_t)axes[i].place * axes[i].step;
+    }
+    for (size_t left = bytes / size; left;) {
+        size_t run = GWI_MIN(left, axes[0].extent - axes[0].place);
+        pick(target, tensor->data + offset, axes[0].step, run, size);
+        target += run * size;
+        left -= run;
+        for (axis *turned = axes; turned < axes + count; turned++, run = 1) {
+            turned->place += run;
+            offset += (ptrdiff_t)run * turned->step;
+            if (turned->place < turned->extent)
+                break;
+            offset -= (ptrdiff_t)turned->place * turned->step;
+            turned->place = 0;
+        }
+    }
+}
+
+static size_t advance(gwi_stream *stream, char *frame, size_t room, bool packs) {
+    size_t used = 0;
+    for (; !gwi_stream_is_done(stream); stream->piece++, stream->offset = 0) {
+        const piece now = current_piece(stream);
+        const size_t bytes = GWI_MIN(now.bytes - stream->offset, room - used),
+                     first = now.first + stream->offset;
+        if (bytes && now.strided)
+            pack_strided(now.strided, first, bytes, frame + used);
+        else if (bytes && packs)
+            memcpy(frame + used, now.data + first, bytes);
+        else if (bytes)
+            memcpy(now.data + first, frame + used, bytes);
+        used += gwi_round_up(bytes, GWI_CACHE_LINE);
+        stream->offset += bytes;
+        if (stream->offset < now.bytes)
+            break;
+    }
+    return used;
+}
+
+size_t gwi_stream_pack(gwi_stream *stream, char *frame, size_t bytes) {
+    return advance(stream, frame, bytes, true);
+}
+
+size_t gwi_stream_unpack(gwi_stream *stream, const char *frame, size_t bytes) {
+    return advance(stream, (char *)frame, bytes, false);
+}

@@ -1,0 +1,112 @@
+#include "core/pipe/transfer.h"
+
+/* Only the caller's waiting counts toward the deadline, so the gap between two polls is capped. */
+static const double LONGEST_GAP = 2 * GWI_WATCH_SECONDS;
+
+static void await(gwi_transfer *transfer, const gw_group *group, int rank, const char *need) {
+    transfer->needed = &group->members[rank];
+    transfer->need = need;
+}
+
+gw_status gwi_transfer_push(gwi_transfer *transfer, gw_group *group, int rank, gwi_stream *stream) {
+    const gwi_member *member = &group->members[rank];
+    for (int turn = 0; turn < GWI_LANE_SLOTS && !gwi_stream_is_done(stream); turn++) {
+        char *frame = member->gone_at == 0 ? member->lane->ops->reserve(member->lane) : NULL;
+        if (!frame) {
+            GWI_TRY(gwi_member_check(group, rank));
+            break;
+        }
+        gwi_member_commit(group, rank, gwi_stream_pack(stream, frame, group->frame_bytes));
+        transfer->moved = true;
+    }
+    if (gwi_stream_is_done(stream) && gwi_member_is_settled(group, rank))
+        return GW_OK;
+    await(transfer, group, rank, "open the channel and receive");
+    return gwi_group_check(group);
+}
+
+gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
+                            const gwi_stream *stream, gwi_frame_reader read) {
+    gwi_lane *lane = group->members[rank].lane;
+    for (int turn = 0; turn < GWI_LANE_SLOTS && !gwi_stream_is_done(stream); turn++) {
+        size_t bytes, used = 0;
+        const char *frame = lane->ops->peek(lane, &bytes);
+        if (!frame) {
+            const gw_status status = gwi_member_check(group, rank);
+            if (status != GW_OK && !lane->ops->peek(lane, &bytes))
+                return status;
+            break;
+        }
+        if (bytes % GWI_CACHE_LINE == 0 && bytes <= group->frame_bytes)
+            GWI_TRY(read(transfer, rank, frame, bytes, &used));
+        if (used != bytes)
+            return GWI_FAIL(GW_ERROR_CORRUPT,
+                            "rank %d sent a frame of %zu bytes that does not fit its message",
+                            group->members[rank].job_rank, bytes);
+        gwi_member_consume(group, rank, bytes);
+        transfer->moved = true;
+    }
+    if (!gwi_stream_is_done(stream))
+        await(transfer, group, rank,
+              group == transfer->channel->pair ? "send a message" : "share its slices");
+    return GW_OK;
+}
+
+/* A third rank that aborts one of these groups has no lane in the channel on which to say so. */
+static gw_status check_relatives(const gwi_transfer *transfer, double now) {
+    const gw_channel *channel = transfer->channel;
+    if (now - transfer->direction->checked_at < GWI_WATCH_SECONDS)
+        return GW_OK;
+    transfer->direction->checked_at = now;
+    gw_group *const relatives[] = {channel->parent, channel->partition, channel->gatherers};
+    for (size_t i = 0; i < sizeof relatives / sizeof(gw_group *); i++)
+        if (relatives[i])
+            GWI_TRY(gwi_group_check(relatives[i]));
+    return GW_OK;
+}
+
+static gw_status check_deadline(gwi_transfer *transfer, double now) {
+    const gw_context *context = transfer->channel->pair->context;
+    if (transfer->moved || !transfer->begun) {
+        transfer->waited = 0;
+        transfer->looked_at = now;
+    } else if (gwi_queue_is_awaited(&transfer->direction->queue)) {
+        transfer->waited += GWI_MIN(now - transfer->looked_at, LONGEST_GAP);
+        transfer->looked_at = now;
+    }
+    if (transfer->waited < context->timeout)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_TIMEOUT, "rank %d waited %g s for rank %d to %s", context->link.rank,
+                    context->timeout, transfer->needed->job_rank, transfer->need);
+}
+
+static gw_status advance(gwi_transfer *transfer, gwi_progress *progress) {
+    const double now = gwi_now();
+    if (!transfer->begun)
+        GWI_TRY(gwi_group_check(transfer->channel->pair));
+    GWI_TRY(check_relatives(transfer, now));
+    transfer->moved = false;
+    transfer->needed = NULL;
+    GWI_TRY(transfer->step(transfer));
+    if (transfer->needed)
+        GWI_TRY(check_deadline(transfer, now));
+    transfer->begun = true;
+    *progress = !transfer->needed ? GWI_FINISHED : transfer->moved ? GWI_MOVED : GWI_WAITING;
+    return GW_OK;
+}
+
+static gw_status poll_transfer(gwi_work *work, gwi_progress *progress) {
+    gwi_transfer *transfer = (gwi_transfer *)work;
+    const gw_status status = advance(transfer, progress);
+    const char *label = transfer->channel->label.data;
+    /* A cause that came from the other end names the channel already. */
+    if (status == GW_OK || strstr(gwi_error_message(), label))
+        return status;
+    return GWI_FAIL(status, "%s: %s", label, gwi_error_message());
+}
+
+gwi_transfer gwi_transfer_make(gw_channel *channel, gwi_direction *direction,
+                               gw_status (*step)(gwi_transfer *transfer)) {
+    return (gwi_transfer){
+        .work = {.poll = poll_transfer}, .channel = channel, .direction = direction, .step = step};
+}

@@ -1,0 +1,33 @@
+/* What sending and receiving have in common. Neither ever blocks, so any thread can drive them. */
+#ifndef GWI_TRANSFER_H
+#define GWI_TRANSFER_H
+
+#include "core/pipe/channel.h"
+
+typedef struct gwi_transfer gwi_transfer;
+
+/* The first member of a send and of a receive. */
+struct gwi_transfer {
+    gwi_work work;
+    gw_channel *channel;
+    gwi_direction *direction;
+    /* Moves a few frames. It sets `moved` if it did, and `needed` unless the transfer is done. */
+    gw_status (*step)(gwi_transfer *transfer);
+    bool begun, moved;
+    const gwi_member *needed;
+    const char *need; /* such as "send a message" */
+    double waited, looked_at;
+};
+
+gwi_transfer gwi_transfer_make(gw_channel *channel, gwi_direction *direction,
+                               gw_status (*step)(gwi_transfer *transfer));
+
+/* Each takes one lane as far as it goes now. If there is more to do, it sets `needed`. */
+gw_status gwi_transfer_push(gwi_transfer *transfer, gw_group *group, int rank, gwi_stream *stream);
+/* `read` takes what it can of a frame into `stream`, and says how much that was. */
+typedef gw_status (*gwi_frame_reader)(gwi_transfer *transfer, int rank, const char *frame,
+                                      size_t bytes, size_t *used);
+gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
+                            const gwi_stream *stream, gwi_frame_reader read);
+
+#endif

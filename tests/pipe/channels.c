@@ -1,0 +1,201 @@
+/* Names, order, overlap and back-pressure. */
+#include "tests/pipe/support.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+static void channels_with_other_names_never_cross(test_rank *self) {
+    const char *const names[] = {"activations", "gradients"};
+    const int64_t shapes[][2] = {{3, 2}, {2, 3}};
+    gw_channel *channels[2];
+    for (int i = 0; i < 2; i++)
+        channels[i ^ self->rank] =
+            channel_to(self->world, !self->rank, names[i ^ self->rank], NULL);
+    for (int i = 0; i < 2; i++)
+        send_one(channels[i],
+                 MESSAGE({patterned((uint64_t)(2 * i + self->rank), GW_FLOAT32, 2, shapes[i]), 0}));
+    for (int i = 1; i >= 0; i--)
+        expect_next(
+            channels[i],
+            MESSAGE({patterned((uint64_t)(2 * i + !self->rank), GW_FLOAT32, 2, shapes[i]), 0}));
+    RELEASE(channels[0], channels[1]);
+}
+
+static void a_name_can_be_opened_again_once_released(test_rank *self) {
+    for (int opening = 0; opening < 3; opening++) {
+        gw_channel *channel = channel_to(self->world, !self->rank, "again", NULL), *twin = NULL;
+        FAILS(gw_channel_create(self->world, !self->rank, "again", NULL, &twin), GW_ERROR_STATE,
+              "\"again\"", "still open");
+        (self->rank ? expect_next : send_one)(channel, bytes_message((uint64_t)opening, 100));
+        if (self->rank == 0)
+            send_one(channel, bytes_message(99, 5)); /* never received, now or later */
+        rank_meet(self);
+        RELEASE(channel);
+    }
+}
+
+static void a_send_takes_the_entries_as_they_are(test_rank *self, gw_channel *channel) {
+    if (self->rank == 1) {
+        rank_meet(self);
+        expect_next(channel, bytes_message(1, 3 << 20));
+        expect_next(channel, MESSAGE({sparse_of(GW_FLOAT32, 9, INTS(4), VALUES(7)), 0}));
+        return;
+    }
+    gw_message *large = bytes_message(1, 3 << 20),
+               *rows = MESSAGE({sparse_of(GW_FLOAT32, 9, INTS(4), VALUES(7)), 0});
+    gw_request *first = NULL, *second = NULL;
+    OK(SEND(channel, large, &first));
+    OK(SEND(channel, rows, &second));
+    OK(gw_message_clear(large));
+    OK(gw_tensor_wrap_rows(entry_of(rows, 0).tensor, 0, NULL, NULL));
+    RELEASE(large, rows, first);
+    rank_meet(self);
+    OK(WAIT(second));
+    RELEASE(second);
+}
+
+/* Neither rank is inside the library while the data moves. */
+static void transfers_go_on_while_nobody_waits(test_rank *self, gw_channel *channel) {
+    enum { BYTES = 8 << 20 };
+    gw_message *wanted = bytes_message(2, BYTES), *got = message_of(NONE);
+    gw_request *request = NULL;
+    const int64_t before = counters_of(self).bytes_received;
+    if (self->rank == 1) {
+        OK(RECEIVE(channel, got, NULL, &request));
+        FAILS(gw_message_clear(got), GW_ERROR_STATE, "still being received");
+        FAILS(RECEIVE(channel, got, NULL, NULL), GW_ERROR_STATE, "still being received");
+    }
+    rank_meet(self);
+    if (self->rank == 0)
+        OK(SEND(channel, wanted, &request));
+    while (self->rank == 1 && counters_of(self).bytes_received - before < BYTES)
+        usleep(1000);
+    rank_meet(self);
+    OK(WAIT(request));
+    if (self->rank == 1)
+        expect_message(got, wanted);
+    RELEASE(request, wanted, got);
+}
+
+static void buffers_are_reused_but_never_while_held(test_rank *self, gw_channel *channel) {
+    for (int i = 0; i < 10 && self->rank == 0; i++)
+        send_one(channel, bytes_message((uint64_t)i, 100000 - i));
+    if (self->rank == 0)
+        return;
+    gw_message *held = message_of(NONE), *got = message_of(NONE),
+               *wanted = bytes_message(0, 100000);
+    OK(RECEIVE(channel, held, NULL, NULL));
+    OK(RECEIVE(channel, got, NULL, NULL));
+    const void *buffer = tensor_data(entry_of(got, 0).tensor);
+    for (int i = 2; i < 10; i++) {
+        OK(RECEIVE(channel, got, NULL, NULL));
+        EXPECT(tensor_data(entry_of(got, 0).tensor) == buffer);
+    }
+    expect_message(held, wanted);
+    RELEASE(held, got, wanted);
+}
+
+enum { STREAMED = 60 };
+
+static gw_message *streamed(int i) {
+    return bytes_message((uint64_t)i, i % 10 ? i : 1 << 20);
+}
+
+static void *send_all(void *channel) {
+    for (int i = 0; i < STREAMED; i++)
+        send_one(channel, streamed(i));
+    return NULL;
+}
+
+static void one_thread_sends_while_another_polls_receives(gw_channel *channel) {
+    pthread_t thread;
+    EXPECT(pthread_create(&thread, NULL, send_all, channel) == 0);
+    gw_message *got[STREAMED];
+    gw_request *requests[STREAMED];
+    for (int i = 0; i < STREAMED; i++) {
+        got[i] = message_of(NONE);
+        OK(RECEIVE(channel, got[i], NULL, &requests[i]));
+    }
+    for (int i = 0; i < STREAMED; i++) {
+        while (gw_request_wait(requests[i], i % 2 * 0.001) == GW_PENDING) {
+        }
+        OK(WAIT(requests[i]));
+        gw_message *wanted = streamed(i);
+        expect_message(got[i], wanted);
+        RELEASE(requests[i], got[i], wanted);
+    }
+    pthread_join(thread, NULL);
+}
+
+static void bad_arguments_are_refused(test_rank *self, gw_channel *channel) {
+    gw_channel *made = NULL;
+    gw_channel_options options;
+    OK(gw_channel_options_init(&options, sizeof options));
+    options.max_message_bytes = -1;
+    FAILS(gw_channel_create(self->world, self->rank, "x", NULL, &made), GW_ERROR_ARGUMENT,
+          "another rank");
+    FAILS(gw_channel_create(self->world, 2, "x", NULL, &made), GW_ERROR_ARGUMENT, "peer is 2");
+    FAILS(gw_channel_create(self->world, !self->rank, "", NULL, &made), GW_ERROR_ARGUMENT, "name");
+    FAILS(gw_channel_create(self->world, !self->rank, "x", &options, &made), GW_ERROR_ARGUMENT,
+          "max_message_bytes");
+    EXPECT(!made);
+    gw_message *split = MESSAGE({NULL, 0}, {vector_of(GW_INT8, VALUES(1)), GW_PARTITIONED}),
+               *stray = MESSAGE({sparse_of(GW_FLOAT32, 4, INTS(4), VALUES(1)), 0});
+    FAILS(SEND(channel, split, NULL), GW_ERROR_ARGUMENT, "entry 1", "no partition");
+    FAILS(SEND(channel, stray, NULL), GW_ERROR_ARGUMENT, "entry 0", "index 4");
+    RELEASE(split, stray);
+}
+
+RANK_TEST(channels_are_named_ordered_and_asynchronous, TWO_RANKS) {
+    channels_with_other_names_never_cross(self);
+    a_name_can_be_opened_again_once_released(self);
+    gw_channel *channel = channel_to(self->world, !self->rank, "shared", NULL);
+    bad_arguments_are_refused(self, channel);
+    a_send_takes_the_entries_as_they_are(self, channel);
+    transfers_go_on_while_nobody_waits(self, channel);
+    buffers_are_reused_but_never_while_held(self, channel);
+    one_thread_sends_while_another_polls_receives(channel);
+    RELEASE(channel);
+}
+
+RANK_TEST(both_ranks_may_post_large_sends_before_any_receive, TWO_RANKS) {
+    gw_channel *channel = channel_to(self->world, !self->rank, "large", NULL);
+    gw_message *messages[] = {bytes_message(0, 64 << 20), bytes_message(1, 64 << 20)},
+               *got = message_of(NONE);
+    gw_request *requests[2];
+    for (int i = 0; i < 2; i++)
+        OK(SEND(channel, messages[i ^ self->rank], &requests[i]));
+    rank_meet(self);
+    for (int i = 0; i < 2; i++) {
+        OK(RECEIVE(channel, got, NULL, NULL));
+        expect_message(got, messages[i ^ !self->rank]);
+    }
+    OK(WAIT(requests[1]));
+    OK(gw_request_wait(requests[0], 0));
+    RELEASE(requests[0], requests[1], messages[0], messages[1], got, channel);
+}
+
+/* Eight frames are the most that can be under way: four at each end over UCX. */
+RANK_TEST(a_slow_receiver_holds_the_sender_back, TWO_RANKS) {
+    enum { SENDS = 40, BYTES = 1 << 20, FRAME = 512 << 10 };
+    gw_channel *channel = channel_to(self->world, !self->rank, "slow", NULL);
+    gw_message *message = bytes_message(3, BYTES);
+    gw_request *requests[SENDS];
+    for (int i = 0; i < SENDS && self->rank == 0; i++)
+        OK(SEND(channel, message, &requests[i]));
+    for (int received = 0; received < SENDS; received += SENDS / 2) {
+        if (self->rank == 0) {
+            RETURNS(gw_request_wait(requests[received + 2], 0.05), GW_PENDING);
+            EXPECT(counters_of(self).bytes_sent <= received * (BYTES + 64) + 8 * FRAME);
+        }
+        rank_meet(self);
+        for (int i = 0; i < SENDS / 2 && self->rank == 1; i++)
+            expect_next(channel, bytes_message(3, BYTES));
+        rank_meet(self);
+    }
+    if (self->rank == 0) {
+        OK(WAIT(requests[SENDS - 1]));
+        release_all(SENDS, (void **)requests);
+    }
+    RELEASE(message, channel);
+}
