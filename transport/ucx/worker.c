@@ -134,6 +134,13 @@ static gw_status start_context(gwi_ucx *ucx) {
     /* A peer killed inside an eager message of several fragments leaves a receive that never ends.
      */
     (void)gwi_ucp.ucp_config_modify(config, "RNDV_THRESH", "8192");
+    /* TCP's default segments cost a system call every few pages. 1.13 takes the short keys,
+     * and 1.22 the long. */
+    static const char *const segments[] = {"TX_SEG_SIZE", "RX_SEG_SIZE", "TCP_TX_SEG_SIZE",
+                                           "TCP_RX_SEG_SIZE"};
+    if (!gwi_setting("UCX_TCP_TX_SEG_SIZE") && !gwi_setting("UCX_TCP_RX_SEG_SIZE"))
+        for (size_t i = 0; i < sizeof segments / sizeof *segments; i++)
+            (void)gwi_ucp.ucp_config_modify(config, segments[i], "256k");
     const ucp_params_t options = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                   .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
     const ucs_status_t status =
