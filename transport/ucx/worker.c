@@ -208,6 +208,11 @@ static void close_endpoints(gwi_ucx *ucx) {
         }
         gwi_ucp.ucp_request_free(request);
     }
+    /* Destroying a worker that still has deferred clean-up makes UCX 1.22 free memory twice. */
+    while (ucx->retired && linger(ucx, until))
+        free_retired(ucx, false);
+    while (gwi_ucp.ucp_worker_progress(ucx->worker) && gwi_now() < until + LINGER_SECONDS) {
+    }
 }
 
 void gwi_ucx_destroy(gwi_ucx *ucx) {
