@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) -I$(srcdir)/api
+AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) -I$(srcdir)/api $(JANSSON_CFLAGS)
 # Contraction would make results depend on the compiler and the instruction set.
 AM_CFLAGS = -std=gnu11 -pthread -ffp-contract=off $(WARNING_CFLAGS)
 LIBRARY_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden

@@ -45,6 +45,9 @@ GW_OPTIONAL([check], [CHECK], [the C test suites],
 GW_OPTIONAL([ffi], [FFI], [the ABI test],
             [PKG_CHECK_MODULES([FFI], [libffi], [found=yes], [:])], [libffi-dev])
 
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.12], [],
+                  [AC_MSG_ERROR([Jansson is missing: install libjansson-dev])])
+
 AC_CONFIG_FILES([Makefile api/gradwire.pc])
 AC_OUTPUT
 

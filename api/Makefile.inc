@@ -7,6 +7,7 @@ libapi_la_CFLAGS = $(LIBRARY_CFLAGS)
 libapi_la_SOURCES = \
     api/arguments.c \
     api/channel.c \
+    api/checkpoint.c \
     api/collective.c \
     api/context.c \
     api/group.c \

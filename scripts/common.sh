@@ -29,7 +29,8 @@ quietly() {
 }
 
 install_build_tools() {
-    install_packages gcc libc6-dev make autoconf automake libtool pkg-config libxxhash-dev
+    install_packages gcc libc6-dev make autoconf automake libtool pkg-config libxxhash-dev \
+        libjansson-dev
 }
 
 # configure_in FOLDER [OPTION...]: configures, unless FOLDER already has these options.

@@ -1,0 +1,132 @@
+#include "core/checkpoint/array.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+gwi_checksum gwi_checksum_of(const void *data, size_t bytes) {
+    gwi_checksum checksum;
+    snprintf(checksum.digits, sizeof checksum.digits, "%016" PRIx64,
+             (uint64_t)XXH3_64bits(data, bytes));
+    return checksum;
+}
+
+gwi_range gwi_range_block(const gwi_range *range, size_t index) {
+    const size_t elements = GWI_BLOCK_BYTES / gwi_dtype_size(range->whole.dtype);
+    gwi_range block = *range;
+    block.begin += index * elements;
+    block.end = GWI_MIN(range->end, block.begin + elements);
+    return block;
+}
+
+gwi_range gwi_array_stored(const gwi_array *array) {
+    gwi_range stored = array->range;
+    if (!gwi_range_is_whole(&stored))
+        return stored;
+    int64_t stride = 1;
+    for (int i = stored.whole.dimensions - 1; i >= 0; i--) {
+        stored.whole.strides[i] = stride;
+        stride *= stored.whole.shape[i];
+    }
+    return stored;
+}
+
+gwi_key gwi_array_stored_name(const gwi_array *array) {
+    gwi_key name;
+    if (gwi_range_is_whole(&array->range))
+        snprintf(name.text, sizeof name.text, "%s", array->key);
+    else
+        snprintf(name.text, sizeof name.text, "%s[%zu:%zu]", array->key, array->range.begin,
+                 array->range.end);
+    return name;
+}
+
+/* A dimension of a walk through a block: its extent, its stride in memory, and where we are. */
+typedef struct {
+    size_t extent, stride, index;
+} axis;
+
+/* Fills `axes`, innermost first, and returns the place in memory of the block's first element. */
+static size_t start_walk(const gw_tensor *live, const gwi_range *block, axis *axes) {
+    const gw_tensor *stored = &block->whole;
+    size_t place = 0;
+    for (size_t covered = 1; covered < stored->elements; covered *= axes++->extent) {
+        int i = 0;
+        while (stored->shape[i] == 1 || (size_t)stored->strides[i] != covered)
+            i++;
+        const size_t extent = (size_t)stored->shape[i];
+        *axes = (axis){extent, (size_t)live->strides[i], block->begin / covered % extent};
+        place += axes->index * axes->stride;
+    }
+    return place;
+}
+
+/* Inlined for each size, so that an element is one move. */
+__attribute__((always_inline)) static inline void
+walk(const gwi_array *array, const gwi_range *block, char *bytes, bool into_array, size_t size) {
+    axis axes[GW_MAX_DIMENSIONS + 1] = {0}; /* the spare one ends the last carry */
+    size_t place = start_walk(&array->range.whole, block, axes);
+    const size_t begin = array->range.begin, end = array->range.end;
+    for (size_t left = block->end - block->begin; left; left--, bytes += size) {
+        if (place >= begin && place < end) {
+            char *element = array->data + (place - begin) * size;
+            memcpy(into_array ? element : bytes, into_array ? bytes : element, size);
+        }
+        axis *turning = axes;
+        for (; ++turning->index == turning->extent; turning++) {
+            place -= (turning->extent - 1) * turning->stride;
+            turning->index = 0;
+        }
+        place += turning->stride;
+    }
+}
+
+static void rearrange(const gwi_array *array, const gwi_range *block, char *bytes,
+                      bool into_array) {
+    switch (gwi_dtype_size(block->whole.dtype)) {
+    case 1:
+        walk(array, block, bytes, into_array, 1);
+        break;
+    case 2:
+        walk(array, block, bytes, into_array, 2);
+        break;
+    case 4:
+        walk(array, block, bytes, into_array, 4);
+        break;
+    default:
+        walk(array, block, bytes, into_array, 8);
+    }
+}
+
+static bool same_order(const gwi_array *array, const gwi_range *stored) {
+    return gwi_tensor_same_strides(&array->range.whole, &stored->whole);
+}
+
+const char *gwi_array_gather(const gwi_array *array, const gwi_range *block, char *buffer) {
+    if (same_order(array, block))
+        return array->data +
+               (block->begin - array->range.begin) * gwi_dtype_size(block->whole.dtype);
+    rearrange(array, block, buffer, false);
+    return buffer;
+}
+
+bool gwi_array_needs(const gwi_array *array, const gwi_range *stored) {
+    const gwi_range *held = &array->range;
+    if (!same_order(array, stored))
+        return held->begin < held->end;
+    return GWI_MAX(held->begin, stored->begin) < GWI_MIN(held->end, stored->end);
+}
+
+void gwi_array_scatter(const gwi_array *array, const gwi_range *block, char *bytes) {
+    if (!same_order(array, block)) {
+        rearrange(array, block, bytes, true);
+        return;
+    }
+    const size_t size = gwi_dtype_size(block->whole.dtype);
+    const size_t begin = GWI_MAX(array->range.begin, block->begin),
+                 end = GWI_MIN(array->range.end, block->end);
+    memcpy(array->data + (begin - array->range.begin) * size, bytes + (begin - block->begin) * size,
+           (end - begin) * size);
+}

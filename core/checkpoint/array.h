@@ -1,0 +1,61 @@
+/* One tensor of a checkpoint as this rank holds it, and the blocks in which files hold it. */
+#ifndef GWI_CHECKPOINT_ARRAY_H
+#define GWI_CHECKPOINT_ARRAY_H
+
+#include "core/tensor.h"
+
+/* Data is checksummed, and so read, in blocks. */
+enum { GWI_BLOCK_BYTES = 1 << 20, GWI_CHECKSUM_DIGITS = 16 };
+
+/* Elements [begin, end) of a compact tensor, counted in the order that its strides give. */
+typedef struct {
+    gw_tensor whole; /* the type, shape and strides only: it is no handle */
+    size_t begin, end;
+} gwi_range;
+
+typedef struct {
+    const char *key;
+    gwi_range range;
+    char *data;      /* element `range.begin` */
+    bool tied;       /* another key may hold the same */
+    bool may_differ; /* between ranks, as a batch norm's statistics do */
+} gwi_array;
+
+/* A prefix, a name, and what follows them. */
+typedef struct {
+    char text[2 * GW_MAX_NAME + 128];
+} gwi_key;
+
+typedef struct {
+    char digits[GWI_CHECKSUM_DIGITS + 1];
+} gwi_checksum;
+
+gwi_checksum gwi_checksum_of(const void *data, size_t bytes);
+
+static inline bool gwi_range_is_whole(const gwi_range *range) {
+    return range->begin == 0 && range->end == range->whole.elements;
+}
+
+static inline size_t gwi_range_bytes(const gwi_range *range) {
+    return (range->end - range->begin) * gwi_dtype_size(range->whole.dtype);
+}
+
+static inline size_t gwi_range_blocks(const gwi_range *range) {
+    return gwi_divide_up(gwi_range_bytes(range), GWI_BLOCK_BYTES);
+}
+
+gwi_range gwi_range_block(const gwi_range *range, size_t index);
+
+/* How an array is stored: row-major if this rank has all of it, else as it lies in memory. */
+gwi_range gwi_array_stored(const gwi_array *array);
+/* Its name in a safetensors file: the key, followed by the range unless that is everything. */
+gwi_key gwi_array_stored_name(const gwi_array *array);
+
+/* The bytes of a block of gwi_array_stored(): in place, or else rearranged in `buffer`. */
+const char *gwi_array_gather(const gwi_array *array, const gwi_range *block, char *buffer);
+/* Whether `stored` may have elements that the array holds. */
+bool gwi_array_needs(const gwi_array *array, const gwi_range *stored);
+/* Copies those elements from a block into the array. */
+void gwi_array_scatter(const gwi_array *array, const gwi_range *block, char *bytes);
+
+#endif

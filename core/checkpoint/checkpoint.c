@@ -1,0 +1,213 @@
+#include "core/checkpoint/checkpoint.h"
+
+#include "core/checkpoint/safetensors.h"
+#include "core/optimizer/slices.h"
+
+#include <stdio.h>
+
+static void destroy(gwi_object *object) {
+    gw_checkpoint *checkpoint = (gw_checkpoint *)object;
+    for (size_t i = 0; i < checkpoint->source_count; i++) {
+        free(checkpoint->sources[i].prefix);
+        gwi_release(checkpoint->sources[i].handle);
+    }
+    gwi_block_free(&checkpoint->source_memory);
+    json_decref(checkpoint->keys);
+    json_decref(checkpoint->set_values);
+    json_decref(checkpoint->loaded_values);
+    gwi_release(checkpoint->group);
+    free(checkpoint);
+}
+
+const gwi_kind gwi_checkpoint_kind = {"checkpoint", destroy};
+
+gw_status gwi_checkpoint_create(gw_group *group, gw_checkpoint **checkpoint) {
+    gw_checkpoint *made = gwi_object_create(&gwi_checkpoint_kind, sizeof *made);
+    if (!made)
+        return GW_ERROR_MEMORY;
+    made->group = gwi_retain(group);
+    made->keys = json_object();
+    made->set_values = json_object();
+    made->loaded_values = json_object();
+    if (!made->keys || !made->set_values || !made->loaded_values) {
+        gwi_release(made);
+        return gwi_json_made(NULL);
+    }
+    *checkpoint = made;
+    return GW_OK;
+}
+
+static gw_status require_new(const json_t *keys, const char *key) {
+    if (strcmp(key, GWI_SAFETENSORS_METADATA) == 0)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "safetensors reserves the key \"%s\"", key);
+    return json_object_get(keys, key)
+               ? GWI_FAIL(GW_ERROR_ARGUMENT, "the checkpoint already has a key \"%.200s\"", key)
+               : GW_OK;
+}
+
+static gw_status add_array(gwi_arrays *arrays, const char *prefix, const char *name,
+                           const char *state, gwi_array array) {
+    gwi_key key;
+    snprintf(key.text, sizeof key.text, "%s%s%s%s", prefix, name, *state ? ":" : "", state);
+    GWI_TRY(gwi_json_require_utf8(name, "the name of a parameter"));
+    GWI_TRY(require_new(arrays->by_key, key.text));
+    GWI_TRY(gwi_block_grow(&arrays->memory, arrays->count + 1, sizeof array,
+                           arrays->count * sizeof array, "a checkpoint's tensors"));
+    arrays->items = arrays->memory.data;
+    GWI_TRY(gwi_json_put(arrays->by_key, key.text, json_integer((json_int_t)arrays->count)));
+    array.key = json_object_iter_key(json_object_iter_at(arrays->by_key, key.text));
+    arrays->items[arrays->count++] = array;
+    return GW_OK;
+}
+
+static gwi_range all_of(const gw_tensor *tensor) {
+    gwi_range range = {.whole = {.dtype = tensor->dtype,
+                                 .dimensions = tensor->dimensions,
+                                 .read_only = tensor->read_only,
+                                 .elements = tensor->elements},
+                       .end = tensor->elements};
+    memcpy(range.whole.shape, tensor->shape, sizeof tensor->shape);
+    for (int i = 0; i < tensor->dimensions; i++)
+        range.whole.strides[i] = tensor->shape[i] > 1 ? tensor->strides[i] : 1;
+    return range;
+}
+
+static gw_status list_tensor(gwi_arrays *arrays, const char *key, const gw_tensor *tensor) {
+    if (tensor->layout != GW_DENSE || !gwi_tensor_is_compact(tensor))
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                        "tensor \"%.200s\" is %s, but must be dense, with no gaps or overlaps", key,
+                        gwi_tensor_text(tensor).data);
+    return add_array(
+        arrays, key, "", "",
+        (gwi_array){.range = all_of(tensor), .data = tensor->data, .may_differ = true});
+}
+
+static gwi_array weights_of(const gwi_parameter *parameter) {
+    return (gwi_array){.range = all_of(parameter->tensor),
+                       .data = parameter->weights,
+                       .tied = parameter->holders != NULL};
+}
+
+static gw_status list_weights(gwi_arrays *arrays, const char *prefix, const gw_parameters *list) {
+    for (int i = 0; i < list->count; i++)
+        GWI_TRY(add_array(arrays, prefix, list->items[i].name, "", weights_of(&list->items[i])));
+    return GW_OK;
+}
+
+static gwi_array state_of(const gwi_parameter *parameter, const gwi_state_slice *slice) {
+    gwi_array array = weights_of(parameter);
+    if (slice->per_row)
+        array.range.whole = (gw_tensor){.dimensions = 1,
+                                        .shape = {(int64_t)slice->length},
+                                        .strides = {1},
+                                        .elements = slice->length};
+    array.range.whole.dtype = slice->dtype;
+    array.range.begin = slice->begin;
+    array.range.end = slice->end;
+    array.data = slice->data;
+    return array;
+}
+
+static gw_status list_state(gwi_arrays *arrays, const char *prefix, const gw_optimizer *optimizer) {
+    for (int index = 0; index < optimizer->list->committed; index++) {
+        const gwi_parameter *parameter = &optimizer->list->items[index];
+        gwi_state_slice slices[GWI_MOST_SLICES];
+        const bool member = gwi_optimizer_group_of(optimizer, index) >= 0;
+        const int count = member ? gwi_optimizer_slices(optimizer, index, slices) : 0;
+        for (int i = 0; i < count; i++)
+            GWI_TRY(add_array(arrays, prefix, parameter->name, slices[i].name,
+                              state_of(parameter, &slices[i])));
+    }
+    return GW_OK;
+}
+
+gw_status gwi_arrays_list(const gwi_source *sources, size_t count, gwi_arrays *arrays) {
+    GWI_TRY(gwi_json_made(arrays->by_key = json_object()));
+    for (size_t i = 0; i < count; i++) {
+        const char *prefix = sources[i].prefix;
+        const void *handle = sources[i].handle;
+        if (sources[i].handle->kind == &gwi_tensor_kind)
+            GWI_TRY(list_tensor(arrays, prefix, handle));
+        else if (sources[i].handle->kind == &gwi_parameters_kind)
+            GWI_TRY(list_weights(arrays, prefix, handle));
+        else
+            GWI_TRY(list_state(arrays, prefix, handle));
+    }
+    return GW_OK;
+}
+
+const gwi_array *gwi_arrays_find(const gwi_arrays *arrays, const char *key) {
+    return &arrays->items[json_integer_value(json_object_get(arrays->by_key, key))];
+}
+
+void gwi_arrays_free(gwi_arrays *arrays) {
+    gwi_block_free(&arrays->memory);
+    json_decref(arrays->by_key);
+}
+
+static gw_status check_name(const char *name, const char *what, size_t least) {
+    const size_t length = strnlen(name, GW_MAX_NAME + 1);
+    if (length < least || length > GW_MAX_NAME)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s must have %zu to %d bytes", what, least,
+                        GW_MAX_NAME);
+    return gwi_json_require_utf8(name, what);
+}
+
+static gw_status require_only_optimizer(const gw_checkpoint *checkpoint, const char *prefix) {
+    for (size_t i = 0; i < checkpoint->source_count; i++)
+        if (gwi_source_optimizer(&checkpoint->sources[i]) &&
+            strcmp(checkpoint->sources[i].prefix, prefix) == 0)
+            return GWI_FAIL(GW_ERROR_ARGUMENT,
+                            "the checkpoint already has an optimizer with the prefix \"%.200s\"",
+                            prefix);
+    return GW_OK;
+}
+
+/* Takes all of a source's keys, or none. */
+static gw_status take_keys(gw_checkpoint *checkpoint, const gwi_source *source,
+                           gwi_arrays *arrays) {
+    GWI_TRY(gwi_arrays_list(source, 1, arrays));
+    for (size_t i = 0; i < arrays->count; i++)
+        GWI_TRY(require_new(checkpoint->keys, arrays->items[i].key));
+    if (json_object_update(checkpoint->keys, arrays->by_key) == 0)
+        return GW_OK;
+    for (size_t i = 0; i < arrays->count; i++)
+        json_object_del(checkpoint->keys, arrays->items[i].key);
+    return gwi_json_made(NULL);
+}
+
+gw_status gwi_checkpoint_add(gw_checkpoint *checkpoint, const char *prefix, void *handle) {
+    gwi_source source = {.handle = handle};
+    GWI_TRY(source.handle->kind == &gwi_tensor_kind ? check_name(prefix, "a key", 1)
+                                                    : check_name(prefix, "a prefix", 0));
+    if (gwi_source_optimizer(&source))
+        GWI_TRY(require_only_optimizer(checkpoint, prefix));
+    GWI_TRY(gwi_block_grow(&checkpoint->source_memory, checkpoint->source_count + 1, sizeof source,
+                           checkpoint->source_count * sizeof source, "a checkpoint"));
+    checkpoint->sources = checkpoint->source_memory.data;
+    gwi_bytes copy;
+    GWI_TRY(gwi_bytes_allocate(strlen(prefix), &copy));
+    source.prefix = memcpy(copy.data, prefix, copy.size);
+
+    gwi_arrays arrays = {0};
+    const gw_status status = take_keys(checkpoint, &source, &arrays);
+    gwi_arrays_free(&arrays);
+    if (status != GW_OK) {
+        free(source.prefix);
+        return status;
+    }
+    gwi_retain(handle);
+    checkpoint->sources[checkpoint->source_count++] = source;
+    return GW_OK;
+}
+
+gw_status gwi_checkpoint_set_value(gw_checkpoint *checkpoint, const char *key, const char *value) {
+    GWI_TRY(check_name(key, "a key", 1));
+    GWI_TRY(gwi_json_require_utf8(value, "the value"));
+    return gwi_json_put(checkpoint->set_values, key, json_string_nocheck(value));
+}
+
+const char *gwi_checkpoint_get_value(const gw_checkpoint *checkpoint, const char *key) {
+    const json_t *value = json_object_get(checkpoint->set_values, key);
+    return json_string_value(value ? value : json_object_get(checkpoint->loaded_values, key));
+}
