@@ -1,0 +1,5 @@
+"""Gradwire for PyTorch."""
+
+from .parallel import DistributedDataParallel
+
+__all__ = ["DistributedDataParallel"]

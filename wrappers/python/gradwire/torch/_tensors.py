@@ -1,0 +1,109 @@
+"""Torch's tensors as Gradwire's, and back."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterable
+from typing import TypeVar
+
+import torch
+
+from ..errors import UnsupportedError
+from ..group import Group
+from ..tensor import Tensor
+
+_Value = TypeVar("_Value")
+_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+_PACK_BYTES = 1 << 20
+
+
+def from_torch(tensor: torch.Tensor, what: str = "a tensor") -> Tensor:
+    """A view that keeps the memory alive. A sparse tensor's rows are copied only if scattered."""
+    require_host(tensor, what)
+    if tensor.layout == torch.strided:
+        if tensor.is_neg():
+            raise UnsupportedError(f"{what} has a pending negation: call resolve_neg()")
+        # Not DLPack, which refuses a tensor that requires a gradient and is several times slower.
+        owner = tensor.untyped_storage()
+        return Tensor.from_address(
+            tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), owner=owner
+        )
+    table = Tensor.sparse(tensor.shape, tensor.dtype)
+    set_rows(table, tensor, what)
+    return table
+
+
+def set_rows(table: Tensor, rows: torch.Tensor, what: str) -> None:
+    """Points a sparse Tensor at a torch one's rows, which may repeat and are never written."""
+    if not rows.is_sparse or rows.sparse_dim() != 1:
+        raise UnsupportedError(f"{what} must be sparse by rows: COO, with one sparse dimension")
+    indices, values = rows._indices()[0].contiguous(), rows._values().contiguous()
+    table.set_rows(from_torch(indices, what), from_torch(values, what))
+
+
+def to_torch(tensor: Tensor, *, coalesced: bool = False) -> torch.Tensor:
+    """A view that keeps the memory alive. `coalesced` says that sparse rows ascend strictly."""
+    if not tensor.is_sparse:
+        return torch.from_dlpack(tensor)
+    indices, values = map(torch.from_dlpack, tensor.rows())
+    return torch.sparse_coo_tensor(
+        indices[None], values, tensor.shape, is_coalesced=coalesced, check_invariants=False
+    )
+
+
+def require_host(tensor: torch.Tensor, what: str) -> None:
+    if not tensor.is_cpu:
+        raise UnsupportedError(f"{what} is on {tensor.device}, but Gradwire supports only the CPU")
+
+
+def require_trainable(weights: torch.Tensor, name: str) -> None:
+    what = f'parameter "{name}"'
+    require_host(weights, what)
+    if torch.nn.parameter.is_lazy(weights):
+        raise UnsupportedError(f"{what} has no shape yet: run one forward pass first")
+    if weights.dtype not in _FLOATS:
+        known = ", ".join(map(str, _FLOATS))
+        raise UnsupportedError(f"{what} is {weights.dtype}, but must be one of {known}")
+    if weights.layout != torch.strided:
+        raise UnsupportedError(f"{what} is {weights.layout}, but weights must be dense")
+    if type(weights).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise UnsupportedError(f"{what} is a {type(weights).__name__}, not a plain tensor")
+
+
+def is_compact(tensor: torch.Tensor) -> bool:
+    """Whether it has no gaps or overlaps, in whatever order its dimensions are stored."""
+    order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    return tensor.permute(order).is_contiguous()
+
+
+def broadcast_tensors(group: Group, tensors: Iterable[torch.Tensor], root: int) -> None:
+    """Overwrites dense tensors of any type and strides with `root`'s, unseen by autograd."""
+    if group.size == 1:
+        return
+    small: dict[torch.dtype, list[torch.Tensor]] = {}
+    packs = []
+    for tensor in tensors:
+        if tensor.nbytes < _PACK_BYTES:
+            small.setdefault(tensor.dtype, []).append(tensor.data)
+        else:
+            packs.append([tensor.data])
+    for pack in (*packs, *small.values()):
+        in_place = len(pack) == 1 and pack[0].is_contiguous()
+        flat = pack[0].view(-1) if in_place else torch.cat([each.reshape(-1) for each in pack])
+        if flat.numel():
+            group.broadcast(from_torch(flat.as_strided(flat.shape, (1,)).view(torch.uint8)), root)
+        if group.rank != root and not in_place:
+            for each, part in zip(pack, flat.split([each.numel() for each in pack]), strict=True):
+                each.copy_(part.view(each.shape))
+
+
+def broadcast_value(group: Group, value: _Value, root: int) -> _Value:
+    """Rank `root`'s value, on every rank."""
+    data = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+    size = torch.tensor([len(data)])
+    group.broadcast(from_torch(size), root)
+    if group.rank != root:
+        data = torch.empty(int(size), dtype=torch.uint8)
+    group.broadcast(from_torch(data), root)
+    received: _Value = pickle.loads(bytes(data.tolist()))
+    return received
