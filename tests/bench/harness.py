@@ -84,6 +84,18 @@ def built(target: str) -> Path:
     return BUILD / target
 
 
+@cache
+def mpi_program(main: str, back_end: str) -> Path:
+    """Two sources in native/, linked with Open MPI."""
+    BUILD.mkdir(parents=True, exist_ok=True)
+    program = BUILD / f"mpi_{main}"
+    sources = [HERE / f"native/{name}.c" for name in (main, back_end)]
+    flags = [f"-I{PEERS}/include", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib", "-lmpi"]
+    peer_tool("mpirun")
+    run("cc", "-O2", *sources, "-o", program, *flags)
+    return program
+
+
 def on_two_ranks(*command: Word, settings: Sequence[str] = ()) -> list[float]:
     """Samples from two ranks. Every contender starts this way, so all are bound alike."""
     launcher: list[Word] = [peer_tool("mpirun"), "--allow-run-as-root", "--oversubscribe"]

@@ -1,20 +1,8 @@
 """All-reduce of fp32 on two ranks: shared buckets, the caller's memory, and TCP."""
 
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
-from harness import (
-    BUILD,
-    HERE,
-    PEERS,
-    Case,
-    built,
-    gloo,
-    on_two_ranks,
-    peer_tool,
-    probe,
-    run,
-)
+from harness import Case, built, gloo, mpi_program, on_two_ranks, probe
 
 KIB, MIB = 1 << 10, 1 << 20
 MPI_SETTINGS = {
@@ -34,17 +22,6 @@ TARGETS: dict[tuple[str, int], dict[str, float]] = {
 }
 
 
-@cache
-def mpi_program() -> Path:
-    BUILD.mkdir(parents=True, exist_ok=True)
-    program = BUILD / "mpi_all_reduce"
-    sources = [HERE / "native/all_reduce.c", HERE / "native/reducer_mpi.c"]
-    flags = [f"-I{PEERS}/include", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib", "-lmpi"]
-    peer_tool("mpirun")
-    run("cc", "-O2", *sources, "-o", program, *flags)
-    return program
-
-
 def ours(kind: str, size: int, repeats: int) -> list[float]:
     memory = "shared" if kind == "shared" else "own"
     settings = OUR_SETTINGS.get(kind, "").split()
@@ -52,7 +29,8 @@ def ours(kind: str, size: int, repeats: int) -> list[float]:
 
 
 def open_mpi(settings: str, size: int, repeats: int) -> list[float]:
-    return on_two_ranks(mpi_program(), size, repeats, "own", settings=settings.split())
+    program = mpi_program("all_reduce", "reducer_mpi")
+    return on_two_ranks(program, size, repeats, "own", settings=settings.split())
 
 
 def case(kind: str, size: int) -> Case:
