@@ -17,6 +17,7 @@ libapi_la_SOURCES = \
     api/parameters.c \
     api/reducer.c \
     api/request.c \
+    api/schedule.c \
     api/tensor.c \
     api/arguments.h
 

@@ -1,6 +1,7 @@
 #include "api/arguments.h"
 
 #include "core/parameters.h"
+#include "core/pipe/ties.h"
 
 gw_status gw_parameters_create(gw_group *group, gw_parameters **parameters) {
     GWI_REQUIRE_HANDLE(group, group);
@@ -63,4 +64,16 @@ gw_status gw_parameters_gradient(gw_parameters *parameters, int32_t index, gw_te
     GWI_REQUIRE_HANDLE(parameters, parameters);
     GWI_REQUIRE(gradient);
     return gwi_parameters_gradient(parameters, index, gradient);
+}
+
+gw_status gw_parameters_tie(gw_parameters *parameters, int32_t index, gw_group *holders) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    GWI_REQUIRE_HANDLE(holders, group);
+    return gwi_parameters_tie(parameters, index, holders);
+}
+
+gw_status gw_parameters_sum_tied(gw_parameters *parameters, gw_stream stream) {
+    (void)stream;
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    return gwi_parameters_sum_tied(parameters);
 }

@@ -14,6 +14,7 @@ static void destroy(gwi_object *object) {
     }
     gwi_block_free(&list->item_memory);
     free(list->by_name);
+    gwi_release(list->ties);
     gwi_release(list->group);
     free(list);
 }

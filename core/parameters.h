@@ -33,6 +33,7 @@ struct gw_parameters {
     gwi_block item_memory;
     int32_t *by_name; /* an open hash table of index + 1 */
     size_t by_name_size;
+    struct gwi_tie *ties;    /* the first, an object that holds the next */
     int reduced;             /* the first so many have a reducer */
     atomic_bool window_open; /* their gradients are being reduced, and must not be read */
 };

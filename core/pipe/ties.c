@@ -1,0 +1,163 @@
+#include "core/pipe/ties.h"
+
+#include "core/collective/collective.h"
+
+typedef struct gwi_tie {
+    gwi_object object;
+    /* By the holders' id and then as they were tied: one order on all ranks, so none deadlocks. */
+    struct gwi_tie *next;
+    int32_t index;
+    /* Each is made when it is first needed. */
+    gw_tensor *stand_in;    /* the gradient, where this stage had none */
+    gw_tensor *flat;        /* a dense gradient in storage order */
+    gw_tensor *every_row;   /* a dense gradient as a sparse one */
+    gw_tensor *row_numbers; /* the indices of that */
+} gwi_tie;
+
+static void destroy(gwi_object *object) {
+    gwi_tie *tie = (gwi_tie *)object;
+    gwi_release(tie->stand_in);
+    gwi_release(tie->flat);
+    gwi_release(tie->every_row);
+    gwi_release(tie->row_numbers);
+    gwi_release(tie->next);
+    free(tie);
+}
+
+gw_status gwi_parameters_tie(gw_parameters *list, int32_t index, gw_group *holders) {
+    static const gwi_kind kind = {"tie", destroy};
+    GWI_TRY(gwi_parameters_check_indices(list, 1, &index));
+    gwi_parameter *parameter = &list->items[index];
+    if (parameter->holders)
+        return GWI_FAIL(GW_ERROR_STATE, "parameter \"%s\" is tied already", parameter->name);
+    gwi_tie *tie = gwi_object_create(&kind, sizeof *tie), **place = &list->ties;
+    if (!tie)
+        return GW_ERROR_MEMORY;
+    while (*place && list->items[(*place)->index].holders->id <= holders->id)
+        place = &(*place)->next;
+    tie->index = index;
+    tie->next = *place;
+    *place = tie;
+    parameter->holders = gwi_retain(holders);
+    return GW_OK;
+}
+
+/* What a holder tells the others. */
+typedef struct {
+    gwi_text name, weights;
+    bool has_gradient, is_sparse;
+} offer;
+
+static gw_status compare_offers(const gwi_parameter *parameter, bool *any_gradient,
+                                bool *any_sparse) {
+    gw_group *holders = parameter->holders;
+    offer mine = {.weights = gwi_tensor_text(parameter->tensor),
+                  .has_gradient = parameter->has_gradient,
+                  .is_sparse = parameter->gradient_layout == GW_SPARSE};
+    gwi_text_add(&mine.name, "%.100s", parameter->name);
+    const void *all;
+    GWI_TRY(gwi_group_gather(holders, "parameters_sum_tied", &mine, sizeof mine, &all));
+    const offer *offers = all;
+    for (int rank = 0; rank < holders->size; rank++) {
+        if (strcmp(offers[rank].weights.data, offers[0].weights.data) != 0)
+            return GWI_FAIL(
+                GW_ERROR_MISMATCH,
+                "tied parameters differ: \"%s\" on rank %d is %s, but \"%s\" on rank %d is %s",
+                offers[0].name.data, holders->members[0].job_rank, offers[0].weights.data,
+                offers[rank].name.data, holders->members[rank].job_rank, offers[rank].weights.data);
+        *any_gradient |= offers[rank].has_gradient;
+        *any_sparse |= offers[rank].is_sparse;
+    }
+    return GW_OK;
+}
+
+static gw_status make_sparse(const gw_tensor *table, gw_tensor **tensor) {
+    return *tensor ? GW_OK
+                   : gwi_tensor_create_bare(table->dtype, GW_SPARSE, table->dimensions,
+                                            table->shape, NULL, tensor);
+}
+
+static gw_status make_dense(const gw_tensor *weights, gw_tensor **tensor) {
+    if (*tensor)
+        return GW_OK;
+    gwi_storage *storage;
+    GWI_TRY(gwi_storage_create(NULL, gwi_tensor_bytes(weights), "a tied gradient", &storage));
+    const gw_status status =
+        gwi_tensor_view_like(weights, weights->dtype, storage->data, storage, tensor);
+    gwi_release(storage);
+    return status;
+}
+
+static gw_status give_zero_gradient(gwi_tie *tie, gwi_parameter *parameter) {
+    if (parameter->gradient_layout == GW_SPARSE) {
+        GWI_TRY(make_sparse(parameter->tensor, &tie->stand_in));
+        gwi_tensor_assign_rows(tie->stand_in, (gwi_rows){0}, NULL, NULL);
+    } else {
+        GWI_TRY(make_dense(parameter->tensor, &tie->stand_in));
+        memset(tie->stand_in->data, 0, gwi_tensor_bytes(tie->stand_in));
+    }
+    gwi_parameter_set_gradient(parameter, tie->stand_in);
+    return GW_OK;
+}
+
+static gw_status sum_dense(gwi_tie *tie, const gwi_parameter *parameter) {
+    const int64_t elements = (int64_t)parameter->tensor->elements;
+    if (!tie->flat)
+        GWI_TRY(gwi_tensor_create_bare(parameter->tensor->dtype, GW_DENSE, 1, &elements, NULL,
+                                       &tie->flat));
+    tie->flat->data = parameter->dense_gradient;
+    return gwi_all_reduce(parameter->holders, tie->flat, GW_SUM, NULL);
+}
+
+/* An output layer tied to a sparse embedding: both get every row, so both are updated alike. */
+static gw_status sum_dense_as_rows(gwi_tie *tie, const gwi_parameter *parameter) {
+    const gw_tensor *table = parameter->tensor;
+    GWI_TRY(make_sparse(table, &tie->every_row));
+    if (!tie->row_numbers) {
+        GWI_TRY(gwi_tensor_create(NULL, GW_INT64, 1, table->shape, &tie->row_numbers));
+        for (int64_t row = 0; row < table->shape[0]; row++)
+            ((int64_t *)tie->row_numbers->data)[row] = row;
+    }
+    const gwi_rows rows = {(size_t)table->shape[0], (int64_t *)tie->row_numbers->data,
+                           parameter->dense_gradient};
+    GWI_TRY(gwi_tensor_wrap_rows(tie->every_row, rows, NULL, NULL));
+    GWI_TRY(gwi_all_reduce(parameter->holders, tie->every_row, GW_SUM, NULL));
+    gwi_copy(parameter->dense_gradient, tie->every_row->rows.values, gwi_tensor_bytes(table));
+    gwi_tensor_assign_rows(tie->every_row, (gwi_rows){0}, NULL, NULL);
+    return GW_OK;
+}
+
+static gw_status sum(gwi_tie *tie, gwi_parameter *parameter) {
+    /* A stand-in that is still set holds the last step's sum, not a gradient of this stage's. */
+    if (parameter->gradient && parameter->gradient == tie->stand_in)
+        gwi_parameter_set_gradient(parameter, NULL);
+    bool any_gradient = false, any_sparse = false;
+    GWI_TRY(compare_offers(parameter, &any_gradient, &any_sparse));
+    if (!any_gradient)
+        return GW_OK;
+    if (!parameter->has_gradient)
+        GWI_TRY(give_zero_gradient(tie, parameter));
+    if (parameter->gradient_layout == GW_SPARSE)
+        return gwi_all_reduce(parameter->holders, parameter->gradient, GW_SUM, NULL);
+    return any_sparse ? sum_dense_as_rows(tie, parameter) : sum_dense(tie, parameter);
+}
+
+gw_status gwi_parameters_sum_tied(gw_parameters *list) {
+    GWI_TRY(gwi_parameters_require_settled(list, "sum tied gradients"));
+    for (const gwi_tie *tie = list->ties; tie; tie = tie->next) {
+        const gwi_parameter *parameter = &list->items[tie->index];
+        if (parameter->gradient && parameter->gradient->read_only)
+            return GWI_FAIL(GW_ERROR_ARGUMENT, "tied parameter \"%s\" has a read-only gradient",
+                            parameter->name);
+    }
+    gw_status status = GW_OK;
+    for (gwi_tie *tie = list->ties; tie; tie = tie->next) {
+        gwi_parameter *parameter = &list->items[tie->index];
+        if (status == GW_OK)
+            status = sum(tie, parameter);
+        /* The holders of later ties would otherwise wait for this rank until their deadline. */
+        if (status != GW_OK)
+            status = gwi_group_fail(parameter->holders, status);
+    }
+    return status;
+}
