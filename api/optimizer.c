@@ -5,27 +5,27 @@
 gw_status gw_rule_options_init(gw_rule_options *options, uint64_t size, gw_rule rule) {
     gw_rule_options known;
     GWI_TRY(gwi_rule_defaults(rule, &known));
-    return GWI_WRITE_STRUCT(options, size, &known, weight_decay);
+    return GWI_WRITE_STRUCT(options, size, &known, amsgrad);
 }
 
 gw_status gw_optimizer_options_init(gw_optimizer_options *options, uint64_t size) {
-    gw_optimizer_options known = {0};
-    return GWI_WRITE_STRUCT(options, size, &known, size);
+    gw_optimizer_options known = gwi_optimizer_defaults();
+    return GWI_WRITE_STRUCT(options, size, &known, stages);
 }
 
 gw_status gw_optimizer_create(gw_parameters *parameters, const gw_optimizer_options *options,
                               gw_optimizer **optimizer) {
     GWI_REQUIRE_HANDLE(parameters, parameters);
     GWI_REQUIRE(optimizer);
-    gw_optimizer_options known = {0};
-    GWI_TRY(GWI_READ_STRUCT(options, &known, size));
-    return gwi_optimizer_create(parameters, optimizer);
+    gw_optimizer_options known = gwi_optimizer_defaults();
+    GWI_TRY(GWI_READ_STRUCT(options, &known, stages));
+    return gwi_optimizer_create(parameters, &known, optimizer);
 }
 
 static gw_status read_rule(const gw_rule_options *rule, gw_rule_options *known) {
     GWI_REQUIRE(rule);
     *known = (gw_rule_options){0};
-    return GWI_READ_STRUCT(rule, known, weight_decay);
+    return GWI_READ_STRUCT(rule, known, amsgrad);
 }
 
 gw_status gw_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options *rule,
@@ -42,7 +42,7 @@ gw_status gw_optimizer_get_rule(const gw_optimizer *optimizer, int32_t group,
     GWI_REQUIRE(rule);
     gw_rule_options known;
     GWI_TRY(gwi_optimizer_get_rule(optimizer, group, &known));
-    return GWI_WRITE_STRUCT(rule, rule->size, &known, weight_decay);
+    return GWI_WRITE_STRUCT(rule, rule->size, &known, amsgrad);
 }
 
 gw_status gw_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
@@ -57,6 +57,22 @@ gw_status gw_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_reques
     (void)stream;
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     return gwi_optimizer_step(optimizer, request);
+}
+
+gw_status gw_optimizer_report(const gw_optimizer *optimizer, gw_step_report *report) {
+    GWI_REQUIRE_HANDLE(optimizer, optimizer);
+    GWI_REQUIRE(report);
+    const gw_step_report known = gwi_optimizer_report(optimizer);
+    return GWI_WRITE_STRUCT(report, report->size, &known, skips_in_a_row);
+}
+
+gw_status gw_optimizer_set_loss_scale(gw_optimizer *optimizer, double loss_scale,
+                                      int32_t steps_since_growth, int32_t skips_in_a_row) {
+    GWI_REQUIRE_HANDLE(optimizer, optimizer);
+    const gwi_scaler scaler = {loss_scale, steps_since_growth, skips_in_a_row};
+    GWI_TRY(gwi_scaler_check(&scaler));
+    optimizer->scaler = scaler;
+    return GW_OK;
 }
 
 gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,

@@ -29,6 +29,7 @@ libinternal_la_SOURCES += \
     core/collective/sparse.c \
     core/context.c \
     core/context.h \
+    core/cut.h \
     core/dlpack.c \
     core/gradients.c \
     core/group.c \
@@ -42,6 +43,9 @@ libinternal_la_SOURCES += \
     core/reducer/bucket.c \
     core/reducer/reducer.c \
     core/reducer/reducer.h \
+    core/reducer/scatter.c \
+    core/reducer/stream.c \
+    core/reducer/stream.h \
     core/reducer/window.c \
     core/request.c \
     core/request.h \

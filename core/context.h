@@ -20,6 +20,8 @@ struct gw_context {
     gw_group *world;      /* counts its references here */
     pthread_mutex_t lock; /* for the list of groups and their failures */
     gw_group *groups;
+    struct gwi_storage *shared;         /* all in its heap; also under the lock */
+    _Atomic uint64_t shared_generation; /* counts those freed, whose addresses may come again */
     _Atomic int64_t bytes_sent, bytes_received, collectives;
 };
 

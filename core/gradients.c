@@ -52,10 +52,20 @@ gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tens
     return name_parameter(gwi_tensor_require_rows_in_range(gradient, "its gradient"), parameter);
 }
 
+gw_status gwi_parameter_require_whole(const gwi_parameter *parameter) {
+    if (parameter->extent == GWI_WHOLE)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_STATE,
+                    "parameter \"%s\" was reduced for a sharded optimizer, so no rank has its "
+                    "whole gradient: only that optimizer can step, clip or unscale it",
+                    parameter->name);
+}
+
 void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient) {
     gw_tensor *old = parameter->gradient;
     parameter->gradient = gwi_retain(gradient);
     parameter->has_gradient = gradient != NULL;
+    parameter->extent = GWI_WHOLE;
     parameter->dense_gradient = gradient ? gradient->data : NULL;
     gwi_release(old);
 }
@@ -129,6 +139,7 @@ gw_status gwi_parameters_gradient(gw_parameters *list, int32_t index, gw_tensor 
     GWI_TRY(gwi_parameters_check_indices(list, 1, &index));
     GWI_TRY(gwi_parameters_require_settled(list, "read a gradient"));
     const gwi_parameter *parameter = &list->items[index];
+    GWI_TRY(gwi_parameter_require_whole(parameter));
     if (parameter->has_gradient && !parameter->gradient)
         return gwi_tensor_view_like(parameter->tensor, parameter->tensor->dtype,
                                     parameter->dense_gradient, NULL, gradient);

@@ -2,10 +2,19 @@
 #ifndef GWI_PARAMETERS_H
 #define GWI_PARAMETERS_H
 
+#include "core/cut.h"
 #include "core/group.h"
 #include "core/tensor.h"
 
 extern const gwi_kind gwi_parameters_kind;
+
+/* How much of the average over the ranks a dense gradient holds. */
+typedef enum {
+    GWI_WHOLE,
+    GWI_UNSUMMED, /* none: a sharded step will sum its slice from all ranks' buckets */
+    GWI_SLICED,   /* this rank's slice */
+    GWI_ORPHANED  /* a slice of an earlier cut */
+} gwi_extent;
 
 typedef struct {
     char *name;
@@ -18,6 +27,11 @@ typedef struct {
     bool has_gradient;
     void *dense_gradient; /* laid out as the weights */
     gw_tensor *gradient;  /* the handle, unless it was bound by address; read sparse rows from it */
+    gwi_extent extent;
+    double gradient_scale; /* for each rank's term, if GWI_UNSUMMED */
+
+    atomic_int sharders; /* optimizers that have taken over its reduction */
+    gwi_cut cut;         /* theirs */
 } gwi_parameter;
 
 /* Of a tied parameter's copies, only the first holder's counts. */
@@ -61,6 +75,8 @@ gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *
 gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient);
 /* Checks that a sparse gradient's rows are in range. */
 gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tensor *gradient);
+/* Fails if the gradient is not the whole average. */
+gw_status gwi_parameter_require_whole(const gwi_parameter *parameter);
 /* Retains `gradient`; null means none. */
 void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient);
 

@@ -1,12 +1,48 @@
 #include "core/context.h"
 #include "core/tensor.h"
 
+static void enlist(gwi_storage *storage) {
+    gw_context *context = storage->context;
+    pthread_mutex_lock(&context->lock);
+    storage->link = &context->shared;
+    storage->next = context->shared;
+    if (storage->next)
+        storage->next->link = &storage->next;
+    context->shared = storage;
+    pthread_mutex_unlock(&context->lock);
+}
+
+static void free_region(gwi_storage *storage) {
+    gw_context *context = storage->context;
+    pthread_mutex_lock(&context->lock);
+    *storage->link = storage->next;
+    if (storage->next)
+        storage->next->link = storage->link;
+    context->shared_generation++;
+    pthread_mutex_unlock(&context->lock);
+    gwi_heap_free(gwi_link_heap(&context->link), &storage->region);
+}
+
+static bool holds(const gwi_region *region, const void *data, size_t bytes) {
+    const uintptr_t offset = (uintptr_t)data - (uintptr_t)region->data;
+    return offset < region->bytes && bytes <= region->bytes - offset;
+}
+
+const gwi_storage *gwi_storage_find(gw_context *context, const void *data, size_t bytes) {
+    pthread_mutex_lock(&context->lock);
+    const gwi_storage *storage = context->shared;
+    while (storage && !holds(&storage->region, data, bytes))
+        storage = storage->next;
+    pthread_mutex_unlock(&context->lock);
+    return storage;
+}
+
 static void destroy(gwi_object *object) {
     gwi_storage *storage = (gwi_storage *)object;
     if (storage->deleter)
         storage->deleter(storage->deleter_user);
     if (storage->context)
-        gwi_heap_free(gwi_link_heap(&storage->context->link), &storage->region);
+        free_region(storage);
     gwi_release(storage->context);
     gwi_block_free(&storage->block);
     free(storage);
@@ -38,6 +74,7 @@ static gw_status allocate(gwi_storage *storage, gw_context *context, size_t byte
         gwi_heap_allocate(gwi_link_heap(&context->link), shift + bytes, purpose, &storage->region));
     storage->context = gwi_retain(context);
     storage->data = storage->region.data + shift;
+    enlist(storage);
     return GW_OK;
 }
 

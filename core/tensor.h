@@ -11,12 +11,13 @@
 extern const gwi_kind gwi_tensor_kind;
 
 /* Memory with a reference count: a private block, a shared region or a foreign buffer. */
-typedef struct {
+typedef struct gwi_storage {
     gwi_object object;
     char *data;
     gwi_block block;
     gwi_region region;
-    gw_context *context; /* whose heap holds `region` */
+    gw_context *context;              /* whose heap holds `region` */
+    struct gwi_storage *next, **link; /* in that context's list */
     gw_deleter_fn deleter;
     void *deleter_user;
 } gwi_storage;
@@ -24,6 +25,8 @@ typedef struct {
 /* Zeroed memory, shared with the local ranks of `context` unless that is null. */
 gw_status gwi_storage_create(gw_context *context, size_t bytes, const char *purpose,
                              gwi_storage **storage);
+/* The shared storage that holds this memory, which the caller keeps alive, or null. */
+const gwi_storage *gwi_storage_find(gw_context *context, const void *data, size_t bytes);
 gw_status gwi_storage_adopt(gw_deleter_fn deleter, void *user, gwi_storage **storage);
 
 /* Rows of a table, end to end, in any order and maybe repeated. */

@@ -3,6 +3,7 @@
 #define GWI_KERNELS_H
 
 #include "core/base/error.h"
+#include "kernels/exact.h"
 
 #include <stddef.h>
 
@@ -37,19 +38,49 @@ typedef struct {
     void *output; /* rows end to end */
 } gwi_row_sum_job;
 
+enum { GWI_NORM_BLOCK = 1024 };
+
 /*
- * The numbers in one step of the Adam family, rounded to the state's type before use:
- *
- *     g += decay * w
- *     m = beta1 * m + (1 - beta1) * g
- *     v = beta2 * v + (1 - beta2) * g * g
- *     w = shrink * w - step_size * m / (sqrt(v) * root_scale + epsilon)
+ * Adds the squares of `values` to `sum`. They are rounded only within blocks of GWI_NORM_BLOCK
+ * elements, counted from the start of each row, or of the range if `width` is 0. Finite values
+ * never overflow or vanish.
  */
 typedef struct {
-    double decay, shrink, beta1, beta2, root_scale, epsilon, step_size;
+    gw_dtype dtype;
+    const void *values;
+    size_t width;
+    gwi_exact_sum *sum;
+} gwi_squares_job;
+
+/*
+ * Every formula starts with g += decay * w and ends with w = shrink * w - step_size * d. Below,
+ * the state's slots are m, v and u, blend is beta1 * m + gain1 * g, and root(x) is
+ * sqrt(x) * root_scale + epsilon.
+ */
+typedef enum {
+    GWI_ADAM,     /* m = blend; v = beta2 * v + (1 - beta2) * g * g; d = m / root(v) */
+    GWI_AMSGRAD,  /* the same, but u = max(u, v); d = m / root(u) */
+    GWI_DESCENT,  /* d = g */
+    GWI_MOMENTUM, /* m = blend; d = m, or with `nesterov` g + beta1 * m */
+    GWI_ADAGRAD,  /* m += g * g; d = g / root(m) */
+    GWI_ROWWISE,  /* the same with one m for each row, which grows by the mean of g * g */
+    GWI_LION,     /* d = sign(blend); m = beta2 * m + (1 - beta2) * g */
+    GWI_REFRESH   /* no step: only replaces the masters of overwritten weights */
+} gwi_formula;
+
+/* The numbers of one step, rounded to the state's type before use. */
+typedef struct {
+    double decay, shrink, beta1, gain1, beta2, root_scale, epsilon, step_size;
+    bool nesterov;
 } gwi_coefficients;
 
-enum { GWI_STATE_SLOTS = 2 };
+enum { GWI_STATE_SLOTS = 3 };
+
+static inline int gwi_formula_slots(gwi_formula formula) {
+    if (formula == GWI_DESCENT || formula == GWI_REFRESH)
+        return 0;
+    return formula == GWI_AMSGRAD ? 3 : formula == GWI_ADAM ? 2 : 1;
+}
 
 /*
  * Updates weights and state in one pass. State has the widened type of the weights, and is stored
@@ -60,20 +91,23 @@ enum { GWI_STATE_SLOTS = 2 };
  * user has overwritten the weight, which then replaces it: so masters may start as zeros.
  */
 typedef struct {
+    gwi_formula formula;
     gw_dtype dtype, gradient_dtype;
     double gradient_factor;
     gwi_coefficients coefficients;
     const void *gradient;
     void *weights, *master, *state[GWI_STATE_SLOTS];
     const int64_t *indices; /* null if dense; else the distinct table rows that `gradient` holds */
-    size_t width;           /* elements in such a row */
+    size_t width;           /* elements in a row; any will do if dense, unless GWI_ROWWISE */
+    size_t first_row;       /* the table row at which weights, masters and state start, if sparse */
 } gwi_update_job;
 
-/* Each kernel works on [begin, end): elements, output rows, or the rows of a sparse gradient. */
+/* Each kernel works on [begin, end): the rows of sum_rows and update, else elements. */
 typedef struct {
     const char *name;
     void (*reduce)(const gwi_reduce_job *job, size_t begin, size_t end);
     void (*sum_rows)(const gwi_row_sum_job *job, size_t begin, size_t end);
+    void (*sum_squares)(const gwi_squares_job *job, size_t begin, size_t end);
     void (*update)(const gwi_update_job *job, size_t begin, size_t end);
 } gwi_kernels;
 

@@ -2,7 +2,9 @@
 #ifndef GWI_OPTIMIZER_H
 #define GWI_OPTIMIZER_H
 
+#include "core/optimizer/peers.h"
 #include "core/optimizer/rule.h"
+#include "core/optimizer/scaler.h"
 #include "core/parameters.h"
 #include "core/sparse/merge.h"
 
@@ -10,6 +12,7 @@ extern const gwi_kind gwi_optimizer_kind;
 
 typedef struct {
     gw_rule_options rule;
+    gwi_formula formula;           /* as the group was added, which settles what state it has */
     gwi_storage *storage;          /* the state of all its parameters */
     gwi_coefficients coefficients; /* kept, since most of its parameters are at the same step */
     int64_t coefficient_step;      /* the step that they are for, or 0 */
@@ -20,28 +23,42 @@ typedef struct {
     bool member;
     int group;
     int64_t steps;
-    void *master, *state[GWI_STATE_SLOTS]; /* laid out as the weights */
+    gwi_cut cut;                           /* over one rank unless sharded */
+    gwi_interval slice;                    /* this rank's */
+    bool by_rows;                          /* the cut's granule is a row */
+    void *master, *state[GWI_STATE_SLOTS]; /* of the slice */
     gwi_merge merge;                       /* scratch for a sparse gradient's repeated rows */
     gwi_block merged_rows;
 } gwi_trained;
 
-typedef struct {
-    double loss_scale;
-    int32_t steps_since_growth, skips_in_a_row;
-} gwi_scaler;
+/* How many weights one element of state stands for. */
+static inline size_t gwi_state_span(gwi_formula formula, const gwi_trained *trained) {
+    return formula == GWI_ROWWISE ? trained->cut.granule : 1;
+}
 
 struct gw_optimizer {
     gwi_object object;
     gw_parameters *list;
     gw_optimizer_options options;
+    bool sharded; /* over more than one rank */
     gwi_scaler scaler;
+    gwi_verdict verdict; /* of the last step */
+    int32_t non_finite;  /* in the last step */
+
     gwi_rule_group *groups;
     gwi_trained *trained; /* by index in the list */
     int group_count, trained_count;
-    gwi_block group_memory, trained_memory, update_memory;
+    size_t blocks;       /* of the norm, in those parameters */
+    uint64_t membership; /* a digest of which parameter is in which group */
+    bool has_16_bit;
+    bool compared; /* with the other ranks, since the last group was added */
+
+    gwi_peers peers;
+    gwi_block group_memory, trained_memory, part_memory, source_memory, stream_memory;
 };
 
-gw_status gwi_optimizer_create(gw_parameters *list, gw_optimizer **optimizer);
+gw_status gwi_optimizer_create(gw_parameters *list, const gw_optimizer_options *options,
+                               gw_optimizer **optimizer);
 gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options *rule,
                                   int32_t count, const int32_t *indices, int32_t *group);
 gw_status gwi_optimizer_get_rule(const gw_optimizer *optimizer, int32_t group,
@@ -56,9 +73,12 @@ gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char
 gw_status gwi_optimizer_get_steps(const gw_optimizer *optimizer, int32_t index, int64_t *steps);
 gw_status gwi_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_t steps);
 
-/* Whether these values may be assigned to an optimizer's `scaler`. */
-gw_status gwi_scaler_check(const gwi_scaler *scaler);
+/* Fails unless a parameter of the list is in one of the groups. */
+gw_status gwi_optimizer_require_member(const gw_optimizer *optimizer, int32_t index);
+/* Fails if the optimizer is sharded and the parameter has no reducer. */
+gw_status gwi_optimizer_require_reducer(const gw_optimizer *optimizer, int32_t index);
 
+gw_step_report gwi_optimizer_report(const gw_optimizer *optimizer);
 gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_request **request);
 
 #endif

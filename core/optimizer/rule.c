@@ -1,21 +1,26 @@
 #include "core/optimizer/rule.h"
 
-#include "core/base/text.h"
 #include "kernels/cpu/mode.h"
 
 #include <float.h>
 #include <math.h>
-#include <stdbool.h>
-#include <string.h>
+
+#define ADAM_DEFAULTS .learning_rate = 0.001, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8
 
 static const struct {
     const char *name;
-    double weight_decay;
-    const char *state[GWI_STATE_SLOTS];
+    gwi_formula formula;
+    gw_rule_options defaults;
 } rules[] = {
-    [GW_ADAM] = {"GW_ADAM", 0, {"exp_avg", "exp_avg_sq"}},
-    [GW_ADAMW] = {"GW_ADAMW", 0.01, {"exp_avg", "exp_avg_sq"}},
-    [GW_SPARSE_ADAM] = {"GW_SPARSE_ADAM", 0, {"exp_avg", "exp_avg_sq"}},
+    [GW_ADAM] = {"GW_ADAM", GWI_ADAM, {ADAM_DEFAULTS}},
+    [GW_ADAMW] = {"GW_ADAMW", GWI_ADAM, {ADAM_DEFAULTS, .weight_decay = 0.01}},
+    [GW_SPARSE_ADAM] = {"GW_SPARSE_ADAM", GWI_ADAM, {ADAM_DEFAULTS}},
+    [GW_SGD] = {"GW_SGD", GWI_DESCENT, {.learning_rate = 0.001}},
+    [GW_ADAGRAD] = {"GW_ADAGRAD", GWI_ADAGRAD, {.learning_rate = 0.01, .epsilon = 1e-10}},
+    [GW_ROWWISE_ADAGRAD] = {"GW_ROWWISE_ADAGRAD",
+                            GWI_ROWWISE,
+                            {.learning_rate = 0.01, .epsilon = 1e-10}},
+    [GW_LION] = {"GW_LION", GWI_LION, {.learning_rate = 0.0001, .beta1 = 0.9, .beta2 = 0.99}},
 };
 
 static gw_status require_known(gw_rule rule) {
@@ -30,56 +35,61 @@ const char *gwi_rule_name(gw_rule rule) {
 
 gw_status gwi_rule_defaults(gw_rule rule, gw_rule_options *options) {
     GWI_TRY(require_known(rule));
-    *options = (gw_rule_options){.rule = rule,
-                                 .learning_rate = 0.001,
-                                 .beta1 = 0.9,
-                                 .beta2 = 0.999,
-                                 .epsilon = 1e-8,
-                                 .weight_decay = rules[rule].weight_decay};
+    *options = rules[rule].defaults;
+    options->rule = rule;
     return GW_OK;
 }
 
-static gw_status require_amount(const char *name, double value) {
-    if (value >= 0 && value <= FLT_MAX)
-        return GW_OK;
-    return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but must be at least 0 and finite in float32",
-                    name, value);
-}
+typedef enum { AMOUNT, FRACTION, SWITCH } value_kind;
 
-static gw_status require_fraction(const char *name, double value) {
-    if (value >= 0 && value < 1)
+static gw_status check_value(gw_rule rule, const char *name, double value, value_kind kind,
+                             bool applies) {
+    static const char *const ranges[] = {"at least 0 and finite in float32",
+                                         "at least 0 and below 1", "0 or 1"};
+    if (!applies && value != 0)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but %s has none", name, value,
+                        rules[rule].name);
+    if (value >= 0 && (kind == FRACTION ? value < 1 : value <= (kind == SWITCH ? 1 : FLT_MAX)))
         return GW_OK;
-    return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but must be at least 0 and below 1", name, value);
+    return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but must be %s", name, value, ranges[kind]);
 }
 
 gw_status gwi_rule_check(const gw_rule_options *options) {
-    GWI_TRY(require_known(options->rule));
-    GWI_TRY(require_amount("learning_rate", options->learning_rate));
-    GWI_TRY(require_fraction("beta1", options->beta1));
-    GWI_TRY(require_fraction("beta2", options->beta2));
-    GWI_TRY(require_amount("epsilon", options->epsilon));
-    GWI_TRY(require_amount("weight_decay", options->weight_decay));
-    if (options->maximize != 0 && options->maximize != 1)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "maximize is %d, but must be 0 or 1", options->maximize);
-    if (options->rule == GW_SPARSE_ADAM && options->weight_decay != 0)
-        return GWI_FAIL(GW_ERROR_ARGUMENT,
-                        "weight_decay is %g, but GW_SPARSE_ADAM has none: GW_ADAMW decays the rows "
-                        "that it touches",
-                        options->weight_decay);
+    const gw_rule rule = options->rule;
+    GWI_TRY(require_known(rule));
+    const bool adam = rules[rule].formula == GWI_ADAM, sgd = rule == GW_SGD,
+               adagrad = rule == GW_ADAGRAD || rule == GW_ROWWISE_ADAGRAD;
+#define CHECK(field, kind, applies)                                                                \
+    GWI_TRY(check_value(rule, #field, options->field, kind, applies))
+    CHECK(learning_rate, AMOUNT, true);
+    CHECK(maximize, SWITCH, true);
+    CHECK(beta1, FRACTION, adam || rule == GW_LION);
+    CHECK(beta2, FRACTION, adam || rule == GW_LION);
+    CHECK(epsilon, AMOUNT, adam || adagrad);
+    CHECK(weight_decay, AMOUNT, rule != GW_SPARSE_ADAM);
+    CHECK(momentum, AMOUNT, sgd);
+    CHECK(dampening, AMOUNT, sgd);
+    CHECK(nesterov, SWITCH, sgd);
+    CHECK(learning_rate_decay, AMOUNT, adagrad);
+    CHECK(initial_accumulator, AMOUNT, adagrad);
+    CHECK(amsgrad, SWITCH, rule == GW_ADAM || rule == GW_ADAMW);
+#undef CHECK
+    if (options->nesterov && (options->momentum == 0 || options->dampening != 0))
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "nesterov needs a momentum, and no dampening");
     return GW_OK;
 }
 
-gw_status gwi_rule_find_state(gw_rule rule, const char *name, int *slot) {
-    gwi_text known = {0};
-    for (int i = 0; i < GWI_STATE_SLOTS; i++) {
-        if (strcmp(name, rules[rule].state[i]) == 0) {
-            *slot = i;
-            return GW_OK;
-        }
-        gwi_text_list(&known, "\"%s\"", rules[rule].state[i]);
-    }
-    return GWI_FAIL(GW_ERROR_ARGUMENT, "%s has no state \"%.60s\": it has %s", rules[rule].name,
-                    name, known.data);
+gwi_formula gwi_rule_formula(const gw_rule_options *options) {
+    if (options->amsgrad)
+        return GWI_AMSGRAD;
+    return options->momentum != 0 ? GWI_MOMENTUM : rules[options->rule].formula;
+}
+
+const char *gwi_formula_state_name(gwi_formula formula, int slot) {
+    static const char *const moments[] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
+    if (formula == GWI_ADAGRAD || formula == GWI_ROWWISE)
+        return "sum";
+    return formula == GWI_MOMENTUM ? "momentum_buffer" : moments[slot];
 }
 
 /* By squaring, since pow() may round differently on each host, and ranks must stay equal. */
@@ -95,20 +105,31 @@ static double power(double base, int64_t exponent) {
 
 /* Not inlined, so that no arithmetic moves across a change of floating-point mode. */
 __attribute__((noinline)) static void compute(const gw_rule_options *options, int64_t step,
-                                              gwi_coefficients *coefficients) {
-    const double rate = options->learning_rate / (1 - power(options->beta1, step));
-    const double root = sqrt(1 - power(options->beta2, step));
-    const bool epsilon_first = options->rule == GW_SPARSE_ADAM;
-    *coefficients = (gwi_coefficients){
-        .decay = options->rule == GW_ADAM ? options->weight_decay : 0,
-        .shrink =
-            options->rule == GW_ADAMW ? 1 - options->learning_rate * options->weight_decay : 1,
+                                              gwi_coefficients *c) {
+    const bool decoupled = options->rule == GW_ADAMW || options->rule == GW_LION;
+    *c = (gwi_coefficients){
+        .decay = decoupled ? 0 : options->weight_decay,
+        .shrink = decoupled ? 1 - options->learning_rate * options->weight_decay : 1,
         .beta1 = options->beta1,
+        .gain1 = 1 - options->beta1,
         .beta2 = options->beta2,
-        .root_scale = epsilon_first ? 1 : 1 / root,
+        .root_scale = 1,
         .epsilon = options->epsilon,
-        .step_size = epsilon_first ? rate * root : rate,
+        .step_size =
+            options->learning_rate / (1 + (double)(step - 1) * options->learning_rate_decay),
+        .nesterov = options->nesterov,
     };
+    if (options->rule == GW_SGD) {
+        c->beta1 = options->momentum;
+        c->gain1 = step == 1 ? 1 : 1 - options->dampening;
+    } else if (rules[options->rule].formula == GWI_ADAM) {
+        const double root = sqrt(1 - power(options->beta2, step));
+        c->step_size /= 1 - power(options->beta1, step);
+        if (options->rule == GW_SPARSE_ADAM)
+            c->step_size *= root;
+        else
+            c->root_scale = 1 / root;
+    }
 }
 
 gwi_coefficients gwi_rule_coefficients(const gw_rule_options *options, int64_t step) {

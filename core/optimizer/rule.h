@@ -9,8 +9,9 @@ gw_status gwi_rule_defaults(gw_rule rule, gw_rule_options *options);
 gw_status gwi_rule_check(const gw_rule_options *options);
 
 const char *gwi_rule_name(gw_rule rule);
-/* Which of a job's state slots torch calls `name`. */
-gw_status gwi_rule_find_state(gw_rule rule, const char *name, int *slot);
+gwi_formula gwi_rule_formula(const gw_rule_options *options);
+/* What torch calls the state in one of a formula's slots. */
+const char *gwi_formula_state_name(gwi_formula formula, int slot);
 
 /* For a parameter's step number `step`, counted from 1. */
 gwi_coefficients gwi_rule_coefficients(const gw_rule_options *options, int64_t step);

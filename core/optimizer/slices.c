@@ -10,14 +10,66 @@ int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
                          gwi_state_slice slices[GWI_MOST_SLICES]) {
     const gwi_trained *trained = &optimizer->trained[index];
     const gw_tensor *weights = optimizer->list->items[index].tensor;
-    const char *const names[] = {"exp_avg", "exp_avg_sq", "master"};
-    void *const arrays[] = {trained->state[0], trained->state[1], trained->master};
-    const int count = trained->master ? 3 : 2;
-    for (int i = 0; i < count; i++)
-        slices[i] = (gwi_state_slice){.name = names[i],
-                                      .dtype = gwi_dtype_widened(weights->dtype),
-                                      .length = weights->elements,
-                                      .end = weights->elements,
-                                      .data = arrays[i]};
+    const gwi_formula formula = optimizer->groups[trained->group].formula;
+    const int slots = gwi_formula_slots(formula), count = slots + (trained->master != NULL);
+    for (int i = 0; i < count; i++) {
+        const size_t span = i < slots ? gwi_state_span(formula, trained) : 1;
+        slices[i] =
+            (gwi_state_slice){.name = i < slots ? gwi_formula_state_name(formula, i) : "master",
+                              .dtype = gwi_dtype_widened(weights->dtype),
+                              .per_row = i < slots && formula == GWI_ROWWISE,
+                              .length = weights->elements / span,
+                              .begin = trained->slice.begin / span,
+                              .end = trained->slice.end / span,
+                              .data = i < slots ? trained->state[i] : trained->master};
+    }
     return count;
+}
+
+void gwi_optimizer_refresh_masters(gw_optimizer *optimizer, int32_t index) {
+    const gwi_trained *trained = &optimizer->trained[index];
+    const gwi_parameter *parameter = &optimizer->list->items[index];
+    const gw_dtype dtype = parameter->tensor->dtype;
+    if (!trained->master || trained->slice.begin == trained->slice.end)
+        return;
+    char *weights = (char *)parameter->weights + trained->slice.begin * gwi_dtype_size(dtype);
+    const gwi_update_job job = {.formula = GWI_REFRESH,
+                                .dtype = dtype,
+                                .gradient_dtype = dtype,
+                                .gradient = weights,
+                                .weights = weights,
+                                .master = trained->master,
+                                .width = 1};
+    optimizer->list->group->context->kernels->update(&job, 0,
+                                                     trained->slice.end - trained->slice.begin);
+}
+
+static gw_status view(gw_optimizer *optimizer, int32_t index, const gwi_state_slice *slice,
+                      gw_tensor **state) {
+    const gwi_trained *trained = &optimizer->trained[index];
+    const gw_tensor flat = {
+        .dimensions = 1, .shape = {(int64_t)(slice->end - slice->begin)}, .strides = {1}};
+    if (strcmp(slice->name, "master") == 0)
+        gwi_optimizer_refresh_masters(optimizer, index);
+    return gwi_tensor_view_like(
+        optimizer->options.shard || slice->per_row ? &flat : optimizer->list->items[index].tensor,
+        slice->dtype, slice->data, optimizer->groups[trained->group].storage, state);
+}
+
+gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
+                              gw_tensor **state) {
+    GWI_TRY(gwi_optimizer_require_member(optimizer, index));
+    gwi_state_slice slices[GWI_MOST_SLICES];
+    const int count = gwi_optimizer_slices(optimizer, index, slices);
+    gwi_text known = {0};
+    for (int i = 0; i < count; i++) {
+        if (strcmp(name, slices[i].name) == 0)
+            return view(optimizer, index, &slices[i], state);
+        gwi_text_list(&known, "\"%s\"", slices[i].name);
+    }
+    return GWI_FAIL(GW_ERROR_ARGUMENT,
+                    "parameter \"%s\" has no state \"%.60s\" under %s: it has %s",
+                    optimizer->list->items[index].name, name,
+                    gwi_rule_name(optimizer->groups[optimizer->trained[index].group].rule.rule),
+                    count ? known.data : "none");
 }

@@ -1,10 +1,12 @@
 /* The collective that reduces one bucket. */
 #include "core/reducer/reducer.h"
 
+enum { GIVEN = 1, SHARDED = 2 };
+
 typedef struct {
     gwi_place arena;
     bool has_data;
-    bool given[];
+    uint8_t flags[]; /* of each slot */
 } attendance;
 
 static gwi_place arena_place(const gw_reducer *reducer) {
@@ -17,10 +19,10 @@ static size_t pack(gwi_collective *collective, int rank, void *payload) {
     attendance *mine = payload;
     mine->arena = arena_place(bucket->reducer);
     mine->has_data = !bucket->reducer->joined;
-    bool *given = mine->given;
+    uint8_t *flags = mine->flags;
     for (const gwi_slot *slot = bucket->first; slot; slot = slot->next)
-        *given++ = slot->given;
-    return offsetof(attendance, given) + (size_t)bucket->count;
+        *flags++ = (slot->given ? GIVEN : 0) | (slot->sharded ? SHARDED : 0);
+    return offsetof(attendance, flags) + (size_t)bucket->count;
 }
 
 static gw_status unpack(gwi_collective *collective) {
@@ -36,32 +38,40 @@ static gw_status unpack(gwi_collective *collective) {
         const attendance *theirs = (const attendance *)group->members[rank].payload;
         group->members[rank].place = theirs->arena;
         reducer->active += theirs->has_data;
-        const bool *given = theirs->given;
-        for (gwi_slot *slot = bucket->first; slot; slot = slot->next, given++) {
-            slot->used |= *given;
-            bucket->has_holes |= *given != slot->given;
+        const uint8_t *flags = theirs->flags;
+        for (gwi_slot *slot = bucket->first; slot; slot = slot->next, flags++) {
+            const bool given = *flags & GIVEN;
+            slot->used |= given;
+            bucket->has_holes |= given != slot->given;
+            /* Ranks release an optimizer at times of their own. */
+            slot->sharded &= (*flags & SHARDED) != 0;
         }
     }
     return GW_OK;
 }
 
-static double scale_of(const gw_reducer *reducer) {
+double gwi_reducer_scale(const gw_reducer *reducer) {
     if (reducer->options.divisor == GW_DIVIDE_BY_ONE)
         return 1;
     return 1.0 / (reducer->options.divisor == GW_DIVIDE_BY_ACTIVE ? reducer->active
                                                                   : reducer->group->size);
 }
 
-/* Reduces each stretch of used gradients. Those that no rank used are neither sent nor changed. */
+/* Gradients that no rank used are neither sent nor changed. */
+static bool needs_whole(const gwi_slot *slot) {
+    return slot->used && !slot->sharded;
+}
+
+/* All-reduces each stretch of such gradients. */
 static gw_status reduce_stretches(const gwi_bucket *bucket, bool direct) {
     gw_reducer *reducer = bucket->reducer;
-    const gwi_arithmetic arithmetic = {bucket->dtype, GW_SUM, scale_of(reducer)};
+    const gwi_arithmetic arithmetic = {bucket->dtype, GW_SUM, gwi_reducer_scale(reducer)};
     const size_t element = gwi_dtype_size(bucket->dtype);
     for (const gwi_slot *slot = bucket->first; slot; slot = slot->next) {
-        if (!slot->used)
+        if (!needs_whole(slot))
             continue;
         const size_t first = slot->offset / element;
-        while (slot->next && slot->next->used)
+        while (slot->next && needs_whole(slot->next))
             slot = slot->next;
         gwi_slice_evenly(reducer->group, slot->offset / element + slot->own->elements - first,
                          bucket->dtype);
@@ -72,21 +82,28 @@ static gw_status reduce_stretches(const gwi_bucket *bucket, bool direct) {
 }
 
 static gw_status run_dense(gwi_collective *collective) {
-    const gwi_bucket *bucket = (gwi_bucket *)collective;
+    gwi_bucket *bucket = (gwi_bucket *)collective;
     gw_group *group = collective->group;
-    bool direct;
-    GWI_TRY(gwi_reduce_connect(group, &direct));
-    for (const gwi_slot *slot = bucket->first; slot && bucket->has_holes; slot = slot->next)
+    GWI_TRY(gwi_reduce_connect(group, &bucket->direct));
+    bool any_whole = false;
+    for (const gwi_slot *slot = bucket->first; slot; slot = slot->next) {
+        any_whole |= needs_whole(slot);
         if (slot->used && !slot->given)
             memset(slot->own->data, 0, gwi_tensor_bytes(slot->own));
-    if (direct && bucket->has_holes)
+    }
+    /* Where ranks can read each other's buckets, a sharded step does its own summing. */
+    if (!bucket->direct)
+        GWI_TRY(gwi_bucket_scatter(bucket, gwi_reducer_scale(bucket->reducer)));
+    if (!any_whole)
+        return GW_OK;
+    if (bucket->direct && bucket->has_holes)
         GWI_TRY(gwi_fence(group));
     if (group->size > 1)
-        GWI_TRY(reduce_stretches(bucket, direct));
-    if (direct)
+        GWI_TRY(reduce_stretches(bucket, bucket->direct));
+    if (bucket->direct)
         GWI_TRY(gwi_fence(group));
     for (const gwi_slot *slot = bucket->first; slot; slot = slot->next)
-        if (slot->submitted)
+        if (slot->submitted && !slot->sharded)
             gwi_copy(slot->submitted->data, slot->own->data, gwi_tensor_bytes(slot->own));
     return GW_OK;
 }
@@ -98,7 +115,7 @@ static gw_status run_sparse(gwi_collective *collective) {
         return GW_OK;
     const gwi_rows parts[] = {{slot->rows, slot->indices.data, slot->values.data},
                               slot->submitted ? slot->submitted->rows : (gwi_rows){0}};
-    return gwi_reduce_sparse(collective->group, parts, 2, scale_of(bucket->reducer),
+    return gwi_reduce_sparse(collective->group, parts, 2, gwi_reducer_scale(bucket->reducer),
                              slot->submitted ? slot->submitted : slot->own);
 }
 
@@ -106,6 +123,13 @@ gwi_work *gwi_bucket_prepare(gwi_bucket *bucket) {
     static const gwi_algorithm dense = {pack, unpack, run_dense},
                                sparse = {pack, unpack, run_sparse};
     const bool is_dense = bucket->layout == GW_DENSE;
+    for (gwi_slot *slot = bucket->first; slot && is_dense; slot = slot->next) {
+        const gwi_parameter *parameter =
+            &bucket->reducer->list->items[slot - bucket->reducer->slots];
+        /* A tied gradient is summed over its stages next, which takes all of it. */
+        slot->sharded = parameter->sharders && !parameter->holders;
+        slot->cut = parameter->cut;
+    }
     gwi_collective_init(
         &bucket->collective, bucket->reducer->group, is_dense ? &dense : &sparse,
         is_dense ? "the reducer's bucket" : "the reducer's sparse table", bucket->dtype,

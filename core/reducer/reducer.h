@@ -9,6 +9,7 @@
 
 #include "core/collective/collective.h"
 #include "core/parameters.h"
+#include "core/reducer/stream.h"
 
 extern const gwi_kind gwi_reducer_kind;
 
@@ -25,7 +26,9 @@ typedef struct gwi_slot {
     gwi_block indices, values; /* sparse: the rows accumulated so far */
     size_t rows;
     bool given, final;
-    bool used;     /* by any rank, in the window being or last reduced */
+    bool used;    /* by any rank, in the window being or last reduced */
+    bool sharded; /* on all ranks, in that window */
+    gwi_cut cut;
     uint64_t call; /* the last that named it, to catch a repeated index */
 } gwi_slot;
 
@@ -38,6 +41,7 @@ struct gwi_bucket {
     size_t bytes;
     int count, missing; /* slots, and those not yet final */
     bool has_holes;     /* some rank lacks a gradient that another has */
+    bool direct;        /* ranks can read each other's */
 };
 
 struct gw_reducer {
@@ -50,6 +54,7 @@ struct gw_reducer {
     gwi_bucket *buckets;
     gwi_bucket **order;
     gwi_storage *arena;
+    gwi_stream *streams; /* scratch: one for each rank */
 
     int started; /* buckets of this window */
     atomic_bool finishing;
@@ -74,5 +79,10 @@ gw_status gwi_reducer_check_indices(const gw_reducer *reducer, int32_t count,
 
 /* Readies a bucket's collective for this window. */
 gwi_work *gwi_bucket_prepare(gwi_bucket *bucket);
+
+/* What each rank's gradient is multiplied by, once a bucket of the window has met. */
+double gwi_reducer_scale(const gw_reducer *reducer);
+/* Leaves each rank with the average of its own slices of a bucket's sharded gradients. */
+gw_status gwi_bucket_scatter(const gwi_bucket *bucket, double scale);
 
 #endif

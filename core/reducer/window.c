@@ -132,9 +132,14 @@ static gw_status publish(gwi_work *work, gwi_progress *progress) {
     gw_reducer *reducer = ((ending *)work)->reducer;
     for (int i = 0; i < reducer->count; i++) {
         const gwi_slot *slot = &reducer->slots[i];
-        if (slot->used)
-            gwi_parameter_set_gradient(&reducer->list->items[i],
-                                       slot->submitted ? slot->submitted : slot->own);
+        gwi_parameter *parameter = &reducer->list->items[i];
+        if (!slot->used)
+            continue;
+        gwi_parameter_set_gradient(parameter,
+                                   slot->submitted && !slot->sharded ? slot->submitted : slot->own);
+        if (slot->sharded)
+            parameter->extent = slot->bucket->direct ? GWI_UNSUMMED : GWI_SLICED;
+        parameter->gradient_scale = gwi_reducer_scale(reducer);
     }
     close_window(reducer);
     reducer->finishing = false;

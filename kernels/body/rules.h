@@ -3,7 +3,7 @@
 /* gwi_coefficients, rounded and spread over the lanes. */
 typedef struct {
     REALS decay, shrink, beta1, gain1, beta2, gain2, root_scale, epsilon, step;
-    bool decays;
+    bool decays, nesterov;
 } NAME(constants);
 
 INLINE REALS NAME(spread)(double value) {
@@ -15,22 +15,51 @@ INLINE NAME(constants) NAME(prepare)(const gwi_coefficients *given) {
         .decay = NAME(spread)(given->decay),
         .shrink = NAME(spread)(given->shrink),
         .beta1 = NAME(spread)(given->beta1),
-        .gain1 = NAME(spread)(1 - given->beta1),
+        .gain1 = NAME(spread)(given->gain1),
         .beta2 = NAME(spread)(given->beta2),
         .gain2 = NAME(spread)(1 - given->beta2),
         .root_scale = NAME(spread)(given->root_scale),
         .epsilon = NAME(spread)(given->epsilon),
         .step = NAME(spread)(-given->step_size),
         .decays = given->decay != 0,
+        .nesterov = given->nesterov,
     };
 }
 
-/* Returns the new weight. The state is the mean of the gradient and that of its square. */
-INLINE REALS NAME(adam)(const NAME(constants) * c, REALS weight, REALS gradient, REALS *state) {
-    if (c->decays)
-        gradient = NAME(fma)(c->decay, weight, gradient);
-    state[0] = NAME(fma)(c->beta1, state[0], c->gain1 * gradient);
-    state[1] = NAME(fma)(c->gain2 * gradient, gradient, c->beta2 * state[1]);
-    const REALS divisor = NAME(fma)(NAME(sqrt)(state[1]), c->root_scale, c->epsilon);
-    return NAME(fma)(c->step, state[0] / divisor, c->shrink * weight);
+INLINE REALS NAME(first_moment)(const NAME(constants) * c, REALS moment, REALS gradient) {
+    return NAME(fma)(c->beta1, moment, c->gain1 * gradient);
+}
+
+INLINE REALS NAME(over_root)(const NAME(constants) * c, REALS value, REALS squares) {
+    return value / NAME(fma)(NAME(sqrt)(squares), c->root_scale, c->epsilon);
+}
+
+/* Updates the state, and returns the direction against which the weight moves. */
+INLINE REALS NAME(direction)(gwi_formula formula, const NAME(constants) * c, REALS gradient,
+                             REALS *state) {
+    switch (formula) {
+    case GWI_ADAM:
+    case GWI_AMSGRAD:
+        state[0] = NAME(first_moment)(c, state[0], gradient);
+        state[1] = NAME(fma)(c->gain2 * gradient, gradient, c->beta2 * state[1]);
+        if (formula == GWI_ADAM)
+            return NAME(over_root)(c, state[0], state[1]);
+        state[2] = SELECT(state[2] > state[1], state[2], state[1]);
+        return NAME(over_root)(c, state[0], state[2]);
+    case GWI_MOMENTUM:
+        state[0] = NAME(first_moment)(c, state[0], gradient);
+        return c->nesterov ? NAME(fma)(c->beta1, state[0], gradient) : state[0];
+    case GWI_ADAGRAD:
+        state[0] = NAME(fma)(gradient, gradient, state[0]);
+        return NAME(over_root)(c, gradient, state[0]);
+    case GWI_ROWWISE:
+        return NAME(over_root)(c, gradient, state[0]);
+    case GWI_LION: {
+        const REALS blend = NAME(first_moment)(c, state[0], gradient), one = NAME(spread)(1);
+        state[0] = NAME(fma)(c->beta2, state[0], c->gain2 * gradient);
+        return SELECT(blend > 0, one, SELECT(blend < 0, -one, blend));
+    }
+    default:
+        return gradient;
+    }
 }

@@ -1,9 +1,10 @@
 /* The one loop that applies a rule to memory, for one REAL. */
 
-/* The types in here are constants wherever it is used, so each pair gets a loop of its own. */
+/* The formula and types in here are constants wherever it is used, so each gets its own loop. */
 typedef struct {
     gwi_update_job job;
     NAME(constants) constants;
+    REALS row_state; /* under GWI_ROWWISE */
 } NAME(sweeping);
 
 /* A moment that only decays would end as a denormal for good, and those are slow to multiply. */
@@ -13,60 +14,89 @@ INLINE REALS NAME(flush)(REALS value) {
     return SELECT(magnitude < REAL_MIN, (REALS){0}, value);
 }
 
-/* Updates `count` weights from `at` on, with the gradient's elements from `from` on. */
-INLINE void NAME(update_lanes)(const NAME(sweeping) * sweep, size_t at, size_t from, size_t count) {
+INLINE REALS NAME(weight_lanes)(const gwi_update_job *job, size_t at, size_t count) {
+    return NAME(load_weights)(job->dtype, job->weights, job->master, at, count);
+}
+
+/* The gradient as a rule takes it: scaled, and with coupled decay. */
+INLINE REALS NAME(gradient_lanes)(const NAME(sweeping) * sweep, REALS weight, size_t from,
+                                  size_t count) {
     const gwi_update_job *job = &sweep->job;
     const REALS gradient =
         NAME(load)(job->gradient_dtype, job->gradient, from, count) * (REAL)job->gradient_factor;
-    REALS weight = NAME(load_weights)(job->dtype, job->weights, job->master, at, count);
-    REALS state[GWI_STATE_SLOTS];
+    return sweep->constants.decays ? NAME(fma)(sweep->constants.decay, weight, gradient) : gradient;
+}
+
+/* Updates `count` weights from `at` on, with the gradient's elements from `from` on. */
+INLINE void NAME(update_lanes)(const NAME(sweeping) * sweep, size_t at, size_t from, size_t count) {
+    const gwi_update_job *job = &sweep->job;
+    const NAME(constants) *c = &sweep->constants;
+    const int slots = element_slots(job->formula);
+    REALS weight = NAME(weight_lanes)(job, at, count);
+    const REALS gradient = NAME(gradient_lanes)(sweep, weight, from, count);
+    REALS state[GWI_STATE_SLOTS] = {sweep->row_state};
 #pragma GCC unroll 4
-    for (int slot = 0; slot < GWI_STATE_SLOTS; slot++)
+    for (int slot = 0; slot < slots; slot++)
         state[slot] = NAME(load)(REAL_DTYPE, job->state[slot], at, count);
 
-    weight = NAME(adam)(&sweep->constants, weight, gradient, state);
+    const REALS direction = NAME(direction)(job->formula, c, gradient, state);
+    if (job->formula != GWI_REFRESH)
+        weight = NAME(fma)(c->step, direction, c->shrink * weight);
 
 #pragma GCC unroll 4
-    for (int slot = 0; slot < GWI_STATE_SLOTS; slot++)
+    for (int slot = 0; slot < slots; slot++)
         NAME(store)(REAL_DTYPE, job->state[slot], at, count, NAME(flush)(state[slot]));
     if (is_16_bit(job->dtype))
         NAME(store)(REAL_DTYPE, job->master, at, count, weight);
-    NAME(store)(job->dtype, job->weights, at, count, weight);
+    if (job->formula != GWI_REFRESH)
+        NAME(store)(job->dtype, job->weights, at, count, weight);
 }
 
-INLINE void NAME(update_run)(const NAME(sweeping) * sweep, size_t at, size_t from, size_t count) {
-    size_t done = 0;
-    for (; done + LANES <= count; done += LANES)
-        NAME(update_lanes)(sweep, at + done, from + done, LANES);
-    if (done < count)
-        NAME(update_lanes)(sweep, at + done, from + done, count - done);
+INLINE void NAME(accumulate_row)(NAME(sweeping) * sweep, size_t row, size_t from) {
+    const gwi_update_job *job = &sweep->job;
+    const size_t width = job->width;
+    const REAL squares = SUM_OF_SQUARES(
+        width, NAME(gradient_lanes)(sweep, NAME(weight_lanes)(job, row * width + done, count),
+                                    from + done, count));
+    sweep->row_state = NAME(spread)(((REAL *)job->state[0])[row] + squares / (REAL)width);
+    NAME(store)(REAL_DTYPE, job->state[0], row, 1, NAME(flush)(sweep->row_state));
 }
 
 INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, size_t row) {
     prefetch_row(job->weights, row, job->width * size_of(job->dtype));
     if (is_16_bit(job->dtype))
         prefetch_row(job->master, row, job->width * sizeof(REAL));
+    if (job->formula == GWI_ROWWISE)
+        prefetch_row(job->state[0], row, sizeof(REAL));
+    const int slots = element_slots(job->formula);
 #pragma GCC unroll 4
-    for (int slot = 0; slot < GWI_STATE_SLOTS; slot++)
+    for (int slot = 0; slot < slots; slot++)
         prefetch_row(job->state[slot], row, job->width * sizeof(REAL));
 }
 
-INLINE void NAME(update)(const gwi_update_job *job, gw_dtype dtype, gw_dtype gradient_dtype,
-                         size_t begin, size_t end) {
+INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtype dtype,
+                         gw_dtype gradient_dtype, size_t begin, size_t end) {
     enum { ROWS_AHEAD = 8 };
     /* A copy that no store can alias stays in registers. */
-    NAME(sweeping) sweep = {*job, NAME(prepare)(&job->coefficients)};
+    NAME(sweeping) sweep = {*job, NAME(prepare)(&job->coefficients), {0}};
+    sweep.job.formula = formula;
     sweep.job.dtype = dtype;
     sweep.job.gradient_dtype = gradient_dtype;
     const int64_t *indices = job->indices;
-    const size_t width = job->width;
-    if (!indices) {
-        NAME(update_run)(&sweep, begin, begin, end - begin);
-        return;
-    }
-    for (size_t row = begin; row < end; row++) {
-        if (row + ROWS_AHEAD < end)
-            NAME(prefetch_table_row)(&sweep.job, (size_t)indices[row + ROWS_AHEAD]);
-        NAME(update_run)(&sweep, (size_t)indices[row] * width, row * width, width);
+    const size_t width = job->width, first_row = job->first_row;
+    /* Rows that lie end to end, with no state of their own, are one long run. */
+    const size_t rows = indices || formula == GWI_ROWWISE ? 1 : end - begin, length = rows * width;
+    for (size_t i = begin; i < end && length; i += rows) {
+        const size_t row = indices ? (size_t)indices[i] - first_row : i;
+        const size_t at = row * width, from = i * width;
+        if (indices && i + ROWS_AHEAD < end)
+            NAME(prefetch_table_row)(&sweep.job, (size_t)indices[i + ROWS_AHEAD] - first_row);
+        if (formula == GWI_ROWWISE)
+            NAME(accumulate_row)(&sweep, row, from);
+        size_t done = 0;
+        for (; done + LANES <= length; done += LANES)
+            NAME(update_lanes)(&sweep, at + done, from + done, LANES);
+        if (done < length)
+            NAME(update_lanes)(&sweep, at + done, from + done, length - done);
     }
 }

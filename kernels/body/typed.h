@@ -3,6 +3,7 @@
 
 #include "kernels/body/real.h"
 #include "kernels/body/rules.h"
+#include "kernels/body/squares.h"
 #include "kernels/body/sweep.h"
 
 #undef LANES
@@ -11,3 +12,4 @@
 #undef REALS
 #undef REAL_DTYPE
 #undef REAL_MIN
+#undef REAL_RESCALE

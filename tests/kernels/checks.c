@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ARRAYS = 5, BYTES = 1152, LONGEST = 66, ALIGNMENTS = 16 };
+enum { ARRAYS = 6, BYTES = 1152, LONGEST = 66, ALIGNMENTS = 16 };
 
 /* A kernel runs on `live`. Bytes that no check accounts for are guards, and must stay as they were.
  */
@@ -210,43 +210,140 @@ static void rows_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme
     }
 }
 
-static void update_trial(gw_dtype dtype, size_t length, size_t offset, bool extreme) {
-    const gw_dtype wide = gwi_dtype_widened(dtype);
-    const bool sparse = draw() % 2;
-    gwi_update_job job = {
-        .dtype = dtype,
-        .gradient_dtype = draw() % 2 ? dtype : wide,
-        .gradient_factor = -0.75,
-        .coefficients = {0.1 * (double)(offset % 2), 0.99, 0.9, 0.95, 1.5, 0.01, 0.1},
-        .indices = sparse ? (int64_t[]){0, 1, 0} : NULL,
-        .width = length};
-    job.gradient = fill(0, job.gradient_dtype, offset % 8, extreme, false);
-    job.weights = fill(1, dtype, offset % (dtype == GW_FLOAT64 ? 8 : 16), extreme, false);
-    job.master = fill(2, wide, 1, extreme, false);
-    job.state[0] = fill(3, wide, 2, extreme, false);
-    job.state[1] = fill(4, wide, 3, extreme, true);
-    const size_t first = sparse ? length : 1;
-    run(NULL, NULL, &job, 1, sparse ? 2 : 1 + length);
-    for (size_t i = first; i < first + length; i++) {
-        double w = value_at(dtype, old(job.weights), i);
-        const double master = value_at(wide, old(job.master), i);
-        /* Drawn masters seldom round to their weights; the optimizer's tests cover those. */
-        const bool unsure = extreme || (wide != dtype && fabs(master - w) < 0.02);
-        const double g =
-            -0.75 * value_at(job.gradient_dtype, job.gradient, i) + job.coefficients.decay * w;
-        const double m = 0.9 * value_at(wide, old(job.state[0]), i) + 0.1 * g;
-        const double v = 0.95 * value_at(wide, old(job.state[1]), i) + 0.05 * g * g;
-        w = 0.99 * w - 0.1 * m / (1.5 * sqrt(v) + 0.01);
-        for (int slot = 0; slot < 2; slot++) {
-            const double size = fabs(value_at(wide, job.state[slot], i));
+/* One element by the formulas that kernels.h gives. Returns the direction of its step. */
+static double follow(const gwi_update_job *job, double g, double row_mean, double *state) {
+    const double blend = 0.9 * state[0] + 0.2 * g;
+    switch (job->formula) {
+    case GWI_ADAM:
+    case GWI_AMSGRAD:
+        state[0] = blend;
+        state[1] = 0.95 * state[1] + 0.05 * g * g;
+        state[2] = fmax(state[2], state[1]);
+        return blend / (1.5 * sqrt(state[job->formula == GWI_ADAM ? 1 : 2]) + 0.01);
+    case GWI_MOMENTUM:
+        state[0] = blend;
+        return job->coefficients.nesterov ? g + 0.9 * blend : blend;
+    case GWI_ADAGRAD:
+    case GWI_ROWWISE:
+        state[0] += job->formula == GWI_ADAGRAD ? g * g : row_mean;
+        return g / (1.5 * sqrt(state[0]) + 0.01);
+    case GWI_LION:
+        state[0] = 0.95 * state[0] + 0.05 * g;
+        return fabs(blend) < 1e-6 ? NAN : copysign(1, blend); /* too close to call */
+    default:
+        return g;
+    }
+}
+
+/* A master counts only if it rounds to its weight. */
+static double old_weight(const gwi_update_job *job, size_t i) {
+    const double weight = value_at(job->dtype, old(job->weights), i);
+    if (gwi_dtype_widened(job->dtype) == job->dtype)
+        return weight;
+    const double master = value_at(GW_FLOAT32, old(job->master), i);
+    const double unit =
+        ldexp(1, ilogb(isnormal(master) ? master : 1) - formats[job->dtype].fraction);
+    return nearbyint(master / unit) * unit == weight ? master : weight;
+}
+
+static double old_gradient(const gwi_update_job *job, size_t i, size_t from) {
+    return -0.75 * value_at(job->gradient_dtype, job->gradient, from) +
+           job->coefficients.decay * old_weight(job, i);
+}
+
+static void check_updated(const gwi_update_job *job, size_t row, size_t from, size_t length,
+                          bool extreme) {
+    const gw_dtype wide = gwi_dtype_widened(job->dtype);
+    const size_t first = row * job->width;
+    const int slots = gwi_formula_slots(job->formula);
+    double row_mean = 0;
+    for (size_t j = 0; j < length; j++)
+        row_mean += pow(old_gradient(job, first + j, from + j), 2) / (double)length;
+    for (size_t j = 0; j < length; j++) {
+        const size_t i = first + j, at = job->formula == GWI_ROWWISE ? row : i;
+        double state[GWI_STATE_SLOTS] = {0}, weight = old_weight(job, i);
+        for (int slot = 0; slot < slots; slot++)
+            state[slot] = value_at(wide, old(job->state[slot]), at);
+        const double direction = follow(job, old_gradient(job, i, from + j), row_mean, state);
+        for (int slot = 0; slot < slots && (job->formula != GWI_ROWWISE || j == 0); slot++) {
+            const double size = fabs(value_at(wide, job->state[slot], at));
             require(!(size > 0 && size < (wide == GW_FLOAT64 ? DBL_MIN : FLT_MIN)),
                     "denormal moment");
-            settle(wide, job.state[slot], i, slot ? v : m, unsure);
+            settle(wide, job->state[slot], at, state[slot], extreme);
         }
-        settle(dtype, job.weights, i, w, unsure);
-        if (wide != dtype)
-            settle(wide, job.master, i, w, unsure);
+        if (job->formula != GWI_REFRESH) {
+            weight = 0.99 * weight - 0.1 * direction;
+            settle(job->dtype, job->weights, i, weight, extreme || isnan(direction));
+        }
+        if (wide != job->dtype)
+            settle(wide, job->master, i, weight, extreme || isnan(direction));
     }
+}
+
+static void update_trial(gw_dtype dtype, size_t length, size_t offset, bool extreme) {
+    const gw_dtype wide = gwi_dtype_widened(dtype);
+    const gwi_formula formula = (gwi_formula)(offset % (GWI_REFRESH + 1));
+    const bool sparse = draw() % 2, by_rows = sparse || formula == GWI_ROWWISE;
+    gwi_update_job job = {.formula = formula,
+                          .dtype = dtype,
+                          .gradient_dtype = draw() % 2 ? dtype : wide,
+                          .gradient_factor = -0.75,
+                          .coefficients = {0.1 * (double)(draw() % 2), 0.99, 0.9, 0.2, 0.95, 1.5,
+                                           0.01, 0.1, draw() % 2},
+                          .indices = sparse ? (int64_t[]){8, 7, 8} : NULL,
+                          .width = by_rows ? length : 1,
+                          .first_row = 7};
+    job.gradient = fill(0, job.gradient_dtype, draw() % 8, extreme, false);
+    job.weights = fill(1, dtype, draw() % (dtype == GW_FLOAT64 ? 8 : 16), extreme, false);
+    job.master = fill(2, wide, 1, extreme, false);
+    for (int slot = 0; slot < GWI_STATE_SLOTS; slot++)
+        job.state[slot] = fill(3 + slot, wide, 2 + (size_t)slot, extreme,
+                               slot || formula == GWI_ADAGRAD || formula == GWI_ROWWISE);
+    /* Drawn masters seldom round to their weights, so every other one is made to. */
+    for (size_t i = 0; wide != dtype && !extreme && i < 2 * length; i += 2) {
+        const float master = (float)(value_at(dtype, old(job.weights), i) * 1.0001);
+        memcpy((float *)old(job.master) + i, &master, sizeof master);
+    }
+    run(NULL, NULL, &job, 1, by_rows ? 2 : 1 + length);
+    check_updated(&job, sparse ? 0 : 1, job.width, length, extreme);
+}
+
+/* The norm of drawn values, and that it has the same bits when its blocks come in another order. */
+static void squares_trial(gw_dtype dtype, size_t length, size_t offset, bool extreme) {
+    static _Alignas(8) unsigned char values[8 * 3 * (GWI_NORM_BLOCK + LONGEST)];
+    const size_t size = gwi_dtype_size(dtype), width = length + (offset % 4 ? 0 : GWI_NORM_BLOCK);
+    const size_t count = 3 * width, split = offset % 8 ? width : GWI_NORM_BLOCK;
+    const unsigned char *drawn = old(fill(0, dtype, offset, extreme, false));
+    /* Repeating a few values gives blocks that are all huge or all tiny. */
+    const size_t period = 1 + draw() % (extreme ? 4 : 100);
+    long double wanted = 0;
+    for (size_t i = 0; i < count; i++) {
+        memcpy(values + i * size, drawn + i % period * size, size);
+        wanted += (long double)value_at(dtype, values, i) * value_at(dtype, values, i);
+    }
+    const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES];
+    gwi_exact_sum first = {0};
+    gwi_squares_job job = {dtype, values, offset % 8 ? width : 0, &first};
+    const int table_count = gwi_kernels_list(tables);
+    tables[0]->sum_squares(&job, 0, count);
+    for (int i = 0; i < table_count; i++) {
+        job.sum = &(gwi_exact_sum){0};
+        tables[i]->sum_squares(&job, split, count);
+        tables[i]->sum_squares(&job, 0, split);
+        require(memcmp(job.sum, &first, sizeof first) == 0, tables[i]->name);
+    }
+    const double got = gwi_exact_root(&first), root = (double)sqrtl(wanted);
+    require(!first.non_finite == (wanted < INFINITY), "finiteness");
+    require(isfinite(root)
+                ? fabs(got - root) <= root * (dtype == GW_FLOAT64 ? 1e-14 : 2e-6) + DBL_TRUE_MIN
+                : isinf(got),
+            "norm");
+    digest = (digest ^ bits_at(GW_UINT64, &got, 0)) * 0x100000001b3;
+    memcpy(live, before, sizeof live);
+}
+
+uint64_t check_sum_squares(void) {
+    return each_trial(squares_trial, GW_BFLOAT16);
 }
 
 uint64_t check_reduce(void) {

@@ -11,6 +11,7 @@ int main(void) {
         return 1;
     check_reduce();
     check_sum_rows();
+    check_sum_squares();
     check_update();
     printf("%s %016" PRIx64 "\n", kernels->name, check_conversions());
     return 0;

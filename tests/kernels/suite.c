@@ -10,6 +10,10 @@ TEST(sum_rows_matches_scalar_and_the_reference) {
     check_sum_rows();
 }
 
+TEST(sum_squares_matches_scalar_and_the_reference) {
+    check_sum_squares();
+}
+
 TEST(update_matches_scalar_and_the_reference) {
     check_update();
 }

@@ -1,0 +1,187 @@
+/* Adding a parameter group: which slice of each member this rank keeps, and the memory for it. */
+#include "core/optimizer/vote.h"
+
+#include "core/base/hash.h"
+
+/* A group that is being added. */
+typedef struct {
+    gw_optimizer *optimizer;
+    gwi_rule_group group;
+    int32_t count, joined;
+    const int32_t *indices;
+} addition;
+
+/* For one more group, and for every parameter that the list has by now. */
+static gw_status make_room(gw_optimizer *optimizer) {
+    const gw_parameters *list = optimizer->list;
+    const size_t groups = (size_t)optimizer->group_count;
+    GWI_TRY(gwi_block_grow(&optimizer->group_memory, groups + 1, sizeof(gwi_rule_group),
+                           groups * sizeof(gwi_rule_group), "an optimizer's groups"));
+    optimizer->groups = optimizer->group_memory.data;
+    GWI_TRY(gwi_block_grow(&optimizer->trained_memory, (size_t)list->committed, sizeof(gwi_trained),
+                           (size_t)optimizer->trained_count * sizeof(gwi_trained),
+                           "an optimizer's parameters"));
+    optimizer->trained = optimizer->trained_memory.data;
+    /* Odd blocks are dealt round the ranks, over the whole list, so all optimizers cut alike. */
+    const int ranks = optimizer->sharded ? list->group->size : 1;
+    for (; optimizer->trained_count < list->committed; optimizer->trained_count++) {
+        const size_t elements = list->items[optimizer->trained_count].tensor->elements;
+        optimizer->trained[optimizer->trained_count] = (gwi_trained){
+            .cut = {elements, GWI_NORM_BLOCK, ranks, (int)(optimizer->blocks % (size_t)ranks)}};
+        optimizer->blocks += gwi_divide_up(elements, GWI_NORM_BLOCK);
+    }
+    return GW_OK;
+}
+
+gw_status gwi_optimizer_require_reducer(const gw_optimizer *optimizer, int32_t index) {
+    if (!optimizer->sharded || index < optimizer->list->reduced)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_STATE,
+                    "parameter \"%s\" has no reducer, which a sharded optimizer needs: make one "
+                    "first, and keep it",
+                    optimizer->list->items[index].name);
+}
+
+static gw_status join(const addition *adding, int32_t index) {
+    const gw_optimizer *optimizer = adding->optimizer;
+    const gwi_parameter *parameter = &optimizer->list->items[index];
+    const gw_tensor *weights = parameter->tensor;
+    gwi_trained *trained = &optimizer->trained[index];
+    if (trained->member)
+        return trained->group == optimizer->group_count
+                   ? GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is listed twice",
+                              parameter->name)
+                   : GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is in group %d already",
+                              parameter->name, trained->group);
+    GWI_TRY(gwi_optimizer_require_reducer(optimizer, index));
+    const bool rowwise = adding->group.formula == GWI_ROWWISE;
+    if (rowwise && (!weights->dimensions || !gwi_tensor_is_contiguous(weights)))
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                        "parameter \"%s\" is %s, but GW_ROWWISE_ADAGRAD needs a row-major table",
+                        parameter->name, gwi_tensor_text(weights).data);
+    trained->by_rows = weights->elements && (rowwise || parameter->gradient_layout == GW_SPARSE);
+    trained->cut.granule = trained->by_rows ? gwi_tensor_row_width(weights) : GWI_NORM_BLOCK;
+    if (optimizer->sharded && parameter->sharders && parameter->cut.granule != trained->cut.granule)
+        return GWI_FAIL(GW_ERROR_STATE,
+                        "parameter \"%s\" is sharded by another optimizer, and only one of the two "
+                        "cuts it by rows: release that first",
+                        parameter->name);
+    trained->slice = gwi_cut_slice(&trained->cut, optimizer->list->group->rank);
+    trained->group = optimizer->group_count;
+    trained->member = true;
+    return GW_OK;
+}
+
+static size_t wide_bytes(const gw_tensor *weights, size_t elements) {
+    return gwi_round_up(elements * gwi_dtype_size(gwi_dtype_widened(weights->dtype)),
+                        GWI_CACHE_LINE);
+}
+
+/* Adds the members' bytes to `plane` and `masters`. With `memory`, also points them into it. */
+static gw_status lay_out(const addition *adding, char *memory, size_t stride, size_t *plane,
+                         size_t *masters) {
+    const int slots = gwi_formula_slots(adding->group.formula);
+    for (int32_t position = 0; position < adding->count; position++) {
+        const int32_t index = gwi_index_at(adding->indices, position);
+        const gwi_parameter *parameter = &adding->optimizer->list->items[index];
+        const gw_tensor *weights = parameter->tensor;
+        gwi_trained *trained = &adding->optimizer->trained[index];
+        const size_t elements = trained->slice.end - trained->slice.begin, most = SIZE_MAX / 16;
+        if (elements > most || *plane + *masters + wide_bytes(weights, elements) > most)
+            return GWI_FAIL(GW_ERROR_MEMORY,
+                            "the optimizer state of parameter \"%s\" is too large to address",
+                            parameter->name);
+        for (int slot = 0; memory && slot < slots; slot++)
+            trained->state[slot] = memory + (size_t)slot * stride + *plane;
+        *plane += wide_bytes(weights, elements / gwi_state_span(adding->group.formula, trained));
+        if (gwi_dtype_widened(weights->dtype) == weights->dtype)
+            continue;
+        trained->master = memory ? memory + (size_t)slots * stride + *masters : NULL;
+        *masters += wide_bytes(weights, elements);
+    }
+    return GW_OK;
+}
+
+/*
+ * One block holds a group's state, so that small tensors get huge pages too. It has a plane for
+ * each slot and one for masters, each at another offset within a page.
+ */
+static gw_status allocate_state(addition *adding) {
+    size_t plane = 0, masters = 0;
+    GWI_TRY(lay_out(adding, NULL, 0, &plane, &masters));
+    if (plane >= GWI_PAGE)
+        plane = gwi_round_up(plane, GWI_PAGE) + 17 * (size_t)GWI_CACHE_LINE;
+    GWI_TRY(gwi_storage_create(NULL,
+                               (size_t)gwi_formula_slots(adding->group.formula) * plane + masters,
+                               "optimizer state", &adding->group.storage));
+    return lay_out(adding, adding->group.storage->data, plane, &(size_t){0}, &(size_t){0});
+}
+
+static gw_status prepare(addition *adding, uint64_t *membership) {
+    gw_optimizer *optimizer = adding->optimizer;
+    GWI_TRY(gwi_rule_check(&adding->group.rule));
+    adding->group.formula = gwi_rule_formula(&adding->group.rule);
+    GWI_TRY(gwi_parameters_check_indices(optimizer->list, adding->count, adding->indices));
+    if (optimizer->sharded)
+        GWI_TRY(gwi_parameters_require_settled(optimizer->list, "add a sharded group"));
+    GWI_TRY(make_room(optimizer));
+    for (; adding->joined < adding->count; adding->joined++) {
+        const int32_t index = gwi_index_at(adding->indices, adding->joined);
+        GWI_TRY(join(adding, index));
+        *membership += gwi_hash_number((uint64_t)optimizer->group_count, (uint64_t)index);
+    }
+    return allocate_state(adding);
+}
+
+static void abandon(const addition *adding) {
+    for (int32_t position = 0; position < adding->joined; position++) {
+        gwi_trained *trained = &adding->optimizer->trained[gwi_index_at(adding->indices, position)];
+        *trained = (gwi_trained){.cut = trained->cut};
+    }
+    gwi_release(adding->group.storage);
+}
+
+static void start_member(const addition *adding, int32_t index) {
+    gw_optimizer *optimizer = adding->optimizer;
+    gwi_parameter *parameter = &optimizer->list->items[index];
+    const gwi_trained *trained = &optimizer->trained[index];
+    const double initial = adding->group.rule.initial_accumulator;
+    const size_t sums = (trained->slice.end - trained->slice.begin) /
+                        gwi_state_span(adding->group.formula, trained);
+    for (size_t i = 0; initial != 0 && i < sums; i++)
+        if (parameter->tensor->dtype == GW_FLOAT64)
+            ((double *)trained->state[0])[i] = initial;
+        else
+            ((float *)trained->state[0])[i] = (float)initial;
+    optimizer->has_16_bit |= trained->master != NULL;
+    if (!optimizer->sharded)
+        return;
+    if (parameter->extent == GWI_SLICED && parameter->cut.granule != trained->cut.granule)
+        parameter->extent = GWI_ORPHANED;
+    parameter->cut = trained->cut;
+    parameter->sharders++;
+}
+
+gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options *rule,
+                                  int32_t count, const int32_t *indices, int32_t *group) {
+    addition adding = {optimizer, {.rule = *rule}, count, 0, indices};
+    adding.group.rule.size = sizeof *rule;
+    uint64_t membership = optimizer->membership;
+    gw_status status = prepare(&adding, &membership);
+    if (optimizer->sharded)
+        status = gwi_vote_replicas(
+            optimizer, "optimizer_add_group", status,
+            &(gwi_ballot){.work = gwi_hash(membership, &adding.group.rule, sizeof *rule)});
+    if (status != GW_OK) {
+        abandon(&adding);
+        return status;
+    }
+    for (int32_t position = 0; position < count; position++)
+        start_member(&adding, gwi_index_at(indices, position));
+    if (group)
+        *group = optimizer->group_count;
+    optimizer->groups[optimizer->group_count++] = adding.group;
+    optimizer->membership = membership;
+    optimizer->compared = false;
+    return GW_OK;
+}

@@ -1,0 +1,47 @@
+/* A step is planned first, which may fail and changes nothing, and then swept once or twice. */
+#ifndef GWI_PLAN_H
+#define GWI_PLAN_H
+
+#include "core/optimizer/vote.h"
+#include "core/reducer/stream.h"
+
+/* This rank's slice of one parameter: `count` rows of `job.width` elements, which is 1 if flat. */
+typedef struct {
+    gwi_update_job job;
+    gwi_parameter *parameter;
+    gwi_trained *trained;
+    size_t start, count;
+    gwi_rows rows;        /* of the whole sparse gradient, without repeats */
+    const void **sources; /* each rank's gradient of this slice, until they have been summed */
+    char *const *copies;  /* the other ranks' weights, if this one can write to them */
+    atomic_bool non_finite;
+} gwi_part;
+
+/* The parts lie end to end on one line of elements, which tasks divide evenly. */
+typedef struct {
+    gw_optimizer *optimizer;
+    gw_group *group;
+    gwi_part *parts;
+    size_t count, elements;
+    size_t task_elements, tasks, tasks_done;
+    gwi_stream *streams; /* one for each rank, if sharded */
+    gwi_ballot ballot;
+} gwi_plan;
+
+/* Even a plan that failed has a ballot. */
+gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_plan *plan);
+/* Points a sharded plan at the other ranks' memory, after a vote. Collective. */
+gw_status gwi_plan_connect(gwi_plan *plan);
+/* Which of a part's sparse `rows` lie in a rank's slice. */
+gwi_interval gwi_part_rows(const gwi_part *part, int rank);
+
+/* The first pass: averages what is not yet averaged, and puts squares and non-finites on the
+ * ballot. */
+void gwi_sweep_measure(gwi_plan *plan);
+/* The second pass, or its next stretch: updates at least the line's first `elements`. */
+void gwi_sweep_update(gwi_plan *plan, size_t elements);
+
+/* The second pass of a sharded step, which also brings each slice to every rank. Collective. */
+gw_status gwi_update_and_publish(gwi_plan *plan);
+
+#endif

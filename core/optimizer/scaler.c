@@ -1,0 +1,91 @@
+#include "core/optimizer/scaler.h"
+
+#include "kernels/cpu/mode.h"
+
+#include <float.h>
+#include <math.h>
+
+#define REQUIRE(holder, field, condition, need)                                                    \
+    GWI_TRY((condition) ? GW_OK                                                                    \
+                        : GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but must be %s", #field,          \
+                                   (double)(holder)->field, need))
+
+gw_optimizer_options gwi_optimizer_defaults(void) {
+    return (gw_optimizer_options){.loss_scale = 1,
+                                  .growth_factor = 2,
+                                  .backoff_factor = 0.5,
+                                  .growth_interval = 2000,
+                                  .max_skips = 100};
+}
+
+gw_status gwi_scaler_check(const gwi_scaler *scaler) {
+    REQUIRE(scaler, loss_scale, scaler->loss_scale >= FLT_MIN && scaler->loss_scale <= FLT_MAX,
+            "positive and finite in float32");
+    REQUIRE(scaler, steps_since_growth, scaler->steps_since_growth >= 0, "at least 0");
+    REQUIRE(scaler, skips_in_a_row, scaler->skips_in_a_row >= 0, "at least 0");
+    return GW_OK;
+}
+
+gw_status gwi_optimizer_check_options(const gw_optimizer_options *options) {
+    const gw_optimizer_options *o = options;
+    GWI_TRY(gwi_scaler_check(&(gwi_scaler){.loss_scale = o->loss_scale}));
+    REQUIRE(o, max_gradient_norm, o->max_gradient_norm >= 0, "at least 0");
+    REQUIRE(o, growth_factor, o->growth_factor >= 1 && isfinite(o->growth_factor),
+            "at least 1 and finite");
+    REQUIRE(o, backoff_factor, o->backoff_factor > 0 && o->backoff_factor < 1,
+            "above 0 and below 1");
+    REQUIRE(o, growth_interval, o->growth_interval > 0, "positive");
+    REQUIRE(o, dynamic_loss_scale, o->dynamic_loss_scale == 0 || o->dynamic_loss_scale == 1,
+            "0 or 1");
+    REQUIRE(o, finite_check, o->finite_check >= GW_CHECK_AUTO && o->finite_check <= GW_CHECK_NEVER,
+            "a gw_finite_check");
+    REQUIRE(o, max_skips, o->max_skips >= 0, "at least 0");
+    REQUIRE(o, shard, o->shard == 0 || o->shard == 1, "0 or 1");
+    if (o->dynamic_loss_scale && o->finite_check == GW_CHECK_NEVER)
+        return GWI_FAIL(
+            GW_ERROR_ARGUMENT,
+            "dynamic_loss_scale needs the finite check, but finite_check is GW_CHECK_NEVER");
+    return GW_OK;
+}
+
+static void rescale(gwi_scaler *scaler, double factor) {
+    const double scale = scaler->loss_scale * factor;
+    if (scale >= FLT_MIN && scale <= FLT_MAX)
+        scaler->loss_scale = scale;
+    scaler->steps_since_growth = 0;
+}
+
+static int32_t one_more(int32_t count) {
+    return count < INT32_MAX ? count + 1 : count;
+}
+
+/* Not inlined, so that no arithmetic moves across a change of floating-point mode. */
+__attribute__((noinline)) static void judge(gwi_scaler *scaler, const gw_optimizer_options *options,
+                                            const gwi_exact_sum *squares, gwi_verdict *verdict) {
+    *verdict = (gwi_verdict){
+        .skipped = squares && squares->non_finite && options->finite_check != GW_CHECK_NEVER,
+        .norm = squares ? gwi_exact_root(squares) / scaler->loss_scale : NAN,
+        .factor = 1 / scaler->loss_scale,
+    };
+    /* The small term is that of torch's clip_grad_norm_. */
+    const double clip = options->max_gradient_norm / (verdict->norm + 1e-6);
+    if (options->max_gradient_norm > 0 && clip < 1)
+        verdict->factor *= clip;
+
+    scaler->skips_in_a_row = verdict->skipped ? one_more(scaler->skips_in_a_row) : 0;
+    if (!verdict->skipped)
+        scaler->steps_since_growth = one_more(scaler->steps_since_growth);
+    if (options->dynamic_loss_scale && verdict->skipped)
+        rescale(scaler, options->backoff_factor);
+    else if (options->dynamic_loss_scale && scaler->steps_since_growth >= options->growth_interval)
+        rescale(scaler, options->growth_factor);
+}
+
+gwi_verdict gwi_scaler_judge(gwi_scaler *scaler, const gw_optimizer_options *options,
+                             const gwi_exact_sum *squares) {
+    gwi_verdict verdict;
+    const gwi_float_mode caller = gwi_float_mode_enter();
+    judge(scaler, options, squares, &verdict);
+    gwi_float_mode_leave(caller);
+    return verdict;
+}

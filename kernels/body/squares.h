@@ -1,0 +1,67 @@
+/* Sums of squares, for one REAL. They are formed in SQUARE_BYTES of lanes on any processor. */
+
+#ifndef SQUARE_BYTES
+#define SQUARE_BYTES   128
+#define SQUARE_VECTORS (SQUARE_BYTES / VECTOR_BYTES)
+
+/* Over `total` elements. `values` gives the `count` from `done` on, padded with zeros. */
+#define SUM_OF_SQUARES(total, values)                                                              \
+    ({                                                                                             \
+        REALS sums[SQUARE_VECTORS] = {0};                                                          \
+        size_t done = 0, count = LANES;                                                            \
+        while (done + SQUARE_VECTORS * LANES <= (total))                                           \
+            _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += LANES)        \
+                sums[v] += NAME(square)(values);                                                   \
+        for (int v = 0; done < (total); v++, done += LANES) {                                      \
+            count = (total)-done < LANES ? (total)-done : LANES;                                   \
+            sums[v] += NAME(square)(values);                                                       \
+        }                                                                                          \
+        NAME(fold)(sums);                                                                          \
+    })
+#endif
+
+INLINE REALS NAME(square)(REALS value) {
+    return value * value;
+}
+
+/* Adds the upper half of the lanes to the lower, until one is left. */
+INLINE REAL NAME(fold)(REALS *sums) {
+#pragma GCC unroll 3
+    for (int half = SQUARE_VECTORS / 2; half; half /= 2)
+#pragma GCC unroll 4
+        for (int v = 0; v < half; v++)
+            sums[v] += sums[v + half];
+    REAL lanes[LANES];
+    memcpy(lanes, sums, sizeof lanes);
+#pragma GCC unroll 4
+    for (size_t half = LANES / 2; half; half /= 2)
+#pragma GCC unroll 8
+        for (size_t i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+/* For the rare block whose squares overflow or may have vanished. */
+KERNEL void NAME(add_rescaled_block)(const gwi_squares_job *job, size_t at, size_t length,
+                                     bool too_large) {
+    const REAL scale = too_large ? 1 / REAL_RESCALE : REAL_RESCALE;
+    const REAL sum =
+        SUM_OF_SQUARES(length, NAME(load)(job->dtype, job->values, at + done, count) * scale);
+    gwi_exact_add(job->sum, sum, (too_large ? 2 : -2) * __builtin_ilogb(REAL_RESCALE));
+}
+
+INLINE void NAME(sum_squares)(const gwi_squares_job *job, gw_dtype dtype, size_t begin,
+                              size_t end) {
+    const size_t width = job->width ? job->width : end - begin;
+    for (size_t row = begin; row < end; row += width)
+        for (size_t at = row; at < row + width; at += GWI_NORM_BLOCK) {
+            const size_t left = row + width - at,
+                         length = left < GWI_NORM_BLOCK ? left : GWI_NORM_BLOCK;
+            const REAL sum =
+                SUM_OF_SQUARES(length, NAME(load)(dtype, job->values, at + done, count));
+            if (sum >= 1 / REAL_RESCALE && sum < __builtin_inff())
+                gwi_exact_add(job->sum, sum, 0);
+            else
+                NAME(add_rescaled_block)(job, at, length, sum > 1);
+        }
+}
