@@ -39,7 +39,10 @@ INLINE floats fma_floats(floats a, floats b, floats c) {
         add_rounding_to_odd((doubles){a[0], a[1]} * (doubles){b[0], b[1]}, (doubles){c[0], c[1]});
     const doubles high =
         add_rounding_to_odd((doubles){a[2], a[3]} * (doubles){b[2], b[3]}, (doubles){c[2], c[3]});
-    return (floats){(float)low[0], (float)low[1], (float)high[0], (float)high[1]};
+    floats rounded = {(float)low[0], (float)low[1], (float)high[0], (float)high[1]};
+    /* GCC's vectorizer drops this rounding if it sees the result widened again. */
+    __asm__("" : "+m"(rounded));
+    return rounded;
 }
 
 INLINE doubles fma_doubles(doubles a, doubles b, doubles c) {
