@@ -103,6 +103,8 @@ class _Parser:
             constant = self.new_name("GW_")
             tokens.expect("=")
             value = int(tokens.take("number"))
+            if not -(2**31) <= value < 2**31:
+                tokens.fail(f"{constant} does not fit an int, as C requires")
             more = tokens.accept(",")
             constants.append(Constant(constant, value, tokens.take_if("after")))
         tokens.expect("}")

@@ -1,0 +1,64 @@
+"""Finding the library."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+import gradwire
+from ranks import ROOT, run_command
+
+
+def python(code, **env):
+    return run_command([sys.executable, "-c", f"import gradwire, sys\n{code}"], env=env).stdout
+
+
+def complaint(library):
+    code = "try: gradwire.Context()\nexcept gradwire.UnavailableError as error: print(error)"
+    return python(code, GRADWIRE_LIBRARY=str(library))
+
+
+def test_importing_brings_in_neither_torch_nor_numpy():
+    assert python("gradwire.Context(); print({'torch', 'numpy'} & set(sys.modules))") == "set()\n"
+
+
+def test_a_missing_library_says_what_to_do(tmp_path):
+    message = complaint(tmp_path / "absent.so")
+    assert "absent.so" in message
+    assert "GRADWIRE_LIBRARY" in message
+
+
+@pytest.mark.parametrize(
+    ("version", "problem"),
+    [
+        (1, "is Gradwire 0.0, but this package needs"),
+        (990100, "is Gradwire 99.1, but this package needs"),
+        (gradwire.native.gw_version(), "too old: it has no gw_context_options_init"),
+    ],
+)
+def test_another_version_says_what_to_do(tmp_path, version, problem):
+    (tmp_path / "old.c").write_text(f"int gw_version(void) {{ return {version}; }}")
+    run_command(["cc", "-shared", "-fPIC", tmp_path / "old.c", "-o", tmp_path / "old.so"])
+    message = complaint(tmp_path / "old.so")
+    assert problem in message
+    assert "pip" in message
+
+
+def test_the_packages_own_copy_comes_before_the_soname(tmp_path):
+    built = gradwire.library_info().path
+    shutil.copytree(ROOT / "wrappers/python/gradwire", tmp_path / "gradwire")
+    env = {"GRADWIRE_LIBRARY": "", "LD_LIBRARY_PATH": os.path.dirname(built)}
+    env["PYTHONPATH"] = str(tmp_path)
+    code = "print(gradwire.library_info().path)"
+    assert python(code, **env) == "libgradwire.so.0\n"
+    (tmp_path / "gradwire/lib").mkdir()
+    copy = shutil.copy(built, tmp_path / "gradwire/lib")
+    assert python(code, **env) == f"{copy}\n"
+
+
+def test_the_library_describes_itself():
+    info = gradwire.library_info()
+    assert info.version == gradwire.__version__
+    assert info.isa in run_command(["gradwire", "info"]).stdout
+    assert any(each.name == "ucx" and each.available for each in info.backends)
