@@ -5,8 +5,9 @@ import shutil
 import sys
 from pathlib import Path
 
-import gradwire
 import numpy as np
+
+import gradwire
 
 STEPS, RATE = 200, 0.05
 

@@ -26,7 +26,7 @@ for _ in range(WARM_UP + repeats):
     start = time.perf_counter()
     optimizer.step()
     seconds.append(time.perf_counter() - start)
-for _ in seconds:
+for _ in range(len(seconds)):
     expected -= RATE * (DECAY * expected + gradient / (gradient.abs() + EPSILON))
 if not torch.allclose(weights.detach()[::61].double(), expected, rtol=0, atol=1e-6 * len(seconds)):
     sys.exit("the weights are wrong")
