@@ -77,7 +77,8 @@ static void rest(gwi_queue *queue, unsigned *seen) {
     const unsigned added = atomic_load_explicit(&queue->added, memory_order_relaxed);
     if (queue->polls_only && added != *seen) {
         *seen = added;
-        gwi_bell_sleep(&(gwi_bell){0}, 0, DOZE_SECONDS);
+        gwi_bell silent = 0;
+        gwi_bell_sleep(&silent, 0, DOZE_SECONDS);
         return;
     }
     const uint32_t ticket = gwi_bell_arm(&queue->bell);

@@ -106,18 +106,23 @@ static void pack_strided(const gw_tensor *tensor, size_t first, size_t bytes, ch
     }
 }
 
+static void move(piece whole, size_t first, char *frame, size_t bytes, bool packs) {
+    if (whole.strided)
+        pack_strided(whole.strided, first, bytes, frame);
+    else if (packs)
+        memcpy(frame, whole.data + first, bytes);
+    else
+        memcpy(whole.data + first, frame, bytes);
+}
+
 static size_t advance(gwi_stream *stream, char *frame, size_t room, bool packs) {
     size_t used = 0;
     for (; !gwi_stream_is_done(stream); stream->piece++, stream->offset = 0) {
         const piece now = current_piece(stream);
         const size_t bytes = GWI_MIN(now.bytes - stream->offset, room - used),
                      first = now.first + stream->offset;
-        if (bytes && now.strided)
-            pack_strided(now.strided, first, bytes, frame + used);
-        else if (bytes && packs)
-            memcpy(frame + used, now.data + first, bytes);
-        else if (bytes)
-            memcpy(now.data + first, frame + used, bytes);
+        if (bytes && now.data)
+            move(now, first, frame + used, bytes, packs);
         used += gwi_round_up(bytes, GWI_CACHE_LINE);
         stream->offset += bytes;
         if (stream->offset < now.bytes)
