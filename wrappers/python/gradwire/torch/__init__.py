@@ -1,5 +1,7 @@
-"""Gradwire for PyTorch."""
+"""Gradwire for PyTorch: drop-ins for DistributedDataParallel and torch.optim."""
 
+from . import optim
+from .checkpoint import load, save
 from .parallel import DistributedDataParallel
 
-__all__ = ["DistributedDataParallel"]
+__all__ = ["DistributedDataParallel", "load", "optim", "save"]

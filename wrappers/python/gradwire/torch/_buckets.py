@@ -44,8 +44,11 @@ class Buckets:
         ]
         self._tables = {i: Tensor.sparse(each.shape, each.dtype) for i, each in tables.items()}
 
-    def submit(self, gradients: Mapping[int, torch.Tensor]) -> None:
-        """Hands over sparse gradients, and dense ones that are in their views already."""
+    def submit(self, gradients: Mapping[int, torch.Tensor], *, start: bool) -> None:
+        """Hands over sparse gradients, and dense ones that are in their views already.
+
+        Unless `start`, dense buckets are left for `finish`, which saves waking another thread.
+        """
         dense: list[int] = []
         sparse: dict[int, Tensor] = {}
         for index, gradient in gradients.items():
@@ -55,7 +58,7 @@ class Buckets:
             else:
                 dense.append(index)
         if dense:
-            self.reducer.submit_buffers(dense)
+            (self.reducer.submit_buffers if start else self.reducer.accumulate_buffers)(dense)
         if sparse:
             self.reducer.submit(sparse)
 

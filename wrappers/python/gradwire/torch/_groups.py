@@ -8,6 +8,7 @@ import weakref
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 from ..context import Context, Exchange, default_context
 from ..errors import ArgumentError
@@ -15,14 +16,14 @@ from ..errors import ArgumentError
 _contexts: weakref.WeakKeyDictionary[dist.ProcessGroup, Context] = weakref.WeakKeyDictionary()
 
 
-def store_exchange(store: dist.Store, rank: int, ranks: int) -> Exchange:
+def store_exchange(store: Store, rank: int, ranks: int) -> Exchange:
     """Lets the ranks of a new context meet through one of torch's stores."""
     prefix = f"gradwire/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
 
     def exchange(mine: bytes) -> list[bytes]:
         # A store can outlive a group, so it numbers the rounds: no key is ever used twice.
         turn = (store.add(f"{prefix}/arrivals", 1) - 1) // ranks
-        store.set(f"{prefix}/{turn}/{rank}", mine)  # type: ignore[arg-type]
+        store.set(f"{prefix}/{turn}/{rank}", mine)
         return [store.get(f"{prefix}/{turn}/{peer}") for peer in range(ranks)]
 
     return exchange

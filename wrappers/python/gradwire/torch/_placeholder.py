@@ -16,9 +16,9 @@ class LocalGradient:
     It counts only while `.grad` is its placeholder, so zero_grad() on anything clears it.
     """
 
-    def __init__(self, weights: torch.Tensor, name: str) -> None:
+    def __init__(self, weights: torch.Tensor, name: str, view: torch.Tensor | None) -> None:
         self.name = name
-        self.view: torch.Tensor | None = None  #: its place in a bucket; None for a table
+        self.view = view  #: its place in a bucket; None for a table
         self.sum: torch.Tensor | None = None  #: None once a step has used it up
         self._form = weights.shape, weights.dtype
         trains = weights.requires_grad
@@ -118,5 +118,5 @@ class Placeholder(torch.Tensor):
     # These would read memory without passing through torch's dispatcher.
     data_ptr = numpy = tolist = __dlpack__ = __reduce_ex__ = _refuse
 
-    def __repr__(self, **_: object) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:
         return f'<the gradient of "{self.local.name}", which shard=True spreads over the ranks>'

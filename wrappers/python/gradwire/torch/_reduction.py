@@ -39,13 +39,13 @@ class Reduction:
     """`.grad` is the only record of a window: `finish` averages whatever it holds on each rank.
 
     Hooks just start that work early, so a hook that is lost or fires twice cannot spoil the sum.
-    While `automatic` is false they do nothing, and gradients add up locally.
+    While `automatic` is false, or `paused` true, they do nothing and gradients add up locally.
     """
 
     def __init__(
         self, module: nn.Module, replica: Replica, bucket_bytes: int = BUCKET_BYTES
     ) -> None:
-        self.replica, self.automatic = replica, True
+        self.replica, self.automatic, self.paused = replica, True, False
         self._module, self._bucket_bytes = module, bucket_bytes
         self.ignored = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
         self._buckets: Buckets | None = None
@@ -72,6 +72,11 @@ class Reduction:
         """Before a forward pass: takes in parameters that were added, unfrozen or converted."""
         if in_backward():
             return
+        if self.replica.lost is not None:
+            raise StateError(
+                f'parameter "{self.replica.lost}" now belongs to a newer wrapper: models that '
+                "share parameters need one wrapper around them all"
+            )
         if self._sent:
             cause = "the last backward pass failed after some of its gradients had been sent"
             self.replica.group.abort(cause)
@@ -88,8 +93,8 @@ class Reduction:
             placement = placement_of(weights)
             trains = weights.requires_grad or id(weights) in self._forms
             if trains and name not in self.ignored and placement and not placement.sharded:
-                require_trainable(weights, placement.name)
-                wanted[placement.name] = weights, placement.sparse
+                require_trainable(weights, name)
+                wanted[self.replica.prefix + name] = weights, placement.sparse
                 forms[id(weights)] = weights.dtype, weights.shape, placement.sparse
         if forms != self._forms:
             self._build(wanted)
@@ -140,23 +145,24 @@ class Reduction:
 
     def _await_end(self, *_: object) -> None:
         # The last is false in autograd.grad(), which leaves `.grad` alone and needs no other rank.
-        if self.automatic and not self._awaited and torch.autograd._is_checkpoint_valid():  # type: ignore[no-untyped-call]
+        if not self.paused and torch.autograd._is_checkpoint_valid():  # type: ignore[no-untyped-call]
+            self.automatic = True  # whatever later forward passes asked for
             self._queue_finish()
 
     def _queue_finish(self) -> None:
-        if not self._awaited:
+        if not self._awaited and self.replica.lost is None:
             self._awaited = True
             torch.autograd.Variable._execution_engine.queue_callback(self.finish)
 
     def _arrive(self, index: int) -> None:
-        if not self.automatic:
+        if self.paused or not self.automatic or self.replica.lost is not None:
             return
         self._queue_finish()
         if index in self._sent or index in self._repeating:
             return
         self._take(index)
         if self._ready_bytes * 4 >= self._bucket_bytes:
-            self._send()
+            self._send(start=True)
 
     def _take(self, index: int) -> None:
         """Moves a dense gradient into its bucket, which frees torch's copy while it is in cache."""
@@ -171,9 +177,9 @@ class Reduction:
             self._ready_bytes += view.nbytes
         self._ready[index] = gradient.detach() if view is None else view
 
-    def _send(self) -> None:
+    def _send(self, *, start: bool) -> None:
         assert self._buckets is not None
-        self._buckets.submit(self._ready)
+        self._buckets.submit(self._ready, start=start)
         for index in self._ready:
             self._weights[index].grad = None  # a late gradient must not land in a moving bucket
         self._sent.update(self._ready)
@@ -193,7 +199,7 @@ class Reduction:
             for index in range(len(self._weights)):
                 if index not in self._sent:
                     self._take(index)
-            self._send()
+            self._send(start=False)
             self._buckets.finish(counted=counted)
             for weights, average in zip(self._weights, self._buckets.averages(), strict=True):
                 if counted and average is not None:

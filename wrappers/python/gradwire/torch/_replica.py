@@ -32,7 +32,7 @@ class Placement:
     sharded: LocalGradient | None = None
 
 
-_placements = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_placements = WeakIdKeyDictionary()
 
 
 def placement_of(weights: torch.Tensor) -> Placement | None:
@@ -73,6 +73,7 @@ class Replica:
         self.context, self.group, self.alone = context, group, alone
         self.stages, self.prefix = stages, prefix
         self.optimizers: list[weakref.ref[Optimizer]] = []
+        self.lost: str | None = None  #: a parameter that a newer replica has claimed
         self.joining = False
         self.stop_when_one_is_out = False
         self.stepped: set[int] = set()  #: the unsharded optimizers that stepped while joining
@@ -91,8 +92,10 @@ class Replica:
             old, sparse = placement_of(weights), id(weights) not in dense
             if old is not None and old.replica is self:
                 continue
-            if old is not None and old.sharded is not None:
-                old.sharded.detach(weights)
+            if old is not None:
+                old.replica.lost = old.name
+                if old.sharded is not None:
+                    old.sharded.detach(weights)
             _placements[weights] = Placement(self, self.prefix + name, sparse)
             Replica.changes += 1
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from ..errors import UnsupportedError
 from ..group import Group
@@ -44,8 +45,8 @@ def set_rows(table: Tensor, rows: torch.Tensor, what: str) -> None:
 def to_torch(tensor: Tensor, *, coalesced: bool = False) -> torch.Tensor:
     """A view that keeps the memory alive. `coalesced` says that sparse rows ascend strictly."""
     if not tensor.is_sparse:
-        return torch.from_dlpack(tensor)
-    indices, values = map(torch.from_dlpack, tensor.rows())
+        return from_dlpack(tensor)
+    indices, values = map(from_dlpack, tensor.rows())
     return torch.sparse_coo_tensor(
         indices[None], values, tensor.shape, is_coalesced=coalesced, check_invariants=False
     )
@@ -93,7 +94,7 @@ def broadcast_tensors(group: Group, tensors: Iterable[torch.Tensor], root: int) 
         if flat.numel():
             group.broadcast(from_torch(flat.as_strided(flat.shape, (1,)).view(torch.uint8)), root)
         if group.rank != root and not in_place:
-            for each, part in zip(pack, flat.split([each.numel() for each in pack]), strict=True):
+            for each, part in zip(pack, torch.split(flat, [t.numel() for t in pack]), strict=True):
                 each.copy_(part.view(each.shape))
 
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch._compile import _disable_dynamo  # torch.compiler.disable takes seconds to import
 
 from ..errors import ArgumentError, StateError, UnsupportedError
 from ._groups import context_of
 from ._reduction import BUCKET_BYTES, Reduction, in_backward
 from ._replica import Event, Replica
 from ._tensors import broadcast_tensors, broadcast_value, require_host
+from .checkpoint import Part
 
 
 class DistributedDataParallel(nn.Module):
@@ -71,24 +74,27 @@ class DistributedDataParallel(nn.Module):
         self.bucket_bytes_cap = (
             BUCKET_BYTES if bucket_cap_mb is None else max(1, int(bucket_cap_mb * 2**20))
         )
-        self._connect()
+        self._buffers_are_due = True
+        self._reduction.refresh()
         if init_sync:
             self._broadcast(0, weights=True, buffers=broadcast_buffers is not False)
 
-    def _connect(self) -> None:
+    @functools.cached_property
+    def _reduction(self) -> Reduction:
+        """Collective, so a copy makes its own when it first trains: one rank may copy alone."""
         context = context_of(self.process_group)
-        self._replica = Replica(context, context.world)
-        self._reduction = Reduction(self.module, self._replica, self.bucket_bytes_cap)
-        self._buffers_are_due = True
+        return Reduction(self.module, Replica(context, context.world), self.bucket_bytes_cap)
+
+    @property
+    def _replica(self) -> Replica:
+        return self._reduction.replica
 
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group not in (None, dist.group.WORLD):
             raise UnsupportedError("only a model on the default process group can be copied")
-        return {**vars(self), "process_group": None, "_replica": None, "_reduction": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._connect()
+        state = {**vars(self), "process_group": None, "_buffers_are_due": False}
+        state.pop("_reduction", None)
+        return state
 
     def _broadcast(self, root: int, *, weights: bool, buffers: bool) -> None:
         tensors: dict[int, torch.Tensor] = {}
@@ -106,7 +112,7 @@ class DistributedDataParallel(nn.Module):
                     tensors[id(tensor)] = tensor
         broadcast_tensors(self._replica.group, tensors.values(), root)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @_disable_dynamo
     def _before_forward(self) -> None:
         training = torch.is_grad_enabled()
         if training:
@@ -118,9 +124,9 @@ class DistributedDataParallel(nn.Module):
             self._broadcast(root, weights=False, buffers=True)
         self._buffers_are_due = training and self.require_backward_grad_sync
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @_disable_dynamo
     def _after_forward(self, output: object) -> None:
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() and self.require_backward_grad_sync:
             self._reduction.watch(output)
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
@@ -132,12 +138,12 @@ class DistributedDataParallel(nn.Module):
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
         """Gradients add up locally, and the first backward pass afterwards averages their sum."""
-        before = self.require_backward_grad_sync
-        self.require_backward_grad_sync = self._reduction.automatic = False
+        before = self.require_backward_grad_sync, self._reduction.paused
+        self.require_backward_grad_sync, self._reduction.paused = False, True
         try:
             yield
         finally:
-            self.require_backward_grad_sync = before
+            self.require_backward_grad_sync, self._reduction.paused = before
 
     @contextlib.contextmanager
     def join(
@@ -183,6 +189,10 @@ class DistributedDataParallel(nn.Module):
             self._broadcast(root, weights=True, buffers=self.forward_sync_buffers)
             for number in broadcast_value(replica.group, sorted(replica.stepped), root):
                 replica.optimizer(number)._catch_up(replica.group, root)
+
+    def checkpoint_part(self) -> Part:
+        """What gwt.save and gwt.load cover."""
+        return Part(self._replica.group, self.module)
 
     def register_comm_hook(self, state: object, hook: object) -> NoReturn:
         raise UnsupportedError("Gradwire's DistributedDataParallel has no communication hooks")

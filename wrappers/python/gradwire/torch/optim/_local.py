@@ -1,0 +1,125 @@
+"""The unsharded optimizer: each rank steps its own copy, from whatever `.grad` holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...errors import ArgumentError
+from ...tensor import Tensor
+from .._groups import lone_context
+from .._tensors import set_rows
+from ._engine import Engine, Member, replica_of
+from ._rules import GroupRule
+
+
+def _form_of(tensor: torch.Tensor) -> tuple[object, ...]:
+    return tensor.stride(), tensor.shape, tensor.dtype, tensor.is_cpu
+
+
+class _Outdated(Exception):
+    pass
+
+
+class LocalEngine(Engine):
+    """Storage can be swapped at any time, unannounced, so every step reads all addresses anew."""
+
+    def __init__(self, members: Sequence[Member], rules: Sequence[GroupRule], **options: Any):
+        replica = replica_of(members)
+        super().__init__(replica.alone if replica else lone_context().world, replica, **options)
+        self._weights = [member.weights for member in members]
+        self._hold()
+        self._enlist(
+            members,
+            [
+                Tensor.from_address(w.data_ptr(), w.dtype, w.shape, w.stride(), owner=None)
+                for w in self._weights
+            ],
+        )
+        self._add_groups(rules)
+        self._forms = list(map(_form_of, self._weights))
+        self._tables = {
+            index: Tensor.sparse(member.weights.shape, member.weights.dtype)
+            for index, member in enumerate(members)
+            if member.sparse
+        }
+        self._row_major = list(map(torch.Tensor.is_contiguous, self._weights))
+        # What a row-major gradient must have to be read as it is. These are the cheapest checks.
+        self._expected = [
+            (index, w.nbytes, w.dtype if w.is_contiguous() and index not in self._tables else None)
+            for index, w in enumerate(self._weights)
+        ]
+        self._indices = self.parameters.indices()
+        self._borrowed: list[object] = []
+
+    def _hold(self) -> None:
+        """While we hold the memory, an unchanged address means that it has not been replaced."""
+        self._held = [weights.untyped_storage() for weights in self._weights]
+        self._addresses = [weights.data_ptr() for weights in self._weights]
+
+    def bind_weights(self) -> bool:
+        """False if their type or layout has changed, which needs a new engine."""
+        if list(map(torch.Tensor.data_ptr, self._weights)) == self._addresses:
+            return list(map(torch.Tensor.is_contiguous, self._weights)) == self._row_major
+        if list(map(_form_of, self._weights)) != self._forms:
+            return False
+        self._hold()
+        self.parameters.bind(self._indices, weights=self._addresses)
+        return True
+
+    def bind(self) -> bool:
+        """Points the library at the weights and gradients. False if this needs a new engine."""
+        if not self.bind_weights():
+            return False
+        gradients = [weights.grad for weights in self._weights]
+        try:
+            addresses = [
+                each.data_ptr()
+                if each is not None
+                and each.dtype is dtype
+                and each.is_contiguous()
+                and each.nbytes == size
+                else self._adapt(index, each)
+                for each, (index, size, dtype) in zip(gradients, self._expected, strict=True)
+            ]
+        except _Outdated:
+            return False
+        self.parameters.bind(self._indices, gradients=addresses)
+        if rows := {i: table for i, table in self._tables.items() if gradients[i] is not None}:
+            self.parameters.set_gradients(rows)
+        self._changing = self._weights
+        if 0 in addresses:
+            pairs = zip(self._weights, gradients, strict=True)
+            self._changing = [weights for weights, each in pairs if each is not None]
+        return True
+
+    def _adapt(self, index: int, gradient: torch.Tensor | None) -> int:
+        """The address of a gradient, or of a copy, laid out as the weights are; 0 if not dense."""
+        if gradient is None:
+            return 0
+        member = self.members[index]
+        if _form_of(member.weights) != self._forms[index] or gradient.is_sparse != member.sparse:
+            raise _Outdated
+        if member.sparse:
+            set_rows(self._tables[index], gradient, f'the gradient of "{member.name}"')
+            return 0
+        if gradient.layout == torch.strided and _form_of(gradient) == self._forms[index]:
+            return gradient.data_ptr()
+        if gradient.layout != torch.strided or gradient.shape != member.weights.shape:
+            raise ArgumentError(
+                f'parameter "{member.name}" is {list(member.weights.shape)}, but its gradient is '
+                f"{gradient.layout} {list(gradient.shape)}"
+            )
+        copy = torch.empty_like(member.weights).copy_(gradient.detach())
+        self._borrowed.append(copy)
+        return copy.data_ptr()
+
+    def step(self) -> None:
+        try:
+            self.optimizer.step()
+        finally:
+            self._borrowed.clear()
+        if not self.optimizer.report.skipped:
+            torch.autograd.graph.increment_version(self._changing)
