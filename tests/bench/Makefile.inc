@@ -1,6 +1,6 @@
 # Built on demand by tests/bench/run.
 BENCHMARKS = tests/bench/adamw tests/bench/all_reduce tests/bench/sparse_all_reduce
-BENCHMARKS += tests/bench/round_trip
+BENCHMARKS += tests/bench/memory tests/bench/round_trip
 EXTRA_PROGRAMS += $(BENCHMARKS)
 CLEANFILES += $(BENCHMARKS)
 
@@ -9,6 +9,8 @@ tests_bench_adamw_LDADD = libgradwire.la -lm
 tests_bench_all_reduce_SOURCES = tests/bench/native/all_reduce.c \
     tests/bench/native/reducer_gradwire.c
 tests_bench_all_reduce_LDADD = libgradwire.la
+tests_bench_memory_SOURCES = tests/bench/native/memory.c
+tests_bench_memory_LDADD = libgradwire.la
 tests_bench_round_trip_SOURCES = tests/bench/native/round_trip.c tests/bench/native/carrier.h \
     tests/bench/native/carrier_gradwire.c
 tests_bench_round_trip_LDADD = libgradwire.la

@@ -16,12 +16,15 @@ COLUMNS = "{:26} {:>18} {:15} {:>18} {:>6} {:>6} {}"
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds. The spread is the interquartile range over the median."""
+    """The spread is the interquartile range over the median."""
 
     median: float
     spread: float
+    unit: str
 
     def __str__(self) -> str:
+        if self.unit != "s":
+            return f"{self.median:.2f} {self.unit}"
         scale, unit = (1e3, "ms") if self.median >= 1e-3 else (1e6, "us")
         return f"{self.median * scale:.2f} {unit} ({self.spread:.0%})"
 
@@ -42,7 +45,7 @@ def measure(case: Case, rounds: int) -> dict[tuple[str, str], Timing | None]:
     timings: dict[tuple[str, str], Timing | None] = dict.fromkeys(contenders)
     for key, values in seconds.items():
         low, median, high = statistics.quantiles(values, n=4)
-        timings[key] = Timing(median, (high - low) / median)
+        timings[key] = Timing(median, (high - low) / median, case.unit)
     return timings
 
 

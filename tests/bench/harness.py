@@ -3,7 +3,8 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -38,6 +39,7 @@ class Case:
     peers: dict[str, dict[str, Contender]]
     targets: dict[str, float]
     """By peer, the least acceptable ratio of its time to ours."""
+    unit: str = "s"
 
 
 def run(*command: Word, cwd: Path = ROOT) -> str:
@@ -54,12 +56,17 @@ def run(*command: Word, cwd: Path = ROOT) -> str:
     return done.stdout
 
 
+def numbers(output: str, label: str) -> list[float]:
+    """The numbers on the line that has `label` and a colon."""
+    for line in output.splitlines():
+        if f"{label}:" in line:
+            return [float(word) for word in line.partition(f"{label}:")[2].split()]
+    raise BenchError(f"no {label} in:\n{output[-500:]}")
+
+
 def samples(*command: Word) -> list[float]:
     """Runs a command that prints "seconds:" and its samples on one line."""
-    for line in run(*command).splitlines():
-        if "seconds:" in line:
-            return [float(word) for word in line.partition("seconds:")[2].split()]
-    raise BenchError(f"{command} printed no samples")
+    return numbers(run(*command), "seconds")
 
 
 @cache
@@ -96,16 +103,42 @@ def mpi_program(main: str, back_end: str) -> Path:
     return program
 
 
-def on_two_ranks(*command: Word, settings: Sequence[str] = ()) -> list[float]:
-    """Samples from two ranks. Every contender starts this way, so all are bound alike."""
+def deepspeed_python() -> Path:
+    """The peers' Python, with DeepSpeed installed."""
+    python = peer_tool("python")
+    if not any(PEERS.glob("lib/python*/site-packages/deepspeed")):
+        run("env", "DS_BUILD_OPS=0", python, "-m", "pip", "install", "deepspeed", "ninja")
+    return python
+
+
+def with_gradwire() -> list[Word]:
+    """The start of a command whose Python imports the checkout's package."""
+    built("libgradwire.la")
+    library = BUILD / ".libs/libgradwire.so"
+    return ["env", f"PYTHONPATH={ROOT / 'wrappers/python'}", f"GRADWIRE_LIBRARY={library}"]
+
+
+def ranks_output(*command: Word, settings: Sequence[str] = ()) -> str:
+    """The output of two ranks. Every contender starts this way, so all are bound alike."""
     launcher: list[Word] = [peer_tool("mpirun"), "--allow-run-as-root", "--oversubscribe"]
-    return samples(*PRIVATE_NETWORK, *launcher, "-n", 2, "--bind-to", "core", *settings, *command)
+    return run(*PRIVATE_NETWORK, *launcher, "-n", 2, "--bind-to", "core", *settings, *command)
+
+
+def on_two_ranks(*command: Word, settings: Sequence[str] = ()) -> list[float]:
+    """Samples from two ranks."""
+    return numbers(ranks_output(*command, settings=settings), "seconds")
+
+
+@contextmanager
+def store_file() -> Iterator[Path]:
+    """A new file where torch's ranks can meet."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder) / "store"
 
 
 def gloo(script: str, *arguments: Word) -> list[float]:
     """Samples from a script in peers/, whose last argument is the file where ranks meet."""
-    with tempfile.TemporaryDirectory() as folder:
-        store = Path(folder) / "store"
+    with store_file() as store:
         return on_two_ranks(peer_tool("python"), HERE / "peers" / script, *arguments, store)
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from harness import HERE, PEERS, Case, Contender, built, peer_tool, probe, run, samples
+from harness import HERE, Case, Contender, built, deepspeed_python, peer_tool, probe, samples
 
 PARAMETERS, REPEATS = 64 << 20, 10
 
@@ -12,9 +12,7 @@ def ours() -> list[float]:
 
 
 def peer(kind: str) -> list[float]:
-    python = peer_tool("python")
-    if kind == "deepspeed" and not any(PEERS.glob("lib/python*/site-packages/deepspeed")):
-        run("env", "DS_BUILD_OPS=0", python, "-m", "pip", "install", "deepspeed", "ninja")
+    python = deepspeed_python() if kind == "deepspeed" else peer_tool("python")
     return samples(python, HERE / "peers/torch_adamw.py", kind, PARAMETERS, REPEATS)
 
 
