@@ -22,17 +22,18 @@ typedef struct {
     gw_tensor *table, *layer, *rows, *dense, *large, *shared, *wrapped, *indices, *values, *result;
     gw_parameters *parameters;
     gw_reducer *reducer;
-    gw_optimizer *optimizer;
+    gw_optimizer *optimizer, *sharded;
+    gw_tensor *head;
     gw_request *request;
 } run;
 
 static void release_run(run *r) {
     RELEASE(r->group, r->part, r->table, r->layer, r->rows, r->dense, r->large, r->shared,
             r->wrapped, r->indices, r->values, r->result, r->parameters, r->reducer, r->optimizer,
-            r->request);
+            r->sharded, r->head, r->request);
 }
 
-static gw_status set_up(run *r) {
+static gw_status set_up(run *r, gw_context *context) {
     TRY(gw_tensor_create(GW_FLOAT32, INTS(HEIGHT, WIDTH), &r->table));
     TRY(gw_tensor_create(GW_FLOAT32, INTS(DENSE), &r->layer));
     TRY(gw_tensor_create(GW_FLOAT32, INTS(DENSE), &r->dense));
@@ -40,11 +41,18 @@ static gw_status set_up(run *r) {
     TRY(gw_parameters_create(r->group, &r->parameters));
     TRY(gw_parameters_add(r->parameters, "table", r->table, GW_SPARSE, NULL));
     TRY(gw_parameters_add(r->parameters, "layer", r->layer, GW_DENSE, NULL));
+    TRY(gw_tensor_create_shared(context, GW_BFLOAT16, INTS(DENSE), &r->head));
+    TRY(gw_parameters_add(r->parameters, "head", r->head, GW_DENSE, NULL));
     TRY(gw_parameters_commit(r->parameters));
     TRY(gw_parameters_broadcast(r->parameters, 0, GW_STREAM_NONE, NULL));
     TRY(gw_reducer_create(r->parameters, NULL, &r->reducer));
     gw_rule_options rule;
     TRY(gw_rule_options_init(&rule, sizeof rule, GW_ADAMW));
+    gw_optimizer_options options;
+    TRY(gw_optimizer_options_init(&options, sizeof options));
+    options.shard = 1;
+    TRY(gw_optimizer_create(r->parameters, &options, &r->sharded));
+    TRY(gw_optimizer_add_group(r->sharded, &rule, 2, (int32_t[]){0, 2}, NULL));
     TRY(gw_optimizer_create(r->parameters, NULL, &r->optimizer));
     return gw_optimizer_add_group(r->optimizer, &rule, 2, NULL, NULL);
 }
@@ -57,15 +65,17 @@ static gw_status step(run *r) {
     TRY(gw_tensor_wrap_rows(r->rows, COUNT(indices), indices, values));
     TRY(gw_reducer_accumulate(r->reducer, 2, NULL, gradients, GW_STREAM_NONE));
     TRY(gw_reducer_submit(r->reducer, 2, NULL, gradients, GW_STREAM_NONE));
+    TRY(gw_reducer_submit(r->reducer, 1, (int32_t[]){2}, NULL, GW_STREAM_NONE));
     TRY(gw_reducer_finish(r->reducer, GW_STREAM_NONE, NULL));
     EXPECT_ROWS(r->rows, INTS(3, 7), VALUES(4, 0, 0, 0, 10, 0, 0, 0));
     EXPECT_EQUAL(tensor_get(r->dense, DENSE - 1), 2);
+    TRY(gw_optimizer_step(r->sharded, GW_STREAM_NONE, NULL));
     return gw_optimizer_step(r->optimizer, GW_STREAM_NONE, NULL);
 }
 
 static gw_status use_everything(run *r, gw_context *context) {
     static float memory[8];
-    TRY(set_up(r));
+    TRY(set_up(r, context));
     TRY(step(r));
     TRY(gw_parameters_gradient(r->parameters, 0, &r->result));
     TRY(gw_tensor_get_rows(r->rows, &r->indices, &r->values));
@@ -177,7 +187,7 @@ RANK_TEST(joining_a_job_survives_each_failed_allocation, .ranks = {2}, .unjoined
 
 RANK_TEST(a_steady_training_step_allocates_nothing, .ranks = {1, 2, 4}) {
     run r = {.group = rank_new_group(self)};
-    OK(set_up(&r));
+    OK(set_up(&r, self->context));
     for (int i = 0; i < 5; i++)
         OK(step(&r));
     allocations_watch(-1);
