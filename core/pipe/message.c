@@ -122,7 +122,8 @@ gw_status gwi_message_reply(const gw_message *forward, int count, gw_tensor *con
                             gw_message *reply) {
     GWI_TRY(check_count(forward, count, GW_ERROR_ARGUMENT));
     for (int i = 0; i < count; i++) {
-        if (gradients[i] && gwi_object_check(gradients[i], &gwi_tensor_kind, "its gradient"))
+        if (gradients[i] &&
+            gwi_object_check(gradients[i], &gwi_tensor_kind, "its place in gradients"))
             return GWI_FAIL_ENTRY(GW_ERROR_ARGUMENT, i);
         GWI_TRY(check_gradient(forward, i, gradients[i], GW_ERROR_ARGUMENT));
     }
