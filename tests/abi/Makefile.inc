@@ -1,6 +1,7 @@
 if HAVE_CHECK
 if HAVE_FFI
 check_PROGRAMS += tests/abi/suite
+TESTS += tests/abi/suite
 tests_abi_suite_CFLAGS = $(SUITE_CFLAGS) $(FFI_CFLAGS)
 tests_abi_suite_LDADD = $(CHECK_LIBS) $(FFI_LIBS)
 EXTRA_tests_abi_suite_DEPENDENCIES = libgradwire.la

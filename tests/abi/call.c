@@ -56,6 +56,9 @@ static ffi_type *passed_as(const abi_type *type) {
 }
 
 static void keep_outputs(const abi_call *call) {
+    /* No mark in the header says that this call hands over a reference. */
+    if (SAME(call->function->name, "gw_retain"))
+        fixture_keep("gw_tensor", call->values[0].pointer);
     for (int i = 0; i < call->function->count; i++) {
         const abi_parameter *parameter = &call->function->parameters[i];
         if (parameter->owned && parameter->out && call->values[i].pointer)
