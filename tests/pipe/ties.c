@@ -38,6 +38,23 @@ static gw_tensor *gradient_of(gw_parameters *list, int32_t index) {
     return gradient;
 }
 
+static double norm_over_stages(test_rank *self, gw_parameters *list) {
+    gw_optimizer_options options;
+    gw_rule_options rule;
+    gw_optimizer *optimizer = NULL;
+    gw_step_report report = {.size = sizeof report};
+    OK(gw_optimizer_options_init(&options, sizeof options));
+    options.max_gradient_norm = 1;
+    options.stages = self->world;
+    OK(gw_rule_options_init(&rule, sizeof rule, GW_SGD));
+    OK(gw_optimizer_create(list, &options, &optimizer));
+    OK(gw_optimizer_add_group(optimizer, &rule, 1, NULL, NULL));
+    OK(gw_optimizer_step(optimizer, GW_STREAM_NONE, NULL));
+    OK(gw_optimizer_report(optimizer, &report));
+    RELEASE(optimizer);
+    return report.gradient_norm;
+}
+
 static void dense_copies_share_their_sum(test_rank *self) {
     gw_parameters *list = stage_list(self, 1, 2, GW_DENSE);
     OK(gw_parameters_tie(list, 0, self->world));
@@ -45,6 +62,7 @@ static void dense_copies_share_their_sum(test_rank *self) {
     give(list, 0, self->rank ? column(0, 4) : column(3, 0));
     OK(gw_parameters_sum_tied(list, GW_STREAM_NONE));
     EXPECT_DENSE(gradient_of(list, 0), VALUES(3, 4));
+    EXPECT_EQUAL(norm_over_stages(self, list), 5);
 
     /* Stage 1 has no gradient from here on, and says so only once. */
     give(list, 0, NULL);
