@@ -126,8 +126,10 @@ static gw_status read_scaler(const gw_optimizer *optimizer, const json_t *entry,
     json_int_t since_growth, skips;
     GWI_TRY(gwi_json_read(entry, "{sf sI sI}", "loss_scale", &scaler->loss_scale,
                           "steps_since_growth", &since_growth, "skips_in_a_row", &skips));
-    scaler->steps_since_growth = since_growth == (int32_t)since_growth ? (int32_t)since_growth : -1;
-    scaler->skips_in_a_row = skips == (int32_t)skips ? (int32_t)skips : -1;
+    scaler->steps_since_growth = (int32_t)since_growth;
+    scaler->skips_in_a_row = (int32_t)skips;
+    if (scaler->steps_since_growth != since_growth || scaler->skips_in_a_row != skips)
+        return GWI_FAIL(GW_ERROR_CORRUPT, "the loss scale's counters are out of range");
     if (gwi_scaler_check(scaler) != GW_OK)
         return GW_ERROR_CORRUPT;
     /* A program that asked for no scale does not multiply its loss by one. */

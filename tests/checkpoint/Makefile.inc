@@ -1,10 +1,28 @@
 if HAVE_CHECK
-check_PROGRAMS += tests/checkpoint/suite
-TESTS += tests/checkpoint/suite
+check_PROGRAMS += tests/checkpoint/suite tests/checkpoint/faults
+TESTS += tests/checkpoint/suite tests/checkpoint/faults
 
-tests_checkpoint_suite_LDADD = $(SUITE_LIBS)
+check_LIBRARIES += tests/checkpoint/libshared.a
+tests_checkpoint_libshared_a_SOURCES = \
+    tests/checkpoint/files.c \
+    tests/checkpoint/files.h \
+    tests/checkpoint/trainer.c \
+    tests/checkpoint/trainer.h
+
+tests_checkpoint_suite_LDADD = tests/checkpoint/libshared.a $(SUITE_LIBS)
 tests_checkpoint_suite_SOURCES = \
     tests/checkpoint/contents.c \
-    tests/checkpoint/files.c \
-    tests/checkpoint/files.h
+    tests/checkpoint/refusals.c \
+    tests/checkpoint/resume.c
+
+# Linked statically, so that the library's allocations and system calls pass through the test.
+tests_checkpoint_faults_LDADD = tests/checkpoint/libshared.a $(tests_faults_allocation_LDADD)
+tests_checkpoint_faults_LDFLAGS = $(tests_faults_allocation_LDFLAGS) \
+    -Wl,--wrap=openat,--wrap=write,--wrap=fsync,--wrap=renameat,--wrap=unlinkat,--wrap=pread
+tests_checkpoint_faults_SOURCES = \
+    tests/checkpoint/calls.c \
+    tests/checkpoint/calls.h \
+    tests/checkpoint/commit.c \
+    tests/checkpoint/memory.c
 endif
+EXTRA_DIST += tests/checkpoint/fuzz.c

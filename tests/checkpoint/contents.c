@@ -195,3 +195,35 @@ RANK_TEST(tensors_that_differ_between_ranks_are_taken_from_the_first, .ranks = {
     RELEASE(checkpoint, mean, variance);
     folder_remove(self, &folder);
 }
+
+RANK_TEST(stages_need_prefixes_and_tied_weights_are_written_once, .ranks = {2}) {
+    enum { TIED = 30000 };
+    const test_path folder = folder_create(self);
+    gw_group *stage;
+    OK(gw_group_split(self->world, self->rank, 0, &stage));
+    test_model model = model_create(stage, NULL,
+                                    PARAMETERS({"layer", GW_FLOAT32, GW_DENSE, 2, 0},
+                                               {"words", GW_FLOAT32, GW_DENSE, TIED, 0}));
+    OK(gw_parameters_tie(model.parameters, 1, self->world));
+    gw_checkpoint *clashing = checkpoint_of(self->world, NULL, NULL),
+                  *apart = checkpoint_of(self->world, NULL, NULL);
+    OK(gw_checkpoint_add_parameters(clashing, "", model.parameters));
+    OK(gw_checkpoint_add_parameters(apart, self->rank ? "1." : "0.", model.parameters));
+    tensor_fill(model.weights[0], self->rank + 1);
+    FAILS(gw_checkpoint_save(clashing, folder.text), GW_ERROR_MISMATCH, "\"layer\"", "prefix");
+
+    for (int drift = 0; drift < 2; drift++) {
+        tensor_fill(model.weights[1], 7 + drift * self->rank);
+        OK(gw_checkpoint_save(apart, folder.text));
+        EXPECT_EQUAL(folder_bytes(&folder, "*") / (4 * TIED), 1 + drift);
+        tensor_fill(model.weights[0], 0);
+        tensor_fill(model.weights[1], 0);
+        OK(gw_checkpoint_load(apart, folder.text));
+        EXPECT_DENSE(model.weights[0], VALUES(self->rank + 1, self->rank + 1));
+        for (int i = 0; i < TIED; i++)
+            EXPECT_EQUAL(tensor_get(model.weights[1], i), 7 + drift * self->rank);
+    }
+    RELEASE(clashing, apart, stage);
+    model_free(&model);
+    folder_remove(self, &folder);
+}

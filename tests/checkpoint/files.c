@@ -9,18 +9,20 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 test_path folder_create(test_rank *self) {
     test_path mine = {""}, all[MOST_RANKS];
-    if (self->rank == 0) {
-        const char *base = getenv("TMPDIR");
+    if (!self || self->rank == 0) {
+        /* Hundreds of saves would spend their time waiting for a disk. */
+        const char *base = access("/dev/shm", W_OK) == 0 ? "/dev/shm" : getenv("TMPDIR");
         snprintf(mine.text, sizeof mine.text, "%s/gradwire \"tést\" XXXXXX", base ? base : "/tmp");
         EXPECT(mkdtemp(mine.text));
     }
-    for (size_t at = 0; at < sizeof mine; at += 64) {
+    for (size_t at = 0; self && at < sizeof mine; at += 64) {
         rank_exchange(self, mine.text + at, 64, all);
         memcpy(mine.text + at, all, 64);
     }
@@ -33,8 +35,9 @@ static int remove_one(const char *path, const struct stat *facts, int kind, stru
 }
 
 void folder_remove(test_rank *self, const test_path *folder) {
-    rank_meet(self);
-    if (self->rank == 0)
+    if (self)
+        rank_meet(self);
+    if (!self || self->rank == 0)
         EXPECT(nftw(folder->text, remove_one, 4, FTW_DEPTH | FTW_PHYS) == 0);
 }
 

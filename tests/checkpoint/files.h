@@ -10,7 +10,7 @@ typedef struct {
     char text[512];
 } test_path;
 
-/* Both are for all ranks to call. */
+/* Both are for all ranks to call, or outside a job with null. */
 test_path folder_create(test_rank *self);
 void folder_remove(test_rank *self, const test_path *folder);
 

@@ -4,7 +4,7 @@
 
 #include "tests/support/expect.h"
 
-enum { MOST_RANKS = 8 };
+enum { MOST_RANKS = 12 };
 
 /* WIRE_TCP is UCX confined to TCP over loopback. */
 typedef enum { WIRE_SHM, WIRE_UCX, WIRE_TCP } test_wire;

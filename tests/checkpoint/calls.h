@@ -1,0 +1,22 @@
+/*
+ * Stands between the library and the system calls of a save. The program must link the library's
+ * objects statically, with the linker's --wrap for each call in calls.c.
+ */
+#ifndef TEST_CALLS_H
+#define TEST_CALLS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/*
+ * Starts watching. Call number `doomed`, counting from 0, runs `hook` if there is one. Otherwise
+ * the disk is full from that call on. -1 dooms none.
+ */
+void calls_watch(long doomed, void (*hook)(void));
+/* Stops, and says whether the doomed call was reached. */
+bool calls_stop(void);
+/* A letter for each call: Create, Write, Sync of a file, sync of a Folder, Rename, Unlink. */
+const char *calls_log(void);
+size_t calls_bytes_read(void);
+
+#endif
