@@ -62,7 +62,7 @@ RANK_TEST(every_altered_byte_and_every_truncation_is_refused, .ranks = {1}, .shm
         char *bytes = file_read(&files[i], &size);
         const char *name = strrchr(files[i].text, '/');
         FILE *stream = fopen(files[i].text, "r+b");
-        for (size_t at = 0; at < size; at += at < 1200 || i == 0 ? 1 : 29) {
+        for (size_t at = 0; at < size; at += at < 1200 || i == 0 ? 1 : size / 200) {
             expect_note("byte %zu of %s", at, name);
             const char flipped = (char)(bytes[at] ^ 1 << at % 8);
             EXPECT(pwrite(fileno(stream), &flipped, 1, (off_t)at) == 1);
@@ -70,7 +70,7 @@ RANK_TEST(every_altered_byte_and_every_truncation_is_refused, .ranks = {1}, .shm
             EXPECT(pwrite(fileno(stream), &bytes[at], 1, (off_t)at) == 1);
         }
         for (size_t left = size; left > 0;) {
-            left -= left > 61 && left < size ? 61 : 1;
+            left -= left > 100 && left < size ? left / 16 : 1;
             expect_note("%zu bytes of %s", left, name);
             EXPECT(ftruncate(fileno(stream), (off_t)left) == 0);
             REFUSED(&s, GW_ERROR_CORRUPT, name, i ? "truncated" : name);

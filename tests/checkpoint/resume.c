@@ -3,6 +3,9 @@
 #include "tests/checkpoint/trainer.h"
 #include "tests/support/model.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 typedef struct {
     int ranks;
     bool shard, channels_last;
@@ -22,6 +25,15 @@ static void expect_same_run(const test_trainer *resumed, const test_trainer *unb
     EXPECT(trainer_digest(resumed) == trainer_digest(unbroken));
 }
 
+static void expect_sliced_kernel(const test_path *folder, bool sliced) {
+    const test_path manifest = path_in(folder, MANIFEST);
+    size_t size;
+    char *text = file_read(&manifest, &size);
+    const char *name = strstr(text, "\"name\":\"kernel:");
+    EXPECT(name && (*strpbrk(name, "[,") == '[') == sliced);
+    free(text);
+}
+
 static void check_resuming(test_rank *self, gw_group *const *groups, const test_path *folder,
                            test_recipe recipe, placement from, placement to, int steps) {
     expect_note("rule %d, type %d, %d steps; ranks, sharded, channels last: %d %d %d to %d %d %d",
@@ -31,6 +43,7 @@ static void check_resuming(test_rank *self, gw_group *const *groups, const test_
         test_trainer stopped = trainer_create(groups[from.ranks], placed(recipe, from));
         trainer_run(&stopped, steps);
         OK(gw_checkpoint_save(stopped.checkpoint, folder->text));
+        expect_sliced_kernel(folder, from.shard && from.ranks > 1);
         trainer_free(&stopped);
     }
     rank_meet(self);

@@ -6,9 +6,11 @@
 #include <string.h>
 
 enum { HEIGHT = 67, WIDTH = 5, TOUCHED = 9, OVERFLOWING_STEP = 1 };
+/* Enough for a sharded optimizer to cut the kernel among three ranks, in mid-filter. */
+enum { FILTERS = 86, KERNEL_ELEMENTS = FILTERS * 30 };
 
 static const char *const NAMES[] = {"table", "kernel", "bias"};
-static const int64_t KERNEL_SHAPE[] = {6, 3, 2, 5}, CHANNELS_LAST[] = {30, 1, 15, 3};
+static const int64_t KERNEL_SHAPE[] = {FILTERS, 3, 2, 5}, CHANNELS_LAST[] = {30, 1, 15, 3};
 
 /* Fills a tensor with numbers that every type holds exactly, by their row-major position. */
 static void fill(gw_tensor *tensor, int64_t seed) {
@@ -65,7 +67,7 @@ void trainer_add_to(const test_trainer *trainer, gw_checkpoint *checkpoint) {
 }
 
 test_trainer trainer_create(gw_group *group, test_recipe recipe) {
-    test_trainer trainer = {.recipe = recipe, .kernel_memory = test_allocate(180, 8)};
+    test_trainer trainer = {.recipe = recipe, .kernel_memory = test_allocate(KERNEL_ELEMENTS, 8)};
     OK(gw_group_rank(group, &trainer.rank));
     trainer.weights[TABLE] = tensor_zeros(recipe.dtype, INTS(HEIGHT, WIDTH));
     trainer.weights[KERNEL] = kernel_in(&recipe, trainer.kernel_memory);
@@ -98,7 +100,7 @@ void trainer_free(test_trainer *trainer) {
 /* Only rank 0 has gradients, so their sum is exact. The bias sits out every other step. */
 static void take_step(test_trainer *trainer, int64_t step) {
     const gw_dtype dtype = trainer->recipe.dtype;
-    double kernel_memory[180], values[TOUCHED * WIDTH];
+    double kernel_memory[KERNEL_ELEMENTS], values[TOUCHED * WIDTH];
     int64_t rows[TOUCHED];
     for (int i = 0; i < TOUCHED * WIDTH; i++) {
         rows[i / WIDTH] = (i / WIDTH * 8 + step % 2) % HEIGHT;
