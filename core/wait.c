@@ -6,6 +6,8 @@
 
 /* After this long a spinner offers its core, in case the rank that it waits for needs it. */
 static const double BUSY_SECONDS = 10e-6;
+/* How long a wait may stand still after the death of a member that it does not wait for. */
+static const double STALL_SECONDS = 2;
 
 void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest) {
     if (wait->armed) {
@@ -54,10 +56,7 @@ static bool watch(gw_group *group, gwi_member *member, double now) {
     return due;
 }
 
-/*
- * The other members that are gone without a word. One of them may be the real cause: a rank killed
- * while it writes to a queue that UCX shares among senders cuts its reader off from all of them.
- */
+/* The other members that are gone without a word. One of them may be the real cause. */
 static gwi_text also_lost(const gw_group *group, int blamed) {
     gwi_text lost = {0}, text = {0};
     for (int rank = 0; rank < group->size; rank++) {
@@ -85,9 +84,34 @@ gw_status gwi_member_check(gw_group *group, int rank) {
                     group->context->link.rank, also_lost(group, rank).data);
 }
 
+gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met) {
+    const gwi_link *link = &group->context->link;
+    const double now = gwi_now();
+    if (now - since < GWI_WATCH_SECONDS)
+        return GW_OK;
+    for (int rank = 0; rank < group->size; rank++) {
+        gwi_member *member = &group->members[rank];
+        if (!member->lane || (all_met && !gwi_link_can_be_jammed_by(link, member->job_rank)))
+            continue;
+        watch(group, member, now);
+        const double gone_at = member->gone_at;
+        if (gone_at == 0 || notice_of(member) || now - GWI_MAX(since, gone_at) < STALL_SECONDS)
+            continue;
+        GWI_TRY(gwi_group_check(group));
+        return GWI_FAIL(GW_ERROR_PEER,
+                        "rank %d died, exited or became unreachable, and rank %d's collective has "
+                        "stood still for %g s since%s",
+                        member->job_rank, link->rank, STALL_SECONDS, also_lost(group, rank).data);
+    }
+    return GW_OK;
+}
+
 gw_status gwi_member_check_deadline(gw_group *group, int rank, double since) {
     GWI_TRY(gwi_member_check(group, rank));
-    if (since == 0 || gwi_now() - since < group->context->timeout)
+    if (since == 0)
+        return GW_OK;
+    GWI_TRY(gwi_group_check_stall(group, since, true));
+    if (gwi_now() - since < group->context->timeout)
         return GW_OK;
     return GWI_FAIL(GW_ERROR_TIMEOUT,
                     "rank %d waited %g s for rank %d, which stalled in mid-transfer%s",

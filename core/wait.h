@@ -31,6 +31,13 @@ gw_status gwi_member_check(gw_group *group, int rank);
 /* The same, but also fails once `since` lies further back than the timeout. */
 gw_status gwi_member_check_deadline(gw_group *group, int rank, double since);
 
+/*
+ * Fails a wait that has stood still since `since`, and for two seconds after any member died
+ * without a word. No member can finish a collective before all have met. After that it may have,
+ * so its death counts only if it can have jammed the lanes between the others.
+ */
+gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met);
+
 /* Whether all that was sent to a member will arrive, or no longer needs to. */
 bool gwi_member_is_settled(gw_group *group, int rank);
 

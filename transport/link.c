@@ -117,6 +117,10 @@ bool gwi_link_shares_memory(const gwi_link *link, int peer) {
     return link->transport != GW_TRANSPORT_UCX && link->hosts[peer] == link->hosts[link->rank];
 }
 
+bool gwi_link_can_be_jammed_by(const gwi_link *link, int peer) {
+    return link->transport == GW_TRANSPORT_UCX && link->hosts[peer] == link->hosts[link->rank];
+}
+
 gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame_bytes,
                              gwi_lane **lane) {
     /* A key names the lane and its writer, and is never 0. */

@@ -23,6 +23,11 @@ void gwi_link_close(gwi_link *link);
 const char *gwi_link_name(const gwi_link *link);
 /* Whether data between this rank and `peer` goes through shared memory. */
 bool gwi_link_shares_memory(const gwi_link *link, int peer);
+/*
+ * Whether the death of `peer` can cut this rank off from others. UCX gives a host's senders one
+ * queue to each reader, and a sender that is killed while it writes blocks that queue for good.
+ */
+bool gwi_link_can_be_jammed_by(const gwi_link *link, int peer);
 
 /* Both sides pass the same `id` and `frame_bytes`, at any time; neither waits for the other. */
 gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame_bytes,

@@ -99,6 +99,7 @@ static gw_status meet(gwi_collective *self, gwi_progress *progress) {
         const double now = gwi_now();
         if (self->since == 0)
             self->since = now;
+        GWI_TRY(gwi_group_check_stall(group, self->since, false));
         *progress = announced && !self->algorithm->run ? GWI_POSTED : GWI_WAITING;
         return now - self->since < group->context->timeout ? GW_OK : report_absent(self);
     }

@@ -43,6 +43,24 @@ RANK_TEST(a_rank_killed_while_peers_read_its_memory_is_named, .ranks = {3}) {
     lose_a_rank_in(self, plan);
 }
 
+/* Rank 0 has all that it needs of rank 2, and waits only for rank 1, which stays silent. */
+RANK_TEST(a_dead_rank_is_named_while_waiting_for_another, .ranks = {3}, .timeout = 30) {
+    gw_request *request = NULL;
+    OK(gw_barrier(self->world, NULL));
+    if (self->rank != 1) {
+        OK(gw_barrier(self->world, &request));
+        RETURNS(gw_request_wait(request, 0.2), GW_PENDING);
+    }
+    rank_meet(self);
+    if (self->rank == 2)
+        rank_kill(2);
+    if (self->rank == 0)
+        FAILS(gw_request_wait(request, GW_UNTIL_DONE), GW_ERROR_PEER, "rank 2 died");
+    else
+        rank_await_exit(0);
+    RELEASE(request);
+}
+
 RANK_TEST(the_others_outlive_rank_0_and_its_forked_child, .ranks = {3}, .tcp_ranks = 3) {
     gw_group *survivors = NULL;
     OK(gw_group_split(self->world, self->rank == 0 ? -1 : 0, 0, &survivors));
