@@ -28,8 +28,42 @@ static gwi_text describe(const gwi_header *header) {
     return text;
 }
 
-static gw_status report_mismatch(const gwi_collective *self, int rank, const gwi_header *theirs) {
-    const gwi_text mine = describe(&self->header), other = describe(theirs);
+static size_t shown_bytes(const gwi_collective *self, const gwi_header *header) {
+    const size_t shown = (size_t)GWI_MIN(self->group->size, GWI_SHOWN_COUNTS);
+    return self->count_of && header->digest ? shown * sizeof(int64_t) : 0;
+}
+
+static size_t pack_counts(const gwi_collective *self, char *target) {
+    const size_t bytes = shown_bytes(self, &self->header);
+    for (size_t at = 0; at < bytes; at += sizeof(int64_t)) {
+        const int64_t count = self->count_of(self, (int)(at / sizeof count));
+        memcpy(target + at, &count, sizeof count);
+    }
+    return bytes;
+}
+
+static void describe_counts(const gw_group *group, const char *packed, size_t bytes,
+                            gwi_text *text) {
+    int64_t counts[GWI_SHOWN_COUNTS];
+    const int shown = (int)(gwi_copy(counts, packed, bytes) / sizeof *counts);
+    if (shown)
+        gwi_text_add(text, " with counts %s%s", shown < group->size ? "that start " : "",
+                     gwi_text_numbers(shown, counts).data);
+    else
+        gwi_text_add(text, " in equal parts");
+}
+
+static gw_status report_mismatch(const gwi_collective *self, int rank, const gwi_header *theirs,
+                                 size_t bytes) {
+    gwi_text mine = describe(&self->header), other = describe(theirs);
+    const size_t shown = shown_bytes(self, theirs);
+    if (self->count_of && theirs->digest != self->header.digest &&
+        memcmp(theirs->name, self->header.name, sizeof theirs->name) == 0 &&
+        bytes >= sizeof *theirs + shown) {
+        char own[GWI_SHOWN_COUNTS * sizeof(int64_t)];
+        describe_counts(self->group, own, pack_counts(self, own), &mine);
+        describe_counts(self->group, (const char *)theirs + bytes - shown, shown, &other);
+    }
     const bool alike = strcmp(mine.data, other.data) == 0;
     return GWI_FAIL(GW_ERROR_MISMATCH,
                     "ranks disagree on collective %" PRIu64
@@ -58,7 +92,8 @@ static bool announce(gwi_collective *self, int rank) {
     if (!frame)
         return false;
     *frame = self->header;
-    const size_t payload = self->algorithm->pack ? self->algorithm->pack(self, rank, frame + 1) : 0;
+    size_t payload = self->algorithm->pack ? self->algorithm->pack(self, rank, frame + 1) : 0;
+    payload += pack_counts(self, (char *)(frame + 1) + payload);
     gwi_member_commit(self->group, rank, sizeof *frame + payload);
     return true;
 }
@@ -72,7 +107,7 @@ static gw_status listen_to(gwi_collective *self, int rank) {
     if (bytes < sizeof *theirs)
         return gwi_member_check_frame(self->group, rank, bytes, sizeof *theirs);
     if (memcmp(theirs, &self->header, sizeof *theirs) != 0)
-        return report_mismatch(self, rank, theirs);
+        return report_mismatch(self, rank, theirs, bytes);
     member->payload = (const char *)(theirs + 1);
     gwi_count(&self->group->context->bytes_received, bytes);
     return GW_OK;

@@ -31,12 +31,17 @@ typedef struct {
     gw_status (*run)(gwi_collective *collective);
 } gwi_algorithm;
 
+/* So many of a collective's per-rank counts go behind its payload, to explain a mismatch. */
+enum { GWI_SHOWN_COUNTS = 32 };
+
 /* The first member of each collective's own struct. */
 struct gwi_collective {
     gwi_work work;
     gw_group *group;
     const gwi_algorithm *algorithm;
     gwi_header header;
+    /* Null unless the digest is of per-rank counts. It is then 0 if they are all equal. */
+    int64_t (*count_of)(const gwi_collective *collective, int rank);
     int stage;
     double since;
 };

@@ -35,6 +35,18 @@ static bool overlap(const gw_tensor *a, const gw_tensor *b) {
            second < first + gwi_tensor_bytes(a);
 }
 
+static int64_t count_of(const gwi_parts *parts, gwi_side side, int rank) {
+    return (int64_t)(gwi_part_start(parts, side, rank + 1) - gwi_part_start(parts, side, rank));
+}
+
+static int64_t input_count(const gwi_collective *collective, int rank) {
+    return count_of((const gwi_parts *)collective, GWI_INPUT, rank);
+}
+
+static int64_t output_count(const gwi_collective *collective, int rank) {
+    return count_of((const gwi_parts *)collective, GWI_OUTPUT, rank);
+}
+
 /* One tensor is cut, by counts that all ranks share, and the other is this rank's part of it. */
 static gw_status plan_one_side(gwi_parts *parts, const gwi_parts_plan *plan, gwi_side side) {
     gw_group *group = parts->collective.group;
@@ -52,12 +64,18 @@ static gw_status plan_one_side(gwi_parts *parts, const gwi_parts_plan *plan, gwi
     gwi_header *header = &parts->collective.header;
     header->count = gwi_part_start(parts, side, group->size);
     size_t largest = 0;
+    uint64_t digest = 0;
+    bool equal = true;
     for (int rank = 0; rank < group->size; rank++) {
         const size_t bytes = gwi_part_bytes(parts, side, rank);
         largest = GWI_MAX(largest, bytes);
-        header->digest = gwi_hash_number(header->digest, bytes);
+        digest = gwi_hash_number(digest, bytes);
+        equal &= bytes == gwi_tensor_bytes(own);
     }
-    parts->collective.algorithm = gwi_fits_header(group, largest) ? plan->small : plan->large;
+    header->digest = equal ? 0 : digest | 1;
+    parts->collective.count_of = side == GWI_INPUT ? input_count : output_count;
+    const size_t payload = largest + (equal ? 0 : GWI_SHOWN_COUNTS * sizeof(int64_t));
+    parts->collective.algorithm = gwi_fits_header(group, payload) ? plan->small : plan->large;
     return GW_OK;
 }
 

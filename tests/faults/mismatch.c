@@ -105,8 +105,14 @@ static void counts_disagree(test_rank *self) {
         counts[1] = 61;
     }
     const int64_t own = counts[self->rank], all = 50L * self->ranks;
-    DISAGREES(attempt(self, (call){SCATTER, floats(all), floats(own), .counts = counts}), "counts");
-    DISAGREES(attempt(self, (call){GATHER, floats(own), floats(all), .counts = counts}), "counts");
+    DISAGREES(attempt(self, (call){SCATTER, floats(all), floats(own), .counts = counts}),
+              "counts [39, 61", "in equal parts");
+    int64_t shifted[MOST_RANKS];
+    for (int i = 0; i < self->ranks; i++)
+        shifted[i] = counts[i] + (i == 0) - (i == 1);
+    DISAGREES(
+        attempt(self, (call){GATHER, floats(shifted[self->rank]), floats(all), .counts = shifted}),
+        "counts [40, 60", "counts [51, 49");
 
     /* One pair disagrees. Other ranks may finish the exchange, but not what follows it. */
     gw_group *group = rank_new_group(self);
