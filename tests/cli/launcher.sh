@@ -47,4 +47,24 @@ for signal in TERM KILL; do
     eventually gone "$(<"$work/$signal")"
     expect "no grandchild after $signal" 0 $?
 done
+
+# The rank fills a pipe that nobody reads. It notes TERM and carries on, so only KILL ends it.
+mkfifo "$work/stalled"
+exec 3<>"$work/stalled"
+./gradwire run -n 1 sh -c 'trap "echo >$0/termed" TERM; yes | head -c 70000; echo $$ >"$0/stubborn"
+    while :; do sleep 0.1; done' "$work" >"$work/stalled" 2>&1 3>&- &
+eventually test -s "$work/stubborn"
+kill -s TERM $!
+eventually test -s "$work/termed"
+expect "TERM arrives though the reader stalls" 0 $?
+eventually gone "$(<"$work/stubborn")"
+expect "KILL follows TERM" 0 $?
+eventually gone $!
+expect "the launcher ends though the reader stalls" 0 $?
+exec 3>&-
+wait $!
+expect "status after TERM and KILL" 137 $?
+
+expect "a slow reader loses nothing" 20000 \
+    "$(ranks 1 'yes | head -n 20000; exit 3' 2>/dev/null | { sleep 2.5; wc -l; })"
 exit $((failures > 0))
