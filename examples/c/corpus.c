@@ -22,8 +22,39 @@ static int separator(const unsigned char *at) {
         return 2;
     if (at[0] == 0xE2 && (at[1] == 0x80 || at[1] == 0x81) && at[2])
         return 3;
+    if (at[0] == 0xE3 && at[1] == 0x80 && at[2] >= 0x80 && at[2] <= 0x82)
+        return 3;
     bool letter = (*at | 0x20) >= 'a' && (*at | 0x20) <= 'z';
     return !(letter || (*at >= '0' && *at <= '9') || *at >= 0x80);
+}
+
+/* The length of the space at `at`, or 0. Text pasted from the web often has no-break ones. */
+static size_t space(const char *at) {
+    const unsigned char *bytes = (const unsigned char *)at;
+    if (bytes[0] == 0xE2 && bytes[1] == 0x80)
+        return (bytes[2] >= 0x80 && bytes[2] <= 0x8B) || bytes[2] == 0xAF ? 3 : 0;
+    if (strncmp(at, "\xE3\x80\x80", 3) == 0)
+        return 3;
+    return strncmp(at, "\xC2\xA0", 2) == 0 ? 2 : *at == ' ' || *at == '\t';
+}
+
+static char *skip_spaces(char *at) {
+    while (space(at))
+        at += space(at);
+    return at;
+}
+
+/* Enough to tell UTF-8 from Latin-1 and its kin, whose quotes and dashes would pass for letters. */
+static bool is_utf8(const char *text) {
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        unsigned lead = *at++;
+        if (lead >= 0x80 && (lead < 0xC2 || lead > 0xF4))
+            return false;
+        for (int more = (lead >= 0xC2) + (lead >= 0xE0) + (lead >= 0xF0); more > 0; more--)
+            if ((*at++ & 0xC0) != 0x80)
+                return false;
+    }
+    return true;
 }
 
 static int32_t bucket(uint64_t hash) {
@@ -69,14 +100,20 @@ static bool parse(char *text, corpus *self) {
         *end = '\0';
         if (strncmp(line, "\xEF\xBB\xBF", 3) == 0)
             line += 3;
-        line += strspn(line, " \t");
+        if (!is_utf8(line))
+            return fail(self, number, "not UTF-8 text: save the file as UTF-8");
+        line = skip_spaces(line);
         if (!*line)
             continue;
-        char *words = line + strcspn(line, " \t");
-        if (*words)
-            *words++ = '\0';
+        char *label_end = line;
+        while (*label_end && !space(label_end))
+            label_end++;
+        const char *words = skip_spaces(label_end);
+        *label_end = '\0';
         if (strncmp(line, LABEL, strlen(LABEL)) != 0 || !line[strlen(LABEL)])
             return fail(self, number, "no label: a line must start with " LABEL "name");
+        if (strstr(words, LABEL))
+            return fail(self, number, "a second label: an example has one, on a line of its own");
 
         int label = 0;
         while (label < classes && strcmp(names[label], line) != 0)

@@ -2,7 +2,10 @@
  * Reads lines of the form "__label__name some text" from a UTF-8 file, as hashed features.
  *
  * A word is a run of ASCII letters, digits and non-ASCII characters, less the spaces and
- * punctuation in U+00A0..U+00BF and U+2000..U+207F. A to Z are lower-cased. A word's hash is the
+ * punctuation in U+00A0..U+00BF, U+2000..U+207F and U+3000..U+3002. Only A to Z are lower-cased,
+ * and accents are not normalised: a letter with a combining accent differs from the composed one.
+ *
+ * A word's hash is the
  * 64-bit FNV-1a of its bytes, and a pair's is that of the two words with one space between. A
  * feature is (hash ^ hash >> 32) % BUCKETS. Each word is followed by the pair that it ends.
  * Labels are numbered in order of first appearance. Blank lines are not examples.

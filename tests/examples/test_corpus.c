@@ -20,6 +20,10 @@ static const char *const same_file[] = {
     "\n \t\n__label__x\tA, FooBar!\n\n__label__y Caf\xC3\xA9\n\n",
     "__label__x a\xC2\xA0\xE2\x80\x9C"
     "foobar\xE2\x80\x9D\n__label__y caf\xC3\xA9",
+    "__label__x\xC2\xA0"
+    "a\xE3\x80\x80"
+    "foobar\n\xC2\xA0\n__label__y\xE2\x80\xAF"
+    "caf\xC3\xA9",
 };
 
 START_TEST(the_way_a_file_was_saved_changes_nothing) {
@@ -35,11 +39,18 @@ START_TEST(the_way_a_file_was_saved_changes_nothing) {
 }
 END_TEST
 
-static const char *const unlabelled[] = {"__label__x a\r\n\r\nb c\r\n", "\n\n__label__ a"};
+static const char *const bad_lines[][2] = {
+    {"__label__x a\r\n\r\nb c\r\n", "line 3: no label"},
+    {"\n\n__label__ a", "line 3: no label"},
+    {"__label__x a\n__label__x __label__y b", "line 2: a second label"},
+    {"__label__x a__label__y b", "line 1: a second label"},
+    {"__label__x a\n__label__y \x93quoted\x94", "line 2: not UTF-8"},
+    {"__label__x caf\xE9", "line 1: not UTF-8"},
+};
 
-START_TEST(a_missing_label_is_reported_with_its_line) {
-    ck_assert(!read_bytes(unlabelled[_i], strlen(unlabelled[_i])));
-    ck_assert_ptr_nonnull(strstr(data.error, "line 3: no label"));
+START_TEST(a_bad_line_is_reported_with_its_number) {
+    ck_assert(!read_bytes(bad_lines[_i][0], strlen(bad_lines[_i][0])));
+    ck_assert_ptr_nonnull(strstr(data.error, bad_lines[_i][1]));
     corpus_free(&data);
 }
 END_TEST
@@ -56,8 +67,8 @@ int main(void) {
     TCase *cases = tcase_create("reader");
     tcase_add_loop_test(cases, the_way_a_file_was_saved_changes_nothing, 0,
                         sizeof same_file / sizeof *same_file);
-    tcase_add_loop_test(cases, a_missing_label_is_reported_with_its_line, 0,
-                        sizeof unlabelled / sizeof *unlabelled);
+    tcase_add_loop_test(cases, a_bad_line_is_reported_with_its_number, 0,
+                        sizeof bad_lines / sizeof *bad_lines);
     tcase_add_test(cases, utf16_is_refused);
     suite_add_tcase(suite, cases);
     SRunner *runner = srunner_create(suite);
