@@ -3,7 +3,11 @@
 #include "tests/support/tensors.h"
 #include "tests/support/trial.h"
 
+#include <glob.h>
 #include <pthread.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 /* The group holds the world's ranks first, first + step, and so on, in that order. */
 static void expect_members(test_rank *self, gw_group *group, int first, int step) {
@@ -110,4 +114,35 @@ RANK_TEST(split_groups_work_alone_and_together, EVERY_SIZE) {
     groups_do_not_wait_for_each_other(self);
     threads_each_use_a_group(self);
     groups_can_come_and_go(self);
+}
+
+/* What the heaps of all local ranks occupy, once all have come this far. */
+static int64_t shared_bytes(test_rank *self) {
+    glob_t files;
+    int64_t bytes = 0;
+    rank_meet(self);
+    EXPECT(glob("/proc/self/fd/*", 0, NULL, &files) == 0);
+    for (char **path = files.gl_pathv; *path; path++) {
+        char target[64] = "";
+        struct stat file;
+        if (readlink(*path, target, sizeof target - 1) > 0 && strstr(target, "memfd:gradwire") &&
+            stat(*path, &file) == 0)
+            bytes += file.st_blocks * 512;
+    }
+    globfree(&files);
+    rank_meet(self);
+    EXPECT(bytes > 0);
+    return bytes;
+}
+
+RANK_TEST(released_groups_leave_no_shared_memory_behind, .ranks = {3}, .shm_only = true) {
+    int64_t before = 0;
+    for (int round = 0; round < 60; round++) {
+        if (round == 10)
+            before = shared_bytes(self);
+        gw_group *group = rank_new_group(self);
+        OK(gw_barrier(group, NULL));
+        RELEASE(group);
+    }
+    EXPECT_EQUAL(shared_bytes(self), before);
 }

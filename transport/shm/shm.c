@@ -139,6 +139,10 @@ static void close_lane(gwi_lane *base) {
     shm_lane *lane = (shm_lane *)base;
     gwi_heap_withdraw(lane->own, lane->in_key);
     gwi_heap_free(lane->own, &lane->in_region);
+    /* Writing to a mailbox that its owner has freed brings pages back, which only we can free. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (lane->out && gwi_heap_find(lane->peer, lane->out_key) != lane->out_region.offset)
+        gwi_heap_free(lane->peer, &lane->out_region);
     gwi_region_unmap(&lane->out_region);
     free(lane);
 }
