@@ -49,6 +49,7 @@ struct gw_tensor {
     gwi_storage
         *storage; /* behind `data` or the rows' values; null if the caller keeps them alive */
     gwi_storage *index_storage;
+    atomic_int reductions; /* under way, each of which will replace `rows` from any thread */
 };
 
 /* Whether a tensor can have this type, shape and strides, which may be null. */

@@ -118,6 +118,26 @@ static gw_status run_sparse(gwi_collective *collective) {
                              self->output);
 }
 
+static void end_sparse(gwi_work *work) {
+    ((gwi_parts *)work)->output->reductions--;
+}
+
+static gw_status submit_sparse(gwi_parts *self, gw_request **request) {
+    gw_tensor *tensor = self->input;
+    /* Behind another reduction, the rows will be its result, and cannot be read yet. */
+    if (!tensor->reductions)
+        GWI_TRY(gwi_tensor_require_rows_in_range(tensor, "tensor"));
+    if (request) {
+        tensor->reductions++;
+        self->collective.work.end = end_sparse;
+    }
+    const gw_status status =
+        gwi_collective_submit(&self->collective, sizeof *self, tensor, NULL, request);
+    if (request && status != GW_OK)
+        tensor->reductions--;
+    return status;
+}
+
 gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduction,
                          gw_request **request) {
     static const gwi_algorithm small = {gwi_pack_input, unpack_whole, NULL};
@@ -130,7 +150,6 @@ gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduct
             return GWI_FAIL(GW_ERROR_UNSUPPORTED,
                             "a sparse reduction must be a floating-point sum or mean; tensor is %s",
                             gwi_tensor_text(tensor).data);
-        GWI_TRY(gwi_tensor_require_rows_in_range(tensor, "tensor"));
         gwi_collective_init(&self.collective, group, &sparse, "sparse all_reduce", tensor->dtype,
                             tensor->elements);
     } else {
@@ -141,6 +160,8 @@ gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduct
                             "all_reduce", tensor->dtype, tensor->elements);
     }
     self.collective.header.reduction = (int16_t)reduction;
+    if (tensor->layout == GW_SPARSE)
+        return submit_sparse(&self, request);
     return gwi_collective_submit(&self.collective, sizeof self, tensor, NULL, request);
 }
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static gw_tensor *averaged(test_rank *self, gw_tensor *tensor) {
     OK(gw_all_reduce(self->world, tensor, GW_MEAN, GW_STREAM_NONE, NULL));
@@ -218,4 +219,22 @@ RANK_TEST(sparse_traffic_follows_the_rows_touched, .ranks = {4}) {
     const double few =
         check_plan(self, (sparse_plan){2, GW_FLOAT32, GW_MEAN, DISTINCT, 8192, 32, 64});
     EXPECT_NEAR(few, 0, 0.05);
+}
+
+RANK_TEST(reductions_of_one_sparse_tensor_may_queue_up, .ranks = {2}) {
+    gw_tensor *table = sparse_of(GW_FLOAT32, 9, INTS(self->rank), VALUES(1));
+    gw_request *requests[20];
+    for (int i = 0; i < COUNT(requests); i++) {
+        OK(gw_all_reduce(self->world, table, GW_SUM, GW_STREAM_NONE, &requests[i]));
+        usleep(50); /* so that some start while an earlier one is ending */
+    }
+    for (int i = 0; i < COUNT(requests); i++) {
+        OK(gw_request_wait(requests[i], GW_UNTIL_DONE));
+        RELEASE(requests[i]);
+    }
+    EXPECT_ROWS(table, INTS(0, 1), VALUES(1 << 19, 1 << 19));
+    OK(gw_tensor_wrap_rows(table, INTS(9), (float[]){1}));
+    FAILS(gw_all_reduce(self->world, table, GW_SUM, GW_STREAM_NONE, NULL), GW_ERROR_ARGUMENT,
+          "index 9");
+    RELEASE(table);
 }
