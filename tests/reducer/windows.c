@@ -201,3 +201,16 @@ RANK_TEST(windows_give_their_known_averages, .ranks = {2}, .tcp_ranks = 2) {
     permuted_strides_are_kept(self);
     refused_gradients_are_named_and_change_nothing(self);
 }
+
+RANK_TEST(one_sparse_tensor_cannot_take_two_averages, .ranks = {2}, .shm_only = true) {
+    test_model model = model_create(self->world, NULL, PARAMETERS(TABLE("a", 4), TABLE("b", 4)));
+    gw_tensor *rows = sparse_of(GW_FLOAT32, 4, INTS(3), VALUES(self->rank ? 6 : 2));
+    FAILS(gw_reducer_submit(model.reducer, 2, NULL, (gw_tensor *[]){rows, rows}, GW_STREAM_NONE),
+          GW_ERROR_ARGUMENT, "\"a\" and \"b\"");
+    OK(model_submit(&model, 1, rows));
+    FAILS(model_submit(&model, 0, rows), GW_ERROR_ARGUMENT, "\"b\" and \"a\"");
+    OK(model_finish(&model));
+    EXPECT_ROWS(rows, INTS(3), VALUES(4));
+    RELEASE(rows);
+    model_free(&model);
+}
