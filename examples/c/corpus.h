@@ -5,10 +5,9 @@
  * punctuation in U+00A0..U+00BF, U+2000..U+207F and U+3000..U+3002. Only A to Z are lower-cased,
  * and accents are not normalised: a letter with a combining accent differs from the composed one.
  *
- * A word's hash is the
- * 64-bit FNV-1a of its bytes, and a pair's is that of the two words with one space between. A
- * feature is (hash ^ hash >> 32) % BUCKETS. Each word is followed by the pair that it ends.
- * Labels are numbered in order of first appearance. Blank lines are not examples.
+ * A word's hash is the 64-bit FNV-1a of its bytes, and a pair's is that of the two words with one
+ * space between. A feature is (hash ^ hash >> 32) % BUCKETS. Each word is followed by the pair that
+ * it ends. Labels are numbered in order of first appearance. Blank lines are not examples.
  */
 #ifndef CORPUS_H
 #define CORPUS_H
