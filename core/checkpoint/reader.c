@@ -17,7 +17,7 @@ gw_status gwi_reader_open(const gwi_folder *folder, const gwi_manifest *manifest
     reader->manifest = manifest;
     reader->files = gwi_allocate(json_array_size(manifest->files), sizeof *reader->files,
                                  "a checkpoint's files");
-    return reader->files ? gwi_bytes_allocate(GWI_BLOCK_BYTES, &reader->buffer) : GW_ERROR_MEMORY;
+    return reader->files ? GW_OK : GW_ERROR_MEMORY;
 }
 
 void gwi_reader_close(gwi_reader *reader) {
@@ -108,10 +108,19 @@ static gw_status open_file(gwi_reader *reader, size_t index) {
     return GW_OK;
 }
 
+static gw_status reserve(gwi_bytes *buffer, size_t bytes) {
+    if (buffer->size >= bytes)
+        return GW_OK;
+    free(buffer->data);
+    *buffer = (gwi_bytes){0};
+    return gwi_bytes_allocate(bytes, buffer);
+}
+
 static gw_status read_piece(gwi_reader *reader, const gwi_array *array, const gwi_piece *piece,
                             bool apply) {
     GWI_TRY(open_file(reader, piece->file));
     gwi_data_file *data = &reader->files[piece->file];
+    GWI_TRY(reserve(&reader->buffer, GWI_MIN(gwi_range_bytes(&piece->range), GWI_BLOCK_BYTES)));
     char *buffer = reader->buffer.data;
     for (size_t index = 0; index < gwi_range_blocks(&piece->range); index++) {
         const gwi_range block = gwi_range_block(&piece->range, index);
