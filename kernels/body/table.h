@@ -42,34 +42,46 @@ KERNEL void sum_square_range(const gwi_squares_job *job, size_t begin, size_t en
         sum_squares_floats(job, GW_BFLOAT16, begin, end);
 }
 
-INLINE void update_by(gwi_formula formula, const gwi_update_job *job, size_t begin, size_t end) {
+/* Chooses the formula and types as it goes. A loop for every combination is slow to compile. */
+KERNEL void update_any(const gwi_update_job *job, size_t begin, size_t end) {
     if (job->dtype == GW_FLOAT64)
-        update_doubles(job, formula, GW_FLOAT64, GW_FLOAT64, begin, end);
-    else if (job->dtype == GW_FLOAT32)
+        update_doubles(job, job->formula, GW_FLOAT64, GW_FLOAT64, begin, end);
+    else
+        update_floats(job, job->formula, job->dtype, job->gradient_dtype, begin, end);
+}
+
+/* The common combinations get loops of their own, unless the arithmetic dwarfs the choosing. */
+#ifdef EMULATES_FMA
+#define update_range update_any
+#else
+INLINE void update_by(gwi_formula formula, const gwi_update_job *job, size_t begin, size_t end) {
+    if (job->dtype == GW_FLOAT32)
         update_floats(job, formula, GW_FLOAT32, GW_FLOAT32, begin, end);
     else if (job->gradient_dtype == GW_FLOAT16)
         update_floats(job, formula, GW_FLOAT16, GW_FLOAT16, begin, end);
     else if (job->gradient_dtype == GW_BFLOAT16)
         update_floats(job, formula, GW_BFLOAT16, GW_BFLOAT16, begin, end);
-    else if (job->dtype == GW_FLOAT16)
-        update_floats(job, formula, GW_FLOAT16, GW_FLOAT32, begin, end);
+    else if (formula == GWI_ADAM && job->dtype == GW_FLOAT64)
+        update_doubles(job, formula, GW_FLOAT64, GW_FLOAT64, begin, end);
     else
-        update_floats(job, formula, GW_BFLOAT16, GW_FLOAT32, begin, end);
+        update_any(job, begin, end);
 }
 
-#define EACH_FORMULA(X)                                                                            \
-    X(GWI_ADAM)                                                                                    \
-    X(GWI_AMSGRAD) X(GWI_DESCENT) X(GWI_MOMENTUM) X(GWI_ADAGRAD) X(GWI_ROWWISE) X(GWI_LION)        \
-        X(GWI_REFRESH)
-#define DEFINE_UPDATE(formula)                                                                     \
-    KERNEL void update_##formula(const gwi_update_job *job, size_t begin, size_t end) {            \
-        update_by(formula, job, begin, end);                                                       \
-    }
-#define LIST_UPDATE(formula) [formula] = update_##formula,
-
-EACH_FORMULA(DEFINE_UPDATE)
-static void (*const updates[])(const gwi_update_job *, size_t,
-                               size_t) = {EACH_FORMULA(LIST_UPDATE)};
+KERNEL void update_range(const gwi_update_job *job, size_t begin, size_t end) {
+    if (job->formula == GWI_ADAM)
+        update_by(GWI_ADAM, job, begin, end);
+    else if (job->formula == GWI_DESCENT)
+        update_by(GWI_DESCENT, job, begin, end);
+    else if (job->formula == GWI_MOMENTUM)
+        update_by(GWI_MOMENTUM, job, begin, end);
+    else if (job->formula == GWI_LION)
+        update_by(GWI_LION, job, begin, end);
+    else if (job->dtype == GW_FLOAT32)
+        update_floats(job, job->formula, GW_FLOAT32, GW_FLOAT32, begin, end);
+    else
+        update_any(job, begin, end);
+}
+#endif
 
 #define IN_DEFAULT_MODE(name, job_type, kernel)                                                    \
     static void name(const job_type *job, size_t begin, size_t end) {                              \
@@ -81,7 +93,7 @@ static void (*const updates[])(const gwi_update_job *, size_t,
 IN_DEFAULT_MODE(reduce, gwi_reduce_job, reduce_range)
 IN_DEFAULT_MODE(sum_rows, gwi_row_sum_job, sum_row_range)
 IN_DEFAULT_MODE(sum_squares, gwi_squares_job, sum_square_range)
-IN_DEFAULT_MODE(update, gwi_update_job, updates[job->formula])
+IN_DEFAULT_MODE(update, gwi_update_job, update_range)
 
 #define KERNEL_TABLE(name)                                                                         \
     { name, reduce, sum_rows, sum_squares, update }

@@ -1,5 +1,6 @@
 /* Kernels for any processor: no intrinsics, and fp16 converted by arithmetic. */
 #define VECTOR_BYTES 16
+#define EMULATES_FMA
 #include "kernels/body/table.h"
 
 #include <math.h>
