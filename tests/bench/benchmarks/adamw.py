@@ -1,4 +1,4 @@
-"""AdamW on 64 Mi fp32 parameters with two threads."""
+"""AdamW on 64 Mi parameters with two threads: in fp32, and in bf16 with a check and clipping."""
 
 from functools import partial
 
@@ -7,19 +7,36 @@ from harness import HERE, Case, Contender, built, deepspeed_python, peer_tool, p
 PARAMETERS, REPEATS = 64 << 20, 10
 
 
-def ours() -> list[float]:
-    return samples(built("tests/bench/adamw"), PARAMETERS, REPEATS)
+def ours(dtype: str) -> list[float]:
+    return samples(built("tests/bench/adamw"), dtype, PARAMETERS, REPEATS)
 
 
+<<<<<<< Updated upstream
 def peer(kind: str) -> list[float]:
     python = deepspeed_python() if kind == "deepspeed" else peer_tool("python")
     return samples(python, HERE / "peers/torch_adamw.py", kind, PARAMETERS, REPEATS)
+=======
+def peer(kind: str, dtype: str) -> list[float]:
+    python = peer_tool("python")
+    if kind == "deepspeed" and not any(PEERS.glob("lib/python*/site-packages/deepspeed")):
+        run("env", "DS_BUILD_OPS=0", python, "-m", "pip", "install", "deepspeed", "ninja")
+    return samples(python, HERE / "peers/torch_adamw.py", kind, dtype, PARAMETERS, REPEATS)
+>>>>>>> Stashed changes
 
 
 def cases(quick: bool) -> list[Case]:
     kinds = {"torch": "fused"} if quick else {"torch": "fused", "DeepSpeed": "deepspeed"}
-    peers: dict[str, dict[str, Contender]] = {
-        name: {"cpu": partial(peer, kind)} for name, kind in kinds.items()
-    }
-    peers["probe"] = {"loop": partial(probe, "adamw", PARAMETERS, REPEATS)}
-    return [Case("adamw_fp32", ours, peers, dict.fromkeys(kinds, 1.0) | {"probe": 0.952})]
+
+    def peers(dtype: str) -> dict[str, dict[str, Contender]]:
+        return {name: {"cpu": partial(peer, kind, dtype)} for name, kind in kinds.items()}
+
+    loop: dict[str, Contender] = {"loop": partial(probe, "adamw", PARAMETERS, REPEATS)}
+    return [
+        Case(
+            "adamw_fp32",
+            partial(ours, "fp32"),
+            peers("fp32") | {"probe": loop},
+            dict.fromkeys(kinds, 1.0) | {"probe": 0.952},
+        ),
+        Case("adamw_bf16_clipped", partial(ours, "bf16"), peers("bf16"), dict.fromkeys(kinds, 2.2)),
+    ]

@@ -1,4 +1,4 @@
-"""Times a peer's AdamW on two threads: torch_adamw.py fused|deepspeed PARAMETERS REPEATS."""
+"""Times a peer's AdamW on two threads: torch_adamw.py fused|deepspeed fp32|bf16 COUNT REPEATS."""
 
 import importlib
 import os
@@ -9,10 +9,13 @@ from pathlib import Path
 import torch
 
 WARM_UP, RATE, DECAY, EPSILON = 2, 1e-3, 1e-2, 1e-8
-count, repeats = int(sys.argv[2]), int(sys.argv[3])
+mixed, count, repeats = sys.argv[2] == "bf16", int(sys.argv[3]), int(sys.argv[4])
 torch.set_num_threads(2)
 weights = torch.nn.Parameter(torch.empty(count).uniform_(-1, 1))
 weights.grad = torch.empty(count).uniform_(-1, 1)
+if mixed:
+    narrow_weights, narrow_gradient = weights.detach().bfloat16(), weights.grad.bfloat16()
+    weights.grad.copy_(narrow_gradient).div_(max(1.0, float(narrow_gradient.double().norm())))
 expected, gradient = weights.detach()[::61].double(), weights.grad[::61].double()
 if sys.argv[1] == "deepspeed":
     # DeepSpeed compiles its kernel on first use, with the ninja beside this Python.
@@ -21,10 +24,27 @@ if sys.argv[1] == "deepspeed":
     optimizer = kind([weights], lr=RATE, weight_decay=DECAY, eps=EPSILON, adamw_mode=True)
 else:
     optimizer = torch.optim.AdamW([weights], lr=RATE, weight_decay=DECAY, eps=EPSILON, fused=True)
+
+
+def mixed_step() -> None:
+    """Widens, takes the norm, checks, clips, steps the master and casts it."""
+    wide = weights.grad.copy_(narrow_gradient)
+    norm = torch.dot(wide, wide).sqrt()  # faster than vector_norm
+    if not norm.isfinite():
+        return
+    if sys.argv[1] == "fused":
+        optimizer.grad_scale = norm.clamp(min=1)  # the fused kernel divides by this as it goes
+    else:
+        wide.div_(norm.clamp(min=1))
+    optimizer.step()
+    narrow_weights.copy_(weights.detach())
+
+
+step = mixed_step if mixed else optimizer.step
 seconds = []
 for _ in range(WARM_UP + repeats):
     start = time.perf_counter()
-    optimizer.step()
+    step()
     seconds.append(time.perf_counter() - start)
 for _ in range(len(seconds)):
     expected -= RATE * (DECAY * expected + gradient / (gradient.abs() + EPSILON))
