@@ -23,7 +23,7 @@ def store_exchange(store: Store, rank: int, ranks: int) -> Exchange:
     def exchange(mine: bytes) -> list[bytes]:
         # A store can outlive a group, so it numbers the rounds: no key is ever used twice.
         turn = (store.add(f"{prefix}/arrivals", 1) - 1) // ranks
-        store.set(f"{prefix}/{turn}/{rank}", mine)
+        store.set(f"{prefix}/{turn}/{rank}", mine)  # type: ignore[arg-type]
         return [store.get(f"{prefix}/{turn}/{peer}") for peer in range(ranks)]
 
     return exchange

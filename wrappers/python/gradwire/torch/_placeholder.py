@@ -118,5 +118,5 @@ class Placeholder(torch.Tensor):
     # These would read memory without passing through torch's dispatcher.
     data_ptr = numpy = tolist = __dlpack__ = __reduce_ex__ = _refuse
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return f'<the gradient of "{self.local.name}", which shard=True spreads over the ranks>'

@@ -2,11 +2,12 @@
 
 import pytest
 from safetensors.torch import load_file
-from shared_jobs import RANK, TWO, exactly, job_folder, on_ranks
+from shared_jobs import RANK, THREE, TWO, exactly, job_folder, on_ranks
 
 import gradwire
 import gradwire.torch as gwt
 import torch
+import torch.distributed as dist
 from torch import nn
 
 
@@ -27,11 +28,11 @@ class Counted(nn.Linear):
 class Run:
     """A model with a table, buffers and extra state, two optimizers and a schedule."""
 
-    def __init__(self, seed, dtype=torch.float32, *, wrap=True, shard=False):
+    def __init__(self, seed, dtype=torch.float32, *, wrap=True, shard=False, group=None):
         torch.manual_seed(seed)
         layers = [nn.EmbeddingBag(40, 70, sparse=True), nn.BatchNorm1d(70), Counted(70, 3)]
         net = nn.Sequential(*layers).to(dtype)
-        self.model = gwt.DistributedDataParallel(net) if wrap else net
+        self.model = gwt.DistributedDataParallel(net, process_group=group) if wrap else net
         self.optimizers = [
             gwt.optim.AdamW(net[1:].parameters(), 0.01 * (1 + seed), shard=shard),
             gwt.optim.RowwiseAdagrad(net[0].parameters(), shard=shard),
@@ -77,6 +78,17 @@ def test_resuming_gives_the_same_bits_with_or_without_sharding():
         run.save(folder)
         resumed = Run(1, dtype, shard=loader).train(range(1)).load(folder)
         resumed.train(range(3, 6)).equals(run.train(range(3, 6)))
+
+
+@on_ranks(THREE)
+def test_other_numbers_of_ranks_load_the_same_state():
+    folder = job_folder() / "reshard"
+    Run(0, shard=True).train(range(3)).save(folder)
+    whole = Run(0).train(range(3))
+    group = [dist.new_group([0, 1]), dist.new_group([2])][RANK // 2]
+    whole.save(job_folder() / "whole")
+    sharded = Run(1, shard=True, group=group).load(folder).train([3])
+    sharded.equals(Run(2, group=group).load(job_folder() / "whole").train([3]))
 
 
 @on_ranks(TWO)
