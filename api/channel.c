@@ -2,12 +2,11 @@
 
 #include "core/pipe/channel.h"
 
-static const gw_channel_options defaults = {.size = sizeof defaults,
-                                            .max_message_bytes = INT64_C(16) << 30};
+static const gw_channel_options defaults = {
+    .size = sizeof defaults, .max_message_bytes = INT64_C(16) << 30, .device_index = -1};
 
 gw_status gw_channel_options_init(gw_channel_options *options, uint64_t size) {
-    // NOLINTNEXTLINE(bugprone-sizeof-expression): the last field is a pointer
-    return GWI_WRITE_STRUCT(options, size, &defaults, partition);
+    return GWI_WRITE_STRUCT(options, size, &defaults, device_index);
 }
 
 gw_status gw_channel_create(gw_group *group, int32_t peer, const char *name,
@@ -16,8 +15,7 @@ gw_status gw_channel_create(gw_group *group, int32_t peer, const char *name,
     GWI_REQUIRE(name);
     GWI_REQUIRE(channel);
     gw_channel_options known = defaults;
-    // NOLINTNEXTLINE(bugprone-sizeof-expression): the last field is a pointer
-    GWI_TRY(GWI_READ_STRUCT(options, &known, partition));
+    GWI_TRY(GWI_READ_STRUCT(options, &known, device_index));
     if (known.partition)
         GWI_TRY(gwi_object_check(known.partition, &gwi_group_kind, "partition"));
     return gwi_channel_create(group, peer, name, &known, channel);

@@ -6,13 +6,13 @@ static const gw_context_options defaults = {.rank = -1, .ranks = -1};
 
 gw_status gw_context_options_init(gw_context_options *options, uint64_t size) {
     gw_context_options known = defaults;
-    return GWI_WRITE_STRUCT(options, size, &known, exchange_user);
+    return GWI_WRITE_STRUCT(options, size, &known, heartbeat);
 }
 
 gw_status gw_context_create(const gw_context_options *options, gw_context **context) {
     GWI_REQUIRE(context);
     gw_context_options known = defaults;
-    GWI_TRY(GWI_READ_STRUCT(options, &known, exchange_user));
+    GWI_TRY(GWI_READ_STRUCT(options, &known, heartbeat));
     return gwi_context_create(&known, context);
 }
 
@@ -37,8 +37,9 @@ gw_status gw_context_counters(const gw_context *context, gw_counters *counters) 
     GWI_REQUIRE(counters);
     gw_counters known = {.bytes_sent = context->bytes_sent,
                          .bytes_received = context->bytes_received,
-                         .collectives = context->collectives};
-    return GWI_WRITE_STRUCT(counters, counters->size, &known, collectives);
+                         .collectives = context->collectives,
+                         .slowest_rank = -1};
+    return GWI_WRITE_STRUCT(counters, counters->size, &known, slowest_rank_seconds);
 }
 
 gw_status gw_context_world(gw_context *context, gw_group **group) {

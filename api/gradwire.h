@@ -8,6 +8,9 @@
  * One thread at a time may use a handle unless its function says otherwise. A call marked
  * "collective" must be made by every rank of the group, in the same order.
  *
+ * Work on device memory starts after what `stream` holds when the call is made, and completes once
+ * the device has finished it. The caller's current device is left as it was.
+ *
  * In a forked child, inherited handles return GW_ERROR_STATE and releasing them does nothing.
  */
 #ifndef GRADWIRE_H
@@ -185,6 +188,15 @@ typedef struct gw_context_options {
     const char *job;         /**< names the job on this host; null: from the launcher's variables */
     gw_exchange_fn exchange; /**< how ranks find each other; null: by the job's name */
     void *exchange_user;     /**< passed to `exchange` */
+    /** "host:port" at which rank 0 meets ranks of other hosts; null: GRADWIRE_RENDEZVOUS. */
+    const char *rendezvous;
+    /** What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET. */
+    const char *secret;
+    /** Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's choice. */
+    const char *network_interface;
+    /** Seconds of silence after which another host's rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
+     */
+    double heartbeat;
 } gw_context_options;
 
 /** What a context chose. */
@@ -203,10 +215,14 @@ typedef struct gw_context_info {
 
 /** Totals since a context was created. */
 typedef struct gw_counters {
-    uint64_t size;          /**< set by the caller to the size of this struct */
-    int64_t bytes_sent;     /**< bytes sent to other ranks, or written into their memory */
-    int64_t bytes_received; /**< bytes received from other ranks, or read from their memory */
-    int64_t collectives;    /**< collectives completed */
+    uint64_t size;               /**< set by the caller to the size of this struct */
+    int64_t bytes_sent;          /**< bytes sent to other ranks, or written into their memory */
+    int64_t bytes_received;      /**< bytes received from other ranks, or read from their memory */
+    int64_t collectives;         /**< collectives completed */
+    int64_t skipped_steps;       /**< optimizer steps that were skipped */
+    double wait_seconds;         /**< spent waiting for other ranks to reach a collective */
+    int64_t slowest_rank;        /**< the job's rank that most of that time was spent on, or -1 */
+    double slowest_rank_seconds; /**< how much of it */
 } gw_counters;
 
 /** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
@@ -242,12 +258,22 @@ GW_API gw_status gw_group_rank(const gw_group *group, GW_OUT int32_t *rank);
 /** How many ranks the group has. Thread safe. */
 GW_API gw_status gw_group_size(const gw_group *group, GW_OUT int32_t *ranks);
 
+/** Which rank of the job the group's rank `rank` is. Thread safe. */
+GW_API gw_status gw_group_job_rank(const gw_group *group, int32_t rank, GW_OUT int32_t *job_rank);
+
 /**
  * Makes a group of the ranks that pass the same `color`, ordered by `key` and then by rank. A rank
  * that passes a negative color joins none and gets null. Collective.
  */
 GW_API GW_BLOCKING gw_status gw_group_split(gw_group *group, int32_t color, int32_t key,
                                             GW_OUT GW_OWNED gw_group **part);
+
+/**
+ * Makes a group of the ranks of `group` that are still there, in their old order. `group` may have
+ * failed, and takes no more work afterwards. Collective over the survivors, who all get the same
+ * ranks or an error.
+ */
+GW_API GW_BLOCKING gw_status gw_group_shrink(gw_group *group, GW_OUT GW_OWNED gw_group **survivors);
 
 /** Waits until all ranks have finished their work in the group, then refuses more. Collective. */
 GW_API GW_BLOCKING gw_status gw_group_close(gw_group *group);
@@ -314,6 +340,18 @@ GW_API gw_status gw_tensor_create_shared(gw_context *context, gw_dtype dtype, in
 GW_API gw_status gw_tensor_create_sparse(gw_dtype dtype, int32_t dimensions,
                                          GW_LENGTH(dimensions) const int64_t *shape,
                                          GW_OUT GW_OWNED gw_tensor **tensor);
+
+/** Like gw_tensor_create() or gw_tensor_create_sparse(), on any device. Thread safe. */
+GW_API gw_status gw_tensor_create_on(gw_device device, int32_t device_index, gw_layout layout,
+                                     gw_dtype dtype, int32_t dimensions,
+                                     GW_LENGTH(dimensions) const int64_t *shape,
+                                     GW_OUT GW_OWNED gw_tensor **tensor);
+
+/**
+ * Copies between dense tensors of one type, shape and strides, with no gaps, wherever each lies.
+ * Returns when the copy is done.
+ */
+GW_API gw_status gw_tensor_copy(gw_tensor *source, gw_tensor *target, gw_stream stream);
 
 /** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
 GW_API gw_status gw_wrap_options_init(GW_OUT gw_wrap_options *options, uint64_t size);
@@ -639,7 +677,9 @@ typedef struct gw_optimizer_options {
      * its parameters from the list's reducer, so that no rank has their whole average. Adding a
      * group is then collective. Weights from gw_tensor_create_shared() are published with no copy.
      */
-    int64_t shard;
+    int32_t shard;
+    /** 1: the weights are on a device, but masters and moments stay on the host; default 0. */
+    int32_t offload;
     /** Ranks that hold the other parts of the model and share one norm and skip; may be null. */
     gw_group *stages;
 } gw_optimizer_options;
@@ -684,13 +724,20 @@ GW_API gw_status gw_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
 /**
  * Unscales, checks, clips and updates every parameter of the optimizer that has a gradient. The
  * gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or all skip
- * it. Collective.
+ * it. Collective. A step that runs on a device completes as soon as it is queued on `stream`.
  */
 GW_API GW_BLOCKING gw_status gw_optimizer_step(gw_optimizer *optimizer, gw_stream stream,
                                                GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
 
-/** Describes the last step; before the first, the loss scale. */
+/** Describes the last step, waiting for a device to finish it; before the first, the loss scale. */
 GW_API gw_status gw_optimizer_report(const gw_optimizer *optimizer, GW_OUT gw_step_report *report);
+
+/**
+ * A read-only float32 scalar beside the weights, which each step sets to the next loss's scale. On
+ * a device, multiplying by it in the step's stream spares the wait for the report.
+ */
+GW_API gw_status gw_optimizer_loss_scale(gw_optimizer *optimizer,
+                                         GW_OUT GW_OWNED gw_tensor **loss_scale);
 
 /** Sets the loss scale and its counters, when restoring them. */
 GW_API gw_status gw_optimizer_set_loss_scale(gw_optimizer *optimizer, double loss_scale,
@@ -792,6 +839,7 @@ typedef struct gw_channel_options {
     uint64_t size;             /**< set by gw_channel_options_init() */
     int64_t max_message_bytes; /**< a larger message is refused on arrival; default 16 GiB */
     gw_group *partition;       /**< this stage's tensor-parallel ranks; may be null */
+    int64_t device_index; /**< the GPU on which tensors from a GPU arrive; -1: the current one */
 } gw_channel_options;
 
 /** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */

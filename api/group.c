@@ -16,6 +16,23 @@ gw_status gw_group_size(const gw_group *group, int32_t *ranks) {
     return GW_OK;
 }
 
+gw_status gw_group_job_rank(const gw_group *group, int32_t rank, int32_t *job_rank) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(job_rank);
+    if (rank < 0 || rank >= group->size)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "rank %d is not in a group of %d", rank, group->size);
+    *job_rank = group->members[rank].job_rank;
+    return GW_OK;
+}
+
+gw_status gw_group_shrink(gw_group *group, gw_group **survivors) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(survivors);
+    if (group->size > 1)
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED, "only a group of one rank can shrink");
+    return gwi_group_duplicate(group, survivors);
+}
+
 gw_status gw_group_split(gw_group *group, int32_t color, int32_t key, gw_group **part) {
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE(part);

@@ -66,12 +66,18 @@ gw_status gw_optimizer_report(const gw_optimizer *optimizer, gw_step_report *rep
     return GWI_WRITE_STRUCT(report, report->size, &known, skips_in_a_row);
 }
 
+gw_status gw_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_scale) {
+    GWI_REQUIRE_HANDLE(optimizer, optimizer);
+    GWI_REQUIRE(loss_scale);
+    return gwi_optimizer_loss_scale(optimizer, loss_scale);
+}
+
 gw_status gw_optimizer_set_loss_scale(gw_optimizer *optimizer, double loss_scale,
                                       int32_t steps_since_growth, int32_t skips_in_a_row) {
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     const gwi_scaler scaler = {loss_scale, steps_since_growth, skips_in_a_row};
     GWI_TRY(gwi_scaler_check(&scaler));
-    optimizer->scaler = scaler;
+    gwi_optimizer_set_scaler(optimizer, scaler);
     return GW_OK;
 }
 

@@ -27,6 +27,39 @@ gw_status gw_tensor_create_sparse(gw_dtype dtype, int32_t dimensions, const int6
     return gwi_tensor_create_bare(dtype, GW_SPARSE, dimensions, shape, NULL, tensor);
 }
 
+gw_status gw_tensor_create_on(gw_device device, int32_t device_index, gw_layout layout,
+                              gw_dtype dtype, int32_t dimensions, const int64_t *shape,
+                              gw_tensor **tensor) {
+    GWI_REQUIRE_ARRAY(shape, dimensions);
+    GWI_REQUIRE(tensor);
+    if (layout != GW_DENSE && layout != GW_SPARSE)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "layout %d does not exist", layout);
+    if (device != GW_DEVICE_CPU && device != GW_DEVICE_CUDA)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "device %d does not exist", device);
+    if (device == GW_DEVICE_CUDA)
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED, "cannot allocate on GPU %d", device_index);
+    return layout == GW_DENSE
+               ? gwi_tensor_create(NULL, dtype, dimensions, shape, tensor)
+               : gwi_tensor_create_bare(dtype, layout, dimensions, shape, NULL, tensor);
+}
+
+gw_status gw_tensor_copy(gw_tensor *source, gw_tensor *target, gw_stream stream) {
+    (void)stream;
+    GWI_REQUIRE_HANDLE(source, tensor);
+    GWI_REQUIRE_HANDLE(target, tensor);
+    GWI_TRY(gwi_tensor_require_writable(target, "target"));
+    if (source->layout != GW_DENSE || target->layout != GW_DENSE ||
+        source->dtype != target->dtype || !gwi_tensor_same_shape(source, target) ||
+        !gwi_tensor_same_strides(source, target) || !gwi_tensor_is_compact(source))
+        return GWI_FAIL(
+            GW_ERROR_ARGUMENT,
+            "source is %s and target is %s, but they must be dense, alike and without gaps",
+            gwi_tensor_text(source).data, gwi_tensor_text(target).data);
+    if (source->elements)
+        memmove(target->data, source->data, gwi_tensor_bytes(source));
+    return GW_OK;
+}
+
 gw_status gw_wrap_options_init(gw_wrap_options *options, uint64_t size) {
     gw_wrap_options known = defaults;
     return GWI_WRITE_STRUCT(options, size, &known, deleter_user);

@@ -56,6 +56,8 @@ libinternal_la_SOURCES += \
     core/sparse/rows.c \
     core/sparse/workspace.c \
     core/sparse/workspace.h \
+    core/device/carrier.h \
+    core/device/device.h \
     core/storage.c \
     core/tensor.c \
     core/tensor.h \

@@ -42,6 +42,7 @@ struct gw_tensor {
     gw_layout layout;
     int dimensions;
     bool read_only;
+    const struct gwi_device *device; /* null if its memory is the host's */
     int64_t shape[GW_MAX_DIMENSIONS], strides[GW_MAX_DIMENSIONS];
     size_t elements;
     char *data;    /* dense only */

@@ -1,4 +1,4 @@
-libinternal_la_SOURCES += kernels/kernels.h kernels/dispatch.c kernels/body/lanes.h \
+libinternal_la_SOURCES += kernels/kernels.h kernels/device.h kernels/dispatch.c kernels/body/lanes.h \
 	kernels/body/real.h kernels/body/reduce.h kernels/body/rules.h kernels/body/sweep.h \
 	kernels/body/squares.h kernels/exact.c kernels/exact.h \
 	kernels/body/table.h kernels/body/typed.h kernels/cpu/mode.h kernels/cpu/scalar.c

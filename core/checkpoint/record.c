@@ -170,7 +170,7 @@ gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source) {
     for (int index = 0; index < optimizer->list->committed; index++)
         if (gwi_optimizer_group_of(optimizer, index) >= 0)
             GWI_TRY(gwi_optimizer_set_steps(optimizer, index, record->steps[index]));
-    optimizer->scaler = record->scaler;
+    gwi_optimizer_set_scaler(optimizer, record->scaler);
     return GW_OK;
 }
 

@@ -13,6 +13,7 @@ static void destroy(gwi_object *object) {
     }
     for (int i = 0; i < optimizer->group_count; i++)
         gwi_release(optimizer->groups[i].storage);
+    gwi_release(optimizer->loss_scale);
     gwi_block_free(&optimizer->group_memory);
     gwi_block_free(&optimizer->trained_memory);
     gwi_block_free(&optimizer->part_memory);

@@ -42,8 +42,9 @@ struct gw_optimizer {
     gw_optimizer_options options;
     bool sharded; /* over more than one rank */
     gwi_scaler scaler;
-    gwi_verdict verdict; /* of the last step */
-    int32_t non_finite;  /* in the last step */
+    gw_tensor *loss_scale; /* the scaler's, for the caller; made on demand */
+    gwi_verdict verdict;   /* of the last step */
+    int32_t non_finite;    /* in the last step */
 
     gwi_rule_group *groups;
     gwi_trained *trained; /* by index in the list */
@@ -77,6 +78,9 @@ gw_status gwi_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_
 gw_status gwi_optimizer_require_member(const gw_optimizer *optimizer, int32_t index);
 /* Fails if the optimizer is sharded and the parameter has no reducer. */
 gw_status gwi_optimizer_require_reducer(const gw_optimizer *optimizer, int32_t index);
+
+void gwi_optimizer_set_scaler(gw_optimizer *optimizer, gwi_scaler scaler);
+gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_scale);
 
 gw_step_report gwi_optimizer_report(const gw_optimizer *optimizer);
 gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_request **request);

@@ -73,6 +73,7 @@ static gw_status step(gw_optimizer *optimizer, gw_request **request) {
     GWI_TRY(deliberate(&plan, measuring, status));
     optimizer->verdict = gwi_scaler_judge(&optimizer->scaler, &optimizer->options,
                                           measuring ? &plan.ballot.squares : NULL);
+    gwi_optimizer_set_scaler(optimizer, optimizer->scaler);
     optimizer->non_finite = plan.ballot.non_finite;
     return optimizer->verdict.skipped ? check_skips(optimizer)
                                       : apply(&plan, optimizer->verdict.factor);
@@ -87,6 +88,22 @@ gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_request **request) {
     else
         gwi_release(done);
     return status;
+}
+
+void gwi_optimizer_set_scaler(gw_optimizer *optimizer, gwi_scaler scaler) {
+    optimizer->scaler = scaler;
+    if (optimizer->loss_scale)
+        *(float *)optimizer->loss_scale->data = (float)scaler.loss_scale;
+}
+
+gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_scale) {
+    if (!optimizer->loss_scale) {
+        GWI_TRY(gwi_tensor_create(NULL, GW_FLOAT32, 0, NULL, &optimizer->loss_scale));
+        optimizer->loss_scale->read_only = true;
+        gwi_optimizer_set_scaler(optimizer, optimizer->scaler);
+    }
+    *loss_scale = gwi_retain(optimizer->loss_scale);
+    return GW_OK;
 }
 
 gw_step_report gwi_optimizer_report(const gw_optimizer *optimizer) {

@@ -71,11 +71,20 @@ const abi_function abi_functions[] = {
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "ranks", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true},
     }},
+    {"gw_group_job_rank", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "rank", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "job_rank", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true},
+    }},
     {"gw_group_split", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "color", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "key", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "part", .type = {"gw_group", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_group_shrink", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "survivors", .type = {"gw_group", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_group_close", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
@@ -102,6 +111,20 @@ const abi_function abi_functions[] = {
         {.name = "dimensions", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "shape", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .length = "dimensions"},
         {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_tensor_create_on", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 7, (const abi_parameter[]){
+        {.name = "device", .type = {"gw_device", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_DEVICE_CPU, .last = GW_DEVICE_CUDA},
+        {.name = "device_index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "layout", .type = {"gw_layout", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_DENSE, .last = GW_SPARSE},
+        {.name = "dtype", .type = {"gw_dtype", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_FLOAT64, .last = GW_BOOL},
+        {.name = "dimensions", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "shape", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .length = "dimensions"},
+        {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_tensor_copy", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "source", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "target", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
     }},
     {"gw_wrap_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "options", .type = {"gw_wrap_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_wrap_options), .handles = (const abi_field[]){{0}}},
@@ -343,6 +366,10 @@ const abi_function abi_functions[] = {
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "report", .type = {"gw_step_report", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_step_report), .handles = (const abi_field[]){{0}}},
     }},
+    {"gw_optimizer_loss_scale", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "loss_scale", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
     {"gw_optimizer_set_loss_scale", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "loss_scale", .type = {"double", ABI_SCALAR, 0, &ffi_type_double}},
@@ -477,4 +504,4 @@ const abi_function abi_functions[] = {
         {.name = "replicas", .type = {"gw_group", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
 };
-const int abi_function_count = 92;
+const int abi_function_count = 97;

@@ -189,6 +189,14 @@ class gw_context_options(ctypes.Structure):
     exchange: Any
     #: passed to `exchange`
     exchange_user: int | None
+    #: "host:port" at which rank 0 meets ranks of other hosts; null: GRADWIRE_RENDEZVOUS.
+    rendezvous: bytes
+    #: What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
+    secret: bytes
+    #: Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's choice.
+    network_interface: bytes
+    #: Seconds of silence after which another host's rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
+    heartbeat: float
 
     _fields_ = (
         ("size", ctypes.c_uint64),
@@ -200,6 +208,10 @@ class gw_context_options(ctypes.Structure):
         ("job", ctypes.c_char_p),
         ("exchange", gw_exchange_fn),
         ("exchange_user", ctypes.c_void_p),
+        ("rendezvous", ctypes.c_char_p),
+        ("secret", ctypes.c_char_p),
+        ("network_interface", ctypes.c_char_p),
+        ("heartbeat", ctypes.c_double),
     )
 
 
@@ -252,12 +264,24 @@ class gw_counters(ctypes.Structure):
     bytes_received: int
     #: collectives completed
     collectives: int
+    #: optimizer steps that were skipped
+    skipped_steps: int
+    #: spent waiting for other ranks to reach a collective
+    wait_seconds: float
+    #: the job's rank that most of that time was spent on, or -1
+    slowest_rank: int
+    #: how much of it
+    slowest_rank_seconds: float
 
     _fields_ = (
         ("size", ctypes.c_uint64),
         ("bytes_sent", ctypes.c_int64),
         ("bytes_received", ctypes.c_int64),
         ("collectives", ctypes.c_int64),
+        ("skipped_steps", ctypes.c_int64),
+        ("wait_seconds", ctypes.c_double),
+        ("slowest_rank", ctypes.c_int64),
+        ("slowest_rank_seconds", ctypes.c_double),
     )
 
 
@@ -431,6 +455,8 @@ class gw_optimizer_options(ctypes.Structure):
     #: its parameters from the list's reducer, so that no rank has their whole average. Adding a
     #: group is then collective. Weights from gw_tensor_create_shared() are published with no copy.
     shard: int
+    #: 1: the weights are on a device, but masters and moments stay on the host; default 0.
+    offload: int
     #: Ranks that hold the other parts of the model and share one norm and skip; may be null.
     stages: int | None
 
@@ -444,7 +470,8 @@ class gw_optimizer_options(ctypes.Structure):
         ("dynamic_loss_scale", ctypes.c_int32),
         ("finite_check", ctypes.c_int32),
         ("max_skips", ctypes.c_int32),
-        ("shard", ctypes.c_int64),
+        ("shard", ctypes.c_int32),
+        ("offload", ctypes.c_int32),
         ("stages", ctypes.c_void_p),
     )
 
@@ -487,11 +514,14 @@ class gw_channel_options(ctypes.Structure):
     max_message_bytes: int
     #: this stage's tensor-parallel ranks; may be null
     partition: int | None
+    #: the GPU on which tensors from a GPU arrive; -1: the current one
+    device_index: int
 
     _fields_ = (
         ("size", ctypes.c_uint64),
         ("max_message_bytes", ctypes.c_int64),
         ("partition", ctypes.c_void_p),
+        ("device_index", ctypes.c_int64),
     )
 
 
@@ -538,12 +568,16 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_context_abort": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p],
     "gw_group_rank": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
     "gw_group_size": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
+    "gw_group_job_rank": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
     "gw_group_split": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_group_shrink": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_group_close": [ctypes.c_int32, ctypes.c_void_p],
     "gw_group_abort": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p],
     "gw_tensor_create": [ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_void_p)],
     "gw_tensor_create_shared": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_void_p)],
     "gw_tensor_create_sparse": [ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_void_p)],
+    "gw_tensor_create_on": [ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_void_p)],
+    "gw_tensor_copy": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64],
     "gw_wrap_options_init": [ctypes.c_int32, ctypes.POINTER(gw_wrap_options), ctypes.c_uint64],
     "gw_tensor_wrap": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(gw_wrap_options), ctypes.POINTER(ctypes.c_void_p)],
     "gw_tensor_wrap_rows": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p],
@@ -588,6 +622,7 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_optimizer_set_rule": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(gw_rule_options)],
     "gw_optimizer_step": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],
     "gw_optimizer_report": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_step_report)],
+    "gw_optimizer_loss_scale": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_optimizer_set_loss_scale": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_double, ctypes.c_int32, ctypes.c_int32],
     "gw_optimizer_state": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_optimizer_get_steps": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64)],

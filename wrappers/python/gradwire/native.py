@@ -147,6 +147,16 @@ def gw_group_size(group: Address, ranks: Pointer[ctypes.c_int32]) -> int:
     return result
 
 
+def gw_group_job_rank(group: Address, rank: int, job_rank: Pointer[ctypes.c_int32]) -> int:
+    """Which rank of the job the group's rank `rank` is. Thread safe."""
+    if not -(2**31) <= rank < 2**31:
+        raise _out_of_range("rank", rank)
+    result: int = _library.gw_group_job_rank(group, rank, job_rank)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_group_split(group: Address, color: int, key: int, part: Pointer[ctypes.c_void_p]) -> int:
     """Makes a group of the ranks that pass the same `color`, ordered by `key` and then by rank.
     A rank that passes a negative color joins none and gets null. Collective.
@@ -156,6 +166,17 @@ def gw_group_split(group: Address, color: int, key: int, part: Pointer[ctypes.c_
     if not -(2**31) <= key < 2**31:
         raise _out_of_range("key", key)
     result: int = _library.gw_group_split(group, color, key, part)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_group_shrink(group: Address, survivors: Pointer[ctypes.c_void_p]) -> int:
+    """Makes a group of the ranks of `group` that are still there, in their old order. `group`
+    may have failed, and takes no more work afterwards. Collective over the survivors, who all
+    get the same ranks or an error.
+    """
+    result: int = _library.gw_group_shrink(group, survivors)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
@@ -214,6 +235,36 @@ def gw_tensor_create_sparse(dtype: int, dimensions: int, shape: Pointer[ctypes.c
     if not -(2**31) <= dimensions < 2**31:
         raise _out_of_range("dimensions", dimensions)
     result: int = _library.gw_tensor_create_sparse(dtype, dimensions, shape, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_create_on(device: int, device_index: int, layout: int, dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], tensor: Pointer[ctypes.c_void_p]) -> int:
+    """Like gw_tensor_create() or gw_tensor_create_sparse(), on any device. Thread safe."""
+    if not -(2**31) <= device < 2**31:
+        raise _out_of_range("device", device)
+    if not -(2**31) <= device_index < 2**31:
+        raise _out_of_range("device_index", device_index)
+    if not -(2**31) <= layout < 2**31:
+        raise _out_of_range("layout", layout)
+    if not -(2**31) <= dtype < 2**31:
+        raise _out_of_range("dtype", dtype)
+    if not -(2**31) <= dimensions < 2**31:
+        raise _out_of_range("dimensions", dimensions)
+    result: int = _library.gw_tensor_create_on(device, device_index, layout, dtype, dimensions, shape, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_copy(source: Address, target: Address, stream: int) -> int:
+    """Copies between dense tensors of one type, shape and strides, with no gaps, wherever each
+    lies. Returns when the copy is done.
+    """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_tensor_copy(source, target, stream)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
@@ -684,7 +735,8 @@ def gw_optimizer_set_rule(optimizer: Address, group: int, rule: Pointer[abi.gw_r
 def gw_optimizer_step(optimizer: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
     """Unscales, checks, clips and updates every parameter of the optimizer that has a gradient.
     The gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step
-    or all skip it. Collective.
+    or all skip it. Collective. A step that runs on a device completes as soon as it is queued
+    on `stream`.
     """
     if not -(2**63) <= stream < 2**63:
         raise _out_of_range("stream", stream)
@@ -695,8 +747,20 @@ def gw_optimizer_step(optimizer: Address, stream: int, request: Pointer[ctypes.c
 
 
 def gw_optimizer_report(optimizer: Address, report: Pointer[abi.gw_step_report]) -> int:
-    """Describes the last step; before the first, the loss scale."""
+    """Describes the last step, waiting for a device to finish it; before the first, the loss
+    scale.
+    """
     result: int = _library.gw_optimizer_report(optimizer, report)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_loss_scale(optimizer: Address, loss_scale: Pointer[ctypes.c_void_p]) -> int:
+    """A read-only float32 scalar beside the weights, which each step sets to the next loss's
+    scale. On a device, multiplying by it in the step's stream spares the wait for the report.
+    """
+    result: int = _library.gw_optimizer_loss_scale(optimizer, loss_scale)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

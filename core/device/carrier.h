@@ -1,0 +1,34 @@
+/*
+ * Moves device memory between the ranks of a group: through NCCL if each rank has a card of its
+ * own, else through the host. These are steps for a collective's run(), so the ranks' headers have
+ * agreed before NCCL is entered. They queue work in the carrier's flow, or may finish it.
+ */
+#ifndef GWI_CARRIER_H
+#define GWI_CARRIER_H
+
+#include "core/collective/collective.h"
+#include "core/device/device.h"
+
+typedef struct gwi_carrier gwi_carrier;
+
+/* The group's carrier, which it keeps. The first call is collective. */
+gw_status gwi_carrier_of(gw_group *group, const gwi_device *device, gwi_carrier **carrier);
+gwi_flow gwi_carrier_flow(const gwi_carrier *carrier);
+/* Waits for all that was queued, until the deadline or the group's failure, which abort it. */
+gw_status gwi_carrier_finish(gwi_carrier *carrier);
+
+gw_status gwi_carry_all_reduce(gwi_carrier *carrier, gwi_arithmetic arithmetic, void *data,
+                               size_t elements);
+/* Rank r's slice is elements bounds[r] up to bounds[r + 1]. `output` may be this rank's slice. */
+gw_status gwi_carry_reduce_scatter(gwi_carrier *carrier, gwi_arithmetic arithmetic,
+                                   const void *input, const size_t *bounds, void *output);
+/* In place. Here `bounds` are in bytes. */
+gw_status gwi_carry_all_gather(gwi_carrier *carrier, void *data, const size_t *bounds);
+gw_status gwi_carry_broadcast(gwi_carrier *carrier, void *data, size_t bytes, int root);
+/* gwi_exchange() for device memory. */
+gw_status gwi_carry_exchange(gwi_carrier *carrier);
+/* gwi_reduce_sparse() for device memory. */
+gw_status gwi_carry_sparse(gwi_carrier *carrier, const gwi_rows *parts, int part_count,
+                           double scale, gw_tensor *result);
+
+#endif

@@ -1,0 +1,109 @@
+/*
+ * What the CUDA module gives the library. No vendor's type crosses this interface.
+ *
+ * Every function is thread safe, leaves the caller's current device as it was, and on failure has
+ * set the thread's message. One that takes a `gwi_flow` only queues work there and returns. What
+ * its arguments point to on the host is copied during the call, unless it is pinned memory.
+ */
+#ifndef GWI_DEVICE_OPS_H
+#define GWI_DEVICE_OPS_H
+
+#include "kernels/kernels.h"
+
+/* A stream, and the device that it belongs to. */
+typedef struct {
+    int device;
+    gw_stream stream;
+} gwi_flow;
+
+typedef struct gwi_event gwi_event;
+
+typedef struct {
+    char name[64];
+    uint8_t uuid[16]; /* equal in all processes that see the same card */
+} gwi_device_identity;
+
+/*
+ * target = source * scale, or target += source * scale, in fp32 or fp64 and rounded once to the
+ * target's type. Integers and bool convert as in C and ignore `scale`. A null source is zeros.
+ */
+typedef struct {
+    const void *source;
+    void *target;
+    size_t elements;
+} gwi_transfer_span;
+
+typedef struct {
+    gw_dtype source_dtype, target_dtype;
+    double scale;
+    bool accumulate;
+    size_t count;
+    const gwi_transfer_span *spans; /* all go in as few launches as will hold them */
+} gwi_convert_job;
+
+/* Copies a strided tensor to `target`, in row-major order. */
+typedef struct {
+    size_t element_bytes;
+    int dimensions;
+    const int64_t *shape, *strides;
+    const void *source;
+    void *target;
+} gwi_gather_job;
+
+/* In device memory. `bad_index` is valid if `has_bad_index`, and the rows are then unusable. */
+typedef struct {
+    int64_t rows, has_bad_index, bad_index;
+} gwi_merge_outcome;
+
+/*
+ * Sums rows of equal index, in the order they came and by gwi_row_sum_job's rule, and leaves them
+ * in ascending order. The inputs are not written. The outputs have room for `rows` rows.
+ */
+typedef struct {
+    gw_dtype input_dtype, output_dtype;
+    double scale;
+    size_t rows, width, table_rows;
+    const int64_t *indices;
+    const void *values;
+    int64_t *merged_indices;
+    void *merged_values;
+    gwi_merge_outcome *outcome;
+} gwi_merge_job;
+
+typedef struct {
+    gw_status (*count)(int *devices);
+    gw_status (*identify)(int device, gwi_device_identity *identity);
+    gw_status (*current)(int *device);
+    /* The exception: it does change the thread's current device, for libraries that read it. */
+    gw_status (*select)(int device);
+
+    /* The memory is not zeroed, and other streams may use it only after an event. */
+    gw_status (*allocate)(gwi_flow flow, size_t bytes, const char *purpose, void **memory);
+    void (*free)(gwi_flow flow, void *memory);
+    gw_status (*allocate_pinned)(int device, size_t bytes, const char *purpose, void **memory);
+    void (*free_pinned)(int device, void *memory);
+
+    /* A stream that does not synchronize with the default stream. */
+    gw_status (*stream_create)(int device, gwi_flow *flow);
+    void (*stream_destroy)(gwi_flow flow);
+    gw_status (*event_create)(int device, gwi_event **event);
+    void (*event_destroy)(gwi_event *event);
+    gw_status (*record)(gwi_flow flow, gwi_event *event);
+    /* Holds back later work in `flow` until the event's latest record has been reached. */
+    gw_status (*wait)(gwi_flow flow, gwi_event *event);
+    /* GW_OK, GW_PENDING or the device's failure. Nothing here blocks: callers poll a deadline. */
+    gw_status (*query)(gwi_event *event);
+
+    /* Each side is device memory or pinned memory. */
+    gw_status (*copy)(gwi_flow flow, void *target, const void *source, size_t bytes);
+    gw_status (*zero)(gwi_flow flow, void *target, size_t bytes);
+    gw_status (*convert)(gwi_flow flow, const gwi_convert_job *job);
+    gw_status (*gather)(gwi_flow flow, const gwi_gather_job *job);
+    /* gwi_kernels.reduce, with the same bits. */
+    gw_status (*reduce)(gwi_flow flow, const gwi_reduce_job *job, size_t elements);
+    gw_status (*merge_rows)(gwi_flow flow, const gwi_merge_job *job);
+
+    const struct gwi_device_step_ops *step; /* kernels/device_step.h */
+} gwi_device_ops;
+
+#endif
