@@ -41,11 +41,11 @@ libinternal_la_SOURCES += \
     core/recycler.c \
     core/recycler.h \
     core/reducer/bucket.c \
+    core/reducer/byte_run.c \
+    core/reducer/byte_run.h \
     core/reducer/reducer.c \
     core/reducer/reducer.h \
     core/reducer/scatter.c \
-    core/reducer/stream.c \
-    core/reducer/stream.h \
     core/reducer/window.c \
     core/request.c \
     core/request.h \

@@ -18,7 +18,7 @@ static void destroy(gwi_object *object) {
     gwi_block_free(&optimizer->trained_memory);
     gwi_block_free(&optimizer->part_memory);
     gwi_block_free(&optimizer->source_memory);
-    gwi_block_free(&optimizer->stream_memory);
+    gwi_block_free(&optimizer->run_memory);
     gwi_peers_free(&optimizer->peers);
     gwi_release(optimizer->options.stages);
     gwi_release(optimizer->list);

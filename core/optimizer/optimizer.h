@@ -55,7 +55,7 @@ struct gw_optimizer {
     bool compared; /* with the other ranks, since the last group was added */
 
     gwi_peers peers;
-    gwi_block group_memory, trained_memory, part_memory, source_memory, stream_memory;
+    gwi_block group_memory, trained_memory, part_memory, source_memory, run_memory;
 };
 
 gw_status gwi_optimizer_create(gw_parameters *list, const gw_optimizer_options *options,

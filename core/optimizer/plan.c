@@ -141,7 +141,7 @@ static gw_status reserve(gw_optimizer *optimizer) {
     if (!optimizer->sharded)
         return GW_OK;
     GWI_TRY(gwi_block_reserve(&optimizer->source_memory, count, ranks * sizeof(void *), purpose));
-    GWI_TRY(gwi_block_reserve(&optimizer->stream_memory, ranks, sizeof(gwi_stream), purpose));
+    GWI_TRY(gwi_block_reserve(&optimizer->run_memory, ranks, sizeof(gwi_byte_run), purpose));
     return gwi_peers_resize(&optimizer->peers, optimizer->list->group, FIRST_WEIGHTS_ENTRY + count);
 }
 
@@ -150,7 +150,7 @@ gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_plan *plan) {
     *plan = (gwi_plan){.optimizer = optimizer, .group = list->group, .ballot.non_finite = -1};
     GWI_TRY(reserve(optimizer));
     plan->parts = optimizer->part_memory.data;
-    plan->streams = optimizer->stream_memory.data;
+    plan->runs = optimizer->run_memory.data;
     for (int index = 0; index < optimizer->trained_count; index++) {
         if (!optimizer->trained[index].member)
             continue;

@@ -3,7 +3,7 @@
 #define GWI_PLAN_H
 
 #include "core/optimizer/vote.h"
-#include "core/reducer/stream.h"
+#include "core/reducer/byte_run.h"
 
 /* This rank's slice of one parameter: `count` rows of `job.width` elements, which is 1 if flat. */
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     gwi_part *parts;
     size_t count, elements;
     size_t task_elements, tasks, tasks_done;
-    gwi_stream *streams; /* one for each rank, if sharded */
+    gwi_byte_run *runs; /* one for each rank, if sharded */
     gwi_ballot ballot;
 } gwi_plan;
 

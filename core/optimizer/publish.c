@@ -11,48 +11,47 @@ typedef struct {
     gwi_plan *plan;
 } publication;
 
-static void set_span(gwi_stream *stream, const gwi_part *part, size_t first, size_t elements) {
+static void set_span(gwi_byte_run *run, const gwi_part *part, size_t first, size_t elements) {
     const size_t element = gwi_dtype_size(part->job.dtype);
-    stream->data = (char *)part->parameter->weights + first * element;
-    stream->bytes = elements * element;
+    run->data = (char *)part->parameter->weights + first * element;
+    run->bytes = elements * element;
 }
 
 /* Every rank has a sparse gradient's indices, so only the rows' values travel. */
-static bool next_row(gwi_stream *stream, const gwi_part *part) {
+static bool next_row(gwi_byte_run *run, const gwi_part *part) {
     const size_t width = part->job.width;
-    const gwi_interval slice = gwi_cut_slice(&part->trained->cut, stream->rank);
-    const size_t row =
-        stream->position ? stream->position : gwi_part_rows(part, stream->rank).begin;
+    const gwi_interval slice = gwi_cut_slice(&part->trained->cut, run->rank);
+    const size_t row = run->position ? run->position : gwi_part_rows(part, run->rank).begin;
     if (row == part->rows.count || (size_t)part->rows.indices[row] * width >= slice.end)
         return false;
-    set_span(stream, part, (size_t)part->rows.indices[row] * width, width);
-    stream->position = row + 1;
+    set_span(run, part, (size_t)part->rows.indices[row] * width, width);
+    run->position = row + 1;
     return true;
 }
 
-static bool next_slice(gwi_stream *stream, const gwi_part *part) {
-    const gwi_interval slice = gwi_cut_slice(&part->trained->cut, stream->rank);
-    if (stream->position || slice.begin == slice.end)
+static bool next_slice(gwi_byte_run *run, const gwi_part *part) {
+    const gwi_interval slice = gwi_cut_slice(&part->trained->cut, run->rank);
+    if (run->position || slice.begin == slice.end)
         return false;
-    set_span(stream, part, slice.begin, slice.end - slice.begin);
-    stream->position = 1;
+    set_span(run, part, slice.begin, slice.end - slice.begin);
+    run->position = 1;
     return true;
 }
 
-/* The stream's `item` is the part that its span lies in, and `position` is 0 on entering one. */
-static bool next_span(gwi_stream *stream) {
-    const gwi_plan *plan = stream->source;
-    for (; stream->item < plan->count; stream->item++, stream->position = 0) {
-        const gwi_part *part = &plan->parts[stream->item];
+/* The run's `item` is the part that its span lies in, and `position` is 0 on entering one. */
+static bool next_span(gwi_byte_run *run) {
+    const gwi_plan *plan = run->source;
+    for (; run->item < plan->count; run->item++, run->position = 0) {
+        const gwi_part *part = &plan->parts[run->item];
         const bool sparse = part->parameter->gradient_layout == GW_SPARSE;
-        if (!part->copies && (sparse ? next_row(stream, part) : next_slice(stream, part)))
+        if (!part->copies && (sparse ? next_row(run, part) : next_slice(run, part)))
             return true;
     }
     return false;
 }
 
-/* How far along the plan's line this rank's stream has come. */
-static size_t reach(const gwi_plan *plan, const gwi_stream *own) {
+/* How far along the plan's line this rank's run has come. */
+static size_t reach(const gwi_plan *plan, const gwi_byte_run *own) {
     const gwi_part *part = &plan->parts[own->item];
     if (part->job.indices)
         return part->start +
@@ -61,18 +60,18 @@ static size_t reach(const gwi_plan *plan, const gwi_stream *own) {
            (size_t)(own->data - (char *)part->job.weights) / gwi_dtype_size(part->job.dtype);
 }
 
-static gw_status update_and_send_frame(gwi_plan *plan, gwi_stream *own) {
+static gw_status update_and_send_frame(gwi_plan *plan, gwi_byte_run *own) {
     gw_group *group = plan->group;
     if (!own->left)
         return GW_OK;
-    const gwi_stream start = *own;
+    const gwi_byte_run start = *own;
     char *passed;
-    for (size_t bytes = gwi_stream_frame(own, group); bytes;)
-        bytes -= gwi_stream_take(own, bytes, &passed);
+    for (size_t bytes = gwi_byte_run_frame(own, group); bytes;)
+        bytes -= gwi_byte_run_take(own, bytes, &passed);
     gwi_sweep_update(plan, reach(plan, own));
     GWI_EACH_PEER (group, rank) {
-        gwi_stream frame = start;
-        GWI_TRY(gwi_stream_send(&frame, group, rank));
+        gwi_byte_run frame = start;
+        GWI_TRY(gwi_byte_run_send(&frame, group, rank));
     }
     return GW_OK;
 }
@@ -80,17 +79,17 @@ static gw_status update_and_send_frame(gwi_plan *plan, gwi_stream *own) {
 static gw_status run(gwi_collective *collective) {
     gwi_plan *plan = ((publication *)collective)->plan;
     gw_group *group = plan->group;
-    gwi_stream *streams = plan->streams;
+    gwi_byte_run *runs = plan->runs;
     size_t longest = 0;
     for (int rank = 0; rank < group->size; rank++) {
-        streams[rank] = gwi_stream_open(next_span, plan, rank);
-        longest = GWI_MAX(longest, streams[rank].left);
+        runs[rank] = gwi_byte_run_open(next_span, plan, rank);
+        longest = GWI_MAX(longest, runs[rank].left);
     }
     /* Receiving runs a round behind, so that a frame travels while the next is updated. */
     for (size_t round = 0; round <= gwi_divide_up(longest, group->frame_bytes); round++) {
-        GWI_TRY(update_and_send_frame(plan, &streams[group->rank]));
+        GWI_TRY(update_and_send_frame(plan, &runs[group->rank]));
         GWI_EACH_PEER (group, rank)
-            GWI_TRY(round ? gwi_stream_receive(&streams[rank], group, rank) : GW_OK);
+            GWI_TRY(round ? gwi_byte_run_receive(&runs[rank], group, rank) : GW_OK);
     }
     gwi_sweep_update(plan, plan->elements);
     /* Until all are done, others may be reading this rank's buckets and writing its weights. */

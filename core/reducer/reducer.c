@@ -30,7 +30,7 @@ static void destroy(gwi_object *object) {
     free(reducer->slots);
     free(reducer->buckets);
     free(reducer->order);
-    free(reducer->streams);
+    free(reducer->runs);
     free(reducer);
 }
 
@@ -91,9 +91,9 @@ static gw_status lay_out(gw_reducer *reducer) {
     reducer->slots = gwi_allocate(count, sizeof *reducer->slots, "a reducer");
     reducer->buckets = gwi_allocate(count, sizeof *reducer->buckets, "a reducer");
     reducer->order = gwi_allocate(count, sizeof(gwi_bucket *), "a reducer");
-    reducer->streams =
-        gwi_allocate((size_t)reducer->list->group->size, sizeof *reducer->streams, "a reducer");
-    if (!reducer->slots || !reducer->buckets || !reducer->order || !reducer->streams)
+    reducer->runs =
+        gwi_allocate((size_t)reducer->list->group->size, sizeof *reducer->runs, "a reducer");
+    if (!reducer->slots || !reducer->buckets || !reducer->order || !reducer->runs)
         return GW_ERROR_MEMORY;
     fill_buckets(reducer);
     const gw_group *group = reducer->list->group;

@@ -9,7 +9,7 @@
 
 #include "core/collective/collective.h"
 #include "core/parameters.h"
-#include "core/reducer/stream.h"
+#include "core/reducer/byte_run.h"
 
 extern const gwi_kind gwi_reducer_kind;
 
@@ -54,7 +54,7 @@ struct gw_reducer {
     gwi_bucket *buckets;
     gwi_bucket **order;
     gwi_storage *arena;
-    gwi_stream *streams; /* scratch: one for each rank */
+    gwi_byte_run *runs; /* scratch: one for each rank */
 
     int started; /* buckets of this window */
     atomic_bool finishing;

@@ -1,24 +1,24 @@
 /* The reduce-scatter of a bucket's sharded gradients, for ranks that cannot read each other's. */
 #include "core/reducer/reducer.h"
 
-/* The stream's source is the next slot. */
-static bool next_slice(gwi_stream *stream) {
-    const gwi_slot *slot = stream->source;
+/* The run's source is the next slot. */
+static bool next_slice(gwi_byte_run *run) {
+    const gwi_slot *slot = run->source;
     while (slot && !(slot->used && slot->sharded))
         slot = slot->next;
     if (!slot)
         return false;
-    const gwi_interval slice = gwi_cut_slice(&slot->cut, stream->rank);
+    const gwi_interval slice = gwi_cut_slice(&slot->cut, run->rank);
     const size_t element = gwi_dtype_size(slot->own->dtype);
-    stream->data = slot->own->data + slice.begin * element;
-    stream->bytes = (slice.end - slice.begin) * element;
-    stream->source = slot->next;
+    run->data = slot->own->data + slice.begin * element;
+    run->bytes = (slice.end - slice.begin) * element;
+    run->source = slot->next;
     return true;
 }
 
 /* Sums one frame from each peer into this rank's own slices. */
-static gw_status sum_frames(gw_group *group, gwi_stream *own, gw_dtype dtype, double scale) {
-    const size_t bytes = gwi_stream_frame(own, group);
+static gw_status sum_frames(gw_group *group, gwi_byte_run *own, gw_dtype dtype, double scale) {
+    const size_t bytes = gwi_byte_run_frame(own, group);
     if (!bytes)
         return GW_OK;
     GWI_EACH_PEER (group, rank)
@@ -27,7 +27,7 @@ static gw_status sum_frames(gw_group *group, gwi_stream *own, gw_dtype dtype, do
                                 1,     group->sources, group->targets};
     for (size_t done = 0; done < bytes;) {
         char *data;
-        const size_t piece = gwi_stream_take(own, bytes - done, &data);
+        const size_t piece = gwi_byte_run_take(own, bytes - done, &data);
         group->sources[group->rank] = group->targets[0] = data;
         group->context->kernels->reduce(&job, 0, piece / gwi_dtype_size(dtype));
         GWI_EACH_PEER (group, rank)
@@ -41,18 +41,18 @@ static gw_status sum_frames(gw_group *group, gwi_stream *own, gw_dtype dtype, do
 
 gw_status gwi_bucket_scatter(const gwi_bucket *bucket, double scale) {
     gw_group *group = bucket->reducer->group;
-    gwi_stream *streams = bucket->reducer->streams;
+    gwi_byte_run *runs = bucket->reducer->runs;
     size_t longest = 0;
     for (int rank = 0; rank < group->size; rank++) {
-        streams[rank] = gwi_stream_open(next_slice, bucket->first, rank);
-        longest = GWI_MAX(longest, streams[rank].left);
+        runs[rank] = gwi_byte_run_open(next_slice, bucket->first, rank);
+        longest = GWI_MAX(longest, runs[rank].left);
     }
     /* Sums run a round behind sends, so that a rank seldom waits. */
     for (size_t round = 0; round <= gwi_divide_up(longest, group->frame_bytes); round++) {
         GWI_EACH_PEER (group, rank)
-            GWI_TRY(gwi_stream_send(&streams[rank], group, rank));
+            GWI_TRY(gwi_byte_run_send(&runs[rank], group, rank));
         if (round)
-            GWI_TRY(sum_frames(group, &streams[group->rank], bucket->dtype, scale));
+            GWI_TRY(sum_frames(group, &runs[group->rank], bucket->dtype, scale));
     }
     return GW_OK;
 }
