@@ -1,8 +1,12 @@
 """Gradwire for PyTorch: drop-ins for DistributedDataParallel and torch.optim."""
 
 from . import optim
+from ._batches import Microbatches
 from .backend import average_hook
+from .channel import Channel
 from .checkpoint import load, save
+from .grid import Grid
 from .parallel import DistributedDataParallel
+from .pipeline import Pipeline
 
-__all__ = ["DistributedDataParallel", "average_hook", "load", "optim", "save"]
+__all__ = ["Channel", "DistributedDataParallel", "Grid", "Microbatches", "Pipeline", "average_hook", "load", "optim", "save"]

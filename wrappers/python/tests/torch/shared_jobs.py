@@ -23,6 +23,7 @@ TWO = (2, "gradwire", "gloo")
 THREE = (3, "torchrun", "gloo")
 TWO_BY_TORCHRUN = (2, "torchrun", "gloo")
 THREE_BY_GRADWIRE = (3, "gradwire", "gloo")
+THREE_ON_THE_BACKEND = (3, "gradwire", "gradwire")
 FOUR_WITHOUT_A_GROUP = (4, "gradwire", "none")
 
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -79,6 +80,7 @@ def _run(job):
 
 
 def _be_a_rank(backend, *names):
+    importlib.import_module("gradwire.torch")  # registers its backend
     if backend != "none":
         dist.init_process_group(backend)
     for name in names:

@@ -1,0 +1,69 @@
+"""Which rank runs which part of a model."""
+
+import pickle
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ..errors import ArgumentError
+from ..group import Group
+from ._groups import context_of
+from ._tensors import from_torch
+
+_Value = TypeVar("_Value")
+
+
+def split(group: Group, color: int = 0) -> Group:
+    part = group.split(color)
+    assert part is not None
+    return part
+
+
+def gather_values(group: Group, value: _Value) -> list[_Value]:
+    """Every rank's value, on every rank."""
+    mine = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+    sizes = torch.empty(group.size, dtype=torch.int64)
+    group.all_gather(from_torch(torch.tensor([len(mine)])), from_torch(sizes))
+    counts = sizes.tolist()
+    data = torch.empty(sum(counts), dtype=torch.uint8)
+    group.all_gather(from_torch(mine), from_torch(data), counts=counts)
+    return [pickle.loads(bytes(part.tolist())) for part in data.split(counts)]
+
+
+class Grid:
+    """Lays the ranks out as replicas x places in a pipeline x tensor-parallel parts. Collective.
+
+    Rank r has part r % `parts` and place r // `parts` % `depth`. By default there is one pipeline
+    of all the ranks: those of `process_group`, of torch's default group, or of the launcher's job.
+    """
+
+    def __init__(
+        self,
+        depth: int | None = None,
+        *,
+        parts: int = 1,
+        process_group: dist.ProcessGroup | None = None,
+    ) -> None:
+        self.context = context_of(process_group)
+        rank, ranks = self.context.rank, self.context.ranks
+        if depth is None:
+            depth = max(ranks // max(parts, 1), 1)
+        if depth < 1 or parts < 1 or ranks % (depth * parts):
+            raise ArgumentError(
+                f"{ranks} ranks do not divide into a depth of {depth} x {parts} parts"
+            )
+        self.depth, self.parts, self.replicas = depth, parts, ranks // (depth * parts)
+        self.replica, self.place, self.part = self.locate(rank)
+        #: The ranks that share this place in this replica, for a `Channel`.
+        self.partition = split(self.context.world, rank // parts) if parts > 1 else None
+
+    def locate(self, rank: int) -> tuple[int, int, int]:
+        """A rank's replica, place and part."""
+        return rank // (self.parts * self.depth), rank // self.parts % self.depth, rank % self.parts
+
+    def stages(self, count: int) -> range:
+        """Which of a model's `count` stages this rank runs."""
+        if count < 1 or count % self.depth:
+            raise ArgumentError(f"{count} stages do not divide among a depth of {self.depth}")
+        return range(self.place, count, self.depth)

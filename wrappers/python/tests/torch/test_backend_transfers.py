@@ -1,0 +1,88 @@
+"""send, recv and their kin on the backend "gradwire"."""
+
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from shared_jobs import RANK, RANKS, THREE_ON_THE_BACKEND, exactly, on_ranks
+
+import gradwire
+
+on_the_backend = on_ranks(THREE_ON_THE_BACKEND)
+NEXT, PREVIOUS = (RANK + 1) % RANKS, (RANK - 1) % RANKS
+LARGE = 1 << 20
+
+
+@on_the_backend
+def test_a_ring_of_batched_transfers_of_any_layout():
+    for columns in (0, 2, LARGE):
+        sent = torch.arange(2.0 * columns).view(2, columns).t()
+        got = torch.zeros(2, columns).t()
+        operations = [
+            dist.P2POp(dist.isend, sent + RANK, NEXT),
+            dist.P2POp(dist.irecv, got, PREVIOUS),
+        ]
+        for work in dist.batch_isend_irecv(operations):
+            work.wait()
+        exactly(got, sent + PREVIOUS)
+
+
+@on_the_backend
+def test_tags_match_in_any_order_and_each_keeps_its_own():
+    sends = [dist.isend(torch.tensor([n]), NEXT, tag=n % 100) for n in range(200)]
+    for tag in reversed(range(100)):
+        first, second = torch.tensor([-1]), torch.tensor([-1])
+        work = dist.irecv(first, PREVIOUS, tag=tag)
+        assert dist.recv(second, PREVIOUS, tag=tag) == PREVIOUS
+        work.wait()
+        assert (first, second) == (tag, tag + 100)
+    assert all(work.wait() for work in sends)
+
+
+@on_the_backend
+def test_a_receive_completes_behind_another_tag_while_its_rank_is_elsewhere():
+    early, late = torch.zeros(LARGE), torch.zeros(LARGE)
+    if RANK == 0:
+        dist.barrier()
+        work = dist.isend(early + 1, 1, tag=1)
+        dist.send(late + 2, 1, tag=2)
+    else:
+        work = dist.irecv(late, 0, tag=2) if RANK == 1 else None
+        dist.barrier()
+    dist.barrier()
+    if RANK == 1:
+        exactly(work.get_future().wait()[0], torch.full([LARGE], 2))
+        dist.recv(early, 0, tag=1)
+        exactly(early, torch.ones(LARGE))
+
+
+@on_the_backend
+def test_receiving_from_any_rank_does_not_hold_a_silent_one_to_the_deadline():
+    dist.barrier()
+    group = dist.new_group(timeout=timedelta(seconds=2))
+    got = torch.zeros(1)
+    for turn in range(5):
+        if RANK == 1:
+            time.sleep(0.5)
+            dist.send(got + turn, 0, group)
+        elif RANK == 0:
+            assert (dist.recv(got, group=group), got) == (1, turn)
+    dist.barrier()
+    if RANK == 2:
+        dist.send(got + 7, 0, group)
+    elif RANK == 0:
+        assert (dist.recv(got, 2, group), got) == (2, 7)
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+@on_the_backend
+def test_a_tensor_of_another_size_or_type_is_an_error_and_is_left_alone():
+    for sent in (torch.ones(3), torch.ones(2, dtype=torch.int32)):
+        work = dist.isend(sent, NEXT)
+        with pytest.raises(gradwire.MismatchError, match=f"rank {PREVIOUS} sent {len(sent)} elem"):
+            dist.recv(got := torch.zeros(2), PREVIOUS)
+        exactly(got, [0, 0])
+        work.wait()
