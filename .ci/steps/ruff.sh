@@ -6,3 +6,4 @@ if [[ ! -x build/ruff/bin/ruff ]]; then
     build/ruff/bin/pip install -q 'ruff==0.8.*'
 fi
 project_files '*.py' '*.pyi' | xargs -0 -r build/ruff/bin/ruff check --no-cache
+project_files '*.py' '*.pyi' | xargs -0 -r build/ruff/bin/ruff format --no-cache --check --force-exclude

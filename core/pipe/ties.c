@@ -128,11 +128,8 @@ static gw_status sum_dense_as_rows(gwi_tie *tie, const gwi_parameter *parameter)
 }
 
 static gw_status sum(gwi_tie *tie, gwi_parameter *parameter) {
-    /* Stages cut their gradients in different places, so their slices do not add up. */
-    if (parameter->sharders)
-        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
-                        "tied parameter \"%s\" must have an optimizer that is not sharded",
-                        parameter->name);
+    /* The reducer leaves a tied gradient whole, unless the tie was made after its window. */
+    GWI_TRY(gwi_parameter_require_whole(parameter));
     /* A stand-in that is still set holds the last step's sum, not a gradient of this stage's. */
     if (parameter->gradient && parameter->gradient == tie->stand_in)
         gwi_parameter_set_gradient(parameter, NULL);

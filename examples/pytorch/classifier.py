@@ -15,10 +15,11 @@ import sys
 import time
 from pathlib import Path
 
-import gradwire.torch as gwt
 import torch
 import torch.distributed as dist
 from torch import nn
+
+import gradwire.torch as gwt
 
 BUCKETS, WIDTH, BATCH, HOLD_OUT_EVERY = 1 << 20, 32, 256, 10
 LABEL = "__label__"

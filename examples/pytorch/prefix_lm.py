@@ -130,7 +130,7 @@ def make_pipeline(
         microbatches=microbatches,
         schedule=schedule,
         grid=grid,
-        tied={"table": holder.table for holder in holders},
+        tied={"table": holders[0].table} if holders else {},
     )
 
 

@@ -11,17 +11,9 @@ def ours(dtype: str) -> list[float]:
     return samples(built("tests/bench/adamw"), dtype, PARAMETERS, REPEATS)
 
 
-<<<<<<< Updated upstream
-def peer(kind: str) -> list[float]:
-    python = deepspeed_python() if kind == "deepspeed" else peer_tool("python")
-    return samples(python, HERE / "peers/torch_adamw.py", kind, PARAMETERS, REPEATS)
-=======
 def peer(kind: str, dtype: str) -> list[float]:
-    python = peer_tool("python")
-    if kind == "deepspeed" and not any(PEERS.glob("lib/python*/site-packages/deepspeed")):
-        run("env", "DS_BUILD_OPS=0", python, "-m", "pip", "install", "deepspeed", "ninja")
+    python = deepspeed_python() if kind == "deepspeed" else peer_tool("python")
     return samples(python, HERE / "peers/torch_adamw.py", kind, dtype, PARAMETERS, REPEATS)
->>>>>>> Stashed changes
 
 
 def cases(quick: bool) -> list[Case]:

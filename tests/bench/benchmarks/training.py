@@ -86,8 +86,12 @@ def cases(quick: bool) -> list[Case]:
     ]
     if quick:
         return steps
-    stock = cache(partial(epochs, "pytorch", "--stock"))  # one run of three epochs serves all rounds
+    stock = cache(
+        partial(epochs, "pytorch", "--stock")
+    )  # one run of three epochs serves all rounds
     return steps + [
-        Case(f"epoch_{program}", partial(epochs, program), {"DDP": {"gloo": stock}}, {"DDP": target})
+        Case(
+            f"epoch_{program}", partial(epochs, program), {"DDP": {"gloo": stock}}, {"DDP": target}
+        )
         for program, target in (("c", 10), ("pytorch", 5))
     ]

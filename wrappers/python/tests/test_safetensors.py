@@ -2,10 +2,11 @@
 
 import json
 
-import gradwire
 import numpy as np
 import pytest
 import safetensors.numpy
+
+import gradwire
 from ranks import run_ranks
 
 ODD_KEY = 'a/"b"\\ é漢😀'

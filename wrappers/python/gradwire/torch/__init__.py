@@ -9,4 +9,14 @@ from .grid import Grid
 from .parallel import DistributedDataParallel
 from .pipeline import Pipeline
 
-__all__ = ["Channel", "DistributedDataParallel", "Grid", "Microbatches", "Pipeline", "average_hook", "load", "optim", "save"]
+__all__ = [
+    "Channel",
+    "DistributedDataParallel",
+    "Grid",
+    "Microbatches",
+    "Pipeline",
+    "average_hook",
+    "load",
+    "optim",
+    "save",
+]

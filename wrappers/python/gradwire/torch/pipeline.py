@@ -176,7 +176,9 @@ class Pipeline(nn.Module):
             optimizers = filter(None, (each() for each in self._replica.optimizers))
             if any(each._options["loss_scale"] not in (None, 1) for each in optimizers):
                 with self._failing_together():
-                    raise ArgumentError("the optimizer has a loss_scale: pass scale=optimizer.scale")
+                    raise ArgumentError(
+                        "the optimizer has a loss_scale: pass scale=optimizer.scale"
+                    )
         with torch.enable_grad():
             return self._run("step", inputs, targets, scale)[0]
 

@@ -13,9 +13,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-
 import torch
 import torch.distributed as dist
+
 from ranks import run_script
 
 # Ranks, launcher, and the backend of the default process group, if there is one.

@@ -8,11 +8,11 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from shared_jobs import RANK, RANKS, THREE_ON_THE_BACKEND, exactly, on_ranks
 from torch.distributed import ReduceOp
 from torch.distributed.device_mesh import init_device_mesh
 
 import gradwire
+from shared_jobs import RANK, RANKS, THREE_ON_THE_BACKEND, exactly, on_ranks
 
 on_the_backend = on_ranks(THREE_ON_THE_BACKEND)
 ALL = range(RANKS)

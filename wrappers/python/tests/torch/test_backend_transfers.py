@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from shared_jobs import RANK, RANKS, THREE_ON_THE_BACKEND, exactly, on_ranks
 
 import gradwire
+from shared_jobs import RANK, RANKS, THREE_ON_THE_BACKEND, exactly, on_ranks
 
 on_the_backend = on_ranks(THREE_ON_THE_BACKEND)
 NEXT, PREVIOUS = (RANK + 1) % RANKS, (RANK - 1) % RANKS

@@ -8,12 +8,12 @@ import sys
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import run_script
-from shared_jobs import RANK, RANKS, THREE_ON_THE_BACKEND, TWO, exactly, on_ranks
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 import gradwire.torch as gwt
+from ranks import run_script
+from shared_jobs import RANK, RANKS, THREE_ON_THE_BACKEND, TWO, exactly, on_ranks
 
 
 class TableAndBias(nn.Module):

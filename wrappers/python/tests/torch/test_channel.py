@@ -5,25 +5,29 @@ import itertools
 
 import pytest
 import torch
-from ranks import run_ranks
-from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, TWO, exactly, on_ranks
 
 import gradwire
 import gradwire.torch as gwt
+from ranks import run_ranks
+from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, TWO, exactly, on_ranks
 
 PEER = RANK ^ 1
 
 
 @functools.cache
 def worlds():
-    return [gradwire.Context(transport=name, job=f"channels-{name}").world for name in ("shm", "ucx")]
+    return [
+        gradwire.Context(transport=name, job=f"channels-{name}").world for name in ("shm", "ucx")
+    ]
 
 
 def on_both_transports(check):
     @functools.wraps(check)
     def each():
         for world in worlds():
-            check(lambda name="", world=world: gwt.Channel(PEER, check.__name__ + name, group=world))
+            check(
+                lambda name="", world=world: gwt.Channel(PEER, check.__name__ + name, group=world)
+            )
             world.barrier()
 
     return on_ranks(TWO)(each)

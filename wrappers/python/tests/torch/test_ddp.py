@@ -5,6 +5,14 @@ import io
 import types
 
 import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import gradwire
+import gradwire.torch as gwt
+from gradwire.torch import DistributedDataParallel as DDP
 from shared_jobs import (
     FOUR_WITHOUT_A_GROUP,
     RANK,
@@ -15,14 +23,6 @@ from shared_jobs import (
     on_ranks,
     same_on_all_ranks,
 )
-
-import gradwire
-import gradwire.torch as gwt
-import torch
-import torch.distributed as dist
-from gradwire.torch import DistributedDataParallel as DDP
-from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 MINE, MEAN = 6.0 * (RANK + 1), 3.0 * (RANKS + 1)  # each rank's own value, and their exact mean
 TINY = 1e-6  # megabytes: a bucket for each parameter

@@ -2,6 +2,11 @@
 
 import copy
 
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import gradwire.torch as gwt
 from shared_jobs import (
     RANK,
     THREE,
@@ -11,11 +16,6 @@ from shared_jobs import (
     on_ranks,
     same_on_all_ranks,
 )
-
-import gradwire.torch as gwt
-import torch
-from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
 
 STEPS, BATCH, CLASSES = 50, 4, 5
 everywhere = on_ranks(TWO, THREE, TWO_BY_TORCHRUN, THREE_BY_GRADWIRE)

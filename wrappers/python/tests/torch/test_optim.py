@@ -4,12 +4,12 @@ import copy
 import io
 
 import pytest
-from shared_jobs import exactly
+import torch
+from torch import nn
 
 import gradwire
 import gradwire.torch as gwt
-import torch
-from torch import nn
+from shared_jobs import exactly
 
 RULES = [
     ("Adam", {"weight_decay": 0.1, "maximize": True}),

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, RANKS, TWO, exactly, on_ranks
 from torch import nn
 
 import gradwire
 import gradwire.torch as gwt
+from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, RANKS, TWO, exactly, on_ranks
 
 
 class Stage(nn.Module):

@@ -6,10 +6,10 @@ import re
 
 import pytest
 import torch
-from ranks import ROOT, run_script
-from shared_jobs import FOUR_WITHOUT_A_GROUP, TWO, job_folder, on_ranks
 
 import gradwire.torch as gwt
+from ranks import ROOT, run_script
+from shared_jobs import FOUR_WITHOUT_A_GROUP, TWO, job_folder, on_ranks
 
 EXAMPLE = ROOT / "examples/pytorch/prefix_lm.py"
 specification = importlib.util.spec_from_file_location("prefix_lm", EXAMPLE)

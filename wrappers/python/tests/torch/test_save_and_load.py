@@ -1,14 +1,14 @@
 """gwt.save and gwt.load."""
 
 import pytest
+import torch
+import torch.distributed as dist
 from safetensors.torch import load_file
-from shared_jobs import RANK, THREE, TWO, exactly, job_folder, on_ranks
+from torch import nn
 
 import gradwire
 import gradwire.torch as gwt
-import torch
-import torch.distributed as dist
-from torch import nn
+from shared_jobs import RANK, THREE, TWO, exactly, job_folder, on_ranks
 
 
 class Counted(nn.Linear):

@@ -5,12 +5,12 @@ import io
 import os
 
 import pytest
-from shared_jobs import RANK, TWO, exactly, on_ranks, same_on_all_ranks
+import torch
+from torch import nn
 
 import gradwire
 import gradwire.torch as gwt
-import torch
-from torch import nn
+from shared_jobs import RANK, TWO, exactly, on_ranks, same_on_all_ranks
 
 
 def mixed_model(dtype=torch.float32):
