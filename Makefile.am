@@ -28,6 +28,7 @@ include kernels/Makefile.inc
 include tests/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/cli/Makefile.inc
+include tests/hosts/Makefile.inc
 include tests/kernels/Makefile.inc
 include tests/optimizer/Makefile.inc
 include transport/Makefile.inc

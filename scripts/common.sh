@@ -57,7 +57,7 @@ build_in() {
 # build_for_tests FOLDER [OPTION...]: with every back end. WERROR=yes makes warnings errors.
 build_for_tests() {
     install_packages check libffi-dev libucx-dev libsimde-dev openmpi-bin qemu-user \
-        gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+        gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 libsodium23
     build_in "$@" --with-ucx=yes --with-check=yes --with-ffi=yes "--enable-werror=${WERROR:-no}"
 }
 

@@ -14,6 +14,8 @@ tests_support_libsupport_a_SOURCES = \
     tests/support/job.h \
     tests/support/model.c \
     tests/support/model.h \
+    tests/support/network.c \
+    tests/support/network.h \
     tests/support/reference.c \
     tests/support/reference.h \
     tests/support/suite.c \

@@ -1,5 +1,6 @@
 #include "tests/support/job.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -94,14 +95,37 @@ static void load_backends(void) {
         OK(gw_backend_describe(i, &(gw_backend_info){.size = sizeof(gw_backend_info)}));
 }
 
+static int host_of(const test_job *job, int rank) {
+    return job->wire == WIRE_HOSTS ? job->placement[rank] - '0' : 0;
+}
+
+static int count_hosts(const test_job *job) {
+    int hosts = 1;
+    for (int rank = 0; rank < job->ranks; rank++)
+        if (host_of(job, rank) >= hosts)
+            hosts = host_of(job, rank) + 1;
+    return hosts;
+}
+
+static void move_to_host(test_rank *self, const test_job *job) {
+    for (int rank = 0; rank < job->ranks; rank++)
+        self->host_of[rank] = host_of(job, rank);
+    EXPECT_THAT(network_enter(self->host_of[self->rank]), "cannot enter a host: %m");
+    setenv("UCX_NET_DEVICES", "eth0", 1);
+    self->options.transport = GW_TRANSPORT_AUTO;
+    self->options.exchange = rank_exchange;
+    self->options.exchange_user = self;
+}
+
 __attribute__((noreturn)) static void be_rank(const test_job *job, int rank, const char *name) {
     own_rank = rank;
     board->seats[rank].pid = getpid();
     expect_redirect(&board->seats[rank].trail, exit_as_failed);
-    if (job->wire == WIRE_TCP)
+    if (job->wire == WIRE_TCP || job->wire == WIRE_HOSTS)
         setenv("UCX_TLS", "tcp", 1);
 
-    test_rank self = {.rank = rank, .ranks = job->ranks, .wire = job->wire};
+    test_rank self = {
+        .rank = rank, .ranks = job->ranks, .wire = job->wire, .hosts = count_hosts(job)};
     OK(gw_context_options_init(&self.options, sizeof self.options));
     self.options.rank = rank;
     self.options.ranks = job->ranks;
@@ -109,6 +133,8 @@ __attribute__((noreturn)) static void be_rank(const test_job *job, int rank, con
     self.options.transport = job->wire == WIRE_SHM ? GW_TRANSPORT_SHM : GW_TRANSPORT_UCX;
     self.options.timeout = job->timeout > 0 ? job->timeout : PATIENT_SECONDS;
     self.options.threads = 1 + rank % 2; /* results must not depend on it */
+    if (job->wire == WIRE_HOSTS)
+        move_to_host(&self, job);
     if (job->wire != WIRE_SHM)
         load_backends();
     rank_meet(&self);
@@ -179,9 +205,12 @@ const char *job_run(const test_job *job) {
     char name[64];
     (void)snprintf(name, sizeof name, "test-%d-%lx", (int)parent, (long)time(NULL));
     (void)fflush(NULL);
+    if (job->wire == WIRE_HOSTS && !network_create(count_hosts(job)))
+        add_to_report("cannot make hosts, which takes iproute2 and namespaces: %s",
+                      strerror(errno));
 
     int started = 0;
-    for (; started < job->ranks; started++) {
+    for (; started < job->ranks && !report[0]; started++) {
         const pid_t child = fork();
         if (child < 0) {
             add_to_report("cannot fork rank %d", started);
@@ -201,6 +230,8 @@ const char *job_run(const test_job *job) {
         waitpid(board->seats[rank].pid, NULL, 0);
         board->seats[rank].exited = true; /* a rank's own child may be waiting for this */
     }
+    if (job->wire == WIRE_HOSTS)
+        network_release();
     munmap(board, sizeof *board);
     return report[0] ? report : NULL;
 }

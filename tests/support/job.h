@@ -3,15 +3,20 @@
 #define TEST_JOB_H
 
 #include "tests/support/expect.h"
+#include "tests/support/network.h"
 
-enum { MOST_RANKS = 12 };
+enum { MOST_RANKS = 32 };
 
-/* WIRE_TCP is UCX confined to TCP over loopback. */
-typedef enum { WIRE_SHM, WIRE_UCX, WIRE_TCP } test_wire;
+/*
+ * WIRE_TCP is UCX confined to TCP over loopback. WIRE_HOSTS is the default transport on the hosts
+ * of network.h, with nothing but TCP between them.
+ */
+typedef enum { WIRE_SHM, WIRE_UCX, WIRE_TCP, WIRE_HOSTS } test_wire;
 
 typedef struct {
     int rank, ranks;
     test_wire wire;
+    int hosts, host_of[MOST_RANKS];
     gw_context_options options; /* what joins this job */
     /* Made before the body and released after it. A body that releases one sets it to null. */
     gw_context *context;
@@ -22,8 +27,9 @@ typedef struct {
     void (*body)(test_rank *self);
     int ranks;
     test_wire wire;
-    double timeout; /* the context's; 0 for one that no sound run reaches */
-    bool unjoined;  /* the body makes its own context */
+    double timeout;        /* the context's; 0 for one that no sound run reaches */
+    bool unjoined;         /* the body makes its own context */
+    const char *placement; /* for WIRE_HOSTS, a digit for each rank's host, such as "0011" */
 } test_job;
 
 /* A job that has run this long is ended and reported as hung. */

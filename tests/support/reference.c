@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_SOURCES = 16 };
+enum { MOST_SOURCES = 32 };
 
 size_t dtype_bytes(gw_dtype dtype) {
     static const size_t bytes[] = {

@@ -12,13 +12,13 @@ typedef struct {
     const test_plan *plan;
     test_job job;
     TTest test;
-    char suite[64], name[160];
+    char suite[64], name[160], placement[MOST_RANKS + 1];
 } test_run;
 
 static test_run runs[MOST_RUNS];
 static int run_count;
 
-static const char *const wire_names[] = {"shm", "ucx", "tcp"};
+static const char *const wire_names[] = {"shm", "ucx", "tcp", "hosts"};
 
 static void execute(int index) {
     const test_run *run = &runs[index];
@@ -31,7 +31,7 @@ static void execute(int index) {
     ck_assert_msg(!report, "%s", report);
 }
 
-static void add_run(const test_plan *plan, test_wire wire, int ranks) {
+static void add_run(const test_plan *plan, test_wire wire, int ranks, const char *placement) {
 #ifndef GW_HAVE_UCX
     if (wire != WIRE_SHM)
         return;
@@ -40,23 +40,50 @@ static void add_run(const test_plan *plan, test_wire wire, int ranks) {
         abort();
     test_run *run = &runs[run_count++];
     run->plan = plan;
-    run->job = (test_job){plan->body, ranks, wire, plan->timeout, plan->unjoined};
+    run->job = (test_job){plan->body, ranks, wire, plan->timeout, plan->unjoined, run->placement};
     run->test = (TTest){plan->name, execute, plan->file, plan->line};
     const char *file = basename(plan->file);
     (void)snprintf(run->suite, sizeof run->suite, "%.*s", (int)strcspn(file, "."), file);
-    (void)snprintf(run->name, sizeof run->name, "%s/%s/%d", plan->name, wire_names[wire], ranks);
+    if (placement) {
+        memcpy(run->placement, placement, (size_t)ranks);
+        (void)snprintf(run->name, sizeof run->name, "%s/hosts/%.*s", plan->name, ranks, placement);
+    } else {
+        (void)snprintf(run->name, sizeof run->name, "%s/%s/%d", plan->name, wire_names[wire],
+                       ranks);
+    }
+}
+
+/* Each host takes a little over half of the ranks that are left, and leaves one for each other. */
+static void spread_over_hosts(const test_plan *plan, int ranks) {
+    const char *wanted = getenv("TEST_HOSTS");
+    const int hosts = wanted ? (int)strtol(wanted, NULL, 10) : 0;
+    if (hosts < 2 || hosts > ranks || hosts > MOST_HOSTS || plan->shm_only || plan->one_host)
+        return;
+    char placement[MOST_RANKS];
+    for (int host = 0, placed = 0; host < hosts; host++) {
+        const int left = ranks - placed, most = left - (hosts - 1 - host);
+        const int taken = host == hosts - 1 || left / 2 + 1 > most ? most : left / 2 + 1;
+        memset(placement + placed, '0' + host, (size_t)taken);
+        placed += taken;
+    }
+    add_run(plan, WIRE_HOSTS, ranks, placement);
 }
 
 void suite_add(const test_plan *plan) {
     if (plan->alone)
-        add_run(plan, WIRE_SHM, 1);
+        add_run(plan, WIRE_SHM, 1, NULL);
+    int largest = 0;
     for (int i = 0; i < MOST_RANKS && plan->ranks[i]; i++) {
-        add_run(plan, WIRE_SHM, plan->ranks[i]);
+        add_run(plan, WIRE_SHM, plan->ranks[i], NULL);
+        largest = plan->ranks[i] > largest ? plan->ranks[i] : largest;
         if (!plan->shm_only)
-            add_run(plan, WIRE_UCX, plan->ranks[i]);
+            add_run(plan, WIRE_UCX, plan->ranks[i], NULL);
     }
     if (plan->tcp_ranks)
-        add_run(plan, WIRE_TCP, plan->tcp_ranks);
+        add_run(plan, WIRE_TCP, plan->tcp_ranks, NULL);
+    for (int i = 0; i < COUNT(plan->placements) && plan->placements[i]; i++)
+        add_run(plan, WIRE_HOSTS, (int)strlen(plan->placements[i]), plan->placements[i]);
+    spread_over_hosts(plan, largest);
 }
 
 /* The tests may themselves run under a launcher, and their traffic must stay on this host. */
@@ -78,6 +105,8 @@ static void isolate_environment(void) {
                                             "GRADWIRE_THREADS",
                                             "GRADWIRE_TIMEOUT",
                                             "GRADWIRE_RENDEZVOUS",
+                                            "GRADWIRE_SECRET",
+                                            "GRADWIRE_INTERFACE",
                                             "UCX_TLS"};
     for (int i = 0; i < COUNT(inherited); i++)
         unsetenv(inherited[i]);

@@ -4,10 +4,14 @@
  *     TEST(name) { ... }                               one process
  *     RANK_TEST(name, .ranks = {2, 3}) { self->... }   a job for each size, over each transport
  *
- * Each file is a suite, and a test is tagged with its name and its wire (shm, ucx or tcp):
+ * Each file is a suite, and a test is tagged with its name and its wire (shm, ucx, tcp or hosts):
  *
  *     CK_RUN_SUITE=sparse CK_EXCLUDE_TAGS="ucx tcp" tests/collective/suite
  *     CK_INCLUDE_TAGS=name tests/collective/suite
+ *
+ * TEST_HOSTS=2 or 3 also spreads each test's largest job unevenly over that many hosts:
+ *
+ *     TEST_HOSTS=3 CK_INCLUDE_TAGS=hosts tests/collective/suite
  */
 #ifndef TEST_SUITE_H
 #define TEST_SUITE_H
@@ -19,11 +23,13 @@ typedef struct {
     int line;
     void (*alone)(void);
     void (*body)(test_rank *self);
-    int ranks[MOST_RANKS]; /* the job sizes to run */
-    int tcp_ranks;         /* if set, one more job of this size runs over TCP */
-    bool shm_only;         /* for what the transport has no part in */
-    double timeout;        /* as in test_job */
-    bool unjoined;         /* as in test_job */
+    int ranks[MOST_RANKS];     /* the job sizes to run */
+    int tcp_ranks;             /* if set, one more job of this size runs over TCP */
+    const char *placements[6]; /* one more job for each, as in test_job */
+    bool one_host;             /* for what holds only there: TEST_HOSTS passes it over */
+    bool shm_only;             /* for what the transport has no part in */
+    double timeout;            /* as in test_job */
+    bool unjoined;             /* as in test_job */
 } test_plan;
 
 #define EVERY_SIZE .ranks = {1, 2, 3, 4, 7}, .tcp_ranks = 3

@@ -1,0 +1,151 @@
+#include "tests/support/network.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static struct {
+    int count, hosts[MOST_HOSTS];
+    int bridge;  /* its namespace */
+    int control; /* a socket in there, through which any process can change the bridge */
+} network;
+
+__attribute__((format(printf, 2, 3))) static bool write_file(const char *path, const char *format,
+                                                             ...) {
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return false;
+    va_list values;
+    va_start(values, format);
+    (void)vfprintf(file, format, values);
+    va_end(values);
+    return fclose(file) == 0;
+}
+
+/* Without the privilege for a namespace, becomes root of a user namespace first. */
+static int enter_new_namespace(void) {
+    const unsigned user = geteuid(), group = getegid();
+    const bool entered =
+        unshare(CLONE_NEWNET) == 0 ||
+        (unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 && write_file("/proc/self/setgroups", "deny") &&
+         write_file("/proc/self/uid_map", "0 %u 1", user) &&
+         write_file("/proc/self/gid_map", "0 %u 1", group));
+    return entered ? open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC) : -1;
+}
+
+/* Gives ip(8) a list of commands for the current namespace. */
+__attribute__((format(printf, 1, 2))) static bool configure(const char *format, ...) {
+    FILE *ip = popen("PATH=$PATH:/usr/sbin:/sbin exec ip -batch -", "we");
+    if (!ip)
+        return false;
+    va_list values;
+    va_start(values, format);
+    (void)vfprintf(ip, format, values);
+    va_end(values);
+    const int status = pclose(ip);
+    errno = EIO;
+    return status == 0;
+}
+
+static bool add_host(int host) {
+    network.hosts[host] = enter_new_namespace();
+    network.count += network.hosts[host] >= 0;
+    return network.hosts[host] >= 0 &&
+           configure("link add name eth0 type veth peer name port%d netns /proc/%d/fd/%d\n"
+                     "address add 192.0.2.%d/24 dev eth0\n"
+                     "address add 2001:db8::%d/64 dev eth0 nodad\n"
+                     "link set dev eth0 up\n"
+                     "link set dev lo up\n",
+                     host, (int)getpid(), network.bridge, host + 1, host + 1) &&
+           setns(network.bridge, CLONE_NEWNET) == 0 &&
+           configure("link set dev port%d master bridge up\n", host);
+}
+
+bool network_create(int hosts) {
+    network.bridge = enter_new_namespace();
+    if (network.bridge < 0)
+        return false;
+    network.control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool made = configure("link add name bridge up type bridge mcast_snooping 0\n"
+                          "link set dev lo up\n");
+    for (int host = 0; host < hosts && made; host++)
+        made = add_host(host);
+    return made;
+}
+
+void network_release(void) {
+    while (network.count)
+        close(network.hosts[--network.count]);
+    close(network.control);
+    close(network.bridge);
+}
+
+static bool replace_file(const char *path, const char *text) {
+    char stand_in[] = "/tmp/gradwire-host-XXXXXX";
+    const int file = mkstemp(stand_in);
+    if (file < 0)
+        return false;
+    const bool replaced =
+        write(file, text, strlen(text)) > 0 && mount(stand_in, path, "none", MS_BIND, NULL) == 0;
+    unlink(stand_in);
+    close(file);
+    return replaced;
+}
+
+/* As on Debian, a host's own name gives it a loopback address. No name server is ever asked. */
+static bool name_hosts(int own) {
+    char text[64 * MOST_HOSTS] = "127.0.0.1 localhost\n", name[16];
+    for (int host = 0; host < network.count; host++)
+        (void)snprintf(text + strlen(text), sizeof text - strlen(text), "%s.%d host%d\n",
+                       host == own ? "127.0.1" : "192.0.2", host == own ? 1 : host + 1, host);
+    (void)snprintf(name, sizeof name, "host%d", own);
+    return sethostname(name, strlen(name)) == 0 && replace_file("/etc/hosts", text) &&
+           replace_file("/etc/nsswitch.conf", "hosts: files\n");
+}
+
+/* UCX finds interfaces in /sys, which shows those of the namespace that mounted it. */
+bool network_enter(int host) {
+    return setns(network.hosts[host], CLONE_NEWNET) == 0 &&
+           unshare(CLONE_NEWNS | CLONE_NEWUTS) == 0 &&
+           mount("none", "/", "none", MS_REC | MS_PRIVATE, NULL) == 0 &&
+           mount("sysfs", "/sys", "sysfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) ==
+               0 &&
+           name_hosts(host);
+}
+
+static bool change_port(int host, unsigned long request) {
+    struct ifreq port = {0};
+    (void)snprintf(port.ifr_name, sizeof port.ifr_name, "port%d", host);
+    if (ioctl(network.control, SIOCGIFINDEX, &port) != 0)
+        return false;
+    strcpy(port.ifr_name, "bridge");
+    return ioctl(network.control, request, &port) == 0;
+}
+
+bool network_cut(int host) {
+    return change_port(host, SIOCBRDELIF);
+}
+
+bool network_mend(int host) {
+    return change_port(host, SIOCBRADDIF);
+}
+
+int64_t network_bytes_sent(void) {
+    char text[32];
+    FILE *file = fopen("/sys/class/net/eth0/statistics/tx_bytes", "re");
+    if (!file)
+        return -1;
+    const int64_t bytes = fgets(text, sizeof text, file) ? strtoll(text, NULL, 10) : -1;
+    (void)fclose(file);
+    return bytes;
+}

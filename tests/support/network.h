@@ -1,0 +1,31 @@
+/*
+ * Hosts made of network namespaces, joined by a bridge in one more. None of them can reach this
+ * machine's own network, and they vanish with their last process.
+ *
+ * Host n is named "hostN" and has eth0, with 192.0.2.(n + 1) and 2001:db8::(n + 1).
+ */
+#ifndef TEST_NETWORK_H
+#define TEST_NETWORK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MOST_HOSTS = 8 };
+
+/* These return false, with errno set, on failure. */
+
+/* Moves this process, which must have one thread, to the bridge's namespace for good. */
+bool network_create(int hosts);
+void network_release(void);
+
+/* Moves a child of that process to a host. */
+bool network_enter(int host);
+
+/* For any of those processes: drops a host's packets in silence, or carries them again. */
+bool network_cut(int host);
+bool network_mend(int host);
+
+/* What this process's host has sent through eth0, or -1. */
+int64_t network_bytes_sent(void);
+
+#endif
