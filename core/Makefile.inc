@@ -43,6 +43,7 @@ libinternal_la_SOURCES += \
     core/reducer/bucket.c \
     core/reducer/byte_run.c \
     core/reducer/byte_run.h \
+    core/reducer/claims.c \
     core/reducer/reducer.c \
     core/reducer/reducer.h \
     core/reducer/scatter.c \

@@ -1,6 +1,8 @@
 /* The gradient that each parameter of a list has now. */
 #include "core/parameters.h"
 
+#include "core/device/device.h"
+
 gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
                                        const int32_t *indices) {
     if (count < 0)
@@ -28,16 +30,28 @@ gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *
         action);
 }
 
-static gw_status name_parameter(gw_status status, const gwi_parameter *parameter) {
+gw_status gwi_parameter_blame(const gwi_parameter *parameter, gw_status status) {
     return status == GW_OK
                ? GW_OK
                : GWI_FAIL(status, "parameter \"%s\": %s", parameter->name, gwi_error_message());
 }
 
+static gwi_text place_text(const gw_tensor *tensor) {
+    gwi_text text = {0};
+    if (tensor->device)
+        gwi_text_add(&text, "GPU %d", tensor->device->index);
+    else
+        gwi_text_add(&text, "the host");
+    return text;
+}
+
 gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient) {
-    GWI_TRY(name_parameter(gwi_object_check(gradient, &gwi_tensor_kind, "its entry in gradients"),
-                           parameter));
+    GWI_TRY(gwi_parameter_blame(
+        parameter, gwi_object_check(gradient, &gwi_tensor_kind, "its entry in gradients")));
     const gw_tensor *weights = parameter->tensor;
+    if (gradient->device != weights->device)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is on %s, but its gradient is on %s",
+                        parameter->name, place_text(weights).data, place_text(gradient).data);
     if (gradient->layout == parameter->gradient_layout && gradient->dtype == weights->dtype &&
         gwi_tensor_same_shape(gradient, weights) && gwi_tensor_same_strides(gradient, weights))
         return GW_OK;
@@ -49,7 +63,10 @@ gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_
 }
 
 gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tensor *gradient) {
-    return name_parameter(gwi_tensor_require_rows_in_range(gradient, "its gradient"), parameter);
+    if (gradient->device)
+        return GW_OK;
+    return gwi_parameter_blame(parameter,
+                               gwi_tensor_require_rows_in_range(gradient, "its gradient"));
 }
 
 gw_status gwi_parameter_require_whole(const gwi_parameter *parameter) {
@@ -98,9 +115,8 @@ gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const
 
 static gw_status check_address(const gwi_parameter *parameter, const void *address,
                                const char *name) {
-    return name_parameter(
-        gwi_address_check(address, parameter->tensor->dtype, parameter->tensor->elements, name),
-        parameter);
+    return gwi_parameter_blame(parameter, gwi_address_check(address, parameter->tensor->dtype,
+                                                            parameter->tensor->elements, name));
 }
 
 gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,

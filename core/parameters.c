@@ -3,6 +3,7 @@
 
 #include "core/base/hash.h"
 #include "core/collective/collective.h"
+#include "core/device/device.h"
 
 static void destroy(gwi_object *object) {
     gw_parameters *list = (gw_parameters *)object;
@@ -82,10 +83,22 @@ static gw_status check_weights(const char *name, const gw_tensor *weights,
                 : GW_OK;
 }
 
+static gw_status check_place(const gw_parameters *list, const char *name,
+                             const gw_tensor *weights) {
+    if (!weights->device || !list->device || weights->device == list->device)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                    "parameter \"%s\" is on GPU %d, but the list has parameters on GPU %d: make a "
+                    "list for each GPU",
+                    name, weights->device->index, list->device->index);
+}
+
+/* What ranks must agree on, which does not include the number of each one's GPU. */
 static gwi_text describe(const gwi_parameter *parameter) {
     gwi_text text = {0};
-    gwi_text_add(&text, "\"%.200s\", %s, %s gradients", parameter->name,
+    gwi_text_add(&text, "\"%.200s\", %s%s, %s gradients", parameter->name,
                  gwi_tensor_text(parameter->tensor).data,
+                 parameter->tensor->device ? " on a GPU" : "",
                  parameter->gradient_layout == GW_SPARSE ? "sparse" : "dense");
     return text;
 }
@@ -101,6 +114,7 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
     if (gwi_parameters_find(list, name) >= 0)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "the list already has a parameter \"%s\"", name);
     GWI_TRY(check_weights(name, weights, gradient_layout));
+    GWI_TRY(check_place(list, name, weights));
     GWI_TRY(gwi_parameters_require_settled(list, "add a parameter"));
     GWI_TRY(make_room(list));
     char *copy = gwi_allocate(length + 1, 1, "a parameter's name");
@@ -119,6 +133,8 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
     if (index)
         *index = list->count;
     list->count++;
+    if (weights->device)
+        list->device = weights->device;
     return GW_OK;
 }
 

@@ -42,7 +42,8 @@ static inline bool gwi_parameter_counts_in_norm(const gwi_parameter *parameter) 
 struct gw_parameters {
     gwi_object object;
     gw_group *group;
-    gwi_parameter *items; /* moves when the list grows */
+    const struct gwi_device *device; /* the one GPU that any of its parameters are on, or null */
+    gwi_parameter *items;            /* moves when the list grows */
     int count, committed;
     gwi_block item_memory;
     int32_t *by_name; /* an open hash table of index + 1 */
@@ -71,9 +72,11 @@ gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
 /* Fails while the reducer's window is open. `action` is such as "step". */
 gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *action);
 
-/* Checks the layout, type, shape and strides of a gradient, but not its rows. */
+/* Adds the parameter's name to the thread's message, unless `status` is GW_OK. Returns `status`. */
+gw_status gwi_parameter_blame(const gwi_parameter *parameter, gw_status status);
+/* Checks the place, layout, type, shape and strides of a gradient, but not its rows. */
 gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient);
-/* Checks that a sparse gradient's rows are in range. */
+/* Checks that a sparse gradient's rows are in range. Those on a device wait until they are used. */
 gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tensor *gradient);
 /* Fails if the gradient is not the whole average. */
 gw_status gwi_parameter_require_whole(const gwi_parameter *parameter);

@@ -31,6 +31,7 @@ static void destroy(gwi_object *object) {
     free(reducer->buckets);
     free(reducer->order);
     free(reducer->runs);
+    free(reducer->claims);
     free(reducer);
 }
 
@@ -93,7 +94,9 @@ static gw_status lay_out(gw_reducer *reducer) {
     reducer->order = gwi_allocate(count, sizeof(gwi_bucket *), "a reducer");
     reducer->runs =
         gwi_allocate((size_t)reducer->list->group->size, sizeof *reducer->runs, "a reducer");
-    if (!reducer->slots || !reducer->buckets || !reducer->order || !reducer->runs)
+    reducer->claims = gwi_allocate(2 * count, sizeof *reducer->claims, "a reducer");
+    if (!reducer->slots || !reducer->buckets || !reducer->order || !reducer->runs ||
+        !reducer->claims)
         return GW_ERROR_MEMORY;
     fill_buckets(reducer);
     const gw_group *group = reducer->list->group;

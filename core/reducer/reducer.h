@@ -44,6 +44,12 @@ struct gwi_bucket {
     bool direct;        /* ranks can read each other's */
 };
 
+/* Where a submitted gradient will take its average, and whose it is. */
+typedef struct {
+    const void *target;
+    int32_t index;
+} gwi_claim;
+
 struct gw_reducer {
     gwi_object object;
     gw_parameters *list;
@@ -55,6 +61,8 @@ struct gw_reducer {
     gwi_bucket **order;
     gwi_storage *arena;
     gwi_byte_run *runs; /* scratch: one for each rank */
+    gwi_claim *claims;  /* an open hash table, with room for twice the slots */
+    bool has_claims;
 
     int started; /* buckets of this window */
     atomic_bool finishing;
@@ -76,6 +84,12 @@ gw_status gwi_reducer_clear(gw_reducer *reducer);
 /* Checks that `count` indices all name parameters of the reducer. */
 gw_status gwi_reducer_check_indices(const gw_reducer *reducer, int32_t count,
                                     const int32_t *indices);
+
+/* Refuses a gradient that is another parameter's too. With `final`, it is then this one's. */
+gw_status gwi_claims_check(gw_reducer *reducer, int32_t index, const gw_tensor *gradient,
+                           bool final);
+/* Keeps only the claims of the gradients that the slots hold. */
+void gwi_claims_reset(gw_reducer *reducer);
 
 /* Readies a bucket's collective for this window. */
 gwi_work *gwi_bucket_prepare(gwi_bucket *bucket);

@@ -27,6 +27,7 @@ static void close_window(gw_reducer *reducer) {
         slot->rows = 0;
         slot->bucket->missing = slot->bucket->count;
     }
+    gwi_claims_reset(reducer);
     reducer->started = 0;
     reducer->joined = false;
     reducer->list->window_open = false;
@@ -55,6 +56,7 @@ static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *grad
     if (!gradient)
         return GW_OK;
     GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
+    GWI_TRY(gwi_claims_check(reducer, index, gradient, final));
     if (gradient->layout == GW_DENSE)
         return final && gradient->read_only
                    ? GWI_FAIL(
@@ -104,38 +106,23 @@ static void take(gw_reducer *reducer, gwi_slot *slot, gw_tensor *gradient, bool 
     }
 }
 
-/* A sparse gradient takes its average as new rows, which a second parameter would reduce again. */
-static gw_status require_unshared(const gw_reducer *reducer, const int32_t *indices,
-                                  gw_tensor *const *gradients, int32_t position) {
-    const gw_tensor *gradient = gradients[position];
-    if (!gradient || gradient->layout != GW_SPARSE)
-        return GW_OK;
-    const int32_t index = gwi_index_at(indices, position);
-    int32_t other = index;
-    for (int32_t i = 0; i < reducer->count; i++)
-        if (reducer->slots[i].submitted == gradient)
-            other = i;
-    for (int32_t i = 0; i < position; i++)
-        if (gradients[i] == gradient)
-            other = gwi_index_at(indices, i);
-    if (other == index)
-        return GW_OK;
-    return GWI_FAIL(GW_ERROR_ARGUMENT,
-                    "parameters \"%s\" and \"%s\" have the same sparse tensor as their gradient: "
-                    "give each its own",
-                    reducer->list->items[other].name, reducer->list->items[index].name);
+static gw_status admit_all(gw_reducer *reducer, int32_t count, const int32_t *indices,
+                           gw_tensor *const *gradients, bool final) {
+    reducer->calls++;
+    gw_status status = GW_OK;
+    for (int32_t position = 0; position < count && status == GW_OK; position++)
+        status = admit(reducer, gwi_index_at(indices, position),
+                       gradients ? gradients[position] : NULL, final);
+    if (status != GW_OK)
+        gwi_claims_reset(reducer);
+    return status;
 }
 
 gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *indices,
                            gw_tensor *const *gradients, bool final) {
     GWI_TRY(require_ready(reducer));
     GWI_TRY(gwi_reducer_check_indices(reducer, count, indices));
-    for (int32_t position = 0; final && gradients && position < count; position++)
-        GWI_TRY(require_unshared(reducer, indices, gradients, position));
-    reducer->calls++;
-    for (int32_t position = 0; position < count; position++)
-        GWI_TRY(admit(reducer, gwi_index_at(indices, position),
-                      gradients ? gradients[position] : NULL, final));
+    GWI_TRY(admit_all(reducer, count, indices, gradients, final));
     for (int32_t position = 0; position < count; position++)
         take(reducer, &reducer->slots[gwi_index_at(indices, position)],
              gradients ? gradients[position] : NULL, final);

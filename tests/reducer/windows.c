@@ -214,3 +214,25 @@ RANK_TEST(one_sparse_tensor_cannot_take_two_averages, .ranks = {2}, .shm_only = 
     RELEASE(rows);
     model_free(&model);
 }
+
+RANK_TEST(one_dense_tensor_cannot_take_two_averages, .ranks = {2}, .shm_only = true) {
+    test_model model = model_create(
+        self->world, NULL,
+        PARAMETERS({"a", GW_FLOAT32, GW_DENSE, 1, 0}, {"b", GW_FLOAT32, GW_DENSE, 1, 0}));
+    gw_tensor *value = vector_of(GW_FLOAT32, VALUES(self->rank ? 6 : 2)), *alias;
+    OK(gw_tensor_wrap(tensor_data(value), GW_FLOAT32, INTS(1), NULL, NULL, &alias));
+    gw_tensor *const both[] = {value, value};
+    for (int attempt = 0; attempt < 5; attempt++)
+        FAILS(gw_reducer_submit(model.reducer, 2, NULL, both, GW_STREAM_NONE), GW_ERROR_ARGUMENT,
+              "\"a\" and \"b\"", "same dense tensor");
+    OK(gw_reducer_accumulate(model.reducer, 2, NULL, both, GW_STREAM_NONE));
+    OK(model_submit(&model, 1, value));
+    FAILS(model_submit(&model, 0, value), GW_ERROR_ARGUMENT, "\"b\" and \"a\"");
+    FAILS(model_accumulate(&model, 0, alias), GW_ERROR_ARGUMENT, "\"b\" and \"a\"");
+    OK(model_finish(&model));
+    EXPECT_DENSE(value, VALUES(8));
+    OK(model_submit(&model, 0, value));
+    OK(model_finish(&model));
+    RELEASE(value, alias);
+    model_free(&model);
+}
