@@ -30,6 +30,7 @@ include tests/bench/Makefile.inc
 include tests/cli/Makefile.inc
 include tests/hosts/Makefile.inc
 include tests/kernels/Makefile.inc
+include tests/languages/Makefile.inc
 include tests/optimizer/Makefile.inc
 include transport/Makefile.inc
 include core/checkpoint/Makefile.inc

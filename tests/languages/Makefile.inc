@@ -1,0 +1,2 @@
+noinst_PROGRAMS += tests/languages/rank
+tests_languages_rank_LDADD = libgradwire.la

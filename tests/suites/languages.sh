@@ -1,0 +1,7 @@
+# shellcheck shell=bash
+# Ranks in different languages train one model, and load each other's checkpoints.
+. scripts/python.sh
+. tests/languages/job.sh
+build_for_tests build/tests
+use_python_package build/tests
+check_job c python
