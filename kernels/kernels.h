@@ -38,7 +38,12 @@ typedef struct {
     void *output; /* rows end to end */
 } gwi_row_sum_job;
 
-enum { GWI_NORM_BLOCK = 1024 };
+/* Within a block, squares are summed in GWI_SQUARE_BYTES of lanes on any processor. */
+enum { GWI_NORM_BLOCK = 1024, GWI_SQUARE_BYTES = 128 };
+
+/* Multiplying or dividing by these brings the square of any finite number into range. */
+#define GWI_FLOAT_RESCALE  0x1p90f
+#define GWI_DOUBLE_RESCALE 0x1p600
 
 /*
  * Adds the squares of `values` to `sum`. They are rounded only within blocks of GWI_NORM_BLOCK
@@ -76,10 +81,15 @@ typedef struct {
 
 enum { GWI_STATE_SLOTS = 3 };
 
-static inline int gwi_formula_slots(gwi_formula formula) {
+GWI_ANYWHERE int gwi_formula_slots(gwi_formula formula) {
     if (formula == GWI_DESCENT || formula == GWI_REFRESH)
         return 0;
     return formula == GWI_AMSGRAD ? 3 : formula == GWI_ADAM ? 2 : 1;
+}
+
+/* How many of them have state for each element. */
+GWI_ANYWHERE int gwi_formula_element_slots(gwi_formula formula) {
+    return formula == GWI_ROWWISE ? 0 : gwi_formula_slots(formula);
 }
 
 /*

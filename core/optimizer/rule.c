@@ -1,9 +1,9 @@
 #include "core/optimizer/rule.h"
 
+#include "kernels/coefficients.h"
 #include "kernels/cpu/mode.h"
 
 #include <float.h>
-#include <math.h>
 
 #define ADAM_DEFAULTS .learning_rate = 0.001, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8
 
@@ -92,44 +92,10 @@ const char *gwi_formula_state_name(gwi_formula formula, int slot) {
     return formula == GWI_MOMENTUM ? "momentum_buffer" : moments[slot];
 }
 
-/* By squaring, since pow() may round differently on each host, and ranks must stay equal. */
-static double power(double base, int64_t exponent) {
-    double result = 1;
-    for (; exponent; exponent /= 2) {
-        if (exponent % 2)
-            result *= base;
-        base *= base;
-    }
-    return result;
-}
-
 /* Not inlined, so that no arithmetic moves across a change of floating-point mode. */
 __attribute__((noinline)) static void compute(const gw_rule_options *options, int64_t step,
                                               gwi_coefficients *c) {
-    const bool decoupled = options->rule == GW_ADAMW || options->rule == GW_LION;
-    *c = (gwi_coefficients){
-        .decay = decoupled ? 0 : options->weight_decay,
-        .shrink = decoupled ? 1 - options->learning_rate * options->weight_decay : 1,
-        .beta1 = options->beta1,
-        .gain1 = 1 - options->beta1,
-        .beta2 = options->beta2,
-        .root_scale = 1,
-        .epsilon = options->epsilon,
-        .step_size =
-            options->learning_rate / (1 + (double)(step - 1) * options->learning_rate_decay),
-        .nesterov = options->nesterov,
-    };
-    if (options->rule == GW_SGD) {
-        c->beta1 = options->momentum;
-        c->gain1 = step == 1 ? 1 : 1 - options->dampening;
-    } else if (rules[options->rule].formula == GWI_ADAM) {
-        const double root = sqrt(1 - power(options->beta2, step));
-        c->step_size /= 1 - power(options->beta1, step);
-        if (options->rule == GW_SPARSE_ADAM)
-            c->step_size *= root;
-        else
-            c->root_scale = 1 / root;
-    }
+    *c = gwi_coefficients_at(options, step);
 }
 
 gwi_coefficients gwi_rule_coefficients(const gw_rule_options *options, int64_t step) {

@@ -49,37 +49,10 @@ gw_status gwi_optimizer_check_options(const gw_optimizer_options *options) {
     return GW_OK;
 }
 
-static void rescale(gwi_scaler *scaler, double factor) {
-    const double scale = scaler->loss_scale * factor;
-    if (scale >= FLT_MIN && scale <= FLT_MAX)
-        scaler->loss_scale = scale;
-    scaler->steps_since_growth = 0;
-}
-
-static int32_t one_more(int32_t count) {
-    return count < INT32_MAX ? count + 1 : count;
-}
-
 /* Not inlined, so that no arithmetic moves across a change of floating-point mode. */
 __attribute__((noinline)) static void judge(gwi_scaler *scaler, const gw_optimizer_options *options,
                                             const gwi_exact_sum *squares, gwi_verdict *verdict) {
-    *verdict = (gwi_verdict){
-        .skipped = squares && squares->non_finite && options->finite_check != GW_CHECK_NEVER,
-        .norm = squares ? gwi_exact_root(squares) / scaler->loss_scale : NAN,
-        .factor = 1 / scaler->loss_scale,
-    };
-    /* The small term is that of torch's clip_grad_norm_. */
-    const double clip = options->max_gradient_norm / (verdict->norm + 1e-6);
-    if (options->max_gradient_norm > 0 && clip < 1)
-        verdict->factor *= clip;
-
-    scaler->skips_in_a_row = verdict->skipped ? one_more(scaler->skips_in_a_row) : 0;
-    if (!verdict->skipped)
-        scaler->steps_since_growth = one_more(scaler->steps_since_growth);
-    if (options->dynamic_loss_scale && verdict->skipped)
-        rescale(scaler, options->backoff_factor);
-    else if (options->dynamic_loss_scale && scaler->steps_since_growth >= options->growth_interval)
-        rescale(scaler, options->growth_factor);
+    *verdict = gwi_verdict_reach(scaler, options, squares);
 }
 
 gwi_verdict gwi_scaler_judge(gwi_scaler *scaler, const gw_optimizer_options *options,

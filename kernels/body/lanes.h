@@ -94,6 +94,14 @@ INLINE void prefetch_row(const void *table, size_t row, size_t row_bytes) {
         __builtin_prefetch((const void *)line);
 }
 
+INLINE floats magnitude_floats(floats value) {
+    return (floats)((words)value & 0x7fffffff);
+}
+
+INLINE doubles magnitude_doubles(doubles value) {
+    return (doubles)((VECTOR(int64_t))value & INT64_MAX);
+}
+
 /* Processors differ in the NaNs they make, so each is stored as the positive quiet NaN. */
 INLINE floats one_nan_floats(floats value) {
     return SELECT(value == value, value, (words){0} + 0x7fc00000);

@@ -1,4 +1,7 @@
-/* Update rules, for one REAL. A rule sees vectors only: the sweep does every load and store. */
+/*
+ * Update rules, for one REAL. A rule sees lanes only: the sweep does every load and store. REALS is
+ * a vector on a CPU, and on a GPU one number.
+ */
 
 /* gwi_coefficients, rounded and spread over the lanes. */
 typedef struct {
@@ -62,4 +65,21 @@ INLINE REALS NAME(direction)(gwi_formula formula, const NAME(constants) * c, REA
     default:
         return gradient;
     }
+}
+
+/* The gradient as a rule takes it: scaled, and with coupled decay. */
+INLINE REALS NAME(effective)(const NAME(constants) * c, REAL factor, REALS weight, REALS given) {
+    const REALS gradient = given * factor;
+    return c->decays ? NAME(fma)(c->decay, weight, gradient) : gradient;
+}
+
+/* Updates the state, and returns the new weight. */
+INLINE REALS NAME(advance)(gwi_formula formula, const NAME(constants) * c, REALS weight,
+                           REALS gradient, REALS *state) {
+    return NAME(fma)(c->step, NAME(direction)(formula, c, gradient, state), c->shrink * weight);
+}
+
+/* A moment that only decays would end as a denormal for good, and those are slow to multiply. */
+INLINE REALS NAME(flush)(REALS value) {
+    return SELECT(NAME(magnitude)(value) < REAL_MIN, (REALS){0}, value);
 }

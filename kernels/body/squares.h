@@ -1,8 +1,7 @@
-/* Sums of squares, for one REAL. They are formed in SQUARE_BYTES of lanes on any processor. */
+/* Sums of squares, for one REAL. */
 
-#ifndef SQUARE_BYTES
-#define SQUARE_BYTES   128
-#define SQUARE_VECTORS (SQUARE_BYTES / VECTOR_BYTES)
+#ifndef SQUARE_VECTORS
+#define SQUARE_VECTORS (GWI_SQUARE_BYTES / VECTOR_BYTES)
 
 /* Over `total` elements. `values` gives the `count` from `done` on, padded with zeros. */
 #define SUM_OF_SQUARES(total, values)                                                              \

@@ -7,31 +7,22 @@ typedef struct {
     REALS row_state; /* under GWI_ROWWISE */
 } NAME(sweeping);
 
-/* A moment that only decays would end as a denormal for good, and those are slow to multiply. */
-INLINE REALS NAME(flush)(REALS value) {
-    const __typeof__(value < 0) bits = (__typeof__(bits))value;
-    const REALS magnitude = (REALS)(bits & ~(__typeof__(bits))NAME(spread)(-0.0));
-    return SELECT(magnitude < REAL_MIN, (REALS){0}, value);
-}
-
 INLINE REALS NAME(weight_lanes)(const gwi_update_job *job, size_t at, size_t count) {
     return NAME(load_weights)(job->dtype, job->weights, job->master, at, count);
 }
 
-/* The gradient as a rule takes it: scaled, and with coupled decay. */
 INLINE REALS NAME(gradient_lanes)(const NAME(sweeping) * sweep, REALS weight, size_t from,
                                   size_t count) {
     const gwi_update_job *job = &sweep->job;
-    const REALS gradient =
-        NAME(load)(job->gradient_dtype, job->gradient, from, count) * (REAL)job->gradient_factor;
-    return sweep->constants.decays ? NAME(fma)(sweep->constants.decay, weight, gradient) : gradient;
+    return NAME(effective)(&sweep->constants, (REAL)job->gradient_factor, weight,
+                           NAME(load)(job->gradient_dtype, job->gradient, from, count));
 }
 
 /* Updates `count` weights from `at` on, with the gradient's elements from `from` on. */
 INLINE void NAME(update_lanes)(const NAME(sweeping) * sweep, size_t at, size_t from, size_t count) {
     const gwi_update_job *job = &sweep->job;
     const NAME(constants) *c = &sweep->constants;
-    const int slots = element_slots(job->formula);
+    const int slots = gwi_formula_element_slots(job->formula);
     REALS weight = NAME(weight_lanes)(job, at, count);
     const REALS gradient = NAME(gradient_lanes)(sweep, weight, from, count);
     REALS state[GWI_STATE_SLOTS] = {sweep->row_state};
@@ -39,9 +30,8 @@ INLINE void NAME(update_lanes)(const NAME(sweeping) * sweep, size_t at, size_t f
     for (int slot = 0; slot < slots; slot++)
         state[slot] = NAME(load)(REAL_DTYPE, job->state[slot], at, count);
 
-    const REALS direction = NAME(direction)(job->formula, c, gradient, state);
     if (job->formula != GWI_REFRESH)
-        weight = NAME(fma)(c->step, direction, c->shrink * weight);
+        weight = NAME(advance)(job->formula, c, weight, gradient, state);
 
 #pragma GCC unroll 4
     for (int slot = 0; slot < slots; slot++)
@@ -68,7 +58,7 @@ INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, size_t row) {
         prefetch_row(job->master, row, job->width * sizeof(REAL));
     if (job->formula == GWI_ROWWISE)
         prefetch_row(job->state[0], row, sizeof(REAL));
-    const int slots = element_slots(job->formula);
+    const int slots = gwi_formula_element_slots(job->formula);
 #pragma GCC unroll 4
     for (int slot = 0; slot < slots; slot++)
         prefetch_row(job->state[slot], row, job->width * sizeof(REAL));

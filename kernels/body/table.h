@@ -7,17 +7,11 @@
 /* Not inlined, so that no arithmetic moves across a change of floating-point mode. */
 #define KERNEL __attribute__((noinline)) static
 
-/* How many of a formula's slots have state for each element. */
-INLINE int element_slots(gwi_formula formula) {
-    return formula == GWI_ROWWISE ? 0 : gwi_formula_slots(formula);
-}
-
-/* Multiplying or dividing by REAL_RESCALE brings the square of any finite number into range. */
 #define REAL         float
 #define REALS        floats
 #define REAL_DTYPE   GW_FLOAT32
 #define REAL_MIN     FLT_MIN
-#define REAL_RESCALE 0x1p90f
+#define REAL_RESCALE GWI_FLOAT_RESCALE
 #define NAME(name)   name##_floats
 #include "kernels/body/typed.h"
 
@@ -25,7 +19,7 @@ INLINE int element_slots(gwi_formula formula) {
 #define REALS        doubles
 #define REAL_DTYPE   GW_FLOAT64
 #define REAL_MIN     DBL_MIN
-#define REAL_RESCALE 0x1p600
+#define REAL_RESCALE GWI_DOUBLE_RESCALE
 #define NAME(name)   name##_doubles
 #include "kernels/body/typed.h"
 

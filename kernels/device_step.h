@@ -1,0 +1,98 @@
+/*
+ * An optimizer step on a device: measure, judge, update. Each is one launch for all tensors, which
+ * a table in device memory describes, and none needs the host to know what the last has found.
+ * They give the bits of gwi_kernels, and follow the rules of kernels/device.h.
+ */
+#ifndef GWI_DEVICE_STEP_H
+#define GWI_DEVICE_STEP_H
+
+#include "kernels/device.h"
+#include "kernels/verdict.h"
+
+/* One tensor, as in gwi_update_job. One that has no rows of its own is a single long row. */
+typedef struct {
+    const void *gradient;
+    void *weights, *master, *state[GWI_STATE_SLOTS];
+    const int64_t *indices;
+    size_t rows, width, first_row;
+    size_t first_block, first_tile; /* set by gwi_device_step_append() */
+    int32_t index, group;           /* its places in `steps` and `rules` */
+    uint8_t formula, dtype, gradient_dtype;
+    bool counts_in_norm;
+} gwi_device_part;
+
+/* What measuring adds to. Judging leaves it empty: no squares, and -1. */
+typedef struct {
+    gwi_exact_sum squares;
+    int32_t non_finite; /* the lowest `index` of a part with such a gradient */
+} gwi_device_tally;
+
+/* What judging leaves for the next step and for the report. */
+typedef struct {
+    gwi_scaler scaler;
+    gwi_verdict verdict;
+    int32_t non_finite;
+} gwi_device_outcome;
+
+/* What judging leaves for the update of one part. */
+typedef struct {
+    gwi_coefficients coefficients;
+    double gradient_factor;
+} gwi_device_terms;
+
+/* All pointers are to device memory. Measuring needs only the fields up to `tally`. */
+typedef struct {
+    const gwi_device_part *parts;
+    size_t count, blocks, tiles;
+    gwi_device_tally *tally;
+
+    bool measured;
+    gw_optimizer_options options;
+    const gw_rule_options *rules;
+    int64_t *steps;
+    gwi_device_terms *terms; /* one for each part */
+    gwi_device_outcome *outcome;
+    float *loss_scale;
+} gwi_device_step;
+
+/* A thread takes a pack: 16 bytes of state. A block of threads takes a tile of packs or of rows. */
+enum { GWI_PACK_BYTES = 16, GWI_TILE_PACKS = 1024, GWI_TILE_ROWS = 32 };
+
+GWI_ANYWHERE size_t gwi_device_row_packs(const gwi_device_part *part) {
+    const size_t lanes = GWI_PACK_BYTES / (part->dtype == GW_FLOAT64 ? 8 : 4);
+    return (part->width + lanes - 1) / lanes;
+}
+
+GWI_ANYWHERE size_t gwi_device_row_blocks(const gwi_device_part *part) {
+    return (part->width + GWI_NORM_BLOCK - 1) / GWI_NORM_BLOCK;
+}
+
+/* Gives the host's copy of the table's next part its share of the work. */
+static inline void gwi_device_step_append(gwi_device_step *step, gwi_device_part *part) {
+    part->first_block = step->blocks;
+    part->first_tile = step->tiles;
+    step->count++;
+    step->blocks += part->rows * gwi_device_row_blocks(part);
+    step->tiles +=
+        part->formula == GWI_ROWWISE
+            ? (part->rows + GWI_TILE_ROWS - 1) / GWI_TILE_ROWS
+            : (part->rows * gwi_device_row_packs(part) + GWI_TILE_PACKS - 1) / GWI_TILE_PACKS;
+}
+
+/* What one launch of `write` carries. */
+enum { GWI_WRITE_BYTES = 3968 };
+
+typedef struct gwi_device_step_ops {
+    /* Copies whole 8-byte words from any host memory, inside launches, so it never has to wait. */
+    gw_status (*write)(gwi_flow flow, void *target, const void *source, size_t bytes);
+    gw_status (*measure)(gwi_flow flow, const gwi_device_step *step);
+    /* Reaches the verdict, and unless that is a skip counts a step for each part. */
+    gw_status (*judge)(gwi_flow flow, const gwi_device_step *step);
+    /* Does nothing after a skip. */
+    gw_status (*update)(gwi_flow flow, const gwi_device_step *step);
+    /* GWI_REFRESH. */
+    gw_status (*refresh)(gwi_flow flow, gw_dtype dtype, const void *weights, void *masters,
+                         size_t elements);
+} gwi_device_step_ops;
+
+#endif

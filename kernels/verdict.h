@@ -1,0 +1,55 @@
+/* What follows from a step's norm: the skip, the clip, the next scale. In the caller's mode. */
+#ifndef GWI_VERDICT_H
+#define GWI_VERDICT_H
+
+#include "gradwire.h"
+#include "kernels/exact.h"
+
+#include <float.h>
+
+typedef struct {
+    double loss_scale;
+    int32_t steps_since_growth, skips_in_a_row;
+} gwi_scaler;
+
+typedef struct {
+    bool skipped;
+    double norm;   /* unscaled; NaN if it was not measured */
+    double factor; /* unscales and clips a gradient */
+} gwi_verdict;
+
+GWI_ANYWHERE void gwi_scaler_rescale(gwi_scaler *scaler, double factor) {
+    const double scale = scaler->loss_scale * factor;
+    if (scale >= FLT_MIN && scale <= FLT_MAX)
+        scaler->loss_scale = scale;
+    scaler->steps_since_growth = 0;
+}
+
+GWI_ANYWHERE int32_t gwi_one_more(int32_t count) {
+    return count < INT32_MAX ? count + 1 : count;
+}
+
+/* Judges a step by its squares, or null if it has not looked, and moves the scaler on. */
+GWI_ANYWHERE gwi_verdict gwi_verdict_reach(gwi_scaler *scaler, const gw_optimizer_options *options,
+                                           const gwi_exact_sum *squares) {
+    gwi_verdict verdict = {
+        .skipped = squares && squares->non_finite && options->finite_check != GW_CHECK_NEVER,
+        .norm = squares ? gwi_exact_root(squares) / scaler->loss_scale : (double)NAN,
+        .factor = 1 / scaler->loss_scale,
+    };
+    /* The small term is that of torch's clip_grad_norm_. */
+    const double clip = options->max_gradient_norm / (verdict.norm + 1e-6);
+    if (options->max_gradient_norm > 0 && clip < 1)
+        verdict.factor *= clip;
+
+    scaler->skips_in_a_row = verdict.skipped ? gwi_one_more(scaler->skips_in_a_row) : 0;
+    if (!verdict.skipped)
+        scaler->steps_since_growth = gwi_one_more(scaler->steps_since_growth);
+    if (options->dynamic_loss_scale && verdict.skipped)
+        gwi_scaler_rescale(scaler, options->backoff_factor);
+    else if (options->dynamic_loss_scale && scaler->steps_since_growth >= options->growth_interval)
+        gwi_scaler_rescale(scaler, options->growth_factor);
+    return verdict;
+}
+
+#endif
