@@ -47,6 +47,8 @@ static gw_status complete_options(gw_context_options *options) {
                         options->timeout);
     if (options->transport == GW_TRANSPORT_AUTO)
         GWI_TRY(read_transport(&options->transport));
+    if (!options->network_interface)
+        options->network_interface = gwi_setting("GRADWIRE_INTERFACE");
     if (options->timeout > 0)
         return GW_OK;
     options->timeout = DEFAULT_TIMEOUT;
@@ -56,7 +58,7 @@ static gw_status complete_options(gw_context_options *options) {
 static gw_status equip(gw_context *context, gwi_meeting *meeting,
                        const gw_context_options *options) {
     gwi_link *link = &context->link;
-    GWI_TRY(gwi_link_open(link, meeting, options->transport));
+    GWI_TRY(gwi_link_open(link, meeting, options));
     GWI_TRY(gwi_kernels_select(&context->kernels));
     context->timeout = options->timeout;
     context->crowded = cores_per_rank(link->local_ranks, link->core_sharers) == 0;

@@ -2,16 +2,28 @@ libinternal_la_SOURCES += \
     transport/lane.h \
     transport/link.c \
     transport/link.h \
+    transport/rendezvous/address.c \
+    transport/rendezvous/address.h \
+    transport/rendezvous/door.c \
+    transport/rendezvous/door.h \
+    transport/rendezvous/handshake.c \
+    transport/rendezvous/handshake.h \
     transport/rendezvous/host.c \
     transport/rendezvous/host.h \
     transport/rendezvous/launcher.c \
     transport/rendezvous/launcher.h \
     transport/rendezvous/meeting.c \
     transport/rendezvous/meeting.h \
+    transport/rendezvous/secret.c \
+    transport/rendezvous/secret.h \
     transport/rendezvous/socket.c \
     transport/rendezvous/socket.h \
     transport/rendezvous/star.c \
     transport/rendezvous/star.h \
+    transport/rendezvous/tcp.c \
+    transport/rendezvous/tcp.h \
+    transport/rendezvous/venue.c \
+    transport/rendezvous/venue.h \
     transport/shm/heap.c \
     transport/shm/heap.h \
     transport/shm/shm.c \

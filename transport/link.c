@@ -25,9 +25,7 @@ static const char *transport_name(gw_transport transport) {
 static gw_status check_introductions(const introduction *all, int ranks) {
     for (int rank = 0; rank < ranks; rank++) {
         const introduction *other = &all[rank];
-        if (memcmp(other->version, all->version, sizeof all->version) != 0)
-            return GWI_FAIL(GW_ERROR_MISMATCH, "rank 0 runs Gradwire %.31s, but rank %d runs %.31s",
-                            all->version, rank, other->version);
+        GWI_TRY(gwi_version_check(all->version, rank, other->version));
         if (other->rank != rank || other->ranks != ranks)
             return GWI_FAIL(GW_ERROR_MISMATCH,
                             "the exchange's rank %d of %d calls itself rank %d of %d", rank, ranks,
@@ -58,9 +56,9 @@ static gw_status place_ranks(gwi_link *link, gwi_meeting *meeting, const introdu
     return GW_OK;
 }
 
-static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting) {
-    GWI_TRY(
-        gwi_meeting_agree(meeting, gwi_ucx_create(link->ranks, gwi_link_bell(link), &link->ucx)));
+static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting, const char *interface) {
+    GWI_TRY(gwi_meeting_agree(
+        meeting, gwi_ucx_create(link->ranks, interface, gwi_link_bell(link), &link->ucx)));
     size_t bytes = 0, *lengths = NULL;
     const void *address = gwi_ucx_address(link->ucx, &bytes);
     GWI_TRY(gwi_meeting_gather(meeting, GW_OK, &bytes, sizeof bytes, (void **)&lengths));
@@ -79,7 +77,8 @@ static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting) {
     return status;
 }
 
-gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, gw_transport transport) {
+gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, const gw_context_options *options) {
+    const gw_transport transport = options->transport;
     *link = (gwi_link){.rank = meeting->rank, .ranks = meeting->ranks, .transport = transport};
     link->heaps = gwi_allocate((size_t)link->ranks, sizeof *link->heaps, "a context");
     if (!link->heaps)
@@ -93,8 +92,9 @@ gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, gw_transport trans
     const gw_status status = place_ranks(link, meeting, all);
     free(all);
     GWI_TRY(status);
-    return transport == GW_TRANSPORT_UCX || link->host_count > 1 ? share_addresses(link, meeting)
-                                                                 : GW_OK;
+    if (transport != GW_TRANSPORT_UCX && link->host_count == 1)
+        return GW_OK;
+    return share_addresses(link, meeting, options->network_interface);
 }
 
 void gwi_link_close(gwi_link *link) {

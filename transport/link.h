@@ -17,7 +17,7 @@ typedef struct {
 } gwi_link;
 
 /* Collective, but the outcome is not yet agreed. Close the link also after a failure. */
-gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, gw_transport transport);
+gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, const gw_context_options *options);
 void gwi_link_close(gwi_link *link);
 
 const char *gwi_link_name(const gwi_link *link);

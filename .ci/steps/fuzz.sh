@@ -17,3 +17,5 @@ fuzz message 1024 tests/pipe/fuzz_manifest.c core/pipe/{manifest,message}.c core
 fuzz checkpoint 4096 tests/checkpoint/fuzz.c core/checkpoint/{array,folder,json,load}.c \
     core/checkpoint/{manifest,reader,record}.c core/tensor.c \
     build/tests/.libs/lib{api,internal}.a -ljansson
+fuzz meeting 320 tests/hosts/fuzz_meeting.c core/base/{bell,error,memory}.c \
+    transport/rendezvous/{address,door,handshake,secret,socket}.c

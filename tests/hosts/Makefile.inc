@@ -5,6 +5,10 @@ check_PROGRAMS += tests/hosts/suite
 TESTS += tests/hosts/suite
 tests_hosts_suite_LDADD = tests/support/libsupport.a libapi.la libinternal.la $(CHECK_LIBS)
 tests_hosts_suite_SOURCES = \
-    tests/hosts/placement.c
+    tests/hosts/meeting.c \
+    tests/hosts/placement.c \
+    tests/hosts/privacy.c \
+    tests/hosts/strangers.c
 endif
 endif
+EXTRA_DIST += tests/hosts/fuzz_meeting.c

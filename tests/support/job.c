@@ -76,8 +76,12 @@ void rank_kill(int victim) {
     kill(board->seats[victim].pid, SIGKILL);
 }
 
+bool rank_has_exited(int other) {
+    return board->seats[other].exited;
+}
+
 void rank_await_exit(int other) {
-    while (!board->seats[other].exited)
+    while (!rank_has_exited(other))
         usleep(POLL_MICROSECONDS);
 }
 
@@ -111,10 +115,12 @@ static void move_to_host(test_rank *self, const test_job *job) {
     for (int rank = 0; rank < job->ranks; rank++)
         self->host_of[rank] = host_of(job, rank);
     EXPECT_THAT(network_enter(self->host_of[self->rank]), "cannot enter a host: %m");
-    setenv("UCX_NET_DEVICES", "eth0", 1);
     self->options.transport = GW_TRANSPORT_AUTO;
-    self->options.exchange = rank_exchange;
-    self->options.exchange_user = self;
+    static char rendezvous[32];
+    (void)snprintf(rendezvous, sizeof rendezvous, "192.0.2.%d:29400", self->host_of[0] + 1);
+    self->options.rendezvous = rendezvous;
+    self->options.secret = "known to the test's ranks";
+    self->options.network_interface = "eth0";
 }
 
 __attribute__((noreturn)) static void be_rank(const test_job *job, int rank, const char *name) {

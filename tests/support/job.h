@@ -53,6 +53,7 @@ void rank_meet(test_rank *self);
 int32_t rank_exchange(void *user, const void *mine, int64_t bytes, void *all);
 /* Kills a rank, perhaps this one. The job then expects it to die. */
 void rank_kill(int victim);
+bool rank_has_exited(int other);
 void rank_await_exit(int other);
 
 #endif

@@ -1,10 +1,30 @@
 #include "transport/rendezvous/meeting.h"
 
+#include "core/base/bell.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
+#include "core/base/settings.h"
 #include "transport/rendezvous/launcher.h"
 
 #include <string.h>
+
+/* A job that is known to have one host opens no port, whatever the environment says. */
+static gw_status choose_venue(gwi_venue *venue, const gwi_launch *launch,
+                              const gw_context_options *options) {
+    const char *address =
+        options->rendezvous ? options->rendezvous : gwi_setting("GRADWIRE_RENDEZVOUS");
+    if (address && launch->local_ranks != launch->ranks)
+        return gwi_venue_open_tcp(
+            venue, address, options->secret ? options->secret : gwi_setting("GRADWIRE_SECRET"),
+            gwi_now() + options->timeout);
+    if (launch->local_ranks && launch->local_ranks < launch->ranks)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "only %d of the job's %d ranks are on this host: set GRADWIRE_RENDEZVOUS "
+                        "to host:port on rank 0's host, and GRADWIRE_SECRET",
+                        launch->local_ranks, launch->ranks);
+    venue->job = options->job ? gwi_hash(0, options->job, strlen(options->job)) : gwi_launch_job();
+    return GW_OK;
+}
 
 gw_status gwi_meeting_open(gwi_meeting *meeting, const gw_context_options *options) {
     *meeting = (gwi_meeting){.timeout = options->timeout,
@@ -20,14 +40,12 @@ gw_status gwi_meeting_open(gwi_meeting *meeting, const gw_context_options *optio
         return GW_ERROR_MEMORY;
     if (launch.ranks == 1 || options->exchange)
         return GW_OK;
-    if (launch.local_ranks && launch.local_ranks < launch.ranks)
-        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
-                        "only %d of the job's %d ranks are on this host: ranks on several hosts "
-                        "need an exchange in gw_context_options to find each other",
-                        launch.local_ranks, launch.ranks);
-    const uint64_t job =
-        options->job ? gwi_hash(0, options->job, strlen(options->job)) : gwi_launch_job();
-    return gwi_star_open(&meeting->star, job, launch.rank, launch.ranks, options->timeout);
+    gwi_venue venue = {0};
+    gw_status status = choose_venue(&venue, &launch, options);
+    if (status == GW_OK)
+        status = gwi_star_open(&meeting->star, &venue, launch.rank, launch.ranks, options->timeout);
+    gwi_venue_close(&venue);
+    return status;
 }
 
 void gwi_meeting_close(gwi_meeting *meeting) {
@@ -54,6 +72,14 @@ gw_status gwi_meeting_agree(gwi_meeting *meeting, gw_status status) {
     gwi_error mine = {0};
     if (status != GW_OK)
         gwi_error_save(&mine, status);
+    /* Messages are large, so they travel only when there is one. */
+    gw_status *statuses = (gw_status *)meeting->outcomes;
+    GWI_TRY(exchange(meeting, &status, sizeof status, statuses));
+    int sound = 0;
+    while (sound < meeting->ranks && statuses[sound] == GW_OK)
+        sound++;
+    if (sound == meeting->ranks)
+        return GW_OK;
     GWI_TRY(exchange(meeting, &mine, sizeof mine, meeting->outcomes));
     meeting->verdict = gwi_error_first(meeting->outcomes, meeting->ranks);
     return meeting->verdict;

@@ -56,33 +56,47 @@ gw_status gwi_socket_connect(uint64_t name, int *connection) {
     return open_named(name, false, connection);
 }
 
-/* Decides what follows a call that returned `result`, 0 or less: waiting and trying again, or
- * failing. */
+int gwi_milliseconds_until(double deadline) {
+    const double left = deadline - gwi_now();
+    return left > 0 ? (int)(GWI_MIN(left, 60) * 1000) + 1 : 0;
+}
+
+static gw_status await(int descriptor, short event, double deadline) {
+    if (gwi_now() >= deadline)
+        return GWI_FAIL(GW_ERROR_TIMEOUT, "it did not answer before the deadline");
+    (void)poll(&(struct pollfd){descriptor, event, 0}, 1, gwi_milliseconds_until(deadline));
+    return GW_OK;
+}
+
+/* Follows a call that returned `result`, 0 or less: waits for another try, or fails. */
 static gw_status await_retry(int descriptor, ssize_t result, short event, double deadline) {
     if (result == 0 || errno == EPIPE || errno == ECONNRESET)
         return GWI_FAIL(GW_ERROR_PEER, "it closed the connection");
-    if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
+    if (errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH)
+        return GWI_FAIL(GW_ERROR_PEER, "it became unreachable");
+    if (errno != EAGAIN && errno != EINTR)
         return GWI_FAIL_ERRNO("a socket failed");
-    const double left = deadline - gwi_now();
-    if (left <= 0)
-        return GWI_FAIL(GW_ERROR_TIMEOUT, "it did not answer before the deadline");
-    struct pollfd source = {descriptor, event, 0};
-    (void)poll(&source, 1, (int)(GWI_MIN(left, 60) * 1000) + 1);
+    return await(descriptor, event, deadline);
+}
+
+gw_status gwi_socket_try_accept(int listener, int *connection) {
+    struct sockaddr peer = {0};
+    *connection = accept4(listener, &peer, &(socklen_t){sizeof peer}, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    /* Any other error is the trouble of the one caller, not the listener's. */
+    if (*connection < 0 &&
+        (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS))
+        return GWI_FAIL_ERRNO("cannot accept another rank (check ulimit -n)");
+    if (*connection >= 0 && peer.sa_family == AF_UNIX && !is_same_user(*connection))
+        gwi_socket_close(connection);
     return GW_OK;
 }
 
 gw_status gwi_socket_accept(int listener, double deadline, int *connection) {
     for (;;) {
-        int accepted = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-        if (accepted >= 0 && is_same_user(accepted)) {
-            *connection = accepted;
+        GWI_TRY(gwi_socket_try_accept(listener, connection));
+        if (*connection >= 0)
             return GW_OK;
-        }
-        if (accepted >= 0) {
-            gwi_socket_close(&accepted);
-            errno = EAGAIN;
-        }
-        GWI_TRY(await_retry(listener, -1, POLLIN, deadline));
+        GWI_TRY(await(listener, POLLIN, deadline));
     }
 }
 
@@ -98,15 +112,20 @@ gw_status gwi_socket_write(int connection, const void *data, size_t bytes, doubl
     return GW_OK;
 }
 
-gw_status gwi_socket_read(int connection, void *data, size_t bytes, double deadline) {
-    for (size_t done = 0; done < bytes;) {
-        const ssize_t result = recv(connection, (char *)data + done, bytes - done, 0);
+gw_status gwi_socket_read_on(int connection, void *data, size_t bytes, double deadline,
+                             size_t *done) {
+    while (*done < bytes) {
+        const ssize_t result = recv(connection, (char *)data + *done, bytes - *done, 0);
         if (result > 0)
-            done += (size_t)result;
+            *done += (size_t)result;
         else
             GWI_TRY(await_retry(connection, result, POLLIN, deadline));
     }
     return GW_OK;
+}
+
+gw_status gwi_socket_read(int connection, void *data, size_t bytes, double deadline) {
+    return gwi_socket_read_on(connection, data, bytes, deadline, &(size_t){0});
 }
 
 /* A descriptor has to travel with at least one byte. */

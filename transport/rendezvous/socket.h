@@ -13,12 +13,21 @@
 gw_status gwi_socket_listen(uint64_t name, int *listener);
 gw_status gwi_socket_connect(uint64_t name, int *connection);
 
+/* Gives -1 and GW_OK unless somebody is waiting. This and what follows also serve TCP. */
+gw_status gwi_socket_try_accept(int listener, int *connection);
+
 /* These fail with GW_ERROR_TIMEOUT, or with GW_ERROR_PEER if the other end has closed. */
 gw_status gwi_socket_accept(int listener, double deadline, int *connection);
 gw_status gwi_socket_write(int connection, const void *data, size_t bytes, double deadline);
 gw_status gwi_socket_read(int connection, void *data, size_t bytes, double deadline);
+/* Reads on from `done`, which it advances also when it fails. */
+gw_status gwi_socket_read_on(int connection, void *data, size_t bytes, double deadline,
+                             size_t *done);
 gw_status gwi_socket_give(int connection, int descriptor, double deadline);
 gw_status gwi_socket_take(int connection, double deadline, int *descriptor);
+
+/* A timeout for poll(), of at most a minute. */
+int gwi_milliseconds_until(double deadline);
 
 /* Closes it unless it is -1, and sets it to -1. */
 void gwi_socket_close(int *descriptor);

@@ -2,20 +2,18 @@
 
 #include "core/base/bell.h"
 #include "core/base/memory.h"
-#include "core/base/text.h"
+#include "transport/rendezvous/door.h"
 #include "transport/rendezvous/socket.h"
 
+#include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 /* The others wait a little longer than rank 0, which can say who is missing. */
 static const double VERDICT_SECONDS = 2;
-/* A rank introduces itself as soon as it connects. */
-static const double HELLO_SECONDS = 5;
-
-typedef struct {
-    int32_t rank, ranks;
-} hello;
+/* How long rank 0 waits for more ranks to tell, once it knows that the job cannot start. */
+static const double LATECOMER_SECONDS = 5;
+/* How long a rank 0 that cannot listen looks for another rank 0. */
+static const double RIVAL_SECONDS = 2;
 
 static gw_status blame(gw_status status, int rank) {
     return status == GW_OK
@@ -52,86 +50,106 @@ static gw_status ask(gwi_star *star, const void *question, size_t question_bytes
     /* If rank 0 has gone, its verdict may still be there to read. */
     (void)gwi_socket_write(hub, question, question_bytes, deadline);
     GWI_TRY(blame(gwi_socket_read(hub, &verdict, sizeof verdict, deadline), 0));
+    verdict.message[sizeof verdict.message - 1] = '\0';
     if (verdict.status != GW_OK)
         return gwi_error_raise(&verdict);
     return blame(gwi_socket_read(hub, answer, answer_bytes, deadline), 0);
 }
 
-static gw_status name_missing(const gwi_star *star) {
-    gwi_text missing = {0};
+static gw_status name_missing(const gwi_star *star, const gwi_venue *venue, int wrong_secrets) {
+    gwi_text missing = {0}, hint = {0};
     for (int rank = 1; rank < star->ranks; rank++)
         if (star->connections[rank] < 0)
             gwi_text_list(&missing, "rank %d", rank);
-    return GWI_FAIL(GW_ERROR_TIMEOUT, "%s did not join the job on this host within %g s",
-                    missing.data, star->timeout);
+    if (wrong_secrets)
+        gwi_text_add(&hint, "; %d caller(s) had another secret", wrong_secrets);
+    return GWI_FAIL(GW_ERROR_TIMEOUT, "%s did not join the job %s within %g s%s", missing.data,
+                    gwi_venue_text(venue).data, star->timeout, hint.data);
 }
 
-static gw_status check_hello(const gwi_star *star, hello greeting) {
-    if (greeting.ranks != star->ranks)
+static gw_status check_hello(const gwi_star *star, const gwi_hello *hello) {
+    GWI_TRY(gwi_version_check(PACKAGE_VERSION, hello->rank, hello->version));
+    if (hello->ranks != star->ranks)
         return GWI_FAIL(GW_ERROR_MISMATCH, "rank 0 expects %d ranks, but rank %d expects %d",
-                        star->ranks, greeting.rank, greeting.ranks);
-    if (greeting.rank == 0 || star->connections[greeting.rank] >= 0)
-        return GWI_FAIL(GW_ERROR_MISMATCH, "two processes claim rank %d", greeting.rank);
+                        star->ranks, hello->rank, hello->ranks);
+    if (hello->rank == 0 || star->connections[hello->rank] >= 0)
+        return GWI_FAIL(GW_ERROR_MISMATCH, "two processes claim rank %d", hello->rank);
     return GW_OK;
 }
 
-static gw_status admit_all(gwi_star *star, int listener) {
+/* Gives the current failure to `connection`, and to the `expected` ranks that are yet to call. */
+static gw_status turn_away(gwi_door *door, gw_status status, int connection, int expected) {
+    const double deadline = gwi_now() + LATECOMER_SECONDS;
+    gwi_error cause;
+    gwi_error_save(&cause, status);
+    gwi_hello hello;
+    do {
+        send_verdict(connection, gwi_error_raise(&cause), NULL, 0, deadline);
+        gwi_socket_close(&connection);
+    } while (expected-- > 0 && gwi_door_admit(door, deadline, &hello, &connection) == GW_OK);
+    return gwi_error_raise(&cause);
+}
+
+static gw_status admit_all(gwi_star *star, const gwi_venue *venue, gwi_door *door) {
     const double deadline = gwi_now() + star->timeout;
-    for (int joined = 1; joined < star->ranks;) {
+    for (int expected = star->ranks - 1; expected-- > 0;) {
+        gwi_hello hello;
         int connection;
-        gw_status status = gwi_socket_accept(listener, deadline, &connection);
+        gw_status status = gwi_door_admit(door, deadline, &hello, &connection);
         if (status != GW_OK)
-            return status == GW_ERROR_TIMEOUT ? name_missing(star) : status;
-        hello greeting;
-        if (gwi_socket_read(connection, &greeting, sizeof greeting, gwi_now() + HELLO_SECONDS) !=
-                GW_OK ||
-            greeting.rank < 0 || greeting.rank >= greeting.ranks) {
-            gwi_socket_close(&connection);
-            continue;
-        }
-        status = check_hello(star, greeting);
-        if (status != GW_OK) {
-            send_verdict(connection, status, NULL, 0, deadline);
-            gwi_socket_close(&connection);
-            return status;
-        }
-        star->connections[greeting.rank] = connection;
-        joined++;
+            return status == GW_ERROR_TIMEOUT ? name_missing(star, venue, door->wrong_secrets)
+                                              : status;
+        status = check_hello(star, &hello);
+        if (status != GW_OK)
+            return turn_away(door, status, connection, expected + (hello.rank == 0));
+        star->connections[hello.rank] = connection;
     }
     return GW_OK;
 }
 
-static gw_status join(gwi_star *star, uint64_t job) {
-    const double deadline = gwi_now() + star->timeout;
-    for (useconds_t pause = 200;; pause = GWI_MIN(2 * pause, 10000)) {
-        GWI_TRY(gwi_socket_connect(job, &star->connections[0]));
-        if (star->connections[0] >= 0)
-            break;
-        if (gwi_now() > deadline)
-            return GWI_FAIL(GW_ERROR_TIMEOUT,
-                            "rank 0 did not join the job on this host within %g s", star->timeout);
-        usleep(pause);
-    }
-    const hello greeting = {star->rank, star->ranks};
-    return ask(star, &greeting, sizeof greeting, NULL, 0);
+static gw_status preside(gwi_star *star, const gwi_venue *venue, int listener) {
+    gwi_door door;
+    gw_status status = gwi_door_open(&door, listener, &venue->secret, star->ranks);
+    if (status == GW_OK)
+        status = admit_all(star, venue, &door);
+    /* Closed before anyone goes on, so that the job's next context can use the venue. */
+    gwi_door_close(&door);
+    return answer_all(star, status, NULL, 0);
 }
 
-gw_status gwi_star_open(gwi_star *star, uint64_t job, int rank, int ranks, double timeout) {
+static gw_status enter(gwi_star *star, const gwi_venue *venue, double seconds) {
+    const gwi_hello hello = {.version = PACKAGE_VERSION, .rank = star->rank, .ranks = star->ranks};
+    return gwi_venue_enter(venue, hello, gwi_now() + seconds, &star->connections[0]);
+}
+
+static gw_status join(gwi_star *star, const gwi_venue *venue) {
+    const gw_status status = enter(star, venue, star->timeout);
+    if (status == GW_ERROR_TIMEOUT)
+        return GWI_FAIL(status, "rank 0 did not join the job %s within %g s: %s",
+                        gwi_venue_text(venue).data, star->timeout, gwi_error_message());
+    return status == GW_OK ? ask(star, NULL, 0, NULL, 0) : status;
+}
+
+/* If another rank 0 has the venue, joining it makes that known to every rank. */
+static gw_status challenge_rival(gwi_star *star, const gwi_venue *venue, int obstacle) {
+    if (enter(star, venue, GWI_MIN(star->timeout, RIVAL_SECONDS)) == GW_OK)
+        return ask(star, NULL, 0, NULL, 0);
+    errno = obstacle;
+    return GWI_FAIL_ERRNO("rank 0 cannot listen %s", gwi_venue_text(venue).data);
+}
+
+gw_status gwi_star_open(gwi_star *star, const gwi_venue *venue, int rank, int ranks,
+                        double timeout) {
     *star = (gwi_star){rank, ranks, timeout, gwi_allocate((size_t)ranks, sizeof(int), "start-up")};
     if (!star->connections)
         return GW_ERROR_MEMORY;
     for (int i = 0; i < ranks; i++)
         star->connections[i] = -1;
-    int listener = -1;
-    if (rank == 0)
-        GWI_TRY(gwi_socket_listen(job, &listener));
-    /* A second rank 0 joins the first, which then reports it. */
-    if (listener < 0)
-        return join(star, job);
-    const gw_status status = admit_all(star, listener);
-    /* Closed before anyone goes on, so that the job's next context can use the name. */
-    gwi_socket_close(&listener);
-    return answer_all(star, status, NULL, 0);
+    if (rank != 0)
+        return join(star, venue);
+    int listener;
+    GWI_TRY(gwi_venue_listen(venue, &listener));
+    return listener < 0 ? challenge_rival(star, venue, errno) : preside(star, venue, listener);
 }
 
 gw_status gwi_star_gather(gwi_star *star, const void *mine, size_t bytes, void *all) {

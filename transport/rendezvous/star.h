@@ -2,9 +2,7 @@
 #ifndef GWI_STAR_H
 #define GWI_STAR_H
 
-#include "core/base/error.h"
-
-#include <stddef.h>
+#include "transport/rendezvous/venue.h"
 
 typedef struct {
     int rank, ranks;
@@ -13,7 +11,8 @@ typedef struct {
 } gwi_star;
 
 /* Returns once all ranks of the job have connected. Close it also after a failure. */
-gw_status gwi_star_open(gwi_star *star, uint64_t job, int rank, int ranks, double timeout);
+gw_status gwi_star_open(gwi_star *star, const gwi_venue *venue, int rank, int ranks,
+                        double timeout);
 gw_status gwi_star_gather(gwi_star *star, const void *mine, size_t bytes, void *all);
 void gwi_star_close(gwi_star *star);
 

@@ -8,7 +8,7 @@ gw_status gwi_ucx_probe(const char **version) {
                     "this Gradwire was built without UCX: install libucx-dev and build it again");
 }
 
-gw_status gwi_ucx_create(int ranks, gwi_bell *bell, gwi_ucx **ucx) {
+gw_status gwi_ucx_create(int ranks, const char *interface, gwi_bell *bell, gwi_ucx **ucx) {
     return gwi_ucx_probe(NULL);
 }
 

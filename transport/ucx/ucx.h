@@ -11,8 +11,8 @@ typedef struct gwi_ucx gwi_ucx;
 /* Loads UCX and gives its version, or fails with the reason. */
 gw_status gwi_ucx_probe(const char **version);
 
-/* `bell` is rung whenever a lane may have changed. */
-gw_status gwi_ucx_create(int ranks, gwi_bell *bell, gwi_ucx **ucx);
+/* A null `interface` leaves the choice to UCX. `bell` is rung whenever a lane may have changed. */
+gw_status gwi_ucx_create(int ranks, const char *interface, gwi_bell *bell, gwi_ucx **ucx);
 void gwi_ucx_destroy(gwi_ucx *ucx);
 
 const void *gwi_ucx_address(const gwi_ucx *ucx, size_t *bytes);

@@ -3,6 +3,7 @@
 #include "core/base/object.h"
 #include "core/base/settings.h"
 
+#include <net/if.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
@@ -126,9 +127,23 @@ static gw_status checked(ucs_status_t status, const char *action) {
                                        gwi_ucp.ucs_status_string(status));
 }
 
-static gw_status start_context(gwi_ucx *ucx) {
+/* UCX would only warn, and then find no way to any peer. A name such as mlx5_0:1 is its to judge.
+ */
+static gw_status check_interface(const char *interface) {
+    if (!interface || strpbrk(interface, ":,") || if_nametoindex(interface))
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_ARGUMENT,
+                    "the network interface (GRADWIRE_INTERFACE) is \"%.100s\", but this host has "
+                    "none of that name",
+                    interface);
+}
+
+static gw_status start_context(gwi_ucx *ucx, const char *interface) {
+    GWI_TRY(check_interface(interface));
     ucp_config_t *config;
     GWI_TRY(checked(gwi_ucp.ucp_config_read(NULL, NULL, &config), "read its settings"));
+    if (interface)
+        (void)gwi_ucp.ucp_config_modify(config, "NET_DEVICES", interface);
     /* Without this, the error mode that we need makes local ranks fall back to TCP. */
     (void)gwi_ucp.ucp_config_modify(config, "MM_ERROR_HANDLING", "y");
     /* A peer killed inside an eager message of several fragments leaves a receive that never ends.
@@ -146,11 +161,11 @@ static gw_status start_context(gwi_ucx *ucx) {
     const ucs_status_t status =
         gwi_ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &options, config, &ucx->context);
     gwi_ucp.ucp_config_release(config);
-    return checked(status, "start (check UCX_TLS and UCX_NET_DEVICES)");
+    return checked(status, "start (check GRADWIRE_INTERFACE, UCX_NET_DEVICES and UCX_TLS)");
 }
 
-static gw_status start_worker(gwi_ucx *ucx) {
-    GWI_TRY(start_context(ucx));
+static gw_status start_worker(gwi_ucx *ucx, const char *interface) {
+    GWI_TRY(start_context(ucx, interface));
     const ucp_worker_params_t options = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                          .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     GWI_TRY(
@@ -166,7 +181,7 @@ static gw_status start_worker(gwi_ucx *ucx) {
     return GW_OK;
 }
 
-gw_status gwi_ucx_create(int ranks, gwi_bell *bell, gwi_ucx **ucx) {
+gw_status gwi_ucx_create(int ranks, const char *interface, gwi_bell *bell, gwi_ucx **ucx) {
     const char *version;
     GWI_TRY(gwi_ucx_probe(&version));
     gwi_ucx *made = gwi_allocate(1, sizeof *made + (size_t)ranks * sizeof *made->peers, "UCX");
@@ -176,7 +191,7 @@ gw_status gwi_ucx_create(int ranks, gwi_bell *bell, gwi_ucx **ucx) {
     made->bell = bell;
     made->kick = -1;
     made->ranks = ranks;
-    const gw_status status = start_worker(made);
+    const gw_status status = start_worker(made, interface);
     if (status == GW_OK)
         *ucx = made;
     else

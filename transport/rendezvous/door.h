@@ -1,0 +1,26 @@
+/*
+ * Rank 0's side of the handshake. All callers are served at once, and the one that has waited
+ * longest gives way when there is no room, so none can hold up another. A rank that is turned out
+ * calls again.
+ */
+#ifndef GWI_DOOR_H
+#define GWI_DOOR_H
+
+#include "transport/rendezvous/handshake.h"
+
+typedef struct {
+    const gwi_secret *secret;
+    struct pollfd *sources;       /* the listener, then each visitor's connection */
+    struct gwi_visitor *visitors; /* oldest first */
+    int count, capacity;
+    int wrong_secrets; /* how many have been turned away for that */
+} gwi_door;
+
+/* Takes the listener, also on failure, after which the door must still be closed. */
+gw_status gwi_door_open(gwi_door *door, int listener, const gwi_secret *secret, int ranks);
+void gwi_door_close(gwi_door *door);
+
+/* Waits for the next genuine hello, and welcomes it. */
+gw_status gwi_door_admit(gwi_door *door, double deadline, gwi_hello *hello, int *connection);
+
+#endif

@@ -1,0 +1,16 @@
+/* TCP connections for start-up. Once open, they are used like those of socket.h. */
+#ifndef GWI_TCP_H
+#define GWI_TCP_H
+
+#include "transport/rendezvous/address.h"
+
+#include <netdb.h>
+
+/* Gives a list for freeaddrinfo(). A name server that fails is asked again until the deadline. */
+gw_status gwi_tcp_resolve(const gwi_address *address, double deadline, struct addrinfo **found);
+
+/* Both give -1 if no address in `found` serves, and then leave the reason in errno. */
+int gwi_tcp_listen(const gwi_address *address, const struct addrinfo *found);
+int gwi_tcp_connect(const struct addrinfo *found, double deadline);
+
+#endif
