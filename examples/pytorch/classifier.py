@@ -17,7 +17,8 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 import gradwire.torch as gwt
 
@@ -26,7 +27,7 @@ LABEL = "__label__"
 WORD = re.compile("[0-9A-Za-z\x80-\x9f\xc0-\u1fff\u2080-\U0010ffff]+")
 
 
-def fnv1a(data, state=14695981039346656037):
+def fnv1a(data: bytes, state: int = 14695981039346656037) -> int:
     for byte in data:
         state = (state ^ byte) * 1099511628211 & 0xFFFFFFFFFFFFFFFF
     return state
@@ -35,7 +36,7 @@ def fnv1a(data, state=14695981039346656037):
 hash_word = functools.cache(fnv1a)
 
 
-def features_of(text):
+def features_of(text: str) -> list[int]:
     """The row of each word, each followed by the row of the pair that it ends."""
     hashes, previous = [], None
     for match in WORD.findall(text):
@@ -50,8 +51,9 @@ def features_of(text):
 class Corpus:
     """Every example's features, end to end, and its label."""
 
-    def __init__(self, path):
-        classes, labels, lengths, features = {}, [], [], []
+    def __init__(self, path: Path) -> None:
+        classes: dict[str, int] = {}
+        labels, lengths, features = [], [], []
         text = path.read_text(encoding="utf-8", errors="surrogateescape")
         for number, line in enumerate(text.split("\n"), 1):
             label, *words = re.split("[ \t]", line.lstrip("\ufeff \t"), maxsplit=1)
@@ -71,7 +73,7 @@ class Corpus:
         self.starts = self.lengths.cumsum(0) - self.lengths
         self.features = torch.tensor(features, dtype=torch.int64)
 
-    def batch(self, examples):
+    def batch(self, examples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The features and offsets that an EmbeddingBag takes, and the labels."""
         lengths = self.lengths[examples]
         offsets = lengths.cumsum(0) - lengths
@@ -80,17 +82,18 @@ class Corpus:
 
 
 class Classifier(nn.Module):
-    def __init__(self, classes):
+    def __init__(self, classes: int) -> None:
         super().__init__()
         table = torch.empty(BUCKETS, WIDTH).uniform_(-1 / WIDTH, 1 / WIDTH)
         self.table = nn.EmbeddingBag.from_pretrained(table, freeze=False, mode="mean", sparse=True)
         self.linear = nn.Linear(WIDTH, classes)
 
-    def forward(self, features, offsets):
-        return self.linear(self.table(features, offsets))
+    def forward(self, features: Tensor, offsets: Tensor) -> Tensor:
+        scores: Tensor = self.linear(self.table(features, offsets))
+        return scores
 
 
-def distribute(net, stock):
+def distribute(net: Classifier, stock: bool) -> tuple[nn.Module, list[Optimizer]]:
     if stock:
         return nn.parallel.DistributedDataParallel(net), [
             torch.optim.SparseAdam(net.table.parameters(), lr=0.01),
@@ -100,7 +103,7 @@ def distribute(net, stock):
     return gwt.DistributedDataParallel(net), [gwt.optim.Adam(net.parameters(), lr=0.01)]
 
 
-def train_epoch(model, optimizers, corpus, examples):
+def train_epoch(model: nn.Module, optimizers: list[Optimizer], corpus: Corpus, examples: Tensor) -> float:
     """Takes this rank's share of each step's examples, and returns its mean loss."""
     rank, ranks = dist.get_rank(), dist.get_world_size()
     steps = examples.split(BATCH * ranks)
@@ -117,7 +120,7 @@ def train_epoch(model, optimizers, corpus, examples):
     return total / len(steps)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description="Trains a text classifier on several ranks.")
     parser.add_argument("file", type=Path, help='lines of the form "__label__name some text"')
     parser.add_argument("--stock", action="store_true", help="use torch's DDP and optimizers")

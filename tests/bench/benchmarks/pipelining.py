@@ -7,7 +7,7 @@ from harness import HERE, Case, Word, on_two_ranks, peer_tool, store_file, with_
 
 def measure(*arguments: Word) -> list[float]:
     with store_file() as store:
-        script = HERE / "peers/pipelining.py"
+        script = HERE / "peers/torch_pipelining.py"
         return on_two_ranks(*with_gradwire(), peer_tool("python"), script, *arguments, store)
 
 

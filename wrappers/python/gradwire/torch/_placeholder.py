@@ -23,7 +23,7 @@ class LocalGradient:
         self._form = weights.shape, weights.dtype
         trains = weights.requires_grad
         weights.requires_grad_(True)  # torch hooks no frozen parameter, though it may thaw later
-        self._hook = weights.register_post_accumulate_grad_hook(self._hide)  # type: ignore[no-untyped-call]
+        self._hook = weights.register_post_accumulate_grad_hook(self._hide)
         weights.requires_grad_(trains)
 
     def detach(self, weights: torch.Tensor) -> None:
@@ -118,5 +118,5 @@ class Placeholder(torch.Tensor):
     # These would read memory without passing through torch's dispatcher.
     data_ptr = numpy = tolist = __dlpack__ = __reduce_ex__ = _refuse
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:  # type: ignore[override]
         return f'<the gradient of "{self.local.name}", which shard=True spreads over the ranks>'

@@ -145,7 +145,7 @@ class Reduction:
 
     def _await_end(self, *_: object) -> None:
         # The last is false in autograd.grad(), which leaves `.grad` alone and needs no other rank.
-        if not self.paused and torch.autograd._is_checkpoint_valid():  # type: ignore[no-untyped-call]
+        if not self.paused and torch.autograd._is_checkpoint_valid():
             self.automatic = True  # whatever later forward passes asked for
             self._queue_finish()
 

@@ -36,7 +36,7 @@ _placements = WeakIdKeyDictionary()
 
 
 def placement_of(weights: torch.Tensor) -> Placement | None:
-    found: Placement | None = _placements.get(weights)  # type: ignore[no-untyped-call]
+    found: Placement | None = _placements.get(weights)
     return found
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import GradBucket, Store
 
 from ..context import Context
 from ..errors import ArgumentError, StateError, UnsupportedError
@@ -50,8 +51,8 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     The methods are those that torch.distributed calls; some have two names, of different releases.
     """
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)
+    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
+        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
         chosen = None if timeout == dist.default_pg_timeout else timeout.total_seconds()
         exchange = store_exchange(store, rank, size)
         context = Context(rank=rank, ranks=size, timeout=chosen, exchange=exchange)
@@ -87,7 +88,11 @@ class ProcessGroupGradwire(dist.ProcessGroup):
         return self.allreduce_coalesced([_only(tensors)], opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
-        return self._run(opts, tensors, lambda call: [call.all_reduce(each) for each in tensors])
+        def issue(call: Call) -> None:
+            for each in tensors:
+                call.all_reduce(each)
+
+        return self._run(opts, tensors, issue)
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
         def issue(call: Call) -> None:
@@ -271,7 +276,7 @@ class ProcessGroupGradwire(dist.ProcessGroup):
 
 
 def average_hook(
-    process_group: dist.ProcessGroup | None, bucket: dist.GradBucket
+    process_group: dist.ProcessGroup | None, bucket: GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """A communication hook for torch's DDP, which otherwise divides in the gradients' own type."""
     work = dist.all_reduce(bucket.buffer(), dist.ReduceOp.AVG, process_group, async_op=True)

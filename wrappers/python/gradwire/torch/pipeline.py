@@ -206,7 +206,8 @@ class Pipeline(nn.Module):
 
         def conclude(microbatch: int, output: Any) -> torch.Tensor | None:
             if call == "forward":
-                return outputs.append(output)
+                outputs.append(output)
+                return None
             loss = self._loss(output, *goals[microbatch : microbatch + 1])
             share = own[microbatch] / examples
             total.add_(loss.detach(), alpha=share / grid.parts)
