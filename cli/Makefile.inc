@@ -1,6 +1,12 @@
 bin_PROGRAMS += gradwire
 gradwire_LDADD = libgradwire.la
 gradwire_SOURCES = \
+    cli/bench/bench.c \
+    cli/bench/collectives.c \
+    cli/bench/steps.c \
+    cli/bench/table.c \
+    cli/bench/table.h \
+    cli/bench/workload.h \
     cli/commands.h \
     cli/info.c \
     cli/main.c \

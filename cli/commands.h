@@ -4,6 +4,10 @@
 
 enum { EXIT_USAGE = 2 };
 
+/* Prints the library's last error, and returns the exit status for it. */
+int report_failure(void);
+
+int command_bench(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_run(int argc, char **argv);
 

@@ -4,11 +4,6 @@
 #include <gradwire.h>
 #include <stdio.h>
 
-static int report_failure(void) {
-    fprintf(stderr, "gradwire: %s\n", gw_last_error());
-    return 1;
-}
-
 int command_info(int argc, char **argv) {
     if (argc > 1) {
         fprintf(stderr, "gradwire: info takes no arguments, but got '%s'\n", argv[1]);

@@ -9,8 +9,14 @@ static const char usage[] =
     "Usage:\n"
     "  gradwire run -n N PROGRAM [ARGUMENT...]   start N ranks of PROGRAM on this host\n"
     "  gradwire info                             show the kernels and back ends in use\n"
+    "  gradwire bench [OPTION...] [NAME...]      time collectives and steps; see its --help\n"
     "  gradwire --version\n"
     "  gradwire --help\n";
+
+int report_failure(void) {
+    fprintf(stderr, "gradwire: %s\n", gw_last_error());
+    return 1;
+}
 
 int main(int argc, char **argv) {
     const char *command = argc > 1 ? argv[1] : "";
@@ -18,6 +24,8 @@ int main(int argc, char **argv) {
         return command_run(argc - 1, argv + 1);
     if (strcmp(command, "info") == 0)
         return command_info(argc - 1, argv + 1);
+    if (strcmp(command, "bench") == 0)
+        return command_bench(argc - 1, argv + 1);
     if (strcmp(command, "--version") == 0) {
         int version = gw_version();
         printf("gradwire %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);

@@ -103,7 +103,9 @@ def distribute(net: Classifier, stock: bool) -> tuple[nn.Module, list[Optimizer]
     return gwt.DistributedDataParallel(net), [gwt.optim.Adam(net.parameters(), lr=0.01)]
 
 
-def train_epoch(model: nn.Module, optimizers: list[Optimizer], corpus: Corpus, examples: Tensor) -> float:
+def train_epoch(
+    model: nn.Module, optimizers: list[Optimizer], corpus: Corpus, examples: Tensor
+) -> float:
     """Takes this rank's share of each step's examples, and returns its mean loss."""
     rank, ranks = dist.get_rank(), dist.get_world_size()
     steps = examples.split(BATCH * ranks)
@@ -120,6 +122,11 @@ def train_epoch(model: nn.Module, optimizers: list[Optimizer], corpus: Corpus, e
     return total / len(steps)
 
 
+def say(line: str) -> None:
+    if dist.get_rank() == 0:
+        print(line, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Trains a text classifier on several ranks.")
     parser.add_argument("file", type=Path, help='lines of the form "__label__name some text"')
@@ -132,7 +139,6 @@ def main() -> None:
         sys.exit(f"classifier: {arguments.file}: {error}")
 
     dist.init_process_group("gloo")
-    say = functools.partial(print, flush=True) if dist.get_rank() == 0 else lambda _: None
     torch.manual_seed(1)  # all ranks shuffle alike
     net = Classifier(corpus.classes)
     model, optimizers = distribute(net, arguments.stock)
@@ -149,8 +155,8 @@ def main() -> None:
     features, offsets, labels = corpus.batch(examples[held_out])
     with torch.no_grad():
         right = net(features, offsets).argmax(1) == labels
-    dist.destroy_process_group()
     say(f"held-out accuracy: {right.float().mean():.4f}")
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

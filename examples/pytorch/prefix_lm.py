@@ -84,8 +84,8 @@ class Block(nn.Module):
         query, key = rotate(query, positions), rotate(key, positions)
         seen = F.scaled_dot_product_attention(query, key, value, mask[:, None])
         hidden = hidden + self.merge(seen.transpose(1, 2).flatten(2))
-        mixed: torch.Tensor = self.mix(hidden)
-        return hidden + mixed
+        result: torch.Tensor = hidden + self.mix(hidden)
+        return result
 
 
 class Stage(nn.Module):

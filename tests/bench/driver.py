@@ -86,7 +86,7 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="one round, without the largest")
     options = parser.parse_args()
     cases: list[Case] = []
-    for path in sorted((HERE / "benchmarks").glob("*.py")):
+    for path in sorted((HERE / "benchmarks").glob("[a-z]*.py")):
         cases += importlib.import_module(f"benchmarks.{path.stem}").cases(options.quick)
     for name in options.names:
         if not any(case.name.startswith(name) for case in cases):

@@ -1,2 +1,2 @@
-TESTS += tests/cli/launcher.sh
-EXTRA_DIST += tests/cli/launcher.sh
+TESTS += tests/cli/bench.sh tests/cli/launcher.sh
+EXTRA_DIST += tests/cli/bench.sh tests/cli/expect.sh tests/cli/launcher.sh

@@ -4,13 +4,9 @@
 set -u
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-failures=0
+# shellcheck source=tests/cli/expect.sh
+. "$(dirname "$0")/expect.sh"
 
-expect() {
-    [[ $2 == "$3" ]] && return
-    printf 'FAIL %s\n  expected: %q\n  got: %q\n' "$1" "$2" "$3"
-    failures=$((failures + 1))
-}
 ranks() { ./gradwire run -n "$1" sh -c "$2" "$work"; }
 eventually() {
     for _ in {1..200}; do
@@ -67,4 +63,4 @@ expect "status after TERM and KILL" 137 $?
 
 expect "a slow reader loses nothing" 20000 \
     "$(ranks 1 'yes | head -n 20000; exit 3' 2>/dev/null | { sleep 2.5; wc -l; })"
-exit $((failures > 0))
+finish

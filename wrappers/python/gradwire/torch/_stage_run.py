@@ -32,7 +32,7 @@ def _needs_gradient(value: object) -> bool:
 
 
 def enter(value: Any) -> Any:
-    return _Enter.apply(value) if _needs_gradient(value) else value
+    return _Enter.apply(value) if _needs_gradient(value) else value  # type: ignore[no-untyped-call]
 
 
 @dataclass

@@ -52,7 +52,7 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     """
 
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+        super().__init__(rank, size)  # type: ignore[call-arg]
         chosen = None if timeout == dist.default_pg_timeout else timeout.total_seconds()
         exchange = store_exchange(store, rank, size)
         context = Context(rank=rank, ranks=size, timeout=chosen, exchange=exchange)

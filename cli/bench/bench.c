@@ -1,0 +1,163 @@
+/* gradwire bench: reads the arguments, finds or starts the ranks, and prints the tables. */
+#include "cli/bench/table.h"
+#include "cli/commands.h"
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { DEFAULT_RANKS = 2, LARGEST_FACTOR = 1024 };
+static const int64_t largest_size = (int64_t)1 << 40;
+
+typedef struct {
+    int64_t ranks; /* 0: the launcher's */
+    size_range sizes;
+    char **names;
+} request;
+
+static const workload *const families[] = {collective_workloads, step_workloads, NULL};
+
+#define EACH_WORKLOAD(work)                                                                        \
+    for (const workload *const *family = families; *family; family++)                              \
+        for (const workload *(work) = *family; (work)->name; (work)++)
+
+static const workload *find_workload(const char *name) {
+    EACH_WORKLOAD (work)
+        if (strcmp(work->name, name) == 0)
+            return work;
+    return NULL;
+}
+
+static void print_usage(FILE *file) {
+    fputs("Usage: gradwire bench [-n RANKS] [-b BYTES] [-e BYTES] [-f FACTOR] [NAME...]\n"
+          "  -n  start so many ranks on this host; default: the launcher's ranks, else 2\n"
+          "  -b  the first size, which may end in K, M or G; default 1K\n"
+          "  -e  the last size; default 64M\n"
+          "  -f  the factor between sizes; default 4\n"
+          "With no name, all of these:\n",
+          file);
+    EACH_WORKLOAD (work)
+        fprintf(file, "  %-18s %s\n", work->name, work->about);
+}
+
+static bool parse_number(int option, int64_t least, int64_t most, int64_t *number) {
+    static const char units[] = "KMG";
+    char *end;
+    *number = strtoll(optarg, &end, 10);
+    const char *unit = *end && !end[1] ? strchr(units, *end & ~('a' - 'A')) : NULL;
+    if (unit && *unit && *number > 0 && *number <= most >> 10 * (unit - units + 1))
+        *number <<= 10 * (unit - units + 1);
+    else if (*end)
+        *number = 0;
+    if (*number >= least && *number <= most)
+        return true;
+    fprintf(stderr, "gradwire: -%c takes %lld to %lld, not '%s'\n", option, (long long)least,
+            (long long)most, optarg);
+    return false;
+}
+
+static bool parse_option(int option, request *asked) {
+    switch (option) {
+    case 'n':
+        return parse_number(option, 1, GW_MAX_RANKS, &asked->ranks);
+    case 'b':
+        return parse_number(option, 1, largest_size, &asked->sizes.first_bytes);
+    case 'e':
+        return parse_number(option, 1, largest_size, &asked->sizes.last_bytes);
+    case 'f':
+        return parse_number(option, 2, LARGEST_FACTOR, &asked->sizes.factor);
+    default:
+        print_usage(stderr);
+        return false;
+    }
+}
+
+static bool parse(int argc, char **argv, request *asked) {
+    opterr = 0;
+    for (int option; (option = getopt(argc, argv, "n:b:e:f:")) != -1;)
+        if (!parse_option(option, asked))
+            return false;
+    size_range *sizes = &asked->sizes;
+    if (!sizes->last_bytes)
+        sizes->last_bytes = sizes->first_bytes > 64 << 20 ? sizes->first_bytes : 64 << 20;
+    if (!sizes->first_bytes)
+        sizes->first_bytes = sizes->last_bytes < 1 << 10 ? sizes->last_bytes : 1 << 10;
+    if (sizes->first_bytes > sizes->last_bytes) {
+        fputs("gradwire: the first size, -b, is larger than the last, -e\n", stderr);
+        return false;
+    }
+    asked->names = argv + optind;
+    for (char **name = asked->names; *name; name++)
+        if (!find_workload(*name)) {
+            fprintf(stderr, "gradwire: there is no benchmark '%s'\n", *name);
+            print_usage(stderr);
+            return false;
+        }
+    return true;
+}
+
+/* Becomes gradwire run, with this command as its program. */
+static int launch(int argc, char **argv, int64_t ranks) {
+    char self[PATH_MAX] = {0}, count[24];
+    snprintf(count, sizeof count, "%lld", (long long)ranks);
+    char *start[] = {self, "run", "-n", count, self};
+    char **command = calloc((size_t)argc + 1 + sizeof start / sizeof *start, sizeof *command);
+    if (command && readlink("/proc/self/exe", self, sizeof self - 1) > 0) {
+        memcpy(command, start, sizeof start);
+        memcpy(command + sizeof start / sizeof *start, argv, (size_t)argc * sizeof *argv);
+        execv(self, command);
+    }
+    perror("gradwire: cannot start the ranks");
+    free(command);
+    return 1;
+}
+
+static gw_status print_tables(gw_context *context, const gw_context_info *job, const request *asked,
+                              int64_t *wrong) {
+    gw_group *world;
+    TRY(gw_context_world(context, &world));
+    if (job->rank == 0)
+        printf("# ranks %d, hosts %d, transport %s, kernels %s, threads a rank %d\n", job->ranks,
+               job->hosts, job->transport, job->isa, job->threads);
+    for (char **name = asked->names; *name; name++)
+        TRY(print_table(context, world, find_workload(*name), asked->sizes, wrong));
+    if (!*asked->names)
+        EACH_WORKLOAD (work)
+            TRY(print_table(context, world, work, asked->sizes, wrong));
+    gw_release(world);
+    return gw_context_close(context);
+}
+
+int command_bench(int argc, char **argv) {
+    if (argc > 1 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
+        print_usage(stdout);
+        return 0;
+    }
+    request asked = {.sizes.factor = 4};
+    if (!parse(argc, argv, &asked))
+        return EXIT_USAGE;
+    gw_context *context;
+    gw_context_info job = {.size = sizeof job};
+    if (gw_context_create(NULL, &context) != GW_OK || gw_context_describe(context, &job) != GW_OK)
+        return report_failure();
+    if (job.ranks == 1 && asked.ranks != 1) {
+        gw_release(context);
+        return launch(argc, argv, asked.ranks ? asked.ranks : DEFAULT_RANKS);
+    }
+    if (asked.ranks && asked.ranks != job.ranks) {
+        fprintf(stderr, "gradwire: -n is %lld, but the launcher started %d ranks\n",
+                (long long)asked.ranks, job.ranks);
+        gw_release(context);
+        return EXIT_USAGE;
+    }
+    int64_t wrong = 0;
+    if (print_tables(context, &job, &asked, &wrong) != GW_OK)
+        return report_failure();
+    gw_release(context);
+    if (wrong && job.rank == 0)
+        fprintf(stderr, "gradwire: %lld elements were wrong\n", (long long)wrong);
+    return wrong != 0;
+}

@@ -1,0 +1,48 @@
+/* A piece of work that gradwire bench times at one size after another. */
+#ifndef GRADWIRE_CLI_WORKLOAD_H
+#define GRADWIRE_CLI_WORKLOAD_H
+
+#include <gradwire.h>
+#include <stddef.h>
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        const gw_status status_ = (call);                                                          \
+        if (status_ != GW_OK)                                                                      \
+            return status_;                                                                        \
+    } while (0)
+
+/* A workload at one size. Handles that are not null are released when it ends. */
+typedef struct {
+    gw_context *context;
+    gw_group *world;
+    int rank, ranks;
+    int64_t elements; /* a multiple of the ranks */
+    int64_t runs;     /* so far */
+    gw_tensor *input, *output, *indices, *sparse;
+    gw_parameters *parameters;
+    gw_reducer *reducer;
+    gw_optimizer *optimizer;
+} trial;
+
+typedef struct {
+    const char *name, *about;
+    gw_dtype dtype;
+    /* Each rank's link carries this many times (ranks - 1) / ranks of the size; 0: all of it. */
+    int bus_shares;
+    gw_status (*prepare)(trial *);
+    void (*refill)(trial *); /* before each run and not timed, as a backward pass would */
+    gw_status (*run)(trial *);
+    int64_t (*count_wrong)(const trial *);
+} workload;
+
+/* Each ends with a null name. */
+extern const workload collective_workloads[], step_workloads[];
+
+static inline gw_tensor_info describe(const gw_tensor *tensor) {
+    gw_tensor_info info = {.size = sizeof info};
+    gw_tensor_describe(tensor, &info);
+    return info;
+}
+
+#endif

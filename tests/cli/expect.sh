@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+failures=0
+
+# expect WHAT EXPECTED GOT
+expect() {
+    [[ $2 == "$3" ]] && return
+    printf 'FAIL %s\n  expected: %q\n  got: %q\n' "$1" "$2" "$3"
+    failures=$((failures + 1))
+}
+
+finish() { exit $((failures > 0)); }
