@@ -28,6 +28,7 @@ else:
 
 def mixed_step() -> None:
     """Widens, takes the norm, checks, clips, steps the master and casts it."""
+    assert weights.grad is not None
     wide = weights.grad.copy_(narrow_gradient)
     norm = torch.dot(wide, wide).sqrt()  # faster than vector_norm
     if not norm.isfinite():

@@ -64,7 +64,7 @@ def many_tensors_deepspeed() -> tuple[nn.Module, Step]:
     net, _ = many_tensors()
     os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
     owner = importlib.import_module("deepspeed.ops.adam").DeepSpeedCPUAdam(net.parameters())
-    arrays = [(each.data, each.grad, torch.zeros(4096), torch.zeros(4096)) for each in net]
+    arrays = [(w.data, w.grad, torch.zeros(4096), torch.zeros(4096)) for w in net.parameters()]
     counts = iter(range(1, 1 << 30))
 
     def update() -> None:

@@ -1,0 +1,97 @@
+"""The C reference of the manual."""
+
+import textwrap
+
+from emitters import NOTICE, wrap
+from model import Enum, Function, Header, Parameter, Struct
+
+_INTRODUCTION = """\
+# C reference
+
+[Using Gradwire from C](c.md) shows how the calls fit together. Unless a function says otherwise:
+
+- One thread at a time may use a handle. A function marked *collective* is called by every rank of
+  the group, in the same order.
+- It borrows its arguments for the call, or until its request completes, and retains the handles
+  that it needs for longer.
+- A refused call changes nothing, and outputs are set only on success.
+- Work on device memory starts after what `stream` holds when the call is made.
+"""
+
+
+def _anchor(title: str) -> str:
+    return title.lower().replace(" ", "-")
+
+
+def _cell(doc: str) -> str:
+    return " ".join(doc.split()).replace("|", "\\|")
+
+
+def _declaration(function: Function, name: str) -> list[str]:
+    parameters = ", ".join(
+        each.type.declare(each.name).replace(" ", "\0") for each in function.parameters
+    )
+    text = f"{function.result.declare(name)}({parameters or 'void'});"
+    lines = textwrap.wrap(text, 100, subsequent_indent="    ")
+    return ["```c", *(line.replace("\0", " ") for line in lines), "```", ""]
+
+
+def _notes(parameter: Parameter) -> list[str]:
+    notes = []
+    if parameter.owned:
+        notes.append("is the caller's to release" if parameter.out else "is given up")
+    elif parameter.out:
+        notes.append("is written")
+    if parameter.length:
+        notes.append(f"has `{parameter.length}` elements")
+    if parameter.nullable:
+        notes.append("may be null")
+    return notes
+
+
+def _function(function: Function) -> list[str]:
+    facts = [
+        f"`{each.name}` {' and '.join(notes)}."
+        for each in function.parameters
+        if (notes := _notes(each))
+    ]
+    facts += ["May wait for other ranks, up to the deadline."] if function.blocking else []
+    text = "\n".join(filter(None, [function.doc, " ".join(facts)]))
+    return [f"### {function.name}", "", *_declaration(function, function.name), *wrap(text), ""]
+
+
+def _table(title: str, doc: str, columns: str, rows: list[str]) -> list[str]:
+    rule = "|---" * (columns.count("|") + 1) + "|"
+    return [f"### {title}", "", *wrap(doc), "", f"| {columns} |", rule, *rows, ""]
+
+
+def _enum(enum: Enum) -> list[str]:
+    rows = [f"| `{each.name}` | {each.value} | {_cell(each.doc)} |" for each in enum.constants]
+    title = enum.name or f"{enum.constants[0].name}{' and others' * (len(rows) > 1)}"
+    return _table(title, enum.doc, "name | value | meaning", rows)
+
+
+def _struct(struct: Struct) -> list[str]:
+    rows = [f"| `{each.type.declare(each.name)}` | {_cell(each.doc)} |" for each in struct.fields]
+    return _table(struct.name, struct.doc, "field | meaning", rows)
+
+
+def emit(header: Header) -> dict[str, str]:
+    sections = list(dict.fromkeys(each.section for each in header.functions))
+    titles = [*sections, "Handle types", "Structs", "Constants", "Callbacks"]
+    lines = [f"<!-- {NOTICE} -->", _INTRODUCTION]
+    lines += [*(f"- [{title}](#{_anchor(title)})" for title in titles), ""]
+    for section in sections:
+        doc = wrap(header.sections.get(section, ""))
+        lines += [f"## {section}", "", *doc, *([""] if doc else [])]
+        for function in header.functions:
+            lines += _function(function) if function.section == section else []
+    lines += ["## Handle types", "", "| handle | what it is |", "|---|---|"]
+    lines += [f"| `{each.name}` | {_cell(each.doc)} |" for each in header.handles]
+    lines += ["", "## Structs", "", *(line for each in header.structs for line in _struct(each))]
+    lines += ["## Constants", "", *(line for each in header.enums for line in _enum(each))]
+    lines += ["## Callbacks", ""]
+    for callback in header.callbacks:
+        declaration = _declaration(callback, f"(*{callback.name})")
+        lines += [f"### {callback.name}", "", *declaration, *wrap(callback.doc), ""]
+    return {"docs/reference.md": "\n".join(lines)}
