@@ -33,7 +33,7 @@ class Part(NamedTuple):
 
 @runtime_checkable
 class Distributed(Protocol):
-    def checkpoint_part(self) -> Part: ...
+    def _checkpoint_part(self) -> Part: ...
 
 
 def _encode(value: object, what: str) -> str:
@@ -61,7 +61,7 @@ class _Contents:
 
     def __init__(self, model: nn.Module | Distributed, optimizers: Sequence[Optimizer]) -> None:
         if isinstance(model, Distributed):
-            self.part = model.checkpoint_part()
+            self.part = model._checkpoint_part()
         elif isinstance(model, nn.parallel.DistributedDataParallel):
             self.part = Part(context_of(model.process_group).world, model.module)
         else:

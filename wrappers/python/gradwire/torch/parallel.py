@@ -190,7 +190,7 @@ class DistributedDataParallel(nn.Module):
             for number in broadcast_value(replica.group, sorted(replica.stepped), root):
                 replica.optimizer(number)._catch_up(replica.group, root)
 
-    def checkpoint_part(self) -> Part:
+    def _checkpoint_part(self) -> Part:
         """What gwt.save and gwt.load cover."""
         return Part(self._replica.group, self.module)
 

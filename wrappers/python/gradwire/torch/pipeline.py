@@ -142,7 +142,7 @@ class Pipeline(nn.Module):
         self._ties = Ties(self._model, self._replica, names)
         self._groups += self._ties.groups
 
-    def checkpoint_part(self) -> Part:
+    def _checkpoint_part(self) -> Part:
         """What `gwt.save` and `gwt.load` need to make one checkpoint of all the stages."""
         if len(self.stages) == 1:
             ((key, stage),) = self.stages.items()

@@ -1,0 +1,64 @@
+"""A checkpoint of each format version opens whole. The folders in checkpoints/ never change."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+
+import gradwire.torch as gwt
+import torch_specimen
+from ranks import run_ranks
+from specimen import Specimen, load_and_save
+
+KEPT = sorted((Path(__file__).parent / "checkpoints").iterdir())
+each_version = pytest.mark.parametrize("folder", KEPT, ids=lambda folder: folder.name)
+
+
+def version_of(folder):
+    return json.loads((folder / "gradwire-manifest.json").read_bytes())["version"]
+
+
+def test_the_format_that_is_written_has_a_kept_checkpoint(tmp_path):
+    Specimen().checkpoint.save(tmp_path)
+    assert version_of(tmp_path) in [version_of(folder / "saved") for folder in KEPT]
+
+
+def assert_whole(saved, folder):
+    specimen = Specimen()
+    specimen.checkpoint.load(saved)
+    arrays, found = specimen.arrays(), specimen.settings()
+    for key, expected in np.load(folder / "arrays.npz").items():
+        assert_array_equal(arrays[key], expected, key, strict=True)
+    expected = json.loads((folder / "settings.json").read_text())
+    for now, then in zip(found.pop("groups"), expected.pop("groups"), strict=True):
+        assert {key: now[key] for key in then} == then
+    assert found == expected
+
+
+@each_version
+def test_it_loads_on_one_rank(folder):
+    assert_whole(folder / "saved", folder)
+
+
+@each_version
+def test_it_passes_through_three_sharded_ranks(folder, tmp_path):
+    run_ranks(3, load_and_save, folder / "saved", tmp_path)
+    assert_whole(tmp_path, folder)
+
+
+@each_version
+def test_the_one_that_pytorch_saved_loads(folder):
+    model, optimizer = torch_specimen.make()
+    values = gwt.load(folder / "saved_by_torch", model, optimizer)
+    assert values.pop("generator").tolist() == [0, 1, 2]
+    assert values == {"epoch": 3, "order": [1.5, "é"]}
+    weights, expected = torch.load(folder / "state_dicts.pt")
+    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+    found = optimizer.state_dict()
+    torch.testing.assert_close(found["state"], expected["state"], rtol=0, atol=0)
+    for now, then in zip(found["param_groups"], expected["param_groups"], strict=True):
+        assert {key: now[key] for key in then} == then
+    assert optimizer.report.loss_scale == 65536
