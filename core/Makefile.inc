@@ -57,6 +57,10 @@ libinternal_la_SOURCES += \
     core/sparse/rows.c \
     core/sparse/workspace.c \
     core/sparse/workspace.h \
+    core/device/batch.c \
+    core/device/batch.h \
+    core/device/block.c \
+    core/device/block.h \
     core/device/carrier.h \
     core/device/device.h \
     core/storage.c \

@@ -1,0 +1,45 @@
+#include "core/device/batch.h"
+
+/* From this size on, a launch of its own costs less than the copy. */
+enum { LARGE_BYTES = 1 << 20 };
+
+void gwi_batch_start(gwi_batch *batch, const gwi_device *device, gwi_flow flow) {
+    batch->device = device;
+    batch->flow = flow;
+    batch->status = GW_OK;
+    batch->job = (gwi_convert_job){.scale = 1, .spans = batch->spans};
+}
+
+gw_status gwi_batch_finish(gwi_batch *batch) {
+    if (batch->job.count && batch->status == GW_OK)
+        batch->status = batch->device->ops->convert(batch->flow, &batch->job);
+    batch->job.count = 0;
+    return batch->status;
+}
+
+static void append(gwi_batch *batch, gw_dtype dtype, bool accumulate, gwi_transfer_span span) {
+    gwi_convert_job *job = &batch->job;
+    if (!span.elements)
+        return;
+    if (job->count == GWI_BATCH_SPANS || job->target_dtype != dtype)
+        (void)gwi_batch_finish(batch);
+    job->source_dtype = job->target_dtype = dtype;
+    job->accumulate = accumulate;
+    batch->spans[job->count++] = span;
+}
+
+void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t bytes) {
+    const gwi_device_ops *ops = batch->device->ops;
+    if (target == source || batch->status != GW_OK)
+        return;
+    if (bytes < LARGE_BYTES)
+        append(batch, GW_UINT16, false, (gwi_transfer_span){source, target, bytes / 2});
+    else if (source)
+        batch->status = ops->copy(batch->flow, target, source, bytes);
+    else
+        batch->status = ops->zero(batch->flow, target, bytes);
+}
+
+void gwi_batch_add(gwi_batch *batch, gw_dtype dtype, void *sum, const void *term, size_t elements) {
+    append(batch, dtype, true, (gwi_transfer_span){term, sum, elements});
+}
