@@ -20,6 +20,7 @@ gw_status gw_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reducti
     (void)stream;
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE_HANDLE(tensor, tensor);
+    GWI_REQUIRE_HOST(tensor);
     return gwi_all_reduce(group, tensor, reduction, request);
 }
 
@@ -28,6 +29,8 @@ gw_status gw_reduce_scatter(gw_group *group, gw_tensor *input, gw_tensor *output
                             gw_stream stream, gw_request **request) {
     (void)stream;
     GWI_TRY(check_parts(group, input, output, ranks, counts));
+    GWI_REQUIRE_HOST(input);
+    GWI_REQUIRE_HOST(output);
     return gwi_reduce_scatter(group, input, output, reduction, counts, request);
 }
 
@@ -35,6 +38,8 @@ gw_status gw_all_gather(gw_group *group, gw_tensor *input, gw_tensor *output, in
                         const int64_t *counts, gw_stream stream, gw_request **request) {
     (void)stream;
     GWI_TRY(check_parts(group, input, output, ranks, counts));
+    GWI_REQUIRE_HOST(input);
+    GWI_REQUIRE_HOST(output);
     return gwi_all_gather(group, input, output, counts, request);
 }
 
@@ -43,6 +48,8 @@ gw_status gw_all_to_all(gw_group *group, gw_tensor *input, gw_tensor *output, in
                         gw_request **request) {
     (void)stream;
     GWI_TRY(check_parts(group, input, output, ranks, input_counts || output_counts));
+    GWI_REQUIRE_HOST(input);
+    GWI_REQUIRE_HOST(output);
     return gwi_all_to_all(group, input, output, input_counts, output_counts, request);
 }
 
@@ -51,6 +58,7 @@ gw_status gw_broadcast(gw_group *group, gw_tensor *tensor, int32_t root, gw_stre
     (void)stream;
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE_HANDLE(tensor, tensor);
+    GWI_REQUIRE_HOST(tensor);
     return gwi_broadcast(group, tensor, root, request);
 }
 

@@ -1,6 +1,22 @@
 #include "api/arguments.h"
 
 #include "core/context.h"
+#include "core/device/module.h"
+
+/* They follow the link's. Each probe gives a version, or fails with the reason. */
+static const struct {
+    const char *name;
+    gw_status (*probe)(const char **detail);
+} device_backends[] = {{"cuda", gwi_device_module_probe}};
+
+enum { BACKENDS = GWI_BACKENDS + sizeof device_backends / sizeof *device_backends };
+
+static gw_status probe(int index, const char **name, const char **detail) {
+    if (index < GWI_BACKENDS)
+        return gwi_backend_probe(index, name, detail);
+    *name = device_backends[index - GWI_BACKENDS].name;
+    return device_backends[index - GWI_BACKENDS].probe(detail);
+}
 
 const char *gw_status_name(gw_status status) {
     return gwi_status_name(status);
@@ -34,18 +50,18 @@ gw_status gw_library_describe(gw_library_info *info) {
     const gwi_kernels *kernels;
     GWI_TRY(gwi_kernels_select(&kernels));
     gw_library_info known = {
-        .version = PACKAGE_VERSION, .isa = kernels->name, .backends = GWI_BACKENDS};
+        .version = PACKAGE_VERSION, .isa = kernels->name, .backends = BACKENDS};
     GWI_TRY(gwi_threads_default(1, 1, &known.threads));
     return GWI_WRITE_STRUCT(info, info->size, &known, backends);
 }
 
 gw_status gw_backend_describe(int32_t index, gw_backend_info *info) {
     GWI_REQUIRE(info);
-    if (index < 0 || index >= GWI_BACKENDS)
+    if (index < 0 || index >= BACKENDS)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "index %d is out of range for %d back ends", index,
-                        GWI_BACKENDS);
+                        BACKENDS);
     gw_backend_info known = {0};
-    known.available = gwi_backend_probe(index, &known.name, &known.detail) == GW_OK;
+    known.available = probe(index, &known.name, &known.detail) == GW_OK;
     if (!known.available)
         known.detail = gwi_error_message();
     return GWI_WRITE_STRUCT(info, info->size, &known, available);

@@ -1,7 +1,7 @@
 #include "api/arguments.h"
 
 #include "core/context.h"
-#include "core/tensor.h"
+#include "core/device/device.h"
 
 static const gw_wrap_options defaults = {.device = GW_DEVICE_CPU};
 
@@ -36,28 +36,15 @@ gw_status gw_tensor_create_on(gw_device device, int32_t device_index, gw_layout 
         return GWI_FAIL(GW_ERROR_ARGUMENT, "layout %d does not exist", layout);
     if (device != GW_DEVICE_CPU && device != GW_DEVICE_CUDA)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "device %d does not exist", device);
-    if (device == GW_DEVICE_CUDA)
-        return GWI_FAIL(GW_ERROR_UNSUPPORTED, "cannot allocate on GPU %d", device_index);
-    return layout == GW_DENSE
-               ? gwi_tensor_create(NULL, dtype, dimensions, shape, tensor)
-               : gwi_tensor_create_bare(dtype, layout, dimensions, shape, NULL, tensor);
+    const gwi_device *place;
+    GWI_TRY(gwi_device_resolve(device, device_index, &place));
+    return gwi_tensor_create_on(place, layout, dtype, dimensions, shape, tensor);
 }
 
 gw_status gw_tensor_copy(gw_tensor *source, gw_tensor *target, gw_stream stream) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(source, tensor);
     GWI_REQUIRE_HANDLE(target, tensor);
-    GWI_TRY(gwi_tensor_require_writable(target, "target"));
-    if (source->layout != GW_DENSE || target->layout != GW_DENSE ||
-        source->dtype != target->dtype || !gwi_tensor_same_shape(source, target) ||
-        !gwi_tensor_same_strides(source, target) || !gwi_tensor_is_compact(source))
-        return GWI_FAIL(
-            GW_ERROR_ARGUMENT,
-            "source is %s and target is %s, but they must be dense, alike and without gaps",
-            gwi_tensor_text(source).data, gwi_tensor_text(target).data);
-    if (source->elements)
-        memmove(target->data, source->data, gwi_tensor_bytes(source));
-    return GW_OK;
+    return gwi_tensor_copy(source, target, stream);
 }
 
 gw_status gw_wrap_options_init(gw_wrap_options *options, uint64_t size) {
@@ -102,7 +89,8 @@ gw_status gw_tensor_describe(const gw_tensor *tensor, gw_tensor_info *info) {
     gw_tensor_info known = {
         .dtype = tensor->dtype,
         .layout = tensor->layout,
-        .device = GW_DEVICE_CPU,
+        .device = gwi_device_kind(tensor->device),
+        .device_index = gwi_device_index(tensor->device),
         .dimensions = tensor->dimensions,
         .read_only = tensor->read_only,
         .shape = tensor->shape,

@@ -62,7 +62,13 @@ libinternal_la_SOURCES += \
     core/device/block.c \
     core/device/block.h \
     core/device/carrier.h \
+    core/device/device.c \
     core/device/device.h \
+    core/device/module.c \
+    core/device/module.h \
+    core/device/placement.c \
+    core/device/staging.c \
+    core/device/tensors.c \
     core/storage.c \
     core/tensor.c \
     core/tensor.h \

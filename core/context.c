@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_THREADS = 1024, DEFAULT_TIMEOUT = 600 };
+enum { MAX_THREADS = 1024 };
 
 static int cores_per_rank(int local_ranks, int core_sharers) {
     const int share = gwi_cores_allowed() / core_sharers, quota = gwi_cores_quota();
@@ -51,7 +51,7 @@ static gw_status complete_options(gw_context_options *options) {
         options->network_interface = gwi_setting("GRADWIRE_INTERFACE");
     if (options->timeout > 0)
         return GW_OK;
-    options->timeout = DEFAULT_TIMEOUT;
+    options->timeout = GWI_DEFAULT_TIMEOUT;
     return gwi_setting_seconds("GRADWIRE_TIMEOUT", &options->timeout);
 }
 

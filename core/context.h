@@ -9,6 +9,8 @@
 
 extern const gwi_kind gwi_context_kind;
 
+enum { GWI_DEFAULT_TIMEOUT = 600 };
+
 struct gw_context {
     gwi_object object;
     gwi_link link;

@@ -1,5 +1,5 @@
 /* Tensors to and from DLPack. The structs follow its specification, 1.x and legacy. */
-#include "core/tensor.h"
+#include "core/device/device.h"
 
 typedef struct {
     void *data;
@@ -108,8 +108,8 @@ gw_status gwi_tensor_to_dlpack(gw_tensor *tensor, gw_dlpack kind, void **managed
     if (!made)
         return GW_ERROR_MEMORY;
     const dl_tensor view = {tensor->data,
-                            GW_DEVICE_CPU,
-                            0,
+                            gwi_device_kind(tensor->device),
+                            gwi_device_index(tensor->device),
                             tensor->dimensions,
                             code_of(tensor->dtype),
                             (uint8_t)(8 * gwi_dtype_size(tensor->dtype)),

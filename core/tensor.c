@@ -61,7 +61,7 @@ gw_status gwi_tensor_create_bare(gw_dtype dtype, gw_layout layout, int dimension
     return GW_OK;
 }
 
-static gw_status keep_if_ok(gw_status status, gw_tensor *made, gw_tensor **tensor) {
+gw_status gwi_tensor_keep_if_ok(gw_status status, gw_tensor *made, gw_tensor **tensor) {
     if (status == GW_OK)
         *tensor = made;
     else
@@ -77,7 +77,7 @@ gw_status gwi_tensor_create(gw_context *context, gw_dtype dtype, int dimensions,
         gwi_storage_create(context, gwi_tensor_bytes(made), "a tensor", &made->storage);
     if (status == GW_OK)
         made->data = made->storage->data;
-    return keep_if_ok(status, made, tensor);
+    return gwi_tensor_keep_if_ok(status, made, tensor);
 }
 
 gw_status gwi_address_check(const void *address, gw_dtype dtype, size_t elements,
@@ -90,29 +90,11 @@ gw_status gwi_address_check(const void *address, gw_dtype dtype, size_t elements
     return GW_OK;
 }
 
-gw_status gwi_tensor_wrap(void *data, gw_dtype dtype, int dimensions, const int64_t *shape,
-                          const int64_t *strides, const gw_wrap_options *options,
-                          gw_tensor **tensor) {
-    if (options->device != GW_DEVICE_CPU)
-        return GWI_FAIL(
-            options->device == GW_DEVICE_CUDA ? GW_ERROR_UNAVAILABLE : GW_ERROR_UNSUPPORTED,
-            "the memory is on device type %d, and this Gradwire works on host memory only",
-            options->device);
-    gw_tensor *made;
-    GWI_TRY(gwi_tensor_create_bare(dtype, GW_DENSE, dimensions, shape, strides, &made));
-    made->data = data;
-    made->read_only = options->read_only != 0;
-    gw_status status = gwi_address_check(data, dtype, made->elements, "data");
-    /* Last, since a refused call must not run the deleter. */
-    if (status == GW_OK && options->deleter)
-        status = gwi_storage_adopt(options->deleter, options->deleter_user, &made->storage);
-    return keep_if_ok(status, made, tensor);
-}
-
 gw_status gwi_tensor_view_like(const gw_tensor *model, gw_dtype dtype, void *data,
                                gwi_storage *storage, gw_tensor **view) {
     GWI_TRY(gwi_tensor_create_bare(dtype, GW_DENSE, model->dimensions, model->shape, model->strides,
                                    view));
+    (*view)->device = model->device;
     (*view)->data = data;
     (*view)->storage = gwi_retain(storage);
     return GW_OK;

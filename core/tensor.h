@@ -65,7 +65,9 @@ gw_status gwi_tensor_create(gw_context *context, gw_dtype dtype, int dimensions,
 gw_status gwi_tensor_wrap(void *data, gw_dtype dtype, int dimensions, const int64_t *shape,
                           const int64_t *strides, const gw_wrap_options *options,
                           gw_tensor **tensor);
-/* A dense tensor of `dtype` at `data`, with the shape and strides of `model`. Retains `storage`. */
+/* Ends a constructor: hands `made` over, or releases it. */
+gw_status gwi_tensor_keep_if_ok(gw_status status, gw_tensor *made, gw_tensor **tensor);
+/* A dense `dtype` at `data`, with the device, shape and strides of `model`. Retains `storage`. */
 gw_status gwi_tensor_view_like(const gw_tensor *model, gw_dtype dtype, void *data,
                                gwi_storage *storage, gw_tensor **view);
 
@@ -100,6 +102,14 @@ gwi_text gwi_tensor_text(const gw_tensor *tensor);
 gw_status gwi_address_check(const void *address, gw_dtype dtype, size_t elements, const char *name);
 gw_status gwi_tensor_require_contiguous(const gw_tensor *tensor, const char *name);
 gw_status gwi_tensor_require_writable(const gw_tensor *tensor, const char *name);
+/* gwi_address_check(), and that the memory is that of `device`, unless that is null. */
+gw_status gwi_address_check_on(const struct gwi_device *device, const void *address, gw_dtype dtype,
+                               size_t elements, const char *name);
+/* A null `device` is the host. */
+gw_status gwi_tensor_require_on(const gw_tensor *tensor, const struct gwi_device *device,
+                                const char *name);
+gw_status gwi_tensor_require_host(const gw_tensor *tensor, const char *name, const char *call);
+/* Rows on a device pass: merging them finds a bad index. */
 gw_status gwi_tensor_require_rows_in_range(const gw_tensor *tensor, const char *name);
 
 #endif

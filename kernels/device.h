@@ -71,11 +71,14 @@ typedef struct {
 } gwi_merge_job;
 
 typedef struct {
+    /* GW_ERROR_UNAVAILABLE if there is no driver or no card. */
     gw_status (*count)(int *devices);
     gw_status (*identify)(int device, gwi_device_identity *identity);
     gw_status (*current)(int *device);
     /* The exception: it does change the thread's current device, for libraries that read it. */
     gw_status (*select)(int device);
+    /* Whose memory holds `address`, as `device` sees it: a device's index, or -1. */
+    gw_status (*locate)(int device, const void *address, int *owner);
 
     /* The memory is not zeroed, and other streams may use it only after an event. */
     gw_status (*allocate)(gwi_flow flow, size_t bytes, const char *purpose, void **memory);
@@ -105,5 +108,16 @@ typedef struct {
 
     const struct gwi_device_step_ops *step; /* kernels/device_step.h */
 } gwi_device_ops;
+
+/* The module's file, which lies beside the library's, and the one symbol that it exports. */
+#define GWI_DEVICE_MODULE_FILE "gradwire-cuda.so"
+#define GWI_DEVICE_ENTRY       "gwi_cuda_entry"
+
+typedef struct {
+    const char *version; /* of Gradwire: the rest of this interface may change with it */
+    int cuda_version;    /* 1000 * major + 10 * minor */
+    void (*attach)(void (*set_message)(const char *message));
+    const gwi_device_ops *ops;
+} gwi_device_entry;
 
 #endif

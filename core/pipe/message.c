@@ -125,6 +125,8 @@ gw_status gwi_message_reply(const gw_message *forward, int count, gw_tensor *con
         if (gradients[i] &&
             gwi_object_check(gradients[i], &gwi_tensor_kind, "its place in gradients"))
             return GWI_FAIL_ENTRY(GW_ERROR_ARGUMENT, i);
+        if (gradients[i])
+            GWI_TRY(gwi_tensor_require_host(gradients[i], "a gradient", "gw_message_reply"));
         GWI_TRY(check_gradient(forward, i, gradients[i], GW_ERROR_ARGUMENT));
     }
     GWI_TRY(make_room(reply, count));

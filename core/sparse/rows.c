@@ -31,8 +31,8 @@ gw_status gwi_tensor_wrap_rows(gw_tensor *tensor, gwi_rows rows, gwi_storage *in
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "%zu rows are too many: the limit is %d, and their size must not overflow",
                         rows.count, INT32_MAX);
-    GWI_TRY(gwi_address_check(rows.indices, GW_INT64, rows.count, "indices"));
-    GWI_TRY(gwi_address_check(rows.values, tensor->dtype, elements, "values"));
+    GWI_TRY(gwi_address_check_on(tensor->device, rows.indices, GW_INT64, rows.count, "indices"));
+    GWI_TRY(gwi_address_check_on(tensor->device, rows.values, tensor->dtype, elements, "values"));
     gwi_tensor_assign_rows(tensor, rows, index_storage, storage);
     return GW_OK;
 }
@@ -41,6 +41,8 @@ gw_status gwi_tensor_set_rows(gw_tensor *tensor, gw_tensor *indices, gw_tensor *
     GWI_TRY(require_sparse(tensor));
     GWI_TRY(gwi_tensor_require_contiguous(indices, "indices"));
     GWI_TRY(gwi_tensor_require_contiguous(values, "values"));
+    GWI_TRY(gwi_tensor_require_on(indices, tensor->device, "indices"));
+    GWI_TRY(gwi_tensor_require_on(values, tensor->device, "values"));
     if (indices->dtype != GW_INT64 || indices->dimensions != 1)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "indices must be int64 with one dimension, but are %s",
                         gwi_tensor_text(indices).data);
@@ -62,6 +64,7 @@ static gw_status view_rows(const gw_tensor *tensor, gw_dtype dtype, int dimensio
     memcpy(shape, tensor->shape, sizeof shape);
     shape[0] = (int64_t)tensor->rows.count;
     GWI_TRY(gwi_tensor_create_bare(dtype, GW_DENSE, dimensions, shape, NULL, view));
+    (*view)->device = tensor->device;
     (*view)->data = (char *)data;
     (*view)->storage = gwi_retain(storage);
     /* Rows that came from the caller are never written. */
@@ -85,7 +88,7 @@ gw_status gwi_tensor_get_rows(gw_tensor *tensor, gw_tensor **indices, gw_tensor 
 
 gw_status gwi_tensor_require_rows_in_range(const gw_tensor *tensor, const char *name) {
     const gwi_rows rows = tensor->rows;
-    for (size_t i = 0; i < rows.count; i++)
+    for (size_t i = 0; i < rows.count && !tensor->device; i++)
         if ((uint64_t)rows.indices[i] >= (uint64_t)tensor->shape[0])
             return GWI_FAIL(GW_ERROR_ARGUMENT,
                             "%s has index %" PRId64 " at position %zu, out of range for %" PRId64

@@ -1,0 +1,107 @@
+#include "core/device/device.h"
+
+#include "core/base/settings.h"
+#include "core/device/module.h"
+#include "core/wait.h"
+
+#include <sched.h>
+#include <time.h>
+
+enum { MOST_DEVICES = 64 };
+
+static gwi_device devices[MOST_DEVICES];
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+
+static gw_status start(const gwi_device_ops *ops, int index) {
+    gwi_device device = {.ops = ops, .index = index, .timeout = GWI_DEFAULT_TIMEOUT};
+    GWI_TRY(gwi_setting_seconds("GRADWIRE_TIMEOUT", &device.timeout));
+    GWI_TRY(ops->identify(index, &device.identity));
+    GWI_TRY(ops->stream_create(index, &device.own_flow));
+    devices[index] = device;
+    return GW_OK;
+}
+
+gw_status gwi_device_open(int index, const gwi_device **device) {
+    gwi_device_module module;
+    GWI_TRY(gwi_device_module_open(&module));
+    if (index == -1)
+        GWI_TRY(module.ops->current(&index));
+    const int count = GWI_MIN(module.devices, MOST_DEVICES);
+    if (index < 0 || index >= count)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "GPU %d does not exist: this process sees %d", index,
+                        count);
+    pthread_mutex_lock(&opening);
+    const gw_status status = devices[index].ops ? GW_OK : start(module.ops, index);
+    pthread_mutex_unlock(&opening);
+    if (status == GW_OK)
+        *device = &devices[index];
+    return status;
+}
+
+gw_status gwi_device_resolve(gw_device kind, int index, const gwi_device **device) {
+    if (kind == GW_DEVICE_CUDA)
+        return gwi_device_open(index, device);
+    if (kind != GW_DEVICE_CPU)
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                        "device type %d is not supported, only the host and CUDA", kind);
+    *device = NULL;
+    return GW_OK;
+}
+
+gwi_flow gwi_device_flow(const gwi_device *device, gw_stream stream) {
+    return stream == GW_STREAM_NONE ? device->own_flow : (gwi_flow){device->index, stream};
+}
+
+gw_status gwi_device_mark(const gwi_device *device, gwi_flow flow, gwi_event **event) {
+    gwi_event *made;
+    GWI_TRY(device->ops->event_create(flow.device, &made));
+    const gw_status status = device->ops->record(flow, made);
+    if (status == GW_OK)
+        *event = made;
+    else
+        device->ops->event_destroy(made);
+    return status;
+}
+
+gw_status gwi_device_order(const gwi_device *device, gwi_flow earlier, gwi_flow later) {
+    if (earlier.device == later.device && earlier.stream == later.stream)
+        return GW_OK;
+    gwi_event *event;
+    GWI_TRY(gwi_device_mark(device, earlier, &event));
+    const gw_status status = device->ops->wait(later, event);
+    device->ops->event_destroy(event);
+    return status;
+}
+
+/* A device rings no bell. Sleeping for a share of the time waited bounds what it can add. */
+void gwi_device_pause(double waited) {
+    if (waited < 200e-6)
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){0, (long)(1e9 * GWI_MIN(waited / 32, 1e-3))}, NULL);
+}
+
+gw_status gwi_device_await(const gwi_device *device, gwi_event *event, gw_group *group,
+                           double timeout) {
+    const double since = gwi_now();
+    gw_status status;
+    while ((status = device->ops->query(event)) == GW_PENDING) {
+        if (group)
+            GWI_TRY(gwi_group_check(group));
+        const double waited = gwi_now() - since;
+        if (waited >= timeout)
+            return GWI_FAIL(GW_ERROR_TIMEOUT, "GPU %d has not finished its work after %g s",
+                            device->index, timeout);
+        gwi_device_pause(waited);
+    }
+    return status;
+}
+
+gw_status gwi_device_drain(const gwi_device *device, gwi_flow flow, gw_group *group,
+                           double timeout) {
+    gwi_event *event;
+    GWI_TRY(gwi_device_mark(device, flow, &event));
+    const gw_status status = gwi_device_await(device, event, group, timeout);
+    device->ops->event_destroy(event);
+    return status;
+}

@@ -1,0 +1,18 @@
+/* The CUDA module, opened on first use. */
+#ifndef GWI_DEVICE_MODULE_H
+#define GWI_DEVICE_MODULE_H
+
+#include "kernels/device.h"
+
+typedef struct {
+    const gwi_device_ops *ops;
+    int devices; /* at least one */
+} gwi_device_module;
+
+/* GW_ERROR_UNAVAILABLE says what is missing: the module, the driver or a card. */
+gw_status gwi_device_module_open(gwi_device_module *module);
+
+/* For gw_backend_describe(). */
+gw_status gwi_device_module_probe(const char **detail);
+
+#endif

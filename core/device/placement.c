@@ -1,0 +1,39 @@
+/* Checks of where memory lies. */
+#include "core/device/device.h"
+
+static gwi_text place_text(const gwi_device *device) {
+    gwi_text text = {0};
+    if (device)
+        gwi_text_add(&text, "GPU %d", device->index);
+    else
+        gwi_text_add(&text, "the host");
+    return text;
+}
+
+gw_status gwi_tensor_require_on(const gw_tensor *tensor, const gwi_device *device,
+                                const char *name) {
+    if (tensor->device == device)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is on %s, but must be on %s", name,
+                    place_text(tensor->device).data, place_text(device).data);
+}
+
+gw_status gwi_tensor_require_host(const gw_tensor *tensor, const char *name, const char *call) {
+    if (!tensor->device)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_UNSUPPORTED, "%s is on GPU %d, but %s takes host memory only", name,
+                    tensor->device->index, call);
+}
+
+gw_status gwi_address_check_on(const gwi_device *device, const void *address, gw_dtype dtype,
+                               size_t elements, const char *name) {
+    GWI_TRY(gwi_address_check(address, dtype, elements, name));
+    if (!device || !elements)
+        return GW_OK;
+    int found;
+    GWI_TRY(device->ops->locate(device->index, address, &found));
+    if (found == device->index)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is at %p, which is not in the memory of GPU %d", name,
+                    address, device->index);
+}
