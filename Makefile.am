@@ -25,10 +25,12 @@ include core/Makefile.inc
 include core/optimizer/Makefile.inc
 include examples/Makefile.inc
 include kernels/Makefile.inc
+include kernels/cuda/Makefile.inc
 include tests/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/cli/Makefile.inc
 include tests/hosts/Makefile.inc
+include tests/gpu/Makefile.inc
 include tests/kernels/Makefile.inc
 include tests/languages/Makefile.inc
 include tests/optimizer/Makefile.inc

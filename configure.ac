@@ -29,8 +29,15 @@ AC_CHECK_HEADER([xxhash.h], [], [AC_MSG_ERROR([xxhash.h is missing: install libx
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla"
-AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+WARNING_CXXFLAGS="-Wall -Wextra -Wno-unknown-pragmas"
+AS_IF([test "$enable_werror" = yes], [
+  WARNING_CFLAGS="$WARNING_CFLAGS -Werror"
+  WARNING_CXXFLAGS="$WARNING_CXXFLAGS -Werror"
+  WARNING_NVCCFLAGS="-Werror all-warnings"
+])
 AC_SUBST([WARNING_CFLAGS])
+AC_SUBST([WARNING_CXXFLAGS])
+AC_SUBST([WARNING_NVCCFLAGS])
 
 AM_CONDITIONAL([HOST_X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([HOST_AARCH64], [test "$host_cpu" = aarch64])
@@ -40,6 +47,10 @@ AS_CASE([$host_cpu], [x86_64], [kernels="scalar avx2 avx512"], [aarch64], [kerne
 dnl UCX is opened at run time, so only its headers are needed here.
 GW_OPTIONAL([ucx], [UCX], [the UCX transport],
             [PKG_CHECK_MODULES([UCX], [ucx >= 1.13], [found=yes], [:])], [libucx-dev])
+GW_OPTIONAL([cuda], [CUDA], [the CUDA module], [GW_FIND_NVCC], [CUDA 12.5 or later, or set NVCC])
+AS_IF([test "$found" = yes], [summary_cuda="yes ($nvcc_version, for $CUDA_ARCHS and PTX)"])
+AC_ARG_VAR([CXX], [C++ compiler, for the tests' stand-in for a GPU])
+AC_CHECK_TOOLS([CXX], [g++ c++], [g++])
 GW_OPTIONAL([check], [CHECK], [the C test suites],
             [PKG_CHECK_MODULES([CHECK], [check >= 0.15], [found=yes], [:])], [check])
 GW_OPTIONAL([ffi], [FFI], [the ABI test],
@@ -58,6 +69,7 @@ Gradwire $PACKAGE_VERSION
   kernels        $kernels
   shared memory  yes
   UCX            $summary_ucx
+  CUDA           $summary_cuda
   tests          $summary_check
   ABI test       $summary_ffi
 

@@ -10,6 +10,8 @@
 
 #include "kernels/kernels.h"
 
+enum { GWI_MOST_DEVICES = 64, GWI_MOST_REDUCE_OPERANDS = 480 };
+
 /* A stream, and the device that it belongs to. */
 typedef struct {
     int device;
@@ -25,7 +27,8 @@ typedef struct {
 
 /*
  * target = source * scale, or target += source * scale, in fp32 or fp64 and rounded once to the
- * target's type. Integers and bool convert as in C and ignore `scale`. A null source is zeros.
+ * target's type. Integers and bool convert as in C, among themselves only, and ignore `scale`.
+ * A plain copy keeps every bit. A null source is zeros.
  */
 typedef struct {
     const void *source;
@@ -84,6 +87,7 @@ typedef struct {
     gw_status (*allocate)(gwi_flow flow, size_t bytes, const char *purpose, void **memory);
     void (*free)(gwi_flow flow, void *memory);
     gw_status (*allocate_pinned)(int device, size_t bytes, const char *purpose, void **memory);
+    /* It may wait for all work on the device. */
     void (*free_pinned)(int device, void *memory);
 
     /* A stream that does not synchronize with the default stream. */
@@ -102,7 +106,7 @@ typedef struct {
     gw_status (*zero)(gwi_flow flow, void *target, size_t bytes);
     gw_status (*convert)(gwi_flow flow, const gwi_convert_job *job);
     gw_status (*gather)(gwi_flow flow, const gwi_gather_job *job);
-    /* gwi_kernels.reduce, with the same bits. */
+    /* gwi_kernels.reduce, with the same bits, for up to GWI_MOST_REDUCE_OPERANDS addresses. */
     gw_status (*reduce)(gwi_flow flow, const gwi_reduce_job *job, size_t elements);
     gw_status (*merge_rows)(gwi_flow flow, const gwi_merge_job *job);
 

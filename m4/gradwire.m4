@@ -15,3 +15,21 @@ AC_DEFUN([GW_OPTIONAL], [
         [summary_$1="no (install $5)"])
   AM_CONDITIONAL([HAVE_$2], [test "$found" = yes])
 ])
+
+# A probe for GW_OPTIONAL. CUDA_TARGETS gets code for each architecture, and PTX for the first,
+# which the driver can compile for any later card.
+AC_DEFUN([GW_FIND_NVCC], [
+  AC_ARG_VAR([NVCC], [CUDA compiler])
+  AC_ARG_VAR([NVCCFLAGS], [CUDA compiler flags])
+  AC_ARG_VAR([CUDA_ARCHS], [GPU architectures, oldest first (default "sm_80 sm_90")])
+  AC_PATH_PROG([NVCC], [nvcc], [false], [$PATH:${CUDA_HOME:-/usr/local/cuda}/bin])
+  nvcc_version=`$NVCC --version 2>/dev/null | sed -n 's/.*release \([[0-9.]]*\),.*/\1/p'`
+  AS_VERSION_COMPARE([${nvcc_version:-0}], [12.5], [], [found=yes], [found=yes])
+  : "${CUDA_ARCHS:=sm_80 sm_90}"
+  CUDA_TARGETS=
+  for arch in $CUDA_ARCHS; do
+    : "${CUDA_TARGETS:=-gencode arch=compute_${arch#sm_},code=compute_${arch#sm_}}"
+    CUDA_TARGETS="$CUDA_TARGETS -gencode arch=compute_${arch#sm_},code=$arch"
+  done
+  AC_SUBST([CUDA_TARGETS])
+])

@@ -54,11 +54,13 @@ build_in() {
     quietly make -C "$1" -j"$(nproc)"
 }
 
-# build_for_tests FOLDER [OPTION...]: with every back end. WERROR=yes makes warnings errors.
+# build_for_tests FOLDER [OPTION...]: with every back end, and the test device in place of CUDA.
+# WERROR=yes makes warnings errors.
 build_for_tests() {
-    install_packages check libffi-dev libucx-dev libsimde-dev openmpi-bin qemu-user \
+    install_packages check g++ libffi-dev libucx-dev libsimde-dev openmpi-bin qemu-user \
         gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 libsodium23
-    build_in "$@" --with-ucx=yes --with-check=yes --with-ffi=yes "--enable-werror=${WERROR:-no}"
+    build_in "$@" --with-ucx=yes --with-check=yes --with-ffi=yes "--enable-werror=${WERROR:-no}" \
+        --with-cuda=no
 }
 
 # check_in FOLDER: runs make check, and shows Check's closing lines.

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Asking for UCX where there is none is an error.
-configure_in build/absent --with-ucx=no
+configure_in build/absent --with-ucx=no --with-cuda=no
 cd build/absent || exit
 rm options
 if PKG_CONFIG_LIBDIR=$PWD PKG_CONFIG_PATH='' ../../configure --with-ucx=yes >output 2>&1; then

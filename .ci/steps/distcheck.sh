@@ -2,4 +2,4 @@
 # The tarball builds, without UCX too. The suites have run already, so only the launcher's does.
 build_for_tests build/tests
 quietly make -C build/tests -j"$(nproc)" distcheck TESTS=tests/cli/launcher.sh \
-    DISTCHECK_CONFIGURE_FLAGS='--with-ucx=no --enable-werror CFLAGS=-O0'
+    DISTCHECK_CONFIGURE_FLAGS='--with-ucx=no --with-cuda=no --enable-werror CFLAGS=-O0'

@@ -7,9 +7,7 @@
 #include <sched.h>
 #include <time.h>
 
-enum { MOST_DEVICES = 64 };
-
-static gwi_device devices[MOST_DEVICES];
+static gwi_device devices[GWI_MOST_DEVICES];
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 static gw_status start(const gwi_device_ops *ops, int index) {
@@ -26,7 +24,7 @@ gw_status gwi_device_open(int index, const gwi_device **device) {
     GWI_TRY(gwi_device_module_open(&module));
     if (index == -1)
         GWI_TRY(module.ops->current(&index));
-    const int count = GWI_MIN(module.devices, MOST_DEVICES);
+    const int count = GWI_MIN(module.devices, GWI_MOST_DEVICES);
     if (index < 0 || index >= count)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "GPU %d does not exist: this process sees %d", index,
                         count);

@@ -14,7 +14,7 @@
 static gwi_device_module loaded;
 static gwi_error outcome;
 static gwi_text summary;
-static pid_t loader;
+static _Atomic pid_t loader;
 
 static gw_status find_beside_library(char *path, size_t size) {
     Dl_info library;
@@ -63,8 +63,12 @@ static gw_status load(void) {
 }
 
 static void load_once(void) {
-    loader = getpid();
     gwi_error_save(&outcome, load());
+    loader = getpid();
+}
+
+bool gwi_device_module_is_loaded(void) {
+    return loader && outcome.status == GW_OK;
 }
 
 gw_status gwi_device_module_open(gwi_device_module *module) {

@@ -12,6 +12,9 @@ typedef struct {
 /* GW_ERROR_UNAVAILABLE says what is missing: the module, the driver or a card. */
 gw_status gwi_device_module_open(gwi_device_module *module);
 
+/* Whether anything in this process has opened it. */
+bool gwi_device_module_is_loaded(void);
+
 /* For gw_backend_describe(). */
 gw_status gwi_device_module_probe(const char **detail);
 

@@ -1,0 +1,113 @@
+/* Device memory and pinned memory. */
+#include "kernels/cuda/module.h"
+
+#include <pthread.h>
+
+namespace gwi {
+
+/* Scratch up to this size stays in the pool between steps. More goes back to the driver. */
+static const uint64_t KEPT_BYTES = 256 << 20;
+
+static gw_status create_pool(int device, cudaMemPool_t *pool) {
+    cudaMemPoolProps kind = {};
+    kind.allocType = cudaMemAllocationTypePinned;
+    kind.location.type = cudaMemLocationTypeDevice;
+    kind.location.id = device;
+    GWI_TRY(check(cudaMemPoolCreate(pool, &kind), "create a memory pool"));
+    uint64_t kept = KEPT_BYTES;
+    GWI_TRY(check(cudaMemPoolSetAttribute(*pool, cudaMemPoolAttrReleaseThreshold, &kept),
+                  "set up a memory pool"));
+    /* Else reuse could make one stream wait for another, which may itself wait for a rank. */
+    int allowed = 0;
+    return check(
+        cudaMemPoolSetAttribute(*pool, cudaMemPoolReuseAllowInternalDependencies, &allowed),
+        "set up a memory pool");
+}
+
+/* A pool of our own, since the settings of the default one are the application's. */
+static gw_status pool_of(int device, cudaMemPool_t *pool) {
+    static cudaMemPool_t pools[GWI_MOST_DEVICES];
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    const gw_status status = pools[device] ? GW_OK : create_pool(device, &pools[device]);
+    *pool = pools[device];
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static gw_status check_allocation(cudaError_t result, const char *kind, int device, size_t bytes,
+                                  const char *purpose) {
+    const gw_status status = check(result, "allocate memory");
+    if (status != GW_ERROR_MEMORY)
+        return status;
+    return GWI_FAIL(status, "out of %s GPU %d: %zu bytes for %s", kind, device, bytes, purpose);
+}
+
+gw_status allocate(gwi_flow flow, size_t bytes, const char *purpose, void **memory) {
+    const device_scope scope(flow.device);
+    GWI_TRY(scope.status);
+    cudaMemPool_t pool;
+    GWI_TRY(pool_of(flow.device, &pool));
+    void *made;
+    GWI_TRY(
+        check_allocation(cudaMallocFromPoolAsync(&made, bytes ? bytes : 1, pool, stream_of(flow)),
+                         "memory on", flow.device, bytes, purpose));
+    *memory = made;
+    return GW_OK;
+}
+
+void release(gwi_flow flow, void *memory) {
+    if (!memory)
+        return;
+    const device_scope scope(flow.device);
+    if (scope.status == GW_OK && cudaFreeAsync(memory, stream_of(flow)) != cudaSuccess)
+        (void)cudaGetLastError();
+}
+
+gw_status allocate_pinned(int device, size_t bytes, const char *purpose, void **memory) {
+    const device_scope scope(device);
+    GWI_TRY(scope.status);
+    void *made;
+    GWI_TRY(check_allocation(cudaHostAlloc(&made, bytes ? bytes : 1, cudaHostAllocPortable),
+                             "pinned memory for", device, bytes, purpose));
+    *memory = made;
+    return GW_OK;
+}
+
+void release_pinned(int device, void *memory) {
+    if (!memory)
+        return;
+    const device_scope scope(device);
+    if (scope.status == GW_OK && cudaFreeHost(memory) != cudaSuccess)
+        (void)cudaGetLastError();
+}
+
+gw_status locate(int device, const void *address, int *owner) {
+    const device_scope scope(device);
+    GWI_TRY(scope.status);
+    cudaPointerAttributes found;
+    GWI_TRY(check(cudaPointerGetAttributes(&found, address), "tell where memory is"));
+    *owner = found.type == cudaMemoryTypeDevice    ? found.device
+             : found.type == cudaMemoryTypeManaged ? device
+                                                   : -1;
+    return GW_OK;
+}
+
+gw_status copy(gwi_flow flow, void *target, const void *source, size_t bytes) {
+    if (!bytes || target == source)
+        return GW_OK;
+    const device_scope scope(flow.device);
+    GWI_TRY(scope.status);
+    return check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream_of(flow)),
+                 "copy memory");
+}
+
+gw_status zero(gwi_flow flow, void *target, size_t bytes) {
+    if (!bytes)
+        return GW_OK;
+    const device_scope scope(flow.device);
+    GWI_TRY(scope.status);
+    return check(cudaMemsetAsync(target, 0, bytes, stream_of(flow)), "zero memory");
+}
+
+} // namespace gwi

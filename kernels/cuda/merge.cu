@@ -1,0 +1,167 @@
+/* Merges sparse rows: a stable sort of their indices, then one ordered sum for each run. */
+#include "kernels/cuda/elements.h"
+
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+
+namespace gwi {
+namespace {
+
+/* Each array has an entry for each row, and `starts` one more. */
+struct scratch {
+    uint64_t *keys, *sorted_keys;
+    uint32_t *positions, *sorted_positions, *starts;
+    uint32_t *bad_from_end; /* how far from the end the first bad index is, or 0 */
+    void *for_cub;
+    size_t cub_bytes;
+};
+
+__global__ void list_rows(const gwi_merge_job job, const scratch work) {
+    GWI_EACH_ITEM (row, job.rows) {
+        const uint64_t index = job.indices[row];
+        if (index >= job.table_rows)
+            atomicMax(work.bad_from_end, uint32_t(job.rows - row));
+        work.keys[row] = index < job.table_rows ? index : 0;
+        work.positions[row] = uint32_t(row);
+    }
+}
+
+GWI_ON_DEVICE bool starts_run(const scratch &work, size_t at) {
+    return at == 0 || work.sorted_keys[at] != work.sorted_keys[at - 1];
+}
+
+/* `positions` is free after the sort. Summed, its flags number the runs from 1. */
+__global__ void flag_runs(const scratch work, size_t rows) {
+    GWI_EACH_ITEM (at, rows)
+        work.positions[at] = starts_run(work, at);
+}
+
+__global__ void list_runs(const gwi_merge_job job, const scratch work) {
+    GWI_EACH_ITEM (at, job.rows) {
+        const uint32_t runs = work.positions[at];
+        if (starts_run(work, at)) {
+            work.starts[runs - 1] = uint32_t(at);
+            job.merged_indices[runs - 1] = int64_t(work.sorted_keys[at]);
+        }
+        if (at + 1 == job.rows) {
+            const uint32_t bad = *work.bad_from_end;
+            work.starts[runs] = uint32_t(job.rows);
+            *job.outcome = {runs, bad != 0, bad ? job.indices[job.rows - bad] : 0};
+        }
+    }
+}
+
+template <class Input, class Output, int N>
+__global__ void sum_runs(const gwi_merge_job job, const scratch work) {
+    using real = real_of<Input>;
+    const size_t packs = job.width / N, items = size_t(job.outcome->rows) * packs;
+    const real scale = real(job.scale);
+    GWI_EACH_ITEM (item, items) {
+        const size_t run = item / packs;
+        const Input *column = static_cast<const Input *>(job.values) + (item - run * packs) * N;
+        const uint32_t end = work.starts[run + 1];
+        real totals[N] = {};
+        /* The order of a sum is fixed, so a popular row is fast only if its loads overlap. */
+#pragma unroll 8
+        for (uint32_t at = work.starts[run]; at < end; at++) {
+            const pack<Input, N> values =
+                load_pack<N>(column + work.sorted_positions[at] * job.width);
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                totals[i] += widen(values.lane[i]) * scale;
+        }
+        pack<Output, N> results;
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            results.lane[i] = narrow<Output>(totals[i]);
+        store_pack(static_cast<Output *>(job.merged_values) + item * N, results);
+    }
+}
+
+template <class Input, class Output>
+gw_status sum_as(gwi_flow flow, const gwi_merge_job &job, const scratch &work) {
+    if constexpr (std::is_same_v<Input, Output> || sizeof(Input) + sizeof(Output) == 6) {
+        constexpr int LANES = lanes_of<Input, Output>;
+        const bool packed =
+            job.width % LANES == 0 && is_aligned(job.values) && is_aligned(job.merged_values);
+        return launch(flow, packed ? sum_runs<Input, Output, LANES> : sum_runs<Input, Output, 1>,
+                      striding_blocks(job.rows * job.width / (packed ? LANES : 1)),
+                      STRIDING_THREADS, job, work);
+    } else {
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED, "rows of dtype %d cannot be merged into dtype %d",
+                        job.input_dtype, job.output_dtype);
+    }
+}
+
+/* With no `for_cub`, both only say how much of it they need. */
+gw_status sort_rows(gwi_flow flow, const gwi_merge_job &job, const scratch &work, size_t &bytes) {
+    const int bits = job.table_rows > 2 ? 64 - __builtin_clzll(job.table_rows - 1) : 1;
+    return check(cub::DeviceRadixSort::SortPairs(work.for_cub, bytes, work.keys, work.sorted_keys,
+                                                 work.positions, work.sorted_positions,
+                                                 int(job.rows), 0, bits, stream_of(flow)),
+                 "sort rows");
+}
+
+gw_status number_runs(gwi_flow flow, const gwi_merge_job &job, const scratch &work, size_t &bytes) {
+    return check(cub::DeviceScan::InclusiveSum(work.for_cub, bytes, work.positions, work.positions,
+                                               int(job.rows), stream_of(flow)),
+                 "count rows");
+}
+
+gw_status merge_with(gwi_flow flow, const gwi_merge_job &job, scratch work) {
+    const size_t blocks = striding_blocks(job.rows);
+    GWI_TRY(zero(flow, work.bad_from_end, sizeof *work.bad_from_end));
+    GWI_TRY(launch(flow, list_rows, blocks, STRIDING_THREADS, job, work));
+    GWI_TRY(sort_rows(flow, job, work, work.cub_bytes));
+    GWI_TRY(launch(flow, flag_runs, blocks, STRIDING_THREADS, work, job.rows));
+    GWI_TRY(number_runs(flow, job, work, work.cub_bytes));
+    GWI_TRY(launch(flow, list_runs, blocks, STRIDING_THREADS, job, work));
+    return with_real_type(job.input_dtype, [&](auto input) {
+        return with_real_type(job.output_dtype, [&](auto output) {
+            return sum_as<decltype(input), decltype(output)>(flow, job, work);
+        });
+    });
+}
+
+/* Returns the bytes that the arrays take. */
+size_t lay_out(scratch &work, size_t rows, void *memory) {
+    size_t used = 0;
+    const auto place = [&](auto *&array, size_t bytes) {
+        array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(
+            reinterpret_cast<uintptr_t>(memory) + used);
+        used += divide_up(bytes, 256) * 256;
+    };
+    place(work.keys, rows * sizeof(uint64_t));
+    place(work.sorted_keys, rows * sizeof(uint64_t));
+    place(work.positions, rows * sizeof(uint32_t));
+    place(work.sorted_positions, rows * sizeof(uint32_t));
+    place(work.starts, (rows + 1) * sizeof(uint32_t));
+    place(work.bad_from_end, sizeof(uint32_t));
+    place(work.for_cub, work.cub_bytes);
+    return used;
+}
+
+} // namespace
+
+gw_status merge_rows(gwi_flow flow, const gwi_merge_job *job) {
+    if (!job->rows)
+        return zero(flow, job->outcome, sizeof *job->outcome);
+    if (job->rows > INT32_MAX)
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED, "%zu rows are too many to merge: the limit is %d",
+                        job->rows, INT32_MAX);
+    const device_scope scope(flow.device);
+    GWI_TRY(scope.status);
+    scratch work = {};
+    size_t to_sort = 0, to_number = 0;
+    GWI_TRY(sort_rows(flow, *job, work, to_sort));
+    GWI_TRY(number_runs(flow, *job, work, to_number));
+    work.cub_bytes = to_sort > to_number ? to_sort : to_number;
+    void *memory;
+    GWI_TRY(allocate(flow, lay_out(work, job->rows, nullptr), "merging rows", &memory));
+    lay_out(work, job->rows, memory);
+    const gw_status status = merge_with(flow, *job, work);
+    release(flow, memory);
+    return status;
+}
+
+} // namespace gwi

@@ -1,0 +1,85 @@
+/* What every file of the CUDA module uses: errors, the current device, and launches. */
+#ifndef GWI_CUDA_MODULE_H
+#define GWI_CUDA_MODULE_H
+
+#include <cuda_runtime.h>
+
+extern "C" {
+#include "core/base/dtype.h"
+#include "kernels/device.h"
+}
+
+namespace gwi {
+
+/* `action` completes "cannot ...". */
+gw_status check(cudaError_t result, const char *action);
+
+/* Makes a device current for as long as it lives. Check `status` first. */
+class device_scope {
+  public:
+    explicit device_scope(int device);
+    ~device_scope();
+    device_scope(const device_scope &) = delete;
+    gw_status status;
+
+  private:
+    void *previous = nullptr;
+    bool restore = false;
+};
+
+inline cudaStream_t stream_of(gwi_flow flow) {
+    return reinterpret_cast<cudaStream_t>(flow.stream);
+}
+
+__host__ __device__ constexpr size_t divide_up(size_t value, size_t unit) {
+    return (value + unit - 1) / unit;
+}
+
+enum : size_t { MOST_PARAMETER_BYTES = 4096, MOST_BLOCKS = INT32_MAX };
+
+/* Queues a kernel, unless `blocks` is 0. */
+template <class... Parameters, class... Arguments>
+gw_status launch(gwi_flow flow, void (*kernel)(Parameters...), size_t blocks, unsigned threads,
+                 const Arguments &...arguments) {
+    static_assert((sizeof(Parameters) + ... + 0) <= MOST_PARAMETER_BYTES);
+    if (!blocks)
+        return GW_OK;
+    if (blocks > MOST_BLOCKS)
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED, "a kernel would need %zu blocks", blocks);
+    const device_scope scope(flow.device);
+    GWI_TRY(scope.status);
+    cudaLaunchConfig_t shape = {};
+    shape.gridDim = dim3(unsigned(blocks));
+    shape.blockDim = dim3(threads);
+    shape.stream = stream_of(flow);
+    return check(cudaLaunchKernelEx(&shape, kernel, arguments...), "launch a kernel");
+}
+
+/* For kernels that stride over their items: enough blocks to fill any card, and no more. */
+enum : unsigned { STRIDING_THREADS = 256 };
+
+inline size_t striding_blocks(size_t items) {
+    const size_t blocks = divide_up(items, STRIDING_THREADS);
+    return blocks < 4096 ? blocks : 4096;
+}
+
+#define GWI_EACH_ITEM(item, items)                                                                 \
+    for (size_t item = size_t(blockIdx.x) * blockDim.x + threadIdx.x; item < (items);              \
+         item += size_t(gridDim.x) * blockDim.x)
+
+/* Members of gwi_device_ops that other files define or use. */
+gw_status allocate(gwi_flow flow, size_t bytes, const char *purpose, void **memory);
+void release(gwi_flow flow, void *memory);
+gw_status allocate_pinned(int device, size_t bytes, const char *purpose, void **memory);
+void release_pinned(int device, void *memory);
+gw_status locate(int device, const void *address, int *owner);
+gw_status copy(gwi_flow flow, void *target, const void *source, size_t bytes);
+gw_status zero(gwi_flow flow, void *target, size_t bytes);
+gw_status convert(gwi_flow flow, const gwi_convert_job *job);
+gw_status gather(gwi_flow flow, const gwi_gather_job *job);
+gw_status reduce(gwi_flow flow, const gwi_reduce_job *job, size_t elements);
+gw_status merge_rows(gwi_flow flow, const gwi_merge_job *job);
+
+} // namespace gwi
+
+#endif

@@ -1,0 +1,43 @@
+# Suites that use a GPU, and the test device that stands in for one. See README.md.
+TEST_DEVICE_FILES = \
+    tests/gpu/device/cards.cpp \
+    tests/gpu/device/grid.cpp \
+    tests/gpu/device/memory.cpp \
+    tests/gpu/device/streams.cpp
+EXTRA_DIST += $(TEST_DEVICE_FILES) tests/gpu/device/include tests/gpu/device/simulator.h \
+    tests/gpu/README.md
+
+if HAVE_CHECK
+TEST_DEVICE_OBJS = $(CUDA_FILES:.cu=.host.o) $(TEST_DEVICE_FILES:.cpp=.host.o)
+CLEANFILES += $(TEST_DEVICE_OBJS) $(TEST_DEVICE_OBJS:.o=.d) tests/gpu/test-device.so
+-include $(TEST_DEVICE_OBJS:.o=.d)
+
+# A misaligned access traps, as it does on a GPU.
+TEST_DEVICE_COMPILE = $(MKDIR_P) $(@D) && $(CXX) $(CUDA_INCLUDES) \
+    -I$(srcdir)/tests/gpu/device/include -O1 -g1 -fPIC -fvisibility=hidden -ffp-contract=off \
+    -fno-strict-aliasing -fcf-protection=none -fsanitize=alignment \
+    -fsanitize-undefined-trap-on-error $(WARNING_CXXFLAGS) -MMD -MP -MF $(@:.o=.d) -c -o $@
+
+%.host.o: %.cu
+	$(AM_V_GEN)$(TEST_DEVICE_COMPILE) -x c++ $<
+%.host.o: %.cpp
+	$(AM_V_GEN)$(TEST_DEVICE_COMPILE) $<
+tests/gpu/test-device.so: $(TEST_DEVICE_OBJS)
+	$(AM_V_GEN)$(CXX) -shared -pthread -Wl,-z,defs,-z,nodelete $(TEST_DEVICE_OBJS) -o $@
+
+check_LIBRARIES += tests/gpu/libgpu.a
+tests_gpu_libgpu_a_SOURCES = tests/gpu/device/controls.h tests/gpu/gpu.c tests/gpu/gpu.h
+tests_gpu_libgpu_a_CFLAGS = $(SUITE_CFLAGS) \
+    -DTEST_DEVICE_PATH='"$(abs_builddir)/tests/gpu/test-device.so"'
+EXTRA_tests_gpu_libgpu_a_DEPENDENCIES = tests/gpu/test-device.so
+GPU_LIBS = tests/gpu/libgpu.a $(SUITE_LIBS)
+
+# The bundle runs each of these on a real GPU.
+GPU_SUITES = tests/gpu/suite
+check_PROGRAMS += $(GPU_SUITES)
+TESTS += $(GPU_SUITES)
+
+tests_gpu_suite_LDADD = $(GPU_LIBS)
+tests_gpu_suite_SOURCES = \
+    tests/gpu/tensors.c
+endif

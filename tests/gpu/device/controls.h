@@ -1,0 +1,35 @@
+/* What the test device offers beyond a real one. It exports these as TEST_DEVICE_CONTROLS. */
+#ifndef TEST_DEVICE_CONTROLS_H
+#define TEST_DEVICE_CONTROLS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TEST_DEVICE_CONTROLS "test_device"
+
+/* For all cards of this process. Memory counts as freed once the call to free it is made. */
+typedef struct {
+    int64_t bytes, peak_bytes, pinned_bytes;
+    int64_t streams, events;                               /* that exist now */
+    int64_t allocations, launches, copies, waits, queries; /* calls so far */
+    int64_t copied_bytes;
+} test_device_counts;
+
+typedef struct {
+    test_device_counts (*counts)(void);
+    void (*reset_peak)(void);
+    /* Runs `body` in order on the stream's own thread, where device memory can be touched. */
+    bool (*enqueue)(int card, int64_t stream, void (*body)(void *user), void *user);
+    /* The card that has all of this range in one live allocation, or -1. */
+    int (*owner)(const void *address, size_t bytes);
+
+    /* Sabotage. The n-th call from now is meant, starting at 1; 0 is none and -1 is every one. */
+    void (*drop_wait)(int64_t nth);       /* a stream does not wait for an event */
+    void (*report_early)(int64_t nth);    /* an event that is pending is said to be reached */
+    void (*fail_allocation)(int64_t nth); /* of device or pinned memory */
+    /* From now on every call fails, as after a kernel's fault. */
+    void (*break_down)(void);
+} test_device_controls;
+
+#endif

@@ -1,0 +1,49 @@
+/* What the test device's files share. */
+#ifndef TEST_DEVICE_SIMULATOR_H
+#define TEST_DEVICE_SIMULATOR_H
+
+#include "tests/gpu/device/controls.h"
+
+#include <atomic>
+#include <cuda_runtime.h>
+#include <mutex>
+
+namespace simulator {
+
+/* Picks the n-th call, as test_device_controls describes. */
+struct countdown {
+    std::atomic<int64_t> left{0};
+    bool fires();
+};
+
+extern countdown dropped_wait, early_report, failed_allocation;
+extern std::atomic<bool> broken;
+
+/* Guards the counts, the allocations and every stream's queue. */
+extern std::mutex lock;
+extern test_device_counts counts;
+
+int setting(const char *name, int otherwise);
+int cards();
+/* The thread's card. Ends the process if it has none: real CUDA would take memory on card 0. */
+int current_card();
+/* For what real CUDA would let pass, and then get wrong. */
+[[noreturn]] __attribute__((format(printf, 1, 2))) void misuse(const char *format, ...);
+
+/* Like enqueue(), from a thread whose current card does not matter. */
+cudaError_t enqueue_on(int card, cudaStream_t stream, task *work);
+void await_all_streams();
+/* A number from the sequence of the stream whose thread this is. */
+uint32_t next_random();
+
+/* While it lives, this thread may touch device memory. */
+struct memory_access {
+    memory_access();
+    ~memory_access();
+};
+
+int owner(const void *address, size_t bytes);
+
+} // namespace simulator
+
+#endif
