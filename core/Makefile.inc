@@ -18,6 +18,9 @@ libinternal_la_SOURCES += \
     core/base/text.c \
     core/base/text.h \
     core/collective/agree.c \
+    core/collective/chain.c \
+    core/collective/chain.h \
+    core/collective/chain_plan.c \
     core/collective/collective.c \
     core/collective/collective.h \
     core/collective/exchange.c \

@@ -26,6 +26,16 @@ typedef struct {
 } gwi_reduce_job;
 
 /*
+ * Part of a floating-point sum into one target, so that the parts together give the bits of the
+ * whole. `partial` has the widened type, as has the target unless this part is the last.
+ */
+typedef struct {
+    gwi_reduce_job sum;
+    const void *partial; /* what the parts before this one came to, or null */
+    bool is_last;
+} gwi_partial_sum_job;
+
+/*
  * Output row r is the sum, by the rule above, of rows[starts[r]] up to rows[starts[r + 1] - 1].
  * The types are the same floating-point type, or one is 16-bit and the other is fp32.
  */
@@ -116,6 +126,7 @@ typedef struct {
 typedef struct {
     const char *name;
     void (*reduce)(const gwi_reduce_job *job, size_t begin, size_t end);
+    void (*sum_on)(const gwi_partial_sum_job *job, size_t begin, size_t end);
     void (*sum_rows)(const gwi_row_sum_job *job, size_t begin, size_t end);
     void (*sum_squares)(const gwi_squares_job *job, size_t begin, size_t end);
     void (*update)(const gwi_update_job *job, size_t begin, size_t end);

@@ -113,8 +113,12 @@ const char *gwi_link_name(const gwi_link *link) {
                                                                                   : "shm+ucx";
 }
 
+bool gwi_link_are_neighbours(const gwi_link *link, int one, int other) {
+    return link->transport != GW_TRANSPORT_UCX && link->hosts[one] == link->hosts[other];
+}
+
 bool gwi_link_shares_memory(const gwi_link *link, int peer) {
-    return link->transport != GW_TRANSPORT_UCX && link->hosts[peer] == link->hosts[link->rank];
+    return gwi_link_are_neighbours(link, link->rank, peer);
 }
 
 bool gwi_link_can_be_jammed_by(const gwi_link *link, int peer) {

@@ -21,7 +21,8 @@ gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, const gw_context_o
 void gwi_link_close(gwi_link *link);
 
 const char *gwi_link_name(const gwi_link *link);
-/* Whether data between this rank and `peer` goes through shared memory. */
+/* Whether data between two ranks, or between this one and `peer`, goes through shared memory. */
+bool gwi_link_are_neighbours(const gwi_link *link, int one, int other);
 bool gwi_link_shares_memory(const gwi_link *link, int peer);
 /*
  * Whether the death of `peer` can cut this rank off from others. UCX gives a host's senders one

@@ -2,7 +2,7 @@
  * Large reductions. Each rank owns a slice and sums it from every rank's raw values in rank order,
  * so the bits do not depend on the message's size or on timing, and 16-bit values round once.
  */
-#include "core/collective/collective.h"
+#include "core/collective/chain.h"
 
 #include <string.h>
 
@@ -142,6 +142,10 @@ static gw_status reduce_staged(slicing *all) {
 
 gw_status gwi_reduce_slices(gw_group *group, gwi_arithmetic arithmetic, bool direct, char *input,
                             size_t first, char *output) {
+    gwi_chain chain = {
+        .group = group, .arithmetic = arithmetic, .input = input, .first = first, .output = output};
+    if (gwi_chain_plan(&chain))
+        return gwi_chain_reduce(&chain);
     slicing all = {
         .group = group,
         .job = {arithmetic.dtype, arithmetic.reduction, arithmetic.scale, group->size, 0,

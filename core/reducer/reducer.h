@@ -28,6 +28,7 @@ typedef struct gwi_slot {
     bool given, final;
     bool used;    /* by any rank, in the window being or last reduced */
     bool sharded; /* on all ranks, in that window */
+    bool chained; /* its slices went through a chain of hosts, in that window */
     gwi_cut cut;
     uint64_t call; /* the last that named it, to catch a repeated index */
 } gwi_slot;

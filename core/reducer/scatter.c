@@ -1,10 +1,32 @@
 /* The reduce-scatter of a bucket's sharded gradients, for ranks that cannot read each other's. */
 #include "core/reducer/reducer.h"
 
+#include "core/collective/chain.h"
+
+/* A gradient that fills a chunk may go through a chain of hosts. The rest share frames. */
+static gw_status chain_large_gradients(const gwi_bucket *bucket, double scale) {
+    gw_group *group = bucket->reducer->group;
+    for (gwi_slot *slot = bucket->first; slot; slot = slot->next) {
+        slot->chained = false;
+        if (!slot->used || !slot->sharded || !slot->own->elements)
+            continue;
+        const size_t begin = gwi_cut_slice(&slot->cut, group->rank).begin;
+        gwi_chain chain = {.group = group,
+                           .arithmetic = {bucket->dtype, GW_SUM, scale},
+                           .input = slot->own->data,
+                           .output = slot->own->data + begin * gwi_dtype_size(bucket->dtype),
+                           .cut = &slot->cut};
+        slot->chained = gwi_chain_plan(&chain) && chain.count >= chain.chunk;
+        if (slot->chained)
+            GWI_TRY(gwi_chain_reduce(&chain));
+    }
+    return GW_OK;
+}
+
 /* The run's source is the next slot. */
 static bool next_slice(gwi_byte_run *run) {
     const gwi_slot *slot = run->source;
-    while (slot && !(slot->used && slot->sharded))
+    while (slot && !(slot->used && slot->sharded && !slot->chained))
         slot = slot->next;
     if (!slot)
         return false;
@@ -42,6 +64,7 @@ static gw_status sum_frames(gw_group *group, gwi_byte_run *own, gw_dtype dtype, 
 gw_status gwi_bucket_scatter(const gwi_bucket *bucket, double scale) {
     gw_group *group = bucket->reducer->group;
     gwi_byte_run *runs = bucket->reducer->runs;
+    GWI_TRY(chain_large_gradients(bucket, scale));
     size_t longest = 0;
     for (int rank = 0; rank < group->size; rank++) {
         runs[rank] = gwi_byte_run_open(next_slice, bucket->first, rank);

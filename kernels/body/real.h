@@ -1,10 +1,16 @@
 /* Floating-point reductions, for one REAL. */
 
+INLINE REALS NAME(add_sources)(REALS total, const gwi_reduce_job *job, gw_dtype dtype, size_t at,
+                               size_t count) {
+    for (int s = 0; s < job->source_count; s++)
+        total += NAME(load)(dtype, job->sources[s], at, count) * (REAL)job->scale;
+    return total;
+}
+
 INLINE void NAME(reduce_lanes)(const gwi_reduce_job *job, gw_dtype dtype, size_t at, size_t count) {
     REALS total = {0};
     if (job->reduction == GW_SUM) {
-        for (int s = 0; s < job->source_count; s++)
-            total += NAME(load)(dtype, job->sources[s], at, count) * (REAL)job->scale;
+        total = NAME(add_sources)(total, job, dtype, at, count);
     } else {
         total = NAME(load)(dtype, job->sources[0], at, count);
         for (int s = 1; s < job->source_count; s++) {
@@ -38,6 +44,22 @@ INLINE void NAME(reduce)(gwi_reduce_job job, gw_dtype dtype, size_t at, size_t e
         NAME(reduce_lanes)(&job, dtype, at, LANES);
     if (at < end)
         NAME(reduce_lanes)(&job, dtype, at, end - at);
+}
+
+INLINE void NAME(sum_on_lanes)(const gwi_partial_sum_job *job, gw_dtype dtype, size_t at,
+                               size_t count) {
+    REALS total = {0};
+    if (job->partial)
+        total = NAME(load)(REAL_DTYPE, job->partial, at, count);
+    total = NAME(add_sources)(total, &job->sum, dtype, at, count);
+    NAME(store)(job->is_last ? dtype : REAL_DTYPE, job->sum.targets[0], at, count, total);
+}
+
+INLINE void NAME(sum_on)(gwi_partial_sum_job job, gw_dtype dtype, size_t at, size_t end) {
+    for (; at + LANES <= end; at += LANES)
+        NAME(sum_on_lanes)(&job, dtype, at, LANES);
+    if (at < end)
+        NAME(sum_on_lanes)(&job, dtype, at, end - at);
 }
 
 /* Sums `vectors` vectors of `count` columns each, from column `at` of output row `row`. */

@@ -1,4 +1,4 @@
-/* The reduce and sum_rows kernels for every element type. */
+/* The reduce, sum_on and sum_rows kernels for every element type. */
 
 /* Sums are formed unsigned, so that they wrap. */
 #define REDUCE_INTEGER_LANES(type, unsigned_type, truth, count)                                    \
@@ -71,6 +71,17 @@ KERNEL void reduce_range(const gwi_reduce_job *given, size_t at, size_t end) {
         REDUCE_INTEGERS(uint8_t, uint8_t, 1);
         break;
     }
+}
+
+KERNEL void sum_on_range(const gwi_partial_sum_job *job, size_t begin, size_t end) {
+    if (job->sum.dtype == GW_FLOAT64)
+        sum_on_doubles(*job, GW_FLOAT64, begin, end);
+    else if (job->sum.dtype == GW_FLOAT32)
+        sum_on_floats(*job, GW_FLOAT32, begin, end);
+    else if (job->sum.dtype == GW_FLOAT16)
+        sum_on_floats(*job, GW_FLOAT16, begin, end);
+    else
+        sum_on_floats(*job, GW_BFLOAT16, begin, end);
 }
 
 KERNEL void sum_row_range(const gwi_row_sum_job *job, size_t begin, size_t end) {

@@ -85,9 +85,10 @@ KERNEL void update_range(const gwi_update_job *job, size_t begin, size_t end) {
     }
 
 IN_DEFAULT_MODE(reduce, gwi_reduce_job, reduce_range)
+IN_DEFAULT_MODE(sum_on, gwi_partial_sum_job, sum_on_range)
 IN_DEFAULT_MODE(sum_rows, gwi_row_sum_job, sum_row_range)
 IN_DEFAULT_MODE(sum_squares, gwi_squares_job, sum_square_range)
 IN_DEFAULT_MODE(update, gwi_update_job, update_range)
 
 #define KERNEL_TABLE(name)                                                                         \
-    { name, reduce, sum_rows, sum_squares, update }
+    { name, reduce, sum_on, sum_rows, sum_squares, update }

@@ -8,6 +8,7 @@ tests_hosts_suite_SOURCES = \
     tests/hosts/meeting.c \
     tests/hosts/placement.c \
     tests/hosts/privacy.c \
+    tests/hosts/reduction.c \
     tests/hosts/strangers.c
 endif
 endif

@@ -187,6 +187,35 @@ static void reduce_trial(gw_dtype dtype, size_t length, size_t offset, bool extr
         }
 }
 
+/* Cut anywhere, a sum has the bits of the whole. */
+static void sum_on_trial(gw_dtype dtype, size_t length, size_t offset, bool extreme) {
+    const void *sources[3];
+    for (int i = 0; i < 3; i++)
+        sources[i] = fill(i, dtype, offset + i, extreme, false);
+    void *whole = fill(3, dtype, offset, false, false),
+         *joined = fill(4, dtype, offset, false, false);
+    void *partial = fill(5, gwi_dtype_widened(dtype), offset, false, false);
+    const int cut = 1 + (int)(draw() % 2);
+    const gwi_partial_sum_job parts[] = {
+        {{dtype, GW_SUM, 1.0 / 3, cut, 1, sources, &partial}, NULL, false},
+        {{dtype, GW_SUM, 1.0 / 3, 3 - cut, 1, sources + cut, &joined}, partial, true}};
+    const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES];
+    for (int t = gwi_kernels_list(tables); t-- > 0;) {
+        memcpy(live, before, sizeof live);
+        tables[0]->reduce(&(gwi_reduce_job){dtype, GW_SUM, 1.0 / 3, 3, 1, sources, &whole}, 0,
+                          length);
+        tables[t]->sum_on(&parts[0], 0, length);
+        tables[t]->sum_on(&parts[1], 0, length);
+        for (size_t i = 0; i < length; i++) {
+            require(bits_at(dtype, joined, i) == bits_at(dtype, whole, i), tables[t]->name);
+            settle(dtype, whole, i, 0, true);
+            settle(dtype, joined, i, 0, true);
+            settle(gwi_dtype_widened(dtype), partial, i, 0, true);
+        }
+        require(memcmp(live, before, sizeof live) == 0, "guard bytes");
+    }
+}
+
 static void rows_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme) {
     const uint64_t choice = draw() % 3;
     const gw_dtype input = choice == 1 ? gwi_dtype_widened(dtype) : dtype,
@@ -348,6 +377,10 @@ uint64_t check_sum_squares(void) {
 
 uint64_t check_reduce(void) {
     return each_trial(reduce_trial, GW_BOOL);
+}
+
+uint64_t check_sum_on(void) {
+    return each_trial(sum_on_trial, GW_BFLOAT16);
 }
 
 uint64_t check_sum_rows(void) {

@@ -6,6 +6,7 @@
 
 /* Each exits with a message on failure, and returns a digest of all the results so far. */
 uint64_t check_reduce(void);
+uint64_t check_sum_on(void);
 uint64_t check_sum_rows(void);
 uint64_t check_sum_squares(void);
 uint64_t check_update(void);

@@ -10,6 +10,7 @@ int main(void) {
     if (gwi_kernels_select(&kernels) != GW_OK)
         return 1;
     check_reduce();
+    check_sum_on();
     check_sum_rows();
     check_sum_squares();
     check_update();

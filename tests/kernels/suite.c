@@ -6,6 +6,10 @@ TEST(reduce_matches_scalar_and_the_reference) {
     check_reduce();
 }
 
+TEST(a_sum_in_parts_has_the_bits_of_the_whole) {
+    check_sum_on();
+}
+
 TEST(sum_rows_matches_scalar_and_the_reference) {
     check_sum_rows();
 }
