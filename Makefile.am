@@ -22,6 +22,7 @@ libinternal_la_CFLAGS = $(LIBRARY_CFLAGS)
 include api/Makefile.inc
 include cli/Makefile.inc
 include core/Makefile.inc
+include core/carrier/Makefile.inc
 include core/optimizer/Makefile.inc
 include examples/Makefile.inc
 include kernels/Makefile.inc

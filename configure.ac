@@ -70,6 +70,7 @@ Gradwire $PACKAGE_VERSION
   shared memory  yes
   UCX            $summary_ucx
   CUDA           $summary_cuda
+  NCCL           yes, if libnccl.so.2 is there at run time
   tests          $summary_check
   ABI test       $summary_ffi
 

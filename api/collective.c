@@ -1,4 +1,3 @@
-/* All tensors are in host memory, so streams are ignored. */
 #include "api/arguments.h"
 
 #include "core/collective/collective.h"
@@ -17,49 +16,36 @@ static gw_status check_parts(gw_group *group, gw_tensor *input, gw_tensor *outpu
 
 gw_status gw_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduction,
                         gw_stream stream, gw_request **request) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE_HANDLE(tensor, tensor);
-    GWI_REQUIRE_HOST(tensor);
-    return gwi_all_reduce(group, tensor, reduction, request);
+    return gwi_all_reduce(group, tensor, reduction, stream, request);
 }
 
 gw_status gw_reduce_scatter(gw_group *group, gw_tensor *input, gw_tensor *output,
                             gw_reduction reduction, int32_t ranks, const int64_t *counts,
                             gw_stream stream, gw_request **request) {
-    (void)stream;
     GWI_TRY(check_parts(group, input, output, ranks, counts));
-    GWI_REQUIRE_HOST(input);
-    GWI_REQUIRE_HOST(output);
-    return gwi_reduce_scatter(group, input, output, reduction, counts, request);
+    return gwi_reduce_scatter(group, input, output, reduction, counts, stream, request);
 }
 
 gw_status gw_all_gather(gw_group *group, gw_tensor *input, gw_tensor *output, int32_t ranks,
                         const int64_t *counts, gw_stream stream, gw_request **request) {
-    (void)stream;
     GWI_TRY(check_parts(group, input, output, ranks, counts));
-    GWI_REQUIRE_HOST(input);
-    GWI_REQUIRE_HOST(output);
-    return gwi_all_gather(group, input, output, counts, request);
+    return gwi_all_gather(group, input, output, counts, stream, request);
 }
 
 gw_status gw_all_to_all(gw_group *group, gw_tensor *input, gw_tensor *output, int32_t ranks,
                         const int64_t *input_counts, const int64_t *output_counts, gw_stream stream,
                         gw_request **request) {
-    (void)stream;
     GWI_TRY(check_parts(group, input, output, ranks, input_counts || output_counts));
-    GWI_REQUIRE_HOST(input);
-    GWI_REQUIRE_HOST(output);
-    return gwi_all_to_all(group, input, output, input_counts, output_counts, request);
+    return gwi_all_to_all(group, input, output, input_counts, output_counts, stream, request);
 }
 
 gw_status gw_broadcast(gw_group *group, gw_tensor *tensor, int32_t root, gw_stream stream,
                        gw_request **request) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE_HANDLE(tensor, tensor);
-    GWI_REQUIRE_HOST(tensor);
-    return gwi_broadcast(group, tensor, root, request);
+    return gwi_broadcast(group, tensor, root, stream, request);
 }
 
 gw_status gw_barrier(gw_group *group, gw_request **request) {

@@ -2,12 +2,13 @@
 
 #include "core/context.h"
 #include "core/device/module.h"
+#include "transport/nccl/nccl.h"
 
 /* They follow the link's. Each probe gives a version, or fails with the reason. */
 static const struct {
     const char *name;
     gw_status (*probe)(const char **detail);
-} device_backends[] = {{"cuda", gwi_device_module_probe}};
+} device_backends[] = {{"cuda", gwi_device_module_probe}, {"nccl", gwi_nccl_probe}};
 
 enum { BACKENDS = GWI_BACKENDS + sizeof device_backends / sizeof *device_backends };
 

@@ -23,8 +23,11 @@ libinternal_la_SOURCES += \
     core/collective/chain_plan.c \
     core/collective/collective.c \
     core/collective/collective.h \
+    core/collective/device.c \
     core/collective/exchange.c \
     core/collective/move.c \
+    core/collective/owners.c \
+    core/collective/owners.h \
     core/collective/parts.c \
     core/collective/parts.h \
     core/collective/reduce.c \

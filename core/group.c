@@ -3,6 +3,7 @@
 #include "core/base/hash.h"
 #include "core/base/settings.h"
 #include "core/collective/collective.h"
+#include "core/device/carrier.h"
 
 #include <string.h>
 
@@ -93,6 +94,7 @@ static void hang_up(gw_group *group, const gwi_error *cause) {
 void gwi_group_destroy(gw_group *group) {
     gw_context *context = group->context;
     gwi_queue_stop(&group->queue);
+    gwi_carrier_destroy(group->carrier);
     pthread_mutex_lock(&context->lock);
     for (gw_group **link = &context->groups; *link; link = &(*link)->next) {
         if (*link == group) {

@@ -56,7 +56,8 @@ struct gw_group {
     void **targets;
     size_t *bounds; /* size + 1 */
     gwi_sparse_workspace sparse;
-    gwi_block gathered; /* for gwi_group_gather() */
+    gwi_block gathered;          /* for gwi_group_gather() */
+    struct gwi_carrier *carrier; /* once it has moved device memory */
 };
 
 /*

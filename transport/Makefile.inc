@@ -2,6 +2,11 @@ libinternal_la_SOURCES += \
     transport/lane.h \
     transport/link.c \
     transport/link.h \
+    transport/nccl/abi.h \
+    transport/nccl/library.c \
+    transport/nccl/library.h \
+    transport/nccl/nccl.c \
+    transport/nccl/nccl.h \
     transport/rendezvous/address.c \
     transport/rendezvous/address.h \
     transport/rendezvous/door.c \

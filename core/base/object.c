@@ -107,6 +107,10 @@ static void *run_thread(void *argument) {
     return NULL;
 }
 
+bool gwi_thread_is_ours(void) {
+    return on_library_thread;
+}
+
 gw_status gwi_thread_start(pthread_t *thread, const char *name, void (*body)(void *), void *user) {
     thread_start *start = gwi_allocate(1, sizeof *start, "a thread");
     if (!start)

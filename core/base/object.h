@@ -47,6 +47,8 @@ gw_status gwi_object_check(const void *handle, const gwi_kind *kind, const char 
 void gwi_object_bury(gwi_object *object);
 void gwi_object_collect(void);
 
+bool gwi_thread_is_ours(void);
+
 /* Starts a library thread with every signal blocked. `name` has at most 15 characters. */
 gw_status gwi_thread_start(pthread_t *thread, const char *name, void (*body)(void *), void *user);
 

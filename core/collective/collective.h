@@ -106,15 +106,17 @@ gw_status gwi_reduce_sparse(gw_group *group, const gwi_rows *parts, int part_cou
 /* ---- Whole collectives ---- */
 
 gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduction,
-                         gw_request **request);
+                         gw_stream stream, gw_request **request);
 gw_status gwi_reduce_scatter(gw_group *group, gw_tensor *input, gw_tensor *output,
-                             gw_reduction reduction, const int64_t *counts, gw_request **request);
+                             gw_reduction reduction, const int64_t *counts, gw_stream stream,
+                             gw_request **request);
 gw_status gwi_all_gather(gw_group *group, gw_tensor *input, gw_tensor *output,
-                         const int64_t *counts, gw_request **request);
+                         const int64_t *counts, gw_stream stream, gw_request **request);
 gw_status gwi_all_to_all(gw_group *group, gw_tensor *input, gw_tensor *output,
                          const int64_t *input_counts, const int64_t *output_counts,
-                         gw_request **request);
-gw_status gwi_broadcast(gw_group *group, gw_tensor *tensor, int root, gw_request **request);
+                         gw_stream stream, gw_request **request);
+gw_status gwi_broadcast(gw_group *group, gw_tensor *tensor, int root, gw_stream stream,
+                        gw_request **request);
 gw_status gwi_barrier(gw_group *group, gw_request **request);
 
 /* A blocking all-gather for the library's own use. `all` is valid until the group's next one. */

@@ -53,12 +53,13 @@ static gw_status run_all_gather(gwi_collective *collective) {
 }
 
 gw_status gwi_all_gather(gw_group *group, gw_tensor *input, gw_tensor *output,
-                         const int64_t *counts, gw_request **request) {
+                         const int64_t *counts, gw_stream stream, gw_request **request) {
     static const gwi_algorithm small = {gwi_pack_input, unpack_all_gather, NULL};
     static const gwi_algorithm large = {NULL, NULL, run_all_gather};
+    static const gwi_algorithm on_device = {NULL, NULL, gwi_device_all_gather};
     const gwi_parts_plan plan = {"all_gather", {false, true}, {NULL, counts}, 0,
-                                 {0},          &small,        &large};
-    return gwi_parts_submit(group, &plan, input, output, request);
+                                 {0},          &small,        &large,         &on_device};
+    return gwi_parts_submit(group, &plan, input, output, stream, request);
 }
 
 static gw_status unpack_all_to_all(gwi_collective *collective) {
@@ -97,9 +98,10 @@ static gw_status run_all_to_all(gwi_collective *collective) {
 
 gw_status gwi_all_to_all(gw_group *group, gw_tensor *input, gw_tensor *output,
                          const int64_t *input_counts, const int64_t *output_counts,
-                         gw_request **request) {
+                         gw_stream stream, gw_request **request) {
     static const gwi_algorithm small = {gwi_pack_part, unpack_all_to_all, NULL};
     static const gwi_algorithm large = {pack_size, compare_sizes, run_all_to_all};
+    static const gwi_algorithm on_device = {pack_size, compare_sizes, gwi_device_all_to_all};
     const gwi_parts_plan plan = {input_counts || output_counts ? "all_to_all with counts"
                                                                : "all_to_all",
                                  {true, true},
@@ -107,8 +109,9 @@ gw_status gwi_all_to_all(gw_group *group, gw_tensor *input, gw_tensor *output,
                                  0,
                                  {0},
                                  &small,
-                                 &large};
-    return gwi_parts_submit(group, &plan, input, output, request);
+                                 &large,
+                                 &on_device};
+    return gwi_parts_submit(group, &plan, input, output, stream, request);
 }
 
 static size_t pack_broadcast(gwi_collective *collective, int rank, void *payload) {
@@ -138,9 +141,11 @@ gw_status gwi_check_root(const gw_group *group, int root) {
                     group->size);
 }
 
-gw_status gwi_broadcast(gw_group *group, gw_tensor *tensor, int root, gw_request **request) {
+gw_status gwi_broadcast(gw_group *group, gw_tensor *tensor, int root, gw_stream stream,
+                        gw_request **request) {
     static const gwi_algorithm small = {pack_broadcast, unpack_broadcast, NULL};
     static const gwi_algorithm large = {NULL, NULL, run_broadcast};
+    static const gwi_algorithm on_device = {NULL, NULL, gwi_device_broadcast};
     GWI_TRY(gwi_check_root(group, root));
     GWI_TRY(gwi_tensor_require_contiguous(tensor, "tensor"));
     if (group->rank != root)
@@ -150,5 +155,5 @@ gw_status gwi_broadcast(gw_group *group, gw_tensor *tensor, int root, gw_request
                         gwi_fits_header(group, gwi_tensor_bytes(tensor)) ? &small : &large,
                         "broadcast", tensor->dtype, tensor->elements);
     self.collective.header.root = root;
-    return gwi_collective_submit(&self.collective, sizeof self, tensor, NULL, request);
+    return gwi_parts_start(&self, sizeof self, &on_device, stream, request);
 }

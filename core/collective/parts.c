@@ -102,10 +102,11 @@ static gw_status plan_both_sides(gwi_parts *parts, const gwi_parts_plan *plan) {
 }
 
 gw_status gwi_parts_submit(gw_group *group, const gwi_parts_plan *plan, gw_tensor *input,
-                           gw_tensor *output, gw_request **request) {
+                           gw_tensor *output, gw_stream stream, gw_request **request) {
     GWI_TRY(gwi_tensor_require_contiguous(input, "input"));
     GWI_TRY(gwi_tensor_require_contiguous(output, "output"));
     GWI_TRY(gwi_tensor_require_writable(output, "output"));
+    GWI_TRY(gwi_tensor_require_on(output, input->device, "output"));
     if (input->dtype != output->dtype)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "input is %s, but output is %s",
                         gwi_dtype_name(input->dtype), gwi_dtype_name(output->dtype));
@@ -124,7 +125,7 @@ gw_status gwi_parts_submit(gw_group *group, const gwi_parts_plan *plan, gw_tenso
             ? plan_both_sides(parts, plan)
             : plan_one_side(parts, plan, plan->cut[GWI_INPUT] ? GWI_INPUT : GWI_OUTPUT);
     if (status == GW_OK)
-        status = gwi_collective_submit(&parts->collective, bytes, input, output, request);
+        status = gwi_parts_start(parts, bytes, plan->on_device, stream, request);
     if (uneven)
         free(parts);
     return status;

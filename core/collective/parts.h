@@ -11,7 +11,8 @@ typedef struct {
     gwi_arithmetic arithmetic;
     size_t part; /* the elements in each, if they are equal */
     bool uneven;
-    size_t bounds[]; /* otherwise, size + 1 for the input and then as many for the output */
+    struct gwi_event *ready; /* on a device: behind what the caller's stream held at the call */
+    size_t bounds[];         /* otherwise, size + 1 for the input and then as many for the output */
 } gwi_parts;
 
 typedef enum { GWI_INPUT, GWI_OUTPUT } gwi_side;
@@ -43,7 +44,7 @@ typedef struct {
     const int64_t *counts[2];
     gw_reduction reduction; /* as the caller gave it, or 0 */
     gwi_arithmetic arithmetic;
-    const gwi_algorithm *small, *large;
+    const gwi_algorithm *small, *large, *on_device;
 } gwi_parts_plan;
 
 /* Payloads: the whole input, or the receiver's part of it. */
@@ -52,6 +53,20 @@ size_t gwi_pack_part(gwi_collective *collective, int rank, void *payload);
 
 /* Checks the tensors and counts, and submits the collective. */
 gw_status gwi_parts_submit(gw_group *group, const gwi_parts_plan *plan, gw_tensor *input,
-                           gw_tensor *output, gw_request **request);
+                           gw_tensor *output, gw_stream stream, gw_request **request);
+
+/* gwi_collective_submit(), with the algorithm `on_device` if that is where the tensors are. */
+gw_status gwi_parts_start(gwi_parts *parts, size_t bytes, const gwi_algorithm *on_device,
+                          gw_stream stream, gw_request **request);
+/* A collective that has an `end` of its own calls this from it. */
+void gwi_parts_end(gwi_work *work);
+
+/* The run() of each collective on a device. */
+gw_status gwi_device_all_reduce(gwi_collective *collective);
+gw_status gwi_device_sparse_all_reduce(gwi_collective *collective);
+gw_status gwi_device_reduce_scatter(gwi_collective *collective);
+gw_status gwi_device_all_gather(gwi_collective *collective);
+gw_status gwi_device_all_to_all(gwi_collective *collective);
+gw_status gwi_device_broadcast(gwi_collective *collective);
 
 #endif

@@ -120,9 +120,12 @@ static gw_status run_sparse(gwi_collective *collective) {
 
 static void end_sparse(gwi_work *work) {
     ((gwi_parts *)work)->output->reductions--;
+    gwi_parts_end(work);
 }
 
-static gw_status submit_sparse(gwi_parts *self, gw_request **request) {
+static gw_status submit_sparse(gwi_parts *self, gw_stream stream, gw_request **request) {
+    static const gwi_algorithm on_device = {pack_shape, compare_shapes,
+                                            gwi_device_sparse_all_reduce};
     gw_tensor *tensor = self->input;
     /* Behind another reduction, the rows will be its result, and cannot be read yet. */
     if (!tensor->reductions)
@@ -131,17 +134,17 @@ static gw_status submit_sparse(gwi_parts *self, gw_request **request) {
         tensor->reductions++;
         self->collective.work.end = end_sparse;
     }
-    const gw_status status =
-        gwi_collective_submit(&self->collective, sizeof *self, tensor, NULL, request);
+    const gw_status status = gwi_parts_start(self, sizeof *self, &on_device, stream, request);
     if (request && status != GW_OK)
         tensor->reductions--;
     return status;
 }
 
 gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduction,
-                         gw_request **request) {
+                         gw_stream stream, gw_request **request) {
     static const gwi_algorithm small = {gwi_pack_input, unpack_whole, NULL};
     static const gwi_algorithm large = {pack_place, unpack_places, run_all_reduce};
+    static const gwi_algorithm on_device = {NULL, NULL, gwi_device_all_reduce};
     static const gwi_algorithm sparse = {pack_shape, compare_shapes, run_sparse};
     gwi_parts self = {.input = tensor, .output = tensor};
     GWI_TRY(choose_arithmetic(group, tensor, reduction, &self.arithmetic));
@@ -161,16 +164,18 @@ gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduct
     }
     self.collective.header.reduction = (int16_t)reduction;
     if (tensor->layout == GW_SPARSE)
-        return submit_sparse(&self, request);
-    return gwi_collective_submit(&self.collective, sizeof self, tensor, NULL, request);
+        return submit_sparse(&self, stream, request);
+    return gwi_parts_start(&self, sizeof self, &on_device, stream, request);
 }
 
 gw_status gwi_reduce_scatter(gw_group *group, gw_tensor *input, gw_tensor *output,
-                             gw_reduction reduction, const int64_t *counts, gw_request **request) {
+                             gw_reduction reduction, const int64_t *counts, gw_stream stream,
+                             gw_request **request) {
     static const gwi_algorithm small = {gwi_pack_part, unpack_part, NULL};
     static const gwi_algorithm large = {pack_place, unpack_places, run_reduce_scatter};
+    static const gwi_algorithm on_device = {NULL, NULL, gwi_device_reduce_scatter};
     gwi_parts_plan plan = {"reduce_scatter", {true, false}, {counts, NULL}, reduction, {0},
-                           &small,           &large};
+                           &small,           &large,        &on_device};
     GWI_TRY(choose_arithmetic(group, input, reduction, &plan.arithmetic));
-    return gwi_parts_submit(group, &plan, input, output, request);
+    return gwi_parts_submit(group, &plan, input, output, stream, request);
 }

@@ -106,7 +106,7 @@ static gw_status sum_dense(gwi_tie *tie, const gwi_parameter *parameter) {
         GWI_TRY(gwi_tensor_create_bare(parameter->tensor->dtype, GW_DENSE, 1, &elements, NULL,
                                        &tie->flat));
     tie->flat->data = parameter->dense_gradient;
-    return gwi_all_reduce(parameter->holders, tie->flat, GW_SUM, NULL);
+    return gwi_all_reduce(parameter->holders, tie->flat, GW_SUM, GW_STREAM_NONE, NULL);
 }
 
 /* An output layer tied to a sparse embedding: both get every row, so both are updated alike. */
@@ -121,7 +121,7 @@ static gw_status sum_dense_as_rows(gwi_tie *tie, const gwi_parameter *parameter)
     const gwi_rows rows = {(size_t)table->shape[0], (int64_t *)tie->row_numbers->data,
                            parameter->dense_gradient};
     GWI_TRY(gwi_tensor_wrap_rows(tie->every_row, rows, NULL, NULL));
-    GWI_TRY(gwi_all_reduce(parameter->holders, tie->every_row, GW_SUM, NULL));
+    GWI_TRY(gwi_all_reduce(parameter->holders, tie->every_row, GW_SUM, GW_STREAM_NONE, NULL));
     gwi_copy(parameter->dense_gradient, tie->every_row->rows.values, gwi_tensor_bytes(table));
     gwi_tensor_assign_rows(tie->every_row, (gwi_rows){0}, NULL, NULL);
     return GW_OK;
@@ -140,7 +140,8 @@ static gw_status sum(gwi_tie *tie, gwi_parameter *parameter) {
     if (!parameter->has_gradient)
         GWI_TRY(give_zero_gradient(tie, parameter));
     if (parameter->gradient_layout == GW_SPARSE)
-        return gwi_all_reduce(parameter->holders, parameter->gradient, GW_SUM, NULL);
+        return gwi_all_reduce(parameter->holders, parameter->gradient, GW_SUM, GW_STREAM_NONE,
+                              NULL);
     return any_sparse ? sum_dense_as_rows(tie, parameter) : sum_dense(tie, parameter);
 }
 

@@ -55,14 +55,24 @@ static entry *merge_runs(const entry *entries, entry *spare, size_t count, size_
     return spare;
 }
 
+gw_status gwi_merge_check_count(size_t rows) {
+    if (rows < UINT32_MAX)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_UNSUPPORTED, "cannot merge %zu sparse rows: the limit is %u", rows,
+                    UINT32_MAX - 1);
+}
+
+gw_status gwi_merge_refuse_index(int64_t index, int64_t table_rows) {
+    return GWI_FAIL(GW_ERROR_ARGUMENT, "index %" PRId64 " is out of range for %" PRId64 " rows",
+                    index, table_rows);
+}
+
 gw_status gwi_merge_plan(gwi_merge *merge, const gwi_rows *parts, int part_count, size_t row_bytes,
                          int64_t table_rows) {
     size_t total = 0;
     for (int part = 0; part < part_count; part++)
         total += parts[part].count;
-    if (total >= UINT32_MAX)
-        return GWI_FAIL(GW_ERROR_UNSUPPORTED, "cannot merge %zu sparse rows: the limit is %u",
-                        total, UINT32_MAX - 1);
+    GWI_TRY(gwi_merge_check_count(total));
     GWI_TRY(gwi_block_reserve(&merge->memory, total + 1, 2 * sizeof(entry) + sizeof(uint32_t),
                               "merging sparse rows"));
     entry *first = merge->memory.data, *second = first + total, *next = first;
@@ -72,9 +82,7 @@ gw_status gwi_merge_plan(gwi_merge *merge, const gwi_rows *parts, int part_count
         for (size_t i = 0; i < parts[part].count; i++) {
             const uint64_t index = (uint64_t)parts[part].indices[i];
             if (index >= (uint64_t)table_rows)
-                return GWI_FAIL(GW_ERROR_ARGUMENT,
-                                "index %" PRId64 " is out of range for %" PRId64 " rows",
-                                (int64_t)index, table_rows);
+                return gwi_merge_refuse_index((int64_t)index, table_rows);
             descents += index < previous;
             last_descent = index < previous ? (size_t)(next - first) : last_descent;
             previous = index;

@@ -18,6 +18,10 @@ typedef struct {
 gw_status gwi_merge_plan(gwi_merge *merge, const gwi_rows *parts, int part_count, size_t row_bytes,
                          int64_t table_rows);
 
+/* The same refusals, for a merge on a device. */
+gw_status gwi_merge_check_count(size_t rows);
+gw_status gwi_merge_refuse_index(int64_t index, int64_t table_rows);
+
 static inline bool gwi_merge_has_repeats(const gwi_merge *merge) {
     return merge->starts[merge->count] != merge->count;
 }

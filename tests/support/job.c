@@ -95,8 +95,9 @@ static void exit_as_failed(void) {
 static void load_backends(void) {
     gw_library_info library = {.size = sizeof library};
     OK(gw_library_describe(&library));
-    for (int i = 0; i < library.backends; i++)
-        OK(gw_backend_describe(i, &(gw_backend_info){.size = sizeof(gw_backend_info)}));
+    gw_backend_info backend = {.size = sizeof backend, .name = ""};
+    for (int i = 0; i < library.backends && strcmp(backend.name, "ucx") != 0; i++)
+        OK(gw_backend_describe(i, &backend));
 }
 
 static int host_of(const test_job *job, int rank) {

@@ -1,0 +1,156 @@
+#include "core/collective/owners.h"
+
+enum { SAMPLES = 32, FEW_BYTES = 64 << 10 };
+
+typedef struct gwi_summary {
+    uint64_t count;
+    uint64_t has_repeats;
+    int64_t samples[SAMPLES];
+} summary;
+
+typedef struct gwi_sample {
+    int64_t index;
+    uint64_t weight;
+} sample;
+
+gwi_owners gwi_owners_of(gw_group *group, const gw_tensor *table) {
+    return (gwi_owners){.group = group,
+                        .table_rows = table->shape[0],
+                        .width = gwi_tensor_row_width(table),
+                        .dtype = table->dtype,
+                        .replicated = true};
+}
+
+static gw_status make_tables(gwi_owners *self) {
+    const size_t size = (size_t)self->group->size;
+    const size_t per_rank = sizeof(summary) + sizeof(int64_t) + 2 * sizeof(gwi_offer) +
+                            sizeof(gwi_rows) + sizeof(uint64_t) + SAMPLES * sizeof(sample);
+    GWI_TRY(
+        gwi_block_reserve(&self->group->sparse.per_rank, size + 1, per_rank, "a sparse reduction"));
+    char *memory = self->group->sparse.per_rank.data;
+    self->summaries = gwi_carve(&memory, size * sizeof(summary));
+    self->splits = gwi_carve(&memory, (size + 1) * sizeof(int64_t));
+    self->outgoing = gwi_carve(&memory, size * sizeof(gwi_offer));
+    self->incoming = gwi_carve(&memory, size * sizeof(gwi_offer));
+    self->parts = gwi_carve(&memory, size * sizeof(gwi_rows));
+    self->owned_counts = gwi_carve(&memory, size * sizeof(uint64_t));
+    self->samples = gwi_carve(&memory, size * SAMPLES * sizeof(sample));
+    return GW_OK;
+}
+
+/* A shell sort, because qsort() allocates. */
+static void sort_samples(sample *samples, size_t count) {
+    for (size_t gap = count; gap > 1;) {
+        gap = gap / 3 + 1;
+        for (size_t i = gap; i < count; i++) {
+            const sample moving = samples[i];
+            size_t place = i;
+            for (; place >= gap && samples[place - gap].index > moving.index; place -= gap)
+                samples[place] = samples[place - gap];
+            samples[place] = moving;
+        }
+    }
+}
+
+static void choose_splits(gwi_owners *self, uint64_t total_rows) {
+    const size_t size = (size_t)self->group->size, count = size * SAMPLES;
+    for (size_t i = 0; i < count; i++) {
+        const summary *from = &self->summaries[i / SAMPLES];
+        self->samples[i] = (sample){from->samples[i % SAMPLES], from->count};
+    }
+    sort_samples(self->samples, count);
+    self->splits[0] = 0;
+    size_t next = 0;
+    uint64_t passed = 0;
+    for (size_t rank = 1; rank < size; rank++) {
+        while (next < count - 1 && passed < total_rows * SAMPLES * rank / size)
+            passed += self->samples[next++].weight;
+        self->splits[rank] = self->samples[next].index;
+    }
+    self->splits[size] = self->table_rows;
+}
+
+gw_status gwi_owners_choose(gwi_owners *self, const int64_t *indices, size_t count,
+                            bool has_repeats) {
+    gw_group *group = self->group;
+    GWI_TRY(make_tables(self));
+    summary *mine = &self->summaries[group->rank];
+    *mine = (summary){count, has_repeats, {0}};
+    for (size_t i = 0; i < SAMPLES && count; i++)
+        mine->samples[i] = indices[count * i / SAMPLES];
+    GWI_TRY(gwi_exchange_equal(group, self->summaries, sizeof *mine));
+    uint64_t total_rows = 0;
+    self->wire_dtype = self->dtype;
+    for (int rank = 0; rank < group->size; rank++) {
+        total_rows += self->summaries[rank].count;
+        /* A partial sum must not be rounded to 16 bits. */
+        if (self->summaries[rank].has_repeats)
+            self->wire_dtype = gwi_dtype_widened(self->dtype);
+    }
+    self->replicated =
+        group->size == 2 ||
+        total_rows <= FEW_BYTES / (gwi_owners_row_bytes(self, self->wire_dtype) + sizeof(int64_t));
+    if (!self->replicated)
+        choose_splits(self, total_rows);
+    return GW_OK;
+}
+
+static size_t count_below(const int64_t *indices, size_t count, int64_t index) {
+    size_t low = 0, high = count;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (indices[middle] < index)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+gw_status gwi_owners_offer(gwi_owners *self, const int64_t *indices, size_t count,
+                           const gwi_region *shared) {
+    gw_group *group = self->group;
+    for (int rank = 0; rank < group->size; rank++) {
+        const gwi_index_set range = gwi_owners_range(self, rank, 0);
+        const size_t first = count_below(indices, count, range.low);
+        self->outgoing[rank] = (gwi_offer){
+            first,
+            count_below(indices, count, range.high) - first,
+            {shared->offset, shared->bytes, first * gwi_owners_row_bytes(self, self->wire_dtype)}};
+    }
+    self->incoming[group->rank] = self->outgoing[group->rank];
+    GWI_EACH_PEER (group, rank) {
+        gwi_member *member = &group->members[rank];
+        member->send = (char *)&self->outgoing[rank];
+        member->receive = (char *)&self->incoming[rank];
+        member->send_bytes = member->receive_bytes = sizeof(gwi_offer);
+    }
+    return gwi_exchange(group);
+}
+
+gw_status gwi_owners_place(gwi_owners *self, size_t owned, size_t *first, size_t *total) {
+    gw_group *group = self->group;
+    *first = 0;
+    *total = owned;
+    if (self->replicated)
+        return GW_OK;
+    self->owned_counts[group->rank] = owned;
+    GWI_TRY(gwi_exchange_equal(group, self->owned_counts, sizeof(uint64_t)));
+    *total = 0;
+    for (int rank = 0; rank < group->size; *total += self->owned_counts[rank++])
+        self->incoming[rank] = (gwi_offer){.first = *total, .count = self->owned_counts[rank]};
+    for (int rank = 0; rank < group->size; rank++)
+        self->outgoing[rank] = self->incoming[group->rank];
+    *first = self->incoming[group->rank].first;
+    return GW_OK;
+}
+
+void gwi_owners_route(const gwi_owners *self, const char *rows, size_t bytes, char *received) {
+    GWI_EACH_PEER (self->group, rank) {
+        gwi_member *member = &self->group->members[rank];
+        member->send = rows + self->outgoing[rank].first * bytes;
+        member->send_bytes = self->outgoing[rank].count * bytes;
+        member->receive = received + self->incoming[rank].first * bytes;
+        member->receive_bytes = self->incoming[rank].count * bytes;
+    }
+}
