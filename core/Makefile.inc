@@ -50,6 +50,8 @@ libinternal_la_SOURCES += \
     core/reducer/byte_run.c \
     core/reducer/byte_run.h \
     core/reducer/claims.c \
+    core/reducer/device_runs.c \
+    core/reducer/device_runs.h \
     core/reducer/reducer.c \
     core/reducer/reducer.h \
     core/reducer/scatter.c \
