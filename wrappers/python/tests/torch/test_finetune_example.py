@@ -1,0 +1,68 @@
+"""The fine-tuning example, stopped on 2 ranks and resumed on 3, against one process of PyTorch.
+
+The model is a very small GPT-2, unless FINETUNE_MODEL names one, such as distilbert/distilgpt2.
+"""
+
+import os
+import re
+
+import pytest
+import tokenizers
+import torch
+import transformers
+
+from ranks import ROOT, run_script
+
+TEXT = ROOT / "LICENSE"
+STOP, STEPS, BATCH, LENGTH = 5, 10, 7, 32
+
+
+def small_model(folder):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(unk_token="?"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    words.train([str(TEXT)], tokenizers.trainers.WordLevelTrainer(special_tokens=["?"]))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"n_embd": 32, "n_layer": 2, "n_head": 2, "vocab_size": words.get_vocab_size()}
+    transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).save_pretrained(folder)
+    return folder
+
+
+def stock_run(name, rate):
+    """The loss and norm of each step, with fp32 masters whose bf16 roundings are the weights."""
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(TEXT.read_text()).input_ids
+    net = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16).float()
+    masters = [weights.detach().clone() for weights in net.parameters()]
+    optimizer = torch.optim.AdamW(masters, rate)
+    for step in range(1, STEPS + 1):
+        order = torch.Generator().manual_seed(step)
+        starts = torch.randint(len(tokens) - LENGTH, (BATCH,), generator=order)
+        batch = torch.tensor([tokens[start : start + LENGTH + 1] for start in starts])
+        loss = net(batch, labels=batch).loss
+        for master, gradient in zip(
+            masters, torch.autograd.grad(loss, [*net.parameters()]), strict=True
+        ):
+            master.grad = gradient
+        norm = torch.nn.utils.clip_grad_norm_(masters, 1.0)
+        optimizer.step()
+        for weights, master in zip(net.parameters(), masters, strict=True):
+            weights.data.copy_(master.bfloat16())
+        yield loss.item(), norm.item()
+
+
+def test_the_loss_follows_stock_pytorch_across_a_change_of_ranks(tmp_path):
+    name = os.environ.get("FINETUNE_MODEL")
+    name, rate = (name, 1e-4) if name else (small_model(tmp_path / "model"), 1e-2)
+    command = [ROOT / "examples/pytorch/finetune.py", TEXT, tmp_path / "run", f"--model={name}"]
+    command += [f"--rate={rate}", f"--batch={BATCH}", f"--length={LENGTH}"]
+    output = "".join(
+        run_script(ranks, *command, f"--steps={steps}", timeout=600).stdout
+        for ranks, steps in [(2, STOP), (3, STEPS)]
+    )
+    found = re.findall(r"step (\d+): loss ([\d.]+), norm ([\d.]+)", output)
+    assert [int(step) for step, *_ in found] == list(range(1, STEPS + 1))
+    for (step, loss, norm), expected in zip(found, stock_run(name, rate), strict=True):
+        print(f"step {step}: loss {loss}, norm {norm}; stock {expected[0]:.4f}, {expected[1]:.3f}")
+        assert float(loss) == pytest.approx(expected[0], rel=2e-3)
+        assert float(norm) == pytest.approx(expected[1], rel=2e-2)
+    assert float(found[-1][1]) < float(found[0][1]) - 0.2
