@@ -43,9 +43,8 @@ gw_status gw_parameters_find(const gw_parameters *parameters, const char *name, 
 
 gw_status gw_parameters_broadcast(gw_parameters *parameters, int32_t root, gw_stream stream,
                                   gw_request **request) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(parameters, parameters);
-    return gwi_parameters_broadcast(parameters, root, request);
+    return gwi_parameters_broadcast(parameters, root, stream, request);
 }
 
 gw_status gw_parameters_set_gradients(gw_parameters *parameters, int32_t count,

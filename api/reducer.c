@@ -26,28 +26,24 @@ gw_status gw_reducer_buffer(gw_reducer *reducer, int32_t index, gw_tensor **buff
 
 gw_status gw_reducer_accumulate(gw_reducer *reducer, int32_t count, const int32_t *indices,
                                 gw_tensor *const *gradients, gw_stream stream) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(reducer, reducer);
-    return gwi_reducer_give(reducer, count, indices, gradients, false);
+    return gwi_reducer_give(reducer, count, indices, gradients, false, stream);
 }
 
 gw_status gw_reducer_submit(gw_reducer *reducer, int32_t count, const int32_t *indices,
                             gw_tensor *const *gradients, gw_stream stream) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(reducer, reducer);
-    return gwi_reducer_give(reducer, count, indices, gradients, true);
+    return gwi_reducer_give(reducer, count, indices, gradients, true, stream);
 }
 
 gw_status gw_reducer_finish(gw_reducer *reducer, gw_stream stream, gw_request **request) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(reducer, reducer);
-    return gwi_reducer_finish(reducer, false, request);
+    return gwi_reducer_finish(reducer, false, stream, request);
 }
 
 gw_status gw_reducer_join(gw_reducer *reducer, gw_stream stream, gw_request **request) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(reducer, reducer);
-    return gwi_reducer_finish(reducer, true, request);
+    return gwi_reducer_finish(reducer, true, stream, request);
 }
 
 gw_status gw_reducer_active(const gw_reducer *reducer, int32_t *ranks) {

@@ -17,6 +17,7 @@ libinternal_la_SOURCES += \
     core/base/settings.h \
     core/base/text.c \
     core/base/text.h \
+    core/broadcast.c \
     core/collective/agree.c \
     core/collective/chain.c \
     core/collective/chain.h \
@@ -50,8 +51,12 @@ libinternal_la_SOURCES += \
     core/reducer/byte_run.c \
     core/reducer/byte_run.h \
     core/reducer/claims.c \
+    core/reducer/device_bucket.c \
     core/reducer/device_runs.c \
     core/reducer/device_runs.h \
+    core/reducer/mirrors.c \
+    core/reducer/on_device.c \
+    core/reducer/on_device.h \
     core/reducer/reducer.c \
     core/reducer/reducer.h \
     core/reducer/scatter.c \

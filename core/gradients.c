@@ -1,8 +1,6 @@
 /* The gradient that each parameter of a list has now. */
 #include "core/parameters.h"
 
-#include "core/device/device.h"
-
 gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
                                        const int32_t *indices) {
     if (count < 0)
@@ -36,22 +34,12 @@ gw_status gwi_parameter_blame(const gwi_parameter *parameter, gw_status status) 
                : GWI_FAIL(status, "parameter \"%s\": %s", parameter->name, gwi_error_message());
 }
 
-static gwi_text place_text(const gw_tensor *tensor) {
-    gwi_text text = {0};
-    if (tensor->device)
-        gwi_text_add(&text, "GPU %d", tensor->device->index);
-    else
-        gwi_text_add(&text, "the host");
-    return text;
-}
-
 gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient) {
     GWI_TRY(gwi_parameter_blame(
         parameter, gwi_object_check(gradient, &gwi_tensor_kind, "its entry in gradients")));
     const gw_tensor *weights = parameter->tensor;
-    if (gradient->device != weights->device)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is on %s, but its gradient is on %s",
-                        parameter->name, place_text(weights).data, place_text(gradient).data);
+    GWI_TRY(gwi_parameter_blame(parameter,
+                                gwi_tensor_require_on(gradient, weights->device, "its gradient")));
     if (gradient->layout == parameter->gradient_layout && gradient->dtype == weights->dtype &&
         gwi_tensor_same_shape(gradient, weights) && gwi_tensor_same_strides(gradient, weights))
         return GW_OK;
@@ -63,8 +51,6 @@ gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_
 }
 
 gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tensor *gradient) {
-    if (gradient->device)
-        return GW_OK;
     return gwi_parameter_blame(parameter,
                                gwi_tensor_require_rows_in_range(gradient, "its gradient"));
 }
@@ -83,6 +69,7 @@ void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient) {
     parameter->gradient = gwi_retain(gradient);
     parameter->has_gradient = gradient != NULL;
     parameter->extent = GWI_WHOLE;
+    parameter->mirror.data = NULL;
     parameter->dense_gradient = gradient ? gradient->data : NULL;
     gwi_release(old);
 }
@@ -115,8 +102,9 @@ gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const
 
 static gw_status check_address(const gwi_parameter *parameter, const void *address,
                                const char *name) {
-    return gwi_parameter_blame(parameter, gwi_address_check(address, parameter->tensor->dtype,
-                                                            parameter->tensor->elements, name));
+    return gwi_parameter_blame(parameter, gwi_address_check_on(parameter->tensor->device, address,
+                                                               parameter->tensor->dtype,
+                                                               parameter->tensor->elements, name));
 }
 
 gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,

@@ -16,6 +16,16 @@ typedef enum {
     GWI_ORPHANED  /* a slice of an earlier cut */
 } gwi_extent;
 
+/*
+ * The host's copy of some elements of a gradient on a device, made during the backward pass. The
+ * caller may change a gradient before the step, so it counts only while the fingerprint matches.
+ */
+typedef struct {
+    char *data; /* pinned, and the reducer's; null if there is no copy */
+    gwi_interval range;
+    const uint64_t *fingerprint;
+} gwi_mirror;
+
 typedef struct {
     char *name;
     gw_tensor *tensor; /* as added: the type, shape and strides */
@@ -30,8 +40,10 @@ typedef struct {
     gwi_extent extent;
     double gradient_scale; /* for each rank's term, if GWI_UNSUMMED */
 
-    atomic_int sharders; /* optimizers that have taken over its reduction */
-    gwi_cut cut;         /* theirs */
+    atomic_int sharders;   /* optimizers that have taken over its reduction */
+    gwi_cut cut;           /* theirs */
+    atomic_int offloaders; /* optimizers that update it on the host, though it is on a device */
+    gwi_mirror mirror;
 } gwi_parameter;
 
 /* Of a tied parameter's copies, only the first holder's counts. */
@@ -59,7 +71,8 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
 gw_status gwi_parameters_commit(gw_parameters *list);
 /* The index, or -1. */
 int gwi_parameters_find(const gw_parameters *list, const char *name);
-gw_status gwi_parameters_broadcast(gw_parameters *list, int root, gw_request **request);
+gw_status gwi_parameters_broadcast(gw_parameters *list, int root, gw_stream stream,
+                                   gw_request **request);
 
 /* Entry `position` of a caller's indices, where null means 0, 1, 2 and so on. */
 static inline int32_t gwi_index_at(const int32_t *indices, int32_t position) {

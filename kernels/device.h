@@ -109,6 +109,8 @@ typedef struct {
     /* gwi_kernels.reduce, with the same bits, for up to GWI_MOST_REDUCE_OPERANDS addresses. */
     gw_status (*reduce)(gwi_flow flow, const gwi_reduce_job *job, size_t elements);
     gw_status (*merge_rows)(gwi_flow flow, const gwi_merge_job *job);
+    /* Adds a hash of some 16-bit words to `*sum`, which is in device memory too. */
+    gw_status (*fingerprint)(gwi_flow flow, const void *data, size_t bytes, uint64_t *sum);
 
     const struct gwi_device_step_ops *step; /* kernels/device_step.h */
 } gwi_device_ops;

@@ -200,8 +200,16 @@ static gw_status reduce(reduction *self, const gwi_rows *parts, int part_count, 
     return publish(self, owned, result);
 }
 
+gw_status gwi_carry_sparse_of(gwi_carrier *carrier, const char *parameter, const gwi_rows *parts,
+                              int part_count, double scale, gw_tensor *result) {
+    reduction self = {carrier, gwi_owners_of(carrier->group, result)};
+    gw_status status = reduce(&self, parts, part_count, scale, result);
+    if (status == GW_ERROR_ARGUMENT && parameter)
+        status = GWI_FAIL(status, "parameter \"%s\": %s", parameter, gwi_error_message());
+    return gwi_carrier_outcome(carrier, status);
+}
+
 gw_status gwi_carry_sparse(gwi_carrier *carrier, const gwi_rows *parts, int part_count,
                            double scale, gw_tensor *result) {
-    reduction self = {carrier, gwi_owners_of(carrier->group, result)};
-    return gwi_carrier_outcome(carrier, reduce(&self, parts, part_count, scale, result));
+    return gwi_carry_sparse_of(carrier, NULL, parts, part_count, scale, result);
 }

@@ -43,5 +43,8 @@ gw_status gwi_carry_exchange(gwi_carrier *carrier);
 /* gwi_reduce_sparse() for device memory. It finishes the work. */
 gw_status gwi_carry_sparse(gwi_carrier *carrier, const gwi_rows *parts, int part_count,
                            double scale, gw_tensor *result);
+/* The same for a gradient: a bad index is reported under the name of its parameter. */
+gw_status gwi_carry_sparse_of(gwi_carrier *carrier, const char *parameter, const gwi_rows *parts,
+                              int part_count, double scale, gw_tensor *result);
 
 #endif

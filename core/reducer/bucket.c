@@ -1,5 +1,5 @@
 /* The collective that reduces one bucket. */
-#include "core/reducer/reducer.h"
+#include "core/reducer/on_device.h"
 
 enum { GIVEN = 1, SHARDED = 2 };
 
@@ -62,21 +62,27 @@ static bool needs_whole(const gwi_slot *slot) {
     return slot->used && !slot->sharded;
 }
 
-/* All-reduces each stretch of such gradients. */
+bool gwi_stretch_next(gwi_stretch *stretch) {
+    const gwi_slot *slot = stretch->rest;
+    while (slot && !needs_whole(slot))
+        slot = slot->next;
+    if (!slot)
+        return false;
+    const size_t offset = slot->offset;
+    while (slot->next && needs_whole(slot->next))
+        slot = slot->next;
+    const size_t before = (slot->offset - offset) / gwi_dtype_size(slot->own->dtype);
+    *stretch = (gwi_stretch){slot->next, offset, before + slot->own->elements};
+    return true;
+}
+
 static gw_status reduce_stretches(const gwi_bucket *bucket, bool direct) {
     gw_reducer *reducer = bucket->reducer;
     const gwi_arithmetic arithmetic = {bucket->dtype, GW_SUM, gwi_reducer_scale(reducer)};
-    const size_t element = gwi_dtype_size(bucket->dtype);
-    for (const gwi_slot *slot = bucket->first; slot; slot = slot->next) {
-        if (!needs_whole(slot))
-            continue;
-        const size_t first = slot->offset / element;
-        while (slot->next && needs_whole(slot->next))
-            slot = slot->next;
-        gwi_slice_evenly(reducer->group, slot->offset / element + slot->own->elements - first,
-                         bucket->dtype);
-        GWI_TRY(gwi_reduce_slices(reducer->group, arithmetic, direct, reducer->arena->data, first,
-                                  NULL));
+    for (gwi_stretch stretch = {.rest = bucket->first}; gwi_stretch_next(&stretch);) {
+        gwi_slice_evenly(reducer->group, stretch.elements, bucket->dtype);
+        GWI_TRY(gwi_reduce_slices(reducer->group, arithmetic, direct, reducer->arena->data,
+                                  stretch.offset / gwi_dtype_size(bucket->dtype), NULL));
     }
     return GW_OK;
 }
@@ -121,7 +127,8 @@ static gw_status run_sparse(gwi_collective *collective) {
 
 gwi_work *gwi_bucket_prepare(gwi_bucket *bucket) {
     static const gwi_algorithm dense = {pack, unpack, run_dense},
-                               sparse = {pack, unpack, run_sparse};
+                               sparse = {pack, unpack, run_sparse},
+                               on_device = {pack, unpack, gwi_bucket_run_on_device};
     const bool is_dense = bucket->layout == GW_DENSE;
     for (gwi_slot *slot = bucket->first; slot && is_dense; slot = slot->next) {
         const gwi_parameter *parameter =
@@ -130,8 +137,17 @@ gwi_work *gwi_bucket_prepare(gwi_bucket *bucket) {
         slot->sharded = parameter->sharders && !parameter->holders;
         slot->cut = parameter->cut;
     }
+    if (bucket->device) {
+        const gw_status status =
+            bucket->device->ops->record(bucket->reducer->on_device->flow, bucket->packed);
+        if (status != GW_OK)
+            (void)gwi_group_fail(bucket->reducer->group, status);
+    }
     gwi_collective_init(
-        &bucket->collective, bucket->reducer->group, is_dense ? &dense : &sparse,
+        &bucket->collective, bucket->reducer->group,
+        bucket->device ? &on_device
+        : is_dense     ? &dense
+                       : &sparse,
         is_dense ? "the reducer's bucket" : "the reducer's sparse table", bucket->dtype,
         is_dense ? bucket->bytes / gwi_dtype_size(bucket->dtype) : bucket->first->own->elements);
     return &bucket->collective.work;

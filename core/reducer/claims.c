@@ -28,6 +28,12 @@ gw_status gwi_claims_check(gw_reducer *reducer, int32_t index, const gw_tensor *
     const void *target = target_of(gradient);
     if (!target)
         return GW_OK;
+    const gwi_slot *slot = &reducer->slots[index];
+    if (final && gradient->layout == GW_DENSE && target != slot->own->data &&
+        gradient->storage == gwi_bucket_arena(slot->bucket))
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "parameter \"%s\" cannot have another parameter's buffer as its gradient",
+                        reducer->list->items[index].name);
     gwi_claim *entry = entry_for(reducer, target);
     if (entry->target)
         return GWI_FAIL(GW_ERROR_ARGUMENT,

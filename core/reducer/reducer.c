@@ -1,5 +1,5 @@
 /* Making a reducer: which gradients share a bucket, and where they lie. */
-#include "core/reducer/reducer.h"
+#include "core/reducer/on_device.h"
 
 #include <inttypes.h>
 
@@ -18,6 +18,7 @@ static void destroy(gwi_object *object) {
         reducer->list->reduced = 0;
         reducer->list->window_open = false;
     }
+    gwi_on_device_free(reducer);
     for (int i = 0; reducer->slots && i < reducer->count; i++) {
         gwi_release(reducer->slots[i].own);
         gwi_release(reducer->slots[i].submitted);
@@ -43,15 +44,16 @@ static size_t slot_bytes(const gwi_parameter *parameter) {
                : 0;
 }
 
-/* From the last parameter to the first, as a backward pass goes. Each type fills its own buckets.
- */
+/* From the last parameter to the first, as a backward pass goes. Each type fills its own buckets,
+ * on the host and on the device. */
 static void fill_buckets(gw_reducer *reducer) {
-    gwi_bucket *filling[GW_BFLOAT16 + 1] = {0};
+    gwi_bucket *open[2][GW_BFLOAT16 + 1] = {0};
     for (int i = reducer->count - 1; i >= 0; i--) {
         const gwi_parameter *parameter = &reducer->list->items[i];
         const gw_dtype dtype = parameter->tensor->dtype;
         gwi_slot *slot = &reducer->slots[i];
-        gwi_bucket *bucket = parameter->gradient_layout == GW_DENSE ? filling[dtype] : NULL;
+        gwi_bucket **filling = &open[parameter->tensor->device != NULL][dtype];
+        gwi_bucket *bucket = parameter->gradient_layout == GW_DENSE ? *filling : NULL;
         if (bucket && bucket->count < MOST_SLOTS &&
             bucket->bytes + slot_bytes(parameter) <= (size_t)reducer->options.bucket_bytes) {
             bucket->last->next = slot;
@@ -60,9 +62,10 @@ static void fill_buckets(gw_reducer *reducer) {
             *bucket = (gwi_bucket){.reducer = reducer,
                                    .dtype = dtype,
                                    .layout = parameter->gradient_layout,
+                                   .device = parameter->tensor->device,
                                    .first = slot};
             if (bucket->layout == GW_DENSE)
-                filling[dtype] = bucket;
+                *filling = bucket;
         }
         *slot = (gwi_slot){.bucket = bucket, .offset = bucket->bytes};
         bucket->last = slot;
@@ -71,20 +74,31 @@ static void fill_buckets(gw_reducer *reducer) {
     }
 }
 
-/* Buckets start, and lie in the arena, in the order in which that pass completes them. Returns the
- * arena's size. */
-static size_t order_buckets(gw_reducer *reducer) {
-    size_t bytes = 0;
+/* Buckets start, and lie in their arena, in the order in which that pass completes them. */
+static void order_buckets(gw_reducer *reducer, size_t *host_bytes, size_t *device_bytes) {
     for (int i = reducer->count - 1, position = 0; i >= 0; i--) {
         gwi_bucket *bucket = reducer->slots[i].bucket;
         if (bucket->last != &reducer->slots[i])
             continue;
         reducer->order[position++] = bucket;
+        size_t *bytes = bucket->device ? device_bytes : host_bytes;
         for (gwi_slot *slot = bucket->first; slot; slot = slot->next)
-            slot->offset += bytes;
-        bytes += bucket->bytes;
+            slot->offset += *bytes;
+        *bytes += bucket->bytes;
     }
-    return bytes;
+}
+
+gwi_storage *gwi_bucket_arena(const gwi_bucket *bucket) {
+    return bucket->device ? bucket->reducer->on_device->arena : bucket->reducer->arena;
+}
+
+static gw_status make_own(gwi_slot *slot, const gw_tensor *weights) {
+    if (slot->bucket->layout == GW_SPARSE)
+        return gwi_tensor_create_on(weights->device, GW_SPARSE, weights->dtype, weights->dimensions,
+                                    weights->shape, &slot->own);
+    gwi_storage *arena = gwi_bucket_arena(slot->bucket);
+    return gwi_tensor_view_like(weights, weights->dtype, arena->data + slot->offset, arena,
+                                &slot->own);
 }
 
 static gw_status lay_out(gw_reducer *reducer) {
@@ -99,19 +113,15 @@ static gw_status lay_out(gw_reducer *reducer) {
         !reducer->claims)
         return GW_ERROR_MEMORY;
     fill_buckets(reducer);
+    size_t host_bytes = 0, device_bytes = 0;
+    order_buckets(reducer, &host_bytes, &device_bytes);
     const gw_group *group = reducer->list->group;
     GWI_TRY(gwi_storage_create(group->shares_memory && group->size > 1 ? group->context : NULL,
-                               order_buckets(reducer), "gradient buckets", &reducer->arena));
-    for (int i = 0; i < reducer->count; i++) {
-        const gw_tensor *weights = reducer->list->items[i].tensor;
-        gwi_slot *slot = &reducer->slots[i];
-        GWI_TRY(slot->bucket->layout == GW_DENSE
-                    ? gwi_tensor_view_like(weights, weights->dtype,
-                                           reducer->arena->data + slot->offset, reducer->arena,
-                                           &slot->own)
-                    : gwi_tensor_create_bare(weights->dtype, GW_SPARSE, weights->dimensions,
-                                             weights->shape, NULL, &slot->own));
-    }
+                               host_bytes, "gradient buckets", &reducer->arena));
+    if (reducer->list->device)
+        GWI_TRY(gwi_on_device_create(reducer, device_bytes));
+    for (int i = 0; i < reducer->count; i++)
+        GWI_TRY(make_own(&reducer->slots[i], reducer->list->items[i].tensor));
     return GW_OK;
 }
 

@@ -8,6 +8,7 @@
 #define GWI_REDUCER_H
 
 #include "core/collective/collective.h"
+#include "core/device/block.h"
 #include "core/parameters.h"
 #include "core/reducer/byte_run.h"
 
@@ -19,12 +20,14 @@ typedef struct gwi_bucket gwi_bucket;
 typedef struct gwi_slot {
     gwi_bucket *bucket;
     struct gwi_slot *next; /* in its bucket, by ascending offset */
-    size_t offset;         /* in the arena, in bytes */
+    size_t offset;         /* in its arena, in bytes */
     gw_tensor
         *own; /* dense: its place in the arena; sparse: the result, if the caller gave no handle */
-    gw_tensor *submitted;      /* the caller's handle, which gets the result */
-    gwi_block indices, values; /* sparse: the rows accumulated so far */
+    gw_tensor *submitted;                           /* the caller's handle, which gets the result */
+    gwi_block indices, values;                      /* sparse: the rows accumulated so far */
+    gwi_device_block device_indices, device_values; /* the same on a device */
     size_t rows;
+    gwi_mirror mirror;
     bool given, final;
     bool used;    /* by any rank, in the window being or last reduced */
     bool sharded; /* on all ranks, in that window */
@@ -33,11 +36,17 @@ typedef struct gwi_slot {
     uint64_t call; /* the last that named it, to catch a repeated index */
 } gwi_slot;
 
+static inline size_t gwi_slot_row_bytes(const gwi_slot *slot) {
+    return gwi_tensor_row_width(slot->own) * gwi_dtype_size(slot->own->dtype);
+}
+
 struct gwi_bucket {
     gwi_collective collective;
     gw_reducer *reducer;
     gw_dtype dtype;
     gw_layout layout;
+    const gwi_device *device; /* null on the host */
+    gwi_event *packed;        /* on a device: behind what the caller gave it */
     gwi_slot *first, *last;
     size_t bytes;
     int count, missing; /* slots, and those not yet final */
@@ -60,9 +69,10 @@ struct gw_reducer {
     gwi_slot *slots;
     gwi_bucket *buckets;
     gwi_bucket **order;
-    gwi_storage *arena;
-    gwi_byte_run *runs; /* scratch: one for each rank */
-    gwi_claim *claims;  /* an open hash table, with room for twice the slots */
+    gwi_storage *arena;              /* of the buckets on the host */
+    struct gwi_on_device *on_device; /* null if there are no others */
+    gwi_byte_run *runs;              /* scratch: one for each rank */
+    gwi_claim *claims;               /* an open hash table, with room for twice the slots */
     bool has_claims;
 
     int started; /* buckets of this window */
@@ -78,8 +88,9 @@ gw_status gwi_reducer_buffer(gw_reducer *reducer, int32_t index, gw_tensor **buf
 
 /* Accumulates gradients, or with `final` submits them. */
 gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *indices,
-                           gw_tensor *const *gradients, bool final);
-gw_status gwi_reducer_finish(gw_reducer *reducer, bool joined, gw_request **request);
+                           gw_tensor *const *gradients, bool final, gw_stream stream);
+gw_status gwi_reducer_finish(gw_reducer *reducer, bool joined, gw_stream stream,
+                             gw_request **request);
 gw_status gwi_reducer_clear(gw_reducer *reducer);
 
 /* Checks that `count` indices all name parameters of the reducer. */
@@ -92,11 +103,23 @@ gw_status gwi_claims_check(gw_reducer *reducer, int32_t index, const gw_tensor *
 /* Keeps only the claims of the gradients that the slots hold. */
 void gwi_claims_reset(gw_reducer *reducer);
 
+gwi_storage *gwi_bucket_arena(const gwi_bucket *bucket);
 /* Readies a bucket's collective for this window. */
 gwi_work *gwi_bucket_prepare(gwi_bucket *bucket);
 
 /* What each rank's gradient is multiplied by, once a bucket of the window has met. */
 double gwi_reducer_scale(const gw_reducer *reducer);
+
+/* Neighbours in a bucket that every rank needs the whole average of. */
+typedef struct {
+    const gwi_slot *rest; /* starts as the bucket's first */
+    size_t offset, elements;
+} gwi_stretch;
+
+bool gwi_stretch_next(gwi_stretch *stretch);
+
+/* Sets the reducer's `runs` to each rank's slices of a bucket's sharded gradients. */
+void gwi_bucket_open_runs(const gwi_bucket *bucket);
 /* Leaves each rank with the average of its own slices of a bucket's sharded gradients. */
 gw_status gwi_bucket_scatter(const gwi_bucket *bucket, double scale);
 

@@ -61,15 +61,19 @@ static gw_status sum_frames(gw_group *group, gwi_byte_run *own, gw_dtype dtype, 
     return GW_OK;
 }
 
+void gwi_bucket_open_runs(const gwi_bucket *bucket) {
+    for (int rank = 0; rank < bucket->reducer->group->size; rank++)
+        bucket->reducer->runs[rank] = gwi_byte_run_open(next_slice, bucket->first, rank);
+}
+
 gw_status gwi_bucket_scatter(const gwi_bucket *bucket, double scale) {
     gw_group *group = bucket->reducer->group;
     gwi_byte_run *runs = bucket->reducer->runs;
     GWI_TRY(chain_large_gradients(bucket, scale));
     size_t longest = 0;
-    for (int rank = 0; rank < group->size; rank++) {
-        runs[rank] = gwi_byte_run_open(next_slice, bucket->first, rank);
+    gwi_bucket_open_runs(bucket);
+    for (int rank = 0; rank < group->size; rank++)
         longest = GWI_MAX(longest, runs[rank].left);
-    }
     /* Sums run a round behind sends, so that a rank seldom waits. */
     for (size_t round = 0; round <= gwi_divide_up(longest, group->frame_bytes); round++) {
         GWI_EACH_PEER (group, rank)

@@ -1,5 +1,5 @@
 /* One window: taking gradients, starting buckets, and handing the averages to the list. */
-#include "core/reducer/reducer.h"
+#include "core/reducer/on_device.h"
 
 static gw_status require_ready(gw_reducer *reducer) {
     GWI_TRY(gwi_group_status(reducer->group));
@@ -33,10 +33,6 @@ static void close_window(gw_reducer *reducer) {
     reducer->list->window_open = false;
 }
 
-static size_t row_bytes(const gwi_slot *slot) {
-    return gwi_tensor_row_width(slot->own) * gwi_dtype_size(slot->own->dtype);
-}
-
 /* Checks one gradient and makes room for it, so that taking it cannot fail. */
 static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *gradient, bool final) {
     const gwi_parameter *parameter = &reducer->list->items[index];
@@ -65,13 +61,13 @@ static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *grad
                          parameter->name)
                    : GW_OK;
     GWI_TRY(gwi_parameter_check_rows(parameter, gradient));
-    if (final)
+    if (final || gradient->device)
         return GW_OK;
     const size_t rows = slot->rows + gradient->rows.count;
     GWI_TRY(gwi_block_grow(&slot->indices, rows, sizeof(int64_t), slot->rows * sizeof(int64_t),
                            parameter->name));
-    return gwi_block_grow(&slot->values, rows, row_bytes(slot), slot->rows * row_bytes(slot),
-                          parameter->name);
+    return gwi_block_grow(&slot->values, rows, gwi_slot_row_bytes(slot),
+                          slot->rows * gwi_slot_row_bytes(slot), parameter->name);
 }
 
 static void add_dense(const gw_reducer *reducer, const gwi_slot *slot, const gw_tensor *gradient) {
@@ -88,15 +84,16 @@ static void add_dense(const gw_reducer *reducer, const gwi_slot *slot, const gw_
 static void add_rows(gwi_slot *slot, gwi_rows rows) {
     gwi_copy((int64_t *)slot->indices.data + slot->rows, rows.indices,
              rows.count * sizeof(int64_t));
-    gwi_copy((char *)slot->values.data + slot->rows * row_bytes(slot), rows.values,
-             rows.count * row_bytes(slot));
+    gwi_copy((char *)slot->values.data + slot->rows * gwi_slot_row_bytes(slot), rows.values,
+             rows.count * gwi_slot_row_bytes(slot));
     slot->rows += rows.count;
 }
 
 static void take(gw_reducer *reducer, gwi_slot *slot, gw_tensor *gradient, bool final) {
-    if (gradient && gradient->layout == GW_DENSE)
+    const bool on_host = gradient && !gradient->device;
+    if (on_host && gradient->layout == GW_DENSE)
         add_dense(reducer, slot, gradient);
-    else if (gradient && !final)
+    else if (on_host && !final)
         add_rows(slot, gradient->rows);
     slot->given = true;
     if (final) {
@@ -106,23 +103,21 @@ static void take(gw_reducer *reducer, gwi_slot *slot, gw_tensor *gradient, bool 
     }
 }
 
-static gw_status admit_all(gw_reducer *reducer, int32_t count, const int32_t *indices,
-                           gw_tensor *const *gradients, bool final) {
+gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *indices,
+                           gw_tensor *const *gradients, bool final, gw_stream stream) {
+    GWI_TRY(require_ready(reducer));
+    GWI_TRY(gwi_reducer_check_indices(reducer, count, indices));
     reducer->calls++;
     gw_status status = GW_OK;
     for (int32_t position = 0; position < count && status == GW_OK; position++)
         status = admit(reducer, gwi_index_at(indices, position),
                        gradients ? gradients[position] : NULL, final);
-    if (status != GW_OK)
+    if (status == GW_OK && reducer->on_device)
+        status = gwi_on_device_take(reducer, count, indices, gradients, final, stream);
+    if (status != GW_OK) {
         gwi_claims_reset(reducer);
-    return status;
-}
-
-gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *indices,
-                           gw_tensor *const *gradients, bool final) {
-    GWI_TRY(require_ready(reducer));
-    GWI_TRY(gwi_reducer_check_indices(reducer, count, indices));
-    GWI_TRY(admit_all(reducer, count, indices, gradients, final));
+        return status;
+    }
     for (int32_t position = 0; position < count; position++)
         take(reducer, &reducer->slots[gwi_index_at(indices, position)],
              gradients ? gradients[position] : NULL, final);
@@ -138,9 +133,7 @@ typedef struct {
     gw_reducer *reducer;
 } ending;
 
-/* Queued behind the window's last bucket. */
-static gw_status publish(gwi_work *work, gwi_progress *progress) {
-    gw_reducer *reducer = ((ending *)work)->reducer;
+static void publish(gw_reducer *reducer) {
     for (int i = 0; i < reducer->count; i++) {
         const gwi_slot *slot = &reducer->slots[i];
         gwi_parameter *parameter = &reducer->list->items[i];
@@ -151,10 +144,26 @@ static gw_status publish(gwi_work *work, gwi_progress *progress) {
         if (slot->sharded)
             parameter->extent = slot->bucket->direct ? GWI_UNSUMMED : GWI_SLICED;
         parameter->gradient_scale = gwi_reducer_scale(reducer);
+        parameter->mirror = slot->mirror;
     }
     close_window(reducer);
     reducer->finishing = false;
-    *progress = GWI_FINISHED;
+}
+
+/* Queued behind the window's last bucket. */
+static gw_status poll_ending(gwi_work *work, gwi_progress *progress) {
+    gw_reducer *reducer = ((ending *)work)->reducer;
+    *progress =
+        reducer->on_device && reducer->on_device->mirrors.pinned ? GWI_RUNNABLE : GWI_FINISHED;
+    if (*progress == GWI_FINISHED)
+        publish(reducer);
+    return GW_OK;
+}
+
+static gw_status end_after_downloads(gwi_work *work) {
+    gw_reducer *reducer = ((ending *)work)->reducer;
+    GWI_TRY(gwi_mirrors_settle(reducer));
+    publish(reducer);
     return GW_OK;
 }
 
@@ -174,11 +183,14 @@ static gw_status check_ending(const gw_reducer *reducer, bool joined) {
     return GW_OK;
 }
 
-gw_status gwi_reducer_finish(gw_reducer *reducer, bool joined, gw_request **request) {
+gw_status gwi_reducer_finish(gw_reducer *reducer, bool joined, gw_stream stream,
+                             gw_request **request) {
     GWI_TRY(require_ready(reducer));
     GWI_TRY(check_ending(reducer, joined));
+    if (reducer->on_device)
+        GWI_TRY(gwi_on_device_enter(reducer, stream));
     gwi_queue *queue = &reducer->group->queue;
-    ending end = {{.poll = publish}, reducer};
+    ending end = {{.poll = poll_ending, .run = end_after_downloads}, reducer};
     const gwi_held held = {{reducer}};
     if (request)
         GWI_TRY(gwi_request_create(queue, &end.work, sizeof end, held, request));

@@ -1,6 +1,7 @@
 # The CUDA module. The test device of tests/gpu compiles the same sources for the host.
 CUDA_FILES = \
     kernels/cuda/convert.cu \
+    kernels/cuda/fingerprint.cu \
     kernels/cuda/gather.cu \
     kernels/cuda/memory.cu \
     kernels/cuda/merge.cu \

@@ -199,6 +199,7 @@ static const gwi_device_ops ops = {
     .gather = gather,
     .reduce = reduce,
     .merge_rows = merge_rows,
+    .fingerprint = fingerprint,
     .step = nullptr,
 };
 

@@ -79,6 +79,7 @@ gw_status convert(gwi_flow flow, const gwi_convert_job *job);
 gw_status gather(gwi_flow flow, const gwi_gather_job *job);
 gw_status reduce(gwi_flow flow, const gwi_reduce_job *job, size_t elements);
 gw_status merge_rows(gwi_flow flow, const gwi_merge_job *job);
+gw_status fingerprint(gwi_flow flow, const void *data, size_t bytes, uint64_t *sum);
 
 } // namespace gwi
 

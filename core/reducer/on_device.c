@@ -1,0 +1,156 @@
+/* Packing gradients on a device, in the caller's stream. */
+#include "core/reducer/on_device.h"
+
+#include "core/device/batch.h"
+
+gw_status gwi_on_device_create(gw_reducer *reducer, size_t arena_bytes) {
+    gwi_on_device *self = reducer->on_device = gwi_allocate(1, sizeof *self, "a reducer");
+    if (!self)
+        return GW_ERROR_MEMORY;
+    const gwi_device *device = self->device = reducer->list->device;
+    const gwi_flow flow = gwi_device_flow(device, GW_STREAM_NONE);
+    for (gwi_bucket *bucket = reducer->buckets; bucket < reducer->buckets + reducer->bucket_count;
+         bucket++)
+        if (bucket->device)
+            GWI_TRY(device->ops->event_create(device->index, &bucket->packed));
+    GWI_TRY(gwi_device_storage(device, flow, arena_bytes, "gradient buckets", &self->arena));
+    GWI_TRY(device->ops->zero(flow, self->arena->data, arena_bytes));
+    GWI_TRY(gwi_device_mark(device, flow, &self->tail));
+    return gwi_device_await(device, self->tail, NULL, reducer->list->group->context->timeout);
+}
+
+/* The library's memory is freed in the default stream, which must not overtake the packing. */
+static gw_status hold_back_frees(const gwi_on_device *self) {
+    return self->device->ops->wait(gwi_device_flow(self->device, 0), self->tail);
+}
+
+void gwi_on_device_free(gw_reducer *reducer) {
+    gwi_on_device *self = reducer->on_device;
+    if (!self)
+        return;
+    const gwi_device *device = self->device;
+    gwi_mirrors_free(reducer);
+    if (self->tail) {
+        (void)hold_back_frees(self);
+        device->ops->event_destroy(self->tail);
+    }
+    for (int i = 0; i < reducer->count; i++) {
+        gwi_device_block_free(&reducer->slots[i].device_indices, device,
+                              gwi_device_flow(device, 0));
+        gwi_device_block_free(&reducer->slots[i].device_values, device, gwi_device_flow(device, 0));
+    }
+    for (int i = 0; i < reducer->bucket_count; i++)
+        if (reducer->buckets[i].packed)
+            device->ops->event_destroy(reducer->buckets[i].packed);
+    gwi_run_scratch_free(&self->scratch, device);
+    gwi_release(self->arena);
+    free(self);
+}
+
+static gw_status await_packing(gw_reducer *reducer) {
+    return gwi_device_await(reducer->on_device->device, reducer->on_device->tail, reducer->group,
+                            reducer->group->context->timeout);
+}
+
+gw_status gwi_on_device_enter(gw_reducer *reducer, gw_stream stream) {
+    gwi_on_device *self = reducer->on_device;
+    if (!reducer->list->window_open)
+        GWI_TRY(gwi_mirrors_arrange(reducer));
+    self->flow = gwi_device_flow(self->device, stream);
+    return stream == GW_STREAM_NONE ? await_packing(reducer)
+                                    : self->device->ops->wait(self->flow, self->tail);
+}
+
+/* One call's gradients. */
+typedef struct {
+    gw_reducer *reducer;
+    int32_t count;
+    const int32_t *indices;
+    gw_tensor *const *gradients;
+    bool final;
+} giving;
+
+/* The slot that a gradient is copied or added to now, or null. */
+static gwi_slot *slot_for(const giving *call, int32_t position) {
+    const gw_tensor *gradient = call->gradients[position];
+    gwi_slot *slot = &call->reducer->slots[gwi_index_at(call->indices, position)];
+    if (!gradient || !gradient->device)
+        return NULL;
+    const bool moves =
+        gradient->layout == GW_DENSE ? gradient->data != slot->own->data : !call->final;
+    return moves ? slot : NULL;
+}
+
+static gw_status make_room(const giving *call) {
+    const gwi_on_device *self = call->reducer->on_device;
+    for (int32_t position = 0; position < call->count; position++) {
+        gwi_slot *slot = slot_for(call, position);
+        if (!slot || slot->bucket->layout == GW_DENSE)
+            continue;
+        const char *name = call->reducer->list->items[slot - call->reducer->slots].name;
+        const size_t rows = slot->rows + call->gradients[position]->rows.count,
+                     bytes = gwi_slot_row_bytes(slot);
+        GWI_TRY(gwi_device_block_grow(&slot->device_indices, self->device, self->flow,
+                                      rows * sizeof(int64_t), slot->rows * sizeof(int64_t), name));
+        GWI_TRY(gwi_device_block_grow(&slot->device_values, self->device, self->flow, rows * bytes,
+                                      slot->rows * bytes, name));
+    }
+    return GW_OK;
+}
+
+static void add_rows(gwi_batch *copies, gwi_slot *slot, gwi_rows rows) {
+    const size_t bytes = gwi_slot_row_bytes(slot);
+    if (!rows.count)
+        return;
+    gwi_batch_copy(copies, slot->device_indices.data + slot->rows * sizeof(int64_t), rows.indices,
+                   rows.count * sizeof(int64_t));
+    if (bytes)
+        gwi_batch_copy(copies, slot->device_values.data + slot->rows * bytes, rows.values,
+                       rows.count * bytes);
+    slot->rows += rows.count;
+}
+
+static gw_status pack(const giving *call) {
+    gwi_on_device *self = call->reducer->on_device;
+    gwi_batch copies, sums;
+    gwi_batch_start(&copies, self->device, self->flow);
+    gwi_batch_start(&sums, self->device, self->flow);
+    bool may_be_freed = false;
+    for (int32_t position = 0; position < call->count; position++) {
+        gwi_slot *slot = slot_for(call, position);
+        if (!slot)
+            continue;
+        const gw_tensor *gradient = call->gradients[position];
+        may_be_freed |= gradient->storage || gradient->index_storage;
+        if (gradient->layout == GW_SPARSE)
+            add_rows(&copies, slot, gradient->rows);
+        else if (slot->given)
+            gwi_batch_add(&sums, gradient->dtype, slot->own->data, gradient->data,
+                          gradient->elements);
+        else
+            gwi_batch_copy(&copies, slot->own->data, gradient->data, gwi_tensor_bytes(gradient));
+    }
+    GWI_TRY(gwi_batch_finish(&copies));
+    GWI_TRY(gwi_batch_finish(&sums));
+    GWI_TRY(self->device->ops->record(self->flow, self->tail));
+    /* A submitted gradient is held until the window ends, but any other may be released next. */
+    return may_be_freed && !call->final ? hold_back_frees(self) : GW_OK;
+}
+
+gw_status gwi_on_device_take(gw_reducer *reducer, int32_t count, const int32_t *indices,
+                             gw_tensor *const *gradients, bool final, gw_stream stream) {
+    const giving call = {reducer, gradients ? count : 0, indices, gradients, final};
+    gwi_on_device *self = reducer->on_device;
+    GWI_TRY(gwi_on_device_enter(reducer, stream));
+    gw_status status = make_room(&call);
+    if (status != GW_OK) {
+        /* The rows of earlier calls may be on their way to larger blocks. */
+        (void)self->device->ops->record(self->flow, self->tail);
+        return status;
+    }
+    status = pack(&call);
+    /* With no stream to order it by, the caller could not tell when its memory is free again. */
+    if (status == GW_OK && stream == GW_STREAM_NONE)
+        status = await_packing(reducer);
+    return status == GW_OK ? GW_OK : gwi_group_fail(reducer->group, status);
+}
