@@ -8,25 +8,12 @@ import weakref
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import Store
 
-from ..context import Context, Exchange, default_context
+from ..context import Context, default_context
 from ..errors import ArgumentError
+from ._store import StoreExchange
 
 _contexts: weakref.WeakKeyDictionary[dist.ProcessGroup, Context] = weakref.WeakKeyDictionary()
-
-
-def store_exchange(store: Store, rank: int, ranks: int) -> Exchange:
-    """Lets the ranks of a new context meet through one of torch's stores."""
-    prefix = f"gradwire/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-
-    def exchange(mine: bytes) -> list[bytes]:
-        # A store can outlive a group, so it numbers the rounds: no key is ever used twice.
-        turn = (store.add(f"{prefix}/arrivals", 1) - 1) // ranks
-        store.set(f"{prefix}/{turn}/{rank}", mine)  # type: ignore[arg-type]
-        return [store.get(f"{prefix}/{turn}/{peer}") for peer in range(ranks)]
-
-    return exchange
 
 
 def context_of(process_group: dist.ProcessGroup | None = None) -> Context:
@@ -43,7 +30,7 @@ def context_of(process_group: dist.ProcessGroup | None = None) -> Context:
     if process_group not in _contexts:
         store = dist.distributed_c10d._get_process_group_store(process_group)
         rank, ranks = process_group.rank(), process_group.size()
-        exchange = store_exchange(store, rank, ranks)
+        exchange = StoreExchange(store, rank, ranks)
         _contexts[process_group] = Context(rank=rank, ranks=ranks, exchange=exchange)
     return _contexts[process_group]
 

@@ -15,9 +15,9 @@ from torch._C._distributed_c10d import GradBucket, Store
 from ..context import Context
 from ..errors import ArgumentError, StateError, UnsupportedError
 from ._collectives import Call, Tensors, reduce_op
-from ._groups import store_exchange
 from ._mailbox import Mailbox, Receive
 from ._staging import Staging, joined, source
+from ._store import StoreExchange
 from ._work import Work, Worker
 
 
@@ -54,7 +54,7 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg]
         chosen = None if timeout == dist.default_pg_timeout else timeout.total_seconds()
-        exchange = store_exchange(store, rank, size)
+        exchange = StoreExchange(store, rank, size)
         context = Context(rank=rank, ranks=size, timeout=chosen, exchange=exchange)
         self._context: Context | None = context
         self._give_up = functools.partial(_give_up, weakref.ref(context))
