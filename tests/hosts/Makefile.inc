@@ -2,7 +2,7 @@
 if HAVE_CHECK
 if HAVE_UCX
 check_PROGRAMS += tests/hosts/suite
-TESTS += tests/hosts/suite
+TESTS += tests/hosts/suite tests/hosts/mpirun.sh
 tests_hosts_suite_LDADD = tests/support/libsupport.a libapi.la libinternal.la $(CHECK_LIBS)
 tests_hosts_suite_SOURCES = \
     tests/hosts/meeting.c \
@@ -10,6 +10,10 @@ tests_hosts_suite_SOURCES = \
     tests/hosts/privacy.c \
     tests/hosts/reduction.c \
     tests/hosts/strangers.c
+
+# Built with everything else, since the Python tests need it too.
+noinst_PROGRAMS += tests/hosts/on_hosts
+tests_hosts_on_hosts_SOURCES = tests/hosts/on_hosts.c tests/support/network.c
 endif
 endif
-EXTRA_DIST += tests/hosts/fuzz_meeting.c
+EXTRA_DIST += tests/hosts/fuzz_meeting.c tests/hosts/mpirun.sh tests/hosts/remote
