@@ -47,7 +47,8 @@ class StoreExchange:
         self._store.add("gradwire/answered", drawn - answered)
 
     def _collect(self, keys: list[str]) -> list[bytes]:
-        start, patience = time.monotonic(), self._store.timeout.total_seconds()
+        start = time.monotonic()
+        patience = self._store.timeout.total_seconds()  # type: ignore[attr-defined]
         while self._round == 1 and not self._store.check(keys):
             waited = time.monotonic() - start
             if 0 < patience < waited:
