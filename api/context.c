@@ -35,10 +35,7 @@ gw_status gw_context_describe(const gw_context *context, gw_context_info *info) 
 gw_status gw_context_counters(const gw_context *context, gw_counters *counters) {
     GWI_REQUIRE_HANDLE(context, context);
     GWI_REQUIRE(counters);
-    gw_counters known = {.bytes_sent = context->bytes_sent,
-                         .bytes_received = context->bytes_received,
-                         .collectives = context->collectives,
-                         .slowest_rank = -1};
+    gw_counters known = gwi_context_counters(context);
     return GWI_WRITE_STRUCT(counters, counters->size, &known, slowest_rank_seconds);
 }
 

@@ -270,8 +270,10 @@ GW_API GW_BLOCKING gw_status gw_group_split(gw_group *group, int32_t color, int3
 
 /**
  * Makes a group of the ranks of `group` that are still there, in their old order. `group` may have
- * failed, and takes no more work afterwards. Collective over the survivors, who all get the same
- * ranks or an error.
+ * failed; if not, its pending work fails, and it takes no more. Collective over the survivors, who
+ * all get the same ranks or an error. A rank that does not call within the timeout is left out.
+ * Survivors that do not outnumber the ranks which may only be out of reach get GW_ERROR_PEER; in a
+ * tie the side with the lowest rank goes on.
  */
 GW_API GW_BLOCKING gw_status gw_group_shrink(gw_group *group, GW_OUT GW_OWNED gw_group **survivors);
 

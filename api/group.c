@@ -28,9 +28,7 @@ gw_status gw_group_job_rank(const gw_group *group, int32_t rank, int32_t *job_ra
 gw_status gw_group_shrink(gw_group *group, gw_group **survivors) {
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE(survivors);
-    if (group->size > 1)
-        return GWI_FAIL(GW_ERROR_UNSUPPORTED, "only a group of one rank can shrink");
-    return gwi_group_duplicate(group, survivors);
+    return gwi_group_shrink(group, survivors);
 }
 
 gw_status gw_group_split(gw_group *group, int32_t color, int32_t key, gw_group **part) {

@@ -17,6 +17,8 @@ libinternal_la_SOURCES += \
     core/base/settings.h \
     core/base/text.c \
     core/base/text.h \
+    core/base/trace.c \
+    core/base/trace.h \
     core/broadcast.c \
     core/collective/agree.c \
     core/collective/chain.c \
@@ -63,6 +65,7 @@ libinternal_la_SOURCES += \
     core/reducer/window.c \
     core/request.c \
     core/request.h \
+    core/shrink.c \
     core/sparse/indices.c \
     core/sparse/indices.h \
     core/sparse/merge.c \
@@ -86,4 +89,6 @@ libinternal_la_SOURCES += \
     core/tensor.c \
     core/tensor.h \
     core/wait.c \
-    core/wait.h
+    core/wait.h \
+    core/whereabouts.c \
+    core/whereabouts.h

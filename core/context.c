@@ -1,12 +1,14 @@
 #include "core/context.h"
 
 #include "core/base/settings.h"
+#include "core/base/trace.h"
 #include "core/group.h"
+#include "transport/presence.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { MAX_THREADS = 1024 };
+enum { MAX_THREADS = 1024, DEFAULT_HEARTBEAT = 30 };
 
 static int cores_per_rank(int local_ranks, int core_sharers) {
     const int share = gwi_cores_allowed() / core_sharers, quota = gwi_cores_quota();
@@ -30,6 +32,18 @@ static gw_status read_transport(gw_transport *transport) {
     return GW_OK;
 }
 
+/* An option of 0 leaves it to the variable, and that to the default. */
+static gw_status complete_seconds(const char *option, const char *variable, double by_default,
+                                  double *seconds) {
+    if (!isfinite(*seconds) || *seconds < 0)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but must be a finite number of seconds",
+                        option, *seconds);
+    if (*seconds > 0)
+        return GW_OK;
+    *seconds = by_default;
+    return gwi_setting_seconds(variable, seconds);
+}
+
 static gw_status complete_options(gw_context_options *options) {
     if ((options->rank != -1 || options->ranks != -1) &&
         (options->rank < 0 || options->rank >= options->ranks || options->ranks > GW_MAX_RANKS))
@@ -42,23 +56,33 @@ static gw_status complete_options(gw_context_options *options) {
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "threads is %d, but must be from 0 to %d",
                         options->threads, MAX_THREADS);
-    if (!isfinite(options->timeout) || options->timeout < 0)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "timeout is %g, but must be a finite number of seconds",
-                        options->timeout);
     if (options->transport == GW_TRANSPORT_AUTO)
         GWI_TRY(read_transport(&options->transport));
     if (!options->network_interface)
         options->network_interface = gwi_setting("GRADWIRE_INTERFACE");
-    if (options->timeout > 0)
-        return GW_OK;
-    options->timeout = GWI_DEFAULT_TIMEOUT;
-    return gwi_setting_seconds("GRADWIRE_TIMEOUT", &options->timeout);
+    GWI_TRY(
+        complete_seconds("timeout", "GRADWIRE_TIMEOUT", GWI_DEFAULT_TIMEOUT, &options->timeout));
+    return complete_seconds("heartbeat", "GRADWIRE_HEARTBEAT", DEFAULT_HEARTBEAT,
+                            &options->heartbeat);
+}
+
+static gw_status start_observing(gw_context *context, double heartbeat) {
+    gwi_link *link = &context->link;
+    context->heartbeat = heartbeat;
+    context->activity = gwi_heap_activity(gwi_link_heap(link));
+    context->nanoseconds_waited =
+        gwi_allocate((size_t)link->ranks, sizeof *context->nanoseconds_waited, "a context");
+    if (!context->nanoseconds_waited)
+        return GW_ERROR_MEMORY;
+    GWI_TRY(gwi_presence_start(link, heartbeat));
+    return gwi_trace_open(link->rank, link->ranks, &context->tracing);
 }
 
 static gw_status equip(gw_context *context, gwi_meeting *meeting,
                        const gw_context_options *options) {
     gwi_link *link = &context->link;
     GWI_TRY(gwi_link_open(link, meeting, options));
+    GWI_TRY(start_observing(context, options->heartbeat));
     GWI_TRY(gwi_kernels_select(&context->kernels));
     context->timeout = options->timeout;
     context->crowded = cores_per_rank(link->local_ranks, link->core_sharers) == 0;
@@ -77,10 +101,30 @@ static void destroy(gwi_object *object) {
         gwi_group_destroy(context->world);
     gwi_pool_destroy(context->pool);
     gwi_link_close(&context->link);
+    if (context->tracing)
+        gwi_trace_flush();
+    free(context->nanoseconds_waited);
     free(context);
 }
 
 const gwi_kind gwi_context_kind = {"context", destroy};
+
+gw_counters gwi_context_counters(const gw_context *context) {
+    gw_counters counters = {.bytes_sent = context->bytes_sent,
+                            .bytes_received = context->bytes_received,
+                            .collectives = context->collectives,
+                            .skipped_steps = context->skipped_steps,
+                            .slowest_rank = -1};
+    for (int rank = 0; rank < context->link.ranks; rank++) {
+        const double seconds = 1e-9 * (double)context->nanoseconds_waited[rank];
+        counters.wait_seconds += seconds;
+        if (seconds > counters.slowest_rank_seconds) {
+            counters.slowest_rank = rank;
+            counters.slowest_rank_seconds = seconds;
+        }
+    }
+    return counters;
+}
 
 gw_status gwi_context_create(const gw_context_options *options, gw_context **context) {
     gw_context_options complete = *options;

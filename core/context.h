@@ -18,16 +18,21 @@ struct gw_context {
     gwi_pool *pool;
     int threads;
     bool crowded; /* more ranks than cores, so waits must yield at once */
-    double timeout;
+    bool tracing;
+    double timeout, heartbeat;
+    gwi_activity_cell *activity;
     gw_group *world;      /* counts its references here */
     pthread_mutex_t lock; /* for the list of groups and their failures */
     gw_group *groups;
     struct gwi_storage *shared;         /* all in its heap; also under the lock */
     _Atomic uint64_t shared_generation; /* counts those freed, whose addresses may come again */
-    _Atomic int64_t bytes_sent, bytes_received, collectives;
+    _Atomic int64_t bytes_sent, bytes_received, collectives, skipped_steps;
+    _Atomic int64_t *nanoseconds_waited; /* for each rank of the job to reach collectives */
 };
 
 gw_status gwi_context_create(const gw_context_options *options, gw_context **context);
+
+gw_counters gwi_context_counters(const gw_context *context);
 
 /* GRADWIRE_THREADS, else a fair share of the cores. */
 gw_status gwi_threads_default(int local_ranks, int core_sharers, int *threads);

@@ -83,6 +83,13 @@ gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *
     return GW_OK;
 }
 
+gw_status gwi_group_open_counted(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                                 gw_group **group) {
+    GWI_TRY(gwi_group_open(context, id, size, job_ranks, group));
+    gwi_retain(context);
+    return GW_OK;
+}
+
 static void hang_up(gw_group *group, const gwi_error *cause) {
     for (int rank = 0; group->members && rank < group->size; rank++) {
         gwi_lane *lane = group->members[rank].lane;
@@ -197,10 +204,8 @@ static gw_status open_part(gw_group *group, const choice *all, int color, gw_gro
             job_ranks[rank] = group->members[chosen[rank].rank].job_rank;
         const uint64_t id =
             gwi_hash_number(gwi_hash_number(group->id, group->splits), (uint64_t)color);
-        status = gwi_group_open(group->context, id, size, job_ranks, part);
+        status = gwi_group_open_counted(group->context, id, size, job_ranks, part);
     }
-    if (status == GW_OK)
-        gwi_retain(group->context);
     free(chosen);
     free(job_ranks);
     return status;
@@ -221,13 +226,19 @@ gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part) 
     return status;
 }
 
-void gwi_group_follow(gw_group *group, gw_group *leader) {
+void gwi_group_follow_aborts(gw_group *group, gw_group *leader) {
     pthread_mutex_lock(&leader->context->lock);
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a split by color 0 always gives a group
     gw_group *former = group->leader;
     group->leader = gwi_retain(leader);
     pthread_mutex_unlock(&leader->context->lock);
     gwi_release(former);
+}
+
+void gwi_group_follow(gw_group *group, gw_group *leader) {
+    gwi_group_follow_aborts(group, leader);
+    if (leader->failed)
+        fail_groups(leader->context, group, gwi_error_raise(&leader->failure));
 }
 
 gw_status gwi_group_duplicate(gw_group *group, gw_group **copy) {

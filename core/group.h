@@ -38,7 +38,7 @@ struct gw_group {
     gw_context *context;
     gw_group *next;   /* in the context's list */
     gw_group *leader; /* if that group fails, so does this one */
-    uint64_t id, splits, sequence;
+    uint64_t id, splits, shrinks, sequence;
     int rank, size;
     bool shares_memory; /* all its ranks can map each other's heaps */
     size_t frame_bytes;
@@ -66,13 +66,19 @@ struct gw_group {
  */
 gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *job_ranks,
                          gw_group **group);
+/* The same for a group that keeps its context alive, and ends by gwi_release(). */
+gw_status gwi_group_open_counted(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                                 gw_group **group);
 void gwi_group_destroy(gw_group *group);
 
 gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part);
 /* A group of the same ranks, for work whose order must not depend on the caller's collectives. */
 gw_status gwi_group_duplicate(gw_group *group, gw_group **copy);
-/* From now on, `group` fails whenever `leader` does, and keeps it alive. */
+/* `group` fails when `leader` does, or at once if that has failed, and keeps it alive. */
 void gwi_group_follow(gw_group *group, gw_group *leader);
+/* The same for a leader that has failed: only aborting it again fails `group`. */
+void gwi_group_follow_aborts(gw_group *group, gw_group *leader);
+gw_status gwi_group_shrink(gw_group *group, gw_group **survivors);
 gw_status gwi_group_close(gw_group *group);
 
 /* GW_OK, or why the group takes no more work. */

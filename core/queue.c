@@ -1,5 +1,6 @@
 #include "core/queue.h"
 
+#include "core/base/trace.h"
 #include "core/wait.h"
 
 enum { QUEUED, ABANDONED, DONE };
@@ -16,10 +17,27 @@ static gwi_bell *link_bell(const gwi_queue *queue) {
     return gwi_link_bell(&queue->group->context->link);
 }
 
+static void trace(gwi_queue *queue, const gwi_work *work) {
+    gwi_text name = {0}, row = {0};
+    work->describe(work, &name, &row);
+    if (!queue->trace_row)
+        queue->trace_row = gwi_trace_add_row(row.data);
+    gwi_trace_span(queue->trace_row, name.data, queue->head_since,
+                   work->failed ? queue->group->failure.message : NULL);
+    queue->head_since = 0;
+    /* A launcher may be about to kill this rank. */
+    if (work->failed)
+        gwi_trace_flush();
+}
+
 static void complete(gwi_queue *queue, gwi_work *work, gw_status status) {
     work->failed = status != GW_OK;
     if (work->failed)
         (void)gwi_group_fail(queue->group, status);
+    gw_context *context = queue->group->context;
+    gwi_activity_set_awaited(context->activity, -1);
+    if (context->tracing && work->describe)
+        trace(queue, work);
     if (work->end)
         work->end(work);
     pthread_mutex_lock(&queue->lock);
@@ -40,6 +58,8 @@ static gwi_progress drive(gwi_queue *queue, bool may_block) {
     }
     gwi_work *work = queue->head;
     if (work) {
+        if (queue->group->context->tracing && work->describe && queue->head_since == 0)
+            queue->head_since = gwi_now();
         gw_status status =
             queue->group->failed ? gwi_group_status(queue->group) : work->poll(work, &progress);
         if (status == GW_OK && progress == GWI_RUNNABLE && may_block) {

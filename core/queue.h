@@ -8,6 +8,7 @@
 
 #include "core/base/bell.h"
 #include "core/base/object.h"
+#include "core/base/text.h"
 
 typedef enum {
     GWI_WAITING,  /* for another rank: poll again */
@@ -24,6 +25,8 @@ struct gwi_work {
     gw_status (*poll)(gwi_work *work, gwi_progress *progress); /* never blocks */
     gw_status (*run)(gwi_work *work); /* may block, and finishes the work */
     void (*end)(gwi_work *work);      /* may be null; called last, with `failed` set */
+    /* For the trace, which leaves the work out if this is null. `row` names its queue. */
+    void (*describe)(const gwi_work *work, gwi_text *name, gwi_text *row);
     gwi_work *next;
     gwi_object *holder; /* buried on completion, if the work was abandoned */
     atomic_int state;
@@ -39,6 +42,8 @@ typedef struct {
     atomic_int callers; /* that are waiting and can run work */
     bool polls_only;    /* no work has a `run`, so a caller with a timeout can do all of it */
     atomic_uint added;  /* works so far */
+    int trace_row;
+    double head_since; /* when the first work was first driven, if there is a trace; else 0 */
     gwi_bell bell;
     pthread_t thread;
 } gwi_queue;

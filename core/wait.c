@@ -1,7 +1,5 @@
 #include "core/wait.h"
 
-#include "core/base/text.h"
-
 #include <sched.h>
 
 /* After this long a spinner offers its core, in case the rank that it waits for needs it. */
@@ -56,17 +54,42 @@ static bool watch(gw_group *group, gwi_member *member, double now) {
     return due;
 }
 
-/* The other members that are gone without a word. One of them may be the real cause. */
-static gwi_text also_lost(const gw_group *group, int blamed) {
-    gwi_text lost = {0}, text = {0};
+bool gwi_member_has_left(const gw_group *group, int rank) {
+    const gwi_error *notice = notice_of(&group->members[rank]);
+    return notice && notice->status == GW_OK;
+}
+
+gwi_text gwi_group_lost(const gw_group *group, int except) {
+    gwi_text lost = {0};
     for (int rank = 0; rank < group->size; rank++) {
         const gwi_member *member = &group->members[rank];
-        if (rank != blamed && member->lane && !notice_of(member) &&
+        if (rank != except && member->lane && !notice_of(member) &&
             member->lane->ops->is_lost(member->lane))
             gwi_text_list(&lost, "rank %d", member->job_rank);
     }
+    return lost;
+}
+
+/* One of the others may be the real cause. */
+static gwi_text also_lost(const gw_group *group, int blamed) {
+    const gwi_text lost = gwi_group_lost(group, blamed);
+    gwi_text text = {0};
     if (lost.data[0])
         gwi_text_add(&text, "; also gone: %s", lost.data);
+    return text;
+}
+
+static gwi_text fate_of(const gw_group *group, int rank) {
+    const gwi_member *member = &group->members[rank];
+    gwi_text text = {0};
+    gwi_text_add(&text, "rank %d ", member->job_rank);
+    if (notice_of(member))
+        gwi_text_add(&text, "released the group");
+    else if (gwi_presence_of(&group->context->link, member->job_rank) == GWI_SILENT)
+        gwi_text_add(&text, "died, was stopped or was cut off (the heartbeat time is %g s)",
+                     group->context->heartbeat);
+    else
+        gwi_text_add(&text, "died, exited or became unreachable");
     return text;
 }
 
@@ -79,16 +102,13 @@ gw_status gwi_member_check(gw_group *group, int rank) {
     GWI_TRY(gwi_group_check(group));
     if (now - member->gone_at < member->lane->ops->drain_seconds)
         return GW_OK;
-    return GWI_FAIL(GW_ERROR_PEER, "rank %d %s while rank %d still needed it%s", member->job_rank,
-                    notice_of(member) ? "released the group" : "died, exited or became unreachable",
+    return GWI_FAIL(GW_ERROR_PEER, "%s while rank %d still needed it%s", fate_of(group, rank).data,
                     group->context->link.rank, also_lost(group, rank).data);
 }
 
 gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met) {
     const gwi_link *link = &group->context->link;
     const double now = gwi_now();
-    if (now - since < GWI_WATCH_SECONDS)
-        return GW_OK;
     for (int rank = 0; rank < group->size; rank++) {
         gwi_member *member = &group->members[rank];
         if (!member->lane || (all_met && !gwi_link_can_be_jammed_by(link, member->job_rank)))
@@ -98,25 +118,28 @@ gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met) {
         if (gone_at == 0 || notice_of(member) || now - GWI_MAX(since, gone_at) < STALL_SECONDS)
             continue;
         GWI_TRY(gwi_group_check(group));
-        return GWI_FAIL(GW_ERROR_PEER,
-                        "rank %d died, exited or became unreachable, and rank %d's collective has "
-                        "stood still for %g s since%s",
-                        member->job_rank, link->rank, STALL_SECONDS, also_lost(group, rank).data);
+        return GWI_FAIL(
+            GW_ERROR_PEER, "%s, and rank %d's collective has stood still for %g s since%s",
+            fate_of(group, rank).data, link->rank, STALL_SECONDS, also_lost(group, rank).data);
     }
     return GW_OK;
 }
 
 gw_status gwi_member_check_deadline(gw_group *group, int rank, double since) {
     GWI_TRY(gwi_member_check(group, rank));
-    if (since == 0)
+    const double waited = since == 0 ? 0 : gwi_now() - since;
+    if (waited < GWI_WATCH_SECONDS)
         return GW_OK;
+    gwi_activity_set_awaited(group->context->activity, group->members[rank].job_rank);
     GWI_TRY(gwi_group_check_stall(group, since, true));
-    if (gwi_now() - since < group->context->timeout)
+    if (waited < group->context->timeout)
         return GW_OK;
+    gwi_text doing = {0};
+    gwi_whereabouts_describe(group->context, group->members[rank].job_rank, &doing);
     return GWI_FAIL(GW_ERROR_TIMEOUT,
-                    "rank %d waited %g s for rank %d, which stalled in mid-transfer%s",
+                    "rank %d waited %g s for rank %d, which stalled in mid-transfer%s%s",
                     group->context->link.rank, group->context->timeout,
-                    group->members[rank].job_rank, also_lost(group, rank).data);
+                    group->members[rank].job_rank, doing.data, also_lost(group, rank).data);
 }
 
 bool gwi_member_is_settled(gw_group *group, int rank) {

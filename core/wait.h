@@ -3,6 +3,7 @@
 #define GWI_WAIT_H
 
 #include "core/group.h"
+#include "core/whereabouts.h"
 
 /* Starts as zeros; zero it again after progress. */
 typedef struct {
@@ -34,9 +35,15 @@ gw_status gwi_member_check_deadline(gw_group *group, int rank, double since);
 /*
  * Fails a wait that has stood still since `since`, and for two seconds after any member died
  * without a word. No member can finish a collective before all have met. After that it may have,
- * so its death counts only if it can have jammed the lanes between the others.
+ * so its death counts only if it can have jammed the lanes between the others. It looks at every
+ * member, so leave it out of waits shorter than GWI_WATCH_SECONDS.
  */
 gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met);
+
+/* Whether a member released the group before it knew of any failure. */
+bool gwi_member_has_left(const gw_group *group, int rank);
+/* Lists the members, other than `except`, that are gone without a word. */
+gwi_text gwi_group_lost(const gw_group *group, int except);
 
 /* Whether all that was sent to a member will arrive, or no longer needs to. */
 bool gwi_member_is_settled(gw_group *group, int rank);

@@ -47,11 +47,20 @@ tests_core_suite_SOURCES = \
 
 tests_core_launched_LDADD = libgradwire.la
 
-tests_faults_suite_LDADD = $(SUITE_LIBS)
+tests_faults_suite_LDADD = tests/checkpoint/libshared.a $(SUITE_LIBS) $(JANSSON_LIBS)
 tests_faults_suite_SOURCES = \
     tests/faults/harness.c \
+    tests/faults/heartbeat.c \
     tests/faults/liveness.c \
-    tests/faults/mismatch.c
+    tests/faults/members.h \
+    tests/faults/mismatch.c \
+    tests/faults/observing.c \
+    tests/faults/recovery.c
+
+check_PROGRAMS += tests/faults/endurance
+TESTS += tests/faults/endurance
+tests_faults_endurance_LDADD = $(SUITE_LIBS)
+tests_faults_endurance_SOURCES = tests/faults/descent.c tests/faults/descent.h tests/faults/endurance.c
 
 # Linked statically, so that the library's own allocations pass through the test.
 tests_faults_allocation_LDADD = tests/support/libsupport.a libapi.la libinternal.la $(CHECK_LIBS)

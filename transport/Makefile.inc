@@ -1,4 +1,5 @@
 libinternal_la_SOURCES += \
+    transport/activity.h \
     transport/lane.h \
     transport/link.c \
     transport/link.h \
@@ -7,6 +8,8 @@ libinternal_la_SOURCES += \
     transport/nccl/library.h \
     transport/nccl/nccl.c \
     transport/nccl/nccl.h \
+    transport/presence.c \
+    transport/presence.h \
     transport/rendezvous/address.c \
     transport/rendezvous/address.h \
     transport/rendezvous/door.c \
@@ -38,6 +41,7 @@ libinternal_la_SOURCES += \
 if HAVE_UCX
 AM_CPPFLAGS += $(UCX_CFLAGS)
 libinternal_la_SOURCES += \
+    transport/ucx/heartbeat.c \
     transport/ucx/lane.c \
     transport/ucx/library.c \
     transport/ucx/library.h \

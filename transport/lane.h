@@ -31,7 +31,8 @@ typedef struct {
     void (*hang_up)(gwi_lane *lane, const gwi_error *cause);
     /* Why the peer hung up, or null. The status is GW_OK if it simply left. */
     const gwi_error *(*notice)(gwi_lane *lane);
-    /* Whether the peer's process, or the way to it, is gone. May cost a system call. */
+    /* Whether the peer, or the way to it, is gone. Waiters must keep asking, at a system call each.
+     */
     bool (*is_lost)(gwi_lane *lane);
     void (*close)(gwi_lane *lane);
     /* How long frames may still trickle in after the peer is known to be gone. */

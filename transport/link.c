@@ -2,6 +2,7 @@
 
 #include "core/base/hash.h"
 #include "core/base/memory.h"
+#include "core/base/settings.h"
 #include "transport/rendezvous/host.h"
 #include "transport/shm/shm.h"
 #include "transport/ucx/ucx.h"
@@ -122,7 +123,8 @@ bool gwi_link_shares_memory(const gwi_link *link, int peer) {
 }
 
 bool gwi_link_can_be_jammed_by(const gwi_link *link, int peer) {
-    return link->transport == GW_TRANSPORT_UCX && link->hosts[peer] == link->hosts[link->rank];
+    return link->transport == GW_TRANSPORT_UCX && link->hosts[peer] == link->hosts[link->rank] &&
+           gwi_setting("UCX_TLS");
 }
 
 gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame_bytes,

@@ -25,8 +25,8 @@ const char *gwi_link_name(const gwi_link *link);
 bool gwi_link_are_neighbours(const gwi_link *link, int one, int other);
 bool gwi_link_shares_memory(const gwi_link *link, int peer);
 /*
- * Whether the death of `peer` can cut this rank off from others. UCX gives a host's senders one
- * queue to each reader, and a sender that is killed while it writes blocks that queue for good.
+ * Whether the death of `peer` can cut this rank off from others. It can if UCX_TLS brings back
+ * UCX's shared memory, where a sender that is killed while it writes blocks a queue that all share.
  */
 bool gwi_link_can_be_jammed_by(const gwi_link *link, int peer);
 

@@ -75,15 +75,39 @@ static gw_status report_mismatch(const gwi_collective *self, int rank, const gwi
 
 static gw_status report_absent(const gwi_collective *self) {
     const gw_group *group = self->group;
-    gwi_text absent = {0};
-    for (int rank = 0; rank < group->size; rank++)
-        if (rank != group->rank &&
-            !(group->members[rank].announced && group->members[rank].payload))
-            gwi_text_list(&absent, "rank %d", group->members[rank].job_rank);
+    gwi_text absent = {0}, doing = {0};
+    for (int rank = 0; rank < group->size; rank++) {
+        const gwi_member *member = &group->members[rank];
+        if (rank == group->rank || (member->announced && member->payload))
+            continue;
+        gwi_text_list(&absent, "rank %d", member->job_rank);
+        gwi_whereabouts_describe(group->context, member->job_rank, &doing);
+    }
     return GWI_FAIL(GW_ERROR_TIMEOUT,
-                    "rank %d waited %g s for %s to reach collective %" PRIu64 ", %s",
+                    "rank %d waited %g s for %s to reach collective %" PRIu64 ", %s%s",
                     group->context->link.rank, group->context->timeout, absent.data,
-                    self->header.sequence, describe(&self->header).data);
+                    self->header.sequence, describe(&self->header).data, doing.data);
+}
+
+static void note_whereabouts(const gwi_collective *self, int awaited) {
+    const gwi_header *header = &self->header;
+    gwi_whereabouts_note(self->group->context, header->name, sizeof header->name, header->dtype,
+                         header->count, awaited);
+}
+
+static gw_status keep_waiting(gwi_collective *self) {
+    gw_group *group = self->group;
+    const double now = gwi_now();
+    /* The first look at a request is no wait: its caller may go on to compute. */
+    if (self->waiting_since == 0 && (self->since != 0 || group->queue.callers))
+        self->waiting_since = now;
+    if (self->since == 0)
+        self->since = now;
+    if (now - self->since < GWI_WATCH_SECONDS)
+        return GW_OK;
+    note_whereabouts(self, self->laggard);
+    GWI_TRY(gwi_group_check_stall(group, self->since, false));
+    return now - self->since < group->context->timeout ? GW_OK : report_absent(self);
 }
 
 static bool announce(gwi_collective *self, int rank) {
@@ -128,16 +152,16 @@ static gw_status meet(gwi_collective *self, gwi_progress *progress) {
         if (!member->payload || !member->announced) {
             GWI_TRY(gwi_member_check(group, rank));
             complete = false;
+            self->laggard = member->job_rank;
         }
     }
     if (!complete) {
-        const double now = gwi_now();
-        if (self->since == 0)
-            self->since = now;
-        GWI_TRY(gwi_group_check_stall(group, self->since, false));
         *progress = announced && !self->algorithm->run ? GWI_POSTED : GWI_WAITING;
-        return now - self->since < group->context->timeout ? GW_OK : report_absent(self);
+        return keep_waiting(self);
     }
+    if (self->waiting_since != 0)
+        gwi_count(&group->context->nanoseconds_waited[self->laggard],
+                  (size_t)(1e9 * (gwi_now() - self->waiting_since)));
     if (self->algorithm->unpack)
         GWI_TRY(self->algorithm->unpack(self));
     GWI_EACH_PEER (group, rank) {
@@ -174,6 +198,7 @@ static gw_status poll_collective(gwi_work *work, gwi_progress *progress) {
         GWI_TRY(gwi_group_check(self->group));
         self->header.sequence = ++self->group->sequence;
         self->stage = MEETING;
+        note_whereabouts(self, -1);
     }
     if (self->stage == MEETING)
         GWI_TRY(meet(self, progress));
@@ -194,13 +219,20 @@ static gw_status run_collective(gwi_work *work) {
     }
 }
 
+static void describe_collective(const gwi_work *work, gwi_text *name, gwi_text *row) {
+    const gwi_collective *self = (const gwi_collective *)work;
+    *name = describe(&self->header);
+    gwi_text_add(row, "group %04x of %d", (unsigned)(self->group->id & 0xffff), self->group->size);
+}
+
 void gwi_collective_init(gwi_collective *collective, gw_group *group,
                          const gwi_algorithm *algorithm, const char *name, gw_dtype dtype,
                          size_t count) {
-    *collective = (gwi_collective){.work = {.poll = poll_collective, .run = run_collective},
-                                   .group = group,
-                                   .algorithm = algorithm,
-                                   .header = {.count = count, .root = -1, .dtype = (int16_t)dtype}};
+    *collective = (gwi_collective){
+        .work = {.poll = poll_collective, .run = run_collective, .describe = describe_collective},
+        .group = group,
+        .algorithm = algorithm,
+        .header = {.count = count, .root = -1, .dtype = (int16_t)dtype}};
     memcpy(collective->header.name, name, strnlen(name, sizeof collective->header.name - 1));
 }
 

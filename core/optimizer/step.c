@@ -1,6 +1,7 @@
 /* One step: plan, measure, decide together, update. */
 #include "core/optimizer/plan.h"
 
+#include "core/base/trace.h"
 #include "core/request.h"
 
 static bool measures(const gw_optimizer *optimizer) {
@@ -75,6 +76,7 @@ static gw_status step(gw_optimizer *optimizer, gw_request **request) {
                                           measuring ? &plan.ballot.squares : NULL);
     gwi_optimizer_set_scaler(optimizer, optimizer->scaler);
     optimizer->non_finite = plan.ballot.non_finite;
+    gwi_count(&plan.group->context->skipped_steps, optimizer->verdict.skipped);
     return optimizer->verdict.skipped ? check_skips(optimizer)
                                       : apply(&plan, optimizer->verdict.factor);
 }
@@ -82,7 +84,13 @@ static gw_status step(gw_optimizer *optimizer, gw_request **request) {
 gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_request **request) {
     GWI_TRY(gwi_parameters_require_settled(optimizer->list, "step"));
     gw_request *done = NULL;
+    const double since = optimizer->list->group->context->tracing ? gwi_now() : 0;
     const gw_status status = step(optimizer, request ? &done : NULL);
+    if (since != 0)
+        gwi_trace_span(gwi_trace_thread_row(), "step", since,
+                       status != GW_OK              ? gwi_error_message()
+                       : optimizer->verdict.skipped ? "skipped"
+                                                    : NULL);
     if (status == GW_OK && request)
         *request = done;
     else

@@ -120,10 +120,10 @@ static gw_status connect_ends(gw_channel *channel, int peer, uint64_t id) {
     int job_ranks[2];
     job_ranks[channel->peer] = parent->members[peer].job_rank;
     job_ranks[!channel->peer] = parent->context->link.rank;
-    const gw_status status = gwi_group_open(parent->context, id, 2, job_ranks, &channel->pair);
+    const gw_status status =
+        gwi_group_open_counted(parent->context, id, 2, job_ranks, &channel->pair);
     if (status != GW_OK)
         return channel->gatherers ? gwi_group_fail(channel->gatherers, status) : status;
-    gwi_retain(parent->context);
     gwi_group_follow(channel->pair, parent);
     if (channel->gatherers)
         gwi_group_follow(channel->gatherers, channel->pair);

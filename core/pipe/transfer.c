@@ -65,6 +65,12 @@ static gw_status check_relatives(const gwi_transfer *transfer, double now) {
     return GW_OK;
 }
 
+static void note_whereabouts(const gwi_transfer *transfer, int awaited) {
+    const gwi_text *label = &transfer->channel->label;
+    gwi_whereabouts_note(transfer->channel->pair->context, label->data, sizeof label->data, 0, 0,
+                         awaited);
+}
+
 static gw_status check_deadline(gwi_transfer *transfer, double now) {
     const gw_context *context = transfer->channel->pair->context;
     if (transfer->moved || !transfer->begun) {
@@ -73,17 +79,23 @@ static gw_status check_deadline(gwi_transfer *transfer, double now) {
     } else if (gwi_queue_is_awaited(&transfer->direction->queue)) {
         transfer->waited += GWI_MIN(now - transfer->looked_at, LONGEST_GAP);
         transfer->looked_at = now;
+        if (transfer->waited >= GWI_WATCH_SECONDS)
+            note_whereabouts(transfer, transfer->needed->job_rank);
     }
     if (transfer->waited < context->timeout)
         return GW_OK;
-    return GWI_FAIL(GW_ERROR_TIMEOUT, "rank %d waited %g s for rank %d to %s", context->link.rank,
-                    context->timeout, transfer->needed->job_rank, transfer->need);
+    gwi_text doing = {0};
+    gwi_whereabouts_describe(context, transfer->needed->job_rank, &doing);
+    return GWI_FAIL(GW_ERROR_TIMEOUT, "rank %d waited %g s for rank %d to %s%s", context->link.rank,
+                    context->timeout, transfer->needed->job_rank, transfer->need, doing.data);
 }
 
 static gw_status advance(gwi_transfer *transfer, gwi_progress *progress) {
     const double now = gwi_now();
-    if (!transfer->begun)
+    if (!transfer->begun) {
         GWI_TRY(gwi_group_check(transfer->channel->pair));
+        note_whereabouts(transfer, -1);
+    }
     GWI_TRY(check_relatives(transfer, now));
     transfer->moved = false;
     transfer->needed = NULL;
@@ -105,8 +117,19 @@ static gw_status poll_transfer(gwi_work *work, gwi_progress *progress) {
     return GWI_FAIL(status, "%s: %s", label, gwi_error_message());
 }
 
+static void describe_transfer(const gwi_work *work, gwi_text *name, gwi_text *row) {
+    const gwi_transfer *transfer = (const gwi_transfer *)work;
+    const gw_channel *channel = transfer->channel;
+    const bool sends = transfer->direction == &channel->sends;
+    gwi_text_add(name, "%s on %s", sends ? "send" : "receive", channel->label.data);
+    gwi_text_add(row, "%s %s rank %d", channel->label.data, sends ? "to" : "from",
+                 channel->pair->members[channel->peer].job_rank);
+}
+
 gwi_transfer gwi_transfer_make(gw_channel *channel, gwi_direction *direction,
                                gw_status (*step)(gwi_transfer *transfer)) {
-    return (gwi_transfer){
-        .work = {.poll = poll_transfer}, .channel = channel, .direction = direction, .step = step};
+    return (gwi_transfer){.work = {.poll = poll_transfer, .describe = describe_transfer},
+                          .channel = channel,
+                          .direction = direction,
+                          .step = step};
 }

@@ -8,8 +8,8 @@
 enum { MOST_RANKS = 32 };
 
 /*
- * WIRE_TCP is UCX confined to TCP over loopback. WIRE_HOSTS is the default transport on the hosts
- * of network.h, with nothing but TCP between them.
+ * WIRE_UCX is UCX's own shared memory, and WIRE_TCP its TCP over loopback. WIRE_HOSTS is the
+ * default transport on the hosts of network.h, with nothing but TCP between them.
  */
 typedef enum { WIRE_SHM, WIRE_UCX, WIRE_TCP, WIRE_HOSTS } test_wire;
 

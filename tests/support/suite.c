@@ -104,6 +104,8 @@ static void isolate_environment(void) {
                                             "GRADWIRE_TRANSPORT",
                                             "GRADWIRE_THREADS",
                                             "GRADWIRE_TIMEOUT",
+                                            "GRADWIRE_HEARTBEAT",
+                                            "GRADWIRE_TRACE",
                                             "GRADWIRE_RENDEZVOUS",
                                             "GRADWIRE_SECRET",
                                             "GRADWIRE_INTERFACE",

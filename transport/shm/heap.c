@@ -17,7 +17,8 @@ typedef struct {
 
 typedef struct {
     gwi_bell bell;
-    _Alignas(GWI_CACHE_LINE) _Atomic uint32_t used;
+    _Alignas(2 * GWI_CACHE_LINE) gwi_activity_cell activity;
+    _Alignas(2 * GWI_CACHE_LINE) _Atomic uint32_t used;
     directory_entry entries[DIRECTORY_ENTRIES];
 } heap_front;
 
@@ -116,6 +117,10 @@ void gwi_heap_close(gwi_heap *heap) {
 
 gwi_bell *gwi_heap_bell(const gwi_heap *heap) {
     return &front_of(heap)->bell;
+}
+
+gwi_activity_cell *gwi_heap_activity(const gwi_heap *heap) {
+    return &front_of(heap)->activity;
 }
 
 bool gwi_heap_owner_is_gone(const gwi_heap *heap) {

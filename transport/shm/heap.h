@@ -9,6 +9,7 @@
 
 #include "core/base/bell.h"
 #include "core/base/error.h"
+#include "transport/activity.h"
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -23,7 +24,7 @@ typedef struct {
 
 typedef struct {
     int descriptor;
-    gwi_region front; /* the bell and the directory; unmapped if this heap is not open */
+    gwi_region front; /* the bell, activity and directory; unmapped if this heap is not open */
     bool in_this_process;
     pthread_mutex_t lock; /* the owner's, for `end` and the directory */
     uint64_t end;
@@ -36,6 +37,7 @@ void gwi_heap_close(gwi_heap *heap);
 
 /* Every wait of the heap's owner sleeps on this bell. */
 gwi_bell *gwi_heap_bell(const gwi_heap *heap);
+gwi_activity_cell *gwi_heap_activity(const gwi_heap *heap);
 bool gwi_heap_owner_is_gone(const gwi_heap *heap);
 
 /* For the owner. Regions start as zeros. */

@@ -29,5 +29,18 @@ gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, u
     return gwi_ucx_probe(NULL);
 }
 
+gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
+                                  const gwi_activity_cell *activity) {
+    return gwi_ucx_probe(NULL);
+}
+
+gwi_presence gwi_ucx_presence(const gwi_ucx *ucx, int peer) {
+    return GWI_SILENT;
+}
+
+bool gwi_ucx_activity(gwi_ucx *ucx, int peer, gwi_activity *activity) {
+    return false;
+}
+
 void gwi_ucx_hand_over(gwi_ucx *ucx) {
 }

@@ -168,6 +168,8 @@ static const gwi_error *notice(gwi_lane *base) {
 
 static bool is_lost(gwi_lane *base) {
     ucx_lane *lane = lane_of(base);
+    if (!lane->peer_heap->front.data)
+        gwi_ucx_heartbeat_watch(lane->ucx, lane->peer);
     return lane->ucx->peers[lane->peer].broken || gwi_heap_owner_is_gone(lane->peer_heap);
 }
 

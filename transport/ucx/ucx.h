@@ -23,6 +23,13 @@ void gwi_ucx_adopt_addresses(gwi_ucx *ucx, char *addresses, size_t stride);
 gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, uint64_t in_key,
                             uint64_t out_key, size_t frame_bytes, gwi_lane **lane);
 
+/* Starts answering with `activity`, and losing peers of other hosts after `seconds` of silence. */
+gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
+                                  const gwi_activity_cell *activity);
+gwi_presence gwi_ucx_presence(const gwi_ucx *ucx, int peer);
+/* What came with the peer's last beat. Returns false if there has been none. */
+bool gwi_ucx_activity(gwi_ucx *ucx, int peer, gwi_activity *activity);
+
 /* A thread that stops polling its lanes hands them to the progress thread. */
 void gwi_ucx_hand_over(gwi_ucx *ucx);
 

@@ -17,6 +17,8 @@ void gwi_ucx_lock(gwi_ucx *ucx) {
 }
 
 void gwi_ucx_unlock(gwi_ucx *ucx) {
+    if (ucx->beat_arrived)
+        gwi_ucx_heartbeat_serve(ucx);
     const bool changed = ucx->changed;
     ucx->changed = false;
     pthread_mutex_unlock(&ucx->lock);
@@ -144,6 +146,12 @@ static gw_status start_context(gwi_ucx *ucx, const char *interface) {
     GWI_TRY(checked(gwi_ucp.ucp_config_read(NULL, NULL, &config), "read its settings"));
     if (interface)
         (void)gwi_ucp.ucp_config_modify(config, "NET_DEVICES", interface);
+    /* UCX's local senders share one queue to each reader. One killed in it blocks it for good. */
+    if (!gwi_setting("UCX_TLS"))
+        (void)gwi_ucp.ucp_config_modify(config, "TLS", "^sm");
+    /* A blocking connect to a host that is cut off would hold the lock for minutes. */
+    (void)gwi_ucp.ucp_config_modify(config, "CONN_NB", "y");
+    (void)gwi_ucp.ucp_config_modify(config, "TCP_CONN_NB", "y");
     /* Without this, the error mode that we need makes local ranks fall back to TCP. */
     (void)gwi_ucp.ucp_config_modify(config, "MM_ERROR_HANDLING", "y");
     /* A peer killed inside an eager message of several fragments leaves a receive that never ends.
@@ -239,6 +247,7 @@ void gwi_ucx_destroy(gwi_ucx *ucx) {
     if (ucx->address)
         gwi_ucp.ucp_worker_release_address(ucx->worker, ucx->address);
     if (ucx->worker) {
+        gwi_ucx_heartbeat_stop(ucx);
         close_endpoints(ucx);
         gwi_ucp.ucp_worker_destroy(ucx->worker);
     }
@@ -247,6 +256,7 @@ void gwi_ucx_destroy(gwi_ucx *ucx) {
     if (ucx->kick >= 0)
         close(ucx->kick);
     free_retired(ucx, true);
+    free(ucx->heartbeat);
     free(ucx->addresses);
     free(ucx);
 }

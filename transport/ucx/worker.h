@@ -19,6 +19,8 @@ typedef struct gwi_ucx_buffers {
     int transfers; /* that have not completed */
 } gwi_ucx_buffers;
 
+typedef struct gwi_heartbeat gwi_heartbeat;
+
 struct gwi_ucx {
     pthread_mutex_t lock; /* around every call into UCX, and so around its callbacks */
     ucp_context_h context;
@@ -31,6 +33,8 @@ struct gwi_ucx {
     int sends, notices; /* in flight */
     bool changed;       /* a callback has run since the bell was last rung */
     gwi_bell *bell;
+    gwi_heartbeat *heartbeat; /* null if all ranks are on one host */
+    bool beat_arrived;
 
     pthread_t thread;
     int events, kick;
@@ -54,5 +58,11 @@ void gwi_ucx_posted(gwi_ucx *ucx);
 ucp_ep_h gwi_ucx_endpoint(gwi_ucx *ucx, int peer);
 /* Frees `buffers`, the start of an allocation, once its transfers have ended. */
 void gwi_ucx_retire(gwi_ucx *ucx, gwi_ucx_buffers *buffers);
+
+/* Call while waiting for a peer of another host. It breaks the peer that stays silent. */
+void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer);
+/* Answers the beats that have arrived. Needs the lock. */
+void gwi_ucx_heartbeat_serve(gwi_ucx *ucx);
+void gwi_ucx_heartbeat_stop(gwi_ucx *ucx);
 
 #endif

@@ -173,8 +173,10 @@ def gw_group_split(group: Address, color: int, key: int, part: Pointer[ctypes.c_
 
 def gw_group_shrink(group: Address, survivors: Pointer[ctypes.c_void_p]) -> int:
     """Makes a group of the ranks of `group` that are still there, in their old order. `group`
-    may have failed, and takes no more work afterwards. Collective over the survivors, who all
-    get the same ranks or an error.
+    may have failed; if not, its pending work fails, and it takes no more. Collective over the
+    survivors, who all get the same ranks or an error. A rank that does not call within the
+    timeout is left out. Survivors that do not outnumber the ranks which may only be out of
+    reach get GW_ERROR_PEER; in a tie the side with the lowest rank goes on.
     """
     result: int = _library.gw_group_shrink(group, survivors)
     if result > abi.GW_PENDING:

@@ -1,0 +1,200 @@
+/*
+ * All processes of a job append to one file, under a lock. Each write replaces the closing bracket
+ * and ends in a new one, so the file is whole JSON whenever a job ends or is killed.
+ */
+#include "core/base/trace.h"
+
+#include "core/base/bell.h"
+#include "core/base/hash.h"
+#include "core/base/memory.h"
+#include "core/base/settings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+static const char TAIL[] = "\n]\n";
+static const double FLUSH_SECONDS = 1;
+
+enum { TAIL_BYTES = sizeof TAIL - 1, BUFFER_BYTES = 64 << 10, EVENT_BYTES = 16 << 10 };
+/* Bytes of the file that serve as locks: one for the writer, one that all its users share. */
+enum { WRITING, IN_USE };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    bool is_open;
+    int file, process, rows, most_ranks;
+    double clock_offset, flushed_at;
+    size_t used;
+    char buffer[BUFFER_BYTES + TAIL_BYTES];
+} trace;
+static _Thread_local int thread_row;
+
+static bool lock_byte(int byte, short type) {
+    struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
+    return fcntl(trace.file, F_SETLK, &range) == 0;
+}
+
+/* A stopped rank may hold the lock, and must not hang this one. */
+static bool begin_writing(void) {
+    const double until = gwi_now() + FLUSH_SECONDS;
+    while (!lock_byte(WRITING, F_WRLCK)) {
+        if ((errno != EAGAIN && errno != EACCES) || gwi_now() > until)
+            return false;
+        usleep(200);
+    }
+    return true;
+}
+
+static bool append_buffer(void) {
+    struct stat about;
+    if (fstat(trace.file, &about) != 0)
+        return false;
+    const off_t end = GWI_MAX(about.st_size - TAIL_BYTES, 0);
+    trace.buffer[0] = end ? ',' : '[';
+    const size_t bytes = trace.used + gwi_copy(trace.buffer + trace.used, TAIL, TAIL_BYTES);
+    if (pwrite(trace.file, trace.buffer, bytes, end) == (ssize_t)bytes)
+        return true;
+    if (ftruncate(trace.file, about.st_size) == 0 && end)
+        (void)!pwrite(trace.file, TAIL, TAIL_BYTES, end);
+    return false;
+}
+
+static void flush(void) {
+    if (trace.used) {
+        if (!begin_writing() || !append_buffer())
+            gwi_log("%zu bytes of the trace could not be written", trace.used);
+        lock_byte(WRITING, F_UNLCK);
+    }
+    trace.used = 0;
+    trace.flushed_at = gwi_now();
+}
+
+/* A name may be any bytes, or be cut inside a character, and JSON must be UTF-8. */
+static json_t *text_of(const char *name) {
+    json_t *text = json_string(name);
+    if (text)
+        return text;
+    char plain[GWI_MESSAGE_BYTES];
+    (void)snprintf(plain, sizeof plain, "%s", name);
+    for (char *at = plain; *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    return json_string(plain);
+}
+
+/* Takes `event`, which is null if there was no memory for it. */
+static void record(json_t *event) {
+    char *at = trace.buffer + trace.used;
+    const size_t room = EVENT_BYTES - 2,
+                 bytes = json_dumpb(event, at + 2, room, JSON_COMPACT | JSON_REAL_PRECISION(16));
+    json_decref(event);
+    if (bytes && bytes <= room)
+        trace.used += gwi_copy(at, ",\n", 2) + bytes;
+    if (trace.used > BUFFER_BYTES - EVENT_BYTES || gwi_now() - trace.flushed_at > FLUSH_SECONDS)
+        flush();
+}
+
+static void record_label(const char *kind, int row, const char *key, json_t *value) {
+    record(json_pack("{ss ss si si s{so}}", "ph", "M", "name", kind, "pid", trace.process, "tid",
+                     row, "args", key, value));
+}
+
+void gwi_trace_flush(void) {
+    pthread_mutex_lock(&lock);
+    flush();
+    pthread_mutex_unlock(&lock);
+}
+
+static void forget_in_child(void) {
+    pthread_mutex_init(&lock, NULL);
+    if (trace.is_open)
+        close(trace.file);
+    trace.is_open = false;
+    trace.used = 0;
+    trace.most_ranks = thread_row = 0;
+}
+
+static void watch_process(void) {
+    pthread_atfork(NULL, NULL, forget_in_child);
+    (void)atexit(gwi_trace_flush);
+}
+
+/* The first process to come finds the file unused, and empties it. */
+static gw_status claim_file(const char *path) {
+    struct stat about;
+    if (fstat(trace.file, &about) != 0 || !S_ISREG(about.st_mode))
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "GRADWIRE_TRACE is \"%s\", but must be a plain file",
+                        path);
+    if (!begin_writing() || (lock_byte(IN_USE, F_WRLCK) && ftruncate(trace.file, 0) != 0) ||
+        !lock_byte(IN_USE, F_RDLCK))
+        return GWI_FAIL_ERRNO("cannot lock \"%s\" for GRADWIRE_TRACE", path);
+    lock_byte(WRITING, F_UNLCK);
+    return GW_OK;
+}
+
+static gw_status open_file(const char *path) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_process);
+    trace.file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+    if (trace.file < 0)
+        return GWI_FAIL_ERRNO("cannot open \"%s\" for GRADWIRE_TRACE", path);
+    const gw_status status = claim_file(path);
+    trace.is_open = status == GW_OK;
+    if (!trace.is_open)
+        close(trace.file);
+    /* Hosts share the wall clock. Its low bits leave a double room for nanoseconds. */
+    struct timespec wall;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    trace.clock_offset =
+        (double)(wall.tv_sec % (1 << 20)) + 1e-9 * (double)wall.tv_nsec - gwi_now();
+    /* Process ids repeat across hosts, and a process has a rank in each of its contexts. */
+    trace.process = 1 + (int)(gwi_hash((uint64_t)getpid(), &wall, sizeof wall) >> 34);
+    return status;
+}
+
+gw_status gwi_trace_open(int rank, int ranks, bool *tracing) {
+    const char *path = gwi_setting("GRADWIRE_TRACE");
+    if (!path)
+        return GW_OK;
+    pthread_mutex_lock(&lock);
+    const gw_status status = trace.is_open ? GW_OK : open_file(path);
+    if (status == GW_OK && ranks > trace.most_ranks) {
+        trace.most_ranks = ranks;
+        record_label("process_name", 0, "name", json_sprintf("rank %d", rank));
+        record_label("process_sort_index", 0, "sort_index", json_integer(rank));
+        flush();
+    }
+    pthread_mutex_unlock(&lock);
+    *tracing = status == GW_OK;
+    return status;
+}
+
+int gwi_trace_add_row(const char *name) {
+    pthread_mutex_lock(&lock);
+    const int row = ++trace.rows;
+    record_label("thread_name", row, "name", text_of(name));
+    pthread_mutex_unlock(&lock);
+    return row;
+}
+
+int gwi_trace_thread_row(void) {
+    if (!thread_row)
+        thread_row = gwi_trace_add_row("calls");
+    return thread_row;
+}
+
+void gwi_trace_span(int row, const char *name, double since, const char *outcome) {
+    const double seconds = gwi_now() - since;
+    pthread_mutex_lock(&lock);
+    record(json_pack("{ss so si si sf sf s{so*}}", "ph", "X", "name", text_of(name), "pid",
+                     trace.process, "tid", row, "ts", 1e6 * (since + trace.clock_offset), "dur",
+                     (double)(int64_t)(1e9 * seconds) / 1e3, "args", "outcome",
+                     outcome ? text_of(outcome) : NULL));
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,23 @@
+/* The timeline that GRADWIRE_TRACE asks for, in the JSON of Chrome's tracing. Thread safe. */
+#ifndef GWI_TRACE_H
+#define GWI_TRACE_H
+
+#include "core/base/error.h"
+
+#include <stdbool.h>
+
+/* Sets `tracing` if there is a trace, and opens it for a context's rank. Call the rest only then.
+ */
+gw_status gwi_trace_open(int rank, int ranks, bool *tracing);
+
+/* A new row of the timeline. Spans on one row must not overlap, unless they nest. */
+int gwi_trace_add_row(const char *name);
+/* The row of the calling thread. */
+int gwi_trace_thread_row(void);
+
+/* Records what began at `since`, on gwi_now()'s clock, and ends now. `outcome` may be null. */
+void gwi_trace_span(int row, const char *name, double since, const char *outcome);
+
+void gwi_trace_flush(void);
+
+#endif

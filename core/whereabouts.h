@@ -1,0 +1,20 @@
+/* What this rank is doing, for others' error messages, and what they were doing, for its own. */
+#ifndef GWI_WHEREABOUTS_H
+#define GWI_WHEREABOUTS_H
+
+#include "core/base/text.h"
+#include "core/context.h"
+#include "transport/presence.h"
+
+/* `name` has `bytes` bytes, padded with zeros. `awaited` is a rank of the job, or -1. */
+static inline void gwi_whereabouts_note(gw_context *context, const char *name, size_t bytes,
+                                        gw_dtype dtype, uint64_t count, int awaited) {
+    gwi_activity activity = {.dtype = dtype, .count = count, .awaited = awaited};
+    memcpy(activity.name, name, bytes < sizeof activity.name ? bytes : sizeof activity.name);
+    gwi_activity_store(context->activity, &activity);
+}
+
+/* Adds a clause such as "; rank 2 last began barrier" to `text`. */
+void gwi_whereabouts_describe(const gw_context *context, int job_rank, gwi_text *text);
+
+#endif

@@ -1,0 +1,178 @@
+/*
+ * UCX says nothing of a peer that is stopped or cut off. So a rank that waits for one on another
+ * host asks it, now and then, whether it is there. Whichever thread drives the peer's worker
+ * answers, however busy its caller is. Ranks that wait for nobody send nothing.
+ */
+#include "transport/ucx/worker.h"
+
+#include "core/base/settings.h"
+
+/* Bit 1 is set in every lane's tag. */
+enum { TAG = 0 };
+enum { QUESTION, ANSWER, KINDS };
+
+typedef struct {
+    int32_t kind, sender;
+    gwi_activity activity;
+} beat;
+
+typedef struct {
+    beat beat;
+    gwi_ucx *ucx; /* set while UCX has it */
+} outgoing;
+
+typedef struct {
+    outgoing out[KINDS];
+    bool asked, has_answered;
+    gwi_activity activity;
+    double looked_at, answered_at, silence;
+} contact;
+
+struct gwi_heartbeat {
+    int rank;
+    double interval, patience;
+    const gwi_activity_cell *activity;
+    beat in;
+    bool is_whole;
+    void *receive; /* null unless it is posted */
+    contact contacts[];
+};
+
+static void on_sent(void *request, ucs_status_t status, void *user) {
+    (void)status; /* a beat that is lost shows as silence */
+    outgoing *out = user;
+    gwi_ucp.ucp_request_free(request);
+    out->ucx->sends--;
+    out->ucx = NULL;
+}
+
+static void send_beat(gwi_ucx *ucx, int peer, int kind) {
+    gwi_heartbeat *self = ucx->heartbeat;
+    outgoing *out = &self->contacts[peer].out[kind];
+    ucp_ep_h endpoint = out->ucx ? NULL : gwi_ucx_endpoint(ucx, peer);
+    if (!endpoint)
+        return;
+    out->beat = (beat){kind, self->rank, gwi_activity_load(self->activity)};
+    const ucp_request_param_t options = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+        .cb.send = on_sent,
+        .user_data = out,
+    };
+    void *request = gwi_ucp.ucp_tag_send_nbx(endpoint, &out->beat, sizeof(beat), TAG, &options);
+    if (UCS_PTR_IS_PTR(request)) {
+        out->ucx = ucx;
+        ucx->sends++;
+    }
+}
+
+static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                        void *user) {
+    gwi_ucx *ucx = user;
+    gwi_ucp.ucp_request_free(request);
+    ucx->heartbeat->receive = NULL;
+    ucx->heartbeat->is_whole = status == UCS_OK && info->length == sizeof(beat);
+    ucx->beat_arrived = status != UCS_ERR_CANCELED;
+}
+
+static void listen_for_beat(gwi_ucx *ucx) {
+    const ucp_request_param_t options = {
+        .op_attr_mask =
+            UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+        .cb.recv = on_received,
+        .user_data = ucx,
+    };
+    ucx->beat_arrived = false;
+    void *request = gwi_ucp.ucp_tag_recv_nbx(ucx->worker, &ucx->heartbeat->in, sizeof(beat), TAG,
+                                             UINT64_MAX, &options);
+    if (UCS_PTR_IS_PTR(request) && !ucx->beat_arrived)
+        ucx->heartbeat->receive = request;
+}
+
+static void take(gwi_ucx *ucx, const beat *in) {
+    contact *sender = &ucx->heartbeat->contacts[in->sender];
+    sender->activity = in->activity;
+    sender->has_answered = true;
+    sender->answered_at = gwi_now();
+    sender->asked = false;
+    if (in->kind == QUESTION)
+        send_beat(ucx, in->sender, ANSWER);
+}
+
+void gwi_ucx_heartbeat_serve(gwi_ucx *ucx) {
+    const gwi_heartbeat *self = ucx->heartbeat;
+    while (ucx->beat_arrived) {
+        if (self->is_whole && self->in.sender >= 0 && self->in.sender < ucx->ranks)
+            take(ucx, &self->in);
+        listen_for_beat(ucx);
+    }
+}
+
+/* Only time spent watching counts, so a job that is suspended as a whole loses nobody. */
+static void count_silence(gwi_ucx *ucx, int peer, double now) {
+    gwi_heartbeat *self = ucx->heartbeat;
+    contact *other = &self->contacts[peer];
+    other->silence += GWI_MIN(now - other->looked_at, GWI_MAX(self->interval, 0.1));
+    if (other->silence < self->patience)
+        return;
+    gwi_log("rank %d has not answered for %.3g s", peer, other->silence);
+    ucx->peers[peer].broken = true;
+    ucx->changed = true;
+}
+
+void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer) {
+    if (!ucx->heartbeat || ucx->peers[peer].broken)
+        return;
+    contact *other = &ucx->heartbeat->contacts[peer];
+    gwi_ucx_lock(ucx);
+    const double now = gwi_now();
+    const bool asks = !other->asked && now - other->answered_at >= ucx->heartbeat->interval;
+    if (asks) {
+        other->asked = true;
+        other->silence = 0;
+        send_beat(ucx, peer, QUESTION);
+    } else if (other->asked) {
+        count_silence(ucx, peer, now);
+    }
+    other->looked_at = now;
+    gwi_ucx_unlock(ucx);
+    if (asks)
+        gwi_ucx_posted(ucx);
+}
+
+gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
+                                  const gwi_activity_cell *activity) {
+    gwi_heartbeat *made =
+        gwi_allocate(1, sizeof *made + (size_t)ucx->ranks * sizeof(contact), "the heartbeat");
+    if (!made)
+        return GW_ERROR_MEMORY;
+    made->rank = rank;
+    made->activity = activity;
+    /* One interval may pass before the question, and one is left for reporting the loss. */
+    made->interval = GWI_MIN(seconds / 8, 1);
+    made->patience = seconds - 2 * made->interval;
+    gwi_ucx_lock(ucx);
+    ucx->heartbeat = made;
+    listen_for_beat(ucx);
+    gwi_ucx_unlock(ucx);
+    return GW_OK;
+}
+
+void gwi_ucx_heartbeat_stop(gwi_ucx *ucx) {
+    if (ucx->heartbeat && ucx->heartbeat->receive)
+        gwi_ucp.ucp_request_cancel(ucx->worker, ucx->heartbeat->receive);
+}
+
+/* UCX reports a connection that was closed just like one that timed out, so none counts as ended.
+ */
+gwi_presence gwi_ucx_presence(const gwi_ucx *ucx, int peer) {
+    return ucx->peers[peer].broken ? GWI_SILENT : GWI_PRESENT;
+}
+
+bool gwi_ucx_activity(gwi_ucx *ucx, int peer, gwi_activity *activity) {
+    const contact *other = &ucx->heartbeat->contacts[peer];
+    gwi_ucx_lock(ucx);
+    *activity = other->activity;
+    const bool known = other->has_answered;
+    gwi_ucx_unlock(ucx);
+    return known;
+}
