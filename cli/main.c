@@ -8,6 +8,7 @@
 static const char usage[] =
     "Usage:\n"
     "  gradwire run -n N PROGRAM [ARGUMENT...]   start N ranks of PROGRAM on this host\n"
+    "      --survive K                           let the others go on if up to K ranks fail\n"
     "  gradwire info                             show the kernels and back ends in use\n"
     "  gradwire bench [OPTION...] [NAME...]      time collectives and steps; see its --help\n"
     "  gradwire --version\n"

@@ -6,30 +6,38 @@
 #include "cli/process.h"
 #include "cli/supervisor.h"
 
+#include <getopt.h>
 #include <gradwire.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Returns 0 after reporting a mistake. Leaves optind at the program. */
-static int parse_ranks(int argc, char **argv) {
-    long ranks = 0;
+static bool parse_count(const char *option, const char *text, int least, int most, int *count) {
+    char *end;
+    const long number = strtol(text, &end, 10);
+    *count = (int)number;
+    if (*text && !*end && number >= least && number <= most)
+        return true;
+    fprintf(stderr, "gradwire: %s takes %d to %d ranks, not '%s'\n", option, least, most, text);
+    return false;
+}
+
+/* Returns false after reporting a mistake. Leaves optind at the program. */
+static bool parse_options(int argc, char **argv, int *ranks, int *spare) {
+    static const struct option long_options[] = {{"survive", required_argument, NULL, 's'}, {0}};
+    const char *ranks_text = NULL, *spare_text = "0";
     int option;
     opterr = 0;
-    while ((option = getopt(argc, argv, "+n:")) == 'n') {
-        char *end;
-        ranks = strtol(optarg, &end, 10);
-        if (*end || ranks < 1 || ranks > GW_MAX_RANKS) {
-            fprintf(stderr, "gradwire: -n takes 1 to %d ranks, not '%s'\n", GW_MAX_RANKS, optarg);
-            return 0;
-        }
-    }
-    if (option == -1 && ranks > 0 && optind < argc)
-        return (int)ranks;
-    fputs("Usage: gradwire run -n N PROGRAM [ARGUMENT...]\n", stderr);
-    return 0;
+    while ((option = getopt_long(argc, argv, "+n:", long_options, NULL)) == 'n' || option == 's')
+        *(option == 'n' ? &ranks_text : &spare_text) = optarg;
+    if (option == -1 && ranks_text && optind < argc)
+        return parse_count("-n", ranks_text, 1, GW_MAX_RANKS, ranks) &&
+               parse_count("--survive", spare_text, 0, *ranks - 1, spare);
+    fputs("Usage: gradwire run -n N [--survive K] PROGRAM [ARGUMENT...]\n", stderr);
+    return false;
 }
 
 static void block_signals(sigset_t *signals) {
@@ -48,8 +56,8 @@ static void block_signals(sigset_t *signals) {
 }
 
 int command_run(int argc, char **argv) {
-    int ranks = parse_ranks(argc, argv);
-    if (ranks == 0)
+    int ranks, spare;
+    if (!parse_options(argc, argv, &ranks, &spare))
         return EXIT_USAGE;
     sigset_t signals;
     block_signals(&signals);
@@ -63,7 +71,7 @@ int command_run(int argc, char **argv) {
         setsid(); /* a signal to the launcher's group then reaches the ranks once, not twice */
         prctl(PR_SET_CHILD_SUBREAPER, 1);
         prctl(PR_SET_PDEATHSIG, SIGTERM);
-        return getppid() == launcher ? supervise(ranks, argv + optind, &signals) : 1;
+        return getppid() == launcher ? supervise(ranks, spare, argv + optind, &signals) : 1;
     }
     int status = 0;
     while (waitpid(supervisor, &status, WNOHANG) == 0) {

@@ -23,6 +23,7 @@ enum { REPORT_MS = 1000, OBEY_MS = 5000, DRAIN_MS = 2000 };
 
 static struct {
     int ranks, running;
+    int spare, failures;     /* how many ranks may fail without ending the job, and how many have */
     pid_t ids[GW_MAX_RANKS]; /* 0 once reaped */
     relay relays[2 * GW_MAX_RANKS];
     int failed_rank, failure; /* the first nonzero wait status */
@@ -55,6 +56,19 @@ static void signal_ranks(int signal) {
         schedule(SIGKILL, OBEY_MS);
 }
 
+static bool has_failed(void) {
+    return job.failures > (job.told_to_end ? 0 : job.spare);
+}
+
+static void note_failure(int rank, int status) {
+    if (job.failures++ == 0) {
+        job.failed_rank = rank;
+        job.failure = status;
+    }
+    if (has_failed() && !job.next_signal)
+        schedule(SIGTERM, REPORT_MS);
+}
+
 static void reap(pid_t which) {
     int status;
     for (pid_t id; (id = waitpid(which, &status, WNOHANG)) > 0;) {
@@ -63,12 +77,8 @@ static void reap(pid_t which) {
                 continue;
             job.ids[rank] = 0;
             job.running--;
-            if (status != 0 && job.failure == 0) {
-                job.failed_rank = rank;
-                job.failure = status;
-                if (!job.next_signal)
-                    schedule(SIGTERM, REPORT_MS);
-            }
+            if (status != 0)
+                note_failure(rank, status);
         }
     }
 }
@@ -105,6 +115,8 @@ static void report_failure(void) {
     else if (job.failure)
         dprintf(STDERR_FILENO, "gradwire: rank %d failed first: exit status %d\n", job.failed_rank,
                 WEXITSTATUS(job.failure));
+    if (job.failures && job.failures <= job.spare)
+        dprintf(STDERR_FILENO, "gradwire: %d of %d ranks failed\n", job.failures, job.ranks);
 }
 
 /* On a thread of its own, so that a reader that stalls holds up output but not signals. */
@@ -138,7 +150,7 @@ static bool drain(int signals) {
     return poll(watched, 1, DRAIN_MS) > 0;
 }
 
-int supervise(int ranks, char **command, const sigset_t *signals) {
+int supervise(int ranks, int spare, char **command, const sigset_t *signals) {
     int source = signalfd(-1, signals, SFD_CLOEXEC | SFD_NONBLOCK);
     job.ended = eventfd(0, EFD_CLOEXEC);
     job.drained = eventfd(0, EFD_CLOEXEC);
@@ -147,6 +159,7 @@ int supervise(int ranks, char **command, const sigset_t *signals) {
         return 1;
     }
     job.ranks = job.running = ranks;
+    job.spare = spare;
     for (int rank = 0; rank < ranks; rank++) {
         int outputs[2];
         job.ids[rank] = start_rank(rank, command, outputs);
@@ -170,7 +183,7 @@ int supervise(int ranks, char **command, const sigset_t *signals) {
     watch(source);
     end_descendants();
     if (!drain(source))
-        _exit(job.failure ? exit_status(job.failure) : 1); /* the writer is still blocked */
+        _exit(has_failed() ? exit_status(job.failure) : 1); /* the writer is still blocked */
     pthread_join(writer, NULL);
-    return job.failure ? exit_status(job.failure) : relay_lost_output();
+    return has_failed() ? exit_status(job.failure) : relay_lost_output();
 }

@@ -5,9 +5,9 @@
 #include <signal.h>
 
 /*
- * Returns the status of the first rank to fail, or 0. `signals` are blocked and include SIGCHLD;
- * the others among them are passed on to the ranks.
+ * Returns 0 if at most `spare` ranks fail, else the status of the first. `signals` are blocked and
+ * include SIGCHLD; the others among them are passed on to the ranks.
  */
-int supervise(int ranks, char **command, const sigset_t *signals);
+int supervise(int ranks, int spare, char **command, const sigset_t *signals);
 
 #endif

@@ -28,6 +28,12 @@ expect "closed output" 141 "$(ranks 2 yes 2>/dev/null | head -1 >/dev/null; echo
 expect "full disk" 1 "$(ranks 1 'echo a' >/dev/full 2>&1; echo $?)"
 expect "first failure" $'gradwire: rank 1 failed first: exit status 7\n7' \
     "$(ranks 3 '[ $RANK = 1 ] && exit 7; exec sleep 600' 2>&1; echo $?)"
+spared() { ./gradwire run -n 3 --survive "$1" sh -c "$2" 2>&1; echo $?; }
+expect "a spare rank fails" $'[2] on\ngradwire: rank 1 failed first: exit status 7
+gradwire: 1 of 3 ranks failed\n0' \
+    "$(spared 1 'case $RANK in 1) exit 7 ;; 2) sleep 1.5; echo on ;; esac')"
+expect "one failure too many" 7 "$(spared 1 '[ $RANK = 0 ] && exec sleep 600; exit 7' | tail -1)"
+expect "no rank to survive" $'gradwire: --survive takes 0 to 2 ranks, not \'3\'\n2' "$(spared 3 true)"
 expect "missing program" $'gradwire: cannot start \'./absent\': No such file or directory\n127' \
     "$(./gradwire run -n 3 ./absent 2>&1; echo $?)"
 for count in 0 -1 2x 4097; do
