@@ -45,6 +45,10 @@ class Counters:
     bytes_sent: int
     bytes_received: int
     collectives: int
+    skipped_steps: int
+    wait_seconds: float  #: spent waiting for other ranks to reach a collective
+    slowest_rank: int  #: the job's rank that most of that time was spent on, or -1
+    slowest_rank_seconds: float
 
 
 class Context(Handle):
@@ -65,6 +69,7 @@ class Context(Handle):
         transport: Transport = "auto",
         threads: int | None = None,
         timeout: float | None = None,
+        heartbeat: float | None = None,
         job: str | None = None,
         exchange: Exchange | None = None,
     ) -> None:
@@ -76,6 +81,7 @@ class Context(Handle):
             transport=_TRANSPORTS.code(transport),
             threads=threads,
             timeout=timeout,
+            heartbeat=heartbeat,
             job=None if job is None else text(job, "job"),
         )
         if exchange is None:
@@ -126,9 +132,18 @@ class Context(Handle):
         native.gw_context_counters(self.handle, counters)
         return record(Counters, counters)
 
+    def shrink(self) -> Group:
+        """Aborts every group, and makes the ranks that are still there the new `world`.
+
+        `rank` and `ranks` remain the job's. Collective over the survivors.
+        """
+        self.abort("the survivors are forming a new group")
+        self.world = self.world.shrink()
+        return self.world
+
     def close(self) -> None:
-        """Closes the group of all ranks. Collective, and optional: a rank may simply exit."""
-        interruptibly((self.world,), lambda: native.gw_context_close(self.handle))
+        """Closes `world`. Collective, and optional: a rank may simply exit."""
+        self.world.close()
 
     def abort(self, reason: str = "") -> None:
         """Aborts every group of the context. Any thread may call it."""

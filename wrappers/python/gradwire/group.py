@@ -128,6 +128,16 @@ class Group(Handle):
 
         return interruptibly((self,), call)
 
+    def shrink(self) -> Group:
+        """The ranks that are still there, in their old order. This group takes no more work."""
+        return interruptibly((self,), lambda: Group._from(native.gw_group_shrink, self.handle))
+
+    def job_rank(self, rank: int) -> int:
+        """Which rank of the job this group's `rank` is."""
+        found = ctypes.c_int32()
+        native.gw_group_job_rank(self.handle, rank, found)
+        return found.value
+
     def grid(self, depth: int) -> tuple[Group, Group]:
         """This rank's pipeline of `depth` ranks, and the replicas of its place in it."""
 

@@ -2,6 +2,7 @@
 
 from . import optim
 from ._batches import Microbatches
+from ._groups import shrink
 from .backend import average_hook
 from .channel import Channel
 from .checkpoint import load, save
@@ -19,4 +20,5 @@ __all__ = [
     "load",
     "optim",
     "save",
+    "shrink",
 ]

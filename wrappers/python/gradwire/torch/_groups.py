@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from ..context import Context, default_context
 from ..errors import ArgumentError
+from ..group import Group
 from ._store import StoreExchange
 
 _contexts: weakref.WeakKeyDictionary[dist.ProcessGroup, Context] = weakref.WeakKeyDictionary()
@@ -33,6 +34,15 @@ def context_of(process_group: dist.ProcessGroup | None = None) -> Context:
         exchange = StoreExchange(store, rank, ranks)
         _contexts[process_group] = Context(rank=rank, ranks=ranks, exchange=exchange)
     return _contexts[process_group]
+
+
+def shrink(process_group: dist.ProcessGroup | None = None) -> Group:
+    """Goes on without the ranks that are gone, and returns the survivors. Collective over them.
+
+    Models, optimizers and channels made before take no more work; those made afterwards use the
+    survivors. Torch's own collectives still need every rank of `process_group`.
+    """
+    return context_of(process_group).shrink()
 
 
 def lone_context() -> Context:

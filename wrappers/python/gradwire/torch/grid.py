@@ -46,7 +46,7 @@ class Grid:
         process_group: dist.ProcessGroup | None = None,
     ) -> None:
         self.context = context_of(process_group)
-        rank, ranks = self.context.rank, self.context.ranks
+        rank, ranks = self.context.world.rank, self.context.world.size
         if depth is None:
             depth = max(ranks // max(parts, 1), 1)
         if depth < 1 or parts < 1 or ranks % (depth * parts):
