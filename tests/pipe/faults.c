@@ -158,7 +158,7 @@ RANK_TEST(ranks_of_a_partition_must_agree, .ranks = {4}) {
     gw_group *partition = NULL;
     gw_channel *channel = NULL;
     OK(gw_group_split(self->world, self->rank / 2, 0, &partition));
-    gw_channel_options options = {sizeof options, 1000, partition};
+    gw_channel_options options = {sizeof options, 1000, partition, -1};
     FAILS(gw_channel_create(self->world, self->rank % 2 ? 9 : self->rank ^ 2, "split", &options,
                             &channel),
           GW_ERROR_ARGUMENT, "peer is 9");
