@@ -351,7 +351,7 @@ GW_API gw_status gw_tensor_create_on(gw_device device, int32_t device_index, gw_
 
 /**
  * Copies between dense tensors of one type, shape and strides, with no gaps, wherever each lies.
- * Returns when the copy is done.
+ * Returns when the copy is done. Between two GPUs, `stream` is the target's.
  */
 GW_API gw_status gw_tensor_copy(gw_tensor *source, gw_tensor *target, gw_stream stream);
 

@@ -85,7 +85,7 @@ gw_status gwi_tensor_wrap(void *data, gw_dtype dtype, int dimensions, const int6
 }
 
 static gw_status copy_between_devices(const gw_tensor *source, gw_tensor *target, gwi_flow flow) {
-    const gwi_device *device = source->device;
+    const gwi_device *device = target->device;
     const size_t bytes = gwi_tensor_bytes(source);
     const uintptr_t from = (uintptr_t)source->data, to = (uintptr_t)target->data;
     if (from != to && GWI_MAX(from, to) - GWI_MIN(from, to) < bytes)
@@ -105,7 +105,7 @@ gw_status gwi_tensor_copy(const gw_tensor *source, gw_tensor *target, gw_stream 
             "source is %s and target is %s, but they must be dense, alike and without gaps",
             gwi_tensor_text(source).data, gwi_tensor_text(target).data);
     const size_t bytes = gwi_tensor_bytes(source);
-    const gwi_device *device = source->device ? source->device : target->device;
+    const gwi_device *device = target->device ? target->device : source->device;
     if (!bytes)
         return GW_OK;
     if (!device) {

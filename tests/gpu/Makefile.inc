@@ -1,6 +1,7 @@
 # Suites that use a GPU, and the test device that stands in for one. See README.md.
 TEST_DEVICE_FILES = \
     tests/gpu/device/cards.cpp \
+    tests/gpu/device/controls.cpp \
     tests/gpu/device/grid.cpp \
     tests/gpu/device/memory.cpp \
     tests/gpu/device/streams.cpp
@@ -37,7 +38,11 @@ GPU_SUITES = tests/gpu/suite
 check_PROGRAMS += $(GPU_SUITES)
 TESTS += $(GPU_SUITES)
 
-tests_gpu_suite_LDADD = $(GPU_LIBS)
+tests_gpu_suite_LDADD = $(GPU_LIBS) libinternal.la
 tests_gpu_suite_SOURCES = \
+    tests/gpu/failures.c \
+    tests/gpu/kernels.c \
+    tests/gpu/merge.c \
+    tests/gpu/stand_in.c \
     tests/gpu/tensors.c
 endif

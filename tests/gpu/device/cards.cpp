@@ -1,4 +1,4 @@
-/* The cards, errors and the controls. */
+/* The cards, and errors. */
 #include "tests/gpu/device/simulator.h"
 
 #include <stdarg.h>
@@ -120,24 +120,3 @@ cudaError_t cudaSetDevice(int device) {
     context = device + 1;
     return cudaSuccess;
 }
-
-extern "C" __attribute__((visibility("default"))) const test_device_controls test_device;
-const test_device_controls test_device = {
-    [] {
-        const std::lock_guard guard(lock);
-        return counts;
-    },
-    [] {
-        const std::lock_guard guard(lock);
-        counts.peak_bytes = counts.bytes;
-    },
-    [](int card, int64_t stream, void (*body)(void *), void *user) {
-        return enqueue_on(card, reinterpret_cast<cudaStream_t>(stream),
-                          task_of([=] { body(user); })) == cudaSuccess;
-    },
-    owner,
-    [](int64_t nth) { dropped_wait.left = nth; },
-    [](int64_t nth) { early_report.left = nth; },
-    [](int64_t nth) { failed_allocation.left = nth; },
-    [] { broken = true; },
-};

@@ -30,6 +30,13 @@ typedef struct {
     void (*fail_allocation)(int64_t nth); /* of device or pinned memory */
     /* From now on every call fails, as after a kernel's fault. */
     void (*break_down)(void);
+
+    /* For a stand-in of a framework, which computes on its own thread. */
+    int64_t (*new_stream)(int card);
+    void (*finish)(int card, int64_t stream);
+    void *(*allocate)(int card, int64_t stream, size_t bytes);
+    void (*free)(int card, int64_t stream, void *memory);
+    void (*open_memory)(bool open); /* to the calling thread */
 } test_device_controls;
 
 #endif

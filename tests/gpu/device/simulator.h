@@ -32,6 +32,7 @@ int current_card();
 
 /* Like enqueue(), from a thread whose current card does not matter. */
 cudaError_t enqueue_on(int card, cudaStream_t stream, task *work);
+void await_stream(int card, cudaStream_t stream);
 void await_all_streams();
 /* A number from the sequence of the stream whose thread this is. */
 uint32_t next_random();

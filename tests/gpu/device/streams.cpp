@@ -128,6 +128,13 @@ cudaError_t simulator::enqueue(cudaStream_t stream, task *work) {
     return enqueue_on(current_card(), stream, work);
 }
 
+void simulator::await_stream(int card, cudaStream_t stream) {
+    std::unique_lock guard(lock);
+    const auto end = std::make_shared<mark>();
+    if (push(card, stream, {nullptr, end, nullptr}) == cudaSuccess)
+        end->changed.wait(guard, [&] { return end->reached; });
+}
+
 void simulator::await_all_streams() {
     std::unique_lock guard(lock);
     std::vector<std::shared_ptr<mark>> ends;

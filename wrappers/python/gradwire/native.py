@@ -262,7 +262,7 @@ def gw_tensor_create_on(device: int, device_index: int, layout: int, dtype: int,
 
 def gw_tensor_copy(source: Address, target: Address, stream: int) -> int:
     """Copies between dense tensors of one type, shape and strides, with no gaps, wherever each
-    lies. Returns when the copy is done.
+    lies. Returns when the copy is done. Between two GPUs, `stream` is the target's.
     """
     if not -(2**63) <= stream < 2**63:
         raise _out_of_range("stream", stream)

@@ -1,0 +1,47 @@
+#include "kernels/cuda/module.h"
+#include "tests/gpu/device/simulator.h"
+
+#include <optional>
+
+using namespace simulator;
+
+extern "C" const gwi_device_entry gwi_cuda_entry;
+
+extern "C" __attribute__((visibility("default"))) const test_device_controls test_device;
+const test_device_controls test_device = {
+    [] {
+        const std::lock_guard guard(lock);
+        return counts;
+    },
+    [] {
+        const std::lock_guard guard(lock);
+        counts.peak_bytes = counts.bytes;
+    },
+    [](int card, int64_t stream, void (*body)(void *), void *user) {
+        return enqueue_on(card, reinterpret_cast<cudaStream_t>(stream),
+                          task_of([=] { body(user); })) == cudaSuccess;
+    },
+    owner,
+    [](int64_t nth) { dropped_wait.left = nth; },
+    [](int64_t nth) { early_report.left = nth; },
+    [](int64_t nth) { failed_allocation.left = nth; },
+    [] { broken = true; },
+    [](int card) {
+        gwi_flow flow = {};
+        gwi_cuda_entry.ops->stream_create(card, &flow);
+        return flow.stream;
+    },
+    [](int card, int64_t stream) { await_stream(card, reinterpret_cast<cudaStream_t>(stream)); },
+    [](int card, int64_t stream, size_t bytes) {
+        void *memory = nullptr;
+        gwi::allocate({card, stream}, bytes, "a framework", &memory);
+        return memory;
+    },
+    [](int card, int64_t stream, void *memory) {
+        gwi::release({card, stream}, memory);
+    },
+    [](bool open) {
+        static thread_local std::optional<memory_access> access;
+        open ? void(access.emplace()) : access.reset();
+    },
+};
