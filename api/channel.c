@@ -23,15 +23,14 @@ gw_status gw_channel_create(gw_group *group, int32_t peer, const char *name,
 
 gw_status gw_channel_send(gw_channel *channel, gw_message *message, gw_stream stream,
                           gw_request **request) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(channel, channel);
     GWI_TRY(gwi_message_check(message, "message"));
-    return gwi_channel_send(channel, message, request);
+    return gwi_channel_send(channel, message, stream, request);
 }
 
 gw_status gw_channel_receive(gw_channel *channel, gw_message *message, gw_message *forward,
                              gw_stream stream, gw_request **request) {
-    (void)stream;
+    (void)stream; /* it fills new memory, which no stream is using */
     GWI_REQUIRE_HANDLE(channel, channel);
     GWI_TRY(gwi_message_check(message, "message"));
     if (forward)

@@ -73,7 +73,6 @@ gw_status gw_parameters_tie(gw_parameters *parameters, int32_t index, gw_group *
 }
 
 gw_status gw_parameters_sum_tied(gw_parameters *parameters, gw_stream stream) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(parameters, parameters);
-    return gwi_parameters_sum_tied(parameters);
+    return gwi_parameters_sum_tied(parameters, stream);
 }

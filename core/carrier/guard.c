@@ -5,7 +5,7 @@
 
 /* How long work may stay unfinished after a rank has gone, which may have done its part. */
 static const double GRACE_SECONDS = 2;
-static const double ABORT_SECONDS = 10;
+static const double ABORT_SECONDS = 5;
 
 struct gwi_guard {
     gw_group *group;

@@ -6,6 +6,7 @@
 #include "core/carrier/state.h"
 
 enum {
+    MANY_RANKS = 256, /* a launch of our kernel has room for few more addresses */
     HOST_SCRATCH_BYTES = 4 << 20,
     NCCL_SCRATCH_BYTES = 32 << 20 /* enough for a call to run near its full speed */
 };
@@ -142,8 +143,8 @@ static gw_status reduce_scatter(slicing *all) {
     measure(all);
     if (!all->longest)
         return GW_OK;
-    const bool mostly_padding =
-        all->longest * (size_t)ranks > 2 * (all->bounds[ranks] - all->bounds[0]);
+    const bool mostly_padding = ranks < MANY_RANKS && all->longest * (size_t)ranks >
+                                                          2 * (all->bounds[ranks] - all->bounds[0]);
     if (!suits_nccl(all->carrier, all->arithmetic) || mostly_padding)
         return reduce_with_kernel(all);
     if (all->arithmetic.scale == 1 && gwi_bounds_are_even(all->bounds, ranks))

@@ -1,6 +1,9 @@
 libinternal_la_SOURCES += \
+    core/pipe/cargo.c \
+    core/pipe/cargo.h \
     core/pipe/channel.c \
     core/pipe/channel.h \
+    core/pipe/errands.c \
     core/pipe/grid.c \
     core/pipe/manifest.c \
     core/pipe/manifest.h \

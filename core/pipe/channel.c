@@ -56,6 +56,8 @@ static void destroy(gwi_object *object) {
     gwi_queue_stop(&channel->receives.queue);
     if (channel->name)
         free_name(channel);
+    gwi_cargo_close(&channel->sends.cargo);
+    gwi_cargo_close(&channel->receives.cargo);
     gwi_release(channel->gatherers);
     gwi_release(channel->partition);
     gwi_release(channel->pair);
@@ -80,6 +82,10 @@ static gw_status check_arguments(gw_group *group, int peer, const char *name,
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "max_message_bytes is %" PRId64 ", but cannot be negative",
                         options->max_message_bytes);
+    if (options->device_index < -1 || options->device_index > INT32_MAX)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "device_index is %" PRId64 ", but must be a GPU's index or -1",
+                        options->device_index);
     if (options->partition && options->partition->context != group->context)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "partition is a group of another context");
     return gwi_group_status(group);
@@ -96,6 +102,8 @@ static gw_status prepare(gw_group *group, int peer, const char *name,
     made->parent = gwi_retain(group);
     made->peer = peer > group->rank;
     made->max_message_bytes = (size_t)options->max_message_bytes;
+    if (options->device_index >= 0)
+        GWI_TRY(gwi_device_open((int)options->device_index, &made->device));
     made->partition = gwi_retain(options->partition);
     made->part = made->partition ? made->partition->rank : 0;
     made->parts = made->partition ? made->partition->size : 1;

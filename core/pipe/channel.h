@@ -5,7 +5,7 @@
 #ifndef GWI_CHANNEL_H
 #define GWI_CHANNEL_H
 
-#include "core/pipe/stream.h"
+#include "core/pipe/cargo.h"
 #include "core/recycler.h"
 #include "core/request.h"
 #include "core/wait.h"
@@ -17,6 +17,7 @@ typedef struct {
     gwi_queue queue;
     char *manifest; /* room for the longest; only the pages that get used take memory */
     double checked_at;
+    gwi_cargo cargo;
 } gwi_direction;
 
 /* The slices on their way to and from another rank of the partition. */
@@ -33,6 +34,7 @@ struct gw_channel {
     gw_group *pair;
     int peer; /* in `pair` */
     size_t max_message_bytes;
+    const gwi_device *device; /* where device tensors arrive; null for the current one */
     gwi_direction sends, receives;
     gwi_recycler buffers;
 
@@ -44,7 +46,8 @@ struct gw_channel {
 
 gw_status gwi_channel_create(gw_group *group, int peer, const char *name,
                              const gw_channel_options *options, gw_channel **channel);
-gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_request **request);
+gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream stream,
+                           gw_request **request);
 gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw_message *forward,
                               gw_request **request);
 

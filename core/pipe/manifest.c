@@ -9,7 +9,8 @@ size_t gwi_manifest_encode(const gw_message *message, int part, int parts, char 
         gwi_manifest_record record = {0};
         if (tensor)
             record = (gwi_manifest_record){
-                (uint8_t)tensor->dtype, (uint8_t)tensor->layout, (uint8_t)message->entries[i].flags,
+                (uint8_t)tensor->dtype, (uint8_t)tensor->layout,
+                (uint8_t)(message->entries[i].flags | (tensor->device ? GWI_ON_DEVICE : 0)),
                 (uint8_t)tensor->dimensions, (uint32_t)tensor->rows.count};
         bytes += gwi_copy(out + bytes, &record, sizeof record);
         if (tensor)
@@ -86,6 +87,10 @@ static gw_status check_record(gwi_manifest_record record) {
 gw_status gwi_manifest_read_entry(gwi_manifest_reader *reader, gwi_manifest_entry *entry) {
     *entry = (gwi_manifest_entry){0};
     GWI_TRY(take(reader, &entry->record, sizeof entry->record));
+    if (entry->record.dtype && entry->record.flags & GWI_ON_DEVICE) {
+        entry->record.flags -= GWI_ON_DEVICE;
+        entry->on_device = 1;
+    }
     GWI_TRY(check_record(entry->record));
     GWI_TRY(take(reader, entry->shape, entry->record.dimensions * sizeof *entry->shape));
     return entry->record.dtype ? measure(entry) : GW_OK;
@@ -112,8 +117,9 @@ gw_status gwi_manifest_decode(const void *data, size_t bytes, size_t limit,
                             "entry %d takes a message to %zu bytes, but the receiver's "
                             "max_message_bytes is %zu",
                             i, total, limit);
-        read.storage_bytes += gwi_round_up(entry.index_bytes, GWI_CACHE_LINE) +
-                              gwi_round_up(entry.value_bytes, GWI_CACHE_LINE);
+        read.storage_bytes[entry.on_device] += gwi_round_up(entry.index_bytes, GWI_CACHE_LINE) +
+                                               gwi_round_up(entry.value_bytes, GWI_CACHE_LINE);
+        read.on_device |= entry.on_device != 0;
         read.partitioned |= (entry.record.flags & GW_PARTITIONED) != 0;
     }
     if (reader.next != reader.end)

@@ -16,6 +16,9 @@ typedef struct {
     uint32_t part, parts; /* the sender's rank in its partition, and that group's size or 1 */
 } gwi_manifest_prefix;
 
+/* Among a record's flags. */
+enum { GWI_ON_DEVICE = 0x80 };
+
 /* All zeros for "none". */
 typedef struct {
     uint8_t dtype, layout, flags, dimensions;
@@ -29,9 +32,10 @@ enum {
 };
 
 typedef struct {
-    gwi_manifest_record record;
+    gwi_manifest_record record; /* with the entry's own flags only */
     int64_t shape[GW_MAX_DIMENSIONS];
     size_t index_bytes, value_bytes;
+    size_t on_device; /* 0 or 1; wide, so that there is no padding to hash */
 } gwi_manifest_entry;
 
 /* What is left of a manifest's entries. */
@@ -42,8 +46,9 @@ typedef struct {
 typedef struct {
     gwi_manifest_prefix prefix;
     gwi_manifest_reader entries;
-    size_t storage_bytes; /* for all indices and values, each rounded up to a cache line */
-    bool partitioned;     /* some entry is */
+    /* For all indices and values, each rounded up to a cache line: on the host, and on a device. */
+    size_t storage_bytes[2];
+    bool partitioned, on_device; /* some entry is */
 } gwi_manifest;
 
 /* Writes at most GWI_LONGEST_MANIFEST bytes, and returns how many. */

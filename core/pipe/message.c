@@ -70,6 +70,7 @@ static gw_status add_copy(gw_message *copy, gwi_entry entry) {
     gw_tensor *twin;
     GWI_TRY(gwi_tensor_create_bare(tensor->dtype, GW_SPARSE, tensor->dimensions, tensor->shape,
                                    NULL, &twin));
+    twin->device = tensor->device;
     gwi_tensor_assign_rows(twin, tensor->rows, tensor->index_storage, tensor->storage);
     const gw_status status = gwi_message_add(copy, twin, entry.flags);
     gwi_release(twin);
@@ -125,8 +126,6 @@ gw_status gwi_message_reply(const gw_message *forward, int count, gw_tensor *con
         if (gradients[i] &&
             gwi_object_check(gradients[i], &gwi_tensor_kind, "its place in gradients"))
             return GWI_FAIL_ENTRY(GW_ERROR_ARGUMENT, i);
-        if (gradients[i])
-            GWI_TRY(gwi_tensor_require_host(gradients[i], "a gradient", "gw_message_reply"));
         GWI_TRY(check_gradient(forward, i, gradients[i], GW_ERROR_ARGUMENT));
     }
     GWI_TRY(make_room(reply, count));

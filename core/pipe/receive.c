@@ -1,9 +1,10 @@
 /*
  * A receive reads the manifest, lays all tensors out in one recycled buffer, and fills them. With a
- * partition, the ranks of that then swap their slices.
+ * partition, the ranks of that then swap their slices. Tensors from a device get a buffer there.
  */
 #include "core/base/hash.h"
 #include "core/collective/collective.h"
+#include "core/device/module.h"
 #include "core/pipe/manifest.h"
 #include "core/pipe/transfer.h"
 
@@ -12,28 +13,37 @@ typedef struct {
     gw_message *message;
     const gw_message *forward;
     gwi_stream stream;
-    bool gathering;
+    const gwi_device *device; /* null if none was known at the call */
+    bool gathering, gathered, has_device_slices;
     uint64_t digest; /* of the partitioned entries */
 } receiving;
 
-/* Appends an entry whose memory starts at `*next`, and moves that past it. */
-static gw_status add_entry(gw_message *message, const gwi_manifest_entry *entry,
-                           gwi_storage *storage, char **next) {
+typedef struct {
+    const gwi_device *device;
+    gwi_storage *storage;
+    size_t used;
+} buffer;
+
+static gw_status add_entry(gw_message *message, const gwi_manifest_entry *entry, buffer *memory) {
     const gwi_manifest_record record = entry->record;
     if (!record.dtype)
         return gwi_message_add(message, NULL, 0);
     gw_tensor *tensor;
     GWI_TRY(gwi_tensor_create_bare(record.dtype, record.layout, record.dimensions, entry->shape,
                                    NULL, &tensor));
-    char *values = *next + gwi_round_up(entry->index_bytes, GWI_CACHE_LINE);
+    gwi_storage *storage = memory->storage;
+    char *indices = storage->data + memory->used,
+         *values = indices + gwi_round_up(entry->index_bytes, GWI_CACHE_LINE);
+    tensor->device = memory->device;
     if (record.layout == GW_SPARSE) {
-        gwi_tensor_assign_rows(tensor, (gwi_rows){record.rows, (int64_t *)*next, values}, storage,
+        gwi_tensor_assign_rows(tensor, (gwi_rows){record.rows, (int64_t *)indices, values}, storage,
                                storage);
     } else {
         tensor->data = values;
         tensor->storage = gwi_retain(storage);
     }
-    *next = values + gwi_round_up(entry->value_bytes, GWI_CACHE_LINE);
+    memory->used =
+        (size_t)(values - storage->data) + gwi_round_up(entry->value_bytes, GWI_CACHE_LINE);
     const gw_status status = gwi_message_add(message, tensor, record.flags);
     gwi_release(tensor);
     return status;
@@ -50,23 +60,60 @@ static gw_status check_partition(const gw_channel *channel, const gwi_manifest *
                     channel->pair->context->link.rank, channel->part, channel->parts);
 }
 
+static gw_status add_entries(receiving *self, gwi_manifest *manifest, buffer *buffers) {
+    for (uint32_t i = 0; i < manifest->prefix.entries; i++) {
+        gwi_manifest_entry entry;
+        GWI_TRY(gwi_manifest_read_entry(&manifest->entries, &entry));
+        GWI_TRY(add_entry(self->message, &entry, &buffers[entry.on_device]));
+        if (entry.record.flags & GW_PARTITIONED) {
+            self->digest = gwi_hash(gwi_hash_number(self->digest, i), &entry, sizeof entry);
+            self->has_device_slices |= entry.on_device != 0;
+        }
+    }
+    return GW_OK;
+}
+
+/* This may be a thread of the library's, whose current GPU says nothing about the caller's. */
+static gw_status open_only_device(const gwi_device **device) {
+    gwi_device_module module;
+    GWI_TRY(gwi_device_module_open(&module));
+    if (module.devices == 1)
+        return gwi_device_open(0, device);
+    return GWI_FAIL(GW_ERROR_ARGUMENT,
+                    "tensors from a GPU have arrived, but the receiver has used none of its %d "
+                    "GPUs yet: set the channel's device_index",
+                    module.devices);
+}
+
+static gw_status allocate_on_device(receiving *self, size_t bytes, buffer *memory) {
+    gw_channel *channel = self->transfer.channel;
+    gwi_cargo *cargo = &channel->receives.cargo;
+    if (!self->device)
+        GWI_TRY(open_only_device(&self->device));
+    GWI_TRY(gwi_cargo_open(cargo, channel->pair, channel->peer, self->device));
+    self->transfer.has_cargo = true;
+    memory->device = self->device;
+    return gwi_device_storage(self->device, cargo->flow, GWI_MAX(bytes, 1), "a message",
+                              &memory->storage);
+}
+
 static gw_status lay_out(receiving *self) {
     gw_channel *channel = self->transfer.channel;
     gwi_manifest manifest;
     GWI_TRY(gwi_manifest_decode(self->stream.lead, self->stream.lead_bytes,
                                 channel->max_message_bytes, &manifest));
     GWI_TRY(check_partition(channel, &manifest));
-    gwi_storage *storage;
-    GWI_TRY(gwi_recycler_take(&channel->buffers, manifest.storage_bytes, "a message", &storage));
-    char *next = storage->data;
-    for (uint32_t i = 0; i < manifest.prefix.entries; i++) {
-        gwi_manifest_entry entry;
-        GWI_TRY(gwi_manifest_read_entry(&manifest.entries, &entry));
-        GWI_TRY(add_entry(self->message, &entry, storage, &next));
-        if (entry.record.flags & GW_PARTITIONED)
-            self->digest = gwi_hash(gwi_hash_number(self->digest, i), &entry, sizeof entry);
-    }
+    buffer buffers[2] = {0};
+    GWI_TRY(gwi_recycler_take(&channel->buffers, manifest.storage_bytes[0], "a message",
+                              &buffers[0].storage));
+    if (manifest.on_device)
+        GWI_TRY(allocate_on_device(self, manifest.storage_bytes[1], &buffers[1]));
+    const gw_status status = add_entries(self, &manifest, buffers);
+    gwi_release(buffers[1].storage);
+    GWI_TRY(status);
     self->stream.message = self->message;
+    if (manifest.on_device)
+        gwi_cargo_load(&channel->receives.cargo, &self->stream, NULL);
     return self->forward ? gwi_message_check_reply(self->forward, self->message, GW_ERROR_MISMATCH)
                          : GW_OK;
 }
@@ -147,14 +194,23 @@ static gw_status step(gwi_transfer *transfer) {
     receiving *self = (receiving *)transfer;
     const gw_channel *channel = transfer->channel;
     GWI_TRY(gwi_transfer_pull(transfer, channel->pair, channel->peer, &self->stream, read_message));
-    if (!transfer->needed && channel->gatherers)
+    gwi_cargo *cargo = &transfer->direction->cargo;
+    if (!transfer->needed && transfer->has_cargo && !transfer->cargo_moved)
+        GWI_TRY(gwi_transfer_follow(transfer, gwi_cargo_move(cargo), &transfer->cargo_moved));
+    if (!transfer->needed && channel->gatherers && !self->gathered) {
         GWI_TRY(gather(self));
+        self->gathered = !transfer->needed;
+    }
+    bool done;
+    if (self->gathered && self->has_device_slices)
+        GWI_TRY(gwi_transfer_follow(transfer, gwi_cargo_gather(cargo, channel->gatherers), &done));
     return transfer->needed ? GW_OK : gwi_message_check_rows(self->message, GW_ERROR_CORRUPT);
 }
 
 /* Half a message must not be mistaken for a whole one. */
 static void end(gwi_work *work) {
     gw_message *message = ((receiving *)work)->message;
+    gwi_transfer_end((gwi_transfer *)work);
     if (work->failed)
         gwi_message_clear(message);
     message->receiving = false;
@@ -163,12 +219,17 @@ static void end(gwi_work *work) {
 gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw_message *forward,
                               gw_request **request) {
     GWI_TRY(gwi_group_status(channel->pair));
+    const gwi_device *device = channel->device;
+    /* Asking would otherwise start CUDA in programs that have no use for it. */
+    if (!device && gwi_device_module_is_loaded())
+        GWI_TRY(gwi_device_open(-1, &device));
     gw_message *copy = NULL;
     if (forward)
         GWI_TRY(gwi_message_copy(forward, &copy));
     receiving self = {.transfer = gwi_transfer_make(channel, &channel->receives, step),
                       .message = message,
                       .forward = copy,
+                      .device = device,
                       .stream = {.lead = channel->receives.manifest,
                                  .part = channel->part,
                                  .parts = channel->parts}};

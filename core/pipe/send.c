@@ -5,18 +5,71 @@
 typedef struct {
     gwi_transfer transfer;
     gwi_stream stream;
+    const gwi_device *device;
+    gwi_event *ready; /* behind what the caller's stream held at the call */
 } sending;
 
+static gw_status move_cargo(gwi_transfer *transfer) {
+    return gwi_transfer_follow(transfer, gwi_cargo_move(&transfer->direction->cargo),
+                               &transfer->cargo_moved);
+}
+
+/* Not before the receiver has come: only a caller's waiting may count toward the deadline. */
+static gw_status hand_over_cargo(gwi_transfer *transfer) {
+    const gw_channel *channel = transfer->channel;
+    if (gwi_cargo_is_called_for(&transfer->direction->cargo))
+        return move_cargo(transfer);
+    gwi_transfer_await(transfer, channel->pair, channel->peer, "receive");
+    return gwi_member_check(channel->pair, channel->peer);
+}
+
 static gw_status step(gwi_transfer *transfer) {
-    gwi_stream *stream = &((sending *)transfer)->stream;
+    sending *self = (sending *)transfer;
+    gwi_stream *stream = &self->stream;
+    gwi_cargo *cargo = &transfer->direction->cargo;
     const gw_channel *channel = transfer->channel;
     if (!transfer->begun) {
         /* A lane that has room would otherwise take messages for a peer that is gone. */
         GWI_TRY(gwi_member_check(channel->pair, channel->peer));
         stream->lead_bytes =
             gwi_manifest_encode(stream->message, stream->part, stream->parts, stream->lead);
+        transfer->has_cargo = self->device != NULL;
+        if (transfer->has_cargo)
+            gwi_cargo_load(cargo, stream, self->ready);
     }
-    return gwi_transfer_push(transfer, channel->pair, channel->peer, stream);
+    if (transfer->has_cargo && !transfer->cargo_moved && gwi_cargo_fits_lane(cargo))
+        GWI_TRY(move_cargo(transfer));
+    if (!transfer->needed)
+        GWI_TRY(gwi_transfer_push(transfer, channel->pair, channel->peer, stream));
+    if (!transfer->needed && transfer->has_cargo && !transfer->cargo_moved)
+        GWI_TRY(hand_over_cargo(transfer));
+    return GW_OK;
+}
+
+static void end(gwi_work *work) {
+    sending *self = (sending *)work;
+    gwi_transfer_end(&self->transfer);
+    if (self->ready)
+        self->device->ops->event_destroy(self->ready);
+    self->ready = NULL;
+}
+
+static gw_status prepare_cargo(sending *self, gw_stream stream) {
+    gw_channel *channel = self->transfer.channel;
+    const gw_message *message = self->stream.message;
+    for (int i = 0; i < message->count; i++) {
+        const gw_tensor *tensor = message->entries[i].tensor;
+        if (!tensor || !tensor->device)
+            continue;
+        if (self->device && gwi_tensor_require_on(tensor, self->device, "the tensor") != GW_OK)
+            return GWI_FAIL_ENTRY(GW_ERROR_ARGUMENT, i);
+        self->device = tensor->device;
+    }
+    if (!self->device)
+        return GW_OK;
+    GWI_TRY(gwi_cargo_open(&channel->sends.cargo, channel->pair, !channel->peer, self->device));
+    self->transfer.work.end = end;
+    return gwi_device_mark(self->device, gwi_device_flow(self->device, stream), &self->ready);
 }
 
 static gw_status check_entries(const gw_channel *channel, const gw_message *message) {
@@ -27,19 +80,24 @@ static gw_status check_entries(const gw_channel *channel, const gw_message *mess
     return gwi_message_check_rows(message, GW_ERROR_ARGUMENT);
 }
 
-gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_request **request) {
+gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream stream,
+                           gw_request **request) {
     GWI_TRY(gwi_group_status(channel->pair));
     GWI_TRY(check_entries(channel, message));
     gw_message *copy = NULL;
     if (request)
         GWI_TRY(gwi_message_copy(message, &copy));
-    sending self = {gwi_transfer_make(channel, &channel->sends, step),
-                    {.lead = channel->sends.manifest,
-                     .message = copy ? copy : message,
-                     .part = channel->part,
-                     .parts = channel->parts}};
-    const gw_status status = gwi_request_submit(&channel->sends.queue, &self.transfer.work,
-                                                sizeof self, (gwi_held){{channel, copy}}, request);
+    sending self = {.transfer = gwi_transfer_make(channel, &channel->sends, step),
+                    .stream = {.lead = channel->sends.manifest,
+                               .message = copy ? copy : message,
+                               .part = channel->part,
+                               .parts = channel->parts}};
+    gw_status status = prepare_cargo(&self, stream);
+    if (status == GW_OK)
+        status = gwi_request_submit(&channel->sends.queue, &self.transfer.work, sizeof self,
+                                    (gwi_held){{channel, copy}}, request);
+    if (status != GW_OK && self.ready)
+        self.device->ops->event_destroy(self.ready);
     gwi_release(copy);
     return status;
 }

@@ -1,42 +1,49 @@
 #include "core/pipe/stream.h"
 
-/* The bytes from `first` on of `data`, or of a strided tensor as if it were contiguous. */
-typedef struct {
-    char *data;
-    const gw_tensor *strided;
-    size_t first, bytes;
-} piece;
-
-static piece sparse_piece(const gw_tensor *tensor, bool values) {
+static gwi_piece sparse_piece(const gw_tensor *tensor, bool values) {
     const gwi_rows rows = tensor->rows;
     if (!values)
-        return (piece){.data = (char *)rows.indices, .bytes = rows.count * sizeof(int64_t)};
-    return (piece){.data = (char *)rows.values,
-                   .bytes =
-                       rows.count * gwi_tensor_row_width(tensor) * gwi_dtype_size(tensor->dtype)};
+        return (gwi_piece){.data = (char *)rows.indices, .bytes = rows.count * sizeof(int64_t)};
+    return (gwi_piece){.data = (char *)rows.values,
+                       .bytes = rows.count * gwi_tensor_row_width(tensor) *
+                                gwi_dtype_size(tensor->dtype)};
 }
 
-static piece current_piece(const gwi_stream *stream) {
-    if (stream->piece == 0)
-        return (piece){.data = stream->lead, .bytes = stream->lead_bytes};
-    const gwi_entry entry = stream->message->entries[(stream->piece - 1) / 2];
-    const bool values = stream->piece % 2 == 0, sliced = entry.flags & GW_PARTITIONED;
+static gwi_piece dense_piece(gwi_entry entry, int part, int parts) {
     const gw_tensor *tensor = entry.tensor;
-    if (!tensor || (stream->slices_only && !sliced))
-        return (piece){0};
-    if (tensor->layout == GW_SPARSE)
-        return sparse_piece(tensor, values);
-    if (!values)
-        return (piece){0};
-    piece dense = {tensor->data, gwi_tensor_is_contiguous(tensor) ? NULL : tensor, 0,
-                   gwi_tensor_bytes(tensor)};
-    if (sliced) {
+    gwi_piece dense = {.data = tensor->data,
+                       .strided = gwi_tensor_is_contiguous(tensor) ? NULL : tensor,
+                       .bytes = gwi_tensor_bytes(tensor)};
+    if (entry.flags & GW_PARTITIONED) {
         const size_t slice =
-            gwi_round_up(gwi_divide_up(dense.bytes, (size_t)stream->parts), GWI_CACHE_LINE);
-        dense.first = GWI_MIN(slice * (size_t)stream->part, dense.bytes);
+            gwi_round_up(gwi_divide_up(dense.bytes, (size_t)parts), GWI_CACHE_LINE);
+        dense.first = GWI_MIN(slice * (size_t)part, dense.bytes);
         dense.bytes = GWI_MIN(slice, dense.bytes - dense.first);
     }
     return dense;
+}
+
+gwi_piece gwi_message_piece(const gw_message *message, int number, int part, int parts) {
+    const gwi_entry entry = message->entries[number / 2];
+    const bool values = number % 2;
+    if (!entry.tensor || (entry.tensor->layout == GW_DENSE && !values))
+        return (gwi_piece){0};
+    gwi_piece piece = entry.tensor->layout == GW_SPARSE ? sparse_piece(entry.tensor, values)
+                                                        : dense_piece(entry, part, parts);
+    piece.on_device = entry.tensor->device != NULL;
+    return piece;
+}
+
+static gwi_piece current_piece(const gwi_stream *stream) {
+    const int number = stream->piece - 1;
+    if (number < 0)
+        return (gwi_piece){.data = stream->lead, .bytes = stream->lead_bytes};
+    if (number == 2 * stream->message->count)
+        return (gwi_piece){.data = stream->tail, .bytes = stream->tail_bytes};
+    if (stream->slices_only && !(stream->message->entries[number / 2].flags & GW_PARTITIONED))
+        return (gwi_piece){0};
+    const gwi_piece piece = gwi_message_piece(stream->message, number, stream->part, stream->parts);
+    return piece.on_device ? (gwi_piece){0} : piece;
 }
 
 /* Inlined for each constant `size`, so that an element is one load and one store. */
@@ -106,7 +113,7 @@ static void pack_strided(const gw_tensor *tensor, size_t first, size_t bytes, ch
     }
 }
 
-static void move(piece whole, size_t first, char *frame, size_t bytes, bool packs) {
+static void move(gwi_piece whole, size_t first, char *frame, size_t bytes, bool packs) {
     if (whole.strided)
         pack_strided(whole.strided, first, bytes, frame);
     else if (packs)
@@ -118,7 +125,7 @@ static void move(piece whole, size_t first, char *frame, size_t bytes, bool pack
 static size_t advance(gwi_stream *stream, char *frame, size_t room, bool packs) {
     size_t used = 0;
     for (; !gwi_stream_is_done(stream); stream->piece++, stream->offset = 0) {
-        const piece now = current_piece(stream);
+        const gwi_piece now = current_piece(stream);
         const size_t bytes = GWI_MIN(now.bytes - stream->offset, room - used),
                      first = now.first + stream->offset;
         if (bytes && now.data)

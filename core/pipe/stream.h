@@ -1,15 +1,27 @@
 /*
  * A message as a run of bytes, cut into frames wherever one is full: some leading bytes, then the
- * indices and values of each entry in row-major order. Each piece is padded to a cache line.
+ * indices and values of each entry on the host in row-major order, then some trailing bytes. Each
+ * piece is padded to a cache line.
  */
 #ifndef GWI_STREAM_H
 #define GWI_STREAM_H
 
 #include "core/pipe/message.h"
 
+/* The bytes from `first` on of `data`, or of a strided tensor as if it were contiguous. */
 typedef struct {
-    void *lead;
-    size_t lead_bytes;
+    char *data;
+    const gw_tensor *strided;
+    size_t first, bytes;
+    bool on_device;
+} gwi_piece;
+
+/* Piece 2i is the indices of entry i, and the next its values, or the slice `part` of them. */
+gwi_piece gwi_message_piece(const gw_message *message, int number, int part, int parts);
+
+typedef struct {
+    void *lead, *tail;
+    size_t lead_bytes, tail_bytes;
     const gw_message *message; /* may be null until the lead has passed */
     int part, parts;           /* which slice of each partitioned entry it has */
     bool slices_only;          /* it leaves out the other entries */
@@ -22,9 +34,9 @@ size_t gwi_stream_pack(gwi_stream *stream, char *frame, size_t bytes);
 /* The message's tensors must be contiguous. */
 size_t gwi_stream_unpack(gwi_stream *stream, const char *frame, size_t bytes);
 
-/* The lead is one piece, and each entry is two. */
+/* The lead and the tail are one piece each, and each entry is two. */
 static inline bool gwi_stream_is_done(const gwi_stream *stream) {
-    return stream->piece > (stream->message ? 2 * stream->message->count : 0);
+    return stream->piece > (stream->message ? 2 * stream->message->count + 1 : 0);
 }
 
 #endif

@@ -1,6 +1,7 @@
 #include "core/pipe/ties.h"
 
 #include "core/collective/collective.h"
+#include "core/device/device.h"
 
 typedef struct gwi_tie {
     gwi_object object;
@@ -73,61 +74,94 @@ static gw_status compare_offers(const gwi_parameter *parameter, bool *any_gradie
 
 static gw_status make_sparse(const gw_tensor *table, gw_tensor **tensor) {
     return *tensor ? GW_OK
-                   : gwi_tensor_create_bare(table->dtype, GW_SPARSE, table->dimensions,
-                                            table->shape, NULL, tensor);
+                   : gwi_tensor_create_on(table->device, GW_SPARSE, table->dtype, table->dimensions,
+                                          table->shape, tensor);
 }
 
 static gw_status make_dense(const gw_tensor *weights, gw_tensor **tensor) {
     if (*tensor)
         return GW_OK;
-    gwi_storage *storage;
-    GWI_TRY(gwi_storage_create(NULL, gwi_tensor_bytes(weights), "a tied gradient", &storage));
+    gw_tensor *memory;
+    GWI_TRY(gwi_tensor_create_on(weights->device, GW_DENSE, weights->dtype, weights->dimensions,
+                                 weights->shape, &memory));
     const gw_status status =
-        gwi_tensor_view_like(weights, weights->dtype, storage->data, storage, tensor);
-    gwi_release(storage);
+        gwi_tensor_view_like(weights, weights->dtype, memory->data, memory->storage, tensor);
+    gwi_release(memory);
     return status;
 }
 
-static gw_status give_zero_gradient(gwi_tie *tie, gwi_parameter *parameter) {
+static gw_status clear(gw_tensor *tensor, gw_stream stream) {
+    const gwi_device *device = tensor->device;
+    if (device)
+        return device->ops->zero(gwi_device_flow(device, stream), tensor->data,
+                                 gwi_tensor_bytes(tensor));
+    memset(tensor->data, 0, gwi_tensor_bytes(tensor));
+    return GW_OK;
+}
+
+static gw_status give_zero_gradient(gwi_tie *tie, gwi_parameter *parameter, gw_stream stream) {
     if (parameter->gradient_layout == GW_SPARSE) {
         GWI_TRY(make_sparse(parameter->tensor, &tie->stand_in));
         gwi_tensor_assign_rows(tie->stand_in, (gwi_rows){0}, NULL, NULL);
     } else {
         GWI_TRY(make_dense(parameter->tensor, &tie->stand_in));
-        memset(tie->stand_in->data, 0, gwi_tensor_bytes(tie->stand_in));
+        GWI_TRY(clear(tie->stand_in, stream));
     }
     gwi_parameter_set_gradient(parameter, tie->stand_in);
     return GW_OK;
 }
 
-static gw_status sum_dense(gwi_tie *tie, const gwi_parameter *parameter) {
+static gw_status sum_dense(gwi_tie *tie, const gwi_parameter *parameter, gw_stream stream) {
     const int64_t elements = (int64_t)parameter->tensor->elements;
     if (!tie->flat)
         GWI_TRY(gwi_tensor_create_bare(parameter->tensor->dtype, GW_DENSE, 1, &elements, NULL,
                                        &tie->flat));
+    tie->flat->device = parameter->tensor->device;
     tie->flat->data = parameter->dense_gradient;
-    return gwi_all_reduce(parameter->holders, tie->flat, GW_SUM, GW_STREAM_NONE, NULL);
+    return gwi_all_reduce(parameter->holders, tie->flat, GW_SUM, stream, NULL);
+}
+
+static gw_status number_rows(const gw_tensor *table, gw_tensor **numbers) {
+    gw_tensor *on_host, *made = NULL;
+    GWI_TRY(gwi_tensor_create(NULL, GW_INT64, 1, table->shape, &on_host));
+    for (int64_t row = 0; row < table->shape[0]; row++)
+        ((int64_t *)on_host->data)[row] = row;
+    gw_status status =
+        gwi_tensor_create_on(table->device, GW_DENSE, GW_INT64, 1, table->shape, &made);
+    if (status == GW_OK)
+        status = gwi_tensor_copy(on_host, made, GW_STREAM_NONE);
+    gwi_release(on_host);
+    return gwi_tensor_keep_if_ok(status, made, numbers);
+}
+
+static gw_status copy_back(const gwi_parameter *parameter, const void *sums, gw_stream stream) {
+    const gwi_device *device = parameter->tensor->device;
+    const size_t bytes = gwi_tensor_bytes(parameter->tensor);
+    if (!device) {
+        gwi_copy(parameter->dense_gradient, sums, bytes);
+        return GW_OK;
+    }
+    const gwi_flow flow = gwi_device_flow(device, stream);
+    GWI_TRY(device->ops->copy(flow, parameter->dense_gradient, sums, bytes));
+    return gwi_device_drain(device, flow, NULL, parameter->holders->context->timeout);
 }
 
 /* An output layer tied to a sparse embedding: both get every row, so both are updated alike. */
-static gw_status sum_dense_as_rows(gwi_tie *tie, const gwi_parameter *parameter) {
+static gw_status sum_dense_as_rows(gwi_tie *tie, const gwi_parameter *parameter, gw_stream stream) {
     const gw_tensor *table = parameter->tensor;
     GWI_TRY(make_sparse(table, &tie->every_row));
-    if (!tie->row_numbers) {
-        GWI_TRY(gwi_tensor_create(NULL, GW_INT64, 1, table->shape, &tie->row_numbers));
-        for (int64_t row = 0; row < table->shape[0]; row++)
-            ((int64_t *)tie->row_numbers->data)[row] = row;
-    }
+    if (!tie->row_numbers)
+        GWI_TRY(number_rows(table, &tie->row_numbers));
     const gwi_rows rows = {(size_t)table->shape[0], (int64_t *)tie->row_numbers->data,
                            parameter->dense_gradient};
     GWI_TRY(gwi_tensor_wrap_rows(tie->every_row, rows, NULL, NULL));
-    GWI_TRY(gwi_all_reduce(parameter->holders, tie->every_row, GW_SUM, GW_STREAM_NONE, NULL));
-    gwi_copy(parameter->dense_gradient, tie->every_row->rows.values, gwi_tensor_bytes(table));
+    GWI_TRY(gwi_all_reduce(parameter->holders, tie->every_row, GW_SUM, stream, NULL));
+    GWI_TRY(copy_back(parameter, tie->every_row->rows.values, stream));
     gwi_tensor_assign_rows(tie->every_row, (gwi_rows){0}, NULL, NULL);
     return GW_OK;
 }
 
-static gw_status sum(gwi_tie *tie, gwi_parameter *parameter) {
+static gw_status sum(gwi_tie *tie, gwi_parameter *parameter, gw_stream stream) {
     /* The reducer leaves a tied gradient whole, unless the tie was made after its window. */
     GWI_TRY(gwi_parameter_require_whole(parameter));
     /* A stand-in that is still set holds the last step's sum, not a gradient of this stage's. */
@@ -138,14 +172,14 @@ static gw_status sum(gwi_tie *tie, gwi_parameter *parameter) {
     if (!any_gradient)
         return GW_OK;
     if (!parameter->has_gradient)
-        GWI_TRY(give_zero_gradient(tie, parameter));
+        GWI_TRY(give_zero_gradient(tie, parameter, stream));
     if (parameter->gradient_layout == GW_SPARSE)
-        return gwi_all_reduce(parameter->holders, parameter->gradient, GW_SUM, GW_STREAM_NONE,
-                              NULL);
-    return any_sparse ? sum_dense_as_rows(tie, parameter) : sum_dense(tie, parameter);
+        return gwi_all_reduce(parameter->holders, parameter->gradient, GW_SUM, stream, NULL);
+    return any_sparse ? sum_dense_as_rows(tie, parameter, stream)
+                      : sum_dense(tie, parameter, stream);
 }
 
-gw_status gwi_parameters_sum_tied(gw_parameters *list) {
+gw_status gwi_parameters_sum_tied(gw_parameters *list, gw_stream stream) {
     GWI_TRY(gwi_parameters_require_settled(list, "sum tied gradients"));
     for (const gwi_tie *tie = list->ties; tie; tie = tie->next) {
         const gwi_parameter *parameter = &list->items[tie->index];
@@ -157,7 +191,7 @@ gw_status gwi_parameters_sum_tied(gw_parameters *list) {
     for (gwi_tie *tie = list->ties; tie; tie = tie->next) {
         gwi_parameter *parameter = &list->items[tie->index];
         if (status == GW_OK)
-            status = sum(tie, parameter);
+            status = sum(tie, parameter, stream);
         /* The holders of later ties would otherwise wait for this rank until their deadline. */
         if (status != GW_OK)
             status = gwi_group_fail(parameter->holders, status);

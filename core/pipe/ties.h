@@ -5,6 +5,6 @@
 #include "core/parameters.h"
 
 gw_status gwi_parameters_tie(gw_parameters *list, int32_t index, gw_group *holders);
-gw_status gwi_parameters_sum_tied(gw_parameters *list);
+gw_status gwi_parameters_sum_tied(gw_parameters *list, gw_stream stream);
 
 #endif

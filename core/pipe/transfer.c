@@ -3,7 +3,7 @@
 /* Only the caller's waiting counts toward the deadline, so the gap between two polls is capped. */
 static const double LONGEST_GAP = 2 * GWI_WATCH_SECONDS;
 
-static void await(gwi_transfer *transfer, const gw_group *group, int rank, const char *need) {
+void gwi_transfer_await(gwi_transfer *transfer, const gw_group *group, int rank, const char *need) {
     transfer->needed = &group->members[rank];
     transfer->need = need;
 }
@@ -21,7 +21,7 @@ gw_status gwi_transfer_push(gwi_transfer *transfer, gw_group *group, int rank, g
     }
     if (gwi_stream_is_done(stream) && gwi_member_is_settled(group, rank))
         return GW_OK;
-    await(transfer, group, rank, "open the channel and receive");
+    gwi_transfer_await(transfer, group, rank, "open the channel and receive");
     return gwi_group_check(group);
 }
 
@@ -47,9 +47,26 @@ gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
         transfer->moved = true;
     }
     if (!gwi_stream_is_done(stream))
-        await(transfer, group, rank,
-              group == transfer->channel->pair ? "send a message" : "share its slices");
+        gwi_transfer_await(transfer, group, rank,
+                           group == transfer->channel->pair ? "send a message"
+                                                            : "share its slices");
     return GW_OK;
+}
+
+gw_status gwi_transfer_follow(gwi_transfer *transfer, gw_status status, bool *done) {
+    const gw_channel *channel = transfer->channel;
+    *done = status == GW_OK;
+    transfer->moved |= *done;
+    if (status != GW_PENDING)
+        return status;
+    gwi_transfer_await(transfer, channel->pair, channel->peer,
+                       "move tensors between GPUs, or for its own GPU");
+    return gwi_group_check(channel->pair);
+}
+
+void gwi_transfer_end(gwi_transfer *transfer) {
+    if (transfer->work.failed && transfer->has_cargo)
+        gwi_cargo_recall(&transfer->direction->cargo, transfer->channel->pair);
 }
 
 /* A third rank that aborts one of these groups has no lane in the channel on which to say so. */

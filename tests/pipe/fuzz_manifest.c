@@ -15,6 +15,8 @@ static size_t add_entry(gw_message *message, gwi_manifest_reader *reader) {
         assert(gwi_tensor_create_bare(record.dtype, record.layout, record.dimensions, entry.shape,
                                       NULL, &tensor) == GW_OK);
         tensor->rows.count = record.rows;
+        /* Encoding only asks whether there is one. */
+        tensor->device = entry.on_device ? (const struct gwi_device *)message : NULL;
         const size_t elements = record.layout == GW_SPARSE
                                     ? record.rows * gwi_tensor_row_width(tensor)
                                     : tensor->elements;
@@ -35,7 +37,7 @@ static void try_decoding(const uint8_t *data, size_t bytes, size_t limit) {
     assert(gwi_message_create(&message) == GW_OK);
     for (uint32_t i = 0; i < manifest.prefix.entries; i++)
         assert(!__builtin_add_overflow(total, add_entry(message, &manifest.entries), &total));
-    assert(total <= limit && total <= manifest.storage_bytes);
+    assert(total <= limit && total <= manifest.storage_bytes[0] + manifest.storage_bytes[1]);
     assert(gwi_manifest_encode(message, (int)manifest.prefix.part, (int)manifest.prefix.parts,
                                encoded) == bytes);
     assert(memcmp(encoded, data, bytes) == 0);
