@@ -32,6 +32,8 @@ include tests/bench/Makefile.inc
 include tests/cli/Makefile.inc
 include tests/hosts/Makefile.inc
 include tests/gpu/Makefile.inc
+include tests/gpu/nccl/Makefile.inc
+include tests/gpu/transport/Makefile.inc
 include tests/kernels/Makefile.inc
 include tests/languages/Makefile.inc
 include tests/optimizer/Makefile.inc

@@ -23,8 +23,10 @@ TEST_DEVICE_COMPILE = $(MKDIR_P) $(@D) && $(CXX) $(CUDA_INCLUDES) \
 	$(AM_V_GEN)$(TEST_DEVICE_COMPILE) -x c++ $<
 %.host.o: %.cpp
 	$(AM_V_GEN)$(TEST_DEVICE_COMPILE) $<
-tests/gpu/test-device.so: $(TEST_DEVICE_OBJS)
-	$(AM_V_GEN)$(CXX) -shared -pthread -Wl,-z,defs,-z,nodelete $(TEST_DEVICE_OBJS) -o $@
+# It brings the NCCL double along, so that the real NCCL never meets a simulated card.
+tests/gpu/test-device.so: $(TEST_DEVICE_OBJS) tests/gpu/nccl/libnccl.so.2
+	$(AM_V_GEN)$(CXX) -shared -pthread -Wl,-z,defs,-z,nodelete $(TEST_DEVICE_OBJS) -o $@ \
+	    -Wl,--no-as-needed,-rpath,'$$ORIGIN/nccl' tests/gpu/nccl/libnccl.so.2
 
 check_LIBRARIES += tests/gpu/libgpu.a
 tests_gpu_libgpu_a_SOURCES = tests/gpu/device/controls.h tests/gpu/gpu.c tests/gpu/gpu.h

@@ -8,6 +8,7 @@
 
 __attribute__((constructor)) static void choose_module(void) {
     setenv("GRADWIRE_CUDA_MODULE", TEST_DEVICE_PATH, 0);
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
 }
 
 /* The library loads the module, so that the module's messages reach gw_last_error(). */

@@ -1,6 +1,6 @@
 /*
  * The part of NCCL's binary interface that we use. It is declared here because nccl.h needs CUDA's
- * headers, which a build may lack; tests/gpu/nccl/declarations.c compares the two.
+ * headers, which a build may lack; tests/gpu/nccl/declarations.cpp compares the two.
  */
 #ifndef GWI_NCCL_ABI_H
 #define GWI_NCCL_ABI_H

@@ -1,0 +1,23 @@
+/* What the NCCL double offers beyond the real one. It exports these as TEST_NCCL_CONTROLS. */
+#ifndef TEST_NCCL_CONTROLS_H
+#define TEST_NCCL_CONTROLS_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#define TEST_NCCL_CONTROLS "test_nccl"
+
+/* For this process. */
+typedef struct {
+    atomic_int opened, aborted; /* communicators */
+    atomic_int kernels;         /* that were started */
+
+    /* Sabotage. */
+    void (*_Atomic before_kernel)(void); /* runs on the stream's thread */
+    atomic_bool stall_kernels;           /* they do nothing until an abort */
+    atomic_bool stall_opening;           /* this rank never joins */
+    atomic_bool fail_kernels;            /* they end at once, with an asynchronous error */
+    atomic_bool hang_abort;              /* it ends the kernels, but never returns */
+} test_nccl_controls;
+
+#endif
