@@ -8,6 +8,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static gw_status try_to_join(test_rank *self) {
@@ -48,11 +49,54 @@ RANK_TEST(variables_describe_a_job_of_several_hosts, .placements = {"01"}, .unjo
     join_and_reduce(self);
 }
 
+RANK_TEST(sruns_variables_serve_across_hosts, .placements = {"01"}, .unjoined = true) {
+    setenv("SLURM_PROCID", self->rank ? "1" : "0", 1);
+    setenv("SLURM_STEP_NUM_TASKS", "2", 1);
+    self->options.rank = self->options.ranks = -1;
+    rank_join(self);
+    gw_context_info info = {.size = sizeof info};
+    OK(gw_context_describe(self->context, &info));
+    EXPECT(info.rank == self->rank && info.hosts == 2);
+}
+
 RANK_TEST(the_callers_exchange_needs_no_rendezvous, .placements = {"011"}, .unjoined = true) {
     self->options.rendezvous = self->options.secret = NULL;
     self->options.exchange = rank_exchange;
     self->options.exchange_user = self;
     join_and_reduce(self);
+}
+
+static int64_t rounds, exchanged_bytes;
+
+static int32_t counting_exchange(void *user, const void *mine, int64_t bytes, void *all) {
+    rounds++;
+    exchanged_bytes += bytes;
+    return rank_exchange(user, mine, bytes, all);
+}
+
+static int count_connections(void) {
+    FILE *sockets = fopen("/proc/net/tcp", "re");
+    EXPECT(sockets);
+    int count = 0;
+    for (char line[256], state[4]; fgets(line, sizeof line, sockets);)
+        count += sscanf(line, "%*s %*s %*s %3s", state) == 1 && strcmp(state, "01") == 0;
+    (void)fclose(sockets);
+    return count;
+}
+
+RANK_TEST(start_up_does_not_grow_with_the_ranks_and_connects_nobody,
+          .placements = {"01", "000011112222"}, .unjoined = true) {
+    self->options.exchange = counting_exchange;
+    self->options.exchange_user = self;
+    rank_join(self);
+    EXPECT_THAT(rounds <= 12 && exchanged_bytes <= 1024, "%d rounds of %d bytes in all",
+                (int)rounds, (int)exchanged_bytes);
+    rank_meet(self);
+    EXPECT_EQUAL(count_connections(), 0);
+    rank_meet(self);
+    OK(gw_barrier(self->world, NULL));
+    EXPECT(count_connections() > 0);
+    rank_meet(self);
 }
 
 RANK_TEST(a_bad_rendezvous_is_named, .placements = {"0"}, .unjoined = true, .timeout = 0.1) {
