@@ -34,6 +34,7 @@ include tests/hosts/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/gpu/nccl/Makefile.inc
 include tests/gpu/transport/Makefile.inc
+include tests/gpu/step/Makefile.inc
 include tests/kernels/Makefile.inc
 include tests/languages/Makefile.inc
 include tests/optimizer/Makefile.inc

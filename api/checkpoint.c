@@ -28,7 +28,6 @@ gw_status gw_checkpoint_add_tensor(gw_checkpoint *checkpoint, const char *key, g
     GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
     GWI_REQUIRE(key);
     GWI_REQUIRE_HANDLE(tensor, tensor);
-    GWI_REQUIRE_HOST(tensor);
     return gwi_checkpoint_add(checkpoint, key, tensor);
 }
 

@@ -54,15 +54,20 @@ gw_status gw_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
 }
 
 gw_status gw_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_request **request) {
-    (void)stream;
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
-    return gwi_optimizer_step(optimizer, request);
+    return gwi_optimizer_step(optimizer, stream, request);
+}
+
+/* Learning what its device has done changes nothing that the caller can see. */
+static gw_optimizer *for_catching_up(const gw_optimizer *optimizer) {
+    return (gw_optimizer *)optimizer;
 }
 
 gw_status gw_optimizer_report(const gw_optimizer *optimizer, gw_step_report *report) {
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     GWI_REQUIRE(report);
-    const gw_step_report known = gwi_optimizer_report(optimizer);
+    gw_step_report known;
+    GWI_TRY(gwi_optimizer_report(for_catching_up(optimizer), &known));
     return GWI_WRITE_STRUCT(report, report->size, &known, skips_in_a_row);
 }
 
@@ -77,8 +82,7 @@ gw_status gw_optimizer_set_loss_scale(gw_optimizer *optimizer, double loss_scale
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     const gwi_scaler scaler = {loss_scale, steps_since_growth, skips_in_a_row};
     GWI_TRY(gwi_scaler_check(&scaler));
-    gwi_optimizer_set_scaler(optimizer, scaler);
-    return GW_OK;
+    return gwi_optimizer_set_scaler(optimizer, scaler);
 }
 
 gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
@@ -92,7 +96,7 @@ gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char 
 gw_status gw_optimizer_get_steps(const gw_optimizer *optimizer, int32_t index, int64_t *steps) {
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     GWI_REQUIRE(steps);
-    return gwi_optimizer_get_steps(optimizer, index, steps);
+    return gwi_optimizer_get_steps(for_catching_up(optimizer), index, steps);
 }
 
 gw_status gw_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_t steps) {

@@ -14,7 +14,6 @@ gw_status gw_parameters_add(gw_parameters *parameters, const char *name, gw_tens
     GWI_REQUIRE_HANDLE(parameters, parameters);
     GWI_REQUIRE(name);
     GWI_REQUIRE_HANDLE(weights, tensor);
-    GWI_REQUIRE_HOST(weights);
     return gwi_parameters_add(parameters, name, weights, gradient_layout, index);
 }
 

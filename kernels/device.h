@@ -53,6 +53,20 @@ typedef struct {
     void *target;
 } gwi_gather_job;
 
+/*
+ * Copies between two orders of a tensor's elements. `stretch` has `count` of them from `first` on,
+ * in the order of these axes, innermost first. `held` has those whose place by `strides` is from
+ * `begin` up to `end`. Elements that either lacks are left out.
+ */
+typedef struct {
+    size_t element_bytes;
+    int axes;
+    size_t extents[GW_MAX_DIMENSIONS], strides[GW_MAX_DIMENSIONS];
+    size_t first, count, begin, end;
+    void *stretch, *held;
+    bool into_held;
+} gwi_rearrange_job;
+
 /* In device memory. `bad_index` is valid if `has_bad_index`, and the rows are then unusable. */
 typedef struct {
     int64_t rows, has_bad_index, bad_index;
@@ -106,6 +120,7 @@ typedef struct {
     gw_status (*zero)(gwi_flow flow, void *target, size_t bytes);
     gw_status (*convert)(gwi_flow flow, const gwi_convert_job *job);
     gw_status (*gather)(gwi_flow flow, const gwi_gather_job *job);
+    gw_status (*rearrange)(gwi_flow flow, const gwi_rearrange_job *job);
     /* gwi_kernels.reduce, with the same bits, for up to GWI_MOST_REDUCE_OPERANDS addresses. */
     gw_status (*reduce)(gwi_flow flow, const gwi_reduce_job *job, size_t elements);
     gw_status (*merge_rows)(gwi_flow flow, const gwi_merge_job *job);

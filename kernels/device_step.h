@@ -1,5 +1,5 @@
 /*
- * An optimizer step on a device: measure, judge, update. Each is one launch for all tensors, which
+ * An optimizer step on a device: measure, judge, update. Each launch is for all tensors, which
  * a table in device memory describes, and none needs the host to know what the last has found.
  * They give the bits of gwi_kernels, and follow the rules of kernels/device.h.
  */
@@ -15,10 +15,12 @@ typedef struct {
     void *weights, *master, *state[GWI_STATE_SLOTS];
     const int64_t *indices;
     size_t rows, width, first_row;
-    size_t first_block, first_tile; /* set by gwi_device_step_append() */
-    int32_t index, group;           /* its places in `steps` and `rules` */
+    int32_t index, group; /* its places in `steps` and `rules` */
     uint8_t formula, dtype, gradient_dtype;
     bool counts_in_norm;
+
+    uint8_t slots; /* this and the rest are set by gwi_device_step_append() */
+    size_t first_block, first_tile;
 } gwi_device_part;
 
 /* What measuring adds to. Judging leaves it empty: no squares, and -1. */
@@ -32,27 +34,28 @@ typedef struct {
     gwi_scaler scaler;
     gwi_verdict verdict;
     int32_t non_finite;
+    int64_t device_skips; /* all that the device has decided on so far */
 } gwi_device_outcome;
 
-/* What judging leaves for the update of one part. */
+/* What judging leaves for the update of one part, in a form of the module's own. */
 typedef struct {
-    gwi_coefficients coefficients;
-    double gradient_factor;
+    double room[11];
 } gwi_device_terms;
 
 /* All pointers are to device memory. Measuring needs only the fields up to `tally`. */
 typedef struct {
     const gwi_device_part *parts;
-    size_t count, blocks, tiles;
+    size_t count, common, blocks, tiles;
     gwi_device_tally *tally;
 
-    bool measured;
+    bool decided; /* by the host: judging takes `decision`, and not the tally */
+    gwi_device_outcome decision;
     gw_optimizer_options options;
     const gw_rule_options *rules;
     int64_t *steps;
     gwi_device_terms *terms; /* one for each part */
     gwi_device_outcome *outcome;
-    float *loss_scale;
+    float *loss_scale; /* may be null */
 } gwi_device_step;
 
 /* A thread takes a pack: 16 bytes of state. A block of threads takes a tile of packs or of rows. */
@@ -67,11 +70,18 @@ GWI_ANYWHERE size_t gwi_device_row_blocks(const gwi_device_part *part) {
     return (part->width + GWI_NORM_BLOCK - 1) / GWI_NORM_BLOCK;
 }
 
+/* These get a launch of their own, which needs fewer registers. */
+GWI_ANYWHERE bool gwi_device_part_is_common(const gwi_device_part *part) {
+    return part->formula == GWI_ADAM && part->dtype != GW_FLOAT64;
+}
+
 /* Gives the host's copy of the table's next part its share of the work. */
 static inline void gwi_device_step_append(gwi_device_step *step, gwi_device_part *part) {
     part->first_block = step->blocks;
     part->first_tile = step->tiles;
     step->count++;
+    step->common += gwi_device_part_is_common(part);
+    part->slots = (uint8_t)gwi_formula_element_slots((gwi_formula)part->formula);
     step->blocks += part->rows * gwi_device_row_blocks(part);
     step->tiles +=
         part->formula == GWI_ROWWISE

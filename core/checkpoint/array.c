@@ -83,8 +83,44 @@ walk(const gwi_array *array, const gwi_range *block, char *bytes, bool into_arra
     }
 }
 
-static void rearrange(const gwi_array *array, const gwi_range *block, char *bytes,
-                      bool into_array) {
+static gw_status pass_through(const gwi_device *device, const gwi_rearrange_job *job, char *bytes) {
+    const gwi_flow flow = gwi_default_flow(device);
+    const size_t size = job->count * job->element_bytes;
+    if (job->into_held)
+        GWI_TRY(gwi_device_upload(device, flow, job->stretch, bytes, size));
+    GWI_TRY(device->ops->rearrange(flow, job));
+    return job->into_held ? gwi_device_drain(device, flow, NULL, device->timeout)
+                          : gwi_device_download(device, flow, bytes, job->stretch, size);
+}
+
+/* A block's elements may lie all over the array, so the device does the walk. */
+static gw_status rearrange_on_device(const gwi_array *array, const gwi_range *block, char *bytes,
+                                     bool into_array) {
+    const gwi_device *device = array->device;
+    gwi_rearrange_job job = {.element_bytes = gwi_dtype_size(block->whole.dtype),
+                             .first = block->begin,
+                             .count = block->end - block->begin,
+                             .begin = array->range.begin,
+                             .end = array->range.end,
+                             .held = array->data,
+                             .into_held = into_array};
+    axis axes[GW_MAX_DIMENSIONS + 1] = {0};
+    (void)start_walk(&array->range.whole, block, axes);
+    for (; axes[job.axes].extent; job.axes++) {
+        job.extents[job.axes] = axes[job.axes].extent;
+        job.strides[job.axes] = axes[job.axes].stride;
+    }
+    GWI_TRY(device->ops->allocate(gwi_default_flow(device), gwi_range_bytes(block),
+                                  "a block of a checkpoint", &job.stretch));
+    const gw_status status = pass_through(device, &job, bytes);
+    device->ops->free(gwi_default_flow(device), job.stretch);
+    return status;
+}
+
+static gw_status rearrange(const gwi_array *array, const gwi_range *block, char *bytes,
+                           bool into_array) {
+    if (array->device)
+        return rearrange_on_device(array, block, bytes, into_array);
     switch (gwi_dtype_size(block->whole.dtype)) {
     case 1:
         walk(array, block, bytes, into_array, 1);
@@ -98,18 +134,25 @@ static void rearrange(const gwi_array *array, const gwi_range *block, char *byte
     default:
         walk(array, block, bytes, into_array, 8);
     }
+    return GW_OK;
 }
 
 static bool same_order(const gwi_array *array, const gwi_range *stored) {
     return gwi_tensor_same_strides(&array->range.whole, &stored->whole);
 }
 
-const char *gwi_array_gather(const gwi_array *array, const gwi_range *block, char *buffer) {
-    if (same_order(array, block))
-        return array->data +
-               (block->begin - array->range.begin) * gwi_dtype_size(block->whole.dtype);
-    rearrange(array, block, buffer, false);
-    return buffer;
+gw_status gwi_array_gather(const gwi_array *array, const gwi_range *block, char *buffer,
+                           const char **bytes) {
+    *bytes = buffer;
+    if (!same_order(array, block))
+        return rearrange(array, block, buffer, false);
+    const char *source =
+        array->data + (block->begin - array->range.begin) * gwi_dtype_size(block->whole.dtype);
+    if (array->device)
+        return gwi_device_download(array->device, gwi_default_flow(array->device), buffer, source,
+                                   gwi_range_bytes(block));
+    *bytes = source;
+    return GW_OK;
 }
 
 bool gwi_array_needs(const gwi_array *array, const gwi_range *stored) {
@@ -119,14 +162,17 @@ bool gwi_array_needs(const gwi_array *array, const gwi_range *stored) {
     return GWI_MAX(held->begin, stored->begin) < GWI_MIN(held->end, stored->end);
 }
 
-void gwi_array_scatter(const gwi_array *array, const gwi_range *block, char *bytes) {
-    if (!same_order(array, block)) {
-        rearrange(array, block, bytes, true);
-        return;
-    }
+gw_status gwi_array_scatter(const gwi_array *array, const gwi_range *block, char *bytes) {
+    if (!same_order(array, block))
+        return rearrange(array, block, bytes, true);
     const size_t size = gwi_dtype_size(block->whole.dtype);
     const size_t begin = GWI_MAX(array->range.begin, block->begin),
                  end = GWI_MIN(array->range.end, block->end);
-    memcpy(array->data + (begin - array->range.begin) * size, bytes + (begin - block->begin) * size,
-           (end - begin) * size);
+    char *target = array->data + (begin - array->range.begin) * size;
+    const char *source = bytes + (begin - block->begin) * size;
+    if (array->device)
+        return gwi_device_upload(array->device, gwi_default_flow(array->device), target, source,
+                                 (end - begin) * size);
+    memcpy(target, source, (end - begin) * size);
+    return GW_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef GWI_CHECKPOINT_ARRAY_H
 #define GWI_CHECKPOINT_ARRAY_H
 
-#include "core/tensor.h"
+#include "core/device/device.h"
 
 /* Data is checksummed, and so read, in blocks. */
 enum { GWI_BLOCK_BYTES = 1 << 20, GWI_CHECKSUM_DIGITS = 16 };
@@ -16,9 +16,10 @@ typedef struct {
 typedef struct {
     const char *key;
     gwi_range range;
-    char *data;      /* element `range.begin` */
-    bool tied;       /* another key may hold the same */
-    bool may_differ; /* between ranks, as a batch norm's statistics do */
+    char *data;               /* element `range.begin` */
+    const gwi_device *device; /* that holds `data`, or null; read behind its default stream */
+    bool tied;                /* another key may hold the same */
+    bool may_differ;          /* between ranks, as a batch norm's statistics do */
 } gwi_array;
 
 /* A prefix, a name, and what follows them. */
@@ -51,11 +52,12 @@ gwi_range gwi_array_stored(const gwi_array *array);
 /* Its name in a safetensors file: the key, followed by the range unless that is everything. */
 gwi_key gwi_array_stored_name(const gwi_array *array);
 
-/* The bytes of a block of gwi_array_stored(): in place, or else rearranged in `buffer`. */
-const char *gwi_array_gather(const gwi_array *array, const gwi_range *block, char *buffer);
+/* The bytes of a block of gwi_array_stored(): in place, or else in `buffer`. */
+gw_status gwi_array_gather(const gwi_array *array, const gwi_range *block, char *buffer,
+                           const char **bytes);
 /* Whether `stored` may have elements that the array holds. */
 bool gwi_array_needs(const gwi_array *array, const gwi_range *stored);
 /* Copies those elements from a block into the array. */
-void gwi_array_scatter(const gwi_array *array, const gwi_range *block, char *bytes);
+gw_status gwi_array_scatter(const gwi_array *array, const gwi_range *block, char *bytes);
 
 #endif

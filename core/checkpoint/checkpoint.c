@@ -77,14 +77,17 @@ static gw_status list_tensor(gwi_arrays *arrays, const char *key, const gw_tenso
         return GWI_FAIL(GW_ERROR_UNSUPPORTED,
                         "tensor \"%.200s\" is %s, but must be dense, with no gaps or overlaps", key,
                         gwi_tensor_text(tensor).data);
-    return add_array(
-        arrays, key, "", "",
-        (gwi_array){.range = all_of(tensor), .data = tensor->data, .may_differ = true});
+    return add_array(arrays, key, "", "",
+                     (gwi_array){.range = all_of(tensor),
+                                 .data = tensor->data,
+                                 .device = tensor->device,
+                                 .may_differ = true});
 }
 
 static gwi_array weights_of(const gwi_parameter *parameter) {
     return (gwi_array){.range = all_of(parameter->tensor),
                        .data = parameter->weights,
+                       .device = parameter->tensor->device,
                        .tied = parameter->holders != NULL};
 }
 
@@ -105,6 +108,7 @@ static gwi_array state_of(const gwi_parameter *parameter, const gwi_state_slice 
     array.range.begin = slice->begin;
     array.range.end = slice->end;
     array.data = slice->data;
+    array.device = slice->device;
     return array;
 }
 

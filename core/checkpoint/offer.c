@@ -3,19 +3,31 @@
 #include "core/checkpoint/record.h"
 
 /* Every rank sums all that it holds, so that copies that differ cannot pass for one. */
-static json_t *checksums_of(const gwi_array *array, const gwi_range *stored, char *buffer) {
-    gwi_bytes digits;
-    if (gwi_bytes_allocate(gwi_range_blocks(stored) * GWI_CHECKSUM_DIGITS, &digits) != GW_OK)
-        return NULL;
+static gw_status sum_blocks(const gwi_array *array, const gwi_range *stored, char *buffer,
+                            char *digits) {
     for (size_t index = 0; index < gwi_range_blocks(stored); index++) {
         const gwi_range block = gwi_range_block(stored, index);
-        const gwi_checksum checksum =
-            gwi_checksum_of(gwi_array_gather(array, &block, buffer), gwi_range_bytes(&block));
-        memcpy(digits.data + index * GWI_CHECKSUM_DIGITS, checksum.digits, GWI_CHECKSUM_DIGITS);
+        const char *bytes;
+        GWI_TRY(gwi_array_gather(array, &block, buffer, &bytes));
+        memcpy(digits + index * GWI_CHECKSUM_DIGITS,
+               gwi_checksum_of(bytes, gwi_range_bytes(&block)).digits, GWI_CHECKSUM_DIGITS);
     }
-    json_t *string = json_stringn_nocheck(digits.data, digits.size);
+    return GW_OK;
+}
+
+static gw_status offer_piece(json_t *entry, const gwi_array *array, const gwi_range *stored,
+                             char *buffer) {
+    gwi_bytes digits;
+    GWI_TRY(gwi_bytes_allocate(gwi_range_blocks(stored) * GWI_CHECKSUM_DIGITS, &digits));
+    gw_status status = sum_blocks(array, stored, buffer, digits.data);
+    if (status == GW_OK)
+        status = gwi_json_put(entry, "piece",
+                              json_pack("{sI sI ss so}", "begin", (json_int_t)stored->begin, "end",
+                                        (json_int_t)stored->end, "name",
+                                        gwi_array_stored_name(array).text, "checksums",
+                                        json_stringn_nocheck(digits.data, digits.size)));
     free(digits.data);
-    return string;
+    return status;
 }
 
 static gw_status offer_array(json_t *tensors, const gwi_array *array, char *buffer) {
@@ -30,10 +42,7 @@ static gw_status offer_array(json_t *tensors, const gwi_array *array, char *buff
     if (!gwi_tensor_is_contiguous(whole))
         GWI_TRY(
             gwi_json_put(entry, "strides", gwi_json_numbers(whole->dimensions, whole->strides)));
-    return gwi_json_put(entry, "piece",
-                        json_pack("{sI sI ss so}", "begin", (json_int_t)stored.begin, "end",
-                                  (json_int_t)stored.end, "name", gwi_array_stored_name(array).text,
-                                  "checksums", checksums_of(array, &stored, buffer)));
+    return offer_piece(entry, array, &stored, buffer);
 }
 
 static gw_status fill(json_t *offer, const gw_checkpoint *checkpoint, const gwi_arrays *arrays,

@@ -136,7 +136,7 @@ static gw_status read_piece(gwi_reader *reader, const gwi_array *array, const gw
                             " was altered: the checksum of bytes %zu to %zu does not match",
                             GWI_PATH_OF(&data->file), offset, offset + bytes);
         if (apply)
-            gwi_array_scatter(array, &block, buffer);
+            GWI_TRY(gwi_array_scatter(array, &block, buffer));
     }
     if (reader->open_files > MOST_OPEN_FILES) {
         gwi_file_close(&data->file);

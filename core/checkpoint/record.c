@@ -1,5 +1,6 @@
 #include "core/checkpoint/record.h"
 
+#include "core/optimizer/resident.h"
 #include "core/optimizer/slices.h"
 
 /* Each hyperparameter, with its letter in Jansson's formats. */
@@ -40,7 +41,8 @@ static json_t *state_names(const gw_optimizer *optimizer, int index) {
 }
 
 gw_status gwi_record_make(const gwi_source *source, json_t *optimizers) {
-    const gw_optimizer *optimizer = gwi_source_optimizer(source);
+    gw_optimizer *optimizer = gwi_source_optimizer(source);
+    GWI_TRY(gwi_resident_settle(optimizer));
     const gwi_scaler *scaler = &optimizer->scaler;
     json_t *record = json_pack("{sf si si s[] s{}}", "loss_scale", scaler->loss_scale,
                                "steps_since_growth", scaler->steps_since_growth, "skips_in_a_row",
@@ -170,8 +172,7 @@ gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source) {
     for (int index = 0; index < optimizer->list->committed; index++)
         if (gwi_optimizer_group_of(optimizer, index) >= 0)
             GWI_TRY(gwi_optimizer_set_steps(optimizer, index, record->steps[index]));
-    gwi_optimizer_set_scaler(optimizer, record->scaler);
-    return GW_OK;
+    return gwi_optimizer_set_scaler(optimizer, record->scaler);
 }
 
 void gwi_record_free(gwi_record *record) {

@@ -77,8 +77,9 @@ static gw_status write_contents(gwi_file *file, gwi_bytes header, const gwi_arra
         const gwi_range stored = gwi_array_stored(array);
         for (size_t index = 0; index < gwi_range_blocks(&stored); index++) {
             const gwi_range block = gwi_range_block(&stored, index);
-            GWI_TRY(gwi_file_write(file, gwi_array_gather(array, &block, buffer),
-                                   gwi_range_bytes(&block)));
+            const char *bytes;
+            GWI_TRY(gwi_array_gather(array, &block, buffer, &bytes));
+            GWI_TRY(gwi_file_write(file, bytes, gwi_range_bytes(&block)));
         }
     }
     return GW_OK;

@@ -22,6 +22,10 @@ gw_status gwi_device_resolve(gw_device kind, int index, const gwi_device **devic
 /* The caller's stream as a flow. With GW_STREAM_NONE it is a stream of the library's own. */
 gwi_flow gwi_device_flow(const gwi_device *device, gw_stream stream);
 
+static inline gwi_flow gwi_default_flow(const gwi_device *device) {
+    return gwi_device_flow(device, 0);
+}
+
 /* A new event, recorded behind what `flow` holds now. */
 gw_status gwi_device_mark(const gwi_device *device, gwi_flow flow, gwi_event **event);
 /* Holds back later work in `later` until `earlier` has done what it holds now. */

@@ -1,4 +1,6 @@
 libinternal_la_SOURCES += \
+    core/optimizer/device_rows.c \
+    core/optimizer/device_sweep.c \
     core/optimizer/groups.c \
     core/optimizer/optimizer.c \
     core/optimizer/optimizer.h \
@@ -7,6 +9,9 @@ libinternal_la_SOURCES += \
     core/optimizer/plan.c \
     core/optimizer/plan.h \
     core/optimizer/publish.c \
+    core/optimizer/resident.c \
+    core/optimizer/resident.h \
+    core/optimizer/report.c \
     core/optimizer/rule.c \
     core/optimizer/rule.h \
     core/optimizer/scaler.c \

@@ -2,6 +2,9 @@
 #include "core/optimizer/vote.h"
 
 #include "core/base/hash.h"
+#include "core/optimizer/resident.h"
+
+enum { DEVICE_LINE = 128 };
 
 /* A group that is being added. */
 typedef struct {
@@ -67,6 +70,7 @@ static gw_status join(const addition *adding, int32_t index) {
                         "cuts it by rows: release that first",
                         parameter->name);
     trained->slice = gwi_cut_slice(&trained->cut, optimizer->list->group->rank);
+    trained->device = optimizer->options.offload ? NULL : weights->device;
     trained->group = optimizer->group_count;
     trained->member = true;
     return GW_OK;
@@ -74,18 +78,20 @@ static gw_status join(const addition *adding, int32_t index) {
 
 static size_t wide_bytes(const gw_tensor *weights, size_t elements) {
     return gwi_round_up(elements * gwi_dtype_size(gwi_dtype_widened(weights->dtype)),
-                        GWI_CACHE_LINE);
+                        weights->device ? DEVICE_LINE : GWI_CACHE_LINE);
 }
 
-/* Adds the members' bytes to `plane` and `masters`. With `memory`, also points them into it. */
-static gw_status lay_out(const addition *adding, char *memory, size_t stride, size_t *plane,
-                         size_t *masters) {
+/* Adds the bytes of those on `device` to `plane` and `masters`, and points them into `memory`. */
+static gw_status lay_out(const addition *adding, const gwi_device *device, char *memory,
+                         size_t stride, size_t *plane, size_t *masters) {
     const int slots = gwi_formula_slots(adding->group.formula);
     for (int32_t position = 0; position < adding->count; position++) {
         const int32_t index = gwi_index_at(adding->indices, position);
         const gwi_parameter *parameter = &adding->optimizer->list->items[index];
         const gw_tensor *weights = parameter->tensor;
         gwi_trained *trained = &adding->optimizer->trained[index];
+        if (trained->device != device)
+            continue;
         const size_t elements = trained->slice.end - trained->slice.begin, most = SIZE_MAX / 16;
         if (elements > most || *plane + *masters + wide_bytes(weights, elements) > most)
             return GWI_FAIL(GW_ERROR_MEMORY,
@@ -106,15 +112,59 @@ static gw_status lay_out(const addition *adding, char *memory, size_t stride, si
  * One block holds a group's state, so that small tensors get huge pages too. It has a plane for
  * each slot and one for masters, each at another offset within a page.
  */
-static gw_status allocate_state(addition *adding) {
+static gw_status allocate_state(const addition *adding, const gwi_device *device,
+                                gwi_storage **storage) {
+    static const char purpose[] = "optimizer state";
     size_t plane = 0, masters = 0;
-    GWI_TRY(lay_out(adding, NULL, 0, &plane, &masters));
+    GWI_TRY(lay_out(adding, device, NULL, 0, &plane, &masters));
     if (plane >= GWI_PAGE)
-        plane = gwi_round_up(plane, GWI_PAGE) + 17 * (size_t)GWI_CACHE_LINE;
-    GWI_TRY(gwi_storage_create(NULL,
-                               (size_t)gwi_formula_slots(adding->group.formula) * plane + masters,
-                               "optimizer state", &adding->group.storage));
-    return lay_out(adding, adding->group.storage->data, plane, &(size_t){0}, &(size_t){0});
+        plane = gwi_round_up(plane, GWI_PAGE) + (device ? 0 : 17 * (size_t)GWI_CACHE_LINE);
+    const size_t bytes = (size_t)gwi_formula_slots(adding->group.formula) * plane + masters;
+    if (device) {
+        GWI_TRY(gwi_device_storage(device, device->own_flow, bytes, purpose, storage));
+        GWI_TRY(device->ops->zero(device->own_flow, (*storage)->data, bytes));
+    } else {
+        GWI_TRY(gwi_storage_create(NULL, bytes, purpose, storage));
+    }
+    return lay_out(adding, device, (*storage)->data, plane, &(size_t){0}, &(size_t){0});
+}
+
+/* A device gets the first sum from the host, and copies that to the rest. */
+static gw_status start_sums(const addition *adding, int32_t index) {
+    const gwi_trained *trained = &adding->optimizer->trained[index];
+    const double wide = adding->group.rule.initial_accumulator;
+    const float narrow = (float)wide;
+    const bool is_wide = adding->optimizer->list->items[index].tensor->dtype == GW_FLOAT64;
+    const void *value = is_wide ? (const void *)&wide : &narrow;
+    const size_t size = is_wide ? sizeof wide : sizeof narrow,
+                 count = (trained->slice.end - trained->slice.begin) /
+                         gwi_state_span(adding->group.formula, trained);
+    char *sums = trained->state[0];
+    const gwi_device *device = trained->device;
+    if (wide == 0 || !count)
+        return GW_OK;
+    if (!device) {
+        for (size_t i = 0; i < count; i++)
+            memcpy(sums + i * size, value, size);
+        return GW_OK;
+    }
+    GWI_TRY(gwi_device_upload(device, device->own_flow, sums, value, size));
+    return device->ops->gather(device->own_flow,
+                               &(gwi_gather_job){size, 1, &(int64_t){(int64_t)count - 1},
+                                                 &(int64_t){0}, sums, sums + size});
+}
+
+static gw_status start_state(addition *adding) {
+    const gw_optimizer *optimizer = adding->optimizer;
+    const gwi_device *device = optimizer->options.offload ? NULL : optimizer->list->device;
+    gw_status status = allocate_state(adding, NULL, &adding->group.storage);
+    if (status == GW_OK && device)
+        status = allocate_state(adding, device, &adding->group.device_storage);
+    for (int32_t position = 0; position < adding->count && status == GW_OK; position++)
+        status = start_sums(adding, gwi_index_at(adding->indices, position));
+    if (device)
+        GWI_TRY(gwi_device_drain(device, device->own_flow, NULL, device->timeout));
+    return status;
 }
 
 static gw_status prepare(addition *adding, uint64_t *membership) {
@@ -124,13 +174,15 @@ static gw_status prepare(addition *adding, uint64_t *membership) {
     GWI_TRY(gwi_parameters_check_indices(optimizer->list, adding->count, adding->indices));
     if (optimizer->sharded)
         GWI_TRY(gwi_parameters_require_settled(optimizer->list, "add a sharded group"));
+    GWI_TRY(gwi_resident_open(optimizer));
+    GWI_TRY(gwi_resident_edit(optimizer));
     GWI_TRY(make_room(optimizer));
     for (; adding->joined < adding->count; adding->joined++) {
         const int32_t index = gwi_index_at(adding->indices, adding->joined);
         GWI_TRY(join(adding, index));
         *membership += gwi_hash_number((uint64_t)optimizer->group_count, (uint64_t)index);
     }
-    return allocate_state(adding);
+    return start_state(adding);
 }
 
 static void abandon(const addition *adding) {
@@ -139,20 +191,13 @@ static void abandon(const addition *adding) {
         *trained = (gwi_trained){.cut = trained->cut};
     }
     gwi_release(adding->group.storage);
+    gwi_release(adding->group.device_storage);
 }
 
 static void start_member(const addition *adding, int32_t index) {
     gw_optimizer *optimizer = adding->optimizer;
     gwi_parameter *parameter = &optimizer->list->items[index];
     const gwi_trained *trained = &optimizer->trained[index];
-    const double initial = adding->group.rule.initial_accumulator;
-    const size_t sums = (trained->slice.end - trained->slice.begin) /
-                        gwi_state_span(adding->group.formula, trained);
-    for (size_t i = 0; initial != 0 && i < sums; i++)
-        if (parameter->tensor->dtype == GW_FLOAT64)
-            ((double *)trained->state[0])[i] = initial;
-        else
-            ((float *)trained->state[0])[i] = (float)initial;
     optimizer->has_16_bit |= trained->master != NULL;
     if (!optimizer->sharded)
         return;

@@ -1,18 +1,21 @@
-#include "core/optimizer/optimizer.h"
+#include "core/optimizer/resident.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 static void destroy(gwi_object *object) {
     gw_optimizer *optimizer = (gw_optimizer *)object;
+    gwi_resident_close(optimizer);
     for (int i = 0; i < optimizer->trained_count; i++) {
         if (optimizer->sharded && optimizer->trained[i].member)
             optimizer->list->items[i].sharders--;
         gwi_merge_free(&optimizer->trained[i].merge);
         gwi_block_free(&optimizer->trained[i].merged_rows);
     }
-    for (int i = 0; i < optimizer->group_count; i++)
+    for (int i = 0; i < optimizer->group_count; i++) {
         gwi_release(optimizer->groups[i].storage);
+        gwi_release(optimizer->groups[i].device_storage);
+    }
     gwi_release(optimizer->loss_scale);
     gwi_block_free(&optimizer->group_memory);
     gwi_block_free(&optimizer->trained_memory);
@@ -108,8 +111,9 @@ gw_status gwi_optimizer_require_member(const gw_optimizer *optimizer, int32_t in
                     optimizer->list->items[index].name);
 }
 
-gw_status gwi_optimizer_get_steps(const gw_optimizer *optimizer, int32_t index, int64_t *steps) {
+gw_status gwi_optimizer_get_steps(gw_optimizer *optimizer, int32_t index, int64_t *steps) {
     GWI_TRY(gwi_optimizer_require_member(optimizer, index));
+    GWI_TRY(gwi_resident_settle(optimizer));
     *steps = optimizer->trained[index].steps;
     return GW_OK;
 }
@@ -119,6 +123,7 @@ gw_status gwi_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_
     if (steps < 0 || steps > INT64_C(1) << 62)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "steps is %" PRId64 ", but must be from 0 to 2^62",
                         steps);
+    GWI_TRY(gwi_resident_edit(optimizer));
     optimizer->trained[index].steps = steps;
     return GW_OK;
 }

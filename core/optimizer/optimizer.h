@@ -2,18 +2,20 @@
 #ifndef GWI_OPTIMIZER_H
 #define GWI_OPTIMIZER_H
 
+#include "core/device/block.h"
 #include "core/optimizer/peers.h"
 #include "core/optimizer/rule.h"
 #include "core/optimizer/scaler.h"
 #include "core/parameters.h"
 #include "core/sparse/merge.h"
+#include "kernels/device_step.h"
 
 extern const gwi_kind gwi_optimizer_kind;
 
 typedef struct {
     gw_rule_options rule;
-    gwi_formula formula;           /* as the group was added, which settles what state it has */
-    gwi_storage *storage;          /* the state of all its parameters */
+    gwi_formula formula; /* as the group was added, which settles what state it has */
+    gwi_storage *storage, *device_storage; /* the state of all its parameters */
     gwi_coefficients coefficients; /* kept, since most of its parameters are at the same step */
     int64_t coefficient_step;      /* the step that they are for, or 0 */
 } gwi_rule_group;
@@ -23,12 +25,14 @@ typedef struct {
     bool member;
     int group;
     int64_t steps;
-    gwi_cut cut;                           /* over one rank unless sharded */
-    gwi_interval slice;                    /* this rank's */
-    bool by_rows;                          /* the cut's granule is a row */
+    gwi_cut cut;              /* over one rank unless sharded */
+    gwi_interval slice;       /* this rank's */
+    bool by_rows;             /* the cut's granule is a row */
+    const gwi_device *device; /* that has its state and updates it, or null for the host */
     void *master, *state[GWI_STATE_SLOTS]; /* of the slice */
     gwi_merge merge;                       /* scratch for a sparse gradient's repeated rows */
     gwi_block merged_rows;
+    gwi_device_block device_rows;
 } gwi_trained;
 
 /* How many weights one element of state stands for. */
@@ -45,6 +49,7 @@ struct gw_optimizer {
     gw_tensor *loss_scale; /* the scaler's, for the caller; made on demand */
     gwi_verdict verdict;   /* of the last step */
     int32_t non_finite;    /* in the last step */
+    int64_t device_skips;  /* that the host has learnt of */
 
     gwi_rule_group *groups;
     gwi_trained *trained; /* by index in the list */
@@ -54,6 +59,7 @@ struct gw_optimizer {
     bool has_16_bit;
     bool compared; /* with the other ranks, since the last group was added */
 
+    struct gwi_resident *resident; /* null unless the list has a device */
     gwi_peers peers;
     gwi_block group_memory, trained_memory, part_memory, source_memory, run_memory;
 };
@@ -71,7 +77,7 @@ gw_status gwi_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
                                  const gw_rule_options *rule);
 gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
                               gw_tensor **state);
-gw_status gwi_optimizer_get_steps(const gw_optimizer *optimizer, int32_t index, int64_t *steps);
+gw_status gwi_optimizer_get_steps(gw_optimizer *optimizer, int32_t index, int64_t *steps);
 gw_status gwi_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_t steps);
 
 /* Fails unless a parameter of the list is in one of the groups. */
@@ -79,10 +85,16 @@ gw_status gwi_optimizer_require_member(const gw_optimizer *optimizer, int32_t in
 /* Fails if the optimizer is sharded and the parameter has no reducer. */
 gw_status gwi_optimizer_require_reducer(const gw_optimizer *optimizer, int32_t index);
 
-void gwi_optimizer_set_scaler(gw_optimizer *optimizer, gwi_scaler scaler);
+gw_status gwi_optimizer_set_scaler(gw_optimizer *optimizer, gwi_scaler scaler);
 gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_scale);
 
-gw_step_report gwi_optimizer_report(const gw_optimizer *optimizer);
-gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_request **request);
+/* Of the last step that the host knows of. */
+static inline gwi_device_outcome gwi_optimizer_outcome(const gw_optimizer *optimizer) {
+    return (gwi_device_outcome){optimizer->scaler, optimizer->verdict, optimizer->non_finite,
+                                optimizer->device_skips};
+}
+
+gw_status gwi_optimizer_report(gw_optimizer *optimizer, gw_step_report *report);
+gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_request **request);
 
 #endif

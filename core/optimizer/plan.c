@@ -2,6 +2,7 @@
 
 #include "core/base/hash.h"
 #include "core/collective/collective.h"
+#include "core/optimizer/resident.h"
 
 /* In elements. Parts and tasks start at blocks of the norm, so two never share a cache line. */
 enum { SMALLEST_TASK = 16 << 10, LARGEST_TASK = 512 << 10, TASKS_PER_THREAD = 8 };
@@ -56,20 +57,24 @@ static size_t rows_below(gwi_rows rows, size_t table_row) {
     return low;
 }
 
-/* Rows are sorted only if sharded; otherwise all lie in the slice, whatever their order. */
 gwi_interval gwi_part_rows(const gwi_part *part, int rank) {
+    if (part->trained->cut.ranks == 1)
+        return (gwi_interval){0, part->rows.count};
     const gwi_interval slice = gwi_cut_slice(&part->trained->cut, rank);
     return (gwi_interval){rows_below(part->rows, slice.begin / part->job.width),
                           rows_below(part->rows, slice.end / part->job.width)};
 }
 
 static gw_status plan_rows(gwi_plan *plan, gwi_part *part) {
-    GWI_TRY(merge_rows(plan, part));
+    const gwi_trained *trained = part->trained;
+    GWI_TRY(trained->device ? gwi_device_rows_take(plan, part) : merge_rows(plan, part));
     gwi_update_job *job = &part->job;
     const gwi_interval own = gwi_part_rows(part, plan->group->rank);
     part->count = own.end - own.begin;
     if (part->count) {
-        job->indices = part->rows.indices + own.begin;
+        job->indices =
+            (trained->device ? (const int64_t *)trained->device_rows.data : part->rows.indices) +
+            own.begin;
         job->gradient = (const char *)part->rows.values +
                         own.begin * job->width * gwi_dtype_size(job->gradient_dtype);
     }
@@ -137,7 +142,8 @@ static gw_status reserve(gw_optimizer *optimizer) {
     static const char purpose[] = "the plan of a step";
     const size_t count = (size_t)optimizer->trained_count,
                  ranks = (size_t)optimizer->list->group->size;
-    GWI_TRY(gwi_block_reserve(&optimizer->part_memory, count, sizeof(gwi_part), purpose));
+    GWI_TRY(gwi_block_reserve(&optimizer->part_memory, count,
+                              (optimizer->resident ? 2 : 1) * sizeof(gwi_part), purpose));
     if (!optimizer->sharded)
         return GW_OK;
     GWI_TRY(gwi_block_reserve(&optimizer->source_memory, count, ranks * sizeof(void *), purpose));
@@ -145,12 +151,18 @@ static gw_status reserve(gw_optimizer *optimizer) {
     return gwi_peers_resize(&optimizer->peers, optimizer->list->group, FIRST_WEIGHTS_ENTRY + count);
 }
 
-gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_plan *plan) {
+gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_flow flow, gwi_plan *plan) {
     const gw_parameters *list = optimizer->list;
-    *plan = (gwi_plan){.optimizer = optimizer, .group = list->group, .ballot.non_finite = -1};
+    *plan = (gwi_plan){
+        .optimizer = optimizer, .group = list->group, .ballot.non_finite = -1, .flow = flow};
     GWI_TRY(reserve(optimizer));
     plan->parts = optimizer->part_memory.data;
     plan->runs = optimizer->run_memory.data;
+    if (optimizer->resident) {
+        plan->device_parts = plan->parts + optimizer->trained_count;
+        GWI_TRY(gwi_resident_enter(optimizer, flow));
+        GWI_TRY(gwi_device_rows_merge(plan));
+    }
     for (int index = 0; index < optimizer->trained_count; index++) {
         if (!optimizer->trained[index].member)
             continue;
@@ -159,6 +171,10 @@ gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_plan *plan) {
             continue;
         GWI_TRY(optimizer->sharded ? plan_sharing(plan, index)
                                    : gwi_parameter_require_whole(&list->items[index]));
+        if (optimizer->trained[index].device) {
+            GWI_TRY(plan_part(plan, index, &plan->device_parts[plan->device_count++]));
+            continue;
+        }
         gwi_part *part = &plan->parts[plan->count++];
         GWI_TRY(plan_part(plan, index, part));
         part->start = plan->elements;
@@ -169,7 +185,7 @@ gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_plan *plan) {
     plan->task_elements =
         gwi_round_up(GWI_MAX(SMALLEST_TASK, GWI_MIN(share, LARGEST_TASK)), GWI_NORM_BLOCK);
     plan->tasks = gwi_divide_up(plan->elements, plan->task_elements);
-    return GW_OK;
+    return optimizer->resident ? gwi_device_sweep_prepare(plan) : GW_OK;
 }
 
 gw_status gwi_plan_connect(gwi_plan *plan) {

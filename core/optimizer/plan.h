@@ -17,7 +17,7 @@ typedef struct {
     atomic_bool non_finite;
 } gwi_part;
 
-/* The parts lie end to end on one line of elements, which tasks divide evenly. */
+/* The host's parts lie end to end on one line of elements, which tasks divide evenly. */
 typedef struct {
     gw_optimizer *optimizer;
     gw_group *group;
@@ -26,10 +26,16 @@ typedef struct {
     size_t task_elements, tasks, tasks_done;
     gwi_byte_run *runs; /* one for each rank, if sharded */
     gwi_ballot ballot;
+
+    /* If the optimizer has a `resident`. */
+    gwi_flow flow;
+    gwi_part *device_parts;
+    size_t device_count;
+    bool device_decides; /* the host does not learn the verdict */
 } gwi_plan;
 
 /* Even a plan that failed has a ballot. */
-gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_plan *plan);
+gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_flow flow, gwi_plan *plan);
 /* Points a sharded plan at the other ranks' memory, after a vote. Collective. */
 gw_status gwi_plan_connect(gwi_plan *plan);
 /* Which of a part's sparse `rows` lie in a rank's slice. */
@@ -43,5 +49,20 @@ void gwi_sweep_update(gwi_plan *plan, size_t elements);
 
 /* The second pass of a sharded step, which also brings each slice to every rank. Collective. */
 gw_status gwi_update_and_publish(gwi_plan *plan);
+
+/* Merges all sparse gradients on the device, and waits once to learn whether their rows fit. */
+gw_status gwi_device_rows_merge(const gwi_plan *plan);
+/* Sets a part's `rows` from that. Their indices are the host's copy, made only if sharded. */
+gw_status gwi_device_rows_take(const gwi_plan *plan, gwi_part *part);
+
+/* Describes the device's parts to it. */
+gw_status gwi_device_sweep_prepare(gwi_plan *plan);
+gw_status gwi_device_sweep_measure(gwi_plan *plan);
+/* Waits for that, and puts what it found on the ballot. */
+gw_status gwi_device_sweep_collect(gwi_plan *plan);
+/* Has the device take or reach the verdict, and act on it. */
+gw_status gwi_device_sweep_update(gwi_plan *plan);
+/* Brings each slice on the device to every rank, and waits for that. Collective. */
+gw_status gwi_device_publish(gwi_plan *plan);
 
 #endif

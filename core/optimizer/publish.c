@@ -4,7 +4,7 @@
  */
 #include "core/optimizer/plan.h"
 
-#include "core/collective/collective.h"
+#include "core/optimizer/resident.h"
 
 typedef struct {
     gwi_collective collective;
@@ -96,9 +96,33 @@ static gw_status run(gwi_collective *collective) {
     return group->shares_memory ? gwi_fence(group) : GW_OK;
 }
 
+static gw_status run_on_device(gwi_collective *collective) {
+    const gwi_plan *plan = ((publication *)collective)->plan;
+    gw_group *group = plan->group;
+    gwi_resident *resident = plan->optimizer->resident;
+    const gwi_plan device_side = {.parts = plan->device_parts, .count = plan->device_count};
+    for (int rank = 0; rank < group->size; rank++)
+        plan->runs[rank] = gwi_byte_run_open(next_span, &device_side, rank);
+    gwi_carrier *carrier;
+    GWI_TRY(gwi_carrier_of(group, resident->device, &carrier));
+    GWI_TRY(gwi_device_order(resident->device, plan->flow, gwi_carrier_flow(carrier)));
+    GWI_TRY(
+        gwi_runs_all_gather(carrier, group, resident->device, plan->runs, &resident->publishing));
+    return gwi_carrier_finish(carrier);
+}
+
+static gw_status submit(gwi_plan *plan, const gwi_algorithm *algorithm, const char *name) {
+    publication self = {.plan = plan};
+    gwi_collective_init(&self.collective, plan->group, algorithm, name, 0, 0);
+    return gwi_collective_submit(&self.collective, sizeof self, NULL, NULL, NULL);
+}
+
 gw_status gwi_update_and_publish(gwi_plan *plan) {
     static const gwi_algorithm algorithm = {NULL, NULL, run};
-    publication self = {.plan = plan};
-    gwi_collective_init(&self.collective, plan->group, &algorithm, "optimizer_publish", 0, 0);
-    return gwi_collective_submit(&self.collective, sizeof self, NULL, NULL, NULL);
+    return submit(plan, &algorithm, "optimizer_publish");
+}
+
+gw_status gwi_device_publish(gwi_plan *plan) {
+    static const gwi_algorithm algorithm = {NULL, NULL, run_on_device};
+    return submit(plan, &algorithm, "optimizer_publish on a GPU");
 }

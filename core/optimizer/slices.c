@@ -1,5 +1,7 @@
 #include "core/optimizer/slices.h"
 
+#include "core/optimizer/resident.h"
+
 int gwi_optimizer_group_of(const gw_optimizer *optimizer, int32_t index) {
     return index < optimizer->trained_count && optimizer->trained[index].member
                ? optimizer->trained[index].group
@@ -21,18 +23,26 @@ int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
                               .length = weights->elements / span,
                               .begin = trained->slice.begin / span,
                               .end = trained->slice.end / span,
-                              .data = i < slots ? trained->state[i] : trained->master};
+                              .data = i < slots ? trained->state[i] : trained->master,
+                              .device = trained->device};
     }
     return count;
 }
 
-void gwi_optimizer_refresh_masters(gw_optimizer *optimizer, int32_t index) {
+gw_status gwi_optimizer_refresh_masters(gw_optimizer *optimizer, int32_t index) {
     const gwi_trained *trained = &optimizer->trained[index];
     const gwi_parameter *parameter = &optimizer->list->items[index];
     const gw_dtype dtype = parameter->tensor->dtype;
     if (!trained->master || trained->slice.begin == trained->slice.end)
-        return;
+        return GW_OK;
     char *weights = (char *)parameter->weights + trained->slice.begin * gwi_dtype_size(dtype);
+    const size_t elements = trained->slice.end - trained->slice.begin;
+    const gwi_device *device = trained->device;
+    if (device) {
+        const gwi_flow flow = gwi_default_flow(device);
+        GWI_TRY(device->ops->step->refresh(flow, dtype, weights, trained->master, elements));
+        return gwi_device_drain(device, flow, NULL, device->timeout);
+    }
     const gwi_update_job job = {.formula = GWI_REFRESH,
                                 .dtype = dtype,
                                 .gradient_dtype = dtype,
@@ -40,8 +50,8 @@ void gwi_optimizer_refresh_masters(gw_optimizer *optimizer, int32_t index) {
                                 .weights = weights,
                                 .master = trained->master,
                                 .width = 1};
-    optimizer->list->group->context->kernels->update(&job, 0,
-                                                     trained->slice.end - trained->slice.begin);
+    optimizer->list->group->context->kernels->update(&job, 0, elements);
+    return GW_OK;
 }
 
 static gw_status view(gw_optimizer *optimizer, int32_t index, const gwi_state_slice *slice,
@@ -49,11 +59,16 @@ static gw_status view(gw_optimizer *optimizer, int32_t index, const gwi_state_sl
     const gwi_trained *trained = &optimizer->trained[index];
     const gw_tensor flat = {
         .dimensions = 1, .shape = {(int64_t)(slice->end - slice->begin)}, .strides = {1}};
+    const gwi_rule_group *group = &optimizer->groups[trained->group];
+    if (slice->device)
+        GWI_TRY(gwi_resident_await(optimizer, optimizer->resident->done));
     if (strcmp(slice->name, "master") == 0)
-        gwi_optimizer_refresh_masters(optimizer, index);
-    return gwi_tensor_view_like(
+        GWI_TRY(gwi_optimizer_refresh_masters(optimizer, index));
+    GWI_TRY(gwi_tensor_view_like(
         optimizer->options.shard || slice->per_row ? &flat : optimizer->list->items[index].tensor,
-        slice->dtype, slice->data, optimizer->groups[trained->group].storage, state);
+        slice->dtype, slice->data, slice->device ? group->device_storage : group->storage, state));
+    (*state)->device = slice->device;
+    return GW_OK;
 }
 
 gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,

@@ -15,6 +15,7 @@ typedef struct {
     size_t length;     /* of the whole array */
     size_t begin, end; /* in storage order; may be empty; everything unless `options.shard` */
     void *data;        /* element `begin` */
+    const gwi_device *device; /* that holds `data`, or null */
 } gwi_state_slice;
 
 enum { GWI_MOST_SLICES = GWI_STATE_SLOTS + 1 };
@@ -28,8 +29,9 @@ int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
 
 /*
  * A master that does not round to its weight is stale, and the next step ignores it. This replaces
- * those of a member now, for a reader that wants their true values. It changes no result.
+ * those of a member now, for a reader that wants their true values. It changes no result. On a
+ * device it waits for the default stream, and so for the last step.
  */
-void gwi_optimizer_refresh_masters(gw_optimizer *optimizer, int32_t index);
+gw_status gwi_optimizer_refresh_masters(gw_optimizer *optimizer, int32_t index);
 
 #endif

@@ -2,7 +2,12 @@
 #include "core/optimizer/plan.h"
 
 #include "core/base/trace.h"
+#include "core/optimizer/resident.h"
 #include "core/request.h"
+
+static bool has_other_stages(const gw_optimizer *optimizer) {
+    return optimizer->options.stages && optimizer->options.stages->size > 1;
+}
 
 static bool measures(const gw_optimizer *optimizer) {
     const gw_optimizer_options *options = &optimizer->options;
@@ -12,7 +17,23 @@ static bool measures(const gw_optimizer *optimizer) {
         return options->finite_check == GW_CHECK_ALWAYS;
     /* Another stage may have 16-bit gradients. */
     return optimizer->has_16_bit || options->dynamic_loss_scale ||
-           optimizer->scaler.loss_scale != 1 || (options->stages && options->stages->size > 1);
+           optimizer->scaler.loss_scale != 1 || has_other_stages(optimizer);
+}
+
+/* Whether nothing on the host and no other rank needs the verdict. */
+static bool concerns_device_alone(const gwi_plan *plan) {
+    const gw_optimizer *optimizer = plan->optimizer;
+    return plan->device_count && !plan->count && plan->group->size == 1 &&
+           !has_other_stages(optimizer) &&
+           (!optimizer->loss_scale || optimizer->loss_scale->device);
+}
+
+static gw_status measure(gwi_plan *plan) {
+    GWI_TRY(gwi_device_sweep_measure(plan));
+    if (plan->device_decides)
+        return GW_OK;
+    gwi_sweep_measure(plan);
+    return gwi_device_sweep_collect(plan);
 }
 
 /* Takes a plan, and how making it went, up to the point where all ranks know the same. */
@@ -27,9 +48,10 @@ static gw_status deliberate(gwi_plan *plan, bool measuring, gw_status status) {
         if (status == GW_OK)
             status = gwi_plan_connect(plan);
     }
-    if (measuring && status == GW_OK)
-        gwi_sweep_measure(plan);
-    if (optimizer->sharded ? measuring && status == GW_OK : voting)
+    const bool measured = measuring && status == GW_OK;
+    if (measured)
+        status = measure(plan);
+    if (optimizer->sharded ? measured : voting)
         status = gwi_vote_replicas(optimizer, name, status, &plan->ballot);
     if (voting)
         status = gwi_vote_stages(optimizer, status, &plan->ballot);
@@ -56,69 +78,87 @@ static gw_status check_skips(const gw_optimizer *optimizer) {
 static gw_status apply(gwi_plan *plan, double factor) {
     for (size_t i = 0; i < plan->count; i++)
         plan->parts[i].job.gradient_factor *= factor;
-    if (plan->optimizer->sharded)
-        GWI_TRY(gwi_update_and_publish(plan));
-    else
+    if (!plan->optimizer->sharded)
         gwi_sweep_update(plan, plan->elements);
+    else if (plan->count || !plan->device_count)
+        GWI_TRY(gwi_update_and_publish(plan));
+    if (plan->optimizer->sharded && plan->device_count)
+        GWI_TRY(gwi_device_publish(plan));
     for (size_t i = 0; i < plan->count; i++)
         plan->parts[i].trained->steps++;
+    for (size_t i = 0; i < plan->device_count; i++)
+        plan->device_parts[i].trained->steps++;
     return GW_OK;
 }
 
-static gw_status step(gw_optimizer *optimizer, gw_request **request) {
-    gwi_plan plan;
-    gw_status status = gwi_plan_make(optimizer, &plan);
-    if (status == GW_OK && request)
-        status = gwi_request_create_done(request);
-    const bool measuring = measures(optimizer);
-    GWI_TRY(deliberate(&plan, measuring, status));
+static gw_status conclude_on_host(gwi_plan *plan, bool measuring) {
+    gw_optimizer *optimizer = plan->optimizer;
     optimizer->verdict = gwi_scaler_judge(&optimizer->scaler, &optimizer->options,
-                                          measuring ? &plan.ballot.squares : NULL);
-    gwi_optimizer_set_scaler(optimizer, optimizer->scaler);
-    optimizer->non_finite = plan.ballot.non_finite;
-    gwi_count(&plan.group->context->skipped_steps, optimizer->verdict.skipped);
+                                          measuring ? &plan->ballot.squares : NULL);
+    optimizer->non_finite = plan->ballot.non_finite;
+    gwi_count(&plan->group->context->skipped_steps, optimizer->verdict.skipped);
+    if (optimizer->loss_scale && !optimizer->loss_scale->device)
+        *(float *)optimizer->loss_scale->data = (float)optimizer->scaler.loss_scale;
+    const gw_status queued = optimizer->resident ? gwi_device_sweep_update(plan) : GW_OK;
+    /* The other ranks have decided, and must not go on as if this one had followed. */
+    if (queued != GW_OK)
+        return gwi_group_fail(plan->group, queued);
     return optimizer->verdict.skipped ? check_skips(optimizer)
-                                      : apply(&plan, optimizer->verdict.factor);
+                                      : apply(plan, optimizer->verdict.factor);
 }
 
-gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_request **request) {
+static gw_status step(gw_optimizer *optimizer, gwi_flow flow, gw_request **request,
+                      bool *may_have_diverged) {
+    gwi_plan plan;
+    gw_status status = gwi_plan_make(optimizer, flow, &plan);
+    const bool measuring = measures(optimizer);
+    plan.device_decides = measuring && concerns_device_alone(&plan);
+    if (status == GW_OK && !plan.device_decides)
+        status = gwi_resident_settle(optimizer);
+    if (status == GW_OK && request)
+        status = gwi_request_create_done(request);
+    GWI_TRY(deliberate(&plan, measuring, status));
+    if (!plan.device_decides)
+        return conclude_on_host(&plan, measuring);
+    GWI_TRY(gwi_device_sweep_update(&plan));
+    return gwi_resident_watch_skips(optimizer, flow, may_have_diverged);
+}
+
+/* With no stream the caller could order nothing behind the step, so then it is waited for. */
+static gw_status step_in_stream(gw_optimizer *optimizer, gw_stream stream, gw_request **request) {
+    const gwi_resident *resident = optimizer->resident;
+    const gwi_flow flow = gwi_device_flow(resident->device, stream == GW_STREAM_NONE ? 0 : stream);
+    bool may_have_diverged = false;
+    const gw_status status = step(optimizer, flow, request, &may_have_diverged);
+    GWI_TRY(gwi_resident_leave(optimizer, flow));
+    GWI_TRY(status);
+    if (stream == GW_STREAM_NONE)
+        GWI_TRY(gwi_resident_await(optimizer, resident->done));
+    if (!may_have_diverged)
+        return GW_OK;
+    GWI_TRY(gwi_resident_settle(optimizer));
+    return check_skips(optimizer);
+}
+
+static const char *remark_on(const gw_optimizer *optimizer, gw_status status) {
+    if (status != GW_OK)
+        return gwi_error_message();
+    if (optimizer->resident && optimizer->resident->ahead)
+        return "queued";
+    return optimizer->verdict.skipped ? "skipped" : NULL;
+}
+
+gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_request **request) {
     GWI_TRY(gwi_parameters_require_settled(optimizer->list, "step"));
-    gw_request *done = NULL;
+    gw_request *done = NULL, **wanted = request ? &done : NULL;
     const double since = optimizer->list->group->context->tracing ? gwi_now() : 0;
-    const gw_status status = step(optimizer, request ? &done : NULL);
+    const gw_status status = optimizer->resident ? step_in_stream(optimizer, stream, wanted)
+                                                 : step(optimizer, (gwi_flow){0}, wanted, NULL);
     if (since != 0)
-        gwi_trace_span(gwi_trace_thread_row(), "step", since,
-                       status != GW_OK              ? gwi_error_message()
-                       : optimizer->verdict.skipped ? "skipped"
-                                                    : NULL);
+        gwi_trace_span(gwi_trace_thread_row(), "step", since, remark_on(optimizer, status));
     if (status == GW_OK && request)
         *request = done;
     else
         gwi_release(done);
     return status;
-}
-
-void gwi_optimizer_set_scaler(gw_optimizer *optimizer, gwi_scaler scaler) {
-    optimizer->scaler = scaler;
-    if (optimizer->loss_scale)
-        *(float *)optimizer->loss_scale->data = (float)scaler.loss_scale;
-}
-
-gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_scale) {
-    if (!optimizer->loss_scale) {
-        GWI_TRY(gwi_tensor_create(NULL, GW_FLOAT32, 0, NULL, &optimizer->loss_scale));
-        optimizer->loss_scale->read_only = true;
-        gwi_optimizer_set_scaler(optimizer, optimizer->scaler);
-    }
-    *loss_scale = gwi_retain(optimizer->loss_scale);
-    return GW_OK;
-}
-
-gw_step_report gwi_optimizer_report(const gw_optimizer *optimizer) {
-    return (gw_step_report){.skipped = optimizer->verdict.skipped,
-                            .non_finite = optimizer->non_finite,
-                            .gradient_norm = optimizer->verdict.norm,
-                            .loss_scale = optimizer->scaler.loss_scale,
-                            .steps_since_growth = optimizer->scaler.steps_since_growth,
-                            .skips_in_a_row = optimizer->scaler.skips_in_a_row};
 }

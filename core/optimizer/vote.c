@@ -57,8 +57,8 @@ static void count(const paper *other, bool replicas, bool has_other_part, gwi_ba
     else
         ballot->squares.non_finite |= theirs->squares.non_finite;
     ballot->moved |= theirs->moved;
-    if (replicas && (uint32_t)theirs->non_finite < (uint32_t)ballot->non_finite)
-        ballot->non_finite = theirs->non_finite;
+    if (replicas)
+        gwi_ballot_blame(ballot, theirs->non_finite);
 }
 
 static gw_status vote(const gw_optimizer *optimizer, gw_group *group, bool replicas,

@@ -12,6 +12,12 @@ typedef struct {
     int32_t moved;         /* becomes whether any rank's shared memory has moved */
 } gwi_ballot;
 
+/* Notes a parameter whose gradient is not finite, or with -1 none. */
+static inline void gwi_ballot_blame(gwi_ballot *ballot, int32_t index) {
+    if ((uint32_t)index < (uint32_t)ballot->non_finite)
+        ballot->non_finite = index;
+}
+
 /*
  * Collective over the list's group. Fails on every rank if `status` is a failure on any, or if
  * their options, rules or `work` differ. The group stays usable.

@@ -3,11 +3,16 @@ CUDA_FILES = \
     kernels/cuda/convert.cu \
     kernels/cuda/fingerprint.cu \
     kernels/cuda/gather.cu \
+    kernels/cuda/measure.cu \
     kernels/cuda/memory.cu \
     kernels/cuda/merge.cu \
     kernels/cuda/module.cu \
-    kernels/cuda/reduce.cu
-EXTRA_DIST += $(CUDA_FILES) kernels/cuda/elements.h kernels/cuda/module.h kernels/cuda/module.map
+    kernels/cuda/rearrange.cu \
+    kernels/cuda/reduce.cu \
+    kernels/cuda/step.cu \
+    kernels/cuda/update.cu
+EXTRA_DIST += $(CUDA_FILES) kernels/cuda/elements.h kernels/cuda/module.h kernels/cuda/module.map \
+    kernels/cuda/step.h
 CUDA_INCLUDES = -std=c++17 -include config.h -I. -I$(srcdir) -I$(srcdir)/api
 
 if HAVE_CUDA

@@ -197,10 +197,11 @@ static const gwi_device_ops ops = {
     .zero = zero,
     .convert = convert,
     .gather = gather,
+    .rearrange = rearrange,
     .reduce = reduce,
     .merge_rows = merge_rows,
     .fingerprint = fingerprint,
-    .step = nullptr,
+    .step = &step_ops,
 };
 
 static void attach(void (*given)(const char *message)) {

@@ -77,9 +77,11 @@ gw_status copy(gwi_flow flow, void *target, const void *source, size_t bytes);
 gw_status zero(gwi_flow flow, void *target, size_t bytes);
 gw_status convert(gwi_flow flow, const gwi_convert_job *job);
 gw_status gather(gwi_flow flow, const gwi_gather_job *job);
+gw_status rearrange(gwi_flow flow, const gwi_rearrange_job *job);
 gw_status reduce(gwi_flow flow, const gwi_reduce_job *job, size_t elements);
 gw_status merge_rows(gwi_flow flow, const gwi_merge_job *job);
 gw_status fingerprint(gwi_flow flow, const void *data, size_t bytes, uint64_t *sum);
+extern const gwi_device_step_ops step_ops;
 
 } // namespace gwi
 

@@ -66,6 +66,10 @@ inline void __syncwarp(unsigned mask = ~0u) {
 inline void __threadfence() {
 }
 
+template <class T> void __stwb(T *address, T value) {
+    *address = value;
+}
+
 template <class T, class Value> T atomicAdd(T *address, Value value) {
     const T old = *address;
     *address = old + T(value);

@@ -1,0 +1,33 @@
+/* Moves a stretch of a tensor between two orders of its dimensions. */
+#include "kernels/cuda/elements.h"
+
+namespace gwi {
+namespace {
+
+template <class Element>
+__global__ void rearrange_elements(const __grid_constant__ gwi_rearrange_job job) {
+    Element *stretch = static_cast<Element *>(job.stretch),
+            *held = static_cast<Element *>(job.held);
+    GWI_EACH_ITEM (i, job.count) {
+        size_t place = 0, left = job.first + i;
+        for (int axis = 0; axis < job.axes; left /= job.extents[axis++])
+            place += left % job.extents[axis] * job.strides[axis];
+        if (place < job.begin || place >= job.end)
+            continue;
+        if (job.into_held)
+            held[place - job.begin] = stretch[i];
+        else
+            stretch[i] = held[place - job.begin];
+    }
+}
+
+} // namespace
+
+gw_status rearrange(gwi_flow flow, const gwi_rearrange_job *job) {
+    return with_unsigned_type(job->element_bytes, [&](auto element) {
+        return launch(flow, rearrange_elements<decltype(element)>, striding_blocks(job->count),
+                      STRIDING_THREADS, *job);
+    });
+}
+
+} // namespace gwi

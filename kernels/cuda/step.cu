@@ -1,0 +1,86 @@
+/* The small kernels of a step: those that describe it to the device, and that decide it. */
+#include "kernels/cuda/step.h"
+
+extern "C" {
+#include "kernels/coefficients.h"
+}
+
+namespace gwi {
+namespace {
+
+struct parcel {
+    uint64_t words[GWI_WRITE_BYTES / sizeof(uint64_t)];
+};
+
+__global__ void write_words(uint64_t *target, size_t count, const __grid_constant__ parcel source) {
+    GWI_EACH_ITEM (word, count)
+        target[word] = source.words[word];
+}
+
+gw_status write(gwi_flow flow, void *target, const void *source, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += sizeof(parcel)) {
+        const size_t piece = bytes - at < sizeof(parcel) ? bytes - at : sizeof(parcel),
+                     count = piece / sizeof(uint64_t);
+        parcel next = {};
+        memcpy(&next, static_cast<const char *>(source) + at, piece);
+        GWI_TRY(launch(flow, write_words, striding_blocks(count), STRIDING_THREADS,
+                       static_cast<uint64_t *>(target) + at / sizeof(uint64_t), count, next));
+    }
+    return GW_OK;
+}
+
+template <class Real>
+GWI_ON_DEVICE void round_terms(gwi_device_terms *terms, const gwi_coefficients &given,
+                               double factor) {
+    *reinterpret_cast<terms_in<Real> *>(terms) = {rules<Real>::prepare_of(&given), Real(factor)};
+}
+
+/* One block: its first thread reaches the verdict, and then all prepare the parts. */
+__global__ void __launch_bounds__(STEP_THREADS)
+    judge_step(const __grid_constant__ gwi_device_step step) {
+    __shared__ gwi_exact_sum squares;
+    __shared__ gwi_device_outcome outcome;
+    gwi_device_tally *tally = step.tally;
+    if (threadIdx.x < GWI_EXACT_DIGITS) {
+        squares.digits[threadIdx.x] = tally->squares.digits[threadIdx.x];
+        tally->squares.digits[threadIdx.x] = 0;
+    }
+    __syncthreads();
+
+    if (threadIdx.x == 0) {
+        squares.non_finite = tally->squares.non_finite;
+        outcome = step.decided ? step.decision : *step.outcome;
+        if (!step.decided) {
+            outcome.verdict = gwi_verdict_reach(&outcome.scaler, &step.options, &squares);
+            outcome.non_finite = tally->non_finite;
+            outcome.device_skips += outcome.verdict.skipped;
+        }
+        tally->squares.non_finite = 0;
+        tally->non_finite = -1;
+        *step.outcome = outcome;
+        if (step.loss_scale)
+            *step.loss_scale = float(outcome.scaler.loss_scale);
+    }
+    __syncthreads();
+
+    GWI_EACH_ITEM (i, outcome.verdict.skipped ? 0 : step.count) {
+        const gwi_device_part &part = step.parts[i];
+        const gw_rule_options *rule = &step.rules[part.group];
+        const gwi_coefficients given = gwi_coefficients_at(rule, ++step.steps[part.index]);
+        const double factor = rule->maximize ? -outcome.verdict.factor : outcome.verdict.factor;
+        if (part.dtype == GW_FLOAT64)
+            round_terms<double>(&step.terms[i], given, factor);
+        else
+            round_terms<float>(&step.terms[i], given, factor);
+    }
+}
+
+gw_status judge(gwi_flow flow, const gwi_device_step *step) {
+    return launch(flow, judge_step, 1, STEP_THREADS, *step);
+}
+
+} // namespace
+
+const gwi_device_step_ops step_ops = {write, measure, judge, update, refresh};
+
+} // namespace gwi

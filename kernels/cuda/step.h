@@ -1,0 +1,148 @@
+/* What the kernels of an optimizer step share. */
+#ifndef GWI_CUDA_STEP_H
+#define GWI_CUDA_STEP_H
+
+#include "kernels/cuda/elements.h"
+
+extern "C" {
+#include "kernels/device_step.h"
+}
+
+namespace gwi {
+
+/* A team of neighbouring threads holds the lanes in which a CPU sums squares. */
+enum : unsigned {
+    TEAM_THREADS = GWI_SQUARE_BYTES / GWI_PACK_BYTES,
+    STEP_TEAMS = GWI_TILE_ROWS,
+    STEP_THREADS = STEP_TEAMS * TEAM_THREADS
+};
+
+template <class Real> constexpr int pack_lanes = GWI_PACK_BYTES / sizeof(Real);
+
+/* The CPU's rules, with one number for a vector. */
+template <class Real> struct rules {
+    static GWI_ON_DEVICE Real fma_of(Real a, Real b, Real c) {
+        return fma(a, b, c);
+    }
+
+    static GWI_ON_DEVICE Real sqrt_of(Real value) {
+        return sqrt(value);
+    }
+
+    static GWI_ON_DEVICE Real magnitude_of(Real value) {
+        return fabs(value);
+    }
+
+#define INLINE             static GWI_ON_DEVICE
+#define NAME(name)         name##_of
+#define REAL               Real
+#define REALS              Real
+#define REAL_MIN           Real(sizeof(Real) == 8 ? DBL_MIN : FLT_MIN)
+#define SELECT(mask, a, b) ((mask) ? (a) : (b))
+#include "kernels/body/rules.h"
+#undef INLINE
+#undef NAME
+#undef REAL
+#undef REALS
+#undef REAL_MIN
+#undef SELECT
+};
+
+/* What a gwi_device_terms holds. Rounded once by judging, they cost the update no doubles. */
+template <class Real> struct terms_in {
+    typename rules<Real>::constants_of constants;
+    Real gradient_factor;
+};
+static_assert(sizeof(terms_in<double>) <= sizeof(gwi_device_terms));
+
+/* A pack that moves in one access: 16 bytes of state, and beside them 8 of 16-bit elements. */
+template <class T, int N> struct alignas(sizeof(T) * N) lanes { T lane[N]; };
+
+template <int N, class T> GWI_ON_DEVICE lanes<T, N> load_lanes(const void *base, size_t at) {
+    return *reinterpret_cast<const lanes<T, N> *>(static_cast<const T *>(base) + at);
+}
+
+/* The compiler splits a plain store of lanes that were computed one by one. */
+template <int N, class T> GWI_ON_DEVICE void store_lanes(void *base, size_t at, lanes<T, N> value) {
+    T *to = static_cast<T *>(base) + at;
+    if constexpr (N == 1) {
+        *to = value.lane[0];
+    } else {
+        std::conditional_t<sizeof value == sizeof(uint4), uint4, uint2> raw;
+        memcpy(&raw, &value, sizeof raw);
+        __stwb(reinterpret_cast<decltype(raw) *>(to), raw);
+    }
+}
+
+/* Whether load_lanes() can take a pack's worth of T from here. */
+template <class T> GWI_ON_DEVICE bool starts_pack(const void *address) {
+    return reinterpret_cast<uintptr_t>(address) % (pack_lanes<real_of<T>> * sizeof(T)) == 0;
+}
+
+/* The part that a block of the norm, or a tile, belongs to: the last that starts by `number`. */
+template <size_t gwi_device_part::*First>
+GWI_ON_DEVICE size_t find_part(const gwi_device_step &step, size_t number) {
+    size_t low = 0, high = step.count;
+    while (high - low > 1) {
+        const size_t middle = low + (high - low) / 2;
+        if (step.parts[middle].*First <= number)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Adds the upper half of a team's lanes to the lower until one is left. All threads get it. */
+template <class Real, int N> GWI_ON_DEVICE Real fold_team(lanes<Real, N> sums) {
+    const unsigned team = ((1U << TEAM_THREADS) - 1) << (threadIdx.x % 32 & ~(TEAM_THREADS - 1));
+#pragma unroll
+    for (int half = TEAM_THREADS / 2; half; half /= 2)
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            sums.lane[i] += __shfl_xor_sync(team, sums.lane[i], half);
+#pragma unroll
+    for (int half = N / 2; half; half /= 2)
+#pragma unroll
+        for (int i = 0; i < half; i++)
+            sums.lane[i] += sums.lane[i + half];
+    return sums.lane[0];
+}
+
+/*
+ * A team's sum of the squares of `length` values, in the order of kernels/body/squares.h.
+ * `values(at, count)` gives `count()` of them, which is 1 unless `packed` is set.
+ */
+template <class Real, int Unrolled, class Values>
+GWI_ON_DEVICE Real sum_squares(size_t length, bool packed, Values values) {
+    constexpr int N = pack_lanes<Real>;
+    lanes<Real, N> sums = {};
+    size_t at = threadIdx.x % TEAM_THREADS * N;
+    const size_t packed_length = packed ? length - length % N : 0;
+#pragma unroll Unrolled
+    for (; at < packed_length; at += TEAM_THREADS * N) {
+        const lanes<Real, N> value = values(at, std::integral_constant<int, N>());
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            sums.lane[i] += value.lane[i] * value.lane[i];
+    }
+#pragma unroll 1
+    for (; at < length; at += TEAM_THREADS * N)
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            if (at + i < length) {
+                const Real value = values(at + i, std::integral_constant<int, 1>()).lane[0];
+                sums.lane[i] += value * value;
+            }
+    return fold_team(sums);
+}
+
+/* Members of gwi_device_step_ops that other files define. */
+gw_status measure(gwi_flow flow, const gwi_device_step *step);
+gw_status update(gwi_flow flow, const gwi_device_step *step);
+gw_status refresh(gwi_flow flow, gw_dtype dtype, const void *weights, void *masters,
+                  size_t elements);
+
+} // namespace gwi
+
+#endif
