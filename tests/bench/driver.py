@@ -8,7 +8,7 @@ import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from harness import HERE, BenchError, Case
+from harness import HERE, BenchError, Case, python_with, run
 
 OURS = ("Gradwire", "")
 COLUMNS = "{:26} {:>18} {:15} {:>18} {:>6} {:>6} {}"
@@ -57,17 +57,18 @@ def compare(case: Case, rounds: int) -> list[dict[str, object]]:
     for peer, settings in case.peers.items():
         timed = {name: timing for name in settings if (timing := timings[peer, name])}
         best = min(timed, key=lambda name: timed[name].median, default="")
-        theirs, target = timed.get(best), case.targets[peer]
+        theirs, target = timed.get(best), case.targets.get(peer)
         ratio, verdict = None, "failed"
         if ours and theirs and len(timed) == len(settings):
             ratio = theirs.median / ours.median
-            verdict = "met" if ratio >= target else "missed"
+            verdict = "" if target is None else "met" if ratio >= target else "missed"
         shown = f"{ratio:.2f}" if ratio else "-"
-        cells = (case.name, ours or "-", f"{peer} {best}", theirs or "-", shown, target, verdict)
-        print(COLUMNS.format(*map(str, cells)), flush=True)
+        cells = (case.name, ours, f"{peer} {best}", theirs, shown, target)
+        print(COLUMNS.format(*(str(each or "-") for each in cells), verdict), flush=True)
         rows.append(
             {
                 "name": case.name,
+                "bytes": case.bytes,
                 "ours": asdict(ours) if ours else None,
                 "peer": peer,
                 "settings": {name: asdict(timing) for name, timing in timed.items()},
@@ -84,7 +85,10 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help="the start of a case's name")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
     parser.add_argument("--quick", action="store_true", help="one round, without the largest")
+    parser.add_argument("--plot", type=Path, metavar="SVG", help="draw sweep_size; needs --json")
     options = parser.parse_args()
+    if options.plot and not options.json:
+        parser.error("--plot needs --json")
     cases: list[Case] = []
     for path in sorted((HERE / "benchmarks").glob("[a-z]*.py")):
         cases += importlib.import_module(f"benchmarks.{path.stem}").cases(options.quick)
@@ -94,10 +98,13 @@ def main() -> int:
     print(COLUMNS.format("case", "ours (spread)", "peer", "its time", "ratio", "target", ""))
     rows = []
     for case in cases:
-        if case.name.startswith(tuple(options.names) or ""):
+        named = case.name.startswith(tuple(options.names))
+        if named or not (options.names or case.name.startswith("sweep")):
             rows += compare(case, 1 if options.quick else 3)
     if options.json:
         options.json.write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
+    if options.plot:
+        run(python_with("matplotlib"), HERE / "plot.py", options.json, options.plot, cwd=Path.cwd())
     return int(any(row["verdict"] == "failed" for row in rows))
 
 

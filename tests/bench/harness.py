@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -38,8 +38,15 @@ class Case:
     ours: Contender
     peers: dict[str, dict[str, Contender]]
     targets: dict[str, float]
-    """By peer, the least acceptable ratio of its time to ours."""
+    """By peer, the least acceptable ratio of its time to ours. A peer need not have one."""
     unit: str = "s"
+    bytes: int | None = None
+    """Where it lies in the plot of bandwidth, if it does."""
+
+
+def budget(name: str, ours: Contender, most: float, unit: str = "") -> Case:
+    """A figure that is compared with a fixed amount."""
+    return Case(name, ours, {"budget": {"": lambda: [most, most]}}, {"budget": 1}, unit)
 
 
 def run(*command: Word, cwd: Path = ROOT) -> str:
@@ -103,12 +110,16 @@ def mpi_program(main: str, back_end: str) -> Path:
     return program
 
 
-def deepspeed_python() -> Path:
-    """The peers' Python, with DeepSpeed installed."""
+def python_with(module: str, *others: str) -> Path:
+    """The peers' Python, with these packages installed."""
     python = peer_tool("python")
-    if not any(PEERS.glob("lib/python*/site-packages/deepspeed")):
-        run("env", "DS_BUILD_OPS=0", python, "-m", "pip", "install", "deepspeed", "ninja")
+    if not any(PEERS.glob(f"lib/python*/site-packages/{module}")):
+        run("env", "DS_BUILD_OPS=0", python, "-m", "pip", "install", module, *others)
     return python
+
+
+def deepspeed_python() -> Path:
+    return python_with("deepspeed", "ninja")
 
 
 def with_gradwire() -> list[Word]:
@@ -118,15 +129,30 @@ def with_gradwire() -> list[Word]:
     return ["env", f"PYTHONPATH={ROOT / 'wrappers/python'}", f"GRADWIRE_LIBRARY={library}"]
 
 
-def ranks_output(*command: Word, settings: Sequence[str] = ()) -> str:
-    """The output of two ranks. Every contender starts this way, so all are bound alike."""
+def ranks_output(
+    *command: Word, settings: Sequence[str] = (), ranks: int = 2, bound: bool = True
+) -> str:
+    """The output of a job. Every contender starts this way, by default with a core for each rank."""
     launcher: list[Word] = [peer_tool("mpirun"), "--allow-run-as-root", "--oversubscribe"]
-    return run(*PRIVATE_NETWORK, *launcher, "-n", 2, "--bind-to", "core", *settings, *command)
+    binding = "core" if bound and ranks <= len(os.sched_getaffinity(0)) else "none"
+    return run(*PRIVATE_NETWORK, *launcher, "-n", ranks, "--bind-to", binding, *settings, *command)
 
 
-def on_two_ranks(*command: Word, settings: Sequence[str] = ()) -> list[float]:
-    """Samples from two ranks."""
-    return numbers(ranks_output(*command, settings=settings), "seconds")
+def on_ranks(
+    *command: Word, settings: Sequence[str] = (), ranks: int = 2, bound: bool = True
+) -> list[float]:
+    """Samples from a job."""
+    return numbers(ranks_output(*command, settings=settings, ranks=ranks, bound=bound), "seconds")
+
+
+def either_binding(
+    contender: Callable[..., list[float]], *arguments: object
+) -> dict[str, Contender]:
+    """Gloo has threads of its own, which may do better when a rank is not held to one core."""
+    return {
+        "bound": partial(contender, *arguments, bound=True),
+        "free": partial(contender, *arguments, bound=False),
+    }
 
 
 @contextmanager
@@ -136,10 +162,12 @@ def store_file() -> Iterator[Path]:
         yield Path(folder) / "store"
 
 
-def gloo(script: str, *arguments: Word) -> list[float]:
+def gloo(script: str, *arguments: Word, ranks: int = 2, bound: bool = True) -> list[float]:
     """Samples from a script in peers/, whose last argument is the file where ranks meet."""
     with store_file() as store:
-        return on_two_ranks(peer_tool("python"), HERE / "peers" / script, *arguments, store)
+        return on_ranks(
+            peer_tool("python"), HERE / "peers" / script, *arguments, store, ranks=ranks
+        )
 
 
 def probe(loop: str, elements: int, repeats: int) -> list[float]:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from harness import Case, built, gloo, mpi_program, on_two_ranks, probe
+from harness import Case, Contender, built, gloo, mpi_program, on_ranks, probe
 
 KIB, MIB = 1 << 10, 1 << 20
 MPI_SETTINGS = {
@@ -22,35 +22,49 @@ TARGETS: dict[tuple[str, int], dict[str, float]] = {
 }
 
 
-def ours(kind: str, size: int, repeats: int) -> list[float]:
-    memory = "shared" if kind == "shared" else "own"
-    settings = OUR_SETTINGS.get(kind, "").split()
-    return on_two_ranks(built("tests/bench/all_reduce"), size, repeats, memory, settings=settings)
+def ours(kind: str, size: int, repeats: int, ranks: int = 2) -> list[float]:
+    command = (
+        built("tests/bench/all_reduce"),
+        size,
+        repeats,
+        "shared" if kind == "shared" else "own",
+    )
+    return on_ranks(*command, settings=OUR_SETTINGS.get(kind, "").split(), ranks=ranks)
 
 
-def open_mpi(settings: str, size: int, repeats: int) -> list[float]:
+def open_mpi(settings: str, size: int, repeats: int, ranks: int) -> list[float]:
     program = mpi_program("all_reduce", "reducer_mpi")
-    return on_two_ranks(program, size, repeats, "own", settings=settings.split())
+    return on_ranks(program, size, repeats, "own", settings=settings.split(), ranks=ranks)
 
 
-def case(kind: str, size: int) -> Case:
-    repeats = max(5, min(2000, 400 * MIB // size))
-    peers = {
+def repeats_for(size: int, ranks: int = 2) -> int:
+    return max(5, min(2000, 400 * MIB // size) // (1 if ranks == 2 else 20))
+
+
+def case(kind: str, size: int, targets: dict[str, float], name: str = "", ranks: int = 2) -> Case:
+    repeats = repeats_for(size, ranks)
+    peers: dict[str, dict[str, Contender]] = {
         "Open MPI": {
-            name: partial(open_mpi, flags, size, repeats) for name, flags in MPI_SETTINGS.items()
+            name: partial(open_mpi, flags, size, repeats, ranks)
+            for name, flags in MPI_SETTINGS.items()
         },
         "probe": {"loop": partial(probe, "all_reduce", size // 4, repeats)},
-        "Gloo": {"tcp": partial(gloo, "gloo_all_reduce.py", size, repeats)},
+        "Gloo": {"tcp": partial(gloo, "gloo_all_reduce.py", size, repeats, ranks=ranks)},
     }
-    label = f"{size // MIB}MiB" if size >= MIB else f"{size // KIB}KiB"
-    targets = TARGETS[kind, size]
+    label = (
+        f"{size // MIB}MiB" if size >= MIB else f"{size // KIB}KiB" if size >= KIB else f"{size}B"
+    )
     return Case(
-        f"all_reduce_{kind}_{label}",
-        partial(ours, kind, size, repeats),
-        {peer: dict(peers[peer]) for peer in targets},
+        f"{name or 'all_reduce_' + kind}_{label}",
+        partial(ours, kind, size, repeats, ranks),
+        {peer: peers[peer] for peer in targets},
         targets,
     )
 
 
 def cases(quick: bool) -> list[Case]:
-    return [case(kind, size) for kind, size in TARGETS if not quick or size <= 25 * MIB]
+    return [
+        case(kind, size, targets)
+        for (kind, size), targets in TARGETS.items()
+        if not quick or size <= 25 * MIB
+    ]

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from harness import Case, built, numbers, ranks_output
+from harness import Case, budget, built, numbers, ranks_output
 
 BUDGETS = {
     "adam_fp32": (8 * 1.02, "B a weight"),
@@ -18,12 +18,6 @@ def resident(kind: str) -> list[float]:
 
 def cases(quick: bool) -> list[Case]:
     return [
-        Case(
-            f"memory_{kind}",
-            partial(resident, kind),
-            {"budget": {"": partial(list, [budget, budget])}},
-            {"budget": 1},
-            unit,
-        )
-        for kind, (budget, unit) in BUDGETS.items()
+        budget(f"memory_{kind}", partial(resident, kind), most, unit)
+        for kind, (most, unit) in BUDGETS.items()
     ]

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from harness import HERE, Case, Word, on_two_ranks, peer_tool, store_file, with_gradwire
+from harness import HERE, Case, Word, on_ranks, peer_tool, store_file, with_gradwire
 
 
 def measure(*arguments: Word) -> list[float]:
     with store_file() as store:
         script = HERE / "peers/torch_pipelining.py"
-        return on_two_ranks(*with_gradwire(), peer_tool("python"), script, *arguments, store)
+        return on_ranks(*with_gradwire(), peer_tool("python"), script, *arguments, store)
 
 
 def round_trip(label: str, stack: str, size: int, repeats: int, target: float) -> Case:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from harness import Case, built, mpi_program, on_two_ranks
+from harness import Case, built, mpi_program, on_ranks
 
 MPI_SETTINGS = {
     "shm": "--mca pml ob1 --mca btl self,sm",
@@ -11,12 +11,12 @@ MPI_SETTINGS = {
 
 
 def ours(size: int, repeats: int) -> list[float]:
-    return on_two_ranks(built("tests/bench/round_trip"), size, repeats)
+    return on_ranks(built("tests/bench/round_trip"), size, repeats)
 
 
 def open_mpi(settings: str, size: int, repeats: int) -> list[float]:
     program = mpi_program("round_trip", "carrier_mpi")
-    return on_two_ranks(program, size, repeats, settings=settings.split())
+    return on_ranks(program, size, repeats, settings=settings.split())
 
 
 def case(label: str, size: int, repeats: int, target: float) -> Case:

@@ -2,17 +2,28 @@
 
 import random
 from array import array
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
-from harness import BUILD, Case, built, gloo, on_two_ranks
-
-ROWS, IDS, SKEW, REPEATS = 1_000_000, 65536, 1.1, 10
+from harness import BUILD, Case, Word, built, gloo, on_ranks
 
 
-def zipf(generator: random.Random) -> int:
+@dataclass(frozen=True)
+class Work:
+    rows: int = 1_000_000
+    width: int = 64
+    ids: int = 65536
+    skew: float = 1.1
+    """Zipf's exponent, or 0 for uniform ids."""
+
+
+STANDARD = Work()
+
+
+def zipf(generator: random.Random, skew: float) -> int:
     """One draw, by Devroye's rejection method."""
-    power = SKEW - 1
+    power = skew - 1
     while True:
         draw = int((1 - generator.random()) ** (-1 / power))
         ratio = (1 + 1 / draw) ** power
@@ -21,21 +32,29 @@ def zipf(generator: random.Random) -> int:
 
 
 @cache
-def ids_file() -> Path:
+def ids_file(work: Work = STANDARD) -> Path:
     generator = random.Random(0)
+    draw = partial(zipf, generator, work.skew) if work.skew else partial(generator.getrandbits, 48)
     BUILD.mkdir(parents=True, exist_ok=True)
-    path = BUILD / "zipf_ids"
-    path.write_bytes(array("q", (zipf(generator) % ROWS for _ in range(2 * IDS))).tobytes())
+    path = BUILD / f"ids_{work.ids}_of_{work.rows}_skew_{work.skew}"
+    path.write_bytes(array("q", (draw() % work.rows for _ in range(2 * work.ids))).tobytes())
     return path
 
 
+def arguments(work: Work, repeats: int) -> list[Word]:
+    return [ids_file(work), work.rows, work.width, work.ids, repeats]
+
+
+def ours(work: Work, repeats: int) -> list[float]:
+    return on_ranks(built("tests/bench/sparse_all_reduce"), *arguments(work, repeats))
+
+
+def case(name: str, work: Work, target: float, repeats: int = 20) -> Case:
+    def peer() -> list[float]:
+        return gloo("gloo_sparse.py", *arguments(work, repeats))
+
+    return Case(name, partial(ours, work, repeats), {"Gloo": {"tcp": peer}}, {"Gloo": target})
+
+
 def cases(quick: bool) -> list[Case]:
-    repeats = REPEATS // 2 if quick else REPEATS
-    return [
-        Case(
-            "sparse_all_reduce",
-            lambda: on_two_ranks(built("tests/bench/sparse_all_reduce"), ids_file(), repeats),
-            {"Gloo": {"tcp": lambda: gloo("gloo_sparse.py", ids_file(), repeats)}},
-            {"Gloo": 8},
-        )
-    ]
+    return [case("sparse_all_reduce", STANDARD, 8, 5 if quick else 20)]

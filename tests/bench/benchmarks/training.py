@@ -19,6 +19,7 @@ from harness import (
     peer_tool,
     ranks_output,
     run,
+    samples,
     store_file,
     with_gradwire,
 )
@@ -39,6 +40,13 @@ def checked(work: str, output: str) -> list[float]:
 def one_process(work: str, stack: str) -> list[float]:
     python = deepspeed_python() if work.endswith("deepspeed") else peer_tool("python")
     return checked("many_tensors", run(*with_gradwire(), python, SCRIPT, work, stack, 50))
+
+
+def tensors(count: int) -> list[float]:
+    """Our step over so many small tensors."""
+    return samples(
+        *with_gradwire(), peer_tool("python"), SCRIPT, "many_tensors", "gradwire", 20, count
+    )
 
 
 def two_ranks(work: str, stack: str) -> list[float]:

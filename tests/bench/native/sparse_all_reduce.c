@@ -2,7 +2,7 @@
 #include "must.h"
 #include "support.h"
 
-enum { ROWS = 1000000, WIDTH = 64, IDS = 65536 };
+static int64_t table_rows, width, rank_ids;
 
 /* Small integers, so that even the hottest row's sum is exact. */
 static float value(int64_t index) {
@@ -10,24 +10,26 @@ static float value(int64_t index) {
 }
 
 static void check(const gw_tensor *tensor, const int64_t *ids, int ranks) {
-    float *table = zeros((int64_t)ROWS * WIDTH, sizeof *table);
-    for (int64_t i = 0; i < (int64_t)ranks * IDS * WIDTH; i++)
-        table[ids[i / WIDTH] * WIDTH + i % WIDTH] += value(i);
+    float *table = zeros(table_rows * width, sizeof *table);
+    for (int64_t i = 0; i < (int64_t)ranks * rank_ids * width; i++)
+        table[ids[i / width] * width + i % width] += value(i);
     gw_tensor_info sum = describe(tensor);
-    for (int64_t i = 0; i < sum.rows * WIDTH; i++)
-        table[sum.indices[i / WIDTH] * WIDTH + i % WIDTH] -= ((float *)sum.data)[i];
-    for (int64_t i = 0; i < (int64_t)ROWS * WIDTH; i++)
+    for (int64_t i = 0; i < sum.rows * width; i++)
+        table[sum.indices[i / width] * width + i % width] -= ((float *)sum.data)[i];
+    for (int64_t i = 0; i < table_rows * width; i++)
         if (table[i] != 0) {
-            fprintf(stderr, "row %lld is wrong\n", (long long)(i / WIDTH));
+            fprintf(stderr, "row %lld is wrong\n", (long long)(i / width));
             exit(1);
         }
     free(table);
 }
 
 int main(int argc, char **argv) {
-    long repeats = argc == 3 ? strtol(argv[2], NULL, 10) : 0;
-    if (repeats < 1) {
-        fprintf(stderr, "usage: sparse_all_reduce IDS_FILE REPEATS\n");
+    int64_t repeats = 0, *const sizes[] = {&table_rows, &width, &rank_ids, &repeats};
+    for (int i = 0; i < 4 && argc == 6; i++)
+        *sizes[i] = strtoll(argv[2 + i], NULL, 10);
+    if (table_rows < 1 || width < 1 || rank_ids < 1 || repeats < 1) {
+        fprintf(stderr, "usage: sparse_all_reduce IDS_FILE ROWS WIDTH IDS REPEATS\n");
         return 2;
     }
     gw_context *context;
@@ -38,16 +40,16 @@ int main(int argc, char **argv) {
     must(gw_context_world(context, &world));
     must(gw_group_rank(world, &rank));
     must(gw_group_size(world, &ranks));
-    must(gw_tensor_create_sparse(GW_FLOAT32, 2, (int64_t[]){ROWS, WIDTH}, &tensor));
-    int64_t *ids = zeros(ranks, IDS * sizeof *ids);
+    must(gw_tensor_create_sparse(GW_FLOAT32, 2, (int64_t[]){table_rows, width}, &tensor));
+    int64_t *ids = zeros(ranks, (size_t)rank_ids * sizeof *ids);
     FILE *file = fopen(argv[1], "rb");
-    if (!file || fread(ids, IDS * sizeof *ids, (size_t)ranks, file) != (size_t)ranks) {
-        fprintf(stderr, "cannot read %d ids a rank from %s\n", IDS, argv[1]);
+    if (!file || fread(ids, (size_t)rank_ids * sizeof *ids, (size_t)ranks, file) != (size_t)ranks) {
+        fprintf(stderr, "cannot read the ids from %s\n", argv[1]);
         exit(1);
     }
     fclose(file);
 
-    const int64_t count = (int64_t)IDS * WIDTH;
+    const int64_t count = rank_ids * width;
     float *values = zeros(count, sizeof *values);
     double *seconds = zeros(repeats, sizeof *seconds);
     for (long i = -WARM_UP; i < repeats; i++) {
@@ -55,7 +57,7 @@ int main(int argc, char **argv) {
             values[j] = value(rank * count + j);
         must(gw_barrier(world, NULL));
         double start = now();
-        must(gw_tensor_wrap_rows(tensor, IDS, ids + (int64_t)rank * IDS, values));
+        must(gw_tensor_wrap_rows(tensor, rank_ids, ids + (int64_t)rank * rank_ids, values));
         must(gw_all_reduce(world, tensor, GW_SUM, GW_STREAM_NONE, NULL));
         if (i >= 0)
             seconds[i] = now() - start;

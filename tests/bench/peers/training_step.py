@@ -1,4 +1,4 @@
-"""Times a PyTorch training step: training_step.py WORK stock|gradwire REPEATS [FILES...].
+"""Times a PyTorch training step: training_step.py WORK stock|gradwire REPEATS [MORE...].
 
 It also prints a sample of how the weights moved, which must be the same under both stacks.
 """
@@ -52,7 +52,8 @@ def train(loss: torch.Tensor, optimizers: Sequence[Any]) -> None:
 
 def many_tensors() -> tuple[nn.Module, Step]:
     torch.set_num_threads(2)
-    net = nn.ParameterList(torch.randn(4096) for _ in range(1000))
+    count = int(sys.argv[4]) if sys.argv[4:] else 1000
+    net = nn.ParameterList(torch.randn(4096) for _ in range(count))
     for weights in net:
         weights.grad = torch.randn(4096)
     optimizer = adamw(net.parameters())
