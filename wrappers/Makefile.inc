@@ -1,7 +1,8 @@
-# pip builds the Python package, so the tarball only carries it.
+# Each language builds its own package, so the tarball only carries them.
 EXTRA_DIST += \
     pyproject.toml \
     wrappers/generator \
+    wrappers/julia \
     wrappers/python/build_backend \
     wrappers/python/gradwire
 

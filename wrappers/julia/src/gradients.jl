@@ -1,0 +1,85 @@
+# Turns a tree of gradients into the arrays of one call.
+
+struct Batch
+    parameters::Parameters
+    indices::Vector{Int32}
+    tensors::Vector{Reference}
+    addresses::Vector{Address}
+    absent::Vector{Int32}
+end
+
+Base.show(io::IO, batch::Batch) = print(io, "Gradwire.Batch(", length(batch.indices), " gradients)")
+
+function gather_gradients(prepare, parameters::Parameters, @nospecialize(gradients))
+    made = Batch(parameters, [], [], [], [])
+    for (path, leaf) in leaves(gradients)
+        if leaf isa ArrayLike
+            index = index_of(parameters, path)
+            tensor = own_tensor(path, prepare(leaf, path, parameters.layouts[index+1]))
+            push!(made.indices, index)
+            push!(made.tensors, tensor.reference)
+            push!(made.addresses, tensor.reference.address)
+        elseif leaf === nothing
+            append!(made.absent, indices_at(parameters, path))
+        elseif !isempty(indices_at(parameters, path))
+            throw(ArgumentError("the gradient of \"$path\" is $(repr(leaf)), not an array or nothing"))
+        end
+    end
+    return made
+end
+
+"""
+    batch(parameters, gradients)
+
+Wraps a tree of gradients once, for arrays that are filled anew in each step. Whatever takes
+gradients takes the result, in one foreign call. Nothing is copied, so each must be laid out as its
+weights.
+"""
+batch(parameters::Parameters, @nospecialize(gradients)) =
+    gather_gradients((gradient, _, _) -> gradient, parameters, gradients)
+
+# Differentiation also gives lazy and transposed arrays, and one array for two parameters, which
+# could not hold both averages. Those are copied.
+function conform(gradient::AbstractArray{T}, name::String, weights::Layout,
+                 seen::Set{Address}) where {T}
+    collect(Int, size(gradient)) == weights.size || throw(ArgumentError("parameter \"$name\" has " *
+        "size $(Tuple(weights.size)), but its gradient has size $(size(gradient))"))
+    if is_strided(gradient) && has_strides(weights, Layout(gradient).strides)
+        address = Address(pointer(gradient))
+        address in seen || (push!(seen, address); return gradient)
+    end
+    return copyto!(lay_out(Vector{T}(undef, length(gradient)), weights), gradient)
+end
+
+conform(tensor::AnyTensor, ::String, ::Layout, ::Set{Address}) = tensor
+
+function with_batch(body, parameters::Parameters, @nospecialize(gradients))
+    if gradients isa Batch
+        gradients.parameters === parameters ||
+            throw(ArgumentError("the batch was made for another parameter list"))
+        return GC.@preserve gradients body(gradients)
+    end
+    seen = Set{Address}()
+    prepare(@nospecialize(gradient), name, weights) = conform(gradient, name, weights, seen)
+    made = gather_gradients(prepare, parameters, gradients)
+    try
+        return body(made)
+    finally
+        foreach(release!, made.tensors)
+    end
+end
+
+"""
+    set_gradients!(parameters, gradients) -> parameters
+
+Sets what optimizers read, until it is set again, for parameters with no reducer. `gradients` is a
+tree like that of the weights, or a part of one, in which `nothing` means none.
+"""
+function set_gradients!(parameters::Parameters, @nospecialize(gradients))
+    with_batch(parameters, gradients) do given
+        indices = [given.indices; given.absent]
+        addresses = [given.addresses; fill(C_NULL, length(given.absent))]
+        gw_parameters_set_gradients(parameters, length(indices), indices, addresses)
+    end
+    return parameters
+end

@@ -1,0 +1,1897 @@
+# Generated from api/gradwire.h by wrappers/generator/generate.py. Do not edit.
+
+"""
+Every constant, struct and function of the C library, under its C name and with C's conventions.
+
+A function throws if its status is an error, and lets the collector run meanwhile. It takes
+`nothing` for null, and a `Gradwire.Handle` or an address for a handle.
+"""
+module Native
+
+using ..Gradwire: Address, @call
+
+export
+    GW_VERSION_MAJOR, GW_VERSION_MINOR, GW_VERSION_PATCH, GW_MAX_DIMENSIONS, GW_MAX_NAME,
+    GW_MAX_RANKS, GW_OK, GW_PENDING, GW_ERROR_ARGUMENT, GW_ERROR_STATE, GW_ERROR_UNSUPPORTED,
+    GW_ERROR_UNAVAILABLE, GW_ERROR_MEMORY, GW_ERROR_SYSTEM, GW_ERROR_MISMATCH, GW_ERROR_TIMEOUT,
+    GW_ERROR_PEER, GW_ERROR_ABORTED, GW_ERROR_DIVERGED, GW_ERROR_CORRUPT, GW_FLOAT64, GW_FLOAT32,
+    GW_FLOAT16, GW_BFLOAT16, GW_INT8, GW_INT16, GW_INT32, GW_INT64, GW_UINT8, GW_UINT16, GW_UINT32,
+    GW_UINT64, GW_BOOL, GW_DENSE, GW_SPARSE, GW_DEVICE_CPU, GW_DEVICE_CUDA, GW_STREAM_NONE,
+    GW_TRANSPORT_AUTO, GW_TRANSPORT_SHM, GW_TRANSPORT_UCX, GW_DLPACK_LEGACY, GW_DLPACK_VERSIONED,
+    GW_UNTIL_DONE, GW_SUM, GW_MEAN, GW_MIN, GW_MAX, GW_DIVIDE_BY_RANKS, GW_DIVIDE_BY_ACTIVE,
+    GW_DIVIDE_BY_ONE, GW_ADAM, GW_ADAMW, GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD,
+    GW_LION, GW_CHECK_AUTO, GW_CHECK_ALWAYS, GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED,
+    GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED, GW_SCHEDULE_ZERO_BUBBLE,
+    GW_SCHEDULE_FORWARD, GW_RECEIVE_ACTIVATIONS, GW_FORWARD, GW_SEND_ACTIVATIONS,
+    GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS,
+    gw_library_info, gw_backend_info, gw_context_options, gw_context_info, gw_counters,
+    gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_rule_options, gw_optimizer_options,
+    gw_step_report, gw_channel_options, gw_instruction, gw_status_name, gw_last_error, gw_retain,
+    gw_release, gw_version, gw_library_describe, gw_backend_describe, gw_context_options_init,
+    gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
+    gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
+    gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create, gw_tensor_create_shared,
+    gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_wrap_options_init,
+    gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe,
+    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_all_reduce, gw_reduce_scatter,
+    gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_parameters_create, gw_parameters_add,
+    gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
+    gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_gradient, gw_parameters_tie,
+    gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create, gw_reducer_buffer,
+    gw_reducer_accumulate, gw_reducer_submit, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
+    gw_reducer_used, gw_reducer_clear, gw_rule_options_init, gw_optimizer_options_init,
+    gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule,
+    gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale,
+    gw_optimizer_state, gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
+    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_tensor,
+    gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_load,
+    gw_message_create, gw_message_add, gw_message_count, gw_message_get, gw_message_clear,
+    gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
+    gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get, gw_group_grid
+
+"""
+The version of this header.
+"""
+const GW_VERSION_MAJOR = Int32(0)
+
+"""
+The version of this header.
+"""
+const GW_VERSION_MINOR = Int32(1)
+
+"""
+The version of this header.
+"""
+const GW_VERSION_PATCH = Int32(0)
+
+"""
+Limits. Input past one is refused.
+
+dimensions of a tensor
+"""
+const GW_MAX_DIMENSIONS = Int32(16)
+
+"""
+Limits. Input past one is refused.
+
+bytes in a name
+"""
+const GW_MAX_NAME = Int32(1023)
+
+"""
+Limits. Input past one is refused.
+
+ranks in a context
+"""
+const GW_MAX_RANKS = Int32(4096)
+
+"""
+The result of a call, grouped by what the caller should do.
+"""
+const gw_status = Int32
+
+"""
+The result of a call, grouped by what the caller should do.
+
+success
+"""
+const GW_OK = gw_status(0)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+not finished yet: wait again
+"""
+const GW_PENDING = gw_status(1)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+an argument or setting is wrong: fix the call
+"""
+const GW_ERROR_ARGUMENT = gw_status(2)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+the call is out of order: fix the sequence
+"""
+const GW_ERROR_STATE = gw_status(3)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+valid, but not something Gradwire does
+"""
+const GW_ERROR_UNSUPPORTED = gw_status(4)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+a back end is missing: install it or ask for another
+"""
+const GW_ERROR_UNAVAILABLE = gw_status(5)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+out of memory
+"""
+const GW_ERROR_MEMORY = gw_status(6)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+the operating system or a back end refused
+"""
+const GW_ERROR_SYSTEM = gw_status(7)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+ranks disagree: fix the program
+"""
+const GW_ERROR_MISMATCH = gw_status(8)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+the deadline passed while waiting for a rank
+"""
+const GW_ERROR_TIMEOUT = gw_status(9)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+a rank that was still needed has died or left
+"""
+const GW_ERROR_PEER = gw_status(10)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+a rank aborted the group
+"""
+const GW_ERROR_ABORTED = gw_status(11)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+too many steps in a row had gradients that were not finite
+"""
+const GW_ERROR_DIVERGED = gw_status(12)
+
+"""
+The result of a call, grouped by what the caller should do.
+
+a checkpoint or a message is damaged, or of a newer format
+"""
+const GW_ERROR_CORRUPT = gw_status(13)
+
+"""
+An element type.
+"""
+const gw_dtype = Int32
+
+"""
+An element type.
+"""
+const GW_FLOAT64 = gw_dtype(1)
+
+"""
+An element type.
+"""
+const GW_FLOAT32 = gw_dtype(2)
+
+"""
+An element type.
+"""
+const GW_FLOAT16 = gw_dtype(3)
+
+"""
+An element type.
+"""
+const GW_BFLOAT16 = gw_dtype(4)
+
+"""
+An element type.
+"""
+const GW_INT8 = gw_dtype(5)
+
+"""
+An element type.
+"""
+const GW_INT16 = gw_dtype(6)
+
+"""
+An element type.
+"""
+const GW_INT32 = gw_dtype(7)
+
+"""
+An element type.
+"""
+const GW_INT64 = gw_dtype(8)
+
+"""
+An element type.
+"""
+const GW_UINT8 = gw_dtype(9)
+
+"""
+An element type.
+"""
+const GW_UINT16 = gw_dtype(10)
+
+"""
+An element type.
+"""
+const GW_UINT32 = gw_dtype(11)
+
+"""
+An element type.
+"""
+const GW_UINT64 = gw_dtype(12)
+
+"""
+An element type.
+
+one byte
+"""
+const GW_BOOL = gw_dtype(13)
+
+"""
+How a tensor stores its elements.
+"""
+const gw_layout = Int32
+
+"""
+How a tensor stores its elements.
+
+every element
+"""
+const GW_DENSE = gw_layout(0)
+
+"""
+How a tensor stores its elements.
+
+some rows of the first dimension: int64 indices and a block of values
+"""
+const GW_SPARSE = gw_layout(1)
+
+"""
+Where a tensor's memory is. The values are DLPack's.
+"""
+const gw_device = Int32
+
+"""
+Where a tensor's memory is. The values are DLPack's.
+"""
+const GW_DEVICE_CPU = gw_device(1)
+
+"""
+Where a tensor's memory is. The values are DLPack's.
+"""
+const GW_DEVICE_CUDA = gw_device(2)
+
+"""
+The device stream that orders a call: a cudaStream_t as an integer. Host memory ignores it.
+"""
+const gw_stream = Int64
+
+"""
+The device stream that orders a call: a cudaStream_t as an integer. Host memory ignores it.
+
+no stream, which is not the default stream, 0
+"""
+const GW_STREAM_NONE = gw_stream(-1)
+
+"""
+What carries data between ranks.
+"""
+const gw_transport = Int32
+
+"""
+What carries data between ranks.
+
+GRADWIRE_TRANSPORT, else shared memory on a host and UCX between
+"""
+const GW_TRANSPORT_AUTO = gw_transport(0)
+
+"""
+What carries data between ranks.
+
+shared memory only: all ranks must be on one host
+"""
+const GW_TRANSPORT_SHM = gw_transport(1)
+
+"""
+What carries data between ranks.
+
+UCX everywhere
+"""
+const GW_TRANSPORT_UCX = gw_transport(2)
+
+"""
+Which of DLPack's two structs a pointer refers to.
+"""
+const gw_dlpack = Int32
+
+"""
+Which of DLPack's two structs a pointer refers to.
+
+DLManagedTensor
+"""
+const GW_DLPACK_LEGACY = gw_dlpack(0)
+
+"""
+Which of DLPack's two structs a pointer refers to.
+
+DLManagedTensorVersioned, major version 1
+"""
+const GW_DLPACK_VERSIONED = gw_dlpack(1)
+
+"""
+A timeout for gw_request_wait().
+
+until the work ends, which the context's deadline bounds
+"""
+const GW_UNTIL_DONE = Int32(-1)
+
+"""
+How values from different ranks combine.
+"""
+const gw_reduction = Int32
+
+"""
+How values from different ranks combine.
+
+integers wrap; for bool, "or"
+"""
+const GW_SUM = gw_reduction(1)
+
+"""
+How values from different ranks combine.
+
+floating point only
+"""
+const GW_MEAN = gw_reduction(2)
+
+"""
+How values from different ranks combine.
+
+NaN wins
+"""
+const GW_MIN = gw_reduction(3)
+
+"""
+How values from different ranks combine.
+
+NaN wins
+"""
+const GW_MAX = gw_reduction(4)
+
+"""
+What a sum over ranks is divided by.
+"""
+const gw_divisor = Int32
+
+"""
+What a sum over ranks is divided by.
+
+all ranks of the group
+"""
+const GW_DIVIDE_BY_RANKS = gw_divisor(0)
+
+"""
+What a sum over ranks is divided by.
+
+the ranks that still have data
+"""
+const GW_DIVIDE_BY_ACTIVE = gw_divisor(1)
+
+"""
+What a sum over ranks is divided by.
+
+nothing: gradients are summed
+"""
+const GW_DIVIDE_BY_ONE = gw_divisor(2)
+
+"""
+An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+"""
+const gw_rule = Int32
+
+"""
+An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+
+weight decay is added to the gradient
+"""
+const GW_ADAM = gw_rule(1)
+
+"""
+An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+
+weight decay is decoupled
+"""
+const GW_ADAMW = gw_rule(2)
+
+"""
+An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+
+adds epsilon before the bias correction; no weight decay
+"""
+const GW_SPARSE_ADAM = gw_rule(3)
+
+"""
+An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+
+with momentum, dampening and Nesterov's variant
+"""
+const GW_SGD = gw_rule(4)
+
+"""
+An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+
+one sum of squares for each element
+"""
+const GW_ADAGRAD = gw_rule(5)
+
+"""
+An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+
+one for each row of a table: of its mean square
+"""
+const GW_ROWWISE_ADAGRAD = gw_rule(6)
+
+"""
+An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+
+as in its paper, with sign(0) = 0 and decoupled decay
+"""
+const GW_LION = gw_rule(7)
+
+"""
+Whether a step looks for gradients that are not finite, and is skipped if there are any.
+"""
+const gw_finite_check = Int32
+
+"""
+Whether a step looks for gradients that are not finite, and is skipped if there are any.
+
+with 16-bit gradients, loss scaling or clipping
+"""
+const GW_CHECK_AUTO = gw_finite_check(0)
+
+"""
+Whether a step looks for gradients that are not finite, and is skipped if there are any.
+
+in every step
+"""
+const GW_CHECK_ALWAYS = gw_finite_check(1)
+
+"""
+Whether a step looks for gradients that are not finite, and is skipped if there are any.
+
+refused with a dynamic loss scale
+"""
+const GW_CHECK_NEVER = gw_finite_check(2)
+
+"""
+Flags of a message's entry.
+"""
+const gw_entry_flags = Int32
+
+"""
+Flags of a message's entry.
+
+floating point only
+"""
+const GW_NEEDS_GRADIENT = gw_entry_flags(1)
+
+"""
+Flags of a message's entry.
+
+each rank of the channel's `partition` has a copy, and sends one slice
+"""
+const GW_PARTITIONED = gw_entry_flags(2)
+
+"""
+The order in which a pipeline's ranks work through the micro-batches.
+"""
+const gw_schedule_kind = Int32
+
+"""
+The order in which a pipeline's ranks work through the micro-batches.
+
+all forward passes, then all backward passes
+"""
+const GW_SCHEDULE_GPIPE = gw_schedule_kind(1)
+
+"""
+The order in which a pipeline's ranks work through the micro-batches.
+
+one of each in turn, which bounds live activations
+"""
+const GW_SCHEDULE_1F1B = gw_schedule_kind(2)
+
+"""
+The order in which a pipeline's ranks work through the micro-batches.
+
+1F1B with several stages on each rank
+"""
+const GW_SCHEDULE_INTERLEAVED = gw_schedule_kind(3)
+
+"""
+The order in which a pipeline's ranks work through the micro-batches.
+
+1F1B with weight gradients put off to fill idle time
+"""
+const GW_SCHEDULE_ZERO_BUBBLE = gw_schedule_kind(4)
+
+"""
+The order in which a pipeline's ranks work through the micro-batches.
+
+no backward pass
+"""
+const GW_SCHEDULE_FORWARD = gw_schedule_kind(5)
+
+"""
+What an instruction asks for. Sends and receives are only started; computing waits for them.
+"""
+const gw_action = Int32
+
+"""
+What an instruction asks for. Sends and receives are only started; computing waits for them.
+
+from the previous stage
+"""
+const GW_RECEIVE_ACTIVATIONS = gw_action(1)
+
+"""
+What an instruction asks for. Sends and receives are only started; computing waits for them.
+
+the stage's forward pass
+"""
+const GW_FORWARD = gw_action(2)
+
+"""
+What an instruction asks for. Sends and receives are only started; computing waits for them.
+
+to the next stage
+"""
+const GW_SEND_ACTIVATIONS = gw_action(3)
+
+"""
+What an instruction asks for. Sends and receives are only started; computing waits for them.
+
+from the next stage
+"""
+const GW_RECEIVE_GRADIENTS = gw_action(4)
+
+"""
+What an instruction asks for. Sends and receives are only started; computing waits for them.
+
+the gradients of the stage's inputs and weights
+"""
+const GW_BACKWARD = gw_action(5)
+
+"""
+What an instruction asks for. Sends and receives are only started; computing waits for them.
+
+those of its inputs only
+"""
+const GW_BACKWARD_INPUTS = gw_action(6)
+
+"""
+What an instruction asks for. Sends and receives are only started; computing waits for them.
+
+those of its weights only
+"""
+const GW_BACKWARD_WEIGHTS = gw_action(7)
+
+"""
+What an instruction asks for. Sends and receives are only started; computing waits for them.
+
+to the previous stage
+"""
+const GW_SEND_GRADIENTS = gw_action(8)
+
+"""
+Each enum's values by name, in lower case and without the words that all start with.
+"""
+const CHOICES = Dict{Symbol,Vector{Pair{Symbol,Int32}}}(
+    :gw_status => [
+        Symbol("ok") => GW_OK,
+        Symbol("pending") => GW_PENDING,
+        Symbol("error_argument") => GW_ERROR_ARGUMENT,
+        Symbol("error_state") => GW_ERROR_STATE,
+        Symbol("error_unsupported") => GW_ERROR_UNSUPPORTED,
+        Symbol("error_unavailable") => GW_ERROR_UNAVAILABLE,
+        Symbol("error_memory") => GW_ERROR_MEMORY,
+        Symbol("error_system") => GW_ERROR_SYSTEM,
+        Symbol("error_mismatch") => GW_ERROR_MISMATCH,
+        Symbol("error_timeout") => GW_ERROR_TIMEOUT,
+        Symbol("error_peer") => GW_ERROR_PEER,
+        Symbol("error_aborted") => GW_ERROR_ABORTED,
+        Symbol("error_diverged") => GW_ERROR_DIVERGED,
+        Symbol("error_corrupt") => GW_ERROR_CORRUPT,
+    ],
+    :gw_dtype => [
+        Symbol("float64") => GW_FLOAT64,
+        Symbol("float32") => GW_FLOAT32,
+        Symbol("float16") => GW_FLOAT16,
+        Symbol("bfloat16") => GW_BFLOAT16,
+        Symbol("int8") => GW_INT8,
+        Symbol("int16") => GW_INT16,
+        Symbol("int32") => GW_INT32,
+        Symbol("int64") => GW_INT64,
+        Symbol("uint8") => GW_UINT8,
+        Symbol("uint16") => GW_UINT16,
+        Symbol("uint32") => GW_UINT32,
+        Symbol("uint64") => GW_UINT64,
+        Symbol("bool") => GW_BOOL,
+    ],
+    :gw_layout => [
+        Symbol("dense") => GW_DENSE,
+        Symbol("sparse") => GW_SPARSE,
+    ],
+    :gw_device => [
+        Symbol("cpu") => GW_DEVICE_CPU,
+        Symbol("cuda") => GW_DEVICE_CUDA,
+    ],
+    :gw_transport => [
+        Symbol("auto") => GW_TRANSPORT_AUTO,
+        Symbol("shm") => GW_TRANSPORT_SHM,
+        Symbol("ucx") => GW_TRANSPORT_UCX,
+    ],
+    :gw_dlpack => [
+        Symbol("legacy") => GW_DLPACK_LEGACY,
+        Symbol("versioned") => GW_DLPACK_VERSIONED,
+    ],
+    :gw_reduction => [
+        Symbol("sum") => GW_SUM,
+        Symbol("mean") => GW_MEAN,
+        Symbol("min") => GW_MIN,
+        Symbol("max") => GW_MAX,
+    ],
+    :gw_divisor => [
+        Symbol("ranks") => GW_DIVIDE_BY_RANKS,
+        Symbol("active") => GW_DIVIDE_BY_ACTIVE,
+        Symbol("one") => GW_DIVIDE_BY_ONE,
+    ],
+    :gw_rule => [
+        Symbol("adam") => GW_ADAM,
+        Symbol("adamw") => GW_ADAMW,
+        Symbol("sparse_adam") => GW_SPARSE_ADAM,
+        Symbol("sgd") => GW_SGD,
+        Symbol("adagrad") => GW_ADAGRAD,
+        Symbol("rowwise_adagrad") => GW_ROWWISE_ADAGRAD,
+        Symbol("lion") => GW_LION,
+    ],
+    :gw_finite_check => [
+        Symbol("auto") => GW_CHECK_AUTO,
+        Symbol("always") => GW_CHECK_ALWAYS,
+        Symbol("never") => GW_CHECK_NEVER,
+    ],
+    :gw_entry_flags => [
+        Symbol("needs_gradient") => GW_NEEDS_GRADIENT,
+        Symbol("partitioned") => GW_PARTITIONED,
+    ],
+    :gw_schedule_kind => [
+        Symbol("gpipe") => GW_SCHEDULE_GPIPE,
+        Symbol("1f1b") => GW_SCHEDULE_1F1B,
+        Symbol("interleaved") => GW_SCHEDULE_INTERLEAVED,
+        Symbol("zero_bubble") => GW_SCHEDULE_ZERO_BUBBLE,
+        Symbol("forward") => GW_SCHEDULE_FORWARD,
+    ],
+    :gw_action => [
+        Symbol("receive_activations") => GW_RECEIVE_ACTIVATIONS,
+        Symbol("forward") => GW_FORWARD,
+        Symbol("send_activations") => GW_SEND_ACTIVATIONS,
+        Symbol("receive_gradients") => GW_RECEIVE_GRADIENTS,
+        Symbol("backward") => GW_BACKWARD,
+        Symbol("backward_inputs") => GW_BACKWARD_INPUTS,
+        Symbol("backward_weights") => GW_BACKWARD_WEIGHTS,
+        Symbol("send_gradients") => GW_SEND_GRADIENTS,
+    ],
+)
+
+"""
+    gw_library_info()
+
+What this library is, and what it would use on this machine. The strings are static. It starts as
+zeros.
+
+- `size`: set by the caller to the size of this struct
+- `version`: such as "0.1.0"
+- `isa`: the kernels in use: "scalar", "avx2", "avx512" or "neon"
+- `threads`: the threads that a lone rank would use
+- `backends`: how many back ends gw_backend_describe() knows
+"""
+mutable struct gw_library_info
+    size::UInt64
+    version::Cstring
+    isa::Cstring
+    threads::Int32
+    backends::Int32
+
+    gw_library_info() = new(sizeof(gw_library_info), C_NULL, C_NULL, 0, 0)
+end
+
+"""
+    gw_backend_info()
+
+Whether a back end works here. It starts as zeros.
+
+- `size`: set by the caller to the size of this struct
+- `name`: such as "ucx"; static
+- `detail`: its version, or why it is missing; valid until the thread's next call
+- `available`: 1 or 0
+"""
+mutable struct gw_backend_info
+    size::UInt64
+    name::Cstring
+    detail::Cstring
+    available::Int64
+
+    gw_backend_info() = new(sizeof(gw_backend_info), C_NULL, C_NULL, 0)
+end
+
+"""
+    gw_context_options()
+
+How to join a job. It starts as zeros.
+
+- `size`: set by gw_context_options_init()
+- `rank`: this process's rank, or -1 to read the launcher's variables
+- `ranks`: how many ranks the job has, or -1 likewise
+- `transport`: default GW_TRANSPORT_AUTO
+- `threads`: 0: GRADWIRE_THREADS, else this rank's share of the cores
+- `timeout`: seconds to wait for a rank; 0: GRADWIRE_TIMEOUT, else 600
+- `job`: names the job on this host; null: from the launcher's variables
+- `exchange`: how ranks find each other; null: by the job's name
+- `exchange_user`: passed to `exchange`
+- `rendezvous`: "host:port" at which rank 0 meets ranks of other hosts; null: GRADWIRE_RENDEZVOUS.
+- `secret`: What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
+- `network_interface`: Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's
+  choice.
+- `heartbeat`: Seconds of silence after which another host's rank is lost; 0: GRADWIRE_HEARTBEAT,
+  else 30.
+"""
+mutable struct gw_context_options
+    size::UInt64
+    rank::Int32
+    ranks::Int32
+    transport::gw_transport
+    threads::Int32
+    timeout::Float64
+    job::Cstring
+    exchange::Address
+    exchange_user::Address
+    rendezvous::Cstring
+    secret::Cstring
+    network_interface::Cstring
+    heartbeat::Float64
+
+    gw_context_options() = new(sizeof(gw_context_options), 0, 0, 0, 0, 0, C_NULL, C_NULL, C_NULL, C_NULL, C_NULL, C_NULL, 0)
+end
+
+"""
+    gw_context_info()
+
+What a context chose. It starts as zeros.
+
+- `size`: set by the caller to the size of this struct
+- `rank`: this process's rank
+- `ranks`: ranks in the job
+- `local_rank`: this process's place among the ranks of its host
+- `local_ranks`: ranks on this host
+- `hosts`: hosts in the job
+- `threads`: threads that kernels use
+- `timeout`: seconds that a wait for a rank may last
+- `transport`: "shm", "ucx" or "shm+ucx"; static
+- `isa`: the kernels in use; static
+"""
+mutable struct gw_context_info
+    size::UInt64
+    rank::Int32
+    ranks::Int32
+    local_rank::Int32
+    local_ranks::Int32
+    hosts::Int32
+    threads::Int32
+    timeout::Float64
+    transport::Cstring
+    isa::Cstring
+
+    gw_context_info() = new(sizeof(gw_context_info), 0, 0, 0, 0, 0, 0, 0, C_NULL, C_NULL)
+end
+
+"""
+    gw_counters()
+
+Totals since a context was created. It starts as zeros.
+
+- `size`: set by the caller to the size of this struct
+- `bytes_sent`: bytes sent to other ranks, or written into their memory
+- `bytes_received`: bytes received from other ranks, or read from their memory
+- `collectives`: collectives completed
+- `skipped_steps`: optimizer steps that were skipped
+- `wait_seconds`: spent waiting for other ranks to reach a collective
+- `slowest_rank`: the job's rank that most of that time was spent on, or -1
+- `slowest_rank_seconds`: how much of it
+"""
+mutable struct gw_counters
+    size::UInt64
+    bytes_sent::Int64
+    bytes_received::Int64
+    collectives::Int64
+    skipped_steps::Int64
+    wait_seconds::Float64
+    slowest_rank::Int64
+    slowest_rank_seconds::Float64
+
+    gw_counters() = new(sizeof(gw_counters), 0, 0, 0, 0, 0, 0, 0)
+end
+
+"""
+    gw_wrap_options()
+
+How to wrap the caller's memory. It starts as zeros.
+
+- `size`: set by gw_wrap_options_init()
+- `device`: default GW_DEVICE_CPU
+- `device_index`: which device of that kind
+- `read_only`: 1: calls that would write to the memory are refused
+- `deleter`: called once nothing uses the memory; may be null
+- `deleter_user`: passed to `deleter`
+"""
+mutable struct gw_wrap_options
+    size::UInt64
+    device::gw_device
+    device_index::Int32
+    read_only::Int64
+    deleter::Address
+    deleter_user::Address
+
+    gw_wrap_options() = new(sizeof(gw_wrap_options), 0, 0, 0, C_NULL, C_NULL)
+end
+
+"""
+    gw_tensor_info()
+
+What a tensor holds. The pointers are valid until it is released or gets new rows. It starts as
+zeros.
+
+- `size`: set by the caller to the size of this struct
+- `dtype`: the element type
+- `layout`: dense or sparse
+- `device`: where the memory is
+- `device_index`: which device of that kind
+- `dimensions`: the length of `shape` and `strides`
+- `read_only`: 1 if `data` must not be written
+- `shape`: for a sparse tensor, the shape of the whole table
+- `strides`: in elements
+- `elements`: the product of `shape`
+- `data`: the first element; for a sparse tensor, its rows end to end
+- `rows`: sparse: how many rows are stored
+- `indices`: sparse: the index of each stored row
+"""
+mutable struct gw_tensor_info
+    size::UInt64
+    dtype::gw_dtype
+    layout::gw_layout
+    device::gw_device
+    device_index::Int32
+    dimensions::Int32
+    read_only::Int32
+    shape::Ptr{Int64}
+    strides::Ptr{Int64}
+    elements::Int64
+    data::Address
+    rows::Int64
+    indices::Ptr{Int64}
+
+    gw_tensor_info() = new(sizeof(gw_tensor_info), 0, 0, 0, 0, 0, 0, C_NULL, C_NULL, 0, C_NULL, 0, C_NULL)
+end
+
+"""
+    gw_reducer_options()
+
+How a reducer works. All ranks must pass the same. It starts as zeros.
+
+- `size`: set by gw_reducer_options_init()
+- `bucket_bytes`: dense gradients travel in buckets of about this size; 25 MiB
+- `divisor`: default GW_DIVIDE_BY_RANKS
+- `require_all`: 1: finishing without one of the gradients is an error; default 0
+"""
+mutable struct gw_reducer_options
+    size::UInt64
+    bucket_bytes::Int64
+    divisor::gw_divisor
+    require_all::Int32
+
+    gw_reducer_options() = new(sizeof(gw_reducer_options), 0, 0, 0)
+end
+
+"""
+    gw_rule_options()
+
+The rule and hyperparameters of a parameter group. Setting one that the rule lacks is refused. It
+starts as zeros.
+
+- `size`: set by gw_rule_options_init()
+- `rule`: the formula
+- `maximize`: 1: step up the gradient; default 0
+- `learning_rate`: default 0.001; Adagrad 0.01; Lion 0.0001
+- `beta1`: Adam and Lion; default 0.9
+- `beta2`: Adam 0.999; Lion 0.99
+- `epsilon`: Adam 1e-8; Adagrad 1e-10
+- `weight_decay`: default 0.01 under GW_ADAMW, else 0
+- `momentum`: SGD; default 0
+- `dampening`: SGD; default 0
+- `learning_rate_decay`: Adagrad; default 0
+- `initial_accumulator`: Adagrad; default 0
+- `nesterov`: SGD; default 0
+- `amsgrad`: Adam and AdamW; default 0
+"""
+mutable struct gw_rule_options
+    size::UInt64
+    rule::gw_rule
+    maximize::Int32
+    learning_rate::Float64
+    beta1::Float64
+    beta2::Float64
+    epsilon::Float64
+    weight_decay::Float64
+    momentum::Float64
+    dampening::Float64
+    learning_rate_decay::Float64
+    initial_accumulator::Float64
+    nesterov::Int32
+    amsgrad::Int32
+
+    gw_rule_options() = new(sizeof(gw_rule_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+end
+
+"""
+    gw_optimizer_options()
+
+What applies to a whole step. All ranks must pass the same. It starts as zeros.
+
+- `size`: set by gw_optimizer_options_init()
+- `max_gradient_norm`: clip all gradients together to this L2 norm; default 0: never
+- `loss_scale`: gradients are divided by this; default 1
+- `growth_factor`: of a dynamic loss scale; default 2
+- `backoff_factor`: of a dynamic loss scale, after a skipped step; default 0.5
+- `growth_interval`: steps without a skip before it grows; default 2000
+- `dynamic_loss_scale`: 1: `loss_scale` is only the first; default 0
+- `finite_check`: default GW_CHECK_AUTO
+- `max_skips`: this many skips in a row are GW_ERROR_DIVERGED; default 100; 0: never
+- `shard`: 1: each rank keeps state for its slice only, and the optimizer takes over the reduction
+  of its parameters from the list's reducer, so that no rank has their whole average. Adding a group
+  is then collective. Weights from gw_tensor_create_shared() are published with no copy.
+- `offload`: 1: the weights are on a device, but masters and moments stay on the host; default 0.
+- `stages`: Ranks that hold the other parts of the model and share one norm and skip; may be null.
+"""
+mutable struct gw_optimizer_options
+    size::UInt64
+    max_gradient_norm::Float64
+    loss_scale::Float64
+    growth_factor::Float64
+    backoff_factor::Float64
+    growth_interval::Int32
+    dynamic_loss_scale::Int32
+    finite_check::gw_finite_check
+    max_skips::Int32
+    shard::Int32
+    offload::Int32
+    stages::Address
+
+    gw_optimizer_options() = new(sizeof(gw_optimizer_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, C_NULL)
+end
+
+"""
+    gw_step_report()
+
+What the last step did. It starts as zeros.
+
+- `size`: set by the caller to the size of this struct
+- `skipped`: 1 if it changed nothing
+- `non_finite`: the first parameter of this list with such a gradient, or -1
+- `gradient_norm`: unscaled and before clipping; NaN if it was not computed
+- `loss_scale`: what to multiply the next loss by
+- `steps_since_growth`: steps since the loss scale last changed
+- `skips_in_a_row`: skipped steps since the last one applied
+"""
+mutable struct gw_step_report
+    size::UInt64
+    skipped::Int32
+    non_finite::Int32
+    gradient_norm::Float64
+    loss_scale::Float64
+    steps_since_growth::Int32
+    skips_in_a_row::Int32
+
+    gw_step_report() = new(sizeof(gw_step_report), 0, 0, 0, 0, 0, 0)
+end
+
+"""
+    gw_channel_options()
+
+How a channel works. It starts as zeros.
+
+- `size`: set by gw_channel_options_init()
+- `max_message_bytes`: a larger message is refused on arrival; default 16 GiB
+- `partition`: this stage's tensor-parallel ranks; may be null
+- `device_index`: the GPU on which tensors from a GPU arrive; -1: the current one
+"""
+mutable struct gw_channel_options
+    size::UInt64
+    max_message_bytes::Int64
+    partition::Address
+    device_index::Int64
+
+    gw_channel_options() = new(sizeof(gw_channel_options), 0, C_NULL, 0)
+end
+
+"""
+    gw_instruction()
+
+One instruction. Stage s runs on rank s modulo the ranks; each pair of stages needs a channel. It
+starts as zeros.
+
+- `size`: set by the caller to the size of this struct
+- `action`: what to do
+- `stage`: for which of this rank's stages
+- `microbatch`: on which micro-batch
+- `peer`: the rank at the other end of a send or receive, else -1
+"""
+mutable struct gw_instruction
+    size::UInt64
+    action::gw_action
+    stage::Int32
+    microbatch::Int32
+    peer::Int32
+
+    gw_instruction() = new(sizeof(gw_instruction), 0, 0, 0, 0)
+end
+
+"""
+    gw_status_name(status)
+
+The name of a status, such as "GW_ERROR_TIMEOUT". The string is static. Thread safe.
+"""
+gw_status_name(status) =
+    @call gw_status_name(status::gw_status)::Cstring
+
+"""
+    gw_last_error()
+
+The message of this thread's last failed call, valid until its next call. Thread safe.
+"""
+gw_last_error() =
+    @call gw_last_error()::Cstring
+
+"""
+    gw_retain(handle)
+
+Adds a reference to a handle of any kind. Thread safe.
+"""
+gw_retain(handle) =
+    @call gw_retain(handle::Address)::gw_status
+
+"""
+    gw_release(handle)
+
+Drops a reference to a handle of any kind. Never waits for another rank. Thread safe.
+"""
+gw_release(handle) =
+    @call gw_release(handle::Address)::gw_status
+
+"""
+    gw_version()
+
+The library's version, as major * 10000 + minor * 100 + patch. Thread safe.
+"""
+gw_version() =
+    @call gw_version()::Int32
+
+"""
+    gw_library_describe(info)
+
+Describes the library. Thread safe.
+"""
+gw_library_describe(info) =
+    @call gw_library_describe(info::Ref{gw_library_info})::gw_status
+
+"""
+    gw_backend_describe(index, info)
+
+Describes back end `index`, loading it to find out. Thread safe.
+"""
+gw_backend_describe(index, info) =
+    @call gw_backend_describe(index::Int32, info::Ref{gw_backend_info})::gw_status
+
+"""
+    gw_context_options_init(options, size)
+
+Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+"""
+gw_context_options_init(options, size) =
+    @call gw_context_options_init(options::Ref{gw_context_options}, size::UInt64)::gw_status
+
+"""
+    gw_context_create(options, context)
+
+Joins the job that gradwire run, torchrun, mpirun or srun started, or the one that `options`
+describes. A lone process is a job of one rank. Collective.
+"""
+gw_context_create(options, context) =
+    @call gw_context_create(options::Ref{gw_context_options}, context::Ptr{Address})::gw_status
+
+"""
+    gw_context_describe(context, info)
+
+Describes a context. Thread safe.
+"""
+gw_context_describe(context, info) =
+    @call gw_context_describe(context::Address, info::Ref{gw_context_info})::gw_status
+
+"""
+    gw_context_counters(context, counters)
+
+Reads a context's counters. Thread safe.
+"""
+gw_context_counters(context, counters) =
+    @call gw_context_counters(context::Address, counters::Ref{gw_counters})::gw_status
+
+"""
+    gw_context_world(context, group)
+
+The group of all ranks. Thread safe.
+"""
+gw_context_world(context, group) =
+    @call gw_context_world(context::Address, group::Ptr{Address})::gw_status
+
+"""
+    gw_context_close(context)
+
+Closes the group of all ranks, as gw_group_close() does. Optional. Collective.
+"""
+gw_context_close(context) =
+    @call gw_context_close(context::Address)::gw_status
+
+"""
+    gw_context_abort(context, reason)
+
+Aborts every group of the context, as gw_group_abort() does. Thread safe.
+"""
+gw_context_abort(context, reason) =
+    @call gw_context_abort(context::Address, reason::Cstring)::gw_status
+
+"""
+    gw_group_rank(group, rank)
+
+This process's rank in the group. Thread safe.
+"""
+gw_group_rank(group, rank) =
+    @call gw_group_rank(group::Address, rank::Ptr{Int32})::gw_status
+
+"""
+    gw_group_size(group, ranks)
+
+How many ranks the group has. Thread safe.
+"""
+gw_group_size(group, ranks) =
+    @call gw_group_size(group::Address, ranks::Ptr{Int32})::gw_status
+
+"""
+    gw_group_job_rank(group, rank, job_rank)
+
+Which rank of the job the group's rank `rank` is. Thread safe.
+"""
+gw_group_job_rank(group, rank, job_rank) =
+    @call gw_group_job_rank(group::Address, rank::Int32, job_rank::Ptr{Int32})::gw_status
+
+"""
+    gw_group_split(group, color, key, part)
+
+Makes a group of the ranks that pass the same `color`, ordered by `key` and then by rank. A rank
+that passes a negative color joins none and gets null. Collective.
+"""
+gw_group_split(group, color, key, part) =
+    @call gw_group_split(group::Address, color::Int32, key::Int32, part::Ptr{Address})::gw_status
+
+"""
+    gw_group_shrink(group, survivors)
+
+Makes a group of the ranks of `group` that are still there, in their old order. `group` may have
+failed, and takes no more work afterwards. Collective over the survivors, who all get the same ranks
+or an error.
+"""
+gw_group_shrink(group, survivors) =
+    @call gw_group_shrink(group::Address, survivors::Ptr{Address})::gw_status
+
+"""
+    gw_group_close(group)
+
+Waits until all ranks have finished their work in the group, then refuses more. Collective.
+"""
+gw_group_close(group) =
+    @call gw_group_close(group::Address)::gw_status
+
+"""
+    gw_group_abort(group, reason)
+
+Fails the group's pending and later work, its reducers' included, on every rank, with
+GW_ERROR_ABORTED and `reason`. Thread safe.
+"""
+gw_group_abort(group, reason) =
+    @call gw_group_abort(group::Address, reason::Cstring)::gw_status
+
+"""
+    gw_tensor_create(dtype, dimensions, shape, tensor)
+
+Allocates a dense row-major tensor of zeros. Thread safe.
+"""
+gw_tensor_create(dtype, dimensions, shape, tensor) =
+    @call gw_tensor_create(dtype::gw_dtype, dimensions::Int32, shape::Ptr{Int64}, tensor::Ptr{Address})::gw_status
+
+"""
+    gw_tensor_create_shared(context, dtype, dimensions, shape, tensor)
+
+Like gw_tensor_create(), in memory that the ranks of this host can map. When every rank passes such
+a tensor to a reduction, they sum it in place with no copy. Thread safe.
+"""
+gw_tensor_create_shared(context, dtype, dimensions, shape, tensor) =
+    @call gw_tensor_create_shared(context::Address, dtype::gw_dtype, dimensions::Int32, shape::Ptr{Int64}, tensor::Ptr{Address})::gw_status
+
+"""
+    gw_tensor_create_sparse(dtype, dimensions, shape, tensor)
+
+Makes a sparse tensor for a table of this shape, with no rows yet. Thread safe.
+"""
+gw_tensor_create_sparse(dtype, dimensions, shape, tensor) =
+    @call gw_tensor_create_sparse(dtype::gw_dtype, dimensions::Int32, shape::Ptr{Int64}, tensor::Ptr{Address})::gw_status
+
+"""
+    gw_tensor_create_on(device, device_index, layout, dtype, dimensions, shape, tensor)
+
+Like gw_tensor_create() or gw_tensor_create_sparse(), on any device. Thread safe.
+"""
+gw_tensor_create_on(device, device_index, layout, dtype, dimensions, shape, tensor) =
+    @call gw_tensor_create_on(device::gw_device, device_index::Int32, layout::gw_layout, dtype::gw_dtype, dimensions::Int32, shape::Ptr{Int64}, tensor::Ptr{Address})::gw_status
+
+"""
+    gw_tensor_copy(source, target, stream)
+
+Copies between dense tensors of one type, shape and strides, with no gaps, wherever each lies.
+Returns when the copy is done.
+"""
+gw_tensor_copy(source, target, stream) =
+    @call gw_tensor_copy(source::Address, target::Address, stream::gw_stream)::gw_status
+
+"""
+    gw_wrap_options_init(options, size)
+
+Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+"""
+gw_wrap_options_init(options, size) =
+    @call gw_wrap_options_init(options::Ref{gw_wrap_options}, size::UInt64)::gw_status
+
+"""
+    gw_tensor_wrap(data, dtype, dimensions, shape, strides, options, tensor)
+
+Makes a dense tensor over the caller's memory, with no copy. `strides` are in elements; null means
+row-major. `data` may be null only if there are no elements. Thread safe.
+"""
+gw_tensor_wrap(data, dtype, dimensions, shape, strides, options, tensor) =
+    @call gw_tensor_wrap(data::Address, dtype::gw_dtype, dimensions::Int32, shape::Ptr{Int64}, strides::Ptr{Int64}, options::Ref{gw_wrap_options}, tensor::Ptr{Address})::gw_status
+
+"""
+    gw_tensor_wrap_rows(tensor, rows, indices, values)
+
+Points a sparse tensor at the caller's rows, with no copy. Rows may repeat and come in any order.
+Gradwire never writes to these buffers; they must outlive their use.
+"""
+gw_tensor_wrap_rows(tensor, rows, indices, values) =
+    @call gw_tensor_wrap_rows(tensor::Address, rows::Int64, indices::Ptr{Int64}, values::Address)::gw_status
+
+"""
+    gw_tensor_set_rows(tensor, indices, values)
+
+Like gw_tensor_wrap_rows(), from contiguous tensors whose memory the sparse tensor keeps alive:
+`indices` is int64 [rows] and `values` is [rows, ...].
+"""
+gw_tensor_set_rows(tensor, indices, values) =
+    @call gw_tensor_set_rows(tensor::Address, indices::Address, values::Address)::gw_status
+
+"""
+    gw_tensor_get_rows(tensor, indices, values)
+
+Dense views of a sparse tensor's rows. They stay as they are when it gets new rows.
+"""
+gw_tensor_get_rows(tensor, indices, values) =
+    @call gw_tensor_get_rows(tensor::Address, indices::Ptr{Address}, values::Ptr{Address})::gw_status
+
+"""
+    gw_tensor_describe(tensor, info)
+
+Describes a tensor.
+"""
+gw_tensor_describe(tensor, info) =
+    @call gw_tensor_describe(tensor::Address, info::Ref{gw_tensor_info})::gw_status
+
+"""
+    gw_tensor_from_dlpack(managed, kind, tensor)
+
+Makes a tensor over a DLPack one, with no copy. On success it owns `managed`. Thread safe.
+"""
+gw_tensor_from_dlpack(managed, kind, tensor) =
+    @call gw_tensor_from_dlpack(managed::Address, kind::gw_dlpack, tensor::Ptr{Address})::gw_status
+
+"""
+    gw_tensor_to_dlpack(tensor, kind, managed)
+
+Exports a dense tensor with no copy. The memory lives until the export's deleter is called.
+"""
+gw_tensor_to_dlpack(tensor, kind, managed) =
+    @call gw_tensor_to_dlpack(tensor::Address, kind::gw_dlpack, managed::Ptr{Address})::gw_status
+
+"""
+    gw_request_wait(request, timeout)
+
+Waits up to `timeout` seconds and returns the work's status, or GW_PENDING if it is not done. Zero
+polls. Until it is done the work's memory must be left alone: releasing a request does not cancel
+it. Thread safe.
+"""
+gw_request_wait(request, timeout) =
+    @call gw_request_wait(request::Address, timeout::Float64)::gw_status
+
+"""
+    gw_all_reduce(group, tensor, reduction, stream, request)
+
+Combines `tensor` across ranks, in place; all ranks end with the same bits. A sparse tensor takes
+GW_SUM or GW_MEAN and gets new storage, with each touched row once, in ascending order. Collective.
+"""
+gw_all_reduce(group, tensor, reduction, stream, request) =
+    @call gw_all_reduce(group::Address, tensor::Address, reduction::gw_reduction, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_reduce_scatter(group, input, output, reduction, ranks, counts, stream, request)
+
+Combines `input` across ranks and leaves part r of the result in rank r's `output`, which may be
+that part of `input`. Collective.
+"""
+gw_reduce_scatter(group, input, output, reduction, ranks, counts, stream, request) =
+    @call gw_reduce_scatter(group::Address, input::Address, output::Address, reduction::gw_reduction, ranks::Int32, counts::Ptr{Int64}, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_all_gather(group, input, output, ranks, counts, stream, request)
+
+Joins every rank's `input` in `output`, in rank order. `input` may be this rank's part of `output`.
+Collective.
+"""
+gw_all_gather(group, input, output, ranks, counts, stream, request) =
+    @call gw_all_gather(group::Address, input::Address, output::Address, ranks::Int32, counts::Ptr{Int64}, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_all_to_all(group, input, output, ranks, input_counts, output_counts, stream, request)
+
+Sends part r of `input` to rank r, and puts what rank r sent in part r of `output`. Collective.
+"""
+gw_all_to_all(group, input, output, ranks, input_counts, output_counts, stream, request) =
+    @call gw_all_to_all(group::Address, input::Address, output::Address, ranks::Int32, input_counts::Ptr{Int64}, output_counts::Ptr{Int64}, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_broadcast(group, tensor, root, stream, request)
+
+Copies rank `root`'s `tensor` to every other rank's. Collective.
+"""
+gw_broadcast(group, tensor, root, stream, request) =
+    @call gw_broadcast(group::Address, tensor::Address, root::Int32, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_barrier(group, request)
+
+Completes once every rank has started it. Collective.
+"""
+gw_barrier(group, request) =
+    @call gw_barrier(group::Address, request::Ptr{Address})::gw_status
+
+"""
+    gw_parameters_create(group, parameters)
+
+Makes an empty list for a model that every rank of `group` holds a copy of.
+"""
+gw_parameters_create(group, parameters) =
+    @call gw_parameters_create(group::Address, parameters::Ptr{Address})::gw_status
+
+"""
+    gw_parameters_add(parameters, name, weights, gradient_layout, index)
+
+Adds a parameter under a unique name. `weights` is a dense floating-point tensor with no gaps or
+overlaps; its dimensions may be stored in any order. `gradient_layout` is that of its gradients.
+"""
+gw_parameters_add(parameters, name, weights, gradient_layout, index) =
+    @call gw_parameters_add(parameters::Address, name::Cstring, weights::Address, gradient_layout::gw_layout, index::Ptr{Int32})::gw_status
+
+"""
+    gw_parameters_commit(parameters)
+
+Checks that all ranks added the same names, shapes, types and layouts, and makes those parameters
+usable. More may be added and committed later. Collective.
+"""
+gw_parameters_commit(parameters) =
+    @call gw_parameters_commit(parameters::Address)::gw_status
+
+"""
+    gw_parameters_count(parameters, count)
+
+How many parameters have been added.
+"""
+gw_parameters_count(parameters, count) =
+    @call gw_parameters_count(parameters::Address, count::Ptr{Int32})::gw_status
+
+"""
+    gw_parameters_find(parameters, name, index)
+
+The index of the parameter with this name.
+"""
+gw_parameters_find(parameters, name, index) =
+    @call gw_parameters_find(parameters::Address, name::Cstring, index::Ptr{Int32})::gw_status
+
+"""
+    gw_parameters_broadcast(parameters, root, stream, request)
+
+Copies rank `root`'s weights to every other rank. Collective.
+"""
+gw_parameters_broadcast(parameters, root, stream, request) =
+    @call gw_parameters_broadcast(parameters::Address, root::Int32, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_parameters_set_gradients(parameters, count, indices, gradients)
+
+Sets the gradients that optimizers read, until they are set again; a null entry means none. A dense
+gradient has its weights' type, shape and strides. Parameters that have a reducer get their
+gradients from it alone.
+"""
+gw_parameters_set_gradients(parameters, count, indices, gradients) =
+    @call gw_parameters_set_gradients(parameters::Address, count::Int32, indices::Ptr{Int32}, gradients::Ptr{Address})::gw_status
+
+"""
+    gw_parameters_bind(parameters, count, indices, weights, gradients)
+
+Sets weights, dense gradients or both by address, for frameworks that move them between steps. Each
+address is of memory laid out as the parameter's weights, which the caller keeps alive. A null array
+leaves that side as it is; a null entry in `gradients` means none.
+"""
+gw_parameters_bind(parameters, count, indices, weights, gradients) =
+    @call gw_parameters_bind(parameters::Address, count::Int32, indices::Ptr{Int32}, weights::Ptr{Address}, gradients::Ptr{Address})::gw_status
+
+"""
+    gw_parameters_gradient(parameters, index, gradient)
+
+A parameter's gradient as optimizers will see it, or null if it has none.
+"""
+gw_parameters_gradient(parameters, index, gradient) =
+    @call gw_parameters_gradient(parameters::Address, index::Int32, gradient::Ptr{Address})::gw_status
+
+"""
+    gw_parameters_tie(parameters, index, holders)
+
+Says that each rank of `holders`, one in each of several pipeline stages, has a copy of this
+parameter. Only the copy of its rank 0 counts in a gradient norm.
+"""
+gw_parameters_tie(parameters, index, holders) =
+    @call gw_parameters_tie(parameters::Address, index::Int32, holders::Address)::gw_status
+
+"""
+    gw_parameters_sum_tied(parameters, stream)
+
+Replaces the gradient of each tied parameter with its sum over the holders. Call it once a step,
+after any reducer has finished. Collective over each group of holders.
+"""
+gw_parameters_sum_tied(parameters, stream) =
+    @call gw_parameters_sum_tied(parameters::Address, stream::gw_stream)::gw_status
+
+"""
+    gw_reducer_options_init(options, size)
+
+Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+"""
+gw_reducer_options_init(options, size) =
+    @call gw_reducer_options_init(options::Ref{gw_reducer_options}, size::UInt64)::gw_status
+
+"""
+    gw_reducer_create(parameters, options, reducer)
+
+Makes the reducer of the parameters committed so far. Buckets start from the last parameter, the
+order in which a backward pass reaches them. Collective.
+"""
+gw_reducer_create(parameters, options, reducer) =
+    @call gw_reducer_create(parameters::Address, options::Ref{gw_reducer_options}, reducer::Ptr{Address})::gw_status
+
+"""
+    gw_reducer_buffer(reducer, index, buffer)
+
+A dense parameter's place in its bucket. A gradient computed here is never copied.
+"""
+gw_reducer_buffer(reducer, index, buffer) =
+    @call gw_reducer_buffer(reducer::Address, index::Int32, buffer::Ptr{Address})::gw_status
+
+"""
+    gw_reducer_accumulate(reducer, count, indices, gradients, stream)
+
+Adds gradients to the window's sums and sends nothing. Their memory may be reused at once.
+"""
+gw_reducer_accumulate(reducer, count, indices, gradients, stream) =
+    @call gw_reducer_accumulate(reducer::Address, count::Int32, indices::Ptr{Int32}, gradients::Ptr{Address}, stream::gw_stream)::gw_status
+
+"""
+    gw_reducer_submit(reducer, count, indices, gradients, stream)
+
+Adds the window's last gradients of these parameters, in any order, and starts each bucket that is
+now complete. Leave them alone until the window has finished: then each holds the average.
+"""
+gw_reducer_submit(reducer, count, indices, gradients, stream) =
+    @call gw_reducer_submit(reducer::Address, count::Int32, indices::Ptr{Int32}, gradients::Ptr{Address}, stream::gw_stream)::gw_status
+
+"""
+    gw_reducer_finish(reducer, stream, request)
+
+Ends the window. When this completes, the list's gradients are the averages. Collective.
+"""
+gw_reducer_finish(reducer, stream, request) =
+    @call gw_reducer_finish(reducer::Address, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_reducer_join(reducer, stream, request)
+
+Takes the place of a whole window on a rank that has run out of data. While gw_reducer_active() then
+gives more than 0, step the optimizers and join again: weights and optimizer state stay the same on
+all ranks. Collective.
+"""
+gw_reducer_join(reducer, stream, request) =
+    @call gw_reducer_join(reducer::Address, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_reducer_active(reducer, ranks)
+
+How many ranks had data in the last finished window.
+"""
+gw_reducer_active(reducer, ranks) =
+    @call gw_reducer_active(reducer::Address, ranks::Ptr{Int32})::gw_status
+
+"""
+    gw_reducer_used(reducer, count, used)
+
+For each of the first `count` parameters, 1 if any rank gave it a gradient in that window.
+"""
+gw_reducer_used(reducer, count, used) =
+    @call gw_reducer_used(reducer::Address, count::Int32, used::Ptr{UInt8})::gw_status
+
+"""
+    gw_reducer_clear(reducer)
+
+Forgets what has been accumulated. Refused once a bucket of the window has started.
+"""
+gw_reducer_clear(reducer) =
+    @call gw_reducer_clear(reducer::Address)::gw_status
+
+"""
+    gw_rule_options_init(options, size, rule)
+
+Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread safe.
+"""
+gw_rule_options_init(options, size, rule) =
+    @call gw_rule_options_init(options::Ref{gw_rule_options}, size::UInt64, rule::gw_rule)::gw_status
+
+"""
+    gw_optimizer_options_init(options, size)
+
+Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+"""
+gw_optimizer_options_init(options, size) =
+    @call gw_optimizer_options_init(options::Ref{gw_optimizer_options}, size::UInt64)::gw_status
+
+"""
+    gw_optimizer_create(parameters, options, optimizer)
+
+Makes an optimizer with no parameter groups yet. Several may share a list.
+"""
+gw_optimizer_create(parameters, options, optimizer) =
+    @call gw_optimizer_create(parameters::Address, options::Ref{gw_optimizer_options}, optimizer::Ptr{Address})::gw_status
+
+"""
+    gw_optimizer_add_group(optimizer, rule, count, indices, group)
+
+Adds a group of committed parameters that are in no other group of this optimizer.
+"""
+gw_optimizer_add_group(optimizer, rule, count, indices, group) =
+    @call gw_optimizer_add_group(optimizer::Address, rule::Ref{gw_rule_options}, count::Int32, indices::Ptr{Int32}, group::Ptr{Int32})::gw_status
+
+"""
+    gw_optimizer_get_rule(optimizer, group, rule)
+
+Reads a group's rule. The caller sets `rule->size`.
+"""
+gw_optimizer_get_rule(optimizer, group, rule) =
+    @call gw_optimizer_get_rule(optimizer::Address, group::Int32, rule::Ref{gw_rule_options})::gw_status
+
+"""
+    gw_optimizer_set_rule(optimizer, group, rule)
+
+Changes a group's hyperparameters, as a learning-rate schedule does.
+"""
+gw_optimizer_set_rule(optimizer, group, rule) =
+    @call gw_optimizer_set_rule(optimizer::Address, group::Int32, rule::Ref{gw_rule_options})::gw_status
+
+"""
+    gw_optimizer_step(optimizer, stream, request)
+
+Unscales, checks, clips and updates every parameter of the optimizer that has a gradient. The
+gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or all skip
+it. Collective. A step that runs on a device completes as soon as it is queued on `stream`.
+"""
+gw_optimizer_step(optimizer, stream, request) =
+    @call gw_optimizer_step(optimizer::Address, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_optimizer_report(optimizer, report)
+
+Describes the last step, waiting for a device to finish it; before the first, the loss scale.
+"""
+gw_optimizer_report(optimizer, report) =
+    @call gw_optimizer_report(optimizer::Address, report::Ref{gw_step_report})::gw_status
+
+"""
+    gw_optimizer_loss_scale(optimizer, loss_scale)
+
+A read-only float32 scalar beside the weights, which each step sets to the next loss's scale. On a
+device, multiplying by it in the step's stream spares the wait for the report.
+"""
+gw_optimizer_loss_scale(optimizer, loss_scale) =
+    @call gw_optimizer_loss_scale(optimizer::Address, loss_scale::Ptr{Address})::gw_status
+
+"""
+    gw_optimizer_set_loss_scale(optimizer, loss_scale, steps_since_growth, skips_in_a_row)
+
+Sets the loss scale and its counters, when restoring them.
+"""
+gw_optimizer_set_loss_scale(optimizer, loss_scale, steps_since_growth, skips_in_a_row) =
+    @call gw_optimizer_set_loss_scale(optimizer::Address, loss_scale::Float64, steps_since_growth::Int32, skips_in_a_row::Int32)::gw_status
+
+"""
+    gw_optimizer_state(optimizer, index, name, state)
+
+A writable view of a parameter's state, by torch's name for it: "exp_avg", "exp_avg_sq",
+"max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it is this
+rank's slice, with one dimension.
+"""
+gw_optimizer_state(optimizer, index, name, state) =
+    @call gw_optimizer_state(optimizer::Address, index::Int32, name::Cstring, state::Ptr{Address})::gw_status
+
+"""
+    gw_optimizer_get_steps(optimizer, index, steps)
+
+How many steps have updated a parameter.
+"""
+gw_optimizer_get_steps(optimizer, index, steps) =
+    @call gw_optimizer_get_steps(optimizer::Address, index::Int32, steps::Ptr{Int64})::gw_status
+
+"""
+    gw_optimizer_set_steps(optimizer, index, steps)
+
+Sets a parameter's step count, when restoring its state.
+"""
+gw_optimizer_set_steps(optimizer, index, steps) =
+    @call gw_optimizer_set_steps(optimizer::Address, index::Int32, steps::Int64)::gw_status
+
+"""
+    gw_checkpoint_create(group, checkpoint)
+
+Makes an empty description. `group` is every rank that holds a part of the model.
+"""
+gw_checkpoint_create(group, checkpoint) =
+    @call gw_checkpoint_create(group::Address, checkpoint::Ptr{Address})::gw_status
+
+"""
+    gw_checkpoint_add_parameters(checkpoint, prefix, parameters)
+
+Adds the weights of a list. `prefix` may be empty.
+"""
+gw_checkpoint_add_parameters(checkpoint, prefix, parameters) =
+    @call gw_checkpoint_add_parameters(checkpoint::Address, prefix::Cstring, parameters::Address)::gw_status
+
+"""
+    gw_checkpoint_add_optimizer(checkpoint, prefix, optimizer)
+
+Adds an optimizer's masters, moments, step counts, hyperparameters and loss scale.
+"""
+gw_checkpoint_add_optimizer(checkpoint, prefix, optimizer) =
+    @call gw_checkpoint_add_optimizer(checkpoint::Address, prefix::Cstring, optimizer::Address)::gw_status
+
+"""
+    gw_checkpoint_add_tensor(checkpoint, key, tensor)
+
+Adds any dense tensor with no gaps or overlaps, such as a batch norm's running mean.
+"""
+gw_checkpoint_add_tensor(checkpoint, key, tensor) =
+    @call gw_checkpoint_add_tensor(checkpoint::Address, key::Cstring, tensor::Address)::gw_status
+
+"""
+    gw_checkpoint_set_value(checkpoint, key, value)
+
+Sets a UTF-8 value of the caller's own, such as the position in the data.
+"""
+gw_checkpoint_set_value(checkpoint, key, value) =
+    @call gw_checkpoint_set_value(checkpoint::Address, key::Cstring, value::Cstring)::gw_status
+
+"""
+    gw_checkpoint_get_value(checkpoint, key, value)
+
+A value that was set or loaded, or null if there is none. Valid until the next set or load.
+"""
+gw_checkpoint_get_value(checkpoint, key, value) =
+    @call gw_checkpoint_get_value(checkpoint::Address, key::Cstring, value::Ptr{Cstring})::gw_status
+
+"""
+    gw_checkpoint_save(checkpoint, folder)
+
+Saves to a folder that all ranks can reach. If it holds a checkpoint, that stays whole until the new
+one is complete and synced. Collective.
+"""
+gw_checkpoint_save(checkpoint, folder) =
+    @call gw_checkpoint_save(checkpoint::Address, folder::Cstring)::gw_status
+
+"""
+    gw_checkpoint_load(checkpoint, folder)
+
+Loads what was added, whatever the ranks and sharding that saved it, and all values. A damaged or
+mismatched checkpoint is refused before anything changes. Collective.
+"""
+gw_checkpoint_load(checkpoint, folder) =
+    @call gw_checkpoint_load(checkpoint::Address, folder::Cstring)::gw_status
+
+"""
+    gw_message_create(message)
+
+Makes an empty message. Thread safe.
+"""
+gw_message_create(message) =
+    @call gw_message_create(message::Ptr{Address})::gw_status
+
+"""
+    gw_message_add(message, tensor, flags)
+
+Appends a tensor of any type, shape, strides and layout, or with null an explicit "none".
+"""
+gw_message_add(message, tensor, flags) =
+    @call gw_message_add(message::Address, tensor::Address, flags::gw_entry_flags)::gw_status
+
+"""
+    gw_message_count(message, count)
+
+How many entries a message has.
+"""
+gw_message_count(message, count) =
+    @call gw_message_count(message::Address, count::Ptr{Int32})::gw_status
+
+"""
+    gw_message_get(message, index, tensor, flags)
+
+An entry's tensor, or null for "none", and its flags. A received tensor is contiguous.
+"""
+gw_message_get(message, index, tensor, flags) =
+    @call gw_message_get(message::Address, index::Int32, tensor::Ptr{Address}, flags::Ptr{gw_entry_flags})::gw_status
+
+"""
+    gw_message_clear(message)
+
+Removes all entries.
+"""
+gw_message_clear(message) =
+    @call gw_message_clear(message::Address)::gw_status
+
+"""
+    gw_message_reply(forward, count, gradients, reply)
+
+Fills `reply` with the gradients of `forward`'s entries, one for each; null means none. A gradient
+has its entry's type and shape, and is refused for an entry that needs none.
+"""
+gw_message_reply(forward, count, gradients, reply) =
+    @call gw_message_reply(forward::Address, count::Int32, gradients::Ptr{Address}, reply::Address)::gw_status
+
+"""
+    gw_channel_options_init(options, size)
+
+Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+"""
+gw_channel_options_init(options, size) =
+    @call gw_channel_options_init(options::Ref{gw_channel_options}, size::UInt64)::gw_status
+
+"""
+    gw_channel_create(group, peer, name, options, channel)
+
+Opens this end of the channel `name` to rank `peer` of `group`, without waiting for the other. With
+a `partition`, it is collective over that group, as is receiving. Aborting `group` aborts it.
+"""
+gw_channel_create(group, peer, name, options, channel) =
+    @call gw_channel_create(group::Address, peer::Int32, name::Cstring, options::Ref{gw_channel_options}, channel::Ptr{Address})::gw_status
+
+"""
+    gw_channel_send(channel, message, stream, request)
+
+Sends the entries that `message` has now. Leave their memory alone until the send has completed; a
+large one completes only as the peer receives it. One thread may send while another receives.
+"""
+gw_channel_send(channel, message, stream, request) =
+    @call gw_channel_send(channel::Address, message::Address, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_channel_receive(channel, message, forward, stream, request)
+
+Replaces the entries of `message` with the next that the peer sent. If `forward` is given, they must
+be a reply to it, as gw_message_reply() makes.
+"""
+gw_channel_receive(channel, message, forward, stream, request) =
+    @call gw_channel_receive(channel::Address, message::Address, forward::Address, stream::gw_stream, request::Ptr{Address})::gw_status
+
+"""
+    gw_schedule_create(kind, rank, ranks, stages, microbatches, schedule)
+
+Makes the instructions of one rank. Only an interleaved or forward schedule takes more stages than
+ranks. Thread safe.
+"""
+gw_schedule_create(kind, rank, ranks, stages, microbatches, schedule) =
+    @call gw_schedule_create(kind::gw_schedule_kind, rank::Int32, ranks::Int32, stages::Int32, microbatches::Int32, schedule::Ptr{Address})::gw_status
+
+"""
+    gw_schedule_count(schedule, count)
+
+How many instructions a schedule has. Thread safe.
+"""
+gw_schedule_count(schedule, count) =
+    @call gw_schedule_count(schedule::Address, count::Ptr{Int32})::gw_status
+
+"""
+    gw_schedule_get(schedule, index, instruction)
+
+Reads one of them. Thread safe.
+"""
+gw_schedule_get(schedule, index, instruction) =
+    @call gw_schedule_get(schedule::Address, index::Int32, instruction::Ref{gw_instruction})::gw_status
+
+"""
+    gw_group_grid(group, depth, pipeline, replicas)
+
+Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas are the
+ranks with that place. Collective.
+"""
+gw_group_grid(group, depth, pipeline, replicas) =
+    @call gw_group_grid(group::Address, depth::Int32, pipeline::Ptr{Address}, replicas::Ptr{Address})::gw_status
+
+end

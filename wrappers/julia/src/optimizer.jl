@@ -1,0 +1,151 @@
+"""
+    Optimizer(parameters; max_gradient_norm, loss_scale, dynamic_loss_scale=false, growth_factor,
+              backoff_factor, growth_interval, finite_check=:auto, max_skips, shard=false, stages)
+
+Steps the groups given to [`add_group!`](@ref). Several may share a list. The options are those of
+[`Native.gw_optimizer_options`](@ref), and all ranks pass the same.
+"""
+struct Optimizer <: Member
+    reference::Reference
+    groups::Vector{Group}
+    parameters::Parameters
+    sharded::Bool
+
+    function Optimizer(parameters::Parameters; finite_check::Name=:auto,
+                       stages::Union{Group,Nothing}=nothing, others...)
+        options = assign!(defaults(gw_optimizer_options_init, gw_optimizer_options()), others)
+        options.finite_check = code_of(:gw_finite_check, finite_check)
+        reference = borrowing(stages) do address
+            options.stages = address
+            create(gw_optimizer_create, parameters, options)
+        end
+        return new(reference, own(group_of(parameters), stages), parameters, options.shard != 0)
+    end
+end
+
+"""
+    add_group!(optimizer, rule, keys=all; hyperparameters...) -> Int
+
+Adds parameters under `:adam`, `:adamw`, `:sparse_adam`, `:sgd`, `:adagrad`, `:rowwise_adagrad` or
+`:lion`, and returns the group's number. The hyperparameters are those of
+[`Native.gw_rule_options`](@ref); one that the rule lacks is refused. Collective if sharded.
+"""
+function add_group!(optimizer::Optimizer, rule::Name, keys=1:length(optimizer.parameters); values...)
+    options = defaults(gw_rule_options_init, gw_rule_options(), code_of(:gw_rule, rule))
+    assign!(options, values; hidden=[:rule])
+    indices = indices_of(optimizer.parameters, keys)
+    return collectively(optimizer.sharded ? optimizer.groups : Group[]) do
+        count_of(gw_optimizer_add_group, optimizer, options, length(indices), indices) + 1
+    end
+end
+
+function rule_options(optimizer::Optimizer, group::Integer)
+    options = gw_rule_options()
+    try
+        gw_optimizer_get_rule(optimizer, group - 1, options)
+    catch error
+        rethrow(error isa ArgumentError ? ArgumentError("the optimizer has no group $group") : error)
+    end
+    return options
+end
+
+"""
+    rule(optimizer, group=1) -> Symbol
+
+A group's update formula.
+"""
+rule(optimizer::Optimizer, group::Integer=1) = name_of(:gw_rule, rule_options(optimizer, group).rule)
+
+"""
+    hyperparameters(optimizer, group=1) -> NamedTuple
+
+A group's hyperparameters, as [`set_hyperparameters!`](@ref) takes them.
+"""
+function hyperparameters(optimizer::Optimizer, group::Integer=1)
+    values = Base.structdiff(record(rule_options(optimizer, group)), NamedTuple{(:rule,)})
+    return map(value -> value isa Integer ? value != 0 : value, values)
+end
+
+"""
+    set_hyperparameters!(optimizer, group=1; hyperparameters...) -> optimizer
+
+Changes some of a group's, as a learning-rate schedule does.
+"""
+function set_hyperparameters!(optimizer::Optimizer, group::Integer=1; values...)
+    options = assign!(rule_options(optimizer, group), values; hidden=[:rule])
+    gw_optimizer_set_rule(optimizer, group - 1, options)
+    return optimizer
+end
+
+"""
+    step!(optimizer) -> optimizer
+
+Unscales, checks, clips and updates. All ranks apply the step or all skip it. Collective.
+"""
+function step!(optimizer::Optimizer)
+    # On the host, the library steps within the call even if it is asked for a request.
+    collectively(() -> gw_optimizer_step(optimizer, GW_STREAM_NONE, nothing), optimizer.groups)
+    return optimizer
+end
+
+"""
+    report(optimizer) -> NamedTuple
+
+What the last step did; before the first, the loss scale.
+
+- `skipped`: whether it changed nothing
+- `non_finite`: the name of the first parameter with such a gradient, or `nothing`
+- `gradient_norm`: unscaled and before clipping, or `nothing` if it was not computed
+- `loss_scale`: what to multiply the next loss by
+- `steps_since_growth`, `skips_in_a_row`
+"""
+function report(optimizer::Optimizer)
+    step = gw_step_report()
+    gw_optimizer_report(optimizer, step)
+    skipped = step.skipped != 0
+    return (; skipped,
+        non_finite=step.non_finite < 0 ? nothing : optimizer.parameters.names[step.non_finite+1],
+        gradient_norm=isnan(step.gradient_norm) && !skipped ? nothing : step.gradient_norm,
+        step.loss_scale, steps_since_growth=Int(step.steps_since_growth),
+        skips_in_a_row=Int(step.skips_in_a_row))
+end
+
+"""
+    set_loss_scale!(optimizer, loss_scale, steps_since_growth=0, skips_in_a_row=0) -> optimizer
+
+Restores the loss scale and its counters.
+"""
+function set_loss_scale!(optimizer::Optimizer, loss_scale::Real, steps_since_growth::Integer=0,
+                         skips_in_a_row::Integer=0)
+    gw_optimizer_set_loss_scale(optimizer, loss_scale, steps_since_growth, skips_in_a_row)
+    return optimizer
+end
+
+"""
+    state(optimizer, key, name) -> AbstractArray
+
+A writable view of a parameter's `:exp_avg`, `:exp_avg_sq`, `:max_exp_avg_sq`, `:momentum_buffer`,
+`:sum` or `:master`. If the optimizer is sharded, it is this rank's slice, as a vector.
+"""
+function state(optimizer::Optimizer, key::Key, name::Name)
+    index = index_of(optimizer.parameters, key)
+    return adopt_array(create(gw_optimizer_state, optimizer, index, name))
+end
+
+"""
+    steps(optimizer, key) -> Int
+
+How many steps have updated a parameter.
+"""
+steps(optimizer::Optimizer, key::Key) =
+    output(gw_optimizer_get_steps, Int64, optimizer, index_of(optimizer.parameters, key))
+
+"""
+    set_steps!(optimizer, key, steps) -> optimizer
+
+Sets a parameter's step count, when restoring its state.
+"""
+function set_steps!(optimizer::Optimizer, key::Key, steps::Integer)
+    gw_optimizer_set_steps(optimizer, index_of(optimizer.parameters, key), steps)
+    return optimizer
+end

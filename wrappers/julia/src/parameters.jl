@@ -1,0 +1,144 @@
+"""
+    Parameters(weights; sparse=(), group=default_context().world)
+    Parameters(; group=default_context().world)
+
+The named weights of a model that every rank of `group` holds a copy of. Optimizers update the arrays
+in place.
+
+`weights` is a tree: arrays in nested NamedTuples, Tuples, Vectors, Pairs or Dicts, in the order of
+the forward pass. Each is named by its path, such as `"layers.1.weight"`. Numbers, functions and
+`nothing` are passed over. Those named in `sparse` take [`SparseTensor`](@ref) gradients. This form
+is collective; the second makes an empty list for [`add!`](@ref) and [`commit!`](@ref).
+
+A key is a parameter's name, or its place in `keys(parameters)`. Where a call takes several, the
+path of a subtree stands for all that it holds.
+"""
+mutable struct Parameters <: Member
+    const reference::Reference
+    const groups::Vector{Group}  # its own, then the holders of tied weights
+    const names::Vector{String}
+    const layouts::Vector{Layout}
+    const by_name::Dict{String,Int32}  # indices are the library's, from 0
+    const by_subtree::Dict{String,Vector{Int32}}
+    committed::Int
+
+    function Parameters(; group::Group=default_context().world)
+        return new(create(gw_parameters_create, group), own(group), [], [], Dict(), Dict(), 0)
+    end
+end
+
+const Key = Union{Name,Integer}
+
+function Parameters(@nospecialize(weights); sparse=(), group::Group=default_context().world)
+    arrays = arrays_of(weights)
+    isempty(arrays) && throw(ArgumentError("the weights hold no array"))
+    tables = sparse isa Name ? [String(sparse)] : String[String(name) for name in sparse]
+    for name in setdiff(tables, first.(arrays))
+        throw(ArgumentError("sparse names \"$name\", which is not among the weights"))
+    end
+    parameters = Parameters(; group)
+    for (name, array) in arrays
+        add!(parameters, name, array; sparse=name in tables)
+    end
+    return commit!(parameters)
+end
+
+Base.length(parameters::Parameters) = length(parameters.names)
+Base.keys(parameters::Parameters) = copy(parameters.names)
+details(parameters::Parameters) = "$(length(parameters)) arrays"
+group_of(member::Member) = first(member.groups)
+
+"""
+    add!(parameters, name, weights; sparse=false) -> Int
+
+Adds an array of floats with no gaps, which may be transposed or permuted, and returns its place.
+"""
+function add!(parameters::Parameters, name::Name, @nospecialize(weights::ArrayLike);
+              sparse::Bool=false)
+    text, layout = String(name), sparse ? GW_SPARSE : GW_DENSE
+    index = scoped(own_tensor(text, weights)) do tensor
+        added = output(gw_parameters_add, Int32, parameters, text, tensor, layout)
+        push!(parameters.layouts, Layout(tensor))
+        added
+    end
+    push!(parameters.names, text)
+    parameters.by_name[text] = index
+    for dot in [1; findall('.', text)]
+        push!(get!(Vector{Int32}, parameters.by_subtree, text[1:prevind(text, dot)]), index)
+    end
+    return index + 1
+end
+
+own_tensor(name::String, @nospecialize(array)) = naming(() -> Tensor(array), "parameter", name)::Tensor
+own_tensor(::String, tensor::AnyTensor) = typeof(tensor)(retain(tensor))
+
+"""
+    commit!(parameters) -> parameters
+
+Checks that all ranks added the same, and makes it usable. Collective.
+"""
+function commit!(parameters::Parameters)
+    collectively(() -> gw_parameters_commit(parameters), (group_of(parameters),))
+    parameters.committed = length(parameters)
+    return parameters
+end
+
+function broadcast!(parameters::Parameters, root::Integer=0; wait::Bool=true)
+    groups = (group_of(parameters),)
+    return start(gw_parameters_broadcast, groups, wait, parameters, parameters, root, GW_STREAM_NONE)
+end
+
+function index_of(parameters::Parameters, name::Name)
+    return get(parameters.by_name, String(name)) do
+        throw(ArgumentError("there is no parameter named \"$name\""))
+    end
+end
+
+function index_of(parameters::Parameters, place::Integer)
+    1 <= place <= length(parameters) && return Int32(place - 1)
+    throw(ArgumentError("there is no parameter $place: the list has 1:$(length(parameters))"))
+end
+
+# The parameter with this name, or else those below this path.
+function indices_at(parameters::Parameters, path::String)
+    haskey(parameters.by_name, path) && return [parameters.by_name[path]]
+    return get(parameters.by_subtree, path, Int32[])
+end
+
+function indices_of(parameters::Parameters, key::Key)
+    found = key isa Name ? indices_at(parameters, String(key)) : Int32[]
+    return isempty(found) ? [index_of(parameters, key)] : found
+end
+
+indices_of(parameters::Parameters, keys) =
+    Int32[index for key in keys for index in indices_of(parameters, key::Key)]
+
+"""
+    gradient(parameters, key)
+
+A parameter's gradient as optimizers will see it: an array, a [`SparseTensor`](@ref) or `nothing`.
+"""
+function gradient(parameters::Parameters, key::Key)
+    return adopt(create_optional(gw_parameters_gradient, parameters, index_of(parameters, key)))
+end
+
+"""
+    tie!(parameters, key, holders) -> parameters
+
+Says that each rank of the group `holders`, one in each of several stages, has a copy of a parameter.
+"""
+function tie!(parameters::Parameters, key::Key, holders::Group)
+    gw_parameters_tie(parameters, index_of(parameters, key), holders)
+    append!(parameters.groups, own(holders))
+    return parameters
+end
+
+"""
+    sum_tied!(parameters) -> parameters
+
+Sums each tied gradient over its holders. Call it once a step, after any reducer. Collective.
+"""
+function sum_tied!(parameters::Parameters)
+    collectively(() -> gw_parameters_sum_tied(parameters, GW_STREAM_NONE), parameters.groups[2:end])
+    return parameters
+end

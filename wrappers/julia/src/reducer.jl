@@ -1,0 +1,120 @@
+"""
+    Reducer(parameters; bucket_bytes, divisor=:ranks, require_all=false)
+
+Averages the gradients of the parameters committed so far. Making one is collective. Sums are divided
+by all `:ranks`, by the `:active` ones that still have data, or by `:one`.
+
+A window is the backward passes that lead to one step: [`accumulate!`](@ref) the gradients of the
+earlier ones, [`submit!`](@ref) those of the last, then [`finish!`](@ref). A gradient that a rank
+leaves out, or gives as `nothing`, counts as zero there; if all do, the parameter has none.
+"""
+struct Reducer <: Member
+    reference::Reference
+    groups::Vector{Group}
+    parameters::Parameters
+    count::Int
+
+    function Reducer(parameters::Parameters; divisor::Name=:ranks, others...)
+        options = assign!(defaults(gw_reducer_options_init, gw_reducer_options()), others)
+        options.divisor = code_of(:gw_divisor, divisor)
+        group = group_of(parameters)
+        reference = collectively(() -> create(gw_reducer_create, parameters, options), (group,))
+        return new(reference, own(group), parameters, parameters.committed)
+    end
+end
+
+function give(call, reducer::Reducer, @nospecialize(gradients))
+    with_batch(reducer.parameters, gradients) do given
+        call(reducer, length(given.indices), given.indices, given.addresses, GW_STREAM_NONE)
+    end
+    return reducer
+end
+
+function give_buffers(call, reducer::Reducer, keys)
+    indices = indices_of(reducer.parameters, keys)
+    call(reducer, length(indices), indices, nothing, GW_STREAM_NONE)
+    return reducer
+end
+
+"""
+    accumulate!(reducer, gradients) -> reducer
+
+Adds a tree of gradients to the window's sums and sends nothing. They may be reused at once.
+"""
+accumulate!(reducer::Reducer, @nospecialize(gradients)) = give(gw_reducer_accumulate, reducer, gradients)
+
+"""
+    submit!(reducer, gradients) -> reducer
+
+Adds the window's last gradients of some or all parameters, and starts each bucket that is complete.
+Leave them alone until the window has finished: then each holds the average. One that is lazy, laid
+out unlike its weights, or given twice is copied instead, and [`gradient`](@ref) has its average.
+"""
+submit!(reducer::Reducer, @nospecialize(gradients)) = give(gw_reducer_submit, reducer, gradients)
+
+"""
+    buffer(reducer, key) -> AbstractArray
+
+A dense parameter's place in its bucket. A gradient computed here is never copied.
+"""
+function buffer(reducer::Reducer, key::Key)
+    return adopt_array(create(gw_reducer_buffer, reducer, index_of(reducer.parameters, key)))
+end
+
+"""
+    accumulate_buffers!(reducer, keys=all) -> reducer
+
+Says that the [`buffer`](@ref)s of these parameters hold their sums over the window so far.
+"""
+accumulate_buffers!(reducer::Reducer, keys=1:reducer.count) =
+    give_buffers(gw_reducer_accumulate, reducer, keys)
+
+"""
+    submit_buffers!(reducer, keys=all) -> reducer
+
+Says that the [`buffer`](@ref)s of these parameters hold their sums over the whole window.
+"""
+submit_buffers!(reducer::Reducer, keys=1:reducer.count) =
+    give_buffers(gw_reducer_submit, reducer, keys)
+
+"""
+    finish!(reducer; wait=true)
+
+Ends the window. Once it completes, the list's gradients are the averages. Collective.
+"""
+finish!(reducer::Reducer; wait::Bool=true) =
+    start(gw_reducer_finish, reducer.groups, wait, reducer, reducer, GW_STREAM_NONE)
+
+"""
+    join!(reducer; wait=true)
+
+Stands in for a window on a rank that has run out of data. While [`active`](@ref) is then more than 0,
+step the optimizers and join again. Collective.
+"""
+join!(reducer::Reducer; wait::Bool=true) =
+    start(gw_reducer_join, reducer.groups, wait, reducer, reducer, GW_STREAM_NONE)
+
+"""
+    active(reducer) -> Int
+
+How many ranks had data in the last finished window.
+"""
+active(reducer::Reducer) = count_of(gw_reducer_active, reducer)
+
+"""
+    used(reducer) -> BitVector
+
+For each parameter, whether any rank gave it a gradient in the last finished window.
+"""
+function used(reducer::Reducer)
+    flags = zeros(UInt8, reducer.count)
+    gw_reducer_used(reducer, reducer.count, flags)
+    return flags .!= 0
+end
+
+"""
+    empty!(reducer) -> reducer
+
+Forgets what has been accumulated. Refused once a bucket of the window has started.
+"""
+Base.empty!(reducer::Reducer) = (gw_reducer_clear(reducer); reducer)
