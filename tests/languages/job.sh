@@ -4,7 +4,8 @@
 # The command of each language's rank. It is given a folder to write to.
 rank_in_c() { exec build/tests/tests/languages/rank "$@"; }
 rank_in_python() { exec python tests/languages/rank.py "$@"; }
-export -f rank_in_c rank_in_python
+rank_in_julia() { exec julia -O0 --compile=min tests/languages/rank.jl "$@"; }
+export -f rank_in_c rank_in_python rank_in_julia
 
 # run_job FOLDER LANGUAGE...: one rank for each language.
 run_job() {

@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # Ranks in different languages train one model, and load each other's checkpoints.
+. scripts/julia.sh
 . scripts/python.sh
 . tests/languages/job.sh
 build_for_tests build/tests
 use_python_package build/tests
-check_job c python
+use_julia_package build/tests
+check_job c python julia
