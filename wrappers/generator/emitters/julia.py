@@ -106,7 +106,8 @@ def _function(function: Function) -> list[str]:
 
 
 def emit(header: Header) -> dict[str, str]:
-    names = [*header.constants, *(each.name for each in (*header.structs, *header.functions))]
+    names = [*header.constants, *(each.name for each in header.structs)]
+    names += [each.name for each in header.functions]
     lines = ["export", *wrap(", ".join(names), "    ")]
     lines += [line for each in header.enums for line in _enum(each)]
     lines += _choices(header)

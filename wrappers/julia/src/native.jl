@@ -1228,8 +1228,10 @@ gw_group_split(group, color, key, part) =
     gw_group_shrink(group, survivors)
 
 Makes a group of the ranks of `group` that are still there, in their old order. `group` may have
-failed, and takes no more work afterwards. Collective over the survivors, who all get the same ranks
-or an error.
+failed; if not, its pending work fails, and it takes no more. Collective over the survivors, who all
+get the same ranks or an error. A rank that does not call within the timeout is left out. Survivors
+that do not outnumber the ranks which may only be out of reach get GW_ERROR_PEER; in a tie the side
+with the lowest rank goes on.
 """
 gw_group_shrink(group, survivors) =
     @call gw_group_shrink(group::Address, survivors::Ptr{Address})::gw_status
@@ -1288,7 +1290,7 @@ gw_tensor_create_on(device, device_index, layout, dtype, dimensions, shape, tens
     gw_tensor_copy(source, target, stream)
 
 Copies between dense tensors of one type, shape and strides, with no gaps, wherever each lies.
-Returns when the copy is done.
+Returns when the copy is done. Between two GPUs, `stream` is the target's.
 """
 gw_tensor_copy(source, target, stream) =
     @call gw_tensor_copy(source::Address, target::Address, stream::gw_stream)::gw_status
