@@ -132,7 +132,7 @@ def with_gradwire() -> list[Word]:
 def ranks_output(
     *command: Word, settings: Sequence[str] = (), ranks: int = 2, bound: bool = True
 ) -> str:
-    """The output of a job. Every contender starts this way, by default with a core for each rank."""
+    """The output of a job. All contenders start this way, by default with a core a rank."""
     launcher: list[Word] = [peer_tool("mpirun"), "--allow-run-as-root", "--oversubscribe"]
     binding = "core" if bound and ranks <= len(os.sched_getaffinity(0)) else "none"
     return run(*PRIVATE_NETWORK, *launcher, "-n", ranks, "--bind-to", binding, *settings, *command)
@@ -165,9 +165,8 @@ def store_file() -> Iterator[Path]:
 def gloo(script: str, *arguments: Word, ranks: int = 2, bound: bool = True) -> list[float]:
     """Samples from a script in peers/, whose last argument is the file where ranks meet."""
     with store_file() as store:
-        return on_ranks(
-            peer_tool("python"), HERE / "peers" / script, *arguments, store, ranks=ranks
-        )
+        command = peer_tool("python"), HERE / "peers" / script, *arguments, store
+        return on_ranks(*command, ranks=ranks, bound=bound)
 
 
 def probe(loop: str, elements: int, repeats: int) -> list[float]:

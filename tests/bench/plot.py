@@ -15,7 +15,7 @@ for row in json.loads(Path(sys.argv[1]).read_text(encoding="utf-8")):
 if not lines:
     sys.exit("there is nothing to draw: run sweep_size")
 
-pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "gradwire"}
+pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "gradwire"})
 figure, axes = pyplot.subplots(figsize=(7.5, 4.2), layout="constrained")
 for (name, seconds), marker in zip(lines.items(), "os^D", strict=False):
     axes.plot(

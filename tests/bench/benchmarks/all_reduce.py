@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from harness import Case, Contender, built, gloo, mpi_program, on_ranks, probe
+from harness import Case, Contender, built, either_binding, gloo, mpi_program, on_ranks, probe
 
 KIB, MIB = 1 << 10, 1 << 20
 MPI_SETTINGS = {
@@ -43,13 +43,14 @@ def repeats_for(size: int, ranks: int = 2) -> int:
 
 def case(kind: str, size: int, targets: dict[str, float], name: str = "", ranks: int = 2) -> Case:
     repeats = repeats_for(size, ranks)
+    by_gloo = partial(gloo, "gloo_all_reduce.py", size, min(repeats, 100), ranks=ranks)
     peers: dict[str, dict[str, Contender]] = {
         "Open MPI": {
             name: partial(open_mpi, flags, size, repeats, ranks)
             for name, flags in MPI_SETTINGS.items()
         },
         "probe": {"loop": partial(probe, "all_reduce", size // 4, repeats)},
-        "Gloo": {"tcp": partial(gloo, "gloo_all_reduce.py", size, repeats, ranks=ranks)},
+        "Gloo": either_binding(by_gloo) if ranks == 2 else {"free": by_gloo},
     }
     label = (
         f"{size // MIB}MiB" if size >= MIB else f"{size // KIB}KiB" if size >= KIB else f"{size}B"

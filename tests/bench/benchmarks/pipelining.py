@@ -2,20 +2,22 @@
 
 from functools import partial
 
-from harness import HERE, Case, Word, on_ranks, peer_tool, store_file, with_gradwire
+from harness import HERE, Case, Word, either_binding, on_ranks, peer_tool, store_file, with_gradwire
 
 
-def measure(*arguments: Word) -> list[float]:
+def measure(*arguments: Word, bound: bool = True) -> list[float]:
     with store_file() as store:
         script = HERE / "peers/torch_pipelining.py"
-        return on_ranks(*with_gradwire(), peer_tool("python"), script, *arguments, store)
+        return on_ranks(
+            *with_gradwire(), peer_tool("python"), script, *arguments, store, bound=bound
+        )
 
 
 def round_trip(label: str, stack: str, size: int, repeats: int, target: float) -> Case:
     return Case(
         f"round_trip_torch_{label}",
         partial(measure, "round_trip", stack, size, repeats),
-        {"Gloo": {"tcp": partial(measure, "round_trip", "stock", size, repeats)}},
+        {"Gloo": either_binding(measure, "round_trip", "stock", size, repeats)},
         {"Gloo": target},
     )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from harness import BUILD, Case, Word, built, gloo, on_ranks
+from harness import BUILD, Case, Word, built, either_binding, gloo, on_ranks
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,12 @@ def ours(work: Work, repeats: int) -> list[float]:
 
 
 def case(name: str, work: Work, target: float, repeats: int = 20) -> Case:
-    def peer() -> list[float]:
-        return gloo("gloo_sparse.py", *arguments(work, repeats))
+    def peer(bound: bool) -> list[float]:
+        return gloo("gloo_sparse.py", *arguments(work, repeats), bound=bound)
 
-    return Case(name, partial(ours, work, repeats), {"Gloo": {"tcp": peer}}, {"Gloo": target})
+    return Case(
+        name, partial(ours, work, repeats), {"Gloo": either_binding(peer)}, {"Gloo": target}
+    )
 
 
 def cases(quick: bool) -> list[Case]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from benchmarks import all_reduce, sparse_all_reduce
 from benchmarks.all_reduce import KIB, MIB
-from harness import Case
+from harness import Case, Contender
 
 NO_SLOWER = {"Open MPI": 1.0, "Gloo": 1.0}
 SPARSE: dict[str, dict[str, int]] = {
@@ -21,7 +21,9 @@ SPARSE: dict[str, dict[str, int]] = {
 
 def size_case(size: int) -> Case:
     case = all_reduce.case("own", size, NO_SLOWER, "sweep_size")
-    shared = {"": partial(all_reduce.ours, "shared", size, all_reduce.repeats_for(size))}
+    shared: dict[str, Contender] = {
+        "": partial(all_reduce.ours, "shared", size, all_reduce.repeats_for(size))
+    }
     return replace(case, peers=case.peers | {"Gradwire, shared": shared}, bytes=size)
 
 

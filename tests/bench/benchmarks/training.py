@@ -15,6 +15,7 @@ from harness import (
     Word,
     built,
     deepspeed_python,
+    either_binding,
     numbers,
     peer_tool,
     ranks_output,
@@ -49,10 +50,10 @@ def tensors(count: int) -> list[float]:
     )
 
 
-def two_ranks(work: str, stack: str) -> list[float]:
+def two_ranks(work: str, stack: str, bound: bool = True) -> list[float]:
     with store_file() as store:
         command: list[Word] = [peer_tool("python"), SCRIPT, work, stack, 10, ids_file(), store]
-        return checked(work, ranks_output(*with_gradwire(), *command))
+        return checked(work, ranks_output(*with_gradwire(), *command, bound=bound))
 
 
 @cache
@@ -74,8 +75,8 @@ def epochs(program: str, *flags: str) -> list[float]:
 
 
 def beside_stock(name: str, work: str, target: float) -> Case:
-    ours, stock = (partial(two_ranks, work, stack) for stack in ("gradwire", "stock"))
-    return Case(name, ours, {"DDP": {"gloo": stock}}, {"DDP": target})
+    stock = either_binding(two_ranks, work, "stock")
+    return Case(name, partial(two_ranks, work, "gradwire"), {"DDP": stock}, {"DDP": target})
 
 
 def cases(quick: bool) -> list[Case]:
@@ -94,9 +95,8 @@ def cases(quick: bool) -> list[Case]:
     ]
     if quick:
         return steps
-    stock = cache(
-        partial(epochs, "pytorch", "--stock")
-    )  # one run of three epochs serves all rounds
+    # One run of three epochs serves all rounds.
+    stock = cache(partial(epochs, "pytorch", "--stock"))
     return steps + [
         Case(
             f"epoch_{program}", partial(epochs, program), {"DDP": {"gloo": stock}}, {"DDP": target}
