@@ -23,6 +23,7 @@ include api/Makefile.inc
 include cli/Makefile.inc
 include core/Makefile.inc
 include core/carrier/Makefile.inc
+include core/offload/Makefile.inc
 include core/optimizer/Makefile.inc
 include examples/Makefile.inc
 include kernels/Makefile.inc
@@ -35,6 +36,7 @@ include tests/gpu/Makefile.inc
 include tests/gpu/nccl/Makefile.inc
 include tests/gpu/transport/Makefile.inc
 include tests/gpu/step/Makefile.inc
+include tests/offload/Makefile.inc
 include tests/kernels/Makefile.inc
 include tests/languages/Makefile.inc
 include tests/optimizer/Makefile.inc

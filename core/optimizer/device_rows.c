@@ -9,7 +9,7 @@ static const char purpose[] = "merged sparse rows";
 
 static bool has_device_rows(const gw_optimizer *optimizer, int index) {
     const gwi_parameter *parameter = &optimizer->list->items[index];
-    return optimizer->trained[index].member && optimizer->trained[index].device &&
+    return optimizer->trained[index].member && parameter->tensor->device &&
            parameter->has_gradient && parameter->gradient_layout == GW_SPARSE &&
            parameter->tensor->elements && parameter->gradient->rows.count;
 }

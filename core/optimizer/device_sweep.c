@@ -110,5 +110,5 @@ gw_status gwi_device_sweep_update(gwi_plan *plan) {
     GWI_TRY(ops->judge(plan->flow, step));
     resident->ahead = plan->device_decides;
     resident->tallied = false;
-    return ops->update(plan->flow, step);
+    return gwi_plan_offloads(plan) ? GW_OK : ops->update(plan->flow, step);
 }

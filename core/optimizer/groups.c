@@ -198,6 +198,7 @@ static void start_member(const addition *adding, int32_t index) {
     gw_optimizer *optimizer = adding->optimizer;
     gwi_parameter *parameter = &optimizer->list->items[index];
     const gwi_trained *trained = &optimizer->trained[index];
+    parameter->offloaders += gwi_is_offloaded(optimizer, index);
     optimizer->has_16_bit |= trained->master != NULL;
     if (!optimizer->sharded)
         return;

@@ -1,14 +1,19 @@
 #include "core/optimizer/resident.h"
 
+#include "core/offload/offload.h"
+
 #include <inttypes.h>
 #include <math.h>
 
 static void destroy(gwi_object *object) {
     gw_optimizer *optimizer = (gw_optimizer *)object;
+    gwi_offload_free(optimizer->offload);
     gwi_resident_close(optimizer);
     for (int i = 0; i < optimizer->trained_count; i++) {
         if (optimizer->sharded && optimizer->trained[i].member)
             optimizer->list->items[i].sharders--;
+        if (optimizer->trained[i].member && gwi_is_offloaded(optimizer, i))
+            optimizer->list->items[i].offloaders--;
         gwi_merge_free(&optimizer->trained[i].merge);
         gwi_block_free(&optimizer->trained[i].merged_rows);
     }

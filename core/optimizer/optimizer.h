@@ -60,9 +60,15 @@ struct gw_optimizer {
     bool compared; /* with the other ranks, since the last group was added */
 
     struct gwi_resident *resident; /* null unless the list has a device */
+    struct gwi_offload *offload;   /* made by the first step that needs it */
     gwi_peers peers;
     gwi_block group_memory, trained_memory, part_memory, source_memory, run_memory;
 };
+
+/* Whether a parameter's weights are on a device and its state is not. */
+static inline bool gwi_is_offloaded(const gw_optimizer *optimizer, int32_t index) {
+    return optimizer->options.offload && optimizer->list->items[index].tensor->device;
+}
 
 gw_status gwi_optimizer_create(gw_parameters *list, const gw_optimizer_options *options,
                                gw_optimizer **optimizer);

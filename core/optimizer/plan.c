@@ -2,6 +2,7 @@
 
 #include "core/base/hash.h"
 #include "core/collective/collective.h"
+#include "core/offload/offload.h"
 #include "core/optimizer/resident.h"
 
 /* In elements. Parts and tasks start at blocks of the norm, so two never share a cache line. */
@@ -67,13 +68,14 @@ gwi_interval gwi_part_rows(const gwi_part *part, int rank) {
 
 static gw_status plan_rows(gwi_plan *plan, gwi_part *part) {
     const gwi_trained *trained = part->trained;
-    GWI_TRY(trained->device ? gwi_device_rows_take(plan, part) : merge_rows(plan, part));
+    const bool on_device = part->parameter->tensor->device;
+    GWI_TRY(on_device ? gwi_device_rows_take(plan, part) : merge_rows(plan, part));
     gwi_update_job *job = &part->job;
     const gwi_interval own = gwi_part_rows(part, plan->group->rank);
     part->count = own.end - own.begin;
     if (part->count) {
         job->indices =
-            (trained->device ? (const int64_t *)trained->device_rows.data : part->rows.indices) +
+            (on_device ? (const int64_t *)trained->device_rows.data : part->rows.indices) +
             own.begin;
         job->gradient = (const char *)part->rows.values +
                         own.begin * job->width * gwi_dtype_size(job->gradient_dtype);
@@ -171,7 +173,7 @@ gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_flow flow, gwi_plan *plan) 
             continue;
         GWI_TRY(optimizer->sharded ? plan_sharing(plan, index)
                                    : gwi_parameter_require_whole(&list->items[index]));
-        if (optimizer->trained[index].device) {
+        if (list->items[index].tensor->device) {
             GWI_TRY(plan_part(plan, index, &plan->device_parts[plan->device_count++]));
             continue;
         }
@@ -185,6 +187,8 @@ gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_flow flow, gwi_plan *plan) 
     plan->task_elements =
         gwi_round_up(GWI_MAX(SMALLEST_TASK, GWI_MIN(share, LARGEST_TASK)), GWI_NORM_BLOCK);
     plan->tasks = gwi_divide_up(plan->elements, plan->task_elements);
+    if (gwi_plan_offloads(plan))
+        GWI_TRY(gwi_offload_prepare(plan));
     return optimizer->resident ? gwi_device_sweep_prepare(plan) : GW_OK;
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     const void **sources; /* each rank's gradient of this slice, until they have been summed */
     char *const *copies;  /* the other ranks' weights, if this one can write to them */
     atomic_bool non_finite;
+    bool streams_gradient; /* if offloaded: it comes down with the weights */
 } gwi_part;
 
 /* The host's parts lie end to end on one line of elements, which tasks divide evenly. */
@@ -33,6 +34,11 @@ typedef struct {
     size_t device_count;
     bool device_decides; /* the host does not learn the verdict */
 } gwi_plan;
+
+/* Whether the host updates the device's parts, which the device then only measures. */
+static inline bool gwi_plan_offloads(const gwi_plan *plan) {
+    return plan->optimizer->options.offload && plan->device_count;
+}
 
 /* Even a plan that failed has a ballot. */
 gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_flow flow, gwi_plan *plan);

@@ -41,7 +41,7 @@ gw_status gwi_optimizer_check_options(const gw_optimizer_options *options) {
             "a gw_finite_check");
     REQUIRE(o, max_skips, o->max_skips >= 0, "at least 0");
     REQUIRE(o, shard, o->shard == 0 || o->shard == 1, "0 or 1");
-    REQUIRE(o, offload, o->offload == 0, "0");
+    REQUIRE(o, offload, o->offload == 0 || o->offload == 1, "0 or 1");
     if (o->dynamic_loss_scale && o->finite_check == GW_CHECK_NEVER)
         return GWI_FAIL(
             GW_ERROR_ARGUMENT,

@@ -1,5 +1,6 @@
 #include "core/optimizer/slices.h"
 
+#include "core/offload/offload.h"
 #include "core/optimizer/resident.h"
 
 int gwi_optimizer_group_of(const gw_optimizer *optimizer, int32_t index) {
@@ -50,6 +51,9 @@ gw_status gwi_optimizer_refresh_masters(gw_optimizer *optimizer, int32_t index) 
                                 .weights = weights,
                                 .master = trained->master,
                                 .width = 1};
+    if (gwi_is_offloaded(optimizer, index))
+        return gwi_offload_refresh(optimizer, gwi_default_flow(parameter->tensor->device), &job,
+                                   elements);
     optimizer->list->group->context->kernels->update(&job, 0, elements);
     return GW_OK;
 }

@@ -2,6 +2,7 @@
 #include "core/optimizer/plan.h"
 
 #include "core/base/trace.h"
+#include "core/offload/offload.h"
 #include "core/optimizer/resident.h"
 #include "core/request.h"
 
@@ -23,8 +24,8 @@ static bool measures(const gw_optimizer *optimizer) {
 /* Whether nothing on the host and no other rank needs the verdict. */
 static bool concerns_device_alone(const gwi_plan *plan) {
     const gw_optimizer *optimizer = plan->optimizer;
-    return plan->device_count && !plan->count && plan->group->size == 1 &&
-           !has_other_stages(optimizer) &&
+    return plan->device_count && !plan->count && !gwi_plan_offloads(plan) &&
+           plan->group->size == 1 && !has_other_stages(optimizer) &&
            (!optimizer->loss_scale || optimizer->loss_scale->device);
 }
 
@@ -78,6 +79,8 @@ static gw_status check_skips(const gw_optimizer *optimizer) {
 static gw_status apply(gwi_plan *plan, double factor) {
     for (size_t i = 0; i < plan->count; i++)
         plan->parts[i].job.gradient_factor *= factor;
+    if (gwi_plan_offloads(plan))
+        GWI_TRY(gwi_offload_update(plan, factor));
     if (!plan->optimizer->sharded)
         gwi_sweep_update(plan, plan->elements);
     else if (plan->count || !plan->device_count)
