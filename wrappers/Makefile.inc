@@ -4,7 +4,8 @@ EXTRA_DIST += \
     wrappers/generator \
     wrappers/julia \
     wrappers/python/build_backend \
-    wrappers/python/gradwire
+    wrappers/python/gradwire \
+    wrappers/rust
 
 dist-hook:
-	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
+	find $(distdir) \( -name __pycache__ -o -name target \) -prune -exec rm -rf {} +

@@ -5,7 +5,8 @@
 rank_in_c() { exec build/tests/tests/languages/rank "$@"; }
 rank_in_python() { exec python tests/languages/rank.py "$@"; }
 rank_in_julia() { exec julia -O0 --compile=min tests/languages/rank.jl "$@"; }
-export -f rank_in_c rank_in_python rank_in_julia
+rank_in_rust() { LD_LIBRARY_PATH=build/tests/.libs exec build/rust/target/debug/rank "$@"; }
+export -f rank_in_c rank_in_python rank_in_julia rank_in_rust
 
 # run_job FOLDER LANGUAGE...: one rank for each language.
 run_job() {

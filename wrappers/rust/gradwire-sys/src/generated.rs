@@ -1,0 +1,1416 @@
+// Generated from api/gradwire.h by wrappers/generator/generate.py. Do not edit.
+
+use core::ffi::{c_char, c_void};
+use core::marker::{PhantomData, PhantomPinned};
+use core::mem::offset_of;
+
+/// The version of this header.
+pub const GW_VERSION_MAJOR: i32 = 0;
+/// The version of this header.
+pub const GW_VERSION_MINOR: i32 = 1;
+/// The version of this header.
+pub const GW_VERSION_PATCH: i32 = 0;
+
+/// dimensions of a tensor
+pub const GW_MAX_DIMENSIONS: i32 = 16;
+/// bytes in a name
+pub const GW_MAX_NAME: i32 = 1023;
+/// ranks in a context
+pub const GW_MAX_RANKS: i32 = 4096;
+
+/// The result of a call, grouped by what the caller should do.
+pub type gw_status = i32;
+/// success
+pub const GW_OK: gw_status = 0;
+/// not finished yet: wait again
+pub const GW_PENDING: gw_status = 1;
+/// an argument or setting is wrong: fix the call
+pub const GW_ERROR_ARGUMENT: gw_status = 2;
+/// the call is out of order: fix the sequence
+pub const GW_ERROR_STATE: gw_status = 3;
+/// valid, but not something Gradwire does
+pub const GW_ERROR_UNSUPPORTED: gw_status = 4;
+/// a back end is missing: install it or ask for another
+pub const GW_ERROR_UNAVAILABLE: gw_status = 5;
+/// out of memory
+pub const GW_ERROR_MEMORY: gw_status = 6;
+/// the operating system or a back end refused
+pub const GW_ERROR_SYSTEM: gw_status = 7;
+/// ranks disagree: fix the program
+pub const GW_ERROR_MISMATCH: gw_status = 8;
+/// the deadline passed while waiting for a rank
+pub const GW_ERROR_TIMEOUT: gw_status = 9;
+/// a rank that was still needed has died or left
+pub const GW_ERROR_PEER: gw_status = 10;
+/// a rank aborted the group
+pub const GW_ERROR_ABORTED: gw_status = 11;
+/// too many steps in a row had gradients that were not finite
+pub const GW_ERROR_DIVERGED: gw_status = 12;
+/// a checkpoint or a message is damaged, or of a newer format
+pub const GW_ERROR_CORRUPT: gw_status = 13;
+
+/// An element type.
+pub type gw_dtype = i32;
+/// An element type.
+pub const GW_FLOAT64: gw_dtype = 1;
+/// An element type.
+pub const GW_FLOAT32: gw_dtype = 2;
+/// An element type.
+pub const GW_FLOAT16: gw_dtype = 3;
+/// An element type.
+pub const GW_BFLOAT16: gw_dtype = 4;
+/// An element type.
+pub const GW_INT8: gw_dtype = 5;
+/// An element type.
+pub const GW_INT16: gw_dtype = 6;
+/// An element type.
+pub const GW_INT32: gw_dtype = 7;
+/// An element type.
+pub const GW_INT64: gw_dtype = 8;
+/// An element type.
+pub const GW_UINT8: gw_dtype = 9;
+/// An element type.
+pub const GW_UINT16: gw_dtype = 10;
+/// An element type.
+pub const GW_UINT32: gw_dtype = 11;
+/// An element type.
+pub const GW_UINT64: gw_dtype = 12;
+/// one byte
+pub const GW_BOOL: gw_dtype = 13;
+
+/// How a tensor stores its elements.
+pub type gw_layout = i32;
+/// every element
+pub const GW_DENSE: gw_layout = 0;
+/// some rows of the first dimension: int64 indices and a block of values
+pub const GW_SPARSE: gw_layout = 1;
+
+/// Where a tensor's memory is. The values are DLPack's.
+pub type gw_device = i32;
+/// Where a tensor's memory is. The values are DLPack's.
+pub const GW_DEVICE_CPU: gw_device = 1;
+/// Where a tensor's memory is. The values are DLPack's.
+pub const GW_DEVICE_CUDA: gw_device = 2;
+
+/// The device stream that orders a call: a cudaStream_t as an integer. Host memory ignores it.
+pub type gw_stream = i64;
+/// no stream, which is not the default stream, 0
+pub const GW_STREAM_NONE: gw_stream = -1;
+
+/// What carries data between ranks.
+pub type gw_transport = i32;
+/// GRADWIRE_TRANSPORT, else shared memory on a host and UCX between
+pub const GW_TRANSPORT_AUTO: gw_transport = 0;
+/// shared memory only: all ranks must be on one host
+pub const GW_TRANSPORT_SHM: gw_transport = 1;
+/// UCX everywhere
+pub const GW_TRANSPORT_UCX: gw_transport = 2;
+
+/// Which of DLPack's two structs a pointer refers to.
+pub type gw_dlpack = i32;
+/// DLManagedTensor
+pub const GW_DLPACK_LEGACY: gw_dlpack = 0;
+/// DLManagedTensorVersioned, major version 1
+pub const GW_DLPACK_VERSIONED: gw_dlpack = 1;
+
+/// until the work ends, which the context's deadline bounds
+pub const GW_UNTIL_DONE: i32 = -1;
+
+/// How values from different ranks combine.
+pub type gw_reduction = i32;
+/// integers wrap; for bool, "or"
+pub const GW_SUM: gw_reduction = 1;
+/// floating point only
+pub const GW_MEAN: gw_reduction = 2;
+/// NaN wins
+pub const GW_MIN: gw_reduction = 3;
+/// NaN wins
+pub const GW_MAX: gw_reduction = 4;
+
+/// What a sum over ranks is divided by.
+pub type gw_divisor = i32;
+/// all ranks of the group
+pub const GW_DIVIDE_BY_RANKS: gw_divisor = 0;
+/// the ranks that still have data
+pub const GW_DIVIDE_BY_ACTIVE: gw_divisor = 1;
+/// nothing: gradients are summed
+pub const GW_DIVIDE_BY_ONE: gw_divisor = 2;
+
+/// An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+pub type gw_rule = i32;
+/// weight decay is added to the gradient
+pub const GW_ADAM: gw_rule = 1;
+/// weight decay is decoupled
+pub const GW_ADAMW: gw_rule = 2;
+/// adds epsilon before the bias correction; no weight decay
+pub const GW_SPARSE_ADAM: gw_rule = 3;
+/// with momentum, dampening and Nesterov's variant
+pub const GW_SGD: gw_rule = 4;
+/// one sum of squares for each element
+pub const GW_ADAGRAD: gw_rule = 5;
+/// one for each row of a table: of its mean square
+pub const GW_ROWWISE_ADAGRAD: gw_rule = 6;
+/// as in its paper, with sign(0) = 0 and decoupled decay
+pub const GW_LION: gw_rule = 7;
+
+/// Whether a step looks for gradients that are not finite, and is skipped if there are any.
+pub type gw_finite_check = i32;
+/// with 16-bit gradients, loss scaling or clipping
+pub const GW_CHECK_AUTO: gw_finite_check = 0;
+/// in every step
+pub const GW_CHECK_ALWAYS: gw_finite_check = 1;
+/// refused with a dynamic loss scale
+pub const GW_CHECK_NEVER: gw_finite_check = 2;
+
+/// Flags of a message's entry.
+pub type gw_entry_flags = i32;
+/// floating point only
+pub const GW_NEEDS_GRADIENT: gw_entry_flags = 1;
+/// each rank of the channel's `partition` has a copy, and sends one slice
+pub const GW_PARTITIONED: gw_entry_flags = 2;
+
+/// The order in which a pipeline's ranks work through the micro-batches.
+pub type gw_schedule_kind = i32;
+/// all forward passes, then all backward passes
+pub const GW_SCHEDULE_GPIPE: gw_schedule_kind = 1;
+/// one of each in turn, which bounds live activations
+pub const GW_SCHEDULE_1F1B: gw_schedule_kind = 2;
+/// 1F1B with several stages on each rank
+pub const GW_SCHEDULE_INTERLEAVED: gw_schedule_kind = 3;
+/// 1F1B with weight gradients put off to fill idle time
+pub const GW_SCHEDULE_ZERO_BUBBLE: gw_schedule_kind = 4;
+/// no backward pass
+pub const GW_SCHEDULE_FORWARD: gw_schedule_kind = 5;
+
+/// What an instruction asks for. Sends and receives are only started; computing waits for them.
+pub type gw_action = i32;
+/// from the previous stage
+pub const GW_RECEIVE_ACTIVATIONS: gw_action = 1;
+/// the stage's forward pass
+pub const GW_FORWARD: gw_action = 2;
+/// to the next stage
+pub const GW_SEND_ACTIVATIONS: gw_action = 3;
+/// from the next stage
+pub const GW_RECEIVE_GRADIENTS: gw_action = 4;
+/// the gradients of the stage's inputs and weights
+pub const GW_BACKWARD: gw_action = 5;
+/// those of its inputs only
+pub const GW_BACKWARD_INPUTS: gw_action = 6;
+/// those of its weights only
+pub const GW_BACKWARD_WEIGHTS: gw_action = 7;
+/// to the previous stage
+pub const GW_SEND_GRADIENTS: gw_action = 8;
+
+/// This process's part in a job: its links to the other ranks, and its threads.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_context([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// An ordered set of ranks that run collectives together.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_group([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// A dense or row-sparse array.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_tensor([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// Asynchronous work.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_request([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// The named parameters of a model, shared by its reducer and optimizers.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_parameters([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// Averages the gradients of a parameter list while the backward pass runs.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_reducer([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// Updates some or all parameters of a list from their gradients.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_optimizer([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// What to save to a folder, or to load from one.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_checkpoint([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// A named, ordered, two-way connection between two ranks.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_channel([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// A list of tensors that a channel carries.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_message([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// What one rank of a pipeline does in a step, as a list of instructions.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_schedule([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// An all-gather that the caller supplies. It copies every rank's `bytes` bytes at `mine` into
+/// `all`, in rank order, and returns 0, or anything else on failure. It is called a few times, on
+/// the calling thread, and only during [`gw_context_create`].
+pub type gw_exchange_fn = Option<unsafe extern "C" fn(user: *mut c_void, mine: *const c_void, bytes: i64, all: *mut c_void) -> i32>;
+
+/// Frees wrapped memory. It runs inside a Gradwire call on a thread of the caller's.
+pub type gw_deleter_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
+
+/// What this library is, and what it would use on this machine. The strings are static.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_library_info {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// such as "0.1.0"
+    pub version: *const c_char,
+    /// the kernels in use: "scalar", "avx2", "avx512" or "neon"
+    pub isa: *const c_char,
+    /// the threads that a lone rank would use
+    pub threads: i32,
+    /// how many back ends [`gw_backend_describe`] knows
+    pub backends: i32,
+}
+
+const _: () = {
+    assert!(size_of::<gw_library_info>() == 32);
+    assert!(offset_of!(gw_library_info, size) == 0);
+    assert!(offset_of!(gw_library_info, version) == 8);
+    assert!(offset_of!(gw_library_info, isa) == 16);
+    assert!(offset_of!(gw_library_info, threads) == 24);
+    assert!(offset_of!(gw_library_info, backends) == 28);
+};
+
+/// Whether a back end works here.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_backend_info {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// such as "ucx"; static
+    pub name: *const c_char,
+    /// its version, or why it is missing; valid until the thread's next call
+    pub detail: *const c_char,
+    /// 1 or 0
+    pub available: i64,
+}
+
+const _: () = {
+    assert!(size_of::<gw_backend_info>() == 32);
+    assert!(offset_of!(gw_backend_info, size) == 0);
+    assert!(offset_of!(gw_backend_info, name) == 8);
+    assert!(offset_of!(gw_backend_info, detail) == 16);
+    assert!(offset_of!(gw_backend_info, available) == 24);
+};
+
+/// How to join a job.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_context_options {
+    /// set by [`gw_context_options_init`]
+    pub size: u64,
+    /// this process's rank, or -1 to read the launcher's variables
+    pub rank: i32,
+    /// how many ranks the job has, or -1 likewise
+    pub ranks: i32,
+    /// default GW_TRANSPORT_AUTO
+    pub transport: gw_transport,
+    /// 0: GRADWIRE_THREADS, else this rank's share of the cores
+    pub threads: i32,
+    /// seconds to wait for a rank; 0: GRADWIRE_TIMEOUT, else 600
+    pub timeout: f64,
+    /// names the job on this host; null: from the launcher's variables
+    pub job: *const c_char,
+    /// how ranks find each other; null: by the job's name
+    pub exchange: gw_exchange_fn,
+    /// passed to `exchange`
+    pub exchange_user: *mut c_void,
+    /// "host:port" at which rank 0 meets ranks of other hosts; null: GRADWIRE_RENDEZVOUS.
+    pub rendezvous: *const c_char,
+    /// What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
+    pub secret: *const c_char,
+    /// Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's choice.
+    pub network_interface: *const c_char,
+    /// Seconds of silence after which another host's rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
+    pub heartbeat: f64,
+}
+
+const _: () = {
+    assert!(size_of::<gw_context_options>() == 88);
+    assert!(offset_of!(gw_context_options, size) == 0);
+    assert!(offset_of!(gw_context_options, rank) == 8);
+    assert!(offset_of!(gw_context_options, ranks) == 12);
+    assert!(offset_of!(gw_context_options, transport) == 16);
+    assert!(offset_of!(gw_context_options, threads) == 20);
+    assert!(offset_of!(gw_context_options, timeout) == 24);
+    assert!(offset_of!(gw_context_options, job) == 32);
+    assert!(offset_of!(gw_context_options, exchange) == 40);
+    assert!(offset_of!(gw_context_options, exchange_user) == 48);
+    assert!(offset_of!(gw_context_options, rendezvous) == 56);
+    assert!(offset_of!(gw_context_options, secret) == 64);
+    assert!(offset_of!(gw_context_options, network_interface) == 72);
+    assert!(offset_of!(gw_context_options, heartbeat) == 80);
+};
+
+/// What a context chose.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_context_info {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// this process's rank
+    pub rank: i32,
+    /// ranks in the job
+    pub ranks: i32,
+    /// this process's place among the ranks of its host
+    pub local_rank: i32,
+    /// ranks on this host
+    pub local_ranks: i32,
+    /// hosts in the job
+    pub hosts: i32,
+    /// threads that kernels use
+    pub threads: i32,
+    /// seconds that a wait for a rank may last
+    pub timeout: f64,
+    /// "shm", "ucx" or "shm+ucx"; static
+    pub transport: *const c_char,
+    /// the kernels in use; static
+    pub isa: *const c_char,
+}
+
+const _: () = {
+    assert!(size_of::<gw_context_info>() == 56);
+    assert!(offset_of!(gw_context_info, size) == 0);
+    assert!(offset_of!(gw_context_info, rank) == 8);
+    assert!(offset_of!(gw_context_info, ranks) == 12);
+    assert!(offset_of!(gw_context_info, local_rank) == 16);
+    assert!(offset_of!(gw_context_info, local_ranks) == 20);
+    assert!(offset_of!(gw_context_info, hosts) == 24);
+    assert!(offset_of!(gw_context_info, threads) == 28);
+    assert!(offset_of!(gw_context_info, timeout) == 32);
+    assert!(offset_of!(gw_context_info, transport) == 40);
+    assert!(offset_of!(gw_context_info, isa) == 48);
+};
+
+/// Totals since a context was created.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_counters {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// bytes sent to other ranks, or written into their memory
+    pub bytes_sent: i64,
+    /// bytes received from other ranks, or read from their memory
+    pub bytes_received: i64,
+    /// collectives completed
+    pub collectives: i64,
+    /// optimizer steps that were skipped
+    pub skipped_steps: i64,
+    /// spent waiting for other ranks to reach a collective
+    pub wait_seconds: f64,
+    /// the job's rank that most of that time was spent on, or -1
+    pub slowest_rank: i64,
+    /// how much of it
+    pub slowest_rank_seconds: f64,
+}
+
+const _: () = {
+    assert!(size_of::<gw_counters>() == 64);
+    assert!(offset_of!(gw_counters, size) == 0);
+    assert!(offset_of!(gw_counters, bytes_sent) == 8);
+    assert!(offset_of!(gw_counters, bytes_received) == 16);
+    assert!(offset_of!(gw_counters, collectives) == 24);
+    assert!(offset_of!(gw_counters, skipped_steps) == 32);
+    assert!(offset_of!(gw_counters, wait_seconds) == 40);
+    assert!(offset_of!(gw_counters, slowest_rank) == 48);
+    assert!(offset_of!(gw_counters, slowest_rank_seconds) == 56);
+};
+
+/// How to wrap the caller's memory.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_wrap_options {
+    /// set by [`gw_wrap_options_init`]
+    pub size: u64,
+    /// default GW_DEVICE_CPU
+    pub device: gw_device,
+    /// which device of that kind
+    pub device_index: i32,
+    /// 1: calls that would write to the memory are refused
+    pub read_only: i64,
+    /// called once nothing uses the memory; may be null
+    pub deleter: gw_deleter_fn,
+    /// passed to `deleter`
+    pub deleter_user: *mut c_void,
+}
+
+const _: () = {
+    assert!(size_of::<gw_wrap_options>() == 40);
+    assert!(offset_of!(gw_wrap_options, size) == 0);
+    assert!(offset_of!(gw_wrap_options, device) == 8);
+    assert!(offset_of!(gw_wrap_options, device_index) == 12);
+    assert!(offset_of!(gw_wrap_options, read_only) == 16);
+    assert!(offset_of!(gw_wrap_options, deleter) == 24);
+    assert!(offset_of!(gw_wrap_options, deleter_user) == 32);
+};
+
+/// What a tensor holds. The pointers are valid until it is released or gets new rows.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_tensor_info {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// the element type
+    pub dtype: gw_dtype,
+    /// dense or sparse
+    pub layout: gw_layout,
+    /// where the memory is
+    pub device: gw_device,
+    /// which device of that kind
+    pub device_index: i32,
+    /// the length of `shape` and `strides`
+    pub dimensions: i32,
+    /// 1 if `data` must not be written
+    pub read_only: i32,
+    /// for a sparse tensor, the shape of the whole table
+    pub shape: *const i64,
+    /// in elements
+    pub strides: *const i64,
+    /// the product of `shape`
+    pub elements: i64,
+    /// the first element; for a sparse tensor, its rows end to end
+    pub data: *mut c_void,
+    /// sparse: how many rows are stored
+    pub rows: i64,
+    /// sparse: the index of each stored row
+    pub indices: *const i64,
+}
+
+const _: () = {
+    assert!(size_of::<gw_tensor_info>() == 80);
+    assert!(offset_of!(gw_tensor_info, size) == 0);
+    assert!(offset_of!(gw_tensor_info, dtype) == 8);
+    assert!(offset_of!(gw_tensor_info, layout) == 12);
+    assert!(offset_of!(gw_tensor_info, device) == 16);
+    assert!(offset_of!(gw_tensor_info, device_index) == 20);
+    assert!(offset_of!(gw_tensor_info, dimensions) == 24);
+    assert!(offset_of!(gw_tensor_info, read_only) == 28);
+    assert!(offset_of!(gw_tensor_info, shape) == 32);
+    assert!(offset_of!(gw_tensor_info, strides) == 40);
+    assert!(offset_of!(gw_tensor_info, elements) == 48);
+    assert!(offset_of!(gw_tensor_info, data) == 56);
+    assert!(offset_of!(gw_tensor_info, rows) == 64);
+    assert!(offset_of!(gw_tensor_info, indices) == 72);
+};
+
+/// How a reducer works. All ranks must pass the same.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_reducer_options {
+    /// set by [`gw_reducer_options_init`]
+    pub size: u64,
+    /// dense gradients travel in buckets of about this size; 25 MiB
+    pub bucket_bytes: i64,
+    /// default GW_DIVIDE_BY_RANKS
+    pub divisor: gw_divisor,
+    /// 1: finishing without one of the gradients is an error; default 0
+    pub require_all: i32,
+}
+
+const _: () = {
+    assert!(size_of::<gw_reducer_options>() == 24);
+    assert!(offset_of!(gw_reducer_options, size) == 0);
+    assert!(offset_of!(gw_reducer_options, bucket_bytes) == 8);
+    assert!(offset_of!(gw_reducer_options, divisor) == 16);
+    assert!(offset_of!(gw_reducer_options, require_all) == 20);
+};
+
+/// The rule and hyperparameters of a parameter group. Setting one that the rule lacks is refused.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_rule_options {
+    /// set by [`gw_rule_options_init`]
+    pub size: u64,
+    /// the formula
+    pub rule: gw_rule,
+    /// 1: step up the gradient; default 0
+    pub maximize: i32,
+    /// default 0.001; Adagrad 0.01; Lion 0.0001
+    pub learning_rate: f64,
+    /// Adam and Lion; default 0.9
+    pub beta1: f64,
+    /// Adam 0.999; Lion 0.99
+    pub beta2: f64,
+    /// Adam 1e-8; Adagrad 1e-10
+    pub epsilon: f64,
+    /// default 0.01 under GW_ADAMW, else 0
+    pub weight_decay: f64,
+    /// SGD; default 0
+    pub momentum: f64,
+    /// SGD; default 0
+    pub dampening: f64,
+    /// Adagrad; default 0
+    pub learning_rate_decay: f64,
+    /// Adagrad; default 0
+    pub initial_accumulator: f64,
+    /// SGD; default 0
+    pub nesterov: i32,
+    /// Adam and AdamW; default 0
+    pub amsgrad: i32,
+}
+
+const _: () = {
+    assert!(size_of::<gw_rule_options>() == 96);
+    assert!(offset_of!(gw_rule_options, size) == 0);
+    assert!(offset_of!(gw_rule_options, rule) == 8);
+    assert!(offset_of!(gw_rule_options, maximize) == 12);
+    assert!(offset_of!(gw_rule_options, learning_rate) == 16);
+    assert!(offset_of!(gw_rule_options, beta1) == 24);
+    assert!(offset_of!(gw_rule_options, beta2) == 32);
+    assert!(offset_of!(gw_rule_options, epsilon) == 40);
+    assert!(offset_of!(gw_rule_options, weight_decay) == 48);
+    assert!(offset_of!(gw_rule_options, momentum) == 56);
+    assert!(offset_of!(gw_rule_options, dampening) == 64);
+    assert!(offset_of!(gw_rule_options, learning_rate_decay) == 72);
+    assert!(offset_of!(gw_rule_options, initial_accumulator) == 80);
+    assert!(offset_of!(gw_rule_options, nesterov) == 88);
+    assert!(offset_of!(gw_rule_options, amsgrad) == 92);
+};
+
+/// What applies to a whole step. All ranks must pass the same.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_optimizer_options {
+    /// set by [`gw_optimizer_options_init`]
+    pub size: u64,
+    /// clip all gradients together to this L2 norm; default 0: never
+    pub max_gradient_norm: f64,
+    /// gradients are divided by this; default 1
+    pub loss_scale: f64,
+    /// of a dynamic loss scale; default 2
+    pub growth_factor: f64,
+    /// of a dynamic loss scale, after a skipped step; default 0.5
+    pub backoff_factor: f64,
+    /// steps without a skip before it grows; default 2000
+    pub growth_interval: i32,
+    /// 1: `loss_scale` is only the first; default 0
+    pub dynamic_loss_scale: i32,
+    /// default GW_CHECK_AUTO
+    pub finite_check: gw_finite_check,
+    /// this many skips in a row are GW_ERROR_DIVERGED; default 100; 0: never
+    pub max_skips: i32,
+    /// 1: each rank keeps state for its slice only, and the optimizer takes over the reduction of
+    /// its parameters from the list's reducer, so that no rank has their whole average. Adding a
+    /// group is then collective. Weights from [`gw_tensor_create_shared`] are published with no
+    /// copy.
+    pub shard: i32,
+    /// 1: the weights are on a device, but masters and moments stay on the host; default 0.
+    pub offload: i32,
+    /// Ranks that hold the other parts of the model and share one norm and skip; may be null.
+    pub stages: *mut gw_group,
+}
+
+const _: () = {
+    assert!(size_of::<gw_optimizer_options>() == 72);
+    assert!(offset_of!(gw_optimizer_options, size) == 0);
+    assert!(offset_of!(gw_optimizer_options, max_gradient_norm) == 8);
+    assert!(offset_of!(gw_optimizer_options, loss_scale) == 16);
+    assert!(offset_of!(gw_optimizer_options, growth_factor) == 24);
+    assert!(offset_of!(gw_optimizer_options, backoff_factor) == 32);
+    assert!(offset_of!(gw_optimizer_options, growth_interval) == 40);
+    assert!(offset_of!(gw_optimizer_options, dynamic_loss_scale) == 44);
+    assert!(offset_of!(gw_optimizer_options, finite_check) == 48);
+    assert!(offset_of!(gw_optimizer_options, max_skips) == 52);
+    assert!(offset_of!(gw_optimizer_options, shard) == 56);
+    assert!(offset_of!(gw_optimizer_options, offload) == 60);
+    assert!(offset_of!(gw_optimizer_options, stages) == 64);
+};
+
+/// What the last step did.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_step_report {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// 1 if it changed nothing
+    pub skipped: i32,
+    /// the first parameter of this list with such a gradient, or -1
+    pub non_finite: i32,
+    /// unscaled and before clipping; NaN if it was not computed
+    pub gradient_norm: f64,
+    /// what to multiply the next loss by
+    pub loss_scale: f64,
+    /// steps since the loss scale last changed
+    pub steps_since_growth: i32,
+    /// skipped steps since the last one applied
+    pub skips_in_a_row: i32,
+}
+
+const _: () = {
+    assert!(size_of::<gw_step_report>() == 40);
+    assert!(offset_of!(gw_step_report, size) == 0);
+    assert!(offset_of!(gw_step_report, skipped) == 8);
+    assert!(offset_of!(gw_step_report, non_finite) == 12);
+    assert!(offset_of!(gw_step_report, gradient_norm) == 16);
+    assert!(offset_of!(gw_step_report, loss_scale) == 24);
+    assert!(offset_of!(gw_step_report, steps_since_growth) == 32);
+    assert!(offset_of!(gw_step_report, skips_in_a_row) == 36);
+};
+
+/// How a channel works.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_channel_options {
+    /// set by [`gw_channel_options_init`]
+    pub size: u64,
+    /// a larger message is refused on arrival; default 16 GiB
+    pub max_message_bytes: i64,
+    /// this stage's tensor-parallel ranks; may be null
+    pub partition: *mut gw_group,
+    /// the GPU on which tensors from a GPU arrive; -1: the current one
+    pub device_index: i64,
+}
+
+const _: () = {
+    assert!(size_of::<gw_channel_options>() == 32);
+    assert!(offset_of!(gw_channel_options, size) == 0);
+    assert!(offset_of!(gw_channel_options, max_message_bytes) == 8);
+    assert!(offset_of!(gw_channel_options, partition) == 16);
+    assert!(offset_of!(gw_channel_options, device_index) == 24);
+};
+
+/// One instruction. Stage s runs on rank s modulo the ranks; each pair of stages needs a channel.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_instruction {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// what to do
+    pub action: gw_action,
+    /// for which of this rank's stages
+    pub stage: i32,
+    /// on which micro-batch
+    pub microbatch: i32,
+    /// the rank at the other end of a send or receive, else -1
+    pub peer: i32,
+}
+
+const _: () = {
+    assert!(size_of::<gw_instruction>() == 24);
+    assert!(offset_of!(gw_instruction, size) == 0);
+    assert!(offset_of!(gw_instruction, action) == 8);
+    assert!(offset_of!(gw_instruction, stage) == 12);
+    assert!(offset_of!(gw_instruction, microbatch) == 16);
+    assert!(offset_of!(gw_instruction, peer) == 20);
+};
+
+unsafe extern "C" {
+    /// The name of a status, such as "GW_ERROR_TIMEOUT". The string is static. Thread safe.
+    pub fn gw_status_name(status: gw_status) -> *const c_char;
+
+    /// The message of this thread's last failed call, valid until its next call. Thread safe.
+    pub fn gw_last_error() -> *const c_char;
+
+    /// Adds a reference to a handle of any kind. Thread safe.
+    pub fn gw_retain(handle: *mut c_void) -> gw_status;
+
+    /// Drops a reference to a handle of any kind. Never waits for another rank. Thread safe.
+    ///
+    /// `handle` may be null and becomes the library's.
+    pub fn gw_release(handle: *mut c_void) -> gw_status;
+
+    /// The library's version, as major * 10000 + minor * 100 + patch. Thread safe.
+    pub fn gw_version() -> i32;
+
+    /// Describes the library. Thread safe.
+    ///
+    /// `info` is written.
+    pub fn gw_library_describe(info: *mut gw_library_info) -> gw_status;
+
+    /// Describes back end `index`, loading it to find out. Thread safe.
+    ///
+    /// `info` is written.
+    pub fn gw_backend_describe(index: i32, info: *mut gw_backend_info) -> gw_status;
+
+    /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+    ///
+    /// `options` is written.
+    pub fn gw_context_options_init(options: *mut gw_context_options, size: u64) -> gw_status;
+
+    /// Joins the job that gradwire run, torchrun, mpirun or srun started, or the one that `options`
+    /// describes. A lone process is a job of one rank. Collective.
+    ///
+    /// `options` may be null. `context` is written and becomes the caller's. It may wait for other
+    /// ranks, up to the deadline.
+    pub fn gw_context_create(options: *const gw_context_options, context: *mut *mut gw_context) -> gw_status;
+
+    /// Describes a context. Thread safe.
+    ///
+    /// `info` is written.
+    pub fn gw_context_describe(context: *const gw_context, info: *mut gw_context_info) -> gw_status;
+
+    /// Reads a context's counters. Thread safe.
+    ///
+    /// `counters` is written.
+    pub fn gw_context_counters(context: *const gw_context, counters: *mut gw_counters) -> gw_status;
+
+    /// The group of all ranks. Thread safe.
+    ///
+    /// `group` is written and becomes the caller's.
+    pub fn gw_context_world(context: *mut gw_context, group: *mut *mut gw_group) -> gw_status;
+
+    /// Closes the group of all ranks, as [`gw_group_close`] does. Optional. Collective.
+    ///
+    /// It may wait for other ranks, up to the deadline.
+    pub fn gw_context_close(context: *mut gw_context) -> gw_status;
+
+    /// Aborts every group of the context, as [`gw_group_abort`] does. Thread safe.
+    ///
+    /// `reason` may be null.
+    pub fn gw_context_abort(context: *mut gw_context, reason: *const c_char) -> gw_status;
+
+    /// This process's rank in the group. Thread safe.
+    ///
+    /// `rank` is written.
+    pub fn gw_group_rank(group: *const gw_group, rank: *mut i32) -> gw_status;
+
+    /// How many ranks the group has. Thread safe.
+    ///
+    /// `ranks` is written.
+    pub fn gw_group_size(group: *const gw_group, ranks: *mut i32) -> gw_status;
+
+    /// Which rank of the job the group's rank `rank` is. Thread safe.
+    ///
+    /// `job_rank` is written.
+    pub fn gw_group_job_rank(group: *const gw_group, rank: i32, job_rank: *mut i32) -> gw_status;
+
+    /// Makes a group of the ranks that pass the same `color`, ordered by `key` and then by rank. A
+    /// rank that passes a negative color joins none and gets null. Collective.
+    ///
+    /// `part` is written and becomes the caller's. It may wait for other ranks, up to the deadline.
+    pub fn gw_group_split(group: *mut gw_group, color: i32, key: i32, part: *mut *mut gw_group) -> gw_status;
+
+    /// Makes a group of the ranks of `group` that are still there, in their old order. `group` may
+    /// have failed; if not, its pending work fails, and it takes no more. Collective over the
+    /// survivors, who all get the same ranks or an error. A rank that does not call within the
+    /// timeout is left out. Survivors that do not outnumber the ranks which may only be out of
+    /// reach get GW_ERROR_PEER; in a tie the side with the lowest rank goes on.
+    ///
+    /// `survivors` is written and becomes the caller's. It may wait for other ranks, up to the
+    /// deadline.
+    pub fn gw_group_shrink(group: *mut gw_group, survivors: *mut *mut gw_group) -> gw_status;
+
+    /// Waits until all ranks have finished their work in the group, then refuses more. Collective.
+    ///
+    /// It may wait for other ranks, up to the deadline.
+    pub fn gw_group_close(group: *mut gw_group) -> gw_status;
+
+    /// Fails the group's pending and later work, its reducers' included, on every rank, with
+    /// GW_ERROR_ABORTED and `reason`. Thread safe.
+    ///
+    /// `reason` may be null.
+    pub fn gw_group_abort(group: *mut gw_group, reason: *const c_char) -> gw_status;
+
+    /// Allocates a dense row-major tensor of zeros. Thread safe.
+    ///
+    /// `shape` has `dimensions` elements. `tensor` is written and becomes the caller's.
+    pub fn gw_tensor_create(dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
+
+    /// Like [`gw_tensor_create`], in memory that the ranks of this host can map. When every rank
+    /// passes such a tensor to a reduction, they sum it in place with no copy. Thread safe.
+    ///
+    /// `shape` has `dimensions` elements. `tensor` is written and becomes the caller's.
+    pub fn gw_tensor_create_shared(context: *mut gw_context, dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
+
+    /// Makes a sparse tensor for a table of this shape, with no rows yet. Thread safe.
+    ///
+    /// `shape` has `dimensions` elements. `tensor` is written and becomes the caller's.
+    pub fn gw_tensor_create_sparse(dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
+
+    /// Like [`gw_tensor_create`] or [`gw_tensor_create_sparse`], on any device. Thread safe.
+    ///
+    /// `shape` has `dimensions` elements. `tensor` is written and becomes the caller's.
+    pub fn gw_tensor_create_on(device: gw_device, device_index: i32, layout: gw_layout, dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
+
+    /// Copies between dense tensors of one type, shape and strides, with no gaps, wherever each
+    /// lies. Returns when the copy is done. Between two GPUs, `stream` is the target's.
+    pub fn gw_tensor_copy(source: *mut gw_tensor, target: *mut gw_tensor, stream: gw_stream) -> gw_status;
+
+    /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+    ///
+    /// `options` is written.
+    pub fn gw_wrap_options_init(options: *mut gw_wrap_options, size: u64) -> gw_status;
+
+    /// Makes a dense tensor over the caller's memory, with no copy. `strides` are in elements; null
+    /// means row-major. `data` may be null only if there are no elements. Thread safe.
+    ///
+    /// `data` may be null. `shape` has `dimensions` elements. `strides` has `dimensions` elements
+    /// and may be null. `options` may be null. `tensor` is written and becomes the caller's.
+    pub fn gw_tensor_wrap(data: *mut c_void, dtype: gw_dtype, dimensions: i32, shape: *const i64, strides: *const i64, options: *const gw_wrap_options, tensor: *mut *mut gw_tensor) -> gw_status;
+
+    /// Points a sparse tensor at the caller's rows, with no copy. Rows may repeat and come in any
+    /// order. Gradwire never writes to these buffers; they must outlive their use.
+    ///
+    /// `indices` has `rows` elements. `values` may be null.
+    pub fn gw_tensor_wrap_rows(tensor: *mut gw_tensor, rows: i64, indices: *const i64, values: *const c_void) -> gw_status;
+
+    /// Like [`gw_tensor_wrap_rows`], from contiguous tensors whose memory the sparse tensor keeps
+    /// alive: `indices` is int64 \[rows\] and `values` is \[rows, ...\].
+    pub fn gw_tensor_set_rows(tensor: *mut gw_tensor, indices: *mut gw_tensor, values: *mut gw_tensor) -> gw_status;
+
+    /// Dense views of a sparse tensor's rows. They stay as they are when it gets new rows.
+    ///
+    /// `indices` is written and becomes the caller's. `values` is written and becomes the caller's.
+    pub fn gw_tensor_get_rows(tensor: *mut gw_tensor, indices: *mut *mut gw_tensor, values: *mut *mut gw_tensor) -> gw_status;
+
+    /// Describes a tensor.
+    ///
+    /// `info` is written.
+    pub fn gw_tensor_describe(tensor: *const gw_tensor, info: *mut gw_tensor_info) -> gw_status;
+
+    /// Makes a tensor over a DLPack one, with no copy. On success it owns `managed`. Thread safe.
+    ///
+    /// `managed` becomes the library's. `tensor` is written and becomes the caller's.
+    pub fn gw_tensor_from_dlpack(managed: *mut c_void, kind: gw_dlpack, tensor: *mut *mut gw_tensor) -> gw_status;
+
+    /// Exports a dense tensor with no copy. The memory lives until the export's deleter is called.
+    ///
+    /// `managed` is written and becomes the caller's.
+    pub fn gw_tensor_to_dlpack(tensor: *mut gw_tensor, kind: gw_dlpack, managed: *mut *mut c_void) -> gw_status;
+
+    /// Waits up to `timeout` seconds and returns the work's status, or GW_PENDING if it is not
+    /// done. Zero polls. Until it is done the work's memory must be left alone: releasing a request
+    /// does not cancel it. Thread safe.
+    ///
+    /// It may wait for other ranks, up to the deadline.
+    pub fn gw_request_wait(request: *mut gw_request, timeout: f64) -> gw_status;
+
+    /// Combines `tensor` across ranks, in place; all ranks end with the same bits. A sparse tensor
+    /// takes GW_SUM or GW_MEAN and gets new storage, with each touched row once, in ascending
+    /// order. Collective.
+    ///
+    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
+    /// up to the deadline.
+    ///
+    /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
+    /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
+    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// size, and null with `ranks` 0 means equal parts.
+    pub fn gw_all_reduce(group: *mut gw_group, tensor: *mut gw_tensor, reduction: gw_reduction, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Combines `input` across ranks and leaves part r of the result in rank r's `output`, which
+    /// may be that part of `input`. Collective.
+    ///
+    /// `counts` has `ranks` elements and may be null. `request` is written and may be null and
+    /// becomes the caller's. It may wait for other ranks, up to the deadline.
+    ///
+    /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
+    /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
+    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// size, and null with `ranks` 0 means equal parts.
+    pub fn gw_reduce_scatter(group: *mut gw_group, input: *mut gw_tensor, output: *mut gw_tensor, reduction: gw_reduction, ranks: i32, counts: *const i64, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Joins every rank's `input` in `output`, in rank order. `input` may be this rank's part of
+    /// `output`. Collective.
+    ///
+    /// `counts` has `ranks` elements and may be null. `request` is written and may be null and
+    /// becomes the caller's. It may wait for other ranks, up to the deadline.
+    ///
+    /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
+    /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
+    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// size, and null with `ranks` 0 means equal parts.
+    pub fn gw_all_gather(group: *mut gw_group, input: *mut gw_tensor, output: *mut gw_tensor, ranks: i32, counts: *const i64, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Sends part r of `input` to rank r, and puts what rank r sent in part r of `output`.
+    /// Collective.
+    ///
+    /// `input_counts` has `ranks` elements and may be null. `output_counts` has `ranks` elements
+    /// and may be null. `request` is written and may be null and becomes the caller's. It may wait
+    /// for other ranks, up to the deadline.
+    ///
+    /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
+    /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
+    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// size, and null with `ranks` 0 means equal parts.
+    pub fn gw_all_to_all(group: *mut gw_group, input: *mut gw_tensor, output: *mut gw_tensor, ranks: i32, input_counts: *const i64, output_counts: *const i64, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Copies rank `root`'s `tensor` to every other rank's. Collective.
+    ///
+    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
+    /// up to the deadline.
+    ///
+    /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
+    /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
+    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// size, and null with `ranks` 0 means equal parts.
+    pub fn gw_broadcast(group: *mut gw_group, tensor: *mut gw_tensor, root: i32, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Completes once every rank has started it. Collective.
+    ///
+    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
+    /// up to the deadline.
+    ///
+    /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
+    /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
+    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// size, and null with `ranks` 0 means equal parts.
+    pub fn gw_barrier(group: *mut gw_group, request: *mut *mut gw_request) -> gw_status;
+
+    /// Makes an empty list for a model that every rank of `group` holds a copy of.
+    ///
+    /// `parameters` is written and becomes the caller's.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_create(group: *mut gw_group, parameters: *mut *mut gw_parameters) -> gw_status;
+
+    /// Adds a parameter under a unique name. `weights` is a dense floating-point tensor with no
+    /// gaps or overlaps; its dimensions may be stored in any order. `gradient_layout` is that of
+    /// its gradients.
+    ///
+    /// `index` is written and may be null.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_add(parameters: *mut gw_parameters, name: *const c_char, weights: *mut gw_tensor, gradient_layout: gw_layout, index: *mut i32) -> gw_status;
+
+    /// Checks that all ranks added the same names, shapes, types and layouts, and makes those
+    /// parameters usable. More may be added and committed later. Collective.
+    ///
+    /// It may wait for other ranks, up to the deadline.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_commit(parameters: *mut gw_parameters) -> gw_status;
+
+    /// How many parameters have been added.
+    ///
+    /// `count` is written.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_count(parameters: *const gw_parameters, count: *mut i32) -> gw_status;
+
+    /// The index of the parameter with this name.
+    ///
+    /// `index` is written.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_find(parameters: *const gw_parameters, name: *const c_char, index: *mut i32) -> gw_status;
+
+    /// Copies rank `root`'s weights to every other rank. Collective.
+    ///
+    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
+    /// up to the deadline.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_broadcast(parameters: *mut gw_parameters, root: i32, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Sets the gradients that optimizers read, until they are set again; a null entry means none.
+    /// A dense gradient has its weights' type, shape and strides. Parameters that have a reducer
+    /// get their gradients from it alone.
+    ///
+    /// `indices` has `count` elements and may be null. `gradients` has `count` elements.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_set_gradients(parameters: *mut gw_parameters, count: i32, indices: *const i32, gradients: *const *mut gw_tensor) -> gw_status;
+
+    /// Sets weights, dense gradients or both by address, for frameworks that move them between
+    /// steps. Each address is of memory laid out as the parameter's weights, which the caller keeps
+    /// alive. A null array leaves that side as it is; a null entry in `gradients` means none.
+    ///
+    /// `indices` has `count` elements and may be null. `weights` has `count` elements and may be
+    /// null. `gradients` has `count` elements and may be null.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_bind(parameters: *mut gw_parameters, count: i32, indices: *const i32, weights: *const *mut c_void, gradients: *const *mut c_void) -> gw_status;
+
+    /// A parameter's gradient as optimizers will see it, or null if it has none.
+    ///
+    /// `gradient` is written and becomes the caller's.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_gradient(parameters: *mut gw_parameters, index: i32, gradient: *mut *mut gw_tensor) -> gw_status;
+
+    /// Says that each rank of `holders`, one in each of several pipeline stages, has a copy of this
+    /// parameter. Only the copy of its rank 0 counts in a gradient norm.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_tie(parameters: *mut gw_parameters, index: i32, holders: *mut gw_group) -> gw_status;
+
+    /// Replaces the gradient of each tied parameter with its sum over the holders. Call it once a
+    /// step, after any reducer has finished. Collective over each group of holders.
+    ///
+    /// It may wait for other ranks, up to the deadline.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_sum_tied(parameters: *mut gw_parameters, stream: gw_stream) -> gw_status;
+
+    /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+    ///
+    /// `options` is written.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_options_init(options: *mut gw_reducer_options, size: u64) -> gw_status;
+
+    /// Makes the reducer of the parameters committed so far. Buckets start from the last parameter,
+    /// the order in which a backward pass reaches them. Collective.
+    ///
+    /// `options` may be null. `reducer` is written and becomes the caller's. It may wait for other
+    /// ranks, up to the deadline.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_create(parameters: *mut gw_parameters, options: *const gw_reducer_options, reducer: *mut *mut gw_reducer) -> gw_status;
+
+    /// A dense parameter's place in its bucket. A gradient computed here is never copied.
+    ///
+    /// `buffer` is written and becomes the caller's.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_buffer(reducer: *mut gw_reducer, index: i32, buffer: *mut *mut gw_tensor) -> gw_status;
+
+    /// Adds gradients to the window's sums and sends nothing. Their memory may be reused at once.
+    ///
+    /// `indices` has `count` elements and may be null. `gradients` has `count` elements and may be
+    /// null.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_accumulate(reducer: *mut gw_reducer, count: i32, indices: *const i32, gradients: *const *mut gw_tensor, stream: gw_stream) -> gw_status;
+
+    /// Adds the window's last gradients of these parameters, in any order, and starts each bucket
+    /// that is now complete. Leave them alone until the window has finished: then each holds the
+    /// average.
+    ///
+    /// `indices` has `count` elements and may be null. `gradients` has `count` elements and may be
+    /// null.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_submit(reducer: *mut gw_reducer, count: i32, indices: *const i32, gradients: *const *mut gw_tensor, stream: gw_stream) -> gw_status;
+
+    /// Ends the window. When this completes, the list's gradients are the averages. Collective.
+    ///
+    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
+    /// up to the deadline.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_finish(reducer: *mut gw_reducer, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Takes the place of a whole window on a rank that has run out of data. While
+    /// [`gw_reducer_active`] then gives more than 0, step the optimizers and join again: weights
+    /// and optimizer state stay the same on all ranks. Collective.
+    ///
+    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
+    /// up to the deadline.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_join(reducer: *mut gw_reducer, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// How many ranks had data in the last finished window.
+    ///
+    /// `ranks` is written.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_active(reducer: *const gw_reducer, ranks: *mut i32) -> gw_status;
+
+    /// For each of the first `count` parameters, 1 if any rank gave it a gradient in that window.
+    ///
+    /// `used` has `count` elements and is written.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_used(reducer: *const gw_reducer, count: i32, used: *mut u8) -> gw_status;
+
+    /// Forgets what has been accumulated. Refused once a bucket of the window has started.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_clear(reducer: *mut gw_reducer) -> gw_status;
+
+    /// Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread
+    /// safe.
+    ///
+    /// `options` is written.
+    pub fn gw_rule_options_init(options: *mut gw_rule_options, size: u64, rule: gw_rule) -> gw_status;
+
+    /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+    ///
+    /// `options` is written.
+    pub fn gw_optimizer_options_init(options: *mut gw_optimizer_options, size: u64) -> gw_status;
+
+    /// Makes an optimizer with no parameter groups yet. Several may share a list.
+    ///
+    /// `options` may be null. `optimizer` is written and becomes the caller's.
+    pub fn gw_optimizer_create(parameters: *mut gw_parameters, options: *const gw_optimizer_options, optimizer: *mut *mut gw_optimizer) -> gw_status;
+
+    /// Adds a group of committed parameters that are in no other group of this optimizer.
+    ///
+    /// `indices` has `count` elements and may be null. `group` is written and may be null.
+    pub fn gw_optimizer_add_group(optimizer: *mut gw_optimizer, rule: *const gw_rule_options, count: i32, indices: *const i32, group: *mut i32) -> gw_status;
+
+    /// Reads a group's rule. The caller sets `rule->size`.
+    ///
+    /// `rule` is written.
+    pub fn gw_optimizer_get_rule(optimizer: *const gw_optimizer, group: i32, rule: *mut gw_rule_options) -> gw_status;
+
+    /// Changes a group's hyperparameters, as a learning-rate schedule does.
+    pub fn gw_optimizer_set_rule(optimizer: *mut gw_optimizer, group: i32, rule: *const gw_rule_options) -> gw_status;
+
+    /// Unscales, checks, clips and updates every parameter of the optimizer that has a gradient.
+    /// The gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or
+    /// all skip it. Collective. A step that runs on a device completes as soon as it is queued on
+    /// `stream`.
+    ///
+    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
+    /// up to the deadline.
+    pub fn gw_optimizer_step(optimizer: *mut gw_optimizer, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Describes the last step, waiting for a device to finish it; before the first, the loss
+    /// scale.
+    ///
+    /// `report` is written.
+    pub fn gw_optimizer_report(optimizer: *const gw_optimizer, report: *mut gw_step_report) -> gw_status;
+
+    /// A read-only float32 scalar beside the weights, which each step sets to the next loss's
+    /// scale. On a device, multiplying by it in the step's stream spares the wait for the report.
+    ///
+    /// `loss_scale` is written and becomes the caller's.
+    pub fn gw_optimizer_loss_scale(optimizer: *mut gw_optimizer, loss_scale: *mut *mut gw_tensor) -> gw_status;
+
+    /// Sets the loss scale and its counters, when restoring them.
+    pub fn gw_optimizer_set_loss_scale(optimizer: *mut gw_optimizer, loss_scale: f64, steps_since_growth: i32, skips_in_a_row: i32) -> gw_status;
+
+    /// A writable view of a parameter's state, by torch's name for it: "exp_avg", "exp_avg_sq",
+    /// "max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it
+    /// is this rank's slice, with one dimension.
+    ///
+    /// `state` is written and becomes the caller's.
+    pub fn gw_optimizer_state(optimizer: *mut gw_optimizer, index: i32, name: *const c_char, state: *mut *mut gw_tensor) -> gw_status;
+
+    /// How many steps have updated a parameter.
+    ///
+    /// `steps` is written.
+    pub fn gw_optimizer_get_steps(optimizer: *const gw_optimizer, index: i32, steps: *mut i64) -> gw_status;
+
+    /// Sets a parameter's step count, when restoring its state.
+    pub fn gw_optimizer_set_steps(optimizer: *mut gw_optimizer, index: i32, steps: i64) -> gw_status;
+
+    /// Makes an empty description. `group` is every rank that holds a part of the model.
+    ///
+    /// `checkpoint` is written and becomes the caller's.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_create(group: *mut gw_group, checkpoint: *mut *mut gw_checkpoint) -> gw_status;
+
+    /// Adds the weights of a list. `prefix` may be empty.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_add_parameters(checkpoint: *mut gw_checkpoint, prefix: *const c_char, parameters: *mut gw_parameters) -> gw_status;
+
+    /// Adds an optimizer's masters, moments, step counts, hyperparameters and loss scale.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_add_optimizer(checkpoint: *mut gw_checkpoint, prefix: *const c_char, optimizer: *mut gw_optimizer) -> gw_status;
+
+    /// Adds any dense tensor with no gaps or overlaps, such as a batch norm's running mean.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_add_tensor(checkpoint: *mut gw_checkpoint, key: *const c_char, tensor: *mut gw_tensor) -> gw_status;
+
+    /// Sets a UTF-8 value of the caller's own, such as the position in the data.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_set_value(checkpoint: *mut gw_checkpoint, key: *const c_char, value: *const c_char) -> gw_status;
+
+    /// A value that was set or loaded, or null if there is none. Valid until the next set or load.
+    ///
+    /// `value` is written.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_get_value(checkpoint: *const gw_checkpoint, key: *const c_char, value: *mut *const c_char) -> gw_status;
+
+    /// Saves to a folder that all ranks can reach. If it holds a checkpoint, that stays whole until
+    /// the new one is complete and synced. Collective.
+    ///
+    /// It may wait for other ranks, up to the deadline.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_save(checkpoint: *mut gw_checkpoint, folder: *const c_char) -> gw_status;
+
+    /// Loads what was added, whatever the ranks and sharding that saved it, and all values. A
+    /// damaged or mismatched checkpoint is refused before anything changes. Collective.
+    ///
+    /// It may wait for other ranks, up to the deadline.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_load(checkpoint: *mut gw_checkpoint, folder: *const c_char) -> gw_status;
+
+    /// Makes an empty message. Thread safe.
+    ///
+    /// `message` is written and becomes the caller's.
+    pub fn gw_message_create(message: *mut *mut gw_message) -> gw_status;
+
+    /// Appends a tensor of any type, shape, strides and layout, or with null an explicit "none".
+    ///
+    /// `tensor` may be null.
+    pub fn gw_message_add(message: *mut gw_message, tensor: *mut gw_tensor, flags: gw_entry_flags) -> gw_status;
+
+    /// How many entries a message has.
+    ///
+    /// `count` is written.
+    pub fn gw_message_count(message: *const gw_message, count: *mut i32) -> gw_status;
+
+    /// An entry's tensor, or null for "none", and its flags. A received tensor is contiguous.
+    ///
+    /// `tensor` is written and becomes the caller's. `flags` is written.
+    pub fn gw_message_get(message: *mut gw_message, index: i32, tensor: *mut *mut gw_tensor, flags: *mut gw_entry_flags) -> gw_status;
+
+    /// Removes all entries.
+    pub fn gw_message_clear(message: *mut gw_message) -> gw_status;
+
+    /// Fills `reply` with the gradients of `forward`'s entries, one for each; null means none. A
+    /// gradient has its entry's type and shape, and is refused for an entry that needs none.
+    ///
+    /// `gradients` has `count` elements.
+    pub fn gw_message_reply(forward: *const gw_message, count: i32, gradients: *const *mut gw_tensor, reply: *mut gw_message) -> gw_status;
+
+    /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+    ///
+    /// `options` is written.
+    pub fn gw_channel_options_init(options: *mut gw_channel_options, size: u64) -> gw_status;
+
+    /// Opens this end of the channel `name` to rank `peer` of `group`, without waiting for the
+    /// other. With a `partition`, it is collective over that group, as is receiving. Aborting
+    /// `group` aborts it.
+    ///
+    /// `options` may be null. `channel` is written and becomes the caller's. It may wait for other
+    /// ranks, up to the deadline.
+    pub fn gw_channel_create(group: *mut gw_group, peer: i32, name: *const c_char, options: *const gw_channel_options, channel: *mut *mut gw_channel) -> gw_status;
+
+    /// Sends the entries that `message` has now. Leave their memory alone until the send has
+    /// completed; a large one completes only as the peer receives it. One thread may send while
+    /// another receives.
+    ///
+    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
+    /// up to the deadline.
+    pub fn gw_channel_send(channel: *mut gw_channel, message: *mut gw_message, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Replaces the entries of `message` with the next that the peer sent. If `forward` is given,
+    /// they must be a reply to it, as [`gw_message_reply`] makes.
+    ///
+    /// `forward` may be null. `request` is written and may be null and becomes the caller's. It may
+    /// wait for other ranks, up to the deadline.
+    pub fn gw_channel_receive(channel: *mut gw_channel, message: *mut gw_message, forward: *mut gw_message, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
+
+    /// Makes the instructions of one rank. Only an interleaved or forward schedule takes more
+    /// stages than ranks. Thread safe.
+    ///
+    /// `schedule` is written and becomes the caller's.
+    pub fn gw_schedule_create(kind: gw_schedule_kind, rank: i32, ranks: i32, stages: i32, microbatches: i32, schedule: *mut *mut gw_schedule) -> gw_status;
+
+    /// How many instructions a schedule has. Thread safe.
+    ///
+    /// `count` is written.
+    pub fn gw_schedule_count(schedule: *const gw_schedule, count: *mut i32) -> gw_status;
+
+    /// Reads one of them. Thread safe.
+    ///
+    /// `instruction` is written.
+    pub fn gw_schedule_get(schedule: *const gw_schedule, index: i32, instruction: *mut gw_instruction) -> gw_status;
+
+    /// Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas
+    /// are the ranks with that place. Collective.
+    ///
+    /// `pipeline` is written and becomes the caller's. `replicas` is written and becomes the
+    /// caller's. It may wait for other ranks, up to the deadline.
+    pub fn gw_group_grid(group: *mut gw_group, depth: i32, pipeline: *mut *mut gw_group, replicas: *mut *mut gw_group) -> gw_status;
+}

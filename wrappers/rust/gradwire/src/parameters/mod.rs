@@ -1,0 +1,177 @@
+use std::marker::PhantomData;
+use std::ops::{Index, IndexMut};
+use std::ptr;
+use std::sync::Arc;
+
+use crate::error::check;
+use crate::ffi::{NO_STREAM, integer, number, text};
+use crate::list::List;
+use crate::request::{RequestSlot, Work};
+use crate::{AnyKey, AnyTensor, Element, Error, Group, Key, Request, Result, Tensor, sys};
+
+mod gradients;
+
+/// The named weights of a model, of which every rank of a group holds a copy.
+///
+/// The list owns the weights: `parameters[key]` is their slice, and whatever changes them takes
+/// `&mut Parameters`. Indexing panics if the key is from another list.
+#[derive(Debug)]
+pub struct Parameters {
+    pub(crate) list: Arc<List>,
+    items: Vec<Item>,
+    holders: Vec<Group>,
+    /// Why the weights here are no longer the ones that the library has.
+    abandoned: Option<Error>,
+}
+
+#[derive(Debug)]
+struct Item {
+    name: String,
+    weights: AnyTensor,
+    gradient: Option<AnyTensor>,
+}
+
+impl Parameters {
+    /// An empty list. Add parameters in the order of the forward pass, then commit them.
+    pub fn new(group: &Group) -> Result<Self> {
+        Ok(Self {
+            list: List::new(group)?,
+            items: Vec::new(),
+            holders: Vec::new(),
+            abandoned: None,
+        })
+    }
+
+    /// Adds floating-point weights with dense gradients, under a unique name.
+    pub fn add<T: Element>(&mut self, name: &str, weights: Tensor<T>) -> Result<Key<T>> {
+        self.add_with(name, weights, sys::GW_DENSE)
+    }
+
+    /// Adds a table whose gradients are some of its rows.
+    pub fn add_sparse<T: Element>(&mut self, name: &str, weights: Tensor<T>) -> Result<Key<T>> {
+        self.add_with(name, weights, sys::GW_SPARSE)
+    }
+
+    fn add_with<T: Element>(
+        &mut self,
+        name: &str,
+        weights: Tensor<T>,
+        layout: sys::gw_layout,
+    ) -> Result<Key<T>> {
+        let (key, list) = (text(name, "name")?, self.list.lock());
+        // SAFETY: the list is locked, and the weights move into it.
+        let index = number(|index| unsafe {
+            sys::gw_parameters_add(list.raw(), key.as_ptr(), weights.as_raw(), layout, index)
+        })?;
+        self.items.push(Item { name: name.into(), weights: weights.into(), gradient: None });
+        Ok(Key(self.key_at(index), PhantomData))
+    }
+
+    /// Checks that all ranks added the same, and makes it usable. More may follow. Collective.
+    pub fn commit(&mut self) -> Result<()> {
+        let (list, _turn) = (self.list.lock(), self.list.group.turn()?);
+        // SAFETY: the list is locked, and it is this thread's turn.
+        check(unsafe { sys::gw_parameters_commit(list.raw()) })
+    }
+
+    /// The ranks that hold a copy.
+    pub fn group(&self) -> &Group {
+        &self.list.group
+    }
+
+    /// How many parameters have been added.
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    /// Whether none has.
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    /// Each parameter's key, name and weights, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (AnyKey, &str, &AnyTensor)> {
+        self.items
+            .iter()
+            .enumerate()
+            .map(|(at, item)| (self.key_at(at), &*item.name, &item.weights))
+    }
+
+    /// The key of the parameter with this name.
+    pub fn key<T: Element>(&self, name: &str) -> Result<Key<T>> {
+        let (key, list) = (text(name, "name")?, self.list.lock());
+        // SAFETY: the list is locked.
+        let index = number(|at| unsafe { sys::gw_parameters_find(list.raw(), key.as_ptr(), at) })?;
+        self.items[index].weights.dense::<T>().map_err(|error| error.about_parameter(name))?;
+        Ok(Key(self.key_at(index), PhantomData))
+    }
+
+    /// Ends the list and gives its weights back, in order: for a new list, after [`Group::shrink`].
+    pub fn into_weights(self) -> Vec<(String, AnyTensor)> {
+        self.items.into_iter().map(|item| (item.name, item.weights)).collect()
+    }
+
+    /// Copies rank `root`'s weights to every other rank. Collective.
+    pub fn broadcast(&mut self, root: usize) -> Result<()> {
+        self.call_broadcast(root, ptr::null_mut())
+    }
+
+    /// Starts [`Self::broadcast`].
+    pub fn start_broadcast(mut self, root: usize) -> Result<Request<Self>> {
+        // SAFETY: the library keeps the weights alive, and the request hides them meanwhile.
+        let work = unsafe { Work::start(|slot| self.call_broadcast(root, slot)) }?;
+        Ok(Request::new(work, self))
+    }
+
+    fn call_broadcast(&mut self, root: usize, slot: RequestSlot) -> Result<()> {
+        self.require_attached()?;
+        let root = integer(root, "root")?;
+        let (list, _turn) = (self.list.lock(), self.list.group.turn()?);
+        // SAFETY: the list is locked, it is this thread's turn, and the weights are not borrowed.
+        check(unsafe { sys::gw_parameters_broadcast(list.raw(), root, NO_STREAM, slot) })
+    }
+
+    /// The C handle, which stays this value's.
+    pub fn as_raw(&self) -> *mut sys::gw_parameters {
+        self.list.lock().raw()
+    }
+
+    fn key_at(&self, index: usize) -> AnyKey {
+        AnyKey { list: self.list.id, index }
+    }
+
+    pub(crate) fn require_attached(&self) -> Result<()> {
+        self.abandoned.clone().map_or(Ok(()), Err)
+    }
+
+    /// After a sharded step was cut short, swaps the weights that other ranks may still be writing
+    /// to for copies. The library has the old ones, so the list takes no more work.
+    pub(crate) fn abandon_shared_weights(&mut self, cause: &Error) {
+        for item in self.items.iter_mut().filter(|item| item.weights.shared) {
+            // If no copy can be made they are left empty, and `cause` is still the first error.
+            let _ = item.weights.reclaim::<()>(&Err(cause.clone()));
+            self.abandoned = Some(cause.clone());
+        }
+    }
+
+    fn weights<T: Element>(&self, key: Key<T>) -> *mut [T] {
+        let index = self.list.index(key).unwrap_or_else(|error| panic!("{error}"));
+        self.items[index].weights.values()
+    }
+}
+
+impl<T: Element> Index<Key<T>> for Parameters {
+    type Output = [T];
+
+    fn index(&self, key: Key<T>) -> &[T] {
+        // SAFETY: a key of this list has its parameter's type, and writers need `&mut self`.
+        unsafe { &*self.weights(key) }
+    }
+}
+
+impl<T: Element> IndexMut<Key<T>> for Parameters {
+    fn index_mut(&mut self, key: Key<T>) -> &mut [T] {
+        // SAFETY: a key of this list has its parameter's type, and readers need `&self`.
+        unsafe { &mut *self.weights(key) }
+    }
+}

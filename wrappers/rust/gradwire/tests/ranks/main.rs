@@ -1,0 +1,11 @@
+//! Tests of the safe crate. Those in `on_ranks!` run as real processes.
+
+mod checkpoints;
+mod collectives;
+mod joining;
+mod lifetimes;
+mod optimizers;
+mod pipelines;
+mod reducers;
+mod support;
+mod tensors;
