@@ -56,6 +56,7 @@ class Context(Handle):
 
     By default it joins the job that gradwire run, torchrun, mpirun or srun started; a lone process
     is a job of one rank. With `exchange`, which needs `rank` and `ranks`, ranks meet through it.
+    Ranks of several hosts may instead meet at `rendezvous`, "host:port", if they know its `secret`.
     """
 
     world: Group
@@ -72,7 +73,16 @@ class Context(Handle):
         heartbeat: float | None = None,
         job: str | None = None,
         exchange: Exchange | None = None,
+        rendezvous: str | None = None,
+        secret: str | None = None,
+        network_interface: str | None = None,
     ) -> None:
+        names = {
+            "job": job,
+            "rendezvous": rendezvous,
+            "secret": secret,
+            "network_interface": network_interface,
+        }
         how = options(
             abi.gw_context_options,
             native.gw_context_options_init,
@@ -82,7 +92,7 @@ class Context(Handle):
             threads=threads,
             timeout=timeout,
             heartbeat=heartbeat,
-            job=None if job is None else text(job, "job"),
+            **{name: text(value, name) for name, value in names.items() if value is not None},
         )
         if exchange is None:
             interruptibly(None, lambda: self._create(native.gw_context_create, how))

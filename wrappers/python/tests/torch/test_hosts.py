@@ -50,8 +50,7 @@ def test_torchrun_restarts_a_job_of_two_hosts(tmp_path):
 
 def _launch(folder):
     variables = {name: os.environ[name] for name in ("PYTHONPATH", "GRADWIRE_LIBRARY")}
-    variables |= {"GRADWIRE_RENDEZVOUS": "host0:29500", "GRADWIRE_SECRET": "known to these ranks"}
-    variables |= {"GRADWIRE_INTERFACE": "eth0", "OMP_NUM_THREADS": "1"}
+    variables |= {"OMP_NUM_THREADS": "1"}
     agents = []
     for host, workers in enumerate((2, 1)):
         command = ["env", *(f"{name}={value}" for name, value in variables.items())]
@@ -66,7 +65,9 @@ def _launch(folder):
 
 def _work(folder):
     is_restarted = (folder / "died").exists()
-    context = gradwire.Context()
+    context = gradwire.Context(
+        rendezvous="host0:29500", secret="known to these ranks", network_interface="eth0"
+    )
     context.world.barrier()
     if not is_restarted:
         if context.info.local_ranks == 1:
@@ -79,7 +80,6 @@ def _work(folder):
 
     import gradwire.torch as gwt
 
-    del os.environ["GRADWIRE_RENDEZVOUS"]  # torch's store is all that these need
     dist.init_process_group("gradwire")
     model = gwt.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
     model(torch.tensor([dist.get_rank() + 1.0])).backward()
