@@ -13,7 +13,7 @@
  */
 enum {
     SHARED_FRAME = 128 << 10,
-    NETWORK_FRAME = 512 << 10,
+    NETWORK_FRAME = GWI_LARGEST_FRAME,
     STAGING_BUDGET = 8 << 20,
 };
 

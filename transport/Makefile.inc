@@ -45,6 +45,8 @@ libinternal_la_SOURCES += \
     transport/ucx/lane.c \
     transport/ucx/library.c \
     transport/ucx/library.h \
+    transport/ucx/setup.c \
+    transport/ucx/setup.h \
     transport/ucx/worker.c \
     transport/ucx/worker.h
 else

@@ -14,7 +14,7 @@
 #include <stddef.h>
 
 /* Pipelined reductions keep up to four frames in flight each way. */
-enum { GWI_LANE_SLOTS = 4 };
+enum { GWI_LANE_SLOTS = 4, GWI_LARGEST_FRAME = 512 << 10 };
 
 typedef struct gwi_lane gwi_lane;
 

@@ -7,8 +7,6 @@
 
 #include "core/base/settings.h"
 
-/* Bit 1 is set in every lane's tag. */
-enum { TAG = 0 };
 enum { QUESTION, ANSWER, KINDS };
 
 typedef struct {
@@ -58,7 +56,8 @@ static void send_beat(gwi_ucx *ucx, int peer, int kind) {
         .cb.send = on_sent,
         .user_data = out,
     };
-    void *request = gwi_ucp.ucp_tag_send_nbx(endpoint, &out->beat, sizeof(beat), TAG, &options);
+    void *request =
+        gwi_ucp.ucp_tag_send_nbx(endpoint, &out->beat, sizeof(beat), GWI_BEAT_TAG, &options);
     if (UCS_PTR_IS_PTR(request)) {
         out->ucx = ucx;
         ucx->sends++;
@@ -82,8 +81,8 @@ static void listen_for_beat(gwi_ucx *ucx) {
         .user_data = ucx,
     };
     ucx->beat_arrived = false;
-    void *request = gwi_ucp.ucp_tag_recv_nbx(ucx->worker, &ucx->heartbeat->in, sizeof(beat), TAG,
-                                             UINT64_MAX, &options);
+    void *request = gwi_ucp.ucp_tag_recv_nbx(ucx->worker, &ucx->heartbeat->in, sizeof(beat),
+                                             GWI_BEAT_TAG, UINT64_MAX, &options);
     if (UCS_PTR_IS_PTR(request) && !ucx->beat_arrived)
         ucx->heartbeat->receive = request;
 }

@@ -31,8 +31,6 @@ struct ucx_lane {
     gwi_error cause_out, cause_in;
 };
 
-enum { NOTICE_BIT = 1 };
-
 static ucx_lane *lane_of(gwi_lane *base) {
     return (ucx_lane *)((char *)base - offsetof(ucx_lane, lane));
 }
@@ -219,7 +217,7 @@ gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, u
     made->notice_out = (transfer){.data = (char *)&made->cause_out, .lane = made};
     made->notice_in = (transfer){.data = (char *)&made->cause_in, .lane = made};
     /* The last byte stays zero and ends the message. */
-    post_receive(&made->notice_in, sizeof made->cause_in - 1, made->in_tag | NOTICE_BIT);
+    post_receive(&made->notice_in, sizeof made->cause_in - 1, made->in_tag | GWI_NOTICE_BIT);
     gwi_ucx_unlock(ucx);
     gwi_ucx_posted(ucx);
     *lane = &made->lane;

@@ -2,8 +2,8 @@
 
 #include "core/base/object.h"
 #include "core/base/settings.h"
+#include "transport/ucx/setup.h"
 
-#include <net/if.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
@@ -123,64 +123,17 @@ void gwi_ucx_retire(gwi_ucx *ucx, gwi_ucx_buffers *buffers) {
     free_retired(ucx, false);
 }
 
-static gw_status checked(ucs_status_t status, const char *action) {
-    return status == UCS_OK ? GW_OK
-                            : GWI_FAIL(GW_ERROR_SYSTEM, "UCX cannot %s: %s", action,
-                                       gwi_ucp.ucs_status_string(status));
-}
-
-/* UCX would only warn, and then find no way to any peer. A name such as mlx5_0:1 is its to judge.
- */
-static gw_status check_interface(const char *interface) {
-    if (!interface || strpbrk(interface, ":,") || if_nametoindex(interface))
-        return GW_OK;
-    return GWI_FAIL(GW_ERROR_ARGUMENT,
-                    "the network interface (GRADWIRE_INTERFACE) is \"%.100s\", but this host has "
-                    "none of that name",
-                    interface);
-}
-
-static gw_status start_context(gwi_ucx *ucx, const char *interface) {
-    GWI_TRY(check_interface(interface));
-    ucp_config_t *config;
-    GWI_TRY(checked(gwi_ucp.ucp_config_read(NULL, NULL, &config), "read its settings"));
-    if (interface)
-        (void)gwi_ucp.ucp_config_modify(config, "NET_DEVICES", interface);
-    /* UCX's local senders share one queue to each reader. One killed in it blocks it for good. */
-    if (!gwi_setting("UCX_TLS"))
-        (void)gwi_ucp.ucp_config_modify(config, "TLS", "^sm");
-    /* A blocking connect to a host that is cut off would hold the lock for minutes. */
-    (void)gwi_ucp.ucp_config_modify(config, "CONN_NB", "y");
-    (void)gwi_ucp.ucp_config_modify(config, "TCP_CONN_NB", "y");
-    /* Without this, the error mode that we need makes local ranks fall back to TCP. */
-    (void)gwi_ucp.ucp_config_modify(config, "MM_ERROR_HANDLING", "y");
-    /* A peer killed inside an eager message of several fragments leaves a receive that never ends.
-     */
-    (void)gwi_ucp.ucp_config_modify(config, "RNDV_THRESH", "8192");
-    /* TCP's default segments cost a system call every few pages. 1.13 takes the short keys,
-     * and 1.22 the long. */
-    static const char *const segments[] = {"TX_SEG_SIZE", "RX_SEG_SIZE", "TCP_TX_SEG_SIZE",
-                                           "TCP_RX_SEG_SIZE"};
-    if (!gwi_setting("UCX_TCP_TX_SEG_SIZE") && !gwi_setting("UCX_TCP_RX_SEG_SIZE"))
-        for (size_t i = 0; i < sizeof segments / sizeof *segments; i++)
-            (void)gwi_ucp.ucp_config_modify(config, segments[i], "256k");
-    const ucp_params_t options = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                  .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
-    const ucs_status_t status =
-        gwi_ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &options, config, &ucx->context);
-    gwi_ucp.ucp_config_release(config);
-    return checked(status, "start (check GRADWIRE_INTERFACE, UCX_NET_DEVICES and UCX_TLS)");
-}
-
 static gw_status start_worker(gwi_ucx *ucx, const char *interface) {
-    GWI_TRY(start_context(ucx, interface));
+    GWI_TRY(gwi_ucx_start(interface, &ucx->context));
     const ucp_worker_params_t options = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                          .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    GWI_TRY(gwi_ucx_checked(gwi_ucp.ucp_worker_create(ucx->context, &options, &ucx->worker),
+                            "make a worker"));
     GWI_TRY(
-        checked(gwi_ucp.ucp_worker_create(ucx->context, &options, &ucx->worker), "make a worker"));
-    GWI_TRY(checked(gwi_ucp.ucp_worker_get_efd(ucx->worker, &ucx->events), "wait for events"));
-    GWI_TRY(checked(gwi_ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes),
-                    "give its address"));
+        gwi_ucx_checked(gwi_ucp.ucp_worker_get_efd(ucx->worker, &ucx->events), "wait for events"));
+    GWI_TRY(gwi_ucx_checked(
+        gwi_ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes),
+        "give its address"));
     ucx->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (ucx->kick < 0)
         return GWI_FAIL_ERRNO("cannot make an event descriptor");
@@ -238,6 +191,21 @@ static void close_endpoints(gwi_ucx *ucx) {
     }
 }
 
+/*
+ * UCX warns of messages that nobody received, and peers' last words often come after their lane has
+ * closed. Frames are left alone: receiving one would answer on an endpoint that is gone.
+ */
+static void discard_unread(gwi_ucx *ucx, ucp_tag_t tag, ucp_tag_t mask) {
+    ucp_tag_recv_info_t unused;
+    for (ucp_tag_message_h message;
+         (message = gwi_ucp.ucp_tag_probe_nb(ucx->worker, tag, mask, 1, &unused));) {
+        void *request =
+            gwi_ucp.ucp_tag_msg_recv_nbx(ucx->worker, NULL, 0, message, &(ucp_request_param_t){0});
+        if (UCS_PTR_IS_PTR(request))
+            gwi_ucp.ucp_request_free(request);
+    }
+}
+
 void gwi_ucx_destroy(gwi_ucx *ucx) {
     if (ucx->started) {
         ucx->stopping = true;
@@ -249,6 +217,8 @@ void gwi_ucx_destroy(gwi_ucx *ucx) {
     if (ucx->worker) {
         gwi_ucx_heartbeat_stop(ucx);
         close_endpoints(ucx);
+        discard_unread(ucx, GWI_NOTICE_BIT, GWI_NOTICE_BIT);
+        discard_unread(ucx, GWI_BEAT_TAG, UINT64_MAX);
         gwi_ucp.ucp_worker_destroy(ucx->worker);
     }
     if (ucx->context)

@@ -6,6 +6,9 @@
 #include "transport/ucx/library.h"
 #include "transport/ucx/ucx.h"
 
+/* Bit 1 is set in every lane's tag, and bit 0 too in that of its notice. */
+enum { GWI_BEAT_TAG = 0, GWI_NOTICE_BIT = 1 };
+
 typedef struct {
     ucp_ep_h endpoint; /* opened on first use */
     atomic_bool broken;
