@@ -35,6 +35,7 @@ struct gwi_offload {
     gwi_error failure; /* of an update that was left halfway */
 
     size_t half_bytes; /* of each stage */
+    int sized_for;     /* so many groups of the optimizer */
     gwi_device_block staging;
     char *pinned;
     gwi_stage stages[GWI_STAGES];

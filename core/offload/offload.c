@@ -107,7 +107,10 @@ static gw_status make_ready(gw_optimizer *optimizer) {
         GWI_TRY(create(list->device, list->group->context, &optimizer->offload));
     if (optimizer->offload->failure.status != GW_OK)
         return gwi_error_raise(&optimizer->offload->failure);
-    return reserve_stages(optimizer->offload, wanted_half(optimizer));
+    if (optimizer->offload->sized_for != optimizer->group_count)
+        GWI_TRY(reserve_stages(optimizer->offload, wanted_half(optimizer)));
+    optimizer->offload->sized_for = optimizer->group_count;
+    return GW_OK;
 }
 
 gw_status gwi_offload_prepare(const gwi_plan *plan) {

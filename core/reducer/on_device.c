@@ -21,7 +21,7 @@ gw_status gwi_on_device_create(gw_reducer *reducer, size_t arena_bytes) {
 
 /* The library's memory is freed in the default stream, which must not overtake the packing. */
 static gw_status hold_back_frees(const gwi_on_device *self) {
-    return self->device->ops->wait(gwi_device_flow(self->device, 0), self->tail);
+    return self->device->ops->wait(gwi_default_flow(self->device), self->tail);
 }
 
 void gwi_on_device_free(gw_reducer *reducer) {
@@ -35,9 +35,8 @@ void gwi_on_device_free(gw_reducer *reducer) {
         device->ops->event_destroy(self->tail);
     }
     for (int i = 0; i < reducer->count; i++) {
-        gwi_device_block_free(&reducer->slots[i].device_indices, device,
-                              gwi_device_flow(device, 0));
-        gwi_device_block_free(&reducer->slots[i].device_values, device, gwi_device_flow(device, 0));
+        gwi_device_block_free(&reducer->slots[i].device_indices, device, gwi_default_flow(device));
+        gwi_device_block_free(&reducer->slots[i].device_values, device, gwi_default_flow(device));
     }
     for (int i = 0; i < reducer->bucket_count; i++)
         if (reducer->buckets[i].packed)
@@ -52,10 +51,18 @@ static gw_status await_packing(gw_reducer *reducer) {
                             reducer->group->context->timeout);
 }
 
+/* The last step may still be reading the buckets, and the default stream is behind every step. */
+static gw_status follow_last_step(const gwi_on_device *self) {
+    GWI_TRY(hold_back_frees(self));
+    return self->device->ops->record(gwi_default_flow(self->device), self->tail);
+}
+
 gw_status gwi_on_device_enter(gw_reducer *reducer, gw_stream stream) {
     gwi_on_device *self = reducer->on_device;
-    if (!reducer->list->window_open)
+    if (!reducer->list->window_open) {
         GWI_TRY(gwi_mirrors_arrange(reducer));
+        GWI_TRY(follow_last_step(self));
+    }
     self->flow = gwi_device_flow(self->device, stream);
     return stream == GW_STREAM_NONE ? await_packing(reducer)
                                     : self->device->ops->wait(self->flow, self->tail);

@@ -148,7 +148,6 @@ RANK_TEST(an_index_out_of_range_fails_the_window_by_name, .ranks = {2}, .shm_onl
     model_add_reducer(&model, 1);
     gw_tensor *rows = gpu_take(sparse_of(GW_FLOAT32, 4, INTS(self->rank ? 77 : 1), VALUES(1)), 0);
     OK(model_submit(&model, 0, rows));
-    EXPECT(model_finish(&model) != GW_OK);
     FAILS(model_finish(&model), GW_ERROR_ARGUMENT, "\"words\"", "77");
     RELEASE(rows);
     model_free(&model);
@@ -178,5 +177,46 @@ RANK_TEST(large_slices_are_scattered_and_gathered_in_rounds, .ranks = {2}, .shm_
     for (int i = 0; i < LENGTH; i++)
         EXPECT_EQUAL(data[i], i);
     RELEASE(values, buffer, optimizer);
+    model_free(&model);
+}
+
+/* A rank without data has no forward pass that would keep the two in order. */
+RANK_TEST(a_window_does_not_overtake_the_last_step, .ranks = {2}, .shm_only = true) {
+    test_model model = gpu_model(self->world, 0, PARAMETERS(VECTOR("a", 1)));
+    model_add_reducer(&model, 1);
+    gw_optimizer *optimizer =
+        optimizer_of(&model, optimizer_defaults(), rule_of(GW_SGD, 1), 1, NULL);
+    const gwi_flow stepping = gpu_flow(0), reducing = gpu_flow(0);
+    gw_tensor *gradients[] = {value_on_gpu(2), value_on_gpu(20), value_on_gpu(200)};
+    for (int step = 0; step < COUNT(gradients); step++) {
+        if (self->rank)
+            OK(gw_reducer_accumulate(model.reducer, 1, NULL, &gradients[step], reducing.stream));
+        OK((self->rank ? gw_reducer_finish : gw_reducer_join)(model.reducer, reducing.stream,
+                                                              NULL));
+        gpu_delay(stepping, 0.05);
+        OK(gw_optimizer_step(optimizer, stepping.stream, NULL));
+    }
+    gpu_finish(stepping);
+    EXPECT_GPU_DENSE(model.weights[0], VALUES(-111));
+    RELEASE(gradients[0], gradients[1], gradients[2], optimizer);
+    model_free(&model);
+}
+
+RANK_TEST(a_lost_rank_fails_the_window_and_all_can_be_released, .ranks = {3}, .shm_only = true) {
+    test_model model = gpu_model(self->world, 0, PARAMETERS(VECTOR("a", 5000), VECTOR("b", 5000)));
+    model_add_reducer(&model, 1);
+    gw_optimizer *optimizer =
+        optimizer_of(&model, offloaded_options(), rule_of(GW_SGD, 1), 2, NULL);
+    gw_tensor *gradient = gpu_constant(GW_FLOAT32, 5000, 0, 3 * self->rank);
+    OK(model_submit(&model, 1, gradient));
+    while (!gpu_holds_only(gradient, 3))
+        usleep(1000);
+    rank_meet(self);
+    if (self->rank == 2)
+        rank_kill(2);
+    FAILS(model_finish(&model), GW_ERROR_PEER, "rank 2");
+    RETURNS(optimizer_step(optimizer), GW_ERROR_STATE);
+    EXPECT_GPU_ALL(model.weights[1], 0, 0);
+    RELEASE(gradient, optimizer);
     model_free(&model);
 }
