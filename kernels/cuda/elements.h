@@ -94,13 +94,14 @@ template <int N, class T> GWI_ON_DEVICE pack<T, N> load_pack(const T *from) {
     return value;
 }
 
+/* The compiler splits a plain store of lanes that were computed one by one. */
 template <int N, class T> GWI_ON_DEVICE void store_pack(T *to, const pack<T, N> &value) {
     if constexpr (sizeof value % ACCESS_BYTES == 0) {
         uint4 raw[sizeof value / ACCESS_BYTES];
         memcpy(raw, &value, sizeof value);
 #pragma unroll
         for (size_t i = 0; i < sizeof value / ACCESS_BYTES; i++)
-            reinterpret_cast<uint4 *>(to)[i] = raw[i];
+            __stwb(reinterpret_cast<uint4 *>(to) + i, raw[i]);
     } else {
 #pragma unroll
         for (int i = 0; i < N; i++)

@@ -17,8 +17,8 @@ template <class T> GWI_ON_DEVICE gwi_exact_term block_squares(const T *values, s
     const auto scaled = [&](Real scale) {
         return [=](size_t at, auto count) {
             constexpr int N = decltype(count)::value;
-            const lanes<T, N> raw = load_lanes<N, T>(values, at);
-            lanes<Real, N> value;
+            const pack<T, N> raw = load_lanes<N, T>(values, at);
+            pack<Real, N> value;
 #pragma unroll
             for (int i = 0; i < N; i++)
                 value.lane[i] = widen(raw.lane[i]) * scale;

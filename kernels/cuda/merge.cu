@@ -51,8 +51,9 @@ __global__ void list_runs(const gwi_merge_job job, const scratch work) {
     }
 }
 
+/* Sums the runs that have fewer than `too_long` rows. */
 template <class Input, class Output, int N>
-__global__ void sum_runs(const gwi_merge_job job, const scratch work) {
+__global__ void sum_runs(const gwi_merge_job job, const scratch work, uint32_t too_long) {
     using real = real_of<Input>;
     const size_t packs = job.width / N, items = size_t(job.outcome->rows) * packs;
     const real scale = real(job.scale);
@@ -60,8 +61,9 @@ __global__ void sum_runs(const gwi_merge_job job, const scratch work) {
         const size_t run = item / packs;
         const Input *column = static_cast<const Input *>(job.values) + (item - run * packs) * N;
         const uint32_t end = work.starts[run + 1];
+        if (end - work.starts[run] >= too_long)
+            continue;
         real totals[N] = {};
-        /* The order of a sum is fixed, so a popular row is fast only if its loads overlap. */
 #pragma unroll 8
         for (uint32_t at = work.starts[run]; at < end; at++) {
             const pack<Input, N> values =
@@ -78,15 +80,62 @@ __global__ void sum_runs(const gwi_merge_job job, const scratch work) {
     }
 }
 
+enum : uint32_t { LONG_RUN = 128, MOST_SHARED_PACKS = 128 };
+
+/*
+ * The order of a sum is fixed, so a popular row is fast only if its loads overlap. A long run
+ * covers a multiple of LONG_RUN. At the first, a block for each pack loads many rows at a time.
+ */
+template <class Input, class Output, int N>
+__global__ void sum_long_runs(const gwi_merge_job job, const scratch work) {
+    using real = real_of<Input>;
+    __shared__ real terms[N][STRIDING_THREADS + 1];
+    const uint32_t packs = uint32_t(job.width / N), mark = blockIdx.x / packs * LONG_RUN,
+                   column = blockIdx.x % packs * N, run = work.positions[mark] - 1,
+                   start = work.starts[run], end = work.starts[run + 1];
+    if (end - start < LONG_RUN || mark - start >= LONG_RUN)
+        return;
+    real total = 0;
+    for (uint32_t first = start; first < end; first += STRIDING_THREADS) {
+        const uint32_t count = end - first < STRIDING_THREADS ? end - first : STRIDING_THREADS;
+        if (threadIdx.x < count) {
+            const size_t row = work.sorted_positions[first + threadIdx.x];
+            const pack<Input, N> values =
+                load_pack<N>(static_cast<const Input *>(job.values) + row * job.width + column);
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                terms[i][threadIdx.x] = widen(values.lane[i]) * real(job.scale);
+        }
+        __syncthreads();
+#pragma unroll 16
+        for (uint32_t at = 0; at < (threadIdx.x < N ? count : 0); at++)
+            total += terms[threadIdx.x][at];
+        __syncthreads();
+    }
+    if (threadIdx.x < N)
+        static_cast<Output *>(job.merged_values)[run * job.width + column + threadIdx.x] =
+            narrow<Output>(total);
+}
+
+/* Wide rows have loads enough to overlap as they are. */
+template <class Input, class Output, int N>
+gw_status sum_by(gwi_flow flow, const gwi_merge_job &job, const scratch &work) {
+    const size_t packs = job.width / N, blocks = divide_up(job.rows, LONG_RUN) * packs;
+    const bool shared = job.rows >= LONG_RUN && packs <= MOST_SHARED_PACKS;
+    GWI_TRY(launch(flow, sum_long_runs<Input, Output, N>, shared ? blocks : 0, STRIDING_THREADS,
+                   job, work));
+    return launch(flow, sum_runs<Input, Output, N>, striding_blocks(job.rows * packs),
+                  STRIDING_THREADS, job, work, shared ? uint32_t(LONG_RUN) : UINT32_MAX);
+}
+
 template <class Input, class Output>
 gw_status sum_as(gwi_flow flow, const gwi_merge_job &job, const scratch &work) {
     if constexpr (std::is_same_v<Input, Output> || sizeof(Input) + sizeof(Output) == 6) {
         constexpr int LANES = lanes_of<Input, Output>;
         const bool packed =
             job.width % LANES == 0 && is_aligned(job.values) && is_aligned(job.merged_values);
-        return launch(flow, packed ? sum_runs<Input, Output, LANES> : sum_runs<Input, Output, 1>,
-                      striding_blocks(job.rows * job.width / (packed ? LANES : 1)),
-                      STRIDING_THREADS, job, work);
+        return packed ? sum_by<Input, Output, LANES>(flow, job, work)
+                      : sum_by<Input, Output, 1>(flow, job, work);
     } else {
         return GWI_FAIL(GW_ERROR_UNSUPPORTED, "rows of dtype %d cannot be merged into dtype %d",
                         job.input_dtype, job.output_dtype);

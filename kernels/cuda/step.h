@@ -55,22 +55,28 @@ template <class Real> struct terms_in {
 };
 static_assert(sizeof(terms_in<double>) <= sizeof(gwi_device_terms));
 
-/* A pack that moves in one access: 16 bytes of state, and beside them 8 of 16-bit elements. */
-template <class T, int N> struct alignas(sizeof(T) * N) lanes { T lane[N]; };
-
-template <int N, class T> GWI_ON_DEVICE lanes<T, N> load_lanes(const void *base, size_t at) {
-    return *reinterpret_cast<const lanes<T, N> *>(static_cast<const T *>(base) + at);
+/* Beside 16 bytes of state, a thread's 16-bit elements are an access of 8. */
+template <int N, class T> GWI_ON_DEVICE pack<T, N> load_lanes(const void *base, size_t at) {
+    const T *from = static_cast<const T *>(base) + at;
+    if constexpr (sizeof(T) == 2 && N > 1) {
+        const uint2 raw = *reinterpret_cast<const uint2 *>(from);
+        pack<T, N> value;
+        memcpy(&value, &raw, sizeof value);
+        return value;
+    } else {
+        return load_pack<N>(from);
+    }
 }
 
-/* The compiler splits a plain store of lanes that were computed one by one. */
-template <int N, class T> GWI_ON_DEVICE void store_lanes(void *base, size_t at, lanes<T, N> value) {
+template <int N, class T>
+GWI_ON_DEVICE void store_lanes(void *base, size_t at, const pack<T, N> &value) {
     T *to = static_cast<T *>(base) + at;
-    if constexpr (N == 1) {
-        *to = value.lane[0];
-    } else {
-        std::conditional_t<sizeof value == sizeof(uint4), uint4, uint2> raw;
+    if constexpr (sizeof(T) == 2 && N > 1) {
+        uint2 raw;
         memcpy(&raw, &value, sizeof raw);
-        __stwb(reinterpret_cast<decltype(raw) *>(to), raw);
+        __stwb(reinterpret_cast<uint2 *>(to), raw);
+    } else {
+        store_pack(to, value);
     }
 }
 
@@ -94,7 +100,7 @@ GWI_ON_DEVICE size_t find_part(const gwi_device_step &step, size_t number) {
 }
 
 /* Adds the upper half of a team's lanes to the lower until one is left. All threads get it. */
-template <class Real, int N> GWI_ON_DEVICE Real fold_team(lanes<Real, N> sums) {
+template <class Real, int N> GWI_ON_DEVICE Real fold_team(pack<Real, N> sums) {
     const unsigned team = ((1U << TEAM_THREADS) - 1) << (threadIdx.x % 32 & ~(TEAM_THREADS - 1));
 #pragma unroll
     for (int half = TEAM_THREADS / 2; half; half /= 2)
@@ -116,12 +122,12 @@ template <class Real, int N> GWI_ON_DEVICE Real fold_team(lanes<Real, N> sums) {
 template <class Real, int Unrolled, class Values>
 GWI_ON_DEVICE Real sum_squares(size_t length, bool packed, Values values) {
     constexpr int N = pack_lanes<Real>;
-    lanes<Real, N> sums = {};
+    pack<Real, N> sums = {};
     size_t at = threadIdx.x % TEAM_THREADS * N;
     const size_t packed_length = packed ? length - length % N : 0;
 #pragma unroll Unrolled
     for (; at < packed_length; at += TEAM_THREADS * N) {
-        const lanes<Real, N> value = values(at, std::integral_constant<int, N>());
+        const pack<Real, N> value = values(at, std::integral_constant<int, N>());
 #pragma unroll
         for (int i = 0; i < N; i++)
             sums.lane[i] += value.lane[i] * value.lane[i];

@@ -24,18 +24,18 @@ template <bool Common, class Weight, class Gradient> struct sweep {
     const gwi_device_part &part;
     const terms_in<Real> &terms;
 
-    template <int N> struct inputs { lanes<Real, N> weight, gradient; };
+    template <int N> struct inputs { pack<Real, N> weight, gradient; };
 
     template <int N> struct stored {
-        lanes<Weight, N> weight;
-        lanes<Gradient, N> gradient;
-        lanes<Real, N> master;
+        pack<Weight, N> weight;
+        pack<Gradient, N> gradient;
+        pack<Real, N> master;
     };
 
     template <int N> GWI_ON_DEVICE stored<N> load(size_t at, size_t from) const {
         return {load_lanes<N, Weight>(part.weights, at),
                 load_lanes<N, Gradient>(part.gradient, from),
-                MASTERED ? load_lanes<N, Real>(part.master, at) : lanes<Real, N>()};
+                MASTERED ? load_lanes<N, Real>(part.master, at) : pack<Real, N>()};
     }
 
     template <int N> GWI_ON_DEVICE inputs<N> interpret(const stored<N> &raw) const {
@@ -56,15 +56,15 @@ template <bool Common, class Weight, class Gradient> struct sweep {
         const int slots = Common ? gwi_formula_slots(GWI_ADAM) : part.slots;
         /* All loads start before any is used. */
         const stored<N> raw = load<N>(at, from);
-        lanes<Real, N> state[GWI_STATE_SLOTS] = {};
+        pack<Real, N> state[GWI_STATE_SLOTS] = {};
 #pragma unroll
         for (int slot = 0; slot < GWI_STATE_SLOTS; slot++)
             if (slot < slots)
                 state[slot] = load_lanes<N, Real>(part.state[slot], at);
         const inputs<N> given = interpret(raw);
 
-        lanes<Real, N> master;
-        lanes<Weight, N> weight;
+        pack<Real, N> master;
+        pack<Weight, N> weight;
 #pragma unroll
         for (int i = 0; i < N; i++) {
             Real own[GWI_STATE_SLOTS] = {slots ? state[0].lane[i] : row_state, state[1].lane[i],

@@ -8,6 +8,8 @@ tests_gpu_step_suite_SOURCES = \
     tests/gpu/step/learner.h \
     tests/gpu/step/order.c \
     tests/gpu/step/ranks.c \
+    tests/gpu/step/sharding.c \
     tests/gpu/step/state.c \
-    tests/gpu/step/trials.c
+    tests/gpu/step/trials.c \
+    tests/gpu/transport/ways.c
 endif

@@ -3,6 +3,7 @@
 #include "tests/optimizer/formulas.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static const gw_dtype DTYPES[] = {GW_FLOAT64, GW_FLOAT32, GW_FLOAT16, GW_BFLOAT16};
 
@@ -67,6 +68,43 @@ RANK_TEST(so_do_denormals_overflows_and_nans_when_nothing_checks_them, ALONE) {
                          LAYERS({DTYPES[i % 4], 301, 1}, {DTYPES[i % 4], 40, 4, GW_SPARSE}));
         for (uint64_t step = 0; step < 2; step++)
             twins_step(both, extreme_value, step, -1);
+        twins_finish(both);
+    }
+}
+
+/* Row r comes repeats[r] times, in turn with the others. */
+static gw_tensor *popular_rows(const layer *plan, const int *repeats) {
+    int rows = 0, most = 0;
+    for (int r = 0; r < plan->height; r++) {
+        rows += repeats[r];
+        most = repeats[r] > most ? repeats[r] : most;
+    }
+    const int count = rows * (int)plan->width;
+    int64_t *indices = test_allocate(rows, sizeof *indices), *next = indices;
+    double *values = test_allocate(count, sizeof *values);
+    for (int turn = 0; turn < most * plan->height; turn++)
+        if (turn / plan->height < repeats[turn % plan->height])
+            *next++ = turn % plan->height;
+    for (int i = 0; i < count; i++)
+        values[i] = plain_value(0, i);
+    gw_tensor *sparse = sparse_of(plan->dtype, plan->height, rows, indices, count, values);
+    free(indices);
+    free(values);
+    return sparse;
+}
+
+RANK_TEST(popular_rows_are_summed_in_the_order_of_the_host, ALONE) {
+    static const int repeats[] = {128, 127, 1, 129, 0, 700, 3, 256, 257};
+    static const int64_t widths[] = {16, 3, 131};
+    for (int i = 0; i < COUNT(DTYPES) * COUNT(widths); i++) {
+        const layer plan = {DTYPES[i % 4], COUNT(repeats), widths[i / 4], GW_SPARSE};
+        expect_note("dtype %d, width %d", plan.dtype, (int)plan.width);
+        const twins both =
+            twins_create(self->world, optimizer_defaults(), rule_of(GW_SGD, 1), 1, &plan);
+        learner_give(both.host, 0, popular_rows(&plan, repeats));
+        learner_give(both.gpu, 0, gpu_take(popular_rows(&plan, repeats), 0));
+        EACH_TWIN(both, twin)
+        OK(learner_step(twin));
         twins_finish(both);
     }
 }
