@@ -82,6 +82,8 @@ libinternal_la_SOURCES += \
     core/device/device.h \
     core/device/module.c \
     core/device/module.h \
+    core/device/pinned.c \
+    core/device/pinned.h \
     core/device/placement.c \
     core/device/staging.c \
     core/device/tensors.c \

@@ -142,29 +142,22 @@ gw_status gwi_carrier_outcome(gwi_carrier *carrier, gw_status status) {
 }
 
 gw_status gwi_carrier_reserve(gwi_carrier *carrier, int which, size_t bytes, char **memory) {
-    gwi_scratch *scratch = &carrier->scratch[which];
-    const gwi_device_ops *ops = carrier->device->ops;
-    if (!scratch->data || scratch->bytes < bytes) {
-        if (scratch->data)
-            ops->free(carrier->flow, scratch->data);
-        *scratch = (gwi_scratch){NULL, GWI_MAX(bytes + bytes / 8, GWI_PAGE)};
-        GWI_TRY(ops->allocate(carrier->flow, scratch->bytes, "a collective's scratch",
-                              (void **)&scratch->data));
-    }
+    gwi_device_block *scratch = &carrier->scratch[which];
+    /* With slack, since the rows of sparse tensors vary. */
+    if (!scratch->data || scratch->bytes < bytes)
+        GWI_TRY(gwi_device_block_grow(scratch, carrier->device, carrier->flow, bytes + bytes / 8 + 1, 0, "a collective's scratch"));
     *memory = scratch->data;
     return GW_OK;
 }
 
-static void free_device_side(const gwi_carrier *carrier) {
+static void free_device_side(gwi_carrier *carrier) {
     const gwi_device_ops *ops = carrier->device->ops;
     for (int i = 0; i < GWI_SCRATCHES; i++)
-        if (carrier->scratch[i].data)
-            ops->free(carrier->flow, carrier->scratch[i].data);
+        gwi_device_block_free(&carrier->scratch[i], carrier->device, carrier->flow);
     for (int half = 0; half < 2; half++)
         if (carrier->staged[half])
             ops->event_destroy(carrier->staged[half]);
-    if (carrier->staging)
-        ops->free_pinned(carrier->device->index, carrier->staging);
+    gwi_pinned_give_back(carrier->staging);
     ops->stream_destroy(carrier->flow);
 }
 

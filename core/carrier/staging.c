@@ -20,7 +20,7 @@ static size_t piece_bytes(const gwi_carrier *carrier, size_t bytes, size_t round
 
 static char *piece_at(const gwi_carrier *carrier, size_t round, size_t direction, int rank) {
     const size_t place = (size_t)(rank - (rank > carrier->group->rank));
-    return carrier->staging + (round % 2 * 2 + direction) * BUFFER_BYTES +
+    return carrier->staging->data + (round % 2 * 2 + direction) * BUFFER_BYTES +
            place * piece_room(carrier);
 }
 
@@ -35,8 +35,8 @@ static gw_status equip(gwi_carrier *carrier) {
     const gwi_device *device = carrier->device;
     for (int half = 0; half < 2; half++)
         GWI_TRY(device->ops->event_create(device->index, &carrier->staged[half]));
-    return device->ops->allocate_pinned(device->index, (size_t)4 * BUFFER_BYTES,
-                                        "staging a collective", (void **)&carrier->staging);
+    return gwi_pinned_take(device, (size_t)4 * BUFFER_BYTES,
+                                        "staging a collective", &carrier->staging);
 }
 
 static gw_status fetch(gwi_carrier *carrier, size_t round) {

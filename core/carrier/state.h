@@ -3,13 +3,9 @@
 #define GWI_CARRIER_STATE_H
 
 #include "core/carrier/guard.h"
+#include "core/device/block.h"
 #include "core/device/carrier.h"
-
-/* Device memory for use in the carrier's flow, which it keeps from one call to the next. */
-typedef struct {
-    char *data;
-    size_t bytes;
-} gwi_scratch;
+#include "core/device/pinned.h"
 
 enum { GWI_SCRATCH_PIECES, GWI_SCRATCH_MERGED, GWI_SCRATCH_NARROWED, GWI_SCRATCHES };
 
@@ -21,12 +17,12 @@ struct gwi_carrier {
     bool given_up;    /* after a failure; the flow has been drained if it could be */
     bool stuck;       /* it could not */
     gwi_guard *guard; /* null if data goes through the host */
-    gwi_scratch scratch[GWI_SCRATCHES];
+    gwi_device_block scratch[GWI_SCRATCHES];
     gwi_route *routes;        /* by rank */
     gwi_transfer_span *spans; /* two a rank */
 
     /* For the way through the host. */
-    char *staging;
+    gwi_pinned *staging;
     gwi_event *staged[2];
 };
 

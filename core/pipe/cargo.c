@@ -4,9 +4,8 @@
 
 static gw_status open_group(gwi_cargo *cargo, gw_group *pair, int sender) {
     const int job_ranks[] = {pair->members[0].job_rank, pair->members[1].job_rank};
-    GWI_TRY(gwi_group_open(pair->context, gwi_hash_number(pair->id, (uint64_t)sender), 2, job_ranks,
+    GWI_TRY(gwi_group_open_counted(pair->context, gwi_hash_number(pair->id, (uint64_t)sender), 2, job_ranks,
                            &cargo->group));
-    gwi_retain(pair->context);
     gwi_group_follow(cargo->group, pair);
     return GW_OK;
 }
@@ -25,15 +24,15 @@ gw_status gwi_cargo_open(gwi_cargo *cargo, gw_group *pair, int sender, const gwi
         GWI_TRY(device->ops->stream_create(device->index, &cargo->flow));
     cargo->has_flow = true;
     if (!cargo->pinned)
-        GWI_TRY(device->ops->allocate_pinned(device->index, GWI_MOST_IN_LANE, "a channel",
-                                             (void **)&cargo->pinned));
+        GWI_TRY(gwi_pinned_take(device, GWI_MOST_IN_LANE, "a channel",
+                                             &cargo->pinned));
     return open_group(cargo, pair, sender);
 }
 
 void gwi_cargo_close(gwi_cargo *cargo) {
     gwi_release(cargo->group);
-    if (cargo->pinned && !cargo->stuck)
-        cargo->device->ops->free_pinned(cargo->device->index, cargo->pinned);
+    if (!cargo->stuck)
+        gwi_pinned_give_back(cargo->pinned);
     if (cargo->has_flow)
         cargo->device->ops->stream_destroy(cargo->flow);
 }
@@ -48,7 +47,7 @@ void gwi_cargo_load(gwi_cargo *cargo, gwi_stream *stream, gwi_event *ready) {
         const gwi_piece piece = gwi_message_piece(message, number, cargo->part, cargo->parts);
         cargo->bytes += piece.on_device ? gwi_round_up(piece.bytes, GWI_CACHE_LINE) : 0;
     }
-    stream->tail = cargo->pinned;
+    stream->tail = cargo->pinned->data;
     stream->tail_bytes = gwi_cargo_fits_lane(cargo) ? cargo->bytes : 0;
 }
 

@@ -10,6 +10,7 @@
 #define GWI_CARGO_H
 
 #include "core/device/carrier.h"
+#include "core/device/pinned.h"
 #include "core/pipe/stream.h"
 
 /* What a lane in shared memory holds. */
@@ -26,7 +27,7 @@ struct gwi_cargo {
     gw_group *group; /* of the two ends; set once all else here is */
     gwi_flow flow;
     bool has_flow, stuck;
-    char *pinned; /* the end of a message in the lane */
+    gwi_pinned *pinned; /* the end of a message in the lane */
 
     /* Of the transfer under way. */
     const gw_message *message;

@@ -93,7 +93,7 @@ static gw_status pass_pieces(passage *way) {
 
 gw_status gwi_errand_stage(gwi_cargo *cargo) {
     GWI_TRY(begin(cargo));
-    GWI_TRY(pass_pieces(&(passage){cargo, NULL, cargo->flow, cargo->pinned}));
+    GWI_TRY(pass_pieces(&(passage){cargo, NULL, cargo->flow, cargo->pinned->data}));
     GWI_TRY(drain(cargo));
     return cargo->sends ? GW_OK : check_rows(cargo);
 }

@@ -42,6 +42,7 @@ typedef struct {
     int blocking, cluster_size, least_blocks, most_blocks;
     const char *network;
     int split_share;
+    int traffic_class; /* came later, in what would be padding */
 } gwi_nccl_config;
 
 enum { GWI_NCCL_OLDEST = 21800 };

@@ -42,6 +42,7 @@ FIELD(least_blocks, minCTAs);
 FIELD(most_blocks, maxCTAs);
 FIELD(network, netName);
 FIELD(split_share, splitShare);
+FIELD(traffic_class, trafficClass);
 
 /* The functions, with each of our types standing for NCCL's. */
 #define gwi_nccl_result   ncclResult_t

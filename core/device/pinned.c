@@ -1,0 +1,42 @@
+#include "core/device/pinned.h"
+
+static gwi_pinned *idle;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static gwi_pinned *take_idle(const gwi_device *device, size_t bytes) {
+    pthread_mutex_lock(&lock);
+    gwi_pinned **link = &idle;
+    while (*link && ((*link)->device != device || (*link)->bytes != bytes))
+        link = &(*link)->next;
+    gwi_pinned *found = *link;
+    if (found)
+        *link = found->next;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+gw_status gwi_pinned_take(const gwi_device *device, size_t bytes, const char *purpose,
+                          gwi_pinned **pinned) {
+    if ((*pinned = take_idle(device, bytes)))
+        return GW_OK;
+    gwi_pinned *made = gwi_allocate(1, sizeof *made, purpose);
+    if (!made)
+        return GW_ERROR_MEMORY;
+    *made = (gwi_pinned){.bytes = bytes, .device = device};
+    const gw_status status =
+        device->ops->allocate_pinned(device->index, bytes, purpose, (void **)&made->data);
+    if (status == GW_OK)
+        *pinned = made;
+    else
+        free(made);
+    return status;
+}
+
+void gwi_pinned_give_back(gwi_pinned *pinned) {
+    if (!pinned)
+        return;
+    pthread_mutex_lock(&lock);
+    pinned->next = idle;
+    idle = pinned;
+    pthread_mutex_unlock(&lock);
+}
