@@ -413,6 +413,7 @@ GW_API GW_BLOCKING gw_status gw_request_wait(gw_request *request, double timeout
 /*
  * Each starts the work and returns a request; with a null `request` it also waits for it. Work in
  * one group runs in the order it was started. Dense tensors must be contiguous and row-major.
+ * All ranks' tensors are on the host, or all on GPUs, and a rank uses one GPU in a group.
  * Where there are per-rank counts, they are in elements, `ranks` is the group's size, and null
  * with `ranks` 0 means equal parts.
  */

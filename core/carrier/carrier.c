@@ -145,7 +145,8 @@ gw_status gwi_carrier_reserve(gwi_carrier *carrier, int which, size_t bytes, cha
     gwi_device_block *scratch = &carrier->scratch[which];
     /* With slack, since the rows of sparse tensors vary. */
     if (!scratch->data || scratch->bytes < bytes)
-        GWI_TRY(gwi_device_block_grow(scratch, carrier->device, carrier->flow, bytes + bytes / 8 + 1, 0, "a collective's scratch"));
+        GWI_TRY(gwi_device_block_grow(scratch, carrier->device, carrier->flow,
+                                      bytes + bytes / 8 + 1, 0, "a collective's scratch"));
     *memory = scratch->data;
     return GW_OK;
 }

@@ -35,8 +35,8 @@ static gw_status equip(gwi_carrier *carrier) {
     const gwi_device *device = carrier->device;
     for (int half = 0; half < 2; half++)
         GWI_TRY(device->ops->event_create(device->index, &carrier->staged[half]));
-    return gwi_pinned_take(device, (size_t)4 * BUFFER_BYTES,
-                                        "staging a collective", &carrier->staging);
+    return gwi_pinned_take(device, (size_t)4 * BUFFER_BYTES, "staging a collective",
+                           &carrier->staging);
 }
 
 static gw_status fetch(gwi_carrier *carrier, size_t round) {

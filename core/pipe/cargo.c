@@ -4,8 +4,8 @@
 
 static gw_status open_group(gwi_cargo *cargo, gw_group *pair, int sender) {
     const int job_ranks[] = {pair->members[0].job_rank, pair->members[1].job_rank};
-    GWI_TRY(gwi_group_open_counted(pair->context, gwi_hash_number(pair->id, (uint64_t)sender), 2, job_ranks,
-                           &cargo->group));
+    GWI_TRY(gwi_group_open_counted(pair->context, gwi_hash_number(pair->id, (uint64_t)sender), 2,
+                                   job_ranks, &cargo->group));
     gwi_group_follow(cargo->group, pair);
     return GW_OK;
 }
@@ -24,8 +24,7 @@ gw_status gwi_cargo_open(gwi_cargo *cargo, gw_group *pair, int sender, const gwi
         GWI_TRY(device->ops->stream_create(device->index, &cargo->flow));
     cargo->has_flow = true;
     if (!cargo->pinned)
-        GWI_TRY(gwi_pinned_take(device, GWI_MOST_IN_LANE, "a channel",
-                                             &cargo->pinned));
+        GWI_TRY(gwi_pinned_take(device, GWI_MOST_IN_LANE, "a channel", &cargo->pinned));
     return open_group(cargo, pair, sender);
 }
 

@@ -83,7 +83,8 @@ gw_status gwi_nccl_open(const gwi_device_ops *ops, gwi_flow flow, const gwi_nccl
                               .cluster_size = INT_MIN,
                               .least_blocks = INT_MIN,
                               .most_blocks = INT_MIN,
-                              .split_share = INT_MIN, .traffic_class = INT_MIN};
+                              .split_share = INT_MIN,
+                              .traffic_class = INT_MIN};
     int before;
     GWI_TRY(select_device(made, &before));
     const gwi_nccl_result result =

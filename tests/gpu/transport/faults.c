@@ -33,7 +33,7 @@ static void die(void) {
     rank_kill(VICTIM);
 }
 
-RANK_TEST(a_rank_killed_inside_nccl_is_named, .ranks = {3}, .shm_only = true) {
+RANK_TEST(a_rank_killed_inside_nccl_is_named_and_the_rest_go_on, .ranks = {3}, .shm_only = true) {
     test_way way;
     if (!open_double(self, &way))
         return;
@@ -42,6 +42,12 @@ RANK_TEST(a_rank_killed_inside_nccl_is_named, .ranks = {3}, .shm_only = true) {
         nccl_controls()->before_kernel = die;
     FAILS(reduce(&way), GW_ERROR_PEER, "rank 1 died");
     FAILS(reduce(&way), GW_ERROR_PEER, "rank 1 died");
+    test_way survivors = way;
+    OK(gw_group_shrink(way.group, &survivors.group));
+    gw_tensor *tensor = gpu_take(vector_of(GW_FLOAT32, VALUES(self->rank + 1)), way.card);
+    OK(gw_all_reduce(survivors.group, tensor, GW_MEAN, GW_STREAM_NONE, NULL));
+    EXPECT_GPU_DENSE(tensor, VALUES(2));
+    RELEASE(tensor, survivors.group);
     leave(&way);
 }
 
