@@ -70,7 +70,8 @@ end
 
 function accuracy(model, texts)
     _, scores = forward(model, texts)
-    return count(j -> argmax(view(scores, :, j)) == texts[j].label, eachindex(texts)) / length(texts)
+    right = count(j -> argmax(view(scores, :, j)) == texts[j].label, eachindex(texts))
+    return right / length(texts)
 end
 
 # ---- Training with Gradwire ----

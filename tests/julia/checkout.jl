@@ -8,11 +8,12 @@ const HEADER = read("$ROOT/api/gradwire.h", String)
 found_in(text, pattern) = String[only(each.captures) for each in eachmatch(pattern, text)]
 
 function compiler_says(expressions)
+    lines = join("printf(\"%lld\\n\", (long long)($each));" for each in expressions)
     source = """
         #include "gradwire.h"
         #include <stddef.h>
         #include <stdio.h>
-        int main(void) { $(join("printf(\"%lld\\n\", (long long)($each));" for each in expressions)) }
+        int main(void) { $lines }
         """
     probe = joinpath(mktempdir(), "probe")
     run(pipeline(`cc -I $ROOT/api -x c - -o $probe`; stdin=IOBuffer(source)))

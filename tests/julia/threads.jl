@@ -107,6 +107,23 @@ const world = context.world
         end
     end
 
+    @testset "Ctrl-C ends a wait and aborts its group" begin
+        group, main = gw.split(world, 0), current_task()
+        if world.rank == 0
+            Base.exit_on_sigint(false)
+            presser = Threads.@spawn begin
+                while main.queue === nothing
+                    sleep(0.01)
+                end
+                @ccall kill(getpid()::Cint, Base.SIGINT::Cint)::Cint
+            end
+            @test_throws InterruptException gw.barrier(group)
+            wait(presser)
+        end
+        gw.barrier(world)
+        @test_throws gw.AbortedError gw.barrier(group)
+    end
+
     close(context)
     gw.release!(context)
     GC.gc()

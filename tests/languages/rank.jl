@@ -13,7 +13,8 @@ function gradient(weights::Array{Float32}, step::Int, rank::Int)
     return result
 end
 
-initial(size::Dims, rank::Int) = reshape(Float32[(i % 7 - 3 + rank) / 4 for i in 0:prod(size)-1], size)
+initial(size::Dims, rank::Int) =
+    reshape(Float32[(i % 7 - 3 + rank) / 4 for i in 0:prod(size)-1], size)
 
 function make_trainer(group::gw.Group, rank::Int)
     weights = map(size -> initial(size, rank), SIZES)

@@ -9,6 +9,10 @@ row-major tensor of shape `[b, a]`, so the rows of a table are the columns of it
 """
 module Gradwire
 
+# This is glue around foreign calls, so the time to compile it counts for more than its speed.
+Base.Experimental.@optlevel 1
+Base.Experimental.@max_methods 1
+
 import Libdl
 using LinearAlgebra: Adjoint, Transpose
 
@@ -16,7 +20,7 @@ public Native, library_info, Handle, release!, Request, isdone
 public Error, ArgumentError, StateError, UnsupportedError, UnavailableError, OutOfMemoryError,
     OperatingSystemError, MismatchError, DeadlineError, PeerError, AbortedError, DivergedError,
     CorruptError
-public Context, default_context, set_default_context!, counters
+public Context, default_context, set_default_context!, shrink!, counters
 public Group, job_rank, split, grid, shrink, abort
 public all_reduce!, reduce_scatter!, all_gather!, all_to_all!, broadcast!, barrier
 public Tensor, array, SparseTensor, set_rows!, rows
@@ -44,6 +48,7 @@ include("tensor.jl")
 include("sparse.jl")
 include("group.jl")
 include("collectives.jl")
+include("exchange.jl")
 include("context.jl")
 include("trees.jl")
 include("parameters.jl")
@@ -59,6 +64,8 @@ for T in (:Tensor, :SparseTensor, :Parameters, :Reducer, :Optimizer, :Checkpoint
           :Channel, :Schedule)
     @eval $T(body::Function, arguments...; options...) = scoped(body, $T(arguments...; options...))
 end
+
+include("precompile.jl")
 
 function __init__()
     EXITING[] = false

@@ -57,6 +57,10 @@ end
 # An array with this layout over `flat`, which spans its reach.
 function lay_out(flat::Vector, layout::Layout)
     (isempty(flat) || is_column_major(layout)) && return reshape(flat, Tuple(layout.size))
+    return invokelatest(lay_out_strided, flat, layout)  # rare, so compiled only if it is needed
+end
+
+function lay_out_strided(flat::Vector, layout::Layout)
     order = sortperm(layout.strides)
     stored = Layout(layout.size[order], layout.strides[order])
     is_column_major(stored) && return PermutedDimsArray(lay_out(flat, stored), invperm(order))

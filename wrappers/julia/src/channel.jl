@@ -1,9 +1,9 @@
 """
     Channel(peer, name; group=default_context().world, max_message_bytes, partition)
 
-This end of the ordered, two-way connection `name` to rank `peer` of `group`. One task may send while
-another receives. With a `partition`, the group of this stage's tensor-parallel ranks, opening and
-receiving are collective over it.
+This end of the ordered, two-way connection `name` to rank `peer` of `group`. One task may send
+while another receives. With a `partition`, the group of this stage's tensor-parallel ranks, opening
+and receiving are collective over it.
 """
 struct Channel <: Member
     reference::Reference
@@ -13,7 +13,7 @@ struct Channel <: Member
 
     function Channel(peer::Integer, name::Name; group::Group=default_context().world,
                      partition::Union{Group,Nothing}=nothing, others...)
-        options = assign!(defaults(gw_channel_options_init, gw_channel_options()), others)
+        options = assign!(defaults(gw_channel_options_init, gw_channel_options()), values(others))
         reference = collectively(partition === nothing ? () : (partition,)) do
             borrowing(partition) do address
                 options.partition = address
@@ -41,8 +41,8 @@ send(channel::Channel, entries::Union{Tuple,AbstractVector}; wait::Bool=true) =
 """
     receive!(channel, message; reply_to=nothing, wait=true)
 
-Replaces the entries of `message` with the next that the peer sent. If `reply_to` is the message that
-was sent, they must be a [`reply`](@ref) to it.
+Replaces the entries of `message` with the next that the peer sent. If `reply_to` is the message
+that was sent, they must be a [`reply`](@ref) to it.
 """
 function receive!(channel::Channel, message::Message; reply_to::Union{Message,Nothing}=nothing,
                   wait::Bool=true)
@@ -55,5 +55,9 @@ end
 
 Waits for the next message.
 """
-receive(channel::Channel; reply_to::Union{Message,Nothing}=nothing) =
-    receive!(channel, Message(); reply_to)::Message
+function receive(channel::Channel; reply_to::Union{Message,Nothing}=nothing)
+    message = Message()
+    receive!(channel, message; reply_to)
+    count_unseen(stored_bytes(message))
+    return message
+end

@@ -9,7 +9,9 @@ struct Checkpoint <: Member
     reference::Reference
     groups::Vector{Group}
 
-    Checkpoint(group::Group=default_context().world) = new(create(gw_checkpoint_create, group), own(group))
+    function Checkpoint(group::Group=default_context().world)
+        return new(create(gw_checkpoint_create, group), own(group))
+    end
 end
 
 """
@@ -35,8 +37,8 @@ end
 """
     add_tensor!(checkpoint, key, array) -> checkpoint
 
-Adds an array with no gaps, or all arrays of a tree, such as a Lux model's state, under `key` and
-their paths. Loading writes to them in place.
+Adds an array with no gaps, or all arrays of a tree, such as batch norms' statistics, under `key`
+and their paths. Loading writes to them in place.
 """
 function add_tensor!(checkpoint::Checkpoint, key::Name, @nospecialize(tree))
     arrays = arrays_of(tree, String(key))
@@ -66,7 +68,9 @@ end
 A value that was set or loaded.
 """
 function value(checkpoint::Checkpoint, key::Name)
-    return borrowing(_ -> plain(output(gw_checkpoint_get_value, Cstring, checkpoint, key)), checkpoint)
+    borrowing(checkpoint) do address
+        plain(output(gw_checkpoint_get_value, Cstring, address, key))
+    end
 end
 
 """

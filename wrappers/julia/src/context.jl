@@ -2,8 +2,8 @@
     Context(; rank, ranks, transport=:auto, threads, timeout, job, exchange,
             rendezvous, secret, network_interface, heartbeat)
 
-This process's part in a job. Making one is collective. `context.world` is the [`Group`](@ref) of all
-ranks, and `context.info` says what it chose.
+This process's part in a job. Making one is collective. `context.world` is the [`Group`](@ref) of
+all ranks, and `context.info` says what it chose.
 
 By default it joins the job that gradwire run, torchrun, mpirun or srun started; a lone process is a
 job of one rank. The options are those of [`Native.gw_context_options`](@ref). `exchange` needs
@@ -12,12 +12,12 @@ job of one rank. The options are those of [`Native.gw_context_options`](@ref). `
 
 If a `do` block throws, the context is aborted, so that no rank goes on waiting for this one.
 """
-struct Context <: Handle
-    reference::Reference
+mutable struct Context <: Handle
+    const reference::Reference
     world::Group
-    rank::Int
-    ranks::Int
-    info::NamedTuple
+    const rank::Int
+    const ranks::Int
+    const info::NamedTuple
 
     function Context(reference::Reference)
         world = Group(create(gw_context_world, reference))
@@ -26,19 +26,25 @@ struct Context <: Handle
     end
 end
 
+# A C string that lasts as long as `texts`.
+function keep!(texts::Vector{String}, text::Name, name)
+    return pointer(last(push!(texts, argument(Cstring, text, name))))
+end
+
+keep!(::Vector{String}, ::Nothing, name) = C_NULL
+
 function Context(; transport::Name=:auto, exchange=nothing, job=nothing, rendezvous=nothing,
                  secret=nothing, network_interface=nothing, numbers...)
     options = defaults(gw_context_options_init, gw_context_options())
-    assign!(options, numbers; hidden=[:exchange_user])
+    assign!(options, values(numbers), :exchange_user)
     options.transport = code_of(:gw_transport, transport)
     texts = String[]
-    for (name, text) in pairs((; job, rendezvous, secret, network_interface))
-        text === nothing && continue
-        push!(texts, argument(Cstring, text, name))
-        setproperty!(options, name, pointer(last(texts)))
-    end
+    options.job = keep!(texts, job, "job")
+    options.rendezvous = keep!(texts, rendezvous, "rendezvous")
+    options.secret = keep!(texts, secret, "secret")
+    options.network_interface = keep!(texts, network_interface, "network_interface")
     join_job() = GC.@preserve texts create(gw_context_create, options)
-    exchange === nothing && return Context(outcome(in_background(join_job)))
+    exchange === nothing && return Context(outcome(in_background(join_job))::Reference)
     options.ranks > 0 || throw(ArgumentError("an exchange needs rank and ranks"))
     return Context(meet(join_job, options, exchange))
 end
@@ -54,63 +60,29 @@ function Context(body::Function; options...)
     end
 end
 
-# The library's thread asks, and the caller's task answers: MPI may insist on its own thread.
-mutable struct Meeting
-    const questions::Base.Channel{Vector{UInt8}}
-    const answers::Base.Channel{Vector{UInt8}}
-end
-
-function gather(user::Address, mine::Ptr{UInt8}, bytes::Int64, everyone::Ptr{UInt8})::Int32
-    meeting = unsafe_pointer_to_objref(user)::Meeting
-    try
-        put!(meeting.questions, copy(unsafe_wrap(Array, mine, bytes)))
-        answer = take!(meeting.answers)
-        copyto!(unsafe_wrap(Array, everyone, length(answer)), answer)
-        return 0
-    catch
-        return 1
-    end
-end
-
-function meet(join_job, options::gw_context_options, exchange)
-    meeting = Meeting(Base.Channel{Vector{UInt8}}(1), Base.Channel{Vector{UInt8}}(1))
-    options.exchange = @cfunction(gather, Int32, (Address, Ptr{UInt8}, Int64, Ptr{UInt8}))
-    options.exchange_user = pointer_from_objref(meeting)
-    job = in_background() do
-        try
-            GC.@preserve meeting join_job()
-        finally
-            close(meeting.questions)
-        end
-    end
-    try
-        for mine in meeting.questions
-            bytes, everyone = length(mine) * options.ranks, exchange(mine)
-            everyone isa AbstractArray{UInt8} && length(everyone) == bytes ||
-                throw(ArgumentError("exchange must return $bytes bytes, from $(options.ranks) ranks"))
-            put!(meeting.answers, vec(collect(everyone)))
-        end
-    finally
-        close(meeting.answers)
-    end
-    return outcome(job)
-end
-
-details(context::Context) = details(context.world)
+details(context::Context) = "rank $(context.rank) of $(context.ranks)"
 
 function release!(context::Context)
     release!(context.world)
     release!(context.reference)
 end
 
-function Base.close(context::Context)
-    collectively(() -> gw_context_close(context), (context.world,))
-    return nothing
-end
+Base.close(context::Context) = close(context.world)
 
 function abort(context::Context, reason::Union{AbstractString,Nothing}=nothing)
     gw_context_abort(context, reason)
     return nothing
+end
+
+"""
+    shrink!(context) -> Group
+
+Aborts every group, and makes the ranks that are still there the new `context.world`. `context.rank`
+and `context.ranks` remain the job's. Collective over the survivors.
+"""
+function shrink!(context::Context)
+    abort(context, "the survivors are forming a new group")
+    return context.world = shrink(context.world)
 end
 
 """

@@ -18,13 +18,18 @@ function name_of(enum::Symbol, code::Integer)
     throw(UnsupportedError("this package is older than the library's $enum $code"))
 end
 
-# Sets fields of an options struct, of which `nothing` keeps the default. `hidden` ones are refused.
-function assign!(@nospecialize(options), @nospecialize(values); hidden::Vector{Symbol}=Symbol[])
-    known = setdiff!(collect(Symbol, fieldnames(typeof(options))), [:size], hidden)
-    for (name, value) in pairs(values)
+# Those after its size.
+fields_of(@nospecialize(value)) = Symbol[fieldname(typeof(value), i) for i in 2:nfields(value)]
+
+# Sets fields of an options struct, of which `nothing` keeps the default. `hidden` is refused.
+Base.@nospecializeinfer function assign!(@nospecialize(options), @nospecialize(given::NamedTuple),
+                                         hidden::Symbol=:size)
+    known = filter!(!=(hidden), fields_of(options))
+    for i in 1:nfields(given)
+        name, value = fieldname(typeof(given), i)::Symbol, getfield(given, i)
         name in known || throw(ArgumentError("there is no option $name, only $(join(known, ", "))"))
         value === nothing && continue
-        setproperty!(options, name, argument(fieldtype(typeof(options), name), value, name))
+        setfield!(options, name, argument(fieldtype(typeof(options), name), value, String(name)))
     end
     return options
 end
@@ -39,9 +44,10 @@ plain(value::Int32) = Int(value)
 plain(text::Cstring) = text == C_NULL ? nothing : unsafe_string(text)
 
 # A struct as a NamedTuple, without its size.
-function record(@nospecialize(value))
-    names = fieldnames(typeof(value))[2:end]
-    return NamedTuple{names}(Tuple(Any[plain(getfield(value, name)) for name in names]))
+Base.@nospecializeinfer function record(@nospecialize(value))
+    names = fields_of(value)
+    values = Any[plain(getfield(value, name)) for name in names]
+    return NamedTuple{(names...,)}((values...,))
 end
 
 function described(describe, info, arguments...)

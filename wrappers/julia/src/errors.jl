@@ -5,7 +5,8 @@ What Gradwire throws. There is a subtype for each status of the library, with th
 """
 abstract type Error <: Exception end
 
-Base.showerror(io::IO, error::Error) = print(io, "Gradwire.", nameof(typeof(error)), ": ", error.msg)
+Base.showerror(io::IO, error::Error) =
+    print(io, "Gradwire.", nameof(typeof(error)), ": ", error.msg)
 
 const ERRORS = Dict{Int32,DataType}()
 

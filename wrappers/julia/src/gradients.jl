@@ -10,19 +10,20 @@ end
 
 Base.show(io::IO, batch::Batch) = print(io, "Gradwire.Batch(", length(batch.indices), " gradients)")
 
-function gather_gradients(prepare, parameters::Parameters, @nospecialize(gradients))
-    made = Batch(parameters, [], [], [], [])
-    for (path, leaf) in leaves(gradients)
+function gather_gradients(parameters::Parameters, given::Vector{Pair{String,Any}}, may_copy::Bool)
+    made, seen = Batch(parameters, Int32[], Reference[], Address[], Int32[]), Set{Address}()
+    for (path, leaf) in given
         if leaf isa ArrayLike
             index = index_of(parameters, path)
-            tensor = own_tensor(path, prepare(leaf, path, parameters.layouts[index+1]))
+            array = may_copy ? conform(leaf, path, parameters.layouts[index+1], seen) : leaf
+            reference = own_tensor(path, array).reference::Reference
             push!(made.indices, index)
-            push!(made.tensors, tensor.reference)
-            push!(made.addresses, tensor.reference.address)
+            push!(made.tensors, reference)
+            push!(made.addresses, reference.address)
         elseif leaf === nothing
             append!(made.absent, indices_at(parameters, path))
         elseif !isempty(indices_at(parameters, path))
-            throw(ArgumentError("the gradient of \"$path\" is $(repr(leaf)), not an array or nothing"))
+            throw(ArgumentError("the gradient of \"$path\" is $leaf, not an array or nothing"))
         end
     end
     return made
@@ -36,7 +37,7 @@ gradients takes the result, in one foreign call. Nothing is copied, so each must
 weights.
 """
 batch(parameters::Parameters, @nospecialize(gradients)) =
-    gather_gradients((gradient, _, _) -> gradient, parameters, gradients)
+    gather_gradients(parameters, leaves(gradients), false)
 
 # Differentiation also gives lazy and transposed arrays, and one array for two parameters, which
 # could not hold both averages. Those are copied.
@@ -48,7 +49,7 @@ function conform(gradient::AbstractArray{T}, name::String, weights::Layout,
         address = Address(pointer(gradient))
         address in seen || (push!(seen, address); return gradient)
     end
-    return copyto!(lay_out(Vector{T}(undef, length(gradient)), weights), gradient)
+    return invokelatest(copyto!, lay_out(Vector{T}(undef, length(gradient)), weights), gradient)
 end
 
 conform(tensor::AnyTensor, ::String, ::Layout, ::Set{Address}) = tensor
@@ -59,9 +60,7 @@ function with_batch(body, parameters::Parameters, @nospecialize(gradients))
             throw(ArgumentError("the batch was made for another parameter list"))
         return GC.@preserve gradients body(gradients)
     end
-    seen = Set{Address}()
-    prepare(@nospecialize(gradient), name, weights) = conform(gradient, name, weights, seen)
-    made = gather_gradients(prepare, parameters, gradients)
+    made = gather_gradients(parameters, leaves(gradients), true)
     try
         return body(made)
     finally

@@ -1,8 +1,8 @@
 """
     Group
 
-An ordered set of ranks, in which this process is `group.rank`, from 0, of `group.size`. The first is
-a context's `world`. All ranks must call the same collectives in the same order.
+An ordered set of ranks, in which this process is `group.rank`, from 0, of `group.size`. The first
+is a context's `world`. All ranks must call the same collectives in the same order.
 
 Collectives take contiguous arrays, wait, and return the array that they wrote. With `wait=false`
 they return a [`Request`](@ref) at once. Counts are in elements, one for each rank, and default to
@@ -14,14 +14,16 @@ struct Group <: Handle
     size::Int
 
     function Group(reference::Reference)
-        return new(reference, count_of(gw_group_rank, reference), count_of(gw_group_size, reference))
+        rank, size = count_of(gw_group_rank, reference), count_of(gw_group_size, reference)
+        return new(reference, rank, size)
     end
 end
 
 details(group::Group) = "rank $(group.rank) of $(group.size)"
 
 # A member's own references to those of `groups` that are given.
-own(groups::Union{Group,Nothing}...) = Group[Group(retain(each)) for each in groups if each !== nothing]
+own(groups::Union{Group,Nothing}...) =
+    Group[Group(retain(each)) for each in groups if each !== nothing]
 
 """
     job_rank(group, rank) -> Int

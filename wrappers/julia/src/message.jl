@@ -3,9 +3,9 @@ const Entry = Union{ArrayLike,Nothing}
 """
     Message(entries=())
 
-A list of arrays and [`SparseTensor`](@ref)s of any type and size, in which `nothing` is an entry too.
-It has `length`, indexing, iteration and `empty!`. Indexing gives an array over the entry's memory,
-which stays valid after the message is reused or released.
+A list of arrays and [`SparseTensor`](@ref)s of any type and size, in which `nothing` is an entry
+too. It has `length`, indexing, iteration and `empty!`. Indexing gives an array over the entry's
+memory, which stays valid after the message is reused or released.
 """
 struct Message <: Handle
     reference::Reference
@@ -46,14 +46,22 @@ function entry_at(message::Message, i::Integer)
 end
 
 function Base.getindex(message::Message, i::Integer)
-    entry = adopt(first(entry_at(message, i)))
-    entry === nothing || count_unseen(stored_bytes(entry))
-    return entry
+    tensor = first(entry_at(message, i))
+    count_unseen(stored_bytes(tensor))
+    return adopt(tensor)
 end
 
-stored_bytes(array::AbstractArray) = length(array) * sizeof(eltype(array))
-stored_bytes(tensor::SparseTensor) =
-    describe(tensor).rows * prod(size(tensor)[1:end-1]) * sizeof(eltype(tensor))
+stored_bytes(::Nothing) = 0
+
+function stored_bytes(tensor::Reference)::Int
+    info = describe(tensor)
+    table_rows() = GC.@preserve tensor max(last(Layout(info).size), 1)
+    elements = info.layout == GW_SPARSE ? info.elements ÷ table_rows() * info.rows : info.elements
+    return elements * sizeof(ELEMENT_TYPES[info.dtype])
+end
+
+stored_bytes(message::Message) =
+    sum(i -> scoped(stored_bytes, first(entry_at(message, i))), 1:length(message); init=0)
 
 function has_flag(message::Message, i::Integer, flag::Int32)
     tensor, flags = entry_at(message, i)

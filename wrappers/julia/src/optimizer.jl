@@ -13,7 +13,8 @@ struct Optimizer <: Member
 
     function Optimizer(parameters::Parameters; finite_check::Name=:auto,
                        stages::Union{Group,Nothing}=nothing, others...)
-        options = assign!(defaults(gw_optimizer_options_init, gw_optimizer_options()), others)
+        options = defaults(gw_optimizer_options_init, gw_optimizer_options())
+        assign!(options, values(others))
         options.finite_check = code_of(:gw_finite_check, finite_check)
         reference = borrowing(stages) do address
             options.stages = address
@@ -30,9 +31,10 @@ Adds parameters under `:adam`, `:adamw`, `:sparse_adam`, `:sgd`, `:adagrad`, `:r
 `:lion`, and returns the group's number. The hyperparameters are those of
 [`Native.gw_rule_options`](@ref); one that the rule lacks is refused. Collective if sharded.
 """
-function add_group!(optimizer::Optimizer, rule::Name, keys=1:length(optimizer.parameters); values...)
+function add_group!(optimizer::Optimizer, rule::Name, keys=1:length(optimizer.parameters);
+                    given...)
     options = defaults(gw_rule_options_init, gw_rule_options(), code_of(:gw_rule, rule))
-    assign!(options, values; hidden=[:rule])
+    assign!(options, values(given), :rule)
     indices = indices_of(optimizer.parameters, keys)
     return collectively(optimizer.sharded ? optimizer.groups : Group[]) do
         count_of(gw_optimizer_add_group, optimizer, options, length(indices), indices) + 1
@@ -44,7 +46,8 @@ function rule_options(optimizer::Optimizer, group::Integer)
     try
         gw_optimizer_get_rule(optimizer, group - 1, options)
     catch error
-        rethrow(error isa ArgumentError ? ArgumentError("the optimizer has no group $group") : error)
+        error isa ArgumentError || rethrow()
+        rethrow(ArgumentError("the optimizer has no group $group"))
     end
     return options
 end
@@ -54,7 +57,8 @@ end
 
 A group's update formula.
 """
-rule(optimizer::Optimizer, group::Integer=1) = name_of(:gw_rule, rule_options(optimizer, group).rule)
+rule(optimizer::Optimizer, group::Integer=1) =
+    name_of(:gw_rule, rule_options(optimizer, group).rule)
 
 """
     hyperparameters(optimizer, group=1) -> NamedTuple
@@ -62,8 +66,8 @@ rule(optimizer::Optimizer, group::Integer=1) = name_of(:gw_rule, rule_options(op
 A group's hyperparameters, as [`set_hyperparameters!`](@ref) takes them.
 """
 function hyperparameters(optimizer::Optimizer, group::Integer=1)
-    values = Base.structdiff(record(rule_options(optimizer, group)), NamedTuple{(:rule,)})
-    return map(value -> value isa Integer ? value != 0 : value, values)
+    fields = Base.structdiff(record(rule_options(optimizer, group)), NamedTuple{(:rule,)})
+    return map(value -> value isa Integer ? value != 0 : value, fields)
 end
 
 """
@@ -71,8 +75,8 @@ end
 
 Changes some of a group's, as a learning-rate schedule does.
 """
-function set_hyperparameters!(optimizer::Optimizer, group::Integer=1; values...)
-    options = assign!(rule_options(optimizer, group), values; hidden=[:rule])
+function set_hyperparameters!(optimizer::Optimizer, group::Integer=1; given...)
+    options = assign!(rule_options(optimizer, group), values(given), :rule)
     gw_optimizer_set_rule(optimizer, group - 1, options)
     return optimizer
 end

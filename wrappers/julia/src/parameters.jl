@@ -2,8 +2,8 @@
     Parameters(weights; sparse=(), group=default_context().world)
     Parameters(; group=default_context().world)
 
-The named weights of a model that every rank of `group` holds a copy of. Optimizers update the arrays
-in place.
+The named weights of a model that every rank of `group` holds a copy of. Optimizers update the
+arrays in place.
 
 `weights` is a tree: arrays in nested NamedTuples, Tuples, Vectors, Pairs or Dicts, in the order of
 the forward pass. Each is named by its path, such as `"layers.1.weight"`. Numbers, functions and
@@ -23,18 +23,25 @@ mutable struct Parameters <: Member
     committed::Int
 
     function Parameters(; group::Group=default_context().world)
-        return new(create(gw_parameters_create, group), own(group), [], [], Dict(), Dict(), 0)
+        return new(create(gw_parameters_create, group), own(group), String[], Layout[],
+                   Dict{String,Int32}(), Dict{String,Vector{Int32}}(), 0)
     end
 end
 
 const Key = Union{Name,Integer}
 
 function Parameters(@nospecialize(weights); sparse=(), group::Group=default_context().world)
-    arrays = arrays_of(weights)
-    isempty(arrays) && throw(ArgumentError("the weights hold no array"))
     tables = sparse isa Name ? [String(sparse)] : String[String(name) for name in sparse]
-    for name in setdiff(tables, first.(arrays))
-        throw(ArgumentError("sparse names \"$name\", which is not among the weights"))
+    return list_of(arrays_of(weights), tables, group)
+end
+
+function list_of(arrays::Vector{Pair{String,Any}}, tables::Vector{String}, group::Group)
+    isempty(arrays) && throw(ArgumentError("the weights hold no array"))
+    isempty(arrays[1].first) &&
+        throw(ArgumentError("the weights are one array with no name: put it in a NamedTuple"))
+    for name in tables
+        any(leaf -> leaf.first == name, arrays) ||
+            throw(ArgumentError("sparse names \"$name\", which is not among the weights"))
     end
     parameters = Parameters(; group)
     for (name, array) in arrays
@@ -63,13 +70,14 @@ function add!(parameters::Parameters, name::Name, @nospecialize(weights::ArrayLi
     end
     push!(parameters.names, text)
     parameters.by_name[text] = index
-    for dot in [1; findall('.', text)]
+    for dot in pushfirst!(filter!(>(1), findall('.', text)), 1)
         push!(get!(Vector{Int32}, parameters.by_subtree, text[1:prevind(text, dot)]), index)
     end
     return index + 1
 end
 
-own_tensor(name::String, @nospecialize(array)) = naming(() -> Tensor(array), "parameter", name)::Tensor
+own_tensor(name::String, @nospecialize(array)) =
+    naming(() -> Tensor(array), "parameter", name)::Tensor
 own_tensor(::String, tensor::AnyTensor) = typeof(tensor)(retain(tensor))
 
 """
@@ -84,8 +92,8 @@ function commit!(parameters::Parameters)
 end
 
 function broadcast!(parameters::Parameters, root::Integer=0; wait::Bool=true)
-    groups = (group_of(parameters),)
-    return start(gw_parameters_broadcast, groups, wait, parameters, parameters, root, GW_STREAM_NONE)
+    groups, arguments = (group_of(parameters),), (parameters, root, GW_STREAM_NONE)
+    return start(gw_parameters_broadcast, groups, wait, parameters, arguments...)
 end
 
 function index_of(parameters::Parameters, name::Name)
@@ -125,7 +133,7 @@ end
 """
     tie!(parameters, key, holders) -> parameters
 
-Says that each rank of the group `holders`, one in each of several stages, has a copy of a parameter.
+Says that each rank of the group `holders`, one in each of several stages, has a copy of it.
 """
 function tie!(parameters::Parameters, key::Key, holders::Group)
     gw_parameters_tie(parameters, index_of(parameters, key), holders)

@@ -1,5 +1,6 @@
-# Keeps Julia's memory alive until the library calls the deleter of the tensor that wraps it.
+# What the collector must know of the library.
 
+# Keeps Julia's memory alive until the library calls the deleter of the tensor that wraps it.
 mutable struct Pin
     const owner::Any
 end
@@ -28,4 +29,15 @@ function wrap(@nospecialize(owner), data::Address, dtype::Int32, shape::Vector{I
             rethrow()
         end
     end
+end
+
+# The collector does not see the library's memory, so a loop that allocates little else would never
+# free what it has received. This collects after every so many bytes.
+const COLLECT_EVERY_BYTES = 256 << 20
+const UNSEEN_BYTES = Threads.Atomic{Int}(0)
+
+function count_unseen(bytes::Int)
+    Threads.atomic_add!(UNSEEN_BYTES, bytes) + bytes < COLLECT_EVERY_BYTES && return
+    UNSEEN_BYTES[] = 0
+    GC.gc(false)
 end

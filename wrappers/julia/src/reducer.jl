@@ -1,8 +1,8 @@
 """
     Reducer(parameters; bucket_bytes, divisor=:ranks, require_all=false)
 
-Averages the gradients of the parameters committed so far. Making one is collective. Sums are divided
-by all `:ranks`, by the `:active` ones that still have data, or by `:one`.
+Averages the gradients of the parameters committed so far. Making one is collective. Sums are
+divided by all `:ranks`, by the `:active` ones that still have data, or by `:one`.
 
 A window is the backward passes that lead to one step: [`accumulate!`](@ref) the gradients of the
 earlier ones, [`submit!`](@ref) those of the last, then [`finish!`](@ref). A gradient that a rank
@@ -15,7 +15,7 @@ struct Reducer <: Member
     count::Int
 
     function Reducer(parameters::Parameters; divisor::Name=:ranks, others...)
-        options = assign!(defaults(gw_reducer_options_init, gw_reducer_options()), others)
+        options = assign!(defaults(gw_reducer_options_init, gw_reducer_options()), values(others))
         options.divisor = code_of(:gw_divisor, divisor)
         group = group_of(parameters)
         reference = collectively(() -> create(gw_reducer_create, parameters, options), (group,))
@@ -41,7 +41,8 @@ end
 
 Adds a tree of gradients to the window's sums and sends nothing. They may be reused at once.
 """
-accumulate!(reducer::Reducer, @nospecialize(gradients)) = give(gw_reducer_accumulate, reducer, gradients)
+accumulate!(reducer::Reducer, @nospecialize(gradients)) =
+    give(gw_reducer_accumulate, reducer, gradients)
 
 """
     submit!(reducer, gradients) -> reducer
@@ -88,8 +89,8 @@ finish!(reducer::Reducer; wait::Bool=true) =
 """
     join!(reducer; wait=true)
 
-Stands in for a window on a rank that has run out of data. While [`active`](@ref) is then more than 0,
-step the optimizers and join again. Collective.
+Stands in for a window on a rank that has run out of data. While [`active`](@ref) is then more than
+0, step the optimizers and join again. Collective.
 """
 join!(reducer::Reducer; wait::Bool=true) =
     start(gw_reducer_join, reducer.groups, wait, reducer, reducer, GW_STREAM_NONE)

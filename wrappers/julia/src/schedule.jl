@@ -43,5 +43,6 @@ function Base.getindex(schedule::Schedule, i::Integer)
     found = gw_instruction()
     gw_schedule_get(schedule, i - 1, found)
     peer = found.peer < 0 ? nothing : Int(found.peer)
-    return Instruction(name_of(:gw_action, found.action), found.stage + 1, found.microbatch + 1, peer)
+    action = name_of(:gw_action, found.action)
+    return Instruction(action, found.stage + 1, found.microbatch + 1, peer)
 end

@@ -2,7 +2,8 @@
 
 SparseTensor(T::Type, size::Dims) = SparseTensor(create(gw_tensor_create_sparse, form(T, size)...))
 
-function SparseTensor(indices::AbstractVector{<:Integer}, values::AbstractArray, table_rows::Integer)
+function SparseTensor(indices::AbstractVector{<:Integer}, values::AbstractArray,
+                      table_rows::Integer)
     tensor = SparseTensor(eltype(values), (size(values)[1:end-1]..., Int(table_rows)))
     return set_rows!(tensor, indices, values)
 end

@@ -94,16 +94,6 @@ end
 # A tensor that the library gave, as the type that users work with.
 adopt(::Nothing) = nothing
 function adopt(reference::Reference)
-    return describe(reference).layout == GW_SPARSE ? SparseTensor(reference) : adopt_array(reference)
-end
-
-# The collector does not see the library's memory, so a loop that allocates little else would never
-# free what it has received. This collects after every so many bytes.
-const COLLECT_EVERY_BYTES = 256 << 20
-const UNSEEN_BYTES = Threads.Atomic{Int}(0)
-
-function count_unseen(bytes::Int)
-    Threads.atomic_add!(UNSEEN_BYTES, bytes) + bytes < COLLECT_EVERY_BYTES && return
-    UNSEEN_BYTES[] = 0
-    GC.gc(false)
+    is_sparse = describe(reference).layout == GW_SPARSE
+    return is_sparse ? SparseTensor(reference) : adopt_array(reference)
 end

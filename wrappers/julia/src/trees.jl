@@ -6,13 +6,17 @@ below(path::String, @nospecialize(key)) = isempty(path) ? string(key) : string(p
 # What a layer holds beside its arrays: sizes, flags and activation functions.
 is_setting(@nospecialize(node)) = node isa Union{Number,Name} || Base.issingletontype(typeof(node))
 
-function leaves(@nospecialize(tree), path::String="")
+# The order of a hash table need not be the same on every rank.
+sorted_keys(table::AbstractDict) = sort!(collect(keys(table)); by=string)
+
+Base.@nospecializeinfer function leaves(@nospecialize(tree), path::String="")
     found = Pair{String,Any}[]
     gather_leaves!(found, tree, path)
     return found
 end
 
-function gather_leaves!(found::Vector{Pair{String,Any}}, @nospecialize(node), path::String)
+Base.@nospecializeinfer function gather_leaves!(found::Vector{Pair{String,Any}},
+                                                @nospecialize(node), path::String)
     if node isa Union{NamedTuple,Tuple}
         for i in 1:nfields(node)
             gather_leaves!(found, getfield(node, i), below(path, fieldname(typeof(node), i)))
@@ -20,8 +24,7 @@ function gather_leaves!(found::Vector{Pair{String,Any}}, @nospecialize(node), pa
     elseif node isa Pair
         gather_leaves!(found, node.second, below(path, node.first))
     elseif node isa AbstractDict
-        # The order of a hash table need not be the same on every rank.
-        for key in sort!(collect(keys(node)); by=string)
+        for key in invokelatest(sorted_keys, node)
             gather_leaves!(found, node[key], below(path, key))
         end
     elseif node isa AbstractVector && !(eltype(node) <: Number)
@@ -40,4 +43,5 @@ function gather_leaves!(found::Vector{Pair{String,Any}}, @nospecialize(node), pa
     return nothing
 end
 
-arrays_of(@nospecialize(tree), path::String="") = filter!(leaf -> leaf.second isa ArrayLike, leaves(tree, path))
+arrays_of(@nospecialize(tree), path::String="") =
+    filter!(leaf -> leaf.second isa ArrayLike, leaves(tree, path))

@@ -33,7 +33,7 @@ end
 end
 
 @testset "what cannot be wrapped is refused" begin
-    @test contains(refusal(() -> gw.Tensor(1:3)), "UnsupportedError: a UnitRange{Int64} does not lie")
+    @test contains(refusal(() -> gw.Tensor(1:3)), "UnsupportedError: a UnitRange{Int64} does")
     @test_throws gw.UnsupportedError gw.Tensor(trues(3))
     @test_throws gw.UnsupportedError gw.Tensor(view(ones(3), [1, 3]))
     @test contains(refusal(() -> gw.Tensor([1im])), "not Complex{Int64}")

@@ -54,6 +54,19 @@ end
     @test startswith(results[1][4], "Gradwire.StateError")
 end
 
+@testset "the survivors of a rank that left go on" begin
+    results = job(3) do context
+        context.rank == 1 && return nothing
+        lost = refusal(() -> gw.barrier(context.world))
+        survivors = gw.shrink!(context)
+        lost, gw.all_reduce!(context.world, [context.rank + 1.0]), gw.job_rank(survivors, 1)
+    end
+    for (lost, total, second) in results[[1, 3]]
+        @test startswith(lost, "Gradwire.PeerError: rank 1")
+        @test total == [4] && second == 2
+    end
+end
+
 @testset "ranks that disagree are both told" begin
     messages = job(context -> refusal(() -> gw.all_reduce!(context.world, ones(8 - 2context.rank))))
     for message in messages
@@ -85,7 +98,9 @@ end
                 theirs = take!(boxes[rank+1])
                 rank == 0 ? [mine; theirs] : [theirs; mine]
             end
-            gw.Context(context -> gw.all_reduce!(context.world, [rank + 1.0]); rank, ranks=2, exchange)
+            gw.Context(; rank, ranks=2, exchange) do context
+                gw.all_reduce!(context.world, [rank + 1.0])
+            end
         end
     end
     @test fetch(tasks[1]) == fetch(tasks[2]) == [3]
@@ -98,7 +113,7 @@ end
         @test contains(refusal(() -> gw.all_reduce!(world, [1.0], :median)),
                        "there is no reduction \"median\", only sum, mean, min, max")
         @test contains(refusal(() -> gw.broadcast!(world, [1.0], 2^32)), "root is 4294967296")
-        @test contains(refusal(() -> gw.all_gather!(world, [1.0], [1.0]; counts=[1, 0])), "2 counts")
+        @test contains(refusal(() -> gw.all_gather!(world, [1], [1]; counts=[1, 0])), "2 counts")
         @test contains(refusal(() -> gw.abort(world, "a\0b")), "reason has a zero byte")
     end
     @test contains(refusal(() -> gw.Context(; timeuot=1)), "there is no option timeuot")

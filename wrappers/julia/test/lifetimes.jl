@@ -10,7 +10,10 @@ collect_all() = (GC.gc(); GC.gc())
 
 @testset "arrays live exactly as long as the library uses them" begin
     in_flight, in_list, viewed, collected = Ref(false), Ref(false), Ref(false), Base.Event()
-    @noinline start_and_drop(world) = (gw.all_reduce!(world, watched(in_flight); wait=false); nothing)
+    @noinline function start_and_drop(world)
+        gw.all_reduce!(world, watched(in_flight); wait=false)
+        return nothing
+    end
     @noinline make_list(group) = gw.Parameters((a=watched(in_list),); group)
     @noinline make_view() = reshape(gw.array(gw.Tensor(watched(viewed))), 10, :)
     results = job() do context
@@ -33,6 +36,20 @@ collect_all() = (GC.gc(); GC.gc())
     @test results == [(false, false, false, 1000), fill(2, 1000)]
     collect_all()
     @test (in_flight[], in_list[], viewed[]) == (true, true, true)
+end
+
+@testset "messages that are dropped do not pile up, though Julia allocates little" begin
+    resident() = parse(Int, split(read("/proc/self/statm", String))[2]) * @ccall(getpagesize()::Cint)
+    payload, count = ones(UInt8, 32 << 20), 32
+    before = resident()
+    results = job() do context
+        channel = gw.Channel(1 - context.rank, "relay"; group=context.world)
+        maximum(1:count) do _
+            context.rank == 0 ? gw.send(channel, (payload,)) : gw.receive(channel)
+            resident()
+        end
+    end
+    @test results[2] - before < 0.75 * count * sizeof(payload)
 end
 
 @testset "resizing an array leaves the library its old memory" begin

@@ -13,24 +13,25 @@ end
 @testset "a Flux-like tree trains, with nothing for what is missing" begin
     results = job() do context
         model = (layers=((weight=ones(2, 3), bias=ones(2), σ=tanh), (;), (scale=ones(1), ϵ=0.1)),
-                 table=ones(2, 4), unread=(weight=ones(1),))
+                 table=ones(2, 4), unread=(w=ones(1),))
         made = trainer(model, context.world; sparse=[:table])
         weight = [1.0 2 3; 4 5 6] * (1 + 2context.rank)
         table = gw.SparseTensor([4, 1 + context.rank, 4], [1.0 2 3; 5 6 7], 4)
         last_layer = context.rank == 0 ? (scale=[4.0], ϵ=7.0) : nothing
         layers = ((; weight, bias=nothing, σ=nothing), nothing, last_layer)
         train!(made, (; layers, table, unread=nothing))
-        (; model, weight, rows=gw.rows(table), keys=keys(made.parameters), used=gw.used(made.reducer),
-         steps=[gw.steps(made.optimizer, i) for i in 1:5], none=gw.gradient(made.parameters, 2))
+        (; model, weight, rows=gw.rows(table), keys=keys(made.parameters),
+         used=gw.used(made.reducer), steps=[gw.steps(made.optimizer, i) for i in 1:5],
+         none=gw.gradient(made.parameters, 2))
     end
     for (; model, weight, rows, keys, used, steps, none) in results
-        @test keys == ["layers.1.weight", "layers.1.bias", "layers.3.scale", "table", "unread.weight"]
+        @test keys == ["layers.1.weight", "layers.1.bias", "layers.3.scale", "table", "unread.w"]
         @test weight == [2 4 6; 8 10 12]
         @test rows == (indices=[1, 2, 4], values=[1 1 4; 3 3 12])
         @test model.layers[1].weight == [-1 -3 -5; -7 -9 -11]
         @test model.layers[3].scale == [-1]
         @test model.table == [0 0 1 -3; -2 -2 1 -11]
-        @test model.layers[1].bias == [1, 1] && model.unread.weight == [1]
+        @test model.layers[1].bias == [1, 1] && model.unread.w == [1]
         @test used == steps == [1, 0, 1, 1, 0]
         @test none === nothing
     end
@@ -54,13 +55,15 @@ end
         @test contains(refused((a=1.0:2.0,)), "parameter \"a\": a StepRangeLen")
         @test contains(refused((a=Ref([1.0]),)), "\"a\" is a RefValue")
         @test contains(refused((a=Any[1.0],)), "one concrete type")
+        @test contains(refused([1.0]), "put it in a NamedTuple")
         @test contains(refused((a=[1.0],); sparse="b"), "sparse names \"b\"")
-        @test keys(gw.Parameters(Dict(:z => [[1.0]], :y => ["x" => [1.0]]); group)) == ["y.x", "z.1"]
+        unordered = Dict(:z => [[1.0]], :y => ["x" => [1.0]])
+        @test keys(gw.Parameters(unordered; group)) == ["y.x", "z.1"]
         made = trainer((a=zeros(2, 3),), group)
         @test contains(refusal(() -> train!(made, (b=[1.0],))), "no parameter named \"b\"")
         @test contains(refusal(() -> train!(made, (a=ones(3, 2),))), "gradient has size (3, 2)")
         @test contains(refusal(() -> train!(made, (a=1.0,))), "not an array or nothing")
-        @test contains(refusal(() -> train!(made, (a=ones(Float32, 2, 3),))), "but got dense float32")
+        @test contains(refusal(() -> train!(made, (a=ones(Float32, 2, 3),))), "got dense float32")
         @test contains(refusal(() -> gw.steps(made.optimizer, 0)), "the list has 1:1")
     end
 end
@@ -119,7 +122,8 @@ end
 @testset "a sharded checkpoint resumes on one rank" begin
     folder = mktempdir()
     function resume(group, first_run::Bool)
-        weights, statistics = (a=zeros(5, 3),), (norm=(mean=[first_run ? 7.0 : 0.0], mode=Val(true)),)
+        weights = (a=zeros(5, 3),)
+        statistics = (norm=(mean=[first_run ? 7.0 : 0.0], mode=Val(true)),)
         made = trainer(weights, group; rule=:adam, shard=first_run)
         gw.Checkpoint(group) do checkpoint
             gw.add_parameters!(checkpoint, made.parameters)
@@ -131,7 +135,8 @@ end
                 gw.load!(checkpoint, folder)
             end
             train!(made, (a=fill(-2.0, 5, 3),))
-            weights.a, statistics.norm.mean, gw.value(checkpoint, "epoch"), gw.value(checkpoint, "x")
+            values = gw.value(checkpoint, "epoch"), gw.value(checkpoint, "absent")
+            weights.a, statistics.norm.mean, values...
         end
     end
     saved = job(context -> resume(context.world, true))
