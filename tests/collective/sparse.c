@@ -209,7 +209,8 @@ RANK_TEST(sparse_reductions_match_the_reference_and_dense_ones, EVERY_SIZE) {
     seeded_gradients(self);
 }
 
-RANK_TEST(sparse_traffic_follows_the_rows_touched, .ranks = {4}) {
+/* Across hosts the dense reduction, which is the measure here, shares its traffic out otherwise. */
+RANK_TEST(sparse_traffic_follows_the_rows_touched, .ranks = {4}, .one_host = true) {
     for (gw_dtype dtype = GW_FLOAT32; dtype <= GW_FLOAT16; dtype++)
         for (int64_t width = 1; width <= 32; width *= 32) {
             const double ratio = check_plan(

@@ -60,7 +60,7 @@ static void forget(launcher names) {
             unsetenv(names[i]);
 }
 
-RANK_TEST(each_launchers_variables_make_a_job, .ranks = {3}, .unjoined = true) {
+RANK_TEST(each_launchers_variables_make_a_job, .ranks = {3}, .unjoined = true, .one_host = true) {
     launcher *const launchers[] = {&open_mpi, &mpich, &slurm, &torchrun};
     setenv("GRADWIRE_TRANSPORT", transport_of(self), 1);
     setenv("GRADWIRE_TIMEOUT", "40", 1);
@@ -114,14 +114,15 @@ TEST(bad_variables_are_named) {
     forget(torchrun);
 }
 
-RANK_TEST(the_callers_exchange_makes_a_job, .ranks = {1, 2, 4}, .tcp_ranks = 3, .unjoined = true) {
+RANK_TEST(the_callers_exchange_makes_a_job, .ranks = {1, 2, 4}, .tcp_ranks = 3, .unjoined = true,
+          .one_host = true) {
     self->options.job = NULL;
     self->options.exchange = rank_exchange;
     self->options.exchange_user = self;
     expect_job(create(&self->options), self->rank, self->ranks, transport_of(self));
 }
 
-RANK_TEST(one_process_may_hold_two_contexts, .ranks = {2}) {
+RANK_TEST(one_process_may_hold_two_contexts, .ranks = {2}, .one_host = true) {
     expect_job(create(&self->options), self->rank, self->ranks, transport_of(self));
     trial_run(self->context, self->world, trial_random(1, 1000));
 }

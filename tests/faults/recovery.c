@@ -23,8 +23,9 @@ static gw_group *shrink_to(test_rank *self, gw_group *group, uint32_t members) {
     return survivors;
 }
 
-RANK_TEST(survivors_outlive_one_lowest_rank_after_another, .ranks = {2, 4}, .tcp_ranks = 3,
-          .placements = {"011", "01122"}) {
+/* The last two ranks must share a host: across hosts, one of two is no majority. */
+RANK_TEST(survivors_outlive_one_lowest_rank_after_another, .one_host = true, .ranks = {2, 4},
+          .tcp_ranks = 3, .placements = {"011", "01122"}) {
     gw_group *group = rank_new_group(self);
     for (int victim = 0; victim < self->ranks - 1; victim++) {
         char name[32];

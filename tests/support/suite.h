@@ -26,7 +26,7 @@ typedef struct {
     int ranks[MOST_RANKS];     /* the job sizes to run */
     int tcp_ranks;             /* if set, one more job of this size runs over TCP */
     const char *placements[6]; /* one more job for each, as in test_job */
-    bool one_host;             /* for what holds only there: TEST_HOSTS passes it over */
+    bool one_host;             /* TEST_HOSTS passes it over */
     bool shm_only;             /* for what the transport has no part in */
     double timeout;            /* as in test_job */
     bool unjoined;             /* as in test_job */
