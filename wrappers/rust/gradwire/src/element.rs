@@ -77,7 +77,7 @@ pub struct Bf16(pub u16);
 
 /// Drops the low `count` bits, rounding to the nearest and ties to even.
 fn round_off(bits: u32, count: u32) -> u16 {
-    ((bits + (1 << (count - 1)) - 1 + (bits >> count & 1)) >> count) as u16
+    ((bits + (1 << (count - 1)) - 1 + ((bits >> count) & 1)) >> count) as u16
 }
 
 impl F16 {
@@ -97,7 +97,7 @@ impl F16 {
         } else {
             round_off(value.abs().min(65536.0).to_bits() - Self::REBIAS, 13)
         };
-        Self(u16::from(value.is_sign_negative()) << 15 | magnitude)
+        Self((u16::from(value.is_sign_negative()) << 15) | magnitude)
     }
 }
 

@@ -25,7 +25,7 @@ impl List {
         let _turn = group.turn()?;
         // SAFETY: it is this thread's turn.
         let handle =
-            unsafe { Handle::new(|list| sys::gw_parameters_create(group.as_raw(), list)) }?;
+            unsafe { Handle::new(|list| sys::gw_parameters_create(group.as_raw(), list))? };
         let id = LISTS.fetch_add(1, Ordering::Relaxed);
         Ok(Arc::new(Self { handle: Mutex::new(handle), group: group.clone(), id }))
     }

@@ -121,7 +121,8 @@ impl Message {
     /// Takes in the entries that the library has put in an empty message.
     pub(crate) fn read_entries(&mut self) -> Result<()> {
         // SAFETY: this thread has the message.
-        for index in 0..number(|count| unsafe { sys::gw_message_count(self.as_raw(), count) })? {
+        let count = number(|count| unsafe { sys::gw_message_count(self.as_raw(), count) })?;
+        for index in 0..count {
             let mut bits = 0;
             // SAFETY: likewise. The tensor keeps its memory from being used for another message.
             let tensor = unsafe {

@@ -81,10 +81,9 @@ impl Optimizer {
     pub fn hyperparameters(&self, group: usize) -> Result<Hyperparameters> {
         let group = integer(group, "group")?;
         // SAFETY: the list is locked, and the struct is the header's.
-        let raw = self
-            .handle
-            .with(|it| unsafe { filled(|rule, _| sys::gw_optimizer_get_rule(it, group, rule)) })?;
-        Hyperparameters::from_c(&raw)
+        self.handle.with(|it| unsafe {
+            Hyperparameters::from_c(&filled(|rule, _| sys::gw_optimizer_get_rule(it, group, rule))?)
+        })
     }
 
     /// Changes a group's hyperparameters, as a learning-rate schedule does.
@@ -113,8 +112,8 @@ impl Optimizer {
     /// The last step; before the first, the loss scale.
     pub fn report(&self) -> Result<StepReport> {
         // SAFETY: the list is locked, and the struct is the header's.
-        let raw =
-            self.handle.with(|it| unsafe { filled(|raw, _| sys::gw_optimizer_report(it, raw)) })?;
+        let read = |it: *mut _| unsafe { filled(|raw, _| sys::gw_optimizer_report(it, raw)) };
+        let raw = self.handle.with(read)?;
         let (skipped, list) = (raw.skipped != 0, self.list().id);
         Ok(StepReport {
             skipped,
@@ -136,8 +135,8 @@ impl Optimizer {
         let steps = integer(steps_since_growth, "steps_since_growth")?;
         let skips = integer(skips_in_a_row, "skips_in_a_row")?;
         // SAFETY: the list is locked.
-        self.handle
-            .call(|it| unsafe { sys::gw_optimizer_set_loss_scale(it, loss_scale, steps, skips) })
+        let set = |it| unsafe { sys::gw_optimizer_set_loss_scale(it, loss_scale, steps, skips) };
+        self.handle.call(set)
     }
 
     /// A parameter's state, by torch's name for it, or "master". If sharded, this rank's slice.

@@ -68,7 +68,7 @@ impl Reducer {
             |tensor: &Option<TensorHandle>| tensor.as_ref().map_or(ptr::null_mut(), Handle::raw);
         let tensors: Vec<_> = tensors.iter().map(raw).collect();
         // SAFETY: the caller's promise, and the list is locked.
-        self.handle
-            .call(|it| unsafe { call(it, count, indices.as_ptr(), tensors.as_ptr(), NO_STREAM) })
+        let give = |it| unsafe { call(it, count, indices.as_ptr(), tensors.as_ptr(), NO_STREAM) };
+        self.handle.call(give)
     }
 }

@@ -43,7 +43,7 @@ impl ReducerBuilder {
         let (list, _turn) = (parameters.list.lock(), parameters.group().turn()?);
         // SAFETY: the list is locked, and it is this thread's turn.
         let handle =
-            unsafe { Handle::new(|it| sys::gw_reducer_create(list.raw(), &self.raw, it)) }?;
+            unsafe { Handle::new(|it| sys::gw_reducer_create(list.raw(), &self.raw, it))? };
         Ok(Reducer::adopt(handle, parameters))
     }
 }

@@ -6,6 +6,7 @@ mod joining;
 mod lifetimes;
 mod optimizers;
 mod pipelines;
+mod recovery;
 mod reducers;
 mod support;
 mod tensors;

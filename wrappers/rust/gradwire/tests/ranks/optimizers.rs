@@ -92,7 +92,7 @@ on_ranks! {
         parameters.set_gradient(key, vector(&[f64::NAN, 0.0]))?;
         let report = optimizer.step(&mut parameters)?;
         assert_eq!((report.skipped, report.loss_scale, report.skips_in_a_row), (true, 4.0, 1));
-        assert_eq!(report.non_finite, Some(key.into()));
+        assert_eq!((report.non_finite, context.counters()?.skipped_steps), (Some(key.into()), 1));
         assert_fails(optimizer.step(&mut parameters), Diverged, "\"weight\"");
         optimizer.set_loss_scale(16.0, 0, 1)?;
         assert_eq!((optimizer.report()?.loss_scale, optimizer.report()?.skips_in_a_row), (16.0, 1));
