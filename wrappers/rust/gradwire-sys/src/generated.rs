@@ -902,7 +902,8 @@ unsafe extern "C" {
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
-    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// and row-major. All ranks' tensors are on the host, or all on GPUs, and a rank uses one GPU
+    /// in a group. Where there are per-rank counts, they are in elements, `ranks` is the group's
     /// size, and null with `ranks` 0 means equal parts.
     pub fn gw_all_reduce(group: *mut gw_group, tensor: *mut gw_tensor, reduction: gw_reduction, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
@@ -914,7 +915,8 @@ unsafe extern "C" {
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
-    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// and row-major. All ranks' tensors are on the host, or all on GPUs, and a rank uses one GPU
+    /// in a group. Where there are per-rank counts, they are in elements, `ranks` is the group's
     /// size, and null with `ranks` 0 means equal parts.
     pub fn gw_reduce_scatter(group: *mut gw_group, input: *mut gw_tensor, output: *mut gw_tensor, reduction: gw_reduction, ranks: i32, counts: *const i64, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
@@ -926,7 +928,8 @@ unsafe extern "C" {
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
-    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// and row-major. All ranks' tensors are on the host, or all on GPUs, and a rank uses one GPU
+    /// in a group. Where there are per-rank counts, they are in elements, `ranks` is the group's
     /// size, and null with `ranks` 0 means equal parts.
     pub fn gw_all_gather(group: *mut gw_group, input: *mut gw_tensor, output: *mut gw_tensor, ranks: i32, counts: *const i64, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
@@ -939,7 +942,8 @@ unsafe extern "C" {
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
-    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// and row-major. All ranks' tensors are on the host, or all on GPUs, and a rank uses one GPU
+    /// in a group. Where there are per-rank counts, they are in elements, `ranks` is the group's
     /// size, and null with `ranks` 0 means equal parts.
     pub fn gw_all_to_all(group: *mut gw_group, input: *mut gw_tensor, output: *mut gw_tensor, ranks: i32, input_counts: *const i64, output_counts: *const i64, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
@@ -950,7 +954,8 @@ unsafe extern "C" {
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
-    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// and row-major. All ranks' tensors are on the host, or all on GPUs, and a rank uses one GPU
+    /// in a group. Where there are per-rank counts, they are in elements, `ranks` is the group's
     /// size, and null with `ranks` 0 means equal parts.
     pub fn gw_broadcast(group: *mut gw_group, tensor: *mut gw_tensor, root: i32, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
@@ -961,7 +966,8 @@ unsafe extern "C" {
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
-    /// and row-major. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// and row-major. All ranks' tensors are on the host, or all on GPUs, and a rank uses one GPU
+    /// in a group. Where there are per-rank counts, they are in elements, `ranks` is the group's
     /// size, and null with `ranks` 0 means equal parts.
     pub fn gw_barrier(group: *mut gw_group, request: *mut *mut gw_request) -> gw_status;
 
