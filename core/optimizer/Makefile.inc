@@ -18,6 +18,7 @@ libinternal_la_SOURCES += \
     core/optimizer/scaler.h \
     core/optimizer/slices.c \
     core/optimizer/slices.h \
+    core/optimizer/state.c \
     core/optimizer/step.c \
     core/optimizer/sweep.c \
     core/optimizer/vote.c \

@@ -74,6 +74,9 @@ gw_status gwi_optimizer_create(gw_parameters *list, const gw_optimizer_options *
                                gw_optimizer **optimizer);
 gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options *rule,
                                   int32_t count, const int32_t *indices, int32_t *group);
+/* Gives the members of a group that is being added their state. On failure, release its storage. */
+gw_status gwi_state_create(gw_optimizer *optimizer, gwi_rule_group *group, int32_t count,
+                           const int32_t *indices);
 gw_status gwi_optimizer_get_rule(const gw_optimizer *optimizer, int32_t group,
                                  gw_rule_options *rule);
 /* Whether gwi_optimizer_set_rule() would succeed. */

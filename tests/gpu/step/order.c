@@ -128,6 +128,26 @@ RANK_TEST(a_step_follows_its_stream_and_the_step_before_in_another, ALONE) {
     twins_finish(both);
 }
 
+RANK_TEST(a_step_that_did_not_wait_for_the_one_before_would_overtake_it, ALONE) {
+    if (!gpu_is_simulated("drop a wait"))
+        return;
+    const twins both = small_twins(self->world, scaling_options());
+    const gwi_flow second = gpu_flow(0);
+    twins_step(both, plain_value, 0, -1);
+    expect_same_step(both.gpu, both.host);
+    EXPECT(gpu_controls()->enqueue(0, both.gpu->stream, await_gate, NULL));
+    OK(learner_step(both.gpu));
+    gpu_controls()->drop_wait(1);
+    OK(gw_optimizer_step(both.gpu->optimizer, second.stream, NULL));
+    int64_t steps;
+    OK(gw_optimizer_get_steps(both.gpu->optimizer, 0, &steps));
+    EXPECT_EQUAL(steps, 2);
+    gate_open = true;
+    gpu_finish((gwi_flow){0, both.gpu->stream});
+    learner_free(both.host);
+    learner_free(both.gpu);
+}
+
 RANK_TEST(a_step_without_a_stream_has_ended_when_it_returns, ALONE) {
     const twins both = small_twins(self->world, optimizer_defaults());
     both.gpu->stream = GW_STREAM_NONE;
