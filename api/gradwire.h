@@ -586,7 +586,10 @@ GW_API GW_BLOCKING gw_status gw_reducer_create(gw_parameters *parameters,
 GW_API gw_status gw_reducer_buffer(gw_reducer *reducer, int32_t index,
                                    GW_OUT GW_OWNED gw_tensor **buffer);
 
-/** Adds gradients to the window's sums and sends nothing. Their memory may be reused at once. */
+/**
+ * Adds gradients to the window's sums and sends nothing. Their memory may be reused at once; on a
+ * device, by later work in `stream`.
+ */
 GW_API gw_status gw_reducer_accumulate(gw_reducer *reducer, int32_t count,
                                        GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
                                        GW_NULLABLE GW_LENGTH(count) gw_tensor *const *gradients,

@@ -1,9 +1,9 @@
 /* The gradients that do not come down with their chunk: sparse ones, and those that came early. */
 #include "core/offload/engine.h"
 
-#define GWI_EACH_PART(plan, part)                                                                  \
-    for (gwi_part *part = (plan)->device_parts;                                                    \
-         part < (plan)->device_parts + (plan)->device_count; part++)
+static gwi_part *end_of(const gwi_plan *plan) {
+    return plan->device_parts + plan->device_count;
+}
 
 static size_t gradient_bytes(const gwi_part *part) {
     return part->count * part->job.width * gwi_dtype_size(part->job.gradient_dtype);
@@ -20,7 +20,7 @@ gw_status gwi_offload_reserve_gradients(const gwi_plan *plan) {
     gwi_offload *self = plan->optimizer->offload;
     const size_t parameters = (size_t)plan->optimizer->trained_count;
     size_t bytes = 0;
-    GWI_EACH_PART (plan, part)
+    for (gwi_part *part = plan->device_parts; part < end_of(plan); part++)
         bytes += rows_bytes(part);
     GWI_TRY(gwi_block_reserve(&self->rows, bytes, 1, purpose));
     GWI_TRY(gwi_block_reserve(&self->fingerprints, parameters, sizeof(uint64_t), purpose));
@@ -49,7 +49,7 @@ static gw_status take_fingerprints(const gwi_offload *self, const gwi_plan *plan
     const gwi_device_ops *ops = self->device->ops;
     uint64_t *sums = (uint64_t *)self->device_fingerprints.data;
     size_t count = 0;
-    GWI_EACH_PART (plan, part) {
+    for (gwi_part *part = plan->device_parts; part < end_of(plan); part++) {
         if (!has_mirror(part))
             continue;
         if (!count)
@@ -66,7 +66,7 @@ gw_status gwi_offload_find_gradients(const gwi_plan *plan) {
     GWI_TRY(take_fingerprints(self, plan));
     const uint64_t *fingerprint = self->fingerprints.data;
     size_t used = 0;
-    GWI_EACH_PART (plan, part) {
+    for (gwi_part *part = plan->device_parts; part < end_of(plan); part++) {
         if (part->job.indices)
             GWI_TRY(fetch_rows(self, part, (char *)self->rows.data + used));
         else if (has_mirror(part) && *fingerprint++ == *part->parameter->mirror.fingerprint)

@@ -130,7 +130,7 @@ gwi_work *gwi_bucket_prepare(gwi_bucket *bucket) {
                                sparse = {pack, unpack, run_sparse},
                                on_device = {pack, unpack, gwi_bucket_run_on_device};
     const bool is_dense = bucket->layout == GW_DENSE;
-    for (gwi_slot *slot = bucket->first; slot && is_dense; slot = slot->next) {
+    for (gwi_slot *slot = bucket->first; is_dense && slot; slot = slot->next) {
         const gwi_parameter *parameter =
             &bucket->reducer->list->items[slot - bucket->reducer->slots];
         /* A tied gradient is summed over its stages next, which takes all of it. */

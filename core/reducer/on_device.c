@@ -77,22 +77,24 @@ typedef struct {
     bool final;
 } giving;
 
-/* The slot that a gradient is copied or added to now, or null. */
-static gwi_slot *slot_for(const giving *call, int32_t position) {
+static gwi_slot *slot_at(const giving *call, int32_t position) {
+    return &call->reducer->slots[gwi_index_at(call->indices, position)];
+}
+
+/* Whether a gradient is copied or added to its slot now. */
+static bool moves(const giving *call, int32_t position) {
     const gw_tensor *gradient = call->gradients[position];
-    gwi_slot *slot = &call->reducer->slots[gwi_index_at(call->indices, position)];
     if (!gradient || !gradient->device)
-        return NULL;
-    const bool moves =
-        gradient->layout == GW_DENSE ? gradient->data != slot->own->data : !call->final;
-    return moves ? slot : NULL;
+        return false;
+    return gradient->layout == GW_DENSE ? gradient->data != slot_at(call, position)->own->data
+                                        : !call->final;
 }
 
 static gw_status make_room(const giving *call) {
     const gwi_on_device *self = call->reducer->on_device;
     for (int32_t position = 0; position < call->count; position++) {
-        gwi_slot *slot = slot_for(call, position);
-        if (!slot || slot->bucket->layout == GW_DENSE)
+        gwi_slot *slot = slot_at(call, position);
+        if (!moves(call, position) || slot->bucket->layout == GW_DENSE)
             continue;
         const char *name = call->reducer->list->items[slot - call->reducer->slots].name;
         const size_t rows = slot->rows + call->gradients[position]->rows.count,
@@ -124,8 +126,8 @@ static gw_status pack(const giving *call) {
     gwi_batch_start(&sums, self->device, self->flow);
     bool may_be_freed = false;
     for (int32_t position = 0; position < call->count; position++) {
-        gwi_slot *slot = slot_for(call, position);
-        if (!slot)
+        gwi_slot *slot = slot_at(call, position);
+        if (!moves(call, position))
             continue;
         const gw_tensor *gradient = call->gradients[position];
         may_be_freed |= gradient->storage || gradient->index_storage;

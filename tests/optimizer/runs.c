@@ -13,7 +13,7 @@ typedef struct {
 } run;
 
 static gw_tensor *placed(const run *r, int n, gw_tensor *tensor) {
-    return r->how.placed[n] ? r->how.place(tensor, r->how.card) : tensor;
+    return r->how.place && r->how.placed[n] ? r->how.place(tensor, r->how.card) : tensor;
 }
 
 /* For the caller to release. */

@@ -1547,7 +1547,8 @@ gw_reducer_buffer(reducer, index, buffer) =
 """
     gw_reducer_accumulate(reducer, count, indices, gradients, stream)
 
-Adds gradients to the window's sums and sends nothing. Their memory may be reused at once.
+Adds gradients to the window's sums and sends nothing. Their memory may be reused at once; on a
+device, by later work in `stream`.
 """
 gw_reducer_accumulate(reducer, count, indices, gradients, stream) =
     @call gw_reducer_accumulate(reducer::Address, count::Int32, indices::Ptr{Int32}, gradients::Ptr{Address}, stream::gw_stream)::gw_status

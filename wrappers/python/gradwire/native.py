@@ -597,7 +597,9 @@ def gw_reducer_buffer(reducer: Address, index: int, buffer: Pointer[ctypes.c_voi
 
 
 def gw_reducer_accumulate(reducer: Address, count: int, indices: Pointer[ctypes.c_int32] | None, gradients: Pointer[ctypes.c_void_p] | None, stream: int) -> int:
-    """Adds gradients to the window's sums and sends nothing. Their memory may be reused at once."""
+    """Adds gradients to the window's sums and sends nothing. Their memory may be reused at once;
+    on a device, by later work in `stream`.
+    """
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
     if not -(2**63) <= stream < 2**63:

@@ -1109,7 +1109,8 @@ unsafe extern "C" {
     /// holds its sum over the window so far.
     pub fn gw_reducer_buffer(reducer: *mut gw_reducer, index: i32, buffer: *mut *mut gw_tensor) -> gw_status;
 
-    /// Adds gradients to the window's sums and sends nothing. Their memory may be reused at once.
+    /// Adds gradients to the window's sums and sends nothing. Their memory may be reused at once;
+    /// on a device, by later work in `stream`.
     ///
     /// `indices` has `count` elements and may be null. `gradients` has `count` elements and may be
     /// null.
