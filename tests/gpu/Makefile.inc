@@ -1,5 +1,6 @@
 # Suites that use a GPU, and the test device that stands in for one. See README.md.
 TEST_DEVICE_FILES = \
+    tests/gpu/device/accesses.cpp \
     tests/gpu/device/cards.cpp \
     tests/gpu/device/controls.cpp \
     tests/gpu/device/grid.cpp \
@@ -20,7 +21,8 @@ TEST_DEVICE_COMPILE = $(MKDIR_P) $(@D) && $(CXX) $(CUDA_INCLUDES) \
     -fsanitize-undefined-trap-on-error $(WARNING_CXXFLAGS) -MMD -MP -MF $(@:.o=.d) -c -o $@
 
 %.host.o: %.cu
-	$(AM_V_GEN)$(TEST_DEVICE_COMPILE) -x c++ $<
+	$(AM_V_GEN)$(TEST_DEVICE_COMPILE) -fsanitize=kernel-address --param=asan-stack=0 \
+	    --param=asan-globals=0 --param=asan-instrumentation-with-call-threshold=0 -x c++ $<
 %.host.o: %.cpp
 	$(AM_V_GEN)$(TEST_DEVICE_COMPILE) $<
 # It brings the NCCL double along, so that the real NCCL never meets a simulated card.

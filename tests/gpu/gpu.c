@@ -57,14 +57,9 @@ gwi_flow gpu_flow(int card) {
     return flow;
 }
 
-static void sleep_for(void *microseconds) {
-    usleep((useconds_t)(uintptr_t)microseconds);
-}
-
 void gpu_delay(gwi_flow flow, double seconds) {
     if (gpu_controls()) {
-        EXPECT(gpu_controls()->enqueue(flow.device, flow.stream, sleep_for,
-                                       (void *)(uintptr_t)(seconds * 1e6)));
+        gpu_controls()->delay(flow.device, flow.stream, (int)(seconds * 1e6));
         return;
     }
     const size_t bytes = (size_t)2 << 30;

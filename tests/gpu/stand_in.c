@@ -57,6 +57,11 @@ static void copy_pageable(gwi_flow flow, char *memory) {
     OK(gpu_ops()->copy(flow, memory, pageable, sizeof pageable));
 }
 
+static void launch_on_pageable(gwi_flow flow, char *memory) {
+    (void)memory;
+    write_zeros(flow, malloc(100), 100);
+}
+
 TEST(host_code_cannot_touch_device_memory) {
     expect_signal(read_on_host, SIGSEGV);
     setenv("TEST_DEVICE_KEYS", "0", 1);
@@ -67,6 +72,7 @@ TEST(misused_memory_ends_the_process) {
     expect_signal(overrun, SIGABRT);
     expect_signal(copy_after_free, SIGABRT);
     expect_signal(copy_pageable, SIGABRT);
+    expect_signal(launch_on_pageable, SIGABRT);
 }
 
 TEST(an_event_holds_a_stream_back_unless_its_wait_is_dropped) {

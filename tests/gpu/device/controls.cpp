@@ -2,6 +2,7 @@
 #include "tests/gpu/device/simulator.h"
 
 #include <optional>
+#include <unistd.h>
 
 using namespace simulator;
 
@@ -26,10 +27,15 @@ const test_device_controls test_device = {
     [](int64_t nth) { early_report.left = nth; },
     [](int64_t nth) { failed_allocation.left = nth; },
     [] { broken = true; },
+    [](int card) { cudaSetDevice(card); },
     [](int card) {
         gwi_flow flow = {};
         gwi_cuda_entry.ops->stream_create(card, &flow);
         return flow.stream;
+    },
+    [](int card, int64_t stream, int microseconds) {
+        enqueue_on(card, reinterpret_cast<cudaStream_t>(stream),
+                   task_of([=] { usleep(microseconds); }));
     },
     [](int card, int64_t stream) { await_stream(card, reinterpret_cast<cudaStream_t>(stream)); },
     [](int card, int64_t stream, size_t bytes) {

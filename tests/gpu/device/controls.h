@@ -32,7 +32,9 @@ typedef struct {
     void (*break_down)(void);
 
     /* For a stand-in of a framework, which computes on its own thread. */
+    void (*select)(int card);
     int64_t (*new_stream)(int card);
+    void (*delay)(int card, int64_t stream, int microseconds);
     void (*finish)(int card, int64_t stream);
     void *(*allocate)(int card, int64_t stream, size_t bytes);
     void (*free)(int card, int64_t stream, void *memory);

@@ -4,6 +4,7 @@
  */
 #include "tests/gpu/device/simulator.h"
 
+#include <malloc.h>
 #include <memory>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -56,10 +57,9 @@ void run_threads() {
 }
 
 [[gnu::noinline]] void enter_new(fiber *to) {
-    void *stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    char *stack = const_cast<char *>(kernel_stacks.start) + (to - fibers) * 2 * STACK_BYTES;
     ucontext_t context;
-    if (stack == MAP_FAILED || mprotect(stack, 4096, PROT_NONE) || getcontext(&context))
+    if (mprotect(stack, STACK_BYTES, PROT_READ | PROT_WRITE) || getcontext(&context))
         misuse("cannot make a stack");
     context.uc_stack = {stack, 0, STACK_BYTES};
     makecontext(&context, run_threads, 0);
@@ -106,6 +106,7 @@ void run_grid(dim3 grid, dim3 block, task &thread) {
     blockDim = block;
     threadIdx = blockIdx = {0, 0, 0};
     kernel = &thread;
+    kernel_arguments = {reinterpret_cast<char *>(kernel), malloc_usable_size(kernel)};
     active = &scheduler;
     const bool descending = next_random() % 2;
     for (unsigned i = 0; i < grid.x; i++) {
@@ -115,6 +116,9 @@ void run_grid(dim3 grid, dim3 block, task &thread) {
 }
 
 } // namespace
+
+const region simulator::kernel_stacks = reserve(2 * size_t(STACK_BYTES) * MOST_THREADS);
+region simulator::kernel_arguments;
 
 void __syncthreads() {
     at_barrier++;

@@ -36,9 +36,10 @@ char *map_pages(void *at, size_t bytes, int protection) {
 }
 
 char *const arena = map_pages(nullptr, ARENA_BYTES, PROT_NONE);
-std::atomic<size_t> arena_used;
+std::atomic<size_t> arena_used, pinned_used;
 std::mutex access_lock;
 int accessors;
+thread_local int own_accesses;
 
 size_t round_up(size_t value, size_t unit) {
     return (value + unit - 1) / unit * unit;
@@ -61,11 +62,16 @@ void require_known(const void *address, size_t bytes, const char *role) {
                address);
 }
 
+size_t take_pages(std::atomic<size_t> &used, size_t bytes) {
+    const size_t taken = round_up(bytes, page) + page, offset = used.fetch_add(taken);
+    if (offset + taken > ARENA_BYTES)
+        misuse("its addresses have run out");
+    return offset;
+}
+
 char *carve(size_t bytes) {
     const size_t padded = round_up(bytes, ALIGNMENT), mapped = round_up(bytes, page);
-    const size_t offset = arena_used.fetch_add(mapped + page);
-    if (offset + mapped > ARENA_BYTES)
-        misuse("its addresses have run out");
+    const size_t offset = take_pages(arena_used, bytes);
     const memory_access open;
     if (key >= 0)
         pkey_mprotect(arena + offset, mapped, PROT_READ | PROT_WRITE, key);
@@ -107,8 +113,16 @@ void enlist(char *memory, size_t bytes, int card) {
 
 } // namespace
 
+region simulator::reserve(size_t bytes) {
+    return {map_pages(nullptr, bytes, PROT_NONE), bytes};
+}
+
+const region simulator::device_memory = {arena, ARENA_BYTES};
+const region simulator::pinned_memory = reserve(ARENA_BYTES);
+
 memory_access::memory_access() {
     if (key >= 0) {
+        own_accesses++;
         pkey_set(key, 0);
         return;
     }
@@ -119,7 +133,7 @@ memory_access::memory_access() {
 
 memory_access::~memory_access() {
     if (key >= 0) {
-        pkey_set(key, PKEY_DISABLE_ACCESS);
+        pkey_set(key, --own_accesses ? 0 : PKEY_DISABLE_ACCESS);
         return;
     }
     const std::lock_guard guard(access_lock);
@@ -162,7 +176,8 @@ cudaError_t cudaFreeAsync(void *memory, cudaStream_t stream) {
 cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned) {
     if (bytes > CARD_BYTES || failed_allocation.fires())
         return cudaErrorMemoryAllocation;
-    char *made = map_pages(nullptr, bytes, PROT_READ | PROT_WRITE);
+    char *made = const_cast<char *>(pinned_memory.start) + take_pages(pinned_used, bytes);
+    map_pages(made, bytes, PROT_READ | PROT_WRITE);
     enlist(made, bytes, PINNED);
     *memory = memset(made, UNWRITTEN, bytes);
     return cudaSuccess;
@@ -174,7 +189,7 @@ cudaError_t cudaFreeHost(void *memory) {
     await_all_streams();
     const std::lock_guard guard(lock);
     allocations.erase(static_cast<char *>(memory));
-    munmap(memory, bytes);
+    map_pages(memory, bytes, PROT_NONE);
     return cudaSuccess;
 }
 

@@ -43,6 +43,21 @@ struct memory_access {
     ~memory_access();
 };
 
+struct region {
+    const char *start;
+    size_t bytes;
+
+    bool holds(const void *address) const {
+        return uintptr_t(address) - uintptr_t(start) < bytes;
+    }
+};
+
+/* Addresses that nothing may touch yet. */
+region reserve(size_t bytes);
+
+extern const region device_memory, pinned_memory, kernel_stacks;
+extern region kernel_arguments;
+
 int owner(const void *address, size_t bytes);
 
 } // namespace simulator
