@@ -25,6 +25,7 @@ hold = _python("Py_IncRef", None, ctypes.py_object)
 #: Undoes `hold`, given the object's id. It takes the GIL, and runs no Python code of its own.
 let_go = abi.gw_deleter_fn(_python("Py_DecRef", None, ctypes.c_void_p))
 
+_DEFAULT_STREAM = 1  # DLPack's number for it
 _NAMES = {
     abi.GW_DLPACK_VERSIONED: (b"dltensor_versioned", b"used_dltensor_versioned"),
     abi.GW_DLPACK_LEGACY: (b"dltensor", b"used_dltensor"),
@@ -47,6 +48,14 @@ def _consume(capsule: object) -> int | None:
     return None
 
 
+def _is_on_gpu(array: Any) -> bool:
+    if getattr(array, "is_cpu", False):  # torch takes microseconds to answer the other way
+        return False
+    return (
+        hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == abi.GW_DEVICE_CUDA
+    )
+
+
 def import_array(array: Any) -> int:
     kind = type(array).__name__
     if not hasattr(array, "__dlpack__"):
@@ -54,10 +63,11 @@ def import_array(array: Any) -> int:
     if hasattr(array, "is_neg") and array.is_neg():
         raise ArgumentError("this tensor's negation is pending, which DLPack would lose")
     try:
+        order = {"stream": _DEFAULT_STREAM} if _is_on_gpu(array) else {}
         try:
-            capsule = array.__dlpack__(max_version=(1, 0), copy=False)
+            capsule = array.__dlpack__(max_version=(1, 0), copy=False, **order)
         except TypeError:
-            capsule = array.__dlpack__()
+            capsule = array.__dlpack__(**order)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"this {kind} cannot be shared without a copy: {error}") from error
     address = _consume(capsule)

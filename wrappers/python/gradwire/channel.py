@@ -70,7 +70,8 @@ class Channel(Handle):
     """This end of the ordered, two-way connection `name` to rank `peer` of `group`.
 
     With a `partition`, this stage's tensor-parallel ranks, opening and receiving are collective
-    over it. One thread may send while another receives.
+    over it. One thread may send while another receives. Tensors from a GPU arrive on
+    `cuda_device`; by default, on the current one.
     """
 
     def __init__(
@@ -81,6 +82,7 @@ class Channel(Handle):
         group: Group | None = None,
         max_message_bytes: int | None = None,
         partition: Group | None = None,
+        cuda_device: int | None = None,
     ) -> None:
         self.peer, self.name = peer, name
         self._groups = [group_or_world(group)]
@@ -90,6 +92,7 @@ class Channel(Handle):
             abi.gw_channel_options,
             native.gw_channel_options_init,
             max_message_bytes=max_message_bytes,
+            device_index=cuda_device,
             partition=None if partition is None else partition.handle,
         )
         arguments = self._groups[0].handle, peer, text(name, "name"), how

@@ -22,7 +22,8 @@ class Group(Handle):
 
     Collectives take contiguous row-major arrays and block; with `wait=False` they return at once,
     and the arrays must be left alone until the request is done. Counts are in elements, one for
-    each rank, and default to equal parts. `stream` is a cudaStream_t, for device memory.
+    each rank, and default to equal parts. `stream` is a cudaStream_t, for device memory; by
+    default, the default stream.
     """
 
     rank: int

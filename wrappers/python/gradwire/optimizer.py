@@ -80,6 +80,7 @@ class Optimizer(Handle):
         finite_check: FiniteCheck = "auto",
         max_skips: int | None = None,
         shard: bool = False,
+        offload: bool = False,
         stages: Group | None = None,
     ) -> None:
         self.parameters = require(parameters, Parameters, "parameters")
@@ -99,6 +100,7 @@ class Optimizer(Handle):
             finite_check=_CHECKS.code(finite_check),
             max_skips=max_skips,
             shard=shard,
+            offload=offload,
             stages=None if stages is None else stages.handle,
         )
         self._create(native.gw_optimizer_create, parameters.handle, how)
@@ -139,7 +141,7 @@ class Optimizer(Handle):
 
     @property
     def report(self) -> StepReport:
-        """The last step; before the first, the loss scale."""
+        """The last step, once a GPU has finished it; before the first, the loss scale."""
         report = sized(abi.gw_step_report)
         native.gw_optimizer_report(self.handle, report)
         unknown = math.isnan(report.gradient_norm)
@@ -150,6 +152,10 @@ class Optimizer(Handle):
             non_finite=None if report.non_finite < 0 else self.parameters.name(report.non_finite),
             gradient_norm=None if unknown and not report.skipped else report.gradient_norm,
         )
+
+    def loss_scale(self) -> Tensor:
+        """A read-only float32 scalar beside the weights. On a GPU it spares `report`'s wait."""
+        return Tensor._from(native.gw_optimizer_loss_scale, self.handle)
 
     def set_loss_scale(
         self, loss_scale: float, steps_since_growth: int = 0, skips_in_a_row: int = 0

@@ -1,4 +1,4 @@
-"""Dense and row-sparse arrays. Nothing here copies."""
+"""Dense and row-sparse arrays, on the host or a GPU. Only `copy_from` copies."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from . import _dlpack, abi, native
-from ._convert import Choices, integers, options, sized
+from ._convert import Choices, assign, integers, options, sized
 from .errors import ArgumentError, Error, UnsupportedError
 from .handle import Handle
 
@@ -45,6 +45,10 @@ def _form(dtype: object, shape: Sequence[int]) -> tuple[int, int, ctypes.Array[c
     return _dtype_code(dtype), len(sizes), sizes
 
 
+def _place(cuda_device: int | None) -> tuple[int, int]:
+    return (abi.GW_DEVICE_CPU, 0) if cuda_device is None else (abi.GW_DEVICE_CUDA, cuda_device)
+
+
 class Tensor(Handle):
     """A view of an array's memory, which it keeps alive for as long as the library uses it."""
 
@@ -53,23 +57,36 @@ class Tensor(Handle):
 
     @classmethod
     def zeros(
-        cls, shape: Sequence[int], dtype: object = "float32", *, shared: Context | None = None
+        cls,
+        shape: Sequence[int],
+        dtype: object = "float32",
+        *,
+        shared: Context | None = None,
+        cuda_device: int | None = None,
     ) -> Tensor:
         """A row-major tensor. If `shared`, that context's ranks on a host reduce it in place."""
         if shared is None:
-            return cls._from(native.gw_tensor_create, *_form(dtype, shape))
+            place = _place(cuda_device)
+            return cls._from(native.gw_tensor_create_on, *place, abi.GW_DENSE, *_form(dtype, shape))
+        if cuda_device is not None:
+            raise ArgumentError("shared memory is the host's, so it cannot be on a cuda_device")
         return cls._from(native.gw_tensor_create_shared, shared.handle, *_form(dtype, shape))
 
     @classmethod
-    def sparse(cls, shape: Sequence[int], dtype: object = "float32") -> Tensor:
+    def sparse(
+        cls, shape: Sequence[int], dtype: object = "float32", *, cuda_device: int | None = None
+    ) -> Tensor:
         """A sparse tensor for a table of this shape, with no rows yet."""
-        return cls._from(native.gw_tensor_create_sparse, *_form(dtype, shape))
+        place = _place(cuda_device)
+        return cls._from(native.gw_tensor_create_on, *place, abi.GW_SPARSE, *_form(dtype, shape))
 
     @classmethod
     def from_rows(cls, indices: Array, values: Array, table_rows: int) -> Tensor:
         """A sparse tensor over these rows, as `set_rows` takes them."""
         block = as_tensor(values)
-        made = cls.sparse((table_rows, *block.shape[1:]), block.dtype)
+        made = cls.sparse(
+            (table_rows, *block.shape[1:]), block.dtype, cuda_device=block.cuda_device
+        )
         made.set_rows(indices, block)
         return made
 
@@ -93,7 +110,7 @@ class Tensor(Handle):
         how = options(abi.gw_wrap_options, native.gw_wrap_options_init)
         how.read_only, how.deleter, how.deleter_user = read_only, _dlpack.let_go, id(owner)
         if cuda_device is not None:
-            how.device, how.device_index = abi.GW_DEVICE_CUDA, cuda_device
+            assign(how, {"device": abi.GW_DEVICE_CUDA, "device_index": cuda_device})
         _dlpack.hold(ctypes.py_object(owner))
         try:
             return cls._from(native.gw_tensor_wrap, address, code, dimensions, sizes, steps, how)
@@ -129,12 +146,23 @@ class Tensor(Handle):
         return self.describe().data or 0
 
     @property
+    def cuda_device(self) -> int | None:
+        """The index of its GPU, or None if it is on the host."""
+        info = self.describe()
+        return info.device_index if info.device == abi.GW_DEVICE_CUDA else None
+
+    @property
     def is_sparse(self) -> bool:
         return self.describe().layout == abi.GW_SPARSE
 
     @property
     def read_only(self) -> bool:
         return bool(self.describe().read_only)
+
+    def copy_from(self, source: Array, *, stream: int | None = None) -> None:
+        """Copies a dense array of the same type, shape and strides, wherever each lies."""
+        tensor = as_tensor(source)
+        native.gw_tensor_copy(tensor.handle, self.handle, stream_code(stream))
 
     def set_rows(self, indices: Array, values: Array) -> None:
         """Points a sparse tensor at int64 `indices` [rows] and `values` [rows, ...].
@@ -173,7 +201,7 @@ class Tensor(Handle):
             self.strides,
             owner=self._twin(),
             read_only=bool(info.read_only),
-            cuda_device=info.device_index if info.device == abi.GW_DEVICE_CUDA else None,
+            cuda_device=self.cuda_device,
         )
 
     def numpy(self) -> NDArray[Any]:
@@ -184,7 +212,7 @@ class Tensor(Handle):
         if name == "bfloat16":
             raise UnsupportedError('NumPy has no bfloat16: use view("uint16") for the bits')
         if info.device != abi.GW_DEVICE_CPU:
-            raise UnsupportedError("NumPy cannot view device memory")
+            raise UnsupportedError("NumPy cannot view device memory: use copy_from()")
         if not info.elements:
             return numpy.empty(self.shape, name)
         interface = {
@@ -223,7 +251,9 @@ class Tensor(Handle):
 
     def __repr__(self) -> str:
         try:
-            return f"<gradwire.Tensor {'sparse ' * self.is_sparse}{self.dtype}{list(self.shape)}>"
+            form = f"{'sparse ' * self.is_sparse}{self.dtype}{list(self.shape)}"
+            place = "" if self.cuda_device is None else f" on GPU {self.cuda_device}"
+            return f"<gradwire.Tensor {form}{place}>"
         except Error as error:
             return f"<gradwire.Tensor: {error}>"
 
@@ -249,4 +279,5 @@ def tensor_array(arrays: Sequence[Array | None]) -> ctypes.Array[ctypes.c_void_p
 
 
 def stream_code(stream: int | None) -> int:
-    return abi.GW_STREAM_NONE if stream is None else stream
+    """None is the default stream, as in DLPack. An import orders that behind the array's own."""
+    return 0 if stream is None else stream

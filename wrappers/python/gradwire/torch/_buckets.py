@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from .. import abi, native
+from .. import native
 from ..errors import UnsupportedError
 from ..parameters import Parameters
 from ..reducer import Reducer
-from ..tensor import Tensor
-from ._tensors import set_rows, to_torch
+from ..tensor import Tensor, stream_code
+from ._devices import first_card, stream_on
+from ._tensors import set_rows, table_like, to_torch
 
 
 def require_layout(name: str, gradient: torch.Tensor, sparse: bool) -> None:
@@ -42,7 +43,8 @@ class Buckets:
             None if index in tables else to_torch(self.reducer.buffer(index))
             for index in range(len(parameters))
         ]
-        self._tables = {i: Tensor.sparse(each.shape, each.dtype) for i, each in tables.items()}
+        self._tables = {index: table_like(each) for index, each in tables.items()}
+        self.card = first_card([*self.views, *tables.values()])
 
     def submit(self, gradients: Mapping[int, torch.Tensor], *, start: bool) -> None:
         """Hands over sparse gradients, and dense ones that are in their views already.
@@ -57,10 +59,12 @@ class Buckets:
                 set_rows(sparse[index], gradient, f'the gradient of "{self.names[index]}"')
             else:
                 dense.append(index)
+        stream = stream_on(self.card)
         if dense:
-            (self.reducer.submit_buffers if start else self.reducer.accumulate_buffers)(dense)
+            give = self.reducer.submit_buffers if start else self.reducer.accumulate_buffers
+            give(dense, stream=stream)
         if sparse:
-            self.reducer.submit(sparse)
+            self.reducer.submit(sparse, stream=stream)
 
     def finish(self, *, counted: bool = True) -> None:
         """Ends a window that all ranks are known to be ending. `counted`: this one is a divisor.
@@ -68,7 +72,7 @@ class Buckets:
         With no rank to wait for, Ctrl-C needs no watching, and this thread can do the work itself.
         """
         end = native.gw_reducer_finish if counted else native.gw_reducer_join
-        end(self.reducer.handle, abi.GW_STREAM_NONE, None)
+        end(self.reducer.handle, stream_code(stream_on(self.card)), None)
 
     def averages(self) -> Sequence[torch.Tensor | None]:
         """The last window's results, with None where no rank had a gradient."""

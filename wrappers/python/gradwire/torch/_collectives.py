@@ -10,6 +10,7 @@ from ..errors import ArgumentError, UnsupportedError
 from ..group import Group, Reduction
 from ..request import Request
 from . import _staging
+from ._devices import first_card, stream_on
 from ._staging import Staging, counts
 from ._tensors import from_torch, to_torch
 from ._work import Pending
@@ -53,6 +54,8 @@ class Call(Staging):
         self.pending: list[Pending] = []
 
     def start(self, collective: Callable[..., Request], *arguments: Any, **options: Any) -> None:
+        if (card := first_card(arguments)) is not None:
+            options["stream"] = stream_on(card)
         arguments = tuple(from_torch(a) if isinstance(a, torch.Tensor) else a for a in arguments)
         self.pending.append(collective(*arguments, wait=self.wait, **options))
 
@@ -69,7 +72,7 @@ class Call(Staging):
 
     def _fold_into(self, output: torch.Tensor, operation: str) -> torch.Tensor:
         """Memory for every rank's values. Combining them comes before any copying back."""
-        values = torch.empty(self.group.size, output.numel(), dtype=output.dtype)
+        values = output.new_empty(self.group.size, output.numel())
         wide = torch.float32 if output.dtype in (torch.float16, torch.bfloat16) else output.dtype
 
         def fold() -> None:
@@ -82,7 +85,12 @@ class Call(Staging):
         operation = reduce_op(self.options, tensor)
         if tensor.is_sparse:
             rows = from_torch(_staging.to_rows(tensor.detach()))
-            self.start(self.group.all_reduce, rows, _REDUCTIONS[operation])
+            self.start(
+                self.group.all_reduce,
+                rows,
+                _REDUCTIONS[operation],
+                stream=stream_on(rows.cuda_device),
+            )
 
             def publish() -> None:
                 merged = to_torch(rows, coalesced=True)

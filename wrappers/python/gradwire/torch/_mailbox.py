@@ -14,6 +14,7 @@ from ..errors import DeadlineError, Error, MismatchError, PeerError, StateError
 from ..group import Group
 from ..request import Request
 from ..tensor import Tensor
+from ._devices import card_of, current_card, stream_on
 from ._tensors import from_torch, to_torch
 from ._work import Worker
 
@@ -25,19 +26,22 @@ class Receive:
 
     def __init__(self, box: "Mailbox", peers: Sequence[int], tag: int, into: torch.Tensor) -> None:
         self._box, self._into = box, into
+        self._stream = stream_on(card_of(into))
         self.peers, self.tag = peers, tag
         self.source: int | None = None
         self.error: Error | None = None
 
     def deliver(self, peer: int, tensor: Tensor) -> None:
         arrived, into = to_torch(tensor), self._into
-        if (arrived.dtype, arrived.numel()) == (into.dtype, into.numel()):
-            ctypes.memmove(into.data_ptr(), arrived.data_ptr(), into.nbytes)
-        else:
+        if (arrived.dtype, arrived.numel()) != (into.dtype, into.numel()):
             self.error = MismatchError(
                 f"rank {peer} sent {arrived.numel()} elements of {arrived.dtype} with tag "
                 f"{self.tag}, but the receiver's tensor has {into.numel()} of {into.dtype}"
             )
+        elif arrived.is_cpu and into.is_cpu:
+            ctypes.memmove(into.data_ptr(), arrived.data_ptr(), into.nbytes)
+        else:
+            from_torch(into).copy_from(from_torch(arrived.view(into.shape)), stream=self._stream)
         self.source = peer
 
     def has_ended(self) -> bool:
@@ -86,22 +90,27 @@ class Mailbox:
         self._courier = Worker(abort)
         self._watching = False
 
-    def _peer(self, rank: int) -> _Peer:
+    def _peer(self, rank: int, first: torch.Tensor) -> _Peer:
         if rank not in self._peers:
-            self._peers[rank] = _Peer(Channel(rank, "torch.distributed", group=self._group))
+            # Named now, since the courier's thread has no current GPU.
+            card = card_of(first) if first.is_cuda else current_card()
+            channel = Channel(rank, "torch.distributed", group=self._group, cuda_device=card)
+            self._peers[rank] = _Peer(channel)
         return self._peers[rank]
 
     def send(self, rank: int, tag: int, tensor: torch.Tensor) -> Request:
         message = Message([from_torch(torch.tensor(tag)), from_torch(tensor)])
         with self._lock:
-            return self._peer(rank).channel.send(message, wait=False)
+            return self._peer(rank, tensor).channel.send(
+                message, wait=False, stream=stream_on(card_of(tensor))
+            )
 
     def receive(self, rank: int | None, tag: int, into: torch.Tensor) -> Receive:
         """With no `rank`, from any. `into` is contiguous."""
         others = [each for each in range(self._group.size) if each != self._group.rank]
         wish = Receive(self, others if rank is None else [rank], tag, into)
         with self._lock:
-            for number, peer in [(each, self._peer(each)) for each in wish.peers]:
+            for number, peer in [(each, self._peer(each, into)) for each in wish.peers]:
                 if waiting := peer.unclaimed.get(tag):
                     wish.deliver(number, waiting.popleft())
                     if not waiting:

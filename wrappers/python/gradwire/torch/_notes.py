@@ -92,7 +92,7 @@ def is_entry(tensor: torch.Tensor | None) -> bool:
     """Whether this looks like the entry of notes."""
     if tensor is None or tensor.dtype is not torch.uint8 or tensor.is_sparse or tensor.dim() != 1:
         return False
-    return bytes(tensor[: len(_MARK)].tolist()) == _MARK
+    return tensor.is_cpu and bytes(tensor[: len(_MARK)].tolist()) == _MARK
 
 
 def to_entry(notes: dict[int, Note]) -> torch.Tensor:

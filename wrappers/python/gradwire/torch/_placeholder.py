@@ -20,7 +20,7 @@ class LocalGradient:
         self.name = name
         self.view = view  #: its place in a bucket; None for a table
         self.sum: torch.Tensor | None = None  #: None once a step has used it up
-        self._form = weights.shape, weights.dtype
+        self._form = weights.shape, weights.dtype, weights.device
         trains = weights.requires_grad
         weights.requires_grad_(True)  # torch hooks no frozen parameter, though it may thaw later
         self._hook = weights.register_post_accumulate_grad_hook(self._hide)
@@ -65,9 +65,9 @@ class LocalGradient:
         self.unspent().add_(gradient)
 
     def zero(self) -> None:
-        shape, dtype = self._form
+        shape, dtype, device = self._form
         if self.view is None:
-            self.sum = torch.zeros(shape, dtype=dtype, layout=torch.sparse_coo)
+            self.sum = torch.zeros(shape, dtype=dtype, device=device, layout=torch.sparse_coo)
         else:
             self.sum = self.view.zero_()
 

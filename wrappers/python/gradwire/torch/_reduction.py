@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import threading
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +19,7 @@ from ._replica import Event, Replica, placement_of
 from ._tensors import from_torch, is_compact, require_trainable
 
 BUCKET_BYTES = 25 << 20
-_form_of = operator.attrgetter("requires_grad", "dtype", "shape", "is_cpu")
+_form_of = operator.attrgetter("requires_grad", "dtype", "shape", "device")
 
 
 def in_backward() -> bool:
@@ -27,7 +28,8 @@ def in_backward() -> bool:
 
 def _on_gradient(reference: weakref.ref[Reduction], index: int, *_: object) -> None:
     if (reduction := reference()) is not None:
-        reduction._arrive(index)
+        with reduction._lock:
+            reduction._arrive(index)
 
 
 def _remove(hooks: list[Any]) -> None:
@@ -52,6 +54,7 @@ class Reduction:
         self._weights: list[torch.Tensor] = []
         self._forms: dict[int, tuple[object, ...]] = {}
         self._hooks: list[Any] = []
+        self._lock = threading.Lock()  # autograd has a thread for the host and one for each GPU
         self._repeating: set[int] = set()
         weakref.finalize(self, _remove, self._hooks)
         self._reset()
@@ -60,6 +63,7 @@ class Reduction:
     def _reset(self) -> None:
         self._ready: dict[int, torch.Tensor] = {}
         self._ready_bytes = 0
+        self._streams: set[torch.cuda.Stream] = set()  #: those that write what is ready
         self._sent: set[int] = set()
         self._awaited = False
 
@@ -95,7 +99,7 @@ class Reduction:
             if trains and name not in self.ignored and placement and not placement.sharded:
                 require_trainable(weights, name)
                 wanted[self.replica.prefix + name] = weights, placement.sparse
-                forms[id(weights)] = weights.dtype, weights.shape, placement.sparse
+                forms[id(weights)] = weights.dtype, weights.shape, weights.device, placement.sparse
         if forms != self._forms:
             self._build(wanted)
             self._forms = dict(forms)
@@ -176,9 +180,15 @@ class Reduction:
                 weights.grad = view.copy_(gradient.detach()).detach()
             self._ready_bytes += view.nbytes
         self._ready[index] = gradient.detach() if view is None else view
+        if weights.is_cuda:
+            self._streams.add(torch.cuda.current_stream(self._buckets.card))
 
     def _send(self, *, start: bool) -> None:
         assert self._buckets is not None
+        while self._streams:
+            current = torch.cuda.current_stream(self._buckets.card)
+            if (other := self._streams.pop()) != current:
+                current.wait_stream(other)
         self._buckets.submit(self._ready, start=start)
         for index in self._ready:
             self._weights[index].grad = None  # a late gradient must not land in a moving bucket

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from ..errors import ArgumentError, UnsupportedError
-from ._tensors import require_host
+from ._devices import card_of
 
 
 def is_one_byte_float(dtype: torch.dtype) -> bool:
@@ -24,7 +24,7 @@ def to_rows(tensor: torch.Tensor) -> torch.Tensor:
     if (count := tensor.sparse_dim()) == 1:
         return tensor
     sizes, rest = tensor.shape[:count], tensor.shape[count:]
-    rows = torch.zeros(tensor._nnz(), dtype=torch.int64)
+    rows = tensor._indices().new_zeros(tensor._nnz())
     for size, indices in zip(sizes, tensor._indices(), strict=True):
         if len(indices) and not 0 <= indices.min() <= indices.max() < size:
             raise ArgumentError(f"a sparse tensor of {list(tensor.shape)} has an index outside it")
@@ -38,7 +38,7 @@ def from_rows(rows: torch.Tensor, sizes: Sequence[int]) -> torch.Tensor:
     if len(sizes) == 1:
         return rows
     merged = rows._indices()[0]
-    indices = torch.empty(len(sizes), len(merged), dtype=torch.int64)
+    indices = merged.new_empty(len(sizes), len(merged))
     for dimension in reversed(range(len(sizes))):
         indices[dimension], merged = merged % sizes[dimension], merged // sizes[dimension]
     return torch.sparse_coo_tensor(
@@ -51,7 +51,7 @@ def from_rows(rows: torch.Tensor, sizes: Sequence[int]) -> torch.Tensor:
 
 
 def _is_ready(tensor: torch.Tensor) -> bool:
-    require_host(tensor, "the tensor")
+    card_of(tensor, "the tensor")
     if tensor.layout != torch.strided:
         raise UnsupportedError(
             f"this operation takes dense tensors, not {tensor.layout}: sparse COO tensors work in "
@@ -104,7 +104,7 @@ class Staging:
         """Memory to write `tensor`'s new value to. With `keep`, it starts with the old value."""
         if _is_ready(tensor):
             return _plain(tensor)
-        buffer = torch.empty(tensor.shape, dtype=tensor.dtype)
+        buffer = tensor.new_empty(tensor.shape)
         if keep:
             buffer.copy_(tensor.detach())
         self.finish.append(lambda: copy_into(tensor, buffer))
@@ -113,7 +113,7 @@ class Staging:
     def targets(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         """Memory to write the new values of all to, end to end."""
         sizes = [each.numel() for each in tensors]
-        buffer = torch.empty(sum(sizes), dtype=_common_dtype(tensors))
+        buffer = torch.empty(sum(sizes), dtype=_common_dtype(tensors), device=tensors[0].device)
         for tensor in tensors:
             _is_ready(tensor)
 

@@ -12,6 +12,7 @@ from torch.utils.dlpack import from_dlpack
 from ..errors import UnsupportedError
 from ..group import Group
 from ..tensor import Tensor
+from ._devices import Lease, card_of, stream_on
 
 _Value = TypeVar("_Value")
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
@@ -20,18 +21,28 @@ _PACK_BYTES = 1 << 20
 
 def from_torch(tensor: torch.Tensor, what: str = "a tensor") -> Tensor:
     """A view that keeps the memory alive. A sparse tensor's rows are copied only if scattered."""
-    require_host(tensor, what)
+    card = card_of(tensor, what)
     if tensor.layout == torch.strided:
         if tensor.is_neg():
             raise UnsupportedError(f"{what} has a pending negation: call resolve_neg()")
         # Not DLPack, which refuses a tensor that requires a gradient and is several times slower.
         owner = tensor.untyped_storage()
         return Tensor.from_address(
-            tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), owner=owner
+            tensor.data_ptr(),
+            tensor.dtype,
+            tensor.shape,
+            tensor.stride(),
+            owner=owner,
+            cuda_device=card,
         )
-    table = Tensor.sparse(tensor.shape, tensor.dtype)
+    table = table_like(tensor)
     set_rows(table, tensor, what)
     return table
+
+
+def table_like(tensor: torch.Tensor) -> Tensor:
+    """A sparse Tensor with its shape, type and place, and no rows."""
+    return Tensor.sparse(tensor.shape, tensor.dtype, cuda_device=card_of(tensor))
 
 
 def set_rows(table: Tensor, rows: torch.Tensor, what: str) -> None:
@@ -42,24 +53,26 @@ def set_rows(table: Tensor, rows: torch.Tensor, what: str) -> None:
     table.set_rows(from_torch(indices, what), from_torch(values, what))
 
 
+def _dense_to_torch(tensor: Tensor) -> torch.Tensor:
+    if (card := tensor.cuda_device) is not None:
+        form = tensor.address, tensor.dtype, tensor.shape, tensor.strides
+        tensor = Tensor.from_address(*form, owner=Lease(tensor, card), cuda_device=card)
+    return from_dlpack(tensor)
+
+
 def to_torch(tensor: Tensor, *, coalesced: bool = False) -> torch.Tensor:
     """A view that keeps the memory alive. `coalesced` says that sparse rows ascend strictly."""
     if not tensor.is_sparse:
-        return from_dlpack(tensor)
-    indices, values = map(from_dlpack, tensor.rows())
+        return _dense_to_torch(tensor)
+    indices, values = map(_dense_to_torch, tensor.rows())
     return torch.sparse_coo_tensor(
         indices[None], values, tensor.shape, is_coalesced=coalesced, check_invariants=False
     )
 
 
-def require_host(tensor: torch.Tensor, what: str) -> None:
-    if not tensor.is_cpu:
-        raise UnsupportedError(f"{what} is on {tensor.device}, but Gradwire supports only the CPU")
-
-
 def require_trainable(weights: torch.Tensor, name: str) -> None:
     what = f'parameter "{name}"'
-    require_host(weights, what)
+    card_of(weights, what)
     if torch.nn.parameter.is_lazy(weights):
         raise UnsupportedError(f"{what} has no shape yet: run one forward pass first")
     if weights.dtype not in _FLOATS:
@@ -81,18 +94,19 @@ def broadcast_tensors(group: Group, tensors: Iterable[torch.Tensor], root: int) 
     """Overwrites dense tensors of any type and strides with `root`'s, unseen by autograd."""
     if group.size == 1:
         return
-    small: dict[torch.dtype, list[torch.Tensor]] = {}
+    small: dict[tuple[torch.dtype, bool], list[torch.Tensor]] = {}
     packs = []
     for tensor in tensors:
         if tensor.nbytes < _PACK_BYTES:
-            small.setdefault(tensor.dtype, []).append(tensor.data)
+            small.setdefault((tensor.dtype, tensor.is_cpu), []).append(tensor.data)
         else:
             packs.append([tensor.data])
     for pack in (*packs, *small.values()):
         in_place = len(pack) == 1 and pack[0].is_contiguous()
         flat = pack[0].view(-1) if in_place else torch.cat([each.reshape(-1) for each in pack])
         if flat.numel():
-            group.broadcast(from_torch(flat.as_strided(flat.shape, (1,)).view(torch.uint8)), root)
+            data = from_torch(flat.as_strided(flat.shape, (1,)).view(torch.uint8))
+            group.broadcast(data, root, stream=stream_on(card_of(flat)))
         if group.rank != root and not in_place:
             for each, part in zip(pack, torch.split(flat, [t.numel() for t in pack]), strict=True):
                 each.copy_(part.view(each.shape))

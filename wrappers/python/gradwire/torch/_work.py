@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch.futures import Future
 
 from ..errors import DeadlineError, Error
+from ._devices import finish_on, first_card
 
 
 class Pending(Protocol):
@@ -114,6 +115,8 @@ class Work(dist.Work):
                 finish, self._finish = self._finish, ()
                 for step in finish:
                     step()
+                if finish:  # this may not be the thread, or the stream, that reads the results
+                    finish_on(first_card(self._results))
         except Exception as error:
             self._error = self._error or error
         self._ended, self._pending = True, ()
@@ -143,13 +146,14 @@ class Work(dist.Work):
         return self._results
 
     def synchronize(self) -> None:
-        """There is no stream to order."""
+        """Work ends once the GPU has finished it, so there is no stream to order."""
 
     def get_future(self) -> Future[list[torch.Tensor]]:
         # `Future.set_exception` crashes DDP's backward, and `_create_work_from_future` swallows
         # errors. A callback that raises is the one way of failing that C++ callers see.
         if self._future is None:
-            ended: Future[None] = Future()
+            card = first_card(self._results)
+            ended: Future[None] = Future(devices=None if card is None else [f"cuda:{card}"])
             outcome = [self]  # emptied once used: the collector cannot see a cycle through C++
             self._future = ended.then(lambda _: outcome.pop().result())
 

@@ -284,4 +284,4 @@ def average_hook(
     return average
 
 
-dist.Backend.register_backend("gradwire", ProcessGroupGradwire, devices=["cpu"])
+dist.Backend.register_backend("gradwire", ProcessGroupGradwire, devices=["cpu", "cuda"])

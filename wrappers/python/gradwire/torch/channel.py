@@ -14,6 +14,7 @@ from ..errors import ArgumentError
 from ..group import Group
 from ..request import Request
 from . import _notes
+from ._devices import current_card, first_card, stream_on
 from ._groups import context_of
 from ._notes import Note
 from ._outbox import Outbox
@@ -84,6 +85,7 @@ class Channel:
     `peer` is a rank of `group`; by default, of torch's default group or else of the launcher's job.
     The first use of a process group is collective. `partition` is this stage's tensor-parallel
     ranks, as `Grid.partition` gives them; opening and receiving are then collective over those.
+    Tensors from a GPU arrive on `cuda_device`; by default, on torch's current one.
     """
 
     def __init__(
@@ -94,7 +96,9 @@ class Channel:
         group: Group | dist.ProcessGroup | None = None,
         partition: Group | None = None,
         max_message_bytes: int | None = None,
+        cuda_device: int | None = None,
     ) -> None:
+        self._card = cuda_device
         self.peer, self.name = peer, name
         self._channel = plain.Channel(
             peer,
@@ -102,15 +106,19 @@ class Channel:
             group=group if isinstance(group, Group) else context_of(group).world,
             partition=partition,
             max_message_bytes=max_message_bytes,
+            cuda_device=cuda_device,
         )
         self._outbox = Outbox()
         weakref.finalize(self, self._outbox.abandon).atexit = False
 
-    def _start(self, message: plain.Message, copied_bytes: int) -> Request:
-        request = self._channel.send(message, wait=False)
+    def _start(self, message: plain.Message, copied_bytes: int, card: int | None) -> Request:
+        request = self._channel.send(message, wait=False, stream=stream_on(card))
         self._outbox.add(request, copied_bytes)
         self._outbox.tidy()
         return request
+
+    def _receiving_stream(self) -> int | None:
+        return stream_on(current_card() if self._card is None else self._card)
 
     def _snapshot(self, tensors: list[torch.Tensor | None]) -> int:
         """Replaces the tensors with copies, once there is room for those, and gives their size."""
@@ -154,16 +162,17 @@ class Channel:
             )
         if notes or (tensors and _notes.is_entry(tensors[-1])):
             message.add(from_torch(_notes.to_entry(notes)))
-        return Sent(self._start(message, size), message, len(values), notes)
+        return Sent(self._start(message, size, first_card(tensors)), message, len(values), notes)
 
     def irecv(self) -> Incoming[Received]:
         """Posts the receive of the next message."""
         message = plain.Message()
-        return Incoming(self._channel.receive_into(message, wait=False), lambda: _unpack(message))
+        request = self._channel.receive_into(message, wait=False, stream=self._receiving_stream())
+        return Incoming(request, lambda: _unpack(message))
 
     def recv(self) -> Received:
         """Waits for the next message. Its dense tensors are contiguous, and may be kept."""
-        return _unpack(self._channel.receive())
+        return _unpack(self._channel.receive(stream=self._receiving_stream()))
 
     def send_gradients(
         self,
@@ -184,7 +193,7 @@ class Channel:
         size = self._snapshot(tensors) if copy else 0
         entries = [None if each is None else from_torch(each, "a gradient") for each in tensors]
         reply = received._message.reply(entries + [None] * (len(received._message) - len(entries)))
-        return Sent(self._start(reply, size), reply, len(entries), {})
+        return Sent(self._start(reply, size, first_card(tensors)), reply, len(entries), {})
 
     def irecv_gradients(self, sent: Sent) -> Incoming[Gradients]:
         """Posts the receive of the next message, which must be the answer to `sent`."""
@@ -196,9 +205,11 @@ class Channel:
                 for at, each in enumerate(_tensors_of(reply)[: sent._count])
             )
 
-        return Incoming(
-            self._channel.receive_into(reply, reply_to=sent._message, wait=False), unpack
+        stream = self._receiving_stream()
+        request = self._channel.receive_into(
+            reply, reply_to=sent._message, wait=False, stream=stream
         )
+        return Incoming(request, unpack)
 
     def recv_gradients(self, sent: Sent) -> Gradients:
         """For each value of `sent`, its gradient, or None if it needs none or got none."""

@@ -16,6 +16,7 @@ from ..checkpoint import Checkpoint
 from ..errors import ArgumentError, CorruptError, Error, MismatchError
 from ..group import Group
 from ..parameters import Parameters
+from ._devices import finish_on, first_card
 from ._groups import context_of
 from ._tensors import from_torch, is_compact
 from .optim import Optimizer
@@ -89,7 +90,7 @@ class _Contents:
         for name, value in module.state_dict(keep_vars=True).items():
             key, live = prefix + name, id(value) in names or id(value) in buffers
             if not live or value.is_sparse or value.is_complex() or not is_compact(value):
-                self.other_state[name] = value
+                self.other_state[name] = value.cpu() if isinstance(value, torch.Tensor) else value
             elif id(value) not in self.tensors:
                 self.tensors[id(value)] = value
                 tensor = from_torch(value, f'"{key}"')
@@ -98,6 +99,7 @@ class _Contents:
                 else:
                     self.checkpoint.add_tensor(key, tensor)
         self.checkpoint.add_parameters(weights)
+        finish_on(first_card(self.tensors.values()))
 
     def set_values(self, values: Mapping[str, Any]) -> None:
         groups = [

@@ -11,13 +11,37 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch._compile import _disable_dynamo  # torch.compiler.disable takes seconds to import
+from torch.distributed.utils import _recursive_to
 
 from ..errors import ArgumentError, StateError, UnsupportedError
+from ._devices import card_of
 from ._groups import context_of
 from ._reduction import BUCKET_BYTES, Reduction, in_backward
 from ._replica import Event, Replica
-from ._tensors import broadcast_tensors, broadcast_value, require_host
+from ._tensors import broadcast_tensors, broadcast_value
 from .checkpoint import Part
+
+
+def _check_device_ids(module: nn.Module, device_ids: Any) -> list[int] | None:
+    """As in torch, it names the one GPU that the module is on, to which inputs are moved."""
+    if not device_ids:
+        return None
+    given = [torch.device("cuda", each) if isinstance(each, int) else each for each in device_ids]
+    wanted = torch.device(given[0])
+    for name, weights in module.named_parameters():
+        card = card_of(weights, f'parameter "{name}"')
+        if (
+            len(given) > 1
+            or card is None
+            or wanted.type != "cuda"
+            or wanted.index not in (None, card)
+        ):
+            raise UnsupportedError(
+                f"device_ids is {device_ids}, but must name just the GPU of every parameter, "
+                f'and "{name}" is on {weights.device}'
+            )
+        wanted = weights.device
+    return [wanted.index]
 
 
 class DistributedDataParallel(nn.Module):
@@ -52,8 +76,6 @@ class DistributedDataParallel(nn.Module):
     ) -> None:
         super().__init__()
         for name, value in {
-            "device_ids": device_ids or None,
-            "output_device": output_device,
             "dim": dim or None,
             "delay_all_reduce_named_params": delay_all_reduce_named_params,
             "param_to_hook_all_reduce": param_to_hook_all_reduce,
@@ -66,6 +88,8 @@ class DistributedDataParallel(nn.Module):
             if process_group is not None or device_mesh.ndim != 1:
                 raise ArgumentError("device_mesh needs one dimension, and no process_group")
             process_group = device_mesh.get_group(0)
+        self.device_ids = _check_device_ids(module, device_ids)
+        self.output_device = output_device
         self.module, self.process_group = module, process_group
         self.require_backward_grad_sync = True
         self.forward_sync_buffers = (
@@ -106,7 +130,7 @@ class DistributedDataParallel(nn.Module):
             for name, tensor in members:
                 key = f"{path}.{name}" if path else name
                 if tensor is not None and key not in self._reduction.ignored:
-                    require_host(tensor, f'"{key}"')
+                    card_of(tensor, f'"{key}"')
                     if tensor.layout != torch.strided:
                         raise UnsupportedError(f'"{key}" is {tensor.layout}, but must be dense')
                     tensors[id(tensor)] = tensor
@@ -131,6 +155,9 @@ class DistributedDataParallel(nn.Module):
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         self._before_forward()
+        if self.device_ids:
+            device = torch.device("cuda", self.device_ids[0])
+            ((inputs, named),) = _recursive_to((inputs, named), device, False)
         output = self.module(*inputs, **named)
         self._after_forward(output)
         return output

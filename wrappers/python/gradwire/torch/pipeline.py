@@ -14,6 +14,7 @@ from ..errors import ArgumentError, Error, MismatchError, UnsupportedError
 from ..schedule import Instruction, Schedule, ScheduleKind
 from ._batches import Intent, agree, as_arguments, cut
 from ._collectives import sum_in_place
+from ._devices import first_card
 from ._reduction import Reduction
 from ._replica import Replica
 from ._stage_run import StageRun, Stages
@@ -122,8 +123,15 @@ class Pipeline(nn.Module):
         ends = {at: at + 1 for at in modules if at + 1 < count} | {
             at - 1: at - 1 for at in modules if at
         }
+        card = first_card(self.parameters())
         channels = {
-            at: Channel(other % grid.depth, f"after stage {at}", group=line, partition=partition)
+            at: Channel(
+                other % grid.depth,
+                f"after stage {at}",
+                group=line,
+                partition=partition,
+                cuda_device=card,
+            )
             for at, other in ends.items()
         }
         self._stages = Stages(modules, channels, count, partitioned if partition else ())
@@ -205,12 +213,15 @@ class Pipeline(nn.Module):
         total, outputs = torch.zeros((), dtype=torch.float64), []
 
         def conclude(microbatch: int, output: Any) -> torch.Tensor | None:
+            nonlocal total
             if call == "forward":
                 outputs.append(output)
                 return None
             loss = self._loss(output, *goals[microbatch : microbatch + 1])
             share = own[microbatch] / examples
-            total.add_(loss.detach(), alpha=share / grid.parts)
+            total = torch.add(
+                total, loss.detach(), alpha=share / grid.parts
+            )  # on the loss's device
             # The replicas' gradients are averaged, and their batches may differ in size.
             return (scale(loss) if scale else loss) * (share * grid.replicas)
 
@@ -223,7 +234,7 @@ class Pipeline(nn.Module):
                     run.execute(instruction)
             for channel in self._stages.channels.values():
                 channel.flush()
-            sum_in_place(self._ranks, total)
+            sum_in_place(self._ranks, total := total.cpu())
         return total, outputs
 
     def _cut(self, batch: Any, is_read: bool, what: str) -> tuple[list[Any], list[int] | None]:

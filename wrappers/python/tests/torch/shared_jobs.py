@@ -28,6 +28,12 @@ FOUR_WITHOUT_A_GROUP = (4, "gradwire", "none")
 
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 _checks = defaultdict(list)
+_environments = {}
+
+
+def prepare_job(job, environment):
+    """`environment()` gives more variables for its ranks. A fourth entry sets a job apart."""
+    _environments[job] = environment
 
 
 def on_ranks(*jobs):
@@ -68,8 +74,8 @@ def job_folder():
 
 @functools.cache
 def _run(job):
-    ranks, launcher, backend = job
-    env = {"GLOO_SOCKET_IFNAME": "lo", "GRADWIRE_TIMEOUT": "60"}
+    ranks, launcher, backend, *_ = job
+    env = {"GLOO_SOCKET_IFNAME": "lo", "GRADWIRE_TIMEOUT": "60"} | _environments.get(job, dict)()
     with tempfile.TemporaryDirectory() as folder:
         options = {"launcher": launcher, "env": env, "timeout": 300, "check": False}
         done = run_script(ranks, __file__, folder, backend, *_checks[job], **options)

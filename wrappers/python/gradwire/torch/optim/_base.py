@@ -15,7 +15,7 @@ from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
 from ...optimizer import Optimizer as LibraryOptimizer
 from .._replica import Replica, placement_of
-from .._tensors import broadcast_tensors, broadcast_value, require_trainable
+from .._tensors import broadcast_tensors, broadcast_value, require_trainable, to_torch
 from ._engine import Member
 from ._local import LocalEngine
 from ._rules import GroupRule, defaults_of, refuse_foreign_keys, rule_of
@@ -60,6 +60,7 @@ class Optimizer(torch.optim.Optimizer):
     loss_scale: a number or "dynamic". Call backward() on `scale(loss)`.
     max_skips: this many skipped steps in a row are an error; 0 means never.
     shard: each rank keeps state for its slice only. `.grad` is then a placeholder.
+    offload: the parameters are on a GPU, but their state stays on the host, which updates them.
     """
 
     _RULE: ClassVar[str]
@@ -75,8 +76,6 @@ class Optimizer(torch.optim.Optimizer):
         shard: bool = False,
         offload: bool = False,
     ) -> None:
-        if offload:
-            raise UnsupportedError("offload=True needs a GPU, and Gradwire supports only the CPU")
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise ArgumentError(f"max_grad_norm is {max_grad_norm}, but must be positive, or None")
         dynamic = loss_scale == "dynamic"
@@ -87,6 +86,7 @@ class Optimizer(torch.optim.Optimizer):
             "loss_scale": _FIRST_DYNAMIC_SCALE if dynamic else loss_scale,
             "dynamic_loss_scale": dynamic,
             "max_skips": max_skips,
+            "offload": offload,
         }
         self._shard = shard
         self._start()
@@ -135,6 +135,8 @@ class Optimizer(torch.optim.Optimizer):
     def _build(self) -> None:
         """Makes the engine match the groups and tensors as they are now, and keeps the state."""
         members, rules = self._members(), self._rules()
+        if self._options.get("offload") and not any(each.weights.is_cuda for each in members):
+            raise UnsupportedError("offload=True is for parameters on a GPU, but none is on one")
         if not self._shard:
             engine = LocalEngine(members, rules, **self._options)
             engine.absorb(self.state)
@@ -218,11 +220,15 @@ class Optimizer(torch.optim.Optimizer):
 
     def scale(self, loss: torch.Tensor) -> torch.Tensor:
         """The loss to call backward() on. The step divides the scale out of the gradients."""
+        if self._engine.steps_on_gpu:
+            # A copy, since autograd keeps the factor and the next step overwrites the original.
+            return loss * to_torch(self._engine.optimizer.loss_scale()).to(loss.device, copy=True)
         factor = self._scaler()[0]
         return loss if factor == 1 else loss * factor
 
     @property
     def report(self) -> Report:
+        """On a GPU, this waits for the step."""
         found = self._engine.optimizer.report
         return Report(found.skipped, found.gradient_norm, found.loss_scale, found.non_finite)
 

@@ -12,6 +12,7 @@ from ...group import Group
 from ...optimizer import Optimizer
 from ...parameters import Parameters
 from ...tensor import Tensor
+from .._devices import first_card, stream_on
 from .._replica import Placement, Replica
 from .._tensors import to_torch
 from ._rules import GroupRule
@@ -59,6 +60,8 @@ class Engine:
         self.replica = replica
         self.members: list[Member] = []
         self.rules: list[GroupRule] = []
+        self.card: int | None = None
+        self._offload = bool(options.get("offload"))
         self.parameters = Parameters(group=ranks)
         stages = None if replica is None else replica.stages
         self.optimizer = Optimizer(self.parameters, stages=stages, **options)
@@ -71,6 +74,17 @@ class Engine:
             if member.placement is not None and member.placement.holders is not None:
                 self.parameters.tie(index, member.placement.holders)
         self.members += members
+        self.card = first_card(member.weights for member in self.members)
+
+    @property
+    def steps_on_gpu(self) -> bool:
+        """Such a step is only queued, and asking for its report would wait for it."""
+        return self.card is not None and not self._offload
+
+    def _step(self) -> bool:
+        """Whether the weights may have changed."""
+        self.optimizer.step(stream=stream_on(self.card))
+        return self.steps_on_gpu or not self.optimizer.report.skipped
 
     def _add_groups(self, rules: Sequence[GroupRule]) -> None:
         indices: list[list[int]] = [[] for _ in rules]

@@ -9,14 +9,15 @@ import torch
 
 from ...errors import ArgumentError
 from ...tensor import Tensor
+from .._devices import card_of
 from .._groups import lone_context
-from .._tensors import set_rows
+from .._tensors import set_rows, table_like
 from ._engine import Engine, Member, replica_of
 from ._rules import GroupRule
 
 
 def _form_of(tensor: torch.Tensor) -> tuple[object, ...]:
-    return tensor.stride(), tensor.shape, tensor.dtype, tensor.is_cpu
+    return tensor.stride(), tensor.shape, tensor.dtype, tensor.device
 
 
 class _Outdated(Exception):
@@ -34,22 +35,29 @@ class LocalEngine(Engine):
         self._enlist(
             members,
             [
-                Tensor.from_address(w.data_ptr(), w.dtype, w.shape, w.stride(), owner=None)
+                Tensor.from_address(
+                    w.data_ptr(), w.dtype, w.shape, w.stride(), owner=None, cuda_device=card_of(w)
+                )
                 for w in self._weights
             ],
         )
         self._add_groups(rules)
         self._forms = list(map(_form_of, self._weights))
         self._tables = {
-            index: Tensor.sparse(member.weights.shape, member.weights.dtype)
+            index: table_like(member.weights)
             for index, member in enumerate(members)
             if member.sparse
         }
         self._row_major = list(map(torch.Tensor.is_contiguous, self._weights))
         # What a row-major gradient must have to be read as it is. These are the cheapest checks.
         self._expected = [
-            (index, w.nbytes, w.dtype if w.is_contiguous() and index not in self._tables else None)
-            for index, w in enumerate(self._weights)
+            (
+                i,
+                w.nbytes,
+                w.is_cpu,
+                w.dtype if w.is_contiguous() and i not in self._tables else None,
+            )
+            for i, w in enumerate(self._weights)
         ]
         self._indices = self.parameters.indices()
         self._borrowed: list[object] = []
@@ -81,8 +89,11 @@ class LocalEngine(Engine):
                 and each.dtype is dtype
                 and each.is_contiguous()
                 and each.nbytes == size
+                and each.is_cpu is on_host
                 else self._adapt(index, each)
-                for each, (index, size, dtype) in zip(gradients, self._expected, strict=True)
+                for each, (index, size, on_host, dtype) in zip(
+                    gradients, self._expected, strict=True
+                )
             ]
         except _Outdated:
             return False
@@ -118,8 +129,8 @@ class LocalEngine(Engine):
 
     def step(self) -> None:
         try:
-            self.optimizer.step()
+            changed = self._step()
         finally:
             self._borrowed.clear()
-        if not self.optimizer.report.skipped:
+        if changed:
             torch.autograd.graph.increment_version(self._changing)

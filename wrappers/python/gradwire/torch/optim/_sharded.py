@@ -11,6 +11,7 @@ from ...errors import StateError, UnsupportedError
 from ...optimizer import Optimizer
 from ...parameters import Parameters
 from .._buckets import Buckets
+from .._devices import stream_on
 from .._placeholder import LocalGradient
 from .._replica import Event, Replica
 from .._tensors import broadcast_value
@@ -110,8 +111,7 @@ class ShardedEngine(Engine):
         self._buckets.submit(gradients, start=False)
         self._buckets.finish(counted=counted)
         if self.owner.stages is not None:
-            self.parameters.sum_tied()
-        self.optimizer.step()
-        if not self.optimizer.report.skipped:
+            self.parameters.sum_tied(stream=stream_on(self.card))
+        if self._step():
             used = zip(self._weights, self._buckets.reducer.used(), strict=True)
             torch.autograd.graph.increment_version([weights for weights, it_was in used if it_was])

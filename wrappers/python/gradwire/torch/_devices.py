@@ -1,0 +1,70 @@
+"""Where torch's tensors lie, and which of torch's streams orders the library's work on them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable
+
+import torch
+
+from ..errors import UnavailableError, UnsupportedError
+from ..tensor import Tensor
+
+
+def card_of(tensor: torch.Tensor, what: str = "a tensor") -> int | None:
+    """The index of its GPU, or None if it is on the host."""
+    if tensor.is_cpu:
+        return None
+    if not tensor.is_cuda:
+        raise UnsupportedError(
+            f"{what} is on {tensor.device}, but Gradwire supports only the CPU and CUDA"
+        )
+    return tensor.get_device()
+
+
+def first_card(tensors: Iterable[object]) -> int | None:
+    """The GPU of the first that is a tensor on one."""
+    on_gpu = (each for each in tensors if isinstance(each, torch.Tensor) and each.is_cuda)
+    return next((each.get_device() for each in on_gpu), None)
+
+
+def stream_on(card: int | None) -> int | None:
+    """Torch's current stream there, as the library takes it."""
+    return None if card is None else torch.cuda.current_stream(card).cuda_stream
+
+
+def finish_on(card: int | None) -> None:
+    """Waits for the current stream, for a reader that cannot be ordered behind it."""
+    if card is not None:
+        torch.cuda.current_stream(card).synchronize()
+
+
+def current_card() -> int | None:
+    """Torch's current GPU, if both torch and the library use GPUs. It never starts CUDA."""
+    return _opened(torch.cuda.current_device()) if torch.cuda.is_initialized() else None
+
+
+@functools.cache
+def _opened(card: int) -> int | None:
+    with contextlib.suppress(UnavailableError):
+        return Tensor.sparse((0,), cuda_device=card).cuda_device
+    return None
+
+
+class Lease:
+    """Holds the library's device memory for torch.
+
+    Torch lets go of memory while the stream that it was made on may still be using it, and the
+    library frees behind the default stream. So that one is made to wait for the other.
+    """
+
+    def __init__(self, tensor: Tensor, card: int) -> None:
+        self._tensor = tensor._twin()
+        self._used_on = torch.cuda.current_stream(card)
+        self._freed_on = torch.cuda.default_stream(card)
+
+    def __del__(self) -> None:
+        if self._used_on != self._freed_on:
+            with contextlib.suppress(RuntimeError):  # CUDA is gone at exit, and in a forked child
+                self._freed_on.wait_stream(self._used_on)

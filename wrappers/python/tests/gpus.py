@@ -1,0 +1,29 @@
+"""Which GPU the tests use: a real one if the library finds one, else the test device."""
+
+import functools
+import os
+from pathlib import Path
+
+from gradwire._library import library_path
+from ranks import run_command
+
+#: Set for ranks that run on the test device.
+SIMULATED = "TEST_DEVICE_CARDS" in os.environ
+
+
+@functools.cache
+def has_real_gpu():
+    """Asked in another process, so that this one can still fork."""
+    info = run_command(["gradwire", "info"]).stdout
+    return "cuda     available" in info and "(test device)" not in info
+
+
+def gpu_environment(*, real=True):
+    """For the ranks of a job."""
+    if real and has_real_gpu():
+        return {}
+    built = Path(library_path()).parents[1] / "tests/gpu/test-device.so"
+    return {
+        "GRADWIRE_CUDA_MODULE": os.environ.get("TEST_DEVICE", str(built)),
+        "TEST_DEVICE_CARDS": "2",
+    }
