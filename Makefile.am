@@ -46,4 +46,5 @@ include core/pipe/Makefile.inc
 include tests/checkpoint/Makefile.inc
 include tests/pipe/Makefile.inc
 include tests/abi/Makefile.inc
+include tests/gpu/bundle/Makefile.inc
 include wrappers/Makefile.inc

@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # Installs the package as users do: from a git URL, outside the checkout, in new environments.
 # The library is compiled once. Every way to install goes through the same hook.
+. scripts/cuda.sh
 install_build_tools
+use_nvcc
 install_packages git python3-venv libucx-dev patchelf
 checks=$PWD/tests/wheel
 tools=$PWD/build/wheel-tools
@@ -45,7 +47,8 @@ refused() {
 }
 
 echo "The git URL builds and installs"
-GRADWIRE_CONFIGURE_FLAGS=--with-ucx=yes \
+# One architecture is quicker, and .ci/steps/cuda.sh compiles them all.
+GRADWIRE_CONFIGURE_FLAGS='--with-ucx=yes --with-cuda=yes CUDA_ARCHS=sm_80' \
     quietly "$tools/bin/pip" wheel --no-deps -w built "git+file://$work/repository"
 install_in plain built/gradwire-*-py3-none-linux_*.whl
 inside plain python "$checks/installed.py"

@@ -13,6 +13,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.builders.sdist import SdistBuilder
 
 SONAME = "libgradwire.so.0"
+CUDA_MODULE = "gradwire-cuda.so"
 
 # The command finds the library beside itself. The escapes are for make, then for its shell.
 RUN_PATH = r"-Wl,-rpath,\$$ORIGIN"
@@ -78,7 +79,9 @@ def build(root: str, work: Path) -> dict[str, Path]:
         *shlex.split(os.environ.get("GRADWIRE_CONFIGURE_FLAGS", "")),
     )
     run(objects, "make", f"-j{len(os.sched_getaffinity(0))}", "install-exec", f"DESTDIR={stage}")
+    module = stage / "usr/lib" / CUDA_MODULE
     return {
+        **({CUDA_MODULE: module} if module.exists() else {}),
         SONAME: (stage / "usr/lib" / SONAME).resolve(strict=True),
         "gradwire": stage / "usr/bin/gradwire",
         "include/gradwire.h": source / "api/gradwire.h",

@@ -1,0 +1,12 @@
+EXTRA_DIST += tests/gpu/bundle/pack tests/gpu/bundle/run tests/gpu/bundle/through_nccl.py
+
+if HAVE_CHECK
+# All that a machine with a GPU needs to test Gradwire. Another build may supply CUDA_MODULE.
+CUDA_MODULE = .libs/gradwire-cuda.so
+CLEANFILES += gradwire-gpu-tests.tar.gz
+
+.PHONY: bundle
+bundle: all $(GPU_SUITES)
+	@test -f $(CUDA_MODULE) || { echo "make bundle needs configure --with-cuda=yes" >&2; exit 1; }
+	$(srcdir)/tests/gpu/bundle/pack $(srcdir) $(CUDA_MODULE) $(GPU_SUITES)
+endif
