@@ -95,6 +95,7 @@ RANK_TEST(a_rank_may_exit_right_after_its_last_collective, .ranks = {2, 4}, .tcp
         _exit(0);
     trial_check(&work);
     rank_await_exit(0);
+    rank_meet(self); /* a failed barrier would also fail the broadcast of a rank still in it */
     FAILS(gw_barrier(self->world, NULL), GW_ERROR_PEER, "rank 0");
 }
 
