@@ -730,8 +730,9 @@ GW_API gw_status gw_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
 /**
  * Unscales, checks, clips and updates every parameter of the optimizer that has a gradient. The
  * gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or all skip
- * it. Collective. A step that runs on a device completes as soon as it is queued on `stream`, or
- * with GW_STREAM_NONE once it has ended.
+ * it. Collective. The call may do all the work, and wait for other ranks, even with a request. A
+ * step that runs on a device completes as soon as it is queued on `stream`, or with GW_STREAM_NONE
+ * once it has ended.
  */
 GW_API GW_BLOCKING gw_status gw_optimizer_step(gw_optimizer *optimizer, gw_stream stream,
                                                GW_OUT GW_OWNED GW_NULLABLE gw_request **request);

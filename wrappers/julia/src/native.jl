@@ -1657,8 +1657,9 @@ gw_optimizer_set_rule(optimizer, group, rule) =
 
 Unscales, checks, clips and updates every parameter of the optimizer that has a gradient. The
 gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or all skip
-it. Collective. A step that runs on a device completes as soon as it is queued on `stream`, or with
-GW_STREAM_NONE once it has ended.
+it. Collective. The call may do all the work, and wait for other ranks, even with a request. A step
+that runs on a device completes as soon as it is queued on `stream`, or with GW_STREAM_NONE once it
+has ended.
 """
 gw_optimizer_step(optimizer, stream, request) =
     @call gw_optimizer_step(optimizer::Address, stream::gw_stream, request::Ptr{Address})::gw_status

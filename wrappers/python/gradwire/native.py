@@ -739,8 +739,9 @@ def gw_optimizer_set_rule(optimizer: Address, group: int, rule: Pointer[abi.gw_r
 def gw_optimizer_step(optimizer: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
     """Unscales, checks, clips and updates every parameter of the optimizer that has a gradient.
     The gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step
-    or all skip it. Collective. A step that runs on a device completes as soon as it is queued
-    on `stream`, or with GW_STREAM_NONE once it has ended.
+    or all skip it. Collective. The call may do all the work, and wait for other ranks, even
+    with a request. A step that runs on a device completes as soon as it is queued on
+    `stream`, or with GW_STREAM_NONE once it has ended.
     """
     if not -(2**63) <= stream < 2**63:
         raise _out_of_range("stream", stream)

@@ -24,6 +24,9 @@ FiniteCheck = Literal["auto", "always", "never"]
 _RULES = Choices[Rule]("rule", Rule)
 _CHECKS = Choices[FiniteCheck]("finite_check", FiniteCheck, "GW_CHECK_")
 
+# Ctrl-C lets a step that is under way finish, so that the weights can still be saved.
+_STEP_GRACE_SECONDS = 1
+
 
 class Hyperparameters(TypedDict, total=False):
     """Those left out keep torch.optim's defaults. Setting one that the rule lacks is refused."""
@@ -136,8 +139,12 @@ class Optimizer(Handle):
         native.gw_optimizer_set_rule(self.handle, group, _assign(self._rule(group), values))
 
     def step(self, *, wait: bool = True, stream: int | None = None) -> Request:
-        """Unscales, checks, clips and updates. All ranks apply it or all skip it. Collective."""
-        return start(self._groups, wait, native.gw_optimizer_step, self.handle, stream_code(stream))
+        """Unscales, checks, clips and updates. All ranks apply it or all skip it. Collective.
+
+        On the host the work is done within the call, even if `wait` is false.
+        """
+        arguments = native.gw_optimizer_step, self.handle, stream_code(stream)
+        return interruptibly(self._groups, lambda: start([], wait, *arguments), _STEP_GRACE_SECONDS)
 
     @property
     def report(self) -> StepReport:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from . import abi, native
+from ._errand import Errand
 from .errors import ArgumentError, Error
 from .handle import Handle
 
@@ -106,40 +107,25 @@ def start(
     return _FINISHED
 
 
-def interruptibly(groups: Sequence[Group] | None, call: Callable[[], _Result]) -> _Result:
+def interruptibly(
+    groups: Sequence[Group] | None, call: Callable[[], _Result], grace: float = 0
+) -> _Result:
     """Makes a call that blocks and has no request, on another thread, so that Ctrl-C works.
 
-    An interruption aborts `groups`, which ends the call. With None, it is left to time out.
+    An interruption aborts `groups`, which ends the call, unless it ends by itself within `grace`
+    seconds. With None, it is left to time out.
     """
     if not (_takes_signals() if groups is None else _needs_watching(groups)):
         return call()
-    results: list[_Result] = []
-    errors: list[BaseException] = []
-    ended = threading.Event()
-
-    def run() -> None:
-        try:
-            results.append(call())
-        except BaseException as error:
-            errors.append(error)
-        ended.set()
-
-    thread = threading.Thread(target=run, name="gradwire-wait", daemon=True)
+    errand = Errand(call)
     try:
-        try:
-            thread.start()
-        except RuntimeError:  # no threads start in an atexit function
-            run()
-        while not ended.wait(_SLICE_SECONDS):
+        errand.start()
+        while not errand.wait(_SLICE_SECONDS):
             pass
     except BaseException as interruption:
-        if groups is not None:
+        if groups is not None and not (errand.begun() and errand.wait(grace)):
             _abort(groups, interruption)
-            if thread.ident is not None:
-                ended.wait()
+            if errand.begun():
+                errand.wait()
         raise
-    if thread.ident is not None:
-        thread.join()
-    if errors:
-        raise errors.pop()
-    return results.pop()
+    return errand.result()

@@ -93,6 +93,27 @@ def test_ctrl_c_in_a_blocking_call_aborts_its_group_on_every_rank(transport):
     run_ranks(2, interrupt_blocking_calls, transport=transport)
 
 
+def interrupt_steps():
+    world, _ = two_groups()
+    weights = np.ones(2)
+    parameters = gradwire.Parameters({"w": weights}, group=world.split(0))
+    optimizer = gradwire.Optimizer(parameters, max_gradient_norm=10)
+    optimizer.add_group("sgd", learning_rate=1)
+    parameters.set_gradients([np.ones(2)])
+    if world.rank == 0:
+        press_ctrl_c_soon()
+        with pytest.raises(KeyboardInterrupt):
+            optimizer.step()
+    world.barrier()
+    with pytest.raises(gradwire.AbortedError, match="KeyboardInterrupt"):
+        optimizer.step()
+    return weights.tolist()
+
+
+def test_ctrl_c_ends_a_step_that_waits_for_another_rank():
+    assert run_ranks(2, interrupt_steps) == [[1, 1]] * 2
+
+
 def interrupt_joining():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     press_ctrl_c_soon()

@@ -1238,8 +1238,9 @@ unsafe extern "C" {
 
     /// Unscales, checks, clips and updates every parameter of the optimizer that has a gradient.
     /// The gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or
-    /// all skip it. Collective. A step that runs on a device completes as soon as it is queued on
-    /// `stream`, or with GW_STREAM_NONE once it has ended.
+    /// all skip it. Collective. The call may do all the work, and wait for other ranks, even with a
+    /// request. A step that runs on a device completes as soon as it is queued on `stream`, or with
+    /// GW_STREAM_NONE once it has ended.
     ///
     /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
     /// up to the deadline.
