@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# The manual's C runs, and its links lead somewhere. Each wrapper's suite runs that language's code.
+build_for_tests build/tests
+work=$PWD/build/tests/manual
+rm -rf "$work"
+mkdir -p "$work/run"
+for page in checkpoints optimizers pipelines; do
+    awk '/^```/ { inside = $0 == "```c"; next } inside' docs/$page.md >"$work/$page.inc"
+done
+awk -v RS= -v work="$work" '{ print >(work "/pipelines-" NR ".inc") }' "$work/pipelines.inc"
+library=$PWD/build/tests/.libs
+cc -Wall -Werror -Iapi -I"$work" tests/manual/manual.c -L"$library" -Wl,-rpath,"$library" \
+    -lgradwire -o "$work/manual"
+(cd "$work" && GRADWIRE_TIMEOUT=60 ../gradwire run -n 2 ./manual)
+
+for page in README.md docs/*.md; do
+    while read -r target; do
+        [[ -e $(dirname "$page")/$target ]] || { echo "$page: no $target" >&2 && exit 1; }
+    done < <(grep -oP '\]\(\K(?!https?:)[^)#]+' "$page")
+done
