@@ -15,6 +15,7 @@ typedef struct {
     uint8_t *view, *said;
     uint8_t *duties, *has_decided; /* by member */
     bool decided, unanimous;
+    const gwi_member *dissenter; /* who has decided otherwise, having given up on this rank */
 } census;
 
 static bool is_last_round(const census *self) {
@@ -24,7 +25,10 @@ static bool is_last_round(const census *self) {
 static void absorb(census *self, int rank, const uint8_t *theirs) {
     const size_t size = (size_t)self->group->size;
     self->has_decided[rank] = theirs[size];
-    self->unanimous &= memcmp(theirs, self->said, size) == 0;
+    const bool agrees = memcmp(theirs, self->said, size) == 0;
+    self->unanimous &= agrees;
+    if (is_last_round(self) && theirs[size] && !agrees)
+        self->dissenter = &self->group->members[rank];
     for (size_t i = 0; i < size && !self->decided; i++)
         self->view[i] = theirs[size] ? theirs[i] : GWI_MAX(self->view[i], theirs[i]);
     self->decided |= theirs[size];
@@ -60,7 +64,10 @@ static gw_status drop_if_gone(census *self, int rank, bool is_late) {
         return GW_OK;
     GWI_TRY(gwi_group_check(group));
     const gwi_presence seen = gwi_presence_of(&group->context->link, group->members[rank].job_rank);
-    if (!self->decided)
+    if (is_last_round(self) && !self->has_decided[rank] && gwi_member_has_left(group, rank))
+        self->dissenter = &group->members[rank];
+    /* A loss in the last round stays in the new group, but no longer counts toward a majority. */
+    if (!self->decided || is_last_round(self))
         self->view[rank] =
             GWI_MAX(self->view[rank], has_left || seen == GWI_ENDED ? GWI_ENDED : GWI_SILENT);
     self->unanimous = false;
@@ -97,6 +104,10 @@ static gw_status hold_round(census *self, double patience) {
 /* Silent ranks may be forming a group of their own. Of two such sides, at most one passes this. */
 static gw_status check_majority(const census *self) {
     const gw_group *group = self->group;
+    if (self->dissenter)
+        return GWI_FAIL(GW_ERROR_PEER,
+                        "rank %d is not among a majority of survivors: rank %d has given up on it",
+                        group->context->link.rank, self->dissenter->job_rank);
     gwi_text silent = {0};
     int lead = 0, first = -1;
     for (int rank = group->size - 1; rank >= 0; rank--) {

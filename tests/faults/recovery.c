@@ -128,8 +128,7 @@ static void shrink_or_be_outvoted(test_rank *self, uint32_t winners) {
     if (winners >> self->rank & 1)
         survivors = shrink_to(self, self->world, winners);
     else
-        FAILS(gw_group_shrink(self->world, &survivors), GW_ERROR_PEER, "majority",
-              "did not answer");
+        FAILS(gw_group_shrink(self->world, &survivors), GW_ERROR_PEER, "majority");
     RELEASE(survivors);
 }
 
@@ -144,7 +143,8 @@ RANK_TEST(only_one_side_of_a_cut_goes_on, .placements = {"011", "0101"}, .unjoin
     shrink_or_be_outvoted(self, self->ranks == 3 ? 6 : 5);
 }
 
-RANK_TEST(a_rank_that_comes_too_late_is_left_out, .ranks = {3}, .shm_only = true, .timeout = 1.5) {
+/* Over UCX it still finds the others' first words, which count it in. */
+RANK_TEST(a_rank_that_comes_too_late_is_left_out, .ranks = {3}, .timeout = 2) {
     if (self->rank == 0)
         rank_meet(self);
     shrink_or_be_outvoted(self, 6);
