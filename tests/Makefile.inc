@@ -8,6 +8,7 @@ tests_support_libsupport_a_CFLAGS = $(SUITE_CFLAGS)
 tests_support_libsupport_a_SOURCES = \
     tests/support/allocations.c \
     tests/support/allocations.h \
+    tests/support/environment.c \
     tests/support/expect.c \
     tests/support/expect.h \
     tests/support/job.c \
@@ -57,10 +58,18 @@ tests_faults_suite_SOURCES = \
     tests/faults/observing.c \
     tests/faults/recovery.c
 
-check_PROGRAMS += tests/faults/endurance
-TESTS += tests/faults/endurance
-tests_faults_endurance_LDADD = $(SUITE_LIBS)
-tests_faults_endurance_SOURCES = tests/faults/descent.c tests/faults/descent.h tests/faults/endurance.c
+check_PROGRAMS += tests/faults/chaos tests/faults/endurance tests/faults/threads
+TESTS += tests/faults/chaos tests/faults/endurance tests/faults/threads
+check_LIBRARIES += tests/faults/libshared.a
+tests_faults_libshared_a_SOURCES = \
+    tests/faults/descent.c \
+    tests/faults/descent.h \
+    tests/faults/workload.c \
+    tests/faults/workload.h
+tests_faults_chaos_SOURCES = tests/faults/chaos.c tests/faults/chaos.h tests/faults/chaos_rank.c
+tests_faults_chaos_LDADD = tests/faults/libshared.a tests/checkpoint/libshared.a $(SUITE_LIBS)
+tests_faults_endurance_LDADD = tests/faults/libshared.a $(SUITE_LIBS)
+tests_faults_threads_LDADD = tests/faults/libshared.a $(SUITE_LIBS)
 
 # Linked statically, so that the library's own allocations pass through the test.
 tests_faults_allocation_LDADD = tests/support/libsupport.a libapi.la libinternal.la $(CHECK_LIBS)

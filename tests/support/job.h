@@ -32,6 +32,9 @@ typedef struct {
     const char *placement; /* for WIRE_HOSTS, a digit for each rank's host, such as "0011" */
 } test_job;
 
+/* The tests may themselves run under a launcher, and their traffic must stay on this host. */
+void job_isolate_environment(void);
+
 /* A job that has run this long is ended and reported as hung. */
 enum { JOB_SECONDS = 120 };
 

@@ -1,0 +1,30 @@
+/* Work of one kind on the job's ranks that goes on until it fails. Every success is checked. */
+#ifndef TEST_WORKLOAD_H
+#define TEST_WORKLOAD_H
+
+#include "tests/faults/descent.h"
+#include "tests/support/job.h"
+
+typedef enum { COLLECTIVES, STEPS, MESSAGES, SAVES } workload_kind;
+
+typedef struct {
+    test_rank *rank;
+    workload_kind kind;
+    uint64_t seed;
+    const char *folder;
+    test_descent descent;
+    int64_t last_saved; /* steps */
+    gw_channel *to_next, *from_previous;
+} test_workload;
+
+/* Collective. Only SAVES needs `folder`, and has saved there once on return. */
+test_workload workload_create(test_rank *rank, workload_kind kind, uint64_t seed,
+                              const char *folder);
+/* Returns the first error. */
+gw_status workload_run(test_workload *work);
+void workload_free(test_workload *work);
+
+/* Of the layers that STEPS and SAVES train. */
+int64_t workload_length(uint64_t seed);
+
+#endif
