@@ -54,7 +54,8 @@ RANK_TEST(ranks_that_differ_are_a_mismatch_that_changes_nothing, .ranks = {2, 3}
     FAILS(optimizer_step(clipped), GW_ERROR_MISMATCH, "max_gradient_norm", "rank 1");
     gw_optimizer *faster =
         optimizer_of(&model, optimizer_defaults(), rule_of(GW_SGD, 1 + odd), 2, NULL);
-    FAILS(optimizer_step(faster), GW_ERROR_MISMATCH, "hyperparameters", "rank 1");
+    FAILS(optimizer_step(faster), GW_ERROR_MISMATCH, "hyperparameters of group 0",
+          "learning_rate is 1 on rank 0, but 2 on rank 1");
     EXPECT_ALL(model.weights[0], 0, 0);
 
     gw_optimizer *sharded = optimizer_of(&model, sharded_options(), rule_of(GW_SGD, 1), 0, NULL);
