@@ -2,8 +2,6 @@
 
 #include <sched.h>
 
-/* After this long a spinner offers its core, in case the rank that it waits for needs it. */
-static const double BUSY_SECONDS = 10e-6;
 /* How long a wait may stand still after the death of a member that it does not wait for. */
 static const double STALL_SECONDS = 2;
 
@@ -19,7 +17,7 @@ void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double lon
     if (now - wait->since >= spin) {
         wait->ticket = gwi_bell_arm(gwi_link_bell(&context->link));
         wait->armed = true;
-    } else if (context->crowded || now - wait->since > BUSY_SECONDS) {
+    } else if (context->crowded || now - wait->since > GWI_BUSY_SECONDS) {
         sched_yield();
     } else {
         gwi_relax();

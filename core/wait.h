@@ -15,6 +15,8 @@ typedef struct {
 /* For how long a wait may keep its core: a waiting caller has no other use for it. */
 #define GWI_SPIN_CALLER     1e-3
 #define GWI_SPIN_BACKGROUND 20e-6
+/* After this long a spinner offers its core, in case the rank that it waits for needs it. */
+#define GWI_BUSY_SECONDS 10e-6
 /* How long a sleeper may go without looking for dead ranks. */
 #define GWI_WATCH_SECONDS 0.05
 

@@ -97,7 +97,7 @@ static void note_whereabouts(const gwi_collective *self, int awaited) {
 
 static gw_status keep_waiting(gwi_collective *self) {
     gw_group *group = self->group;
-    const double now = gwi_now();
+    const double now = self->looked_at = gwi_now();
     /* The first look at a request is no wait: its caller may go on to compute. */
     if (self->waiting_since == 0 && (self->since != 0 || group->queue.callers))
         self->waiting_since = now;
@@ -108,6 +108,16 @@ static gw_status keep_waiting(gwi_collective *self) {
     note_whereabouts(self, self->laggard);
     GWI_TRY(gwi_group_check_stall(group, self->since, false));
     return now - self->since < group->context->timeout ? GW_OK : report_absent(self);
+}
+
+/* A caller that is spinning looked a moment ago, and the clock would slow a small collective. */
+static void count_wait(const gwi_collective *self) {
+    gw_context *context = self->group->context;
+    const bool spins = self->looked_at - self->waiting_since < GWI_BUSY_SECONDS / 2 &&
+                       self->group->queue.callers && !context->crowded;
+    const double seconds = (spins ? self->looked_at : gwi_now()) - self->waiting_since;
+    if (seconds > 0)
+        gwi_count(&context->nanoseconds_waited[self->laggard], (size_t)(1e9 * seconds));
 }
 
 static bool announce(gwi_collective *self, int rank) {
@@ -160,8 +170,7 @@ static gw_status meet(gwi_collective *self, gwi_progress *progress) {
         return keep_waiting(self);
     }
     if (self->waiting_since != 0)
-        gwi_count(&group->context->nanoseconds_waited[self->laggard],
-                  (size_t)(1e9 * (gwi_now() - self->waiting_since)));
+        count_wait(self);
     if (self->algorithm->unpack)
         GWI_TRY(self->algorithm->unpack(self));
     GWI_EACH_PEER (group, rank) {

@@ -44,8 +44,8 @@ struct gwi_collective {
     int64_t (*count_of)(const gwi_collective *collective, int rank);
     int stage;
     double since;
-    double waiting_since; /* for the counters: since somebody has been waiting for the meeting */
-    int laggard;          /* the job's rank that was last seen missing from it */
+    double waiting_since, looked_at; /* for the counters: when somebody first and last waited */
+    int laggard;                     /* the job's rank that was last seen missing from it */
 };
 
 void gwi_collective_init(gwi_collective *collective, gw_group *group,
