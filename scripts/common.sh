@@ -47,20 +47,30 @@ configure_in() {
     echo "$*" >"$folder/options"
 }
 
-# build_in FOLDER [OPTION...]
-build_in() {
-    configure_in "$@"
+make_in() {
     echo "Building $1"
     quietly make -C "$1" -j"$(nproc)"
 }
 
-# build_for_tests FOLDER [OPTION...]: with every back end, and the test device in place of CUDA.
+# build_in FOLDER [OPTION...]
+build_in() {
+    configure_in "$@"
+    make_in "$1"
+}
+
+# configure_for_tests FOLDER [OPTION...]: with every back end, and the test device in place of CUDA.
 # WERROR=yes makes warnings errors.
-build_for_tests() {
+configure_for_tests() {
     install_packages check g++ libffi-dev libucx-dev libsimde-dev openmpi-bin qemu-user \
         gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 libsodium23
-    build_in "$@" --with-ucx=yes --with-check=yes --with-ffi=yes "--enable-werror=${WERROR:-no}" \
-        --with-cuda=no
+    configure_in "$@" --with-ucx=yes --with-check=yes --with-ffi=yes \
+        "--enable-werror=${WERROR:-no}" --with-cuda=no
+}
+
+# build_for_tests FOLDER [OPTION...]
+build_for_tests() {
+    configure_for_tests "$@"
+    make_in "$1"
 }
 
 # check_in FOLDER: runs make check, and shows Check's closing lines.
