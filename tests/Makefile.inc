@@ -58,8 +58,9 @@ tests_faults_suite_SOURCES = \
     tests/faults/observing.c \
     tests/faults/recovery.c
 
+# tests/suites/faults.sh runs the first two.
 check_PROGRAMS += tests/faults/chaos tests/faults/endurance tests/faults/threads
-TESTS += tests/faults/chaos tests/faults/endurance tests/faults/threads
+TESTS += tests/faults/threads
 check_LIBRARIES += tests/faults/libshared.a
 tests_faults_libshared_a_SOURCES = \
     tests/faults/descent.c \

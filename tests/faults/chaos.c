@@ -24,7 +24,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SAMPLE = 30, AT_ONCE = 10, SKIPPED = 77 };
+enum { SAMPLE = 30, AT_ONCE = 10 };
 static const double SHORT_TIMEOUT = 3;
 
 chaos_run *chaos;
@@ -123,10 +123,6 @@ static long argument(int argc, char **argv, int index, long otherwise) {
 }
 
 int main(int argc, char **argv) {
-#ifndef GW_HAVE_UCX
-    puts("skipped: this build has no UCX");
-    return SKIPPED;
-#endif
     const long runs = argument(argc, argv, 1, SAMPLE), first = argument(argc, argv, 2, 0),
                at_once = argument(argc, argv, 3, AT_ONCE);
     job_isolate_environment();
