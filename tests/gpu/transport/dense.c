@@ -4,7 +4,7 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
+#include <unistd.h>
 
 /* A copy of `part` on the device: inside `whole`'s, if that is where it lies on the host. */
 static gw_tensor *mirror(const test_way *way, const trial_buffer *part, const trial_buffer *whole,
@@ -162,6 +162,35 @@ static void half_means_stay_finite(const test_way *way) {
 RANK_TEST(half_means_stay_finite_and_within_the_tolerance, .ranks = {1, 2, 3, 4},
           .shm_only = true) {
     each_way(self, half_means_stay_finite);
+}
+
+static void hold_stream(void *gate) {
+    while (!*(atomic_bool *)gate)
+        usleep(100);
+}
+
+static void wait_for_the_stream(const test_way *way) {
+    static atomic_bool open;
+    gw_tensor *tensor = gpu_take(vector_of(GW_INT32, VALUES(1)), way->card);
+    gw_request *request = NULL;
+    /* The first call opens the way, which would hide a missing wait. */
+    OK(gw_all_reduce(way->group, tensor, GW_SUM, GW_STREAM_NONE, NULL));
+    open = way->self->rank == 0;
+    EXPECT(gpu_controls()->enqueue(way->card, way->flow.stream, hold_stream, &open));
+    if (way->self->rank == 1)
+        OK(gpu_ops()->zero(way->flow, tensor_data(tensor), sizeof(int32_t)));
+    OK(gw_all_reduce(way->group, tensor, GW_SUM, way->flow.stream, &request));
+    RETURNS(gw_request_wait(request, 0.2), GW_PENDING);
+    rank_meet(way->self);
+    open = true;
+    OK(WAIT(request));
+    EXPECT_GPU_DENSE(tensor, VALUES(2));
+    RELEASE(request, tensor);
+}
+
+RANK_TEST(a_collective_waits_for_every_ranks_stream, .ranks = {2}, .shm_only = true) {
+    if (gpu_is_simulated("hold a stream"))
+        each_way(self, wait_for_the_stream);
 }
 
 static void overlap_in_split_groups(const test_way *way) {
