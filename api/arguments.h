@@ -23,7 +23,7 @@ gw_status gwi_array_check(const void *array, int64_t count, const char *name,
  * Structs start with their size and only ever grow. `last` is the last field that the struct had
  * when it was first released: anything shorter than that is refused.
  */
-#define GWI_SIZE_THROUGH(type, last) (offsetof(type, last) + sizeof(((type *)NULL)->last))
+#define GWI_SIZE_THROUGH(type, last) (offsetof(type, last) + sizeof(__typeof__(((type *)0)->last)))
 
 /* Copies the caller's options, if any, over the defaults in `known`. */
 #define GWI_READ_STRUCT(given, known, last)                                                        \
