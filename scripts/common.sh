@@ -15,8 +15,9 @@ install_packages() {
     ((${#missing[@]})) || return 0
     echo "Installing with apt-get: ${missing[*]}"
     ((EUID == 0)) || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    # In turn, since apt fails if another is running. This file serves as the lock.
+    flock "$root/scripts/common.sh" "${as_root[@]}" apt-get update -qq
+    flock "$root/scripts/common.sh" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 

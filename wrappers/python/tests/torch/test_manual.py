@@ -69,6 +69,18 @@ def test_the_pytorch_page():
         exactly(run(reading, pathlib=pathlib, safetensors=safetensors)["weights"]["bias"], net.bias)
 
 
+@on_ranks(TWO)
+def test_the_two_lines_of_the_readme():
+    (lines,) = shown("../README.md", 1)
+    net, batches = nn.Linear(3, 3), make_batches()
+    expected, names = trained_by_torch(net, batches), run(lines, model=net)
+    for inputs, targets in batches:
+        nn.functional.mse_loss(names["model"](inputs), targets).backward()
+        names["opt"].step()
+        names["opt"].zero_grad()
+    torch.testing.assert_close(net.state_dict(), expected.state_dict())
+
+
 @on_ranks(FOUR_WITHOUT_A_GROUP)
 def test_the_backend_of_the_pytorch_page():
     run(shown("pytorch.md", 5)[-1], dist=dist)
