@@ -3,8 +3,10 @@
 /* Slices are cut at multiples of this many elements, which keeps every type's on cache lines. */
 enum { GRANULE = GWI_CACHE_LINE };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `rank` is declared here
 #define EACH_MEMBER(team, rank)                                                                    \
     for (int rank = (team).first; (rank) < (team).first + (team).size; (rank)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static size_t length_of(gwi_interval part) {
     return part.end - part.begin;
