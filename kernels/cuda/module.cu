@@ -173,7 +173,10 @@ static gw_status query(gwi_event *event) {
     const device_scope scope(event->device);
     GWI_TRY(scope.status);
     const cudaError_t result = cudaEventQuery(event->handle);
-    return result == cudaErrorNotReady ? GW_PENDING : check(result, "finish its work");
+    if (result != cudaErrorNotReady)
+        return check(result, "finish its work");
+    (void)cudaGetLastError(); /* this answer may be kept as one too */
+    return GW_PENDING;
 }
 
 static const gwi_device_ops ops = {

@@ -62,7 +62,7 @@ void gpu_delay(gwi_flow flow, double seconds) {
         gpu_controls()->delay(flow.device, flow.stream, (int)(seconds * 1e6));
         return;
     }
-    const size_t bytes = (size_t)2 << 30;
+    const size_t bytes = (size_t)512 << 20;
     const double bytes_a_second = 3e12;
     void *memory;
     OK(gpu_ops()->allocate(flow, bytes, "a delay", &memory));

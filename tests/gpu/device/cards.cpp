@@ -3,11 +3,13 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <utility>
 
 namespace simulator {
 
 countdown dropped_wait, early_report, failed_allocation;
 std::atomic<bool> broken;
+thread_local cudaError_t last_error;
 std::mutex lock;
 test_device_counts counts;
 
@@ -79,7 +81,7 @@ const char *cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaGetLastError() {
-    return cudaSuccess;
+    return std::exchange(last_error, cudaSuccess);
 }
 
 cudaError_t cudaDriverGetVersion(int *version) {

@@ -161,7 +161,7 @@ cudaError_t cudaMallocFromPoolAsync(void **memory, size_t bytes, cudaMemPool_t p
     if (const cudaError_t result = enqueue(stream, nullptr))
         return result;
     if (bytes > CARD_BYTES || failed_allocation.fires())
-        return cudaErrorMemoryAllocation;
+        return last_error = cudaErrorMemoryAllocation;
     char *made = carve(bytes);
     enlist(made, bytes, int(reinterpret_cast<intptr_t>(pool) - 1));
     *memory = made;
@@ -175,7 +175,7 @@ cudaError_t cudaFreeAsync(void *memory, cudaStream_t stream) {
 
 cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned) {
     if (bytes > CARD_BYTES || failed_allocation.fires())
-        return cudaErrorMemoryAllocation;
+        return last_error = cudaErrorMemoryAllocation;
     char *made = const_cast<char *>(pinned_memory.start) + take_pages(pinned_used, bytes);
     map_pages(made, bytes, PROT_READ | PROT_WRITE);
     enlist(made, bytes, PINNED);

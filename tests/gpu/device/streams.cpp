@@ -208,5 +208,5 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
     if (broken)
         return cudaErrorLaunchFailure;
     const bool reached = !event->latest || event->latest->reached;
-    return reached || early_report.fires() ? cudaSuccess : cudaErrorNotReady;
+    return reached || early_report.fires() ? cudaSuccess : last_error = cudaErrorNotReady;
 }

@@ -10,7 +10,7 @@ from torch import nn
 import gradwire
 import gradwire.torch as gwt
 from gpu_jobs import close, gpu, keep_busy, on_gpus, on_real_gpus
-from shared_jobs import RANK, RANKS, job_folder
+from shared_jobs import RANK, RANKS, job_folder, same_on_all_ranks
 
 WAYS = [{}, {"offload": True}, {"shard": True}, {"shard": True, "offload": True}]
 
@@ -47,8 +47,12 @@ def on_gpu(way, model=None):
     ddp = gwt.DistributedDataParallel(
         (model or Model()).to(gpu()), device_ids=[gpu().index], bucket_cap_mb=1e-5
     )
+    return ddp, adagrad(ddp, way)
+
+
+def adagrad(model, way):
     options = {"initial_accumulator_value": 0.1, "max_grad_norm": 0.2, "loss_scale": "dynamic"}
-    return ddp, gwt.optim.Adagrad(ddp.parameters(), lr=0.1, **options, **way)
+    return gwt.optim.Adagrad(model.parameters(), lr=0.1, **options, **way)
 
 
 def train(ddp, optimizer, steps):
@@ -86,6 +90,27 @@ def test_gradients_accumulate_and_are_averaged():
     assert ddp.module.unused.weight.grad is None
     close(ddp.module.hidden.weight.grad, reference.hidden.weight.grad, 1e-5)
     close(ddp.module.table.weight.grad.to_dense(), reference.table.weight.grad.to_dense(), 1e-5)
+
+
+@on_gpus
+def test_a_table_may_stay_on_the_host():
+    for way in WAYS:
+        model = Model().to(gpu())
+        model.table.to("cpu").register_forward_hook(lambda _, ids, rows: rows.to(gpu()))
+        ddp = gwt.DistributedDataParallel(model, bucket_cap_mb=1e-5)
+        train(ddp, adagrad(ddp, way), range(3))
+        same_weights(model.to(gpu()), trained_by_torch(3), 1e-5)
+
+
+@on_gpus
+def test_a_rank_that_runs_out_of_data_catches_up():
+    ddp, optimizer = on_gpu({})
+    with ddp.join():
+        train(ddp, optimizer, range(1 + 2 * RANK))
+    bias = ddp.module.hidden.bias
+    for each in (bias, optimizer.state[bias]["sum"]):
+        same_on_all_ranks(each.cpu())
+    assert optimizer.state[bias]["step"] == 3
 
 
 @on_gpus

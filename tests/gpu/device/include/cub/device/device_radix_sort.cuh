@@ -12,6 +12,8 @@ struct DeviceRadixSort {
     static cudaError_t SortPairs(void *scratch, size_t &bytes, const Key *keys, Key *sorted_keys,
                                  const Value *values, Value *sorted_values, int count,
                                  int first_bit, int end_bit, cudaStream_t stream) {
+        if (const cudaError_t earlier = cudaGetLastError()) /* the real one takes it for its own */
+            return earlier;
         const size_t needed = count * sizeof(int);
         if (!scratch)
             bytes = needed;
