@@ -1,0 +1,44 @@
+"""Prints the public names and signatures of the package, which api/names/python.txt keeps."""
+
+import inspect
+
+import gradwire
+import gradwire.torch
+
+_PROTOCOLS = {"__init__", "__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
+_PROTOCOLS |= {"__dlpack__", "__array__"}
+
+
+def _signature(function):
+    """Without annotations, which programs do not depend on."""
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+
+
+def _describe(name, value):
+    value = getattr(value, "__func__", value)
+    yield name + (_signature(value) if inspect.isfunction(value) else "")
+    if inspect.ismodule(value):
+        for member in getattr(value, "__all__", []):
+            yield from _describe(f"{name}.{member}", getattr(value, member))
+    elif inspect.isclass(value):
+        own = [base for base in value.__mro__ if base.__module__.startswith("gradwire")]
+        # What a public base class has is listed there.
+        for base in own[:1] + [each for each in own[1:] if not _is_public(each)]:
+            members = dict.fromkeys(inspect.get_annotations(base)) | vars(base)
+            for member, each in members.items():
+                if not member.startswith("_") or member in _PROTOCOLS:
+                    yield from _describe(f"{name}.{member}", each)
+
+
+def _is_public(kind):
+    modules = gradwire, gradwire.torch, gradwire.torch.optim
+    return any(getattr(module, kind.__name__, None) is kind for module in modules)
+
+
+def public_names():
+    return sorted({*_describe("gradwire", gradwire), *_describe("gradwire.torch", gradwire.torch)})
+
+
+if __name__ == "__main__":
+    print("\n".join(public_names()))
