@@ -3,7 +3,7 @@
 #include <sched.h>
 
 /* How long a wait may stand still after the death of a member that it does not wait for. */
-static const double STALL_SECONDS = 2;
+static const double STALL_SECONDS = 1.5;
 
 void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest) {
     if (wait->armed) {

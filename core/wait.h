@@ -35,7 +35,7 @@ gw_status gwi_member_check(gw_group *group, int rank);
 gw_status gwi_member_check_deadline(gw_group *group, int rank, double since);
 
 /*
- * Fails a wait that has stood still since `since`, and for two seconds after any member died
+ * Fails a wait that has stood still since `since`, and for 1.5 s after any member died
  * without a word. No member can finish a collective before all have met. After that it may have,
  * so its death counts only if it can have jammed the lanes between the others. It looks at every
  * member, so leave it out of waits shorter than GWI_WATCH_SECONDS.
