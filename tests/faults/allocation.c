@@ -18,7 +18,7 @@ enum { HEIGHT = 50, WIDTH = 4, DENSE = 3000, LARGE = 600000 };
 
 /* Every handle of a small training run, so that it can be released wherever it stopped. */
 typedef struct {
-    gw_group *group, *part;
+    gw_group *group, *part, *survivors;
     gw_tensor *table, *layer, *rows, *dense, *large, *shared, *wrapped, *indices, *values, *result;
     gw_parameters *parameters;
     gw_reducer *reducer;
@@ -28,9 +28,9 @@ typedef struct {
 } run;
 
 static void release_run(run *r) {
-    RELEASE(r->group, r->part, r->table, r->layer, r->rows, r->dense, r->large, r->shared,
-            r->wrapped, r->indices, r->values, r->result, r->parameters, r->reducer, r->optimizer,
-            r->sharded, r->head, r->request);
+    RELEASE(r->group, r->part, r->survivors, r->table, r->layer, r->rows, r->dense, r->large,
+            r->shared, r->wrapped, r->indices, r->values, r->result, r->parameters, r->reducer,
+            r->optimizer, r->sharded, r->head, r->request);
 }
 
 static gw_status set_up(run *r, gw_context *context) {
@@ -112,7 +112,8 @@ static void expect_out_of_memory(gw_status status) {
 static gw_status create_and_use(run *r, const gw_context_options *options, gw_context **context) {
     TRY(gw_context_create(options, context));
     TRY(gw_context_world(*context, &r->group));
-    return use_everything(r, *context);
+    TRY(use_everything(r, *context));
+    return gw_group_shrink(r->group, &r->survivors);
 }
 
 RANK_TEST(a_lone_rank_survives_each_failed_allocation, .ranks = {1}, .unjoined = true,

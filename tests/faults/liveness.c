@@ -5,6 +5,9 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static const trial_plan large = {ALL_REDUCE, GW_FLOAT32, GW_MEAN, 1 << 20, .seed = 1};
@@ -61,7 +64,11 @@ RANK_TEST(a_dead_rank_is_named_while_waiting_for_another, .ranks = {3}, .timeout
     RELEASE(request);
 }
 
-RANK_TEST(the_others_outlive_rank_0_and_its_forked_child, .ranks = {3}, .tcp_ranks = 3) {
+/* On another host, the child keeps the connections open, and only the heartbeat tells. */
+RANK_TEST(the_others_outlive_rank_0_and_its_forked_child, .ranks = {3}, .tcp_ranks = 3,
+          .placements = {"011"}, .unjoined = true) {
+    self->options.heartbeat = 2;
+    rank_join(self);
     gw_group *survivors = NULL;
     OK(gw_group_split(self->world, self->rank == 0 ? -1 : 0, 0, &survivors));
     test_model model = model_create(
@@ -82,6 +89,18 @@ RANK_TEST(the_others_outlive_rank_0_and_its_forked_child, .ranks = {3}, .tcp_ran
     model_free(&model);
     trial_run(self->context, survivors, large);
     RELEASE(survivors);
+}
+
+/* UCX's shared memory has one queue to each reader, which a killed sender can block for all. */
+RANK_TEST(ucx_maps_no_shared_queue_unless_asked_to, .tcp_ranks = 2, .unjoined = true) {
+    unsetenv("UCX_TLS");
+    rank_join(self);
+    OK(gw_barrier(self->world, NULL));
+    FILE *maps = fopen("/proc/self/maps", "re");
+    EXPECT(maps);
+    for (char line[1024]; fgets(line, sizeof line, maps);)
+        EXPECT_THAT(!strstr(line, "/SYSV") && !strstr(line, "ucx_shm"), "%s", line);
+    (void)fclose(maps);
 }
 
 /* The root of a broadcast has nothing to wait for, so it may be gone before its data is read. */
