@@ -134,6 +134,7 @@ static gw_status open_survivors(const census *self, gw_group **survivors) {
     for (int rank = 0; rank < group->size; rank++)
         if (self->view[rank] == GWI_PRESENT)
             job_ranks[size++] = group->members[rank].job_rank;
+    gwi_log("rank %d counts %d survivors of %d", group->context->link.rank, size, group->size);
     /* Ranks that cannot hear each other may decide differently. Their lanes then never meet. */
     const uint64_t id = gwi_hash(group->id, job_ranks, (size_t)size * sizeof *job_ranks);
     const gw_status status = gwi_group_open_counted(group->context, id, size, job_ranks, survivors);
@@ -206,13 +207,10 @@ gw_status gwi_group_shrink(gw_group *group, gw_group **survivors) {
         status = take_census(&self, &made);
         status = status == GW_OK ? check_majority(&self) : gwi_group_fail(self.group, status);
     }
-    if (status == GW_OK) {
-        gwi_log("rank %d goes on as rank %d of %d", group->context->link.rank, made->rank,
-                made->size);
+    if (status == GW_OK)
         *survivors = made;
-    } else {
+    else
         gwi_release(made);
-    }
     gwi_release(self.group);
     free(self.view);
     return status;
