@@ -116,5 +116,10 @@ run_scripts() {
 # project_files PATTERN...: the project's own files that match, separated by zero bytes.
 project_files() {
     install_packages git >&2
-    git ls-files -z --cached --others --exclude-standard -- "$@"
+    local repository=()
+    if [[ ! -e .git ]]; then # a tarball
+        git init -q --bare build/empty.git
+        repository=(--git-dir=build/empty.git --work-tree=.)
+    fi
+    git "${repository[@]}" ls-files -z --cached --others --exclude-standard -- "$@"
 }

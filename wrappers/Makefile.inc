@@ -4,6 +4,7 @@ EXTRA_DIST += \
     wrappers/generator \
     wrappers/julia \
     wrappers/python/build_backend \
+    wrappers/python/tests \
     wrappers/python/gradwire \
     wrappers/rust
 
