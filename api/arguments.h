@@ -13,7 +13,6 @@
     GWI_TRY(gwi_object_check(handle, &gwi_##kind##_kind, #handle))
 #define GWI_REQUIRE(pointer)                                                                       \
     GWI_TRY((pointer) ? GW_OK : GWI_FAIL(GW_ERROR_ARGUMENT, "%s is null", #pointer))
-#define GWI_REQUIRE_HOST(tensor)          GWI_TRY(gwi_tensor_require_host(tensor, #tensor, __func__))
 #define GWI_REQUIRE_ARRAY(pointer, count) GWI_TRY(gwi_array_check(pointer, count, #pointer, #count))
 
 gw_status gwi_array_check(const void *array, int64_t count, const char *name,

@@ -28,18 +28,18 @@ gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *
         action);
 }
 
-gw_status gwi_parameter_blame(const gwi_parameter *parameter, gw_status status) {
+/* Adds the parameter's name to the thread's message, unless `status` is GW_OK. Returns `status`. */
+static gw_status blame(const gwi_parameter *parameter, gw_status status) {
     return status == GW_OK
                ? GW_OK
                : GWI_FAIL(status, "parameter \"%s\": %s", parameter->name, gwi_error_message());
 }
 
 gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient) {
-    GWI_TRY(gwi_parameter_blame(
-        parameter, gwi_object_check(gradient, &gwi_tensor_kind, "its entry in gradients")));
+    GWI_TRY(
+        blame(parameter, gwi_object_check(gradient, &gwi_tensor_kind, "its entry in gradients")));
     const gw_tensor *weights = parameter->tensor;
-    GWI_TRY(gwi_parameter_blame(parameter,
-                                gwi_tensor_require_on(gradient, weights->device, "its gradient")));
+    GWI_TRY(blame(parameter, gwi_tensor_require_on(gradient, weights->device, "its gradient")));
     if (gradient->layout == parameter->gradient_layout && gradient->dtype == weights->dtype &&
         gwi_tensor_same_shape(gradient, weights) && gwi_tensor_same_strides(gradient, weights))
         return GW_OK;
@@ -51,8 +51,7 @@ gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_
 }
 
 gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tensor *gradient) {
-    return gwi_parameter_blame(parameter,
-                               gwi_tensor_require_rows_in_range(gradient, "its gradient"));
+    return blame(parameter, gwi_tensor_require_rows_in_range(gradient, "its gradient"));
 }
 
 gw_status gwi_parameter_require_whole(const gwi_parameter *parameter) {
@@ -102,9 +101,9 @@ gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const
 
 static gw_status check_address(const gwi_parameter *parameter, const void *address,
                                const char *name) {
-    return gwi_parameter_blame(parameter, gwi_address_check_on(parameter->tensor->device, address,
-                                                               parameter->tensor->dtype,
-                                                               parameter->tensor->elements, name));
+    return blame(parameter,
+                 gwi_address_check_on(parameter->tensor->device, address, parameter->tensor->dtype,
+                                      parameter->tensor->elements, name));
 }
 
 gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,

@@ -85,8 +85,6 @@ gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
 /* Fails while the reducer's window is open. `action` is such as "step". */
 gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *action);
 
-/* Adds the parameter's name to the thread's message, unless `status` is GW_OK. Returns `status`. */
-gw_status gwi_parameter_blame(const gwi_parameter *parameter, gw_status status);
 /* Checks the place, layout, type, shape and strides of a gradient, but not its rows. */
 gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient);
 /* Checks that a sparse gradient's rows are in range. Those on a device wait until they are used. */

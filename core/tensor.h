@@ -108,7 +108,6 @@ gw_status gwi_address_check_on(const struct gwi_device *device, const void *addr
 /* A null `device` is the host. */
 gw_status gwi_tensor_require_on(const gw_tensor *tensor, const struct gwi_device *device,
                                 const char *name);
-gw_status gwi_tensor_require_host(const gw_tensor *tensor, const char *name, const char *call);
 /* Rows on a device pass: merging them finds a bad index. */
 gw_status gwi_tensor_require_rows_in_range(const gw_tensor *tensor, const char *name);
 

@@ -39,8 +39,12 @@ void *gwi_retain(void *object) {
     return object;
 }
 
+static bool is_inherited(const void *object) {
+    return ((const gwi_object *)object)->generation != generation;
+}
+
 void gwi_release(void *object) {
-    if (!object || gwi_object_is_inherited(object))
+    if (!object || is_inherited(object))
         return;
     gwi_object *holder = counted(object);
     if (atomic_fetch_sub_explicit(&holder->references, 1, memory_order_acq_rel) != 1)
@@ -56,10 +60,6 @@ bool gwi_object_is_unique(const void *object) {
     return ((const gwi_object *)object)->references == 1;
 }
 
-bool gwi_object_is_inherited(const void *object) {
-    return ((const gwi_object *)object)->generation != generation;
-}
-
 gw_status gwi_object_check(const void *handle, const gwi_kind *kind, const char *argument) {
     const gwi_object *object = handle;
     if (!object)
@@ -69,7 +69,7 @@ gw_status gwi_object_check(const void *handle, const gwi_kind *kind, const char 
     if (kind && object->kind != kind)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "%s must be a handle of kind %s, not %s", argument,
                         kind->name, object->kind->name);
-    if (gwi_object_is_inherited(object))
+    if (is_inherited(object))
         return GWI_FAIL(GW_ERROR_STATE, "%s was inherited through fork: only the parent may use it",
                         argument);
     return GW_OK;

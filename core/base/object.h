@@ -35,7 +35,6 @@ void *gwi_retain(void *object);
 void gwi_release(void *object);
 
 bool gwi_object_is_unique(const void *object);
-bool gwi_object_is_inherited(const void *object);
 
 /* Checks a caller's handle. A null `kind` accepts any. */
 gw_status gwi_object_check(const void *handle, const gwi_kind *kind, const char *argument);

@@ -18,13 +18,6 @@ gw_status gwi_tensor_require_on(const gw_tensor *tensor, const gwi_device *devic
                     place_text(tensor->device).data, place_text(device).data);
 }
 
-gw_status gwi_tensor_require_host(const gw_tensor *tensor, const char *name, const char *call) {
-    if (!tensor->device)
-        return GW_OK;
-    return GWI_FAIL(GW_ERROR_UNSUPPORTED, "%s is on GPU %d, but %s takes host memory only", name,
-                    tensor->device->index, call);
-}
-
 gw_status gwi_address_check_on(const gwi_device *device, const void *address, gw_dtype dtype,
                                size_t elements, const char *name) {
     GWI_TRY(gwi_address_check(address, dtype, elements, name));

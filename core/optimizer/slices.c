@@ -30,7 +30,12 @@ int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
     return count;
 }
 
-gw_status gwi_optimizer_refresh_masters(gw_optimizer *optimizer, int32_t index) {
+/*
+ * A master that does not round to its weight is stale, and the next step ignores it. This replaces
+ * those of a member now, for a reader that wants their true values. It changes no result. On a
+ * device it waits for the default stream, and so for the last step.
+ */
+static gw_status refresh_masters(gw_optimizer *optimizer, int32_t index) {
     const gwi_trained *trained = &optimizer->trained[index];
     const gwi_parameter *parameter = &optimizer->list->items[index];
     const gw_dtype dtype = parameter->tensor->dtype;
@@ -67,7 +72,7 @@ static gw_status view(gw_optimizer *optimizer, int32_t index, const gwi_state_sl
     if (slice->device)
         GWI_TRY(gwi_resident_await(optimizer, optimizer->resident->done));
     if (strcmp(slice->name, "master") == 0)
-        GWI_TRY(gwi_optimizer_refresh_masters(optimizer, index));
+        GWI_TRY(refresh_masters(optimizer, index));
     GWI_TRY(gwi_tensor_view_like(
         optimizer->options.shard || slice->per_row ? &flat : optimizer->list->items[index].tensor,
         slice->dtype, slice->data, slice->device ? group->device_storage : group->storage, state));

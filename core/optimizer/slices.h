@@ -27,11 +27,4 @@ int gwi_optimizer_group_of(const gw_optimizer *optimizer, int32_t index);
 int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
                          gwi_state_slice slices[GWI_MOST_SLICES]);
 
-/*
- * A master that does not round to its weight is stale, and the next step ignores it. This replaces
- * those of a member now, for a reader that wants their true values. It changes no result. On a
- * device it waits for the default stream, and so for the last step.
- */
-gw_status gwi_optimizer_refresh_masters(gw_optimizer *optimizer, int32_t index);
-
 #endif
