@@ -1,5 +1,7 @@
 #include "core/collective/owners.h"
 
+#include "core/sparse/indices.h"
+
 enum { SAMPLES = 32, FEW_BYTES = 64 << 10 };
 
 typedef struct gwi_summary {
@@ -95,27 +97,15 @@ gw_status gwi_owners_choose(gwi_owners *self, const int64_t *indices, size_t cou
     return GW_OK;
 }
 
-static size_t count_below(const int64_t *indices, size_t count, int64_t index) {
-    size_t low = 0, high = count;
-    while (low < high) {
-        const size_t middle = low + (high - low) / 2;
-        if (indices[middle] < index)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 gw_status gwi_owners_offer(gwi_owners *self, const int64_t *indices, size_t count,
                            const gwi_region *shared) {
     gw_group *group = self->group;
     for (int rank = 0; rank < group->size; rank++) {
         const gwi_index_set range = gwi_owners_range(self, rank, 0);
-        const size_t first = count_below(indices, count, range.low);
+        const size_t first = gwi_indices_below(indices, count, range.low);
         self->outgoing[rank] = (gwi_offer){
             first,
-            count_below(indices, count, range.high) - first,
+            gwi_indices_below(indices, count, range.high) - first,
             {shared->offset, shared->bytes, first * gwi_owners_row_bytes(self, self->wire_dtype)}};
     }
     self->incoming[group->rank] = self->outgoing[group->rank];

@@ -4,6 +4,7 @@
 #include "core/collective/collective.h"
 #include "core/offload/offload.h"
 #include "core/optimizer/resident.h"
+#include "core/sparse/indices.h"
 
 /* In elements. Parts and tasks start at blocks of the norm, so two never share a cache line. */
 enum { SMALLEST_TASK = 16 << 10, LARGEST_TASK = 512 << 10, TASKS_PER_THREAD = 8 };
@@ -47,15 +48,7 @@ static gw_status merge_rows(const gwi_plan *plan, gwi_part *part) {
 }
 
 static size_t rows_below(gwi_rows rows, size_t table_row) {
-    size_t low = 0, high = rows.count;
-    while (low < high) {
-        const size_t middle = low + (high - low) / 2;
-        if ((size_t)rows.indices[middle] < table_row)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return gwi_indices_below(rows.indices, rows.count, (int64_t)table_row);
 }
 
 gwi_interval gwi_part_rows(const gwi_part *part, int rank) {

@@ -38,3 +38,15 @@ void gwi_indices_decode(gwi_index_set set, const uint64_t *wire, int64_t *indice
         for (uint64_t bits = wire[word]; bits && found < set.count; bits &= bits - 1)
             indices[found++] = set.low + (int64_t)(64 * word) + __builtin_ctzll(bits);
 }
+
+size_t gwi_indices_below(const int64_t *indices, size_t count, int64_t index) {
+    size_t low = 0, high = count;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (indices[middle] < index)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}

@@ -1,4 +1,4 @@
-/* Ascending row indices on the wire: a list, or a bitmap of their range when that is smaller. */
+/* Ascending row indices. On the wire they are a list, or a bitmap of their range if smaller. */
 #ifndef GWI_INDICES_H
 #define GWI_INDICES_H
 
@@ -16,5 +16,8 @@ size_t gwi_indices_bytes(gwi_index_set set);
 
 void gwi_indices_encode(gwi_index_set set, const int64_t *indices, uint64_t *wire);
 void gwi_indices_decode(gwi_index_set set, const uint64_t *wire, int64_t *indices);
+
+/* How many of the ascending `indices` are less than `index`. */
+size_t gwi_indices_below(const int64_t *indices, size_t count, int64_t index);
 
 #endif
