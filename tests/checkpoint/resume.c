@@ -68,7 +68,7 @@ static placement random_placement(uint64_t *random, int ranks, bool shard) {
     return (placement){count, shard, random_below(random, 2)};
 }
 
-RANK_TEST(resuming_gives_the_bits_of_never_stopping, .ranks = {3}, .shm_only = true) {
+RANK_TEST(resuming_gives_the_bits_of_never_stopping, .ranks = {3}) {
     const test_path folder = folder_create(self);
     gw_group *groups[MOST_RANKS + 1] = {0};
     for (int ranks = 1; ranks <= self->ranks; ranks++)

@@ -121,7 +121,7 @@ RANK_TEST(tied_gradients_are_summed_across_stages, .ranks = {2}) {
 
 /* Each stage ties first to the next and then to the previous one: a cycle, if summed in that order.
  */
-RANK_TEST(a_ring_of_ties_does_not_deadlock, .ranks = {3}, .shm_only = true) {
+RANK_TEST(a_ring_of_ties_does_not_deadlock, .ranks = {3}) {
     gw_parameters *list = stage_list(self, 2, 2, GW_DENSE);
     gw_group *pairs[3];
     for (int left_out = 0; left_out < 3; left_out++)
