@@ -5,7 +5,12 @@
  * released in any order. A fallible call returns a gw_status; gw_last_error() then names the cause.
  * A refused call changes nothing, and outputs are set only on success.
  *
- * One thread at a time may use a handle unless its function says otherwise. A call marked
+ * A handle that you pass stays yours: the library takes a reference of its own to any that it
+ * keeps. Options, names, shapes, counts and lists of parameters are read during the call. A handle
+ * that you are given is yours to release.
+ *
+ * One thread at a time may use a handle unless its function says otherwise. A parameter list, its
+ * reducer and optimizers, and the checkpoints that hold them count as one handle. A call marked
  * "collective" must be made by every rank of the group, in the same order.
  *
  * Work on device memory starts after what `stream` holds when the call is made, and completes once
@@ -95,7 +100,10 @@ typedef struct gw_schedule gw_schedule;
 /** Adds a reference to a handle of any kind. Thread safe. */
 GW_API gw_status gw_retain(void *handle);
 
-/** Drops a reference to a handle of any kind. Never waits for another rank. Thread safe. */
+/**
+ * Drops a reference to a handle of any kind. Never waits for another rank. Thread safe, except that
+ * dropping the last reference to a reducer or an optimizer is a use of its parameter list.
+ */
 GW_API gw_status gw_release(GW_NULLABLE GW_OWNED void *handle);
 
 /** An element type. */
@@ -146,8 +154,8 @@ typedef struct gw_library_info {
 typedef struct gw_backend_info {
     uint64_t size;    /**< set by the caller to the size of this struct */
     const char *name; /**< such as "ucx"; static */
-    const char
-        *detail;       /**< its version, or why it is missing; valid until the thread's next call */
+    /** Its version, or why it is missing; valid until the thread's next call. */
+    const char *detail;
     int64_t available; /**< 1 or 0 */
 } gw_backend_info;
 
@@ -194,8 +202,7 @@ typedef struct gw_context_options {
     const char *secret;
     /** Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's choice. */
     const char *network_interface;
-    /** Seconds of silence after which another host's rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
-     */
+    /** Seconds until another host's silent rank is lost; 0: GRADWIRE_HEARTBEAT, else 30. */
     double heartbeat;
 } gw_context_options;
 
@@ -267,6 +274,14 @@ GW_API gw_status gw_group_job_rank(const gw_group *group, int32_t rank, GW_OUT i
  */
 GW_API GW_BLOCKING gw_status gw_group_split(gw_group *group, int32_t color, int32_t key,
                                             GW_OUT GW_OWNED gw_group **part);
+
+/**
+ * Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas are
+ * the ranks with that place. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_group_grid(gw_group *group, int32_t depth,
+                                           GW_OUT GW_OWNED gw_group **pipeline,
+                                           GW_OUT GW_OWNED gw_group **replicas);
 
 /**
  * Makes a group of the ranks of `group` that are still there, in their old order. `group` may have
@@ -456,7 +471,8 @@ GW_API GW_BLOCKING gw_status gw_all_gather(gw_group *group, gw_tensor *input, gw
                                            gw_stream stream,
                                            GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
 
-/** Sends part r of `input` to rank r, and puts what rank r sent in part r of `output`. Collective.
+/**
+ * Sends part r of `input` to rank r, and puts what rank r sent in part r of `output`. Collective.
  */
 GW_API GW_BLOCKING gw_status gw_all_to_all(gw_group *group, gw_tensor *input, gw_tensor *output,
                                            int32_t ranks,
@@ -640,7 +656,8 @@ enum {
     GW_LION = 7             /**< as in its paper, with sign(0) = 0 and decoupled decay */
 };
 
-/** The rule and hyperparameters of a parameter group. Setting one that the rule lacks is refused.
+/**
+ * The rule and hyperparameters of a parameter group. Setting one that the rule lacks is refused.
  */
 typedef struct gw_rule_options {
     uint64_t size;              /**< set by gw_rule_options_init() */
@@ -701,7 +718,8 @@ typedef struct gw_step_report {
     int32_t skips_in_a_row;     /**< skipped steps since the last one applied */
 } gw_step_report;
 
-/** Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread safe.
+/**
+ * Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread safe.
  */
 GW_API gw_status gw_rule_options_init(GW_OUT gw_rule_options *options, uint64_t size, gw_rule rule);
 
@@ -713,11 +731,15 @@ GW_API gw_status gw_optimizer_create(gw_parameters *parameters,
                                      GW_NULLABLE const gw_optimizer_options *options,
                                      GW_OUT GW_OWNED gw_optimizer **optimizer);
 
-/** Adds a group of committed parameters that are in no other group of this optimizer. */
-GW_API gw_status gw_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options *rule,
-                                        int32_t count,
-                                        GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
-                                        GW_OUT GW_NULLABLE int32_t *group);
+/**
+ * Adds a group of committed parameters that are in no other group of this optimizer. Groups are
+ * numbered from 0. Collective if the optimizer is sharded.
+ */
+GW_API GW_BLOCKING gw_status gw_optimizer_add_group(gw_optimizer *optimizer,
+                                                    const gw_rule_options *rule, int32_t count,
+                                                    GW_NULLABLE GW_LENGTH(count)
+                                                        const int32_t *indices,
+                                                    GW_OUT GW_NULLABLE int32_t *group);
 
 /** Reads a group's rule. The caller sets `rule->size`. */
 GW_API gw_status gw_optimizer_get_rule(const gw_optimizer *optimizer, int32_t group,
@@ -814,8 +836,7 @@ GW_API GW_BLOCKING gw_status gw_checkpoint_load(gw_checkpoint *checkpoint, const
 typedef int32_t gw_entry_flags;
 enum {
     GW_NEEDS_GRADIENT = 1, /**< floating point only */
-    GW_PARTITIONED =
-        2 /**< each rank of the channel's `partition` has a copy, and sends one slice */
+    GW_PARTITIONED = 2     /**< each rank of the `partition` has a copy, and sends one slice */
 };
 
 /** Makes an empty message. Thread safe. */
@@ -872,7 +893,8 @@ GW_API GW_BLOCKING gw_status gw_channel_send(gw_channel *channel, gw_message *me
 
 /**
  * Replaces the entries of `message` with the next that the peer sent. If `forward` is given, they
- * must be a reply to it, as gw_message_reply() makes.
+ * must be a reply to it, as gw_message_reply() makes. They arrive in memory of the library's, ready
+ * for any stream, so the receive does not wait for `stream`.
  */
 GW_API GW_BLOCKING gw_status gw_channel_receive(gw_channel *channel, gw_message *message,
                                                 GW_NULLABLE gw_message *forward, gw_stream stream,
@@ -903,7 +925,8 @@ enum {
     GW_SEND_GRADIENTS = 8       /**< to the previous stage */
 };
 
-/** One instruction. Stage s runs on rank s modulo the ranks; each pair of stages needs a channel.
+/**
+ * One instruction. Stage s runs on rank s modulo the ranks; each pair of stages needs a channel.
  */
 typedef struct gw_instruction {
     uint64_t size;      /**< set by the caller to the size of this struct */
@@ -913,8 +936,10 @@ typedef struct gw_instruction {
     int32_t peer;       /**< the rank at the other end of a send or receive, else -1 */
 } gw_instruction;
 
-/** Makes the instructions of one rank. Only an interleaved or forward schedule takes more stages
- * than ranks. Thread safe. */
+/**
+ * Makes the instructions of one rank. Only an interleaved or forward schedule takes more stages
+ * than ranks. Thread safe.
+ */
 GW_API gw_status gw_schedule_create(gw_schedule_kind kind, int32_t rank, int32_t ranks,
                                     int32_t stages, int32_t microbatches,
                                     GW_OUT GW_OWNED gw_schedule **schedule);
@@ -925,12 +950,6 @@ GW_API gw_status gw_schedule_count(const gw_schedule *schedule, GW_OUT int32_t *
 /** Reads one of them. Thread safe. */
 GW_API gw_status gw_schedule_get(const gw_schedule *schedule, int32_t index,
                                  GW_OUT gw_instruction *instruction);
-
-/** Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas are
- * the ranks with that place. Collective. */
-GW_API GW_BLOCKING gw_status gw_group_grid(gw_group *group, int32_t depth,
-                                           GW_OUT GW_OWNED gw_group **pipeline,
-                                           GW_OUT GW_OWNED gw_group **replicas);
 
 #ifdef __cplusplus
 }

@@ -82,6 +82,12 @@ const abi_function abi_functions[] = {
         {.name = "key", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "part", .type = {"gw_group", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
+    {"gw_group_grid", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
+        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "depth", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "pipeline", .type = {"gw_group", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+        {.name = "replicas", .type = {"gw_group", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
     {"gw_group_shrink", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "survivors", .type = {"gw_group", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
@@ -496,12 +502,6 @@ const abi_function abi_functions[] = {
         {.name = "schedule", .type = {"gw_schedule", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
-    }},
-    {"gw_group_grid", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
-        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "depth", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
-        {.name = "pipeline", .type = {"gw_group", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
-        {.name = "replicas", .type = {"gw_group", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
 };
 const int abi_function_count = 97;

@@ -10,8 +10,9 @@ _INTRODUCTION = """\
 
 [Using Gradwire from C](c.md) shows how the calls fit together. Unless a function says otherwise:
 
-- One thread at a time may use a handle. A function marked *collective* is called by every rank of
-  the group, in the same order.
+- One thread at a time may use a handle. A parameter list, its reducer and optimizers, and the
+  checkpoints that hold them count as one.
+- A function marked *collective* is called by every rank of the group, in the same order.
 - It borrows its arguments for the call, or until its request completes, and retains the handles
   that it needs for longer.
 - A refused call changes nothing, and outputs are set only on success.

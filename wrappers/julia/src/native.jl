@@ -30,24 +30,25 @@ export
     gw_release, gw_version, gw_library_describe, gw_backend_describe, gw_context_options_init,
     gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
     gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
-    gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create, gw_tensor_create_shared,
-    gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_wrap_options_init,
-    gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe,
-    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_all_reduce, gw_reduce_scatter,
-    gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_parameters_create, gw_parameters_add,
-    gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
-    gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_gradient, gw_parameters_tie,
-    gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create, gw_reducer_buffer,
-    gw_reducer_accumulate, gw_reducer_submit, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
-    gw_reducer_used, gw_reducer_clear, gw_rule_options_init, gw_optimizer_options_init,
-    gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule,
-    gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale,
-    gw_optimizer_state, gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
+    gw_group_grid, gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create,
+    gw_tensor_create_shared, gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy,
+    gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
+    gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
+    gw_request_wait, gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast,
+    gw_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_commit, gw_parameters_count,
+    gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
+    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
+    gw_reducer_create, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
+    gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used, gw_reducer_clear,
+    gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
+    gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
+    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
+    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
     gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_tensor,
     gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_load,
     gw_message_create, gw_message_add, gw_message_count, gw_message_get, gw_message_clear,
     gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
-    gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get, gw_group_grid
+    gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get
 
 """
 The version of this header.
@@ -512,7 +513,7 @@ const GW_NEEDS_GRADIENT = gw_entry_flags(1)
 """
 Flags of a message's entry.
 
-each rank of the channel's `partition` has a copy, and sends one slice
+each rank of the `partition` has a copy, and sends one slice
 """
 const GW_PARTITIONED = gw_entry_flags(2)
 
@@ -746,7 +747,7 @@ Whether a back end works here. It starts as zeros.
 
 - `size`: set by the caller to the size of this struct
 - `name`: such as "ucx"; static
-- `detail`: its version, or why it is missing; valid until the thread's next call
+- `detail`: Its version, or why it is missing; valid until the thread's next call.
 - `available`: 1 or 0
 """
 mutable struct gw_backend_info
@@ -776,8 +777,7 @@ How to join a job. It starts as zeros.
 - `secret`: What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
 - `network_interface`: Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's
   choice.
-- `heartbeat`: Seconds of silence after which another host's rank is lost; 0: GRADWIRE_HEARTBEAT,
-  else 30.
+- `heartbeat`: Seconds until another host's silent rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
 """
 mutable struct gw_context_options
     size::UInt64
@@ -1105,7 +1105,8 @@ gw_retain(handle) =
 """
     gw_release(handle)
 
-Drops a reference to a handle of any kind. Never waits for another rank. Thread safe.
+Drops a reference to a handle of any kind. Never waits for another rank. Thread safe, except that
+dropping the last reference to a reducer or an optimizer is a use of its parameter list.
 """
 gw_release(handle) =
     @call gw_release(handle::Address)::gw_status
@@ -1223,6 +1224,15 @@ that passes a negative color joins none and gets null. Collective.
 """
 gw_group_split(group, color, key, part) =
     @call gw_group_split(group::Address, color::Int32, key::Int32, part::Ptr{Address})::gw_status
+
+"""
+    gw_group_grid(group, depth, pipeline, replicas)
+
+Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas are the
+ranks with that place. Collective.
+"""
+gw_group_grid(group, depth, pipeline, replicas) =
+    @call gw_group_grid(group::Address, depth::Int32, pipeline::Ptr{Address}, replicas::Ptr{Address})::gw_status
 
 """
     gw_group_shrink(group, survivors)
@@ -1631,7 +1641,8 @@ gw_optimizer_create(parameters, options, optimizer) =
 """
     gw_optimizer_add_group(optimizer, rule, count, indices, group)
 
-Adds a group of committed parameters that are in no other group of this optimizer.
+Adds a group of committed parameters that are in no other group of this optimizer. Groups are
+numbered from 0. Collective if the optimizer is sharded.
 """
 gw_optimizer_add_group(optimizer, rule, count, indices, group) =
     @call gw_optimizer_add_group(optimizer::Address, rule::Ref{gw_rule_options}, count::Int32, indices::Ptr{Int32}, group::Ptr{Int32})::gw_status
@@ -1860,7 +1871,8 @@ gw_channel_send(channel, message, stream, request) =
     gw_channel_receive(channel, message, forward, stream, request)
 
 Replaces the entries of `message` with the next that the peer sent. If `forward` is given, they must
-be a reply to it, as gw_message_reply() makes.
+be a reply to it, as gw_message_reply() makes. They arrive in memory of the library's, ready for any
+stream, so the receive does not wait for `stream`.
 """
 gw_channel_receive(channel, message, forward, stream, request) =
     @call gw_channel_receive(channel::Address, message::Address, forward::Address, stream::gw_stream, request::Ptr{Address})::gw_status
@@ -1889,14 +1901,5 @@ Reads one of them. Thread safe.
 """
 gw_schedule_get(schedule, index, instruction) =
     @call gw_schedule_get(schedule::Address, index::Int32, instruction::Ref{gw_instruction})::gw_status
-
-"""
-    gw_group_grid(group, depth, pipeline, replicas)
-
-Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas are the
-ranks with that place. Collective.
-"""
-gw_group_grid(group, depth, pipeline, replicas) =
-    @call gw_group_grid(group::Address, depth::Int32, pipeline::Ptr{Address}, replicas::Ptr{Address})::gw_status
 
 end

@@ -97,7 +97,7 @@ GW_CHECK_NEVER: Final = 2  # refused with a dynamic loss scale
 
 # Flags of a message's entry.
 GW_NEEDS_GRADIENT: Final = 1  # floating point only
-GW_PARTITIONED: Final = 2  # each rank of the channel's `partition` has a copy, and sends one slice
+GW_PARTITIONED: Final = 2  # each rank of the `partition` has a copy, and sends one slice
 
 # The order in which a pipeline's ranks work through the micro-batches.
 GW_SCHEDULE_GPIPE: Final = 1  # all forward passes, then all backward passes
@@ -155,7 +155,7 @@ class gw_backend_info(ctypes.Structure):
     size: int
     #: such as "ucx"; static
     name: bytes
-    #: its version, or why it is missing; valid until the thread's next call
+    #: Its version, or why it is missing; valid until the thread's next call.
     detail: bytes
     #: 1 or 0
     available: int
@@ -195,7 +195,7 @@ class gw_context_options(ctypes.Structure):
     secret: bytes
     #: Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's choice.
     network_interface: bytes
-    #: Seconds of silence after which another host's rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
+    #: Seconds until another host's silent rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
     heartbeat: float
 
     _fields_ = (
@@ -570,6 +570,7 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_group_size": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
     "gw_group_job_rank": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
     "gw_group_split": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_group_grid": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_void_p)],
     "gw_group_shrink": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_group_close": [ctypes.c_int32, ctypes.c_void_p],
     "gw_group_abort": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p],
@@ -648,5 +649,4 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_schedule_create": [ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
     "gw_schedule_count": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
     "gw_schedule_get": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(gw_instruction)],
-    "gw_group_grid": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_void_p)],
 }

@@ -40,7 +40,10 @@ def gw_retain(handle: Address) -> int:
 
 
 def gw_release(handle: Address) -> int:
-    """Drops a reference to a handle of any kind. Never waits for another rank. Thread safe."""
+    """Drops a reference to a handle of any kind. Never waits for another rank. Thread safe,
+    except that dropping the last reference to a reducer or an optimizer is a use of its
+    parameter list.
+    """
     result: int = _library.gw_release(handle)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -166,6 +169,18 @@ def gw_group_split(group: Address, color: int, key: int, part: Pointer[ctypes.c_
     if not -(2**31) <= key < 2**31:
         raise _out_of_range("key", key)
     result: int = _library.gw_group_split(group, color, key, part)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_group_grid(group: Address, depth: int, pipeline: Pointer[ctypes.c_void_p], replicas: Pointer[ctypes.c_void_p]) -> int:
+    """Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas
+    are the ranks with that place. Collective.
+    """
+    if not -(2**31) <= depth < 2**31:
+        raise _out_of_range("depth", depth)
+    result: int = _library.gw_group_grid(group, depth, pipeline, replicas)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
@@ -707,7 +722,9 @@ def gw_optimizer_create(parameters: Address, options: Pointer[abi.gw_optimizer_o
 
 
 def gw_optimizer_add_group(optimizer: Address, rule: Pointer[abi.gw_rule_options], count: int, indices: Pointer[ctypes.c_int32] | None, group: Pointer[ctypes.c_int32] | None) -> int:
-    """Adds a group of committed parameters that are in no other group of this optimizer."""
+    """Adds a group of committed parameters that are in no other group of this optimizer. Groups
+    are numbered from 0. Collective if the optimizer is sharded.
+    """
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
     result: int = _library.gw_optimizer_add_group(optimizer, rule, count, indices, group)
@@ -982,7 +999,8 @@ def gw_channel_send(channel: Address, message: Address, stream: int, request: Po
 
 def gw_channel_receive(channel: Address, message: Address, forward: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
     """Replaces the entries of `message` with the next that the peer sent. If `forward` is given,
-    they must be a reply to it, as gw_message_reply() makes.
+    they must be a reply to it, as gw_message_reply() makes. They arrive in memory of the
+    library's, ready for any stream, so the receive does not wait for `stream`.
     """
     if not -(2**63) <= stream < 2**63:
         raise _out_of_range("stream", stream)
@@ -1025,18 +1043,6 @@ def gw_schedule_get(schedule: Address, index: int, instruction: Pointer[abi.gw_i
     if not -(2**31) <= index < 2**31:
         raise _out_of_range("index", index)
     result: int = _library.gw_schedule_get(schedule, index, instruction)
-    if result > abi.GW_PENDING:
-        raise _last_error(result)
-    return result
-
-
-def gw_group_grid(group: Address, depth: int, pipeline: Pointer[ctypes.c_void_p], replicas: Pointer[ctypes.c_void_p]) -> int:
-    """Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas
-    are the ranks with that place. Collective.
-    """
-    if not -(2**31) <= depth < 2**31:
-        raise _out_of_range("depth", depth)
-    result: int = _library.gw_group_grid(group, depth, pipeline, replicas)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

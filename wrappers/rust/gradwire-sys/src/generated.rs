@@ -166,7 +166,7 @@ pub const GW_CHECK_NEVER: gw_finite_check = 2;
 pub type gw_entry_flags = i32;
 /// floating point only
 pub const GW_NEEDS_GRADIENT: gw_entry_flags = 1;
-/// each rank of the channel's `partition` has a copy, and sends one slice
+/// each rank of the `partition` has a copy, and sends one slice
 pub const GW_PARTITIONED: gw_entry_flags = 2;
 
 /// The order in which a pipeline's ranks work through the micro-batches.
@@ -297,7 +297,7 @@ pub struct gw_backend_info {
     pub size: u64,
     /// such as "ucx"; static
     pub name: *const c_char,
-    /// its version, or why it is missing; valid until the thread's next call
+    /// Its version, or why it is missing; valid until the thread's next call.
     pub detail: *const c_char,
     /// 1 or 0
     pub available: i64,
@@ -339,7 +339,7 @@ pub struct gw_context_options {
     pub secret: *const c_char,
     /// Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's choice.
     pub network_interface: *const c_char,
-    /// Seconds of silence after which another host's rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
+    /// Seconds until another host's silent rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
     pub heartbeat: f64,
 }
 
@@ -722,7 +722,9 @@ unsafe extern "C" {
     /// Adds a reference to a handle of any kind. Thread safe.
     pub fn gw_retain(handle: *mut c_void) -> gw_status;
 
-    /// Drops a reference to a handle of any kind. Never waits for another rank. Thread safe.
+    /// Drops a reference to a handle of any kind. Never waits for another rank. Thread safe, except
+    /// that dropping the last reference to a reducer or an optimizer is a use of its parameter
+    /// list.
     ///
     /// `handle` may be null and becomes the library's.
     pub fn gw_release(handle: *mut c_void) -> gw_status;
@@ -797,6 +799,13 @@ unsafe extern "C" {
     ///
     /// `part` is written and becomes the caller's. It may wait for other ranks, up to the deadline.
     pub fn gw_group_split(group: *mut gw_group, color: i32, key: i32, part: *mut *mut gw_group) -> gw_status;
+
+    /// Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas
+    /// are the ranks with that place. Collective.
+    ///
+    /// `pipeline` is written and becomes the caller's. `replicas` is written and becomes the
+    /// caller's. It may wait for other ranks, up to the deadline.
+    pub fn gw_group_grid(group: *mut gw_group, depth: i32, pipeline: *mut *mut gw_group, replicas: *mut *mut gw_group) -> gw_status;
 
     /// Makes a group of the ranks of `group` that are still there, in their old order. `group` may
     /// have failed; if not, its pending work fails, and it takes no more. Collective over the
@@ -1223,9 +1232,11 @@ unsafe extern "C" {
     /// `options` may be null. `optimizer` is written and becomes the caller's.
     pub fn gw_optimizer_create(parameters: *mut gw_parameters, options: *const gw_optimizer_options, optimizer: *mut *mut gw_optimizer) -> gw_status;
 
-    /// Adds a group of committed parameters that are in no other group of this optimizer.
+    /// Adds a group of committed parameters that are in no other group of this optimizer. Groups
+    /// are numbered from 0. Collective if the optimizer is sharded.
     ///
-    /// `indices` has `count` elements and may be null. `group` is written and may be null.
+    /// `indices` has `count` elements and may be null. `group` is written and may be null. It may
+    /// wait for other ranks, up to the deadline.
     pub fn gw_optimizer_add_group(optimizer: *mut gw_optimizer, rule: *const gw_rule_options, count: i32, indices: *const i32, group: *mut i32) -> gw_status;
 
     /// Reads a group's rule. The caller sets `rule->size`.
@@ -1393,7 +1404,8 @@ unsafe extern "C" {
     pub fn gw_channel_send(channel: *mut gw_channel, message: *mut gw_message, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
     /// Replaces the entries of `message` with the next that the peer sent. If `forward` is given,
-    /// they must be a reply to it, as [`gw_message_reply`] makes.
+    /// they must be a reply to it, as [`gw_message_reply`] makes. They arrive in memory of the
+    /// library's, ready for any stream, so the receive does not wait for `stream`.
     ///
     /// `forward` may be null. `request` is written and may be null and becomes the caller's. It may
     /// wait for other ranks, up to the deadline.
@@ -1414,11 +1426,4 @@ unsafe extern "C" {
     ///
     /// `instruction` is written.
     pub fn gw_schedule_get(schedule: *const gw_schedule, index: i32, instruction: *mut gw_instruction) -> gw_status;
-
-    /// Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas
-    /// are the ranks with that place. Collective.
-    ///
-    /// `pipeline` is written and becomes the caller's. `replicas` is written and becomes the
-    /// caller's. It may wait for other ranks, up to the deadline.
-    pub fn gw_group_grid(group: *mut gw_group, depth: i32, pipeline: *mut *mut gw_group, replicas: *mut *mut gw_group) -> gw_status;
 }
