@@ -74,6 +74,9 @@ class Channel(Handle):
     `cuda_device`; by default, on the current one.
     """
 
+    peer: int
+    name: str
+
     def __init__(
         self,
         peer: int,

@@ -22,6 +22,8 @@ class Checkpoint(Handle):
     Ranks that add the same key hold copies of one thing, so give each stage its own prefix.
     """
 
+    group: Group
+
     def __init__(self, group: Group | None = None) -> None:
         self.group = group_or_world(group)
         self._create(native.gw_checkpoint_create, self.group.handle)

@@ -47,7 +47,7 @@ class Counters:
     collectives: int
     skipped_steps: int
     wait_seconds: float  #: spent waiting for other ranks to reach a collective
-    slowest_rank: int  #: the job's rank that most of that time was spent on, or -1
+    slowest_rank: int | None  #: the job's rank that most of that time was spent on
     slowest_rank_seconds: float
 
 
@@ -140,7 +140,8 @@ class Context(Handle):
     def counters(self) -> Counters:
         counters = sized(abi.gw_counters)
         native.gw_context_counters(self.handle, counters)
-        return record(Counters, counters)
+        slowest = None if counters.slowest_rank < 0 else counters.slowest_rank
+        return record(Counters, counters, slowest_rank=slowest)
 
     def shrink(self) -> Group:
         """Aborts every group, and makes the ranks that are still there the new `world`.

@@ -70,6 +70,8 @@ class Optimizer(Handle):
     The options are those of gw_optimizer_options, and None is the library's default.
     """
 
+    parameters: Parameters
+
     def __init__(
         self,
         parameters: Parameters,

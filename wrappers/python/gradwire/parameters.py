@@ -42,15 +42,15 @@ class Batch:
     def __init__(
         self, indices: ctypes.Array[ctypes.c_int32], tensors: ctypes.Array[ctypes.c_void_p]
     ) -> None:
-        self.arguments = len(indices), indices, tensors
+        self._arguments = len(indices), indices, tensors
 
     @cached_property
-    def present(self) -> tuple[int, ctypes.Array[ctypes.c_int32], ctypes.Array[ctypes.c_void_p]]:
-        """`arguments` without the absent gradients, since to a reducer null means its buffer."""
-        count, indices, tensors = self.arguments
+    def _present(self) -> tuple[int, ctypes.Array[ctypes.c_int32], ctypes.Array[ctypes.c_void_p]]:
+        """`_arguments` without the absent gradients, since to a reducer null means its buffer."""
+        count, indices, tensors = self._arguments
         kept = [position for position in range(count) if tensors[position]]
         if len(kept) == count:
-            return self.arguments
+            return self._arguments
         return (
             len(kept),
             integers(ctypes.c_int32, [indices[position] for position in kept], "indices"),
@@ -65,6 +65,8 @@ class Parameters(Handle):
     Add parameters in the order of the forward pass.
     """
 
+    group: Group
+
     def __init__(
         self,
         weights: Mapping[str, Array] | None = None,
@@ -76,7 +78,7 @@ class Parameters(Handle):
         if unknown := tables.difference(weights or ()):
             raise ArgumentError(f"sparse names {sorted(unknown)}, which are not among the weights")
         self.group = group_or_world(group)
-        self.committed = 0  #: how many parameters are usable
+        self._committed = 0  # how many parameters are usable
         self._names: list[str] = []
         self._indices: dict[str, int] = {}
         self._holders: list[Group] = []
@@ -98,7 +100,7 @@ class Parameters(Handle):
     def commit(self) -> None:
         """Checks that all ranks added the same, and makes it usable. Collective."""
         interruptibly((self.group,), lambda: native.gw_parameters_commit(self.handle))
-        self.committed = len(self)
+        self._committed = len(self)
 
     def __len__(self) -> int:
         return len(self._names)
@@ -150,7 +152,7 @@ class Parameters(Handle):
 
     def set_gradients(self, gradients: Gradients) -> None:
         """Sets what optimizers read, until it is set again, for parameters with no reducer."""
-        native.gw_parameters_set_gradients(self.handle, *self.batch(gradients).arguments)
+        native.gw_parameters_set_gradients(self.handle, *self.batch(gradients)._arguments)
 
     def bind(
         self,

@@ -23,6 +23,8 @@ class Reducer(Handle):
     gives as None, counts as zero there; if all do, the parameter has none.
     """
 
+    parameters: Parameters
+
     def __init__(
         self,
         parameters: Parameters,
@@ -43,7 +45,7 @@ class Reducer(Handle):
         interruptibly(
             self._groups, lambda: self._create(native.gw_reducer_create, parameters.handle, how)
         )
-        self._count = parameters.committed
+        self._count = parameters._committed
 
     def buffer(self, key: Key) -> Tensor:
         """A dense parameter's place in its bucket. A gradient computed here is never copied."""
@@ -52,7 +54,7 @@ class Reducer(Handle):
     def accumulate(self, gradients: Gradients, *, stream: int | None = None) -> None:
         """Adds gradients to the window's sums and sends nothing. They may be reused at once."""
         batch = self.parameters.batch(gradients)
-        native.gw_reducer_accumulate(self.handle, *batch.present, stream_code(stream))
+        native.gw_reducer_accumulate(self.handle, *batch._present, stream_code(stream))
 
     def submit(self, gradients: Gradients, *, stream: int | None = None) -> None:
         """Adds the window's last gradients of some parameters, and starts the complete buckets.
@@ -60,7 +62,7 @@ class Reducer(Handle):
         Leave them alone until the window has finished: then each holds the average.
         """
         batch = self.parameters.batch(gradients)
-        native.gw_reducer_submit(self.handle, *batch.present, stream_code(stream))
+        native.gw_reducer_submit(self.handle, *batch._present, stream_code(stream))
 
     def _give_buffers(self, function: Callable[..., int], keys: Keys, stream: int | None) -> None:
         indices = self.parameters.indices(range(self._count) if keys is None else keys)

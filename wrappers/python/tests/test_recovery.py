@@ -10,7 +10,7 @@ import gradwire
 from ranks import run_ranks
 
 
-def lose_rank_0() -> tuple[list[int], float, int, bool]:
+def lose_rank_0() -> tuple[list[int], float, int | None, bool]:
     context = gradwire.Context(heartbeat=5)
     context.world.barrier()
     if context.rank == 0:
@@ -35,6 +35,12 @@ def lose_rank_0() -> tuple[list[int], float, int, bool]:
 def test_survivors_become_the_world_and_count_by_the_jobs_ranks() -> None:
     dead, first, second = run_ranks(3, lose_rank_0)
     assert dead is None and first == ([1, 2], 3, 2, True) and second[:2] == ([1, 2], 3)
+
+
+def test_a_lone_rank_has_no_slowest_rank() -> None:
+    with gradwire.Context() as context:
+        context.world.barrier()
+        assert context.counters().slowest_rank is None
 
 
 def test_a_wrong_heartbeat_is_refused() -> None:

@@ -4,7 +4,7 @@ from . import optim
 from ._batches import Microbatches
 from ._groups import shrink
 from .backend import average_hook
-from .channel import Channel
+from .channel import Channel, Incoming, Received, Sent
 from .checkpoint import load, save
 from .grid import Grid
 from .parallel import DistributedDataParallel
@@ -14,8 +14,11 @@ __all__ = [
     "Channel",
     "DistributedDataParallel",
     "Grid",
+    "Incoming",
     "Microbatches",
     "Pipeline",
+    "Received",
+    "Sent",
     "average_hook",
     "load",
     "optim",

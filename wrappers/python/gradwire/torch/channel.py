@@ -88,6 +88,9 @@ class Channel:
     Tensors from a GPU arrive on `cuda_device`; by default, on torch's current one.
     """
 
+    peer: int
+    name: str
+
     def __init__(
         self,
         peer: int,

@@ -38,6 +38,14 @@ class Grid:
     of all the ranks: those of `process_group`, of torch's default group, or of the launcher's job.
     """
 
+    depth: int
+    parts: int
+    replicas: int
+    place: int
+    part: int
+    replica: int
+    partition: Group | None  #: the ranks that share this place in this replica, for a `Channel`
+
     def __init__(
         self,
         depth: int | None = None,
@@ -55,7 +63,6 @@ class Grid:
             )
         self.depth, self.parts, self.replicas = depth, parts, ranks // (depth * parts)
         self.replica, self.place, self.part = self.locate(rank)
-        #: The ranks that share this place in this replica, for a `Channel`.
         self.partition = split(self.context.world, rank // parts) if parts > 1 else None
 
     def locate(self, rank: int) -> tuple[int, int, int]:

@@ -51,6 +51,8 @@ class DistributedDataParallel(nn.Module):
     of its bucket, so the arguments that only tune those have nothing left to change.
     """
 
+    module: nn.Module
+
     def __init__(
         self,
         module: nn.Module,

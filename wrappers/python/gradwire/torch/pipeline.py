@@ -53,6 +53,11 @@ class Pipeline(nn.Module):
     have alike, and `replicated` the parameters that they do.
     """
 
+    stages: nn.ModuleDict
+    grid: Grid
+    microbatches: int
+    loss_fn: Callable[..., torch.Tensor] | None
+
     def __init__(
         self,
         stages: nn.Module | Sequence[nn.Module],
@@ -81,8 +86,6 @@ class Pipeline(nn.Module):
             self.stages = nn.ModuleDict({f"{at}{part}": each for at, each in numbered.items()})
             self._connect(numbered, partitioned)
             self._tie(tied or {}, replicated)
-
-    loss_fn: Callable[..., torch.Tensor] | None
 
     def _check(self, modules: Sequence[nn.Module]) -> None:
         if self.schedule not in _SCHEDULES:

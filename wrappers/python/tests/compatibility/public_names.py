@@ -7,6 +7,8 @@ import gradwire.torch
 
 _PROTOCOLS = {"__init__", "__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
 _PROTOCOLS |= {"__dlpack__", "__array__"}
+# Users are given these, and never make them.
+_GIVEN = {gradwire.Batch, gradwire.torch.Incoming, gradwire.torch.Sent}
 
 
 def _signature(function):
@@ -26,6 +28,8 @@ def _describe(name, value):
         # What a public base class has is listed there.
         for base in own[:1] + [each for each in own[1:] if not _is_public(each)]:
             members = dict.fromkeys(inspect.get_annotations(base)) | vars(base)
+            if base in _GIVEN:
+                del members["__init__"]
             for member, each in members.items():
                 if not member.startswith("_") or member in _PROTOCOLS:
                     yield from _describe(f"{name}.{member}", each)
