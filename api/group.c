@@ -1,6 +1,7 @@
 #include "api/arguments.h"
 
 #include "core/group.h"
+#include "core/pipe/grid.h"
 
 gw_status gw_group_rank(const gw_group *group, int32_t *rank) {
     GWI_REQUIRE_HANDLE(group, group);
@@ -35,6 +36,13 @@ gw_status gw_group_split(gw_group *group, int32_t color, int32_t key, gw_group *
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE(part);
     return gwi_group_split(group, color, key, part);
+}
+
+gw_status gw_group_grid(gw_group *group, int32_t depth, gw_group **pipeline, gw_group **replicas) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(pipeline);
+    GWI_REQUIRE(replicas);
+    return gwi_group_grid(group, depth, pipeline, replicas);
 }
 
 gw_status gw_group_close(gw_group *group) {

@@ -26,10 +26,3 @@ gw_status gw_schedule_get(const gw_schedule *schedule, int32_t index, gw_instruc
                                   kept->peer};
     return GWI_WRITE_STRUCT(instruction, instruction->size, &known, peer);
 }
-
-gw_status gw_group_grid(gw_group *group, int32_t depth, gw_group **pipeline, gw_group **replicas) {
-    GWI_REQUIRE_HANDLE(group, group);
-    GWI_REQUIRE(pipeline);
-    GWI_REQUIRE(replicas);
-    return gwi_group_grid(group, depth, pipeline, replicas);
-}

@@ -5,6 +5,7 @@ libinternal_la_SOURCES += \
     core/pipe/channel.h \
     core/pipe/errands.c \
     core/pipe/grid.c \
+    core/pipe/grid.h \
     core/pipe/manifest.c \
     core/pipe/manifest.h \
     core/pipe/message.c \

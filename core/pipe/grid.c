@@ -1,6 +1,6 @@
-/* Pipelines side by side, whose ranks in the same place are each other's replicas. */
+#include "core/pipe/grid.h"
+
 #include "core/collective/collective.h"
-#include "core/pipe/schedule.h"
 
 static gw_status agree_on_depth(gw_group *group, int depth) {
     const void *all;

@@ -4,6 +4,8 @@
  */
 #include "core/pipe/schedule.h"
 
+#include "core/base/memory.h"
+
 enum {
     MOST_PASSES = 1 << 20, /* of one kind on one rank */
     ACTIONS_PER_PASS = 7,

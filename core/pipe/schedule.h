@@ -1,8 +1,8 @@
-/* What one rank of a pipeline does in a step, and the grid of ranks that runs such steps. */
+/* What one rank of a pipeline does in a step. */
 #ifndef GWI_SCHEDULE_H
 #define GWI_SCHEDULE_H
 
-#include "core/group.h"
+#include "core/base/object.h"
 
 extern const gwi_kind gwi_schedule_kind;
 
@@ -19,7 +19,5 @@ struct gw_schedule {
 
 gw_status gwi_schedule_create(gw_schedule_kind kind, int rank, int ranks, int stages,
                               int microbatches, gw_schedule **schedule);
-
-gw_status gwi_group_grid(gw_group *group, int depth, gw_group **pipeline, gw_group **replicas);
 
 #endif
