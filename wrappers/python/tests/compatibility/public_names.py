@@ -7,8 +7,10 @@ import gradwire.torch
 
 _PROTOCOLS = {"__init__", "__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
 _PROTOCOLS |= {"__dlpack__", "__array__"}
-# Users are given these, and never make them.
-_GIVEN = {gradwire.Batch, gradwire.torch.Incoming, gradwire.torch.Sent}
+# Users are given these and never make them, so a record may gain fields as its C struct does.
+_GIVEN = {gradwire.Batch, gradwire.torch.Incoming, gradwire.torch.Sent, gradwire.torch.optim.Report}
+_GIVEN |= {gradwire.Backend, gradwire.ContextInfo, gradwire.Counters, gradwire.LibraryInfo}
+_GIVEN |= {gradwire.StepReport}
 
 
 def _signature(function):

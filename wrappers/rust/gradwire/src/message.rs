@@ -4,8 +4,9 @@ use crate::error::check;
 use crate::ffi::{Handle, integer, number};
 use crate::{AnyTensor, Element, Error, Result, Tensor, sys};
 
-/// What is said of a message's entry.
+/// What is said of a message's entry. Combine the constants with `|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Flags {
     /// Whether a reply may have a gradient for it. Floating point only.
     pub needs_gradient: bool,
@@ -18,6 +19,19 @@ impl Flags {
     pub const NONE: Self = Self { needs_gradient: false, partitioned: false };
     /// Only `needs_gradient`.
     pub const NEEDS_GRADIENT: Self = Self { needs_gradient: true, ..Self::NONE };
+    /// Only `partitioned`.
+    pub const PARTITIONED: Self = Self { partitioned: true, ..Self::NONE };
+}
+
+impl std::ops::BitOr for Flags {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self {
+            needs_gradient: self.needs_gradient | other.needs_gradient,
+            partitioned: self.partitioned | other.partitioned,
+        }
+    }
 }
 
 /// A list of tensors of any type, shape and layout, in which `None` is an entry too.

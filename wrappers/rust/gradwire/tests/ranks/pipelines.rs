@@ -74,7 +74,9 @@ on_ranks! {
         let (pipeline, partition) = context.world().grid(2)?;
         let builder = Channel::builder().partition(&partition);
         let mut channel = builder.build(&pipeline, 1 - pipeline.rank(), "sliced")?;
-        let flags = Flags { partitioned: true, ..Flags::NONE };
+        let flags = Flags::PARTITIONED;
+        let both = flags | Flags::NEEDS_GRADIENT;
+        assert!(both.partitioned && both.needs_gradient && !flags.needs_gradient);
         if pipeline.rank() == 0 {
             // The senders' copies differ, to show whose slice is whose.
             channel.send(&message_of(&[partition.rank() as f32; 64], flags)?)?;
