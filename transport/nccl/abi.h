@@ -35,7 +35,7 @@ typedef struct {
     char bytes[128];
 } gwi_nccl_id;
 
-/* As of GWI_NCCL_OLDEST. Later versions read `size` and `version`, and default the rest. */
+/* As of GWI_NCCL_CONFIG_VERSION. Later versions read `size` and `version`, and default the rest. */
 typedef struct {
     size_t size;
     unsigned magic, version;
@@ -45,7 +45,12 @@ typedef struct {
     int traffic_class; /* came later, in what would be padding */
 } gwi_nccl_config;
 
-enum { GWI_NCCL_OLDEST = 21800 };
+/*
+ * Earlier versions leave a non-blocking call's state in the calling thread, and crash when that
+ * thread goes on to another communicator. Our threads serve many.
+ */
+enum { GWI_NCCL_OLDEST = 22700 };
+enum { GWI_NCCL_CONFIG_VERSION = 21800 };
 #define GWI_NCCL_MAGIC 0xcafebeefU
 
 typedef struct ncclComm *gwi_nccl_handle;

@@ -78,7 +78,7 @@ gw_status gwi_nccl_open(const gwi_device_ops *ops, gwi_flow flow, const gwi_nccl
     *made = (gwi_nccl){PTHREAD_MUTEX_INITIALIZER, NULL, ops, flow, ranks};
     gwi_nccl_config config = {.size = sizeof config,
                               .magic = GWI_NCCL_MAGIC,
-                              .version = GWI_NCCL_OLDEST,
+                              .version = GWI_NCCL_CONFIG_VERSION,
                               .blocking = 0,
                               .cluster_size = INT_MIN,
                               .least_blocks = INT_MIN,

@@ -41,9 +41,9 @@ RANK_TEST(nccl_that_is_asked_for_must_be_there, .ranks = {2}, .shm_only = true) 
     if (!gpu_is_simulated("make NCCL too old"))
         return;
     if (self->rank == 1)
-        setenv("TEST_NCCL_VERSION", "21701", 1);
-    FAILS(sum_on(self, self->rank, "nccl"), GW_ERROR_UNAVAILABLE, "rank 1", "NCCL is 2.17.1",
-          "2.18.0 or later");
+        setenv("TEST_NCCL_VERSION", "22602", 1);
+    FAILS(sum_on(self, self->rank, "nccl"), GW_ERROR_UNAVAILABLE, "rank 1", "NCCL is 2.26.2",
+          "2.27.0 or later");
     OK(sum_on(self, self->rank, NULL));
     EXPECT_EQUAL(nccl_controls()->opened, 0);
 }
