@@ -12,7 +12,7 @@ struct gwi_guard {
     const gwi_device *device;
     gwi_flow flow;
     gwi_nccl *nccl;
-    atomic_uint calls;
+    atomic_uint calls, finished; /* those that were made, and that a caller has seen end */
     gwi_bell bell;
     pthread_t thread;
     bool started;
@@ -86,38 +86,36 @@ static void doze(gwi_guard *guard) {
         gwi_bell_sleep(&silent, 0, GWI_WATCH_SECONDS);
 }
 
-static gw_status await_lazily(gwi_guard *guard, gwi_event *event) {
+/*
+ * It never asks CUDA. A thread that waits for the whole GPU may hold a lock of the driver's, and
+ * even a query would then wait for the kernel that only this thread can end.
+ */
+static gw_status watch_calls(gwi_guard *guard) {
     patience wait = {0};
-    gw_status status = GW_PENDING;
-    while (status == GW_PENDING) {
-        doze(guard);
-        status = guard->aborting ? GW_OK : poll_guard(guard, event, &wait);
+    for (unsigned seen = 0; !guard->aborting;) {
+        if (guard->calls == guard->finished) {
+            const uint32_t ticket = gwi_bell_arm(&guard->bell);
+            if (guard->calls == guard->finished && !guard->aborting)
+                gwi_bell_sleep(&guard->bell, ticket, -1);
+        } else {
+            if (guard->calls != seen)
+                wait = (patience){0};
+            seen = guard->calls;
+            GWI_TRY(gwi_group_check(guard->group));
+            GWI_TRY(check_patience(guard->group, &wait));
+            doze(guard);
+        }
     }
-    return status;
-}
-
-static gw_status drain(gwi_guard *guard, __typeof__(await) *how) {
-    gwi_event *event;
-    GWI_TRY(gwi_device_mark(guard->device, guard->flow, &event));
-    const gw_status status = how(guard, event);
-    guard->device->ops->event_destroy(event);
-    return status;
+    return GW_OK;
 }
 
 /* Each communicator aborts on a thread of its own: one abort may wait for another's kernel. */
 static void watch(void *user) {
     gwi_guard *guard = user;
-    gw_status status = GW_OK;
-    for (unsigned seen = 0; status == GW_OK && !guard->aborting;) {
-        if (guard->calls != seen) {
-            seen = guard->calls;
-            status = drain(guard, await_lazily);
-            continue;
-        }
-        const uint32_t ticket = gwi_bell_arm(&guard->bell);
-        if (guard->calls == seen && !guard->aborting)
-            gwi_bell_sleep(&guard->bell, ticket, -1);
-    }
+    /* Now, since by the time of an abort this too might wait. */
+    gw_status status = guard->device->ops->select(guard->device->index);
+    if (status == GW_OK)
+        status = watch_calls(guard);
     if (status != GW_OK)
         (void)gwi_group_fail(guard->group, status);
     guard->watching = false;
@@ -150,7 +148,14 @@ gw_status gwi_guard_call(gwi_guard *guard, const gwi_nccl_call *call) {
 }
 
 gw_status gwi_guard_drain(gwi_guard *guard) {
-    return drain(guard, await);
+    const unsigned calls = guard->calls;
+    gwi_event *event;
+    GWI_TRY(gwi_device_mark(guard->device, guard->flow, &event));
+    const gw_status status = await(guard, event);
+    if (status == GW_OK)
+        guard->finished = calls;
+    guard->device->ops->event_destroy(event);
+    return status;
 }
 
 void gwi_guard_abort(gwi_guard *guard) {

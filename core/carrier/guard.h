@@ -16,7 +16,7 @@ gw_status gwi_guard_open(gw_group *group, const gwi_device *device, gwi_flow flo
                          gwi_guard **guard);
 /* Returns once the call's work is in the flow. */
 gw_status gwi_guard_call(gwi_guard *guard, const gwi_nccl_call *call);
-/* Waits for all that the flow holds now. */
+/* Waits for all that the flow holds now. Until then a call counts as unfinished. */
 gw_status gwi_guard_drain(gwi_guard *guard);
 /* Starts to abort, and does not wait. */
 void gwi_guard_abort(gwi_guard *guard);

@@ -16,8 +16,7 @@ gw_status gwi_carrier_of(gw_group *group, const gwi_device *device, gwi_carrier 
 gwi_flow gwi_carrier_flow(const gwi_carrier *carrier);
 /*
  * Waits for all that was queued, until the deadline or the group's failure, which abort it.
- * Collective. Work that nobody finishes is aborted likewise, and its events then pass: so whoever
- * waits for one checks the group afterwards.
+ * Collective. All work must be finished: any other fails the group at the deadline.
  */
 gw_status gwi_carrier_finish(gwi_carrier *carrier);
 /*

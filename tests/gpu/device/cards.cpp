@@ -3,12 +3,13 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 #include <utility>
 
 namespace simulator {
 
 countdown dropped_wait, early_report, failed_allocation;
-std::atomic<bool> broken;
+std::atomic<bool> broken, driver_locked;
 thread_local cudaError_t last_error;
 std::mutex lock;
 test_device_counts counts;
@@ -116,7 +117,10 @@ cudaError_t cudaGetDevice(int *device) {
     return cudaSuccess;
 }
 
+/* The module starts every call with this one. */
 cudaError_t cudaSetDevice(int device) {
+    while (driver_locked)
+        usleep(1000);
     if (device < 0 || device >= cards())
         return cudaErrorInvalidDevice;
     context = device + 1;

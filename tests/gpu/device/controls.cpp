@@ -50,4 +50,9 @@ const test_device_controls test_device = {
         static thread_local std::optional<memory_access> access;
         open ? void(access.emplace()) : access.reset();
     },
+    [] {
+        driver_locked = true;
+        await_all_streams();
+        driver_locked = false;
+    },
 };

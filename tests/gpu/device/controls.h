@@ -39,6 +39,10 @@ typedef struct {
     void *(*allocate)(int card, int64_t stream, size_t bytes);
     void (*free)(int card, int64_t stream, void *memory);
     void (*open_memory)(bool open); /* to the calling thread */
+
+    /* Waits for all streams, and meanwhile holds up other threads' calls, as a driver's lock may.
+     */
+    void (*synchronize_with_lock)(void);
 } test_device_controls;
 
 #endif

@@ -17,7 +17,7 @@ struct countdown {
 };
 
 extern countdown dropped_wait, early_report, failed_allocation;
-extern std::atomic<bool> broken;
+extern std::atomic<bool> broken, driver_locked;
 extern thread_local cudaError_t last_error;
 
 /* Guards the counts, the allocations and every stream's queue. */

@@ -64,6 +64,23 @@ RANK_TEST(a_rank_that_stalls_inside_nccl_meets_the_deadline, .ranks = {2}, .shm_
     }
 }
 
+RANK_TEST(the_deadline_holds_while_a_thread_has_the_drivers_lock, .ranks = {2}, .shm_only = true,
+          .timeout = 1) {
+    test_way way;
+    if (!open_double(self, &way))
+        return;
+    nccl_controls()->stall_kernels = true;
+    gw_tensor *tensor = gpu_take(vector_of(GW_FLOAT32, VALUES(1)), way.card);
+    gw_request *request = NULL;
+    OK(gw_all_reduce(way.group, tensor, GW_SUM, GW_STREAM_NONE, &request));
+    while (!nccl_controls()->kernels)
+        RETURNS(gw_request_wait(request, 0.001), GW_PENDING);
+    gpu_controls()->synchronize_with_lock();
+    FAILS(WAIT(request), GW_ERROR_TIMEOUT, "waited 1 s for NCCL");
+    RELEASE(request, tensor);
+    leave(&way);
+}
+
 RANK_TEST(an_error_of_nccl_reaches_every_rank, .ranks = {2}, .shm_only = true) {
     test_way way;
     if (!open_double(self, &way))
