@@ -115,8 +115,11 @@ typedef struct {
     /* GW_OK, GW_PENDING or the device's failure. Nothing here blocks: callers poll a deadline. */
     gw_status (*query)(gwi_event *event);
 
-    /* Each side is device memory or pinned memory. */
+    /* Each side is memory of the flow's device, or pinned memory. */
     gw_status (*copy)(gwi_flow flow, void *target, const void *source, size_t bytes);
+    /* The same from another GPU, whose memory `copy` may be unable to reach. */
+    gw_status (*copy_across)(gwi_flow flow, void *target, int source_device, const void *source,
+                             size_t bytes);
     gw_status (*zero)(gwi_flow flow, void *target, size_t bytes);
     gw_status (*convert)(gwi_flow flow, const gwi_convert_job *job);
     gw_status (*gather)(gwi_flow flow, const gwi_gather_job *job);

@@ -90,7 +90,10 @@ static gw_status copy_between_devices(const gw_tensor *source, gw_tensor *target
     const uintptr_t from = (uintptr_t)source->data, to = (uintptr_t)target->data;
     if (from != to && GWI_MAX(from, to) - GWI_MIN(from, to) < bytes)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "source and target overlap on GPU %d", device->index);
-    if (from != to)
+    if (source->device != device)
+        GWI_TRY(device->ops->copy_across(flow, target->data, source->device->index, source->data,
+                                         bytes));
+    else if (from != to)
         GWI_TRY(device->ops->copy(flow, target->data, source->data, bytes));
     return gwi_device_drain(device, flow, NULL, device->timeout);
 }

@@ -102,6 +102,16 @@ gw_status copy(gwi_flow flow, void *target, const void *source, size_t bytes) {
                  "copy memory");
 }
 
+/* A pool's memory is mapped on its own GPU alone, and only this call gets round that. */
+gw_status copy_across(gwi_flow flow, void *target, int source_device, const void *source,
+                      size_t bytes) {
+    const device_scope scope(flow.device);
+    GWI_TRY(scope.status);
+    return check(
+        cudaMemcpyPeerAsync(target, flow.device, source, source_device, bytes, stream_of(flow)),
+        "copy memory between GPUs");
+}
+
 gw_status zero(gwi_flow flow, void *target, size_t bytes) {
     if (!bytes)
         return GW_OK;

@@ -197,6 +197,7 @@ static const gwi_device_ops ops = {
     .wait = wait,
     .query = query,
     .copy = copy,
+    .copy_across = copy_across,
     .zero = zero,
     .convert = convert,
     .gather = gather,

@@ -74,6 +74,8 @@ gw_status allocate_pinned(int device, size_t bytes, const char *purpose, void **
 void release_pinned(int device, void *memory);
 gw_status locate(int device, const void *address, int *owner);
 gw_status copy(gwi_flow flow, void *target, const void *source, size_t bytes);
+gw_status copy_across(gwi_flow flow, void *target, int source_device, const void *source,
+                      size_t bytes);
 gw_status zero(gwi_flow flow, void *target, size_t bytes);
 gw_status convert(gwi_flow flow, const gwi_convert_job *job);
 gw_status gather(gwi_flow flow, const gwi_gather_job *job);

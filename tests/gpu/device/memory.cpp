@@ -199,8 +199,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const vo
     return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes, int,
-                            cudaStream_t stream) {
+static cudaError_t queue_copy(void *target, const void *source, size_t bytes, cudaStream_t stream) {
     const char *from = static_cast<const char *>(source), *to = static_cast<char *>(target);
     if (from < to + bytes && to < from + bytes)
         misuse("the two sides of a copy of %zu bytes overlap", bytes);
@@ -215,6 +214,21 @@ cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes, int,
         memcpy(target, source, bytes);
     };
     return enqueue(stream, task_of(copy));
+}
+
+cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes, int,
+                            cudaStream_t stream) {
+    for (const int card : {owner(target, bytes), owner(source, bytes)})
+        if (card >= 0 && card != current_card())
+            misuse("a copy on card %d was given memory of card %d", current_card(), card);
+    return queue_copy(target, source, bytes, stream);
+}
+
+cudaError_t cudaMemcpyPeerAsync(void *target, int target_card, const void *source, int source_card,
+                                size_t bytes, cudaStream_t stream) {
+    if (owner(target, bytes) != target_card || owner(source, bytes) != source_card)
+        return last_error = cudaErrorInvalidValue;
+    return queue_copy(target, source, bytes, stream);
 }
 
 cudaError_t cudaMemsetAsync(void *target, int value, size_t bytes, cudaStream_t stream) {

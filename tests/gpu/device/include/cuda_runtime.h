@@ -97,6 +97,8 @@ cudaError_t cudaFreeHost(void *memory);
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *address);
 cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes, int kind,
                             cudaStream_t stream);
+cudaError_t cudaMemcpyPeerAsync(void *target, int target_card, const void *source, int source_card,
+                                size_t bytes, cudaStream_t stream);
 cudaError_t cudaMemsetAsync(void *target, int value, size_t bytes, cudaStream_t stream);
 
 namespace simulator {
