@@ -99,9 +99,13 @@ GWI_ON_DEVICE size_t find_part(const gwi_device_step &step, size_t number) {
     return low;
 }
 
+GWI_ON_DEVICE unsigned team_mask() {
+    return ((1U << TEAM_THREADS) - 1) << (threadIdx.x % 32 & ~(TEAM_THREADS - 1));
+}
+
 /* Adds the upper half of a team's lanes to the lower until one is left. All threads get it. */
 template <class Real, int N> GWI_ON_DEVICE Real fold_team(pack<Real, N> sums) {
-    const unsigned team = ((1U << TEAM_THREADS) - 1) << (threadIdx.x % 32 & ~(TEAM_THREADS - 1));
+    const unsigned team = team_mask();
 #pragma unroll
     for (int half = TEAM_THREADS / 2; half; half /= 2)
 #pragma unroll

@@ -101,6 +101,7 @@ template <bool Common, class Weight, class Gradient> struct sweep {
                 .gradient;
         });
         const Real after = before + squares / Real(width);
+        __syncwarp(team_mask()); /* a shuffle does not order the others' reads before this write */
         if (threadIdx.x % TEAM_THREADS == 0)
             *sum = narrow<Real>(rule::flush_of(after));
         return after;
