@@ -16,6 +16,7 @@ typedef VECTOR(uint32_t) words;
 typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 
 /* An instruction set supplies VECTOR_BYTES and these. A part is 1 to VECTOR_BYTES bytes. */
+INLINE words widen_bits(halves value);
 INLINE floats widen_fp16(halves value);
 INLINE halves narrow_fp16(floats value);
 INLINE floats fma_floats(floats a, floats b, floats c);
@@ -112,8 +113,7 @@ INLINE doubles one_nan_doubles(doubles value) {
 }
 
 INLINE floats widen(gw_dtype dtype, halves value) {
-    return dtype == GW_FLOAT16 ? widen_fp16(value)
-                               : (floats)(__builtin_convertvector(value, words) << 16);
+    return dtype == GW_FLOAT16 ? widen_fp16(value) : (floats)(widen_bits(value) << 16);
 }
 
 /* The upper half of each word is the nearest bf16, ties to even. */

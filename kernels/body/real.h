@@ -62,31 +62,41 @@ INLINE void NAME(sum_on)(gwi_partial_sum_job job, gw_dtype dtype, size_t at, siz
         NAME(sum_on_lanes)(&job, dtype, at, end - at);
 }
 
-/* Sums `vectors` vectors of `count` columns each, from column `at` of output row `row`. */
+/*
+ * Sums `vectors` vectors of `count` columns each, from column `at` of output row `row`. The first
+ * columns also ask for the rows that come later, up to entry `last`.
+ */
 INLINE void NAME(sum_columns)(const gwi_row_sum_job *job, gw_dtype dtype, size_t row, size_t at,
-                              size_t vectors, size_t count) {
-    REALS totals[2] = {{0}, {0}};
-    for (size_t i = job->starts[row]; i < job->starts[row + 1]; i++)
-#pragma GCC unroll 2
+                              size_t vectors, size_t count, size_t last) {
+    enum { MOST_VECTORS = 8, ROWS_AHEAD = 16 };
+    REALS totals[MOST_VECTORS] = {{0}};
+    for (size_t i = job->starts[row]; i < job->starts[row + 1]; i++) {
+        if (!at && i + ROWS_AHEAD < last)
+            prefetch_row(job->rows[i + ROWS_AHEAD], 0, job->width * size_of(dtype));
+#pragma GCC unroll 8
         for (size_t v = 0; v < vectors; v++)
             totals[v] += NAME(load)(dtype, job->rows[i], at + v * LANES, count) * (REAL)job->scale;
-#pragma GCC unroll 2
-    for (size_t v = 0; v < vectors; v++)
-        NAME(store)
-    (job->output_dtype, job->output, row * job->width + at + v * LANES, count, totals[v]);
+    }
+    const size_t first = row * job->width + at;
+#pragma GCC unroll 8
+    for (size_t v = 0; v < vectors; v++) {
+        NAME(store)(job->output_dtype, job->output, first + v * LANES, count, totals[v]);
+    }
 }
 
 INLINE void NAME(sum_rows)(gwi_row_sum_job job, gw_dtype dtype, size_t begin, size_t end) {
-    enum { ROWS_AHEAD = 16 };
+    const size_t last = begin < end ? job.starts[end] : 0;
     for (size_t row = begin; row < end; row++) {
-        for (size_t i = job.starts[row];
-             i < job.starts[row + 1] && i + ROWS_AHEAD < job.starts[end]; i++)
-            prefetch_row(job.rows[i + ROWS_AHEAD], 0, job.width * size_of(dtype));
         size_t at = 0;
-        for (; at + 2 * LANES <= job.width; at += 2 * LANES)
-            NAME(sum_columns)(&job, dtype, row, at, 2, LANES);
-        for (; at < job.width; at += LANES)
-            NAME(sum_columns)
-        (&job, dtype, row, at, 1, job.width - at < LANES ? job.width - at : LANES);
+        for (; at + 8 * LANES <= job.width; at += 8 * LANES)
+            NAME(sum_columns)(&job, dtype, row, at, 8, LANES, last);
+        if (at + 4 * LANES <= job.width) {
+            NAME(sum_columns)(&job, dtype, row, at, 4, LANES, last);
+            at += 4 * LANES;
+        }
+        for (; at + LANES <= job.width; at += LANES)
+            NAME(sum_columns)(&job, dtype, row, at, 1, LANES, last);
+        if (at < job.width)
+            NAME(sum_columns)(&job, dtype, row, at, 1, job.width - at, last);
     }
 }

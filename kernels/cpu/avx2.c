@@ -4,6 +4,10 @@
 
 #include <immintrin.h>
 
+INLINE words widen_bits(halves value) {
+    return (words)_mm256_cvtepu16_epi32((__m128i)value);
+}
+
 INLINE floats widen_fp16(halves value) {
     return _mm256_cvtph_ps((__m128i)value);
 }

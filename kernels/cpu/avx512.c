@@ -4,6 +4,10 @@
 
 #include <immintrin.h>
 
+INLINE words widen_bits(halves value) {
+    return (words)_mm512_cvtepu16_epi32((__m256i)value);
+}
+
 INLINE floats widen_fp16(halves value) {
     return _mm512_cvtph_ps((__m256i)value);
 }

@@ -4,6 +4,10 @@
 
 #include <arm_neon.h>
 
+INLINE words widen_bits(halves value) {
+    return (words)vmovl_u16((uint16x4_t)value);
+}
+
 INLINE floats widen_fp16(halves value) {
     return (floats)vcvt_f32_f16((float16x4_t)value);
 }

@@ -5,6 +5,10 @@
 
 #include <math.h>
 
+INLINE words widen_bits(halves value) {
+    return __builtin_convertvector(value, words);
+}
+
 INLINE floats widen_fp16(halves value) {
     const words bits = __builtin_convertvector(value, words), magnitude = (bits & 0x7fff) << 13;
     const words finite = (words)((floats)magnitude * 0x1p112f);
