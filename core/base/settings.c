@@ -92,9 +92,13 @@ int gwi_cores_quota(void) {
     return least;
 }
 
-void gwi_log(const char *format, ...) {
+bool gwi_is_logging(void) {
     const char *setting = gwi_setting("GRADWIRE_LOG");
-    if (!setting || strcmp(setting, "0") == 0)
+    return setting && strcmp(setting, "0") != 0;
+}
+
+void gwi_log(const char *format, ...) {
+    if (!gwi_is_logging())
         return;
     char text[2 * GWI_MESSAGE_BYTES];
     va_list values;

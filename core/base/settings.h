@@ -17,5 +17,6 @@ int gwi_cores_quota(void);
 
 /* Writes a line to standard error if GRADWIRE_LOG is set. */
 __attribute__((format(printf, 1, 2))) void gwi_log(const char *format, ...);
+bool gwi_is_logging(void);
 
 #endif

@@ -18,7 +18,7 @@ static void *open_quietly(const char *soname) {
     const char *const settings[][2] = {
         {"UCX_HANDLE_ERRORS", "none"},
         {"UCX_DEBUG_SIGNO", "0"},
-        {"UCX_LOG_LEVEL", gwi_setting("GRADWIRE_LOG") ? "warn" : "fatal"},
+        {"UCX_LOG_LEVEL", gwi_is_logging() ? "warn" : "fatal"},
     };
     enum { COUNT = sizeof settings / sizeof *settings };
     bool ours[COUNT];
