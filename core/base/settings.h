@@ -4,6 +4,8 @@
 
 #include "core/base/error.h"
 
+#include <stdbool.h>
+
 /* A variable's value, or null if it is unset or empty. */
 const char *gwi_setting(const char *name);
 

@@ -17,6 +17,8 @@ typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 
 /* An instruction set supplies VECTOR_BYTES and these. A part is 1 to VECTOR_BYTES bytes. */
 INLINE words widen_bits(halves value);
+INLINE halves narrow_bits(words value); /* each is below 2^16 */
+INLINE bool any_lane(words mask);
 INLINE floats widen_fp16(halves value);
 INLINE halves narrow_fp16(floats value);
 INLINE floats fma_floats(floats a, floats b, floats c);
@@ -86,6 +88,10 @@ INLINE size_t size_of(gw_dtype dtype) {
     return is_16_bit(dtype) ? 2 : dtype == GW_FLOAT32 ? 4 : 8;
 }
 
+INLINE void prefetch_element(const void *base, size_t at, size_t size) {
+    __builtin_prefetch((const void *)((uintptr_t)base + at * size));
+}
+
 /* Asks for the start of a row; the processor follows a long one by itself. */
 INLINE void prefetch_row(const void *table, size_t row, size_t row_bytes) {
     enum { MOST = 256, LINE = 64 };
@@ -126,16 +132,19 @@ INLINE floats load_floats(gw_dtype dtype, const void *base, size_t at, size_t co
                             : LOAD(floats, base, at, count, 4);
 }
 
-INLINE void store_floats(gw_dtype dtype, void *base, size_t at, size_t count, floats value) {
-    value = one_nan_floats(value);
+/* For a value that has no NaN, or only the one. */
+INLINE void store_plain_floats(gw_dtype dtype, void *base, size_t at, size_t count, floats value) {
     if (!is_16_bit(dtype)) {
         STORE(base, at, count, 4, value);
         return;
     }
-    const halves narrow = dtype == GW_FLOAT16
-                              ? narrow_fp16(value)
-                              : __builtin_convertvector(round_bf16(value) >> 16, halves);
+    const halves narrow =
+        dtype == GW_FLOAT16 ? narrow_fp16(value) : narrow_bits(round_bf16(value) >> 16);
     STORE(base, at, count, 2, narrow);
+}
+
+INLINE void store_floats(gw_dtype dtype, void *base, size_t at, size_t count, floats value) {
+    store_plain_floats(dtype, base, at, count, one_nan_floats(value));
 }
 
 INLINE doubles load_doubles(gw_dtype dtype, const void *base, size_t at, size_t count) {
@@ -143,10 +152,14 @@ INLINE doubles load_doubles(gw_dtype dtype, const void *base, size_t at, size_t 
     return LOAD(doubles, base, at, count, 8);
 }
 
-INLINE void store_doubles(gw_dtype dtype, void *base, size_t at, size_t count, doubles value) {
+INLINE void store_plain_doubles(gw_dtype dtype, void *base, size_t at, size_t count,
+                                doubles value) {
     (void)dtype;
-    value = one_nan_doubles(value);
     STORE(base, at, count, 8, value);
+}
+
+INLINE void store_doubles(gw_dtype dtype, void *base, size_t at, size_t count, doubles value) {
+    store_plain_doubles(dtype, base, at, count, one_nan_doubles(value));
 }
 
 /* A master counts while it still rounds to its weight. Otherwise the user has set the weight. */

@@ -33,13 +33,31 @@ INLINE void NAME(update_lanes)(const NAME(sweeping) * sweep, size_t at, size_t f
     if (job->formula != GWI_REFRESH)
         weight = NAME(advance)(job->formula, c, weight, gradient, state);
 
+    /* Under Adam a NaN in a moment reaches the weight, so one test clears all that is stored. */
+    if (job->formula != GWI_ADAM || __builtin_expect(any_lane((words)(weight != weight)), 0)) {
+        weight = NAME(one_nan)(weight);
+#pragma GCC unroll 4
+        for (int slot = 0; slot < slots; slot++)
+            state[slot] = NAME(one_nan)(state[slot]);
+    }
 #pragma GCC unroll 4
     for (int slot = 0; slot < slots; slot++)
-        NAME(store)(REAL_DTYPE, job->state[slot], at, count, NAME(flush)(state[slot]));
+        NAME(store_plain)(REAL_DTYPE, job->state[slot], at, count, NAME(flush)(state[slot]));
     if (is_16_bit(job->dtype))
-        NAME(store)(REAL_DTYPE, job->master, at, count, weight);
+        NAME(store_plain)(REAL_DTYPE, job->master, at, count, weight);
     if (job->formula != GWI_REFRESH)
-        NAME(store)(job->dtype, job->weights, at, count, weight);
+        NAME(store_plain)(job->dtype, job->weights, at, count, weight);
+}
+
+INLINE void NAME(prefetch_lanes)(const gwi_update_job *job, size_t at, size_t from) {
+    prefetch_element(job->weights, at, size_of(job->dtype));
+    prefetch_element(job->gradient, from, size_of(job->gradient_dtype));
+    if (is_16_bit(job->dtype))
+        prefetch_element(job->master, at, sizeof(REAL));
+    const int slots = gwi_formula_element_slots(job->formula);
+#pragma GCC unroll 4
+    for (int slot = 0; slot < slots; slot++)
+        prefetch_element(job->state[slot], at, sizeof(REAL));
 }
 
 INLINE void NAME(accumulate_row)(NAME(sweeping) * sweep, size_t row, size_t from) {
@@ -66,9 +84,11 @@ INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, size_t row) {
 
 INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtype dtype,
                          gw_dtype gradient_dtype, size_t begin, size_t end) {
-    enum { ROWS_AHEAD = 8 };
+    enum { ROWS_AHEAD = 8, ELEMENTS_AHEAD = 256, LINE_ELEMENTS = 64 / sizeof(REAL) };
     /* A copy that no store can alias stays in registers. */
     NAME(sweeping) sweep = {*job, NAME(prepare)(&job->coefficients), {0}};
+    /* Else the compiler keeps the number, and compares it with zero again for each vector. */
+    __asm__("" : "+r"(sweep.constants.decays));
     sweep.job.formula = formula;
     sweep.job.dtype = dtype;
     sweep.job.gradient_dtype = gradient_dtype;
@@ -84,8 +104,12 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
         if (formula == GWI_ROWWISE)
             NAME(accumulate_row)(&sweep, row, from);
         size_t done = 0;
-        for (; done + LANES <= length; done += LANES)
+        for (; done + LANES <= length; done += LANES) {
+            if (!indices && done % LINE_ELEMENTS == 0)
+                NAME(prefetch_lanes)
+                (&sweep.job, at + done + ELEMENTS_AHEAD, from + done + ELEMENTS_AHEAD);
             NAME(update_lanes)(&sweep, at + done, from + done, LANES);
+        }
         if (done < length)
             NAME(update_lanes)(&sweep, at + done, from + done, length - done);
     }

@@ -8,6 +8,15 @@ INLINE words widen_bits(halves value) {
     return (words)_mm256_cvtepu16_epi32((__m128i)value);
 }
 
+INLINE halves narrow_bits(words value) {
+    return (halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)value),
+                                    _mm256_extracti128_si256((__m256i)value, 1));
+}
+
+INLINE bool any_lane(words mask) {
+    return _mm256_movemask_ps((__m256)mask);
+}
+
 INLINE floats widen_fp16(halves value) {
     return _mm256_cvtph_ps((__m128i)value);
 }

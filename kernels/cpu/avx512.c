@@ -8,6 +8,14 @@ INLINE words widen_bits(halves value) {
     return (words)_mm512_cvtepu16_epi32((__m256i)value);
 }
 
+INLINE halves narrow_bits(words value) {
+    return (halves)_mm512_cvtepi32_epi16((__m512i)value);
+}
+
+INLINE bool any_lane(words mask) {
+    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
+}
+
 INLINE floats widen_fp16(halves value) {
     return _mm512_cvtph_ps((__m256i)value);
 }

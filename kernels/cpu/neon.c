@@ -8,6 +8,14 @@ INLINE words widen_bits(halves value) {
     return (words)vmovl_u16((uint16x4_t)value);
 }
 
+INLINE halves narrow_bits(words value) {
+    return (halves)vmovn_u32((uint32x4_t)value);
+}
+
+INLINE bool any_lane(words mask) {
+    return vmaxvq_u32((uint32x4_t)mask);
+}
+
 INLINE floats widen_fp16(halves value) {
     return (floats)vcvt_f32_f16((float16x4_t)value);
 }

@@ -9,6 +9,14 @@ INLINE words widen_bits(halves value) {
     return __builtin_convertvector(value, words);
 }
 
+INLINE halves narrow_bits(words value) {
+    return __builtin_convertvector(value, halves);
+}
+
+INLINE bool any_lane(words mask) {
+    return mask[0] | mask[1] | mask[2] | mask[3];
+}
+
 INLINE floats widen_fp16(halves value) {
     const words bits = __builtin_convertvector(value, words), magnitude = (bits & 0x7fff) << 13;
     const words finite = (words)((floats)magnitude * 0x1p112f);

@@ -93,7 +93,7 @@ def built(target: str) -> Path:
     if not (ROOT / "configure").exists():
         run(ROOT / "autogen.sh")
     if not (BUILD / "Makefile").exists():
-        run(ROOT / "configure", "CFLAGS=-O2 -g", cwd=BUILD)
+        run(ROOT / "configure", "CFLAGS=-O2 -g", "--with-cuda=no", cwd=BUILD)
     run("make", f"-j{len(os.sched_getaffinity(0))}", target, cwd=BUILD)
     return BUILD / target
 
