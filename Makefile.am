@@ -14,7 +14,7 @@ CLEANFILES =
 # The tarball holds the whole project, so that the README's commands work in it.
 EXTRA_DIST = .ci .clang-format .clang-tidy .gitattributes .gitignore LICENSE api/gradwire.abi \
     api/names autogen.sh docs examples/pytorch mypy.ini ruff.toml rustfmt.toml scripts \
-    tests/julia tests/languages/job.sh tests/languages/rank.jl tests/languages/rank.py \
+    tests/.clang-tidy tests/julia tests/languages/job.sh tests/languages/rank.jl tests/languages/rank.py \
     tests/manual tests/run tests/suites tests/wheel
 
 # Everything below the public API. Tests of internals link it directly.

@@ -1,11 +1,13 @@
 # shellcheck shell=bash
-# Checks the sources that the build compiles, less most tests.
-install_packages clang-tidy
+install_packages clang-tidy libopenmpi-dev
 build_for_tests build/tests
-project_files 'api/*.c' 'cli/*.c' 'core/*.c' 'examples/*.c' 'transport/*.c' \
-    kernels/dispatch.c kernels/cpu/scalar.c 'tests/kernels/*.c' 'tests/optimizer/*.c' |
-    xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- \
-        -std=gnu11 -D_GNU_SOURCE -include build/tests/config.h -I. -Iapi
+. tests/manual/extract.sh
+extract_manual build/tidy
+read -ra mpi < <(mpicc.openmpi --showme:compile)
+project_files '*.c' ':!kernels/cpu/avx*.c' ':!kernels/cpu/neon.c' |
+    xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- -std=gnu11 -D_GNU_SOURCE \
+        -include build/tests/config.h -I. -Iapi -Ibuild/tidy "${mpi[@]}" \
+        -DSOURCE_ROOT='""' -DTEST_DEVICE_PATH='""'
 
 # tidy_kernels ISA FLAG...
 tidy_kernels() {

@@ -176,7 +176,8 @@ RANK_TEST(replicas_share_the_writing, .ranks = {4}) {
     OK(gw_checkpoint_save(checkpoint, folder.text));
     char own[32];
     snprintf(own, sizeof own, "*-%04d.safetensors", self->rank);
-    EXPECT_EQUAL(folder_bytes(&folder, own) / LAYER, LAYERS / self->ranks);
+    const size_t layers = folder_bytes(&folder, own) / LAYER, share = LAYERS / (size_t)self->ranks;
+    EXPECT_EQUAL(layers, share);
     RELEASE(checkpoint);
     folder_remove(self, &folder);
 }
@@ -215,7 +216,8 @@ RANK_TEST(stages_need_prefixes_and_tied_weights_are_written_once, .ranks = {2}) 
     for (int drift = 0; drift < 2; drift++) {
         tensor_fill(model.weights[1], 7 + drift * self->rank);
         OK(gw_checkpoint_save(apart, folder.text));
-        EXPECT_EQUAL(folder_bytes(&folder, "*") / (4 * TIED), 1 + drift);
+        const size_t copies = folder_bytes(&folder, "*") / (4 * TIED);
+        EXPECT_EQUAL(copies, 1 + drift);
         tensor_fill(model.weights[0], 0);
         tensor_fill(model.weights[1], 0);
         OK(gw_checkpoint_load(apart, folder.text));

@@ -1,4 +1,4 @@
-/* Runs the C that the manual shows, on two ranks. tests/suites/manual.sh extracts the includes. */
+/* Runs the C that the manual shows, on two ranks. extract.sh writes the includes. */
 #include <gradwire.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,13 +1,11 @@
 # shellcheck shell=bash
 # The manual's C runs, and its links lead somewhere. Each wrapper's suite runs that language's code.
+. tests/manual/extract.sh
 build_for_tests build/tests
 work=$PWD/build/tests/manual
 rm -rf "$work"
 mkdir -p "$work/run"
-for page in checkpoints optimizers pipelines; do
-    awk '/^```/ { inside = $0 == "```c"; next } inside' docs/$page.md >"$work/$page.inc"
-done
-awk -v RS= -v work="$work" '{ print >(work "/pipelines-" NR ".inc") }' "$work/pipelines.inc"
+extract_manual "$work"
 library=$PWD/build/tests/.libs
 cc -Wall -Werror -Iapi -I"$work" tests/manual/manual.c -L"$library" -Wl,-rpath,"$library" \
     -lgradwire -o "$work/manual"

@@ -45,6 +45,7 @@ static int enter_new_namespace(void) {
 
 /* Gives ip(8) a list of commands for the current namespace. */
 __attribute__((format(printf, 1, 2))) static bool configure(const char *format, ...) {
+    /* NOLINTNEXTLINE(cert-env33-c): the command is fixed. */
     FILE *ip = popen("PATH=$PATH:/usr/sbin:/sbin exec ip -batch -", "we");
     if (!ip)
         return false;

@@ -15,6 +15,7 @@ typedef struct {
     _Atomic uint64_t key, offset;
 } directory_entry;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each part has its own cache lines. */
 typedef struct {
     gwi_bell bell;
     _Alignas(2 * GWI_CACHE_LINE) gwi_activity_cell activity;

@@ -80,7 +80,7 @@ static void post_receive(transfer *work, size_t capacity, uint64_t tag) {
     work->request = gwi_ucp.ucp_tag_recv_nbx(work->lane->ucx->worker, work->data, capacity, tag,
                                              UINT64_MAX, &options);
     if (UCS_PTR_IS_ERR(work->request))
-        on_received(NULL, UCS_PTR_STATUS(work->request), NULL, work);
+        on_received(NULL, UCS_PTR_STATUS(work->request), &(ucp_tag_recv_info_t){0}, work);
 }
 
 static void post_send(transfer *work, size_t bytes) {

@@ -45,7 +45,7 @@ class Timing:
 
 def race(sizes: Sizes, *contenders: Work) -> list[Timing]:
     """Times them in turn, after a round to warm up. Each takes the same number of steps."""
-    finish = torch.cuda.synchronize if sizes.device == "cuda" else lambda: None
+    finish: Work = torch.cuda.synchronize if sizes.device == "cuda" else lambda: None
     seconds: list[list[float]] = [[] for _ in contenders]
     for number in range(1 + ROUNDS):
         for work, samples in list(zip(contenders, seconds, strict=True))[:: (-1) ** number]:

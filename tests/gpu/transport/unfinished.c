@@ -29,7 +29,8 @@ static gw_tensor *start_sum(const test_way *way) {
 }
 
 static void dawdle(void) {
-    gwi_bell_sleep(&(gwi_bell){0}, 0, 0.1);
+    gwi_bell silent = 0;
+    gwi_bell_sleep(&silent, 0, 0.1);
 }
 
 RANK_TEST(releasing_a_group_lets_its_kernels_finish, .ranks = {2}, .shm_only = true) {
