@@ -81,7 +81,7 @@ static gwi_progress drive(gwi_queue *queue, bool may_block) {
 }
 
 static bool needs_thread(gwi_queue *queue) {
-    return queue->head && !queue->callers;
+    return queue->head && !queue->callers && !queue->helpers;
 }
 
 static void wake_thread(gwi_queue *queue) {
@@ -165,12 +165,16 @@ void gwi_queue_start(gwi_queue *queue, gwi_work *work) {
         wake_thread(queue);
 }
 
-gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout) {
+/* A reply cannot come before the send is out, and its thread would have to share this core. */
+static bool help(gwi_queue *other_way) {
+    return other_way && other_way->head && !other_way->callers &&
+           got_further(drive(other_way, false));
+}
+
+static void drive_until_done(gwi_queue *queue, gwi_work *work, double timeout) {
     /* Running work cannot be left halfway, so a caller with a timeout leaves that to the thread. */
     const bool may_block = timeout < 0;
     const double until = may_block ? 0 : gwi_now() + timeout;
-    const bool drives = may_block || queue->polls_only;
-    queue->callers += drives;
     for (gwi_wait wait = {0}; work->state != DONE;) {
         const gwi_progress progress = drive(queue, may_block);
         if (progress == GWI_FINISHED) {
@@ -180,7 +184,7 @@ gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout) {
         const double left = may_block ? GWI_WATCH_SECONDS : until - gwi_now();
         if (left <= 0 || work->state == DONE)
             break;
-        if (progress == GWI_MOVED) {
+        if (help(queue->other_way) || progress == GWI_MOVED) {
             wait = (gwi_wait){0};
             continue;
         }
@@ -190,7 +194,20 @@ gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout) {
         const bool idle = progress == GWI_RUNNABLE || queue->running;
         gwi_wait_pause(&wait, queue->group->context, idle ? 0 : GWI_SPIN_CALLER, left);
     }
-    queue->callers -= drives;
+}
+
+gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout) {
+    if (work->state != DONE) {
+        const bool drives = timeout < 0 || queue->polls_only;
+        gwi_queue *other_way = queue->other_way;
+        queue->callers += drives;
+        if (other_way)
+            other_way->helpers++;
+        drive_until_done(queue, work, timeout);
+        queue->callers -= drives;
+        if (other_way && --other_way->helpers == 0)
+            wake_thread(other_way);
+    }
     wake_thread(queue);
     if (work->state != DONE)
         return GW_PENDING;

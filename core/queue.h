@@ -33,7 +33,7 @@ struct gwi_work {
     bool failed;
 };
 
-typedef struct {
+typedef struct gwi_queue {
     gw_group *group;
     pthread_mutex_t lock; /* for the list and for starting the thread */
     _Atomic(gwi_work *) head;
@@ -41,7 +41,9 @@ typedef struct {
     atomic_bool driven, contended, running, stopping, started;
     atomic_int callers; /* that are waiting and can run work */
     bool polls_only;    /* no work has a `run`, so a caller with a timeout can do all of it */
-    atomic_uint added;  /* works so far */
+    struct gwi_queue *other_way; /* of a channel: whoever waits for one direction drives both */
+    atomic_int helpers;          /* callers that are waiting for the other way */
+    atomic_uint added;           /* works so far */
     int trace_row;
     double head_since; /* when the first work was first driven, if there is a trace; else 0 */
     gwi_bell bell;

@@ -21,7 +21,8 @@ _is_named = _python("PyCapsule_IsValid", ctypes.c_int, ctypes.py_object, ctypes.
 _pointer = _python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 _rename = _python("PyCapsule_SetName", ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
 
-hold = _python("Py_IncRef", None, ctypes.py_object)
+#: Keeps an object alive, given its id.
+hold = _python("Py_IncRef", None, ctypes.c_void_p)
 #: Undoes `hold`, given the object's id. It takes the GIL, and runs no Python code of its own.
 let_go = abi.gw_deleter_fn(_python("Py_DecRef", None, ctypes.c_void_p))
 
@@ -30,7 +31,8 @@ _NAMES = {
     abi.GW_DLPACK_VERSIONED: (b"dltensor_versioned", b"used_dltensor_versioned"),
     abi.GW_DLPACK_LEGACY: (b"dltensor", b"used_dltensor"),
 }
-hold((let_go, _NAMES))  # C may use both after this module has gone
+_IMMORTAL = let_go, _NAMES
+hold(id(_IMMORTAL))  # C may use both after this module has gone
 
 
 def _consume(capsule: object) -> int | None:
@@ -100,11 +102,16 @@ def _references(items: list[object], index: int) -> int:
 _exports = _Exports()
 
 
-def export(handle: int, versioned: bool) -> object:
-    _exports.sweep()
+def hand_over(handle: int, versioned: bool) -> object:
+    """A capsule for a consumer that is sure to take it."""
     kind = abi.GW_DLPACK_VERSIONED if versioned else abi.GW_DLPACK_LEGACY
     managed = ctypes.c_void_p()
     native.gw_tensor_to_dlpack(handle, kind, managed)
-    capsule: object = _new_capsule(managed, _NAMES[kind][0], None)
+    return _new_capsule(managed, _NAMES[kind][0], None)
+
+
+def export(handle: int, versioned: bool) -> object:
+    _exports.sweep()
+    capsule = hand_over(handle, versioned)
     _exports.capsules.append(capsule)
     return capsule

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from .context import Context
+
+    Form = tuple[int, int, ctypes.Array[ctypes.c_int64], ctypes.Array[ctypes.c_int64] | None]
 
 DType = Literal[
     "float64", "float32", "float16", "bfloat16",
@@ -43,6 +46,40 @@ def _item_bytes(dtype: DType) -> int:
 def _form(dtype: object, shape: Sequence[int]) -> tuple[int, int, ctypes.Array[ctypes.c_int64]]:
     sizes = integers(ctypes.c_int64, shape, "shape")
     return _dtype_code(dtype), len(sizes), sizes
+
+
+def strided_form(dtype: object, shape: Sequence[int], strides: Sequence[int] | None) -> Form:
+    """As gw_tensor_wrap takes them."""
+    code, dimensions, sizes = _form(dtype, shape)
+    steps = None if strides is None else integers(ctypes.c_int64, strides, "strides")
+    if steps is not None and len(steps) != dimensions:
+        raise ArgumentError(f"there are {len(steps)} strides for {dimensions} dimensions")
+    return code, dimensions, sizes, steps
+
+
+@functools.cache
+def _wrap_options(read_only: bool, cuda_device: int | None) -> bytes:
+    how = options(abi.gw_wrap_options, native.gw_wrap_options_init)
+    how.read_only, how.deleter = read_only, _dlpack.let_go
+    if cuda_device is not None:
+        assign(how, {"device": abi.GW_DEVICE_CUDA, "device_index": cuda_device})
+    return bytes(how)
+
+
+def wrap(
+    address: int, form: Form, owner: object, read_only: bool, cuda_device: int | None
+) -> ctypes.c_void_p:
+    """A new C handle over raw memory, which holds `owner`."""
+    how = abi.gw_wrap_options.from_buffer_copy(_wrap_options(read_only, cuda_device))
+    how.deleter_user = held = id(owner)
+    made = ctypes.c_void_p()
+    _dlpack.hold(held)
+    try:
+        native.gw_tensor_wrap(address, *form, how, made)
+    except (Error, ctypes.ArgumentError):
+        _dlpack.let_go(held)
+        raise
+    return made
 
 
 def _place(cuda_device: int | None) -> tuple[int, int]:
@@ -103,20 +140,8 @@ class Tensor(Handle):
         cuda_device: int | None = None,
     ) -> Tensor:
         """Wraps raw memory, and keeps `owner` alive while it is used. Strides are in elements."""
-        code, dimensions, sizes = _form(dtype, shape)
-        steps = None if strides is None else integers(ctypes.c_int64, strides, "strides")
-        if steps is not None and len(steps) != dimensions:
-            raise ArgumentError(f"there are {len(steps)} strides for {dimensions} dimensions")
-        how = options(abi.gw_wrap_options, native.gw_wrap_options_init)
-        how.read_only, how.deleter, how.deleter_user = read_only, _dlpack.let_go, id(owner)
-        if cuda_device is not None:
-            assign(how, {"device": abi.GW_DEVICE_CUDA, "device_index": cuda_device})
-        _dlpack.hold(ctypes.py_object(owner))
-        try:
-            return cls._from(native.gw_tensor_wrap, address, code, dimensions, sizes, steps, how)
-        except (Error, ctypes.ArgumentError):
-            _dlpack.let_go(id(owner))
-            raise
+        form = strided_form(dtype, shape, strides)
+        return cls.adopt(wrap(address, form, owner, read_only, cuda_device).value)
 
     def describe(self) -> abi.gw_tensor_info:
         """Every property in one call. Its pointers last until this is released or gets new rows."""

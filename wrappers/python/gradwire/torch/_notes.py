@@ -6,15 +6,17 @@ with notes gets one more entry: the bytes of a mark, then the notes as JSON.
 
 import json
 import math
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
 from ..errors import UnsupportedError
+from ..tensor import DType
 from ._staging import from_rows, is_one_byte_float, to_rows
 
 Note = dict[str, Any]
 _MARK = b"\x89gradwire.torch\n"
+_PLAIN_TYPES = {getattr(torch, name) for name in get_args(DType) if hasattr(torch, name)}
 
 
 def _note_for(value: object, what: str) -> Note:
@@ -59,6 +61,16 @@ def _make_plain(tensor: torch.Tensor, note: Note) -> torch.Tensor:
     if tensor.is_sparse:
         return to_rows(tensor)
     return tensor.reshape(math.prod(sizes), *tensor.shape[len(sizes) :])
+
+
+def is_plain(value: object) -> bool:
+    """Whether it travels as it is. Most tensors do, and are spared `pack`."""
+    return (
+        type(value) is torch.Tensor
+        and value.dtype in _PLAIN_TYPES
+        and value.layout is torch.strided
+        and not (value.is_nested or value.is_neg())
+    )
 
 
 def pack(value: object, what: str) -> tuple[torch.Tensor | None, Note]:

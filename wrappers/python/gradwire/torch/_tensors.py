@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 from collections.abc import Iterable
 from typing import TypeVar
@@ -9,31 +10,28 @@ from typing import TypeVar
 import torch
 from torch.utils.dlpack import from_dlpack
 
+from .. import _dlpack, abi
 from ..errors import UnsupportedError
 from ..group import Group
-from ..tensor import Tensor
+from ..tensor import Tensor, strided_form, wrap
 from ._devices import Lease, card_of, stream_on
 
 _Value = TypeVar("_Value")
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _PACK_BYTES = 1 << 20
+form_of = functools.lru_cache(maxsize=4096)(strided_form)
 
 
 def from_torch(tensor: torch.Tensor, what: str = "a tensor") -> Tensor:
     """A view that keeps the memory alive. A sparse tensor's rows are copied only if scattered."""
     card = card_of(tensor, what)
-    if tensor.layout == torch.strided:
+    if tensor.layout is torch.strided:
         if tensor.is_neg():
             raise UnsupportedError(f"{what} has a pending negation: call resolve_neg()")
         # Not DLPack, which refuses a tensor that requires a gradient and is several times slower.
-        owner = tensor.untyped_storage()
-        return Tensor.from_address(
-            tensor.data_ptr(),
-            tensor.dtype,
-            tensor.shape,
-            tensor.stride(),
-            owner=owner,
-            cuda_device=card,
+        form = form_of(tensor.dtype, tensor.shape, tensor.stride())
+        return Tensor.adopt(
+            wrap(tensor.data_ptr(), form, tensor.untyped_storage(), False, card).value
         )
     table = table_like(tensor)
     set_rows(table, tensor, what)
@@ -53,18 +51,16 @@ def set_rows(table: Tensor, rows: torch.Tensor, what: str) -> None:
     table.set_rows(from_torch(indices, what), from_torch(values, what))
 
 
-def _dense_to_torch(tensor: Tensor) -> torch.Tensor:
-    if (card := tensor.cuda_device) is not None:
-        form = tensor.address, tensor.dtype, tensor.shape, tensor.strides
-        tensor = Tensor.from_address(*form, owner=Lease(tensor, card), cuda_device=card)
-    return from_dlpack(tensor)
-
-
 def to_torch(tensor: Tensor, *, coalesced: bool = False) -> torch.Tensor:
     """A view that keeps the memory alive. `coalesced` says that sparse rows ascend strictly."""
-    if not tensor.is_sparse:
-        return _dense_to_torch(tensor)
-    indices, values = map(_dense_to_torch, tensor.rows())
+    info = tensor.describe()
+    if info.layout == abi.GW_DENSE:
+        if info.device == abi.GW_DEVICE_CPU:
+            return from_dlpack(_dlpack.hand_over(tensor.handle, versioned=bool(info.read_only)))
+        form = tensor.address, tensor.dtype, tensor.shape, tensor.strides
+        card = info.device_index
+        return from_dlpack(Tensor.from_address(*form, owner=Lease(tensor, card), cuda_device=card))
+    indices, values = map(to_torch, tensor.rows())
     return torch.sparse_coo_tensor(
         indices[None], values, tensor.shape, is_coalesced=coalesced, check_invariants=False
     )

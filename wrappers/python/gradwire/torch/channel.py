@@ -13,12 +13,12 @@ from .. import channel as plain
 from ..errors import ArgumentError
 from ..group import Group
 from ..request import Request
-from . import _notes
+from . import _entries, _notes
 from ._devices import current_card, first_card, stream_on
 from ._groups import context_of
 from ._notes import Note
 from ._outbox import Outbox
-from ._tensors import from_torch, to_torch
+from ._tensors import from_torch
 
 Gradients = tuple[torch.Tensor | None, ...]
 _Result = TypeVar("_Result")
@@ -61,19 +61,14 @@ class Incoming(Generic[_Result]):
         return self._results[0]
 
 
-def _tensors_of(message: plain.Message) -> list[torch.Tensor | None]:
-    return [None if entry is None else to_torch(entry) for entry in message]
-
-
 def _unpack(message: plain.Message) -> Received:
-    values = _tensors_of(message)
+    values, wanting = _entries.read(message)
     notes: dict[int, Note] = {}
-    if values and (last := values[-1]) is not None and _notes.is_entry(last):
-        notes = _notes.from_entry(last)
+    if values and _notes.is_entry(values[-1]):
+        notes = _notes.from_entry(values[-1])
         values = [_notes.unpack(each, notes.get(at, {})) for at, each in enumerate(values[:-1])]
-    for at, value in enumerate(values):
-        if value is not None and message.needs_gradient(at):
-            values[at] = value.detach().requires_grad_()
+    for at in wanting:
+        values[at] = values[at].detach().requires_grad_()
     received = Received(values)
     received._message, received._notes = message, notes
     return received
@@ -131,7 +126,7 @@ class Channel:
             if each is not None
         )
         self._outbox.make_room(size)
-        tensors[:] = [None if each is None else each.clone() for each in tensors]
+        tensors[:] = [None if each is None else each.detach().clone() for each in tensors]
         return size
 
     def send(
@@ -150,22 +145,21 @@ class Channel:
             values = (values,)
         elif not isinstance(values, tuple | list):
             raise ArgumentError(f"a message is a tensor or a tuple, not {type(values).__name__}")
-        if outside := [at for at in partitioned if not 0 <= at < len(values)]:
+        if partitioned and (outside := [at for at in partitioned if not 0 <= at < len(values)]):
             raise ArgumentError(f"partitioned has {outside}, but there are {len(values)} values")
-        packed = [_notes.pack(value, f"value {at}") for at, value in enumerate(values)]
-        tensors = [tensor for tensor, _ in packed]
-        notes = {at: note for at, (_, note) in enumerate(packed) if note}
+        tensors: list[Any] = list(values)
+        notes = {}
+        for at, value in enumerate(values):
+            if not _notes.is_plain(value):
+                tensors[at], note = _notes.pack(value, f"value {at}")
+                if note:
+                    notes[at] = note
         size = self._snapshot(tensors) if copy else 0
         message = plain.Message()
-        for at, tensor in enumerate(tensors):
-            message.add(
-                None if tensor is None else from_torch(tensor, f"value {at}"),
-                needs_gradient=getattr(values[at], "requires_grad", False),
-                partitioned=tensor is not None and at in partitioned,
-            )
+        card = _entries.fill(message, tensors, values, partitioned)
         if notes or (tensors and _notes.is_entry(tensors[-1])):
             message.add(from_torch(_notes.to_entry(notes)))
-        return Sent(self._start(message, size, first_card(tensors)), message, len(values), notes)
+        return Sent(self._start(message, size, card), message, len(values), notes)
 
     def irecv(self) -> Incoming[Received]:
         """Posts the receive of the next message."""
@@ -205,7 +199,7 @@ class Channel:
         def unpack() -> Gradients:
             return tuple(
                 _notes.unpack(each, sent._notes.get(at, {}), is_gradient=True)
-                for at, each in enumerate(_tensors_of(reply)[: sent._count])
+                for at, each in enumerate(_entries.read(reply)[0][: sent._count])
             )
 
         stream = self._receiving_stream()
