@@ -20,6 +20,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from gradwire import Tensor
 from gradwire.torch import _tensors, _work
 
 #: Not 0, so that a forgotten index shows.
@@ -177,7 +178,7 @@ def _taking_a_device(make):
 
 
 def _from_dlpack(tensor, _from_host=_tensors.from_dlpack):
-    if tensor.cuda_device is None:
+    if not isinstance(tensor, Tensor):  # a capsule, in which only host memory comes
         return _from_host(tensor)
     dtype = getattr(torch, tensor.dtype)
     if not tensor.address or 0 in tensor.shape:
