@@ -44,6 +44,7 @@ tests_core_suite_SOURCES = \
     tests/core/joining.c \
     tests/core/lifetime.c \
     tests/core/refusals.c \
+    tests/core/signals.c \
     tests/core/tensors.c
 
 tests_core_launched_LDADD = libgradwire.la

@@ -118,6 +118,10 @@ gw_status gwi_thread_start(pthread_t *thread, const char *name, void (*body)(voi
     *start = (thread_start){body, user};
     sigset_t all, before;
     sigfillset(&all);
+    /* A fault whose signal is blocked kills the process without calling its crash handler. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const int result = pthread_create(thread, NULL, run_thread, start);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -48,7 +48,7 @@ void gwi_object_collect(void);
 
 bool gwi_thread_is_ours(void);
 
-/* Starts a library thread with every signal blocked. `name` has at most 15 characters. */
+/* Starts a library thread that takes no signal but faults. `name` has at most 15 characters. */
 gw_status gwi_thread_start(pthread_t *thread, const char *name, void (*body)(void *), void *user);
 
 #endif
