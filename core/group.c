@@ -76,8 +76,11 @@ gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *
         return status;
     }
     pthread_mutex_lock(&context->lock);
-    made->next = context->groups;
-    context->groups = made;
+    /* Oldest first, so a peer that learns of a failure from a follower finds it in the leader. */
+    gw_group **end = &context->groups;
+    while (*end)
+        end = &(*end)->next;
+    *end = made;
     pthread_mutex_unlock(&context->lock);
     *group = made;
     return GW_OK;
@@ -149,10 +152,12 @@ static void fail_groups(gw_context *context, gw_group *target, gw_status status)
             continue;
         gwi_error_save(&group->failure, status);
         gwi_log("%s: %s", gwi_status_name(status), group->failure.message);
-        /* Peers hear first: once our callers see the failure, they may reuse shared buffers. */
         hang_up(group, &group->failure);
-        group->failed = true;
     }
+    /* Peers hear first: once our callers see the failure, they may reuse shared buffers. */
+    for (gw_group *group = context->groups; group; group = group->next)
+        if (!target || follows(group, target))
+            group->failed = true;
     pthread_mutex_unlock(&context->lock);
     gwi_bell_ring(gwi_link_bell(&context->link));
 }

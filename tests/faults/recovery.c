@@ -173,3 +173,19 @@ RANK_TEST(an_abort_ends_shrinking, .ranks = {2}) {
     }
     rank_meet(self);
 }
+
+RANK_TEST(a_shrink_keeps_the_cause_that_a_newer_group_told, .ranks = {2}) {
+    /* Many, so that the abort takes long to reach them all. */
+    gw_group *groups[100], *again = NULL;
+    for (int i = 0; i < COUNT(groups); i++)
+        groups[i] = rank_new_group(self);
+    rank_meet(self);
+    if (self->rank == 0)
+        OK(gw_context_abort(self->context, "time is up"));
+    FAILS(gw_barrier(groups[COUNT(groups) - 1], NULL), GW_ERROR_ABORTED, "time is up");
+    OK(gw_group_shrink(self->world, &again));
+    FAILS(gw_barrier(self->world, NULL), GW_ERROR_ABORTED, "time is up");
+    for (int i = 0; i < COUNT(groups); i++)
+        RELEASE(groups[i]);
+    RELEASE(again);
+}
