@@ -30,8 +30,13 @@ INLINE size_t NAME(sum_pair)(const gwi_reduce_job *job, gw_dtype dtype, int targ
     const void *const sources[] = {job->sources[0], job->sources[1]};
     void *const targets[] = {job->targets[0], job->targets[target_count - 1]};
     const gwi_reduce_job pair = {dtype, GW_SUM, job->scale, 2, target_count, sources, targets};
-    for (; at + LANES <= end; at += LANES)
+    /* The processor's own prefetching stops at the end of each of shared memory's small pages. */
+    const size_t ahead = 1024 / size_of(dtype);
+    for (; at + LANES <= end; at += LANES) {
+        prefetch_element(sources[0], at + ahead, size_of(dtype));
+        prefetch_element(sources[1], at + ahead, size_of(dtype));
         NAME(reduce_lanes)(&pair, dtype, at, LANES);
+    }
     return at;
 }
 

@@ -85,10 +85,13 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help="the start of a case's name")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
     parser.add_argument("--quick", action="store_true", help="one round, without the largest")
+    parser.add_argument("--rounds", type=int, metavar="N", help="turns of each contender (3)")
     parser.add_argument("--plot", type=Path, metavar="SVG", help="draw sweep_size; needs --json")
     options = parser.parse_args()
     if options.plot and not options.json:
         parser.error("--plot needs --json")
+    if options.rounds is not None and options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
     cases: list[Case] = []
     for path in sorted((HERE / "benchmarks").glob("[a-z]*.py")):
         cases += importlib.import_module(f"benchmarks.{path.stem}").cases(options.quick)
@@ -100,7 +103,7 @@ def main() -> int:
     for case in cases:
         named = case.name.startswith(tuple(options.names))
         if named or not (options.names or case.name.startswith("sweep")):
-            rows += compare(case, 1 if options.quick else 3)
+            rows += compare(case, options.rounds or (1 if options.quick else 3))
     if options.json:
         options.json.write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
     if options.plot:
