@@ -1,6 +1,8 @@
 libinternal_la_SOURCES += \
     core/base/bell.c \
     core/base/bell.h \
+    core/base/courier.c \
+    core/base/courier.h \
     core/base/dtype.c \
     core/base/dtype.h \
     core/base/error.c \

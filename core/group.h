@@ -2,6 +2,7 @@
 #ifndef GWI_GROUP_H
 #define GWI_GROUP_H
 
+#include "core/base/courier.h"
 #include "core/context.h"
 #include "core/queue.h"
 #include "core/sparse/workspace.h"
@@ -23,6 +24,7 @@ typedef struct {
     _Atomic double checked_at;
     gwi_region windows[GWI_WINDOWS]; /* into its heap, most recently used first */
 
+    gwi_courier courier; /* fills the frames that go to it */
     bool announced;
     const char *payload; /* of its header, once that has arrived */
     gwi_place place;

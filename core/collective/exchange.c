@@ -9,7 +9,7 @@ static bool try_send(gw_group *group, int rank) {
     if (!frame)
         return false;
     const size_t bytes = GWI_MIN(member->send_bytes, group->frame_bytes);
-    memcpy(frame, member->send, bytes);
+    gwi_courier_copy(&member->courier, frame, member->send, bytes);
     gwi_member_commit(group, rank, bytes);
     member->send += bytes;
     member->send_bytes -= bytes;
@@ -85,12 +85,8 @@ gw_status gwi_broadcast_bytes(gw_group *group, char *data, size_t bytes, int roo
             memcpy(data + done, frame, piece);
             gwi_member_consume(group, previous, piece);
         }
-        if (next != root) {
-            void *frame;
-            GWI_TRY(gwi_member_reserve(group, next, &frame));
-            memcpy(frame, data + done, piece);
-            gwi_member_commit(group, next, piece);
-        }
+        if (next != root)
+            GWI_TRY(gwi_member_send(group, next, data + done, piece));
     }
     return GW_OK;
 }

@@ -76,17 +76,14 @@ static void reduce_direct(slicing *all) {
 static gw_status scatter_pieces(slicing *all, size_t round) {
     GWI_EACH_PEER (all->group, rank) {
         const size_t bytes = piece_bytes(all, rank, round);
-        if (!bytes)
-            continue;
-        void *frame;
-        GWI_TRY(gwi_member_reserve(all->group, rank, &frame));
-        memcpy(frame, all->input + piece_offset(all, rank, round), bytes);
-        gwi_member_commit(all->group, rank, bytes);
+        if (bytes)
+            GWI_TRY(gwi_member_send(all->group, rank, all->input + piece_offset(all, rank, round),
+                                    bytes));
     }
     return GW_OK;
 }
 
-/* Sums from the incoming frames straight into the outgoing ones. */
+/* Sums straight from the incoming frames, and sends the sum while it is in cache. */
 static gw_status reduce_piece(slicing *all, size_t round) {
     gw_group *group = all->group;
     const size_t bytes = piece_bytes(all, group->rank, round);
@@ -97,14 +94,14 @@ static gw_status reduce_piece(slicing *all, size_t round) {
     all->job.target_count = 1;
     GWI_EACH_PEER (group, rank) {
         GWI_TRY(gwi_member_peek(group, rank, bytes, &group->sources[rank]));
-        if (all->to_all)
-            GWI_TRY(gwi_member_reserve(group, rank, &group->targets[all->job.target_count++]));
     }
     group->context->kernels->reduce(&all->job, 0, bytes / all->element_bytes);
     GWI_EACH_PEER (group, rank) {
         gwi_member_consume(group, rank, bytes);
+    }
+    GWI_EACH_PEER (group, rank) {
         if (all->to_all)
-            gwi_member_commit(group, rank, bytes);
+            GWI_TRY(gwi_member_send(group, rank, group->targets[0], bytes));
     }
     return GW_OK;
 }

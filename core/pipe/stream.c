@@ -113,23 +113,24 @@ static void pack_strided(const gw_tensor *tensor, size_t first, size_t bytes, ch
     }
 }
 
-static void move(gwi_piece whole, size_t first, char *frame, size_t bytes, bool packs) {
+/* Into the frame, or out of it if there is no courier. */
+static void move(gwi_piece whole, size_t first, char *frame, size_t bytes, gwi_courier *courier) {
     if (whole.strided)
         pack_strided(whole.strided, first, bytes, frame);
-    else if (packs)
-        memcpy(frame, whole.data + first, bytes);
+    else if (courier)
+        gwi_courier_copy(courier, frame, whole.data + first, bytes);
     else
         memcpy(whole.data + first, frame, bytes);
 }
 
-static size_t advance(gwi_stream *stream, char *frame, size_t room, bool packs) {
+static size_t advance(gwi_stream *stream, char *frame, size_t room, gwi_courier *courier) {
     size_t used = 0;
     for (; !gwi_stream_is_done(stream); stream->piece++, stream->offset = 0) {
         const gwi_piece now = current_piece(stream);
         const size_t bytes = GWI_MIN(now.bytes - stream->offset, room - used),
                      first = now.first + stream->offset;
         if (bytes && now.data)
-            move(now, first, frame + used, bytes, packs);
+            move(now, first, frame + used, bytes, courier);
         used += gwi_round_up(bytes, GWI_CACHE_LINE);
         stream->offset += bytes;
         if (stream->offset < now.bytes)
@@ -138,10 +139,10 @@ static size_t advance(gwi_stream *stream, char *frame, size_t room, bool packs) 
     return used;
 }
 
-size_t gwi_stream_pack(gwi_stream *stream, char *frame, size_t bytes) {
-    return advance(stream, frame, bytes, true);
+size_t gwi_stream_pack(gwi_stream *stream, gwi_courier *courier, char *frame, size_t bytes) {
+    return advance(stream, frame, bytes, courier);
 }
 
 size_t gwi_stream_unpack(gwi_stream *stream, const char *frame, size_t bytes) {
-    return advance(stream, (char *)frame, bytes, false);
+    return advance(stream, (char *)frame, bytes, NULL);
 }

@@ -6,6 +6,7 @@
 #ifndef GWI_STREAM_H
 #define GWI_STREAM_H
 
+#include "core/base/courier.h"
 #include "core/pipe/message.h"
 
 /* The bytes from `first` on of `data`, or of a strided tensor as if it were contiguous. */
@@ -30,7 +31,7 @@ typedef struct {
 } gwi_stream;
 
 /* Both return how many of the frame's bytes they used. `bytes` is a multiple of a cache line. */
-size_t gwi_stream_pack(gwi_stream *stream, char *frame, size_t bytes);
+size_t gwi_stream_pack(gwi_stream *stream, gwi_courier *courier, char *frame, size_t bytes);
 /* The message's tensors must be contiguous. */
 size_t gwi_stream_unpack(gwi_stream *stream, const char *frame, size_t bytes);
 

@@ -9,14 +9,15 @@ void gwi_transfer_await(gwi_transfer *transfer, const gw_group *group, int rank,
 }
 
 gw_status gwi_transfer_push(gwi_transfer *transfer, gw_group *group, int rank, gwi_stream *stream) {
-    const gwi_member *member = &group->members[rank];
+    gwi_member *member = &group->members[rank];
     for (int turn = 0; turn < GWI_LANE_SLOTS && !gwi_stream_is_done(stream); turn++) {
         char *frame = member->gone_at == 0 ? member->lane->ops->reserve(member->lane) : NULL;
         if (!frame) {
             GWI_TRY(gwi_member_check(group, rank));
             break;
         }
-        gwi_member_commit(group, rank, gwi_stream_pack(stream, frame, group->frame_bytes));
+        gwi_member_commit(group, rank,
+                          gwi_stream_pack(stream, &member->courier, frame, group->frame_bytes));
         transfer->moved = true;
     }
     if (gwi_stream_is_done(stream) && gwi_member_is_settled(group, rank))

@@ -27,7 +27,7 @@ gw_status gwi_byte_run_send(gwi_byte_run *run, gw_group *group, int to) {
     for (size_t done = 0; done < bytes;) {
         char *data;
         const size_t piece = gwi_byte_run_take(run, bytes - done, &data);
-        done += gwi_copy((char *)frame + done, data, piece);
+        done += gwi_courier_copy(&group->members[to].courier, (char *)frame + done, data, piece);
     }
     gwi_member_commit(group, to, bytes);
     return GW_OK;
