@@ -105,9 +105,9 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
             NAME(accumulate_row)(&sweep, row, from);
         size_t done = 0;
         for (; done + LANES <= length; done += LANES) {
+            const size_t ahead = done + ELEMENTS_AHEAD;
             if (!indices && done % LINE_ELEMENTS == 0)
-                NAME(prefetch_lanes)
-                (&sweep.job, at + done + ELEMENTS_AHEAD, from + done + ELEMENTS_AHEAD);
+                NAME(prefetch_lanes)(&sweep.job, at + ahead, from + ahead);
             NAME(update_lanes)(&sweep, at + done, from + done, LANES);
         }
         if (done < length)
