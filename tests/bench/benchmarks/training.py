@@ -26,6 +26,8 @@ from harness import (
 )
 
 SCRIPT = HERE / "peers/training_step.py"
+# Otherwise glibc returns freed gradients to the kernel in some processes, and they fault in again.
+KEEP_HEAP = (f"MALLOC_TRIM_THRESHOLD_={4 << 30}", f"MALLOC_MMAP_THRESHOLD_={32 << 20}")
 first_movement: dict[str, list[float]] = {}
 
 
@@ -50,10 +52,10 @@ def tensors(count: int) -> list[float]:
     )
 
 
-def two_ranks(work: str, stack: str, bound: bool = True) -> list[float]:
+def two_ranks(work: str, stack: str, *variables: str, bound: bool = True) -> list[float]:
     with store_file() as store:
         command: list[Word] = [peer_tool("python"), SCRIPT, work, stack, 10, ids_file(), store]
-        return checked(work, ranks_output(*with_gradwire(), *command, bound=bound))
+        return checked(work, ranks_output(*with_gradwire(), *variables, *command, bound=bound))
 
 
 @cache
@@ -74,9 +76,10 @@ def epochs(program: str, *flags: str) -> list[float]:
     return [float(seconds) for seconds in re.findall(r"done in ([\d.]+) s", output)]
 
 
-def beside_stock(name: str, work: str, target: float) -> Case:
-    stock = either_binding(two_ranks, work, "stock")
-    return Case(name, partial(two_ranks, work, "gradwire"), {"DDP": stock}, {"DDP": target})
+def beside_stock(name: str, work: str, target: float, *variables: str) -> Case:
+    ours = partial(two_ranks, work, "gradwire", *variables)
+    stock = either_binding(two_ranks, work, "stock", *variables)
+    return Case(name, ours, {"DDP": stock}, {"DDP": target})
 
 
 def cases(quick: bool) -> list[Case]:
@@ -92,6 +95,7 @@ def cases(quick: bool) -> list[Case]:
         ),
         beside_stock("step_sparse_model", "sparse_model", 5),
         beside_stock("step_sharded_overhead", "dense_model", 2),
+        beside_stock("step_sharded_kept_heap", "dense_model", 2, *KEEP_HEAP),
     ]
     if quick:
         return steps
