@@ -52,11 +52,7 @@ static gw_status send_part(const gwi_chain *chain, int rank, gwi_interval part) 
     const size_t bytes = length_of(part) * chain->element_bytes;
     if (!bytes || rank == chain->group->rank)
         return GW_OK;
-    void *frame;
-    GWI_TRY(gwi_member_reserve(chain->group, rank, &frame));
-    memcpy(frame, input_at(chain, part.begin), bytes);
-    gwi_member_commit(chain->group, rank, bytes);
-    return GW_OK;
+    return gwi_member_send(chain->group, rank, input_at(chain, part.begin), bytes);
 }
 
 /* Sends each other rank of a team what its slice has of `wanted`. */
