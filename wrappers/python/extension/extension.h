@@ -16,6 +16,18 @@
 
 #include <stdbool.h>
 
+/*
+ * The headers of 3.12 and 3.13 take no reference in these, whatever Py_LIMITED_API says. An older
+ * Python would run out of references to None, and abort.
+ */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#define Py_RETURN_NONE  return Py_NewRef(Py_None)
+#define Py_RETURN_TRUE  return Py_NewRef(Py_True)
+#define Py_RETURN_FALSE return Py_NewRef(Py_False)
+
 typedef PyObject *gwp_function(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* Each of these sets an exception if it gives false. */

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -82,6 +83,19 @@ def wrap(
     return made
 
 
+def _wrap_numpy(array: Any) -> int | None:
+    """A handle over a boolean or read-only array, which NumPy before 2.1 does not export."""
+    numpy = sys.modules.get("numpy")
+    if not numpy or not isinstance(array, numpy.ndarray):
+        return None
+    if array.flags.writeable and array.dtype.kind != "b":
+        return None
+    if str(array.dtype) not in _DTYPES.names.values() or not array.flags.aligned:
+        return None  # DLPack says what is wrong with it
+    form = strided_form(array.dtype, array.shape, [s // array.itemsize for s in array.strides])
+    return wrap(array.ctypes.data, form, array, not array.flags.writeable, None).value
+
+
 def _place(cuda_device: int | None) -> tuple[int, int]:
     return (abi.GW_DEVICE_CPU, 0) if cuda_device is None else (abi.GW_DEVICE_CUDA, cuda_device)
 
@@ -90,7 +104,7 @@ class Tensor(Handle):
     """A view of an array's memory, which it keeps alive for as long as the library uses it."""
 
     def __init__(self, array: Array) -> None:
-        self._own(_dlpack.import_array(array))
+        self._own(_wrap_numpy(array) or _dlpack.import_array(array))
 
     @classmethod
     def zeros(

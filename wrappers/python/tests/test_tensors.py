@@ -38,10 +38,14 @@ def by_address(array):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_type_goes_in_and_out_in_place(dtype):
     array = np.arange(6).reshape(2, 3).astype(dtype)
-    for tensor in Tensor(array), Tensor(Legacy(array)), by_address(array):
+    numpy_has_dlpack = dtype != "bool" or np.lib.NumpyVersion(np.__version__) >= "1.25.0"
+    producers = [array, Legacy(array)] if numpy_has_dlpack else [array]
+    for tensor in *map(Tensor, producers), by_address(array):
         assert (tensor.dtype, tensor.shape, tensor.strides) == (dtype, (2, 3), (3, 1))
-        views = tensor.numpy(), np.asarray(tensor), np.from_dlpack(tensor)
-        for view in (*views, np.from_dlpack(Legacy(tensor))):
+        views = [tensor.numpy(), np.asarray(tensor)]
+        if numpy_has_dlpack:
+            views += [np.from_dlpack(tensor), np.from_dlpack(Legacy(tensor))]
+        for view in views:
             assert view.ctypes.data == array.ctypes.data
             np.testing.assert_array_equal(view, array, strict=True)
     assert Tensor.zeros([1], np.dtype(dtype).type).dtype == dtype

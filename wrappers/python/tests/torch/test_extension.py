@@ -91,3 +91,23 @@ def interrupted_send():
 
 def test_a_send_that_is_interrupted_once_started_is_seen_through_at_exit():
     assert run_ranks(2, interrupted_send)[1] == 1 << 23
+
+
+def references_after_many_calls():
+    """Before Python 3.12 these constants have counts, and the interpreter aborts at zero."""
+    channel, extension = gwt.Channel(1 - RANK, "many"), gwt._extension.loaded
+    target, source = torch.zeros(2), torch.ones(2)
+    gc.collect()
+    before = [sys.getrefcount(each) for each in (None, True, False)]
+    for _ in range(1000):
+        channel.send(source)
+        channel.recv()
+        assert extension.copy_past_cache(target, source)
+        assert not extension.copy_past_cache(target, target)
+    after = [sys.getrefcount(each) for each in (None, True, False)]
+    return [late - early for early, late in zip(before, after, strict=True)]
+
+
+def test_calls_leave_the_reference_counts_of_constants_alone():
+    for changes in run_ranks(2, references_after_many_calls):
+        assert max(map(abs, changes)) < 500, changes
