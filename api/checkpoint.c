@@ -1,6 +1,7 @@
 #include "api/arguments.h"
 
 #include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/reader.h"
 
 gw_status gw_checkpoint_create(gw_group *group, gw_checkpoint **checkpoint) {
     GWI_REQUIRE_HANDLE(group, group);
@@ -22,6 +23,16 @@ gw_status gw_checkpoint_add_optimizer(gw_checkpoint *checkpoint, const char *pre
     GWI_REQUIRE(prefix);
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     return gwi_checkpoint_add(checkpoint, prefix, optimizer);
+}
+
+gw_status gw_checkpoint_add_optimizer_as(gw_checkpoint *checkpoint, const char *prefix,
+                                         gw_optimizer *optimizer, int32_t count,
+                                         const char *const *names) {
+    GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
+    GWI_REQUIRE(prefix);
+    GWI_REQUIRE_HANDLE(optimizer, optimizer);
+    GWI_REQUIRE_ARRAY(names, count);
+    return gwi_checkpoint_add_named(checkpoint, prefix, optimizer, count, names);
 }
 
 gw_status gw_checkpoint_add_tensor(gw_checkpoint *checkpoint, const char *key, gw_tensor *tensor) {
@@ -57,4 +68,45 @@ gw_status gw_checkpoint_load(gw_checkpoint *checkpoint, const char *folder) {
     GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
     GWI_REQUIRE(folder);
     return gwi_checkpoint_load(checkpoint, folder);
+}
+
+gw_status gw_checkpoint_reader_create(gw_group *group, const char *folder,
+                                      gw_checkpoint_reader **reader) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(folder);
+    GWI_REQUIRE(reader);
+    return gwi_reader_create(group, folder, reader);
+}
+
+gw_status gw_checkpoint_reader_count(const gw_checkpoint_reader *reader, int32_t *count) {
+    GWI_REQUIRE_HANDLE(reader, reader);
+    GWI_REQUIRE(count);
+    *count = reader->tensor_count;
+    return GW_OK;
+}
+
+gw_status gw_checkpoint_reader_describe(const gw_checkpoint_reader *reader, int32_t index,
+                                        gw_saved_tensor *tensor) {
+    GWI_REQUIRE_HANDLE(reader, reader);
+    GWI_REQUIRE(tensor);
+    if (index < 0 || index >= reader->tensor_count)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "index is %d, but the checkpoint has %d tensors", index,
+                        reader->tensor_count);
+    gw_saved_tensor known = gwi_reader_describe(reader, index);
+    return GWI_WRITE_STRUCT(tensor, tensor->size, &known, is_state);
+}
+
+gw_status gw_checkpoint_reader_get_value(const gw_checkpoint_reader *reader, const char *key,
+                                         const char **value) {
+    GWI_REQUIRE_HANDLE(reader, reader);
+    GWI_REQUIRE(key);
+    GWI_REQUIRE(value);
+    *value = gwi_reader_get_value(reader, key);
+    return GW_OK;
+}
+
+gw_status gw_checkpoint_read(gw_checkpoint *checkpoint, gw_checkpoint_reader *reader) {
+    GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
+    GWI_REQUIRE_HANDLE(reader, reader);
+    return gwi_checkpoint_read(checkpoint, reader);
 }

@@ -90,6 +90,8 @@ typedef struct gw_reducer gw_reducer;
 typedef struct gw_optimizer gw_optimizer;
 /** What to save to a folder, or to load from one. */
 typedef struct gw_checkpoint gw_checkpoint;
+/** A saved checkpoint, held open: later saves to its folder do not change what it gives. */
+typedef struct gw_checkpoint_reader gw_checkpoint_reader;
 /** A named, ordered, two-way connection between two ranks. */
 typedef struct gw_channel gw_channel;
 /** A list of tensors that a channel carries. */
@@ -806,6 +808,14 @@ GW_API gw_status gw_checkpoint_add_parameters(gw_checkpoint *checkpoint, const c
 GW_API gw_status gw_checkpoint_add_optimizer(gw_checkpoint *checkpoint, const char *prefix,
                                              gw_optimizer *optimizer);
 
+/**
+ * The same, but parameter `i` of the optimizer's list is saved and loaded under `names[i]`. A null
+ * entry leaves it out, as if it were in no group. Each member of a group needs an entry.
+ */
+GW_API gw_status gw_checkpoint_add_optimizer_as(gw_checkpoint *checkpoint, const char *prefix,
+                                                gw_optimizer *optimizer, int32_t count,
+                                                GW_LENGTH(count) const char *const *names);
+
 /** Adds any dense tensor with no gaps or overlaps, such as a batch norm's running mean. */
 GW_API gw_status gw_checkpoint_add_tensor(gw_checkpoint *checkpoint, const char *key,
                                           gw_tensor *tensor);
@@ -829,6 +839,39 @@ GW_API GW_BLOCKING gw_status gw_checkpoint_save(gw_checkpoint *checkpoint, const
  * mismatched checkpoint is refused before anything changes. Collective.
  */
 GW_API GW_BLOCKING gw_status gw_checkpoint_load(gw_checkpoint *checkpoint, const char *folder);
+
+/** Opens the checkpoint in a folder, to look at it and read from it. Collective. */
+GW_API GW_BLOCKING gw_status gw_checkpoint_reader_create(
+    gw_group *group, const char *folder, GW_OUT GW_OWNED gw_checkpoint_reader **reader);
+
+/** How many tensors were saved. */
+GW_API gw_status gw_checkpoint_reader_count(const gw_checkpoint_reader *reader,
+                                            GW_OUT int32_t *count);
+
+/** A tensor of a saved checkpoint. The pointers are valid until the reader is released. */
+typedef struct gw_saved_tensor {
+    uint64_t size;        /**< set by the caller to the size of this struct */
+    const char *key;      /**< its prefix and name */
+    gw_dtype dtype;       /**< the element type */
+    int32_t dimensions;   /**< the length of `shape` */
+    const int64_t *shape; /**< of the whole tensor, even if it was saved in slices */
+    int64_t is_state;     /**< 1 if it is an optimizer's state array */
+} gw_saved_tensor;
+
+/** Describes a saved tensor. `index` is from 0 to below the count. */
+GW_API gw_status gw_checkpoint_reader_describe(const gw_checkpoint_reader *reader, int32_t index,
+                                               GW_OUT gw_saved_tensor *tensor);
+
+/** A saved value, or null if there is none. Valid until the reader is released. */
+GW_API gw_status gw_checkpoint_reader_get_value(const gw_checkpoint_reader *reader, const char *key,
+                                                GW_OUT const char **value);
+
+/**
+ * gw_checkpoint_load() from a checkpoint that is open. A reader serves any number of calls, with
+ * any descriptions. Collective over the group of `checkpoint`.
+ */
+GW_API GW_BLOCKING gw_status gw_checkpoint_read(gw_checkpoint *checkpoint,
+                                                gw_checkpoint_reader *reader);
 
 /* ---- Messages and channels ------------------------------------------------------------------ */
 

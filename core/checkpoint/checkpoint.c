@@ -5,10 +5,17 @@
 
 #include <stdio.h>
 
+static void free_texts(gwi_source *source) {
+    for (int32_t i = 0; i < source->name_count; i++)
+        free(source->names[i]);
+    free(source->names);
+    free(source->prefix);
+}
+
 static void destroy(gwi_object *object) {
     gw_checkpoint *checkpoint = (gw_checkpoint *)object;
     for (size_t i = 0; i < checkpoint->source_count; i++) {
-        free(checkpoint->sources[i].prefix);
+        free_texts(&checkpoint->sources[i]);
         gwi_release(checkpoint->sources[i].handle);
     }
     gwi_block_free(&checkpoint->source_memory);
@@ -112,14 +119,30 @@ static gwi_array state_of(const gwi_parameter *parameter, const gwi_state_slice 
     return array;
 }
 
-static gw_status list_state(gwi_arrays *arrays, const char *prefix, const gw_optimizer *optimizer) {
+const char *gwi_source_member(const gwi_source *source, int32_t index) {
+    const gw_optimizer *optimizer = gwi_source_optimizer(source);
+    if (gwi_optimizer_group_of(optimizer, index) < 0)
+        return NULL;
+    if (!source->names)
+        return optimizer->list->items[index].name;
+    return index < source->name_count ? source->names[index] : NULL;
+}
+
+static gw_status list_state(gwi_arrays *arrays, const gwi_source *source) {
+    const gw_optimizer *optimizer = gwi_source_optimizer(source);
     for (int index = 0; index < optimizer->list->committed; index++) {
         const gwi_parameter *parameter = &optimizer->list->items[index];
+        if (source->names && index >= source->name_count &&
+            gwi_optimizer_group_of(optimizer, index) >= 0)
+            return GWI_FAIL(GW_ERROR_ARGUMENT,
+                            "the optimizer's parameter \"%.200s\" is number %d of its list, but "
+                            "`names` has %d entries",
+                            parameter->name, index, source->name_count);
         gwi_state_slice slices[GWI_MOST_SLICES];
-        const bool member = gwi_optimizer_group_of(optimizer, index) >= 0;
-        const int count = member ? gwi_optimizer_slices(optimizer, index, slices) : 0;
+        const char *name = gwi_source_member(source, index);
+        const int count = name ? gwi_optimizer_slices(optimizer, index, slices) : 0;
         for (int i = 0; i < count; i++)
-            GWI_TRY(add_array(arrays, prefix, parameter->name, slices[i].name,
+            GWI_TRY(add_array(arrays, source->prefix, name, slices[i].name,
                               state_of(parameter, &slices[i])));
     }
     return GW_OK;
@@ -135,7 +158,7 @@ gw_status gwi_arrays_list(const gwi_source *sources, size_t count, gwi_arrays *a
         else if (sources[i].handle->kind == &gwi_parameters_kind)
             GWI_TRY(list_weights(arrays, prefix, handle));
         else
-            GWI_TRY(list_state(arrays, prefix, handle));
+            GWI_TRY(list_state(arrays, &sources[i]));
     }
     return GW_OK;
 }
@@ -180,29 +203,74 @@ static gw_status take_keys(gw_checkpoint *checkpoint, const gwi_source *source,
     return gwi_json_made(NULL);
 }
 
+static gw_status copy_text(const char *text, char **copy) {
+    gwi_bytes made;
+    GWI_TRY(gwi_bytes_allocate(strlen(text), &made));
+    *copy = memcpy(made.data, text, made.size);
+    return GW_OK;
+}
+
+static gw_status add_source(gw_checkpoint *checkpoint, const char *prefix, gwi_source *source) {
+    GWI_TRY(source->handle->kind == &gwi_tensor_kind ? check_name(prefix, "a key", 1)
+                                                     : check_name(prefix, "a prefix", 0));
+    if (gwi_source_optimizer(source))
+        GWI_TRY(require_only_optimizer(checkpoint, prefix));
+    GWI_TRY(gwi_block_grow(&checkpoint->source_memory, checkpoint->source_count + 1, sizeof *source,
+                           checkpoint->source_count * sizeof *source, "a checkpoint"));
+    checkpoint->sources = checkpoint->source_memory.data;
+    GWI_TRY(copy_text(prefix, &source->prefix));
+    gwi_arrays arrays = {0};
+    const gw_status status = take_keys(checkpoint, source, &arrays);
+    gwi_arrays_free(&arrays);
+    GWI_TRY(status);
+    gwi_retain(source->handle);
+    checkpoint->sources[checkpoint->source_count++] = *source;
+    return GW_OK;
+}
+
 gw_status gwi_checkpoint_add(gw_checkpoint *checkpoint, const char *prefix, void *handle) {
     gwi_source source = {.handle = handle};
-    GWI_TRY(source.handle->kind == &gwi_tensor_kind ? check_name(prefix, "a key", 1)
-                                                    : check_name(prefix, "a prefix", 0));
-    if (gwi_source_optimizer(&source))
-        GWI_TRY(require_only_optimizer(checkpoint, prefix));
-    GWI_TRY(gwi_block_grow(&checkpoint->source_memory, checkpoint->source_count + 1, sizeof source,
-                           checkpoint->source_count * sizeof source, "a checkpoint"));
-    checkpoint->sources = checkpoint->source_memory.data;
-    gwi_bytes copy;
-    GWI_TRY(gwi_bytes_allocate(strlen(prefix), &copy));
-    source.prefix = memcpy(copy.data, prefix, copy.size);
+    const gw_status status = add_source(checkpoint, prefix, &source);
+    if (status != GW_OK)
+        free_texts(&source);
+    return status;
+}
 
-    gwi_arrays arrays = {0};
-    const gw_status status = take_keys(checkpoint, &source, &arrays);
-    gwi_arrays_free(&arrays);
-    if (status != GW_OK) {
-        free(source.prefix);
-        return status;
+static gw_status copy_names(gwi_source *source, int32_t count, const char *const *names,
+                            json_t *seen) {
+    GWI_TRY(gwi_json_made(seen));
+    source->names = gwi_allocate((size_t)count, sizeof *source->names, "a checkpoint");
+    if (!source->names)
+        return GW_ERROR_MEMORY;
+    source->name_count = count;
+    for (int32_t i = 0; i < count; i++) {
+        if (!names[i])
+            continue;
+        GWI_TRY(check_name(names[i], "an entry of names", 1));
+        if (json_object_get(seen, names[i]))
+            return GWI_FAIL(GW_ERROR_ARGUMENT, "names has \"%.200s\" twice", names[i]);
+        GWI_TRY(gwi_json_put(seen, names[i], json_null()));
+        GWI_TRY(copy_text(names[i], &source->names[i]));
     }
-    gwi_retain(handle);
-    checkpoint->sources[checkpoint->source_count++] = source;
     return GW_OK;
+}
+
+gw_status gwi_checkpoint_add_named(gw_checkpoint *checkpoint, const char *prefix,
+                                   gw_optimizer *optimizer, int32_t count,
+                                   const char *const *names) {
+    if (count > optimizer->list->count)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "count is %d, but the optimizer's list has %d parameters", count,
+                        optimizer->list->count);
+    gwi_source source = {.handle = &optimizer->object};
+    json_t *seen = json_object();
+    gw_status status = copy_names(&source, count, names, seen);
+    json_decref(seen);
+    if (status == GW_OK)
+        status = add_source(checkpoint, prefix, &source);
+    if (status != GW_OK)
+        free_texts(&source);
+    return status;
 }
 
 gw_status gwi_checkpoint_set_value(gw_checkpoint *checkpoint, const char *key, const char *value) {

@@ -12,6 +12,8 @@ extern const gwi_kind gwi_checkpoint_kind;
 typedef struct {
     char *prefix;       /* for a tensor, its key */
     gwi_object *handle; /* a parameter list, an optimizer or a tensor */
+    char **names;       /* by index in an optimizer's list, or null for the list's own */
+    int32_t name_count;
 } gwi_source;
 
 struct gw_checkpoint {
@@ -30,16 +32,23 @@ struct gw_checkpoint {
 
 gw_status gwi_checkpoint_create(gw_group *group, gw_checkpoint **checkpoint);
 gw_status gwi_checkpoint_add(gw_checkpoint *checkpoint, const char *prefix, void *handle);
+gw_status gwi_checkpoint_add_named(gw_checkpoint *checkpoint, const char *prefix,
+                                   gw_optimizer *optimizer, int32_t count,
+                                   const char *const *names);
 gw_status gwi_checkpoint_set_value(gw_checkpoint *checkpoint, const char *key, const char *value);
 const char *gwi_checkpoint_get_value(const gw_checkpoint *checkpoint, const char *key);
 
 gw_status gwi_checkpoint_save(gw_checkpoint *checkpoint, const char *path);
 gw_status gwi_checkpoint_load(gw_checkpoint *checkpoint, const char *path);
+gw_status gwi_checkpoint_read(gw_checkpoint *checkpoint, gw_checkpoint_reader *reader);
 
 /* Null if it is something else. */
 static inline gw_optimizer *gwi_source_optimizer(const gwi_source *source) {
     return source->handle->kind == &gwi_optimizer_kind ? (gw_optimizer *)source->handle : NULL;
 }
+
+/* The name under which an optimizer saves a parameter of its list, or null if it does not. */
+const char *gwi_source_member(const gwi_source *source, int32_t index);
 
 /* The arrays of some sources as they are now. Start from zeros, and free it even on failure. */
 typedef struct {

@@ -1,6 +1,9 @@
 #include "core/checkpoint/reader.h"
 
+#include "core/checkpoint/relay.h"
+
 #include <inttypes.h>
+#include <stdio.h>
 
 /* A file that stays open from being verified to being applied cannot be removed in between. */
 enum { MOST_OPEN_FILES = 128 };
@@ -11,36 +14,130 @@ struct gwi_data_file {
     bool verified; /* its size and header */
 };
 
-gw_status gwi_reader_open(const gwi_folder *folder, const gwi_manifest *manifest,
-                          gwi_reader *reader) {
-    reader->folder = folder;
-    reader->manifest = manifest;
-    reader->files = gwi_allocate(json_array_size(manifest->files), sizeof *reader->files,
-                                 "a checkpoint's files");
-    return reader->files ? GW_OK : GW_ERROR_MEMORY;
-}
+struct gwi_listed_tensor {
+    gw_saved_tensor facts;
+    int64_t shape[GW_MAX_DIMENSIONS];
+};
 
-void gwi_reader_close(gwi_reader *reader) {
-    for (size_t i = 0; reader->files && i < json_array_size(reader->manifest->files); i++)
+static void destroy(gwi_object *object) {
+    gwi_reader *reader = (gwi_reader *)object;
+    for (size_t i = 0; reader->files && i < json_array_size(reader->manifest.files); i++)
         gwi_file_close(&reader->files[i].file);
     free(reader->files);
+    free(reader->tensors);
     free(reader->buffer.data);
+    json_decref(reader->manifest.root);
+    gwi_folder_close(&reader->folder);
+    free(reader->path.data);
+    free(reader);
+}
+
+const gwi_kind gwi_reader_kind = {"checkpoint reader", destroy};
+
+/* Rank 0 reads it for all, so that they load the same one even while another job saves. */
+static gw_status read_manifest(gwi_reader *self, gwi_bytes *text) {
+    gwi_file file;
+    GWI_TRY(gwi_file_open(&self->folder, GWI_MANIFEST_NAME, GW_ERROR_SYSTEM, &file));
+    gw_status status =
+        file.bytes > GWI_JSON_MOST_BYTES
+            ? GWI_FAIL(GW_ERROR_CORRUPT, GWI_PATH " has %zu bytes, and the limit is %d",
+                       GWI_PATH_OF(&file), file.bytes, GWI_JSON_MOST_BYTES)
+            : gwi_bytes_allocate(file.bytes, text);
+    if (status == GW_OK)
+        status = gwi_file_read(&file, 0, text->data, text->size);
+    gwi_file_close(&file);
+    return status;
+}
+
+static gw_status mark_state(const gwi_manifest *manifest) {
+    const char *prefix, *name;
+    json_t *record, *member;
+    json_object_foreach(manifest->optimizers, prefix, record) {
+        json_object_foreach(json_object_get(record, "parameters"), name, member) {
+            const json_t *states = json_object_get(member, "state");
+            for (size_t i = 0; json_is_string(json_array_get(states, i)); i++) {
+                gwi_key key;
+                snprintf(key.text, sizeof key.text, "%s%s:%s", prefix, name,
+                         json_string_value(json_array_get(states, i)));
+                json_t *entry = json_object_get(manifest->tensors, key.text);
+                if (entry)
+                    GWI_TRY(gwi_json_put(entry, "is_state", json_true()));
+            }
+        }
+    }
+    return GW_OK;
+}
+
+static gw_status take_manifest(gwi_reader *self, gwi_bytes text) {
+    const gwi_manifest *manifest = &self->manifest;
+    GWI_TRY(gwi_manifest_parse(text, self->folder.path, &self->manifest));
+    GWI_TRY(mark_state(manifest));
+    self->files = gwi_allocate(json_array_size(manifest->files), sizeof *self->files, "a reader");
+    self->tensors =
+        gwi_allocate(json_object_size(manifest->tensors), sizeof *self->tensors, "a reader");
+    if (!self->files || !self->tensors)
+        return GW_ERROR_MEMORY;
+    const char *key;
+    json_t *entry, *pieces;
+    json_object_foreach(manifest->tensors, key, entry) {
+        gw_tensor whole;
+        GWI_TRY(gwi_manifest_tensor(entry, &whole, &pieces));
+        struct gwi_listed_tensor *listed = &self->tensors[self->tensor_count++];
+        memcpy(listed->shape, whole.shape, sizeof whole.shape);
+        listed->facts =
+            (gw_saved_tensor){.key = key,
+                              .dtype = whole.dtype,
+                              .dimensions = whole.dimensions,
+                              .shape = listed->shape,
+                              .is_state = json_is_true(json_object_get(entry, "is_state"))};
+    }
+    return GW_OK;
+}
+
+static gw_status open_folder(gwi_reader *self, const char *path) {
+    GWI_TRY(gwi_bytes_allocate(strlen(path), &self->path));
+    return gwi_folder_open(memcpy(self->path.data, path, self->path.size), &self->folder);
+}
+
+gw_status gwi_reader_create(gw_group *group, const char *path, gwi_reader **reader) {
+    gwi_reader *made = gwi_object_create(&gwi_reader_kind, sizeof *made);
+    gwi_bytes text = {0};
+    gw_status status = made ? open_folder(made, path) : GW_ERROR_MEMORY;
+    if (status == GW_OK && group->rank == 0)
+        status = read_manifest(made, &text);
+    status = gwi_relay_share(group, "checkpoint_load", status, &text);
+    if (status == GW_OK && made)
+        status = gwi_group_agree(group, "checkpoint_load", take_manifest(made, text));
+    free(text.data);
+    if (status == GW_OK)
+        *reader = made;
+    else
+        gwi_release(made);
+    return status;
+}
+
+gw_saved_tensor gwi_reader_describe(const gwi_reader *reader, int32_t index) {
+    return reader->tensors[index].facts;
+}
+
+const char *gwi_reader_get_value(const gwi_reader *reader, const char *key) {
+    return json_string_value(json_object_get(reader->manifest.values, key));
 }
 
 gw_status gwi_reader_match(const gwi_reader *reader, const gwi_array *array, gwi_match *match) {
     const gw_tensor *live = &array->range.whole, *stored = &match->whole;
     if (live->read_only)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "tensor \"%.200s\" is read-only", array->key);
-    const json_t *entry = json_object_get(reader->manifest->tensors, array->key);
+    const json_t *entry = json_object_get(reader->manifest.tensors, array->key);
     if (!entry)
         return GWI_FAIL(GW_ERROR_MISMATCH, GWI_PATH " has no tensor \"%.200s\"",
-                        reader->folder->path, GWI_MANIFEST_NAME, array->key);
+                        reader->folder.path, GWI_MANIFEST_NAME, array->key);
     GWI_TRY(gwi_manifest_tensor(entry, &match->whole, &match->pieces));
     if (stored->dtype == live->dtype && gwi_tensor_same_shape(stored, live))
         return GW_OK;
     return GWI_FAIL(
         GW_ERROR_MISMATCH, GWI_PATH " has tensor \"%.200s\" as %s %s, but it is %s %s",
-        reader->folder->path, GWI_MANIFEST_NAME, array->key, gwi_dtype_name(stored->dtype),
+        reader->folder.path, GWI_MANIFEST_NAME, array->key, gwi_dtype_name(stored->dtype),
         gwi_text_numbers(stored->dimensions, stored->shape).data, gwi_dtype_name(live->dtype),
         gwi_text_numbers(live->dimensions, live->shape).data);
 }
@@ -51,7 +148,7 @@ static const char *first_lost(const gwi_reader *reader, size_t index) {
     const char *key, *lost = "";
     size_t lowest = SIZE_MAX;
     json_t *entry, *pieces;
-    json_object_foreach(reader->manifest->tensors, key, entry) {
+    json_object_foreach(reader->manifest.tensors, key, entry) {
         gw_tensor whole;
         gwi_piece piece;
         if (gwi_manifest_tensor(entry, &whole, &pieces) != GW_OK)
@@ -99,8 +196,8 @@ static gw_status open_file(gwi_reader *reader, size_t index) {
     if (data->file.folder)
         return GW_OK;
     const char *name;
-    GWI_TRY(gwi_manifest_file(reader->manifest, index, &name, &data->facts));
-    GWI_TRY(gwi_file_open(reader->folder, name, GW_ERROR_CORRUPT, &data->file));
+    GWI_TRY(gwi_manifest_file(&reader->manifest, index, &name, &data->facts));
+    GWI_TRY(gwi_file_open(&reader->folder, name, GW_ERROR_CORRUPT, &data->file));
     reader->open_files++;
     if (!data->verified)
         GWI_TRY(verify_file(reader, index));

@@ -6,10 +6,15 @@
 
 typedef struct gwi_data_file gwi_data_file;
 
-/* Start from zeros, and close it even on failure. */
-typedef struct {
-    const gwi_folder *folder;
-    const gwi_manifest *manifest;
+extern const gwi_kind gwi_reader_kind;
+
+typedef struct gw_checkpoint_reader {
+    gwi_object object;
+    gwi_bytes path;
+    gwi_folder folder;
+    gwi_manifest manifest;
+    int32_t tensor_count;
+    struct gwi_listed_tensor *tensors;
     gwi_data_file *files;
     size_t open_files;
     gwi_bytes buffer;
@@ -21,9 +26,9 @@ typedef struct {
     json_t *pieces;
 } gwi_match;
 
-gw_status gwi_reader_open(const gwi_folder *folder, const gwi_manifest *manifest,
-                          gwi_reader *reader);
-void gwi_reader_close(gwi_reader *reader);
+gw_status gwi_reader_create(gw_group *group, const char *path, gwi_reader **reader);
+gw_saved_tensor gwi_reader_describe(const gwi_reader *reader, int32_t index);
+const char *gwi_reader_get_value(const gwi_reader *reader, const char *key);
 
 /* Finds the array's key, with its type and shape. */
 gw_status gwi_reader_match(const gwi_reader *reader, const gwi_array *array, gwi_match *match);

@@ -55,12 +55,12 @@ gw_status gwi_record_make(const gwi_source *source, json_t *optimizers) {
     }
     for (int index = 0; index < optimizer->list->committed; index++) {
         const int group = gwi_optimizer_group_of(optimizer, index);
-        if (group < 0)
+        const char *name = gwi_source_member(source, index);
+        if (!name)
             continue;
         int64_t steps;
         GWI_TRY(gwi_optimizer_get_steps(optimizer, index, &steps));
-        GWI_TRY(gwi_json_put(json_object_get(record, "parameters"),
-                             optimizer->list->items[index].name,
+        GWI_TRY(gwi_json_put(json_object_get(record, "parameters"), name,
                              json_pack("{si sI so}", "group", group, "steps", (json_int_t)steps,
                                        "state", state_names(optimizer, index))));
     }
@@ -80,9 +80,8 @@ static gw_status read_rule(const gw_optimizer *optimizer, int group, const json_
     return gwi_optimizer_check_rule(optimizer, group, rule) == GW_OK ? GW_OK : GW_ERROR_MISMATCH;
 }
 
-static gw_status read_member(const gw_optimizer *optimizer, int index, const json_t *members,
-                             int64_t *steps) {
-    const char *name = optimizer->list->items[index].name;
+static gw_status read_member(const gw_optimizer *optimizer, int index, const char *name,
+                             json_t *members, int64_t *steps) {
     const json_t *entry = json_object_get(members, name);
     if (!entry)
         return GWI_FAIL(GW_ERROR_MISMATCH, "it was saved without parameter \"%.200s\"", name);
@@ -109,18 +108,33 @@ static gw_status read_member(const gw_optimizer *optimizer, int index, const jso
                            name);
 }
 
-static gw_status read_members(const gw_optimizer *optimizer, json_t *members, int64_t *steps) {
-    for (int index = 0; index < optimizer->list->committed; index++)
-        if (gwi_optimizer_group_of(optimizer, index) >= 0)
-            GWI_TRY(read_member(optimizer, index, members, &steps[index]));
-    for (void *at = json_object_iter(members); at; at = json_object_iter_next(members, at)) {
-        const char *name = json_object_iter_key(at);
-        const int index = gwi_parameters_find(optimizer->list, name);
-        if (index < 0 || gwi_optimizer_group_of(optimizer, index) < 0)
-            return GWI_FAIL(GW_ERROR_MISMATCH,
-                            "it was saved with parameter \"%.200s\", which it does not have", name);
+/* Takes each member out of `members`, so that those of the saved optimizer alone are left. */
+static gw_status take_members(const gwi_source *source, json_t *members, int64_t *steps) {
+    GWI_TRY(gwi_json_made(members));
+    const gw_optimizer *optimizer = gwi_source_optimizer(source);
+    for (int index = 0; index < optimizer->list->committed; index++) {
+        const char *name = gwi_source_member(source, index);
+        if (!name)
+            continue;
+        GWI_TRY(read_member(optimizer, index, name, members, &steps[index]));
+        json_object_del(members, name);
     }
-    return GW_OK;
+    return json_object_size(members)
+               ? GWI_FAIL(GW_ERROR_MISMATCH,
+                          "it was saved with parameter \"%.200s\", which it does not have",
+                          json_object_iter_key(json_object_iter(members)))
+               : GW_OK;
+}
+
+static gw_status read_members(const gwi_source *source, json_t *members, int64_t *steps) {
+    if (!json_is_object(members))
+        return GWI_FAIL(GW_ERROR_CORRUPT, "its parameters are not an object");
+    json_t *left = json_object();
+    const gw_status status = json_object_update(left, members) == 0
+                                 ? take_members(source, left, steps)
+                                 : gwi_json_made(NULL);
+    json_decref(left);
+    return status;
 }
 
 static gw_status read_scaler(const gw_optimizer *optimizer, const json_t *entry,
@@ -161,7 +175,7 @@ gw_status gwi_record_read(const gwi_source *source, const json_t *optimizers, gw
     for (int group = 0; group < optimizer->group_count; group++)
         GWI_TRY(read_rule(optimizer, group, json_array_get(groups, (size_t)group),
                           &record->rules[group]));
-    GWI_TRY(read_members(optimizer, members, record->steps));
+    GWI_TRY(read_members(source, members, record->steps));
     return read_scaler(optimizer, entry, &record->scaler);
 }
 
@@ -170,7 +184,7 @@ gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source) {
     for (int group = 0; group < optimizer->group_count; group++)
         GWI_TRY(gwi_optimizer_set_rule(optimizer, group, &record->rules[group]));
     for (int index = 0; index < optimizer->list->committed; index++)
-        if (gwi_optimizer_group_of(optimizer, index) >= 0)
+        if (gwi_source_member(source, index))
             GWI_TRY(gwi_optimizer_set_steps(optimizer, index, record->steps[index]));
     return gwi_optimizer_set_scaler(optimizer, record->scaler);
 }

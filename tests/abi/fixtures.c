@@ -145,6 +145,11 @@ static void *saved_checkpoint(void) {
     return checkpoint;
 }
 
+static void *checkpoint_reader(void) {
+    (void)saved_checkpoint();
+    return MAKE(gw_checkpoint_reader, gw_checkpoint_reader_create, lone_group(), FIXTURE_NAME);
+}
+
 static void *channel(void) {
     return MAKE(gw_channel, gw_channel_create, pair_group(), 1, FIXTURE_NAME, NULL);
 }
@@ -175,6 +180,7 @@ static const fixture fixtures[] = {
     {"gw_reducer", {reducer}},
     {"gw_optimizer", {adam_optimizer, empty_optimizer}},
     {"gw_checkpoint", {empty_checkpoint, saved_checkpoint}},
+    {"gw_checkpoint_reader", {checkpoint_reader}},
     {"gw_channel", {channel}},
     {"gw_message", {message}},
     {"gw_schedule", {schedule}},

@@ -11,11 +11,12 @@ const char *const abi_handles[] = {
     "gw_reducer",
     "gw_optimizer",
     "gw_checkpoint",
+    "gw_checkpoint_reader",
     "gw_channel",
     "gw_message",
     "gw_schedule",
 };
-const int abi_handle_count = 11;
+const int abi_handle_count = 12;
 
 const abi_function abi_functions[] = {
     {"gw_status_name", {"char", ABI_CHAR, 1, &ffi_type_void}, 1, (const abi_parameter[]){
@@ -412,6 +413,13 @@ const abi_function abi_functions[] = {
         {.name = "prefix", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
     }},
+    {"gw_checkpoint_add_optimizer_as", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+        {.name = "checkpoint", .type = {"gw_checkpoint", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "prefix", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "names", .type = {"char", ABI_CHAR, 2, &ffi_type_void}, .length = "count"},
+    }},
     {"gw_checkpoint_add_tensor", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "checkpoint", .type = {"gw_checkpoint", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "key", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
@@ -434,6 +442,29 @@ const abi_function abi_functions[] = {
     {"gw_checkpoint_load", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "checkpoint", .type = {"gw_checkpoint", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "folder", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+    }},
+    {"gw_checkpoint_reader_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "folder", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_checkpoint_reader_count", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true},
+    }},
+    {"gw_checkpoint_reader_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "tensor", .type = {"gw_saved_tensor", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_saved_tensor), .handles = (const abi_field[]){{0}}},
+    }},
+    {"gw_checkpoint_reader_get_value", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "key", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "value", .type = {"char", ABI_CHAR, 2, &ffi_type_void}, .out = true},
+    }},
+    {"gw_checkpoint_read", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "checkpoint", .type = {"gw_checkpoint", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
     }},
     {"gw_message_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
         {.name = "message", .type = {"gw_message", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
@@ -504,4 +535,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 97;
+const int abi_function_count = 103;

@@ -26,16 +26,16 @@ export
     GW_SEND_ACTIVATIONS, GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS,
     GW_SEND_GRADIENTS, gw_library_info, gw_backend_info, gw_context_options, gw_context_info,
     gw_counters, gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_rule_options,
-    gw_optimizer_options, gw_step_report, gw_channel_options, gw_instruction, gw_status_name,
-    gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe, gw_backend_describe,
-    gw_context_options_init, gw_context_create, gw_context_describe, gw_context_counters,
-    gw_context_world, gw_context_close, gw_context_abort, gw_group_rank, gw_group_size,
-    gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink, gw_group_close,
-    gw_group_abort, gw_tensor_create, gw_tensor_create_shared, gw_tensor_create_sparse,
-    gw_tensor_create_on, gw_tensor_copy, gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows,
-    gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack,
-    gw_tensor_to_dlpack, gw_request_wait, gw_all_reduce, gw_reduce_scatter, gw_all_gather,
-    gw_all_to_all, gw_broadcast, gw_barrier, gw_parameters_create, gw_parameters_add,
+    gw_optimizer_options, gw_step_report, gw_saved_tensor, gw_channel_options, gw_instruction,
+    gw_status_name, gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe,
+    gw_backend_describe, gw_context_options_init, gw_context_create, gw_context_describe,
+    gw_context_counters, gw_context_world, gw_context_close, gw_context_abort, gw_group_rank,
+    gw_group_size, gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink,
+    gw_group_close, gw_group_abort, gw_tensor_create, gw_tensor_create_shared,
+    gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_wrap_options_init,
+    gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe,
+    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_all_reduce, gw_reduce_scatter,
+    gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_parameters_create, gw_parameters_add,
     gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
     gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_gradient, gw_parameters_tie,
     gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create, gw_reducer_buffer,
@@ -44,8 +44,10 @@ export
     gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule,
     gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale,
     gw_optimizer_state, gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
-    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_tensor,
-    gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_load,
+    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
+    gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
+    gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
+    gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value, gw_checkpoint_read,
     gw_message_create, gw_message_add, gw_message_count, gw_message_get, gw_message_clear,
     gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
     gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get
@@ -1046,6 +1048,30 @@ mutable struct gw_step_report
 end
 
 """
+    gw_saved_tensor()
+
+A tensor of a saved checkpoint. The pointers are valid until the reader is released. It starts as
+zeros.
+
+- `size`: set by the caller to the size of this struct
+- `key`: its prefix and name
+- `dtype`: the element type
+- `dimensions`: the length of `shape`
+- `shape`: of the whole tensor, even if it was saved in slices
+- `is_state`: 1 if it is an optimizer's state array
+"""
+mutable struct gw_saved_tensor
+    size::UInt64
+    key::Cstring
+    dtype::gw_dtype
+    dimensions::Int32
+    shape::Ptr{Int64}
+    is_state::Int64
+
+    gw_saved_tensor() = new(sizeof(gw_saved_tensor), C_NULL, 0, 0, C_NULL, 0)
+end
+
+"""
     gw_channel_options()
 
 How a channel works. It starts as zeros.
@@ -1759,6 +1785,15 @@ gw_checkpoint_add_optimizer(checkpoint, prefix, optimizer) =
     @call gw_checkpoint_add_optimizer(checkpoint::Address, prefix::Cstring, optimizer::Address)::gw_status
 
 """
+    gw_checkpoint_add_optimizer_as(checkpoint, prefix, optimizer, count, names)
+
+The same, but parameter `i` of the optimizer's list is saved and loaded under `names[i]`. A null
+entry leaves it out, as if it were in no group. Each member of a group needs an entry.
+"""
+gw_checkpoint_add_optimizer_as(checkpoint, prefix, optimizer, count, names) =
+    @call gw_checkpoint_add_optimizer_as(checkpoint::Address, prefix::Cstring, optimizer::Address, count::Int32, names::Ptr{Cstring})::gw_status
+
+"""
     gw_checkpoint_add_tensor(checkpoint, key, tensor)
 
 Adds any dense tensor with no gaps or overlaps, such as a batch norm's running mean.
@@ -1799,6 +1834,47 @@ mismatched checkpoint is refused before anything changes. Collective.
 """
 gw_checkpoint_load(checkpoint, folder) =
     @call gw_checkpoint_load(checkpoint::Address, folder::Cstring)::gw_status
+
+"""
+    gw_checkpoint_reader_create(group, folder, reader)
+
+Opens the checkpoint in a folder, to look at it and read from it. Collective.
+"""
+gw_checkpoint_reader_create(group, folder, reader) =
+    @call gw_checkpoint_reader_create(group::Address, folder::Cstring, reader::Ptr{Address})::gw_status
+
+"""
+    gw_checkpoint_reader_count(reader, count)
+
+How many tensors were saved.
+"""
+gw_checkpoint_reader_count(reader, count) =
+    @call gw_checkpoint_reader_count(reader::Address, count::Ptr{Int32})::gw_status
+
+"""
+    gw_checkpoint_reader_describe(reader, index, tensor)
+
+Describes a saved tensor. `index` is from 0 to below the count.
+"""
+gw_checkpoint_reader_describe(reader, index, tensor) =
+    @call gw_checkpoint_reader_describe(reader::Address, index::Int32, tensor::Ref{gw_saved_tensor})::gw_status
+
+"""
+    gw_checkpoint_reader_get_value(reader, key, value)
+
+A saved value, or null if there is none. Valid until the reader is released.
+"""
+gw_checkpoint_reader_get_value(reader, key, value) =
+    @call gw_checkpoint_reader_get_value(reader::Address, key::Cstring, value::Ptr{Cstring})::gw_status
+
+"""
+    gw_checkpoint_read(checkpoint, reader)
+
+gw_checkpoint_load() from a checkpoint that is open. A reader serves any number of calls, with any
+descriptions. Collective over the group of `checkpoint`.
+"""
+gw_checkpoint_read(checkpoint, reader) =
+    @call gw_checkpoint_read(checkpoint::Address, reader::Address)::gw_status
 
 """
     gw_message_create(message)

@@ -2,7 +2,7 @@
 
 from . import abi
 from .channel import Channel, Message
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, CheckpointReader, SavedTensor
 from .context import Context, ContextInfo, Counters, default_context, set_default_context
 from .errors import (
     AbortedError,
@@ -39,6 +39,7 @@ __all__ = [
     "Batch",
     "Channel",
     "Checkpoint",
+    "CheckpointReader",
     "Context",
     "ContextInfo",
     "CorruptError",
@@ -60,6 +61,7 @@ __all__ = [
     "PeerError",
     "Reducer",
     "Request",
+    "SavedTensor",
     "Schedule",
     "StateError",
     "StepReport",

@@ -506,6 +506,32 @@ class gw_step_report(ctypes.Structure):
     )
 
 
+class gw_saved_tensor(ctypes.Structure):
+    """A tensor of a saved checkpoint. The pointers are valid until the reader is released."""
+
+    #: set by the caller to the size of this struct
+    size: int
+    #: its prefix and name
+    key: bytes
+    #: the element type
+    dtype: int
+    #: the length of `shape`
+    dimensions: int
+    #: of the whole tensor, even if it was saved in slices
+    shape: Any
+    #: 1 if it is an optimizer's state array
+    is_state: int
+
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("key", ctypes.c_char_p),
+        ("dtype", ctypes.c_int32),
+        ("dimensions", ctypes.c_int32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("is_state", ctypes.c_int64),
+    )
+
+
 class gw_channel_options(ctypes.Structure):
     """How a channel works."""
 
@@ -632,11 +658,17 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_checkpoint_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_checkpoint_add_parameters": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p],
     "gw_checkpoint_add_optimizer": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p],
+    "gw_checkpoint_add_optimizer_as": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_char_p)],
     "gw_checkpoint_add_tensor": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p],
     "gw_checkpoint_set_value": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p],
     "gw_checkpoint_get_value": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_char_p)],
     "gw_checkpoint_save": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p],
     "gw_checkpoint_load": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p],
+    "gw_checkpoint_reader_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_checkpoint_reader_count": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
+    "gw_checkpoint_reader_describe": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(gw_saved_tensor)],
+    "gw_checkpoint_reader_get_value": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_char_p)],
+    "gw_checkpoint_read": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p],
     "gw_message_create": [ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
     "gw_message_add": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32],
     "gw_message_count": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],

@@ -1,18 +1,69 @@
 """Saving and loading, whatever the number of ranks."""
 
 import ctypes
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from . import native
-from ._convert import text
+from . import abi, native
+from ._convert import sized, text
 from .context import group_or_world
 from .group import Group
-from .handle import Handle
+from .handle import Handle, require
 from .optimizer import Optimizer
 from .parameters import Parameters
 from .request import interruptibly
-from .tensor import Array, as_tensor
+from .tensor import _DTYPES, Array, DType, as_tensor
+
+
+def _value(function: Callable[..., int], owner: Handle, key: str) -> str | None:
+    value = ctypes.c_char_p()
+    function(owner.handle, text(key, "key"), value)
+    return None if value.value is None else value.value.decode()
+
+
+@dataclass(frozen=True, slots=True)
+class SavedTensor:
+    """A tensor of a saved checkpoint."""
+
+    dtype: DType
+    shape: tuple[int, ...]  #: of the whole tensor, even if it was saved in slices
+    is_state: bool  #: whether it is an optimizer's state array
+
+
+class CheckpointReader(Handle):
+    """A saved checkpoint, held open: later saves to its folder do not change what it gives.
+
+    Making one is collective.
+    """
+
+    group: Group
+
+    def __init__(self, folder: str | os.PathLike[str], group: Group | None = None) -> None:
+        self.group = group_or_world(group)
+        arguments = self.group.handle, text(os.fsencode(folder), "folder")
+        interruptibly(
+            (self.group,), lambda: self._create(native.gw_checkpoint_reader_create, *arguments)
+        )
+
+    @functools.cached_property
+    def tensors(self) -> Mapping[str, SavedTensor]:
+        """Every saved tensor, by key."""
+        count, saved, found = ctypes.c_int32(), sized(abi.gw_saved_tensor), {}
+        native.gw_checkpoint_reader_count(self.handle, count)
+        for index in range(count.value):
+            native.gw_checkpoint_reader_describe(self.handle, index, saved)
+            found[saved.key.decode()] = SavedTensor(
+                _DTYPES.names[saved.dtype],
+                tuple(saved.shape[: saved.dimensions]),
+                bool(saved.is_state),
+            )
+        return found
+
+    def value(self, key: str) -> str | None:
+        """A saved value."""
+        return _value(native.gw_checkpoint_reader_get_value, self, key)
 
 
 class Checkpoint(Handle):
@@ -32,9 +83,24 @@ class Checkpoint(Handle):
         """Adds the weights of a list."""
         native.gw_checkpoint_add_parameters(self.handle, text(prefix, "prefix"), parameters.handle)
 
-    def add_optimizer(self, optimizer: Optimizer, prefix: str = "optimizer.") -> None:
-        """Adds masters, moments, step counts, hyperparameters and the loss scale."""
-        native.gw_checkpoint_add_optimizer(self.handle, text(prefix, "prefix"), optimizer.handle)
+    def add_optimizer(
+        self,
+        optimizer: Optimizer,
+        prefix: str = "optimizer.",
+        names: Sequence[str | None] | None = None,
+    ) -> None:
+        """Adds masters, moments, step counts, hyperparameters and the loss scale.
+
+        With `names`, parameter i of its list is saved and loaded under `names[i]`, or left out if
+        that is None.
+        """
+        arguments = self.handle, text(prefix, "prefix"), optimizer.handle
+        if names is None:
+            native.gw_checkpoint_add_optimizer(*arguments)
+            return
+        texts = (ctypes.c_char_p * len(names))()
+        texts[:] = [None if name is None else text(name, "a name") for name in names]
+        native.gw_checkpoint_add_optimizer_as(*arguments, len(texts), texts)
 
     def add_tensor(self, key: str, array: Array) -> None:
         """Adds any dense array with no gaps or overlaps. Loading writes to it in place."""
@@ -47,9 +113,7 @@ class Checkpoint(Handle):
 
     def value(self, key: str) -> str | None:
         """A value that was set or loaded."""
-        value = ctypes.c_char_p()
-        native.gw_checkpoint_get_value(self.handle, text(key, "key"), value)
-        return None if value.value is None else value.value.decode()
+        return _value(native.gw_checkpoint_get_value, self, key)
 
     def _visit(self, function: Callable[[int, bytes], int], folder: str | os.PathLike[str]) -> None:
         path = text(os.fsencode(folder), "folder")
@@ -62,3 +126,8 @@ class Checkpoint(Handle):
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Loads what was added, and all values. A refused load changes nothing. Collective."""
         self._visit(native.gw_checkpoint_load, folder)
+
+    def read(self, reader: CheckpointReader) -> None:
+        """`load`, from a checkpoint that is open. A reader serves any number of reads."""
+        require(reader, CheckpointReader, "reader")
+        interruptibly((self.group,), lambda: native.gw_checkpoint_read(self.handle, reader.handle))

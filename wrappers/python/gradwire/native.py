@@ -859,6 +859,19 @@ def gw_checkpoint_add_optimizer(checkpoint: Address, prefix: bytes, optimizer: A
     return result
 
 
+def gw_checkpoint_add_optimizer_as(checkpoint: Address, prefix: bytes, optimizer: Address, count: int, names: Pointer[ctypes.c_char_p]) -> int:
+    """The same, but parameter `i` of the optimizer's list is saved and loaded under `names[i]`.
+    A null entry leaves it out, as if it were in no group. Each member of a group needs an
+    entry.
+    """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    result: int = _library.gw_checkpoint_add_optimizer_as(checkpoint, prefix, optimizer, count, names)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_checkpoint_add_tensor(checkpoint: Address, key: bytes, tensor: Address) -> int:
     """Adds any dense tensor with no gaps or overlaps, such as a batch norm's running mean."""
     result: int = _library.gw_checkpoint_add_tensor(checkpoint, key, tensor)
@@ -900,6 +913,50 @@ def gw_checkpoint_load(checkpoint: Address, folder: bytes) -> int:
     damaged or mismatched checkpoint is refused before anything changes. Collective.
     """
     result: int = _library.gw_checkpoint_load(checkpoint, folder)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_reader_create(group: Address, folder: bytes, reader: Pointer[ctypes.c_void_p]) -> int:
+    """Opens the checkpoint in a folder, to look at it and read from it. Collective."""
+    result: int = _library.gw_checkpoint_reader_create(group, folder, reader)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_reader_count(reader: Address, count: Pointer[ctypes.c_int32]) -> int:
+    """How many tensors were saved."""
+    result: int = _library.gw_checkpoint_reader_count(reader, count)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_reader_describe(reader: Address, index: int, tensor: Pointer[abi.gw_saved_tensor]) -> int:
+    """Describes a saved tensor. `index` is from 0 to below the count."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_checkpoint_reader_describe(reader, index, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_reader_get_value(reader: Address, key: bytes, value: Pointer[ctypes.c_char_p]) -> int:
+    """A saved value, or null if there is none. Valid until the reader is released."""
+    result: int = _library.gw_checkpoint_reader_get_value(reader, key, value)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_read(checkpoint: Address, reader: Address) -> int:
+    """gw_checkpoint_load() from a checkpoint that is open. A reader serves any number of calls,
+    with any descriptions. Collective over the group of `checkpoint`.
+    """
+    result: int = _library.gw_checkpoint_read(checkpoint, reader)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

@@ -72,3 +72,67 @@ def test_a_missing_checkpoint_is_named(tmp_path):
     checkpoint = gradwire.Checkpoint(gradwire.Context(rank=0, ranks=1).world)
     with pytest.raises(gradwire.Error, match="absent"):
         checkpoint.load(tmp_path / "absent")
+
+
+def stepped_model(names, steps=1):
+    weights = {name: np.zeros((2, 3000), np.float32) for name in names}
+    parameters = gradwire.Parameters(weights)
+    reducer, optimizer = gradwire.Reducer(parameters), gradwire.Optimizer(parameters, shard=True)
+    optimizer.add_group("sgd", learning_rate=1, momentum=0.5)
+    for _ in range(steps):
+        reducer.submit([np.full((2, 3000), 1 + i, np.float32) for i in range(len(names))])
+        reducer.finish()
+        optimizer.step()
+    return parameters, optimizer
+
+
+def look_then_read(folder):
+    parameters, optimizer = stepped_model(["w"])
+    checkpoint = gradwire.Checkpoint()
+    checkpoint.add_parameters(parameters)
+    checkpoint.add_optimizer(optimizer)
+    checkpoint.add_tensor("seen:sum", np.array(7))
+    checkpoint.set_value("epoch", "3")
+    checkpoint.save(folder)
+
+    reader = gradwire.CheckpointReader(folder)
+    assert {key: (t.dtype, t.shape, t.is_state) for key, t in reader.tensors.items()} == {
+        "w": ("float32", (2, 3000), False),
+        "optimizer.w:momentum_buffer": ("float32", (2, 3000), True),
+        "seen:sum": ("int64", (), False),
+    }
+    assert (reader.value("epoch"), reader.value("absent")) == ("3", None)
+    for key, expected in ("w", -1), ("optimizer.w:momentum_buffer", 1), ("seen:sum", 7):
+        array, part = (
+            np.zeros(reader.tensors[key].shape, reader.tensors[key].dtype),
+            gradwire.Checkpoint(),
+        )
+        part.add_tensor(key, array)
+        part.read(reader)
+        assert_array_equal(array, expected)
+
+
+def test_a_reader_lists_a_checkpoint_and_serves_several_reads(tmp_path):
+    run_ranks(2, look_then_read, tmp_path)
+
+
+def save_under_other_names(folder):
+    _, saved = stepped_model(["a", "b", "c"])
+    checkpoint = gradwire.Checkpoint()
+    for names, complaint in (["x", "x", "y"], "twice"), (["x"], '"b"'), ([None] * 4, "count"):
+        with pytest.raises(gradwire.ArgumentError, match=complaint):
+            checkpoint.add_optimizer(saved, names=names)
+    checkpoint.add_optimizer(saved, names=["second", None, "first"])
+    checkpoint.save(folder)
+
+    _, loaded = stepped_model(["p", "q", "r"], steps=2)
+    checkpoint = gradwire.Checkpoint()
+    checkpoint.add_optimizer(loaded, names=["first", "second", None])
+    checkpoint.load(folder)
+    for name, steps, momentum in ("p", 1, 3), ("q", 1, 1), ("r", 2, 4.5):
+        assert loaded.steps(name) == steps
+        assert_array_equal(loaded.state(name, "momentum_buffer").numpy(), momentum)
+
+
+def test_state_is_saved_and_loaded_under_the_names_given(tmp_path):
+    run_ranks(2, save_under_other_names, tmp_path)

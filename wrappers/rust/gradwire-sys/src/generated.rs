@@ -243,6 +243,11 @@ pub struct gw_optimizer([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 #[derive(Debug)]
 pub struct gw_checkpoint([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 
+/// A saved checkpoint, held open: later saves to its folder do not change what it gives.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_checkpoint_reader([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
 /// A named, ordered, two-way connection between two ranks.
 #[repr(C)]
 #[derive(Debug)]
@@ -665,6 +670,34 @@ const _: () = {
     assert!(offset_of!(gw_step_report, loss_scale) == 24);
     assert!(offset_of!(gw_step_report, steps_since_growth) == 32);
     assert!(offset_of!(gw_step_report, skips_in_a_row) == 36);
+};
+
+/// A tensor of a saved checkpoint. The pointers are valid until the reader is released.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_saved_tensor {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// its prefix and name
+    pub key: *const c_char,
+    /// the element type
+    pub dtype: gw_dtype,
+    /// the length of `shape`
+    pub dimensions: i32,
+    /// of the whole tensor, even if it was saved in slices
+    pub shape: *const i64,
+    /// 1 if it is an optimizer's state array
+    pub is_state: i64,
+}
+
+const _: () = {
+    assert!(size_of::<gw_saved_tensor>() == 40);
+    assert!(offset_of!(gw_saved_tensor, size) == 0);
+    assert!(offset_of!(gw_saved_tensor, key) == 8);
+    assert!(offset_of!(gw_saved_tensor, dtype) == 16);
+    assert!(offset_of!(gw_saved_tensor, dimensions) == 20);
+    assert!(offset_of!(gw_saved_tensor, shape) == 24);
+    assert!(offset_of!(gw_saved_tensor, is_state) == 32);
 };
 
 /// How a channel works.
@@ -1312,6 +1345,16 @@ unsafe extern "C" {
     /// of the same thing, so give each pipeline stage a prefix of its own.
     pub fn gw_checkpoint_add_optimizer(checkpoint: *mut gw_checkpoint, prefix: *const c_char, optimizer: *mut gw_optimizer) -> gw_status;
 
+    /// The same, but parameter `i` of the optimizer's list is saved and loaded under `names[i]`. A
+    /// null entry leaves it out, as if it were in no group. Each member of a group needs an entry.
+    ///
+    /// `names` has `count` elements.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_add_optimizer_as(checkpoint: *mut gw_checkpoint, prefix: *const c_char, optimizer: *mut gw_optimizer, count: i32, names: *const *const c_char) -> gw_status;
+
     /// Adds any dense tensor with no gaps or overlaps, such as a batch norm's running mean.
     ///
     /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
@@ -1354,6 +1397,53 @@ unsafe extern "C" {
     /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
     /// of the same thing, so give each pipeline stage a prefix of its own.
     pub fn gw_checkpoint_load(checkpoint: *mut gw_checkpoint, folder: *const c_char) -> gw_status;
+
+    /// Opens the checkpoint in a folder, to look at it and read from it. Collective.
+    ///
+    /// `reader` is written and becomes the caller's. It may wait for other ranks, up to the
+    /// deadline.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_reader_create(group: *mut gw_group, folder: *const c_char, reader: *mut *mut gw_checkpoint_reader) -> gw_status;
+
+    /// How many tensors were saved.
+    ///
+    /// `count` is written.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_reader_count(reader: *const gw_checkpoint_reader, count: *mut i32) -> gw_status;
+
+    /// Describes a saved tensor. `index` is from 0 to below the count.
+    ///
+    /// `tensor` is written.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_reader_describe(reader: *const gw_checkpoint_reader, index: i32, tensor: *mut gw_saved_tensor) -> gw_status;
+
+    /// A saved value, or null if there is none. Valid until the reader is released.
+    ///
+    /// `value` is written.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_reader_get_value(reader: *const gw_checkpoint_reader, key: *const c_char, value: *mut *const c_char) -> gw_status;
+
+    /// [`gw_checkpoint_load`] from a checkpoint that is open. A reader serves any number of calls,
+    /// with any descriptions. Collective over the group of `checkpoint`.
+    ///
+    /// It may wait for other ranks, up to the deadline.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_read(checkpoint: *mut gw_checkpoint, reader: *mut gw_checkpoint_reader) -> gw_status;
 
     /// Makes an empty message. Thread safe.
     ///
