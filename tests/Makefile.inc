@@ -42,6 +42,7 @@ tests_collective_suite_SOURCES = \
 tests_core_suite_LDADD = $(SUITE_LIBS)
 tests_core_suite_SOURCES = \
     tests/core/dlpack.c \
+    tests/core/environment.c \
     tests/core/joining.c \
     tests/core/lifetime.c \
     tests/core/refusals.c \

@@ -26,4 +26,6 @@ forbid "CUDA's headers stay in kernels/cuda" '#\s*include <cu(da|b)' "${layers[@
 # Not in a comment or a string, which may well name one.
 forbid "only the API's callers call an export" '^(?!\s*\*)([^"/]|/(?!\*))*\bgw_\w+\(' \
     core kernels transport
+forbid "the library never writes to the environment, which other threads read" \
+    '^(?!\s*/?\*).*\b(set|unset|put|clear)env\(' api core kernels transport
 ((strays == 0))

@@ -1,38 +1,54 @@
 #include "transport/ucx/library.h"
 
+#include "core/base/memory.h"
 #include "core/base/settings.h"
 #include "transport/ucx/ucx.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 gwi_ucx_functions gwi_ucp;
 static gwi_error outcome;
 
 /*
  * Left alone, loading UCX takes over SIGSEGV, SIGHUP and others, which crashes hosts such as Julia,
- * and UCX prints about failures that we report ourselves. It reads these variables only while it
- * loads. Those that the user has set are respected.
+ * and UCX prints about failures that we report ourselves. Only variables, which it reads while it
+ * loads, prevent that. Those that the user has set are respected.
+ *
+ * setenv() would free the array that another thread's getenv() may be reading. So `environ` points
+ * to a longer copy meanwhile, which is never freed.
  */
-static void *open_quietly(const char *soname) {
-    const char *const settings[][2] = {
-        {"UCX_HANDLE_ERRORS", "none"},
-        {"UCX_DEBUG_SIGNO", "0"},
-        {"UCX_LOG_LEVEL", gwi_is_logging() ? "warn" : "fatal"},
+static gw_status open_quietly(const char *soname, void **library) {
+    char *const settings[][2] = {
+        {"UCX_HANDLE_ERRORS", "UCX_HANDLE_ERRORS=none"},
+        {"UCX_DEBUG_SIGNO", "UCX_DEBUG_SIGNO=0"},
+        {"UCX_LOG_LEVEL", gwi_is_logging() ? "UCX_LOG_LEVEL=warn" : "UCX_LOG_LEVEL=fatal"},
     };
     enum { COUNT = sizeof settings / sizeof *settings };
-    bool ours[COUNT];
+    static char **volatile kept;
+    char **original = environ;
+    size_t count = 0;
+    while (original && original[count])
+        count++;
+    char **copy = kept = gwi_allocate(count + COUNT + 1, sizeof *copy, "UCX's settings");
+    if (!copy)
+        return GW_ERROR_MEMORY;
+    gwi_copy(copy, original, count * sizeof *copy);
     for (int i = 0; i < COUNT; i++)
-        ours[i] = !getenv(settings[i][0]) && setenv(settings[i][0], settings[i][1], 0) == 0;
-    void *library = dlopen(soname, RTLD_NOW | RTLD_LOCAL);
-    for (int i = 0; i < COUNT; i++)
-        if (ours[i])
-            unsetenv(settings[i][0]);
-    return library;
+        if (!getenv(settings[i][0]))
+            copy[count++] = settings[i][1];
+    __atomic_store_n(&environ, copy, __ATOMIC_RELEASE);
+    *library = dlopen(soname, RTLD_NOW | RTLD_LOCAL);
+    /* Unless a setenv() has replaced the copy, and freed the original. */
+    __atomic_compare_exchange_n(&environ, &copy, original, false, __ATOMIC_RELEASE,
+                                __ATOMIC_RELAXED);
+    return GW_OK;
 }
 
 static gw_status load(void) {
-    void *library = open_quietly("libucp.so.0");
+    void *library;
+    GWI_TRY(open_quietly("libucp.so.0", &library));
     if (!library)
         return GWI_FAIL(GW_ERROR_UNAVAILABLE, "cannot load UCX (Debian: libucx0): %s", dlerror());
 #define RESOLVE(name)                                                                              \
