@@ -139,7 +139,7 @@ class Context(Handle):
 
     def counters(self) -> Counters:
         counters = sized(abi.gw_counters)
-        native.gw_context_counters(self.handle, counters)
+        native.gw_context_counters(self._handle_now, counters)
         slowest = None if counters.slowest_rank < 0 else counters.slowest_rank
         return record(Counters, counters, slowest_rank=slowest)
 
@@ -158,7 +158,7 @@ class Context(Handle):
 
     def abort(self, reason: str = "") -> None:
         """Aborts every group of the context. Any thread may call it."""
-        native.gw_context_abort(self.handle, text(reason, "reason") or None)
+        native.gw_context_abort(self._handle_now, text(reason, "reason") or None)
 
     def release(self) -> None:
         """Drops the reference now, and that of `world`."""

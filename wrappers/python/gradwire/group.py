@@ -155,7 +155,7 @@ class Group(Handle):
 
     def abort(self, reason: str = "") -> None:
         """Fails the group's pending and later work on every rank. Any thread may call it."""
-        native.gw_group_abort(self.handle, text(reason, "reason") or None)
+        native.gw_group_abort(self._handle_now, text(reason, "reason") or None)
 
     def __repr__(self) -> str:
         return f"<gradwire.Group rank {self.rank} of {self.size}>"

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
+from ._errand import finish_interrupted_calls, unfinished
 from ._library import library
 from .errors import ArgumentError, StateError
 
@@ -49,12 +50,20 @@ class Handle:
     @property
     def handle(self) -> int:
         """The C handle, for `gradwire.native`. It is valid for as long as this object."""
+        if unfinished:
+            finish_interrupted_calls()
+        return self._address or self._handle_now
+
+    @property
+    def _handle_now(self) -> int:
+        """For thread-safe functions, which a signal handler may call without waiting."""
         if self._address is None:
             raise StateError(f"this {type(self).__name__} has been released")
         return self._address
 
     def release(self) -> None:
         """Drops the reference now. It never waits for another rank, and may be repeated."""
+        finish_interrupted_calls()
         self._address = None
         vars(self).pop("_finalize", int)()
 

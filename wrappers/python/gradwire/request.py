@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import threading
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from . import abi, native
-from ._errand import Errand
+from ._errand import SLICE_SECONDS, Errand, finish_interrupted_calls, takes_signals, unfinished
 from .errors import ArgumentError, Error
 from .handle import Handle
 
@@ -18,13 +18,6 @@ if TYPE_CHECKING:
     from .group import Group
 
 _Result = TypeVar("_Result")
-
-# Python handles signals only between foreign calls, so the main thread waits in slices.
-_SLICE_SECONDS = 0.1
-
-
-def _takes_signals() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
 
 
 class Request(Handle):
@@ -36,14 +29,16 @@ class Request(Handle):
         After Ctrl-C the work goes on, and may be waited for again.
         """
         if timeout is None:
-            seconds = _SLICE_SECONDS if _takes_signals() else abi.GW_UNTIL_DONE
-            while native.gw_request_wait(self.handle, seconds) == abi.GW_PENDING:
+            seconds = SLICE_SECONDS if takes_signals() else abi.GW_UNTIL_DONE
+            while native.gw_request_wait(self._handle_now, seconds) == abi.GW_PENDING:
                 pass
             return True
         if not timeout >= 0:
             raise ArgumentError(f"timeout is {timeout}, but must be 0 or more, or None")
         deadline = time.monotonic() + timeout
-        while native.gw_request_wait(self.handle, min(timeout, _SLICE_SECONDS)) == abi.GW_PENDING:
+        while (
+            native.gw_request_wait(self._handle_now, min(timeout, SLICE_SECONDS)) == abi.GW_PENDING
+        ):
             timeout = deadline - time.monotonic()
             if timeout <= 0:
                 return False
@@ -66,7 +61,7 @@ def _needs_watching(groups: Sequence[Group]) -> bool:
     """Whether a call could keep a signal waiting on another rank's account."""
     for group in groups:
         if group.size > 1:
-            return _takes_signals()
+            return takes_signals()
     return False
 
 
@@ -74,6 +69,12 @@ def _abort(groups: Sequence[Group], cause: BaseException) -> None:
     for group in groups:
         with contextlib.suppress(Error):
             group.abort(f"interrupted by {type(cause).__name__}")
+
+
+def _await_end(request: ctypes.c_void_p) -> None:
+    with contextlib.suppress(Error):
+        while request and native.gw_request_wait(request, SLICE_SECONDS) == abi.GW_PENDING:
+            pass
 
 
 def start(
@@ -90,19 +91,21 @@ def start(
         function(*arguments, None)
         return _FINISHED
     request = ctypes.c_void_p()
+    finish = functools.partial(_await_end, request)
     try:
+        unfinished.add(finish)
         function(*arguments, request)
-        while native.gw_request_wait(request, _SLICE_SECONDS) == abi.GW_PENDING:
+        while native.gw_request_wait(request, SLICE_SECONDS) == abi.GW_PENDING:
             pass
     except Error:
         raise
     except BaseException as interruption:
         if request:
             _abort(groups, interruption)
-            with contextlib.suppress(Error):
-                native.gw_request_wait(request, abi.GW_UNTIL_DONE)
+            finish()
         raise
     finally:
+        unfinished.discard(finish)
         native.gw_release(request)
     return _FINISHED
 
@@ -113,19 +116,20 @@ def interruptibly(
     """Makes a call that blocks and has no request, on another thread, so that Ctrl-C works.
 
     An interruption aborts `groups`, which ends the call, unless it ends by itself within `grace`
-    seconds. With None, it is left to time out.
+    seconds. With None, it is left to time out. A signal handler that uses a handle meanwhile
+    waits for the call to end first.
     """
-    if not (_takes_signals() if groups is None else _needs_watching(groups)):
+    finish_interrupted_calls()
+    if not (takes_signals() if groups is None else _needs_watching(groups)):
         return call()
     errand = Errand(call)
     try:
-        errand.start()
-        while not errand.wait(_SLICE_SECONDS):
-            pass
+        if groups is not None:
+            unfinished.add(errand.finish)
+        errand.finish()
     except BaseException as interruption:
         if groups is not None and not (errand.begun() and errand.wait(grace)):
             _abort(groups, interruption)
-            if errand.begun():
-                errand.wait()
+        finish_interrupted_calls()
         raise
     return errand.result()
