@@ -40,9 +40,11 @@ enum { GW_VERSION_MAJOR = 0, GW_VERSION_MINOR = 1, GW_VERSION_PATCH = 0 };
 
 /** Limits. Input past one is refused. */
 enum {
-    GW_MAX_DIMENSIONS = 16, /**< dimensions of a tensor */
-    GW_MAX_NAME = 1023,     /**< bytes in a name */
-    GW_MAX_RANKS = 4096     /**< ranks in a context */
+    GW_MAX_DIMENSIONS = 16,         /**< dimensions of a tensor */
+    GW_MAX_NAME = 1023,             /**< bytes in a name */
+    GW_MAX_RANKS = 4096,            /**< ranks in a context */
+    GW_MAX_MESSAGE_ENTRIES = 16384, /**< entries in a message */
+    GW_MAX_FORWARD_PASSES = 1048576 /**< micro-batches times a rank's stages, in a schedule */
 };
 
 /* ---- Statuses ------------------------------------------------------------------------------- */

@@ -37,9 +37,9 @@ gw_status gwi_manifest_read_prefix(const void *data, size_t bytes, gwi_manifest_
         return GWI_FAIL(GW_ERROR_CORRUPT,
                         "a message has format %" PRIu32 ", but this Gradwire reads format %d",
                         read.version, GWI_MANIFEST_VERSION);
-    if (read.entries > GWI_MAX_ENTRIES)
+    if (read.entries > GW_MAX_MESSAGE_ENTRIES)
         return DAMAGED("it lists %" PRIu32 " entries, past the limit of %d", read.entries,
-                       GWI_MAX_ENTRIES);
+                       GW_MAX_MESSAGE_ENTRIES);
     if (read.bytes < sizeof read + read.entries * sizeof(gwi_manifest_record) ||
         read.bytes > sizeof read + (size_t)read.entries * GWI_LONGEST_RECORD)
         return DAMAGED("%" PRIu32 " entries cannot take %" PRIu32 " bytes", read.entries,

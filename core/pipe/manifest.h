@@ -28,7 +28,7 @@ typedef struct {
 enum {
     GWI_LONGEST_RECORD = sizeof(gwi_manifest_record) + GW_MAX_DIMENSIONS * sizeof(int64_t),
     GWI_LONGEST_MANIFEST =
-        sizeof(gwi_manifest_prefix) + (size_t)GWI_MAX_ENTRIES * GWI_LONGEST_RECORD
+        sizeof(gwi_manifest_prefix) + (size_t)GW_MAX_MESSAGE_ENTRIES * GWI_LONGEST_RECORD
 };
 
 typedef struct {

@@ -44,8 +44,9 @@ gw_status gwi_entry_check_flags(gw_entry_flags flags, gw_dtype dtype, gw_layout 
 }
 
 static gw_status make_room(gw_message *message, int count) {
-    if (count > GWI_MAX_ENTRIES)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "a message has at most %d entries", GWI_MAX_ENTRIES);
+    if (count > GW_MAX_MESSAGE_ENTRIES)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "a message has at most %d entries",
+                        GW_MAX_MESSAGE_ENTRIES);
     GWI_TRY(gwi_block_grow(&message->entry_memory, (size_t)count, sizeof(gwi_entry),
                            (size_t)message->count * sizeof(gwi_entry), "a message"));
     message->entries = message->entry_memory.data;

@@ -6,8 +6,6 @@
 
 extern const gwi_kind gwi_message_kind;
 
-enum { GWI_MAX_ENTRIES = 16384 };
-
 typedef struct {
     gw_tensor *tensor; /* null for "none" */
     gw_entry_flags flags;

@@ -7,7 +7,6 @@
 #include "core/base/memory.h"
 
 enum {
-    MOST_PASSES = 1 << 20, /* of one kind on one rank */
     ACTIONS_PER_PASS = 7,
     /* The receive that a pass needs and the next, which then arrives while that pass computes. */
     RECEIVES_POSTED = 2
@@ -92,7 +91,7 @@ static int chunk_of_pass(const planner *plan, int pass) {
 static int warm_up(const planner *plan) {
     const int later_ranks = plan->ranks - 1 - plan->rank;
     if (plan->kind == GW_SCHEDULE_GPIPE || plan->kind == GW_SCHEDULE_FORWARD)
-        return MOST_PASSES;
+        return GW_MAX_FORWARD_PASSES;
     if (plan->chunks == 1)
         return later_ranks;
     const int longest_round = (plan->microbatches - 1) / round_count(plan) + 1;
@@ -128,13 +127,13 @@ static gw_status check_plan(const planner *plan) {
     if (plan->microbatches < 1)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "microbatches is %d, but must be at least 1",
                         plan->microbatches);
-    if (plan->stages > MOST_PASSES ||
+    if (plan->stages > GW_MAX_FORWARD_PASSES ||
         gwi_divide_up((size_t)plan->stages, (size_t)plan->ranks) * (size_t)plan->microbatches >
-            MOST_PASSES)
+            GW_MAX_FORWARD_PASSES)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "%d stages and %d micro-batches are too many: the limit is %d, for stages "
                         "and for one rank's forward passes",
-                        plan->stages, plan->microbatches, MOST_PASSES);
+                        plan->stages, plan->microbatches, GW_MAX_FORWARD_PASSES);
     return GW_OK;
 }
 

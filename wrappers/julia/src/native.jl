@@ -12,38 +12,39 @@ using ..Gradwire: Address, @call
 
 export
     GW_VERSION_MAJOR, GW_VERSION_MINOR, GW_VERSION_PATCH, GW_MAX_DIMENSIONS, GW_MAX_NAME,
-    GW_MAX_RANKS, GW_OK, GW_PENDING, GW_ERROR_ARGUMENT, GW_ERROR_STATE, GW_ERROR_UNSUPPORTED,
-    GW_ERROR_UNAVAILABLE, GW_ERROR_MEMORY, GW_ERROR_SYSTEM, GW_ERROR_MISMATCH, GW_ERROR_TIMEOUT,
-    GW_ERROR_PEER, GW_ERROR_ABORTED, GW_ERROR_DIVERGED, GW_ERROR_CORRUPT, GW_FLOAT64, GW_FLOAT32,
-    GW_FLOAT16, GW_BFLOAT16, GW_INT8, GW_INT16, GW_INT32, GW_INT64, GW_UINT8, GW_UINT16, GW_UINT32,
-    GW_UINT64, GW_BOOL, GW_DENSE, GW_SPARSE, GW_DEVICE_CPU, GW_DEVICE_CUDA, GW_STREAM_NONE,
-    GW_TRANSPORT_AUTO, GW_TRANSPORT_SHM, GW_TRANSPORT_UCX, GW_DLPACK_LEGACY, GW_DLPACK_VERSIONED,
-    GW_UNTIL_DONE, GW_SUM, GW_MEAN, GW_MIN, GW_MAX, GW_DIVIDE_BY_RANKS, GW_DIVIDE_BY_ACTIVE,
-    GW_DIVIDE_BY_ONE, GW_ADAM, GW_ADAMW, GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD,
-    GW_LION, GW_CHECK_AUTO, GW_CHECK_ALWAYS, GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED,
-    GW_TRANSIENT, GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED,
-    GW_SCHEDULE_ZERO_BUBBLE, GW_SCHEDULE_FORWARD, GW_RECEIVE_ACTIVATIONS, GW_FORWARD,
-    GW_SEND_ACTIVATIONS, GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS,
-    GW_SEND_GRADIENTS, gw_library_info, gw_backend_info, gw_context_options, gw_context_info,
-    gw_counters, gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_rule_options,
-    gw_optimizer_options, gw_step_report, gw_saved_tensor, gw_channel_options, gw_instruction,
-    gw_status_name, gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe,
-    gw_backend_describe, gw_context_options_init, gw_context_create, gw_context_describe,
-    gw_context_counters, gw_context_world, gw_context_close, gw_context_abort, gw_group_rank,
-    gw_group_size, gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink,
-    gw_group_close, gw_group_abort, gw_tensor_create, gw_tensor_create_shared,
-    gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_wrap_options_init,
-    gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe,
-    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_all_reduce, gw_reduce_scatter,
-    gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_parameters_create, gw_parameters_add,
-    gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
-    gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_gradient, gw_parameters_tie,
-    gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create, gw_reducer_buffer,
-    gw_reducer_accumulate, gw_reducer_submit, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
-    gw_reducer_used, gw_reducer_clear, gw_rule_options_init, gw_optimizer_options_init,
-    gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule,
-    gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale,
-    gw_optimizer_state, gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
+    GW_MAX_RANKS, GW_MAX_MESSAGE_ENTRIES, GW_MAX_FORWARD_PASSES, GW_OK, GW_PENDING,
+    GW_ERROR_ARGUMENT, GW_ERROR_STATE, GW_ERROR_UNSUPPORTED, GW_ERROR_UNAVAILABLE, GW_ERROR_MEMORY,
+    GW_ERROR_SYSTEM, GW_ERROR_MISMATCH, GW_ERROR_TIMEOUT, GW_ERROR_PEER, GW_ERROR_ABORTED,
+    GW_ERROR_DIVERGED, GW_ERROR_CORRUPT, GW_FLOAT64, GW_FLOAT32, GW_FLOAT16, GW_BFLOAT16, GW_INT8,
+    GW_INT16, GW_INT32, GW_INT64, GW_UINT8, GW_UINT16, GW_UINT32, GW_UINT64, GW_BOOL, GW_DENSE,
+    GW_SPARSE, GW_DEVICE_CPU, GW_DEVICE_CUDA, GW_STREAM_NONE, GW_TRANSPORT_AUTO, GW_TRANSPORT_SHM,
+    GW_TRANSPORT_UCX, GW_DLPACK_LEGACY, GW_DLPACK_VERSIONED, GW_UNTIL_DONE, GW_SUM, GW_MEAN, GW_MIN,
+    GW_MAX, GW_DIVIDE_BY_RANKS, GW_DIVIDE_BY_ACTIVE, GW_DIVIDE_BY_ONE, GW_ADAM, GW_ADAMW,
+    GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD, GW_LION, GW_CHECK_AUTO, GW_CHECK_ALWAYS,
+    GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED, GW_TRANSIENT, GW_SCHEDULE_GPIPE,
+    GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED, GW_SCHEDULE_ZERO_BUBBLE, GW_SCHEDULE_FORWARD,
+    GW_RECEIVE_ACTIVATIONS, GW_FORWARD, GW_SEND_ACTIVATIONS, GW_RECEIVE_GRADIENTS, GW_BACKWARD,
+    GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS, gw_library_info, gw_backend_info,
+    gw_context_options, gw_context_info, gw_counters, gw_wrap_options, gw_tensor_info,
+    gw_reducer_options, gw_rule_options, gw_optimizer_options, gw_step_report, gw_saved_tensor,
+    gw_channel_options, gw_instruction, gw_status_name, gw_last_error, gw_retain, gw_release,
+    gw_version, gw_library_describe, gw_backend_describe, gw_context_options_init,
+    gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
+    gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
+    gw_group_grid, gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create,
+    gw_tensor_create_shared, gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy,
+    gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
+    gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
+    gw_request_wait, gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast,
+    gw_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_commit, gw_parameters_count,
+    gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
+    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
+    gw_reducer_create, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
+    gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used, gw_reducer_clear,
+    gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
+    gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
+    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
+    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
     gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
     gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
     gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
@@ -87,6 +88,20 @@ Limits. Input past one is refused.
 ranks in a context
 """
 const GW_MAX_RANKS = Int32(4096)
+
+"""
+Limits. Input past one is refused.
+
+entries in a message
+"""
+const GW_MAX_MESSAGE_ENTRIES = Int32(16384)
+
+"""
+Limits. Input past one is refused.
+
+micro-batches times a rank's stages, in a schedule
+"""
+const GW_MAX_FORWARD_PASSES = Int32(1048576)
 
 """
 The result of a call, grouped by what the caller should do.

@@ -15,6 +15,8 @@ GW_VERSION_PATCH: Final = 0
 GW_MAX_DIMENSIONS: Final = 16  # dimensions of a tensor
 GW_MAX_NAME: Final = 1023  # bytes in a name
 GW_MAX_RANKS: Final = 4096  # ranks in a context
+GW_MAX_MESSAGE_ENTRIES: Final = 16384  # entries in a message
+GW_MAX_FORWARD_PASSES: Final = 1048576  # micro-batches times a rank's stages, in a schedule
 
 # The result of a call, grouped by what the caller should do.
 GW_OK: Final = 0  # success

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 
 from . import abi, native
 from ._convert import options, text
@@ -15,12 +15,22 @@ from .request import Request, interruptibly, start
 from .tensor import Array, Tensor, as_tensor, optional_tensor, stream_code, tensor_array
 
 
+def check_length(entries: Sized) -> None:
+    """Refuses too many entries before any time or memory has gone into them."""
+    if len(entries) > abi.GW_MAX_MESSAGE_ENTRIES:
+        raise ArgumentError(
+            f"a message has at most {abi.GW_MAX_MESSAGE_ENTRIES} entries, not {len(entries)}"
+        )
+
+
 class Message(Handle):
     """A list of tensors of any type, shape and layout, in which None is an entry too."""
 
     def __init__(self, arrays: Iterable[Array | None] = ()) -> None:
         if hasattr(arrays, "__dlpack__"):
             raise ArgumentError("a message is a list of arrays: put this one in a list")
+        if isinstance(arrays, Sized):
+            check_length(arrays)
         self._create(native.gw_message_create)
         for array in arrays:
             self.add(array)
@@ -70,6 +80,7 @@ class Message(Handle):
 
     def reply(self, gradients: Sequence[Array | None]) -> Message:
         """The message that carries this one's gradients back: one, or None, for each entry."""
+        check_length(gradients)
         tensors, reply = tensor_array(gradients), Message()
         native.gw_message_reply(self.handle, len(tensors), tensors, reply.handle)
         return reply

@@ -1,5 +1,7 @@
 """Messages, channels and schedules."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -75,6 +77,25 @@ def test_a_message_is_a_list():
         Message(np.ones((2, 2)))
     message.clear()
     assert list(message) == []
+
+
+def test_too_long_a_message_is_refused_before_any_entry_is_read():
+    most, unusable = gradwire.abi.GW_MAX_MESSAGE_ENTRIES, [object()] * 10**6
+    assert len(Message([None] * most)) == most
+    for make in (Message, Message().reply):
+        with pytest.raises(gradwire.ArgumentError, match="at most 16384 entries, not 1000000"):
+            make(unusable)
+    with pytest.raises(gradwire.ArgumentError, match="at most 16384 entries"):
+        Message(itertools.repeat(None))
+
+
+def test_a_schedule_takes_micro_batches_up_to_its_limit():
+    most = gradwire.abi.GW_MAX_FORWARD_PASSES
+    last = gradwire.Schedule("forward", rank=0, ranks=1, microbatches=most)[-1]
+    assert last == gradwire.Instruction("forward", 0, most - 1, None)
+    for stages, microbatches in [(1, most + 1), (2, most // 2 + 1)]:
+        with pytest.raises(gradwire.ArgumentError, match=f"the limit is {most}"):
+            gradwire.Schedule("forward", rank=0, ranks=1, stages=stages, microbatches=microbatches)
 
 
 def test_a_schedule_is_a_list_of_instructions():

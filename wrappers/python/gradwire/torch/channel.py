@@ -163,6 +163,7 @@ class Channel:
             values = (values,)
         elif not isinstance(values, tuple | list):
             raise ArgumentError(f"a message is a tensor or a tuple, not {type(values).__name__}")
+        plain.check_length(values)
         if not partitioned and (sent := self._send_plain(tuple(values), copy)):
             return sent
         if partitioned and (outside := [at for at in partitioned if not 0 <= at < len(values)]):
@@ -176,7 +177,7 @@ class Channel:
                     notes[at] = note
         size = self._snapshot(tensors) if copy else 0
         message = plain.Message()
-        card = _entries.fill(message, tensors, values, partitioned)
+        card = _entries.fill(message, tensors, values, set(partitioned))
         if notes or (tensors and _notes.is_entry(tensors[-1])):
             message.add(from_torch(_notes.to_entry(notes)))
         return Sent(self._start(message, size, card), message, len(values), notes)

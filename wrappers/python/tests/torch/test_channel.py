@@ -184,6 +184,7 @@ def test_what_cannot_travel_is_refused_and_the_channel_goes_on(open_channel):
     for values, words in [
         ({"a": ones}, "not dict"),
         ((ones, [ones]), "value 1 is a list"),
+        ([object()] * 10**6, "at most 16384 entries, not 1000000"),
         ((ones.to_sparse_csr(),), "value 0"),
         ((torch.nested.nested_tensor([ones, ones[:1]]),), "value 0"),
         ((torch.empty(2, 2, dtype=torch.uint4),), "uint4"),

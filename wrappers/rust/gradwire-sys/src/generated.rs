@@ -17,6 +17,10 @@ pub const GW_MAX_DIMENSIONS: i32 = 16;
 pub const GW_MAX_NAME: i32 = 1023;
 /// ranks in a context
 pub const GW_MAX_RANKS: i32 = 4096;
+/// entries in a message
+pub const GW_MAX_MESSAGE_ENTRIES: i32 = 16384;
+/// micro-batches times a rank's stages, in a schedule
+pub const GW_MAX_FORWARD_PASSES: i32 = 1048576;
 
 /// The result of a call, grouped by what the caller should do.
 pub type gw_status = i32;
