@@ -8,9 +8,18 @@
 
 #include "core/base/object.h"
 
-/* Each returns from the calling function with a message that names the argument. */
-#define GWI_REQUIRE_HANDLE(handle, kind)                                                           \
-    GWI_TRY(gwi_object_check(handle, &gwi_##kind##_kind, #handle))
+/*
+ * Each returns from the calling function with a message that names the argument. The first is a
+ * declaration: to the end of its block, it also keeps destructors out of the handle's family.
+ */
+#define GWI_REQUIRE_HANDLE(handle, kind) GWI_ENTER_HANDLE(handle, kind, GWI_ENTERED(__COUNTER__))
+#define GWI_ENTERED(number)              GWI_JOINED(entered_, number)
+#define GWI_JOINED(left, right)          left##right
+#define GWI_ENTER_HANDLE(handle, kind, name)                                                       \
+    __attribute__((cleanup(gwi_family_leave), unused)) gwi_object *const name = ({                 \
+        GWI_TRY(gwi_object_check(handle, &gwi_##kind##_kind, #handle));                            \
+        gwi_family_enter(handle);                                                                  \
+    })
 #define GWI_REQUIRE(pointer)                                                                       \
     GWI_TRY((pointer) ? GW_OK : GWI_FAIL(GW_ERROR_ARGUMENT, "%s is null", #pointer))
 #define GWI_REQUIRE_ARRAY(pointer, count) GWI_TRY(gwi_array_check(pointer, count, #pointer, #count))

@@ -105,8 +105,8 @@ typedef struct gw_schedule gw_schedule;
 GW_API gw_status gw_retain(void *handle);
 
 /**
- * Drops a reference to a handle of any kind. Never waits for another rank. Thread safe, except that
- * dropping the last reference to a reducer or an optimizer is a use of its parameter list.
+ * Drops a reference to a handle of any kind. Never waits for another rank. Thread safe: a reducer
+ * or optimizer whose list is in use on another thread is destroyed when that call returns.
  */
 GW_API gw_status gw_release(GW_NULLABLE GW_OWNED void *handle);
 

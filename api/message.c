@@ -9,8 +9,9 @@ gw_status gw_message_create(gw_message **message) {
 
 gw_status gw_message_add(gw_message *message, gw_tensor *tensor, gw_entry_flags flags) {
     GWI_TRY(gwi_message_check(message, "message"));
-    if (tensor)
+    if (tensor) {
         GWI_REQUIRE_HANDLE(tensor, tensor);
+    }
     return gwi_message_add(message, tensor, flags);
 }
 

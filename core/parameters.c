@@ -27,6 +27,7 @@ gw_status gwi_parameters_create(gw_group *group, gw_parameters **parameters) {
     if (!made)
         return GW_ERROR_MEMORY;
     made->group = gwi_retain(group);
+    made->object.family = &made->object;
     *parameters = made;
     return GW_OK;
 }

@@ -11,9 +11,15 @@ static uint32_t generation;
 static _Atomic(gwi_object *) buried;
 static _Thread_local bool on_library_thread;
 
+/* For all families. It is never held while a destructor runs. */
+static pthread_mutex_t family_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t destructor_ended = PTHREAD_COND_INITIALIZER;
+
 static void enter_child(void) {
     generation++;
     buried = NULL;
+    family_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    destructor_ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 }
 
 static void watch_forks(void) {
@@ -25,7 +31,8 @@ void *gwi_object_create(const gwi_kind *kind, size_t size) {
     pthread_once(&once, watch_forks);
     gwi_object *object = gwi_allocate(1, size, kind->name);
     if (object)
-        *object = (gwi_object){MAGIC, generation, kind, 1, NULL, NULL};
+        *object =
+            (gwi_object){.magic = MAGIC, .generation = generation, .kind = kind, .references = 1};
     return object;
 }
 
@@ -43,6 +50,66 @@ static bool is_inherited(const void *object) {
     return ((const gwi_object *)object)->generation != generation;
 }
 
+/* A foreign deleter may call back into the library and overwrite the message. */
+static void destroy_quietly(gwi_object *object) {
+    gwi_error message;
+    gwi_error_save(&message, GW_OK);
+    object->kind->destroy(object);
+    (void)gwi_error_raise(&message);
+}
+
+static const void *this_thread(void) {
+    return &on_library_thread;
+}
+
+/* Takes over the lock, and a reference to `family`. */
+static void destroy_those_due(gwi_object *family) {
+    while (family->due && !family->calls && !family->destroyer) {
+        gwi_object *member = family->due;
+        family->due = member->next_buried;
+        family->destroyer = this_thread();
+        pthread_mutex_unlock(&family_lock);
+        destroy_quietly(member);
+        pthread_mutex_lock(&family_lock);
+        family->destroyer = NULL;
+        pthread_cond_broadcast(&destructor_ended);
+    }
+    pthread_mutex_unlock(&family_lock);
+    gwi_release(family);
+}
+
+gwi_object *gwi_family_enter(const void *handle) {
+    gwi_object *family = gwi_retain(((const gwi_object *)handle)->family);
+    if (!family)
+        return NULL;
+    pthread_mutex_lock(&family_lock);
+    while (family->destroyer && family->destroyer != this_thread())
+        pthread_cond_wait(&destructor_ended, &family_lock);
+    family->calls++;
+    pthread_mutex_unlock(&family_lock);
+    return family;
+}
+
+void gwi_family_leave(gwi_object *const *family) {
+    if (!*family)
+        return;
+    pthread_mutex_lock(&family_lock);
+    (*family)->calls--;
+    destroy_those_due(*family);
+}
+
+static void destroy(gwi_object *object) {
+    if (!object->family || object->family == object) {
+        object->kind->destroy(object);
+        return;
+    }
+    gwi_object *family = gwi_retain(object->family);
+    pthread_mutex_lock(&family_lock);
+    object->next_buried = family->due;
+    family->due = object;
+    destroy_those_due(family);
+}
+
 void gwi_release(void *object) {
     if (!object || is_inherited(object))
         return;
@@ -53,7 +120,7 @@ void gwi_release(void *object) {
     if (on_library_thread)
         gwi_object_bury(holder);
     else
-        holder->kind->destroy(holder);
+        destroy(holder);
 }
 
 bool gwi_object_is_unique(const void *object) {
@@ -84,12 +151,11 @@ void gwi_object_bury(gwi_object *object) {
 void gwi_object_collect(void) {
     if (!atomic_load_explicit(&buried, memory_order_relaxed))
         return;
-    /* A foreign deleter may call back into the library and overwrite the message. */
-    gwi_error message;
+    gwi_error message; /* as in destroy_quietly() */
     gwi_error_save(&message, GW_OK);
     for (gwi_object *object = atomic_exchange(&buried, NULL), *next; object; object = next) {
         next = object->next_buried;
-        object->kind->destroy(object);
+        destroy(object);
     }
     (void)gwi_error_raise(&message);
 }

@@ -25,6 +25,11 @@ struct gwi_object {
     atomic_long references;
     gwi_object *owner; /* if set, references count there, so a part can be handed out cycle-free */
     gwi_object *next_buried;
+    gwi_object *family; /* the object whose state it shares, perhaps itself; or null */
+    /* Of that object: calls in progress, the thread in a member's destructor, and those due. */
+    int calls;
+    const void *destroyer;
+    gwi_object *due;
 };
 
 /* A zeroed object of `size` bytes with one reference, or null: then return GW_ERROR_MEMORY. */
@@ -38,6 +43,16 @@ bool gwi_object_is_unique(const void *object);
 
 /* Checks a caller's handle. A null `kind` accepts any. */
 gw_status gwi_object_check(const void *handle, const gwi_kind *kind, const char *argument);
+
+/*
+ * A reducer's or optimizer's destructor changes its parameter list, and a garbage collector runs it
+ * on any thread at any time. So they form a family, in which a destructor never overlaps a call or
+ * another destructor: it is put off until those end. A call waits for a destructor that has begun.
+ *
+ * A member holds a reference to its `family`. Enter gives what to pass to leave, perhaps null.
+ */
+gwi_object *gwi_family_enter(const void *handle);
+void gwi_family_leave(gwi_object *const *family);
 
 /*
  * Destructors join threads and run foreign deleters, so they never run on the library's threads:

@@ -58,6 +58,7 @@ gw_status gwi_optimizer_create(gw_parameters *list, const gw_optimizer_options *
     if (!made)
         return GW_ERROR_MEMORY;
     made->list = gwi_retain(list);
+    made->object.family = &list->object;
     made->options = *options;
     gwi_retain(options->stages);
     made->sharded = options->shard && list->group->size > 1;

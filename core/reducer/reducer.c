@@ -165,6 +165,7 @@ static gw_status build(gw_parameters *list, const gw_reducer_options *options, g
     if (!*reducer)
         return GW_ERROR_MEMORY;
     (*reducer)->list = gwi_retain(list);
+    (*reducer)->object.family = &list->object;
     (*reducer)->options = *options;
     (*reducer)->count = list->count;
     GWI_TRY(lay_out(*reducer));

@@ -1,9 +1,12 @@
 /* The library's threads and the caller's, all at once. CI also runs this under ThreadSanitizer. */
 #include "tests/faults/workload.h"
+#include "tests/support/model.h"
 #include "tests/support/suite.h"
 #include "tests/support/trial.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -77,4 +80,81 @@ RANK_TEST(threads_share_a_context_and_its_trace, .ranks = {2}, .unjoined = true)
     for (int i = 0; i < COUNT(groups); i++)
         pthread_join(threads[i], NULL);
     RELEASE(groups[0], groups[1]);
+}
+
+typedef struct {
+    atomic_bool begun, ended;
+} slow_deletion;
+
+static void delete_slowly(void *user) {
+    slow_deletion *deletion = user;
+    deletion->begun = true;
+    usleep(100000);
+    deletion->ended = true;
+}
+
+static void *finalize(void *handle) {
+    OK(gw_release(handle));
+    return NULL;
+}
+
+RANK_TEST(a_call_waits_for_a_release_on_another_thread, .ranks = {1}, .shm_only = true) {
+    test_model model = model_create(
+        self->world, NULL,
+        PARAMETERS({"a", GW_FLOAT32, GW_DENSE, 1, 0}, {"b", GW_FLOAT32, GW_DENSE, 1, 0}));
+    slow_deletion deletion = {0};
+    gw_wrap_options options;
+    OK(gw_wrap_options_init(&options, sizeof options));
+    options.deleter = delete_slowly;
+    options.deleter_user = &deletion;
+    gw_tensor *gradient = NULL;
+    float value = 1;
+    OK(gw_tensor_wrap(&value, GW_FLOAT32, INTS(1), NULL, &options, &gradient));
+    OK(model_submit(&model, 0, gradient));
+    RELEASE(gradient);
+
+    pthread_t thread;
+    EXPECT(pthread_create(&thread, NULL, finalize, model.reducer) == 0);
+    while (!deletion.begun)
+        usleep(1000);
+    OK(gw_reducer_create(model.parameters, NULL, &model.reducer));
+    EXPECT(deletion.ended);
+    pthread_join(thread, NULL);
+    model_free(&model);
+}
+
+/* Each release reads the list's entries, which move as it grows. */
+RANK_TEST(another_thread_releases_optimizers_of_a_growing_list, .ranks = {2}, .shm_only = true) {
+    test_model model =
+        model_create(self->world, NULL, PARAMETERS({"first", GW_FLOAT32, GW_DENSE, 64, 0}));
+    gw_optimizer_options options;
+    gw_rule_options rule;
+    OK(gw_optimizer_options_init(&options, sizeof options));
+    OK(gw_rule_options_init(&rule, sizeof rule, GW_SGD));
+    options.shard = 1;
+    for (int round = 0; round < 20; round++) {
+        gw_optimizer *optimizer = NULL;
+        OK(gw_optimizer_create(model.parameters, &options, &optimizer));
+        OK(gw_optimizer_add_group(optimizer, &rule, 1, NULL, NULL));
+        pthread_t thread;
+        EXPECT(pthread_create(&thread, NULL, finalize, optimizer) == 0);
+        for (int i = 0; i < 20; i++) {
+            char name[32];
+            snprintf(name, sizeof name, "%d.%d", round, i);
+            gw_tensor *weights = tensor_zeros(GW_FLOAT32, INTS(1));
+            OK(gw_parameters_add(model.parameters, name, weights, GW_DENSE, NULL));
+            RELEASE(weights);
+        }
+        OK(gw_parameters_commit(model.parameters));
+        pthread_join(thread, NULL);
+    }
+    /* With no sharded optimizer left, every rank gets the whole average. */
+    gw_tensor *gradient = tensor_zeros(GW_FLOAT32, INTS(64));
+    tensor_fill(gradient, 1 + 2 * self->rank);
+    OK(model_submit(&model, 0, gradient));
+    OK(model_finish(&model));
+    EXPECT_EQUAL(tensor_get(gradient, 0), 2);
+    EXPECT_EQUAL(tensor_get(gradient, 63), 2);
+    RELEASE(gradient);
+    model_free(&model);
 }

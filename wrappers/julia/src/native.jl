@@ -1154,8 +1154,8 @@ gw_retain(handle) =
 """
     gw_release(handle)
 
-Drops a reference to a handle of any kind. Never waits for another rank. Thread safe, except that
-dropping the last reference to a reducer or an optimizer is a use of its parameter list.
+Drops a reference to a handle of any kind. Never waits for another rank. Thread safe: a reducer or
+optimizer whose list is in use on another thread is destroyed when that call returns.
 """
 gw_release(handle) =
     @call gw_release(handle::Address)::gw_status

@@ -40,9 +40,9 @@ def gw_retain(handle: Address) -> int:
 
 
 def gw_release(handle: Address) -> int:
-    """Drops a reference to a handle of any kind. Never waits for another rank. Thread safe,
-    except that dropping the last reference to a reducer or an optimizer is a use of its
-    parameter list.
+    """Drops a reference to a handle of any kind. Never waits for another rank. Thread safe: a
+    reducer or optimizer whose list is in use on another thread is destroyed when that call
+    returns.
     """
     result: int = _library.gw_release(handle)
     if result > abi.GW_PENDING:

@@ -761,9 +761,9 @@ unsafe extern "C" {
     /// Adds a reference to a handle of any kind. Thread safe.
     pub fn gw_retain(handle: *mut c_void) -> gw_status;
 
-    /// Drops a reference to a handle of any kind. Never waits for another rank. Thread safe, except
-    /// that dropping the last reference to a reducer or an optimizer is a use of its parameter
-    /// list.
+    /// Drops a reference to a handle of any kind. Never waits for another rank. Thread safe: a
+    /// reducer or optimizer whose list is in use on another thread is destroyed when that call
+    /// returns.
     ///
     /// `handle` may be null and becomes the library's.
     pub fn gw_release(handle: *mut c_void) -> gw_status;
