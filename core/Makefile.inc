@@ -1,6 +1,10 @@
 libinternal_la_SOURCES += \
     core/base/bell.c \
     core/base/bell.h \
+    core/base/cgroup.c \
+    core/base/cgroup.h \
+    core/base/cores.c \
+    core/base/cores.h \
     core/base/courier.c \
     core/base/courier.h \
     core/base/dtype.c \

@@ -1,5 +1,7 @@
 #include "core/context.h"
 
+#include "core/base/cgroup.h"
+#include "core/base/cores.h"
 #include "core/base/settings.h"
 #include "core/base/trace.h"
 #include "core/group.h"
@@ -11,8 +13,16 @@
 enum { MAX_THREADS = 1024, DEFAULT_HEARTBEAT = 30 };
 
 static int cores_per_rank(int local_ranks, int core_sharers) {
-    const int share = gwi_cores_allowed() / core_sharers, quota = gwi_cores_quota();
+    const cpu_set_t cores = gwi_process_cores();
+    const int share = CPU_COUNT(&cores) / core_sharers, quota = gwi_cgroup_cores();
     return quota ? GWI_MIN(share, quota / local_ranks) : share;
+}
+
+/* OpenMP binds the main threads of ranks that share their cores to the same one. */
+static bool is_crowded(const gwi_link *link) {
+    const cpu_set_t own = gwi_thread_cores();
+    return cores_per_rank(link->local_ranks, link->core_sharers) == 0 ||
+           CPU_COUNT(&own) < link->core_sharers;
 }
 
 gw_status gwi_threads_default(int local_ranks, int core_sharers, int *threads) {
@@ -22,14 +32,9 @@ gw_status gwi_threads_default(int local_ranks, int core_sharers, int *threads) {
 }
 
 static gw_status read_transport(gw_transport *transport) {
-    const char *name = gwi_setting("GRADWIRE_TRANSPORT");
-    if (!name || strcmp(name, "auto") == 0)
-        return GW_OK;
-    if (strcmp(name, "shm") != 0 && strcmp(name, "ucx") != 0)
-        return GWI_FAIL(GW_ERROR_ARGUMENT,
-                        "GRADWIRE_TRANSPORT is \"%s\", but must be shm, ucx or auto", name);
-    *transport = strcmp(name, "shm") == 0 ? GW_TRANSPORT_SHM : GW_TRANSPORT_UCX;
-    return GW_OK;
+    static const char *const names[] = {
+        [GW_TRANSPORT_AUTO] = "auto", [GW_TRANSPORT_SHM] = "shm", [GW_TRANSPORT_UCX] = "ucx"};
+    return gwi_setting_choice("GRADWIRE_TRANSPORT", names, sizeof names / sizeof *names, transport);
 }
 
 /* An option of 0 leaves it to the variable, and that to the default. */
@@ -85,7 +90,7 @@ static gw_status equip(gw_context *context, gwi_meeting *meeting,
     GWI_TRY(start_observing(context, options->heartbeat));
     GWI_TRY(gwi_kernels_select(&context->kernels));
     context->timeout = options->timeout;
-    context->crowded = cores_per_rank(link->local_ranks, link->core_sharers) == 0;
+    context->crowded = is_crowded(link);
     context->threads = options->threads;
     if (!context->threads)
         GWI_TRY(gwi_threads_default(link->local_ranks, link->core_sharers, &context->threads));

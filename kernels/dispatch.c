@@ -1,6 +1,8 @@
 #include "kernels/kernels.h"
 
-#include <stdlib.h>
+#include "core/base/settings.h"
+#include "core/base/text.h"
+
 #include <string.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -33,14 +35,18 @@ int gwi_kernels_list(const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES]) {
 gw_status gwi_kernels_select(const gwi_kernels **kernels) {
     const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES];
     const int count = gwi_kernels_list(tables);
-    const char *wanted = getenv("GRADWIRE_ISA");
-    for (int i = count - 1; i >= 0; i--)
-        if (!wanted || !*wanted || strcmp(wanted, tables[i]->name) == 0) {
+    static const char *const names[] = {"auto", "scalar", "avx2", "avx512", "neon"};
+    int wanted = 0;
+    GWI_TRY(gwi_setting_choice("GRADWIRE_ISA", names, sizeof names / sizeof *names, &wanted));
+    gwi_text runnable = {0};
+    for (int i = count - 1; i >= 0; i--) {
+        if (!wanted || strcmp(names[wanted], tables[i]->name) == 0) {
             *kernels = tables[i];
             return GW_OK;
         }
+        gwi_text_list(&runnable, "%s", tables[count - 1 - i]->name);
+    }
     return GWI_FAIL(GW_ERROR_ARGUMENT,
-                    "GRADWIRE_ISA is \"%s\", which this CPU cannot run: it has scalar%s%s%s%s",
-                    wanted, count > 1 ? ", " : "", count > 1 ? tables[1]->name : "",
-                    count > 2 ? ", " : "", count > 2 ? tables[2]->name : "");
+                    "GRADWIRE_ISA is \"%s\", which this CPU cannot run: it has %s", names[wanted],
+                    runnable.data);
 }

@@ -8,6 +8,8 @@ tests_support_libsupport_a_CFLAGS = $(SUITE_CFLAGS)
 tests_support_libsupport_a_SOURCES = \
     tests/support/allocations.c \
     tests/support/allocations.h \
+    tests/support/cgroup.c \
+    tests/support/cgroup.h \
     tests/support/environment.c \
     tests/support/expect.c \
     tests/support/expect.h \
@@ -46,6 +48,7 @@ tests_core_suite_SOURCES = \
     tests/core/joining.c \
     tests/core/lifetime.c \
     tests/core/refusals.c \
+    tests/core/settings.c \
     tests/core/signals.c \
     tests/core/tensors.c
 

@@ -1,5 +1,6 @@
 #include "transport/link.h"
 
+#include "core/base/cores.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
 #include "core/base/settings.h"
@@ -7,7 +8,6 @@
 #include "transport/shm/shm.h"
 #include "transport/ucx/ucx.h"
 
-#include <sched.h>
 #include <string.h>
 
 /* Must stay as it is in every version, so that different versions can tell each other so. */
@@ -84,8 +84,7 @@ gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, const gw_context_o
     link->heaps = gwi_allocate((size_t)link->ranks, sizeof *link->heaps, "a context");
     if (!link->heaps)
         return GW_ERROR_MEMORY;
-    cpu_set_t mask = {0};
-    (void)sched_getaffinity(0, sizeof mask, &mask);
+    const cpu_set_t mask = gwi_process_cores();
     const introduction mine = {PACKAGE_VERSION, link->rank, link->ranks,
                                transport,       0,          gwi_hash(0, &mask, sizeof mask)};
     introduction *all = NULL;

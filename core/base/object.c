@@ -1,5 +1,6 @@
 #include "core/base/object.h"
 
+#include "core/base/cores.h"
 #include "core/base/memory.h"
 
 #include <errno.h>
@@ -163,12 +164,17 @@ void gwi_object_collect(void) {
 typedef struct {
     void (*body)(void *);
     void *user;
+    cpu_set_t cores;
 } thread_start;
 
 static void *run_thread(void *argument) {
     const thread_start start = *(thread_start *)argument;
     free(argument);
     on_library_thread = true;
+    /* It has inherited the one core to which OpenMP may have bound its creator. */
+    const cpu_set_t inherited = gwi_thread_cores();
+    if (!CPU_EQUAL(&inherited, &start.cores))
+        (void)sched_setaffinity(0, sizeof start.cores, &start.cores);
     start.body(start.user);
     return NULL;
 }
@@ -181,7 +187,9 @@ gw_status gwi_thread_start(pthread_t *thread, const char *name, void (*body)(voi
     thread_start *start = gwi_allocate(1, sizeof *start, "a thread");
     if (!start)
         return GW_ERROR_MEMORY;
-    *start = (thread_start){body, user};
+    /* OpenMP would bind a thread of ours that asked it for its places. */
+    *start =
+        (thread_start){body, user, on_library_thread ? gwi_thread_cores() : gwi_process_cores()};
     sigset_t all, before;
     sigfillset(&all);
     /* A fault whose signal is blocked kills the process without calling its crash handler. */

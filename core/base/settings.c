@@ -1,31 +1,84 @@
 #include "core/base/settings.h"
 
+#include "core/base/text.h"
+
 #include <errno.h>
-#include <limits.h>
+#include <locale.h>
 #include <math.h>
-#include <sched.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* A file of settings that was written on Windows leaves a carriage return behind each value. */
+#define SPACES " \t\r\n"
+
+static bool is_blank(const char *text) {
+    return !text[strspn(text, SPACES)];
+}
+
+/* Not strcasecmp(), for which a Turkish "I" is no "i". "AVX-512" is "avx512" too. */
+static bool is_word(const char *text, const char *word) {
+    for (text += strspn(text, SPACES); *word; text++, word++) {
+        text += *text == '-' && *word >= '1' && *word <= '9';
+        if ((*text >= 'A' && *text <= 'Z' ? *text - 'A' + 'a' : *text) != *word)
+            return false;
+    }
+    return is_blank(text);
+}
+
+static int find_word(const char *text, const char *const *words, int count) {
+    while (count > 0 && !is_word(text, words[count - 1]))
+        count--;
+    return count - 1;
+}
+
+bool gwi_parse_integer(const char *text, int64_t least, int64_t most, int64_t *value) {
+    char *end;
+    errno = 0;
+    const int64_t number = strtoll(text, &end, 10);
+    if (errno || end == text || !is_blank(end) || number < least || number > most)
+        return false;
+    *value = number;
+    return true;
+}
 
 const char *gwi_setting(const char *name) {
     const char *text = getenv(name);
     return text && *text ? text : NULL;
 }
 
+const char *gwi_setting_unless_off(const char *name) {
+    static const char *const off[] = {"", "0", "f", "false", "n", "no", "none", "off", "disabled"};
+    const char *text = gwi_setting(name);
+    return text && find_word(text, off, sizeof off / sizeof *off) < 0 ? text : NULL;
+}
+
 gw_status gwi_setting_integer(const char *name, int least, int most, int *value) {
     const char *text = gwi_setting(name);
-    if (!text)
-        return GW_OK;
-    char *end;
-    const long number = strtol(text, &end, 10);
-    if (*end || number < least || number > most)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is \"%s\", but must be a whole number from %d to %d",
-                        name, text, least, most);
+    int64_t number = *value;
+    if (text && !gwi_parse_integer(text, least, most, &number))
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "%s is \"%.100s\", but must be a whole number from %d to %d", name, text,
+                        least, most);
     *value = (int)number;
+    return GW_OK;
+}
+
+/* Takes a decimal point or comma, but not "1,000", which could be either one or a thousand. */
+static gw_status parse_decimal(const char *text, double *value) {
+    gwi_text copy = {0};
+    gwi_text_add(&copy, "%s", text);
+    char *comma = strchr(copy.data, ','), *end;
+    if (comma && strspn(comma + 1, "0123456789") != 3)
+        *comma = '.';
+    const locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!plain)
+        return GWI_FAIL_ERRNO("cannot read a number");
+    const double number = strtod_l(copy.data, &end, plain);
+    freelocale(plain);
+    *value = is_blank(end) ? number : NAN;
     return GW_OK;
 }
 
@@ -33,68 +86,33 @@ gw_status gwi_setting_seconds(const char *name, double *value) {
     const char *text = gwi_setting(name);
     if (!text)
         return GW_OK;
-    char *end;
-    const double seconds = strtod(text, &end);
-    if (*end || !isfinite(seconds) || seconds <= 0)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is \"%s\", but must be a positive number of seconds",
-                        name, text);
+    double seconds;
+    GWI_TRY(parse_decimal(text, &seconds));
+    if (!isfinite(seconds) || seconds <= 0)
+        return GWI_FAIL(
+            GW_ERROR_ARGUMENT,
+            "%s is \"%.100s\", but must be a positive number of seconds, such as 1800 or 7.5", name,
+            text);
     *value = seconds;
     return GW_OK;
 }
 
-int gwi_cores_allowed(void) {
-    cpu_set_t mask;
-    if (sched_getaffinity(0, sizeof mask, &mask) == 0)
-        return CPU_COUNT(&mask);
-    return (int)sysconf(_SC_NPROCESSORS_ONLN);
-}
-
-/* Finds the line that starts with `prefix`, and returns the rest of it. */
-static char *read_line(const char *path, const char *prefix, char *line, int size) {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return NULL;
-    bool found = false;
-    while (!found && fgets(line, size, file))
-        found = strncmp(line, prefix, strlen(prefix)) == 0;
-    (void)fclose(file);
-    if (!found)
-        return NULL;
-    line[strcspn(line, "\n")] = '\0';
-    return line + strlen(prefix);
-}
-
-static int cores_for(const char *quota, const char *period) {
-    const long granted = quota ? strtol(quota, NULL, 10) : 0;
-    const long window = period ? strtol(period, NULL, 10) : 0;
-    return granted > 0 && window > 0 ? (int)((granted + window - 1) / window) : 0;
-}
-
-int gwi_cores_quota(void) {
-    char own[PATH_MAX], quota[64], period[64];
-    int least =
-        cores_for(read_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "", quota, sizeof quota),
-                  read_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "", period, sizeof period));
-    /* Under cgroup v2 the tightest quota on the way to the root applies. */
-    char *group = read_line("/proc/self/cgroup", "0::", own, sizeof own);
-    while (group) {
-        char path[PATH_MAX + 32];
-        (void)snprintf(path, sizeof path, "/sys/fs/cgroup%s/cpu.max", group);
-        const char *limit = read_line(path, "", quota, sizeof quota);
-        const int cores = limit ? cores_for(limit, strchr(limit, ' ')) : 0;
-        if (cores && (!least || cores < least))
-            least = cores;
-        char *slash = strrchr(group, '/');
-        if (!slash)
-            break;
-        *slash = '\0';
+gw_status gwi_setting_choice(const char *name, const char *const *words, int count, int *value) {
+    const char *text = gwi_setting(name);
+    const int found = text ? find_word(text, words, count) : *value;
+    if (found >= 0 || !text) {
+        *value = found;
+        return GW_OK;
     }
-    return least;
+    gwi_text choices = {0};
+    for (int i = 0; i < count - 1; i++)
+        gwi_text_list(&choices, "%s", words[i]);
+    return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is \"%.100s\", but must be %s or %s", name, text,
+                    choices.data, words[count - 1]);
 }
 
 bool gwi_is_logging(void) {
-    const char *setting = gwi_setting("GRADWIRE_LOG");
-    return setting && strcmp(setting, "0") != 0;
+    return gwi_setting_unless_off("GRADWIRE_LOG") != NULL;
 }
 
 void gwi_log(const char *format, ...) {

@@ -1,4 +1,5 @@
-/* Environment variables, the cores this process may use, and the log. */
+/* Environment variables and the log. Neither the locale nor letter case changes a value's meaning.
+ */
 #ifndef GWI_SETTINGS_H
 #define GWI_SETTINGS_H
 
@@ -6,18 +7,21 @@
 
 #include <stdbool.h>
 
+/* Whether `text` is a decimal number from `least` to `most`, with only spaces around it. */
+bool gwi_parse_integer(const char *text, int64_t least, int64_t most, int64_t *value);
+
 /* A variable's value, or null if it is unset or empty. */
 const char *gwi_setting(const char *name);
+/* The same, but also null for a word that turns things off, such as 0, false, no or off. */
+const char *gwi_setting_unless_off(const char *name);
 
-/* Both leave `value` alone if the variable is unset, and refuse one that is out of range. */
+/* All leave `value` alone if the variable is unset, and refuse one that is out of range. */
 gw_status gwi_setting_integer(const char *name, int least, int most, int *value);
 gw_status gwi_setting_seconds(const char *name, double *value);
+/* Gives the index among `count` lower-case words. */
+gw_status gwi_setting_choice(const char *name, const char *const *words, int count, int *value);
 
-/* Cores in the affinity mask, and those that the cgroup's CPU quota pays for (0: no quota). */
-int gwi_cores_allowed(void);
-int gwi_cores_quota(void);
-
-/* Writes a line to standard error if GRADWIRE_LOG is set. */
+/* Writes a line to standard error if GRADWIRE_LOG is on. */
 __attribute__((format(printf, 1, 2))) void gwi_log(const char *format, ...);
 bool gwi_is_logging(void);
 

@@ -159,7 +159,7 @@ static gw_status open_file(const char *path) {
 }
 
 gw_status gwi_trace_open(int rank, int ranks, bool *tracing) {
-    const char *path = gwi_setting("GRADWIRE_TRACE");
+    const char *path = gwi_setting_unless_off("GRADWIRE_TRACE");
     if (!path)
         return GW_OK;
     pthread_mutex_lock(&lock);

@@ -14,13 +14,11 @@ typedef struct {
 } offer;
 
 static gw_status read_wish(uint8_t *wish) {
-    const char *name = gwi_setting("GRADWIRE_DEVICE_TRANSPORT");
-    for (*wish = AUTO; *wish < WISHES; ++*wish)
-        if (!name || strcmp(name, wish_names[*wish]) == 0)
-            return GW_OK;
-    return GWI_FAIL(GW_ERROR_ARGUMENT,
-                    "GRADWIRE_DEVICE_TRANSPORT is \"%.100s\", but must be auto, nccl or host",
-                    name);
+    int chosen = AUTO;
+    const gw_status status =
+        gwi_setting_choice("GRADWIRE_DEVICE_TRANSPORT", wish_names, WISHES, &chosen);
+    *wish = (uint8_t)chosen;
+    return status;
 }
 
 static bool share_a_card(const offer *offers, int ranks) {

@@ -32,15 +32,16 @@ __attribute__((format(printf, 2, 3))) static bool write_file(const char *path, c
     return fclose(file) == 0;
 }
 
-/* Without the privilege for a namespace, becomes root of a user namespace first. */
-static int enter_new_namespace(void) {
+bool namespace_enter(int kind) {
     const unsigned user = geteuid(), group = getegid();
-    const bool entered =
-        unshare(CLONE_NEWNET) == 0 ||
-        (unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 && write_file("/proc/self/setgroups", "deny") &&
-         write_file("/proc/self/uid_map", "0 %u 1", user) &&
-         write_file("/proc/self/gid_map", "0 %u 1", group));
-    return entered ? open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC) : -1;
+    return unshare(kind) == 0 ||
+           (unshare(CLONE_NEWUSER | kind) == 0 && write_file("/proc/self/setgroups", "deny") &&
+            write_file("/proc/self/uid_map", "0 %u 1", user) &&
+            write_file("/proc/self/gid_map", "0 %u 1", group));
+}
+
+static int enter_new_namespace(void) {
+    return namespace_enter(CLONE_NEWNET) ? open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC) : -1;
 }
 
 /* Gives ip(8) a list of commands for the current namespace. */

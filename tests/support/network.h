@@ -28,4 +28,7 @@ bool network_mend(int host);
 /* What this process's host has sent through eth0, or -1. */
 int64_t network_bytes_sent(void);
 
+/* Unshares a CLONE_NEW* `kind`. Without the privilege, becomes root of a user namespace first. */
+bool namespace_enter(int kind);
+
 #endif

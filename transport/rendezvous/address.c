@@ -1,6 +1,7 @@
 #include "transport/rendezvous/address.h"
 
-#include <stdlib.h>
+#include "core/base/settings.h"
+
 #include <string.h>
 
 #define DIGITS    "0123456789"
@@ -23,8 +24,9 @@ gw_status gwi_address_parse(const char *text, gwi_address *address) {
         return refuse(text, "a host's name has at most 255 bytes");
     const char *port = host + length + strlen(separator);
     const size_t digits = strspn(port, DIGITS);
-    const long number = digits < sizeof address->port && !port[digits] ? strtol(port, NULL, 10) : 0;
-    if (number < 1 || number > UINT16_MAX)
+    int64_t number;
+    if (digits >= sizeof address->port || port[digits] ||
+        !gwi_parse_integer(port, 1, UINT16_MAX, &number))
         return refuse(text, "its port must be from 1 to 65535");
     *address = (gwi_address){.text = text};
     memcpy(address->host, host, length);
