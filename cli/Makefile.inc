@@ -10,8 +10,12 @@ gradwire_SOURCES = \
     cli/commands.h \
     cli/info.c \
     cli/main.c \
+    cli/options.c \
+    cli/options.h \
     cli/process.c \
     cli/process.h \
+    cli/program.c \
+    cli/program.h \
     cli/relay.c \
     cli/relay.h \
     cli/run.c \

@@ -8,11 +8,10 @@
 static const char usage[] =
     "Usage:\n"
     "  gradwire run -n N PROGRAM [ARGUMENT...]   start N ranks of PROGRAM on this host\n"
-    "      --survive K                           let the others go on if up to K ranks fail\n"
     "  gradwire info                             show the kernels and back ends in use\n"
-    "  gradwire bench [OPTION...] [NAME...]      time collectives and steps; see its --help\n"
+    "  gradwire bench [OPTION...] [NAME...]      time collectives and steps\n"
     "  gradwire --version\n"
-    "  gradwire --help\n";
+    "  gradwire [COMMAND] --help\n";
 
 int report_failure(void) {
     fprintf(stderr, "gradwire: %s\n", gw_last_error());
@@ -20,6 +19,10 @@ int report_failure(void) {
 }
 
 int main(int argc, char **argv) {
+    if (argc > 2 && strcmp(argv[1], "help") == 0) {
+        argv[1] = argv[2];
+        argv[2] = "--help";
+    }
     const char *command = argc > 1 ? argv[1] : "";
     if (strcmp(command, "run") == 0)
         return command_run(argc - 1, argv + 1);
@@ -32,7 +35,8 @@ int main(int argc, char **argv) {
         printf("gradwire %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
         return 0;
     }
-    if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0) {
+    if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 ||
+        strcmp(command, "help") == 0) {
         fputs(usage, stdout);
         return 0;
     }

@@ -4,8 +4,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <gradwire.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +32,16 @@ static int free_port(void) {
     return failed ? -1 : ntohs(address.sin_port);
 }
 
+/* With no settings, the library takes a thread for each core that affinity and quota allow. */
+static int usable_cores(void) {
+    char **settings = environ, *none[] = {NULL};
+    gw_library_info library = {.size = sizeof library};
+    environ = none;
+    const gw_status status = gw_library_describe(&library);
+    environ = settings;
+    return status == GW_OK ? library.threads : 1;
+}
+
 int export_job_variables(int ranks) {
     uint64_t random;
     int port = free_port();
@@ -39,8 +49,7 @@ int export_job_variables(int ranks) {
         return -1;
     char job[17];
     snprintf(job, sizeof job, "%016" PRIx64, random);
-    cpu_set_t cores;
-    int share = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) / ranks : 1;
+    const int share = usable_cores() / ranks;
     return setenv("GRADWIRE_JOB", job, 1) | setenv("MASTER_ADDR", "127.0.0.1", 1) |
            export_number("MASTER_PORT", port, 1) | export_number("WORLD_SIZE", ranks, 1) |
            export_number("LOCAL_WORLD_SIZE", ranks, 1) | setenv("PYTHONUNBUFFERED", "1", 0) |

@@ -1,6 +1,7 @@
 #include "cli/supervisor.h"
 
 #include "cli/process.h"
+#include "cli/program.h"
 #include "cli/relay.h"
 
 #include <errno.h>
@@ -16,20 +17,23 @@
 #include <unistd.h>
 
 /*
- * How long ranks get to report a peer's failure, and then to obey a signal; and how long the reader
- * of our output gets to take the rest of it, once we have been told to end.
+ * How long ranks get to report a peer's failure; and how long the reader of our output gets to take
+ * the rest of it, once we have been told to end.
  */
-enum { REPORT_MS = 1000, OBEY_MS = 5000, DRAIN_MS = 2000 };
+enum { REPORT_MS = 1000, DRAIN_MS = 2000 };
 
 static struct {
-    int ranks, running;
-    int spare, failures;     /* how many ranks may fail without ending the job, and how many have */
-    pid_t ids[GW_MAX_RANKS]; /* 0 once reaped */
+    int ranks;
+    int spare, failures; /* how many ranks may fail without ending the job, and how many have */
+    int grace;
+    pid_t ids[GW_MAX_RANKS];    /* 0 once reaped */
+    pid_t groups[GW_MAX_RANKS]; /* the same, but kept while the rank's programs are waited for */
     relay relays[2 * GW_MAX_RANKS];
     int failed_rank, failure; /* the first nonzero wait status */
     int next_signal;          /* sent at `deadline`; 0 while all is well */
     int64_t deadline;
-    bool told_to_end;
+    int64_t stopped_at; /* 0 unless the ranks are suspended, which halts the deadline */
+    bool told_to_end, terminating, killed;
     int ended, drained; /* events, to and from the thread that writes our output */
 } job;
 
@@ -45,15 +49,52 @@ static void schedule(int signal, int delay) {
 }
 
 static bool ends_job(int signal) {
-    return signal != SIGUSR1 && signal != SIGUSR2;
+    return signal != SIGUSR1 && signal != SIGUSR2 && signal != SIGTSTP && signal != SIGCONT;
+}
+
+static void deliver(int signal) {
+    for (int rank = 0; rank < job.ranks; rank++)
+        if (job.groups[rank] > 0 && kill(-job.groups[rank], signal) != 0 && job.ids[rank] > 0)
+            kill(job.ids[rank], signal);
+}
+
+static void resume(void) {
+    if (job.stopped_at)
+        job.deadline += now_ms() - job.stopped_at;
+    job.stopped_at = 0;
+    deliver(SIGCONT);
 }
 
 static void signal_ranks(int signal) {
-    for (int rank = 0; rank < job.ranks; rank++)
-        if (job.ids[rank] > 0 && kill(-job.ids[rank], signal) != 0)
-            kill(job.ids[rank], signal);
-    if (signal == SIGKILL || (ends_job(signal) && job.next_signal != SIGKILL))
-        schedule(SIGKILL, OBEY_MS);
+    if (signal != SIGCONT)
+        deliver(signal);
+    if (signal == SIGTSTP && !job.stopped_at)
+        job.stopped_at = now_ms();
+    if (signal == SIGCONT || ends_job(signal)) /* a stopped rank could not obey */
+        resume();
+    job.terminating |= signal == SIGTERM || signal == SIGHUP;
+    job.killed |= signal == SIGKILL;
+    if (signal == SIGKILL)
+        schedule(SIGKILL, REPORT_MS);
+    else if (ends_job(signal) && job.next_signal != SIGKILL)
+        schedule(SIGKILL, 1000 * job.grace);
+}
+
+/*
+ * A rank may be a shell script. SIGTERM and SIGHUP end that at once, while the program that it
+ * started, which got the signal too, is still saving. After SIGINT a shell waits for its program.
+ */
+static bool any_rank_left(void) {
+    bool any_left = false;
+    for (int rank = 0; rank < job.ranks; rank++) {
+        siginfo_t child;
+        if (job.groups[rank] && !job.ids[rank] &&
+            (!job.terminating ||
+             waitid(P_PGID, (id_t)job.groups[rank], &child, WEXITED | WNOHANG | WNOWAIT) != 0))
+            job.groups[rank] = 0;
+        any_left |= job.groups[rank] != 0;
+    }
+    return any_left;
 }
 
 static bool has_failed(void) {
@@ -76,7 +117,6 @@ static void reap(pid_t which) {
             if (job.ids[rank] != id)
                 continue;
             job.ids[rank] = 0;
-            job.running--;
             if (status != 0)
                 note_failure(rank, status);
         }
@@ -97,18 +137,24 @@ static void take_signals(int source) {
 }
 
 static void watch(int signals) {
-    while (job.running > 0) {
+    while (any_rank_left()) {
+        const bool is_timed = job.next_signal && !job.stopped_at;
         int64_t left = job.deadline - now_ms();
-        if (job.next_signal && left <= 0) {
+        if (is_timed && left <= 0) {
             signal_ranks(job.next_signal);
             continue;
         }
-        poll(&(struct pollfd){signals, POLLIN, 0}, 1, job.next_signal ? (int)left : -1);
+        poll(&(struct pollfd){signals, POLLIN, 0}, 1, is_timed ? (int)left : -1);
         take_signals(signals);
     }
 }
 
 static void report_failure(void) {
+    if (job.killed)
+        dprintf(STDERR_FILENO,
+                "gradwire: killed the ranks that had not ended %d s after the signal: --grace "
+                "gives them longer\n",
+                job.grace);
     if (WIFSIGNALED(job.failure))
         dprintf(STDERR_FILENO, "gradwire: rank %d failed first: killed by signal %d (%s)\n",
                 job.failed_rank, WTERMSIG(job.failure), strsignal(WTERMSIG(job.failure)));
@@ -150,24 +196,27 @@ static bool drain(int signals) {
     return poll(watched, 1, DRAIN_MS) > 0;
 }
 
-int supervise(int ranks, int spare, char **command, const sigset_t *signals) {
+int supervise(job_options options, char **words, const sigset_t *signals) {
+    const int ranks = (int)options.ranks;
+    char **command = program_command(words);
     int source = signalfd(-1, signals, SFD_CLOEXEC | SFD_NONBLOCK);
     job.ended = eventfd(0, EFD_CLOEXEC);
     job.drained = eventfd(0, EFD_CLOEXEC);
-    if (source < 0 || job.ended < 0 || job.drained < 0 || export_job_variables(ranks) != 0) {
+    if (!command || source < 0 || job.ended < 0 || job.drained < 0 ||
+        export_job_variables(ranks) != 0) {
         perror("gradwire: cannot set up the job");
         return 1;
     }
-    job.ranks = job.running = ranks;
-    job.spare = spare;
+    job.ranks = ranks;
+    job.spare = (int)options.spare;
+    job.grace = (int)options.grace;
     for (int rank = 0; rank < ranks; rank++) {
         int outputs[2];
-        job.ids[rank] = start_rank(rank, command, outputs);
+        job.ids[rank] = job.groups[rank] = start_rank(rank, command, outputs);
         if (job.ids[rank] < 0) {
-            int error = errno;
-            fprintf(stderr, "gradwire: cannot start '%s': %s\n", command[0], strerror(error));
+            const int status = report_start_failure(command[0], errno);
             end_descendants();
-            return error == ENOENT ? 127 : 126;
+            return status;
         }
         for (int i = 0; i < 2; i++)
             job.relays[2 * rank + i] =
@@ -185,5 +234,5 @@ int supervise(int ranks, int spare, char **command, const sigset_t *signals) {
     if (!drain(source))
         _exit(has_failed() ? exit_status(job.failure) : 1); /* the writer is still blocked */
     pthread_join(writer, NULL);
-    return has_failed() ? exit_status(job.failure) : relay_lost_output();
+    return has_failed() ? exit_status(job.failure) : job.killed || relay_lost_output();
 }

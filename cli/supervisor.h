@@ -3,11 +3,18 @@
 #define GRADWIRE_CLI_SUPERVISOR_H
 
 #include <signal.h>
+#include <stdint.h>
+
+typedef struct {
+    int64_t ranks;
+    int64_t spare; /* how many ranks may fail without ending the job */
+    int64_t grace; /* seconds from a signal to end until ranks are killed */
+} job_options;
 
 /*
- * Returns 0 if at most `spare` ranks fail, else the status of the first. `signals` are blocked and
- * include SIGCHLD; the others among them are passed on to the ranks.
+ * Returns 0 if at most the spare ranks fail, else the status of the first. `signals` are blocked
+ * and include SIGCHLD; the others among them are passed on to the ranks.
  */
-int supervise(int ranks, int spare, char **command, const sigset_t *signals);
+int supervise(job_options options, char **words, const sigset_t *signals);
 
 #endif

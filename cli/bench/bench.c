@@ -1,6 +1,7 @@
 /* gradwire bench: reads the arguments, finds or starts the ranks, and prints the tables. */
 #include "cli/bench/table.h"
 #include "cli/commands.h"
+#include "cli/options.h"
 
 #include <limits.h>
 #include <stdbool.h>
@@ -43,32 +44,19 @@ static void print_usage(FILE *file) {
         fprintf(file, "  %-18s %s\n", work->name, work->about);
 }
 
-static bool parse_number(int option, int64_t least, int64_t most, int64_t *number) {
-    static const char units[] = "KMG";
-    char *end;
-    *number = strtoll(optarg, &end, 10);
-    const char *unit = *end && !end[1] ? strchr(units, *end & ~('a' - 'A')) : NULL;
-    if (unit && *unit && *number > 0 && *number <= most >> 10 * (unit - units + 1))
-        *number <<= 10 * (unit - units + 1);
-    else if (*end)
-        *number = 0;
-    if (*number >= least && *number <= most)
-        return true;
-    fprintf(stderr, "gradwire: -%c takes %lld to %lld, not '%s'\n", option, (long long)least,
-            (long long)most, optarg);
-    return false;
-}
-
 static bool parse_option(int option, request *asked) {
     switch (option) {
     case 'n':
-        return parse_number(option, 1, GW_MAX_RANKS, &asked->ranks);
+        return parse_number("-n", optarg, 1, GW_MAX_RANKS, " ranks", &asked->ranks);
     case 'b':
-        return parse_number(option, 1, largest_size, &asked->sizes.first_bytes);
+        return parse_number("-b", optarg, 1, largest_size, "", &asked->sizes.first_bytes);
     case 'e':
-        return parse_number(option, 1, largest_size, &asked->sizes.last_bytes);
+        return parse_number("-e", optarg, 1, largest_size, "", &asked->sizes.last_bytes);
     case 'f':
-        return parse_number(option, 2, LARGEST_FACTOR, &asked->sizes.factor);
+        return parse_number("-f", optarg, 2, LARGEST_FACTOR, "", &asked->sizes.factor);
+    case 'h':
+        print_usage(stdout);
+        exit(0);
     default:
         print_usage(stderr);
         return false;
@@ -76,8 +64,8 @@ static bool parse_option(int option, request *asked) {
 }
 
 static bool parse(int argc, char **argv, request *asked) {
-    opterr = 0;
-    for (int option; (option = getopt(argc, argv, "n:b:e:f:")) != -1;)
+    static const struct option names[] = {HELP_OPTION, {0}};
+    for (int option; (option = next_option(argc, argv, ":hn:b:e:f:", names)) != -1;)
         if (!parse_option(option, asked))
             return false;
     size_range *sizes = &asked->sizes;
@@ -132,10 +120,6 @@ static gw_status print_tables(gw_context *context, const gw_context_info *job, c
 }
 
 int command_bench(int argc, char **argv) {
-    if (argc > 1 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
-        print_usage(stdout);
-        return 0;
-    }
     request asked = {.sizes.factor = 4};
     if (!parse(argc, argv, &asked))
         return EXIT_USAGE;

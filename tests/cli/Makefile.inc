@@ -1,2 +1,3 @@
-TESTS += tests/cli/bench.sh tests/cli/launcher.sh
-EXTRA_DIST += tests/cli/bench.sh tests/cli/expect.sh tests/cli/launcher.sh
+CLI_TESTS = tests/cli/arguments.sh tests/cli/bench.sh tests/cli/launcher.sh tests/cli/signals.sh
+TESTS += $(CLI_TESTS)
+EXTRA_DIST += $(CLI_TESTS) tests/cli/expect.sh

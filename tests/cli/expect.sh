@@ -8,4 +8,12 @@ expect() {
     failures=$((failures + 1))
 }
 
+eventually() {
+    for _ in {1..200}; do
+        "$@" && return
+        sleep 0.05
+    done
+    return 1
+}
+
 finish() { exit $((failures > 0)); }

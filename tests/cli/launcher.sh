@@ -8,13 +8,6 @@ trap 'rm -rf "$work"' EXIT
 . "$(dirname "$0")/expect.sh"
 
 ranks() { ./gradwire run -n "$1" sh -c "$2" "$work"; }
-eventually() {
-    for _ in {1..200}; do
-        "$@" && return
-        sleep 0.05
-    done
-    return 1
-}
 # shellcheck disable=SC2317 # called through eventually
 gone() { [[ ! -e /proc/$1 ]]; }
 
@@ -53,7 +46,7 @@ done
 # The rank fills a pipe that nobody reads. It notes TERM and carries on, so only KILL ends it.
 mkfifo "$work/stalled"
 exec 3<>"$work/stalled"
-./gradwire run -n 1 sh -c 'trap "echo >$0/termed" TERM; yes | head -c 70000; echo $$ >"$0/stubborn"
+./gradwire run -n 1 --grace 1 sh -c 'trap "echo >$0/termed" TERM; yes | head -c 70000; echo $$ >"$0/stubborn"
     while :; do sleep 0.1; done' "$work" >"$work/stalled" 2>&1 3>&- &
 eventually test -s "$work/stubborn"
 kill -s TERM $!

@@ -25,6 +25,8 @@ assert "cuda     available" in info or "cuda     missing: NVIDIA's driver" in in
 launch = ["gradwire", "run", "-n", "1", "/bin/sh", "-c"]
 assert "a  'b" in subprocess.check_output([*launch, 'echo "$0"', "a  'b"], text=True)
 assert subprocess.run([*launch, "exit 7"], capture_output=True, check=False).returncode == 7
+Path("script.py").write_text("import sys; print(sys.prefix)")
+assert sys.prefix in subprocess.check_output(["gradwire", "run", "-n1", "script.py"], text=True)
 ignored = subprocess.check_output([*launch, "/bin/grep SigIgn /proc/self/status"], text=True)
 for number in (signal.SIGPIPE, signal.SIGXFSZ):
     assert not int(ignored.split()[-1], 16) >> (number - 1) & 1, f"ranks ignore {number.name}"

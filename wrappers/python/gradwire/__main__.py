@@ -11,6 +11,7 @@ def main() -> None:
     # Python ignores these, and the program and its ranks would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    os.environ.setdefault("GRADWIRE_PYTHON", sys.executable)
     try:
         os.execv(program, ["gradwire", *sys.argv[1:]])
     except OSError as error:

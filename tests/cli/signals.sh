@@ -1,0 +1,67 @@
+#!/bin/bash
+# Tests the grace after a signal, and suspending a job. Run it in the build folder.
+# shellcheck disable=SC2016,SC2317 # the ranks' shells expand what is quoted; eventually calls some
+set -u
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+# shellcheck source=tests/cli/expect.sh
+. "$(dirname "$0")/expect.sh"
+
+# saver NAME SECONDS: on TERM, takes so long to save.
+cat >"$work/saver" <<'SAVER'
+trap 'echo >"$1.saving$RANK"; sleep "$2"; echo saved >"$1.saved$RANK"; exit 0' TERM
+echo $$ >"$1.pid$RANK"
+while :; do sleep 0.1; done
+SAVER
+both() { [[ -s $work/$1.${2}0 && -s $work/$1.${2}1 ]]; }
+saves() { cat "$work/$1".saved? 2>/dev/null | wc -l; }
+is_stopped() { grep -q '^State:.T' "/proc/$1/status"; }
+is_running() { ! is_stopped "$1"; }
+
+# This one runs beside the others.
+./gradwire run -n 2 sh "$work/saver" "$work/slow" 8 2>/dev/null &
+slow=$!
+eventually both slow pid
+kill -s TERM $slow
+
+./gradwire run -n 2 sh -c 'sh "$0" "$@"; true' "$work/saver" "$work/wrapped" 1 2>/dev/null &
+eventually both wrapped pid
+kill -s TERM $!
+wait $!
+expect "programs under a shell that TERM ends at once still save" 2 "$(saves wrapped)"
+
+./gradwire run -n 2 --grace 1 sh "$work/saver" "$work/late" 60 2>"$work/said" &
+eventually both late pid
+kill -s TERM $!
+wait $!
+expect "status past the grace" 137 $?
+expect "the grace is named" 1 "$(grep -c 'not ended 1 s after the signal: --grace' "$work/said")"
+
+./gradwire run -n 2 --grace 3 sh "$work/saver" "$work/paused" 1.5 2>/dev/null &
+job=$!
+eventually both paused pid
+for phase in running saving; do
+    if [[ $phase == saving ]]; then
+        kill -s TERM $job
+        eventually both paused saving
+    fi
+    processes=("$job" "$(<"$work/paused.pid0")" "$(<"$work/paused.pid1")")
+    kill -s TSTP $job # as Ctrl-Z does
+    for process in "${processes[@]}"; do
+        eventually is_stopped "$process"
+        expect "stopped while $phase" 0 $?
+    done
+    [[ $phase == running ]] || sleep 3.5
+    kill -s CONT $job # as fg does
+    for process in "${processes[@]}"; do
+        eventually is_running "$process" 2>/dev/null
+        expect "continued while $phase" 0 $?
+    done
+done
+eventually both paused saved
+expect "time spent stopped is not taken from the grace" 2 "$(saves paused)"
+
+wait $slow
+expect "status after slow saves" 0 $?
+expect "ranks that need 8 s both save" 2 "$(saves slow)"
+finish
