@@ -52,3 +52,12 @@ gw_status gw_barrier(gw_group *group, gw_request **request) {
     GWI_REQUIRE_HANDLE(group, group);
     return gwi_barrier(group, request);
 }
+
+gw_status gw_named_barrier(gw_group *group, const char *name, gw_tensor *flags,
+                           gw_request **request) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(name);
+    if (flags)
+        GWI_TRY(gwi_object_check(flags, &gwi_tensor_kind, "flags"));
+    return gwi_named_barrier(group, name, flags, request);
+}

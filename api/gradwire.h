@@ -374,6 +374,14 @@ GW_API gw_status gw_tensor_create_on(gw_device device, int32_t device_index, gw_
  */
 GW_API gw_status gw_tensor_copy(gw_tensor *source, gw_tensor *target, gw_stream stream);
 
+/**
+ * Adds `term` to the 16-bit `sum` without losing what rounding would: `master` keeps the sum in
+ * float32. Where it does not round to `sum`, that replaces it. All three are dense, with no gaps,
+ * and have one place, shape and strides. On a device the work is only queued.
+ */
+GW_API gw_status gw_tensor_accumulate(gw_context *context, gw_tensor *term, gw_tensor *sum,
+                                      gw_tensor *master, gw_stream stream);
+
 /** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
 GW_API gw_status gw_wrap_options_init(GW_OUT gw_wrap_options *options, uint64_t size);
 
@@ -495,11 +503,28 @@ GW_API GW_BLOCKING gw_status gw_broadcast(gw_group *group, gw_tensor *tensor, in
 GW_API GW_BLOCKING gw_status gw_barrier(gw_group *group,
                                         GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
 
+/**
+ * A barrier at the start of a collective call of the caller's own, such as a framework's save.
+ * Ranks that give another `name`, of up to 31 bytes, get GW_ERROR_MISMATCH, which quotes both.
+ * `flags` is a small int64 tensor on the host, which gets the largest of all ranks' values.
+ * Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_named_barrier(gw_group *group, const char *name,
+                                              GW_NULLABLE gw_tensor *flags,
+                                              GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
 /* ---- Parameter lists ------------------------------------------------------------------------ */
 /*
  * Parameters are numbered from 0 in the order they were added. Where a call takes `count` and
  * `indices`, null `indices` means the first `count` parameters.
  */
+
+/** What a gradient holds, as ranks share it. */
+typedef int32_t gw_placement;
+enum {
+    GW_REPLICATED = 0, /**< the whole gradient, which is the same on every rank */
+    GW_PARTIAL = 1     /**< this rank's term alone, not yet averaged: a step refuses it */
+};
 
 /** Makes an empty list for a model that every rank of `group` holds a copy of. */
 GW_API gw_status gw_parameters_create(gw_group *group, GW_OUT GW_OWNED gw_parameters **parameters);
@@ -510,6 +535,15 @@ GW_API gw_status gw_parameters_create(gw_group *group, GW_OUT GW_OWNED gw_parame
  */
 GW_API gw_status gw_parameters_add(gw_parameters *parameters, const char *name, gw_tensor *weights,
                                    gw_layout gradient_layout, GW_OUT GW_NULLABLE int32_t *index);
+
+/**
+ * Like gw_parameters_add(), for a parameter that is each rank's own, such as an expert: the ranks'
+ * names and shapes may differ. It is never broadcast, reduced or sharded, and every rank's counts
+ * in a gradient norm.
+ */
+GW_API gw_status gw_parameters_add_local(gw_parameters *parameters, const char *name,
+                                         gw_tensor *weights, gw_layout gradient_layout,
+                                         GW_OUT GW_NULLABLE int32_t *index);
 
 /**
  * Checks that all ranks added the same names, shapes, types and layouts, and makes those
@@ -531,8 +565,8 @@ gw_parameters_broadcast(gw_parameters *parameters, int32_t root, gw_stream strea
 
 /**
  * Sets the gradients that optimizers read, until they are set again; a null entry means none. A
- * dense gradient has its weights' type, shape and strides. Parameters that have a reducer get
- * their gradients from it alone.
+ * dense gradient has its weights' type, shape and strides. They count as GW_REPLICATED, on the
+ * caller's word. It is refused for parameters that a reducer averages.
  */
 GW_API gw_status gw_parameters_set_gradients(gw_parameters *parameters, int32_t count,
                                              GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
@@ -547,6 +581,30 @@ GW_API gw_status gw_parameters_bind(gw_parameters *parameters, int32_t count,
                                     GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
                                     GW_NULLABLE GW_LENGTH(count) void *const *weights,
                                     GW_NULLABLE GW_LENGTH(count) void *const *gradients);
+
+/**
+ * Sets gradients together with their placement, for a framework that keeps track of it, whether or
+ * not a reducer averages them. Each is its entry of `gradients`, else a dense one at its entry of
+ * `addresses`, else none. A step on a GPU need not wait to hear of other ranks' replicated ones.
+ */
+GW_API gw_status gw_parameters_place_gradients(gw_parameters *parameters, int32_t count,
+                                               GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
+                                               GW_NULLABLE GW_LENGTH(count)
+                                                   gw_tensor *const *gradients,
+                                               GW_NULLABLE GW_LENGTH(count) void *const *addresses,
+                                               gw_placement placement);
+
+/**
+ * Checksums of weights and of gradients, for ranks to compare. They are 0 for a local parameter,
+ * and for a gradient that is absent or sharded. If `sample` is 0, everything is read, and a device
+ * is waited for. Otherwise it is about 1 part in 512 of a large model's host memory, and none of a
+ * device's: any 512 samples in a row cover all of it. With null `gradients`, none is read.
+ */
+GW_API gw_status gw_parameters_checksums(gw_parameters *parameters, int32_t count,
+                                         GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
+                                         uint64_t sample, gw_stream stream,
+                                         GW_OUT GW_LENGTH(count) uint64_t *weights,
+                                         GW_OUT GW_NULLABLE GW_LENGTH(count) uint64_t *gradients);
 
 /** A parameter's gradient as optimizers will see it, or null if it has none. */
 GW_API gw_status gw_parameters_gradient(gw_parameters *parameters, int32_t index,
@@ -589,18 +647,28 @@ typedef struct gw_reducer_options {
     int64_t bucket_bytes; /**< dense gradients travel in buckets of about this size; 25 MiB */
     gw_divisor divisor;   /**< default GW_DIVIDE_BY_RANKS */
     int32_t require_all;  /**< 1: finishing without one of the gradients is an error; default 0 */
+    /** 1: dense 16-bit gradients add up in their own type, and not in float32; default 0. */
+    int64_t accumulate_in_16_bits;
 } gw_reducer_options;
 
 /** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
 GW_API gw_status gw_reducer_options_init(GW_OUT gw_reducer_options *options, uint64_t size);
 
 /**
- * Makes the reducer of the parameters committed so far. Buckets start from the last parameter, the
- * order in which a backward pass reaches them. Collective.
+ * Makes the reducer of the parameters committed so far, but for local ones. Buckets start from the
+ * last parameter, the order in which a backward pass reaches them. Collective.
  */
 GW_API GW_BLOCKING gw_status gw_reducer_create(gw_parameters *parameters,
                                                GW_NULLABLE const gw_reducer_options *options,
                                                GW_OUT GW_OWNED gw_reducer **reducer);
+
+/**
+ * Like gw_reducer_create(), for some parameters, in the order of the forward pass. The others, such
+ * as frozen ones, take no room in its buckets. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_reducer_create_for(
+    gw_parameters *parameters, GW_NULLABLE const gw_reducer_options *options, int32_t count,
+    GW_NULLABLE GW_LENGTH(count) const int32_t *indices, GW_OUT GW_OWNED gw_reducer **reducer);
 
 /** A dense parameter's place in its bucket. A gradient computed here is never copied. */
 GW_API gw_status gw_reducer_buffer(gw_reducer *reducer, int32_t index,
@@ -709,6 +777,8 @@ typedef struct gw_optimizer_options {
     int32_t offload;
     /** Ranks that hold the other parts of the model and share one norm and skip; may be null. */
     gw_group *stages;
+    /** A dynamic loss scale backs off no further than this; default 0, which means 1. */
+    double min_loss_scale;
 } gw_optimizer_options;
 
 /** What the last step did. */
@@ -756,9 +826,10 @@ GW_API gw_status gw_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
 /**
  * Unscales, checks, clips and updates every parameter of the optimizer that has a gradient. The
  * gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or all skip
- * it. Collective. The call may do all the work, and wait for other ranks, even with a request. A
- * step that runs on a device completes as soon as it is queued on `stream`, or with GW_STREAM_NONE
- * once it has ended.
+ * it, and ranks whose options or hyperparameters differ get GW_ERROR_MISMATCH. An empty list is
+ * refused, unless there are other stages. Collective. The call may do all the work, and wait for
+ * other ranks, even with a request. A step that runs on a device completes as soon as it is queued
+ * on `stream`, or with GW_STREAM_NONE once it has ended.
  */
 GW_API GW_BLOCKING gw_status gw_optimizer_step(gw_optimizer *optimizer, gw_stream stream,
                                                GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
@@ -784,6 +855,10 @@ GW_API gw_status gw_optimizer_set_loss_scale(gw_optimizer *optimizer, double los
  */
 GW_API gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
                                     GW_OUT GW_OWNED gw_tensor **state);
+
+/** Which of a parameter's elements, counted in storage order, this rank keeps state for. */
+GW_API gw_status gw_optimizer_slice(const gw_optimizer *optimizer, int32_t index,
+                                    GW_OUT int64_t *begin, GW_OUT int64_t *end);
 
 /** How many steps have updated a parameter. */
 GW_API gw_status gw_optimizer_get_steps(const gw_optimizer *optimizer, int32_t index,

@@ -93,6 +93,17 @@ gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char 
     return gwi_optimizer_state(optimizer, index, name, state);
 }
 
+gw_status gw_optimizer_slice(const gw_optimizer *optimizer, int32_t index, int64_t *begin,
+                             int64_t *end) {
+    GWI_REQUIRE_HANDLE(optimizer, optimizer);
+    GWI_REQUIRE(begin);
+    GWI_REQUIRE(end);
+    GWI_TRY(gwi_optimizer_require_member(optimizer, index));
+    *begin = (int64_t)optimizer->trained[index].slice.begin;
+    *end = (int64_t)optimizer->trained[index].slice.end;
+    return GW_OK;
+}
+
 gw_status gw_optimizer_get_steps(const gw_optimizer *optimizer, int32_t index, int64_t *steps) {
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     GWI_REQUIRE(steps);

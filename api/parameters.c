@@ -9,12 +9,22 @@ gw_status gw_parameters_create(gw_group *group, gw_parameters **parameters) {
     return gwi_parameters_create(group, parameters);
 }
 
-gw_status gw_parameters_add(gw_parameters *parameters, const char *name, gw_tensor *weights,
-                            gw_layout gradient_layout, int32_t *index) {
+static gw_status add(gw_parameters *parameters, const char *name, gw_tensor *weights,
+                     gw_layout gradient_layout, bool local, int32_t *index) {
     GWI_REQUIRE_HANDLE(parameters, parameters);
     GWI_REQUIRE(name);
     GWI_REQUIRE_HANDLE(weights, tensor);
-    return gwi_parameters_add(parameters, name, weights, gradient_layout, index);
+    return gwi_parameters_add(parameters, name, weights, gradient_layout, local, index);
+}
+
+gw_status gw_parameters_add(gw_parameters *parameters, const char *name, gw_tensor *weights,
+                            gw_layout gradient_layout, int32_t *index) {
+    return add(parameters, name, weights, gradient_layout, false, index);
+}
+
+gw_status gw_parameters_add_local(gw_parameters *parameters, const char *name, gw_tensor *weights,
+                                  gw_layout gradient_layout, int32_t *index) {
+    return add(parameters, name, weights, gradient_layout, true, index);
 }
 
 gw_status gw_parameters_commit(gw_parameters *parameters) {
@@ -57,6 +67,22 @@ gw_status gw_parameters_bind(gw_parameters *parameters, int32_t count, const int
                              void *const *weights, void *const *gradients) {
     GWI_REQUIRE_HANDLE(parameters, parameters);
     return gwi_parameters_bind(parameters, count, indices, weights, gradients);
+}
+
+gw_status gw_parameters_place_gradients(gw_parameters *parameters, int32_t count,
+                                        const int32_t *indices, gw_tensor *const *gradients,
+                                        void *const *addresses, gw_placement placement) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    return gwi_parameters_place_gradients(parameters, count, indices, gradients, addresses,
+                                          placement);
+}
+
+gw_status gw_parameters_checksums(gw_parameters *parameters, int32_t count, const int32_t *indices,
+                                  uint64_t sample, gw_stream stream, uint64_t *weights,
+                                  uint64_t *gradients) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    GWI_REQUIRE_ARRAY(weights, count);
+    return gwi_parameters_checksums(parameters, count, indices, sample, stream, weights, gradients);
 }
 
 gw_status gw_parameters_gradient(gw_parameters *parameters, int32_t index, gw_tensor **gradient) {

@@ -2,6 +2,7 @@
 
 #include "core/context.h"
 #include "core/device/device.h"
+#include "core/reducer/accumulate.h"
 
 static const gw_wrap_options defaults = {.device = GW_DEVICE_CPU};
 
@@ -45,6 +46,15 @@ gw_status gw_tensor_copy(gw_tensor *source, gw_tensor *target, gw_stream stream)
     GWI_REQUIRE_HANDLE(source, tensor);
     GWI_REQUIRE_HANDLE(target, tensor);
     return gwi_tensor_copy(source, target, stream);
+}
+
+gw_status gw_tensor_accumulate(gw_context *context, gw_tensor *term, gw_tensor *sum,
+                               gw_tensor *master, gw_stream stream) {
+    GWI_REQUIRE_HANDLE(context, context);
+    GWI_REQUIRE_HANDLE(term, tensor);
+    GWI_REQUIRE_HANDLE(sum, tensor);
+    GWI_REQUIRE_HANDLE(master, tensor);
+    return gwi_tensor_accumulate(context, term, sum, master, stream);
 }
 
 gw_status gw_wrap_options_init(gw_wrap_options *options, uint64_t size) {

@@ -45,6 +45,7 @@ libinternal_la_SOURCES += \
     core/collective/sparse.c \
     core/context.c \
     core/context.h \
+    core/checksums.c \
     core/cut.h \
     core/dlpack.c \
     core/dlpack.h \
@@ -57,6 +58,8 @@ libinternal_la_SOURCES += \
     core/queue.h \
     core/recycler.c \
     core/recycler.h \
+    core/reducer/accumulate.c \
+    core/reducer/accumulate.h \
     core/reducer/bucket.c \
     core/reducer/byte_run.c \
     core/reducer/byte_run.h \

@@ -67,11 +67,13 @@ gw_status gwi_parameters_broadcast(gw_parameters *list, int root, gw_stream stre
                         (size_t)list->count);
     self->collective.header.root = root;
     self->collective.header.digest = list->count ? list->items[list->count - 1].digest : 0;
-    self->count = (size_t)list->count;
     for (int i = 0; i < list->count; i++) {
-        self->spans[i].data = list->items[i].weights;
-        self->spans[i].bytes = gwi_tensor_bytes(list->items[i].tensor);
-        self->spans[i].on_device = list->items[i].tensor->device != NULL;
+        const gwi_parameter *each = &list->items[i];
+        if (each->local)
+            continue;
+        self->spans[self->count].data = each->weights;
+        self->spans[self->count].bytes = gwi_tensor_bytes(each->tensor);
+        self->spans[self->count++].on_device = each->tensor->device != NULL;
     }
     const gw_status status = start(self, bytes, list, stream, request);
     free(self);

@@ -57,6 +57,10 @@ gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tens
 gw_status gwi_parameter_require_whole(const gwi_parameter *parameter) {
     if (parameter->extent == GWI_WHOLE)
         return GW_OK;
+    if (parameter->extent == GWI_PARTIAL)
+        return GWI_FAIL(GW_ERROR_STATE,
+                        "parameter \"%s\" has a gradient that has not been averaged over the ranks",
+                        parameter->name);
     return GWI_FAIL(GW_ERROR_STATE,
                     "parameter \"%s\" was reduced for a sharded optimizer, so no rank has its "
                     "whole gradient: only that optimizer can step, clip or unscale it",
@@ -67,6 +71,7 @@ void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient) {
     gw_tensor *old = parameter->gradient;
     parameter->gradient = gwi_retain(gradient);
     parameter->has_gradient = gradient != NULL;
+    parameter->known_equal = false;
     parameter->extent = GWI_WHOLE;
     parameter->mirror.data = NULL;
     parameter->dense_gradient = gradient ? gradient->data : NULL;
@@ -75,11 +80,18 @@ void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient) {
 
 /* A gradient that bypassed the reducer would let each rank train alone. */
 static gw_status require_unreduced(const gw_parameters *list, int32_t index) {
-    if (index >= list->reduced)
+    if (!list->items[index].has_bucket)
         return GW_OK;
     return GWI_FAIL(GW_ERROR_STATE,
                     "parameter \"%s\" has a reducer: give its gradient to gw_reducer_submit()",
                     list->items[index].name);
+}
+
+static gw_status check_tensor(const gwi_parameter *parameter, const gw_tensor *gradient) {
+    if (!gradient)
+        return GW_OK;
+    GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
+    return gwi_parameter_check_rows(parameter, gradient);
 }
 
 gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
@@ -88,10 +100,7 @@ gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const
     for (int32_t position = 0; position < count; position++) {
         const int32_t index = gwi_index_at(indices, position);
         GWI_TRY(require_unreduced(list, index));
-        if (!gradients[position])
-            continue;
-        GWI_TRY(gwi_parameter_check_gradient(&list->items[index], gradients[position]));
-        GWI_TRY(gwi_parameter_check_rows(&list->items[index], gradients[position]));
+        GWI_TRY(check_tensor(&list->items[index], gradients[position]));
     }
     for (int32_t position = 0; position < count; position++)
         gwi_parameter_set_gradient(&list->items[gwi_index_at(indices, position)],
@@ -106,6 +115,27 @@ static gw_status check_address(const gwi_parameter *parameter, const void *addre
                                       parameter->tensor->elements, name));
 }
 
+static gw_status check_gradient_address(const gwi_parameter *parameter, const void *address) {
+    if (!address)
+        return GW_OK;
+    if (parameter->gradient_layout == GW_SPARSE)
+        return GWI_FAIL(
+            GW_ERROR_ARGUMENT,
+            "parameter \"%s\" takes sparse gradients: use gw_parameters_set_gradients()",
+            parameter->name);
+    return check_address(parameter, address, "the address of its gradient");
+}
+
+/* A reducer's average that is bound where it lies keeps its copy on the host. */
+static void set_gradient_address(gwi_parameter *parameter, void *address) {
+    if (address && address == parameter->dense_gradient && parameter->extent == GWI_WHOLE &&
+        parameter->has_bucket)
+        return;
+    gwi_parameter_set_gradient(parameter, NULL);
+    parameter->dense_gradient = address;
+    parameter->has_gradient = address != NULL;
+}
+
 gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,
                               void *const *weights, void *const *gradients) {
     GWI_TRY(gwi_parameters_check_indices(list, count, indices));
@@ -114,26 +144,45 @@ gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t 
         const gwi_parameter *parameter = &list->items[index];
         if (weights)
             GWI_TRY(check_address(parameter, weights[position], "the address of its weights"));
-        if (gradients)
-            GWI_TRY(require_unreduced(list, index));
-        if (!gradients || !gradients[position])
+        if (!gradients)
             continue;
-        if (parameter->gradient_layout == GW_SPARSE)
-            return GWI_FAIL(
-                GW_ERROR_ARGUMENT,
-                "parameter \"%s\" takes sparse gradients: use gw_parameters_set_gradients()",
-                parameter->name);
-        GWI_TRY(check_address(parameter, gradients[position], "the address of its gradient"));
+        GWI_TRY(require_unreduced(list, index));
+        GWI_TRY(check_gradient_address(parameter, gradients[position]));
     }
     for (int32_t position = 0; position < count; position++) {
         gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
         if (weights)
             parameter->weights = weights[position];
-        if (gradients) {
-            gwi_parameter_set_gradient(parameter, NULL);
-            parameter->dense_gradient = gradients[position];
-            parameter->has_gradient = gradients[position] != NULL;
-        }
+        if (gradients)
+            set_gradient_address(parameter, gradients[position]);
+    }
+    return GW_OK;
+}
+
+gw_status gwi_parameters_place_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
+                                         gw_tensor *const *gradients, void *const *addresses,
+                                         gw_placement placement) {
+    if (placement != GW_REPLICATED && placement != GW_PARTIAL)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "placement %d does not exist", placement);
+    GWI_TRY(gwi_parameters_check_indices(list, count, indices));
+    GWI_TRY(gwi_parameters_require_settled(list, "place gradients"));
+    for (int32_t position = 0; position < count; position++) {
+        const gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
+        GWI_TRY(gradients && gradients[position]
+                    ? check_tensor(parameter, gradients[position])
+                    : check_gradient_address(parameter, addresses ? addresses[position] : NULL));
+    }
+    for (int32_t position = 0; position < count; position++) {
+        gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
+        if (gradients && gradients[position])
+            gwi_parameter_set_gradient(parameter, gradients[position]);
+        else
+            set_gradient_address(parameter, addresses ? addresses[position] : NULL);
+        parameter->known_equal = placement == GW_REPLICATED;
+        /* With no other copy, a rank's own term is the whole gradient. */
+        if (placement == GW_PARTIAL && parameter->has_gradient && !parameter->local &&
+            list->group->size > 1)
+            parameter->extent = GWI_PARTIAL;
     }
     return GW_OK;
 }

@@ -97,8 +97,8 @@ static gw_status check_place(const gw_parameters *list, const char *name,
 /* What ranks must agree on, which does not include the number of each one's GPU. */
 static gwi_text describe(const gwi_parameter *parameter) {
     gwi_text text = {0};
-    gwi_text_add(&text, "\"%.200s\", %s%s, %s gradients", parameter->name,
-                 gwi_tensor_text(parameter->tensor).data,
+    gwi_text_add(&text, "%s\"%.200s\", %s%s, %s gradients", parameter->local ? "its own " : "",
+                 parameter->name, gwi_tensor_text(parameter->tensor).data,
                  parameter->tensor->device ? " on a GPU" : "",
                  parameter->gradient_layout == GW_SPARSE ? "sparse" : "dense");
     return text;
@@ -109,7 +109,7 @@ static uint64_t digest_of_first(const gw_parameters *list, int count) {
 }
 
 gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *weights,
-                             gw_layout gradient_layout, int32_t *index) {
+                             gw_layout gradient_layout, bool local, int32_t *index) {
     GWI_TRY(gwi_name_check(name));
     const size_t length = strlen(name);
     if (gwi_parameters_find(list, name) >= 0)
@@ -126,10 +126,11 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
     *added = (gwi_parameter){.name = copy,
                              .tensor = gwi_retain(weights),
                              .weights = weights->data,
-                             .gradient_layout = gradient_layout};
-    const gwi_text text = describe(added);
-    added->digest = gwi_hash(gwi_hash(digest_of_first(list, list->count), name, length), text.data,
-                             strlen(text.data));
+                             .gradient_layout = gradient_layout,
+                             .local = local};
+    const gwi_text text = local ? (gwi_text){0} : describe(added);
+    added->digest = gwi_hash(gwi_hash(digest_of_first(list, list->count), name, local ? 0 : length),
+                             text.data, strlen(text.data));
     *entry_for(list, name) = list->count + 1;
     if (index)
         *index = list->count;

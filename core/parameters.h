@@ -8,9 +8,10 @@
 
 extern const gwi_kind gwi_parameters_kind;
 
-/* How much of the average over the ranks a dense gradient holds. */
+/* A gradient's placement: how much of the average over the ranks it holds. */
 typedef enum {
     GWI_WHOLE,
+    GWI_PARTIAL,  /* none: it is this rank's term, and nothing is going to average it */
     GWI_UNSUMMED, /* none: a sharded step will sum its slice from all ranks' buckets */
     GWI_SLICED,   /* this rank's slice */
     GWI_ORPHANED  /* a slice of an earlier cut */
@@ -33,8 +34,11 @@ typedef struct {
     gw_layout gradient_layout;
     uint64_t digest;   /* of this parameter's description and all earlier ones */
     gw_group *holders; /* if it is tied: the ranks, in several stages, that each have a copy */
+    bool local;        /* each rank has one of its own, and no copy */
+    bool has_bucket;   /* the list's reducer averages it */
 
     bool has_gradient;
+    bool known_equal;     /* the caller has placed it as GW_REPLICATED */
     void *dense_gradient; /* laid out as the weights */
     gw_tensor *gradient;  /* the handle, unless it was bound by address; read sparse rows from it */
     gwi_extent extent;
@@ -46,11 +50,6 @@ typedef struct {
     gwi_mirror mirror;
 } gwi_parameter;
 
-/* Of a tied parameter's copies, only the first holder's counts. */
-static inline bool gwi_parameter_counts_in_norm(const gwi_parameter *parameter) {
-    return !parameter->holders || parameter->holders->rank == 0;
-}
-
 struct gw_parameters {
     gwi_object object;
     gw_group *group;
@@ -61,13 +60,13 @@ struct gw_parameters {
     int32_t *by_name; /* an open hash table of index + 1 */
     size_t by_name_size;
     struct gwi_tie *ties;    /* the first, an object that holds the next */
-    int reduced;             /* the first so many have a reducer */
+    int reduced;             /* how many it had when its reducer was made; 0 if there is none */
     atomic_bool window_open; /* their gradients are being reduced, and must not be read */
 };
 
 gw_status gwi_parameters_create(gw_group *group, gw_parameters **parameters);
 gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *weights,
-                             gw_layout gradient_layout, int32_t *index);
+                             gw_layout gradient_layout, bool local, int32_t *index);
 gw_status gwi_parameters_commit(gw_parameters *list);
 /* The index, or -1. */
 int gwi_parameters_find(const gw_parameters *list, const char *name);
@@ -98,6 +97,13 @@ gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const
                                        gw_tensor *const *gradients);
 gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,
                               void *const *weights, void *const *gradients);
+gw_status gwi_parameters_place_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
+                                         gw_tensor *const *gradients, void *const *addresses,
+                                         gw_placement placement);
 gw_status gwi_parameters_gradient(gw_parameters *list, int32_t index, gw_tensor **gradient);
+
+gw_status gwi_parameters_checksums(const gw_parameters *list, int32_t count, const int32_t *indices,
+                                   uint64_t sample, gw_stream stream, uint64_t *weights,
+                                   uint64_t *gradients);
 
 #endif

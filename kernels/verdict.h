@@ -18,10 +18,18 @@ typedef struct {
     double factor; /* unscales and clips a gradient */
 } gwi_verdict;
 
-GWI_ANYWHERE void gwi_scaler_rescale(gwi_scaler *scaler, double factor) {
-    const double scale = scaler->loss_scale * factor;
-    if (scale >= FLT_MIN && scale <= FLT_MAX)
+GWI_ANYWHERE void gwi_scaler_grow(gwi_scaler *scaler, const gw_optimizer_options *options) {
+    const double scale = scaler->loss_scale * options->growth_factor;
+    if (scale <= FLT_MAX)
         scaler->loss_scale = scale;
+    scaler->steps_since_growth = 0;
+}
+
+/* With no floor, every gradient would end as zero, which is finite, and so pass for a step. */
+GWI_ANYWHERE void gwi_scaler_back_off(gwi_scaler *scaler, const gw_optimizer_options *options) {
+    const double least = options->min_loss_scale > 0 ? options->min_loss_scale : 1;
+    if (scaler->loss_scale > least)
+        scaler->loss_scale = fmax(scaler->loss_scale * options->backoff_factor, least);
     scaler->steps_since_growth = 0;
 }
 
@@ -46,9 +54,9 @@ GWI_ANYWHERE gwi_verdict gwi_verdict_reach(gwi_scaler *scaler, const gw_optimize
     if (!verdict.skipped)
         scaler->steps_since_growth = gwi_one_more(scaler->steps_since_growth);
     if (options->dynamic_loss_scale && verdict.skipped)
-        gwi_scaler_rescale(scaler, options->backoff_factor);
+        gwi_scaler_back_off(scaler, options);
     else if (options->dynamic_loss_scale && scaler->steps_since_growth >= options->growth_interval)
-        gwi_scaler_rescale(scaler, options->growth_factor);
+        gwi_scaler_grow(scaler, options);
     return verdict;
 }
 

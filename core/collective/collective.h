@@ -120,6 +120,9 @@ gw_status gwi_all_to_all(gw_group *group, gw_tensor *input, gw_tensor *output,
 gw_status gwi_broadcast(gw_group *group, gw_tensor *tensor, int root, gw_stream stream,
                         gw_request **request);
 gw_status gwi_barrier(gw_group *group, gw_request **request);
+/* `flags` may be null. */
+gw_status gwi_named_barrier(gw_group *group, const char *name, gw_tensor *flags,
+                            gw_request **request);
 
 /* A blocking all-gather for the library's own use. `all` is valid until the group's next one. */
 gw_status gwi_group_gather(gw_group *group, const char *name, const void *mine, size_t bytes,

@@ -168,6 +168,27 @@ gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduct
     return gwi_parts_start(&self, sizeof self, &on_device, stream, request);
 }
 
+gw_status gwi_named_barrier(gw_group *group, const char *name, gw_tensor *flags,
+                            gw_request **request) {
+    static const gwi_algorithm plain = {0}, with_flags = {gwi_pack_input, unpack_whole, NULL};
+    enum { MOST_FLAGS = 64 };
+    gwi_parts self = {.input = flags, .output = flags, .arithmetic = {GW_INT64, GW_MAX, 1}};
+    if (strlen(name) >= sizeof self.collective.header.name)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "the name \"%.60s\" has more than %zu bytes", name,
+                        sizeof self.collective.header.name - 1);
+    if (flags) {
+        GWI_TRY(gwi_tensor_require_on(flags, NULL, "flags"));
+        GWI_TRY(gwi_tensor_require_contiguous(flags, "flags"));
+        GWI_TRY(gwi_tensor_require_writable(flags, "flags"));
+        if (flags->dtype != GW_INT64 || flags->elements > MOST_FLAGS)
+            return GWI_FAIL(GW_ERROR_ARGUMENT, "flags is %s, but must be up to %d int64",
+                            gwi_tensor_text(flags).data, MOST_FLAGS);
+    }
+    gwi_collective_init(&self.collective, group, flags ? &with_flags : &plain, name, 0,
+                        flags ? flags->elements : 0);
+    return gwi_collective_submit(&self.collective, sizeof self, flags, NULL, request);
+}
+
 gw_status gwi_reduce_scatter(gw_group *group, gw_tensor *input, gw_tensor *output,
                              gw_reduction reduction, const int64_t *counts, gw_stream stream,
                              gw_request **request) {

@@ -21,7 +21,7 @@ static void describe(const gwi_plan *plan, const gwi_part *part, gwi_device_part
     entry->formula = (uint8_t)job->formula;
     entry->dtype = (uint8_t)job->dtype;
     entry->gradient_dtype = (uint8_t)job->gradient_dtype;
-    entry->counts_in_norm = gwi_parameter_counts_in_norm(part->parameter);
+    entry->counts_in_norm = gwi_counts_in_norm(plan->optimizer, part->parameter);
 }
 
 /* In a steady step only a learning rate changes, or nothing. */

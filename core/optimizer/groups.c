@@ -24,18 +24,20 @@ static gw_status make_room(gw_optimizer *optimizer) {
                            "an optimizer's parameters"));
     optimizer->trained = optimizer->trained_memory.data;
     /* Odd blocks are dealt round the ranks, over the whole list, so all optimizers cut alike. */
-    const int ranks = optimizer->sharded ? list->group->size : 1;
     for (; optimizer->trained_count < list->committed; optimizer->trained_count++) {
-        const size_t elements = list->items[optimizer->trained_count].tensor->elements;
+        const gwi_parameter *parameter = &list->items[optimizer->trained_count];
+        const size_t elements = parameter->tensor->elements;
+        const int ranks = gwi_is_sharded(optimizer, parameter) ? list->group->size : 1;
         optimizer->trained[optimizer->trained_count] = (gwi_trained){
             .cut = {elements, GWI_NORM_BLOCK, ranks, (int)(optimizer->blocks % (size_t)ranks)}};
-        optimizer->blocks += gwi_divide_up(elements, GWI_NORM_BLOCK);
+        optimizer->blocks += parameter->local ? 0 : gwi_divide_up(elements, GWI_NORM_BLOCK);
     }
     return GW_OK;
 }
 
 gw_status gwi_optimizer_require_reducer(const gw_optimizer *optimizer, int32_t index) {
-    if (!optimizer->sharded || index < optimizer->list->reduced)
+    if (!gwi_is_sharded(optimizer, &optimizer->list->items[index]) ||
+        index < optimizer->list->reduced)
         return GW_OK;
     return GWI_FAIL(GW_ERROR_STATE,
                     "parameter \"%s\" has no reducer, which a sharded optimizer needs: make one "
@@ -107,7 +109,8 @@ static void start_member(const addition *adding, int32_t index) {
     const gwi_trained *trained = &optimizer->trained[index];
     parameter->offloaders += gwi_is_offloaded(optimizer, index);
     optimizer->has_16_bit |= trained->master != NULL;
-    if (!optimizer->sharded)
+    optimizer->has_local |= parameter->local;
+    if (!gwi_is_sharded(optimizer, parameter))
         return;
     if (parameter->extent == GWI_SLICED && parameter->cut.granule != trained->cut.granule)
         parameter->extent = GWI_ORPHANED;
@@ -135,6 +138,5 @@ gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options
         *group = optimizer->group_count;
     optimizer->groups[optimizer->group_count++] = adding.group;
     optimizer->membership = membership;
-    optimizer->compared = false;
     return GW_OK;
 }

@@ -10,7 +10,7 @@ static void destroy(gwi_object *object) {
     gwi_offload_free(optimizer->offload);
     gwi_resident_close(optimizer);
     for (int i = 0; i < optimizer->trained_count; i++) {
-        if (optimizer->sharded && optimizer->trained[i].member)
+        if (optimizer->trained[i].member && gwi_is_sharded(optimizer, &optimizer->list->items[i]))
             optimizer->list->items[i].sharders--;
         if (optimizer->trained[i].member && gwi_is_offloaded(optimizer, i))
             optimizer->list->items[i].offloaders--;

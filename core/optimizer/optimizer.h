@@ -56,8 +56,7 @@ struct gw_optimizer {
     int group_count, trained_count;
     size_t blocks;       /* of the norm, in those parameters */
     uint64_t membership; /* a digest of which parameter is in which group */
-    bool has_16_bit;
-    bool compared; /* with the other ranks, since the last group was added */
+    bool has_16_bit, has_local;
 
     struct gwi_resident *resident; /* null unless the list has a device */
     struct gwi_offload *offload;   /* made by the first step that needs it */
@@ -68,6 +67,26 @@ struct gw_optimizer {
 /* Whether a parameter's weights are on a device and its state is not. */
 static inline bool gwi_is_offloaded(const gw_optimizer *optimizer, int32_t index) {
     return optimizer->options.offload && optimizer->list->items[index].tensor->device;
+}
+
+/* Whether ranks keep different slices of a parameter's state. */
+static inline bool gwi_is_sharded(const gw_optimizer *optimizer, const gwi_parameter *parameter) {
+    return optimizer->sharded && !parameter->local;
+}
+
+/* Whether the norm is a sum over the list's ranks, which otherwise each have all of it. */
+static inline bool gwi_norm_is_shared(const gw_optimizer *optimizer) {
+    return optimizer->sharded || optimizer->has_local;
+}
+
+/* Of the copies of a gradient that meet in one sum, in tied stages or replicas, the first counts.
+ */
+static inline bool gwi_counts_in_norm(const gw_optimizer *optimizer,
+                                      const gwi_parameter *parameter) {
+    if (parameter->holders && parameter->holders->rank != 0)
+        return false;
+    return !optimizer->has_local || optimizer->sharded || parameter->local ||
+           optimizer->list->group->rank == 0;
 }
 
 gw_status gwi_optimizer_create(gw_parameters *list, const gw_optimizer_options *options,

@@ -73,7 +73,7 @@ static gw_status plan_rows(gwi_plan *plan, gwi_part *part) {
         job->gradient = (const char *)part->rows.values +
                         own.begin * job->width * gwi_dtype_size(job->gradient_dtype);
     }
-    if (plan->optimizer->sharded)
+    if (gwi_is_sharded(plan->optimizer, part->parameter))
         plan->ballot.work =
             gwi_hash(plan->ballot.work, part->rows.indices, part->rows.count * sizeof(int64_t));
     return GW_OK;
@@ -120,7 +120,7 @@ static gw_status plan_part(gwi_plan *plan, int index, gwi_part *part) {
 static gw_status plan_sharing(gwi_plan *plan, int index) {
     gw_optimizer *optimizer = plan->optimizer;
     const gwi_parameter *parameter = &optimizer->list->items[index];
-    if (parameter->extent == GWI_ORPHANED)
+    if (parameter->extent == GWI_ORPHANED || parameter->extent == GWI_PARTIAL)
         return gwi_parameter_require_whole(parameter);
     plan->ballot.work =
         gwi_hash_number(plan->ballot.work, (uint64_t)index << 8 | parameter->extent);
@@ -164,9 +164,13 @@ gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_flow flow, gwi_plan *plan) 
         GWI_TRY(gwi_optimizer_require_reducer(optimizer, index));
         if (!list->items[index].has_gradient)
             continue;
-        GWI_TRY(optimizer->sharded ? plan_sharing(plan, index)
-                                   : gwi_parameter_require_whole(&list->items[index]));
-        if (list->items[index].tensor->device) {
+        const gwi_parameter *parameter = &list->items[index];
+        const bool sharded = gwi_is_sharded(optimizer, parameter);
+        GWI_TRY(sharded ? plan_sharing(plan, index) : gwi_parameter_require_whole(parameter));
+        plan->shards_on_host |= sharded && !parameter->tensor->device;
+        plan->shards_on_device |= sharded && parameter->tensor->device;
+        plan->may_differ |= !parameter->known_equal;
+        if (parameter->tensor->device) {
             GWI_TRY(plan_part(plan, index, &plan->device_parts[plan->device_count++]));
             continue;
         }

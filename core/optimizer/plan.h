@@ -27,6 +27,8 @@ typedef struct {
     size_t task_elements, tasks, tasks_done;
     gwi_byte_run *runs; /* one for each rank, if sharded */
     gwi_ballot ballot;
+    bool shards_on_host, shards_on_device; /* it updates slices there, which all ranks then need */
+    bool may_differ; /* a gradient may not be the same on all ranks: one may be alone in a NaN */
 
     /* If the optimizer has a `resident`. */
     gwi_flow flow;

@@ -44,7 +44,8 @@ static bool next_span(gwi_byte_run *run) {
     for (; run->item < plan->count; run->item++, run->position = 0) {
         const gwi_part *part = &plan->parts[run->item];
         const bool sparse = part->parameter->gradient_layout == GW_SPARSE;
-        if (!part->copies && (sparse ? next_row(run, part) : next_slice(run, part)))
+        if (!part->copies && !part->parameter->local &&
+            (sparse ? next_row(run, part) : next_slice(run, part)))
             return true;
     }
     return false;

@@ -29,6 +29,10 @@ gw_status gwi_scaler_check(const gwi_scaler *scaler) {
 gw_status gwi_optimizer_check_options(const gw_optimizer_options *options) {
     const gw_optimizer_options *o = options;
     GWI_TRY(gwi_scaler_check(&(gwi_scaler){.loss_scale = o->loss_scale}));
+    REQUIRE(o, min_loss_scale,
+            o->min_loss_scale == 0 ||
+                (o->min_loss_scale >= FLT_MIN && o->min_loss_scale <= FLT_MAX),
+            "0, or positive and finite in float32");
     REQUIRE(o, max_gradient_norm, o->max_gradient_norm >= 0, "at least 0");
     REQUIRE(o, growth_factor, o->growth_factor >= 1 && isfinite(o->growth_factor),
             "at least 1 and finite");

@@ -24,8 +24,10 @@ static bool measures(const gw_optimizer *optimizer) {
 /* Whether nothing on the host and no other rank needs the verdict. */
 static bool concerns_device_alone(const gwi_plan *plan) {
     const gw_optimizer *optimizer = plan->optimizer;
-    return plan->device_count && !plan->count && !gwi_plan_offloads(plan) &&
-           plan->group->size == 1 && !has_other_stages(optimizer) &&
+    const bool all_decide_alike =
+        plan->group->size == 1 || (!plan->may_differ && !gwi_norm_is_shared(optimizer));
+    return plan->device_count && !plan->count && !gwi_plan_offloads(plan) && all_decide_alike &&
+           !has_other_stages(optimizer) &&
            (!optimizer->loss_scale || optimizer->loss_scale->device);
 }
 
@@ -41,8 +43,7 @@ static gw_status measure(gwi_plan *plan) {
 static gw_status deliberate(gwi_plan *plan, bool measuring, gw_status status) {
     static const char name[] = "optimizer_step";
     gw_optimizer *optimizer = plan->optimizer;
-    /* A step with nothing to decide sends nothing, once the ranks have been seen to be alike. */
-    const bool voting = measuring || !optimizer->compared;
+    plan->ballot.scale_is_on_device = plan->device_decides;
     if (optimizer->sharded) {
         /* This also tells each rank that all buckets are ready and no weights are in use. */
         status = gwi_vote_replicas(optimizer, name, status, &plan->ballot);
@@ -52,12 +53,10 @@ static gw_status deliberate(gwi_plan *plan, bool measuring, gw_status status) {
     const bool measured = measuring && status == GW_OK;
     if (measured)
         status = measure(plan);
-    if (optimizer->sharded ? measured : voting)
+    /* Also with nothing to decide: another learning rate would let the replicas drift apart. */
+    if (measured || !optimizer->sharded)
         status = gwi_vote_replicas(optimizer, name, status, &plan->ballot);
-    if (voting)
-        status = gwi_vote_stages(optimizer, status, &plan->ballot);
-    optimizer->compared |= status == GW_OK;
-    return status;
+    return gwi_vote_stages(optimizer, status, &plan->ballot);
 }
 
 static gw_status check_skips(const gw_optimizer *optimizer) {
@@ -81,11 +80,11 @@ static gw_status apply(gwi_plan *plan, double factor) {
         plan->parts[i].job.gradient_factor *= factor;
     if (gwi_plan_offloads(plan))
         GWI_TRY(gwi_offload_update(plan, factor));
-    if (!plan->optimizer->sharded)
-        gwi_sweep_update(plan, plan->elements);
-    else if (plan->count || !plan->device_count)
+    if (plan->shards_on_host)
         GWI_TRY(gwi_update_and_publish(plan));
-    if (plan->optimizer->sharded && plan->device_count)
+    else
+        gwi_sweep_update(plan, plan->elements);
+    if (plan->shards_on_device)
         GWI_TRY(gwi_device_publish(plan));
     for (size_t i = 0; i < plan->count; i++)
         plan->parts[i].trained->steps++;
@@ -114,6 +113,9 @@ static gw_status step(gw_optimizer *optimizer, gwi_flow flow, gw_request **reque
                       bool *may_have_diverged) {
     gwi_plan plan;
     gw_status status = gwi_plan_make(optimizer, flow, &plan);
+    if (status == GW_OK && !optimizer->list->committed && !has_other_stages(optimizer))
+        status = GWI_FAIL(GW_ERROR_STATE,
+                          "the optimizer's list has no parameters, so a step would train nothing");
     const bool measuring = measures(optimizer);
     plan.device_decides = measuring && concerns_device_alone(&plan);
     if (status == GW_OK && !plan.device_decides)

@@ -95,7 +95,7 @@ static void measure(gwi_plan *plan, gwi_part *part, size_t begin, size_t end) {
         count_traffic(plan, part, end - begin, &context->bytes_received);
     if (sum.non_finite)
         part->non_finite = true;
-    if (sum.non_finite || gwi_parameter_counts_in_norm(part->parameter))
+    if (sum.non_finite || gwi_counts_in_norm(plan->optimizer, part->parameter))
         gwi_exact_merge(&plan->ballot.squares, &sum);
 }
 

@@ -3,13 +3,14 @@
 #include "core/base/hash.h"
 #include "core/collective/collective.h"
 
+#include <math.h>
+
 /* Each stage chooses the last two for itself. */
-static const char *const term_names[] = {"max_gradient_norm",    "loss_scale",
-                                         "growth_factor",        "backoff_factor",
-                                         "growth_interval",      "dynamic_loss_scale",
-                                         "finite_check",         "max_skips",
-                                         "the number of stages", "shard",
-                                         "the number of groups"};
+static const char *const term_names[] = {
+    "max_gradient_norm",    "loss_scale",     "min_loss_scale",
+    "growth_factor",        "backoff_factor", "growth_interval",
+    "dynamic_loss_scale",   "finite_check",   "max_skips",
+    "the number of stages", "shard",          "the number of groups"};
 enum { TERMS = sizeof term_names / sizeof *term_names, STAGES_OWN_TERMS = 2 };
 
 typedef struct {
@@ -22,10 +23,12 @@ typedef struct {
 static paper fill_in(const gw_optimizer *optimizer, gw_status status, const gwi_ballot *ballot) {
     const gw_optimizer_options *o = &optimizer->options;
     paper mine = {.failed = status != GW_OK,
-                  .terms = {o->max_gradient_norm, optimizer->scaler.loss_scale, o->growth_factor,
-                            o->backoff_factor, o->growth_interval, o->dynamic_loss_scale,
-                            o->finite_check, o->max_skips, o->stages ? o->stages->size : 1,
-                            (double)o->shard, optimizer->group_count},
+                  .terms = {o->max_gradient_norm,
+                            ballot->scale_is_on_device ? NAN : optimizer->scaler.loss_scale,
+                            o->min_loss_scale, o->growth_factor, o->backoff_factor,
+                            o->growth_interval, o->dynamic_loss_scale, o->finite_check,
+                            o->max_skips, o->stages ? o->stages->size : 1, (double)o->shard,
+                            optimizer->group_count},
                   .rules = optimizer->membership,
                   .ballot = *ballot};
     for (int i = 0; i < optimizer->group_count; i++)
@@ -33,11 +36,12 @@ static paper fill_in(const gw_optimizer *optimizer, gw_status status, const gwi_
     return mine;
 }
 
+/* NaN stands for a value that a rank does not know. */
 static gw_status compare_terms(const gw_group *group, int rank, const char *subject,
                                const char *const *names, int count, const double *first,
                                const double *other) {
     for (int i = 0; i < count; i++)
-        if (first[i] != other[i])
+        if (islessgreater(first[i], other[i]))
             return GWI_FAIL(GW_ERROR_MISMATCH,
                             "ranks disagree on %s: %s is %.17g on rank %d, but %.17g on rank %d",
                             subject, names[i], first[i], group->members[0].job_rank, other[i],
@@ -130,7 +134,7 @@ static gw_status vote(const gw_optimizer *optimizer, gw_group *group, bool repli
     for (int rank = 1; rank < group->size; rank++)
         GWI_TRY(compare(optimizer, group, papers, rank, replicas));
     GWI_EACH_PEER (group, rank)
-        count(&papers[rank], replicas, !replicas || optimizer->sharded, ballot);
+        count(&papers[rank], replicas, !replicas || gwi_norm_is_shared(optimizer), ballot);
     return GW_OK;
 }
 

@@ -6,10 +6,11 @@
 
 /* What a rank brings to a vote, and what it takes away. */
 typedef struct {
-    uint64_t work;         /* a digest of what a sharded rank is about to do; must be equal */
-    gwi_exact_sum squares; /* becomes the sum over the ranks that hold different parts */
-    int32_t non_finite;    /* becomes the list's first such parameter on any rank, or -1 */
-    int32_t moved;         /* becomes whether any rank's shared memory has moved */
+    uint64_t work;           /* a digest of what a sharded rank is about to do; must be equal */
+    gwi_exact_sum squares;   /* becomes the sum over the ranks that hold different parts */
+    int32_t non_finite;      /* becomes the list's first such parameter on any rank, or -1 */
+    int32_t moved;           /* becomes whether any rank's shared memory has moved */
+    bool scale_is_on_device; /* so the host's is out of date, and is not compared */
 } gwi_ballot;
 
 /* Notes a parameter whose gradient is not finite, or with -1 none. */

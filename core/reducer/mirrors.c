@@ -11,7 +11,8 @@ static size_t bytes_of(const gwi_parameter *parameter, gwi_interval range) {
 /* A tied gradient changes after the window, when it is summed over its stages. */
 static gwi_interval wanted_range(const gw_parameters *list, int index) {
     const gwi_parameter *parameter = &list->items[index];
-    if (!parameter->offloaders || parameter->holders || parameter->gradient_layout != GW_DENSE)
+    if (!parameter->offloaders || !parameter->has_bucket || parameter->holders ||
+        parameter->gradient_layout != GW_DENSE)
         return (gwi_interval){0};
     const gwi_interval range = parameter->sharders
                                    ? gwi_cut_slice(&parameter->cut, list->group->rank)

@@ -94,9 +94,14 @@ static gw_status make_room(const giving *call) {
     const gwi_on_device *self = call->reducer->on_device;
     for (int32_t position = 0; position < call->count; position++) {
         gwi_slot *slot = slot_at(call, position);
-        if (!moves(call, position) || slot->bucket->layout == GW_DENSE)
+        if (!moves(call, position))
             continue;
         const char *name = call->reducer->list->items[slot - call->reducer->slots].name;
+        if (!slot->master && gwi_slot_sums_in_float32(slot, call->gradients[position]))
+            GWI_TRY(gwi_device_storage(self->device, self->flow,
+                                       slot->own->elements * sizeof(float), name, &slot->master));
+        if (slot->bucket->layout == GW_DENSE)
+            continue;
         const size_t rows = slot->rows + call->gradients[position]->rows.count,
                      bytes = gwi_slot_row_bytes(slot);
         GWI_TRY(gwi_device_block_grow(&slot->device_indices, self->device, self->flow,
@@ -119,6 +124,15 @@ static void add_rows(gwi_batch *copies, gwi_slot *slot, gwi_rows rows) {
     slot->rows += rows.count;
 }
 
+static gw_status add_in_float32(const gwi_on_device *self, gwi_slot *slot,
+                                const gw_tensor *gradient) {
+    const gwi_accumulation job = gwi_slot_accumulation(slot, gradient);
+    if (!slot->has_master)
+        GWI_TRY(self->device->ops->zero(self->flow, job.master, job.elements * sizeof(float)));
+    slot->has_master = true;
+    return gwi_accumulate_on_device(self->device, self->flow, &job);
+}
+
 static gw_status pack(const giving *call) {
     gwi_on_device *self = call->reducer->on_device;
     gwi_batch copies, sums;
@@ -133,6 +147,8 @@ static gw_status pack(const giving *call) {
         may_be_freed |= gradient->storage || gradient->index_storage;
         if (gradient->layout == GW_SPARSE)
             add_rows(&copies, slot, gradient->rows);
+        else if (gwi_slot_sums_in_float32(slot, gradient))
+            GWI_TRY(add_in_float32(self, slot, gradient));
         else if (slot->given)
             gwi_batch_add(&sums, gradient->dtype, slot->own->data, gradient->data,
                           gradient->elements);

@@ -1,6 +1,8 @@
 /* Making a reducer: which gradients share a bucket, and where they lie. */
 #include "core/reducer/on_device.h"
 
+#include "core/base/hash.h"
+
 #include <inttypes.h>
 
 /* A bucket's header carries a byte for each. */
@@ -17,11 +19,14 @@ static void destroy(gwi_object *object) {
     if (reducer->group) {
         reducer->list->reduced = 0;
         reducer->list->window_open = false;
+        for (int i = 0; i < reducer->count; i++)
+            reducer->list->items[i].has_bucket = false;
     }
     gwi_on_device_free(reducer);
     for (int i = 0; reducer->slots && i < reducer->count; i++) {
         gwi_release(reducer->slots[i].own);
         gwi_release(reducer->slots[i].submitted);
+        gwi_release(reducer->slots[i].master);
         gwi_block_free(&reducer->slots[i].indices);
         gwi_block_free(&reducer->slots[i].values);
     }
@@ -44,14 +49,25 @@ static size_t slot_bytes(const gwi_parameter *parameter) {
                : 0;
 }
 
+/* The parameters that a reducer is made for, in the order of the forward pass. */
+typedef struct {
+    int32_t count;
+    const int32_t *indices;
+} selection;
+
 /* From the last parameter to the first, as a backward pass goes. Each type fills its own buckets,
  * on the host and on the device. */
-static void fill_buckets(gw_reducer *reducer) {
+static gw_status fill_buckets(gw_reducer *reducer, selection chosen) {
     gwi_bucket *open[2][GW_BFLOAT16 + 1] = {0};
-    for (int i = reducer->count - 1; i >= 0; i--) {
-        const gwi_parameter *parameter = &reducer->list->items[i];
+    for (int32_t position = chosen.count - 1; position >= 0; position--) {
+        const int32_t index = gwi_index_at(chosen.indices, position);
+        const gwi_parameter *parameter = &reducer->list->items[index];
         const gw_dtype dtype = parameter->tensor->dtype;
-        gwi_slot *slot = &reducer->slots[i];
+        gwi_slot *slot = &reducer->slots[index];
+        if (parameter->local)
+            continue;
+        if (slot->bucket)
+            return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is listed twice", parameter->name);
         gwi_bucket **filling = &open[parameter->tensor->device != NULL][dtype];
         gwi_bucket *bucket = parameter->gradient_layout == GW_DENSE ? *filling : NULL;
         if (bucket && bucket->count < MOST_SLOTS &&
@@ -72,15 +88,18 @@ static void fill_buckets(gw_reducer *reducer) {
         bucket->bytes += slot_bytes(parameter);
         bucket->missing = ++bucket->count;
     }
+    return GW_OK;
 }
 
 /* Buckets start, and lie in their arena, in the order in which that pass completes them. */
-static void order_buckets(gw_reducer *reducer, size_t *host_bytes, size_t *device_bytes) {
-    for (int i = reducer->count - 1, position = 0; i >= 0; i--) {
-        gwi_bucket *bucket = reducer->slots[i].bucket;
-        if (bucket->last != &reducer->slots[i])
+static void order_buckets(gw_reducer *reducer, selection chosen, size_t *host_bytes,
+                          size_t *device_bytes) {
+    for (int32_t position = chosen.count - 1, ordered = 0; position >= 0; position--) {
+        const gwi_slot *reached = &reducer->slots[gwi_index_at(chosen.indices, position)];
+        gwi_bucket *bucket = reached->bucket;
+        if (!bucket || bucket->last != reached)
             continue;
-        reducer->order[position++] = bucket;
+        reducer->order[ordered++] = bucket;
         size_t *bytes = bucket->device ? device_bytes : host_bytes;
         for (gwi_slot *slot = bucket->first; slot; slot = slot->next)
             slot->offset += *bytes;
@@ -93,6 +112,8 @@ gwi_storage *gwi_bucket_arena(const gwi_bucket *bucket) {
 }
 
 static gw_status make_own(gwi_slot *slot, const gw_tensor *weights) {
+    if (!slot->bucket)
+        return GW_OK;
     if (slot->bucket->layout == GW_SPARSE)
         return gwi_tensor_create_on(weights->device, GW_SPARSE, weights->dtype, weights->dimensions,
                                     weights->shape, &slot->own);
@@ -101,7 +122,7 @@ static gw_status make_own(gwi_slot *slot, const gw_tensor *weights) {
                                 &slot->own);
 }
 
-static gw_status lay_out(gw_reducer *reducer) {
+static gw_status lay_out(gw_reducer *reducer, selection chosen) {
     const size_t count = (size_t)reducer->count;
     reducer->slots = gwi_allocate(count, sizeof *reducer->slots, "a reducer");
     reducer->buckets = gwi_allocate(count, sizeof *reducer->buckets, "a reducer");
@@ -112,9 +133,9 @@ static gw_status lay_out(gw_reducer *reducer) {
     if (!reducer->slots || !reducer->buckets || !reducer->order || !reducer->runs ||
         !reducer->claims)
         return GW_ERROR_MEMORY;
-    fill_buckets(reducer);
+    GWI_TRY(fill_buckets(reducer, chosen));
     size_t host_bytes = 0, device_bytes = 0;
-    order_buckets(reducer, &host_bytes, &device_bytes);
+    order_buckets(reducer, chosen, &host_bytes, &device_bytes);
     const gw_group *group = reducer->list->group;
     GWI_TRY(gwi_storage_create(group->shares_memory && group->size > 1 ? group->context : NULL,
                                host_bytes, "gradient buckets", &reducer->arena));
@@ -131,6 +152,10 @@ static gw_status check_options(const gw_parameters *list, const gw_reducer_optio
                         options->bucket_bytes);
     if (options->divisor < GW_DIVIDE_BY_RANKS || options->divisor > GW_DIVIDE_BY_ONE)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "divisor %d does not exist", options->divisor);
+    if (options->accumulate_in_16_bits != 0 && options->accumulate_in_16_bits != 1)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "accumulate_in_16_bits is %" PRId64 ", but must be 0 or 1",
+                        options->accumulate_in_16_bits);
     if (!list->count)
         return GWI_FAIL(GW_ERROR_STATE, "the parameter list is empty");
     if (list->reduced)
@@ -139,14 +164,20 @@ static gw_status check_options(const gw_parameters *list, const gw_reducer_optio
     return gwi_parameters_check_indices(list, list->count, NULL);
 }
 
-static gw_status compare_options(const gw_parameters *list, const gw_reducer_options *options) {
+static gw_status compare_options(const gw_parameters *list, const gw_reducer_options *options,
+                                 selection chosen) {
     gw_group *group = list->group;
+    uint64_t digest = list->items[list->count - 1].digest;
+    for (int32_t position = 0; position < chosen.count; position++)
+        digest = gwi_hash_number(digest, (uint64_t)gwi_index_at(chosen.indices, position));
     gwi_text mine = {0};
-    gwi_text_add(&mine,
-                 "bucket_bytes %" PRId64
-                 ", divisor %d, require_all %d and %d parameters (digest %" PRIx64 ")",
-                 options->bucket_bytes, options->divisor, options->require_all != 0, list->count,
-                 list->items[list->count - 1].digest);
+    gwi_text_add(
+        &mine,
+        "bucket_bytes %" PRId64
+        ", divisor %d, require_all %d, accumulate_in_16_bits %d and %d parameters (digest %" PRIx64
+        ")",
+        options->bucket_bytes, options->divisor, options->require_all != 0,
+        (int)options->accumulate_in_16_bits, chosen.count, digest);
     const void *all;
     GWI_TRY(gwi_group_gather(group, "reducer_create", &mine, sizeof mine, &all));
     const gwi_text *texts = all;
@@ -159,8 +190,8 @@ static gw_status compare_options(const gw_parameters *list, const gw_reducer_opt
     return GW_OK;
 }
 
-static gw_status build(gw_parameters *list, const gw_reducer_options *options, gw_group *group,
-                       gw_reducer **reducer) {
+static gw_status build(gw_parameters *list, const gw_reducer_options *options, selection chosen,
+                       gw_group *group, gw_reducer **reducer) {
     *reducer = gwi_object_create(&gwi_reducer_kind, sizeof **reducer);
     if (!*reducer)
         return GW_ERROR_MEMORY;
@@ -168,19 +199,21 @@ static gw_status build(gw_parameters *list, const gw_reducer_options *options, g
     (*reducer)->object.family = &list->object;
     (*reducer)->options = *options;
     (*reducer)->count = list->count;
-    GWI_TRY(lay_out(*reducer));
+    GWI_TRY(lay_out(*reducer, chosen));
     return gwi_queue_prepare(&group->queue);
 }
 
-gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *options,
-                             gw_reducer **reducer) {
+gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *options, int32_t count,
+                             const int32_t *indices, gw_reducer **reducer) {
+    const selection chosen = {count, indices};
     GWI_TRY(check_options(list, options));
-    GWI_TRY(compare_options(list, options));
+    GWI_TRY(gwi_parameters_check_indices(list, count, indices));
+    GWI_TRY(compare_options(list, options, chosen));
     gw_group *group;
     GWI_TRY(gwi_group_duplicate(list->group, &group));
     gw_reducer *made;
     const gw_status status =
-        gwi_group_agree(list->group, "reducer_create", build(list, options, group, &made));
+        gwi_group_agree(list->group, "reducer_create", build(list, options, chosen, group, &made));
     if (status != GW_OK || !made) {
         gwi_release(made);
         gwi_release(group);
@@ -188,8 +221,11 @@ gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *opti
     }
     made->group = group;
     list->reduced = made->count;
-    for (int i = 0; i < made->count; i++)
-        gwi_parameter_set_gradient(&list->items[i], NULL);
+    for (int i = 0; i < made->count; i++) {
+        list->items[i].has_bucket = made->slots[i].bucket;
+        if (list->items[i].has_bucket)
+            gwi_parameter_set_gradient(&list->items[i], NULL);
+    }
     *reducer = made;
     return GW_OK;
 }
@@ -206,8 +242,19 @@ gw_status gwi_reducer_check_indices(const gw_reducer *reducer, int32_t count,
     return GW_OK;
 }
 
+gw_status gwi_reducer_require_bucket(const gw_reducer *reducer, int32_t index) {
+    const gwi_parameter *parameter = &reducer->list->items[index];
+    if (parameter->has_bucket)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is %s", parameter->name,
+                    parameter->local
+                        ? "each rank's own: give its gradient to gw_parameters_set_gradients()"
+                        : "not among those that the reducer was made for");
+}
+
 gw_status gwi_reducer_buffer(gw_reducer *reducer, int32_t index, gw_tensor **buffer) {
     GWI_TRY(gwi_reducer_check_indices(reducer, 1, &index));
+    GWI_TRY(gwi_reducer_require_bucket(reducer, index));
     if (reducer->slots[index].bucket->layout != GW_DENSE)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "parameter \"%s\" takes sparse gradients, which have no buffer",

@@ -10,6 +10,7 @@
 #include "core/collective/collective.h"
 #include "core/device/block.h"
 #include "core/parameters.h"
+#include "core/reducer/accumulate.h"
 #include "core/reducer/byte_run.h"
 
 extern const gwi_kind gwi_reducer_kind;
@@ -18,7 +19,7 @@ typedef struct gwi_bucket gwi_bucket;
 
 /* A parameter, as the reducer sees it. */
 typedef struct gwi_slot {
-    gwi_bucket *bucket;
+    gwi_bucket *bucket;    /* null if the reducer leaves it out */
     struct gwi_slot *next; /* in its bucket, by ascending offset */
     size_t offset;         /* in its arena, in bytes */
     gw_tensor
@@ -27,11 +28,13 @@ typedef struct gwi_slot {
     gwi_block indices, values;                      /* sparse: the rows accumulated so far */
     gwi_device_block device_indices, device_values; /* the same on a device */
     size_t rows;
+    gwi_storage *master; /* dense and 16-bit: its sum in float32, from the first that is needed */
     gwi_mirror mirror;
     bool given, final;
-    bool used;    /* by any rank, in the window being or last reduced */
-    bool sharded; /* on all ranks, in that window */
-    bool chained; /* its slices went through a chain of hosts, in that window */
+    bool has_master; /* which holds this window's sum */
+    bool used;       /* by any rank, in the window being or last reduced */
+    bool sharded;    /* on all ranks, in that window */
+    bool chained;    /* its slices went through a chain of hosts, in that window */
     gwi_cut cut;
     uint64_t call; /* the last that named it, to catch a repeated index */
 } gwi_slot;
@@ -82,9 +85,26 @@ struct gw_reducer {
     uint64_t calls;
 };
 
-gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *options,
-                             gw_reducer **reducer);
+/* Whether a gradient that is given now is added through the slot's `master`. */
+static inline bool gwi_slot_sums_in_float32(const gwi_slot *slot, const gw_tensor *gradient) {
+    return slot->given && gradient->layout == GW_DENSE && gradient->data != slot->own->data &&
+           gwi_dtype_widened(gradient->dtype) != gradient->dtype &&
+           !slot->bucket->reducer->options.accumulate_in_16_bits;
+}
+
+static inline gwi_accumulation gwi_slot_accumulation(const gwi_slot *slot,
+                                                     const gw_tensor *gradient) {
+    return (gwi_accumulation){gradient->dtype, gradient->elements, gradient->data, slot->own->data,
+                              slot->master->data};
+}
+
+/* Local parameters among `indices` are left out. */
+gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *options, int32_t count,
+                             const int32_t *indices, gw_reducer **reducer);
 gw_status gwi_reducer_buffer(gw_reducer *reducer, int32_t index, gw_tensor **buffer);
+
+/* Fails if the reducer leaves a parameter out. */
+gw_status gwi_reducer_require_bucket(const gw_reducer *reducer, int32_t index);
 
 /* Accumulates gradients, or with `final` submits them. */
 gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *indices,

@@ -11,7 +11,8 @@ static gw_status require_ready(gw_reducer *reducer) {
 
 static void drop_gradients(gw_reducer *reducer) {
     for (int i = 0; i < reducer->count; i++)
-        gwi_parameter_set_gradient(&reducer->list->items[i], NULL);
+        if (reducer->slots[i].bucket)
+            gwi_parameter_set_gradient(&reducer->list->items[i], NULL);
 }
 
 static void open_window(gw_reducer *reducer) {
@@ -23,10 +24,11 @@ static void close_window(gw_reducer *reducer) {
     for (gwi_slot *slot = reducer->slots; slot < reducer->slots + reducer->count; slot++) {
         gwi_release(slot->submitted);
         slot->submitted = NULL;
-        slot->given = slot->final = false;
+        slot->given = slot->final = slot->has_master = false;
         slot->rows = 0;
-        slot->bucket->missing = slot->bucket->count;
     }
+    for (int i = 0; i < reducer->bucket_count; i++)
+        reducer->buckets[i].missing = reducer->buckets[i].count;
     gwi_claims_reset(reducer);
     reducer->started = 0;
     reducer->joined = false;
@@ -37,6 +39,7 @@ static void close_window(gw_reducer *reducer) {
 static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *gradient, bool final) {
     const gwi_parameter *parameter = &reducer->list->items[index];
     gwi_slot *slot = &reducer->slots[index];
+    GWI_TRY(gwi_reducer_require_bucket(reducer, index));
     if (slot->final)
         return GWI_FAIL(GW_ERROR_STATE,
                         "parameter \"%s\" has been submitted already in this window",
@@ -53,6 +56,9 @@ static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *grad
         return GW_OK;
     GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
     GWI_TRY(gwi_claims_check(reducer, index, gradient, final));
+    if (!gradient->device && !slot->master && gwi_slot_sums_in_float32(slot, gradient))
+        GWI_TRY(gwi_storage_create(NULL, gradient->elements * sizeof(float), parameter->name,
+                                   &slot->master));
     if (gradient->layout == GW_DENSE)
         return final && gradient->read_only
                    ? GWI_FAIL(
@@ -70,8 +76,17 @@ static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *grad
                           slot->rows * gwi_slot_row_bytes(slot), parameter->name);
 }
 
-static void add_dense(const gw_reducer *reducer, const gwi_slot *slot, const gw_tensor *gradient) {
+static void add_dense(const gw_reducer *reducer, gwi_slot *slot, const gw_tensor *gradient) {
     void *sum = slot->own->data;
+    if (gwi_slot_sums_in_float32(slot, gradient)) {
+        const gwi_accumulation job = gwi_slot_accumulation(slot, gradient);
+        /* An earlier window's master could happen to round to this one's sum. */
+        if (!slot->has_master)
+            memset(job.master, 0, job.elements * sizeof(float));
+        slot->has_master = true;
+        gwi_accumulate_on_host(reducer->group->context, &job);
+        return;
+    }
     if (!slot->given || gradient->data == sum) {
         gwi_copy(sum, gradient->data, gwi_tensor_bytes(gradient));
         return;
@@ -175,7 +190,8 @@ static gw_status check_ending(const gw_reducer *reducer, bool joined) {
                 GW_ERROR_STATE,
                 "cannot join: parameter \"%s\" has a gradient in this window, so finish it first",
                 name);
-        if (!joined && !reducer->slots[i].given && reducer->options.require_all)
+        if (!joined && reducer->slots[i].bucket && !reducer->slots[i].given &&
+            reducer->options.require_all)
             return GWI_FAIL(
                 GW_ERROR_STATE,
                 "parameter \"%s\" got no gradient in this window, and require_all is set", name);

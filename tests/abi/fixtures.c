@@ -97,6 +97,10 @@ static void *sparse_tensor(void) {
     return MAKE(gw_tensor, gw_tensor_create_sparse, GW_FLOAT32, 1, one);
 }
 
+static void *narrow_tensor(void) {
+    return MAKE(gw_tensor, gw_tensor_create, GW_BFLOAT16, 1, one);
+}
+
 static void *index_tensor(void) {
     return MAKE(gw_tensor, gw_tensor_create, GW_INT64, 1, one);
 }
@@ -164,7 +168,7 @@ static void *schedule(void) {
     return MAKE(gw_schedule, gw_schedule_create, GW_SCHEDULE_GPIPE, 0, 1, 1, 1);
 }
 
-enum { MOST_VARIANTS = 3 };
+enum { MOST_VARIANTS = 4 };
 
 typedef struct {
     const char *kind;
@@ -174,7 +178,7 @@ typedef struct {
 static const fixture fixtures[] = {
     {"gw_context", {context}},
     {"gw_group", {lone_group, pair_group}},
-    {"gw_tensor", {dense_tensor, sparse_tensor, index_tensor}},
+    {"gw_tensor", {dense_tensor, sparse_tensor, index_tensor, narrow_tensor}},
     {"gw_request", {request}},
     {"gw_parameters", {parameters}},
     {"gw_reducer", {reducer}},

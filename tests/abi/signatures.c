@@ -133,6 +133,13 @@ const abi_function abi_functions[] = {
         {.name = "target", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
     }},
+    {"gw_tensor_accumulate", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+        {.name = "context", .type = {"gw_context", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "term", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "sum", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "master", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
     {"gw_wrap_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "options", .type = {"gw_wrap_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_wrap_options), .handles = (const abi_field[]){{0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
@@ -227,11 +234,24 @@ const abi_function abi_functions[] = {
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "request", .type = {"gw_request", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .nullable = true, .owned = true},
     }},
+    {"gw_named_barrier", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
+        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "flags", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}, .nullable = true},
+        {.name = "request", .type = {"gw_request", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .nullable = true, .owned = true},
+    }},
     {"gw_parameters_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_parameters_add", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+        {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "weights", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "gradient_layout", .type = {"gw_layout", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_DENSE, .last = GW_SPARSE},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true, .nullable = true},
+    }},
+    {"gw_parameters_add_local", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
         {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
         {.name = "weights", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
@@ -269,6 +289,23 @@ const abi_function abi_functions[] = {
         {.name = "weights", .type = {"void", ABI_VOID, 2, &ffi_type_void}, .nullable = true, .length = "count"},
         {.name = "gradients", .type = {"void", ABI_VOID, 2, &ffi_type_void}, .nullable = true, .length = "count"},
     }},
+    {"gw_parameters_place_gradients", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 6, (const abi_parameter[]){
+        {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
+        {.name = "gradients", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .nullable = true, .length = "count"},
+        {.name = "addresses", .type = {"void", ABI_VOID, 2, &ffi_type_void}, .nullable = true, .length = "count"},
+        {.name = "placement", .type = {"gw_placement", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_REPLICATED, .last = GW_PARTIAL},
+    }},
+    {"gw_parameters_checksums", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 7, (const abi_parameter[]){
+        {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
+        {.name = "sample", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+        {.name = "weights", .type = {"uint64_t", ABI_SCALAR, 1, &ffi_type_uint64}, .out = true, .length = "count"},
+        {.name = "gradients", .type = {"uint64_t", ABI_SCALAR, 1, &ffi_type_uint64}, .out = true, .nullable = true, .length = "count"},
+    }},
     {"gw_parameters_gradient", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
@@ -290,6 +327,13 @@ const abi_function abi_functions[] = {
     {"gw_reducer_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "options", .type = {"gw_reducer_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_reducer_options), .handles = (const abi_field[]){{0}}},
+        {.name = "reducer", .type = {"gw_reducer", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_reducer_create_for", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+        {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "options", .type = {"gw_reducer_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_reducer_options), .handles = (const abi_field[]){{0}}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
         {.name = "reducer", .type = {"gw_reducer", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_reducer_buffer", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
@@ -388,6 +432,12 @@ const abi_function abi_functions[] = {
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
         {.name = "state", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_optimizer_slice", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
+        {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "begin", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .out = true},
+        {.name = "end", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .out = true},
     }},
     {"gw_optimizer_get_steps", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
@@ -535,4 +585,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 103;
+const int abi_function_count = 110;

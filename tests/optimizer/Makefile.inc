@@ -14,6 +14,7 @@ TESTS += tests/optimizer/suite
 tests_optimizer_suite_LDADD = tests/optimizer/libtrials.a $(SUITE_LIBS)
 tests_optimizer_suite_SOURCES = \
     tests/optimizer/precision.c \
+    tests/optimizer/replicas.c \
     tests/optimizer/property.c \
     tests/optimizer/refusals.c \
     tests/optimizer/sharding.c \

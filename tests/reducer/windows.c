@@ -236,3 +236,44 @@ RANK_TEST(one_dense_tensor_cannot_take_two_averages, .ranks = {2}, .shm_only = t
     RELEASE(value, alias);
     model_free(&model);
 }
+
+RANK_TEST(sixteen_bit_gradients_add_up_in_float32_unless_asked, .ranks = {1, 2}) {
+    for (int asked = 0; asked < 2; asked++) {
+        gw_reducer_options options = reducer_defaults();
+        options.accumulate_in_16_bits = asked;
+        test_model model =
+            model_create(self->world, &options, PARAMETERS({"w", GW_BFLOAT16, GW_DENSE, 1, 0}));
+        /* 1 + 2^-8 rounds to 1, and what was left of it must not reach the next window. */
+        for (int window = 0; window < 3; window++) {
+            const int passes = window < 2 ? 1 : 32;
+            accumulate(&model, 0, vector_of(GW_BFLOAT16, VALUES(1)));
+            for (int pass = 0; pass < passes; pass++)
+                accumulate(&model, 0, vector_of(GW_BFLOAT16, VALUES(0x1p-8)));
+            OK(model_finish(&model));
+            EXPECT_GRADIENT(&model, 0, asked || passes == 1 ? 1 : 1.125);
+        }
+        model_free(&model);
+    }
+}
+
+RANK_TEST(a_reducer_may_leave_parameters_out, .ranks = {2}) {
+    test_model model =
+        model_declare(self->world, PARAMETERS(VECTOR("a"), VECTOR("b"), VECTOR("c")));
+    OK(gw_parameters_commit(model.parameters));
+    FAILS(gw_reducer_create_for(model.parameters, NULL, 1, (int32_t[]){self->rank}, &model.reducer),
+          GW_ERROR_MISMATCH, "the reducer");
+    FAILS(gw_reducer_create_for(model.parameters, NULL, 2, (int32_t[]){1, 1}, &model.reducer),
+          GW_ERROR_ARGUMENT, "\"b\" is listed twice");
+    OK(gw_reducer_create_for(model.parameters, NULL, 2, (int32_t[]){2, 0}, &model.reducer));
+    gw_tensor *own = scalar(7);
+    FAILS(model_submit(&model, 1, own), GW_ERROR_ARGUMENT, "\"b\" is not among");
+    OK(gw_parameters_set_gradients(model.parameters, 1, (int32_t[]){1}, &own));
+    give(&model, 0, scalar(1 + 2 * self->rank));
+    give(&model, 2, scalar(10 * self->rank));
+    OK(model_finish(&model));
+    EXPECT_GRADIENT(&model, 0, 2);
+    EXPECT_GRADIENT(&model, 1, 7);
+    EXPECT_GRADIENT(&model, 2, 5);
+    RELEASE(own);
+    model_free(&model);
+}

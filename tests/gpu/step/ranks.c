@@ -64,3 +64,44 @@ RANK_TEST(a_step_that_ranks_disagree_on_leaves_no_trace, .ranks = {2}, .shm_only
     twins_step(both, plain_value, 1, -1);
     twins_finish(both);
 }
+
+RANK_TEST(replicated_gradients_step_as_on_the_host_and_have_equal_checksums, .ranks = {2}) {
+    const twins both = clipping_twins(self->world, NULL);
+    uint64_t weights[2], gradients[2][2];
+    for (uint64_t seed = 0; seed < 2; seed++) {
+        EACH_TWIN(both, twin) {
+            gw_tensor *given[] = {learner_gradient(twin, 0, plain_value, seed),
+                                  learner_gradient(twin, 1, plain_value, seed)};
+            OK(gw_parameters_place_gradients(twin->list, 2, NULL, given, NULL, GW_REPLICATED));
+            OK(learner_step(twin));
+            RELEASE(given[0], given[1]);
+        }
+        OK(gw_parameters_checksums(both.gpu->list, 2, NULL, 0, both.gpu->stream, weights,
+                                   gradients[seed]));
+    }
+    EXPECT(gradients[0][0] != gradients[1][0] && gradients[0][1] != gradients[1][1]);
+    gw_tensor *largest =
+        vector_of(GW_INT64, VALUES((double)(weights[0] >> 12), (double)(weights[1] >> 12)));
+    OK(gw_named_barrier(self->world, "comparing", largest, NULL));
+    EXPECT_DENSE(largest, VALUES((double)(weights[0] >> 12), (double)(weights[1] >> 12)));
+    RELEASE(largest);
+    twins_finish(both);
+}
+
+RANK_TEST(sixteen_bit_gradients_add_up_in_float32_on_a_gpu, ALONE) {
+    gw_tensor *weights = gpu_take(vector_of(GW_BFLOAT16, VALUES(0)), 0),
+              *one = gpu_take(vector_of(GW_BFLOAT16, VALUES(1)), 0),
+              *small = gpu_take(vector_of(GW_BFLOAT16, VALUES(0x1p-8)), 0), *sum;
+    gw_parameters *list;
+    gw_reducer *reducer;
+    OK(gw_parameters_create(self->world, &list));
+    OK(gw_parameters_add(list, "w", weights, GW_DENSE, NULL));
+    OK(gw_parameters_commit(list));
+    OK(gw_reducer_create(list, NULL, &reducer));
+    for (int pass = 0; pass <= 32; pass++)
+        OK(gw_reducer_accumulate(reducer, 1, NULL, pass ? &small : &one, 0));
+    OK(gw_reducer_finish(reducer, 0, NULL));
+    OK(gw_parameters_gradient(list, 0, &sum));
+    EXPECT_GPU_DENSE(sum, VALUES(1.125));
+    RELEASE(sum, reducer, list, weights, one, small);
+}

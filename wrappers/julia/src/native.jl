@@ -19,31 +19,33 @@ export
     GW_INT16, GW_INT32, GW_INT64, GW_UINT8, GW_UINT16, GW_UINT32, GW_UINT64, GW_BOOL, GW_DENSE,
     GW_SPARSE, GW_DEVICE_CPU, GW_DEVICE_CUDA, GW_STREAM_NONE, GW_TRANSPORT_AUTO, GW_TRANSPORT_SHM,
     GW_TRANSPORT_UCX, GW_DLPACK_LEGACY, GW_DLPACK_VERSIONED, GW_UNTIL_DONE, GW_SUM, GW_MEAN, GW_MIN,
-    GW_MAX, GW_DIVIDE_BY_RANKS, GW_DIVIDE_BY_ACTIVE, GW_DIVIDE_BY_ONE, GW_ADAM, GW_ADAMW,
-    GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD, GW_LION, GW_CHECK_AUTO, GW_CHECK_ALWAYS,
-    GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED, GW_TRANSIENT, GW_SCHEDULE_GPIPE,
-    GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED, GW_SCHEDULE_ZERO_BUBBLE, GW_SCHEDULE_FORWARD,
-    GW_RECEIVE_ACTIVATIONS, GW_FORWARD, GW_SEND_ACTIVATIONS, GW_RECEIVE_GRADIENTS, GW_BACKWARD,
-    GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS, gw_library_info, gw_backend_info,
-    gw_context_options, gw_context_info, gw_counters, gw_wrap_options, gw_tensor_info,
-    gw_reducer_options, gw_rule_options, gw_optimizer_options, gw_step_report, gw_saved_tensor,
-    gw_channel_options, gw_instruction, gw_status_name, gw_last_error, gw_retain, gw_release,
-    gw_version, gw_library_describe, gw_backend_describe, gw_context_options_init,
-    gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
-    gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
-    gw_group_grid, gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create,
-    gw_tensor_create_shared, gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy,
-    gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
-    gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
-    gw_request_wait, gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast,
-    gw_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_commit, gw_parameters_count,
+    GW_MAX, GW_REPLICATED, GW_PARTIAL, GW_DIVIDE_BY_RANKS, GW_DIVIDE_BY_ACTIVE, GW_DIVIDE_BY_ONE,
+    GW_ADAM, GW_ADAMW, GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD, GW_LION,
+    GW_CHECK_AUTO, GW_CHECK_ALWAYS, GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED, GW_TRANSIENT,
+    GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED, GW_SCHEDULE_ZERO_BUBBLE,
+    GW_SCHEDULE_FORWARD, GW_RECEIVE_ACTIVATIONS, GW_FORWARD, GW_SEND_ACTIVATIONS,
+    GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS,
+    gw_library_info, gw_backend_info, gw_context_options, gw_context_info, gw_counters,
+    gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_rule_options, gw_optimizer_options,
+    gw_step_report, gw_saved_tensor, gw_channel_options, gw_instruction, gw_status_name,
+    gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe, gw_backend_describe,
+    gw_context_options_init, gw_context_create, gw_context_describe, gw_context_counters,
+    gw_context_world, gw_context_close, gw_context_abort, gw_group_rank, gw_group_size,
+    gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink, gw_group_close,
+    gw_group_abort, gw_tensor_create, gw_tensor_create_shared, gw_tensor_create_sparse,
+    gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap,
+    gw_tensor_wrap_rows, gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe,
+    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_all_reduce, gw_reduce_scatter,
+    gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier, gw_parameters_create,
+    gw_parameters_add, gw_parameters_add_local, gw_parameters_commit, gw_parameters_count,
     gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
-    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
-    gw_reducer_create, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
+    gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
+    gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create,
+    gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
     gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used, gw_reducer_clear,
     gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
     gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
-    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
+    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_slice,
     gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
     gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
     gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
@@ -410,6 +412,25 @@ NaN wins
 const GW_MAX = gw_reduction(4)
 
 """
+What a gradient holds, as ranks share it.
+"""
+const gw_placement = Int32
+
+"""
+What a gradient holds, as ranks share it.
+
+the whole gradient, which is the same on every rank
+"""
+const GW_REPLICATED = gw_placement(0)
+
+"""
+What a gradient holds, as ranks share it.
+
+this rank's term alone, not yet averaged: a step refuses it
+"""
+const GW_PARTIAL = gw_placement(1)
+
+"""
 What a sum over ranks is divided by.
 """
 const gw_divisor = Int32
@@ -700,6 +721,10 @@ const CHOICES = Dict{Symbol,Vector{Pair{Symbol,Int32}}}(
         Symbol("min") => GW_MIN,
         Symbol("max") => GW_MAX,
     ],
+    :gw_placement => [
+        Symbol("replicated") => GW_REPLICATED,
+        Symbol("partial") => GW_PARTIAL,
+    ],
     :gw_divisor => [
         Symbol("ranks") => GW_DIVIDE_BY_RANKS,
         Symbol("active") => GW_DIVIDE_BY_ACTIVE,
@@ -950,14 +975,17 @@ How a reducer works. All ranks must pass the same. It starts as zeros.
 - `bucket_bytes`: dense gradients travel in buckets of about this size; 25 MiB
 - `divisor`: default GW_DIVIDE_BY_RANKS
 - `require_all`: 1: finishing without one of the gradients is an error; default 0
+- `accumulate_in_16_bits`: 1: dense 16-bit gradients add up in their own type, and not in float32;
+  default 0.
 """
 mutable struct gw_reducer_options
     size::UInt64
     bucket_bytes::Int64
     divisor::gw_divisor
     require_all::Int32
+    accumulate_in_16_bits::Int64
 
-    gw_reducer_options() = new(sizeof(gw_reducer_options), 0, 0, 0)
+    gw_reducer_options() = new(sizeof(gw_reducer_options), 0, 0, 0, 0)
 end
 
 """
@@ -1019,6 +1047,7 @@ What applies to a whole step. All ranks must pass the same. It starts as zeros.
   is then collective. Weights from gw_tensor_create_shared() are published with no copy.
 - `offload`: 1: the weights are on a device, but masters and moments stay on the host; default 0.
 - `stages`: Ranks that hold the other parts of the model and share one norm and skip; may be null.
+- `min_loss_scale`: A dynamic loss scale backs off no further than this; default 0, which means 1.
 """
 mutable struct gw_optimizer_options
     size::UInt64
@@ -1033,8 +1062,9 @@ mutable struct gw_optimizer_options
     shard::Int32
     offload::Int32
     stages::Address
+    min_loss_scale::Float64
 
-    gw_optimizer_options() = new(sizeof(gw_optimizer_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, C_NULL)
+    gw_optimizer_options() = new(sizeof(gw_optimizer_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, C_NULL, 0)
 end
 
 """
@@ -1355,6 +1385,16 @@ gw_tensor_copy(source, target, stream) =
     @call gw_tensor_copy(source::Address, target::Address, stream::gw_stream)::gw_status
 
 """
+    gw_tensor_accumulate(context, term, sum, master, stream)
+
+Adds `term` to the 16-bit `sum` without losing what rounding would: `master` keeps the sum in
+float32. Where it does not round to `sum`, that replaces it. All three are dense, with no gaps, and
+have one place, shape and strides. On a device the work is only queued.
+"""
+gw_tensor_accumulate(context, term, sum, master, stream) =
+    @call gw_tensor_accumulate(context::Address, term::Address, sum::Address, master::Address, stream::gw_stream)::gw_status
+
+"""
     gw_wrap_options_init(options, size)
 
 Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
@@ -1483,6 +1523,16 @@ gw_barrier(group, request) =
     @call gw_barrier(group::Address, request::Ptr{Address})::gw_status
 
 """
+    gw_named_barrier(group, name, flags, request)
+
+A barrier at the start of a collective call of the caller's own, such as a framework's save. Ranks
+that give another `name`, of up to 31 bytes, get GW_ERROR_MISMATCH, which quotes both. `flags` is a
+small int64 tensor on the host, which gets the largest of all ranks' values. Collective.
+"""
+gw_named_barrier(group, name, flags, request) =
+    @call gw_named_barrier(group::Address, name::Cstring, flags::Address, request::Ptr{Address})::gw_status
+
+"""
     gw_parameters_create(group, parameters)
 
 Makes an empty list for a model that every rank of `group` holds a copy of.
@@ -1498,6 +1548,16 @@ overlaps; its dimensions may be stored in any order. `gradient_layout` is that o
 """
 gw_parameters_add(parameters, name, weights, gradient_layout, index) =
     @call gw_parameters_add(parameters::Address, name::Cstring, weights::Address, gradient_layout::gw_layout, index::Ptr{Int32})::gw_status
+
+"""
+    gw_parameters_add_local(parameters, name, weights, gradient_layout, index)
+
+Like gw_parameters_add(), for a parameter that is each rank's own, such as an expert: the ranks'
+names and shapes may differ. It is never broadcast, reduced or sharded, and every rank's counts in a
+gradient norm.
+"""
+gw_parameters_add_local(parameters, name, weights, gradient_layout, index) =
+    @call gw_parameters_add_local(parameters::Address, name::Cstring, weights::Address, gradient_layout::gw_layout, index::Ptr{Int32})::gw_status
 
 """
     gw_parameters_commit(parameters)
@@ -1536,8 +1596,8 @@ gw_parameters_broadcast(parameters, root, stream, request) =
     gw_parameters_set_gradients(parameters, count, indices, gradients)
 
 Sets the gradients that optimizers read, until they are set again; a null entry means none. A dense
-gradient has its weights' type, shape and strides. Parameters that have a reducer get their
-gradients from it alone.
+gradient has its weights' type, shape and strides. They count as GW_REPLICATED, on the caller's
+word. It is refused for parameters that a reducer averages.
 """
 gw_parameters_set_gradients(parameters, count, indices, gradients) =
     @call gw_parameters_set_gradients(parameters::Address, count::Int32, indices::Ptr{Int32}, gradients::Ptr{Address})::gw_status
@@ -1551,6 +1611,27 @@ leaves that side as it is; a null entry in `gradients` means none.
 """
 gw_parameters_bind(parameters, count, indices, weights, gradients) =
     @call gw_parameters_bind(parameters::Address, count::Int32, indices::Ptr{Int32}, weights::Ptr{Address}, gradients::Ptr{Address})::gw_status
+
+"""
+    gw_parameters_place_gradients(parameters, count, indices, gradients, addresses, placement)
+
+Sets gradients together with their placement, for a framework that keeps track of it, whether or not
+a reducer averages them. Each is its entry of `gradients`, else a dense one at its entry of
+`addresses`, else none. A step on a GPU need not wait to hear of other ranks' replicated ones.
+"""
+gw_parameters_place_gradients(parameters, count, indices, gradients, addresses, placement) =
+    @call gw_parameters_place_gradients(parameters::Address, count::Int32, indices::Ptr{Int32}, gradients::Ptr{Address}, addresses::Ptr{Address}, placement::gw_placement)::gw_status
+
+"""
+    gw_parameters_checksums(parameters, count, indices, sample, stream, weights, gradients)
+
+Checksums of weights and of gradients, for ranks to compare. They are 0 for a local parameter, and
+for a gradient that is absent or sharded. If `sample` is 0, everything is read, and a device is
+waited for. Otherwise it is about 1 part in 512 of a large model's host memory, and none of a
+device's: any 512 samples in a row cover all of it. With null `gradients`, none is read.
+"""
+gw_parameters_checksums(parameters, count, indices, sample, stream, weights, gradients) =
+    @call gw_parameters_checksums(parameters::Address, count::Int32, indices::Ptr{Int32}, sample::UInt64, stream::gw_stream, weights::Ptr{UInt64}, gradients::Ptr{UInt64})::gw_status
 
 """
     gw_parameters_gradient(parameters, index, gradient)
@@ -1589,11 +1670,20 @@ gw_reducer_options_init(options, size) =
 """
     gw_reducer_create(parameters, options, reducer)
 
-Makes the reducer of the parameters committed so far. Buckets start from the last parameter, the
-order in which a backward pass reaches them. Collective.
+Makes the reducer of the parameters committed so far, but for local ones. Buckets start from the
+last parameter, the order in which a backward pass reaches them. Collective.
 """
 gw_reducer_create(parameters, options, reducer) =
     @call gw_reducer_create(parameters::Address, options::Ref{gw_reducer_options}, reducer::Ptr{Address})::gw_status
+
+"""
+    gw_reducer_create_for(parameters, options, count, indices, reducer)
+
+Like gw_reducer_create(), for some parameters, in the order of the forward pass. The others, such as
+frozen ones, take no room in its buckets. Collective.
+"""
+gw_reducer_create_for(parameters, options, count, indices, reducer) =
+    @call gw_reducer_create_for(parameters::Address, options::Ref{gw_reducer_options}, count::Int32, indices::Ptr{Int32}, reducer::Ptr{Address})::gw_status
 
 """
     gw_reducer_buffer(reducer, index, buffer)
@@ -1717,9 +1807,10 @@ gw_optimizer_set_rule(optimizer, group, rule) =
 
 Unscales, checks, clips and updates every parameter of the optimizer that has a gradient. The
 gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or all skip
-it. Collective. The call may do all the work, and wait for other ranks, even with a request. A step
-that runs on a device completes as soon as it is queued on `stream`, or with GW_STREAM_NONE once it
-has ended.
+it, and ranks whose options or hyperparameters differ get GW_ERROR_MISMATCH. An empty list is
+refused, unless there are other stages. Collective. The call may do all the work, and wait for other
+ranks, even with a request. A step that runs on a device completes as soon as it is queued on
+`stream`, or with GW_STREAM_NONE once it has ended.
 """
 gw_optimizer_step(optimizer, stream, request) =
     @call gw_optimizer_step(optimizer::Address, stream::gw_stream, request::Ptr{Address})::gw_status
@@ -1758,6 +1849,14 @@ rank's slice, with one dimension.
 """
 gw_optimizer_state(optimizer, index, name, state) =
     @call gw_optimizer_state(optimizer::Address, index::Int32, name::Cstring, state::Ptr{Address})::gw_status
+
+"""
+    gw_optimizer_slice(optimizer, index, begin_, end_)
+
+Which of a parameter's elements, counted in storage order, this rank keeps state for.
+"""
+gw_optimizer_slice(optimizer, index, begin_, end_) =
+    @call gw_optimizer_slice(optimizer::Address, index::Int32, begin_::Ptr{Int64}, end_::Ptr{Int64})::gw_status
 
 """
     gw_optimizer_get_steps(optimizer, index, steps)

@@ -78,6 +78,10 @@ GW_MEAN: Final = 2  # floating point only
 GW_MIN: Final = 3  # NaN wins
 GW_MAX: Final = 4  # NaN wins
 
+# What a gradient holds, as ranks share it.
+GW_REPLICATED: Final = 0  # the whole gradient, which is the same on every rank
+GW_PARTIAL: Final = 1  # this rank's term alone, not yet averaged: a step refuses it
+
 # What a sum over ranks is divided by.
 GW_DIVIDE_BY_RANKS: Final = 0  # all ranks of the group
 GW_DIVIDE_BY_ACTIVE: Final = 1  # the ranks that still have data
@@ -372,12 +376,15 @@ class gw_reducer_options(ctypes.Structure):
     divisor: int
     #: 1: finishing without one of the gradients is an error; default 0
     require_all: int
+    #: 1: dense 16-bit gradients add up in their own type, and not in float32; default 0.
+    accumulate_in_16_bits: int
 
     _fields_ = (
         ("size", ctypes.c_uint64),
         ("bucket_bytes", ctypes.c_int64),
         ("divisor", ctypes.c_int32),
         ("require_all", ctypes.c_int32),
+        ("accumulate_in_16_bits", ctypes.c_int64),
     )
 
 
@@ -462,6 +469,8 @@ class gw_optimizer_options(ctypes.Structure):
     offload: int
     #: Ranks that hold the other parts of the model and share one norm and skip; may be null.
     stages: int | None
+    #: A dynamic loss scale backs off no further than this; default 0, which means 1.
+    min_loss_scale: float
 
     _fields_ = (
         ("size", ctypes.c_uint64),
@@ -476,6 +485,7 @@ class gw_optimizer_options(ctypes.Structure):
         ("shard", ctypes.c_int32),
         ("offload", ctypes.c_int32),
         ("stages", ctypes.c_void_p),
+        ("min_loss_scale", ctypes.c_double),
     )
 
 
@@ -608,6 +618,7 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_tensor_create_sparse": [ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_void_p)],
     "gw_tensor_create_on": [ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_void_p)],
     "gw_tensor_copy": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64],
+    "gw_tensor_accumulate": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64],
     "gw_wrap_options_init": [ctypes.c_int32, ctypes.POINTER(gw_wrap_options), ctypes.c_uint64],
     "gw_tensor_wrap": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(gw_wrap_options), ctypes.POINTER(ctypes.c_void_p)],
     "gw_tensor_wrap_rows": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p],
@@ -623,19 +634,24 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_all_to_all": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],
     "gw_broadcast": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],
     "gw_barrier": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_named_barrier": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_parameters_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_parameters_add": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
+    "gw_parameters_add_local": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
     "gw_parameters_commit": [ctypes.c_int32, ctypes.c_void_p],
     "gw_parameters_count": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
     "gw_parameters_find": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int32)],
     "gw_parameters_broadcast": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],
     "gw_parameters_set_gradients": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32), ctypes.POINTER(ctypes.c_void_p)],
     "gw_parameters_bind": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32), ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_void_p)],
+    "gw_parameters_place_gradients": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32), ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_void_p), ctypes.c_int32],
+    "gw_parameters_checksums": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32), ctypes.c_uint64, ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64), ctypes.POINTER(ctypes.c_uint64)],
     "gw_parameters_gradient": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
     "gw_parameters_tie": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p],
     "gw_parameters_sum_tied": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64],
     "gw_reducer_options_init": [ctypes.c_int32, ctypes.POINTER(gw_reducer_options), ctypes.c_uint64],
     "gw_reducer_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_reducer_options), ctypes.POINTER(ctypes.c_void_p)],
+    "gw_reducer_create_for": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_reducer_options), ctypes.c_int32, ctypes.POINTER(ctypes.c_int32), ctypes.POINTER(ctypes.c_void_p)],
     "gw_reducer_buffer": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
     "gw_reducer_accumulate": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32), ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64],
     "gw_reducer_submit": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32), ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64],
@@ -655,6 +671,7 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_optimizer_loss_scale": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_optimizer_set_loss_scale": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_double, ctypes.c_int32, ctypes.c_int32],
     "gw_optimizer_state": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_optimizer_slice": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_int64)],
     "gw_optimizer_get_steps": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64)],
     "gw_optimizer_set_steps": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64],
     "gw_checkpoint_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],

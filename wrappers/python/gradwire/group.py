@@ -119,6 +119,15 @@ class Group(Handle):
         """Completes once every rank has started it."""
         return self._start(wait, native.gw_barrier)
 
+    def named_barrier(self, name: str, flags: Array | None = None, *, wait: bool = True) -> Request:
+        """A barrier at which ranks that give another `name` get a MismatchError that quotes both.
+
+        `flags`, up to 64 int64 values on the host, become the largest of all ranks'.
+        """
+        tensor = None if flags is None else as_tensor(flags)
+        handle = tensor and tensor.handle
+        return self._start(wait, native.gw_named_barrier, text(name, "name"), handle)
+
     def split(self, color: int | None, key: int = 0) -> Group | None:
         """The ranks that pass the same `color`, ordered by `key`, then rank. None joins none."""
 

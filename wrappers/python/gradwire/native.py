@@ -287,6 +287,19 @@ def gw_tensor_copy(source: Address, target: Address, stream: int) -> int:
     return result
 
 
+def gw_tensor_accumulate(context: Address, term: Address, sum: Address, master: Address, stream: int) -> int:
+    """Adds `term` to the 16-bit `sum` without losing what rounding would: `master` keeps the sum
+    in float32. Where it does not round to `sum`, that replaces it. All three are dense, with
+    no gaps, and have one place, shape and strides. On a device the work is only queued.
+    """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_tensor_accumulate(context, term, sum, master, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_wrap_options_init(options: Pointer[abi.gw_wrap_options], size: int) -> int:
     """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
     if not 0 <= size < 2**64:
@@ -461,6 +474,18 @@ def gw_barrier(group: Address, request: Pointer[ctypes.c_void_p] | None) -> int:
     return result
 
 
+def gw_named_barrier(group: Address, name: bytes, flags: Address, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """A barrier at the start of a collective call of the caller's own, such as a framework's
+    save. Ranks that give another `name`, of up to 31 bytes, get GW_ERROR_MISMATCH, which
+    quotes both. `flags` is a small int64 tensor on the host, which gets the largest of all
+    ranks' values. Collective.
+    """
+    result: int = _library.gw_named_barrier(group, name, flags, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_parameters_create(group: Address, parameters: Pointer[ctypes.c_void_p]) -> int:
     """Makes an empty list for a model that every rank of `group` holds a copy of."""
     result: int = _library.gw_parameters_create(group, parameters)
@@ -477,6 +502,19 @@ def gw_parameters_add(parameters: Address, name: bytes, weights: Address, gradie
     if not -(2**31) <= gradient_layout < 2**31:
         raise _out_of_range("gradient_layout", gradient_layout)
     result: int = _library.gw_parameters_add(parameters, name, weights, gradient_layout, index)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_add_local(parameters: Address, name: bytes, weights: Address, gradient_layout: int, index: Pointer[ctypes.c_int32] | None) -> int:
+    """Like gw_parameters_add(), for a parameter that is each rank's own, such as an expert: the
+    ranks' names and shapes may differ. It is never broadcast, reduced or sharded, and every
+    rank's counts in a gradient norm.
+    """
+    if not -(2**31) <= gradient_layout < 2**31:
+        raise _out_of_range("gradient_layout", gradient_layout)
+    result: int = _library.gw_parameters_add_local(parameters, name, weights, gradient_layout, index)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
@@ -522,8 +560,8 @@ def gw_parameters_broadcast(parameters: Address, root: int, stream: int, request
 
 def gw_parameters_set_gradients(parameters: Address, count: int, indices: Pointer[ctypes.c_int32] | None, gradients: Pointer[ctypes.c_void_p]) -> int:
     """Sets the gradients that optimizers read, until they are set again; a null entry means
-    none. A dense gradient has its weights' type, shape and strides. Parameters that have a
-    reducer get their gradients from it alone.
+    none. A dense gradient has its weights' type, shape and strides. They count as
+    GW_REPLICATED, on the caller's word. It is refused for parameters that a reducer averages.
     """
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
@@ -542,6 +580,41 @@ def gw_parameters_bind(parameters: Address, count: int, indices: Pointer[ctypes.
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
     result: int = _library.gw_parameters_bind(parameters, count, indices, weights, gradients)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_place_gradients(parameters: Address, count: int, indices: Pointer[ctypes.c_int32] | None, gradients: Pointer[ctypes.c_void_p] | None, addresses: Pointer[ctypes.c_void_p] | None, placement: int) -> int:
+    """Sets gradients together with their placement, for a framework that keeps track of it,
+    whether or not a reducer averages them. Each is its entry of `gradients`, else a dense one
+    at its entry of `addresses`, else none. A step on a GPU need not wait to hear of other
+    ranks' replicated ones.
+    """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    if not -(2**31) <= placement < 2**31:
+        raise _out_of_range("placement", placement)
+    result: int = _library.gw_parameters_place_gradients(parameters, count, indices, gradients, addresses, placement)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_checksums(parameters: Address, count: int, indices: Pointer[ctypes.c_int32] | None, sample: int, stream: int, weights: Pointer[ctypes.c_uint64], gradients: Pointer[ctypes.c_uint64] | None) -> int:
+    """Checksums of weights and of gradients, for ranks to compare. They are 0 for a local
+    parameter, and for a gradient that is absent or sharded. If `sample` is 0, everything is
+    read, and a device is waited for. Otherwise it is about 1 part in 512 of a large model's
+    host memory, and none of a device's: any 512 samples in a row cover all of it. With null
+    `gradients`, none is read.
+    """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    if not 0 <= sample < 2**64:
+        raise _out_of_range("sample", sample)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_parameters_checksums(parameters, count, indices, sample, stream, weights, gradients)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
@@ -592,10 +665,22 @@ def gw_reducer_options_init(options: Pointer[abi.gw_reducer_options], size: int)
 
 
 def gw_reducer_create(parameters: Address, options: Pointer[abi.gw_reducer_options] | None, reducer: Pointer[ctypes.c_void_p]) -> int:
-    """Makes the reducer of the parameters committed so far. Buckets start from the last
-    parameter, the order in which a backward pass reaches them. Collective.
+    """Makes the reducer of the parameters committed so far, but for local ones. Buckets start
+    from the last parameter, the order in which a backward pass reaches them. Collective.
     """
     result: int = _library.gw_reducer_create(parameters, options, reducer)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_create_for(parameters: Address, options: Pointer[abi.gw_reducer_options] | None, count: int, indices: Pointer[ctypes.c_int32] | None, reducer: Pointer[ctypes.c_void_p]) -> int:
+    """Like gw_reducer_create(), for some parameters, in the order of the forward pass. The
+    others, such as frozen ones, take no room in its buckets. Collective.
+    """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    result: int = _library.gw_reducer_create_for(parameters, options, count, indices, reducer)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
@@ -756,9 +841,10 @@ def gw_optimizer_set_rule(optimizer: Address, group: int, rule: Pointer[abi.gw_r
 def gw_optimizer_step(optimizer: Address, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
     """Unscales, checks, clips and updates every parameter of the optimizer that has a gradient.
     The gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step
-    or all skip it. Collective. The call may do all the work, and wait for other ranks, even
-    with a request. A step that runs on a device completes as soon as it is queued on
-    `stream`, or with GW_STREAM_NONE once it has ended.
+    or all skip it, and ranks whose options or hyperparameters differ get GW_ERROR_MISMATCH.
+    An empty list is refused, unless there are other stages. Collective. The call may do all
+    the work, and wait for other ranks, even with a request. A step that runs on a device
+    completes as soon as it is queued on `stream`, or with GW_STREAM_NONE once it has ended.
     """
     if not -(2**63) <= stream < 2**63:
         raise _out_of_range("stream", stream)
@@ -808,6 +894,16 @@ def gw_optimizer_state(optimizer: Address, index: int, name: bytes, state: Point
     if not -(2**31) <= index < 2**31:
         raise _out_of_range("index", index)
     result: int = _library.gw_optimizer_state(optimizer, index, name, state)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_slice(optimizer: Address, index: int, begin: Pointer[ctypes.c_int64], end: Pointer[ctypes.c_int64]) -> int:
+    """Which of a parameter's elements, counted in storage order, this rank keeps state for."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_optimizer_slice(optimizer, index, begin, end)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

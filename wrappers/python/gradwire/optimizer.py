@@ -87,6 +87,7 @@ class Optimizer(Handle):
         shard: bool = False,
         offload: bool = False,
         stages: Group | None = None,
+        min_loss_scale: float | None = None,
     ) -> None:
         self.parameters = require(parameters, Parameters, "parameters")
         self._groups = [parameters.group]
@@ -107,6 +108,7 @@ class Optimizer(Handle):
             shard=shard,
             offload=offload,
             stages=None if stages is None else stages.handle,
+            min_loss_scale=min_loss_scale,
         )
         self._create(native.gw_optimizer_create, parameters.handle, how)
 
@@ -178,6 +180,12 @@ class Optimizer(Handle):
         """A writable view of state, by torch's name for it, or "master". If sharded, a slice."""
         index = self.parameters.index(key)
         return Tensor._from(native.gw_optimizer_state, self.handle, index, text(name, "name"))
+
+    def slice(self, key: Key) -> range:
+        """Which of a parameter's elements, in storage order, this rank keeps state for."""
+        begin, end = ctypes.c_int64(), ctypes.c_int64()
+        native.gw_optimizer_slice(self.handle, self.parameters.index(key), begin, end)
+        return range(begin.value, end.value)
 
     def steps(self, key: Key) -> int:
         """How many steps have updated a parameter."""

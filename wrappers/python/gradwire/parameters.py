@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from . import abi, native
-from ._convert import integers, text
+from ._convert import Choices, integers, text
 from .context import group_or_world
 from .errors import ArgumentError, Error
 from .group import Group
@@ -27,6 +28,8 @@ Addresses: TypeAlias = "Sequence[int] | ctypes.Array[ctypes.c_void_p]"
 Gradients: TypeAlias = (
     "Mapping[str, Array | None] | Mapping[int, Array | None] | Sequence[Array | None] | Batch"
 )
+Placement = Literal["replicated", "partial"]
+_PLACEMENTS = Choices[Placement]("placement", Placement)
 
 
 def address_array(addresses: Addresses) -> ctypes.Array[ctypes.c_void_p]:
@@ -34,6 +37,12 @@ def address_array(addresses: Addresses) -> ctypes.Array[ctypes.c_void_p]:
     if isinstance(addresses, ctypes.Array) and addresses._type_ is ctypes.c_void_p:
         return addresses
     return integers(ctypes.c_void_p, addresses, "addresses")
+
+
+def _one_each(addresses: Addresses | None, count: int) -> ctypes.Array[ctypes.c_void_p] | None:
+    if addresses is not None and len(addresses) != count:
+        raise ArgumentError(f"there are {len(addresses)} addresses for {count} parameters")
+    return None if addresses is None else address_array(addresses)
 
 
 class Batch:
@@ -81,20 +90,27 @@ class Parameters(Handle):
         self._committed = 0  # how many parameters are usable
         self._names: list[str] = []
         self._indices: dict[str, int] = {}
+        self._local: set[int] = set()
         self._holders: list[Group] = []
         self._create(native.gw_parameters_create, self.group.handle)
         if weights is not None:
-            for name, array in weights.items():
-                self.add(name, array, sparse=name in tables)
+            for name, each in weights.items():
+                self.add(name, each, sparse=name in tables)
             self.commit()
 
-    def add(self, name: str, weights: Array, *, sparse: bool = False) -> int:
-        """Adds floating-point weights, which are updated in place, and returns their index."""
+    def add(self, name: str, weights: Array, *, sparse: bool = False, local: bool = False) -> int:
+        """Adds floating-point weights, which are updated in place, and returns their index.
+
+        `local` weights are each rank's own: they are never broadcast, reduced or sharded.
+        """
         tensor, index = _named_tensor(name, weights), ctypes.c_int32()
         layout = abi.GW_SPARSE if sparse else abi.GW_DENSE
-        native.gw_parameters_add(self.handle, text(name, "name"), tensor.handle, layout, index)
+        add = native.gw_parameters_add_local if local else native.gw_parameters_add
+        add(self.handle, text(name, "name"), tensor.handle, layout, index)
         self._names.append(name)
         self._indices[name] = index.value
+        if local:
+            self._local.add(index.value)
         return index.value
 
     def commit(self) -> None:
@@ -140,9 +156,9 @@ class Parameters(Handle):
         try:
             return Batch(indices, tensor_array(arrays))
         except Error:
-            for index, array in zip(indices, arrays, strict=True):
-                if array is not None and 0 <= index < len(self):
-                    _named_tensor(self.name(index), array)
+            for index, each in zip(indices, arrays, strict=True):
+                if each is not None and 0 <= index < len(self):
+                    _named_tensor(self.name(index), each)
             raise
 
     def broadcast(self, root: int = 0, *, wait: bool = True, stream: int | None = None) -> Request:
@@ -166,13 +182,41 @@ class Parameters(Handle):
         Each address is of memory laid out as the weights, which the caller keeps alive.
         """
         indices = self.indices(keys)
-        arrays = [None if each is None else address_array(each) for each in (weights, gradients)]
-        for each in arrays:
-            if each is not None and len(each) != len(indices):
-                raise ArgumentError(
-                    f"there are {len(each)} addresses for {len(indices)} parameters"
-                )
-        native.gw_parameters_bind(self.handle, len(indices), indices, arrays[0], arrays[1])
+        arrays = _one_each(weights, len(indices)), _one_each(gradients, len(indices))
+        native.gw_parameters_bind(self.handle, len(indices), indices, *arrays)
+
+    def place_gradients(self, gradients: Gradients, placement: Placement) -> None:
+        """Like `set_gradients`, also beside a reducer. A step refuses a "partial" gradient."""
+        arguments = *self.batch(gradients)._arguments, None, _PLACEMENTS.code(placement)
+        native.gw_parameters_place_gradients(self.handle, *arguments)
+
+    def place_addresses(self, keys: Keys, gradients: Addresses, placement: Placement) -> None:
+        """The same for dense gradients by address, as `bind` takes them."""
+        indices = self.indices(keys)
+        arguments = None, _one_each(gradients, len(indices)), _PLACEMENTS.code(placement)
+        native.gw_parameters_place_gradients(self.handle, len(indices), indices, *arguments)
+
+    def checksums(
+        self,
+        keys: Keys = None,
+        *,
+        gradients: bool = False,
+        sample: int = 0,
+        stream: int | None = None,
+    ) -> array.array[int]:
+        """Those of the weights, then with `gradients` of those too, for ranks to compare.
+
+        With a `sample` other than 0, only a small part of host memory is read, which it chooses.
+        """
+        indices = self.indices(keys)
+        count = len(indices)
+        sums = array.array("Q", bytes(8 * count * (1 + gradients)))
+        half = (ctypes.c_uint64 * count).from_buffer
+        halves = half(sums), half(sums, 8 * count) if gradients else None
+        native.gw_parameters_checksums(
+            self.handle, count, indices, sample, stream_code(stream), *halves
+        )
+        return sums
 
     def gradient(self, key: Key) -> Tensor | None:
         """A parameter's gradient as optimizers will see it."""
@@ -191,8 +235,8 @@ class Parameters(Handle):
         interruptibly(self._holders, lambda: native.gw_parameters_sum_tied(self.handle, code))
 
 
-def _named_tensor(name: str, array: Array) -> Tensor:
+def _named_tensor(name: str, given: Array) -> Tensor:
     try:
-        return as_tensor(array)
+        return as_tensor(given)
     except Error as error:
         raise type(error)(f'parameter "{name}": {error}') from error

@@ -21,6 +21,9 @@ class Reducer(Handle):
     A window is the backward passes that lead to one step: `accumulate` the gradients of the
     earlier ones, `submit` those of the last, then `finish`. A gradient that a rank leaves out, or
     gives as None, counts as zero there; if all do, the parameter has none.
+
+    `keys` limits it to some parameters, in the order of the forward pass. 16-bit gradients add up
+    in float32, unless `accumulate_in_16_bits`.
     """
 
     parameters: Parameters
@@ -32,6 +35,8 @@ class Reducer(Handle):
         bucket_bytes: int | None = None,
         divisor: Divisor = "ranks",
         require_all: bool = False,
+        accumulate_in_16_bits: bool = False,
+        keys: Keys = None,
     ) -> None:
         self.parameters = require(parameters, Parameters, "parameters")
         self._groups = (parameters.group,)
@@ -41,10 +46,13 @@ class Reducer(Handle):
             bucket_bytes=bucket_bytes,
             divisor=_DIVISORS.code(divisor),
             require_all=require_all,
+            accumulate_in_16_bits=accumulate_in_16_bits,
         )
-        interruptibly(
-            self._groups, lambda: self._create(native.gw_reducer_create, parameters.handle, how)
+        self._indices = parameters.indices(
+            [index for index in parameters.indices(keys) if index not in parameters._local]
         )
+        arguments = parameters.handle, how, len(self._indices), self._indices
+        interruptibly(self._groups, lambda: self._create(native.gw_reducer_create_for, *arguments))
         self._count = parameters._committed
 
     def buffer(self, key: Key) -> Tensor:
@@ -65,7 +73,7 @@ class Reducer(Handle):
         native.gw_reducer_submit(self.handle, *batch._present, stream_code(stream))
 
     def _give_buffers(self, function: Callable[..., int], keys: Keys, stream: int | None) -> None:
-        indices = self.parameters.indices(range(self._count) if keys is None else keys)
+        indices = self._indices if keys is None else self.parameters.indices(keys)
         function(self.handle, len(indices), indices, None, stream_code(stream))
 
     def accumulate_buffers(self, keys: Keys = None, *, stream: int | None = None) -> None:

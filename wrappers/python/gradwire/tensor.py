@@ -203,6 +203,15 @@ class Tensor(Handle):
         tensor = as_tensor(source)
         native.gw_tensor_copy(tensor.handle, self.handle, stream_code(stream))
 
+    def accumulate(
+        self, term: Array, master: Array, context: Context, *, stream: int | None = None
+    ) -> None:
+        """Adds `term` to this 16-bit sum, and keeps in the float32 `master` what rounding loses."""
+        given, wide = as_tensor(term), as_tensor(master)
+        native.gw_tensor_accumulate(
+            context.handle, given.handle, self.handle, wide.handle, stream_code(stream)
+        )
+
     def set_rows(self, indices: Array, values: Array) -> None:
         """Points a sparse tensor at int64 `indices` [rows] and `values` [rows, ...].
 

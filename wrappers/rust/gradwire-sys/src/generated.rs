@@ -131,6 +131,13 @@ pub const GW_MIN: gw_reduction = 3;
 /// NaN wins
 pub const GW_MAX: gw_reduction = 4;
 
+/// What a gradient holds, as ranks share it.
+pub type gw_placement = i32;
+/// the whole gradient, which is the same on every rank
+pub const GW_REPLICATED: gw_placement = 0;
+/// this rank's term alone, not yet averaged: a step refuses it
+pub const GW_PARTIAL: gw_placement = 1;
+
 /// What a sum over ranks is divided by.
 pub type gw_divisor = i32;
 /// all ranks of the group
@@ -534,14 +541,17 @@ pub struct gw_reducer_options {
     pub divisor: gw_divisor,
     /// 1: finishing without one of the gradients is an error; default 0
     pub require_all: i32,
+    /// 1: dense 16-bit gradients add up in their own type, and not in float32; default 0.
+    pub accumulate_in_16_bits: i64,
 }
 
 const _: () = {
-    assert!(size_of::<gw_reducer_options>() == 24);
+    assert!(size_of::<gw_reducer_options>() == 32);
     assert!(offset_of!(gw_reducer_options, size) == 0);
     assert!(offset_of!(gw_reducer_options, bucket_bytes) == 8);
     assert!(offset_of!(gw_reducer_options, divisor) == 16);
     assert!(offset_of!(gw_reducer_options, require_all) == 20);
+    assert!(offset_of!(gw_reducer_options, accumulate_in_16_bits) == 24);
 };
 
 /// The rule and hyperparameters of a parameter group. Setting one that the rule lacks is refused.
@@ -627,10 +637,12 @@ pub struct gw_optimizer_options {
     pub offload: i32,
     /// Ranks that hold the other parts of the model and share one norm and skip; may be null.
     pub stages: *mut gw_group,
+    /// A dynamic loss scale backs off no further than this; default 0, which means 1.
+    pub min_loss_scale: f64,
 }
 
 const _: () = {
-    assert!(size_of::<gw_optimizer_options>() == 72);
+    assert!(size_of::<gw_optimizer_options>() == 80);
     assert!(offset_of!(gw_optimizer_options, size) == 0);
     assert!(offset_of!(gw_optimizer_options, max_gradient_norm) == 8);
     assert!(offset_of!(gw_optimizer_options, loss_scale) == 16);
@@ -643,6 +655,7 @@ const _: () = {
     assert!(offset_of!(gw_optimizer_options, shard) == 56);
     assert!(offset_of!(gw_optimizer_options, offload) == 60);
     assert!(offset_of!(gw_optimizer_options, stages) == 64);
+    assert!(offset_of!(gw_optimizer_options, min_loss_scale) == 72);
 };
 
 /// What the last step did.
@@ -892,6 +905,11 @@ unsafe extern "C" {
     /// lies. Returns when the copy is done. Between two GPUs, `stream` is the target's.
     pub fn gw_tensor_copy(source: *mut gw_tensor, target: *mut gw_tensor, stream: gw_stream) -> gw_status;
 
+    /// Adds `term` to the 16-bit `sum` without losing what rounding would: `master` keeps the sum
+    /// in float32. Where it does not round to `sum`, that replaces it. All three are dense, with no
+    /// gaps, and have one place, shape and strides. On a device the work is only queued.
+    pub fn gw_tensor_accumulate(context: *mut gw_context, term: *mut gw_tensor, sum: *mut gw_tensor, master: *mut gw_tensor, stream: gw_stream) -> gw_status;
+
     /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
     ///
     /// `options` is written.
@@ -1019,6 +1037,21 @@ unsafe extern "C" {
     /// size, and null with `ranks` 0 means equal parts.
     pub fn gw_barrier(group: *mut gw_group, request: *mut *mut gw_request) -> gw_status;
 
+    /// A barrier at the start of a collective call of the caller's own, such as a framework's save.
+    /// Ranks that give another `name`, of up to 31 bytes, get GW_ERROR_MISMATCH, which quotes both.
+    /// `flags` is a small int64 tensor on the host, which gets the largest of all ranks' values.
+    /// Collective.
+    ///
+    /// `flags` may be null. `request` is written and may be null and becomes the caller's. It may
+    /// wait for other ranks, up to the deadline.
+    ///
+    /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
+    /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
+    /// and row-major. All ranks' tensors are on the host, or all on GPUs, and a rank uses one GPU
+    /// in a group. Where there are per-rank counts, they are in elements, `ranks` is the group's
+    /// size, and null with `ranks` 0 means equal parts.
+    pub fn gw_named_barrier(group: *mut gw_group, name: *const c_char, flags: *mut gw_tensor, request: *mut *mut gw_request) -> gw_status;
+
     /// Makes an empty list for a model that every rank of `group` holds a copy of.
     ///
     /// `parameters` is written and becomes the caller's.
@@ -1036,6 +1069,16 @@ unsafe extern "C" {
     /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
     /// takes `count` and `indices`, null `indices` means the first `count` parameters.
     pub fn gw_parameters_add(parameters: *mut gw_parameters, name: *const c_char, weights: *mut gw_tensor, gradient_layout: gw_layout, index: *mut i32) -> gw_status;
+
+    /// Like [`gw_parameters_add`], for a parameter that is each rank's own, such as an expert: the
+    /// ranks' names and shapes may differ. It is never broadcast, reduced or sharded, and every
+    /// rank's counts in a gradient norm.
+    ///
+    /// `index` is written and may be null.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_add_local(parameters: *mut gw_parameters, name: *const c_char, weights: *mut gw_tensor, gradient_layout: gw_layout, index: *mut i32) -> gw_status;
 
     /// Checks that all ranks added the same names, shapes, types and layouts, and makes those
     /// parameters usable. More may be added and committed later. Collective.
@@ -1072,8 +1115,8 @@ unsafe extern "C" {
     pub fn gw_parameters_broadcast(parameters: *mut gw_parameters, root: i32, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
     /// Sets the gradients that optimizers read, until they are set again; a null entry means none.
-    /// A dense gradient has its weights' type, shape and strides. Parameters that have a reducer
-    /// get their gradients from it alone.
+    /// A dense gradient has its weights' type, shape and strides. They count as GW_REPLICATED, on
+    /// the caller's word. It is refused for parameters that a reducer averages.
     ///
     /// `indices` has `count` elements and may be null. `gradients` has `count` elements.
     ///
@@ -1091,6 +1134,31 @@ unsafe extern "C" {
     /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
     /// takes `count` and `indices`, null `indices` means the first `count` parameters.
     pub fn gw_parameters_bind(parameters: *mut gw_parameters, count: i32, indices: *const i32, weights: *const *mut c_void, gradients: *const *mut c_void) -> gw_status;
+
+    /// Sets gradients together with their placement, for a framework that keeps track of it,
+    /// whether or not a reducer averages them. Each is its entry of `gradients`, else a dense one
+    /// at its entry of `addresses`, else none. A step on a GPU need not wait to hear of other
+    /// ranks' replicated ones.
+    ///
+    /// `indices` has `count` elements and may be null. `gradients` has `count` elements and may be
+    /// null. `addresses` has `count` elements and may be null.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_place_gradients(parameters: *mut gw_parameters, count: i32, indices: *const i32, gradients: *const *mut gw_tensor, addresses: *const *mut c_void, placement: gw_placement) -> gw_status;
+
+    /// Checksums of weights and of gradients, for ranks to compare. They are 0 for a local
+    /// parameter, and for a gradient that is absent or sharded. If `sample` is 0, everything is
+    /// read, and a device is waited for. Otherwise it is about 1 part in 512 of a large model's
+    /// host memory, and none of a device's: any 512 samples in a row cover all of it. With null
+    /// `gradients`, none is read.
+    ///
+    /// `indices` has `count` elements and may be null. `weights` has `count` elements and is
+    /// written. `gradients` has `count` elements and is written and may be null.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_checksums(parameters: *mut gw_parameters, count: i32, indices: *const i32, sample: u64, stream: gw_stream, weights: *mut u64, gradients: *mut u64) -> gw_status;
 
     /// A parameter's gradient as optimizers will see it, or null if it has none.
     ///
@@ -1129,8 +1197,8 @@ unsafe extern "C" {
     /// holds its sum over the window so far.
     pub fn gw_reducer_options_init(options: *mut gw_reducer_options, size: u64) -> gw_status;
 
-    /// Makes the reducer of the parameters committed so far. Buckets start from the last parameter,
-    /// the order in which a backward pass reaches them. Collective.
+    /// Makes the reducer of the parameters committed so far, but for local ones. Buckets start from
+    /// the last parameter, the order in which a backward pass reaches them. Collective.
     ///
     /// `options` may be null. `reducer` is written and becomes the caller's. It may wait for other
     /// ranks, up to the deadline.
@@ -1143,6 +1211,21 @@ unsafe extern "C" {
     /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
     /// holds its sum over the window so far.
     pub fn gw_reducer_create(parameters: *mut gw_parameters, options: *const gw_reducer_options, reducer: *mut *mut gw_reducer) -> gw_status;
+
+    /// Like [`gw_reducer_create`], for some parameters, in the order of the forward pass. The
+    /// others, such as frozen ones, take no room in its buckets. Collective.
+    ///
+    /// `options` may be null. `indices` has `count` elements and may be null. `reducer` is written
+    /// and becomes the caller's. It may wait for other ranks, up to the deadline.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_create_for(parameters: *mut gw_parameters, options: *const gw_reducer_options, count: i32, indices: *const i32, reducer: *mut *mut gw_reducer) -> gw_status;
 
     /// A dense parameter's place in its bucket. A gradient computed here is never copied.
     ///
@@ -1288,9 +1371,10 @@ unsafe extern "C" {
 
     /// Unscales, checks, clips and updates every parameter of the optimizer that has a gradient.
     /// The gradients are not changed. 16-bit weights have fp32 masters. All ranks apply the step or
-    /// all skip it. Collective. The call may do all the work, and wait for other ranks, even with a
-    /// request. A step that runs on a device completes as soon as it is queued on `stream`, or with
-    /// GW_STREAM_NONE once it has ended.
+    /// all skip it, and ranks whose options or hyperparameters differ get GW_ERROR_MISMATCH. An
+    /// empty list is refused, unless there are other stages. Collective. The call may do all the
+    /// work, and wait for other ranks, even with a request. A step that runs on a device completes
+    /// as soon as it is queued on `stream`, or with GW_STREAM_NONE once it has ended.
     ///
     /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
     /// up to the deadline.
@@ -1317,6 +1401,11 @@ unsafe extern "C" {
     ///
     /// `state` is written and becomes the caller's.
     pub fn gw_optimizer_state(optimizer: *mut gw_optimizer, index: i32, name: *const c_char, state: *mut *mut gw_tensor) -> gw_status;
+
+    /// Which of a parameter's elements, counted in storage order, this rank keeps state for.
+    ///
+    /// `begin` is written. `end` is written.
+    pub fn gw_optimizer_slice(optimizer: *const gw_optimizer, index: i32, begin: *mut i64, end: *mut i64) -> gw_status;
 
     /// How many steps have updated a parameter.
     ///

@@ -1,0 +1,23 @@
+/* Sums of 16-bit gradients, kept in float32 behind their rounded copy. */
+#ifndef GWI_ACCUMULATE_H
+#define GWI_ACCUMULATE_H
+
+#include "core/context.h"
+#include "core/device/device.h"
+
+/* Where `master` does not round to `sum`, the caller has overwritten that, and it wins. */
+typedef struct {
+    gw_dtype dtype;
+    size_t elements;
+    const void *term;
+    void *sum, *master;
+} gwi_accumulation;
+
+void gwi_accumulate_on_host(const gw_context *context, const gwi_accumulation *job);
+gw_status gwi_accumulate_on_device(const gwi_device *device, gwi_flow flow,
+                                   const gwi_accumulation *job);
+
+gw_status gwi_tensor_accumulate(const gw_context *context, const gw_tensor *term, gw_tensor *sum,
+                                gw_tensor *master, gw_stream stream);
+
+#endif
