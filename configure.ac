@@ -25,7 +25,10 @@ AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([Gradwire needs Linux, for memfd
 AC_SEARCH_LIBS([pthread_create], [pthread])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([fmaf], [m])
-AC_CHECK_HEADER([xxhash.h], [], [AC_MSG_ERROR([xxhash.h is missing: install libxxhash-dev])])
+dnl Before 0.8, XXH3 gave other values, so checkpoints would not pass between builds.
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([[#include <xxhash.h>
+                                    _Static_assert(XXH_VERSION_NUMBER >= 800, "");]])], [],
+                  [AC_MSG_ERROR([xxHash 0.8 or later is missing: install libxxhash-dev])])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla"
