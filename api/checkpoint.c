@@ -75,7 +75,7 @@ gw_status gw_checkpoint_reader_create(gw_group *group, const char *folder,
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE(folder);
     GWI_REQUIRE(reader);
-    return gwi_reader_create(group, folder, reader);
+    return gwi_reader_create(group, folder, &(double){0}, reader);
 }
 
 gw_status gw_checkpoint_reader_count(const gw_checkpoint_reader *reader, int32_t *count) {

@@ -2,15 +2,31 @@ libinternal_la_LIBADD += $(JANSSON_LIBS)
 libinternal_la_SOURCES += \
     core/checkpoint/array.c \
     core/checkpoint/array.h \
+    core/checkpoint/buffer.c \
+    core/checkpoint/buffer.h \
+    core/checkpoint/catalog.c \
+    core/checkpoint/catalog.h \
     core/checkpoint/checkpoint.c \
     core/checkpoint/checkpoint.h \
+    core/checkpoint/commit.c \
+    core/checkpoint/commit.h \
+    core/checkpoint/contents.c \
+    core/checkpoint/contents.h \
+    core/checkpoint/data_files.c \
+    core/checkpoint/data_files.h \
     core/checkpoint/folder.c \
     core/checkpoint/folder.h \
+    core/checkpoint/initial.c \
+    core/checkpoint/initial.h \
     core/checkpoint/json.c \
     core/checkpoint/json.h \
     core/checkpoint/load.c \
     core/checkpoint/manifest.c \
     core/checkpoint/manifest.h \
+    core/checkpoint/manifest_read.c \
+    core/checkpoint/manifest_write.c \
+    core/checkpoint/matches.c \
+    core/checkpoint/matches.h \
     core/checkpoint/offer.c \
     core/checkpoint/plan.c \
     core/checkpoint/plan.h \
@@ -22,4 +38,6 @@ libinternal_la_SOURCES += \
     core/checkpoint/relay.h \
     core/checkpoint/safetensors.c \
     core/checkpoint/safetensors.h \
-    core/checkpoint/save.c
+    core/checkpoint/save.c \
+    core/checkpoint/table.c \
+    core/checkpoint/table.h

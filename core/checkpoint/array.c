@@ -6,6 +6,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+_Static_assert(XXH_VERSION_NUMBER >= 800, "XXH3 gave other checksums before xxHash 0.8");
+
 gwi_checksum gwi_checksum_of(const void *data, size_t bytes) {
     gwi_checksum checksum;
     snprintf(checksum.digits, sizeof checksum.digits, "%016" PRIx64,
@@ -21,16 +23,24 @@ gwi_range gwi_range_block(const gwi_range *range, size_t index) {
     return block;
 }
 
-gwi_range gwi_array_stored(const gwi_array *array) {
-    gwi_range stored = array->range;
-    if (!gwi_range_is_whole(&stored))
-        return stored;
+gwi_range gwi_range_row_major(const gwi_range *range) {
+    gwi_range ordered = *range;
     int64_t stride = 1;
-    for (int i = stored.whole.dimensions - 1; i >= 0; i--) {
-        stored.whole.strides[i] = stride;
-        stride *= stored.whole.shape[i];
+    for (int i = ordered.whole.dimensions - 1; i >= 0; i--) {
+        ordered.whole.strides[i] = stride;
+        stride *= ordered.whole.shape[i];
     }
-    return stored;
+    return ordered;
+}
+
+gwi_key gwi_array_key(const char *prefix, const char *name, const char *state) {
+    gwi_key key;
+    snprintf(key.text, sizeof key.text, "%s%s%s%s", prefix, name, *state ? ":" : "", state);
+    return key;
+}
+
+gwi_range gwi_array_stored(const gwi_array *array) {
+    return gwi_range_is_whole(&array->range) ? gwi_range_row_major(&array->range) : array->range;
 }
 
 gwi_key gwi_array_stored_name(const gwi_array *array) {

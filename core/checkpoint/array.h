@@ -18,8 +18,6 @@ typedef struct {
     gwi_range range;
     char *data;               /* element `range.begin` */
     const gwi_device *device; /* that holds `data`, or null; read behind its default stream */
-    bool tied;                /* another key may hold the same */
-    bool may_differ;          /* between ranks, as a batch norm's statistics do */
 } gwi_array;
 
 /* A prefix, a name, and what follows them. */
@@ -46,6 +44,10 @@ static inline size_t gwi_range_blocks(const gwi_range *range) {
 }
 
 gwi_range gwi_range_block(const gwi_range *range, size_t index);
+gwi_range gwi_range_row_major(const gwi_range *range);
+
+/* `state` is empty for weights. */
+gwi_key gwi_array_key(const char *prefix, const char *name, const char *state);
 
 /* How an array is stored: row-major if this rank has all of it, else as it lies in memory. */
 gwi_range gwi_array_stored(const gwi_array *array);

@@ -5,8 +5,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/file.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -37,66 +35,74 @@ static gw_status sync_parent(const gwi_folder *folder) {
     return status;
 }
 
-gw_status gwi_folder_claim(const char *path, gwi_folder *folder) {
+gw_status gwi_folder_make(const char *path, gwi_folder *folder) {
     const bool made = mkdir(path, 0777) == 0;
     if (!made && errno != EEXIST)
         return GWI_FAIL_ERRNO("cannot make the folder %.400s", path);
     GWI_TRY(gwi_folder_open(path, folder));
-    /* A file system that has no locks can still hold a checkpoint. */
-    folder->locked = flock(folder->descriptor, LOCK_EX | LOCK_NB) == 0;
-    if (!folder->locked && errno == EWOULDBLOCK)
-        return GWI_FAIL(GW_ERROR_STATE, "another save to %.400s is under way", path);
+    folder->made = made;
     return made ? sync_parent(folder) : GW_OK;
 }
 
+gw_status gwi_folder_sync(const gwi_folder *folder) {
+    return sync_folder(folder->descriptor, folder->path);
+}
+
 void gwi_folder_close(gwi_folder *folder) {
-    /* Closing would not unlock it while a forked child has the descriptor. */
-    if (folder->locked)
-        (void)flock(folder->descriptor, LOCK_UN);
-    if (folder->path)
-        close(folder->descriptor);
+    if (!folder->path)
+        return;
+    close(folder->descriptor);
+    if (folder->made)
+        (void)rmdir(folder->path);
     *folder = (gwi_folder){0};
 }
 
-gw_status gwi_save_id_create(uint64_t *save) {
-    ssize_t got;
-    do
-        got = getrandom(save, sizeof *save, 0);
-    while (got < 0 && errno == EINTR);
-    return got == sizeof *save ? GW_OK : GWI_FAIL_ERRNO("cannot name a checkpoint's files");
-}
-
-gwi_file_name gwi_data_file_name(uint64_t save, int rank) {
-    gwi_file_name name;
-    snprintf(name.text, sizeof name.text, "gradwire-%016" PRIx64 "-%04u.safetensors", save,
-             (unsigned)rank % GW_MAX_RANKS);
+gwi_file_name gwi_file_name_of(gwi_file_id id) {
+    gwi_file_name name = {0};
+    if (id.rank == GWI_DRAFT)
+        snprintf(name.text, sizeof name.text, "gradwire-%016" PRIx64 ".draft", id.save);
+    else
+        snprintf(name.text, sizeof name.text, "gradwire-%016" PRIx64 "-%04u.safetensors", id.save,
+                 (unsigned)id.rank % GW_MAX_RANKS);
     return name;
 }
-
-static gwi_file_name draft_name(uint64_t save) {
-    gwi_file_name name;
-    snprintf(name.text, sizeof name.text, "gradwire-%016" PRIx64 ".draft", save);
-    return name;
-}
-
-typedef enum { FOREIGN, DATA, DRAFT } file_kind;
 
 /* A name is ours only if writing its numbers back gives the very same name. */
-static file_kind classify(const char *name, uint64_t *save) {
+bool gwi_file_id_of(const char *name, gwi_file_id *id) {
     static const char start[] = "gradwire-";
     if (strncmp(name, start, sizeof start - 1) != 0)
-        return FOREIGN;
+        return false;
     char *rest;
-    *save = strtoull(name + sizeof start - 1, &rest, 16);
-    if (*rest != '-')
-        return strcmp(name, draft_name(*save).text) == 0 ? DRAFT : FOREIGN;
-    const int rank = (int)(strtoul(rest + 1, NULL, 10) % GW_MAX_RANKS);
-    return strcmp(name, gwi_data_file_name(*save, rank).text) == 0 ? DATA : FOREIGN;
+    id->save = strtoull(name + sizeof start - 1, &rest, 16);
+    id->rank = *rest == '-' ? (int32_t)(strtoul(rest + 1, NULL, 10) % GW_MAX_RANKS) : GWI_DRAFT;
+    return strcmp(name, gwi_file_name_of(*id).text) == 0;
 }
 
-bool gwi_is_data_file_name(const char *name) {
-    uint64_t save;
-    return classify(name, &save) == DATA;
+gw_status gwi_folder_each(const gwi_folder *folder, gw_status (*visit)(void *user, gwi_file_id id),
+                          void *user) {
+    const int descriptor = openat(folder->descriptor, ".", AS_FOLDER);
+    DIR *listing = descriptor < 0 ? NULL : fdopendir(descriptor);
+    if (!listing) {
+        const gw_status status = GWI_FAIL_ERRNO("cannot list the folder %.400s", folder->path);
+        if (descriptor >= 0)
+            close(descriptor);
+        return status;
+    }
+    gw_status status = GW_OK;
+    for (const struct dirent *entry; status == GW_OK && (entry = readdir(listing));) {
+        gwi_file_id id;
+        if (gwi_file_id_of(entry->d_name, &id))
+            status = visit(user, id);
+    }
+    closedir(listing);
+    return status;
+}
+
+bool gwi_file_is_missing(const gwi_folder *folder, gwi_file_id id) {
+    struct stat facts;
+    const gwi_file_name name = gwi_file_name_of(id);
+    return fstatat(folder->descriptor, name.text, &facts, AT_SYMLINK_NOFOLLOW) != 0 &&
+           errno == ENOENT;
 }
 
 gw_status gwi_file_create(const gwi_folder *folder, const char *name, gwi_file *file) {
@@ -126,8 +132,6 @@ gw_status gwi_file_finish(gwi_file *file, gw_status status) {
         status = GWI_FAIL_ERRNO("cannot sync " GWI_PATH, GWI_PATH_OF(file));
     if (close(file->descriptor) != 0 && status == GW_OK)
         status = GWI_FAIL_ERRNO("cannot close " GWI_PATH, GWI_PATH_OF(file));
-    if (status != GW_OK)
-        (void)unlinkat(file->folder->descriptor, file->name, 0);
     file->folder = NULL;
     return status;
 }
@@ -168,48 +172,4 @@ void gwi_file_close(gwi_file *file) {
     if (file->folder)
         close(file->descriptor);
     file->folder = NULL;
-}
-
-/* Removes our files of this save, or else of all others. The next save retries what is left. */
-static void sweep(const gwi_folder *folder, uint64_t save, bool of_this_save) {
-    const int descriptor = openat(folder->descriptor, ".", AS_FOLDER);
-    if (descriptor < 0)
-        return;
-    DIR *listing = fdopendir(descriptor);
-    if (!listing) {
-        close(descriptor);
-        return;
-    }
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        uint64_t owner;
-        if (classify(entry->d_name, &owner) != FOREIGN && (owner == save) == of_this_save)
-            (void)unlinkat(folder->descriptor, entry->d_name, 0);
-    }
-    closedir(listing);
-}
-
-gw_status gwi_folder_commit(const gwi_folder *folder, uint64_t save, gwi_bytes manifest,
-                            bool *replaced) {
-    const gwi_file_name draft = draft_name(save);
-    const int here = folder->descriptor;
-    gwi_file file;
-    GWI_TRY(gwi_file_create(folder, draft.text, &file));
-    GWI_TRY(gwi_file_finish(&file, gwi_file_write(&file, manifest.data, manifest.size)));
-    /* The names of the data files must reach the disk before a manifest that lists them. */
-    GWI_TRY(sync_folder(here, folder->path));
-    if (renameat(here, draft.text, here, GWI_MANIFEST_NAME) != 0) {
-        const gw_status status =
-            GWI_FAIL_ERRNO("cannot replace " GWI_PATH, folder->path, GWI_MANIFEST_NAME);
-        /* Over NFS a rename can happen and still report failure. */
-        *replaced = unlinkat(here, draft.text, 0) != 0;
-        return status;
-    }
-    *replaced = true;
-    GWI_TRY(sync_folder(here, folder->path));
-    sweep(folder, save, false);
-    return GW_OK;
-}
-
-void gwi_folder_abandon(const gwi_folder *folder, uint64_t save) {
-    sweep(folder, save, true);
 }

@@ -1,15 +1,15 @@
-/* The files of a checkpoint's folder: their names, reading and writing them, and the commit. */
+/* The files of a checkpoint's folder: their names, and reading and writing them. */
 #ifndef GWI_CHECKPOINT_FOLDER_H
 #define GWI_CHECKPOINT_FOLDER_H
 
-#include "core/checkpoint/json.h"
+#include "core/checkpoint/buffer.h"
 
 #define GWI_MANIFEST_NAME "gradwire-manifest.json"
 
 typedef struct {
     const char *path; /* the caller's; null unless it is open */
     int descriptor;
-    bool locked;
+    bool made; /* by gwi_folder_make() */
 } gwi_folder;
 
 typedef struct {
@@ -28,20 +28,33 @@ typedef struct {
 #define GWI_PATH_OF(file) (file)->folder->path, (file)->name
 
 gw_status gwi_folder_open(const char *path, gwi_folder *folder);
-/* Makes the folder if it is missing, and keeps other saves out until it is closed. */
-gw_status gwi_folder_claim(const char *path, gwi_folder *folder);
+/* Also makes it if it is missing. Close it even on failure. */
+gw_status gwi_folder_make(const char *path, gwi_folder *folder);
+gw_status gwi_folder_sync(const gwi_folder *folder);
+/* Also removes a folder that was made, if it is empty. */
 void gwi_folder_close(gwi_folder *folder);
 
 /* Every save names its files after a random number of its own. */
-gw_status gwi_save_id_create(uint64_t *save);
-gwi_file_name gwi_data_file_name(uint64_t save, int rank);
-/* Whether gwi_data_file_name() can give `name`, which then cannot lead out of a folder. */
-bool gwi_is_data_file_name(const char *name);
+typedef struct {
+    uint64_t save;
+    int32_t rank; /* that wrote this data file, or GWI_DRAFT for the draft of the manifest */
+} gwi_file_id;
+
+enum { GWI_DRAFT = -1 };
+
+gwi_file_name gwi_file_name_of(gwi_file_id id);
+/* Whether gwi_file_name_of() can give `name`, which then cannot lead out of a folder. */
+bool gwi_file_id_of(const char *name, gwi_file_id *id);
+/* Visits each file that a save wrote. */
+gw_status gwi_folder_each(const gwi_folder *folder, gw_status (*visit)(void *user, gwi_file_id id),
+                          void *user);
+/* False also if that cannot be told. */
+bool gwi_file_is_missing(const gwi_folder *folder, gwi_file_id id);
 
 /* Creates a file that did not exist. gwi_file_finish() must follow. */
 gw_status gwi_file_create(const gwi_folder *folder, const char *name, gwi_file *file);
 gw_status gwi_file_write(gwi_file *file, const void *data, size_t bytes);
-/* Syncs and closes the file, or removes it if that or `status` is a failure. */
+/* Closes the file, after syncing it unless `status` is a failure. */
 gw_status gwi_file_finish(gwi_file *file, gw_status status);
 
 /* Opens a regular file. `if_missing` is the status for one that does not exist. */
@@ -49,14 +62,5 @@ gw_status gwi_file_open(const gwi_folder *folder, const char *name, gw_status if
                         gwi_file *file);
 gw_status gwi_file_read(const gwi_file *file, size_t offset, void *data, size_t bytes);
 void gwi_file_close(gwi_file *file);
-
-/*
- * Makes `manifest` the folder's checkpoint, durably, and then removes the files of other saves.
- * `replaced` is set once the old manifest may be gone, which can precede a failure.
- */
-gw_status gwi_folder_commit(const gwi_folder *folder, uint64_t save, gwi_bytes manifest,
-                            bool *replaced);
-/* Removes the files of a save that was not committed. */
-void gwi_folder_abandon(const gwi_folder *folder, uint64_t save);
 
 #endif

@@ -1,38 +1,54 @@
-/* Jansson, with this library's statuses and limits. */
+/*
+ * Jansson, with this library's statuses and limits. Its trees take up to 75 times the memory of
+ * their text, so it sees a large document one entry at a time.
+ */
 #ifndef GWI_CHECKPOINT_JSON_H
 #define GWI_CHECKPOINT_JSON_H
 
-#include "core/base/memory.h"
+#include "core/checkpoint/buffer.h"
 
 #include <jansson.h>
-#include <stdbool.h>
 
-/* The first is also the largest header that the safetensors package reads. */
-enum { GWI_JSON_MOST_BYTES = 100000000, GWI_JSON_MOST_DEPTH = 16 };
-
-/* Bytes for free(). */
-typedef struct {
-    char *data;
-    size_t size;
-} gwi_bytes;
-
-gw_status gwi_bytes_allocate(size_t size, gwi_bytes *bytes);
+enum {
+    GWI_JSON_MOST_BYTES = 100000000, /* also the largest header that safetensors reads */
+    GWI_JSON_MOST_DEPTH = 16,
+    GWI_JSON_MOST_ITEMS = 100000 /* in what is parsed at once */
+};
 
 /* Fails if a constructor of Jansson's gave null. */
 gw_status gwi_json_made(const json_t *value);
-/* Both take over `value`, even on failure. It may be a constructor's null. */
+/* Takes over `value`, even on failure. It may be a constructor's null. */
 gw_status gwi_json_put(json_t *object, const char *key, json_t *value);
-gw_status gwi_json_append(json_t *array, json_t *value);
-
-/* An array, or null if memory ran out. */
-json_t *gwi_json_numbers(int count, const int64_t *numbers);
-
-/* `what` names the text in messages. */
+/* `what` names the text in the message. */
 gw_status gwi_json_require_utf8(const char *text, const char *what);
-gw_status gwi_json_dump(const json_t *value, const char *what, gwi_bytes *text);
-gw_status gwi_json_parse(gwi_bytes text, const char *what, json_t **value);
 
-/* json_unpack(). Fails with GW_ERROR_CORRUPT and a message for the caller to put in context. */
+/* ---- Writing. As with any append, a failure is left in the buffer. ---- */
+
+/* Takes over `value`, which may be a constructor's null. */
+void gwi_json_write(gwi_buffer *text, json_t *value);
+/* A comma, unless an object or array has just been opened. */
+void gwi_json_write_comma(gwi_buffer *text);
+/* That comma, the key and a colon. */
+void gwi_json_write_key(gwi_buffer *text, const char *key);
+void gwi_json_write_numbers(gwi_buffer *text, int count, const int64_t *numbers);
+/* The buffer's status, or a refusal if it has passed the limit. */
+gw_status gwi_json_check_size(const gwi_buffer *text, const char *what);
+
+/* ---- Reading. Each fails with GW_ERROR_CORRUPT and a message for the caller to place. ---- */
+
+/* Both are JSON texts. An array's entries have an empty `key`. */
+typedef gw_status (*gwi_json_visitor)(void *user, gwi_bytes key, gwi_bytes value);
+
+/* Visits the entries of an object or an array, as `opener` is '{' or '['. Allocates nothing. */
+gw_status gwi_json_each(gwi_bytes text, char opener, gwi_json_visitor visit, void *user);
+/*
+ * Takes the fields that may be large out of an object. Each of `names`, which ends in null, gets
+ * its text in `fields`, which is empty if it is absent. `rest` becomes an object of the others.
+ */
+gw_status gwi_json_split(gwi_bytes text, const char *const *names, gwi_bytes *fields,
+                         gwi_buffer *rest);
+gw_status gwi_json_parse(gwi_bytes text, json_t **value);
+/* json_unpack(). */
 gw_status gwi_json_read(const json_t *value, const char *format, ...);
 
 #endif

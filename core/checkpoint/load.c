@@ -2,35 +2,47 @@
  * A load reads the files twice: to verify them, and once all ranks have, to apply them. That needs
  * no second copy of the state, and the second pass allocates nothing.
  */
-#include "core/checkpoint/reader.h"
-#include "core/checkpoint/record.h"
-#include "core/checkpoint/relay.h"
-
-#define NAME "checkpoint_load"
+#include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/initial.h"
+#include "core/checkpoint/matches.h"
+#include "core/collective/collective.h"
 
 typedef struct {
     gw_checkpoint *checkpoint;
-    gwi_arrays arrays;
-    gwi_match *matches;  /* one for each array */
+    const gw_checkpoint_reader *reader;
     gwi_record *records; /* one for each source */
-    gwi_reader *reader;
+    gw_tensor *claimed;  /* a byte for each row of the catalog: whether an optimizer took it */
+    gwi_contents contents;
+    gwi_matches matches;
+    json_t *values;
 } loading;
+
+/* How far a load got, which is the same on all ranks. */
+typedef struct {
+    bool replaced; /* a save removed a file before it was read */
+    bool changed;  /* some state may have been written */
+} progress;
+
+static gw_status blame_optimizer(const loading *self, const char *prefix, gw_status status) {
+    return GWI_FAIL(status, GWI_PATH ": optimizer \"%.200s\": %s", self->reader->folder.path,
+                    GWI_MANIFEST_NAME, prefix, gwi_error_message());
+}
 
 static gw_status read_records(loading *self) {
     const gw_checkpoint *checkpoint = self->checkpoint;
+    const gwi_table *catalog = &self->reader->catalog;
     self->records = gwi_allocate(checkpoint->source_count, sizeof *self->records, "a checkpoint");
     if (!self->records)
         return GW_ERROR_MEMORY;
+    GWI_TRY(gwi_tensor_create(NULL, GW_UINT8, 1, &(int64_t){catalog->count}, &self->claimed));
     for (size_t i = 0; i < checkpoint->source_count; i++) {
         const gwi_source *source = &checkpoint->sources[i];
         if (!gwi_source_optimizer(source))
             continue;
         const gw_status status =
-            gwi_record_read(source, self->reader->manifest.optimizers, &self->records[i]);
+            gwi_record_read(source, catalog, (uint8_t *)self->claimed->data, &self->records[i]);
         if (status != GW_OK)
-            return GWI_FAIL(status, GWI_PATH ": optimizer \"%.200s\": %s",
-                            self->reader->folder.path, GWI_MANIFEST_NAME, source->prefix,
-                            gwi_error_message());
+            return blame_optimizer(self, source->prefix, status);
     }
     return GW_OK;
 }
@@ -39,63 +51,137 @@ static gw_status read_records(loading *self) {
 static gw_status match(loading *self) {
     const gw_checkpoint *checkpoint = self->checkpoint;
     GWI_TRY(read_records(self));
-    GWI_TRY(gwi_arrays_list(checkpoint->sources, checkpoint->source_count, &self->arrays));
-    self->matches = gwi_allocate(self->arrays.count, sizeof *self->matches, "a checkpoint");
-    if (!self->matches)
-        return GW_ERROR_MEMORY;
-    for (size_t i = 0; i < self->arrays.count; i++)
-        GWI_TRY(gwi_reader_match(self->reader, &self->arrays.items[i], &self->matches[i]));
+    GWI_TRY(gwi_contents_list(checkpoint->sources, checkpoint->source_count, &self->contents));
+    GWI_TRY(gwi_matches_find(self->reader, &self->contents, self->records, &self->matches));
+    GWI_TRY(gwi_json_made(self->values = json_object()));
+    GWI_EACH_ROW (&self->reader->catalog, GWI_VALUE_ROW, row) {
+        GWI_TRY(gwi_json_put(self->values, gwi_row_key(row),
+                             json_stringn_nocheck(row->payload, row->bytes)));
+    }
     return GW_OK;
 }
 
-static gw_status read_arrays(loading *self, bool apply) {
-    for (size_t i = 0; i < self->arrays.count; i++)
-        GWI_TRY(gwi_reader_read(self->reader, &self->arrays.items[i], &self->matches[i], apply));
+/* An optimizer's ranks may each have members of their own, but together they must have all. */
+static gw_status require_all_members(const loading *self) {
+    const gwi_table *catalog = &self->reader->catalog;
+    if (!gwi_table_next(catalog, GWI_MEMBER_ROW, 0))
+        return GW_OK;
+    GWI_TRY(gwi_all_reduce(self->checkpoint->group, self->claimed, GW_MAX, GW_STREAM_NONE, NULL));
+    const char *claimed = self->claimed->data, *name;
+    GWI_EACH_ROW (catalog, GWI_MEMBER_ROW, member) {
+        if (claimed[member->number])
+            continue;
+        const gwi_row *optimizer = gwi_member_optimizer(catalog, member, &name);
+        if (claimed[optimizer->number])
+            return blame_optimizer(
+                self, gwi_row_key(optimizer),
+                GWI_FAIL(GW_ERROR_MISMATCH,
+                         "it was saved with parameter \"%.200s\", which no rank has", name));
+    }
     return GW_OK;
 }
 
-static void take_values(gw_checkpoint *checkpoint, json_t *values) {
+static gw_status read_arrays(const loading *self, bool apply) {
+    for (uint32_t number = 0; number < self->contents.keys.count; number++) {
+        const gwi_stored stored = gwi_matches_get(&self->matches, number);
+        const gwi_array array = gwi_contents_array(&self->contents, number);
+        GWI_TRY(gwi_data_files_read(&self->reader->files, &stored, &array,
+                                    self->contents.block.data, apply));
+    }
+    return GW_OK;
+}
+
+static gw_status verify(const loading *self) {
+    GWI_TRY(read_arrays(self, false));
+    return gwi_matches_check_overlaps(&self->matches);
+}
+
+static gw_status apply_optimizers(const loading *self) {
+    const gw_checkpoint *checkpoint = self->checkpoint;
+    for (size_t i = 0; i < checkpoint->source_count; i++)
+        if (gwi_source_optimizer(&checkpoint->sources[i]))
+            GWI_TRY(gwi_record_apply(&self->records[i], &checkpoint->sources[i]));
+    for (uint32_t number = 0; number < self->contents.keys.count; number++) {
+        const gwi_origin origin = gwi_contents_origin(&self->contents, number);
+        if (!gwi_matches_get(&self->matches, number).entry)
+            GWI_TRY(gwi_state_reset(&self->contents, number));
+        else if (origin.optimizer)
+            origin.optimizer->trained[origin.index].touched = true;
+    }
+    return GW_OK;
+}
+
+static gw_status apply(const loading *self) {
+    gw_checkpoint *checkpoint = self->checkpoint;
+    GWI_TRY(apply_optimizers(self));
+    GWI_TRY(read_arrays(self, true));
+    json_t *values = self->values;
     for (void *at = json_object_iter(values); at; at = json_object_iter_next(values, at))
         json_object_del(checkpoint->set_values, json_object_iter_key(at));
     json_decref(checkpoint->loaded_values);
     checkpoint->loaded_values = json_incref(values);
-}
-
-static gw_status apply(loading *self) {
-    gw_checkpoint *checkpoint = self->checkpoint;
-    gw_status status = read_arrays(self, true);
-    for (size_t i = 0; i < checkpoint->source_count && status == GW_OK; i++)
-        if (gwi_source_optimizer(&checkpoint->sources[i]))
-            status = gwi_record_apply(&self->records[i], &checkpoint->sources[i]);
-    if (status != GW_OK)
-        return GWI_FAIL(status, "the state is only partly loaded, as verified files failed: %s",
-                        gwi_error_message());
-    take_values(checkpoint, self->reader->manifest.values);
     return GW_OK;
 }
 
-static gw_status load(loading *self) {
+/* A file is not damaged if a later save removed it: one that was not held, or held over NFS. */
+static gw_status agree_on_pass(const loading *self, gw_status status, progress *made) {
     gw_group *group = self->checkpoint->group;
-    GWI_TRY(gwi_group_agree(group, NAME, match(self)));
-    GWI_TRY(gwi_group_agree(group, NAME, read_arrays(self, false)));
-    return gwi_group_agree(group, NAME, apply(self));
+    if ((status == GW_ERROR_CORRUPT || status == GW_ERROR_SYSTEM) &&
+        gwi_reader_is_replaced(self->reader))
+        status = GWI_FAIL(GW_ERROR_STATE, "a save replaced the checkpoint, so open it again: %s",
+                          gwi_error_message());
+    status = gwi_group_agree(group, GWI_LOAD, status);
+    made->replaced = status == GW_ERROR_STATE;
+    return status;
 }
 
-gw_status gwi_checkpoint_read(gw_checkpoint *checkpoint, gw_checkpoint_reader *reader) {
+static gw_status load(loading *self, progress *made) {
+    gw_group *group = self->checkpoint->group;
+    GWI_TRY(gwi_reader_compare(self->reader, group));
+    GWI_TRY(gwi_group_agree(group, GWI_LOAD, match(self)));
+    GWI_TRY(require_all_members(self));
+    GWI_TRY(agree_on_pass(self, verify(self), made));
+    made->changed = true;
+    return agree_on_pass(self, apply(self), made);
+}
+
+static gw_status read_once(gw_checkpoint *checkpoint, const gw_checkpoint_reader *reader,
+                           progress *made) {
     loading self = {.checkpoint = checkpoint, .reader = reader};
-    const gw_status status = load(&self);
+    const gw_status status = load(&self, made);
     for (size_t i = 0; self.records && i < checkpoint->source_count; i++)
         gwi_record_free(&self.records[i]);
     free(self.records);
-    free(self.matches);
-    gwi_arrays_free(&self.arrays);
+    gwi_release(self.claimed);
+    gwi_matches_free(&self.matches);
+    gwi_contents_free(&self.contents);
+    json_decref(self.values);
     return status;
 }
 
+static gw_status admit_changes(gw_status status, progress made) {
+    return status != GW_OK && made.changed
+               ? GWI_FAIL(status, "the state may be only partly loaded: %s", gwi_error_message())
+               : status;
+}
+
+gw_status gwi_checkpoint_read(gw_checkpoint *checkpoint, gw_checkpoint_reader *reader) {
+    progress made = {0};
+    const gw_status status = read_once(checkpoint, reader, &made);
+    return admit_changes(status, made);
+}
+
 gw_status gwi_checkpoint_load(gw_checkpoint *checkpoint, const char *path) {
-    gwi_reader *reader;
-    GWI_TRY(gwi_reader_create(checkpoint->group, path, &reader));
-    const gw_status status = gwi_checkpoint_read(checkpoint, reader);
-    gwi_release(reader);
-    return status;
+    double deadline = 0;
+    progress made = {0};
+    gw_status status;
+    do {
+        gw_checkpoint_reader *reader = NULL;
+        made.replaced = false;
+        status = gwi_reader_create(checkpoint->group, path, &deadline, &reader);
+        if (status == GW_OK)
+            status = read_once(checkpoint, reader, &made);
+        gwi_release(reader);
+    } while (made.replaced);
+    return admit_changes(status, made);
 }

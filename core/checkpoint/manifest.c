@@ -1,195 +1,131 @@
+/* Opening a manifest: its version, its checksum and its list of files. */
 #include "core/checkpoint/manifest.h"
 
-#define FORMAT "gradwire checkpoint"
+#include "core/checkpoint/json.h"
 
-/* A manifest starts with this and the checksum of all that follows the checksum. */
-static const char OPENING[] = "{\"checksum\":\"";
-enum { CHECKSUM_AT = sizeof OPENING - 1, SEALED_AT = CHECKSUM_AT + GWI_CHECKSUM_DIGITS };
+static const char *const SECTIONS[] = {"files", "shards", "tensors", "optimizers", "values", NULL};
 
-/* Small enough to add a few without overflow. */
-static const json_int_t LARGEST_SIZE = INT64_MAX / 4;
-
-static gw_status find_sections(gwi_manifest *manifest) {
-    GWI_TRY(gwi_json_read(manifest->root, "{so so so so}", "files", &manifest->files, "tensors",
-                          &manifest->tensors, "optimizers", &manifest->optimizers, "values",
-                          &manifest->values));
-    if (json_is_array(manifest->files) && json_is_object(manifest->tensors) &&
-        json_is_object(manifest->optimizers) && json_is_object(manifest->values))
+gw_status gwi_manifest_blame(const gwi_manifest *manifest, gw_status status) {
+    if (status == GW_OK)
         return GW_OK;
-    return GWI_FAIL(GW_ERROR_CORRUPT, "a section has the wrong type");
+    return GWI_FAIL(status == GW_ERROR_MEMORY ? status : GW_ERROR_CORRUPT, GWI_PATH ": %s",
+                    manifest->path, GWI_MANIFEST_NAME, gwi_error_message());
 }
 
-gw_status gwi_manifest_create(gwi_manifest *manifest) {
-    manifest->root =
-        json_pack("{ss ss si s[] s{} s{} s{}}", "checksum", "0000000000000000", "format", FORMAT,
-                  "version", GWI_FORMAT_VERSION, "files", "tensors", "optimizers", "values");
-    GWI_TRY(gwi_json_made(manifest->root));
-    return find_sections(manifest);
+static gw_status read_text(const gwi_folder *folder, gwi_buffer *text) {
+    gwi_file file;
+    GWI_TRY(gwi_file_open(folder, GWI_MANIFEST_NAME, GW_ERROR_SYSTEM, &file));
+    gw_status status =
+        file.bytes > GWI_JSON_MOST_BYTES
+            ? GWI_FAIL(GW_ERROR_CORRUPT, GWI_PATH " has %zu bytes, and the limit is %d",
+                       GWI_PATH_OF(&file), file.bytes, GWI_JSON_MOST_BYTES)
+            : gwi_buffer_resize(text, file.bytes);
+    if (status == GW_OK)
+        status = gwi_file_read(&file, 0, text->data, text->size);
+    gwi_file_close(&file);
+    return status;
 }
 
-static gwi_checksum checksum_of_text(gwi_bytes text) {
-    return gwi_checksum_of(text.data + SEALED_AT, text.size - SEALED_AT);
-}
-
-gw_status gwi_manifest_seal(const gwi_manifest *manifest, gwi_bytes *text) {
-    GWI_TRY(gwi_json_dump(manifest->root, "the manifest", text));
-    memcpy(text->data + CHECKSUM_AT, checksum_of_text(*text).digits, GWI_CHECKSUM_DIGITS);
-    return GW_OK;
-}
-
-static bool is_sealed(gwi_bytes text) {
-    return text.size > SEALED_AT && memcmp(text.data, OPENING, CHECKSUM_AT) == 0 &&
-           memcmp(text.data + CHECKSUM_AT, checksum_of_text(text).digits, GWI_CHECKSUM_DIGITS) == 0;
-}
-
-json_t *gwi_manifest_describe_file(const char *name, const gwi_file_facts *facts) {
-    return json_pack("{ss sI sI ss}", "name", name, "bytes", (json_int_t)facts->bytes,
-                     "header_bytes", (json_int_t)facts->header_bytes, "header_checksum",
-                     facts->header_checksum.digits);
-}
-
-gw_status gwi_manifest_file(const gwi_manifest *manifest, size_t index, const char **name,
-                            gwi_file_facts *facts) {
-    const json_t *entry = json_array_get(manifest->files, index);
-    if (!entry)
-        return GWI_FAIL(GW_ERROR_CORRUPT, "there is no file %zu", index);
-    json_int_t bytes, header_bytes;
-    const char *checksum;
-    GWI_TRY(gwi_json_read(entry, "{ss sI sI ss}", "name", name, "bytes", &bytes, "header_bytes",
-                          &header_bytes, "header_checksum", &checksum));
-    if (!gwi_is_data_file_name(*name))
-        return GWI_FAIL(GW_ERROR_CORRUPT, "\"%.200s\" is not the name of a data file", *name);
-    if (header_bytes > GWI_JSON_MOST_BYTES + 8)
-        return GWI_FAIL(GW_ERROR_CORRUPT, "the header of %s is over the limit of %d bytes", *name,
-                        GWI_JSON_MOST_BYTES);
-    if (header_bytes < 8 || bytes < header_bytes || bytes > LARGEST_SIZE ||
-        strlen(checksum) != GWI_CHECKSUM_DIGITS)
-        return GWI_FAIL(GW_ERROR_CORRUPT, "the sizes or the checksum of %s are impossible", *name);
-    *facts = (gwi_file_facts){.bytes = (uint64_t)bytes, .header_bytes = (uint64_t)header_bytes};
-    memcpy(facts->header_checksum.digits, checksum, sizeof facts->header_checksum.digits);
-    return GW_OK;
-}
-
-static bool read_numbers(const json_t *array, size_t count, int64_t *numbers) {
-    if (!json_is_array(array) || json_array_size(array) != count || count > GW_MAX_DIMENSIONS)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        if (!json_is_integer(json_array_get(array, i)))
-            return false;
-        numbers[i] = json_integer_value(json_array_get(array, i));
-    }
-    return true;
-}
-
-gw_status gwi_manifest_tensor(const json_t *entry, gw_tensor *whole, json_t **pieces) {
-    const char *dtype;
-    json_t *shape, *strides = NULL;
-    *pieces = NULL;
-    GWI_TRY(gwi_json_read(entry, "{ss so s?o s?o}", "dtype", &dtype, "shape", &shape, "strides",
-                          &strides, "pieces", pieces));
-    const size_t dimensions = json_array_size(shape);
-    int64_t extents[GW_MAX_DIMENSIONS], steps[GW_MAX_DIMENSIONS];
-    if (!read_numbers(shape, dimensions, extents) ||
-        (strides && !read_numbers(strides, dimensions, steps)))
-        return GWI_FAIL(GW_ERROR_CORRUPT, "its shape and strides are not up to %d integers each",
-                        GW_MAX_DIMENSIONS);
-    if (!gwi_safetensors_dtype(dtype))
-        return GWI_FAIL(GW_ERROR_CORRUPT, "its type \"%.40s\" is unknown", dtype);
-    gw_tensor *made;
-    const gw_status status =
-        gwi_tensor_create_bare(gwi_safetensors_dtype(dtype), GW_DENSE, (int)dimensions, extents,
-                               strides ? steps : NULL, &made);
-    if (status != GW_OK)
-        return status == GW_ERROR_MEMORY ? status : GW_ERROR_CORRUPT;
-    *whole = *made;
-    gwi_release(made);
-    return gwi_tensor_is_compact(whole)
-               ? GW_OK
-               : GWI_FAIL(GW_ERROR_CORRUPT, "its strides leave gaps or overlap");
-}
-
-gw_status gwi_manifest_piece(const json_t *entry, const gw_tensor *whole, gwi_piece *piece) {
-    json_int_t begin, end, file, offset;
-    const char *checksums;
-    size_t digits;
-    GWI_TRY(gwi_json_read(entry, "{sI sI sI sI ss%}", "begin", &begin, "end", &end, "file", &file,
-                          "offset", &offset, "checksums", &checksums, &digits));
-    if (begin < 0 || end < begin || (size_t)end > whole->elements || file < 0 || offset < 0 ||
-        offset > LARGEST_SIZE)
-        return GWI_FAIL(GW_ERROR_CORRUPT, "a piece is out of range");
-    *piece =
-        (gwi_piece){{*whole, (size_t)begin, (size_t)end}, (size_t)file, (size_t)offset, checksums};
-    return digits == gwi_range_blocks(&piece->range) * GWI_CHECKSUM_DIGITS
-               ? GW_OK
-               : GWI_FAIL(GW_ERROR_CORRUPT, "a piece lacks a checksum for each block");
-}
-
-static gw_status check_tensor(const gwi_manifest *manifest, const json_t *entry) {
-    gw_tensor whole;
-    json_t *pieces;
-    GWI_TRY(gwi_manifest_tensor(entry, &whole, &pieces));
-    size_t covered = 0;
-    for (size_t i = 0; i < json_array_size(pieces); i++) {
-        gwi_piece piece;
-        const char *name;
-        gwi_file_facts facts;
-        GWI_TRY(gwi_manifest_piece(json_array_get(pieces, i), &whole, &piece));
-        GWI_TRY(gwi_manifest_file(manifest, piece.file, &name, &facts));
-        if (facts.header_bytes + piece.offset + gwi_range_bytes(&piece.range) > facts.bytes)
-            return GWI_FAIL(GW_ERROR_CORRUPT, "a piece lies past the end of %s", name);
-        if (piece.range.begin != covered)
-            return GWI_FAIL(GW_ERROR_CORRUPT, "its pieces do not meet at element %zu", covered);
-        covered = piece.range.end;
-    }
-    return covered == whole.elements
-               ? GW_OK
-               : GWI_FAIL(GW_ERROR_CORRUPT, "its pieces end at element %zu of %zu", covered,
-                          whole.elements);
-}
-
-static gw_status check_contents(gwi_manifest *manifest) {
-    GWI_TRY(find_sections(manifest));
-    if (json_array_size(manifest->files) > GW_MAX_RANKS)
-        return GWI_FAIL(GW_ERROR_CORRUPT, "it lists more than %d files", GW_MAX_RANKS);
-    const char *key;
-    json_t *entry;
-    json_object_foreach(manifest->tensors, key, entry) {
-        const gw_status status = check_tensor(manifest, entry);
-        if (status != GW_OK)
-            return GWI_FAIL(status, "tensor \"%.200s\": %s", key, gwi_error_message());
-    }
-    json_object_foreach(manifest->values, key, entry) {
-        if (!json_is_string(entry))
-            return GWI_FAIL(GW_ERROR_CORRUPT, "value \"%.200s\" is not text", key);
-    }
-    return GW_OK;
-}
-
-/* The version comes first, since a later one may seal itself in another way. */
-static gw_status check(gwi_bytes text, gwi_manifest *manifest) {
+static gw_status read_version(const json_t *fields, json_int_t *version) {
     const char *format;
-    json_int_t version;
-    GWI_TRY(gwi_json_read(manifest->root, "{ss sI}", "format", &format, "version", &version));
-    if (strcmp(format, FORMAT) != 0 || version < 1)
-        return GWI_FAIL(GW_ERROR_CORRUPT, "it is not the manifest of a Gradwire checkpoint");
-    if (version > GWI_FORMAT_VERSION)
+    GWI_TRY(gwi_json_read(fields, "{ss sI}", "format", &format, "version", version));
+    return strcmp(format, GWI_FORMAT_NAME) == 0 && *version >= 1
+               ? GW_OK
+               : GWI_FAIL(GW_ERROR_CORRUPT, "it is not the manifest of a Gradwire checkpoint");
+}
+
+/* Finds the sections without parsing them. */
+static gw_status outline(gwi_manifest *manifest, json_int_t *version) {
+    gwi_buffer rest = {0};
+    json_t *fields = NULL;
+    gw_status status =
+        gwi_json_split(gwi_buffer_bytes(&manifest->text), SECTIONS, manifest->sections, &rest);
+    if (status == GW_OK)
+        status = gwi_json_parse(gwi_buffer_bytes(&rest), &fields);
+    if (status == GW_OK)
+        status = read_version(fields, version);
+    json_decref(fields);
+    gwi_buffer_free(&rest);
+    return status;
+}
+
+static bool is_intact(gwi_manifest *manifest) {
+    const gwi_buffer *text = &manifest->text;
+    if (text->size <= GWI_MANIFEST_BODY_AT ||
+        memcmp(text->data, GWI_MANIFEST_OPENING, GWI_MANIFEST_CHECKSUM_AT) != 0)
+        return false;
+    manifest->checksum = gwi_manifest_checksum(text);
+    return memcmp(text->data + GWI_MANIFEST_CHECKSUM_AT, manifest->checksum.digits,
+                  GWI_CHECKSUM_DIGITS) == 0;
+}
+
+static gw_status read_file_entry(const json_t *entry, gwi_buffer *files) {
+    json_int_t bytes, header_bytes;
+    const char *name, *checksum;
+    GWI_TRY(gwi_json_read(entry, "{ss sI sI ss}", "name", &name, "bytes", &bytes, "header_bytes",
+                          &header_bytes, "header_checksum", &checksum));
+    gwi_file_id id;
+    if (!gwi_file_id_of(name, &id) || id.rank == GWI_DRAFT)
+        return GWI_FAIL(GW_ERROR_CORRUPT, "\"%.200s\" is not the name of a data file", name);
+    if (header_bytes > GWI_JSON_MOST_BYTES + 8)
+        return GWI_FAIL(GW_ERROR_CORRUPT, "the header of %s is over the limit of %d bytes", name,
+                        GWI_JSON_MOST_BYTES);
+    if (header_bytes < 8 || bytes < header_bytes || bytes > GWI_LARGEST_SIZE ||
+        strlen(checksum) != GWI_CHECKSUM_DIGITS)
+        return GWI_FAIL(GW_ERROR_CORRUPT, "the sizes or the checksum of %s are impossible", name);
+    gwi_file_facts facts = {gwi_file_name_of(id), (uint64_t)bytes, (uint64_t)header_bytes, {""}};
+    memcpy(facts.header_checksum.digits, checksum, sizeof facts.header_checksum.digits);
+    return gwi_buffer_add(files, &facts, sizeof facts);
+}
+
+static gw_status visit_file(void *user, gwi_bytes key, gwi_bytes text) {
+    (void)key;
+    gwi_buffer *files = user;
+    if (files->size == GW_MAX_RANKS * sizeof(gwi_file_facts))
+        return GWI_FAIL(GW_ERROR_CORRUPT, "it lists more than %d files", GW_MAX_RANKS);
+    json_t *entry;
+    GWI_TRY(gwi_json_parse(text, &entry));
+    const gw_status status = read_file_entry(entry, files);
+    json_decref(entry);
+    return status;
+}
+
+/* The version comes first, since a later one may have another kind of checksum. */
+static gw_status check_and_list_files(gwi_manifest *manifest) {
+    json_int_t version = 0;
+    const gw_status status = outline(manifest, &version);
+    if (status == GW_OK && version > GWI_FORMAT_VERSION)
         return GWI_FAIL(GW_ERROR_CORRUPT,
                         "its format is version %lld, which is newer than this Gradwire's, %d",
                         (long long)version, GWI_FORMAT_VERSION);
-    if (!is_sealed(text))
+    if (!is_intact(manifest))
         return GWI_FAIL(GW_ERROR_CORRUPT, "it was altered: its checksum does not match");
-    return check_contents(manifest);
+    GWI_TRY(status);
+    manifest->version = (int)version;
+    return gwi_json_each(manifest->sections[GWI_FILES_SECTION], '[', visit_file, &manifest->files);
 }
 
-gw_status gwi_manifest_parse(gwi_bytes text, const char *path, gwi_manifest *manifest) {
-    gwi_manifest parsed = {0};
-    gw_status status = gwi_json_parse(text, "it", &parsed.root);
-    if (status == GW_OK)
-        status = check(text, &parsed);
-    if (status != GW_OK) {
-        json_decref(parsed.root);
-        return GWI_FAIL(status, GWI_PATH ": %s", path, GWI_MANIFEST_NAME, gwi_error_message());
-    }
-    *manifest = parsed;
-    return GW_OK;
+gw_status gwi_manifest_open(const gwi_folder *folder, gwi_manifest *manifest) {
+    manifest->path = folder->path;
+    GWI_TRY(read_text(folder, &manifest->text));
+    return gwi_manifest_blame(manifest, check_and_list_files(manifest));
+}
+
+void gwi_manifest_close(gwi_manifest *manifest) {
+    gwi_buffer_free(&manifest->text);
+    gwi_buffer_free(&manifest->files);
+}
+
+gwi_checksum gwi_manifest_peek(const gwi_folder *folder) {
+    gwi_error earlier;
+    gwi_error_save(&earlier, GW_ERROR_SYSTEM);
+    gwi_checksum checksum = {""};
+    gwi_file file = {0};
+    if (gwi_file_open(folder, GWI_MANIFEST_NAME, GW_ERROR_SYSTEM, &file) != GW_OK ||
+        gwi_file_read(&file, GWI_MANIFEST_CHECKSUM_AT, checksum.digits, GWI_CHECKSUM_DIGITS) !=
+            GW_OK)
+        checksum = (gwi_checksum){""};
+    gwi_file_close(&file);
+    (void)gwi_error_raise(&earlier);
+    return checksum;
 }

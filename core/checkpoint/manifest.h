@@ -2,35 +2,58 @@
 #ifndef GWI_CHECKPOINT_MANIFEST_H
 #define GWI_CHECKPOINT_MANIFEST_H
 
+#include "core/checkpoint/catalog.h"
 #include "core/checkpoint/safetensors.h"
 
-enum { GWI_FORMAT_VERSION = 1 };
+#define GWI_FORMAT_NAME "gradwire checkpoint"
+enum { GWI_FORMAT_VERSION = 2 };
 
+/* A manifest starts with this and the checksum of all that follows, which also identifies it. */
+#define GWI_MANIFEST_OPENING "{\"checksum\":\""
+enum {
+    GWI_MANIFEST_CHECKSUM_AT = sizeof GWI_MANIFEST_OPENING - 1,
+    GWI_MANIFEST_BODY_AT = GWI_MANIFEST_CHECKSUM_AT + GWI_CHECKSUM_DIGITS
+};
+
+static inline gwi_checksum gwi_manifest_checksum(const gwi_buffer *text) {
+    return gwi_checksum_of(text->data + GWI_MANIFEST_BODY_AT, text->size - GWI_MANIFEST_BODY_AT);
+}
+
+/* The text for a finished plan. `files` has an entry for each rank, of 0 bytes if it has none. */
+gw_status gwi_manifest_write(const gwi_table *plan, const gwi_file_facts *files, int ranks,
+                             gwi_buffer *text);
+
+enum {
+    GWI_FILES_SECTION,
+    GWI_SHARDS_SECTION,
+    GWI_TENSORS_SECTION,
+    GWI_OPTIMIZERS_SECTION,
+    GWI_VALUES_SECTION,
+    GWI_SECTION_COUNT
+};
+
+/* Small enough to add a few without overflow. */
+#define GWI_LARGEST_SIZE (INT64_MAX / 4)
+
+/* One that is being read. Start from zeros, and close it even on failure. */
 typedef struct {
-    json_t *root; /* owns the rest */
-    json_t *files, *tensors, *optimizers, *values;
+    const char *path; /* of its folder */
+    gwi_buffer text;
+    gwi_checksum checksum;
+    int version;
+    gwi_bytes sections[GWI_SECTION_COUNT];
+    gwi_buffer files; /* gwi_file_facts */
 } gwi_manifest;
 
-/* A range of a tensor in a file. */
-typedef struct {
-    gwi_range range;
-    size_t file, offset; /* the offset counts from the end of the header */
-    const char *checksums;
-} gwi_piece;
+/* Reads a folder's manifest, and goes as far as its list of files. */
+gw_status gwi_manifest_open(const gwi_folder *folder, gwi_manifest *manifest);
+/* Reads the rest, and checks all that can be checked without the data files. */
+gw_status gwi_manifest_read(const gwi_manifest *manifest, gwi_table *catalog);
+/* Turns a failure to read it into GW_ERROR_CORRUPT, with its path. */
+gw_status gwi_manifest_blame(const gwi_manifest *manifest, gw_status status);
+void gwi_manifest_close(gwi_manifest *manifest);
 
-gw_status gwi_manifest_create(gwi_manifest *manifest);
-/* The text of a manifest, with its own checksum. */
-gw_status gwi_manifest_seal(const gwi_manifest *manifest, gwi_bytes *text);
-/* Checks all that can be checked without the data files. `path` is the folder, for messages. */
-gw_status gwi_manifest_parse(gwi_bytes text, const char *path, gwi_manifest *manifest);
-
-/* Entries of `files`. */
-json_t *gwi_manifest_describe_file(const char *name, const gwi_file_facts *facts);
-gw_status gwi_manifest_file(const gwi_manifest *manifest, size_t index, const char **name,
-                            gwi_file_facts *facts);
-
-/* An entry of `tensors`: the type, shape and strides that its `pieces` are ranges of. */
-gw_status gwi_manifest_tensor(const json_t *entry, gw_tensor *whole, json_t **pieces);
-gw_status gwi_manifest_piece(const json_t *entry, const gw_tensor *whole, gwi_piece *piece);
+/* The checksum that the folder's manifest starts with now, or an empty one. Keeps the message. */
+gwi_checksum gwi_manifest_peek(const gwi_folder *folder);
 
 #endif

@@ -1,70 +1,134 @@
-/* What one rank tells rank 0 before a save. */
+/* What one rank tells the others before a save. */
+#include "core/base/hash.h"
+#include "core/checkpoint/initial.h"
 #include "core/checkpoint/plan.h"
 #include "core/checkpoint/record.h"
 
-/* Every rank sums all that it holds, so that copies that differ cannot pass for one. */
-static gw_status sum_blocks(const gwi_array *array, const gwi_range *stored, char *buffer,
-                            char *digits) {
-    for (size_t index = 0; index < gwi_range_blocks(stored); index++) {
-        const gwi_range block = gwi_range_block(stored, index);
-        const char *bytes;
-        GWI_TRY(gwi_array_gather(array, &block, buffer, &bytes));
-        memcpy(digits + index * GWI_CHECKSUM_DIGITS,
-               gwi_checksum_of(bytes, gwi_range_bytes(&block)).digits, GWI_CHECKSUM_DIGITS);
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { TIED_ACROSS_STAGES = 1 };
+
+gwi_key gwi_slices_key(uint64_t group, const char *key) {
+    gwi_key made;
+    snprintf(made.text, sizeof made.text, "%" PRIx64 " %s", group, key);
+    return made;
+}
+
+gwi_key gwi_place_key(uint64_t group, int rank) {
+    gwi_key made;
+    snprintf(made.text, sizeof made.text, "%" PRIx64 " %d", group, rank);
+    return made;
+}
+
+/*
+ * How a state array is divided among the ranks of its optimizer, in its own elements. One that
+ * this rank has whole is stored whole, whatever this says.
+ */
+static gwi_cut cut_of(const gwi_origin *origin) {
+    gwi_cut cut = origin->optimizer->trained[origin->index].cut;
+    if (origin->slice.per_row)
+        cut = (gwi_cut){origin->slice.length, 1, cut.ranks, cut.first};
+    return cut;
+}
+
+/* The tensors' rows come first in an offer, so they are numbered as in the contents. */
+static gw_status offer_tensor(gwi_contents *contents, uint32_t number, int rank, gwi_table *offer) {
+    const gwi_origin origin = gwi_contents_origin(contents, number);
+    const gwi_array array = gwi_contents_array(contents, number);
+    gwi_range stored = gwi_array_stored(&array);
+    gwi_entry entry = {.file = rank, .may_differ = !origin.parameter};
+    if (origin.parameter && origin.parameter->holders)
+        entry.tie = TIED_ACROSS_STAGES;
+    GWI_TRY(gwi_state_is_initial(contents, number, &entry.initial));
+    /* Every rank sums all that it holds, so that copies that differ cannot pass for one. */
+    gwi_bytes checksums = {0};
+    if (!entry.initial)
+        GWI_TRY(gwi_contents_checksums(contents, number, &checksums));
+    entry.digest = gwi_hash(stored.begin, checksums.data, checksums.size);
+    if (origin.optimizer && !gwi_range_is_whole(&stored)) {
+        const gwi_cut cut = cut_of(&origin);
+        entry.file = GWI_NO_FILE;
+        if (cut.elements > cut.granule) {
+            entry.storing = GWI_IN_SLICES;
+            entry.ranks = cut.ranks;
+            entry.first = cut.first;
+            entry.granule = cut.granule;
+        } else { /* another rank has all of it */
+            stored = gwi_range_row_major(&stored);
+        }
     }
-    return GW_OK;
+    return gwi_catalog_add_tensor(offer, array.key, &entry, &stored.whole);
 }
 
-static gw_status offer_piece(json_t *entry, const gwi_array *array, const gwi_range *stored,
-                             char *buffer) {
-    gwi_bytes digits;
-    GWI_TRY(gwi_bytes_allocate(gwi_range_blocks(stored) * GWI_CHECKSUM_DIGITS, &digits));
-    gw_status status = sum_blocks(array, stored, buffer, digits.data);
-    if (status == GW_OK)
-        status = gwi_json_put(entry, "piece",
-                              json_pack("{sI sI ss so}", "begin", (json_int_t)stored->begin, "end",
-                                        (json_int_t)stored->end, "name",
-                                        gwi_array_stored_name(array).text, "checksums",
-                                        json_stringn_nocheck(digits.data, digits.size)));
-    free(digits.data);
-    return status;
-}
-
-static gw_status offer_array(json_t *tensors, const gwi_array *array, char *buffer) {
-    const gwi_range stored = gwi_array_stored(array);
-    const gw_tensor *whole = &stored.whole;
-    json_t *entry = json_pack("{ss so sb sb}", "dtype", gwi_safetensors_dtype_name(whole->dtype),
-                              "shape", gwi_json_numbers(whole->dimensions, whole->shape), "tied",
-                              array->tied, "may_differ", array->may_differ);
-    GWI_TRY(gwi_json_put(tensors, array->key, entry));
-    if (stored.begin == stored.end && whole->elements)
+static gw_status offer_slice(const gwi_contents *contents, uint32_t number, gwi_table *offer) {
+    const gwi_row *row = gwi_table_row(offer, number);
+    const gwi_entry *entry = gwi_row_entry(row);
+    const gwi_origin origin = gwi_contents_origin(contents, number);
+    if (entry->storing != GWI_IN_SLICES || origin.slice.begin == origin.slice.end)
         return GW_OK;
-    if (!gwi_tensor_is_contiguous(whole))
-        GWI_TRY(
-            gwi_json_put(entry, "strides", gwi_json_numbers(whole->dimensions, whole->strides)));
-    return offer_piece(entry, array, &stored, buffer);
+    const gwi_slices slice = {origin.optimizer->list->group->id, entry->digest,
+                              origin.slice.end - origin.slice.begin};
+    return gwi_table_add(offer, GWI_SLICES_ROW, gwi_slices_key(slice.group, gwi_row_key(row)).text,
+                         &slice, sizeof slice);
 }
 
-static gw_status fill(json_t *offer, const gw_checkpoint *checkpoint, const gwi_arrays *arrays,
-                      char *buffer) {
-    GWI_TRY(gwi_json_made(offer));
-    for (size_t i = 0; i < arrays->count; i++)
-        GWI_TRY(offer_array(json_object_get(offer, "tensors"), &arrays->items[i], buffer));
-    for (size_t i = 0; i < checkpoint->source_count; i++) {
-        const gwi_source *source = &checkpoint->sources[i];
-        if (gwi_source_optimizer(source))
-            GWI_TRY(gwi_record_make(source, json_object_get(offer, "optimizers")));
+/* Gives the arrays over one piece of memory the same tie, which is named after the first. */
+static void tie_shared_memory(const gwi_span *spans, size_t count, const gwi_table *offer) {
+    for (size_t first = 0, i = 1; i < count; i++) {
+        if (spans[i].device != spans[first].device || spans[i].begin != spans[first].begin) {
+            first = i;
+            continue;
+        }
+        const gwi_row *row = gwi_table_row(offer, spans[first].number);
+        gwi_entry *entry = gwi_row_entry(row);
+        if (!entry->tie)
+            entry->tie = gwi_hash(0, gwi_row_key(row), row->key_bytes);
+        gwi_row_entry(gwi_table_row(offer, spans[i].number))->tie = entry->tie;
+    }
+}
+
+static gw_status offer_arrays(gwi_contents *contents, int rank, gwi_table *offer) {
+    for (uint32_t number = 0; number < contents->keys.count; number++)
+        GWI_TRY(offer_tensor(contents, number, rank, offer));
+    for (uint32_t number = 0; number < contents->keys.count; number++)
+        GWI_TRY(offer_slice(contents, number, offer));
+    gwi_buffer spans = {0};
+    const gw_status status = gwi_contents_spans(contents, &spans);
+    if (status == GW_OK)
+        tie_shared_memory((const gwi_span *)spans.data, spans.size / sizeof(gwi_span), offer);
+    gwi_buffer_free(&spans);
+    return status;
+}
+
+static gw_status offer_optimizer(const gwi_source *source, gwi_table *offer) {
+    const gw_optimizer *optimizer = gwi_source_optimizer(source);
+    const gwi_key key = gwi_place_key(optimizer->list->group->id, optimizer->list->group->rank);
+    if (optimizer->sharded && !gwi_table_find(offer, GWI_PLACE_ROW, key.text))
+        GWI_TRY(gwi_table_add(offer, GWI_PLACE_ROW, key.text, NULL, 0));
+    return gwi_record_make(source, offer);
+}
+
+static gw_status offer_values(json_t *values, uint32_t kind, gwi_table *offer) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(values, key, value) {
+        GWI_TRY(
+            gwi_table_add(offer, kind, key, json_string_value(value), json_string_length(value)));
     }
     return GW_OK;
 }
 
-gw_status gwi_offer_make(const gw_checkpoint *checkpoint, const gwi_arrays *arrays, char *buffer,
-                         gwi_bytes *text) {
-    json_t *offer = json_pack("{s{} s{} sO sO}", "tensors", "optimizers", "values",
-                              checkpoint->set_values, "loaded_values", checkpoint->loaded_values);
-    gw_status status = fill(offer, checkpoint, arrays, buffer);
-    if (status == GW_OK)
-        status = gwi_json_dump(offer, "this rank's part of the manifest", text);
-    json_decref(offer);
-    return status;
+gw_status gwi_offer_make(const gw_checkpoint *checkpoint, gwi_contents *contents,
+                         gwi_table *offer) {
+    const int rank = checkpoint->group->rank;
+    GWI_TRY(offer_arrays(contents, rank, offer));
+    for (size_t i = 0; i < checkpoint->source_count; i++)
+        if (gwi_source_optimizer(&checkpoint->sources[i]))
+            GWI_TRY(offer_optimizer(&checkpoint->sources[i], offer));
+    GWI_TRY(offer_values(checkpoint->set_values, GWI_VALUE_ROW, offer));
+    GWI_TRY(offer_values(checkpoint->loaded_values, GWI_LOADED_VALUE_ROW, offer));
+    for (uint32_t number = 0; number < offer->count; number++)
+        gwi_table_row(offer, number)->holder = rank;
+    return GW_OK;
 }

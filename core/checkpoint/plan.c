@@ -1,245 +1,246 @@
 #include "core/checkpoint/plan.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #define ADVICE "ranks that add the same key must hold the same, so give each stage its own prefix"
 
-struct gwi_held_piece {
-    const char *key;
-    json_t *tensor, *entry; /* in the manifest */
-    json_t *holders;        /* ranks; the piece owns this */
-    size_t begin, end, element_bytes, arrival;
-    bool tied;
-    json_t *twin; /* the entry of a tied piece with the same bytes, which is written instead */
-    size_t writer;
-};
-
-gw_status gwi_plan_start(gwi_plan *plan) {
-    GWI_TRY(gwi_manifest_create(&plan->manifest));
-    GWI_TRY(gwi_json_made(plan->loaded_values = json_object()));
-    return gwi_json_made(plan->known = json_object());
-}
-
-void gwi_plan_free(gwi_plan *plan) {
-    for (size_t i = 0; i < plan->piece_count; i++)
-        json_decref(plan->pieces[i].holders);
-    gwi_block_free(&plan->piece_memory);
-    json_decref(plan->known);
-    json_decref(plan->loaded_values);
-    json_decref(plan->manifest.root);
-}
-
-static bool same_field(const json_t *a, const json_t *b, const char *field) {
-    const json_t *left = json_object_get(a, field), *right = json_object_get(b, field);
-    return left == right || json_equal(left, right);
-}
-
-static gw_status refuse(const char *kind, const char *key, const char *how, const json_t *rank) {
+static gw_status refuse(const char *kind, const char *key, const char *how, int rank) {
     return GWI_FAIL(GW_ERROR_MISMATCH, "%s \"%.200s\" %s on rank %d than on a lower rank: " ADVICE,
-                    kind, key, how, (int)json_integer_value(rank));
+                    kind, key, how, rank);
 }
 
-static gw_status add_piece(gwi_plan *plan, const char *identity, gwi_held_piece piece,
-                           json_t *rank) {
-    GWI_TRY(gwi_block_grow(&plan->piece_memory, plan->piece_count + 1, sizeof piece,
-                           plan->piece_count * sizeof piece, "a checkpoint's plan"));
-    plan->pieces = plan->piece_memory.data;
-    piece.arrival = plan->piece_count;
-    /* The table keeps the entry alive until it joins its tensor, in order. */
-    GWI_TRY(gwi_json_put(plan->known, identity,
-                         json_pack("[IO]", (json_int_t)piece.arrival, piece.entry)));
-    GWI_TRY(gwi_json_made(piece.holders = json_pack("[O]", rank)));
-    plan->pieces[plan->piece_count++] = piece;
-    return GW_OK;
+static size_t bytes_of(const gwi_entry *entry) {
+    const gwi_range all = gwi_entry_range(entry);
+    return gwi_range_bytes(&all);
 }
 
-static gw_status merge_tensor(gwi_plan *plan, const char *key, json_t *offered, json_t *rank) {
-    const char *dtype;
-    json_t *shape, *strides = NULL, *entry = NULL, *tensors = plan->manifest.tensors;
-    int tied, may_differ;
-    GWI_TRY(gwi_json_read(offered, "{ss so sb sb s?o s?o}", "dtype", &dtype, "shape", &shape,
-                          "tied", &tied, "may_differ", &may_differ, "strides", &strides, "piece",
-                          &entry));
-    if (!json_object_get(tensors, key))
-        GWI_TRY(gwi_json_put(tensors, key, json_pack("{ss sO}", "dtype", dtype, "shape", shape)));
-    void *place = json_object_iter_at(tensors, key);
-    json_t *tensor = json_object_iter_value(place);
-    if (!same_field(tensor, offered, "dtype") || !same_field(tensor, offered, "shape"))
+/* A tensor that either of two ranks could write. */
+typedef struct {
+    size_t bytes;
+    uint32_t row;
+    int32_t writers[2];
+} choice;
+
+typedef struct {
+    gwi_table *plan;
+    gwi_buffer choices;
+} merging;
+
+static gw_status merge_tensor(merging *self, const gwi_row *row, const gwi_entry *theirs,
+                              int rank) {
+    gwi_entry *ours = gwi_row_entry(row);
+    const char *key = gwi_row_key(row);
+    if (!gwi_entry_same_shape(ours, theirs))
         return refuse("tensor", key, "has another type or shape", rank);
-    if (!entry)
+    if (ours->storing != theirs->storing || ours->ranks != theirs->ranks ||
+        ours->first != theirs->first || ours->granule != theirs->granule ||
+        !gwi_entry_same_layout(ours, theirs))
+        return refuse("tensor", key, "is sliced in another way", rank);
+    ours->initial &= theirs->initial;
+    if (theirs->file == GWI_NO_FILE)
         return GW_OK;
-    if (!json_object_get(tensor, "pieces")) {
-        if (strides)
-            GWI_TRY(gwi_json_put(tensor, "strides", json_incref(strides)));
-        GWI_TRY(gwi_json_put(tensor, "pieces", json_array()));
+    if (ours->file == GWI_NO_FILE) {
+        ours->file = theirs->file;
+        ours->digest = theirs->digest;
+        return GW_OK;
     }
-    if (!same_field(tensor, offered, "strides"))
-        return refuse("tensor", key, "is sliced in another order", rank);
-
-    json_int_t begin, end;
-    GWI_TRY(gwi_json_read(entry, "{sI sI}", "begin", &begin, "end", &end));
-    gwi_key identity;
-    snprintf(identity.text, sizeof identity.text, "%lld %lld %s", (long long)begin, (long long)end,
-             key);
-    const json_t *index = json_array_get(json_object_get(plan->known, identity.text), 0);
-    if (!index) {
-        const gwi_held_piece piece = {.key = json_object_iter_key(place),
-                                      .tensor = tensor,
-                                      .entry = entry,
-                                      .begin = (size_t)begin,
-                                      .end = (size_t)end,
-                                      .element_bytes = gwi_dtype_size(gwi_safetensors_dtype(dtype)),
-                                      .tied = tied};
-        return add_piece(plan, identity.text, piece, rank);
-    }
-    const gwi_held_piece *first = &plan->pieces[json_integer_value(index)];
-    if (same_field(first->entry, entry, "checksums"))
-        return gwi_json_append(first->holders, json_incref(rank));
-    return may_differ ? GW_OK : refuse("tensor", key, "has other contents", rank);
+    if (ours->digest != theirs->digest)
+        return theirs->may_differ ? GW_OK : refuse("tensor", key, "has other contents", rank);
+    const choice open = {
+        ours->initial ? 0 : bytes_of(ours), row->number, {ours->file, theirs->file}};
+    ours->file = GWI_NO_FILE;
+    return gwi_buffer_add(&self->choices, &open, sizeof open);
 }
 
-static gw_status merge_equal(json_t *merged, json_t *offered, const char *kind, json_t *rank) {
-    const char *key;
-    json_t *value;
-    json_object_foreach(offered, key, value) {
-        const json_t *earlier = json_object_get(merged, key);
-        if (!earlier)
-            GWI_TRY(gwi_json_put(merged, key, json_incref(value)));
-        else if (!json_equal(earlier, value))
-            return refuse(kind, key, "has other contents", rank);
+static gw_status merge_text(const gwi_table *plan, const gwi_row *ours, const gwi_row *theirs) {
+    if (ours->bytes == theirs->bytes && memcmp(ours->payload, theirs->payload, ours->bytes) == 0)
+        return GW_OK;
+    const char *name = gwi_row_key(ours);
+    gwi_text what = {0};
+    if (ours->kind == GWI_MEMBER_ROW)
+        gwi_text_add(&what, "in optimizer \"%.200s\", parameter",
+                     gwi_row_key(gwi_member_optimizer(plan, ours, &name)));
+    else
+        gwi_text_add(&what, "%s", ours->kind == GWI_VALUE_ROW ? "value" : "optimizer");
+    return refuse(what.data, name, "has other contents", theirs->holder);
+}
+
+static gw_status merge_row(merging *self, const gwi_row *theirs) {
+    gwi_row *ours = gwi_table_find(self->plan, theirs->kind, gwi_row_key(theirs));
+    if (!ours) {
+        GWI_TRY(gwi_table_add(self->plan, theirs->kind, gwi_row_key(theirs), theirs->payload,
+                              theirs->bytes));
+        gwi_table_row(self->plan, self->plan->count - 1)->holder = theirs->holder;
+        return GW_OK;
     }
+    switch (ours->kind) {
+    case GWI_TENSOR_ROW:
+        return merge_tensor(self, ours, gwi_row_entry(theirs), theirs->holder);
+    case GWI_SLICES_ROW:
+        ((gwi_slices *)ours->payload)->digest += ((const gwi_slices *)theirs->payload)->digest;
+        ((gwi_slices *)ours->payload)->elements += ((const gwi_slices *)theirs->payload)->elements;
+        return GW_OK;
+    case GWI_PLACE_ROW:
+    case GWI_LOADED_VALUE_ROW:
+        return GW_OK;
+    default:
+        return merge_text(self->plan, ours, theirs);
+    }
+}
+
+static int largest_first(const void *left, const void *right) {
+    const choice *a = left, *b = right;
+    if (a->bytes != b->bytes)
+        return a->bytes > b->bytes ? -1 : 1;
+    return (a->row > b->row) - (a->row < b->row);
+}
+
+/* Each tensor, from the largest down, goes to the rank that has less to write so far. */
+static gw_status choose_writers(const merging *self, int ranks) {
+    choice *choices = (choice *)self->choices.data;
+    const size_t count = self->choices.size / sizeof *choices;
+    if (!count)
+        return GW_OK;
+    size_t *loads = gwi_allocate((size_t)ranks, sizeof *loads, "a checkpoint's plan");
+    if (!loads)
+        return GW_ERROR_MEMORY;
+    GWI_EACH_ROW (self->plan, GWI_TENSOR_ROW, row) {
+        const gwi_entry *entry = gwi_row_entry(row);
+        if (entry->file != GWI_NO_FILE && !entry->initial)
+            loads[entry->file] += bytes_of(entry);
+    }
+    qsort(choices, count, sizeof *choices, largest_first);
+    for (size_t i = 0; i < count; i++) {
+        const int32_t *writers = choices[i].writers;
+        const int32_t chosen = writers[loads[writers[1]] < loads[writers[0]]];
+        gwi_row_entry(gwi_table_row(self->plan, choices[i].row))->file = chosen;
+        loads[chosen] += choices[i].bytes;
+    }
+    free(loads);
     return GW_OK;
 }
 
-static gw_status add_missing(json_t *merged, json_t *values) {
-    const char *key;
-    json_t *value;
-    json_object_foreach(values, key, value) {
-        if (!json_object_get(merged, key))
-            GWI_TRY(gwi_json_put(merged, key, json_incref(value)));
-    }
-    return GW_OK;
-}
-
-static gw_status merge_offer(gwi_plan *plan, json_t *offer, json_t *rank) {
-    GWI_TRY(gwi_json_made(rank));
-    json_t *tensors, *optimizers, *values, *loaded_values, *tensor;
-    GWI_TRY(gwi_json_read(offer, "{so so so so}", "tensors", &tensors, "optimizers", &optimizers,
-                          "values", &values, "loaded_values", &loaded_values));
-    const char *key;
-    json_object_foreach(tensors, key, tensor) {
-        GWI_TRY(merge_tensor(plan, key, tensor, rank));
-    }
-    GWI_TRY(merge_equal(plan->manifest.optimizers, optimizers, "optimizer", rank));
-    GWI_TRY(merge_equal(plan->manifest.values, values, "value", rank));
-    return add_missing(plan->loaded_values, loaded_values);
-}
-
-gw_status gwi_plan_merge(void *plan, int rank, gwi_bytes offer) {
-    json_t *parsed;
-    GWI_TRY(gwi_json_parse(offer, "a rank's part of the manifest", &parsed));
-    json_t *number = json_integer(rank);
-    const gw_status status = merge_offer(plan, parsed, number);
-    json_decref(number);
-    json_decref(parsed);
+gw_status gwi_plan_merge(gwi_table *plan, const gwi_table *theirs, int ranks) {
+    merging self = {.plan = plan};
+    gw_status status = GW_OK;
+    for (uint32_t number = 0; number < theirs->count && status == GW_OK; number++)
+        status = merge_row(&self, gwi_table_row(theirs, number));
+    if (status == GW_OK)
+        status = choose_writers(&self, ranks);
+    gwi_buffer_free(&self.choices);
     return status;
 }
 
-static size_t piece_bytes(const gwi_held_piece *piece) {
-    return (piece->end - piece->begin) * piece->element_bytes;
+static gw_status refuse_partial(const char *key) {
+    return GWI_FAIL(GW_ERROR_MISMATCH,
+                    "some of tensor \"%.200s\" is on no rank: the checkpoint's group must hold all "
+                    "slices of each optimizer, under the same prefix and names",
+                    key);
 }
 
-/* Defines a comparison of pieces by `measure`, ascending, and then by arrival. */
-#define ORDER(name, measure)                                                                       \
-    static int name(const void *left, const void *right) {                                         \
-        const gwi_held_piece *piece = left, *first = left, *second = right;                        \
-        const size_t a = (measure), b = (piece = right, (measure));                                \
-        return a != b ? (a > b) - (a < b)                                                          \
-                      : (first->arrival > second->arrival) - (first->arrival < second->arrival);   \
+/* The row that says which rank writes each slice of a group's optimizers. */
+static gw_status find_shards(gwi_table *plan, uint64_t group, int ranks, uint32_t *number) {
+    const gwi_key key = gwi_place_key(group, ranks);
+    const gwi_row *known = gwi_table_find(plan, GWI_SHARDS_ROW, key.text);
+    *number = known ? known->number : plan->count;
+    if (known)
+        return GW_OK;
+    int32_t writers[GW_MAX_RANKS];
+    for (int rank = 0; rank < ranks; rank++) {
+        const gwi_row *place = gwi_table_find(plan, GWI_PLACE_ROW, gwi_place_key(group, rank).text);
+        writers[rank] = place ? place->holder : GWI_NO_FILE;
     }
-
-ORDER(earliest_first, piece->begin)
-ORDER(largest_first, SIZE_MAX - piece_bytes(piece))
-ORDER(widest_first, SIZE_MAX - piece->element_bytes)
-
-static void sort(gwi_plan *plan, int (*order)(const void *, const void *)) {
-    if (plan->piece_count)
-        qsort(plan->pieces, plan->piece_count, sizeof *plan->pieces, order);
+    return gwi_table_add(plan, GWI_SHARDS_ROW, key.text, writers, (size_t)ranks * sizeof *writers);
 }
 
-/* Tied copies are known by their checksums, so that copies that have drifted are both kept. */
-static void find_twins(gwi_plan *plan) {
-    for (size_t i = 0; i < plan->piece_count; i++) {
-        gwi_held_piece *piece = &plan->pieces[i];
-        for (size_t j = i; piece->tied && j-- > 0;) {
-            const gwi_held_piece *other = &plan->pieces[j];
-            if (piece_bytes(other) != piece_bytes(piece))
-                break;
-            if (other->tied && other->begin == piece->begin &&
-                same_field(other->tensor, piece->tensor, "dtype") &&
-                same_field(other->entry, piece->entry, "checksums"))
-                piece->twin = other->entry;
-        }
+/* The first group that holds a tensor's slices writes them. Any other must hold the same. */
+static gw_status assign_slices(gwi_table *plan, const gwi_row *row) {
+    const gwi_slices slices = *(const gwi_slices *)row->payload;
+    const char *key = strchr(gwi_row_key(row), ' ') + 1;
+    const gwi_row *tensor = gwi_table_find(plan, GWI_TENSOR_ROW, key);
+    gwi_entry *entry = gwi_row_entry(tensor);
+    if (slices.elements != gwi_entry_range(entry).end)
+        return refuse_partial(key);
+    if (entry->file != GWI_NO_FILE)
+        return entry->digest == slices.digest
+                   ? GW_OK
+                   : refuse("tensor", key, "has other contents", row->holder);
+    entry->file = row->holder;
+    entry->digest = slices.digest;
+    const uint32_t number = tensor->number;
+    uint32_t shards;
+    GWI_TRY(find_shards(plan, slices.group, entry->ranks, &shards));
+    gwi_row_entry(gwi_table_row(plan, number))->row = shards;
+    return GW_OK;
+}
+
+/* Tied copies are known by their digests, so that copies that have drifted are both kept. */
+static gw_status find_original(const gwi_table *plan, const gwi_row *row, gwi_table *originals) {
+    gwi_entry *entry = gwi_row_entry(row);
+    char key[64];
+    snprintf(key, sizeof key, "%" PRIx64 " %" PRIx64, entry->tie, entry->digest);
+    const gwi_row *found = gwi_table_find(originals, 0, key);
+    if (!found)
+        return gwi_table_add(originals, 0, key, &row->number, sizeof row->number);
+    const uint32_t original = *(const uint32_t *)found->payload;
+    if (gwi_entry_same_layout(entry, gwi_row_entry(gwi_table_row(plan, original)))) {
+        entry->storing = GWI_AS_ALIAS;
+        entry->row = original;
     }
+    return GW_OK;
+}
+
+static gw_status settle_tensors(const gwi_table *plan, gwi_table *originals) {
+    GWI_EACH_ROW (plan, GWI_TENSOR_ROW, row) {
+        gwi_entry *entry = gwi_row_entry(row);
+        if (entry->file == GWI_NO_FILE)
+            return refuse_partial(gwi_row_key(row));
+        if (entry->initial)
+            entry->storing = GWI_NOT_STORED;
+        else if (entry->tie)
+            GWI_TRY(find_original(plan, row, originals));
+    }
+    return GW_OK;
+}
+
+gw_status gwi_plan_finish(gwi_table *plan) {
+    for (uint32_t number = 0; number < plan->count; number++)
+        if (gwi_table_row(plan, number)->kind == GWI_SLICES_ROW)
+            GWI_TRY(assign_slices(plan, gwi_table_row(plan, number)));
+    gwi_table originals = {0};
+    const gw_status status = settle_tensors(plan, &originals);
+    gwi_table_free(&originals);
+    return status;
 }
 
 typedef struct {
-    size_t load, written, file;
-    bool writes;
-} writer;
+    const gwi_table *plan;
+    const gwi_contents *contents;
+    int rank;
+    gwi_buffer *numbers;
+} sharing;
 
-/* Each piece, from the largest down, goes to the holder that has the least to write so far. */
-static void choose_writers(gwi_plan *plan, writer *writers) {
-    for (size_t i = 0; i < plan->piece_count; i++) {
-        gwi_held_piece *piece = &plan->pieces[i];
-        if (piece->twin)
-            continue;
-        for (size_t j = 0; j < json_array_size(piece->holders); j++) {
-            const size_t rank = (size_t)json_integer_value(json_array_get(piece->holders, j));
-            if (j == 0 || writers[rank].load < writers[piece->writer].load)
-                piece->writer = rank;
-        }
-        writers[piece->writer].load += piece_bytes(piece);
-        writers[piece->writer].writes = true;
-    }
+static bool writes_slice(const sharing *self, const gwi_entry *entry, uint32_t number) {
+    const gwi_origin origin = gwi_contents_origin(self->contents, number);
+    const int32_t *writers = (const int32_t *)gwi_table_row(self->plan, entry->row)->payload;
+    return origin.slice.begin < origin.slice.end &&
+           writers[origin.optimizer->list->group->rank] == self->rank;
 }
 
-static gw_status place_pieces(gwi_plan *plan, int ranks, writer *writers, json_t *orders) {
-    sort(plan, largest_first);
-    find_twins(plan);
-    choose_writers(plan, writers);
-    for (size_t rank = 0, files = 0; rank < (size_t)ranks; files += writers[rank++].writes) {
-        writers[rank].file = files;
-        GWI_TRY(gwi_json_append(orders, json_array()));
-    }
-    /* A file may have no gaps, so this order is what keeps every tensor aligned. */
-    sort(plan, widest_first);
-    for (size_t i = 0; i < plan->piece_count; i++) {
-        const gwi_held_piece *piece = &plan->pieces[i];
-        if (piece->twin) {
-            if (json_object_update(piece->entry, piece->twin) != 0)
-                return gwi_json_made(NULL);
-            continue;
-        }
-        writer *chosen = &writers[piece->writer];
-        GWI_TRY(gwi_json_put(piece->entry, "file", json_integer((json_int_t)chosen->file)));
-        GWI_TRY(gwi_json_put(piece->entry, "offset", json_integer((json_int_t)chosen->written)));
-        GWI_TRY(gwi_json_append(json_array_get(orders, piece->writer), json_string(piece->key)));
-        chosen->written += piece_bytes(piece);
-    }
-    return GW_OK;
+static gw_status take_if_written(void *user, const gwi_row *tensor) {
+    const sharing *self = user;
+    const gwi_entry *entry = gwi_row_entry(tensor);
+    const gwi_row *own = gwi_table_find(&self->contents->keys, 0, gwi_row_key(tensor));
+    if (!own)
+        return GW_OK;
+    const bool writes = entry->storing == GWI_IN_SLICES ? writes_slice(self, entry, own->number)
+                                                        : entry->file == self->rank;
+    return writes ? gwi_buffer_add(self->numbers, &own->number, sizeof own->number) : GW_OK;
 }
 
-gw_status gwi_plan_finish(gwi_plan *plan, int ranks, json_t *orders) {
-    GWI_TRY(add_missing(plan->manifest.values, plan->loaded_values));
-    sort(plan, earliest_first);
-    for (size_t i = 0; i < plan->piece_count; i++)
-        GWI_TRY(gwi_json_append(json_object_get(plan->pieces[i].tensor, "pieces"),
-                                json_incref(plan->pieces[i].entry)));
-    writer *writers = gwi_allocate((size_t)ranks, sizeof *writers, "a checkpoint's plan");
-    if (!writers)
-        return GW_ERROR_MEMORY;
-    const gw_status status = place_pieces(plan, ranks, writers, orders);
-    free(writers);
-    return status;
+gw_status gwi_plan_share_of(const gwi_table *plan, const gwi_contents *contents, int rank,
+                            gwi_buffer *numbers) {
+    return gwi_catalog_each_stored(plan, take_if_written,
+                                   &(sharing){plan, contents, rank, numbers});
 }

@@ -1,33 +1,38 @@
 /*
- * Before a save, each rank offers what it holds, with checksums. Rank 0 merges the offers into the
- * manifest, and picks one writer for each piece that several ranks hold.
+ * Before a save, each rank makes an offer: a catalog of what it holds, with digests of the
+ * contents. Offers are merged in pairs, up a tree, so that no rank reads more than a few. Merging
+ * compares the copies that several ranks hold, and picks one to write each.
  */
 #ifndef GWI_CHECKPOINT_PLAN_H
 #define GWI_CHECKPOINT_PLAN_H
 
-#include "core/checkpoint/manifest.h"
+#include "core/checkpoint/catalog.h"
+#include "core/checkpoint/checkpoint.h"
 
-/* `buffer` holds one block. */
-gw_status gwi_offer_make(const gw_checkpoint *checkpoint, const gwi_arrays *arrays, char *buffer,
-                         gwi_bytes *text);
+/* Rows that only a plan has. Those about a sharded optimizer's group are keyed by its id. */
+enum {
+    GWI_SLICES_ROW = GWI_CATALOG_KINDS, /* by group and tensor: a gwi_slices */
+    GWI_PLACE_ROW,                      /* by group and rank in it: nothing but the holder */
+    GWI_LOADED_VALUE_ROW,               /* it yields to a value that any rank has set */
+};
 
-typedef struct gwi_held_piece gwi_held_piece;
-
-/* Start from zeros, and free it even on failure. */
+/* The slices of one tensor that have been offered so far. */
 typedef struct {
-    gwi_manifest manifest; /* complete but for its files, once the plan is finished */
-    json_t *loaded_values;
-    json_t *known; /* the index in `pieces` of each key and range */
-    gwi_held_piece *pieces;
-    size_t piece_count;
-    gwi_block piece_memory;
-} gwi_plan;
+    uint64_t group, digest; /* the sum of the slices' digests */
+    size_t elements;
+} gwi_slices;
 
-gw_status gwi_plan_start(gwi_plan *plan);
-/* A gwi_receiver of offers. */
-gw_status gwi_plan_merge(void *plan, int rank, gwi_bytes offer);
-/* Fills `orders` with a list for each rank: the keys that it writes, in order. */
-gw_status gwi_plan_finish(gwi_plan *plan, int ranks, json_t *orders);
-void gwi_plan_free(gwi_plan *plan);
+gwi_key gwi_slices_key(uint64_t group, const char *key);
+gwi_key gwi_place_key(uint64_t group, int rank);
+
+gw_status gwi_offer_make(const gw_checkpoint *checkpoint, gwi_contents *contents, gwi_table *offer);
+/* `theirs` is of higher ranks than `plan`, among `ranks` in all. */
+gw_status gwi_plan_merge(gwi_table *plan, const gwi_table *theirs, int ranks);
+/* Turns the offers of all ranks into the catalog of the checkpoint. */
+gw_status gwi_plan_finish(gwi_table *plan);
+
+/* Appends the uint32_t number in `contents` of each array that `rank` writes, in file order. */
+gw_status gwi_plan_share_of(const gwi_table *plan, const gwi_contents *contents, int rank,
+                            gwi_buffer *numbers);
 
 #endif

@@ -1,39 +1,40 @@
-/* Reads arrays from a checkpoint's data files, one verified block at a time. */
+/* A saved checkpoint that is open: its catalog, and its data files. */
 #ifndef GWI_CHECKPOINT_READER_H
 #define GWI_CHECKPOINT_READER_H
 
-#include "core/checkpoint/manifest.h"
+#include "core/checkpoint/data_files.h"
 
-typedef struct gwi_data_file gwi_data_file;
+/* What a load's collectives are called. */
+#define GWI_LOAD "checkpoint_load"
 
 extern const gwi_kind gwi_reader_kind;
 
-typedef struct gw_checkpoint_reader {
-    gwi_object object;
-    gwi_bytes path;
-    gwi_folder folder;
-    gwi_manifest manifest;
-    int32_t tensor_count;
-    struct gwi_listed_tensor *tensors;
-    gwi_data_file *files;
-    size_t open_files;
-    gwi_bytes buffer;
-} gwi_reader;
-
-/* An array of the manifest that matches a live one. */
+/* Tells one checkpoint from another, and says where a rank found it. */
 typedef struct {
-    gw_tensor whole;
-    json_t *pieces;
-} gwi_match;
+    gwi_checksum checksum; /* of the manifest */
+    char path[400];
+} gwi_identity;
 
-gw_status gwi_reader_create(gw_group *group, const char *path, gwi_reader **reader);
-gw_saved_tensor gwi_reader_describe(const gwi_reader *reader, int32_t index);
-const char *gwi_reader_get_value(const gwi_reader *reader, const char *key);
+struct gw_checkpoint_reader {
+    gwi_object object;
+    gwi_buffer path;
+    gwi_folder folder;
+    gwi_identity identity;
+    gwi_table catalog;
+    int32_t tensor_count;
+    gwi_buffer tensor_rows; /* the uint32_t number of each */
+    gwi_data_files files;
+};
 
-/* Finds the array's key, with its type and shape. */
-gw_status gwi_reader_match(const gwi_reader *reader, const gwi_array *array, gwi_match *match);
-/* Verifies the blocks that the array needs, and if `apply` is set copies them into it. */
-gw_status gwi_reader_read(gwi_reader *reader, const gwi_array *array, const gwi_match *match,
-                          bool apply);
+/* Starts again if a save replaces the checkpoint meanwhile. The first try sets `deadline`. */
+gw_status gwi_reader_create(gw_group *group, const char *path, double *deadline,
+                            gw_checkpoint_reader **reader);
+gw_saved_tensor gwi_reader_describe(const gw_checkpoint_reader *reader, int32_t index);
+const char *gwi_reader_get_value(const gw_checkpoint_reader *reader, const char *key);
+
+/* Whether its folder holds another checkpoint by now. */
+bool gwi_reader_is_replaced(const gw_checkpoint_reader *reader);
+/* Fails unless all ranks have the same checkpoint open. Collective. */
+gw_status gwi_reader_compare(const gw_checkpoint_reader *reader, gw_group *group);
 
 #endif

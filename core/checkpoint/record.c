@@ -1,7 +1,10 @@
 #include "core/checkpoint/record.h"
 
+#include "core/checkpoint/catalog.h"
+#include "core/checkpoint/json.h"
 #include "core/optimizer/resident.h"
-#include "core/optimizer/slices.h"
+
+#include <inttypes.h>
 
 /* Each hyperparameter, with its letter in Jansson's formats. */
 #define HYPERPARAMETERS(X)                                                                         \
@@ -29,42 +32,52 @@ static json_t *describe_rule(const gw_rule_options *rule) {
     return json_pack(RULE_FORMAT, "rule", gwi_rule_name(rule->rule) HYPERPARAMETERS(VALUE));
 }
 
-static json_t *state_names(const gw_optimizer *optimizer, int index) {
-    gwi_state_slice slices[GWI_MOST_SLICES];
-    json_t *names = json_array();
-    for (int i = 0, count = gwi_optimizer_slices(optimizer, index, slices); i < count; i++)
-        if (gwi_json_append(names, json_string(slices[i].name)) != GW_OK) {
-            json_decref(names);
-            return NULL;
-        }
-    return names;
-}
-
-gw_status gwi_record_make(const gwi_source *source, json_t *optimizers) {
-    gw_optimizer *optimizer = gwi_source_optimizer(source);
-    GWI_TRY(gwi_resident_settle(optimizer));
+static gw_status add_optimizer(const gwi_source *source, gwi_buffer *text, gwi_table *catalog) {
+    const gw_optimizer *optimizer = gwi_source_optimizer(source);
     const gwi_scaler *scaler = &optimizer->scaler;
-    json_t *record = json_pack("{sf si si s[] s{}}", "loss_scale", scaler->loss_scale,
-                               "steps_since_growth", scaler->steps_since_growth, "skips_in_a_row",
-                               scaler->skips_in_a_row, "groups", "parameters");
-    GWI_TRY(gwi_json_put(optimizers, source->prefix, record));
+    gwi_buffer_text(text, "{\"loss_scale\":");
+    gwi_json_write(text, json_real(scaler->loss_scale));
+    gwi_buffer_print(text, ",\"steps_since_growth\":%d,\"skips_in_a_row\":%d,\"groups\":[",
+                     scaler->steps_since_growth, scaler->skips_in_a_row);
     for (int group = 0; group < optimizer->group_count; group++) {
         gw_rule_options rule;
         GWI_TRY(gwi_optimizer_get_rule(optimizer, group, &rule));
-        GWI_TRY(gwi_json_append(json_object_get(record, "groups"), describe_rule(&rule)));
+        gwi_json_write_comma(text);
+        gwi_json_write(text, describe_rule(&rule));
     }
+    GWI_TRY(gwi_buffer_text(text, "]}"));
+    return gwi_table_add(catalog, GWI_OPTIMIZER_ROW, source->prefix, text->data, text->size);
+}
+
+static gw_status add_members(const gwi_source *source, gwi_buffer *text, gwi_table *catalog) {
+    gw_optimizer *optimizer = gwi_source_optimizer(source);
     for (int index = 0; index < optimizer->list->committed; index++) {
-        const int group = gwi_optimizer_group_of(optimizer, index);
         const char *name = gwi_source_member(source, index);
         if (!name)
             continue;
         int64_t steps;
         GWI_TRY(gwi_optimizer_get_steps(optimizer, index, &steps));
-        GWI_TRY(gwi_json_put(json_object_get(record, "parameters"), name,
-                             json_pack("{si sI so}", "group", group, "steps", (json_int_t)steps,
-                                       "state", state_names(optimizer, index))));
+        text->size = 0;
+        gwi_buffer_print(text, "{\"group\":%d,\"steps\":%" PRId64 ",\"state\":[",
+                         gwi_optimizer_group_of(optimizer, index), steps);
+        gwi_state_slice slices[GWI_MOST_SLICES];
+        for (int i = 0, count = gwi_optimizer_slices(optimizer, index, slices); i < count; i++)
+            gwi_buffer_print(text, "%s\"%s\"", i ? "," : "", slices[i].name);
+        GWI_TRY(gwi_buffer_text(text, "]}"));
+        GWI_TRY(gwi_table_add(catalog, GWI_MEMBER_ROW, gwi_member_key(source->prefix, name).text,
+                              text->data, text->size));
     }
     return GW_OK;
+}
+
+gw_status gwi_record_make(const gwi_source *source, gwi_table *catalog) {
+    GWI_TRY(gwi_resident_settle(gwi_source_optimizer(source)));
+    gwi_buffer text = {0};
+    gw_status status = add_optimizer(source, &text, catalog);
+    if (status == GW_OK)
+        status = add_members(source, &text, catalog);
+    gwi_buffer_free(&text);
+    return status;
 }
 
 static gw_status read_rule(const gw_optimizer *optimizer, int group, const json_t *entry,
@@ -80,15 +93,57 @@ static gw_status read_rule(const gw_optimizer *optimizer, int group, const json_
     return gwi_optimizer_check_rule(optimizer, group, rule) == GW_OK ? GW_OK : GW_ERROR_MISMATCH;
 }
 
+typedef struct {
+    const gw_optimizer *optimizer;
+    gw_rule_options *rules;
+    int count;
+} group_reading;
+
+static gw_status count_group(void *count, gwi_bytes key, gwi_bytes text) {
+    (void)key, (void)text;
+    ++*(int *)count;
+    return GW_OK;
+}
+
+static gw_status read_group(void *user, gwi_bytes key, gwi_bytes text) {
+    (void)key;
+    group_reading *self = user;
+    json_t *entry;
+    GWI_TRY(gwi_json_parse(text, &entry));
+    const int group = self->count++;
+    const gw_status status = read_rule(self->optimizer, group, entry, &self->rules[group]);
+    json_decref(entry);
+    return status;
+}
+
+static gw_status read_groups(const gw_optimizer *optimizer, gwi_bytes text, gwi_record *record) {
+    int count = 0;
+    GWI_TRY(gwi_json_each(text, '[', count_group, &count));
+    if (count != optimizer->group_count)
+        return GWI_FAIL(GW_ERROR_MISMATCH, "it was saved with %d groups, but has %d", count,
+                        optimizer->group_count);
+    record->rules = gwi_allocate((size_t)count, sizeof *record->rules, "a checkpoint");
+    if (!record->rules)
+        return GW_ERROR_MEMORY;
+    return gwi_json_each(text, '[', read_group, &(group_reading){optimizer, record->rules, 0});
+}
+
+static bool has_state(const gw_optimizer *optimizer, int index, const json_t *names) {
+    gwi_state_slice slices[GWI_MOST_SLICES];
+    const int count = gwi_optimizer_slices(optimizer, index, slices);
+    for (int i = 0; i < count; i++) {
+        const char *name = json_string_value(json_array_get(names, (size_t)i));
+        if (!name || strcmp(name, slices[i].name) != 0)
+            return false;
+    }
+    return json_array_size(names) == (size_t)count;
+}
+
 static gw_status read_member(const gw_optimizer *optimizer, int index, const char *name,
-                             json_t *members, int64_t *steps) {
-    const json_t *entry = json_object_get(members, name);
-    if (!entry)
-        return GWI_FAIL(GW_ERROR_MISMATCH, "it was saved without parameter \"%.200s\"", name);
+                             const json_t *entry, int64_t *steps) {
     json_int_t group, count;
-    json_t *saved_state;
-    GWI_TRY(gwi_json_read(entry, "{sI sI so}", "group", &group, "steps", &count, "state",
-                          &saved_state));
+    json_t *state;
+    GWI_TRY(gwi_json_read(entry, "{sI sI so}", "group", &group, "steps", &count, "state", &state));
     if (group != gwi_optimizer_group_of(optimizer, index))
         return GWI_FAIL(GW_ERROR_MISMATCH,
                         "parameter \"%.200s\" was saved in group %lld, but is in group %d", name,
@@ -97,44 +152,37 @@ static gw_status read_member(const gw_optimizer *optimizer, int index, const cha
         return GWI_FAIL(GW_ERROR_CORRUPT, "parameter \"%.200s\" has an impossible step count",
                         name);
     *steps = count;
-    json_t *state = state_names(optimizer, index);
-    GWI_TRY(gwi_json_made(state));
-    const bool same = json_equal(state, saved_state);
-    json_decref(state);
-    return same ? GW_OK
-                : GWI_FAIL(GW_ERROR_MISMATCH,
-                           "parameter \"%.200s\" was saved with other state: its type, momentum or "
-                           "amsgrad differs",
-                           name);
+    return has_state(optimizer, index, state)
+               ? GW_OK
+               : GWI_FAIL(GW_ERROR_MISMATCH,
+                          "parameter \"%.200s\" was saved with other state: its type, momentum or "
+                          "amsgrad differs",
+                          name);
 }
 
-/* Takes each member out of `members`, so that those of the saved optimizer alone are left. */
-static gw_status take_members(const gwi_source *source, json_t *members, int64_t *steps) {
-    GWI_TRY(gwi_json_made(members));
+static gw_status read_members(const gwi_source *source, const gwi_table *catalog, uint8_t *claimed,
+                              gwi_record *record) {
     const gw_optimizer *optimizer = gwi_source_optimizer(source);
+    record->steps =
+        gwi_allocate((size_t)optimizer->list->committed, sizeof *record->steps, "a checkpoint");
+    if (!record->steps)
+        return GW_ERROR_MEMORY;
     for (int index = 0; index < optimizer->list->committed; index++) {
         const char *name = gwi_source_member(source, index);
         if (!name)
             continue;
-        GWI_TRY(read_member(optimizer, index, name, members, &steps[index]));
-        json_object_del(members, name);
+        const gwi_row *row =
+            gwi_table_find(catalog, GWI_MEMBER_ROW, gwi_member_key(source->prefix, name).text);
+        if (!row)
+            return GWI_FAIL(GW_ERROR_MISMATCH, "it was saved without parameter \"%.200s\"", name);
+        claimed[row->number] = 1;
+        json_t *entry;
+        GWI_TRY(gwi_json_parse(gwi_row_bytes(row), &entry));
+        const gw_status status = read_member(optimizer, index, name, entry, &record->steps[index]);
+        json_decref(entry);
+        GWI_TRY(status);
     }
-    return json_object_size(members)
-               ? GWI_FAIL(GW_ERROR_MISMATCH,
-                          "it was saved with parameter \"%.200s\", which it does not have",
-                          json_object_iter_key(json_object_iter(members)))
-               : GW_OK;
-}
-
-static gw_status read_members(const gwi_source *source, json_t *members, int64_t *steps) {
-    if (!json_is_object(members))
-        return GWI_FAIL(GW_ERROR_CORRUPT, "its parameters are not an object");
-    json_t *left = json_object();
-    const gw_status status = json_object_update(left, members) == 0
-                                 ? take_members(source, left, steps)
-                                 : gwi_json_made(NULL);
-    json_decref(left);
-    return status;
+    return GW_OK;
 }
 
 static gw_status read_scaler(const gw_optimizer *optimizer, const json_t *entry,
@@ -157,26 +205,29 @@ static gw_status read_scaler(const gw_optimizer *optimizer, const json_t *entry,
                : GW_OK;
 }
 
-gw_status gwi_record_read(const gwi_source *source, const json_t *optimizers, gwi_record *record) {
+gw_status gwi_record_read(const gwi_source *source, const gwi_table *catalog, uint8_t *claimed,
+                          gwi_record *record) {
     const gw_optimizer *optimizer = gwi_source_optimizer(source);
-    const json_t *entry = json_object_get(optimizers, source->prefix);
-    if (!entry)
+    const gwi_row *row = gwi_table_find(catalog, GWI_OPTIMIZER_ROW, source->prefix);
+    if (!row)
         return GWI_FAIL(GW_ERROR_MISMATCH, "none was saved with this prefix");
-    json_t *groups, *members;
-    GWI_TRY(gwi_json_read(entry, "{so so}", "groups", &groups, "parameters", &members));
-    if (json_array_size(groups) != (size_t)optimizer->group_count)
-        return GWI_FAIL(GW_ERROR_MISMATCH, "it was saved with %zu groups, but has %d",
-                        json_array_size(groups), optimizer->group_count);
-    record->rules = gwi_allocate(json_array_size(groups), sizeof *record->rules, "a checkpoint");
-    record->steps =
-        gwi_allocate((size_t)optimizer->list->committed, sizeof *record->steps, "a checkpoint");
-    if (!record->rules || !record->steps)
-        return GW_ERROR_MEMORY;
-    for (int group = 0; group < optimizer->group_count; group++)
-        GWI_TRY(read_rule(optimizer, group, json_array_get(groups, (size_t)group),
-                          &record->rules[group]));
-    GWI_TRY(read_members(source, members, record->steps));
-    return read_scaler(optimizer, entry, &record->scaler);
+    claimed[row->number] = 1;
+    gwi_bytes groups;
+    gwi_buffer rest = {0};
+    json_t *scaler = NULL;
+    gw_status status =
+        gwi_json_split(gwi_row_bytes(row), (const char *[]){"groups", NULL}, &groups, &rest);
+    if (status == GW_OK)
+        status = read_groups(optimizer, groups, record);
+    if (status == GW_OK)
+        status = read_members(source, catalog, claimed, record);
+    if (status == GW_OK)
+        status = gwi_json_parse(gwi_buffer_bytes(&rest), &scaler);
+    if (status == GW_OK)
+        status = read_scaler(optimizer, scaler, &record->scaler);
+    json_decref(scaler);
+    gwi_buffer_free(&rest);
+    return status;
 }
 
 gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source) {

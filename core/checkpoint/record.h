@@ -2,7 +2,7 @@
 #ifndef GWI_CHECKPOINT_RECORD_H
 #define GWI_CHECKPOINT_RECORD_H
 
-#include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/contents.h"
 
 /* A record that fits a live optimizer. Start from zeros, and free it even on failure. */
 typedef struct {
@@ -11,10 +11,14 @@ typedef struct {
     gwi_scaler scaler;
 } gwi_record;
 
-/* Adds a source's record to a manifest's `optimizers`. */
-gw_status gwi_record_make(const gwi_source *source, json_t *optimizers);
-/* Changes nothing, but checks all that gwi_record_apply() could refuse. */
-gw_status gwi_record_read(const gwi_source *source, const json_t *optimizers, gwi_record *record);
+/* Adds the rows of a source's optimizer and of its members. */
+gw_status gwi_record_make(const gwi_source *source, gwi_table *catalog);
+/*
+ * Changes nothing, but checks all that gwi_record_apply() could refuse. Sets the byte of `claimed`
+ * for each row that it uses.
+ */
+gw_status gwi_record_read(const gwi_source *source, const gwi_table *catalog, uint8_t *claimed,
+                          gwi_record *record);
 gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source);
 void gwi_record_free(gwi_record *record);
 

@@ -1,5 +1,7 @@
 #include "core/checkpoint/safetensors.h"
 
+#include "core/checkpoint/json.h"
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors files are little-endian");
 
 static const char *const dtype_names[] = {
@@ -20,85 +22,108 @@ gw_dtype gwi_safetensors_dtype(const char *name) {
     return 0;
 }
 
-static const gwi_array *listed(const gwi_arrays *arrays, const json_t *keys, size_t index) {
-    return gwi_arrays_find(arrays, json_string_value(json_array_get(keys, index)));
+static size_t array_count(const gwi_data_plan *plan) {
+    return plan->numbers.size / sizeof(uint32_t);
 }
 
-static gw_status describe_arrays(const gwi_arrays *arrays, const json_t *keys, json_t *header) {
-    json_int_t offset = 0;
-    for (size_t i = 0; i < json_array_size(keys); i++) {
-        const gwi_array *array = listed(arrays, keys, i);
-        const gwi_range *range = &array->range;
-        const gwi_key name = gwi_array_stored_name(array);
-        if (json_object_get(header, name.text))
-            return GWI_FAIL(GW_ERROR_ARGUMENT, "the key \"%.200s\" is also the name of a slice",
-                            name.text);
-        const int64_t length = (int64_t)(range->end - range->begin);
-        json_t *shape = gwi_range_is_whole(range)
-                            ? gwi_json_numbers(range->whole.dimensions, range->whole.shape)
-                            : gwi_json_numbers(1, &length);
-        const json_int_t end = offset + (json_int_t)gwi_range_bytes(range);
-        GWI_TRY(gwi_json_put(header, name.text,
-                             json_pack("{ss so s[II]}", "dtype", dtype_names[range->whole.dtype],
-                                       "shape", shape, "data_offsets", offset, end)));
-        offset = end;
+static uint32_t number_of(const gwi_data_plan *plan, size_t position) {
+    return ((const uint32_t *)plan->numbers.data)[position];
+}
+
+static gw_status describe(const gwi_contents *contents, const gwi_array *array, size_t offset,
+                          gwi_buffer *header) {
+    const gwi_range *range = &array->range;
+    const bool whole = gwi_range_is_whole(range);
+    const gwi_key name = gwi_array_stored_name(array);
+    if (!whole && gwi_table_find(&contents->keys, 0, name.text))
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "the key \"%.200s\" is also the name of a slice",
+                        name.text);
+    const int64_t length = (int64_t)(range->end - range->begin);
+    gwi_json_write_key(header, name.text);
+    gwi_buffer_print(header, "{\"dtype\":\"%s\",\"shape\":", dtype_names[range->whole.dtype]);
+    gwi_json_write_numbers(header, whole ? range->whole.dimensions : 1,
+                           whole ? range->whole.shape : &length);
+    gwi_buffer_print(header, ",\"data_offsets\":[%zu,%zu]}", offset,
+                     offset + gwi_range_bytes(range));
+    return gwi_json_check_size(header, "a safetensors header");
+}
+
+gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan) {
+    gwi_buffer *header = &plan->header;
+    uint64_t size = 0;
+    gwi_buffer_add(header, &size, sizeof size);
+    GWI_TRY(gwi_buffer_text(header, GWI_HEADER_OPENING));
+    for (size_t i = 0; i < array_count(plan); i++) {
+        gwi_bytes checksums;
+        GWI_TRY(gwi_contents_checksums(contents, number_of(plan, i), &checksums));
+        GWI_TRY(gwi_buffer_add(header, checksums.data, checksums.size));
     }
-    return GW_OK;
-}
-
-/* Spaces pad the header, so that the data is aligned for those who map the file. */
-static gw_status frame(gwi_bytes text, gwi_bytes *header) {
-    const uint64_t size = gwi_round_up(text.size, sizeof size);
-    GWI_TRY(gwi_bytes_allocate(sizeof size + size, header));
-    memset(header->data, ' ', header->size);
+    /* Transformers refuses a file whose metadata names no format. */
+    gwi_buffer_text(header, "\",\"format\":\"pt\"}");
+    size_t offset = 0;
+    for (size_t i = 0; i < array_count(plan); i++) {
+        const gwi_array array = gwi_contents_array(contents, number_of(plan, i));
+        GWI_TRY(describe(contents, &array, offset, header));
+        offset += gwi_range_bytes(&array.range);
+    }
+    gwi_buffer_text(header, "}");
+    /* Spaces pad the header, so that the data is aligned for those who map the file. */
+    gwi_buffer_add(header, "       ", gwi_round_up(header->size, sizeof size) - header->size);
+    GWI_TRY(gwi_json_check_size(header, "a safetensors header"));
+    size = header->size - sizeof size;
     memcpy(header->data, &size, sizeof size);
-    gwi_copy(header->data + sizeof size, text.data, text.size);
+    plan->facts.header_bytes = header->size;
+    plan->facts.bytes = header->size + offset;
+    plan->facts.header_checksum = gwi_checksum_of(header->data, header->size);
     return GW_OK;
 }
 
-static gw_status make_header(const gwi_arrays *arrays, const json_t *keys, gwi_bytes *header) {
-    json_t *object = json_object();
-    gwi_bytes text = {0};
-    gw_status status = describe_arrays(arrays, keys, object);
-    if (status == GW_OK)
-        status = gwi_json_dump(object, "a safetensors header", &text);
-    if (status == GW_OK)
-        status = frame(text, header);
-    free(text.data);
-    json_decref(object);
-    return status;
+typedef struct {
+    gwi_file file;
+    char *buffer; /* one block, in which small arrays share a write */
+    size_t pending;
+    const char *checksum; /* of the next block */
+} writing;
+
+static gw_status flush(writing *self) {
+    const size_t bytes = self->pending;
+    self->pending = 0;
+    return gwi_file_write(&self->file, self->buffer, bytes);
 }
 
-static gw_status write_contents(gwi_file *file, gwi_bytes header, const gwi_arrays *arrays,
-                                const json_t *keys, char *buffer) {
-    GWI_TRY(gwi_file_write(file, header.data, header.size));
-    for (size_t i = 0; i < json_array_size(keys); i++) {
-        const gwi_array *array = listed(arrays, keys, i);
-        const gwi_range stored = gwi_array_stored(array);
+/* Writes a copy that has been checked, so the file is sound even if the tensor changes. */
+static gw_status write_block(writing *self, const gwi_array *array, const gwi_range *block) {
+    const size_t bytes = gwi_range_bytes(block);
+    if (self->pending + bytes > GWI_BLOCK_BYTES)
+        GWI_TRY(flush(self));
+    char *copy = self->buffer + self->pending;
+    const char *source;
+    GWI_TRY(gwi_array_gather(array, block, copy, &source));
+    self->pending += gwi_copy(copy, source, bytes);
+    if (memcmp(gwi_checksum_of(copy, bytes).digits, self->checksum, GWI_CHECKSUM_DIGITS) != 0)
+        return GWI_FAIL(GW_ERROR_STATE, "tensor \"%.200s\" changed while it was being saved",
+                        array->key);
+    self->checksum += GWI_CHECKSUM_DIGITS;
+    return GW_OK;
+}
+
+static gw_status write_all(writing *self, const gwi_contents *contents, const gwi_data_plan *plan) {
+    GWI_TRY(gwi_file_write(&self->file, plan->header.data, plan->header.size));
+    for (size_t i = 0; i < array_count(plan); i++) {
+        const gwi_array array = gwi_contents_array(contents, number_of(plan, i));
+        const gwi_range stored = gwi_array_stored(&array);
         for (size_t index = 0; index < gwi_range_blocks(&stored); index++) {
             const gwi_range block = gwi_range_block(&stored, index);
-            const char *bytes;
-            GWI_TRY(gwi_array_gather(array, &block, buffer, &bytes));
-            GWI_TRY(gwi_file_write(file, bytes, gwi_range_bytes(&block)));
+            GWI_TRY(write_block(self, &array, &block));
         }
     }
-    return GW_OK;
+    return flush(self);
 }
 
-gw_status gwi_safetensors_write(const gwi_folder *folder, const char *name,
-                                const gwi_arrays *arrays, const json_t *keys, char *buffer,
-                                gwi_file_facts *facts) {
-    gwi_bytes header;
-    gwi_file file;
-    GWI_TRY(make_header(arrays, keys, &header));
-    gw_status status = gwi_file_create(folder, name, &file);
-    if (status == GW_OK)
-        status = gwi_file_finish(&file, write_contents(&file, header, arrays, keys, buffer));
-    if (status == GW_OK) {
-        facts->bytes = file.bytes;
-        facts->header_bytes = header.size;
-        facts->header_checksum = gwi_checksum_of(header.data, header.size);
-    }
-    free(header.data);
-    return status;
+gw_status gwi_safetensors_write(const gwi_folder *folder, const gwi_contents *contents,
+                                const gwi_data_plan *plan) {
+    writing self = {.buffer = contents->block.data,
+                    .checksum = plan->header.data + GWI_CHECKSUMS_AT};
+    GWI_TRY(gwi_file_create(folder, plan->facts.name.text, &self.file));
+    return gwi_file_finish(&self.file, write_all(&self, contents, plan));
 }

@@ -2,14 +2,19 @@
 #ifndef GWI_CHECKPOINT_SAFETENSORS_H
 #define GWI_CHECKPOINT_SAFETENSORS_H
 
-#include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/contents.h"
 #include "core/checkpoint/folder.h"
 
 /* The one name in a header that is not a tensor's. */
 #define GWI_SAFETENSORS_METADATA "__metadata__"
 
+/* A header starts with the checksums of its file's blocks, so a load need not parse it. */
+#define GWI_HEADER_OPENING "{\"" GWI_SAFETENSORS_METADATA "\":{\"checksums\":\""
+enum { GWI_CHECKSUMS_AT = sizeof(uint64_t) + sizeof GWI_HEADER_OPENING - 1 };
+
 /* What a manifest records of a file. The header includes the 8 bytes that give its size. */
 typedef struct {
+    gwi_file_name name;
     uint64_t bytes, header_bytes;
     gwi_checksum header_checksum;
 } gwi_file_facts;
@@ -19,9 +24,17 @@ const char *gwi_safetensors_dtype_name(gw_dtype dtype);
 /* 0 if there is none of that name. */
 gw_dtype gwi_safetensors_dtype(const char *name);
 
-/* Writes and syncs the arrays that `keys` lists, in that order. `buffer` holds one block. */
-gw_status gwi_safetensors_write(const gwi_folder *folder, const char *name,
-                                const gwi_arrays *arrays, const json_t *keys, char *buffer,
-                                gwi_file_facts *facts);
+/* The arrays of one file. Start from zeros. */
+typedef struct {
+    gwi_buffer numbers; /* uint32_t, in the contents */
+    gwi_buffer header;
+    gwi_file_facts facts;
+} gwi_data_plan;
+
+/* Makes the header, and all facts but the name. */
+gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan);
+/* Writes and syncs the file. */
+gw_status gwi_safetensors_write(const gwi_folder *folder, const gwi_contents *contents,
+                                const gwi_data_plan *plan);
 
 #endif

@@ -1,133 +1,161 @@
-/* A save: offer, plan, write, commit. Ranks agree after each, so all return the same error. */
+/* A save: begin, plan, describe, write, commit. Ranks agree after each, so all fail alike. */
+#include "core/checkpoint/commit.h"
+#include "core/checkpoint/manifest.h"
 #include "core/checkpoint/plan.h"
 #include "core/checkpoint/relay.h"
+
+#include <stdio.h>
 
 #define NAME "checkpoint_save"
 
 typedef struct {
-    gw_checkpoint *checkpoint;
+    const gw_checkpoint *checkpoint;
     gw_group *group;
     const char *path;
     gwi_folder folder;
-    gwi_arrays arrays;
-    gwi_bytes buffer, offer, orders_text;
-    json_t *orders;
-    uint64_t id;
+    gwi_contents contents;
+    gwi_table plan, received;
+    gwi_data_plan data;
 
     /* Rank 0 only. */
-    gwi_plan plan;
-    gwi_bytes manifest_text;
-    bool replaced;
+    gwi_draft draft;
+    gwi_buffer files, manifest;
 } saving;
 
-static gw_status prepare(saving *self) {
-    const gw_checkpoint *checkpoint = self->checkpoint;
-    GWI_TRY(gwi_arrays_list(checkpoint->sources, checkpoint->source_count, &self->arrays));
-    GWI_TRY(gwi_bytes_allocate(GWI_BLOCK_BYTES, &self->buffer));
-    GWI_TRY(gwi_offer_make(checkpoint, &self->arrays, self->buffer.data, &self->offer));
-    return self->group->rank == 0 ? gwi_plan_start(&self->plan) : GW_OK;
-}
+/* What rank 0 says once it has made its draft. */
+typedef struct {
+    uint64_t save;
+    char path[400];
+} announcement;
 
-static gw_status make_orders(saving *self) {
-    GWI_TRY(gwi_save_id_create(&self->id));
-    GWI_TRY(
-        gwi_json_made(self->orders = json_pack("{sI s[]}", "id", (json_int_t)self->id, "keys")));
-    GWI_TRY(gwi_plan_finish(&self->plan, self->group->size, json_object_get(self->orders, "keys")));
-    GWI_TRY(gwi_json_dump(self->orders, "the plan of the save", &self->orders_text));
-    return gwi_folder_claim(self->path, &self->folder);
-}
-
-static gw_status write_part(saving *self, gwi_file_facts *facts) {
+/* Seeing the draft shows that a rank is in rank 0's folder, by whatever path it came. */
+static gw_status join(saving *self, const announcement *first) {
     const int rank = self->group->rank;
-    if (rank != 0) {
-        GWI_TRY(gwi_json_parse(self->orders_text, "the plan of the save", &self->orders));
-        GWI_TRY(gwi_folder_open(self->path, &self->folder));
-        self->id = (uint64_t)json_integer_value(json_object_get(self->orders, "id"));
-    }
-    const json_t *keys = json_array_get(json_object_get(self->orders, "keys"), (size_t)rank);
-    if (json_array_size(keys) == 0)
+    self->data.facts.name = gwi_file_name_of((gwi_file_id){first->save, rank});
+    if (rank == 0)
         return GW_OK;
-    return gwi_safetensors_write(&self->folder, gwi_data_file_name(self->id, rank).text,
-                                 &self->arrays, keys, self->buffer.data, facts);
+    /* NFS remembers for a while that a name was missing, but not for one who tries to make it. */
+    GWI_TRY(gwi_folder_make(self->path, &self->folder));
+    if (gwi_file_is_missing(&self->folder, (gwi_file_id){first->save, GWI_DRAFT}))
+        return GWI_FAIL(GW_ERROR_MISMATCH,
+                        "its folder %.400s is not rank 0's %s: all ranks must save to one folder",
+                        self->path, first->path);
+    return GW_OK;
 }
 
-/* Ranks that each wrote to a disk of their own must not commit a checkpoint that nobody can load.
+/*
+ * The draft is made before any slow work, so that a job that is stopped in mid-save can be
+ * cancelled. But ranks meet first, so that one that has lost the others cancels nobody.
  */
-static gw_status list_file(saving *self, int rank, const gwi_file_facts *facts) {
-    const gwi_file_name name = gwi_data_file_name(self->id, rank);
-    gwi_file file;
-    const gw_status status = gwi_file_open(&self->folder, name.text, GW_ERROR_MISMATCH, &file);
-    if (status == GW_ERROR_MISMATCH)
-        return GWI_FAIL(status, "%s, though rank %d wrote it: all ranks must save to one folder",
-                        gwi_error_message(), rank);
-    GWI_TRY(status);
-    gwi_file_close(&file);
-    return gwi_json_append(self->plan.manifest.files, gwi_manifest_describe_file(name.text, facts));
+static gw_status begin(saving *self) {
+    gw_group *group = self->group;
+    GWI_TRY(gwi_group_agree(group, NAME, GW_OK));
+    gw_status status = group->rank ? GW_OK : gwi_folder_make(self->path, &self->folder);
+    if (status == GW_OK && group->rank == 0)
+        status = gwi_draft_begin(&self->folder, group->size, &self->draft);
+    GWI_TRY(gwi_group_agree(group, NAME, status));
+    announcement first = {.save = self->draft.save};
+    snprintf(first.path, sizeof first.path, "%s", self->path);
+    const void *all;
+    GWI_TRY(gwi_group_gather(group, NAME, &first, sizeof first, &all));
+    first = *(const announcement *)all;
+    return gwi_group_agree(group, NAME, join(self, &first));
 }
 
-/* Only a manifest that a load accepts may replace the last one. */
-static gw_status proofread(const saving *self) {
-    gwi_manifest parsed;
-    const gw_status status = gwi_manifest_parse(self->manifest_text, self->path, &parsed);
+static gw_status merge_received(saving *self) {
+    if (!self->received.rows.size)
+        return GW_OK;
+    GWI_TRY(gwi_table_index(&self->received));
+    return gwi_plan_merge(&self->plan, &self->received, self->group->size);
+}
+
+/* Leaves every rank with the rows of the finished plan. */
+static gw_status plan(saving *self) {
+    const gw_checkpoint *checkpoint = self->checkpoint;
+    gw_group *group = self->group;
+    gw_status status =
+        gwi_contents_list(checkpoint->sources, checkpoint->source_count, &self->contents);
     if (status == GW_OK)
-        json_decref(parsed.root);
-    return status != GW_ERROR_CORRUPT
-               ? status
-               : GWI_FAIL(GW_ERROR_MISMATCH,
-                          "the group must hold all slices of each optimizer, cut alike, for %s",
-                          gwi_error_message());
+        status = gwi_offer_make(checkpoint, &self->contents, &self->plan);
+    for (int distance = 1; distance < group->size; distance *= 2) {
+        GWI_TRY(gwi_relay_to_parent(group, NAME, status, distance,
+                                    gwi_buffer_bytes(&self->plan.rows), &self->received.rows));
+        status = merge_received(self);
+        gwi_table_free(&self->received);
+    }
+    if (group->rank != 0)
+        gwi_table_free(&self->plan);
+    else if (status == GW_OK)
+        status = gwi_plan_finish(&self->plan);
+    return gwi_relay_share(group, NAME, status, &self->plan.rows);
 }
 
-static gw_status commit(saving *self, const gwi_file_facts *facts) {
-    for (int rank = 0; rank < self->group->size; rank++)
-        if (facts[rank].bytes)
-            GWI_TRY(list_file(self, rank, &facts[rank]));
-    GWI_TRY(gwi_manifest_seal(&self->plan.manifest, &self->manifest_text));
-    GWI_TRY(proofread(self));
-    return gwi_folder_commit(&self->folder, self->id, self->manifest_text, &self->replaced);
+static gw_status describe_file(saving *self) {
+    if (self->group->rank != 0)
+        GWI_TRY(gwi_table_index(&self->plan));
+    GWI_TRY(
+        gwi_plan_share_of(&self->plan, &self->contents, self->group->rank, &self->data.numbers));
+    return self->data.numbers.size ? gwi_safetensors_plan(&self->contents, &self->data) : GW_OK;
 }
 
-static gw_status write_parts(saving *self, const void **all_facts) {
-    gwi_file_facts facts;
-    memset(&facts, 0, sizeof facts);
-    GWI_TRY(gwi_group_agree(self->group, NAME, write_part(self, &facts)));
-    return gwi_group_gather(self->group, NAME, &facts, sizeof facts, all_facts);
+/* Makes every header and the manifest, so that no limit is met after data has been written. */
+static gw_status describe(saving *self) {
+    gw_group *group = self->group;
+    GWI_TRY(gwi_group_agree(group, NAME, describe_file(self)));
+    const void *files;
+    GWI_TRY(gwi_group_gather(group, NAME, &self->data.facts, sizeof self->data.facts, &files));
+    gw_status status = GW_OK;
+    if (group->rank == 0)
+        status = gwi_buffer_add(&self->files, files, (size_t)group->size * sizeof(gwi_file_facts));
+    if (group->rank == 0 && status == GW_OK)
+        status = gwi_manifest_write(&self->plan, files, group->size, &self->manifest);
+    gwi_table_free(&self->plan);
+    return gwi_group_agree(group, NAME, status == GW_OK ? gwi_draft_check(&self->draft) : status);
+}
+
+static gw_status write_files(saving *self) {
+    GWI_TRY(begin(self));
+    GWI_TRY(plan(self));
+    GWI_TRY(describe(self));
+    const gw_status status =
+        self->data.facts.bytes ? gwi_safetensors_write(&self->folder, &self->contents, &self->data)
+                               : GW_OK;
+    return gwi_group_agree(self->group, NAME, status);
+}
+
+static gw_status commit(saving *self) {
+    const gwi_file_facts *files = (const gwi_file_facts *)self->files.data;
+    for (int rank = 0; rank < self->group->size; rank++) {
+        gwi_file file = {0};
+        if (files[rank].bytes)
+            GWI_TRY(gwi_file_open(&self->folder, files[rank].name.text, GW_ERROR_SYSTEM, &file));
+        gwi_file_close(&file);
+    }
+    return gwi_draft_commit(&self->draft, &self->manifest);
 }
 
 static gw_status save(saving *self) {
-    gw_group *group = self->group;
-    const bool leads = group->rank == 0;
-    const gw_status prepared = prepare(self);
-    GWI_TRY(gwi_relay_collect(group, NAME, prepared, self->offer, gwi_plan_merge, &self->plan));
-    GWI_TRY(gwi_relay_share(group, NAME, leads ? make_orders(self) : GW_OK, &self->orders_text));
-
-    const void *facts;
-    const gw_status written = write_parts(self, &facts);
-    const gw_status status = leads && written == GW_OK ? commit(self, facts) : written;
-    /* Only rank 0 can know that the new files are not in use. */
-    if (leads && !self->replaced)
-        gwi_folder_abandon(&self->folder, self->id);
-    /* Before any rank returns, since it may go straight on to another save. */
+    gwi_error written;
+    gwi_error_save(&written, write_files(self));
+    gw_status status = written.status == GW_OK && self->group->rank == 0 ? commit(self) : GW_OK;
+    if (gwi_draft_check(&self->draft) != GW_OK)
+        status = GW_ERROR_STATE;
+    /* Before any rank returns, since it may go straight on to look at the folder. */
+    gwi_draft_end(&self->draft);
     gwi_folder_close(&self->folder);
-    if (written == GW_OK)
-        return gwi_group_agree(group, NAME, status);
-
-    gwi_error failure;
-    gwi_error_save(&failure, written);
-    (void)gwi_barrier(group, NULL);
-    return gwi_error_raise(&failure);
+    GWI_TRY(gwi_group_agree(self->group, NAME, status));
+    return written.status == GW_OK ? GW_OK : gwi_error_raise(&written);
 }
 
 gw_status gwi_checkpoint_save(gw_checkpoint *checkpoint, const char *path) {
     saving self = {.checkpoint = checkpoint, .group = checkpoint->group, .path = path};
     const gw_status status = save(&self);
-    gwi_folder_close(&self.folder);
-    gwi_arrays_free(&self.arrays);
-    gwi_plan_free(&self.plan);
-    json_decref(self.orders);
-    free(self.buffer.data);
-    free(self.offer.data);
-    free(self.orders_text.data);
-    free(self.manifest_text.data);
+    gwi_contents_free(&self.contents);
+    gwi_table_free(&self.plan);
+    gwi_table_free(&self.received);
+    gwi_buffer_free(&self.data.numbers);
+    gwi_buffer_free(&self.data.header);
+    gwi_buffer_free(&self.files);
+    gwi_buffer_free(&self.manifest);
     return status;
 }

@@ -23,6 +23,7 @@ typedef struct {
 /* What an optimizer keeps for one parameter of its list. */
 typedef struct {
     bool member;
+    bool touched; /* a step, a caller or a load may have written its state */
     int group;
     int64_t steps;
     gwi_cut cut;              /* over one rank unless sharded */

@@ -92,6 +92,7 @@ static gw_status plan_part(gwi_plan *plan, int index, gwi_part *part) {
     gwi_trained *trained = &plan->optimizer->trained[index];
     gwi_rule_group *group = &plan->optimizer->groups[trained->group];
     const gw_dtype dtype = parameter->tensor->dtype;
+    trained->touched = true;
     *part = (gwi_part){
         .job = {.formula = gwi_rule_formula(&group->rule),
                 .dtype = dtype,

@@ -83,6 +83,7 @@ static gw_status view(gw_optimizer *optimizer, int32_t index, const gwi_state_sl
 gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
                               gw_tensor **state) {
     GWI_TRY(gwi_optimizer_require_member(optimizer, index));
+    optimizer->trained[index].touched = true;
     gwi_state_slice slices[GWI_MOST_SLICES];
     const int count = gwi_optimizer_slices(optimizer, index, slices);
     gwi_text known = {0};

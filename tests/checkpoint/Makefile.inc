@@ -13,16 +13,22 @@ tests_checkpoint_suite_LDADD = tests/checkpoint/libshared.a $(SUITE_LIBS)
 tests_checkpoint_suite_SOURCES = \
     tests/checkpoint/contents.c \
     tests/checkpoint/refusals.c \
-    tests/checkpoint/resume.c
+    tests/checkpoint/resume.c \
+    tests/checkpoint/sharing.c \
+    tests/checkpoint/sizes.c
 
 # Linked statically, so that the library's allocations and system calls pass through the test.
 tests_checkpoint_faults_LDADD = tests/checkpoint/libshared.a $(tests_faults_allocation_LDADD)
 tests_checkpoint_faults_LDFLAGS = $(tests_faults_allocation_LDFLAGS) \
-    -Wl,--wrap=openat,--wrap=write,--wrap=fsync,--wrap=renameat,--wrap=unlinkat,--wrap=pread
+    -Wl,--wrap=openat,--wrap=write,--wrap=fsync,--wrap=renameat,--wrap=unlinkat,--wrap=pread \
+    -Wl,--wrap=fstatat,--wrap=closedir
 tests_checkpoint_faults_SOURCES = \
     tests/checkpoint/calls.c \
     tests/checkpoint/calls.h \
     tests/checkpoint/commit.c \
-    tests/checkpoint/memory.c
+    tests/checkpoint/memory.c \
+    tests/checkpoint/numbered.c \
+    tests/checkpoint/numbered.h \
+    tests/checkpoint/races.c
 endif
 EXTRA_DIST += tests/checkpoint/fuzz.c

@@ -1,5 +1,6 @@
 #include "tests/checkpoint/calls.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -14,11 +15,11 @@
 /* Writes are cut short, as they may be, so that a failure can strike inside one. */
 enum { LONGEST_WRITE = 3000 };
 
-static _Thread_local bool watching;
-static long made, doomed_number;
-static void (*doom)(void);
-static char letters[256];
-static size_t bytes_read;
+static _Thread_local bool watching, counts_looks, misreports;
+static _Thread_local long made, doomed_number;
+static _Thread_local void (*doom)(void);
+static _Thread_local char letters[256];
+static _Thread_local size_t bytes_read;
 
 void calls_watch(long doomed, void (*hook)(void)) {
     made = 0;
@@ -27,6 +28,16 @@ void calls_watch(long doomed, void (*hook)(void)) {
     doomed_number = doomed;
     doom = hook;
     watching = true;
+    counts_looks = false;
+}
+
+void calls_watch_looks(long doomed, void (*hook)(void)) {
+    calls_watch(doomed, hook);
+    counts_looks = true;
+}
+
+void calls_misreport_renames(void) {
+    misreports = true;
 }
 
 bool calls_stop(void) {
@@ -49,17 +60,37 @@ static bool must_fail(char letter) {
         letters[made] = letter;
         letters[made + 1] = 0;
     }
-    if (made++ == doomed_number && doom)
+    if (made++ == doomed_number && doom) {
+        watching = false;
         doom();
+        watching = true;
+    }
     if (doom || doomed_number < 0 || made <= doomed_number)
         return false;
     errno = ENOSPC;
     return true;
 }
 
+static void look(void) {
+    if (counts_looks)
+        (void)must_fail('L');
+}
+
+WRAP(int, fstatat, int folder, const char *name, struct stat *facts, int flags) {
+    look();
+    return real_fstatat(folder, name, facts, flags);
+}
+
+WRAP(int, closedir, DIR *listing) {
+    look();
+    return real_closedir(listing);
+}
+
 WRAP(int, openat, int folder, const char *name, int flags, ...) {
-    if (!(flags & O_CREAT))
+    if (!(flags & O_CREAT)) {
+        look();
         return real_openat(folder, name, flags);
+    }
     va_list rest;
     va_start(rest, flags);
     const mode_t mode = va_arg(rest, mode_t);
@@ -80,7 +111,10 @@ WRAP(int, fsync, int file) {
 }
 
 WRAP(int, renameat, int from, const char *old, int to, const char *name) {
-    return must_fail('R') ? -1 : real_renameat(from, old, to, name);
+    if (must_fail('R') || real_renameat(from, old, to, name) != 0)
+        return -1;
+    errno = ENOENT;
+    return misreports ? -1 : 0;
 }
 
 /* It works on a full disk too. */
@@ -90,6 +124,7 @@ WRAP(int, unlinkat, int folder, const char *name, int flags) {
 }
 
 WRAP(ssize_t, pread, int file, void *data, size_t bytes, off_t offset) {
+    look();
     const ssize_t got = real_pread(file, data, bytes, offset);
     bytes_read += watching && got > 0 ? (size_t)got : 0;
     return got;

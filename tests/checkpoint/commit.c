@@ -1,6 +1,6 @@
 /* Whatever stops a save, the folder holds one whole checkpoint. */
 #include "tests/checkpoint/calls.h"
-#include "tests/checkpoint/files.h"
+#include "tests/checkpoint/numbered.h"
 #include "tests/support/tensors.h"
 
 #include <fcntl.h>
@@ -10,44 +10,6 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-enum { ELEMENTS = 1000 };
-
-/* Two tensors, so that each of two ranks writes one, filled with the number of their save. */
-typedef struct {
-    gw_tensor *halves[2];
-    gw_checkpoint *checkpoint;
-} state;
-
-static state state_create(gw_group *group) {
-    state made = {0};
-    OK(gw_checkpoint_create(group, &made.checkpoint));
-    for (int i = 0; i < 2; i++) {
-        made.halves[i] = tensor_zeros(GW_FLOAT32, INTS(ELEMENTS));
-        OK(gw_checkpoint_add_tensor(made.checkpoint, i ? "b" : "a", made.halves[i]));
-    }
-    return made;
-}
-
-static void state_free(state *s) {
-    RELEASE(s->checkpoint, s->halves[0], s->halves[1]);
-}
-
-static gw_status save_number(state *s, const test_path *folder, int number) {
-    tensor_fill(s->halves[0], number);
-    tensor_fill(s->halves[1], number);
-    return gw_checkpoint_save(s->checkpoint, folder->text);
-}
-
-static int load_number(gw_group *group, const test_path *folder) {
-    state s = state_create(group);
-    OK(gw_checkpoint_load(s.checkpoint, folder->text));
-    const int number = (int)tensor_get(s.halves[0], 0);
-    for (int i = 0; i < 2 * ELEMENTS; i++)
-        EXPECT_EQUAL(tensor_get(s.halves[i % 2], i / 2), number);
-    state_free(&s);
-    return number;
-}
 
 static void expect_same_message(test_rank *self) {
     uint64_t digest = 0, all[MOST_RANKS];
@@ -60,7 +22,7 @@ static void expect_same_message(test_rank *self) {
 RANK_TEST(a_save_syncs_before_it_renames_and_before_it_removes, .ranks = {1}, .shm_only = true) {
     const test_path parent = folder_create(self), folder = path_in(&parent, "new");
     state s = state_create(self->world);
-    static const char *const wanted[] = {"^FCW+SCW+SFRF$", "^CW+SCW+SFRFU$"};
+    static const char *const wanted[] = {"^FCCW+SW+SFRF$", "^CCW+SW+SFRFU$"};
     for (int i = 0; i < COUNT(wanted); i++) {
         calls_watch(-1, NULL);
         OK(save_number(&s, &folder, i));
@@ -183,7 +145,7 @@ RANK_TEST(a_folder_that_one_rank_lacks_is_the_same_error_on_all, .ranks = {2}) {
     folder_remove(self, &elsewhere);
 }
 
-RANK_TEST(other_files_and_other_saves_are_left_alone, .ranks = {1}, .shm_only = true) {
+RANK_TEST(other_files_are_left_alone_and_no_lock_is_needed, .ranks = {1}, .shm_only = true) {
     static const char *const names[] = {"manifest.json",
                                         "model.safetensors",
                                         "gradwire-notes.draft",
@@ -199,12 +161,138 @@ RANK_TEST(other_files_and_other_saves_are_left_alone, .ranks = {1}, .shm_only = 
     state s = state_create(self->world);
     OK(save_number(&s, &folder, 1));
     OK(save_number(&s, &folder, 2));
-    const int other_save = open(folder.text, O_RDONLY);
-    EXPECT(flock(other_save, LOCK_EX | LOCK_NB) == 0);
-    FAILS(save_number(&s, &folder, 3), GW_ERROR_STATE, "another save");
-    close(other_save);
+    const int lock = open(folder.text, O_RDONLY);
+    EXPECT(flock(lock, LOCK_EX | LOCK_NB) == 0);
+    OK(save_number(&s, &folder, 3));
+    close(lock);
     EXPECT_EQUAL(folder_find(&folder, "*", NULL), COUNT(names) + 2);
+    EXPECT_EQUAL(load_number(self->world, &folder), 3);
+    state_free(&s);
+    folder_remove(self, &folder);
+}
+
+static const test_path *watched;
+static state *saver;
+
+static void expect_one_checkpoint(void) {
+    if (!strchr(calls_log(), 'R') && strchr(calls_log(), 'W'))
+        EXPECT(folder_find(watched, "*.safetensors", NULL) <= 2); /* the old and the new */
+}
+
+static void exit_now(void) {
+    rank_kill(0);
+}
+
+static void die_in_mid_write(test_rank *self) {
+    state s = state_create(self->world);
+    calls_watch(3, exit_now);
+    (void)save_number(&s, watched, 9);
+}
+
+static void save_beside_litter(test_rank *self) {
+    state s = state_create(self->world);
+    calls_watch(plot->doomed, expect_one_checkpoint);
+    OK(save_number(&s, watched, 1));
+    plot->killed = calls_stop();
+    state_free(&s);
+}
+
+TEST(what_a_killed_save_left_is_gone_before_the_next_writes) {
+    plot = mmap(NULL, sizeof *plot, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    EXPECT(plot != MAP_FAILED);
+    plot->folder = folder_create(NULL);
+    watched = &plot->folder;
+    /* The first killed save finds no checkpoint in the folder. */
+    for (plot->doomed = 4; plot->doomed < 10; plot->doomed++) {
+        EXPECT(!job_run(&(test_job){.body = die_in_mid_write, .ranks = 1}));
+        EXPECT_EQUAL(folder_find(watched, "*", NULL), plot->killed ? 4 : 2);
+        const char *report = job_run(&(test_job){.body = save_beside_litter, .ranks = 1});
+        EXPECT_THAT(!report && plot->killed, "call %ld: %s", plot->doomed, report);
+    }
+    folder_remove(NULL, watched);
+}
+
+RANK_TEST(a_manifest_that_cannot_be_read_keeps_its_files_until_it_is_replaced, .ranks = {1},
+          .shm_only = true) {
+    const test_path folder = folder_create(self), manifest = path_in(&folder, MANIFEST);
+    state s = state_create(self->world);
+    OK(save_number(&s, &folder, 1));
+    file_write(&manifest, "{", 1);
+    calls_watch(2, NULL);
+    FAILS(save_number(&s, &folder, 2), GW_ERROR_SYSTEM, "No space left");
+    calls_stop();
+    EXPECT_EQUAL(folder_find(&folder, "*.safetensors", NULL), 1);
+    OK(save_number(&s, &folder, 3));
+    EXPECT_EQUAL(folder_find(&folder, "*", NULL), 2);
+    state_free(&s);
+    folder_remove(self, &folder);
+}
+
+RANK_TEST(a_rename_that_happens_but_reports_failure_commits, .ranks = {1}, .shm_only = true) {
+    const test_path folder = folder_create(self);
+    state s = state_create(self->world);
+    OK(save_number(&s, &folder, 1));
+    calls_misreport_renames();
+    OK(save_number(&s, &folder, 2));
     EXPECT_EQUAL(load_number(self->world, &folder), 2);
     state_free(&s);
     folder_remove(self, &folder);
+}
+
+static void change_a_tensor(void) {
+    tensor_fill(saver->halves[1], 5);
+}
+
+RANK_TEST(a_tensor_that_changes_in_mid_save_spoils_nothing, .ranks = {1}, .shm_only = true) {
+    const test_path folder = folder_create(self);
+    state s = state_create(self->world);
+    saver = &s;
+    OK(save_number(&s, &folder, 1));
+    calls_watch(2, change_a_tensor);
+    FAILS(save_number(&s, &folder, 2), GW_ERROR_STATE, "\"b\" changed");
+    calls_stop();
+    EXPECT_EQUAL(load_number(self->world, &folder), 1);
+    state_free(&s);
+    folder_remove(self, &folder);
+}
+
+RANK_TEST(ranks_in_different_folders_are_told_which, .ranks = {3}) {
+    const test_path parent = folder_create(self), first = path_in(&parent, "first"),
+                    second = path_in(&parent, "second"), link = path_in(&parent, "link");
+    const test_path *own = self->rank == 2 ? &second : &first;
+    state s = state_create(self->world);
+    FAILS(save_number(&s, own, 1), GW_ERROR_MISMATCH, "rank 2", first.text, second.text);
+    EXPECT_EQUAL(folder_find(&parent, "*", NULL), 0);
+    OK(save_number(&s, &first, 1));
+    OK(save_number(&s, &second, 2));
+    FAILS(gw_checkpoint_load(s.checkpoint, own->text), GW_ERROR_MISMATCH, "rank 2", first.text,
+          second.text);
+    expect_same_message(self);
+    FAILS(gw_checkpoint_load(s.checkpoint, self->rank ? parent.text : first.text),
+          GW_ERROR_MISMATCH, "rank 1", first.text);
+    gw_checkpoint_reader *readers[2];
+    OK(gw_checkpoint_reader_create(self->world, first.text, &readers[0]));
+    OK(gw_checkpoint_reader_create(self->world, second.text, &readers[1]));
+    FAILS(gw_checkpoint_read(s.checkpoint, readers[self->rank % 2]), GW_ERROR_MISMATCH, first.text,
+          second.text);
+    EXPECT_EQUAL(state_number(&s), 2);
+
+    EXPECT(self->rank || symlink("first", link.text) == 0);
+    OK(save_number(&s, self->rank ? &link : &first, 3));
+    EXPECT_EQUAL(load_number(self->world, self->rank == 1 ? &link : &first), 3);
+    RELEASE(readers[0], readers[1]);
+    state_free(&s);
+    folder_remove(self, &parent);
+}
+
+RANK_TEST(a_save_by_one_rank_alone_is_named_and_touches_nothing, .ranks = {2}) {
+    const test_path parent = folder_create(self), folder = path_in(&parent, "new");
+    gw_group *group = rank_new_group(self);
+    state s = state_create(group);
+    FAILS(self->rank ? gw_barrier(group, NULL) : save_number(&s, &folder, 1), GW_ERROR_MISMATCH,
+          "rank 0 calls checkpoint_save");
+    EXPECT_EQUAL(folder_find(&parent, "*", NULL), 0);
+    state_free(&s);
+    RELEASE(group);
+    folder_remove(self, &parent);
 }

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -106,6 +107,12 @@ void manifest_forge(const test_path *folder, const char *text, const char *old, 
     const test_path manifest = path_in(folder, MANIFEST);
     file_write(&manifest, forged, (size_t)size);
     free(forged);
+}
+
+size_t peak_bytes(void) {
+    struct rusage usage;
+    EXPECT(getrusage(RUSAGE_SELF, &usage) == 0);
+    return (size_t)usage.ru_maxrss * 1024;
 }
 
 gw_group *first_ranks(test_rank *self, int ranks) {

@@ -29,6 +29,9 @@ void manifest_seal(char *text, size_t size);
 /* `text` with its first `old` replaced, and sealed, becomes the folder's manifest. */
 void manifest_forge(const test_path *folder, const char *text, const char *old, const char *fresh);
 
+/* The most memory that this process has had so far. */
+size_t peak_bytes(void);
+
 /* The group of the first `ranks` ranks, or null on the others. */
 gw_group *first_ranks(test_rank *self, int ranks);
 

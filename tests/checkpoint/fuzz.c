@@ -77,16 +77,40 @@ static void describe(void) {
     OK(gw_checkpoint_add_parameters(checkpoint, "", parameters));
     OK(gw_checkpoint_add_optimizer(checkpoint, "", optimizer));
     OK(gw_checkpoint_add_tensor(checkpoint, "c", other));
+    OK(gw_checkpoint_add_tensor(checkpoint, "tied", other));
     OK(gw_checkpoint_set_value(checkpoint, "v", "é"));
     void *const kept_by_checkpoint[] = {context, world, weights, other, parameters};
     for (size_t i = 0; i < sizeof kept_by_checkpoint / sizeof(void *); i++)
         OK(gw_release(kept_by_checkpoint[i]));
 }
 
-/* The second seed has the strides that a sharded save would give it. */
+/* Replaces the first `old` in a seed's manifest, and returns the seed's new size. */
+static size_t edit(char *seed, size_t size, const char *old, const char *fresh) {
+    char *at = strstr(seed, old);
+    MUST(at);
+    const size_t removed = strlen(old), added = strlen(fresh);
+    memmove(at + added, at + removed, size - (size_t)(at - seed) - removed);
+    memcpy(at, fresh, added); /* NOLINT(bugprone-not-null-terminated-result) */
+    return size - removed + added;
+}
+
+/* A seed that a sharded save could give, with slices and strides, and one of the first format. */
+static void write_edited_seeds(const char *corpus, char *seed, size_t size) {
+    size = edit(seed, size, "\"shards\":[]", "\"shards\":[[0,-1]]");
+    size =
+        edit(seed, size, "[2,3,2],\"file\":0", "[2,3,2],\"strides\":[1,4,2],\"slices\":[0,0,12]");
+    write_file(join(corpus, "sliced"), seed, size);
+    size = edit(seed, size, "\"version\":2", "\"version\":1");
+    size =
+        edit(seed, size, "\"tensors\":{",
+             "\"tensors\":{\"c\":{\"dtype\":\"I64\",\"shape\":[3],\"pieces\":[{\"begin\":0,"
+             "\"end\":3,\"checksums\":\"0000000000000000\",\"file\":0,\"offset\":0}]}},\"was\":{");
+    write_file(join(corpus, "pieces"), seed, size);
+}
+
 static void write_seeds(const char *corpus) {
-    static const char strides[] = ",\"strides\":[1,4,2]", shape[] = "[2,3,2]";
     static char seed[1 << 14];
+    OK(gw_optimizer_set_steps(optimizer, 0, 1));
     OK(gw_checkpoint_save(checkpoint, folder.text));
     glob_t found;
     MUST(glob(join(folder.text, "*.safetensors").text, 0, NULL, &found) == 0);
@@ -95,10 +119,7 @@ static void write_seeds(const char *corpus) {
     globfree(&found);
     memcpy(strstr(seed, "gradwire-"), DATA_FILE, sizeof DATA_FILE - 1);
     write_file(join(corpus, "saved"), seed, size);
-    char *at = strstr(seed, shape) + sizeof shape - 1;
-    memmove(at + sizeof strides - 1, at, size - (size_t)(at - seed));
-    memcpy(at, strides, sizeof strides - 1);
-    write_file(join(corpus, "strided"), seed, size + sizeof strides - 1);
+    write_edited_seeds(corpus, seed, size);
 }
 
 static void clean_up(void) {

@@ -8,15 +8,8 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 enum { MIB = 1 << 20, ELEMENTS = 4 * MIB };
-
-static size_t peak_bytes(void) {
-    struct rusage usage;
-    EXPECT(getrusage(RUSAGE_SELF, &usage) == 0);
-    return (size_t)usage.ru_maxrss * 1024;
-}
 
 /* Rank 2 saves all the state, and the other two each load half. */
 RANK_TEST(a_rank_reads_and_holds_only_its_share, .ranks = {3}, .shm_only = true) {
@@ -123,7 +116,10 @@ static bool fail_one(test_rank *self, const test_trainer *trainer, const test_pa
 
 RANK_TEST(saving_and_loading_survive_each_failed_allocation, .ranks = {2}, .shm_only = true) {
     const test_path folder = folder_create(self);
-    test_trainer trainer = trainer_create(self->world, (test_recipe){GW_LION, .dtype = GW_FLOAT32});
+    test_trainer trainer =
+        trainer_create(self->world, (test_recipe){GW_LION, GW_FLOAT32, .shard = true});
+    trainer_run(&trainer, 1);
+    OK(gw_checkpoint_add_tensor(trainer.checkpoint, "tied", trainer.seen));
     fail_one(self, &trainer, &folder, true, -1);
     for (int turn = 0; turn < 4; turn++) {
         const int victim = turn % 2, saving = turn / 2;

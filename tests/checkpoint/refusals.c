@@ -118,11 +118,15 @@ RANK_TEST(damage_that_one_rank_meets_stops_all, .ranks = {3}) {
     scene_free(&s);
 }
 
+#define FIRST_TENSOR "\"shards\":[],\"tensors\":{"
+#define SLICED(slices)                                                                             \
+    "\"shards\":[[0,-1]],\"tensors\":{\"x\":{\"dtype\":\"U8\",\"shape\":[2],\"slices\":" slices "},"
+
 RANK_TEST(a_manifest_with_the_right_checksum_is_still_not_trusted, .ranks = {1}, .shm_only = true) {
     static const struct {
         const char *old, *fresh, *complaint;
     } forgeries[] = {
-        {"\"version\":1", "\"version\":2", "version 2, which is newer"},
+        {"\"version\":2", "\"version\":3", "version 3, which is newer"},
         {"gradwire checkpoint", "something else", "not the manifest"},
         {"\"name\":\"gradwire-", "\"name\":\"../gradwire-", "not the name of a data file"},
         {"\"name\":\"gradwire-", "\"name\":\"/gradwire-", "not the name of a data file"},
@@ -138,12 +142,19 @@ RANK_TEST(a_manifest_with_the_right_checksum_is_still_not_trusted, .ranks = {1},
         {"[67,5]", "[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,67,5]", "up to 16"},
         {"[67,5]", "[67,5],\"strides\":[1,1]", "gaps or overlap"},
         {"\"F16\"", "\"F8\"", "unknown"},
-        {"\"begin\":0", "\"begin\":1", "do not meet"},
-        {"\"end\":335", "\"end\":334", "end at element 334"},
-        {"\"end\":335", "\"end\":336", "out of range"},
         {"\"file\":0", "\"file\":1", "no file 1"},
-        {"\"offset\":", "\"offset\":99", "past the end"},
-        {"\"checksums\":\"", "\"checksums\":\"0", "a checksum for each block"},
+        {"[67,5]", "[6700,5]", "past the end"},
+        {"\"header_bytes\":", "\"header_bytes\":8,\"was\":", "past the end"},
+        {"\"file\":0", "\"same_as\":\"bias\"", "no tensor \"bias\" like it"},
+        {"\"file\":0", "\"same_as\":\"table\"", "no tensor \"table\" like it"},
+        {"\"file\":0", "\"slices\":[0,0,1]", "no shards 0"},
+        {"\"shards\":[]", "\"shards\":[[0,1]]", "no file 1"},
+        {"\"shards\":[]", "\"shards\":[[]]", "1 to 4096"},
+        {"\"shards\":[]", "\"shards\":[],\"shards\":[]", "duplicate"},
+        {"\"shards\":[]", "\"shards\":[[0],]", "damaged"},
+        {FIRST_TENSOR, SLICED("[0,2,1]"), "out of range"},
+        {FIRST_TENSOR, SLICED("[0,0,0]"), "out of range"},
+        {FIRST_TENSOR, SLICED("[0,0,1]"), "slice 1 is in no file"},
         {"\"beta1\":0.9", "\"beta1\":1.9", "beta1"},
         {"\"steps\":", "\"steps\":-", "step count"},
         {"\"loss_scale\":", "\"loss_scale\":-", "loss_scale"},
@@ -160,6 +171,37 @@ RANK_TEST(a_manifest_with_the_right_checksum_is_still_not_trusted, .ranks = {1},
     manifest_forge(&s.folder, s.text, "\"values\":", "\"unknown\":[],\n\"values\":");
     OK(gw_checkpoint_load(s.trainer.checkpoint, s.folder.text));
     scene_free(&s);
+}
+
+RANK_TEST(the_pieces_of_the_first_format_are_not_trusted, .ranks = {1}, .shm_only = true) {
+    static const char text[] =
+        "{\"checksum\":\"0000000000000000\",\"format\":\"gradwire checkpoint\",\"version\":1,"
+        "\"files\":[{\"name\":\"gradwire-0000000000000000-0000.safetensors\",\"bytes\":43,"
+        "\"header_bytes\":8,\"header_checksum\":\"0000000000000000\"}],"
+        "\"tensors\":{\"x\":{\"dtype\":\"U8\",\"shape\":[35],\"pieces\":[{\"begin\":0,\"end\":35,"
+        "\"checksums\":\"0000000000000000\",\"file\":0,\"offset\":0}]}},"
+        "\"optimizers\":{},\"values\":{}}";
+    static const struct {
+        const char *old, *fresh, *complaint;
+    } forgeries[] = {
+        {"\"begin\":0", "\"begin\":1", "do not meet"},
+        {"\"end\":35", "\"end\":34", "end at element 34"},
+        {"\"end\":35", "\"end\":36", "out of range"},
+        {"\"file\":0", "\"file\":1", "no file 1"},
+        {"\"offset\":0", "\"offset\":1", "past the end"},
+        {"\"checksums\":\"", "\"checksums\":\"0", "a checksum for each block"},
+    };
+    const test_path folder = folder_create(self);
+    gw_checkpoint_reader *reader;
+    for (int i = 0; i < COUNT(forgeries); i++) {
+        manifest_forge(&folder, text, forgeries[i].old, forgeries[i].fresh);
+        FAILS(gw_checkpoint_reader_create(self->world, folder.text, &reader), GW_ERROR_CORRUPT,
+              MANIFEST, "tensor \"x\"", forgeries[i].complaint);
+    }
+    manifest_forge(&folder, text, "", "");
+    OK(gw_checkpoint_reader_create(self->world, folder.text, &reader));
+    RELEASE(reader);
+    folder_remove(self, &folder);
 }
 
 RANK_TEST(the_checkpoint_of_another_model_is_refused, .ranks = {2}, .shm_only = true) {

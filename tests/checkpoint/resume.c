@@ -25,12 +25,13 @@ static void expect_same_run(const test_trainer *resumed, const test_trainer *unb
     EXPECT(trainer_digest(resumed) == trainer_digest(unbroken));
 }
 
-static void expect_sliced_kernel(const test_path *folder, bool sliced) {
+static void expect_sliced_kernel(const test_path *folder, bool stepped, bool sliced) {
     const test_path manifest = path_in(folder, MANIFEST);
     size_t size;
     char *text = file_read(&manifest, &size);
-    const char *name = strstr(text, "\"name\":\"kernel:");
-    EXPECT(name && (*strpbrk(name, "[,") == '[') == sliced);
+    const char *entry = strstr(text, "\"kernel:"), *slices = entry ? strstr(entry, "slices") : NULL;
+    EXPECT((entry != NULL) == stepped);
+    EXPECT((slices && slices < strchr(entry, '}')) == (stepped && sliced));
     free(text);
 }
 
@@ -43,7 +44,7 @@ static void check_resuming(test_rank *self, gw_group *const *groups, const test_
         test_trainer stopped = trainer_create(groups[from.ranks], placed(recipe, from));
         trainer_run(&stopped, steps);
         OK(gw_checkpoint_save(stopped.checkpoint, folder->text));
-        expect_sliced_kernel(folder, from.shard && from.ranks > 1);
+        expect_sliced_kernel(folder, steps > 0, from.shard && from.ranks > 1);
         trainer_free(&stopped);
     }
     rank_meet(self);

@@ -74,15 +74,9 @@ static void resume_from_checkpoint(test_rank *self, gw_group *survivors, int64_t
     EXPECT(descent_steps(&descent) == last_saved || descent_steps(&descent) == last_saved + 1);
     OK(descent_step(&descent));
     descent_check(&descent);
-    /* Rank 0 locks the folder while it saves, and a rank that is only lost may be doing so yet. */
-    const gw_status status = gw_checkpoint_save(descent.checkpoint, CHAOS_FOLDER);
-    if (status != GW_OK && chaos->fault != KILL && !(own_side(self) & 1)) {
-        FAILS(status, GW_ERROR_STATE, "another save");
-    } else {
-        OK(status);
-        const test_path folder = {CHAOS_FOLDER};
-        EXPECT(folder_find(&folder, "*", NULL) <= 1 + descent.ranks);
-    }
+    OK(gw_checkpoint_save(descent.checkpoint, CHAOS_FOLDER));
+    const test_path folder = {CHAOS_FOLDER};
+    EXPECT(folder_find(&folder, "*", NULL) <= 1 + descent.ranks);
     descent_free(&descent);
 }
 

@@ -50,9 +50,14 @@ def read_all(folder):
     return tensors
 
 
-def join(entry, tensors):
-    """Puts a tensor together from its pieces, as the manual says."""
-    flat = np.concatenate([tensors[piece["name"]].ravel() for piece in entry["pieces"]])
+def join(key, entry, tensors):
+    """Puts a tensor together from its slices, as the manual says."""
+    if "slices" not in entry:
+        return tensors[key]
+    flat = np.zeros(0, np.float32)
+    while len(flat) < np.prod(entry["shape"]):
+        (name,) = (name for name in tensors if name.startswith(f"{key}[{len(flat)}:"))
+        flat = np.concatenate([flat, tensors[name]])
     if "strides" not in entry:
         return flat.reshape(entry["shape"])
     strides = [stride * flat.itemsize for stride in entry["strides"]]
@@ -69,7 +74,8 @@ def test_the_safetensors_package_reads_every_tensor(tmp_path, ranks, shard):
     manifest = json.loads((tmp_path / "gradwire-manifest.json").read_bytes())
     assert manifest["values"] == {ODD_KEY: ODD_KEY}
     assert manifest["optimizers"]["adam."]["parameters"]["kernel"]["steps"] == 1
-    assert (len(manifest["tensors"]["adam.kernel:exp_avg"]["pieces"]) > 1) == shard
+    assert ("slices" in manifest["tensors"]["adam.kernel:exp_avg"]) == shard
     for key, array in weights().items():
-        moment = join(manifest["tensors"][f"adam.{key}:exp_avg"], tensors)
+        state = f"adam.{key}:exp_avg"
+        moment = join(state, manifest["tensors"][state], tensors)
         np.testing.assert_array_equal(moment, array.astype(np.float32) / 2, strict=True)

@@ -38,7 +38,7 @@ def bits_of(tensor):
 
 
 class Specimen:
-    def __init__(self, shard=False, group=None):
+    def __init__(self, shard=False, group=None, version=2):
         self.weights = {name: narrowed(np.ones(p[0]), p[1]) for name, p in PARAMETERS.items()}
         self.columns = np.zeros((2, 3), np.int32, order="F")
         parameters = gradwire.Parameters(self.weights, sparse=TABLES, group=group)
@@ -52,6 +52,13 @@ class Specimen:
         self.checkpoint.add_parameters(parameters, prefix="model.")
         self.checkpoint.add_optimizer(self.optimizer, prefix="optimizer.")
         self.checkpoint.add_tensor("columns", self.columns)
+        self.idle = None
+        if version >= 2:  # which stores a tied tensor once, and no state that never stepped
+            self.checkpoint.add_tensor("tied", self.columns)
+            frozen = gradwire.Parameters({"frozen": np.ones(2, np.float32)}, group=group)
+            self.idle = gradwire.Optimizer(frozen)
+            self.idle.add_group("adagrad", initial_accumulator=3.0)
+            self.checkpoint.add_optimizer(self.idle, prefix="idle.")
 
     def train(self):
         random = np.random.default_rng(0)
@@ -73,6 +80,8 @@ class Specimen:
 
     def arrays(self):
         found = {"columns": self.columns}
+        if self.idle:
+            found["frozen:sum"] = self.idle.state("frozen", "sum").numpy()
         for name, (*_, states) in PARAMETERS.items():
             found[name] = bits_of(self.weights[name])
             found |= {f"{name}:{s}": self.optimizer.state(name, s).numpy() for s in states}
@@ -88,8 +97,8 @@ class Specimen:
         }
 
 
-def load_and_save(source, target):
-    checkpoint = Specimen(shard=True).checkpoint
+def load_and_save(source, target, version):
+    checkpoint = Specimen(shard=True, version=version).checkpoint
     checkpoint.load(source)
     checkpoint.save(target)
 

@@ -27,7 +27,9 @@ def test_the_format_that_is_written_has_a_kept_checkpoint(tmp_path):
 
 
 def assert_whole(saved, folder):
-    specimen = Specimen()
+    specimen = Specimen(version=int(folder.name))
+    for array in specimen.arrays().values():
+        array[...] = 9
     specimen.checkpoint.load(saved)
     arrays, found = specimen.arrays(), specimen.settings()
     for key, expected in np.load(folder / "arrays.npz").items():
@@ -45,11 +47,11 @@ def test_it_loads_on_one_rank(folder):
 
 @each_version
 def test_it_passes_through_three_sharded_ranks(folder, tmp_path):
-    run_ranks(3, load_and_save, folder / "saved", tmp_path)
+    run_ranks(3, load_and_save, folder / "saved", tmp_path, int(folder.name))
     assert_whole(tmp_path, folder)
 
 
-@each_version
+@pytest.mark.parametrize("folder", [each for each in KEPT if (each / "saved_by_torch").exists()])
 def test_the_one_that_pytorch_saved_loads(folder):
     model, optimizer = torch_specimen.make()
     values = gwt.load(folder / "saved_by_torch", model, optimizer)

@@ -1,0 +1,94 @@
+/*
+ * The catalog: a manifest in memory, as a table. A save merges one from all ranks and writes it
+ * out, and a load reads it back.
+ */
+#ifndef GWI_CHECKPOINT_CATALOG_H
+#define GWI_CHECKPOINT_CATALOG_H
+
+#include "core/checkpoint/array.h"
+#include "core/checkpoint/table.h"
+#include "core/cut.h"
+
+/* The kinds of row. */
+enum {
+    GWI_TENSOR_ROW,    /* a gwi_entry */
+    GWI_SHARDS_ROW,    /* for each rank of a sharded optimizer, the int32_t file of its slices */
+    GWI_OPTIMIZER_ROW, /* by prefix: JSON text of its loss scale and groups */
+    GWI_MEMBER_ROW,    /* by gwi_member_key(): JSON text of its group, steps and kinds of state */
+    GWI_VALUE_ROW,     /* the text */
+    GWI_PIECES_ROW,    /* format 1: a tensor's array of gwi_piece */
+    GWI_CHECKSUMS_ROW, /* format 1: the digits of those pieces */
+    GWI_CATALOG_KINDS
+};
+
+/* How a tensor is stored. */
+typedef enum {
+    GWI_IN_ONE_FILE,
+    GWI_IN_SLICES,
+    GWI_IN_PIECES, /* format 1 lists each */
+    GWI_AS_ALIAS,  /* it has the bytes of an earlier tensor */
+    GWI_NOT_STORED /* in a save: state that has its initial value */
+} gwi_storing;
+
+enum { GWI_NO_FILE = -1 };
+
+/* In a save, `file` is the rank that writes it. In a load, it is an index into "files". */
+typedef struct {
+    uint8_t storing, dimensions;
+    bool strided, is_state;
+    gw_dtype dtype;
+    int32_t file;
+    uint32_t row;         /* that of its shards, or of the tensor that it is an alias of */
+    int32_t ranks, first; /* as in gwi_cut, with `granule` */
+    size_t granule;
+
+    /* In a save only. */
+    uint64_t digest; /* of its contents */
+    uint64_t tie;    /* unless 0, tensors with the same one may have the same contents */
+    bool may_differ, initial;
+
+    int64_t shape[]; /* followed by the strides if `strided`; otherwise it is row-major */
+} gwi_entry;
+
+static inline gwi_entry *gwi_row_entry(const gwi_row *row) {
+    return (gwi_entry *)row->payload;
+}
+
+/* Adds an entry of `fields`, with the type, shape and strides of `whole`. */
+gw_status gwi_catalog_add_tensor(gwi_table *catalog, const char *key, const gwi_entry *fields,
+                                 const gw_tensor *whole);
+/* All of the tensor, in the order in which it is stored. */
+gwi_range gwi_entry_range(const gwi_entry *entry);
+bool gwi_entry_same_shape(const gwi_entry *a, const gwi_entry *b);
+/* The same type, shape and strides. */
+bool gwi_entry_same_layout(const gwi_entry *a, const gwi_entry *b);
+
+/* A prefix and a name, apart by a byte that UTF-8 never has. */
+gwi_key gwi_member_key(const char *prefix, const char *name);
+/* The row of a member's optimizer. Also gives the member's name. */
+const gwi_row *gwi_member_optimizer(const gwi_table *catalog, const gwi_row *member,
+                                    const char **name);
+
+/* Visits the tensors that have bytes of their own, in the order in which the files hold those. */
+gw_status gwi_catalog_each_stored(const gwi_table *catalog,
+                                  gw_status (*visit)(void *user, const gwi_row *tensor),
+                                  void *user);
+
+/* Elements [begin, end) of a tensor, in a file. */
+typedef struct {
+    size_t begin, end, file;
+    size_t offset;       /* from the end of the file's header */
+    size_t checksums_at; /* in that header or, for GWI_IN_PIECES, in the catalog's rows */
+} gwi_piece;
+
+typedef gw_status (*gwi_piece_visitor)(void *user, const gwi_row *tensor, const gwi_piece *pieces,
+                                       size_t count);
+
+/*
+ * The same for a manifest that has been read, with each tensor's pieces. Format 2 lists no offsets:
+ * pieces lie end to end in that order, and so do their checksums.
+ */
+gw_status gwi_catalog_walk(const gwi_table *catalog, size_t file_count, gwi_piece_visitor visit,
+                           void *user);
+
+#endif

@@ -1,0 +1,164 @@
+#include "core/checkpoint/matches.h"
+
+#include "core/base/hash.h"
+
+typedef struct gwi_match {
+    const gwi_row *tensor; /* no alias */
+    uint32_t next;         /* 1 + the number of another array that wants it, or 0 */
+    size_t first_piece, piece_count;
+} match;
+
+typedef struct {
+    gwi_matches *matches;
+    uint32_t *wanted_by; /* for each row of the catalog, as `next` */
+} finding;
+
+static gw_status find_tensor(const finding *self, const gwi_record *records, uint32_t number) {
+    const gw_checkpoint_reader *reader = self->matches->reader;
+    const gwi_array array = gwi_contents_array(self->matches->contents, number);
+    const gw_tensor *live = &array.range.whole;
+    if (live->read_only)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "tensor \"%.200s\" is read-only", array.key);
+    const gwi_row *row = gwi_table_find(&reader->catalog, GWI_TENSOR_ROW, array.key);
+    if (!row) {
+        const gwi_origin origin = gwi_contents_origin(self->matches->contents, number);
+        if (origin.optimizer && records[origin.source].steps[origin.index] == 0)
+            return GW_OK;
+        return GWI_FAIL(GW_ERROR_MISMATCH, GWI_PATH " has no tensor \"%.200s\"",
+                        reader->folder.path, GWI_MANIFEST_NAME, array.key);
+    }
+    if (gwi_row_entry(row)->storing == GWI_AS_ALIAS)
+        row = gwi_table_row(&reader->catalog, gwi_row_entry(row)->row);
+    const gw_tensor stored = gwi_entry_range(gwi_row_entry(row)).whole;
+    if (stored.dtype != live->dtype || !gwi_tensor_same_shape(&stored, live))
+        return GWI_FAIL(
+            GW_ERROR_MISMATCH, GWI_PATH " has tensor \"%.200s\" as %s %s, but it is %s %s",
+            reader->folder.path, GWI_MANIFEST_NAME, array.key, gwi_dtype_name(stored.dtype),
+            gwi_text_numbers(stored.dimensions, stored.shape).data, gwi_dtype_name(live->dtype),
+            gwi_text_numbers(live->dimensions, live->shape).data);
+    self->matches->items[number] = (match){.tensor = row, .next = self->wanted_by[row->number]};
+    self->wanted_by[row->number] = number + 1;
+    return GW_OK;
+}
+
+static gw_status take_pieces(void *user, const gwi_row *tensor, const gwi_piece *pieces,
+                             size_t count) {
+    const finding *self = user;
+    gwi_matches *matches = self->matches;
+    for (uint32_t next = self->wanted_by[tensor->number]; next;
+         next = matches->items[next - 1].next) {
+        const gwi_array array = gwi_contents_array(matches->contents, next - 1);
+        gwi_range range = gwi_entry_range(gwi_row_entry(tensor));
+        match *found = &matches->items[next - 1];
+        found->first_piece = matches->pieces.size / sizeof *pieces;
+        for (size_t i = 0; i < count; i++) {
+            range.begin = pieces[i].begin;
+            range.end = pieces[i].end;
+            if (!gwi_array_needs(&array, &range))
+                continue;
+            GWI_TRY(gwi_buffer_add(&matches->pieces, &pieces[i], sizeof *pieces));
+            found->piece_count++;
+        }
+    }
+    return GW_OK;
+}
+
+gw_status gwi_matches_find(const gw_checkpoint_reader *reader, const gwi_contents *contents,
+                           const gwi_record *records, gwi_matches *matches) {
+    matches->reader = reader;
+    matches->contents = contents;
+    matches->items = gwi_allocate(contents->keys.count, sizeof(match), "a checkpoint");
+    finding self = {matches, gwi_allocate(reader->catalog.count, sizeof(uint32_t), "a checkpoint")};
+    gw_status status =
+        matches->items && self.wanted_by ? gwi_buffer_resize(&matches->pieces, 0) : GW_ERROR_MEMORY;
+    for (uint32_t number = 0; number < contents->keys.count && status == GW_OK; number++)
+        status = find_tensor(&self, records, number);
+    if (status == GW_OK)
+        status = gwi_catalog_walk(&reader->catalog, reader->files.count, take_pieces, &self);
+    free(self.wanted_by);
+    return status;
+}
+
+void gwi_matches_free(gwi_matches *matches) {
+    free(matches->items);
+    gwi_buffer_free(&matches->pieces);
+}
+
+gwi_stored gwi_matches_get(const gwi_matches *matches, uint32_t number) {
+    const match *found = &matches->items[number];
+    return (gwi_stored){
+        &matches->reader->catalog, found->tensor ? gwi_row_entry(found->tensor) : NULL,
+        (const gwi_piece *)matches->pieces.data + found->first_piece, found->piece_count};
+}
+
+/* A digest of what loading an array would put in the bytes from `begin` to `end`. */
+static gw_status foresee(const gwi_matches *matches, uint32_t number, uintptr_t begin,
+                         uintptr_t end, uint64_t *digest) {
+    gwi_array part = gwi_contents_array(matches->contents, number);
+    const size_t size = gwi_dtype_size(part.range.whole.dtype);
+    const uintptr_t start = (uintptr_t)part.data;
+    part.range.end = part.range.begin + gwi_divide_up(end - start, size);
+    part.range.begin += (begin - start) / size;
+    gwi_block scratch;
+    GWI_TRY(gwi_block_allocate(&scratch, gwi_range_bytes(&part.range), "comparing tied tensors"));
+    part.data = scratch.data;
+    part.device = NULL;
+    const gwi_stored stored = gwi_matches_get(matches, number);
+    const gw_status status = gwi_data_files_read(&matches->reader->files, &stored, &part,
+                                                 matches->contents->block.data, true);
+    *digest = gwi_hash(0, part.data + (begin - start) % size, end - begin);
+    gwi_block_free(&scratch);
+    return status;
+}
+
+/* Tied when they were saved too, which needs no reading. */
+static bool are_one(const gwi_matches *matches, const gwi_array *a, const gwi_array *b,
+                    const gwi_span *first, const gwi_span *second) {
+    return matches->items[first->number].tensor == matches->items[second->number].tensor &&
+           a->data == b->data && a->range.begin == b->range.begin &&
+           gwi_tensor_same_strides(&a->range.whole, &b->range.whole);
+}
+
+static gw_status check_overlap(const gwi_matches *matches, const gwi_span *first,
+                               const gwi_span *second) {
+    const gwi_array a = gwi_contents_array(matches->contents, first->number),
+                    b = gwi_contents_array(matches->contents, second->number);
+    if (are_one(matches, &a, &b, first, second))
+        return GW_OK;
+    const uintptr_t end = GWI_MIN(first->end, second->end);
+    uint64_t digests[2];
+    GWI_TRY(foresee(matches, first->number, second->begin, end, &digests[0]));
+    GWI_TRY(foresee(matches, second->number, second->begin, end, &digests[1]));
+    if (digests[0] == digests[1])
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_MISMATCH,
+                    "tensors \"%.200s\" and \"%.200s\" share memory, but " GWI_PATH
+                    " has different values for them",
+                    a.key, b.key, matches->reader->folder.path, GWI_MANIFEST_NAME);
+}
+
+/* What an array shares with all that start before it lies within the one that reaches furthest. */
+static gw_status check_spans(const gwi_matches *matches, const gwi_span *spans, size_t count) {
+    const gwi_span *furthest = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const gwi_span *span = &spans[i];
+        if (!matches->items[span->number].tensor)
+            continue;
+        const bool overlaps =
+            furthest && furthest->device == span->device && span->begin < furthest->end;
+        if (overlaps)
+            GWI_TRY(check_overlap(matches, furthest, span));
+        if (!overlaps || span->end > furthest->end)
+            furthest = span;
+    }
+    return GW_OK;
+}
+
+gw_status gwi_matches_check_overlaps(const gwi_matches *matches) {
+    gwi_buffer spans = {0};
+    gw_status status = gwi_contents_spans(matches->contents, &spans);
+    if (status == GW_OK)
+        status = check_spans(matches, (const gwi_span *)spans.data, spans.size / sizeof(gwi_span));
+    gwi_buffer_free(&spans);
+    return status;
+}
