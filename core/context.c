@@ -138,6 +138,7 @@ gw_status gwi_context_create(const gw_context_options *options, gw_context **con
     if (!made)
         return GW_ERROR_MEMORY;
     pthread_mutex_init(&made->lock, NULL);
+    pthread_mutex_init(&made->segments.lock, NULL);
     gwi_meeting meeting;
     gw_status status = gwi_meeting_open(&meeting, &complete);
     if (status == GW_OK)

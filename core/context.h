@@ -6,6 +6,7 @@
 #include "core/base/pool.h"
 #include "kernels/kernels.h"
 #include "transport/link.h"
+#include "transport/shm/segments.h"
 
 extern const gwi_kind gwi_context_kind;
 
@@ -24,8 +25,9 @@ struct gw_context {
     gw_group *world;      /* counts its references here */
     pthread_mutex_t lock; /* for the list of groups and their failures */
     gw_group *groups;
-    struct gwi_storage *shared;         /* all in its heap; also under the lock */
-    _Atomic uint64_t shared_generation; /* counts those freed, whose addresses may come again */
+    _Atomic uint64_t failures;      /* of its groups */
+    gwi_segments segments;          /* for shared storage */
+    _Atomic size_t unchecked_bytes; /* taken from those since the cgroup's limit was last read */
     _Atomic int64_t bytes_sent, bytes_received, collectives, skipped_steps;
     _Atomic int64_t *nanoseconds_waited; /* for each rank of the job to reach collectives */
 };

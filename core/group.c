@@ -150,6 +150,7 @@ static void fail_groups(gw_context *context, gw_group *target, gw_status status)
     for (gw_group *group = context->groups; group; group = group->next) {
         if (group->failed || (target && !follows(group, target)))
             continue;
+        context->failures++;
         gwi_error_save(&group->failure, status);
         gwi_log("%s: %s", gwi_status_name(status), group->failure.message);
         hang_up(group, &group->failure);

@@ -14,6 +14,11 @@ typedef struct {
     uint64_t region, region_bytes, offset;
 } gwi_place;
 
+/* An offset alone is not enough: it may have been freed, and used again for a larger region. */
+static inline bool gwi_place_is_in(gwi_place place, const gwi_region *mapping) {
+    return mapping->offset == place.region && mapping->bytes == place.region_bytes;
+}
+
 enum { GWI_WINDOWS = 64, GWI_SMALLEST_FRAME = 16 << 10 };
 
 /* A member of a group. Apart from the first four fields, only the running work touches it. */

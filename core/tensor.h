@@ -15,9 +15,9 @@ typedef struct gwi_storage {
     gwi_object object;
     char *data;
     gwi_block block;
-    gwi_region region;
-    gw_context *context;              /* whose heap holds `region` */
-    struct gwi_storage *next, **link; /* in that context's list */
+    gwi_heap_range *range; /* if it is shared */
+    gw_context *context;   /* whose segments hold `range` */
+    uint64_t epoch;        /* decides whether `range` may be used again */
     gw_deleter_fn deleter;
     void *deleter_user;
 } gwi_storage;
@@ -25,8 +25,6 @@ typedef struct gwi_storage {
 /* Zeroed memory, shared with the local ranks of `context` unless that is null. */
 gw_status gwi_storage_create(gw_context *context, size_t bytes, const char *purpose,
                              gwi_storage **storage);
-/* The shared storage that holds this memory, which the caller keeps alive, or null. */
-const gwi_storage *gwi_storage_find(gw_context *context, const void *data, size_t bytes);
 gw_status gwi_storage_adopt(gw_deleter_fn deleter, void *user, gwi_storage **storage);
 
 /* Rows of a table, end to end, in any order and maybe repeated. */

@@ -49,6 +49,7 @@ tests_core_suite_SOURCES = \
     tests/core/lifetime.c \
     tests/core/refusals.c \
     tests/core/settings.c \
+    tests/core/shared_memory.c \
     tests/core/signals.c \
     tests/core/tensors.c
 

@@ -34,6 +34,10 @@ libinternal_la_SOURCES += \
     transport/rendezvous/venue.h \
     transport/shm/heap.c \
     transport/shm/heap.h \
+    transport/shm/ranges.c \
+    transport/shm/ranges.h \
+    transport/shm/segments.c \
+    transport/shm/segments.h \
     transport/shm/shm.c \
     transport/shm/shm.h \
     transport/ucx/ucx.h

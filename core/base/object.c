@@ -9,6 +9,7 @@
 enum { MAGIC = 0x47577221 };
 
 static uint32_t generation;
+static _Atomic uint64_t forks;
 static _Atomic(gwi_object *) buried;
 static _Thread_local bool on_library_thread;
 
@@ -23,8 +24,16 @@ static void enter_child(void) {
     destructor_ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 }
 
+static void count_fork(void) {
+    forks++;
+}
+
 static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, enter_child);
+    pthread_atfork(count_fork, count_fork, enter_child);
+}
+
+uint64_t gwi_fork_count(void) {
+    return forks;
 }
 
 void *gwi_object_create(const gwi_kind *kind, size_t size) {

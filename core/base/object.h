@@ -61,6 +61,9 @@ void gwi_family_leave(gwi_object *const *family);
 void gwi_object_bury(gwi_object *object);
 void gwi_object_collect(void);
 
+/* Grows just before and after each fork. */
+uint64_t gwi_fork_count(void);
+
 bool gwi_thread_is_ours(void);
 
 /* Starts a library thread that takes no signal but faults. `name` has at most 15 characters. */

@@ -76,6 +76,8 @@ gw_status gwi_broadcast_bytes(gw_group *group, char *data, size_t bytes, int roo
 
 /* The place of `data` within `storage`, which may be null. */
 gwi_place gwi_place_of(const gw_group *group, const gwi_storage *storage, const void *data);
+/* The same for memory whose storage is not known, which the caller keeps alive. */
+gwi_place gwi_place_find(const gw_group *group, const void *data, size_t bytes);
 /* Sets every other member's `mapped` from its `place`. */
 gw_status gwi_map_places(gw_group *group);
 

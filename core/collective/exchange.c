@@ -91,22 +91,31 @@ gw_status gwi_broadcast_bytes(gw_group *group, char *data, size_t bytes, int roo
     return GW_OK;
 }
 
+static gwi_place place_in(const gwi_region *segment, const void *data) {
+    return (gwi_place){segment->offset, segment->bytes,
+                       (uint64_t)((const char *)data - segment->data)};
+}
+
 gwi_place gwi_place_of(const gw_group *group, const gwi_storage *storage, const void *data) {
     if (!group->shares_memory || !storage || storage->context != group->context)
         return (gwi_place){0};
-    const gwi_region *region = &storage->region;
-    return (gwi_place){region->offset, region->bytes,
-                       (uint64_t)((const char *)data - region->data)};
+    return place_in(gwi_segment_of(storage->range), data);
+}
+
+gwi_place gwi_place_find(const gw_group *group, const void *data, size_t bytes) {
+    const gwi_region *segment =
+        group->shares_memory ? gwi_segments_find(&group->context->segments, data, bytes) : NULL;
+    return segment ? place_in(segment, data) : (gwi_place){0};
 }
 
 gw_status gwi_map_places(gw_group *group) {
     GWI_EACH_PEER (group, rank) {
         gwi_member *member = &group->members[rank];
         int found = 0;
-        while (found < GWI_WINDOWS - 1 && member->windows[found].offset != member->place.region)
+        while (found < GWI_WINDOWS - 1 && !gwi_place_is_in(member->place, &member->windows[found]))
             found++;
         gwi_region window = member->windows[found];
-        if (window.offset != member->place.region) {
+        if (!gwi_place_is_in(member->place, &window)) {
             gwi_region_unmap(&member->windows[found]);
             GWI_TRY(gwi_heap_map(&group->context->link.heaps[member->job_rank],
                                  member->place.region, member->place.region_bytes, &window));

@@ -22,13 +22,12 @@ gw_status gwi_peers_resize(gwi_peers *peers, const gw_group *group, size_t count
 void gwi_peers_locate(gwi_peers *peers, const gw_group *group, size_t entry, const void *address,
                       size_t bytes) {
     gwi_peer_entry *known = (gwi_peer_entry *)peers->entries.data + entry;
-    const uint64_t generation = group->context->shared_generation;
+    const uint64_t generation = group->context->segments.generation;
     if (known->address == address && known->generation == generation)
         return;
     known->address = address;
     known->generation = generation;
-    const gwi_place place =
-        gwi_place_of(group, gwi_storage_find(group->context, address, bytes), address);
+    const gwi_place place = gwi_place_find(group, address, bytes);
     gwi_place *old = (gwi_place *)peers->places.data + entry;
     peers->moved |= memcmp(old, &place, sizeof place) != 0;
     *old = place;
@@ -39,17 +38,19 @@ static void unmap_all(gwi_peers *peers) {
         gwi_region_unmap((gwi_region *)peers->regions.data + --peers->region_count);
 }
 
-/* Neighbours often lie in one region, which is then mapped once. */
+/* The entries lie in a few segments, and each of those is mapped once. */
 static gw_status map_rank(gwi_peers *peers, const gw_group *group, int rank,
                           const gwi_place *places) {
     const gwi_peer_entry *entries = peers->entries.data;
     const gwi_heap *heap = &group->context->link.heaps[group->members[rank].job_rank];
-    gwi_region *region = NULL;
+    gwi_region *regions = peers->regions.data, *first = regions + peers->region_count;
     for (size_t i = 0; i < peers->count; i++) {
         if (!entries[i].direct)
             continue;
-        if (!region || region->offset != places[i].region) {
-            region = (gwi_region *)peers->regions.data + peers->region_count;
+        gwi_region *region = first, *end = regions + peers->region_count;
+        while (region < end && !gwi_place_is_in(places[i], region))
+            region++;
+        if (region == end) {
             GWI_TRY(gwi_heap_map(heap, places[i].region, places[i].region_bytes, region));
             peers->region_count++;
         }

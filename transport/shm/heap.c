@@ -11,6 +11,15 @@
 
 enum { DIRECTORY_ENTRIES = 65536 };
 
+static const uint64_t LARGEST_FILE = UINT64_C(1) << 62;
+
+typedef struct gwi_deferred_free {
+    gwi_heap_range *range;
+    const gwi_heap *writer;
+    uint64_t key;
+    STAILQ_ENTRY(gwi_deferred_free) queued;
+} deferred_free;
+
 typedef struct {
     _Atomic uint64_t key, offset;
 } directory_entry;
@@ -19,6 +28,7 @@ typedef struct {
 typedef struct {
     gwi_bell bell;
     _Alignas(2 * GWI_CACHE_LINE) gwi_activity_cell activity;
+    _Alignas(2 * GWI_CACHE_LINE) gwi_heap_usage usage;
     _Alignas(2 * GWI_CACHE_LINE) _Atomic uint32_t used;
     directory_entry entries[DIRECTORY_ENTRIES];
 } heap_front;
@@ -27,8 +37,12 @@ static heap_front *front_of(const gwi_heap *heap) {
     return (heap_front *)heap->front.data;
 }
 
+static size_t page_bytes(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
 static size_t whole_pages(size_t bytes) {
-    return gwi_round_up(GWI_MAX(bytes, 1), (size_t)sysconf(_SC_PAGESIZE));
+    return gwi_round_up(GWI_MAX(bytes, 1), page_bytes());
 }
 
 gw_status gwi_heap_map(const gwi_heap *heap, uint64_t offset, size_t bytes, gwi_region *region) {
@@ -37,7 +51,7 @@ gw_status gwi_heap_map(const gwi_heap *heap, uint64_t offset, size_t bytes, gwi_
         mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, heap->descriptor, (off_t)offset);
     if (data == MAP_FAILED)
         return GWI_FAIL_ERRNO("cannot map %zu bytes of shared memory", bytes);
-    *region = (gwi_region){data, offset, bytes};
+    *region = (gwi_region){data, offset, bytes, NULL};
     return GW_OK;
 }
 
@@ -47,63 +61,154 @@ void gwi_region_unmap(gwi_region *region) {
     *region = (gwi_region){0};
 }
 
-/* The kernel would accept either excess now, and kill the process for it later. */
-static gw_status check_room(uint64_t end, size_t bytes, const char *purpose) {
-    struct sysinfo machine;
-    if (sysinfo(&machine) == 0 && bytes / machine.mem_unit > machine.totalram + machine.totalswap)
-        return GWI_FAIL(GW_ERROR_MEMORY, "out of memory: %zu shared bytes for %s", bytes, purpose);
+void gwi_heap_discard(gwi_heap *heap, uint64_t offset, uint64_t bytes) {
+    const uint64_t begin = gwi_round_up(offset, page_bytes()),
+                   end = (offset + bytes) / page_bytes() * page_bytes();
+    if (begin >= end || fallocate(heap->descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                  (off_t)begin, (off_t)(end - begin)) == 0)
+        return;
+    uint64_t known = heap->undiscarded_end;
+    while (known < end && !atomic_compare_exchange_weak(&heap->undiscarded_end, &known, end)) {
+    }
+}
+
+/* A page that these bytes share with others was not discarded. */
+void gwi_heap_zero(const gwi_heap *heap, char *data, uint64_t offset, size_t bytes) {
+    const uint64_t undiscarded_end = heap->undiscarded_end;
+    const uint64_t clean = GWI_MAX(gwi_round_up(offset, page_bytes()), undiscarded_end);
+    const size_t head = GWI_MIN(clean - offset, bytes),
+                 tail = GWI_MIN((offset + bytes) % page_bytes(), bytes - head);
+    memset(data, 0, head);
+    memset(data + bytes - tail, 0, tail);
+}
+
+/* Stops at the second that is not yet due, and starts behind it next time. */
+static void free_deferred(gwi_heap *heap) {
+    for (int waiting = 0; waiting < 2 && !STAILQ_EMPTY(&heap->deferred);) {
+        deferred_free *next = STAILQ_FIRST(&heap->deferred);
+        STAILQ_REMOVE_HEAD(&heap->deferred, queued);
+        if (gwi_heap_find(next->writer, next->key) && !gwi_heap_owner_is_gone(next->writer)) {
+            STAILQ_INSERT_TAIL(&heap->deferred, next, queued);
+            waiting++;
+            continue;
+        }
+        gwi_heap_discard(heap, next->range->offset, next->range->bytes);
+        gwi_ranges_give_back(&heap->ranges, next->range);
+        free(next);
+    }
+}
+
+/* The kernel would send SIGXFSZ. */
+static gw_status extend(gwi_heap *heap, uint64_t end, size_t bytes, const char *purpose) {
+    if (end <= heap->end)
+        return GW_OK;
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && end + whole_pages(bytes) > limit.rlim_cur)
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && end > limit.rlim_cur)
         return GWI_FAIL(GW_ERROR_MEMORY,
                         "%zu shared bytes for %s would pass the file size limit: raise ulimit -f",
                         bytes, purpose);
-    return GW_OK;
-}
-
-static gw_status extend(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region) {
-    GWI_TRY(check_room(heap->end, bytes, purpose));
-    if (ftruncate(heap->descriptor, (off_t)(heap->end + whole_pages(bytes))) != 0)
+    if (ftruncate(heap->descriptor, (off_t)end) != 0)
         return GWI_FAIL_ERRNO("cannot get %zu shared bytes for %s", bytes, purpose);
-    GWI_TRY(gwi_heap_map(heap, heap->end, bytes, region));
-    heap->end += region->bytes;
+    heap->end = end;
     return GW_OK;
 }
 
-gw_status gwi_heap_allocate(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region) {
+/* The kernel would grant more than the machine has, and kill the process for it later. */
+static bool could_fit(size_t bytes) {
+    struct sysinfo machine;
+    return sysinfo(&machine) != 0 ||
+           bytes / machine.mem_unit <= machine.totalram + machine.totalswap;
+}
+
+static gw_status reserve(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region) {
+    free_deferred(heap);
+    gwi_heap_range *range =
+        could_fit(bytes) ? gwi_ranges_find(&heap->ranges, whole_pages(bytes)) : NULL;
+    if (!range)
+        return GWI_FAIL(GW_ERROR_MEMORY, "out of memory: %zu shared bytes for %s", bytes, purpose);
+    GWI_TRY(extend(heap, range->offset + whole_pages(bytes), bytes, purpose));
+    GWI_TRY(gwi_heap_map(heap, range->offset, bytes, region));
+    const gw_status status = gwi_ranges_take(&heap->ranges, range, region->bytes);
+    if (status == GW_OK)
+        region->range = range;
+    else
+        gwi_region_unmap(region);
+    return status;
+}
+
+gw_status gwi_heap_reserve(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region) {
     pthread_mutex_lock(&heap->lock);
-    const gw_status status = extend(heap, bytes, purpose, region);
+    const gw_status status = reserve(heap, bytes, purpose, region);
     pthread_mutex_unlock(&heap->lock);
     return status;
 }
 
-void gwi_heap_free(gwi_heap *heap, gwi_region *region) {
-    if (region->data)
-        (void)fallocate(heap->descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                        (off_t)region->offset, (off_t)region->bytes);
+gw_status gwi_heap_allocate(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region) {
+    GWI_TRY(gwi_heap_reserve(heap, bytes, purpose, region));
+    gwi_heap_zero(heap, region->data, region->offset, region->bytes);
+    return GW_OK;
+}
+
+void gwi_heap_retire(gwi_heap *heap, gwi_region *region) {
+    gwi_heap_discard(heap, region->offset, region->bytes);
     gwi_region_unmap(region);
+}
+
+void gwi_heap_free(gwi_heap *heap, gwi_region *region) {
+    gwi_heap_range *range = region->range;
+    if (!range)
+        return;
+    gwi_heap_retire(heap, region);
+    pthread_mutex_lock(&heap->lock);
+    gwi_ranges_give_back(&heap->ranges, range);
+    pthread_mutex_unlock(&heap->lock);
+}
+
+void gwi_heap_free_after(gwi_heap *heap, gwi_region *region, const gwi_heap *writer, uint64_t key) {
+    if (!region->range || !gwi_heap_find(writer, key)) {
+        gwi_heap_free(heap, region);
+        return;
+    }
+    gwi_heap_range *range = region->range;
+    gwi_heap_retire(heap, region);
+    deferred_free *made = calloc(1, sizeof *made); /* without one it stays retired */
+    if (!made)
+        return;
+    *made = (deferred_free){.range = range, .writer = writer, .key = key};
+    pthread_mutex_lock(&heap->lock);
+    STAILQ_INSERT_TAIL(&heap->deferred, made, queued);
+    pthread_mutex_unlock(&heap->lock);
+}
+
+static void start(gwi_heap *heap, int descriptor, bool in_this_process) {
+    *heap = (gwi_heap){.descriptor = descriptor,
+                       .in_this_process = in_this_process,
+                       .lock = PTHREAD_MUTEX_INITIALIZER};
+    STAILQ_INIT(&heap->deferred);
 }
 
 gw_status gwi_heap_create(gwi_heap *heap) {
     const int descriptor = memfd_create("gradwire", MFD_CLOEXEC);
     if (descriptor < 0)
         return GWI_FAIL_ERRNO("cannot create shared memory");
-    *heap = (gwi_heap){descriptor, {0}, true, PTHREAD_MUTEX_INITIALIZER, 0};
+    start(heap, descriptor, true);
     /*
      * This lock is the owner's sign of life. Unlike a pid or a socket, it goes as soon as the
      * process ends, even if nobody reaps it or a forked child lives on.
      */
     struct flock alive = {.l_type = F_WRLCK, .l_len = 1};
-    const gw_status status =
-        fchmod(descriptor, 0600) != 0 || fcntl(descriptor, F_SETLK, &alive) != 0
-            ? GWI_FAIL_ERRNO("cannot lock shared memory")
-            : gwi_heap_allocate(heap, sizeof(heap_front), "a context", &heap->front);
+    gw_status status = fchmod(descriptor, 0600) != 0 || fcntl(descriptor, F_SETLK, &alive) != 0
+                           ? GWI_FAIL_ERRNO("cannot lock shared memory")
+                           : gwi_ranges_add(&heap->ranges, 0, LARGEST_FILE, heap, &heap->first);
+    if (status == GW_OK)
+        status = gwi_heap_allocate(heap, sizeof(heap_front), "a context", &heap->front);
     if (status != GW_OK)
         close(descriptor);
     return status;
 }
 
 gw_status gwi_heap_attach(gwi_heap *heap, int descriptor, bool in_this_process) {
-    *heap = (gwi_heap){descriptor, {0}, in_this_process, PTHREAD_MUTEX_INITIALIZER, 0};
+    start(heap, descriptor, in_this_process);
     const gw_status status = gwi_heap_map(heap, 0, sizeof(heap_front), &heap->front);
     if (status != GW_OK)
         close(descriptor);
@@ -114,6 +219,10 @@ void gwi_heap_close(gwi_heap *heap) {
     if (heap->front.data)
         close(heap->descriptor);
     gwi_region_unmap(&heap->front);
+    for (deferred_free *next; (next = STAILQ_FIRST(&heap->deferred)); free(next))
+        STAILQ_REMOVE_HEAD(&heap->deferred, queued);
+    gwi_ranges_remove(heap->first);
+    heap->first = NULL;
 }
 
 gwi_bell *gwi_heap_bell(const gwi_heap *heap) {
@@ -122,6 +231,10 @@ gwi_bell *gwi_heap_bell(const gwi_heap *heap) {
 
 gwi_activity_cell *gwi_heap_activity(const gwi_heap *heap) {
     return &front_of(heap)->activity;
+}
+
+gwi_heap_usage *gwi_heap_usage_of(const gwi_heap *heap) {
+    return &front_of(heap)->usage;
 }
 
 bool gwi_heap_owner_is_gone(const gwi_heap *heap) {

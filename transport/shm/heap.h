@@ -1,8 +1,10 @@
 /*
  * Each rank has one heap: a sparse memfd that the other ranks of its host hold too. A memfd has no
  * name for other users to open, vanishes with its last holder, and is not limited by /dev/shm.
- * Offsets are never reused, so an offset names a region for good and no descriptor has to be
- * passed after start-up.
+ * An offset and a size name a region, so no descriptor has to be passed after start-up.
+ *
+ * Freed pages go back to the system through a hole in the file. gVisor refuses to punch holes, so
+ * freed offsets are used again too.
  */
 #ifndef GWI_HEAP_H
 #define GWI_HEAP_H
@@ -10,6 +12,7 @@
 #include "core/base/bell.h"
 #include "core/base/error.h"
 #include "transport/activity.h"
+#include "transport/shm/ranges.h"
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -20,14 +23,25 @@ typedef struct {
     char *data;
     uint64_t offset;
     size_t bytes;
+    gwi_heap_range *range; /* for the owner */
 } gwi_region;
+
+/* What a rank shows the others of its shared tensors, so that they can keep to a common limit. */
+typedef struct {
+    _Atomic uint64_t bytes, cgroup;
+} gwi_heap_usage;
 
 typedef struct {
     int descriptor;
     gwi_region front; /* the bell, activity and directory; unmapped if this heap is not open */
     bool in_this_process;
-    pthread_mutex_t lock; /* the owner's, for `end` and the directory */
-    uint64_t end;
+    _Atomic uint64_t undiscarded_end; /* free pages past this offset are zeros */
+
+    pthread_mutex_t lock; /* the owner's, for the directory and all below */
+    uint64_t end;         /* the file's size */
+    gwi_ranges ranges;
+    gwi_heap_range *first;
+    STAILQ_HEAD(, gwi_deferred_free) deferred;
 } gwi_heap;
 
 gw_status gwi_heap_create(gwi_heap *heap);
@@ -38,11 +52,23 @@ void gwi_heap_close(gwi_heap *heap);
 /* Every wait of the heap's owner sleeps on this bell. */
 gwi_bell *gwi_heap_bell(const gwi_heap *heap);
 gwi_activity_cell *gwi_heap_activity(const gwi_heap *heap);
+gwi_heap_usage *gwi_heap_usage_of(const gwi_heap *heap);
 bool gwi_heap_owner_is_gone(const gwi_heap *heap);
 
 /* For the owner. Regions start as zeros. */
 gw_status gwi_heap_allocate(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region);
+/* The same in two steps, for an owner that zeroes each part as it comes into use. */
+gw_status gwi_heap_reserve(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region);
+void gwi_heap_zero(const gwi_heap *heap, char *data, uint64_t offset, size_t bytes);
+
+/* For a region that nobody will write to any more. */
 void gwi_heap_free(gwi_heap *heap, gwi_region *region);
+/* For one that `writer` may write to for as long as its directory has `key`. */
+void gwi_heap_free_after(gwi_heap *heap, gwi_region *region, const gwi_heap *writer, uint64_t key);
+/* For one that may be written to at any time: its offsets are never used again. */
+void gwi_heap_retire(gwi_heap *heap, gwi_region *region);
+/* Gives the whole pages among these bytes back to the system. Any rank may. */
+void gwi_heap_discard(gwi_heap *heap, uint64_t offset, uint64_t bytes);
 
 /* For the others. */
 gw_status gwi_heap_map(const gwi_heap *heap, uint64_t offset, size_t bytes, gwi_region *region);

@@ -135,15 +135,16 @@ static bool is_lost(gwi_lane *base) {
     return gwi_heap_owner_is_gone(((shm_lane *)base)->peer);
 }
 
+/* A side writes to the other's mailbox only while its own is in its directory. */
 static void close_lane(gwi_lane *base) {
     shm_lane *lane = (shm_lane *)base;
-    gwi_heap_withdraw(lane->own, lane->in_key);
-    gwi_heap_free(lane->own, &lane->in_region);
-    /* Writing to a mailbox that its owner has freed brings pages back, which only we can free. */
+    /* Writing to a mailbox that its owner has closed brings pages back. */
     atomic_thread_fence(memory_order_seq_cst);
     if (lane->out && gwi_heap_find(lane->peer, lane->out_key) != lane->out_region.offset)
-        gwi_heap_free(lane->peer, &lane->out_region);
+        gwi_heap_discard(lane->peer, lane->out_region.offset, lane->out_region.bytes);
     gwi_region_unmap(&lane->out_region);
+    gwi_heap_withdraw(lane->own, lane->in_key);
+    gwi_heap_free_after(lane->own, &lane->in_region, lane->peer, lane->out_key);
     free(lane);
 }
 
