@@ -26,6 +26,11 @@ is_strided(array::Union{PermutedDimsArray,Transpose,Adjoint}) = is_strided(paren
 is_strided(array::Union{SubArray,Base.ReshapedArray,Base.ReinterpretArray}) =
     array isa StridedArray && is_strided(parent(array))
 
+# What keeps a strided array's elements alive. A view does not: if its parent is resized, that gets
+# new memory, and the old is collected.
+memory_of(array::DenseArray{T}) where {T} = Base.cconvert(Ptr{T}, array)
+memory_of(array::AbstractArray) = memory_of(parent(array))
+
 # For what the library only reads, a copy of a BitArray or a range is as good as the original.
 in_memory(array::AbstractArray) = is_strided(array) ? array : collect(array)
 in_memory(other) = other

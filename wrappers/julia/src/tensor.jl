@@ -18,9 +18,8 @@ function Tensor(array::AbstractArray{T}) where {T}
     dtype = dtype_of(T)
     is_strided(array) || throw(UnsupportedError(
         "a $(typeof(array)) does not lie in memory at fixed strides: `collect` it"))
-    # For an Array this is its present memory, which stays valid even if the array is resized.
-    owner = Base.cconvert(Ptr{T}, array)
-    data = Address(Base.unsafe_convert(Ptr{T}, owner))
+    converted = Base.cconvert(Ptr{T}, array)
+    owner, data = (converted, memory_of(array)), Address(Base.unsafe_convert(Ptr{T}, converted))
     return Tensor(wrap(owner, data, dtype, to_library(size(array)), to_library(strides(array))))
 end
 

@@ -60,6 +60,24 @@ end
     @test gw.array(tensor) == ones(1000)
 end
 
+@testset "so does resizing the parent of a view" begin
+    views = Any[v -> view(v, 2:999), v -> reinterpret(Int64, v), transpose,
+                v -> PermutedDimsArray(reshape(view(v, 1:1000), 10, :), (2, 1))]
+    freed = [Ref(false) for _ in views]
+    @noinline function wrap_and_resize(make_view, flag)
+        array = watched(flag)
+        tensor = gw.Tensor(make_view(array))
+        resize!(array, 100_000)
+        return tensor
+    end
+    tensors = Any[wrap_and_resize(each...) for each in zip(views, freed)]
+    collect_all()
+    @test !any(getindex, freed)
+    foreach(gw.release!, tensors)
+    collect_all()
+    @test all(getindex, freed)
+end
+
 @testset "handles are released in any order, and only once" begin
     context = gw.Context()
     weights = (a=[1.0],)
