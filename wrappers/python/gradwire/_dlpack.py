@@ -1,8 +1,9 @@
 """DLPack capsules, and the references by which C keeps Python objects alive."""
 
+import collections
 import ctypes
+import gc
 import sys
-import threading
 from typing import Any
 
 from . import abi, native
@@ -27,6 +28,7 @@ hold = _python("Py_IncRef", None, ctypes.c_void_p)
 let_go = abi.gw_deleter_fn(_python("Py_DecRef", None, ctypes.c_void_p))
 
 _DEFAULT_STREAM = 1  # DLPack's number for it
+_FLAGS_OFFSET, _IS_COPIED = 24, 2  # in DLManagedTensorVersioned
 _NAMES = {
     abi.GW_DLPACK_VERSIONED: (b"dltensor_versioned", b"used_dltensor_versioned"),
     abi.GW_DLPACK_LEGACY: (b"dltensor", b"used_dltensor"),
@@ -78,40 +80,43 @@ def import_array(array: Any) -> int:
     return address
 
 
-class _Exports(threading.local):
-    """Capsules that may not have been consumed yet.
-
-    A destructor written with ctypes would run while the consumer's refusal is being raised, and
-    destroy that exception. So capsules have none, and the next export frees what was refused.
-    """
-
-    def __init__(self) -> None:
-        self.capsules: list[object] = []
-
-    def sweep(self) -> None:
-        unshared = _references([object()], 0)
-        for index in reversed(range(len(self.capsules))):
-            if _references(self.capsules, index) == unshared:
-                native.gw_release(_consume(self.capsules.pop(index)))
+# Capsules that may not have been consumed yet, each in a list of its own. A destructor written with
+# ctypes would run while a consumer's refusal is being raised, and destroy that exception. So they
+# have none, and the next export or garbage collection frees those that nobody took.
+_exports: collections.deque[list[object]] = collections.deque()
 
 
-def _references(items: list[object], index: int) -> int:
-    return sys.getrefcount(items[index])
+def _references(box: list[object]) -> int:
+    return sys.getrefcount(box[0])
 
 
-_exports = _Exports()
+def _free_dropped_exports(*_: object) -> None:
+    """Any thread may run this, also in the middle of it."""
+    for _turn in range(len(_exports)):
+        try:
+            box = _exports.popleft()
+        except IndexError:
+            return
+        if _references(box) > _references([object()]):
+            _exports.append(box)
+        else:
+            native.gw_release(_consume(box[0]))
 
 
-def hand_over(handle: int, versioned: bool) -> object:
+def hand_over(handle: int, versioned: bool, copied: bool = False) -> object:
     """A capsule for a consumer that is sure to take it."""
     kind = abi.GW_DLPACK_VERSIONED if versioned else abi.GW_DLPACK_LEGACY
     managed = ctypes.c_void_p()
     native.gw_tensor_to_dlpack(handle, kind, managed)
+    if versioned and copied and managed.value:
+        ctypes.c_uint64.from_address(managed.value + _FLAGS_OFFSET).value |= _IS_COPIED
     return _new_capsule(managed, _NAMES[kind][0], None)
 
 
-def export(handle: int, versioned: bool) -> object:
-    _exports.sweep()
-    capsule = hand_over(handle, versioned)
-    _exports.capsules.append(capsule)
+def export(handle: int, versioned: bool, copied: bool) -> object:
+    if _free_dropped_exports not in gc.callbacks:
+        gc.callbacks.append(_free_dropped_exports)
+    _free_dropped_exports()
+    capsule = hand_over(handle, versioned, copied)
+    _exports.append([capsule])
     return capsule

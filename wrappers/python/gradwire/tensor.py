@@ -1,4 +1,4 @@
-"""Dense and row-sparse arrays, on the host or a GPU. Only `copy_from` copies."""
+"""Dense and row-sparse arrays, on the host or a GPU. Nothing is copied unless that is asked for."""
 
 from __future__ import annotations
 
@@ -278,6 +278,20 @@ class Tensor(Handle):
             raise ArgumentError(f"cannot turn {array.dtype} into {dtype} without a copy")
         return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
 
+    def _copy(self, cuda_device: int | None) -> Tensor:
+        """A writable copy, on the host or where this is."""
+        self._require_dense()
+        made = Tensor.zeros(self.shape, self.dtype, cuda_device=cuda_device)
+        if self.cuda_device is None:  # NumPy follows any strides
+            bits = f"uint{8 * _item_bytes(self.dtype)}"
+            made.view(bits).numpy()[...] = self.view(bits).numpy()
+            return made
+        alike = Tensor.from_address(
+            made.address, self.dtype, self.shape, self.strides, owner=made, cuda_device=cuda_device
+        )
+        alike.copy_from(self)
+        return alike
+
     def __dlpack_device__(self) -> tuple[int, int]:
         info = self.describe()
         return info.device, info.device_index
@@ -290,11 +304,16 @@ class Tensor(Handle):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError("Gradwire exports a tensor where it is, and never copies it")
+        here = self.__dlpack_device__()
+        there = here if dl_device is None else tuple(dl_device)
+        moves = there != here
+        if moves and (copy is False or there != _place(None)):
+            raise BufferError(f"a tensor on device {here} can only be copied, and only to the host")
+        copied, versioned = bool(copy or moves), max_version is not None and max_version[0] >= 1
         try:
-            return _dlpack.export(self.handle, max_version is not None and max_version[0] >= 1)
-        except UnsupportedError as error:
+            tensor = self._copy(None if moves else self.cuda_device) if copied else self
+            return _dlpack.export(tensor.handle, versioned, copied)
+        except (ArgumentError, UnsupportedError) as error:
             raise BufferError(str(error)) from error
 
     def __repr__(self) -> str:

@@ -31,6 +31,13 @@ class Foreign:
         return self._tensor.__dlpack__()
 
 
+class Asking:
+    """Exports a tensor with a consumer's options."""
+
+    def __init__(self, tensor, **options):
+        self.__dlpack__ = lambda **_: tensor.__dlpack__(**options)
+
+
 def use_a_gpu():
     world = gw.default_context().world
     tensor = up(np.float32([1, 2]) * (world.rank + 1))
@@ -43,6 +50,11 @@ def use_a_gpu():
 
     world.all_reduce(foreign := Foreign(tensor))
     assert (foreign.stream, down(tensor)) == (1, [3, 6])
+    beside, on_host = (gw.Tensor(Asking(tensor, copy=True, dl_device=to)) for to in (None, (1, 0)))
+    tensor.copy_from(np.float32([0, 0]))
+    assert (beside.cuda_device, down(beside), on_host.numpy().tolist()) == (0, [3, 6], [3, 6])
+    with pytest.raises(BufferError, match="can only be copied"):
+        tensor.__dlpack__(dl_device=(1, 0), copy=False)
 
     table = gw.Tensor.from_rows(up(np.int64([4, world.rank])), up(np.float32([[1], [2]])), 5)
     world.all_reduce(table)

@@ -1,7 +1,9 @@
 """Arrays in and out, with no copies, and for how long they are kept."""
 
 import copy
+import ctypes
 import gc
+import threading
 import weakref
 
 import numpy as np
@@ -95,6 +97,45 @@ def test_an_export_that_its_consumer_refuses_is_freed():
     gc.collect()
     np.from_dlpack(Tensor.zeros([1]))
     assert alive() is None
+
+
+@pytest.mark.parametrize("version", [None, (1, 0)])
+def test_a_capsule_that_nobody_takes_is_freed_once_it_is_dropped(version):
+    held = [np.ones(2)]
+    alive = weakref.ref(held[0])
+    thread = threading.Thread(
+        target=lambda: held.append(Tensor(held.pop()).__dlpack__(max_version=version))
+    )
+    thread.start()
+    thread.join()
+    gc.collect()
+    assert alive() is not None
+    held.clear()
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[::-1, ::2], np.s_[:0], np.s_[1, 2, ...]])
+def test_an_export_is_a_writable_copy_if_that_is_asked_for(part):
+    array = np.arange(12, dtype=np.float32).reshape(3, 4)[part]
+    array.flags.writeable = False
+    copied = torch.from_dlpack(Tensor(array).__dlpack__(copy=True))
+    copied += 1
+    np.testing.assert_array_equal(copied.numpy(), array + 1)
+
+
+def test_a_copy_says_so_and_no_other_device_is_offered():
+    tensor = Tensor(torch.tensor([1.5], dtype=torch.bfloat16))
+    contents = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p)
+    for asked, flags in (None, 0), (False, 0), (True, 2):
+        capsule = tensor.__dlpack__(max_version=(1, 0), dl_device=(1, 0), copy=asked)
+        words = contents(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+        assert (words[3], words[4] != tensor.address) == (flags, bool(asked))
+        assert torch.from_dlpack(capsule).tolist() == [1.5]
+    with pytest.raises(BufferError, match="only to the host"):
+        tensor.__dlpack__(dl_device=(2, 0), copy=True)
+    with pytest.raises(BufferError, match="sparse"):
+        Tensor.sparse([2, 2]).__dlpack__(copy=True)
 
 
 def test_bfloat16_reaches_torch_and_its_bits_reach_numpy():
