@@ -3,6 +3,8 @@
 #include "core/checkpoint/json.h"
 #include "core/checkpoint/safetensors.h"
 
+#include <stdio.h>
+
 /* The payload of a row. It is a twentieth of the gwi_array that it stands for. */
 typedef struct {
     uint32_t source;
@@ -30,23 +32,32 @@ static gw_status list_tensor(const gwi_source *source, listing listed, gwi_table
     return add(keys, source->prefix, "", "", listed);
 }
 
+/* Ranks may give a local parameter one name, though they hold no copies of it. */
+static gwi_key saved_name(const gw_parameters *list, int32_t index) {
+    const gwi_parameter *parameter = &list->items[index];
+    char suffix[16] = "";
+    if (parameter->local)
+        snprintf(suffix, sizeof suffix, "@rank%d", list->group->rank);
+    return gwi_array_key(parameter->name, suffix, "");
+}
+
 static gw_status list_weights(const gwi_source *source, listing listed, gwi_table *keys) {
     const gw_parameters *list = (const gw_parameters *)source->handle;
     for (; listed.index < list->count; listed.index++) {
-        const char *name = list->items[listed.index].name;
-        GWI_TRY(gwi_json_require_utf8(name, "the name of a parameter"));
-        GWI_TRY(add(keys, source->prefix, name, "", listed));
+        const gwi_key name = saved_name(list, listed.index);
+        GWI_TRY(gwi_json_require_utf8(name.text, "the name of a parameter"));
+        GWI_TRY(add(keys, source->prefix, name.text, "", listed));
     }
     return GW_OK;
 }
 
-const char *gwi_source_member(const gwi_source *source, int32_t index) {
+gwi_key gwi_source_member(const gwi_source *source, int32_t index) {
     const gw_optimizer *optimizer = gwi_source_optimizer(source);
-    if (gwi_optimizer_group_of(optimizer, index) < 0)
-        return NULL;
-    if (!source->names)
-        return optimizer->list->items[index].name;
-    return index < source->name_count ? source->names[index] : NULL;
+    const bool member = gwi_optimizer_group_of(optimizer, index) >= 0;
+    if (member && !source->names)
+        return saved_name(optimizer->list, index);
+    const bool named = member && index < source->name_count && source->names[index];
+    return gwi_array_key("", named ? source->names[index] : "", "");
 }
 
 static gw_status list_state(const gwi_source *source, listing listed, gwi_table *keys) {
@@ -59,14 +70,14 @@ static gw_status list_state(const gwi_source *source, listing listed, gwi_table 
                             "names has %d entries",
                             optimizer->list->items[listed.index].name, listed.index,
                             source->name_count);
-        const char *name = gwi_source_member(source, listed.index);
-        if (!name)
+        const gwi_key name = gwi_source_member(source, listed.index);
+        if (!*name.text)
             continue;
-        GWI_TRY(gwi_json_require_utf8(name, "the name of a parameter"));
+        GWI_TRY(gwi_json_require_utf8(name.text, "the name of a parameter"));
         gwi_state_slice slices[GWI_MOST_SLICES];
         const int count = gwi_optimizer_slices(optimizer, listed.index, slices);
         for (listed.slice = 0; listed.slice < count; listed.slice++)
-            GWI_TRY(add(keys, source->prefix, name, slices[listed.slice].name, listed));
+            GWI_TRY(add(keys, source->prefix, name.text, slices[listed.slice].name, listed));
     }
     return GW_OK;
 }

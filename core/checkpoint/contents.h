@@ -6,6 +6,9 @@
 #include "core/checkpoint/table.h"
 #include "core/optimizer/slices.h"
 
+/* A parameter's name, and the "@rank" and number that follow if it is local. */
+enum { GWI_LONGEST_SAVED_NAME = GW_MAX_NAME + sizeof "@rank4095" - 1 };
+
 /* Something that was added. It is read at each save and load, since it may have grown or moved. */
 typedef struct {
     char *prefix;       /* for a tensor, its key */
@@ -19,8 +22,8 @@ static inline gw_optimizer *gwi_source_optimizer(const gwi_source *source) {
     return source->handle->kind == &gwi_optimizer_kind ? (gw_optimizer *)source->handle : NULL;
 }
 
-/* The name under which an optimizer saves a parameter of its list, or null if it does not. */
-const char *gwi_source_member(const gwi_source *source, int32_t index);
+/* The name under which an optimizer saves a parameter of its list, empty if it does not. */
+gwi_key gwi_source_member(const gwi_source *source, int32_t index);
 /* Adds a row to `keys` for each array of source `number`. Refuses a key that is there already. */
 gw_status gwi_source_list(const gwi_source *source, size_t number, gwi_table *keys);
 

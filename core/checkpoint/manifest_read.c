@@ -241,7 +241,7 @@ static gw_status read_optimizer(reading *self, const char *prefix, gwi_bytes tex
     GWI_TRY(gwi_table_add(self->catalog, GWI_OPTIMIZER_ROW, prefix, rest->data, rest->size));
     self->prefix = prefix;
     return gwi_json_each(members, '{', visit_entry,
-                         &(section){self, "parameter", GW_MAX_NAME, read_member});
+                         &(section){self, "parameter", GWI_LONGEST_SAVED_NAME, read_member});
 }
 
 static gw_status read_value(reading *self, const char *key, gwi_bytes text) {

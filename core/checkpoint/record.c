@@ -52,8 +52,8 @@ static gw_status add_optimizer(const gwi_source *source, gwi_buffer *text, gwi_t
 static gw_status add_members(const gwi_source *source, gwi_buffer *text, gwi_table *catalog) {
     gw_optimizer *optimizer = gwi_source_optimizer(source);
     for (int index = 0; index < optimizer->list->committed; index++) {
-        const char *name = gwi_source_member(source, index);
-        if (!name)
+        const gwi_key name = gwi_source_member(source, index);
+        if (!*name.text)
             continue;
         int64_t steps;
         GWI_TRY(gwi_optimizer_get_steps(optimizer, index, &steps));
@@ -64,8 +64,9 @@ static gw_status add_members(const gwi_source *source, gwi_buffer *text, gwi_tab
         for (int i = 0, count = gwi_optimizer_slices(optimizer, index, slices); i < count; i++)
             gwi_buffer_print(text, "%s\"%s\"", i ? "," : "", slices[i].name);
         GWI_TRY(gwi_buffer_text(text, "]}"));
-        GWI_TRY(gwi_table_add(catalog, GWI_MEMBER_ROW, gwi_member_key(source->prefix, name).text,
-                              text->data, text->size));
+        GWI_TRY(gwi_table_add(catalog, GWI_MEMBER_ROW,
+                              gwi_member_key(source->prefix, name.text).text, text->data,
+                              text->size));
     }
     return GW_OK;
 }
@@ -168,17 +169,19 @@ static gw_status read_members(const gwi_source *source, const gwi_table *catalog
     if (!record->steps)
         return GW_ERROR_MEMORY;
     for (int index = 0; index < optimizer->list->committed; index++) {
-        const char *name = gwi_source_member(source, index);
-        if (!name)
+        const gwi_key name = gwi_source_member(source, index);
+        if (!*name.text)
             continue;
         const gwi_row *row =
-            gwi_table_find(catalog, GWI_MEMBER_ROW, gwi_member_key(source->prefix, name).text);
+            gwi_table_find(catalog, GWI_MEMBER_ROW, gwi_member_key(source->prefix, name.text).text);
         if (!row)
-            return GWI_FAIL(GW_ERROR_MISMATCH, "it was saved without parameter \"%.200s\"", name);
+            return GWI_FAIL(GW_ERROR_MISMATCH, "it was saved without parameter \"%.200s\"",
+                            name.text);
         claimed[row->number] = 1;
         json_t *entry;
         GWI_TRY(gwi_json_parse(gwi_row_bytes(row), &entry));
-        const gw_status status = read_member(optimizer, index, name, entry, &record->steps[index]);
+        const gw_status status =
+            read_member(optimizer, index, name.text, entry, &record->steps[index]);
         json_decref(entry);
         GWI_TRY(status);
     }
@@ -235,7 +238,7 @@ gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source) {
     for (int group = 0; group < optimizer->group_count; group++)
         GWI_TRY(gwi_optimizer_set_rule(optimizer, group, &record->rules[group]));
     for (int index = 0; index < optimizer->list->committed; index++)
-        if (gwi_source_member(source, index))
+        if (*gwi_source_member(source, index).text)
             GWI_TRY(gwi_optimizer_set_steps(optimizer, index, record->steps[index]));
     return gwi_optimizer_set_scaler(optimizer, record->scaler);
 }

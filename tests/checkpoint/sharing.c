@@ -95,10 +95,8 @@ typedef struct {
     gw_tensor *moments[2];
 } pair;
 
-static pair pair_create(gw_group *group, bool shard) {
-    pair made = {.model = model_create(group, NULL,
-                                       PARAMETERS({"common", GW_FLOAT32, GW_DENSE, ELEMENTS, 0},
-                                                  {"expert", GW_FLOAT32, GW_DENSE, 3, 0}))};
+static pair pair_of(test_model model, bool shard) {
+    pair made = {.model = model};
     gw_optimizer_options options;
     gw_rule_options rule;
     OK(gw_optimizer_options_init(&options, sizeof options));
@@ -111,6 +109,13 @@ static pair pair_create(gw_group *group, bool shard) {
         OK(gw_optimizer_set_steps(made.optimizer, i, 1));
     }
     return made;
+}
+
+static pair pair_create(gw_group *group, bool shard) {
+    return pair_of(model_create(group, NULL,
+                                PARAMETERS({"common", GW_FLOAT32, GW_DENSE, ELEMENTS, 0},
+                                           {"expert", GW_FLOAT32, GW_DENSE, 3, 0})),
+                   shard);
 }
 
 static void pair_free(pair *self) {
@@ -149,6 +154,63 @@ RANK_TEST(ranks_may_each_have_members_of_their_own_but_none_is_dropped, .ranks =
     EXPECT_EQUAL(steps, 10 + (self->rank + 1) % 3);
     EXPECT_EQUAL(tensor_get(own.moments[1], 2), (self->rank + 1) % 3);
     pair_free(&own);
+    folder_remove(self, &folder);
+}
+
+/* A common parameter, and a local one that has one name on all ranks, but not one shape. */
+static pair pair_with_local(gw_group *group, int rank, bool shard) {
+    test_model model =
+        model_declare(group, PARAMETERS({"common", GW_FLOAT32, GW_DENSE, ELEMENTS, 0}));
+    gw_tensor *expert = model.weights[model.count++] = tensor_zeros(GW_FLOAT32, INTS(3000 + rank));
+    OK(gw_parameters_add_local(model.parameters, "expert", expert, GW_DENSE, NULL));
+    OK(gw_parameters_commit(model.parameters));
+    OK(gw_reducer_create(model.parameters, NULL, &model.reducer));
+    return pair_of(model, shard);
+}
+
+static gw_status visit_pair(gw_status (*call)(gw_checkpoint *, const char *), gw_group *group,
+                            const test_path *folder, const pair *own) {
+    gw_checkpoint *checkpoint;
+    OK(gw_checkpoint_create(group, &checkpoint));
+    OK(gw_checkpoint_add_parameters(checkpoint, "", own->model.parameters));
+    OK(gw_checkpoint_add_optimizer(checkpoint, "", own->optimizer));
+    const gw_status status = call(checkpoint, folder->text);
+    RELEASE(checkpoint);
+    return status;
+}
+
+RANK_TEST(a_local_parameter_is_saved_for_each_rank, .ranks = {3}) {
+    const test_path folder = folder_create(self);
+    gw_group *two = first_ranks(self, 2);
+    const int last = 2999 + self->rank;
+    for (int shard = 0; shard < 2; shard++) {
+        pair saved = pair_with_local(self->world, self->rank, shard),
+             loaded = pair_with_local(self->world, self->rank, !shard);
+        tensor_fill(saved.model.weights[1], 10 + self->rank);
+        tensor_fill(saved.moments[1], 20 + self->rank);
+        tensor_fill(saved.moments[0], 5);
+        OK(gw_optimizer_set_steps(saved.optimizer, 1, 30 + self->rank));
+        OK(visit_pair(gw_checkpoint_save, self->world, &folder, &saved));
+        OK(visit_pair(gw_checkpoint_load, self->world, &folder, &loaded));
+        int64_t steps;
+        OK(gw_optimizer_get_steps(loaded.optimizer, 1, &steps));
+        EXPECT_EQUAL(tensor_get(loaded.model.weights[1], last), 10 + self->rank);
+        EXPECT_EQUAL(tensor_get(loaded.moments[1], last), 20 + self->rank);
+        EXPECT_EQUAL(tensor_get(loaded.moments[0], 0), 5);
+        EXPECT_EQUAL(steps, 30 + self->rank);
+        if (two) {
+            pair fewer = pair_with_local(two, self->rank, shard);
+            FAILS(visit_pair(gw_checkpoint_load, two, &folder, &fewer), GW_ERROR_MISMATCH,
+                  "\"expert@rank2\", which no rank has");
+            OK(visit_pair(gw_checkpoint_save, two, &folder, &fewer));
+            pair_free(&fewer);
+        }
+        FAILS(visit_pair(gw_checkpoint_load, self->world, &folder, &loaded), GW_ERROR_MISMATCH,
+              "without parameter \"expert@rank2\"");
+        pair_free(&saved);
+        pair_free(&loaded);
+    }
+    RELEASE(two);
     folder_remove(self, &folder);
 }
 
