@@ -30,6 +30,7 @@ public Reducer, buffer, accumulate!, submit!, accumulate_buffers!, submit_buffer
 public Optimizer, add_group!, rule, hyperparameters, set_hyperparameters!, step!, report,
     set_loss_scale!, state, steps, set_steps!
 public Checkpoint, add_parameters!, add_optimizer!, add_tensor!, set_value!, value, save, load!
+public CheckpointReader, tensors
 public Message, needs_gradient, partitioned, reply, Channel, send, receive, receive!
 public Schedule, Instruction
 
@@ -60,8 +61,8 @@ include("message.jl")
 include("channel.jl")
 include("schedule.jl")
 
-for T in (:Tensor, :SparseTensor, :Parameters, :Reducer, :Optimizer, :Checkpoint, :Message,
-          :Channel, :Schedule)
+for T in (:Tensor, :SparseTensor, :Parameters, :Reducer, :Optimizer, :Checkpoint,
+          :CheckpointReader, :Message, :Channel, :Schedule)
     @eval $T(body::Function, arguments...; options...) = scoped(body, $T(arguments...; options...))
 end
 

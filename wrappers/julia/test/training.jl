@@ -145,6 +145,32 @@ end
     @test allunique(saved[1][1])
 end
 
+@testset "a reader shows and keeps what was saved, under the names that were given" begin
+    folder = mktempdir()
+    results = job() do context
+        weights = (a=zeros(5, 3), b=zeros(Float32, 2))
+        made = trainer(weights, context.world; rule=:lion)
+        checkpoint = gw.add_parameters!(gw.Checkpoint(context.world), made.parameters)
+        gw.add_optimizer!(checkpoint, made.optimizer, ""; names=["é", nothing])
+        train!(made, (a=ones(5, 3), b=ones(Float32, 2)))
+        gw.save(gw.set_value!(checkpoint, "epoch", "1"), folder)
+        gw.CheckpointReader(folder, context.world) do reader
+            train!(made, (a=ones(5, 3), b=ones(Float32, 2)))
+            gw.save(gw.set_value!(checkpoint, "epoch", "2"), folder)
+            gw.load!(checkpoint, reader)
+            (tensors=gw.tensors(reader), values=[gw.value(reader, key) for key in (:epoch, :absent)],
+             weights, steps=[gw.steps(made.optimizer, key) for key in (:a, :b)])
+        end
+    end
+    @test results[1] == results[2]
+    @test results[1].tensors == Dict("a" => (eltype=Float64, size=(5, 3), is_state=false),
+                                     "b" => (eltype=Float32, size=(2,), is_state=false),
+                                     "é:exp_avg" => (eltype=Float64, size=(5, 3), is_state=true))
+    @test results[1].values == ["1", nothing]
+    @test results[1].weights == (a=fill(-1, 5, 3), b=[-1, -1])
+    @test results[1].steps == [1, 2]
+end
+
 @testset "a tied weight gets the sum of its stages" begin
     results = job() do context
         parameters = gw.Parameters((a=zeros(2),); group=gw.split(context.world, context.rank))

@@ -49,7 +49,7 @@ mod tensor;
 
 pub use buffer::{Buffer, OwnedBuffer};
 pub use channel::{Channel, ChannelBuilder, Receiver, Sender};
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, CheckpointReader, SavedTensor};
 pub use collectives::Reduction;
 pub use context::{Context, ContextInfo, Counters};
 pub use element::{Bf16, Bool, DType, Element, F16};

@@ -11,10 +11,11 @@ pub fn threads() {
     send_and_sync::<(Context, Group, Parameters, Schedule, Error)>();
     send_and_sync::<(Tensor<f32>, SparseTensor<f32>, AnyTensor, Request<Tensor<f32>>)>();
     send::<(Reducer, Optimizer, Checkpoint, Message, Request<Message>)>();
-    send::<(Channel, Sender, Receiver)>();
+    send::<(Channel, Sender, Receiver, CheckpointReader)>();
     send_and_sync::<Reducer>(); //~ E0277
     send_and_sync::<Optimizer>(); //~ E0277
     send_and_sync::<Checkpoint>(); //~ E0277
+    send_and_sync::<CheckpointReader>(); //~ E0277
     send_and_sync::<Message>(); //~ E0277
     send_and_sync::<Channel>(); //~ E0277
     send_and_sync::<Sender>(); //~ E0277

@@ -1,12 +1,16 @@
-use std::ffi::c_char;
+mod reader;
+
+use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 use std::sync::Arc;
 
+pub use reader::{CheckpointReader, SavedTensor};
+
 use crate::error::check;
-use crate::ffi::{Handle, string, text};
+use crate::ffi::{Handle, integer, string, text};
 use crate::group::turns;
 use crate::list::Dependent;
 use crate::{Buffer, Error, Group, Optimizer, Parameters, Result, sys};
@@ -20,7 +24,7 @@ use crate::{Buffer, Error, Group, Optimizer, Parameters, Result, sys};
 pub struct Checkpoint<'a> {
     handle: Dependent<sys::gw_checkpoint>,
     group: Group,
-    /// Only `save` and `load` touch what is borrowed, so dropping needs none of it.
+    /// Only `save`, `load` and `read` touch what is borrowed, so dropping needs none of it.
     borrow: PhantomData<&'a mut ()>,
 }
 
@@ -56,12 +60,37 @@ impl<'a> Checkpoint<'a> {
         optimizer: &'a mut Optimizer,
         prefix: &str,
     ) -> Result<&mut Self> {
-        if !self.handle.lists().iter().any(|list| Arc::ptr_eq(list, optimizer.list())) {
-            return Err(Error::state("add the optimizer's parameters to the checkpoint first"));
-        }
+        self.require_parameters_of(optimizer)?;
         let (prefix, optimizer) = (text(prefix, "prefix")?, optimizer.as_raw());
         // SAFETY: its list is locked, and both are borrowed for `'a`.
         self.add(|it| unsafe { sys::gw_checkpoint_add_optimizer(it, prefix.as_ptr(), optimizer) })
+    }
+
+    /// Like [`add_optimizer`](Self::add_optimizer), but parameter `i` of its list is saved and
+    /// loaded under `names[i]`, or left out if that is `None`.
+    pub fn add_optimizer_as(
+        &mut self,
+        optimizer: &'a mut Optimizer,
+        prefix: &str,
+        names: &[Option<&str>],
+    ) -> Result<&mut Self> {
+        self.require_parameters_of(optimizer)?;
+        let (prefix, optimizer) = (text(prefix, "prefix")?, optimizer.as_raw());
+        let count = integer(names.len(), "the number of names")?;
+        let texts = names.iter().map(|name| name.map(|name| text(name, "a name")).transpose());
+        let texts = texts.collect::<Result<Vec<_>>>()?;
+        let names =
+            Vec::from_iter(texts.iter().map(|it| it.as_deref().map_or(ptr::null(), CStr::as_ptr)));
+        // SAFETY: as for `add_optimizer`, and the library copies the names.
+        self.add(|it| unsafe {
+            sys::gw_checkpoint_add_optimizer_as(
+                it,
+                prefix.as_ptr(),
+                optimizer,
+                count,
+                names.as_ptr(),
+            )
+        })
     }
 
     /// Adds a dense tensor or a slice, such as a batch norm's running mean.
@@ -103,9 +132,23 @@ impl<'a> Checkpoint<'a> {
         self.visit(sys::gw_checkpoint_load, folder.as_ref())
     }
 
+    /// [`load`](Self::load), from a checkpoint that is open. A reader serves any number of reads.
+    /// Collective.
+    pub fn read(&mut self, reader: &mut CheckpointReader) -> Result<()> {
+        // SAFETY: the lists are locked, it is this thread's turn, and `'a` has not ended.
+        self.collectively(|it| unsafe { sys::gw_checkpoint_read(it, reader.as_raw()) })
+    }
+
     /// The C handle, which stays this value's.
     pub fn as_raw(&self) -> *mut sys::gw_checkpoint {
         self.handle.raw()
+    }
+
+    fn require_parameters_of(&self, optimizer: &Optimizer) -> Result<()> {
+        if self.handle.lists().iter().any(|list| Arc::ptr_eq(list, optimizer.list())) {
+            return Ok(());
+        }
+        Err(Error::state("add the optimizer's parameters to the checkpoint first"))
     }
 
     fn add(
@@ -118,9 +161,16 @@ impl<'a> Checkpoint<'a> {
 
     fn visit(&mut self, call: Visit, folder: &Path) -> Result<()> {
         let folder = text(folder.as_os_str().as_bytes(), "folder")?;
+        // SAFETY: the lists are locked, it is this thread's turn, and `'a` has not ended.
+        self.collectively(|it| unsafe { call(it, folder.as_ptr()) })
+    }
+
+    fn collectively(
+        &mut self,
+        call: impl FnOnce(*mut sys::gw_checkpoint) -> sys::gw_status,
+    ) -> Result<()> {
         let _turns =
             turns(self.handle.lists().iter().map(|list| &list.group).chain([&self.group]))?;
-        // SAFETY: the lists are locked, it is this thread's turn, and `'a` has not ended.
-        self.handle.call(|it| unsafe { call(it, folder.as_ptr()) })
+        self.handle.call(call)
     }
 }
