@@ -21,7 +21,7 @@ static void expect_value(const gw_checkpoint *checkpoint, const char *key, const
                 value ? value : "null");
 }
 
-RANK_TEST(every_type_and_shape_keeps_its_bits, .ranks = {1, 3}, .tcp_ranks = 2) {
+RANK_TEST(every_type_and_shape_keeps_its_bits, .ranks = {1, 3}, .ucx_shm_ranks = 2) {
     static const int64_t shapes[][2] = {{3, 5}, {0, 4}, {1, 1}};
     const test_path folder = folder_create(self);
     uint64_t memory[GW_BOOL + 1][4][15], wanted[GW_BOOL + 1][4][15];

@@ -114,8 +114,8 @@ TEST(bad_variables_are_named) {
     forget(torchrun);
 }
 
-RANK_TEST(the_callers_exchange_makes_a_job, .ranks = {1, 2, 4}, .tcp_ranks = 3, .unjoined = true,
-          .one_host = true) {
+RANK_TEST(the_callers_exchange_makes_a_job, .ranks = {1, 2, 4}, .ucx_shm_ranks = 3,
+          .unjoined = true, .one_host = true) {
     self->options.job = NULL;
     self->options.exchange = rank_exchange;
     self->options.exchange_user = self;

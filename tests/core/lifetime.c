@@ -120,7 +120,7 @@ static void be_forked_child(test_rank *self, gw_tensor *tensor, gw_request *requ
     _exit(0);
 }
 
-RANK_TEST(a_forked_child_cannot_disturb_its_parent, .ranks = {1, 2}, .tcp_ranks = 2) {
+RANK_TEST(a_forked_child_cannot_disturb_its_parent, .ranks = {1, 2}, .ucx_shm_ranks = 2) {
     gw_tensor *tensor = wrap_foreign(&foreign);
     gw_request *request = NULL;
     tensor_fill(tensor, 1);

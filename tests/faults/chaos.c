@@ -39,7 +39,7 @@ static void place_ranks(uint64_t *state) {
 }
 
 static void draw_plan(uint64_t seed) {
-    static const test_wire wires[] = {WIRE_SHM, WIRE_SHM, WIRE_TCP, WIRE_HOSTS, WIRE_HOSTS};
+    static const test_wire wires[] = {WIRE_SHM, WIRE_SHM, WIRE_UCX, WIRE_HOSTS, WIRE_HOSTS};
     uint64_t state = mix(seed, 0);
     chaos_run *run = chaos;
     *run = (chaos_run){.seed = seed, .phase = (chaos_phase)(seed % PHASES)};
@@ -102,7 +102,7 @@ static bool run_once(uint64_t seed) {
     static const char *const faults[] = {"killed", "stopped", "cut off"};
     static const char *const phases[] = {"start-up", "a collective", "a step", "a message",
                                          "a save"};
-    static const char *const wires[] = {"shm", "ucx", "tcp", "hosts "};
+    static const char *const wires[] = {"shm", "tcp", "ucx-shm", "hosts "};
     chaos = mmap(NULL, sizeof *chaos, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (chaos == MAP_FAILED || !isolate()) {
         perror("cannot isolate a run");

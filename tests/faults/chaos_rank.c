@@ -136,7 +136,6 @@ void chaos_rank(test_rank *self) {
     static const workload_kind kinds[] = {
         [COLLECTIVE] = COLLECTIVES, [STEP] = STEPS, [MESSAGE] = MESSAGES, [SAVE] = SAVES};
     test_workload work = {0};
-    unsetenv("UCX_TLS"); /* what users get */
     self->options.heartbeat = 2;
     if (chaos->phase != START_UP) {
         rank_join(self);

@@ -36,7 +36,7 @@ static void lose_a_rank_in(test_rank *self, trial_plan plan) {
     FAILS(gw_context_close(self->context), GW_ERROR_PEER, "rank 2");
 }
 
-RANK_TEST(a_rank_killed_inside_a_reduction_is_named, .ranks = {3, 7}, .tcp_ranks = 3) {
+RANK_TEST(a_rank_killed_inside_a_reduction_is_named, .ranks = {3, 7}, .ucx_shm_ranks = 3) {
     lose_a_rank_in(self, large);
 }
 
@@ -65,7 +65,7 @@ RANK_TEST(a_dead_rank_is_named_while_waiting_for_another, .ranks = {3}, .timeout
 }
 
 /* On another host, the child keeps the connections open, and only the heartbeat tells. */
-RANK_TEST(the_others_outlive_rank_0_and_its_forked_child, .ranks = {3}, .tcp_ranks = 3,
+RANK_TEST(the_others_outlive_rank_0_and_its_forked_child, .ranks = {3}, .ucx_shm_ranks = 3,
           .placements = {"011"}, .unjoined = true) {
     self->options.heartbeat = 2;
     rank_join(self);
@@ -92,8 +92,7 @@ RANK_TEST(the_others_outlive_rank_0_and_its_forked_child, .ranks = {3}, .tcp_ran
 }
 
 /* UCX's shared memory has one queue to each reader, which a killed sender can block for all. */
-RANK_TEST(ucx_maps_no_shared_queue_unless_asked_to, .tcp_ranks = 2, .unjoined = true) {
-    unsetenv("UCX_TLS");
+RANK_TEST(ucx_maps_no_shared_queue_unless_asked_to, .ranks = {2}, .unjoined = true) {
     rank_join(self);
     OK(gw_barrier(self->world, NULL));
     FILE *maps = fopen("/proc/self/maps", "re");
@@ -104,7 +103,7 @@ RANK_TEST(ucx_maps_no_shared_queue_unless_asked_to, .tcp_ranks = 2, .unjoined = 
 }
 
 /* The root of a broadcast has nothing to wait for, so it may be gone before its data is read. */
-RANK_TEST(a_rank_may_exit_right_after_its_last_collective, .ranks = {2, 4}, .tcp_ranks = 3) {
+RANK_TEST(a_rank_may_exit_right_after_its_last_collective, .ranks = {2, 4}, .ucx_shm_ranks = 3) {
     trial work;
     trial_run(self->context, self->world, large);
     trial_prepare(&work, self->context, self->world,
@@ -118,7 +117,7 @@ RANK_TEST(a_rank_may_exit_right_after_its_last_collective, .ranks = {2, 4}, .tcp
     FAILS(gw_barrier(self->world, NULL), GW_ERROR_PEER, "rank 0");
 }
 
-RANK_TEST(all_ranks_may_exit_without_closing, .ranks = {3, 7}, .tcp_ranks = 4) {
+RANK_TEST(all_ranks_may_exit_without_closing, .ranks = {3, 7}, .ucx_shm_ranks = 4) {
     trial_run(self->context, self->world, (trial_plan){ALL_REDUCE, GW_INT8, GW_SUM, .count = 9});
     _exit(0);
 }
@@ -219,7 +218,7 @@ static void aborting_the_context_fails_every_group(test_rank *self) {
     RELEASE(group);
 }
 
-RANK_TEST(groups_end_by_abort_release_or_close, .ranks = {2, 3, 7}, .tcp_ranks = 3) {
+RANK_TEST(groups_end_by_abort_release_or_close, .ranks = {2, 3, 7}, .ucx_shm_ranks = 3) {
     abort_ends_a_wait_on_another_thread(self);
     abort_fails_queued_work_and_reducers(self);
     a_released_group_fails_those_who_need_it(self);

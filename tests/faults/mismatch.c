@@ -181,7 +181,7 @@ static void reducer_options_disagree(test_rank *self) {
     DISAGREES(make_reducer(self, 4096, odd ? GW_DIVIDE_BY_ONE : GW_DIVIDE_BY_RANKS), "divisor");
 }
 
-RANK_TEST(every_rank_learns_both_sides_of_a_mismatch, .ranks = {2, 3, 4, 7}, .tcp_ranks = 3) {
+RANK_TEST(every_rank_learns_both_sides_of_a_mismatch, .ranks = {2, 3, 4, 7}, .ucx_shm_ranks = 3) {
     reductions_disagree(self);
     operations_and_roots_disagree(self);
     counts_disagree(self);

@@ -25,7 +25,7 @@ static gw_group *shrink_to(test_rank *self, gw_group *group, uint32_t members) {
 
 /* The last two ranks must share a host: across hosts, one of two is no majority. */
 RANK_TEST(survivors_outlive_one_lowest_rank_after_another, .one_host = true, .ranks = {2, 4},
-          .tcp_ranks = 3, .placements = {"011", "01122"}) {
+          .ucx_shm_ranks = 3, .placements = {"011", "01122"}) {
     gw_group *group = rank_new_group(self);
     for (int victim = 0; victim < self->ranks - 1; victim++) {
         char name[32];
@@ -79,7 +79,7 @@ static void *die_soon(void *user) {
 }
 
 /* Ranks shrink again and again while the odd ones die, and then compare what they went through. */
-RANK_TEST(ranks_may_die_while_the_others_shrink, .ranks = {9}, .shm_only = true, .tcp_ranks = 5) {
+RANK_TEST(ranks_may_die_while_the_others_shrink, .ranks = {5, 9}) {
     const uint32_t even = everyone(self) & 0x55555555;
     gw_group *group = rank_new_group(self);
     pthread_t thread;

@@ -31,7 +31,7 @@ static void reduce_positions(test_rank *self, test_model *model) {
 }
 
 RANK_TEST(weights_of_many_frames_reach_every_rank_wherever_they_move, .ranks = {2, 3, 7},
-          .tcp_ranks = 3, .placements = {"00011"}) {
+          .ucx_shm_ranks = 3, .placements = {"00011"}) {
     gw_reducer_options summed = reducer_defaults();
     summed.divisor = GW_DIVIDE_BY_ONE;
     test_model model = model_create(

@@ -5,7 +5,7 @@
 #include "tests/support/suite.h"
 #include "tests/support/tensors.h"
 
-#define TWO_RANKS .ranks = {2}, .tcp_ranks = 2
+#define TWO_RANKS .ranks = {2}, .ucx_shm_ranks = 2
 
 #define SEND(channel, message, request) gw_channel_send(channel, message, GW_STREAM_NONE, request)
 #define RECEIVE(channel, message, forward, request)                                                \

@@ -191,7 +191,7 @@ static void refused_gradients_are_named_and_change_nothing(test_rank *self) {
     model_free(&model);
 }
 
-RANK_TEST(windows_give_their_known_averages, .ranks = {2}, .tcp_ranks = 2) {
+RANK_TEST(windows_give_their_known_averages, .ranks = {2}, .ucx_shm_ranks = 2) {
     averages_reach_the_callers_handles(self);
     absent_empty_and_zero_differ(self);
     a_window_sums_its_passes(self);

@@ -128,8 +128,8 @@ __attribute__((noreturn)) static void be_rank(const test_job *job, int rank, con
     own_rank = rank;
     board->seats[rank].pid = getpid();
     expect_redirect(&board->seats[rank].trail, exit_as_failed);
-    if (job->wire != WIRE_SHM)
-        setenv("UCX_TLS", job->wire == WIRE_UCX ? "sm,self" : "tcp", 1);
+    if (job->wire == WIRE_UCX_SHM)
+        setenv("UCX_TLS", "sm,self", 1);
 
     test_rank self = {
         .rank = rank, .ranks = job->ranks, .wire = job->wire, .hosts = count_hosts(job)};

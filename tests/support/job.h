@@ -8,10 +8,11 @@
 enum { MOST_RANKS = 32 };
 
 /*
- * WIRE_UCX is UCX's own shared memory, and WIRE_TCP its TCP over loopback. WIRE_HOSTS is the
- * default transport on the hosts of network.h, with nothing but TCP between them.
+ * WIRE_UCX is UCX as users get it, which here is TCP over loopback. WIRE_UCX_SHM is UCX's own
+ * shared memory, which UCX_TLS can ask for. WIRE_HOSTS is the default transport on the hosts of
+ * network.h.
  */
-typedef enum { WIRE_SHM, WIRE_UCX, WIRE_TCP, WIRE_HOSTS } test_wire;
+typedef enum { WIRE_SHM, WIRE_UCX, WIRE_UCX_SHM, WIRE_HOSTS } test_wire;
 
 typedef struct {
     int rank, ranks;

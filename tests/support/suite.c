@@ -18,7 +18,7 @@ typedef struct {
 static test_run runs[MOST_RUNS];
 static int run_count;
 
-static const char *const wire_names[] = {"shm", "ucx", "tcp", "hosts"};
+static const char *const wire_names[] = {"shm", "ucx", "ucx-shm", "hosts"};
 
 static void execute(int index) {
     const test_run *run = &runs[index];
@@ -79,8 +79,8 @@ void suite_add(const test_plan *plan) {
         if (!plan->shm_only)
             add_run(plan, WIRE_UCX, plan->ranks[i], NULL);
     }
-    if (plan->tcp_ranks)
-        add_run(plan, WIRE_TCP, plan->tcp_ranks, NULL);
+    if (plan->ucx_shm_ranks)
+        add_run(plan, WIRE_UCX_SHM, plan->ucx_shm_ranks, NULL);
     for (int i = 0; i < COUNT(plan->placements) && plan->placements[i]; i++)
         add_run(plan, WIRE_HOSTS, (int)strlen(plan->placements[i]), plan->placements[i]);
     spread_over_hosts(plan, largest);

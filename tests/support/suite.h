@@ -4,9 +4,9 @@
  *     TEST(name) { ... }                               one process
  *     RANK_TEST(name, .ranks = {2, 3}) { self->... }   a job for each size, over each transport
  *
- * Each file is a suite, and a test is tagged with its name and its wire (shm, ucx, tcp or hosts):
+ * Each file is a suite, and a test is tagged with its name and its wire (shm, ucx, ucx-shm, hosts):
  *
- *     CK_RUN_SUITE=sparse CK_EXCLUDE_TAGS="ucx tcp" tests/collective/suite
+ *     CK_RUN_SUITE=sparse CK_EXCLUDE_TAGS="ucx ucx-shm" tests/collective/suite
  *     CK_INCLUDE_TAGS=name tests/collective/suite
  *
  * TEST_HOSTS=2 or 3 also spreads each test's largest job unevenly over that many hosts:
@@ -24,7 +24,7 @@ typedef struct {
     void (*alone)(void);
     void (*body)(test_rank *self);
     int ranks[MOST_RANKS];     /* the job sizes to run */
-    int tcp_ranks;             /* if set, one more job of this size runs over TCP */
+    int ucx_shm_ranks;         /* if set, one more job of this size runs as WIRE_UCX_SHM */
     const char *placements[6]; /* one more job for each, as in test_job */
     bool one_host;             /* TEST_HOSTS passes it over */
     bool shm_only;             /* for what the transport has no part in */
@@ -32,7 +32,7 @@ typedef struct {
     bool unjoined;             /* as in test_job */
 } test_plan;
 
-#define EVERY_SIZE .ranks = {1, 2, 3, 4, 7}, .tcp_ranks = 3
+#define EVERY_SIZE .ranks = {1, 2, 3, 4, 7}, .ucx_shm_ranks = 3
 
 void suite_add(const test_plan *plan);
 
