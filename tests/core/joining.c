@@ -114,6 +114,25 @@ TEST(bad_variables_are_named) {
     forget(torchrun);
 }
 
+TEST(srun_on_several_nodes_asks_for_a_rendezvous_at_once) {
+    launch(slurm, 1, 4, 0);
+    FAILS(create_with("SLURM_STEP_NUM_NODES", "2"), GW_ERROR_ARGUMENT, "GRADWIRE_RENDEZVOUS");
+    /* As srun --mpi=pmi2 sets them, and as a script would for torch. */
+    const char *const copies[][2] = {{"PMI_RANK", "PMI_SIZE"}, {"RANK", "WORLD_SIZE"}};
+    for (int i = 0; i < COUNT(copies); i++) {
+        set_number(copies[i][0], 1);
+        set_number(copies[i][1], 4);
+        FAILS(create_with("SLURM_STEP_NUM_NODES", "2"), GW_ERROR_ARGUMENT, "GRADWIRE_RENDEZVOUS");
+    }
+}
+
+TEST(a_rank_with_no_size_does_not_run_alone) {
+    FAILS(create_with("PMI_RANK", "1"), GW_ERROR_ARGUMENT, "PMI_SIZE");
+    FAILS(create_with("PMI_ID", "0"), GW_ERROR_ARGUMENT, "-pmi-port");
+    launch(slurm, 0, 1, 0);
+    FAILS(create_with("PMI_ID", "0"), GW_ERROR_ARGUMENT, "-pmi-port");
+}
+
 RANK_TEST(the_callers_exchange_makes_a_job, .ranks = {1, 2, 4}, .ucx_shm_ranks = 3,
           .unjoined = true, .one_host = true) {
     self->options.job = NULL;

@@ -40,14 +40,16 @@ RANK_TEST(a_job_on_one_host_opens_no_port, .placements = {"00"}, .unjoined = tru
     const char *rendezvous = self->options.rendezvous;
     OK(gw_context_options_init(&self->options, sizeof self->options));
     forbid_network_sockets();
-    for (int pass = 0; pass < 2; pass++) {
+    for (int pass = 0; pass < 3; pass++) {
         rank_join(self);
         trial_run(self->context, self->world,
                   (trial_plan){ALL_REDUCE, GW_FLOAT32, GW_SUM, .count = 100000});
         rank_leave(self);
         /* What is left over from a larger job changes nothing. */
         setenv("GRADWIRE_RENDEZVOUS", rendezvous, 1);
-        setenv("LOCAL_WORLD_SIZE", "2", 1);
+        setenv("LOCAL_WORLD_SIZE", pass == 0 ? "2" : "", 1);
+        setenv("SLURM_STEP_NUM_TASKS", "2", 1);
+        setenv("SLURM_STEP_NUM_NODES", pass == 0 ? "" : "1", 1);
     }
 }
 

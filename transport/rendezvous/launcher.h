@@ -6,7 +6,7 @@
 
 typedef struct {
     int rank, ranks;
-    int local_ranks; /* 0 if the launcher does not say */
+    enum { GWI_HOSTS_UNKNOWN, GWI_ONE_HOST, GWI_SEVERAL_HOSTS } hosts;
 } gwi_launch;
 
 /* With no launcher, this is rank 0 of 1. */

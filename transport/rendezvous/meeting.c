@@ -13,15 +13,15 @@ static gw_status choose_venue(gwi_venue *venue, const gwi_launch *launch,
                               const gw_context_options *options) {
     const char *address =
         options->rendezvous ? options->rendezvous : gwi_setting("GRADWIRE_RENDEZVOUS");
-    if (address && launch->local_ranks != launch->ranks)
+    if (address && launch->hosts != GWI_ONE_HOST)
         return gwi_venue_open_tcp(
             venue, address, options->secret ? options->secret : gwi_setting("GRADWIRE_SECRET"),
             gwi_now() + options->timeout);
-    if (launch->local_ranks && launch->local_ranks < launch->ranks)
+    if (launch->hosts == GWI_SEVERAL_HOSTS)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
-                        "only %d of the job's %d ranks are on this host: set GRADWIRE_RENDEZVOUS "
-                        "to host:port on rank 0's host, and GRADWIRE_SECRET",
-                        launch->local_ranks, launch->ranks);
+                        "the job's %d ranks are on several hosts: set GRADWIRE_RENDEZVOUS to "
+                        "host:port on rank 0's host, and GRADWIRE_SECRET",
+                        launch->ranks);
     venue->job = options->job ? gwi_hash(0, options->job, strlen(options->job)) : gwi_launch_job();
     return GW_OK;
 }
@@ -30,7 +30,7 @@ gw_status gwi_meeting_open(gwi_meeting *meeting, const gw_context_options *optio
     *meeting = (gwi_meeting){.timeout = options->timeout,
                              .exchange = options->exchange,
                              .exchange_user = options->exchange_user};
-    gwi_launch launch = {options->rank, options->ranks, 0};
+    gwi_launch launch = {options->rank, options->ranks, GWI_HOSTS_UNKNOWN};
     if (options->ranks < 0)
         GWI_TRY(gwi_launch_read(&launch));
     meeting->rank = launch.rank;
