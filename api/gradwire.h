@@ -204,7 +204,7 @@ typedef struct gw_context_options {
     const char *rendezvous;
     /** What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET. */
     const char *secret;
-    /** Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's choice. */
+    /** Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else it is found. */
     const char *network_interface;
     /** Seconds until another host's silent rank is lost; 0: GRADWIRE_HEARTBEAT, else 30. */
     double heartbeat;

@@ -42,8 +42,10 @@ gw_status gwi_group_check(gw_group *group) {
 /* Returns whether it was time for the costlier look at the member's process. */
 static bool watch(gw_group *group, gwi_member *member, double now) {
     const bool due = now - member->checked_at >= GWI_WATCH_SECONDS;
-    if (due)
+    if (due) {
         member->checked_at = now;
+        gwi_whereabouts_follow(group->context, member->job_rank);
+    }
     if (member->gone_at == 0 &&
         (notice_of(member) || (due && member->lane->ops->is_lost(member->lane)))) {
         member->gone_at = now;
@@ -77,18 +79,23 @@ static gwi_text also_lost(const gw_group *group, int blamed) {
     return text;
 }
 
-static gwi_text fate_of(const gw_group *group, int rank) {
+/* `consequence` completes the sentence about the member that is gone. */
+static gw_status report_gone(const gw_group *group, int rank, const gwi_text *consequence) {
+    const gwi_link *link = &group->context->link;
     const gwi_member *member = &group->members[rank];
-    gwi_text text = {0};
-    gwi_text_add(&text, "rank %d ", member->job_rank);
-    if (notice_of(member))
-        gwi_text_add(&text, "released the group");
-    else if (gwi_presence_of(&group->context->link, member->job_rank) == GWI_SILENT)
-        gwi_text_add(&text, "died, was stopped or was cut off (the heartbeat time is %g s)",
-                     group->context->heartbeat);
-    else
-        gwi_text_add(&text, "died, exited or became unreachable");
-    return text;
+    gwi_text fate = {0}, detail = {0};
+    if (notice_of(member)) {
+        gwi_text_add(&fate, "released the group");
+    } else {
+        GWI_TRY(gwi_presence_explain_loss(link, member->job_rank, &detail));
+        if (gwi_presence_of(link, member->job_rank) == GWI_SILENT)
+            gwi_text_add(&fate, "died, was stopped or was cut off (the heartbeat time is %g s)",
+                         group->context->heartbeat);
+        else
+            gwi_text_add(&fate, "died, exited or became unreachable");
+    }
+    return GWI_FAIL(GW_ERROR_PEER, "rank %d %s%s%s%s", member->job_rank, fate.data,
+                    consequence->data, detail.data, also_lost(group, rank).data);
 }
 
 gw_status gwi_member_check(gw_group *group, int rank) {
@@ -100,8 +107,9 @@ gw_status gwi_member_check(gw_group *group, int rank) {
     GWI_TRY(gwi_group_check(group));
     if (now - member->gone_at < member->lane->ops->drain_seconds)
         return GW_OK;
-    return GWI_FAIL(GW_ERROR_PEER, "%s while rank %d still needed it%s", fate_of(group, rank).data,
-                    group->context->link.rank, also_lost(group, rank).data);
+    gwi_text consequence = {0};
+    gwi_text_add(&consequence, " while rank %d still needed it", group->context->link.rank);
+    return report_gone(group, rank, &consequence);
 }
 
 gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met) {
@@ -116,9 +124,10 @@ gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met) {
         if (gone_at == 0 || notice_of(member) || now - GWI_MAX(since, gone_at) < STALL_SECONDS)
             continue;
         GWI_TRY(gwi_group_check(group));
-        return GWI_FAIL(
-            GW_ERROR_PEER, "%s, and rank %d's collective has stood still for %g s since%s",
-            fate_of(group, rank).data, link->rank, STALL_SECONDS, also_lost(group, rank).data);
+        gwi_text consequence = {0};
+        gwi_text_add(&consequence, ", and rank %d's collective has stood still for %g s since",
+                     link->rank, STALL_SECONDS);
+        return report_gone(group, rank, &consequence);
     }
     return GW_OK;
 }

@@ -14,6 +14,9 @@ static inline void gwi_whereabouts_note(gw_context *context, const char *name, s
     gwi_activity_store(context->activity, &activity);
 }
 
+/* Call now and then while waiting for a rank, to hear from those that it waits for in turn. */
+void gwi_whereabouts_follow(const gw_context *context, int job_rank);
+
 /* Adds a clause such as "; rank 2 last began barrier" to `text`. */
 void gwi_whereabouts_describe(const gw_context *context, int job_rank, gwi_text *text);
 

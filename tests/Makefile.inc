@@ -57,6 +57,7 @@ tests_core_launched_LDADD = libgradwire.la
 
 tests_faults_suite_LDADD = tests/checkpoint/libshared.a $(SUITE_LIBS) $(JANSSON_LIBS)
 tests_faults_suite_SOURCES = \
+    tests/faults/connections.c \
     tests/faults/harness.c \
     tests/faults/heartbeat.c \
     tests/faults/liveness.c \

@@ -18,6 +18,12 @@ libinternal_la_SOURCES += \
     transport/rendezvous/handshake.h \
     transport/rendezvous/host.c \
     transport/rendezvous/host.h \
+    transport/rendezvous/interface.c \
+    transport/rendezvous/interface.h \
+    transport/rendezvous/ip.c \
+    transport/rendezvous/ip.h \
+    transport/rendezvous/job_name.c \
+    transport/rendezvous/job_name.h \
     transport/rendezvous/launcher.c \
     transport/rendezvous/launcher.h \
     transport/rendezvous/meeting.c \
@@ -45,10 +51,15 @@ libinternal_la_SOURCES += \
 if HAVE_UCX
 AM_CPPFLAGS += $(UCX_CFLAGS)
 libinternal_la_SOURCES += \
+    transport/ucx/devices.c \
+    transport/ucx/devices.h \
+    transport/ucx/endpoint.c \
     transport/ucx/heartbeat.c \
     transport/ucx/lane.c \
     transport/ucx/library.c \
     transport/ucx/library.h \
+    transport/ucx/log.c \
+    transport/ucx/log.h \
     transport/ucx/setup.c \
     transport/ucx/setup.h \
     transport/ucx/worker.c \

@@ -5,6 +5,7 @@
 #include "core/base/memory.h"
 #include "core/base/settings.h"
 #include "transport/rendezvous/host.h"
+#include "transport/rendezvous/interface.h"
 #include "transport/shm/shm.h"
 #include "transport/ucx/ucx.h"
 
@@ -57,20 +58,36 @@ static gw_status place_ranks(gwi_link *link, gwi_meeting *meeting, const introdu
     return GW_OK;
 }
 
-static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting, const char *interface) {
-    GWI_TRY(gwi_meeting_agree(
-        meeting, gwi_ucx_create(link->ranks, interface, gwi_link_bell(link), &link->ucx)));
-    size_t bytes = 0, *lengths = NULL;
-    const void *address = gwi_ucx_address(link->ucx, &bytes);
-    GWI_TRY(gwi_meeting_gather(meeting, GW_OK, &bytes, sizeof bytes, (void **)&lengths));
-    size_t stride = 0;
-    for (int rank = 0; rank < link->ranks; rank++)
-        stride = GWI_MAX(stride, lengths[rank]);
-    free(lengths);
+static gw_status start_ucx(gwi_link *link, gwi_meeting *meeting, const char *devices) {
+    char interface[IF_NAMESIZE] = "lo";
+    if (link->host_count > 1)
+        GWI_TRY(gwi_interface_find(meeting, link->hosts,
+                                   devices ? devices : gwi_setting("UCX_NET_DEVICES"), interface));
+    const gwi_ucx_options options = {
+        .ranks = link->ranks,
+        .devices = devices,
+        .interface = interface,
+        .connections = link->ranks - (link->transport == GW_TRANSPORT_UCX ? 1 : link->local_ranks),
+        .freed_descriptors = gwi_star_descriptors(&meeting->star)};
+    return gwi_ucx_create(&options, gwi_link_bell(link), &link->ucx);
+}
+
+static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting, const char *devices) {
+    /* A rank that failed to map its neighbours' memory says so here. */
+    GWI_TRY(gwi_meeting_agree(meeting, GW_OK));
+    const gw_status started = start_ucx(link, meeting, devices);
+    size_t bytes = 0, stride = 0;
+    const void *address = started == GW_OK ? gwi_ucx_address(link->ucx, &bytes) : NULL;
+    GWI_TRY(gwi_meeting_share(meeting, started, &bytes, sizeof bytes));
+    for (int rank = 0; rank < link->ranks; rank++) {
+        size_t length;
+        gwi_meeting_read(meeting, rank, &length, sizeof length);
+        stride = GWI_MAX(stride, length);
+    }
     char *padded = gwi_allocate(1, stride, "start-up"), *addresses = NULL;
     if (!padded)
         return GW_ERROR_MEMORY;
-    memcpy(padded, address, bytes);
+    gwi_copy(padded, address, bytes);
     const gw_status status =
         gwi_meeting_gather(meeting, GW_OK, padded, stride, (void **)&addresses);
     free(padded);
@@ -81,6 +98,8 @@ static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting, const cha
 gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, const gw_context_options *options) {
     const gw_transport transport = options->transport;
     *link = (gwi_link){.rank = meeting->rank, .ranks = meeting->ranks, .transport = transport};
+    link->job_name = meeting->star.job_name;
+    meeting->star.job_name = NULL;
     link->heaps = gwi_allocate((size_t)link->ranks, sizeof *link->heaps, "a context");
     if (!link->heaps)
         return GW_ERROR_MEMORY;
@@ -104,6 +123,7 @@ void gwi_link_close(gwi_link *link) {
         gwi_heap_close(&link->heaps[rank]);
     free(link->heaps);
     free(link->hosts);
+    gwi_job_name_release(link->job_name);
 }
 
 const char *gwi_link_name(const gwi_link *link) {

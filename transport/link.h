@@ -14,6 +14,7 @@ typedef struct {
     int32_t *hosts;  /* by rank: the lowest rank on its host */
     gwi_heap *heaps; /* by rank; open for local ranks */
     struct gwi_ucx *ucx;
+    gwi_job_name *job_name; /* if this rank holds it */
 } gwi_link;
 
 /* Collective, but the outcome is not yet agreed. Close the link also after a failure. */

@@ -84,6 +84,44 @@ RANK_TEST(two_jobs_on_one_host_stay_apart, .ranks = {4}, .unjoined = true, .shm_
     expect_job(create(NULL), self->rank / 2, 2, "shm");
 }
 
+/* Ranks 0 and 1 are one job, and 2 and 3 another. The second one's rank 1 is the first to call. */
+RANK_TEST(a_second_job_on_the_same_port_is_refused, .ranks = {4}, .unjoined = true,
+          .shm_only = true) {
+    gw_context *context = NULL;
+    launch(torchrun, self->rank % 2, 2, 0);
+    if (self->rank == 0 || self->rank == 3)
+        context = create(NULL);
+    rank_meet(self);
+    setenv("GRADWIRE_TIMEOUT", "0.5", 1);
+    if (self->rank == 2)
+        FAILS(gw_context_create(NULL, &context), GW_ERROR_MISMATCH, "another job", "MASTER_PORT");
+    if (self->rank == 1)
+        FAILS(gw_context_create(NULL, &context), GW_ERROR_TIMEOUT, "rank 0");
+    rank_meet(self);
+    RELEASE(context);
+    unsetenv("GRADWIRE_TIMEOUT");
+    rank_meet(self);
+    if (self->rank == 1 || self->rank == 2)
+        expect_job(create(NULL), self->rank % 2, 2, "shm");
+}
+
+RANK_TEST(a_job_starts_again_beside_the_forked_child_of_its_old_rank_0, .ranks = {3},
+          .unjoined = true, .shm_only = true) {
+    launch(torchrun, self->rank % 2, 2, 0);
+    gw_context *context = self->rank < 2 ? create(NULL) : NULL;
+    if (self->rank == 0) {
+        if (fork() != 0)
+            pause();
+        alarm(JOB_SECONDS);
+        rank_kill(0);
+        rank_await_exit(2);
+        _exit(0);
+    }
+    rank_await_exit(0);
+    RELEASE(context);
+    expect_job(create(NULL), self->rank % 2, 2, "shm");
+}
+
 TEST(a_lone_process_needs_no_set_up_even_in_a_batch_script) {
     expect_job(create(NULL), 0, 1, "shm");
     set_number("SLURM_JOB_ID", 12);

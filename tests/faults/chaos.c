@@ -108,6 +108,7 @@ static bool run_once(uint64_t seed) {
         perror("cannot isolate a run");
         return false;
     }
+    unsetenv("UCX_NET_DEVICES"); /* the run has a network of its own */
     draw_plan(seed);
     const char *report = job_run(&chaos->job) ?: inspect_remains();
     if (report)

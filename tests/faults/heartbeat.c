@@ -88,6 +88,29 @@ RANK_TEST(a_deadline_says_what_the_absent_were_doing, .ranks = {3}, .shm_only = 
     RELEASE(tensor, channel, message);
 }
 
+/* Each rank waits for the next, but the last for nobody. Rank 0 is first to give up. */
+RANK_TEST(a_deadline_follows_a_chain_of_waits_to_its_end, .ranks = {5}, .shm_only = true,
+          .placements = {"00112"}, .unjoined = true) {
+    self->options.heartbeat = 4;
+    self->options.timeout = self->rank == 0 ? 2 : self->options.timeout;
+    rank_join(self);
+    gw_channel *channel = NULL;
+    gw_message *message = NULL;
+    OK(gw_message_create(&message));
+    if (self->rank < 4)
+        OK(gw_channel_create(self->world, self->rank + 1, "loss", NULL, &channel));
+    rank_meet(self);
+    const gw_status status =
+        channel ? gw_channel_receive(channel, message, NULL, GW_STREAM_NONE, NULL) : GW_OK;
+    if (self->rank == 0) {
+        FAILS(status, GW_ERROR_TIMEOUT, "rank 1 was waiting for rank 2",
+              "and rank 2 for rank 3, and rank 3 for rank 4");
+        OK(gw_context_abort(self->context, NULL));
+    }
+    rank_meet(self);
+    RELEASE(channel, message);
+}
+
 TEST(a_wrong_heartbeat_is_refused) {
     gw_context *context = NULL;
     gw_context_options options;

@@ -5,6 +5,7 @@ check_PROGRAMS += tests/hosts/suite
 TESTS += tests/hosts/suite tests/hosts/mpirun.sh
 tests_hosts_suite_LDADD = tests/support/libsupport.a libapi.la libinternal.la $(CHECK_LIBS)
 tests_hosts_suite_SOURCES = \
+    tests/hosts/interfaces.c \
     tests/hosts/meeting.c \
     tests/hosts/placement.c \
     tests/hosts/privacy.c \

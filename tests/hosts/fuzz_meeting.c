@@ -33,7 +33,7 @@ static bool knock(const gwi_secret *secret, const uint8_t *data, size_t bytes) {
     gwi_door door;
     gwi_hello hello;
     MUST(gwi_socket_listen(name, &listener) == GW_OK && listener >= 0);
-    MUST(gwi_door_open(&door, listener, secret, 2) == GW_OK);
+    MUST(gwi_door_open(&door, &(gwi_listeners){1, {listener}}, secret, 2) == GW_OK);
     MUST(gwi_socket_connect(name, &caller) == GW_OK && caller >= 0);
     const size_t first = bytes ? data[bytes - 1] % bytes : 0, cuts[] = {0, 0, first, bytes};
     for (int part = 0; part < 3 && admitted < 0; part++) {

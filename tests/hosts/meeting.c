@@ -145,6 +145,18 @@ RANK_TEST(a_second_rank_0_is_named, .placements = {"001", "011"}, .unjoined = tr
     FAILS(try_to_join(self), GW_ERROR_MISMATCH, "two processes claim rank 0");
 }
 
+RANK_TEST(a_second_job_with_the_same_secret_is_refused, .placements = {"010"}, .unjoined = true) {
+    self->options.ranks = 2;
+    self->options.rank = self->rank % 2;
+    if (self->rank < 2)
+        rank_join(self);
+    rank_meet(self);
+    self->options.timeout = 0.2;
+    if (self->rank == 2)
+        FAILS(try_to_join(self), GW_ERROR_MISMATCH, "another job", "GRADWIRE_SECRET");
+    rank_meet(self);
+}
+
 RANK_TEST(another_version_is_named_on_every_rank, .placements = {"012"}, .unjoined = true) {
     if (self->rank != 1) {
         FAILS(try_to_join(self), GW_ERROR_MISMATCH, PACKAGE_VERSION, "rank 1 runs 9.8.7");

@@ -121,7 +121,7 @@ static void move_to_host(test_rank *self, const test_job *job) {
     (void)snprintf(rendezvous, sizeof rendezvous, "192.0.2.%d:29400", self->host_of[0] + 1);
     self->options.rendezvous = rendezvous;
     self->options.secret = "known to the test's ranks";
-    self->options.network_interface = "eth0";
+    unsetenv("UCX_NET_DEVICES"); /* no interface here leads out of the test */
 }
 
 __attribute__((noreturn)) static void be_rank(const test_job *job, int rank, const char *name) {

@@ -44,8 +44,7 @@ static int enter_new_namespace(void) {
     return namespace_enter(CLONE_NEWNET) ? open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC) : -1;
 }
 
-/* Gives ip(8) a list of commands for the current namespace. */
-__attribute__((format(printf, 1, 2))) static bool configure(const char *format, ...) {
+bool network_configure(const char *format, ...) {
     /* NOLINTNEXTLINE(cert-env33-c): the command is fixed. */
     FILE *ip = popen("PATH=$PATH:/usr/sbin:/sbin exec ip -batch -", "we");
     if (!ip)
@@ -63,14 +62,14 @@ static bool add_host(int host) {
     network.hosts[host] = enter_new_namespace();
     network.count += network.hosts[host] >= 0;
     return network.hosts[host] >= 0 &&
-           configure("link add name eth0 type veth peer name port%d netns /proc/%d/fd/%d\n"
-                     "address add 192.0.2.%d/24 dev eth0\n"
-                     "address add 2001:db8::%d/64 dev eth0 nodad\n"
-                     "link set dev eth0 up\n"
-                     "link set dev lo up\n",
-                     host, (int)getpid(), network.bridge, host + 1, host + 1) &&
+           network_configure("link add name eth0 type veth peer name port%d netns /proc/%d/fd/%d\n"
+                             "address add 192.0.2.%d/24 dev eth0\n"
+                             "address add 2001:db8::%d/64 dev eth0 nodad\n"
+                             "link set dev eth0 up\n"
+                             "link set dev lo up\n",
+                             host, (int)getpid(), network.bridge, host + 1, host + 1) &&
            setns(network.bridge, CLONE_NEWNET) == 0 &&
-           configure("link set dev port%d master bridge up\n", host);
+           network_configure("link set dev port%d master bridge up\n", host);
 }
 
 bool network_create(int hosts) {
@@ -78,8 +77,8 @@ bool network_create(int hosts) {
     if (network.bridge < 0)
         return false;
     network.control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    bool made = configure("link add name bridge up type bridge mcast_snooping 0\n"
-                          "link set dev lo up\n");
+    bool made = network_configure("link add name bridge up type bridge mcast_snooping 0\n"
+                                  "link set dev lo up\n");
     for (int host = 0; host < hosts && made; host++)
         made = add_host(host);
     return made;
@@ -92,11 +91,13 @@ void network_release(void) {
     close(network.bridge);
 }
 
-static bool replace_file(const char *path, const char *text) {
+bool network_replace_file(const char *path, const char *text) {
     char stand_in[] = "/tmp/gradwire-host-XXXXXX";
     const int file = mkstemp(stand_in);
     if (file < 0)
         return false;
+    /* Nothing can be mounted over an earlier stand-in, whose file is gone. */
+    (void)umount(path);
     const bool replaced =
         write(file, text, strlen(text)) > 0 && mount(stand_in, path, "none", MS_BIND, NULL) == 0;
     unlink(stand_in);
@@ -111,8 +112,8 @@ static bool name_hosts(int own) {
         (void)snprintf(text + strlen(text), sizeof text - strlen(text), "%s.%d host%d\n",
                        host == own ? "127.0.1" : "192.0.2", host == own ? 1 : host + 1, host);
     (void)snprintf(name, sizeof name, "host%d", own);
-    return sethostname(name, strlen(name)) == 0 && replace_file("/etc/hosts", text) &&
-           replace_file("/etc/nsswitch.conf", "hosts: files\n");
+    return sethostname(name, strlen(name)) == 0 && network_replace_file("/etc/hosts", text) &&
+           network_replace_file("/etc/nsswitch.conf", "hosts: files\n");
 }
 
 /* UCX finds interfaces in /sys, which shows those of the namespace that mounted it. */
@@ -123,6 +124,17 @@ bool network_enter(int host) {
            mount("sysfs", "/sys", "sysfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) ==
                0 &&
            name_hosts(host);
+}
+
+/* If both ends of a link had the same index, the kernel would take a second to bring it up. */
+bool network_add_interface(int host, const char *name) {
+    const int own = network.hosts[host];
+    return network_configure("link add name %s index 1000 up type veth peer name %s-%d "
+                             "netns /proc/%d/fd/%d\n",
+                             name, name, host, (int)getpid(), network.bridge) &&
+           setns(network.bridge, CLONE_NEWNET) == 0 &&
+           network_configure("link set dev %s-%d master bridge up\n", name, host) &&
+           setns(own, CLONE_NEWNET) == 0;
 }
 
 static bool change_port(int host, unsigned long request) {

@@ -21,6 +21,13 @@ void network_release(void);
 /* Moves a child of that process to a host. */
 bool network_enter(int host);
 
+/* Gives ip(8) a list of commands for this process's host. */
+__attribute__((format(printf, 1, 2))) bool network_configure(const char *format, ...);
+/* Gives this process's host one more interface, with no address, on the network that joins them. */
+bool network_add_interface(int host, const char *name);
+/* For this process alone, once it has entered a host. */
+bool network_replace_file(const char *path, const char *text);
+
 /* For any of those processes: drops a host's packets in silence, or carries them again. */
 bool network_cut(int host);
 bool network_mend(int host);

@@ -2,7 +2,6 @@
 
 #include "core/base/bell.h"
 #include "core/base/memory.h"
-#include "transport/rendezvous/socket.h"
 
 #include <poll.h>
 
@@ -14,28 +13,38 @@ typedef struct gwi_visitor {
     size_t received;
 } visitor;
 
-gw_status gwi_door_open(gwi_door *door, int listener, const gwi_secret *secret, int ranks) {
-    *door = (gwi_door){.secret = secret, .capacity = ranks + ROOM_FOR_STRANGERS};
-    door->sources = gwi_allocate((size_t)door->capacity + 1, sizeof *door->sources, "start-up");
-    if (!door->sources) {
-        gwi_socket_close(&listener);
-        return GW_ERROR_MEMORY;
+gw_status gwi_door_open(gwi_door *door, gwi_listeners *listeners, const gwi_secret *secret,
+                        int ranks) {
+    *door = (gwi_door){
+        .secret = secret, .listeners = listeners->count, .capacity = ranks + ROOM_FOR_STRANGERS};
+    door->sources = gwi_allocate((size_t)door->listeners + (size_t)door->capacity,
+                                 sizeof *door->sources, "start-up");
+    for (int i = 0; i < listeners->count; i++) {
+        if (door->sources)
+            door->sources[i] = (struct pollfd){listeners->descriptors[i], POLLIN, 0};
+        else
+            gwi_socket_close(&listeners->descriptors[i]);
     }
-    door->sources[0] = (struct pollfd){listener, POLLIN, 0};
+    if (!door->sources)
+        return GW_ERROR_MEMORY;
     door->visitors = gwi_allocate((size_t)door->capacity, sizeof *door->visitors, "start-up");
     return door->visitors ? GW_OK : GW_ERROR_MEMORY;
 }
 
 void gwi_door_close(gwi_door *door) {
-    for (int i = 0; door->sources && i <= door->count; i++)
+    for (int i = 0; door->sources && i < door->listeners + door->count; i++)
         gwi_socket_close(&door->sources[i].fd);
     free(door->sources);
     free(door->visitors);
 }
 
+static struct pollfd *source_of(const gwi_door *door, int index) {
+    return &door->sources[door->listeners + index];
+}
+
 /* Returns the visitor's connection. */
 static int take_out(gwi_door *door, int index) {
-    struct pollfd *source = &door->sources[index + 1];
+    struct pollfd *source = source_of(door, index);
     const int connection = source->fd;
     const size_t behind = (size_t)(--door->count - index);
     memmove(source, source + 1, behind * sizeof *source);
@@ -47,11 +56,11 @@ static void turn_out(gwi_door *door, int index) {
     gwi_socket_close(&(int){take_out(door, index)});
 }
 
-static gw_status let_in(gwi_door *door) {
+static gw_status let_in(gwi_door *door, int listener) {
     gwi_challenge challenge;
     GWI_TRY(gwi_challenge_draw(&challenge));
     int connection;
-    const gw_status status = gwi_socket_try_accept(door->sources[0].fd, &connection);
+    const gw_status status = gwi_socket_try_accept(listener, &connection);
     if (status != GW_OK && door->count == 0)
         return status;
     /* Descriptors that strangers hold must not run out for the ranks. */
@@ -60,7 +69,7 @@ static gw_status let_in(gwi_door *door) {
     if (connection < 0)
         return GW_OK;
     door->visitors[door->count] = (visitor){.challenge = challenge};
-    door->sources[++door->count] = (struct pollfd){connection, POLLIN, 0};
+    *source_of(door, door->count++) = (struct pollfd){connection, POLLIN, 0};
     /* A new connection has room for this and for the welcome, so neither needs to wait. */
     (void)gwi_socket_write(connection, &challenge, sizeof challenge, 0);
     return GW_OK;
@@ -69,7 +78,7 @@ static gw_status let_in(gwi_door *door) {
 /* Returns whether the visitor has been welcomed. One who never will be is turned out. */
 static bool hear(gwi_door *door, int index) {
     visitor *guest = &door->visitors[index];
-    const int connection = door->sources[index + 1].fd;
+    const int connection = source_of(door, index)->fd;
     const gw_status status =
         gwi_socket_read_on(connection, &guest->hello, sizeof guest->hello, 0, &guest->received);
     if (status == GW_ERROR_TIMEOUT)
@@ -91,17 +100,19 @@ static bool hear(gwi_door *door, int index) {
 
 gw_status gwi_door_admit(gwi_door *door, double deadline, gwi_hello *hello, int *connection) {
     do {
-        if (poll(door->sources, (nfds_t)door->count + 1, gwi_milliseconds_until(deadline)) <= 0)
+        if (poll(door->sources, (nfds_t)door->listeners + (nfds_t)door->count,
+                 gwi_milliseconds_until(deadline)) <= 0)
             continue;
         for (int index = door->count - 1; index >= 0; index--) {
-            if (door->sources[index + 1].revents && hear(door, index)) {
+            if (source_of(door, index)->revents && hear(door, index)) {
                 *hello = door->visitors[index].hello;
                 *connection = take_out(door, index);
                 return GW_OK;
             }
         }
-        if (door->sources[0].revents)
-            GWI_TRY(let_in(door));
+        for (int i = 0; i < door->listeners; i++)
+            if (door->sources[i].revents)
+                GWI_TRY(let_in(door, door->sources[i].fd));
     } while (gwi_now() < deadline);
     return GWI_FAIL(GW_ERROR_TIMEOUT, "nobody came before the deadline");
 }

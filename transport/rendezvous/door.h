@@ -7,17 +7,19 @@
 #define GWI_DOOR_H
 
 #include "transport/rendezvous/handshake.h"
+#include "transport/rendezvous/socket.h"
 
 typedef struct {
     const gwi_secret *secret;
-    struct pollfd *sources;       /* the listener, then each visitor's connection */
+    struct pollfd *sources;       /* the listeners, then each visitor's connection */
     struct gwi_visitor *visitors; /* oldest first */
-    int count, capacity;
+    int listeners, count, capacity;
     int wrong_secrets; /* how many have been turned away for that */
 } gwi_door;
 
-/* Takes the listener, also on failure, after which the door must still be closed. */
-gw_status gwi_door_open(gwi_door *door, int listener, const gwi_secret *secret, int ranks);
+/* Takes the listeners, also on failure, after which the door must still be closed. */
+gw_status gwi_door_open(gwi_door *door, gwi_listeners *listeners, const gwi_secret *secret,
+                        int ranks);
 void gwi_door_close(gwi_door *door);
 
 /* Waits for the next genuine hello, and welcomes it. */

@@ -30,6 +30,9 @@ static gw_status open_door(gathering *host, card *mine) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, draw_token);
     mine->process = program_token + (uint64_t)getpid();
+    host->hosts = gwi_allocate((size_t)host->meeting->ranks, sizeof *host->hosts, "start-up");
+    if (!host->hosts)
+        return GW_ERROR_MEMORY;
     GWI_TRY(gwi_heap_create(&host->heaps[host->meeting->rank]));
     if (host->meeting->ranks == 1)
         return GW_OK;
@@ -110,8 +113,9 @@ static gw_status meet(gathering *host) {
     GWI_TRY(gwi_meeting_gather(meeting, open_door(host, &mine), &mine, sizeof mine,
                                (void **)&host->cards));
     int32_t leader;
-    GWI_TRY(gwi_meeting_gather(meeting, find_leader(host, &leader), &leader, sizeof leader,
-                               (void **)&host->hosts));
+    GWI_TRY(gwi_meeting_share(meeting, find_leader(host, &leader), &leader, sizeof leader));
+    for (int rank = 0; rank < meeting->ranks; rank++)
+        gwi_meeting_read(meeting, rank, &host->hosts[rank], sizeof leader);
     host->deadline = gwi_now() + meeting->timeout;
     if (leader == meeting->rank)
         return lead(host);

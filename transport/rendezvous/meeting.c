@@ -44,6 +44,7 @@ gw_status gwi_meeting_open(gwi_meeting *meeting, const gw_context_options *optio
     gw_status status = choose_venue(&venue, &launch, options);
     if (status == GW_OK)
         status = gwi_star_open(&meeting->star, &venue, launch.rank, launch.ranks, options->timeout);
+    meeting->address = venue.address.text;
     gwi_venue_close(&venue);
     return status;
 }
@@ -67,22 +68,35 @@ static gw_status exchange(gwi_meeting *meeting, const void *mine, size_t bytes, 
     return meeting->verdict;
 }
 
-gw_status gwi_meeting_agree(gwi_meeting *meeting, gw_status status) {
+/* Each rank's part is its status, and then its bytes. */
+static const char *part_of(const gwi_meeting *meeting, int rank, size_t bytes) {
+    return (const char *)meeting->outcomes + (size_t)rank * (sizeof(gw_status) + bytes);
+}
+
+gw_status gwi_meeting_share(gwi_meeting *meeting, gw_status status, const void *mine,
+                            size_t bytes) {
     GWI_TRY(meeting->verdict);
-    gwi_error mine = {0};
+    gwi_error failure = {0}, part = {status, ""};
     if (status != GW_OK)
-        gwi_error_save(&mine, status);
-    /* Messages are large, so they travel only when there is one. */
-    gw_status *statuses = (gw_status *)meeting->outcomes;
-    GWI_TRY(exchange(meeting, &status, sizeof status, statuses));
-    int sound = 0;
-    while (sound < meeting->ranks && statuses[sound] == GW_OK)
-        sound++;
-    if (sound == meeting->ranks)
+        gwi_error_save(&failure, status);
+    gwi_copy(part.message, mine, bytes);
+    GWI_TRY(exchange(meeting, &part, sizeof status + bytes, meeting->outcomes));
+    for (int rank = 0; rank < meeting->ranks && status == GW_OK; rank++)
+        memcpy(&status, part_of(meeting, rank, bytes), sizeof status);
+    if (status == GW_OK)
         return GW_OK;
-    GWI_TRY(exchange(meeting, &mine, sizeof mine, meeting->outcomes));
+    /* Messages are large, so they travel only when there is one. */
+    GWI_TRY(exchange(meeting, &failure, sizeof failure, meeting->outcomes));
     meeting->verdict = gwi_error_first(meeting->outcomes, meeting->ranks);
     return meeting->verdict;
+}
+
+void gwi_meeting_read(const gwi_meeting *meeting, int rank, void *theirs, size_t bytes) {
+    memcpy(theirs, part_of(meeting, rank, bytes) + sizeof(gw_status), bytes);
+}
+
+gw_status gwi_meeting_agree(gwi_meeting *meeting, gw_status status) {
+    return gwi_meeting_share(meeting, status, NULL, 0);
 }
 
 gw_status gwi_meeting_gather(gwi_meeting *meeting, gw_status status, const void *mine, size_t bytes,

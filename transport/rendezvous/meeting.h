@@ -10,8 +10,9 @@ typedef struct {
     gw_exchange_fn exchange;
     void *exchange_user;
     gwi_star star;
-    gwi_error *outcomes;
-    gw_status verdict; /* once a round fails, all ranks know, and no more rounds are held */
+    gwi_error *outcomes; /* room for each rank's part in a round */
+    const char *address; /* the rendezvous at which the ranks met, or null */
+    gw_status verdict;   /* once a round fails, all ranks know, and no more rounds are held */
 } gwi_meeting;
 
 /* `options->timeout` must be set. Close the meeting also after a failure. */
@@ -20,6 +21,14 @@ void gwi_meeting_close(gwi_meeting *meeting);
 
 /* Succeeds only if `status` is GW_OK on every rank; otherwise all return the same failure. */
 gw_status gwi_meeting_agree(gwi_meeting *meeting, gw_status status);
+
+/*
+ * The same, and in the same round shares up to GWI_MESSAGE_BYTES with all ranks. Until the next
+ * round, gwi_meeting_read() copies out what a rank shared. No rank may have returned early since
+ * the last round: it would meet this one with a gwi_meeting_agree(), which is of another size.
+ */
+gw_status gwi_meeting_share(gwi_meeting *meeting, gw_status status, const void *mine, size_t bytes);
+void gwi_meeting_read(const gwi_meeting *meeting, int rank, void *theirs, size_t bytes);
 
 /* Agrees on `status`, then gathers every rank's bytes into memory for free(). */
 gw_status gwi_meeting_gather(gwi_meeting *meeting, gw_status status, const void *mine, size_t bytes,

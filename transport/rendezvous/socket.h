@@ -9,9 +9,17 @@
 
 #include <stddef.h>
 
+enum { GWI_MOST_LISTENERS = 256 };
+
+typedef struct {
+    int count, descriptors[GWI_MOST_LISTENERS];
+} gwi_listeners;
+
 /* Both give -1 and GW_OK if the name is taken, or if nobody of this user listens on it. */
 gw_status gwi_socket_listen(uint64_t name, int *listener);
 gw_status gwi_socket_connect(uint64_t name, int *connection);
+/* The same for a socket that only holds the name. */
+gw_status gwi_socket_bind(uint64_t name, int *holder);
 
 /* Gives -1 and GW_OK unless somebody is waiting. This and what follows also serve TCP. */
 gw_status gwi_socket_try_accept(int listener, int *connection);

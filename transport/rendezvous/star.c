@@ -1,11 +1,13 @@
 #include "transport/rendezvous/star.h"
 
 #include "core/base/bell.h"
+#include "core/base/hash.h"
 #include "core/base/memory.h"
 #include "transport/rendezvous/door.h"
 #include "transport/rendezvous/socket.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 
 /* The others wait a little longer than rank 0, which can say who is missing. */
@@ -90,6 +92,13 @@ static gw_status turn_away(gwi_door *door, gw_status status, int connection, int
     return gwi_error_raise(&cause);
 }
 
+/* A rank 0 that cannot tell which of its addresses the others know learns that from the first. */
+static void close_needless_listeners(gwi_door *door, int connection) {
+    for (int i = 0; door->listeners > 1 && i < door->listeners; i++)
+        if (door->sources[i].fd >= 0 && gwi_tcp_is_needless(door->sources[i].fd, connection))
+            gwi_socket_close(&door->sources[i].fd);
+}
+
 static gw_status admit_all(gwi_star *star, const gwi_venue *venue, gwi_door *door) {
     const double deadline = gwi_now() + star->timeout;
     for (int expected = star->ranks - 1; expected-- > 0;) {
@@ -103,13 +112,14 @@ static gw_status admit_all(gwi_star *star, const gwi_venue *venue, gwi_door *doo
         if (status != GW_OK)
             return turn_away(door, status, connection, expected + (hello.rank == 0));
         star->connections[hello.rank] = connection;
+        close_needless_listeners(door, connection);
     }
     return GW_OK;
 }
 
-static gw_status preside(gwi_star *star, const gwi_venue *venue, int listener) {
+static gw_status preside(gwi_star *star, const gwi_venue *venue, gwi_listeners *listeners) {
     gwi_door door;
-    gw_status status = gwi_door_open(&door, listener, &venue->secret, star->ranks);
+    gw_status status = gwi_door_open(&door, listeners, &venue->secret, star->ranks);
     if (status == GW_OK)
         status = admit_all(star, venue, &door);
     /* Closed before anyone goes on, so that the job's next context can use the venue. */
@@ -130,26 +140,50 @@ static gw_status join(gwi_star *star, const gwi_venue *venue) {
     return status == GW_OK ? ask(star, NULL, 0, NULL, 0) : status;
 }
 
-/* If another rank 0 has the venue, joining it makes that known to every rank. */
-static gw_status challenge_rival(gwi_star *star, const gwi_venue *venue, int obstacle) {
+/* If another rank 0 is still waiting for its ranks, joining it makes that known to all of them. */
+static gw_status challenge_rival(gwi_star *star, const gwi_venue *venue, gw_status status) {
+    gwi_error obstacle;
+    gwi_error_save(&obstacle, status);
     if (enter(star, venue, GWI_MIN(star->timeout, RIVAL_SECONDS)) == GW_OK)
         return ask(star, NULL, 0, NULL, 0);
+    return gwi_error_raise(&obstacle);
+}
+
+static gw_status refuse_second_job(const gwi_venue *venue) {
+    return GWI_FAIL(GW_ERROR_MISMATCH,
+                    "two processes claim rank 0: another job %s is running with the same %s. Give "
+                    "each job its own",
+                    gwi_venue_text(venue).data,
+                    venue->found ? "GRADWIRE_SECRET" : "MASTER_PORT or GRADWIRE_JOB");
+}
+
+static gw_status lead(gwi_star *star, const gwi_venue *venue) {
+    /* Jobs of different sizes refuse each other's ranks anyway. */
+    const uint64_t name = gwi_hash_number(gwi_venue_digest(venue), (uint64_t)star->ranks);
+    GWI_TRY(gwi_job_name_take(name, &star->job_name));
+    if (!star->job_name)
+        return challenge_rival(star, venue, refuse_second_job(venue));
+    gwi_listeners listeners;
+    GWI_TRY(gwi_venue_listen(venue, &listeners));
+    if (listeners.count)
+        return preside(star, venue, &listeners);
+    const int obstacle = errno;
+    const gwi_text place = gwi_venue_text(venue);
     errno = obstacle;
-    return GWI_FAIL_ERRNO("rank 0 cannot listen %s", gwi_venue_text(venue).data);
+    return challenge_rival(star, venue, GWI_FAIL_ERRNO("rank 0 cannot listen %s", place.data));
 }
 
 gw_status gwi_star_open(gwi_star *star, const gwi_venue *venue, int rank, int ranks,
                         double timeout) {
-    *star = (gwi_star){rank, ranks, timeout, gwi_allocate((size_t)ranks, sizeof(int), "start-up")};
+    *star = (gwi_star){.rank = rank,
+                       .ranks = ranks,
+                       .timeout = timeout,
+                       .connections = gwi_allocate((size_t)ranks, sizeof(int), "start-up")};
     if (!star->connections)
         return GW_ERROR_MEMORY;
     for (int i = 0; i < ranks; i++)
         star->connections[i] = -1;
-    if (rank != 0)
-        return join(star, venue);
-    int listener;
-    GWI_TRY(gwi_venue_listen(venue, &listener));
-    return listener < 0 ? challenge_rival(star, venue, errno) : preside(star, venue, listener);
+    return rank == 0 ? lead(star, venue) : join(star, venue);
 }
 
 gw_status gwi_star_gather(gwi_star *star, const void *mine, size_t bytes, void *all) {
@@ -166,9 +200,14 @@ gw_status gwi_star_gather(gwi_star *star, const void *mine, size_t bytes, void *
     return answer_all(star, status, all, total);
 }
 
+int gwi_star_descriptors(const gwi_star *star) {
+    return !star->connections ? 0 : star->rank == 0 ? star->ranks - 1 : 1;
+}
+
 void gwi_star_close(gwi_star *star) {
     for (int rank = 0; star->connections && rank < star->ranks; rank++)
         gwi_socket_close(&star->connections[rank]);
     free(star->connections);
-    star->connections = NULL;
+    gwi_job_name_release(star->job_name);
+    *star = (gwi_star){0};
 }

@@ -2,14 +2,12 @@
 
 #include "core/base/bell.h"
 #include "core/base/memory.h"
-#include "transport/rendezvous/socket.h"
+#include "transport/rendezvous/ip.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <stdbool.h>
-#include <strings.h>
 #include <unistd.h>
 
 /* An address that swallows packets must not keep a rank from trying the host's others. */
@@ -56,32 +54,66 @@ static int listen_at(const void *address, socklen_t size) {
     return give_up(opened, errno);
 }
 
-static int listen_everywhere(in_port_t port) {
-    const struct sockaddr_in6 both = {.sin6_family = AF_INET6, .sin6_port = port};
-    const struct sockaddr_in old = {.sin_family = AF_INET, .sin_port = port};
-    const int listener = listen_at(&both, sizeof both);
-    return listener >= 0 || errno != EAFNOSUPPORT ? listener : listen_at(&old, sizeof old);
-}
-
 /* Debian gives a host's own name a loopback address, where other hosts would never arrive. */
 static bool is_own_name(const gwi_address *address, const struct addrinfo *found) {
     struct in_addr numeric;
-    return found->ai_family == AF_INET &&
-           ntohl(((const struct sockaddr_in *)found->ai_addr)->sin_addr.s_addr) >> 24 ==
-               IN_LOOPBACKNET &&
-           !inet_aton(address->host, &numeric) && strcasecmp(address->host, "localhost") != 0;
+    return found->ai_family == AF_INET && gwi_ip_is_loopback(gwi_ip_of(found->ai_addr)) &&
+           !inet_aton(address->host, &numeric) && !strcasestr(address->host, "localhost");
 }
 
-int gwi_tcp_listen(const gwi_address *address, const struct addrinfo *found) {
-    for (const struct addrinfo *each = found; each; each = each->ai_next)
-        if (is_own_name(address, each))
-            return listen_everywhere(((const struct sockaddr_in *)each->ai_addr)->sin_port);
-    for (; found; found = found->ai_next) {
-        const int listener = listen_at(found->ai_addr, found->ai_addrlen);
-        if (listener >= 0 || errno == EADDRINUSE)
-            return listener;
+/* Adds those of this host's addresses that its name also has or, if it has none, all of them. */
+static gw_status listen_for_other_hosts(const struct addrinfo *found, gwi_listeners *listeners) {
+    gwi_local_ip *locals;
+    int count;
+    GWI_TRY(gwi_ip_list_local(&locals, &count));
+    bool is_named = false;
+    for (int i = 0; i < count; i++)
+        is_named |= gwi_ip_is_among(locals[i].ip, found);
+    for (int i = 0; i < count && listeners->count < GWI_MOST_LISTENERS; i++) {
+        if (is_named && !gwi_ip_is_among(locals[i].ip, found))
+            continue;
+        const gwi_socket_address at =
+            gwi_ip_with_port(locals[i].ip, gwi_ip_port_of(found->ai_addr));
+        /* One that is taken may not be the one that the others call. If it is, they say so. */
+        const int listener = listen_at(&at.address, at.size);
+        if (listener >= 0)
+            listeners->descriptors[listeners->count++] = listener;
     }
-    return -1;
+    free(locals);
+    return GW_OK;
+}
+
+gw_status gwi_tcp_listen(const gwi_address *address, const struct addrinfo *found,
+                         gwi_listeners *listeners) {
+    const struct addrinfo *own = found;
+    while (own && !is_own_name(address, own))
+        own = own->ai_next;
+    int listener = -1;
+    for (const struct addrinfo *each = own ? own : found; each; each = each->ai_next) {
+        listener = listen_at(each->ai_addr, each->ai_addrlen);
+        if (listener >= 0 || errno == EADDRINUSE)
+            break;
+    }
+    *listeners = (gwi_listeners){listener >= 0, {listener}};
+    const gw_status status =
+        own && listener >= 0 ? listen_for_other_hosts(found, listeners) : GW_OK;
+    if (status != GW_OK)
+        gwi_socket_close(&listener);
+    return status;
+}
+
+static gwi_ip end_of(int descriptor, bool is_ours) {
+    struct sockaddr_storage end = {0};
+    socklen_t size = sizeof end;
+    (void)(is_ours ? getsockname : getpeername)(descriptor, (struct sockaddr *)&end, &size);
+    return gwi_ip_of((struct sockaddr *)&end);
+}
+
+bool gwi_tcp_is_needless(int listener, int connection) {
+    const gwi_ip called = end_of(connection, true), listening = end_of(listener, true);
+    const bool is_remote =
+        !gwi_ip_is_loopback(called) && !gwi_ip_equal(called, end_of(connection, false));
+    return is_remote && !gwi_ip_is_loopback(listening) && !gwi_ip_equal(listening, called);
 }
 
 /* Calling a local port that nobody listens on yet can be given that very port as its own end. */

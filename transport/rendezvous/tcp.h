@@ -3,14 +3,21 @@
 #define GWI_TCP_H
 
 #include "transport/rendezvous/address.h"
+#include "transport/rendezvous/socket.h"
 
 #include <netdb.h>
+#include <stdbool.h>
 
 /* Gives a list for freeaddrinfo(). A name server that fails is asked again until the deadline. */
 gw_status gwi_tcp_resolve(const gwi_address *address, double deadline, struct addrinfo **found);
 
-/* Both give -1 if no address in `found` serves, and then leave the reason in errno. */
-int gwi_tcp_listen(const gwi_address *address, const struct addrinfo *found);
+/* Gives none if no address in `found` serves, and then leaves the reason in errno. */
+gw_status gwi_tcp_listen(const gwi_address *address, const struct addrinfo *found,
+                         gwi_listeners *listeners);
+/* Whether a rank that came on `connection` shows that other hosts do not need `listener`. */
+bool gwi_tcp_is_needless(int listener, int connection);
+
+/* Gives -1 if no address in `found` serves, and then leaves the reason in errno. */
 int gwi_tcp_connect(const struct addrinfo *found, double deadline);
 
 #endif

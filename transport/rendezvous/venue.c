@@ -1,8 +1,8 @@
 #include "transport/rendezvous/venue.h"
 
 #include "core/base/bell.h"
+#include "core/base/hash.h"
 #include "core/base/memory.h"
-#include "transport/rendezvous/socket.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -29,14 +29,24 @@ gwi_text gwi_venue_text(const gwi_venue *venue) {
     return text;
 }
 
-gw_status gwi_venue_listen(const gwi_venue *venue, int *listener) {
+uint64_t gwi_venue_digest(const gwi_venue *venue) {
+    if (!venue->found)
+        return venue->job;
+    const char *port = venue->address.port;
+    const gwi_proof proof = gwi_secret_prove(&venue->secret, port, strlen(port));
+    return gwi_hash(gwi_hash(0, &proof, sizeof proof), venue->address.host,
+                    strlen(venue->address.host));
+}
+
+gw_status gwi_venue_listen(const gwi_venue *venue, gwi_listeners *listeners) {
     if (!venue->found) {
-        GWI_TRY(gwi_socket_listen(venue->job, listener));
+        GWI_TRY(gwi_socket_listen(venue->job, listeners->descriptors));
+        listeners->count = listeners->descriptors[0] >= 0;
         errno = EADDRINUSE;
         return GW_OK;
     }
-    *listener = gwi_tcp_listen(&venue->address, venue->found);
-    if (*listener >= 0 || errno == EADDRINUSE || errno == EADDRNOTAVAIL)
+    GWI_TRY(gwi_tcp_listen(&venue->address, venue->found, listeners));
+    if (listeners->count || errno == EADDRINUSE || errno == EADDRNOTAVAIL)
         return GW_OK;
     return GWI_FAIL_ERRNO("rank 0 cannot listen at %s", venue->address.text);
 }

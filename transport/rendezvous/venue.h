@@ -22,8 +22,11 @@ void gwi_venue_close(gwi_venue *venue);
 /* Such as "on this host" or "at head:29400". */
 gwi_text gwi_venue_text(const gwi_venue *venue);
 
-/* Gives -1 and GW_OK, with the reason in errno, if the place is taken or is not on this host. */
-gw_status gwi_venue_listen(const gwi_venue *venue, int *listener);
+/* Equal for two jobs whose ranks would be taken for each other's. */
+uint64_t gwi_venue_digest(const gwi_venue *venue);
+
+/* Gives none and GW_OK, with the reason in errno, if the place is taken or is not on this host. */
+gw_status gwi_venue_listen(const gwi_venue *venue, gwi_listeners *listeners);
 
 /*
  * Calls until rank 0 has taken `hello`, of which the version and the ranks are set. Fails with

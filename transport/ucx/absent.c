@@ -8,7 +8,7 @@ gw_status gwi_ucx_probe(const char **version) {
                     "this Gradwire was built without UCX: install libucx-dev and build it again");
 }
 
-gw_status gwi_ucx_create(int ranks, const char *interface, gwi_bell *bell, gwi_ucx **ucx) {
+gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_bell *bell, gwi_ucx **ucx) {
     return gwi_ucx_probe(NULL);
 }
 
@@ -36,6 +36,13 @@ gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
 
 gwi_presence gwi_ucx_presence(const gwi_ucx *ucx, int peer) {
     return GWI_SILENT;
+}
+
+gw_status gwi_ucx_explain_loss(gwi_ucx *ucx, int peer, gwi_text *detail) {
+    return GW_OK;
+}
+
+void gwi_ucx_heartbeat_ask(gwi_ucx *ucx, int peer) {
 }
 
 bool gwi_ucx_activity(gwi_ucx *ucx, int peer, gwi_activity *activity) {

@@ -2,6 +2,8 @@
  * UCX says nothing of a peer that is stopped or cut off. So a rank that waits for one on another
  * host asks it, now and then, whether it is there. Whichever thread drives the peer's worker
  * answers, however busy its caller is. Ranks that wait for nobody send nothing.
+ *
+ * The same question opens the connection to any peer, of this host too.
  */
 #include "transport/ucx/worker.h"
 
@@ -21,7 +23,7 @@ typedef struct {
 
 typedef struct {
     outgoing out[KINDS];
-    bool asked, has_answered;
+    bool asked, was_ever_asked, has_answered;
     gwi_activity activity;
     double looked_at, answered_at, silence;
 } contact;
@@ -95,6 +97,10 @@ static void take(gwi_ucx *ucx, const beat *in) {
     sender->asked = false;
     if (in->kind == QUESTION)
         send_beat(ucx, in->sender, ANSWER);
+    if (in->kind == ANSWER) {
+        ucx->peers[in->sender].is_connected = true;
+        gwi_ucx_send_held(&ucx->peers[in->sender]);
+    }
 }
 
 void gwi_ucx_heartbeat_serve(gwi_ucx *ucx) {
@@ -111,31 +117,48 @@ static void count_silence(gwi_ucx *ucx, int peer, double now) {
     gwi_heartbeat *self = ucx->heartbeat;
     contact *other = &self->contacts[peer];
     other->silence += GWI_MIN(now - other->looked_at, GWI_MAX(self->interval, 0.1));
+    other->looked_at = now;
     if (other->silence < self->patience)
         return;
     gwi_log("rank %d has not answered for %.3g s", peer, other->silence);
-    ucx->peers[peer].broken = true;
-    ucx->changed = true;
+    gwi_ucx_lose(&ucx->peers[peer], UCS_ERR_TIMED_OUT);
 }
 
-void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer) {
-    if (!ucx->heartbeat || ucx->peers[peer].broken)
-        return;
+static void ask(gwi_ucx *ucx, int peer) {
     contact *other = &ucx->heartbeat->contacts[peer];
+    other->asked = other->was_ever_asked = true;
+    other->silence = 0;
+    other->looked_at = gwi_now();
+    send_beat(ucx, peer, QUESTION);
+}
+
+void gwi_ucx_heartbeat_connect(gwi_ucx *ucx, int peer) {
+    if (!ucx->heartbeat->contacts[peer].was_ever_asked)
+        ask(ucx, peer);
+}
+
+static void look_at(gwi_ucx *ucx, int peer, bool counts_silence) {
+    if (ucx->peers[peer].broken)
+        return;
+    const contact *other = &ucx->heartbeat->contacts[peer];
     gwi_ucx_lock(ucx);
     const double now = gwi_now();
     const bool asks = !other->asked && now - other->answered_at >= ucx->heartbeat->interval;
-    if (asks) {
-        other->asked = true;
-        other->silence = 0;
-        send_beat(ucx, peer, QUESTION);
-    } else if (other->asked) {
+    if (asks)
+        ask(ucx, peer);
+    else if (other->asked && counts_silence)
         count_silence(ucx, peer, now);
-    }
-    other->looked_at = now;
     gwi_ucx_unlock(ucx);
     if (asks)
         gwi_ucx_posted(ucx);
+}
+
+void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer) {
+    look_at(ucx, peer, true);
+}
+
+void gwi_ucx_heartbeat_ask(gwi_ucx *ucx, int peer) {
+    look_at(ucx, peer, false);
 }
 
 gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
@@ -159,12 +182,6 @@ gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
 void gwi_ucx_heartbeat_stop(gwi_ucx *ucx) {
     if (ucx->heartbeat && ucx->heartbeat->receive)
         gwi_ucp.ucp_request_cancel(ucx->worker, ucx->heartbeat->receive);
-}
-
-/* UCX reports a connection that was closed just like one that timed out, so none counts as ended.
- */
-gwi_presence gwi_ucx_presence(const gwi_ucx *ucx, int peer) {
-    return ucx->peers[peer].broken ? GWI_SILENT : GWI_PRESENT;
 }
 
 bool gwi_ucx_activity(gwi_ucx *ucx, int peer, gwi_activity *activity) {

@@ -2,6 +2,11 @@
  * UCX only ever sees the lane's own slots, never a caller's memory: its sends cannot be cancelled,
  * and a caller must be free to reuse its buffers after a failure. Sends are synchronous, so one
  * completes only when it has met a slot. That is both the flow control and the receipt.
+ *
+ * The first such send makes UCX exchange wire-up messages with the peer. UCX 1.13 aborts the
+ * process if a connection fails while one of those is queued on it. So frames are held until a beat
+ * has gone there and back: both sides' connections are then up and idle, and nothing needs to
+ * queue.
  */
 #include "transport/ucx/worker.h"
 
@@ -10,12 +15,13 @@
 typedef struct ucx_lane ucx_lane;
 typedef enum { IDLE, POSTED, DONE, FAILED } transfer_state;
 
-typedef struct {
+typedef struct gwi_ucx_transfer {
     _Atomic transfer_state state;
     size_t bytes;
     void *request;
     char *data;
     ucx_lane *lane;
+    struct gwi_ucx_transfer *next_held;
 } transfer;
 
 struct ucx_lane {
@@ -55,7 +61,7 @@ static void on_sent(void *request, ucs_status_t status, void *user) {
     ucx->sends--;
     ucx->notices -= work == &work->lane->notice_out;
     if (status != UCS_OK)
-        ucx->peers[work->lane->peer].broken = true;
+        gwi_ucx_lose(&ucx->peers[work->lane->peer], status);
     end(work, request, status);
 }
 
@@ -65,7 +71,7 @@ static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_i
     if (status == UCS_OK)
         work->bytes = info->length;
     else if (status != UCS_ERR_CANCELED)
-        work->lane->ucx->peers[work->lane->peer].broken = true;
+        gwi_ucx_lose(&work->lane->ucx->peers[work->lane->peer], status);
     end(work, request, status);
 }
 
@@ -83,7 +89,7 @@ static void post_receive(transfer *work, size_t capacity, uint64_t tag) {
         on_received(NULL, UCS_PTR_STATUS(work->request), &(ucp_tag_recv_info_t){0}, work);
 }
 
-static void post_send(transfer *work, size_t bytes) {
+static void send_now(transfer *work) {
     ucx_lane *lane = work->lane;
     const bool is_notice = work == &lane->notice_out;
     const ucp_request_param_t options = {
@@ -91,21 +97,47 @@ static void post_send(transfer *work, size_t bytes) {
         .cb.send = on_sent,
         .user_data = work,
     };
-    gwi_ucx_lock(lane->ucx);
-    begin(work);
-    lane->ucx->sends++;
-    lane->ucx->notices += is_notice;
     ucp_ep_h endpoint = gwi_ucx_endpoint(lane->ucx, lane->peer);
-    if (endpoint) {
-        void *request = (is_notice ? gwi_ucp.ucp_tag_send_nbx : gwi_ucp.ucp_tag_send_sync_nbx)(
-            endpoint, work->data, bytes, lane->out_tag | is_notice, &options);
-        if (!UCS_PTR_IS_PTR(request))
-            on_sent(NULL, UCS_PTR_STATUS(request), work);
-    } else {
+    if (!endpoint) {
         on_sent(NULL, UCS_ERR_UNREACHABLE, work);
+        return;
     }
-    gwi_ucx_unlock(lane->ucx);
-    gwi_ucx_posted(lane->ucx);
+    void *request = (is_notice ? gwi_ucp.ucp_tag_send_nbx : gwi_ucp.ucp_tag_send_sync_nbx)(
+        endpoint, work->data, work->bytes, lane->out_tag | is_notice, &options);
+    if (!UCS_PTR_IS_PTR(request))
+        on_sent(NULL, UCS_PTR_STATUS(request), work);
+}
+
+void gwi_ucx_send_held(gwi_ucx_peer *peer) {
+    for (transfer *work; (work = peer->first_held);) {
+        peer->first_held = work->next_held;
+        send_now(work);
+    }
+}
+
+static void hold(gwi_ucx_peer *peer, transfer *work) {
+    work->next_held = NULL;
+    *(peer->first_held ? &peer->last_held->next_held : &peer->first_held) = work;
+    peer->last_held = work;
+    gwi_ucx_heartbeat_connect(peer->ucx, work->lane->peer);
+}
+
+static void post_send(transfer *work, size_t bytes) {
+    gwi_ucx *ucx = work->lane->ucx;
+    gwi_ucx_peer *peer = &ucx->peers[work->lane->peer];
+    const bool is_notice = work == &work->lane->notice_out;
+    gwi_ucx_lock(ucx);
+    begin(work);
+    work->bytes = bytes;
+    ucx->sends++;
+    ucx->notices += is_notice;
+    /* A notice needs no wire-up, and waits only so as not to overtake frames. */
+    if (peer->is_connected || peer->broken || (is_notice && !peer->first_held))
+        send_now(work);
+    else
+        hold(peer, work);
+    gwi_ucx_unlock(ucx);
+    gwi_ucx_posted(ucx);
 }
 
 static transfer_state progressed(transfer *work) {
@@ -166,9 +198,14 @@ static const gwi_error *notice(gwi_lane *base) {
 
 static bool is_lost(gwi_lane *base) {
     ucx_lane *lane = lane_of(base);
+    const gwi_ucx_peer *peer = &lane->ucx->peers[lane->peer];
+    if (gwi_heap_owner_is_gone(lane->peer_heap))
+        return true;
     if (!lane->peer_heap->front.data)
         gwi_ucx_heartbeat_watch(lane->ucx, lane->peer);
-    return lane->ucx->peers[lane->peer].broken || gwi_heap_owner_is_gone(lane->peer_heap);
+    else if (!peer->is_connected) /* so that a rank that only receives learns if there is no way */
+        gwi_ucx_heartbeat_ask(lane->ucx, lane->peer);
+    return peer->broken;
 }
 
 static void cancel(transfer *receive) {

@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/base/settings.h"
+#include "transport/ucx/log.h"
 #include "transport/ucx/ucx.h"
 
 #include <dlfcn.h>
@@ -12,9 +13,8 @@ gwi_ucx_functions gwi_ucp;
 static gwi_error outcome;
 
 /*
- * Left alone, loading UCX takes over SIGSEGV, SIGHUP and others, which crashes hosts such as Julia,
- * and UCX prints about failures that we report ourselves. Only variables, which it reads while it
- * loads, prevent that. Those that the user has set are respected.
+ * Left alone, loading UCX takes over SIGSEGV, SIGHUP and others, which crashes hosts such as Julia.
+ * Only variables, which it reads while it loads, prevent that. The user's own are respected.
  *
  * setenv() would free the array that another thread's getenv() may be reading. So `environ` points
  * to a longer copy meanwhile, which is never freed.
@@ -23,7 +23,6 @@ static gw_status open_quietly(const char *soname, void **library) {
     char *const settings[][2] = {
         {"UCX_HANDLE_ERRORS", "UCX_HANDLE_ERRORS=none"},
         {"UCX_DEBUG_SIGNO", "UCX_DEBUG_SIGNO=0"},
-        {"UCX_LOG_LEVEL", gwi_is_logging() ? "UCX_LOG_LEVEL=warn" : "UCX_LOG_LEVEL=fatal"},
     };
     enum { COUNT = sizeof settings / sizeof *settings };
     static char **volatile kept;
@@ -47,6 +46,8 @@ static gw_status open_quietly(const char *soname, void **library) {
 }
 
 static gw_status load(void) {
+    /* Another library that uses UCX, such as MPI, keeps its warnings. */
+    const bool is_shared = dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD) != NULL;
     void *library;
     GWI_TRY(open_quietly("libucp.so.0", &library));
     if (!library)
@@ -62,6 +63,7 @@ static gw_status load(void) {
     if (major == 1 && minor < 13)
         return GWI_FAIL(GW_ERROR_UNAVAILABLE, "UCX is %u.%u: 1.13 or later is needed", major,
                         minor);
+    gwi_ucx_log_open(is_shared || gwi_setting("UCX_LOG_LEVEL"));
     return GW_OK;
 }
 

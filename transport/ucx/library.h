@@ -3,6 +3,7 @@
 #define GWI_UCX_LIBRARY_H
 
 #include <ucp/api/ucp.h>
+#include <ucs/debug/log_def.h>
 
 // clang-format off
 #define GWI_UCX_FUNCTIONS(X) \
@@ -16,7 +17,6 @@
     X(ucp_get_version_string) \
     X(ucp_init_version) \
     X(ucp_request_cancel) \
-    X(ucp_request_check_status) \
     X(ucp_request_free) \
     X(ucp_tag_msg_recv_nbx) \
     X(ucp_tag_probe_nb) \
@@ -30,6 +30,7 @@
     X(ucp_worker_get_efd) \
     X(ucp_worker_progress) \
     X(ucp_worker_release_address) \
+    X(ucs_log_push_handler) \
     X(ucs_status_string)
 // clang-format on
 

@@ -1,11 +1,15 @@
 #include "transport/ucx/setup.h"
 
 #include "core/base/settings.h"
-#include "core/base/text.h"
-#include "transport/lane.h"
+#include "transport/ucx/devices.h"
 
-#include <net/if.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/resource.h>
+
+/* UCX aborts if it cannot make the few that its own thread needs. This leaves a margin. */
+enum { STARTING_DESCRIPTORS = 16 };
 
 gw_status gwi_ucx_checked(ucs_status_t status, const char *action) {
     return status == UCS_OK ? GW_OK
@@ -13,28 +17,37 @@ gw_status gwi_ucx_checked(ucs_status_t status, const char *action) {
                                        gwi_ucp.ucs_status_string(status));
 }
 
-/* UCX would only warn, and then find no way to any peer. It alone can judge "mlx5_0:1". */
-static gw_status check_interface(const char *interface) {
-    if (!interface || strpbrk(interface, ":,") || if_nametoindex(interface))
-        return GW_OK;
-    return GWI_FAIL(GW_ERROR_ARGUMENT,
-                    "the network interface (GRADWIRE_INTERFACE) is \"%.100s\", but this host has "
-                    "none of that name",
-                    interface);
-}
-
 /* A release may lack the key, or the transport that it is for. */
 static void set(ucp_config_t *config, const char *key, const char *value) {
     (void)gwi_ucp.ucp_config_modify(config, key, value);
 }
 
-/* 1.13 takes TCP's keys without their prefix, and warns of the long form that 1.22 wants. */
-static void set_for_tcp(ucp_config_t *config, const char *key, const char *value) {
+static bool is_oldest_release(void) {
     unsigned major, minor, patch;
     gwi_ucp.ucp_get_version(&major, &minor, &patch);
+    return major == 1 && minor == 13;
+}
+
+/* 1.13 takes TCP's keys without their prefix, and warns of the long form that 1.22 wants. */
+static void set_for_tcp(ucp_config_t *config, const char *key, const char *value) {
     set(config, key + strlen("TCP_"), value);
-    if (major > 1 || minor > 13)
+    if (!is_oldest_release())
         set(config, key, value);
+}
+
+static void choose_devices(ucp_config_t *config, const gwi_ucx_options *options, gwi_text *names) {
+    gwi_ucx_device_list list;
+    const char *devices = options->devices ? options->devices : gwi_setting("UCX_NET_DEVICES");
+    if (!devices) {
+        list = gwi_ucx_devices_with_rdma(options->interface);
+        devices = list.names;
+    }
+    set(config, "NET_DEVICES", devices);
+    gwi_text_add(names, "%.100s", devices);
+    gwi_log("UCX's devices: %s", devices);
+    /* Later releases pass over a bridge, even if it is the way to the other hosts. */
+    if (!is_oldest_release() && !gwi_setting("UCX_NET_DEVICES"))
+        set(config, "TCP_BRIDGE_ENABLE", "y");
 }
 
 static void choose_transports(ucp_config_t *config) {
@@ -50,6 +63,10 @@ static void choose_transports(ucp_config_t *config) {
 static void tune(ucp_config_t *config) {
     /* A blocking connect to a host that is cut off would hold the lock for minutes. */
     set_for_tcp(config, "TCP_CONN_NB", "y");
+    /* UCX aborts if it takes several events, and the first closes the second's connection. */
+    set_for_tcp(config, "TCP_MAX_POLL", "1");
+    /* A zero-copy send whose peer dies halfway is completed twice, in 1.13 and in 1.22. */
+    set_for_tcp(config, "TCP_MAX_IOV", "0");
     /* A peer killed inside an eager message of several fragments leaves a receive hanging. */
     set(config, "RNDV_THRESH", "8192");
     if (gwi_setting("UCX_TCP_TX_SEG_SIZE") || gwi_setting("UCX_TCP_RX_SEG_SIZE"))
@@ -61,18 +78,45 @@ static void tune(ucp_config_t *config) {
     set_for_tcp(config, "TCP_RX_SEG_SIZE", segment.data);
 }
 
-gw_status gwi_ucx_start(const char *interface, ucp_context_h *context) {
-    GWI_TRY(check_interface(interface));
+static gw_status require_descriptors(int needed, const char *action) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+        return GW_OK;
+    int spare = 0;
+    for (rlim_t descriptor = 0; descriptor < limit.rlim_cur && spare < needed; descriptor++)
+        spare += fcntl((int)descriptor, F_GETFD) < 0;
+    if (spare >= needed)
+        return GW_OK;
+    errno = EMFILE;
+    return GWI_FAIL_ERRNO("UCX needs %d file descriptors to %s, but %d are left (raise ulimit -n)",
+                          needed, action, spare);
+}
+
+gw_status gwi_ucx_start(const gwi_ucx_options *options, ucp_context_h *context, gwi_text *devices) {
+    GWI_TRY(require_descriptors(STARTING_DESCRIPTORS, "start"));
+    GWI_TRY(gwi_ucx_devices_check_count(options->devices));
     ucp_config_t *config;
     GWI_TRY(gwi_ucx_checked(gwi_ucp.ucp_config_read(NULL, NULL, &config), "read its settings"));
-    if (interface)
-        set(config, "NET_DEVICES", interface);
+    choose_devices(config, options, devices);
     choose_transports(config);
     tune(config);
-    const ucp_params_t options = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                  .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
+    const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                                   .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
     const ucs_status_t status =
-        gwi_ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &options, config, context);
+        gwi_ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &features, config, context);
     gwi_ucp.ucp_config_release(config);
+    /* Only now, so that UCX's warning can list the devices that there are. */
+    GWI_TRY(gwi_ucx_devices_check_present(options->devices));
     return gwi_ucx_checked(status, "start (check GRADWIRE_INTERFACE, UCX_NET_DEVICES and UCX_TLS)");
+}
+
+/*
+ * A rank that runs out while it connects cannot tell the others so. Two ranks that call each other
+ * at once hold two sockets each for a moment, and accept() needs one more. RDMA takes none.
+ */
+gw_status gwi_ucx_check_descriptors(const gwi_ucx_options *options) {
+    if (!options->connections || gwi_ucx_devices_have_rdma())
+        return GW_OK;
+    return require_descriptors(2 * options->connections + 1 - options->freed_descriptors,
+                               "connect to the other ranks");
 }

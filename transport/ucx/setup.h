@@ -2,11 +2,14 @@
 #ifndef GWI_UCX_SETUP_H
 #define GWI_UCX_SETUP_H
 
-#include "core/base/error.h"
 #include "transport/ucx/library.h"
+#include "transport/ucx/ucx.h"
 
-/* A null `interface` leaves the choice to UCX. */
-gw_status gwi_ucx_start(const char *interface, ucp_context_h *context);
+/* Also names the devices that UCX was given, for messages. */
+gw_status gwi_ucx_start(const gwi_ucx_options *options, ucp_context_h *context, gwi_text *devices);
+
+/* Fails unless the process may open enough descriptors for its connections. */
+gw_status gwi_ucx_check_descriptors(const gwi_ucx_options *options);
 
 /* Turns a failure into "UCX cannot `action`". */
 gw_status gwi_ucx_checked(ucs_status_t status, const char *action);

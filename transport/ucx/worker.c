@@ -1,7 +1,7 @@
 #include "transport/ucx/worker.h"
 
 #include "core/base/object.h"
-#include "core/base/settings.h"
+#include "transport/ucx/log.h"
 #include "transport/ucx/setup.h"
 
 #include <poll.h>
@@ -9,7 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* How long releasing a context lets its last words and its endpoints drain. */
+/* How long releasing a context lets its last words drain. */
 static const double LINGER_SECONDS = 0.25;
 
 void gwi_ucx_lock(gwi_ucx *ucx) {
@@ -76,34 +76,6 @@ static void drive(void *user) {
     }
 }
 
-static void on_broken(void *user, ucp_ep_h endpoint, ucs_status_t status) {
-    (void)endpoint;
-    gwi_ucx_peer *peer = user;
-    gwi_log("UCX lost rank %d: %s", (int)(peer - peer->ucx->peers),
-            gwi_ucp.ucs_status_string(status));
-    peer->broken = true;
-    peer->ucx->changed = true;
-}
-
-ucp_ep_h gwi_ucx_endpoint(gwi_ucx *ucx, int peer) {
-    gwi_ucx_peer *remote = &ucx->peers[peer];
-    if (!remote->endpoint && !remote->broken) {
-        /* Only in this error mode does a send to a dead peer ever end. */
-        const ucp_ep_params_t options = {
-            .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLER |
-                          UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
-            .address = (ucp_address_t *)(ucx->addresses + (size_t)peer * ucx->address_stride),
-            .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-            .err_handler = {on_broken, remote},
-        };
-        remote->ucx = ucx;
-        const ucs_status_t status = gwi_ucp.ucp_ep_create(ucx->worker, &options, &remote->endpoint);
-        if (status != UCS_OK)
-            on_broken(remote, NULL, status);
-    }
-    return remote->broken ? NULL : remote->endpoint;
-}
-
 static void free_retired(gwi_ucx *ucx, bool all) {
     for (gwi_ucx_buffers **link = &ucx->retired; *link;) {
         gwi_ucx_buffers *buffers = *link;
@@ -123,11 +95,11 @@ void gwi_ucx_retire(gwi_ucx *ucx, gwi_ucx_buffers *buffers) {
     free_retired(ucx, false);
 }
 
-static gw_status start_worker(gwi_ucx *ucx, const char *interface) {
-    GWI_TRY(gwi_ucx_start(interface, &ucx->context));
-    const ucp_worker_params_t options = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                         .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    GWI_TRY(gwi_ucx_checked(gwi_ucp.ucp_worker_create(ucx->context, &options, &ucx->worker),
+static gw_status start_worker(gwi_ucx *ucx, const gwi_ucx_options *options) {
+    GWI_TRY(gwi_ucx_start(options, &ucx->context, &ucx->devices));
+    const ucp_worker_params_t serialized = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                            .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    GWI_TRY(gwi_ucx_checked(gwi_ucp.ucp_worker_create(ucx->context, &serialized, &ucx->worker),
                             "make a worker"));
     GWI_TRY(
         gwi_ucx_checked(gwi_ucp.ucp_worker_get_efd(ucx->worker, &ucx->events), "wait for events"));
@@ -137,12 +109,14 @@ static gw_status start_worker(gwi_ucx *ucx, const char *interface) {
     ucx->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (ucx->kick < 0)
         return GWI_FAIL_ERRNO("cannot make an event descriptor");
+    GWI_TRY(gwi_ucx_check_descriptors(options));
     GWI_TRY(gwi_thread_start(&ucx->thread, "gw-ucx", drive, ucx));
     ucx->started = true;
     return GW_OK;
 }
 
-gw_status gwi_ucx_create(int ranks, const char *interface, gwi_bell *bell, gwi_ucx **ucx) {
+gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_bell *bell, gwi_ucx **ucx) {
+    const int ranks = options->ranks;
     const char *version;
     GWI_TRY(gwi_ucx_probe(&version));
     gwi_ucx *made = gwi_allocate(1, sizeof *made + (size_t)ranks * sizeof *made->peers, "UCX");
@@ -152,42 +126,43 @@ gw_status gwi_ucx_create(int ranks, const char *interface, gwi_bell *bell, gwi_u
     made->bell = bell;
     made->kick = -1;
     made->ranks = ranks;
-    const gw_status status = start_worker(made, interface);
-    if (status == GW_OK)
-        *ucx = made;
-    else
+    made->started_at = gwi_now();
+    for (int peer = 0; peer < ranks; peer++)
+        made->peers[peer].ucx = made;
+    gwi_ucx_log_capture(&made->start_log);
+    const gw_status status = start_worker(made, options);
+    gwi_ucx_log_capture(NULL);
+    if (status != GW_OK) {
+        gwi_error_format("%s%s", gwi_error_message(), made->start_log.data);
         gwi_ucx_destroy(made);
-    return status;
-}
-
-static bool linger(gwi_ucx *ucx, double until) {
-    if (!gwi_ucp.ucp_worker_progress(ucx->worker))
-        sched_yield();
-    return gwi_now() < until;
-}
-
-/* A flushing close can hang on a dead peer, so endpoints are closed by force. */
-static void close_endpoints(gwi_ucx *ucx) {
-    double until = gwi_now() + LINGER_SECONDS;
-    while (linger(ucx, until) && ucx->notices) {
+        return status;
     }
-    until = gwi_now() + LINGER_SECONDS;
+    *ucx = made;
+    return GW_OK;
+}
+
+static void linger(gwi_ucx *ucx) {
+    const double until = gwi_now() + LINGER_SECONDS;
+    for (bool busy = true; busy && gwi_now() < until; sched_yield()) {
+        gwi_ucx_lock(ucx);
+        busy = gwi_ucp.ucp_worker_progress(ucx->worker) || ucx->notices;
+        gwi_ucx_unlock(ucx);
+    }
+}
+
+/*
+ * By force, since a flushing close can hang on a dead peer. The worker must make no progress after
+ * this: it would answer a peer that is still connecting on an endpoint of its own, and UCX 1.13
+ * aborts when it is destroyed with that answer unsent. Destroying it completes the closes.
+ */
+static void close_endpoints(gwi_ucx *ucx) {
     const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                        .flags = UCP_EP_CLOSE_FLAG_FORCE};
     for (int peer = 0; peer < ucx->ranks; peer++) {
-        if (!ucx->peers[peer].endpoint)
-            continue;
-        void *request = gwi_ucp.ucp_ep_close_nbx(ucx->peers[peer].endpoint, &force);
-        if (!UCS_PTR_IS_PTR(request))
-            continue;
-        while (gwi_ucp.ucp_request_check_status(request) == UCS_INPROGRESS && linger(ucx, until)) {
-        }
-        gwi_ucp.ucp_request_free(request);
-    }
-    /* Destroying a worker that still has deferred clean-up makes UCX 1.22 free memory twice. */
-    while (ucx->retired && linger(ucx, until))
-        free_retired(ucx, false);
-    while (gwi_ucp.ucp_worker_progress(ucx->worker) && gwi_now() < until + LINGER_SECONDS) {
+        ucp_ep_h endpoint = ucx->peers[peer].endpoint;
+        void *request = endpoint ? gwi_ucp.ucp_ep_close_nbx(endpoint, &force) : NULL;
+        if (UCS_PTR_IS_PTR(request))
+            gwi_ucp.ucp_request_free(request);
     }
 }
 
@@ -215,6 +190,7 @@ void gwi_ucx_destroy(gwi_ucx *ucx) {
     if (ucx->address)
         gwi_ucp.ucp_worker_release_address(ucx->worker, ucx->address);
     if (ucx->worker) {
+        linger(ucx);
         gwi_ucx_heartbeat_stop(ucx);
         close_endpoints(ucx);
         discard_unread(ucx, GWI_NOTICE_BIT, GWI_NOTICE_BIT);

@@ -10,9 +10,14 @@
 enum { GWI_BEAT_TAG = 0, GWI_NOTICE_BIT = 1 };
 
 typedef struct {
-    ucp_ep_h endpoint; /* opened on first use */
-    atomic_bool broken;
     gwi_ucx *ucx;
+    ucp_ep_h endpoint; /* opened on first use */
+    /* It has answered a beat, so both sides' endpoints are up. Until then, frames are held. */
+    atomic_bool is_connected;
+    struct gwi_ucx_transfer *first_held, *last_held;
+    atomic_bool broken;
+    ucs_status_t loss; /* why, if it is broken */
+    bool has_no_route; /* UCX could make no endpoint to its address */
 } gwi_ucx_peer;
 
 /* Memory that UCX may still touch. Sends cannot be cancelled, so it can outlive its lane. */
@@ -36,8 +41,12 @@ struct gwi_ucx {
     int sends, notices; /* in flight */
     bool changed;       /* a callback has run since the bell was last rung */
     gwi_bell *bell;
-    gwi_heartbeat *heartbeat; /* null if all ranks are on one host */
+    gwi_heartbeat *heartbeat;
     bool beat_arrived;
+
+    /* For error messages. The logs are UCX's, from start-up and from a peer with no route. */
+    gwi_text devices, start_log, route_log;
+    double started_at;
 
     pthread_t thread;
     int events, kick;
@@ -57,14 +66,23 @@ void gwi_ucx_poll(gwi_ucx *ucx);
 /* Makes sure that what was just posted moves, even if this thread never polls again. */
 void gwi_ucx_posted(gwi_ucx *ucx);
 
-/* Both need the lock. The endpoint is null if the peer cannot be reached. */
+/* Call while waiting for a peer of another host. It loses one that stays silent. */
+void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer);
+
+/* The rest needs the lock. */
+
+/* Null if the peer cannot be reached. */
 ucp_ep_h gwi_ucx_endpoint(gwi_ucx *ucx, int peer);
+/* Gives up on a peer for good. UCX's callbacks may call this. */
+void gwi_ucx_lose(gwi_ucx_peer *peer, ucs_status_t status);
+/* Sends what was held for a peer that is now connected, or fails it if the peer is lost. */
+void gwi_ucx_send_held(gwi_ucx_peer *peer);
 /* Frees `buffers`, the start of an allocation, once its transfers have ended. */
 void gwi_ucx_retire(gwi_ucx *ucx, gwi_ucx_buffers *buffers);
 
-/* Call while waiting for a peer of another host. It breaks the peer that stays silent. */
-void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer);
-/* Answers the beats that have arrived. Needs the lock. */
+/* Asks a peer for the answer that makes it connected, unless it has ever been asked. */
+void gwi_ucx_heartbeat_connect(gwi_ucx *ucx, int peer);
+/* Answers the beats that have arrived. */
 void gwi_ucx_heartbeat_serve(gwi_ucx *ucx);
 void gwi_ucx_heartbeat_stop(gwi_ucx *ucx);
 

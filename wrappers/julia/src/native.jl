@@ -825,8 +825,8 @@ How to join a job. It starts as zeros.
 - `exchange_user`: passed to `exchange`
 - `rendezvous`: "host:port" at which rank 0 meets ranks of other hosts; null: GRADWIRE_RENDEZVOUS.
 - `secret`: What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
-- `network_interface`: Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's
-  choice.
+- `network_interface`: Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else it is
+  found.
 - `heartbeat`: Seconds until another host's silent rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
 """
 mutable struct gw_context_options

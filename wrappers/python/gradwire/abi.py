@@ -200,7 +200,7 @@ class gw_context_options(ctypes.Structure):
     rendezvous: bytes
     #: What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
     secret: bytes
-    #: Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's choice.
+    #: Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else it is found.
     network_interface: bytes
     #: Seconds until another host's silent rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
     heartbeat: float

@@ -355,7 +355,7 @@ pub struct gw_context_options {
     pub rendezvous: *const c_char,
     /// What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
     pub secret: *const c_char,
-    /// Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else UCX's choice.
+    /// Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else it is found.
     pub network_interface: *const c_char,
     /// Seconds until another host's silent rank is lost; 0: GRADWIRE_HEARTBEAT, else 30.
     pub heartbeat: f64,

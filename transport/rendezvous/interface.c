@@ -1,0 +1,242 @@
+/*
+ * Rank 0 offers its addresses, best first, and the other hosts vote for those that reach it. Every
+ * rank then takes the interface that leads to the winner.
+ *
+ * The address at which the ranks met is known to work. If there is none, as with MPI's exchange,
+ * routes prove nothing: two hosts can have networks that look alike and are not joined. So a host
+ * calls each address, on a port that rank 0 holds without listening. A refusal shows that rank 0's
+ * host got the call, and no port has been opened.
+ */
+#include "transport/rendezvous/interface.h"
+
+#include "core/base/bell.h"
+#include "core/base/memory.h"
+#include "core/base/settings.h"
+#include "transport/rendezvous/socket.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+
+/* The first allows for one lost packet. The second is left to the rest once one has answered. */
+static const double PROBE_SECONDS = 2, STRAGGLER_SECONDS = 0.1;
+
+typedef uint32_t address_set; /* a bit for each that was offered */
+enum { MOST_OFFERED = 32 };
+
+typedef struct {
+    gwi_ip ips[MOST_OFFERED];
+    int32_t count;
+    in_port_t closed_port; /* or 0 */
+    uint16_t unused;
+} offer;
+
+typedef struct {
+    gwi_local_ip *locals;
+    int local_count;
+    struct addrinfo *met_at; /* or null */
+    offer offer;
+} search;
+
+/* The rendezvous, or else the host of torch's store. A name that does not resolve is no hint. */
+static struct addrinfo *look_up_meeting(const gwi_meeting *meeting) {
+    gwi_address address;
+    const char *host = gwi_setting("MASTER_ADDR");
+    if (meeting->address && gwi_address_parse(meeting->address, &address) == GW_OK)
+        host = address.host;
+    struct addrinfo *found = NULL;
+    if (host && getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found))
+        return NULL;
+    return found;
+}
+
+static const gwi_local_ip *find_local(const search *self, gwi_ip ip) {
+    for (int i = 0; i < self->local_count; i++)
+        if (gwi_ip_equal(self->locals[i].ip, ip))
+            return &self->locals[i];
+    return NULL;
+}
+
+/* ---- Rank 0 --------------------------------------------------------------------------------- */
+
+static bool is_listed(const char *interface, const char *names) {
+    gwi_text list = {0}, item = {0};
+    gwi_text_add(&list, ",%s,", names);
+    gwi_text_add(&item, ",%s,", interface);
+    return strstr(list.data, item.data) != NULL;
+}
+
+static int64_t megabits_of(const char *interface) {
+    gwi_text path = {0}, speed = {0};
+    gwi_text_add(&path, "/sys/class/net/%s/speed", interface);
+    FILE *file = fopen(path.data, "re");
+    if (!file)
+        return 0;
+    const long megabits =
+        fgets(speed.data, sizeof speed.data, file) ? strtol(speed.data, NULL, 10) : 0;
+    (void)fclose(file);
+    return megabits > 0 && megabits <= INT32_MAX ? megabits : 0;
+}
+
+/* Where the ranks met comes first, then a private network, then a fast one. */
+static int64_t merit_of(const search *self, const gwi_local_ip *local) {
+    return (int64_t)gwi_ip_is_among(local->ip, self->met_at) << 33 |
+           (int64_t)gwi_ip_is_private(local->ip) << 32 | megabits_of(local->interface);
+}
+
+static void make_offer(search *self, const char *chosen) {
+    bool is_narrowed = false;
+    for (int i = 0; chosen && i < self->local_count; i++)
+        is_narrowed |= is_listed(self->locals[i].interface, chosen);
+    gwi_ip ips[MOST_OFFERED + 1] = {0};
+    int64_t merits[MOST_OFFERED + 1];
+    int count = 0;
+    for (int i = 0; i < self->local_count; i++) {
+        if (is_narrowed && !is_listed(self->locals[i].interface, chosen))
+            continue;
+        const int64_t merit = merit_of(self, &self->locals[i]);
+        int place = count;
+        for (; place > 0 && merits[place - 1] < merit; place--) {
+            ips[place] = ips[place - 1];
+            merits[place] = merits[place - 1];
+        }
+        ips[place] = self->locals[i].ip;
+        merits[place] = merit;
+        count = GWI_MIN(count + 1, MOST_OFFERED);
+    }
+    memcpy(self->offer.ips, ips, sizeof self->offer.ips);
+    self->offer.count = count;
+}
+
+/* Gives the socket that holds it, or -1. One of IPv6 holds the port for both kinds of address. */
+static int hold_closed_port(in_port_t *port) {
+    struct sockaddr_storage any = {.ss_family = AF_INET6};
+    int held = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (held >= 0)
+        (void)setsockopt(held, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    else
+        held = socket(any.ss_family = AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (held >= 0 && bind(held, (struct sockaddr *)&any, sizeof any) == 0 &&
+        getsockname(held, (struct sockaddr *)&any, &(socklen_t){sizeof any}) == 0)
+        *port = gwi_ip_port_of((struct sockaddr *)&any);
+    return held;
+}
+
+/* ---- The other hosts ------------------------------------------------------------------------ */
+
+static int start_call(gwi_ip ip, in_port_t port) {
+    const gwi_socket_address peer = gwi_ip_with_port(ip, port);
+    int call = socket(peer.address.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (call >= 0 && connect(call, (const struct sockaddr *)&peer.address, peer.size) != 0 &&
+        errno != EINPROGRESS)
+        gwi_socket_close(&call);
+    return call;
+}
+
+static bool was_refused(int call) {
+    int reason = 0;
+    (void)getsockopt(call, SOL_SOCKET, SO_ERROR, &reason, &(socklen_t){sizeof reason});
+    return reason == ECONNREFUSED;
+}
+
+static address_set probe(const offer *offered, address_set wanted, double seconds) {
+    struct pollfd calls[MOST_OFFERED];
+    int pending = 0;
+    for (int i = 0; i < offered->count; i++) {
+        const int call = wanted >> i & 1 ? start_call(offered->ips[i], offered->closed_port) : -1;
+        calls[i] = (struct pollfd){call, POLLOUT, 0};
+        pending += call >= 0;
+    }
+    address_set reached = 0;
+    for (double until = gwi_now() + seconds; pending && gwi_now() < until;) {
+        (void)poll(calls, (nfds_t)offered->count, gwi_milliseconds_until(until));
+        for (int i = 0; i < offered->count; i++) {
+            if (calls[i].fd < 0 || !calls[i].revents)
+                continue;
+            reached |= (address_set)was_refused(calls[i].fd) << i;
+            gwi_socket_close(&calls[i].fd);
+            pending--;
+        }
+        if (reached)
+            until = GWI_MIN(until, gwi_now() + STRAGGLER_SECONDS);
+    }
+    for (int i = 0; i < offered->count; i++)
+        gwi_socket_close(&calls[i].fd);
+    return reached;
+}
+
+/* The local address that leads to `ip`, or null. */
+static const gwi_local_ip *way_to(const search *self, gwi_ip ip) {
+    gwi_ip source;
+    return gwi_ip_source_for(ip, &source) ? find_local(self, source) : NULL;
+}
+
+static address_set vote(const search *self, double timeout) {
+    address_set routed = 0, met = 0;
+    for (int i = 0; i < self->offer.count; i++) {
+        const gwi_ip ip = self->offer.ips[i];
+        /* Every host may have the same address on a network of its own, such as Docker's. */
+        if (find_local(self, ip) || !way_to(self, ip))
+            continue;
+        routed |= (address_set)1 << i;
+        met |= (address_set)gwi_ip_is_among(ip, self->met_at) << i;
+    }
+    if (met || __builtin_popcount(routed) < 2 || !self->offer.closed_port)
+        return met ? met : routed;
+    /* A firewall may drop every call, and still let UCX through. */
+    const address_set reached = probe(&self->offer, routed, GWI_MIN(PROBE_SECONDS, timeout / 2));
+    return reached ? reached : routed;
+}
+
+/* ---- Every rank ----------------------------------------------------------------------------- */
+
+static int count_votes(const gwi_meeting *meeting) {
+    int votes[MOST_OFFERED] = {0}, winner = 0;
+    for (int rank = 0; rank < meeting->ranks; rank++) {
+        address_set set;
+        gwi_meeting_read(meeting, rank, &set, sizeof set);
+        for (int i = 0; i < MOST_OFFERED; i++)
+            votes[i] += (int)(set >> i & 1);
+    }
+    for (int i = 1; i < MOST_OFFERED; i++)
+        winner = votes[i] > votes[winner] ? i : winner;
+    return winner;
+}
+
+static gw_status elect(search *self, gwi_meeting *meeting, gw_status status, bool votes,
+                       gwi_ip *winner) {
+    GWI_TRY(gwi_meeting_share(meeting, status, &self->offer, sizeof self->offer));
+    gwi_meeting_read(meeting, 0, &self->offer, sizeof self->offer);
+    self->offer.count = GWI_MIN(GWI_MAX(self->offer.count, 0), MOST_OFFERED);
+    if (votes)
+        self->met_at = look_up_meeting(meeting);
+    const address_set mine = votes ? vote(self, meeting->timeout) : 0;
+    GWI_TRY(gwi_meeting_share(meeting, GW_OK, &mine, sizeof mine));
+    *winner = self->offer.ips[count_votes(meeting)];
+    return GW_OK;
+}
+
+gw_status gwi_interface_find(gwi_meeting *meeting, const int32_t *hosts, const char *chosen,
+                             char interface[IF_NAMESIZE]) {
+    const int rank = meeting->rank;
+    search self = {0};
+    int held = -1;
+    gw_status status = gwi_ip_list_local(&self.locals, &self.local_count);
+    if (rank == 0) {
+        self.met_at = chosen ? NULL : look_up_meeting(meeting);
+        make_offer(&self, chosen);
+        held = hold_closed_port(&self.offer.closed_port);
+    }
+    gwi_ip winner;
+    status = elect(&self, meeting, status, rank != 0 && hosts[rank] == rank && !chosen, &winner);
+    const gwi_local_ip *way = NULL;
+    if (status == GW_OK && !chosen)
+        way = find_local(&self, winner) ? find_local(&self, winner) : way_to(&self, winner);
+    /* RDMA may still reach the others. If it does not, the first call says that there is no way. */
+    (void)snprintf(interface, IF_NAMESIZE, "%s", way ? way->interface : "lo");
+    gwi_socket_close(&held);
+    if (self.met_at)
+        freeaddrinfo(self.met_at);
+    free(self.locals);
+    return status;
+}
