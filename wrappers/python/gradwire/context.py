@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import importlib
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Literal
 
 from . import abi, native
@@ -61,6 +65,7 @@ class Context(Handle):
 
     world: Group
     info: ContextInfo
+    _is_closed = False
 
     def __init__(
         self,
@@ -150,11 +155,13 @@ class Context(Handle):
         """
         self.abort("the survivors are forming a new group")
         self.world = self.world.shrink()
+        reconcile_with_torch()
         return self.world
 
     def close(self) -> None:
         """Closes `world`. Collective, and optional: a rank may simply exit."""
         self.world.close()
+        self._is_closed = True
 
     def abort(self, reason: str = "") -> None:
         """Aborts every group of the context. Any thread may call it."""
@@ -179,21 +186,54 @@ def _forget_lock() -> None:
 os.register_at_fork(after_in_child=_forget_lock)
 
 
-def default_context(create: Callable[[], Context] = Context) -> Context:
-    """The process-wide context. The first call makes it with `create`, and is collective."""
+def _torch_world() -> ModuleType | None:
+    """`gradwire.torch._world`, if the program has imported PyTorch."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available():
+        return None
+    return importlib.import_module(".torch._world", __package__)
+
+
+def reconcile_with_torch() -> None:
+    """Call when the default context or torch's default group may have changed its ranks."""
     global _default
     with _default_lock:
-        if _default is None or _default._address is None:
-            _default = require(create(), Context, "the default context")
-        return _default
+        if _default is not None and _default._address is None:
+            _default = None
+        if torch_world := _torch_world():
+            _default = torch_world.reconcile(_default)
+
+
+def default_context(create: Callable[[], Context] = Context) -> Context:
+    """The process-wide context. The first call makes it with `create`, and is collective.
+
+    In a program that has imported PyTorch, it has the ranks of torch's default group. If there is
+    no such group yet, one is made of the context's ranks.
+    """
+    with _default_lock:
+        reconcile_with_torch()
+        if _default is not None:
+            return _default
+        torch_world = _torch_world()
+        if create is Context and torch_world and (group := torch_world.programs_group()):
+            create = functools.partial(torch_world.join, group)
+        made = require(create(), Context, "the default context")
+        set_default_context(made)
+        return made
 
 
 def set_default_context(context: Context | None) -> Context | None:
-    """Replaces or forgets the process-wide context, and returns the one before."""
+    """Replaces or forgets the process-wide context, and returns the one before.
+
+    After torch's init_process_group, a context of other ranks is refused.
+    """
     global _default
+    if context is not None:
+        require(context, Context, "context")
     with _default_lock:
-        before = _default
-        _default = None if context is None else require(context, Context, "context")
+        if torch_world := _torch_world():
+            torch_world.impose(context)
+        before, _default = _default, context
         return before
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import weakref
 
 import torch
 import torch.distributed as dist
@@ -12,9 +11,7 @@ import torch.distributed as dist
 from ..context import Context, default_context
 from ..errors import ArgumentError
 from ..group import Group
-from ._store import StoreExchange
-
-_contexts: weakref.WeakKeyDictionary[dist.ProcessGroup, Context] = weakref.WeakKeyDictionary()
+from ._world import join
 
 
 def context_of(process_group: dist.ProcessGroup | None = None) -> Context:
@@ -22,25 +19,18 @@ def context_of(process_group: dist.ProcessGroup | None = None) -> Context:
 
     None means torch's default group, or, if there is none, the ranks that the launcher started.
     """
-    if process_group is None:
-        process_group = dist.group.WORLD if dist.is_initialized() else None
-    if process_group is None:
+    if process_group is None or process_group is dist.group.WORLD:
         return default_context()
     if not isinstance(process_group, dist.ProcessGroup):
         raise ArgumentError("process_group must be a process group that this rank belongs to")
-    if process_group not in _contexts:
-        store = dist.distributed_c10d._get_process_group_store(process_group)
-        rank, ranks = process_group.rank(), process_group.size()
-        exchange = StoreExchange(store, rank, ranks)
-        _contexts[process_group] = Context(rank=rank, ranks=ranks, exchange=exchange)
-    return _contexts[process_group]
+    return join(process_group)
 
 
 def shrink(process_group: dist.ProcessGroup | None = None) -> Group:
     """Goes on without the ranks that are gone, and returns the survivors. Collective over them.
 
     Models, optimizers and channels made before take no more work; those made afterwards use the
-    survivors. Torch's own collectives still need every rank of `process_group`.
+    survivors. So does torch's default group, unless the program made it itself.
     """
     return context_of(process_group).shrink()
 

@@ -1,12 +1,109 @@
-"""Lets the ranks of a new context meet through one of torch's stores."""
+"""How the ranks of a process group meet, to make a context."""
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import time
+from collections.abc import Sequence
+from typing import Any
 
-from torch._C._distributed_c10d import Store
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
 
+from ..channel import Channel
+from ..context import Context, Exchange
 from ..errors import DeadlineError
+from ..group import Group
+from ._tensors import from_torch
+
+
+def meet(exchange: Exchange, rank: int, ranks: int, timeout: float | None = None) -> Context:
+    context = Context(rank=rank, ranks=ranks, timeout=timeout, exchange=exchange)
+    context.world.barrier()  # rank 0 may serve a store, and must not exit while others read it
+    return context
+
+
+def meet_as(group: dist.ProcessGroup) -> Context:
+    rank, ranks = group.rank(), group.size()
+    if dist.get_backend(group) in ("mpi", "gradwire"):  # whose groups may have no store
+        return meet(functools.partial(_gather_over, group), rank, ranks)
+    store = dist.distributed_c10d._get_process_group_store(group)
+    return meet(StoreExchange(store, rank, ranks), rank, ranks)
+
+
+def _gather_over(group: dist.ProcessGroup, mine: bytes) -> list[bytes]:
+    parts = [b""] * group.size()
+    dist.all_gather_object(parts, mine, group)
+    return parts
+
+
+def _cut(whole: bytes, size: int) -> list[bytes]:
+    return [whole[start : start + size] for start in range(0, len(whole), size)]
+
+
+class ChannelExchange:
+    """An all-gather among some `members` of a group, which the first of them relays."""
+
+    def __init__(self, group: Group, members: Sequence[int], name: str) -> None:
+        self._relays = group.rank == members[0]
+        peers = members[1:] if self._relays else members[:1]
+        self._channels = [Channel(peer, name, group=group) for peer in peers]
+
+    def __call__(self, mine: bytes) -> list[bytes]:
+        if not self._relays:
+            self._send(mine)
+            return _cut(self._receive()[0], len(mine))
+        parts = [mine, *self._receive()]
+        self._send(b"".join(parts))
+        return parts
+
+    def close(self) -> None:
+        for channel in self._channels:
+            channel.release()
+
+    def _send(self, data: bytes) -> None:
+        tensor = from_torch(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+        for channel in self._channels:
+            channel.send([tensor])
+
+    def _receive(self) -> list[bytes]:
+        tensors = [tensor for channel in self._channels for tensor in channel.receive() if tensor]
+        return [ctypes.string_at(each.address, each.shape[0]) for each in tensors]
+
+
+class LazyStore(Store):
+    """The store that init_process_group makes by default. It opens its port only when used."""
+
+    _connected: Store | None = None
+
+    def connect(self) -> Store:
+        if self._connected is None:
+            store, _, _ = next(rendezvous("env://", dist.get_rank(), dist.get_world_size()))
+            self._connected = PrefixStore("gradwire", store)
+        return self._connected
+
+    def disconnect(self) -> None:
+        self._connected = None
+
+    def _forward(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.connect(), method)(*arguments)
+
+
+for _method in (
+    "set",
+    "get",
+    "add",
+    "compare_set",
+    "delete_key",
+    "wait",
+    "check",
+    "num_keys",
+    "clone",
+):
+    setattr(LazyStore, _method, functools.partialmethod(LazyStore._forward, _method))
 
 
 class StoreExchange:
@@ -29,8 +126,7 @@ class StoreExchange:
             self._set(key, b"".join(parts))
             return parts
         self._set(f"{key}/{self._rank}", mine)
-        whole = self._store.get(key)
-        return [whole[start : start + len(mine)] for start in range(0, len(whole), len(mine))]
+        return _cut(self._store.get(key), len(mine))
 
     def _set(self, key: str, value: bytes) -> None:
         self._store.set(key, value)  # type: ignore[arg-type]

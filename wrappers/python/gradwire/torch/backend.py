@@ -1,23 +1,25 @@
 """The torch.distributed backend "gradwire". Importing this module registers it."""
 
+import contextlib
 import functools
 import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import GradBucket, Store
+from torch._C._distributed_c10d import GradBucket, _DistributedBackendOptions
 
 from ..context import Context
 from ..errors import ArgumentError, StateError, UnsupportedError
+from ..group import Group
 from ._collectives import Call, Tensors, reduce_op
 from ._mailbox import Mailbox, Receive
+from ._patches import let_reducers_keep_their_work
 from ._staging import Staging, joined, source
-from ._store import StoreExchange
+from ._store import ChannelExchange, StoreExchange, meet
 from ._work import Work, Worker
 
 
@@ -46,16 +48,15 @@ class _ReceiveWork(Work):
 
 
 class ProcessGroupGradwire(dist.ProcessGroup):
-    """A process group with a context of its own, whose ranks meet through torch's store.
+    """A process group on a context's ranks. A stand-in has the default context; others, their own.
 
     The methods are those that torch.distributed calls; some have two names, of different releases.
     """
 
-    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg]
-        chosen = None if timeout == dist.default_pg_timeout else timeout.total_seconds()
-        exchange = StoreExchange(store, rank, size)
-        context = Context(rank=rank, ranks=size, timeout=chosen, exchange=exchange)
+    def __init__(self, context: Context, *, is_stand_in: bool = False) -> None:
+        super().__init__(context.world.rank, context.world.size)  # type: ignore[call-arg]
+        self.is_stand_in = is_stand_in
+        self.world: Group | None = context.world
         self._context: Context | None = context
         self._give_up = functools.partial(_give_up, weakref.ref(context))
         self._mailbox: Mailbox | None = Mailbox(context.world, context.info.timeout, self._give_up)
@@ -256,7 +257,7 @@ class ProcessGroupGradwire(dist.ProcessGroup):
 
     def shutdown(self) -> None:
         """Waits for nobody. Work in flight keeps what it needs."""
-        self._context = self._mailbox = None
+        self._context = self.world = self._mailbox = None
 
     def getBackendName(self) -> str:
         return "gradwire"
@@ -284,4 +285,21 @@ def average_hook(
     return average
 
 
-dist.Backend.register_backend("gradwire", ProcessGroupGradwire, devices=["cpu", "cuda"])
+def _create(options: _DistributedBackendOptions, default: object) -> ProcessGroupGradwire:
+    """`default` is torch's `pg_options`: the default context, if this is to be its stand-in."""
+    if isinstance(default, Context):
+        return ProcessGroupGradwire(default, is_stand_in=True)
+    rank, size, parent = options.group_rank, options.group_size, dist.group.WORLD
+    is_chosen = options.timeout != dist.default_pg_timeout
+    timeout = options.timeout.total_seconds() if is_chosen else None
+    if not (isinstance(parent, ProcessGroupGradwire) and parent.is_stand_in):
+        exchange = StoreExchange(options.store, rank, size)
+        return ProcessGroupGradwire(meet(exchange, rank, size, timeout))
+    # A stand-in's store would open a port.
+    members, name = options.global_ranks_in_group, f"torch.distributed group {options.group_id}"
+    with contextlib.closing(ChannelExchange(parent.context.world, members, name)) as channels:
+        return ProcessGroupGradwire(meet(channels, rank, size, timeout))
+
+
+dist.Backend.register_backend("gradwire", _create, extended_api=True, devices=["cpu", "cuda"])
+let_reducers_keep_their_work()

@@ -1,6 +1,7 @@
 """Torch's own DistributedDataParallel on the backend "gradwire"."""
 
 import copy
+import gc
 import os
 import signal
 import sys
@@ -104,6 +105,21 @@ def test_ranks_with_fewer_batches_join():
             model.zero_grad()
             wrapped(torch.tensor([6.0])).backward()
     exactly(model.weight.grad, [[6 - 2 * RANK]])
+
+
+@on_ranks(THREE_ON_THE_BACKEND)
+def test_ranks_that_have_not_joined_can_average_among_themselves():
+    model = nn.Linear(1, 1, bias=False)
+    wrapped, gradients = DistributedDataParallel(model), []
+    with wrapped.join(divide_by_initial_world_size=False):
+        for _ in range(RANK + 1):
+            model.zero_grad()
+            loss = wrapped(torch.tensor([6.0 * RANK]))
+            gc.collect()
+            loss.backward()
+            gradients.append(model.weight.grad.item())
+    assert gradients == [6, 9, 12][: RANK + 1]
+    wrapped(torch.ones(1)).backward()  # torch waits for the last count of ranks again
 
 
 def test_a_lost_peer_raises_in_backward_and_a_group_can_be_made_twice(tmp_path):
