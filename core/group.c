@@ -156,9 +156,14 @@ static void fail_groups(gw_context *context, gw_group *target, gw_status status)
         hang_up(group, &group->failure);
     }
     /* Peers hear first: once our callers see the failure, they may reuse shared buffers. */
-    for (gw_group *group = context->groups; group; group = group->next)
-        if (!target || follows(group, target))
-            group->failed = true;
+    for (gw_group *group = context->groups; group; group = group->next) {
+        if (target && !follows(group, target))
+            continue;
+        group->failed = true;
+        for (int rank = 0; rank < group->size; rank++)
+            if (group->members[rank].lane)
+                gwi_bell_ring(group->members[rank].lane->bell);
+    }
     pthread_mutex_unlock(&context->lock);
     gwi_bell_ring(gwi_link_bell(&context->link));
 }

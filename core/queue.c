@@ -9,6 +9,8 @@ enum { QUEUED, ABANDONED, DONE };
 
 /* The longest that work can lie still because its queue's thread is dozing. */
 static const double DOZE_SECONDS = 300e-6;
+/* How often the thread looks for a dead peer, if nobody is waiting for the work. */
+static const double IDLE_SECONDS = 1;
 
 void gwi_queue_init(gwi_queue *queue, gw_group *group) {
     queue->group = group;
@@ -17,6 +19,22 @@ void gwi_queue_init(gwi_queue *queue, gw_group *group) {
 
 static gwi_bell *link_bell(const gwi_queue *queue) {
     return gwi_link_bell(&queue->group->context->link);
+}
+
+/* Wakes all who wait for the queue's work, on either bell. */
+static void ring(const gwi_queue *queue) {
+    gwi_bell_ring(link_bell(queue));
+    if (queue->lane_bell)
+        gwi_bell_ring(queue->lane_bell);
+}
+
+/* A caller drives both directions of a channel, so it must hear of what either waits for. */
+static void pause_for(gwi_queue *queue, gwi_wait *wait, double spin, double longest) {
+    gw_context *context = queue->group->context;
+    if (queue->lane_bell && !queue->off_lane && !queue->other_way->off_lane)
+        gwi_wait_pause_on(wait, context, queue->lane_bell, spin, longest);
+    else
+        gwi_wait_pause(wait, context, spin, longest);
 }
 
 static void trace(gwi_queue *queue, const gwi_work *work) {
@@ -50,11 +68,20 @@ static void complete(gwi_queue *queue, gwi_work *work, gw_status status) {
         gwi_object_bury(work->holder);
 }
 
-static void stop_driving(gwi_queue *queue, bool finished) {
+static void stop_driving(gwi_queue *queue, bool changed) {
     queue->driven = false;
     /* A thread that was turned away may have gone to sleep, and missed what it was woken for. */
-    if ((queue->contended && atomic_exchange(&queue->contended, false)) || finished)
-        gwi_bell_ring(link_bell(queue));
+    if ((queue->contended && atomic_exchange(&queue->contended, false)) || changed)
+        ring(queue);
+}
+
+/* Returns whether a wait that sleeps on the lane's bell must now move to the link's. */
+static bool leaves_lane(gwi_queue *queue, gwi_progress progress) {
+    const bool off_lane = progress == GWI_WAITING;
+    if (!queue->lane_bell || queue->off_lane == off_lane)
+        return false;
+    queue->off_lane = off_lane;
+    return off_lane;
 }
 
 /* Takes the first work as far as it goes, unless another thread is doing so. */
@@ -66,6 +93,7 @@ static gwi_progress drive(gwi_queue *queue, bool may_block) {
             return progress;
     }
     gwi_work *work = queue->head;
+    bool changed = false;
     if (work) {
         if (queue->group->context->tracing && work->describe && queue->head_since == 0)
             queue->head_since = gwi_now();
@@ -81,8 +109,9 @@ static gwi_progress drive(gwi_queue *queue, bool may_block) {
             complete(queue, work, status);
             progress = GWI_FINISHED;
         }
+        changed = leaves_lane(queue, progress) || progress == GWI_FINISHED;
     }
-    stop_driving(queue, progress == GWI_FINISHED);
+    stop_driving(queue, changed);
     return progress;
 }
 
@@ -140,11 +169,14 @@ static void serve(void *user) {
         if (!needs_thread(queue)) {
             rest(queue, &seen);
             wait = (gwi_wait){0};
-        } else if (got_further(drive(queue, true))) {
-            wait = (gwi_wait){0};
-        } else if (!queue->stopping) {
-            gwi_wait_pause(&wait, queue->group->context, GWI_SPIN_BACKGROUND, GWI_WATCH_SECONDS);
+            continue;
         }
+        const gwi_progress progress = drive(queue, true);
+        if (got_further(progress))
+            wait = (gwi_wait){0};
+        else if (!queue->stopping)
+            pause_for(queue, &wait, GWI_SPIN_BACKGROUND,
+                      progress == GWI_IDLE ? IDLE_SECONDS : GWI_WATCH_SECONDS);
     }
 }
 
@@ -164,7 +196,7 @@ void gwi_queue_stop(gwi_queue *queue) {
         return;
     queue->stopping = true;
     gwi_bell_ring(&queue->bell);
-    gwi_bell_ring(link_bell(queue));
+    ring(queue);
     pthread_join(queue->thread, NULL);
 }
 
@@ -214,7 +246,7 @@ static void drive_until_done(gwi_queue *queue, gwi_work *work, double timeout) {
             wake_thread(queue);
         /* The thread that runs the work needs the core more than this one. */
         const bool idle = progress == GWI_RUNNABLE || queue->running;
-        gwi_wait_pause(&wait, queue->group->context, idle ? 0 : GWI_SPIN_CALLER, left);
+        pause_for(queue, &wait, idle ? 0 : GWI_SPIN_CALLER, GWI_MIN(left, GWI_WATCH_SECONDS));
     }
 }
 

@@ -12,7 +12,9 @@
 
 typedef enum {
     GWI_WAITING,  /* for another rank: poll again */
-    GWI_POSTED,   /* the same, but the other ranks can finish without more from this one */
+    GWI_ON_LANE,  /* the same, and only for what rings the queue's `lane_bell` */
+    GWI_IDLE,     /* on the lane, and no deadline is running */
+    GWI_POSTED,   /* waiting, but the other ranks can finish without more from this one */
     GWI_MOVED,    /* got further, but is not done: poll again at once */
     GWI_RUNNABLE, /* all ranks are here: call run */
     GWI_FINISHED
@@ -43,7 +45,10 @@ typedef struct gwi_queue {
     bool polls_only;    /* no work has a `run`, so a caller with a timeout can do all of it */
     struct gwi_queue *other_way; /* of a channel: whoever waits for one direction drives both */
     atomic_int helpers;          /* callers that are waiting for the other way */
-    atomic_uint added;           /* works so far */
+    /* Of a channel: its waits sleep on this where they can, so other traffic does not wake them. */
+    gwi_bell *lane_bell;
+    atomic_bool off_lane; /* the first work waits for something else, such as a device */
+    atomic_uint added;    /* works so far */
     int trace_row;
     double head_since; /* when the first work was first driven, if there is a trace; else 0 */
     gwi_bell bell;

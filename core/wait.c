@@ -6,17 +6,23 @@
 static const double STALL_SECONDS = 1.5;
 
 void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest) {
-    if (wait->armed) {
-        gwi_link_sleep(&context->link, wait->ticket, GWI_MIN(longest, GWI_WATCH_SECONDS));
-        wait->armed = false;
+    gwi_wait_pause_on(wait, context, gwi_link_bell(&context->link), spin,
+                      GWI_MIN(longest, GWI_WATCH_SECONDS));
+}
+
+void gwi_wait_pause_on(gwi_wait *wait, gw_context *context, gwi_bell *bell, double spin,
+                       double longest) {
+    if (wait->armed == bell) {
+        gwi_link_sleep(&context->link, bell, wait->ticket, longest);
+        wait->armed = NULL;
         return;
     }
     const double now = gwi_now();
     if (wait->since == 0)
         wait->since = now;
     if (now - wait->since >= spin) {
-        wait->ticket = gwi_bell_arm(gwi_link_bell(&context->link));
-        wait->armed = true;
+        wait->ticket = gwi_bell_arm(bell);
+        wait->armed = bell;
     } else if (context->crowded || now - wait->since > GWI_BUSY_SECONDS) {
         sched_yield();
     } else {

@@ -9,7 +9,7 @@
 typedef struct {
     double since;
     uint32_t ticket;
-    bool armed;
+    gwi_bell *armed;
 } gwi_wait;
 
 /* For how long a wait may keep its core: a waiting caller has no other use for it. */
@@ -22,6 +22,9 @@ typedef struct {
 
 /* Call between attempts. Sleeps for at most `longest` seconds. */
 void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest);
+/* The same on a chosen bell. `longest` may then pass GWI_WATCH_SECONDS. */
+void gwi_wait_pause_on(gwi_wait *wait, gw_context *context, gwi_bell *bell, double spin,
+                       double longest);
 
 /*
  * Call after an attempt on a member's lane came to nothing. Fails if the group has failed or if

@@ -8,6 +8,7 @@
 #ifndef GWI_LANE_H
 #define GWI_LANE_H
 
+#include "core/base/bell.h"
 #include "core/base/error.h"
 
 #include <stdbool.h>
@@ -41,6 +42,8 @@ typedef struct {
 
 struct gwi_lane {
     const gwi_lane_ops *ops;
+    /* Rings when a frame, room or a notice comes. The link's bell does so for all its lanes. */
+    gwi_bell *bell;
 };
 
 #endif

@@ -162,10 +162,10 @@ gwi_bell *gwi_link_bell(const gwi_link *link) {
     return gwi_heap_bell(gwi_link_heap(link));
 }
 
-void gwi_link_sleep(gwi_link *link, uint32_t ticket, double seconds) {
+void gwi_link_sleep(gwi_link *link, gwi_bell *bell, uint32_t ticket, double seconds) {
     if (link->ucx)
         gwi_ucx_hand_over(link->ucx);
-    gwi_bell_sleep(gwi_link_bell(link), ticket, seconds);
+    gwi_bell_sleep(bell, ticket, seconds);
 }
 
 gw_status gwi_backend_probe(int index, const char **name, const char **version) {

@@ -41,8 +41,8 @@ static inline gwi_heap *gwi_link_heap(const gwi_link *link) {
 
 /* Rings whenever one of this rank's lanes may have changed. */
 gwi_bell *gwi_link_bell(const gwi_link *link);
-/* Sleeps on that bell, having made sure that the lanes move meanwhile. */
-void gwi_link_sleep(gwi_link *link, uint32_t ticket, double seconds);
+/* Sleeps on that bell or a lane's, having made sure that the lanes move meanwhile. */
+void gwi_link_sleep(gwi_link *link, gwi_bell *bell, uint32_t ticket, double seconds);
 
 /* Gives a back end's name, and its version or else the reason that it is missing. */
 enum { GWI_BACKENDS = 2 };

@@ -140,6 +140,8 @@ static gw_status connect_ends(gw_channel *channel, int peer, uint64_t id) {
     gwi_queue_init(&channel->sends.queue, channel->pair);
     gwi_queue_init(&channel->receives.queue, channel->pair);
     channel->sends.queue.polls_only = channel->receives.queue.polls_only = true;
+    channel->sends.queue.lane_bell = channel->receives.queue.lane_bell =
+        channel->pair->members[channel->peer].lane->bell;
     channel->sends.queue.other_way = &channel->receives.queue;
     channel->receives.queue.other_way = &channel->sends.queue;
     return GW_OK;

@@ -6,6 +6,12 @@ static const double LONGEST_GAP = 2 * GWI_WATCH_SECONDS;
 void gwi_transfer_await(gwi_transfer *transfer, const gw_group *group, int rank, const char *need) {
     transfer->needed = &group->members[rank];
     transfer->need = need;
+    transfer->needs_lane = false;
+}
+
+static void await_lane(gwi_transfer *transfer, const gw_group *group, int rank, const char *need) {
+    gwi_transfer_await(transfer, group, rank, need);
+    transfer->needs_lane = group == transfer->channel->pair;
 }
 
 gw_status gwi_transfer_push(gwi_transfer *transfer, gw_group *group, int rank, gwi_stream *stream) {
@@ -22,7 +28,7 @@ gw_status gwi_transfer_push(gwi_transfer *transfer, gw_group *group, int rank, g
     }
     if (gwi_stream_is_done(stream) && gwi_member_is_settled(group, rank))
         return GW_OK;
-    gwi_transfer_await(transfer, group, rank, "open the channel and receive");
+    await_lane(transfer, group, rank, "open the channel and receive");
     return gwi_group_check(group);
 }
 
@@ -48,9 +54,8 @@ gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
         transfer->moved = true;
     }
     if (!gwi_stream_is_done(stream))
-        gwi_transfer_await(transfer, group, rank,
-                           group == transfer->channel->pair ? "send a message"
-                                                            : "share its slices");
+        await_lane(transfer, group, rank,
+                   group == transfer->channel->pair ? "send a message" : "share its slices");
     return GW_OK;
 }
 
@@ -108,6 +113,16 @@ static gw_status check_deadline(gwi_transfer *transfer, double now) {
                     context->timeout, transfer->needed->job_rank, transfer->need, doing.data);
 }
 
+static gwi_progress progress_of(const gwi_transfer *transfer) {
+    if (!transfer->needed)
+        return GWI_FINISHED;
+    if (transfer->moved)
+        return GWI_MOVED;
+    if (!transfer->needs_lane || transfer->needed->gone_at != 0)
+        return GWI_WAITING;
+    return gwi_queue_is_awaited(&transfer->direction->queue) ? GWI_ON_LANE : GWI_IDLE;
+}
+
 static gw_status advance(gwi_transfer *transfer, gwi_progress *progress) {
     const double now = gwi_now();
     if (!transfer->begun) {
@@ -121,7 +136,7 @@ static gw_status advance(gwi_transfer *transfer, gwi_progress *progress) {
     if (transfer->needed)
         GWI_TRY(check_deadline(transfer, now));
     transfer->begun = true;
-    *progress = !transfer->needed ? GWI_FINISHED : transfer->moved ? GWI_MOVED : GWI_WAITING;
+    *progress = progress_of(transfer);
     return GW_OK;
 }
 

@@ -17,6 +17,7 @@ struct gwi_transfer {
     bool has_cargo, cargo_moved;
     const gwi_member *needed;
     const char *need; /* such as "send a message" */
+    bool needs_lane;  /* and nothing but the channel's own lane can bring it */
     double waited, looked_at;
 };
 

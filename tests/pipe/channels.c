@@ -1,7 +1,12 @@
 /* Names, order, overlap and back-pressure. */
 #include "tests/pipe/support.h"
 
+#include <glob.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 static void channels_with_other_names_never_cross(test_rank *self) {
@@ -228,6 +233,70 @@ RANK_TEST(both_ranks_may_post_large_sends_before_any_receive, TWO_RANKS) {
     OK(WAIT(requests[1]));
     OK(gw_request_wait(requests[0], 0));
     RELEASE(requests[0], requests[1], messages[0], messages[1], got, channel);
+}
+
+/* How often the threads of this process's queues have gone to sleep. */
+static long sleeps_of_queue_threads(void) {
+    glob_t threads;
+    EXPECT_EQUAL(glob("/proc/self/task/*/status", 0, NULL, &threads), 0);
+    long total = 0;
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        char text[4096] = "";
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+        EXPECT(file && fread(text, 1, sizeof text - 1, file) > 0 && fclose(file) == 0);
+        const char *line = strstr(text, "\nvoluntary_ctxt_switches:");
+        if (line && strstr(text, "gw-queue"))
+            total += strtol(strchr(line, ':') + 1, NULL, 10);
+    }
+    globfree(&threads);
+    return total;
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+RANK_TEST(transfers_that_wait_are_not_woken_by_other_channels, TWO_RANKS) {
+    enum { IDLE = 32, TRIPS = 500, BYTES = 3 << 20 };
+    gw_channel *busy = channel_to(self->world, !self->rank, "busy", NULL), *idle[IDLE];
+    gw_message *messages[IDLE];
+    gw_request *requests[IDLE];
+    /* Rank 0 waits to receive on the even channels, and for room to send on the odd ones. */
+    for (int i = 0; i < IDLE; i++) {
+        idle[i] = channel_to(self->world, !self->rank, (char[]){(char)('A' + i), 0}, NULL);
+        messages[i] = i % 2 == self->rank ? message_of(NONE) : bytes_message(7, BYTES);
+        if (self->rank == 0)
+            OK(i % 2 ? SEND(idle[i], messages[i], &requests[i])
+                     : RECEIVE(idle[i], messages[i], NULL, &requests[i]));
+    }
+    rank_meet(self);
+    const long before = sleeps_of_queue_threads();
+    const double start = seconds_now();
+    for (int turn = 0; turn < 2 * TRIPS; turn++) {
+        if (turn % 2 == self->rank)
+            send_one(busy, bytes_message(1, 8));
+        else
+            expect_next(busy, bytes_message(1, 8));
+    }
+    /* Each settles down first, and then looks for a dead peer once a second. */
+    const double allowed = IDLE * (20 + seconds_now() - start);
+    const long sleeps = sleeps_of_queue_threads() - before;
+    EXPECT_THAT((double)sleeps < allowed, "they slept %ld times", sleeps);
+    for (int i = 0; i < IDLE && self->rank == 1; i++)
+        OK(i % 2 ? RECEIVE(idle[i], messages[i], NULL, NULL) : SEND(idle[i], messages[i], NULL));
+    rank_meet(self);
+    for (int i = 0; i < IDLE; i++) {
+        if (self->rank == 0) {
+            OK(WAIT(requests[i]));
+            RELEASE(requests[i]);
+        }
+        gw_message *wanted = bytes_message(7, BYTES);
+        expect_message(messages[i], wanted);
+        RELEASE(wanted, messages[i], idle[i]);
+    }
+    RELEASE(busy);
 }
 
 /* Eight frames are the most that can be under way: four at each end over UCX. */

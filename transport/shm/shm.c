@@ -13,7 +13,8 @@ typedef struct {
 
 typedef struct {
     _Atomic uint64_t consumed;
-    _Alignas(2 * GWI_CACHE_LINE) atomic_bool hung_up;
+    _Alignas(2 * GWI_CACHE_LINE) gwi_bell bell; /* of the reader's end of the lane */
+    atomic_bool hung_up;
     gwi_error cause;
     _Alignas(GWI_CACHE_LINE) char slots[];
 } mailbox;
@@ -59,6 +60,13 @@ static mailbox *outbox(shm_lane *lane) {
     return lane->out;
 }
 
+static void ring_peer(shm_lane *lane) {
+    gwi_bell_ring(gwi_heap_bell(lane->peer));
+    mailbox *box = outbox(lane);
+    if (box)
+        gwi_bell_ring(&box->bell);
+}
+
 static void *reserve(gwi_lane *base) {
     shm_lane *lane = (shm_lane *)base;
     mailbox *box = outbox(lane);
@@ -79,7 +87,7 @@ static void commit(gwi_lane *base, size_t bytes) {
     slot *filled = slot_at(lane, lane->out, lane->sent);
     filled->bytes = bytes;
     atomic_store_explicit(&filled->number, ++lane->sent, memory_order_release);
-    gwi_bell_ring(gwi_heap_bell(lane->peer));
+    ring_peer(lane);
 }
 
 static const void *peek(gwi_lane *base, size_t *bytes) {
@@ -94,7 +102,7 @@ static const void *peek(gwi_lane *base, size_t *bytes) {
 static void consume(gwi_lane *base) {
     shm_lane *lane = (shm_lane *)base;
     atomic_store_explicit(&inbox(lane)->consumed, ++lane->received, memory_order_release);
-    gwi_bell_ring(gwi_heap_bell(lane->peer));
+    ring_peer(lane);
 }
 
 static bool is_settled(gwi_lane *base) {
@@ -121,7 +129,7 @@ static void hang_up(gwi_lane *base, const gwi_error *cause) {
     }
     box->cause = *cause;
     box->hung_up = true;
-    gwi_bell_ring(gwi_heap_bell(lane->peer));
+    ring_peer(lane);
 }
 
 static const gwi_error *notice(gwi_lane *base) {
@@ -170,7 +178,8 @@ gw_status gwi_shm_lane_open(gwi_heap *own, gwi_heap *peer, uint64_t in_key, uint
         close_lane(&made->lane);
         return status;
     }
-    gwi_bell_ring(gwi_heap_bell(peer));
+    made->lane.bell = &inbox(made)->bell;
+    ring_peer(made);
     *lane = &made->lane;
     return GW_OK;
 }

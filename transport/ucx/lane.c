@@ -27,6 +27,7 @@ typedef struct gwi_ucx_transfer {
 struct ucx_lane {
     gwi_ucx_buffers buffers;
     gwi_lane lane;
+    gwi_bell bell;
     gwi_ucx *ucx;
     int peer;
     const gwi_heap *peer_heap;
@@ -53,6 +54,7 @@ static void end(transfer *work, void *request, ucs_status_t status) {
     lane->buffers.transfers--;
     lane->ucx->changed = true;
     work->state = status == UCS_OK ? DONE : FAILED;
+    gwi_bell_ring(&lane->bell);
 }
 
 static void on_sent(void *request, ucs_status_t status, void *user) {
@@ -231,7 +233,7 @@ gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, u
     ucx_lane *made = gwi_allocate(1, sizeof *made, "a connection");
     if (!made)
         return GW_ERROR_MEMORY;
-    *made = (ucx_lane){.lane = {&ops},
+    *made = (ucx_lane){.lane = {&ops, &made->bell},
                        .ucx = ucx,
                        .peer = peer,
                        .peer_heap = peer_heap,
