@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import itertools
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
@@ -18,16 +20,30 @@ from ._devices import card_of, current_card, stream_on
 from ._tensors import from_torch, to_torch
 from ._work import Worker
 
-_LOOK_SECONDS = 0.02
+# The longer that nothing arrives, the less often a thread looks.
+_SHORTEST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.02, 0.5
+
+_Key = TypeVar("_Key")
+_Item = TypeVar("_Item")
+
+
+def _pop_oldest(queues: dict[_Key, deque[_Item]], key: _Key) -> _Item:
+    """Leaves no empty queue behind."""
+    item = queues[key].popleft()
+    if not queues[key]:
+        del queues[key]
+    return item
 
 
 class Receive:
-    """A wish for the next tensor with this tag from any of `peers`."""
+    """A wish for the next tensor with this tag from `sender`, or with None from any rank."""
 
-    def __init__(self, box: "Mailbox", peers: Sequence[int], tag: int, into: torch.Tensor) -> None:
+    def __init__(
+        self, box: "Mailbox", sender: int | None, tag: int, into: torch.Tensor, number: int
+    ) -> None:
         self._box, self._into = box, into
         self._stream = stream_on(card_of(into))
-        self.peers, self.tag = peers, tag
+        self.sender, self.tag, self.number = sender, tag, number
         self.source: int | None = None
         self.error: Error | None = None
 
@@ -86,9 +102,13 @@ class Mailbox:
         self._group, self._timeout = group, timeout
         self._lock = threading.Lock()
         self._peers: dict[int, _Peer] = {}
-        self._wanted: list[Receive] = []
+        # Both by the sender that the receives name, where None is any. The first also by tag.
+        self._wanted: dict[tuple[int | None, int], deque[Receive]] = {}
+        self._counts: Counter[int | None] = Counter()
+        self._numbers = itertools.count()
         self._courier = Worker(abort)
         self._watching = False
+        self._active_at = 0.0
 
     def _peer(self, rank: int, first: torch.Tensor) -> _Peer:
         if rank not in self._peers:
@@ -97,6 +117,11 @@ class Mailbox:
             channel = Channel(rank, "torch.distributed", group=self._group, cuda_device=card)
             self._peers[rank] = _Peer(channel)
         return self._peers[rank]
+
+    def _senders(self, rank: int | None) -> list[int]:
+        if rank is not None:
+            return [rank]
+        return [each for each in range(self._group.size) if each != self._group.rank]
 
     def send(self, rank: int, tag: int, tensor: torch.Tensor) -> Request:
         message = Message([from_torch(torch.tensor(tag)), from_torch(tensor)])
@@ -107,16 +132,18 @@ class Mailbox:
 
     def receive(self, rank: int | None, tag: int, into: torch.Tensor) -> Receive:
         """With no `rank`, from any. `into` is contiguous."""
-        others = [each for each in range(self._group.size) if each != self._group.rank]
-        wish = Receive(self, others if rank is None else [rank], tag, into)
         with self._lock:
-            for number, peer in [(each, self._peer(each, into)) for each in wish.peers]:
-                if waiting := peer.unclaimed.get(tag):
-                    wish.deliver(number, waiting.popleft())
-                    if not waiting:
-                        del peer.unclaimed[tag]
+            wish = Receive(self, rank, tag, into, next(self._numbers))
+            for number, peer in [(each, self._peer(each, into)) for each in self._senders(rank)]:
+                if tag in peer.unclaimed:
+                    wish.deliver(number, _pop_oldest(peer.unclaimed, tag))
                     return wish
-            self._wanted.append(wish)
+            wish.error = self._why_hopeless(rank)
+            if wish.error is not None:
+                return wish
+            self._wanted.setdefault((rank, tag), deque()).append(wish)
+            self._counts[rank] += 1
+            self._active_at = time.monotonic()
             self._advance()
             if self._wanted and not self._watching:
                 self._watching = True
@@ -126,28 +153,34 @@ class Mailbox:
     def _watch(self) -> None:
         """A message with another tag can use up a posted receive while the caller is elsewhere."""
         while True:
-            time.sleep(_LOOK_SECONDS)
+            quiet = time.monotonic() - self._active_at
+            time.sleep(min(_SHORTEST_LOOK_SECONDS + quiet / 4, _LONGEST_LOOK_SECONDS))
             with self._lock:
                 self._advance()
                 if not self._wanted:
                     self._watching = False
                     return
 
+    def _take_wish(self, sender: int | None, tag: int) -> Receive:
+        self._counts[sender] -= 1
+        return _pop_oldest(self._wanted, (sender, tag))
+
     def _sort(self, rank: int, message: Message) -> None:
         label, tensor = message
         assert label is not None and tensor is not None
         tag = ctypes.c_int64.from_address(label.address).value
-        for wish in self._wanted:
-            if wish.tag == tag and rank in wish.peers:
-                self._wanted.remove(wish)
-                return wish.deliver(rank, tensor)
-        self._peers[rank].unclaimed.setdefault(tag, deque()).append(tensor)
+        self._active_at = time.monotonic()
+        if senders := [each for each in (rank, None) if (each, tag) in self._wanted]:
+            first = min(senders, key=lambda each: self._wanted[each, tag][0].number)
+            self._take_wish(first, tag).deliver(rank, tensor)
+        else:
+            self._peers[rank].unclaimed.setdefault(tag, deque()).append(tensor)
 
     def _advance(self) -> None:
         """Sorts what has arrived, and keeps a receive posted for each wish that a peer may meet."""
         for rank, peer in self._peers.items():
             try:
-                while peer.error is None and (wishes := sum(rank in w.peers for w in self._wanted)):
+                while peer.error is None and (wishes := self._counts[rank] + self._counts[None]):
                     if (message := peer.take()) is not None:
                         self._sort(rank, message)
                     elif len(peer.posted) < wishes:
@@ -156,32 +189,45 @@ class Mailbox:
                         break
             except Error as error:
                 peer.error = error
-        for wish in self._wanted:
-            wish.error = self._why_hopeless(wish)
-        self._wanted = [wish for wish in self._wanted if wish.error is None]
+                self._fail_hopeless(rank)
 
-    def _why_hopeless(self, wish: Receive) -> Error | None:
+    def _fail_hopeless(self, lost: int) -> None:
+        errors = {sender: self._why_hopeless(sender) for sender in (lost, None)}
+        for sender, tag in list(self._wanted):
+            while errors.get(sender) and (sender, tag) in self._wanted:
+                self._take_wish(sender, tag).error = errors[sender]
+
+    def _why_hopeless(self, sender: int | None) -> Error | None:
         """A rank that has left does not fail a receive that another may yet meet."""
-        errors = [error for rank in wish.peers if (error := self._peers[rank].error)]
+        ranks = self._senders(sender)
+        errors = [
+            error for rank in ranks if (peer := self._peers.get(rank)) and (error := peer.error)
+        ]
         if fatal := [error for error in errors if not isinstance(error, PeerError)]:
             return fatal[0]
-        if len(errors) < len(wish.peers):
+        if len(errors) < len(ranks):
             return None
         return errors[0] if errors else PeerError("there is no other rank to receive from")
 
+    def _time_out(self, wish: Receive) -> None:
+        wishes = self._wanted[wish.sender, wish.tag]
+        wishes.remove(wish)
+        wishes.appendleft(wish)
+        self._take_wish(wish.sender, wish.tag).error = DeadlineError(
+            f"no rank sent tag {wish.tag} in {self._timeout} s"
+        )
+
     def wait(self, wish: Receive, timeout: float | None) -> None:
-        start, pause = time.monotonic(), 1e-5
+        start, pause, senders = time.monotonic(), 1e-5, self._senders(wish.sender)
         while not wish.has_ended():
             with self._lock:
                 self._advance()
                 if wish.has_ended():
                     return
                 waited = time.monotonic() - start
-                if timeout is None and waited > self._timeout and len(wish.peers) > 1:
-                    self._wanted.remove(wish)
-                    wish.error = DeadlineError(f"no rank sent tag {wish.tag} in {self._timeout} s")
-                    return
-                next_in = self._peers[wish.peers[0]].posted[0][1] if len(wish.peers) == 1 else None
+                if timeout is None and waited > self._timeout and len(senders) > 1:
+                    return self._time_out(wish)
+                next_in = self._peers[senders[0]].posted[0][1] if len(senders) == 1 else None
             if timeout is not None and waited >= timeout:
                 return
             if next_in is None:

@@ -1,5 +1,7 @@
 """send, recv and their kin on the backend "gradwire"."""
 
+import itertools
+import sys
 import time
 from datetime import timedelta
 
@@ -39,6 +41,42 @@ def test_tags_match_in_any_order_and_each_keeps_its_own():
         work.wait()
         assert (first, second) == (tag, tag + 100)
     assert all(work.wait() for work in sends)
+
+
+@on_the_backend
+def test_receives_from_any_rank_and_from_one_are_met_in_the_order_they_were_posted():
+    got = torch.zeros(3, 1)
+    works = [dist.irecv(got[n], sender) for n, sender in enumerate([None, PREVIOUS, None])]
+    dist.barrier()
+    for value in (1.0, 2.0, 3.0):
+        dist.send(torch.tensor([value]), NEXT)
+    assert all(work.wait() for work in works)
+    exactly(got, [[1], [2], [3]])
+
+
+def lines_run_for_transfers(count):
+    """Of the backend's matching, which stands for its time."""
+    got, lines = torch.zeros(count, 1), itertools.count()
+
+    def trace(frame, *_):
+        if frame.f_code.co_filename == gradwire.torch._mailbox.__file__:
+            next(lines)
+            return trace
+
+    sys.settrace(trace)
+    try:
+        works = [dist.irecv(got[tag], PREVIOUS, tag=tag) for tag in range(count)]
+        works += [dist.isend(torch.ones(1) * tag, NEXT, tag=tag) for tag in reversed(range(count))]
+        assert all(work.wait() for work in works)
+    finally:
+        sys.settrace(None)
+    exactly(got[:, 0], range(count))
+    return next(lines)
+
+
+@on_the_backend
+def test_a_transfer_costs_the_same_however_many_receives_are_posted():
+    assert lines_run_for_transfers(1000) < 1000 * 300
 
 
 @on_the_backend
