@@ -17,7 +17,7 @@ from . import _entries, _extension, _notes
 from ._devices import current_card, first_card, stream_on
 from ._groups import context_of
 from ._notes import Note
-from ._outbox import Outbox
+from ._outbox import Outbox, free_name
 from ._tensors import from_torch
 
 Gradients = tuple[torch.Tensor | None, ...]
@@ -98,6 +98,7 @@ class Channel:
     ) -> None:
         self._card = cuda_device
         self.peer, self.name = peer, name
+        free_name(name)
         self._channel = plain.Channel(
             peer,
             name,
@@ -106,7 +107,7 @@ class Channel:
             max_message_bytes=max_message_bytes,
             cuda_device=cuda_device,
         )
-        self._outbox = Outbox()
+        self._outbox = Outbox(name)
         weakref.finalize(self, self._outbox.abandon).atexit = False
 
     def _start(self, message: plain.Message, copied_bytes: int, card: int | None) -> Request:

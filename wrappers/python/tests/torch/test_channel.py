@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import os
+import time
 import weakref
 from unittest import mock
 
@@ -215,6 +217,37 @@ def test_a_partitioned_tensor_travels_in_slices_at_any_position():
             assert_same(received := channel.recv(), values)
             (received[position] * (hidden.detach() * 2)).sum().backward()
             channel.send_gradients(received).wait()
+
+
+def thread_count():
+    return len(os.listdir("/proc/self/task"))
+
+
+@on_both_transports
+def test_a_channel_that_is_dropped_with_a_send_pending_delivers_it_and_closes(open_channel):
+    gate, large = open_channel("gate"), torch.arange(1 << 21)
+
+    def drop_and_deliver():
+        channel = open_channel()  # the same name each time
+        if RANK == 0:
+            channel.send(large)
+            del channel
+            gate.send(())
+            gate.recv()
+        else:
+            gate.recv()
+            exactly(channel.recv()[0], large)
+            gate.send(())
+
+    gate.send(())
+    gate.recv()
+    before = thread_count()
+    for _ in range(3):
+        drop_and_deliver()
+    deadline = time.monotonic() + 20
+    while thread_count() > before:
+        assert time.monotonic() < deadline, "the channel's threads are still there"
+        time.sleep(0.01)
 
 
 def send_and_leave():
