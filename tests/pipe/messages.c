@@ -185,6 +185,9 @@ static gw_message *longest_message(void) {
         RELEASE(tensor);
     }
     FAILS(gw_message_add(message, NULL, 0), GW_ERROR_ARGUMENT, "at most 16384 entries");
+    /* The count is refused before the array is read. */
+    FAILS(gw_message_reply(message, 1000000, (gw_tensor *[]){NULL}, message), GW_ERROR_ARGUMENT,
+          "1000000 entries", "16384");
     return message;
 }
 
