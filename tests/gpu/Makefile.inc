@@ -7,7 +7,7 @@ TEST_DEVICE_FILES = \
     tests/gpu/device/memory.cpp \
     tests/gpu/device/streams.cpp
 EXTRA_DIST += $(TEST_DEVICE_FILES) tests/gpu/device/include tests/gpu/device/simulator.h \
-    tests/gpu/README.md
+    tests/gpu/README.md tests/gpu/skips.sh
 
 if HAVE_CHECK
 TEST_DEVICE_OBJS = $(CUDA_FILES:.cu=.host.o) $(TEST_DEVICE_FILES:.cpp=.host.o)
@@ -40,7 +40,7 @@ GPU_LIBS = tests/gpu/libgpu.a $(SUITE_LIBS)
 # The bundle runs each of these on a real GPU.
 GPU_SUITES = tests/gpu/suite
 check_PROGRAMS += $(GPU_SUITES)
-TESTS += $(GPU_SUITES)
+TESTS += $(GPU_SUITES) tests/gpu/skips.sh
 
 tests_gpu_suite_LDADD = $(GPU_LIBS) libinternal.la
 tests_gpu_suite_SOURCES = \

@@ -1,7 +1,8 @@
 #include "tests/gpu/gpu.h"
 
+#include "tests/support/suite.h"
+
 #include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -41,13 +42,13 @@ int gpu_cards(void) {
 
 bool gpu_is_simulated(const char *needed_for) {
     if (!gpu_controls())
-        dprintf(STDOUT_FILENO, "skipped: only the test device can %s\n", needed_for);
+        suite_skip("only the test device can %s", needed_for);
     return gpu_controls() != NULL;
 }
 
 bool gpu_has_cards(int count) {
     if (gpu_cards() < count)
-        dprintf(STDOUT_FILENO, "skipped: %d GPUs are needed\n", count);
+        suite_skip("%d GPUs are needed", count);
     return gpu_cards() >= count;
 }
 

@@ -14,7 +14,7 @@ int gpu_cards(void);
 /* Null on a real GPU. */
 const test_device_controls *gpu_controls(void);
 
-/* Each says that the test is skipped, and why, if it gives false. The test must then return. */
+/* If one gives false, the test counts as skipped, and must leave out what it asked about. */
 bool gpu_is_simulated(const char *needed_for);
 bool gpu_has_cards(int count);
 

@@ -72,7 +72,7 @@ TEST(memory_that_is_not_where_it_is_said_to_be_is_refused) {
     float *data = tensor_data(tensor);
     FAILS(wrap_on(0, on_host, 4, &first), GW_ERROR_ARGUMENT, "data", "not in the memory of GPU 0");
     FAILS(wrap_on(99, data, 4, &first), GW_ERROR_ARGUMENT, "GPU 99 does not exist");
-    if (gpu_cards() > 1)
+    if (gpu_has_cards(2))
         FAILS(wrap_on(1, data, 4, &first), GW_ERROR_ARGUMENT, "not in the memory of GPU 1");
     EXPECT(first == NULL);
     OK(wrap_on(0, data, 3, &first));

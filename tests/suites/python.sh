@@ -4,4 +4,4 @@
 build_for_tests build/tests
 quietly make -C build/tests -j"$(nproc)" tests/gpu/test-device.so
 use_python_package build/tests
-python -m pytest -q -o cache_dir="$PWD/build/pytest" wrappers/python/tests
+python -m pytest -q -rfEs -o cache_dir="$PWD/build/pytest" wrappers/python/tests

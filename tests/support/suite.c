@@ -1,11 +1,14 @@
 #include "tests/support/suite.h"
 
 #include <check.h>
+#include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { MOST_RUNS = 1024 };
+enum { MOST_RUNS = 1024, EXIT_SKIPPED = 77 /* as Automake reads it */ };
 
 /* Check keeps pointers to names, so they live here. */
 typedef struct {
@@ -18,17 +21,52 @@ typedef struct {
 static test_run runs[MOST_RUNS];
 static int run_count;
 
+/* Check has no skips, so the processes of a run note them here, in memory that main() reads. */
+static struct {
+    atomic_bool skipped, ended;
+    char reason[126];
+} * outcomes;
+static int current_run;
+
 static const char *const wire_names[] = {"shm", "ucx", "ucx-shm", "hosts"};
 
 static void execute(int index) {
     const test_run *run = &runs[index];
     tcase_fn_start(run->plan->name, run->plan->file, run->plan->line);
+    current_run = index;
     if (run->plan->alone) {
         run->plan->alone();
-        return;
+    } else {
+        const char *report = job_run(&run->job);
+        ck_assert_msg(!report, "%s", report);
     }
-    const char *report = job_run(&run->job);
-    ck_assert_msg(!report, "%s", report);
+    outcomes[index].ended = true;
+}
+
+void suite_skip(const char *format, ...) {
+    if (atomic_exchange(&outcomes[current_run].skipped, true))
+        return;
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(outcomes[current_run].reason, sizeof outcomes->reason, format, values);
+    va_end(values);
+}
+
+/* Returns the program's exit status. */
+static int summarize(SRunner *runner) {
+    int skipped = 0;
+    for (int i = 0; i < run_count; i++) {
+        if (!outcomes[i].skipped || !outcomes[i].ended)
+            continue;
+        printf("%s:%s: skipped: %s\n", runs[i].suite, runs[i].name, outcomes[i].reason);
+        skipped++;
+    }
+    const int failed = srunner_ntests_failed(runner);
+    const int passed = srunner_ntests_run(runner) - failed - skipped;
+    printf("Passed: %d, Failed: %d, Skipped: %d\n", passed, failed, skipped);
+    if (failed || passed + skipped == 0)
+        return EXIT_FAILURE;
+    return passed ? EXIT_SUCCESS : EXIT_SKIPPED;
 }
 
 static void add_run(const test_plan *plan, test_wire wire, int ranks, const char *placement) {
@@ -89,6 +127,10 @@ void suite_add(const test_plan *plan) {
 int main(void) {
     job_isolate_environment();
     check_set_max_msg_size(8192);
+    outcomes = mmap(NULL, MOST_RUNS * sizeof *outcomes, PROT_READ | PROT_WRITE,
+                    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (outcomes == MAP_FAILED)
+        abort();
     SRunner *runner = srunner_create(NULL);
     Suite *suite = NULL;
     for (int i = 0; i < run_count; i++) {
@@ -106,7 +148,7 @@ int main(void) {
         suite_add_tcase(suite, test);
     }
     srunner_run_all(runner, CK_ENV);
-    const bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
+    const int status = summarize(runner);
     srunner_free(runner);
-    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status;
 }

@@ -36,6 +36,9 @@ typedef struct {
 
 void suite_add(const test_plan *plan);
 
+/* Says, on any rank, why the test leaves something out. Unless it fails, it counts as skipped. */
+__attribute__((format(printf, 1, 2))) void suite_skip(const char *format, ...);
+
 #define REGISTER_TEST(test, ...)                                                                   \
     __attribute__((constructor)) static void register_##test(void) {                               \
         static const test_plan plan = {                                                            \

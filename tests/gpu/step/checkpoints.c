@@ -98,7 +98,7 @@ RANK_TEST(a_tensor_of_any_type_passes_through_a_small_buffer, ALONE) {
             RELEASE(checkpoint);
         }
         EXPECT_BITS(dtypes[i], tensor_data(rows), tensor_data(wanted), elements);
-        if (gpu_controls())
+        if (gpu_is_simulated("count memory"))
             EXPECT(gpu_controls()->counts().peak_bytes <=
                    gpu_controls()->counts().bytes + (1 << 20));
         RELEASE(full, rows, wanted, host, memory);

@@ -186,7 +186,7 @@ RANK_TEST(a_receiver_that_has_used_no_card_gets_no_guess, .ranks = {2}, .shm_onl
         OK(RECEIVE(channel, message, NULL, &request));
     else
         send_one(channel, MESSAGE({gpu_take(vector_of(GW_FLOAT32, VALUES(3)), 0), 0}));
-    if (request && gpu_cards() > 1) {
+    if (request && gpu_has_cards(2)) {
         FAILS(WAIT(request), GW_ERROR_ARGUMENT, "set the channel's device_index");
     } else if (request) {
         OK(WAIT(request));

@@ -4,11 +4,15 @@ import functools
 import os
 from pathlib import Path
 
+import pytest
+
 from gradwire._library import library_path
 from ranks import run_command
 
 #: Set for ranks that run on the test device.
 SIMULATED = "TEST_DEVICE_CARDS" in os.environ
+#: Set where a pass is reported as a real GPU's, so that the test device may not stand in.
+MUST_BE_REAL = bool(os.environ.get("TEST_REAL_GPU"))
 
 
 @functools.cache
@@ -22,6 +26,8 @@ def gpu_environment(*, real=True):
     """For the ranks of a job."""
     if real and has_real_gpu():
         return {}
+    if real and MUST_BE_REAL:
+        pytest.skip("needs a GPU")
     built = Path(library_path()).parents[1] / "tests/gpu/test-device.so"
     return {
         "GRADWIRE_CUDA_MODULE": os.environ.get("TEST_DEVICE", str(built)),

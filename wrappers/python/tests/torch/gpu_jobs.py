@@ -6,7 +6,7 @@ import importlib
 import pytest
 import torch
 
-from gpus import SIMULATED, gpu_environment, has_real_gpu
+from gpus import MUST_BE_REAL, SIMULATED, gpu_environment, has_real_gpu
 from shared_jobs import RANK, on_ranks, prepare_job
 
 TWO_ON_GPUS = (2, "gradwire", "gradwire", "gpu")
@@ -24,8 +24,17 @@ def gpu():
     return torch.device("cuda", torch.cuda.current_device())
 
 
+_skip = pytest.mark.skip("needs a GPU, and torch built for CUDA")
+
+
+def _is_real():
+    return not SIMULATED and torch.cuda.is_available() and has_real_gpu()
+
+
 def on_gpus(check):
     """Runs the check on the default stream, then on another."""
+    if MUST_BE_REAL and not _is_real():
+        return _skip(check)
 
     @functools.wraps(check)
     def on_both_streams():
@@ -39,9 +48,7 @@ def on_gpus(check):
 
 
 def on_real_gpus(check):
-    if SIMULATED or not (torch.cuda.is_available() and has_real_gpu()):
-        return pytest.mark.skip("needs a GPU, and torch built for CUDA")(check)
-    return on_gpus(check)
+    return on_gpus(check) if _is_real() else _skip(check)
 
 
 def keep_busy():
