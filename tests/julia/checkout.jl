@@ -62,12 +62,3 @@ end
 @testset "the public names are those of api/names/julia.txt" begin
     @test isempty(symdiff(public_names(), readlines("$ROOT/api/names/julia.txt")))
 end
-
-@testset "the manual's code runs" begin
-    blocks = found_in(read("$ROOT/docs/julia.md", String), r"```julia\n(.*?)```"s)
-    @test length(blocks) >= 4
-    manual = Module()
-    cd(mktempdir()) do
-        foreach(block -> include_string(manual, block, "docs/julia.md"), blocks)
-    end
-end

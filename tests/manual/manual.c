@@ -19,8 +19,20 @@ static gw_tensor *wrapped(void *data, gw_dtype dtype) {
     return tensor;
 }
 
-static void train_save_and_load(gw_group *world) {
-    float weight = 1, gradient = 65536, mean = 5;
+/* Returns the norm of the ranks' mean gradient. */
+static double step(gw_reducer *reducer, gw_optimizer *optimizer, float gradient) {
+    gradient *= 65536;
+    gw_tensor *given = wrapped(&gradient, GW_FLOAT32);
+    gw_step_report report = {.size = sizeof report};
+    MUST(gw_reducer_submit(reducer, 1, NULL, &given, GW_STREAM_NONE));
+    MUST(gw_reducer_finish(reducer, GW_STREAM_NONE, NULL));
+    MUST(gw_optimizer_step(optimizer, GW_STREAM_NONE, NULL));
+    MUST(gw_optimizer_report(optimizer, &report));
+    return report.gradient_norm;
+}
+
+static void train_save_and_load(gw_group *world, int32_t rank) {
+    float weight = 1, mean = 5;
     const int32_t count = 1;
     const char *epoch = NULL;
     gw_tensor *running_mean = wrapped(&mean, GW_FLOAT32);
@@ -32,12 +44,11 @@ static void train_save_and_load(gw_group *world) {
     MUST(gw_parameters_commit(parameters));
     MUST(gw_reducer_create(parameters, NULL, &reducer));
 #include "optimizers.inc"
-    gw_tensor *given = wrapped(&gradient, GW_FLOAT32);
-    MUST(gw_reducer_submit(reducer, 1, NULL, &given, GW_STREAM_NONE));
-    MUST(gw_reducer_finish(reducer, GW_STREAM_NONE, NULL));
-    MUST(gw_optimizer_step(optimizer, GW_STREAM_NONE, NULL));
+    EXPECT(step(reducer, optimizer, rank ? 9 : -1) == 4);
+    EXPECT(step(reducer, optimizer, rank ? -3 : 2) == 0.5);
+    /* AdamW's weight after gradients of 1 and -0.5. Without the clip it would be 0.99841. */
     const float stepped = weight;
-    EXPECT(stepped > 0.99898 && stepped < 0.999);
+    EXPECT(stepped > 0.998713 && stepped < 0.998715);
 #include "checkpoints.inc"
     EXPECT(epoch && strcmp(epoch, "3") == 0);
     weight = mean = 0;
@@ -81,7 +92,7 @@ int main(void) {
     MUST(gw_context_create(NULL, &context));
     MUST(gw_context_world(context, &world));
     MUST(gw_group_rank(world, &rank));
-    train_save_and_load(world);
+    train_save_and_load(world, rank);
     pass_a_tuple(world, 1 - rank);
     MUST(gw_context_close(context));
     return 0;

@@ -8,6 +8,8 @@ use_julia_package build/tests
 # Compiling takes most of the time, and only the classifier computes much.
 julia -O0 --compile=min --threads=1 tests/julia/checkout.jl
 gradwire run -n 2 julia -O0 --threads=3 tests/julia/threads.jl
+rm -rf build/tests/julia-manual && mkdir build/tests/julia-manual
+gradwire run -n 2 env -C build/tests/julia-manual julia -O0 --compile=min "$PWD/tests/julia/manual.jl"
 
 in_c=$(GRADWIRE_BUILD=build/tests examples/quickstart | tail -n 1)
 in_julia=$(gradwire run -n 2 julia -O1 examples/julia/classifier.jl build/tests/wordnet.txt | tail -n 1)

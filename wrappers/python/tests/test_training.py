@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 from gradwire import Tensor
-from ranks import ROOT, run_ranks, run_script
+from ranks import ROOT, run_ranks
 
 SHAPES = {"dense": (7, 5), "sometimes": (3,), "never": (2,), "table": (6, 4)}
 STEPS, RATE, DECAY = 4, 0.05, 0.1
@@ -167,6 +167,19 @@ def test_mistakes_are_refused_by_name(model, call, problem):
         call(*model[1:])
 
 
-def test_the_manuals_example_runs():
+def run_the_manuals_example():
     manual = (ROOT / "docs/python.md").read_text()
-    run_script(2, "-c", manual.split("```python\n")[1].split("```")[0])
+    exec(manual.split("```python\n")[1].split("```")[0], names := {})
+    indices, values = names["parameters"].gradient("table").rows()
+    return names["weights"], indices.numpy().tolist(), values.numpy().tolist()
+
+
+def test_the_manuals_example_learns_from_every_rank():
+    (weights, *gradient), (others, *_) = run_ranks(2, run_the_manuals_example)
+    assert gradient == [[0, 1], [[0.5] * 4] * 2]
+    for name in weights:
+        assert_array_equal(weights[name], others[name])
+    # Ten steps of about the learning rate. Rank 0 alone would move neither the bias nor row 1.
+    assert_allclose(weights["bias"], 0.1, atol=2e-3)
+    assert_allclose(weights["table"][:2], 0.9, atol=2e-3)
+    assert_array_equal(weights["table"][2:], 1)

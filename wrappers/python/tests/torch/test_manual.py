@@ -1,10 +1,11 @@
-"""The code that the PyTorch pages of the manual show."""
+"""The code that the PyTorch pages of the manual show, against one process with the whole batch."""
 
 import contextlib
 import copy
 import pathlib
 import re
 
+import pytest
 import safetensors.torch
 import torch
 import torch.distributed as dist
@@ -12,7 +13,7 @@ from torch import nn
 
 import gradwire.torch as gwt
 from ranks import ROOT
-from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, TWO, exactly, job_folder, on_ranks
+from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, RANKS, TWO, exactly, job_folder, on_ranks
 
 
 def shown(page, count):
@@ -39,7 +40,30 @@ def trained_by_torch(net, batches):
 
 
 def make_batches():
-    return [(torch.randn(16, 3), torch.randn(16, 3)) for _ in range(3)]
+    """Adam ignores a steady factor, so only norms that differ show whether it was clipped."""
+    return [(torch.randn(16, 3), scale * torch.randn(16, 3)) for scale in (1, 100, 10)]
+
+
+def share(batches, rank=RANK, ranks=RANKS):
+    return [(inputs[rank::ranks], targets[rank::ranks]) for inputs, targets in batches]
+
+
+def apart(net):
+    """Only rank 0 keeps the weights that the reference started from."""
+    net.bias.data += RANK
+    return net
+
+
+def gradients(net, inputs, targets):
+    net = copy.deepcopy(net)
+    loss = nn.functional.mse_loss(net(inputs), targets)
+    return dict(zip(net.state_dict(), torch.autograd.grad(loss, [*net.parameters()]), strict=True))
+
+
+def assert_norm(opt, gradients):
+    """Nor does Adam tell a mean from a sum, or a scaled gradient from a plain one."""
+    norm = torch.cat([each.flatten() for each in gradients.values()]).norm()
+    assert opt.report.grad_norm == pytest.approx(norm.item(), rel=1e-5)
 
 
 @on_ranks(TWO)
@@ -47,7 +71,7 @@ def test_the_pytorch_page():
     loop, groups, scaling, saving, *_ = shown("pytorch.md", 5)
     net, batches = nn.Linear(3, 3), make_batches()
     expected = trained_by_torch(net, batches)
-    model = run(loop, model=net, batches=batches)["model"]
+    model = run(loop, model=apart(net), batches=share(batches))["model"]
     torch.testing.assert_close(net.state_dict(), expected.state_dict())
 
     tables = list(nn.Embedding(4, 2, sparse=True).parameters())
@@ -56,8 +80,11 @@ def test_the_pytorch_page():
         == 0.05
     )
 
-    opt = run(scaling, model=model, loss=model(batches[0][0]).sum())["opt"]
+    model.zero_grad()
+    (inputs, targets), whole = share(batches)[0], gradients(expected, *batches[0])
+    opt = run(scaling, model=model, loss=nn.functional.mse_loss(model(inputs), targets))["opt"]
     assert (opt.report.skipped, opt.report.loss_scale) == (False, 65536)
+    assert_norm(opt, whole)
 
     folder, scheduler = job_folder() / "run/latest", torch.optim.lr_scheduler.StepLR(opt, 1)
     folder.parent.mkdir(exist_ok=True)
@@ -73,19 +100,21 @@ def test_the_pytorch_page():
 def test_the_two_lines_of_the_readme():
     (lines,) = shown("../README.md", 1)
     net, batches = nn.Linear(3, 3), make_batches()
-    expected, names = trained_by_torch(net, batches), run(lines, model=net)
-    for inputs, targets in batches:
+    last = gradients(trained_by_torch(net, batches[:-1]), *batches[-1])
+    expected, names = trained_by_torch(net, batches), run(lines, model=apart(net))
+    for inputs, targets in share(batches):
         nn.functional.mse_loss(names["model"](inputs), targets).backward()
         names["opt"].step()
         names["opt"].zero_grad()
     torch.testing.assert_close(net.state_dict(), expected.state_dict())
+    assert_norm(names["opt"], last)
 
 
 @on_ranks(FOUR_WITHOUT_A_GROUP)
 def test_the_backend_of_the_pytorch_page():
     run(shown("pytorch.md", 5)[-1], dist=dist)
-    dist.all_reduce(total := torch.ones(1))
-    exactly(total, [4])
+    dist.all_reduce(total := torch.tensor([10.0**RANK]))
+    exactly(total, [1111])
     dist.destroy_process_group()
 
 
@@ -97,11 +126,13 @@ def test_the_pipelines_page():
     stage = run(loop, stage=copy.deepcopy(net[RANK]), batches=batches)["stage"]
     torch.testing.assert_close(stage.state_dict(), expected[RANK].state_dict())
 
-    pipe = run(replicas, stages=[net[:2], net[2:]])["pipe"]
+    whole, stages = gradients(net, *batches[0]), [net[:2], net[2:]]
+    pipe = run(replicas, stages=stages)["pipe"]
+    loss = pipe.step(*share(batches, RANK // 2, 2)[0])
     inputs, targets = batches[0]
-    torch.testing.assert_close(
-        pipe.step(inputs, targets).float(), ((net(inputs) - targets) ** 2).mean()
-    )
+    torch.testing.assert_close(loss.float(), ((net(inputs) - targets) ** 2).mean())
+    for name, weights in stages[RANK % 2].named_parameters():
+        torch.testing.assert_close(weights.grad, whole[name])
 
     opening, *ends = channels.split("\n\n")
     names = run(
