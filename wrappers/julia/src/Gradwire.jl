@@ -22,13 +22,14 @@ public Error, ArgumentError, StateError, UnsupportedError, UnavailableError, Out
     CorruptError
 public Context, default_context, set_default_context!, shrink!, counters
 public Group, job_rank, split, grid, shrink, abort
-public all_reduce!, reduce_scatter!, all_gather!, all_to_all!, broadcast!, barrier
+public all_reduce!, reduce_scatter!, all_gather!, all_to_all!, broadcast!, barrier, named_barrier!
 public Tensor, array, SparseTensor, set_rows!, rows
-public Parameters, add!, commit!, batch, set_gradients!, gradient, tie!, sum_tied!
+public Parameters, add!, add_local!, commit!, batch, set_gradients!, place_gradients!, gradient,
+    checksums, tie!, sum_tied!
 public Reducer, buffer, accumulate!, submit!, accumulate_buffers!, submit_buffers!, finish!, join!,
     active, used
 public Optimizer, add_group!, rule, hyperparameters, set_hyperparameters!, step!, report,
-    set_loss_scale!, state, steps, set_steps!
+    set_loss_scale!, state, slice, steps, set_steps!
 public Checkpoint, add_parameters!, add_optimizer!, add_tensor!, set_value!, value, save, load!
 public CheckpointReader, tensors
 public Message, needs_gradient, partitioned, reply, Channel, send, receive, receive!

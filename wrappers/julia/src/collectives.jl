@@ -70,7 +70,7 @@ end
     broadcast!(group, array, root=0; wait=true)
     broadcast!(parameters, root=0; wait=true)
 
-Copies rank `root`'s array, or all its weights, to every other rank's.
+Copies rank `root`'s array, or all its weights but local ones, to every other rank's.
 """
 function broadcast!(group::Group, array::ArrayLike, root::Integer=0; wait::Bool=true)
     return in_place(gw_broadcast, group, wait, array, root)
@@ -82,3 +82,16 @@ end
 Completes once every rank has started it.
 """
 barrier(group::Group; wait::Bool=true) = start(gw_barrier, (group,), wait, nothing, group)
+
+"""
+    named_barrier!(group, name, flags=nothing; wait=true) -> flags
+
+A barrier at which ranks that give another `name`, of up to 31 bytes, get a `MismatchError` that
+quotes both. `flags`, an array of up to 64 `Int64`s, become the largest of all ranks'.
+"""
+function named_barrier!(group::Group, name::Name, flags::Union{ArrayLike,Nothing}=nothing;
+                        wait::Bool=true)
+    with_tensor(flags) do tensor
+        start(gw_named_barrier, (group,), wait, flags, group, name, tensor)
+    end
+end

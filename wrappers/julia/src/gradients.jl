@@ -68,17 +68,32 @@ function with_batch(body, parameters::Parameters, @nospecialize(gradients))
     end
 end
 
+# Makes a call that takes a null tensor for each absent gradient.
+function replace_gradients!(call, parameters::Parameters, @nospecialize(gradients), arguments...)
+    with_batch(parameters, gradients) do given
+        indices = [given.indices; given.absent]
+        addresses = [given.addresses; fill(C_NULL, length(given.absent))]
+        call(parameters, length(indices), indices, addresses, arguments...)
+    end
+    return parameters
+end
+
 """
     set_gradients!(parameters, gradients) -> parameters
 
 Sets what optimizers read, until it is set again, for parameters with no reducer. `gradients` is a
 tree like that of the weights, or a part of one, in which `nothing` means none.
 """
-function set_gradients!(parameters::Parameters, @nospecialize(gradients))
-    with_batch(parameters, gradients) do given
-        indices = [given.indices; given.absent]
-        addresses = [given.addresses; fill(C_NULL, length(given.absent))]
-        gw_parameters_set_gradients(parameters, length(indices), indices, addresses)
-    end
-    return parameters
+set_gradients!(parameters::Parameters, @nospecialize(gradients)) =
+    replace_gradients!(gw_parameters_set_gradients, parameters, gradients)
+
+"""
+    place_gradients!(parameters, gradients, placement) -> parameters
+
+Like [`set_gradients!`](@ref), also between a reducer's windows. They are `:replicated` if they are
+the same on every rank, and `:partial` if they are yet to be averaged: a step refuses those.
+"""
+function place_gradients!(parameters::Parameters, @nospecialize(gradients), placement::Name)
+    code = code_of(:gw_placement, placement)
+    return replace_gradients!(gw_parameters_place_gradients, parameters, gradients, nothing, code)
 end

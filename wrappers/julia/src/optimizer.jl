@@ -1,6 +1,7 @@
 """
     Optimizer(parameters; max_gradient_norm, loss_scale, dynamic_loss_scale=false, growth_factor,
-              backoff_factor, growth_interval, finite_check=:auto, max_skips, shard=false, stages)
+              backoff_factor, growth_interval, min_loss_scale, finite_check=:auto, max_skips,
+              shard=false, stages)
 
 Steps the groups given to [`add_group!`](@ref). Several may share a list. The options are those of
 [`Native.gw_optimizer_options`](@ref), and all ranks pass the same.
@@ -134,6 +135,17 @@ A writable view of a parameter's `:exp_avg`, `:exp_avg_sq`, `:max_exp_avg_sq`, `
 function state(optimizer::Optimizer, key::Key, name::Name)
     index = index_of(optimizer.parameters, key)
     return adopt_array(create(gw_optimizer_state, optimizer, index, name))
+end
+
+"""
+    slice(optimizer, key) -> UnitRange
+
+Which of a parameter's elements, in the order of memory, this rank keeps [`state`](@ref) for.
+"""
+function slice(optimizer::Optimizer, key::Key)
+    skipped, last = Ref{Int64}(), Ref{Int64}()
+    gw_optimizer_slice(optimizer, index_of(optimizer.parameters, key), skipped, last)
+    return skipped[]+1:last[]
 end
 
 """

@@ -20,11 +20,12 @@ mutable struct Parameters <: Member
     const layouts::Vector{Layout}
     const by_name::Dict{String,Int32}  # indices are the library's, from 0
     const by_subtree::Dict{String,Vector{Int32}}
+    const local_indices::BitSet
     committed::Int
 
     function Parameters(; group::Group=default_context().world)
         return new(create(gw_parameters_create, group), own(group), String[], Layout[],
-                   Dict{String,Int32}(), Dict{String,Vector{Int32}}(), 0)
+                   Dict{String,Int32}(), Dict{String,Vector{Int32}}(), BitSet(), 0)
     end
 end
 
@@ -62,9 +63,27 @@ Adds an array of floats with no gaps, which may be transposed or permuted, and r
 """
 function add!(parameters::Parameters, name::Name, @nospecialize(weights::ArrayLike);
               sparse::Bool=false)
+    return add_with!(gw_parameters_add, parameters, name, weights, sparse)
+end
+
+"""
+    add_local!(parameters, name, weights; sparse=false) -> Int
+
+Like [`add!`](@ref), for weights that are each rank's own, such as an expert: names and sizes may
+differ. They are never broadcast, reduced or sharded, and every rank's count in a gradient norm.
+Their gradients go to [`set_gradients!`](@ref).
+"""
+function add_local!(parameters::Parameters, name::Name, @nospecialize(weights::ArrayLike);
+                    sparse::Bool=false)
+    place = add_with!(gw_parameters_add_local, parameters, name, weights, sparse)
+    push!(parameters.local_indices, place - 1)
+    return place
+end
+
+function add_with!(call, parameters::Parameters, name::Name, @nospecialize(weights), sparse::Bool)
     text, layout = String(name), sparse ? GW_SPARSE : GW_DENSE
     index = scoped(own_tensor(text, weights)) do tensor
-        added = output(gw_parameters_add, Int32, parameters, text, tensor, layout)
+        added = output(call, Int32, parameters, text, tensor, layout)
         push!(parameters.layouts, Layout(tensor))
         added
     end
@@ -128,6 +147,23 @@ A parameter's gradient as optimizers will see it: an array, a [`SparseTensor`](@
 """
 function gradient(parameters::Parameters, key::Key)
     return adopt(create_optional(gw_parameters_gradient, parameters, index_of(parameters, key)))
+end
+
+"""
+    checksums(parameters, keys=all; gradients=false, sample=0) -> Vector{UInt64}
+
+Those of the weights, then with `gradients` of those too, for ranks to compare. They are 0 for a
+local parameter, and for a gradient that is absent or sharded. A `sample` other than 0 chooses about
+1 part in 512 of a large model to read, and any 512 samples in a row cover all of it.
+"""
+function checksums(parameters::Parameters, keys=1:length(parameters); gradients::Bool=false,
+                   sample::Integer=0)
+    indices = indices_of(parameters, keys)
+    of_weights = zeros(UInt64, length(indices))
+    of_gradients = gradients ? copy(of_weights) : nothing
+    gw_parameters_checksums(parameters, length(indices), indices, sample, GW_STREAM_NONE,
+                            of_weights, of_gradients)
+    return append!(of_weights, something(of_gradients, ()))
 end
 
 """

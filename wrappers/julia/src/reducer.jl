@@ -1,8 +1,11 @@
 """
-    Reducer(parameters; bucket_bytes, divisor=:ranks, require_all=false)
+    Reducer(parameters; bucket_bytes, divisor=:ranks, require_all=false,
+            accumulate_in_16_bits=false, keys=all)
 
-Averages the gradients of the parameters committed so far. Making one is collective. Sums are
-divided by all `:ranks`, by the `:active` ones that still have data, or by `:one`.
+Averages the gradients of the parameters committed so far, but for local ones. `keys` limits it to
+some, in the order of the forward pass. Making one is collective. Sums are divided by all `:ranks`,
+by the `:active` ones that still have data, or by `:one`. Dense 16-bit gradients add up in
+`Float32`, unless `accumulate_in_16_bits`.
 
 A window is the backward passes that lead to one step: [`accumulate!`](@ref) the gradients of the
 earlier ones, [`submit!`](@ref) those of the last, then [`finish!`](@ref). A gradient that a rank
@@ -13,13 +16,18 @@ struct Reducer <: Member
     groups::Vector{Group}
     parameters::Parameters
     count::Int
+    places::Vector{Int}  # of the parameters that it averages
 
-    function Reducer(parameters::Parameters; divisor::Name=:ranks, others...)
+    function Reducer(parameters::Parameters; divisor::Name=:ranks, keys=1:length(parameters),
+                     others...)
         options = assign!(defaults(gw_reducer_options_init, gw_reducer_options()), values(others))
         options.divisor = code_of(:gw_divisor, divisor)
         group = group_of(parameters)
-        reference = collectively(() -> create(gw_reducer_create, parameters, options), (group,))
-        return new(reference, own(group), parameters, parameters.committed)
+        indices = filter(!in(parameters.local_indices), indices_of(parameters, keys))
+        reference = collectively((group,)) do
+            create(gw_reducer_create_for, parameters, options, length(indices), indices)
+        end
+        return new(reference, own(group), parameters, parameters.committed, indices .+ 1)
     end
 end
 
@@ -45,6 +53,23 @@ accumulate!(reducer::Reducer, @nospecialize(gradients)) =
     give(gw_reducer_accumulate, reducer, gradients)
 
 """
+    accumulate!(sum, term, master, context) -> sum
+
+Adds `term` to the 16-bit array `sum`, and keeps in the `Float32` array `master` what rounding
+loses. Where `master` does not round to `sum`, as when it starts as zeros, `sum` replaces it first.
+"""
+function accumulate!(sum::ArrayLike, term::ArrayLike, master::ArrayLike, context::Context)
+    with_tensor(sum) do narrow
+        with_tensor(in_memory(term)) do added
+            with_tensor(master) do wide
+                gw_tensor_accumulate(context, added, narrow, wide, GW_STREAM_NONE)
+            end
+        end
+    end
+    return sum
+end
+
+"""
     submit!(reducer, gradients) -> reducer
 
 Adds the window's last gradients of some or all parameters, and starts each bucket that is complete.
@@ -67,7 +92,7 @@ end
 
 Says that the [`buffer`](@ref)s of these parameters hold their sums over the window so far.
 """
-accumulate_buffers!(reducer::Reducer, keys=1:reducer.count) =
+accumulate_buffers!(reducer::Reducer, keys=reducer.places) =
     give_buffers(gw_reducer_accumulate, reducer, keys)
 
 """
@@ -75,7 +100,7 @@ accumulate_buffers!(reducer::Reducer, keys=1:reducer.count) =
 
 Says that the [`buffer`](@ref)s of these parameters hold their sums over the whole window.
 """
-submit_buffers!(reducer::Reducer, keys=1:reducer.count) =
+submit_buffers!(reducer::Reducer, keys=reducer.places) =
     give_buffers(gw_reducer_submit, reducer, keys)
 
 """

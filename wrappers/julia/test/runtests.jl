@@ -28,7 +28,7 @@ function refusal(@nospecialize(body))
     return "nothing was thrown"
 end
 
-const FILES = ["arrays", "collectives", "training", "pipelines", "tasks", "lifetimes"]
+const FILES = ["arrays", "collectives", "training", "replicas", "pipelines", "tasks", "lifetimes"]
 
 @testset "Gradwire" verbose = true begin
     @testset "$name" for name in (isempty(ARGS) ? FILES : ARGS)

@@ -141,6 +141,12 @@ impl Field<i32> for bool {
     }
 }
 
+impl Field<i64> for bool {
+    fn to_c(self) -> i64 {
+        self.into()
+    }
+}
+
 impl Field<i32> for usize {
     fn to_c(self) -> i32 {
         self.try_into().unwrap_or(i32::MAX)

@@ -62,7 +62,7 @@ pub use joining::{ContextBuilder, Transport};
 pub use key::{AnyKey, Key};
 pub use message::{Flags, Message};
 pub use optimizer::{FiniteCheck, Optimizer, OptimizerBuilder, StepReport};
-pub use parameters::Parameters;
+pub use parameters::{Parameters, Placement};
 pub use reducer::{Divisor, Reducer, ReducerBuilder};
 pub use request::Request;
 pub use rule::{Hyperparameters, Rule};

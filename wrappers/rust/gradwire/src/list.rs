@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::error::check;
-use crate::ffi::Handle;
+use crate::ffi::{Handle, integer};
 use crate::{AnyKey, Error, Group, Result, sys};
 
 pub(crate) type Lock<'a> = MutexGuard<'a, Handle<sys::gw_parameters>>;
@@ -39,6 +39,16 @@ impl List {
             AnyKey { list, index } if list == self.id => Ok(index),
             _ => Err(Error::argument("the key is from another parameter list")),
         }
+    }
+
+    /// The `count` and `indices` arguments for some parameters.
+    pub fn indices(
+        &self,
+        keys: impl IntoIterator<Item = impl Into<AnyKey>>,
+    ) -> Result<(i32, Vec<i32>)> {
+        let indices = keys.into_iter().map(|key| Ok(self.index(key)? as i32));
+        let indices = indices.collect::<Result<Vec<_>>>()?;
+        Ok((integer(indices.len(), "the number of keys")?, indices))
     }
 
     /// Checks that a reducer or optimizer was given the list that it was made from.

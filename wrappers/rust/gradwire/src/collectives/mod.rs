@@ -80,6 +80,12 @@ impl Group {
         unsafe { self.call(Operation::Barrier, none, none, ptr::null_mut()) }
     }
 
+    /// A barrier at which ranks that give another `name`, of up to 31 bytes, get an error that
+    /// quotes both. `flags`, of which there may be up to 64, become the largest of all ranks'.
+    pub fn named_barrier(&self, name: &str, flags: &mut [i64]) -> Result<()> {
+        self.run_in_place(Operation::NamedBarrier(name), flags)
+    }
+
     /// Starts [`Self::all_reduce`].
     pub fn start_all_reduce<B: OwnedBuffer>(
         &self,
@@ -132,5 +138,14 @@ impl Group {
         // SAFETY: there is no memory.
         let work = unsafe { Work::start(|slot| self.call(Operation::Barrier, none, none, slot)) }?;
         Ok(Request::new(work, ()))
+    }
+
+    /// Starts [`Self::named_barrier`].
+    pub fn start_named_barrier(
+        &self,
+        name: &str,
+        flags: Tensor<i64>,
+    ) -> Result<Request<Tensor<i64>>> {
+        self.start_in_place(Operation::NamedBarrier(name), flags)
     }
 }

@@ -4,7 +4,7 @@ use std::ptr;
 
 use crate::buffer::write_to;
 use crate::error::check;
-use crate::ffi::{NO_STREAM, integer, integers};
+use crate::ffi::{NO_STREAM, integer, integers, text};
 use crate::request::{RequestSlot, Work};
 use crate::{Buffer, Element, Error, Group, OwnedBuffer, Reduction, Request, Result, Tensor, sys};
 
@@ -20,6 +20,7 @@ pub(super) enum Operation<'a> {
     AllToAll(Counts<'a>, Counts<'a>),
     Broadcast(usize),
     Barrier,
+    NamedBarrier(&'a str),
 }
 
 impl Group {
@@ -117,6 +118,10 @@ impl Group {
                     sys::gw_broadcast(group, output, integer(root, "root")?, NO_STREAM, slot)
                 }
                 Operation::Barrier => sys::gw_barrier(group, slot),
+                Operation::NamedBarrier(name) => {
+                    let name = text(name, "name")?;
+                    sys::gw_named_barrier(group, name.as_ptr(), output, slot)
+                }
             }
         })
     }

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -68,8 +69,7 @@ impl Optimizer {
         keys: impl IntoIterator<Item = impl Into<AnyKey>>,
     ) -> Result<usize> {
         self.list().require_same(&parameters.list)?;
-        let indices = keys.into_iter().map(|key| self.index(key)).collect::<Result<Vec<_>>>()?;
-        let (rule, count) = (rule.into().to_c(), integer(indices.len(), "the number of keys")?);
+        let (rule, (count, indices)) = (rule.into().to_c(), self.list().indices(keys)?);
         let _turn = self.sharded.then(|| parameters.group().turn()).transpose()?;
         // SAFETY: the list is locked, it is this thread's turn if need be, and weights are only read.
         self.handle.with(|it| unsafe {
@@ -156,6 +156,15 @@ impl Optimizer {
         state.require::<T>(false)?;
         // SAFETY: it holds `T`, and whatever else uses it needs this optimizer.
         Ok(unsafe { &mut *self.state.insert(state).values() })
+    }
+
+    /// Which of a parameter's elements this rank keeps [state](Self::state) for.
+    pub fn slice(&self, key: impl Into<AnyKey>) -> Result<Range<usize>> {
+        let (index, mut begin, mut end) = (self.index(key)?, 0, 0);
+        // SAFETY: the list is locked.
+        let read = |it: *mut _| unsafe { sys::gw_optimizer_slice(it, index, &mut begin, &mut end) };
+        self.handle.call(read)?;
+        Ok(begin as usize..end as usize)
     }
 
     /// How many steps have updated a parameter.

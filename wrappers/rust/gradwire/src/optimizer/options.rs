@@ -49,6 +49,8 @@ impl OptimizerBuilder {
         growth_factor: f64,
         /// Of a dynamic loss scale, after a skipped step. By default 0.5.
         backoff_factor: f64,
+        /// A dynamic loss scale backs off no further than this. By default 1.
+        min_loss_scale: f64,
         /// Steps without a skip before a dynamic loss scale grows. By default 2000.
         growth_interval: usize,
         /// By default [`FiniteCheck::Auto`].

@@ -3,23 +3,48 @@
 use std::{mem, ptr};
 
 use crate::error::check;
-use crate::ffi::{Handle, NO_STREAM};
+use crate::ffi::{Handle, NO_STREAM, c_enum};
 use crate::group::turns;
 use crate::{AnyKey, AnyTensor, Group, Parameters, Result, sys};
 
+c_enum! {
+    /// What a gradient holds, as ranks share it.
+    pub enum Placement {
+        /// The whole gradient, which is the same on every rank.
+        Replicated = GW_REPLICATED,
+        /// This rank's term alone, not yet averaged: a step refuses it.
+        Partial = GW_PARTIAL,
+    }
+}
+
 impl Parameters {
     /// Sets what optimizers read for a parameter with no reducer, until it is set again or taken.
+    /// It counts as [`Placement::Replicated`].
     pub fn set_gradient(
         &mut self,
         key: impl Into<AnyKey>,
         gradient: impl Into<AnyTensor>,
     ) -> Result<()> {
-        self.replace_gradient(key.into(), Some(gradient.into())).map(drop)
+        self.replace_gradient(self.list.index(key)?, Some(gradient.into()), None).map(drop)
     }
 
-    /// Leaves a parameter with no gradient, and gives back the one that was set, to be used again.
+    /// Like [`Self::set_gradient`], with a placement, and also between a reducer's windows.
+    pub fn place_gradient(
+        &mut self,
+        key: impl Into<AnyKey>,
+        gradient: impl Into<AnyTensor>,
+        placement: Placement,
+    ) -> Result<()> {
+        let index = self.list.index(key)?;
+        self.replace_gradient(index, Some(gradient.into()), Some(placement)).map(drop)
+    }
+
+    /// Leaves a parameter with no gradient, and gives back the one that was set or placed, to be
+    /// used again.
     pub fn take_gradient(&mut self, key: impl Into<AnyKey>) -> Result<Option<AnyTensor>> {
-        let mut taken = self.replace_gradient(key.into(), None)?;
+        let index = self.list.index(key)?;
+        let placement = self.items[index].placed.then_some(Placement::Replicated);
+        let mut taken = self.replace_gradient(index, None, placement)?;
         // A sum over tied parameters may have given it new rows.
         taken.iter_mut().try_for_each(|gradient| gradient.reclaim(&Ok(())))?;
         Ok(taken)
@@ -27,13 +52,22 @@ impl Parameters {
 
     fn replace_gradient(
         &mut self,
-        key: AnyKey,
+        index: usize,
         new: Option<AnyTensor>,
+        placement: Option<Placement>,
     ) -> Result<Option<AnyTensor>> {
-        let (index, list) = (self.list.index(key)?, self.list.lock());
+        let (at, list) = (index as i32, self.list.lock());
         let raw = new.as_ref().map_or(ptr::null_mut(), AnyTensor::as_raw);
         // SAFETY: the list is locked. It lets go of the old gradient, and the new one moves into it.
-        check(unsafe { sys::gw_parameters_set_gradients(list.raw(), 1, &(index as i32), &raw) })?;
+        check(unsafe {
+            match placement.map(|it| it as i32) {
+                Some(how) => {
+                    sys::gw_parameters_place_gradients(list.raw(), 1, &at, &raw, ptr::null(), how)
+                }
+                None => sys::gw_parameters_set_gradients(list.raw(), 1, &at, &raw),
+            }
+        })?;
+        self.items[index].placed = placement.is_some();
         Ok(mem::replace(&mut self.items[index].gradient, new))
     }
 

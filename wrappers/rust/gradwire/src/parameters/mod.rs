@@ -1,3 +1,4 @@
+use std::ffi::c_char;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 use std::ptr;
@@ -9,7 +10,18 @@ use crate::list::List;
 use crate::request::{RequestSlot, Work};
 use crate::{AnyKey, AnyTensor, Element, Error, Group, Key, Request, Result, Tensor, sys};
 
+mod checksums;
 mod gradients;
+
+pub use gradients::Placement;
+
+type Add = unsafe extern "C" fn(
+    *mut sys::gw_parameters,
+    *const c_char,
+    *mut sys::gw_tensor,
+    sys::gw_layout,
+    *mut i32,
+) -> sys::gw_status;
 
 /// The named weights of a model, of which every rank of a group holds a copy.
 ///
@@ -29,6 +41,8 @@ struct Item {
     name: String,
     weights: AnyTensor,
     gradient: Option<AnyTensor>,
+    /// Whether that came with a placement, and so may stand beside a reducer.
+    placed: bool,
 }
 
 impl Parameters {
@@ -44,16 +58,32 @@ impl Parameters {
 
     /// Adds floating-point weights with dense gradients, under a unique name.
     pub fn add<T: Element>(&mut self, name: &str, weights: Tensor<T>) -> Result<Key<T>> {
-        self.add_with(name, weights, sys::GW_DENSE)
+        self.add_with(sys::gw_parameters_add, name, weights, sys::GW_DENSE)
     }
 
     /// Adds a table whose gradients are some of its rows.
     pub fn add_sparse<T: Element>(&mut self, name: &str, weights: Tensor<T>) -> Result<Key<T>> {
-        self.add_with(name, weights, sys::GW_SPARSE)
+        self.add_with(sys::gw_parameters_add, name, weights, sys::GW_SPARSE)
+    }
+
+    /// Adds weights that are each rank's own, such as an expert: names and shapes may differ. They
+    /// are never broadcast, reduced or sharded, and every rank's count in a gradient norm.
+    pub fn add_local<T: Element>(&mut self, name: &str, weights: Tensor<T>) -> Result<Key<T>> {
+        self.add_with(sys::gw_parameters_add_local, name, weights, sys::GW_DENSE)
+    }
+
+    /// Like [`Self::add_local`], for a table whose gradients are some of its rows.
+    pub fn add_local_sparse<T: Element>(
+        &mut self,
+        name: &str,
+        weights: Tensor<T>,
+    ) -> Result<Key<T>> {
+        self.add_with(sys::gw_parameters_add_local, name, weights, sys::GW_SPARSE)
     }
 
     fn add_with<T: Element>(
         &mut self,
+        add: Add,
         name: &str,
         weights: Tensor<T>,
         layout: sys::gw_layout,
@@ -61,9 +91,10 @@ impl Parameters {
         let (key, list) = (text(name, "name")?, self.list.lock());
         // SAFETY: the list is locked, and the weights move into it.
         let index = number(|index| unsafe {
-            sys::gw_parameters_add(list.raw(), key.as_ptr(), weights.as_raw(), layout, index)
+            add(list.raw(), key.as_ptr(), weights.as_raw(), layout, index)
         })?;
-        self.items.push(Item { name: name.into(), weights: weights.into(), gradient: None });
+        let (name, weights) = (name.into(), weights.into());
+        self.items.push(Item { name, weights, gradient: None, placed: false });
         Ok(Key(self.key_at(index), PhantomData))
     }
 
@@ -111,7 +142,7 @@ impl Parameters {
         self.items.into_iter().map(|item| (item.name, item.weights)).collect()
     }
 
-    /// Copies rank `root`'s weights to every other rank. Collective.
+    /// Copies rank `root`'s weights, but for local ones, to every other rank. Collective.
     pub fn broadcast(&mut self, root: usize) -> Result<()> {
         self.call_broadcast(root, ptr::null_mut())
     }

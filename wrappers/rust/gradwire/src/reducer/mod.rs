@@ -36,7 +36,7 @@ struct Slot {
 }
 
 impl Reducer {
-    /// The reducer of the parameters committed so far. Collective.
+    /// The reducer of the parameters committed so far, but for local ones. Collective.
     pub fn new(parameters: &Parameters) -> Result<Self> {
         Self::builder().build(parameters)
     }

@@ -1,5 +1,5 @@
 use crate::ffi::{Handle, c_enum, filled, setters};
-use crate::{Parameters, Reducer, Result, sys};
+use crate::{AnyKey, Parameters, Reducer, Result, sys};
 
 c_enum! {
     /// What a sum over ranks is divided by.
@@ -36,14 +36,30 @@ impl ReducerBuilder {
         divisor: Divisor,
         /// Makes finishing without one of the gradients an error.
         require_all: bool,
+        /// Makes dense 16-bit gradients add up in their own type, and not in `f32`.
+        accumulate_in_16_bits: bool,
     }
 
-    /// Makes the reducer of the parameters committed so far. Collective.
+    /// Makes the reducer of the parameters committed so far, but for local ones. Collective.
     pub fn build(self, parameters: &Parameters) -> Result<Reducer> {
+        self.build_for(parameters, parameters.iter().map(|(key, ..)| key))
+    }
+
+    /// Like [`Self::build`], for some parameters, in the order of the forward pass. The others,
+    /// such as frozen ones, take no room in its buckets.
+    pub fn build_for(
+        self,
+        parameters: &Parameters,
+        keys: impl IntoIterator<Item = impl Into<AnyKey>>,
+    ) -> Result<Reducer> {
+        let (count, indices) = parameters.list.indices(keys)?;
         let (list, _turn) = (parameters.list.lock(), parameters.group().turn()?);
-        // SAFETY: the list is locked, and it is this thread's turn.
-        let handle =
-            unsafe { Handle::new(|it| sys::gw_reducer_create(list.raw(), &self.raw, it))? };
+        // SAFETY: the list is locked, it is this thread's turn, and the array has that length.
+        let handle = unsafe {
+            Handle::new(|it| {
+                sys::gw_reducer_create_for(list.raw(), &self.raw, count, indices.as_ptr(), it)
+            })
+        }?;
         Ok(Reducer::adopt(handle, parameters))
     }
 }

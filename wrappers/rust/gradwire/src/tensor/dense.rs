@@ -4,6 +4,8 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use super::{AnyTensor, Memory, create, zeros};
+use crate::error::check;
+use crate::ffi::NO_STREAM;
 use crate::{Context, Element, Error, Result, sys};
 
 /// A dense row-major array. It derefs to the slice of its elements.
@@ -55,6 +57,18 @@ impl<T: Element> Tensor<T> {
     /// A copy in memory of this process's own.
     pub fn try_clone(&self) -> Result<Self> {
         self.0.try_clone()?.try_into()
+    }
+
+    /// Adds `term` to this 16-bit sum, and keeps in `master` what rounding loses. Where `master`
+    /// does not round to the sum, as when it starts as zeros, the sum replaces it first.
+    pub fn accumulate(&mut self, term: &[T], master: &mut [f32], context: &Context) -> Result<()> {
+        let term = Memory::readable(term).wrap(self.shape())?;
+        let master = Memory::writable(master).wrap(self.shape())?;
+        // SAFETY: the call ends within the borrows, and any thread may use the context's threads.
+        check(unsafe {
+            let (context, sum) = (context.as_raw(), self.as_raw());
+            sys::gw_tensor_accumulate(context, term.raw(), sum, master.raw(), NO_STREAM)
+        })
     }
 
     /// The C handle, which stays this value's.

@@ -8,5 +8,6 @@ mod optimizers;
 mod pipelines;
 mod recovery;
 mod reducers;
+mod replicas;
 mod support;
 mod tensors;

@@ -35,11 +35,13 @@ on_ranks! {
                 }
                 assert_close(&parameters[key], &expected);
             }
+            let slice = optimizer.slice(key)?;
             let means = Vec::from_iter(moments.iter().map(|&(mean, _)| mean));
             let state = optimizer.state::<f64>(&parameters, key, "exp_avg")?;
             assert_eq!(state.len() < LENGTH, shard);
             let first = context.rank() * (LENGTH - state.len());
             assert_close(state, &means[first..][..state.len()]);
+            assert_eq!(slice, first..first + state.len());
             assert_eq!(optimizer.steps(key)?, 3);
         }
     }
@@ -71,6 +73,19 @@ on_ranks! {
         assert_fails(optimizer.step(&mut stranger), Argument, "not the parameters");
         let _reducer = Reducer::new(&parameters)?;
         assert_fails(parameters.set_gradient(small, vector(&[Bf16(0)])), State, "has a reducer");
+    }
+
+    fn a_dynamic_loss_scale_stops_at_its_floor(context: 1) {
+        let mut parameters = Parameters::new(context.world())?;
+        let key = parameters.add("weight", vector(&[0.0f32]))?;
+        parameters.commit()?;
+        parameters.set_gradient(key, vector(&[f32::NAN]))?;
+        let builder = Optimizer::builder().loss_scale(16.0).dynamic_loss_scale(true);
+        let mut optimizer = builder.min_loss_scale(3.0).build(&parameters)?;
+        optimizer.add_group(&parameters, Rule::Sgd)?;
+        for scale in [8.0, 4.0, 3.0, 3.0] {
+            assert_eq!(optimizer.step(&mut parameters)?.loss_scale, scale);
+        }
     }
 
     fn the_report_tells_of_clipping_and_skipping(context: 1) {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use gradwire::ErrorKind::{Argument, State};
-use gradwire::{Context, Divisor, Gradient, Key, Parameters, Reducer, Result, Tensor};
+use gradwire::{Bf16, Context, Divisor, Gradient, Key, Parameters, Reducer, Result, Tensor};
 
 use crate::support::{assert_fails, on_ranks};
 
@@ -22,6 +22,27 @@ fn average(parameters: &mut Parameters, key: Key<f32>) -> Result<Vec<f32>> {
 }
 
 on_ranks! {
+    fn sixteen_bits_add_up_in_f32_unless_less_is_asked_for(context: 1) {
+        let (large, one) = ([Bf16::from_f32(256.0)], [Bf16::from_f32(1.0)]);
+        for (narrow, expected) in [(false, 260.0), (true, 256.0)] {
+            let mut parameters = Parameters::new(context.world())?;
+            let key = parameters.add("weight", Tensor::zeros(&[1])?)?;
+            parameters.commit()?;
+            let mut reducer = Reducer::builder().accumulate_in_16_bits(narrow).build(&parameters)?;
+            for term in [large, one, one, one] {
+                reducer.accumulate([Gradient::dense(key, &term)])?;
+            }
+            reducer.submit([Gradient::dense(key, &one)])?;
+            reducer.finish()?;
+            assert_eq!(f32::from(reducer.buffer(&parameters, key)?[0]), expected);
+        }
+
+        let (mut sum, mut master) = (Tensor::from_vec(large.to_vec(), &[1])?, [0.0]);
+        (0..4).try_for_each(|_| sum.accumulate(&one, &mut master, &context))?;
+        assert_eq!((f32::from(sum[0]), master), (260.0, [260.0]));
+        assert_fails(sum.accumulate(&one, &mut [0.0; 2], &context), Argument, "2 elements");
+    }
+
     fn a_window_averages_what_was_accumulated_and_submitted(context: 2) {
         let (mut parameters, [table, weight, bias]) = model(&context)?;
         let mut reducer = Reducer::builder().bucket_bytes(1).build(&parameters)?;

@@ -43,6 +43,12 @@ pub fn read_weights_in_a_step(mut list: Parameters, key: Key<f32>, mut sgd: Opti
     weights[0]
 }
 
+pub fn checksum_a_lent_buffer(mut list: Parameters, key: Key<f32>, mut it: Reducer) -> Result<()> {
+    let buffer = it.buffer(&list, key)?;
+    list.gradient_checksums(0)?; //~ E0502
+    Ok(buffer.fill(0.0))
+}
+
 pub fn read_weights_in_a_broadcast(list: Parameters, key: Key<f32>) -> f32 {
     mem::forget(list.start_broadcast(0));
     list[key][0] //~ E0382
