@@ -6,17 +6,20 @@ struct Batch
     tensors::Vector{Reference}
     addresses::Vector{Address}
     absent::Vector{Int32}
+    copied::Vector{String}
 end
 
 Base.show(io::IO, batch::Batch) = print(io, "Gradwire.Batch(", length(batch.indices), " gradients)")
 
 function gather_gradients(parameters::Parameters, given::Vector{Pair{String,Any}}, may_copy::Bool)
-    made, seen = Batch(parameters, Int32[], Reference[], Address[], Int32[]), Set{Address}()
+    made = Batch(parameters, Int32[], Reference[], Address[], Int32[], String[])
+    seen = Set{Address}()
     for (path, leaf) in given
         if leaf isa ArrayLike
             index = index_of(parameters, path)
             array = may_copy ? conform(leaf, path, parameters.layouts[index+1], seen) : leaf
             reference = own_tensor(path, array).reference::Reference
+            array === leaf || push!(made.copied, path)
             push!(made.indices, index)
             push!(made.tensors, reference)
             push!(made.addresses, reference.address)
@@ -82,7 +85,8 @@ end
     set_gradients!(parameters, gradients) -> parameters
 
 Sets what optimizers read, until it is set again, for parameters with no reducer. `gradients` is a
-tree like that of the weights, or a part of one, in which `nothing` means none.
+tree like that of the weights, or a part of one, in which `nothing` means none. One that is lazy,
+laid out unlike its weights, or given twice is copied; a [`batch`](@ref) never is.
 """
 set_gradients!(parameters::Parameters, @nospecialize(gradients)) =
     replace_gradients!(gw_parameters_set_gradients, parameters, gradients)

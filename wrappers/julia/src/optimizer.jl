@@ -21,6 +21,7 @@ struct Optimizer <: Member
             options.stages = address
             create(gw_optimizer_create, parameters, options)
         end
+        parameters.has_reader = true
         return new(reference, own(group_of(parameters), stages), parameters, options.shard != 0)
     end
 end

@@ -22,10 +22,11 @@ mutable struct Parameters <: Member
     const by_subtree::Dict{String,Vector{Int32}}
     const local_indices::BitSet
     committed::Int
+    has_reader::Bool  # of its gradients: an optimizer, or a caller of `gradient`
 
     function Parameters(; group::Group=default_context().world)
         return new(create(gw_parameters_create, group), own(group), String[], Layout[],
-                   Dict{String,Int32}(), Dict{String,Vector{Int32}}(), BitSet(), 0)
+                   Dict{String,Int32}(), Dict{String,Vector{Int32}}(), BitSet(), 0, false)
     end
 end
 
@@ -146,6 +147,7 @@ indices_of(parameters::Parameters, keys) =
 A parameter's gradient as optimizers will see it: an array, a [`SparseTensor`](@ref) or `nothing`.
 """
 function gradient(parameters::Parameters, key::Key)
+    parameters.has_reader = true
     return adopt(create_optional(gw_parameters_gradient, parameters, index_of(parameters, key)))
 end
 

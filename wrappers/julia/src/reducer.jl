@@ -17,6 +17,8 @@ struct Reducer <: Member
     parameters::Parameters
     count::Int
     places::Vector{Int}  # of the parameters that it averages
+    copied::Vector{String}  # gradients of this window that were submitted as copies
+    unread::Vector{String}  # those of the last, whose averages only the list has
 
     function Reducer(parameters::Parameters; divisor::Name=:ranks, keys=1:length(parameters),
                      others...)
@@ -27,13 +29,24 @@ struct Reducer <: Member
         reference = collectively((group,)) do
             create(gw_reducer_create_for, parameters, options, length(indices), indices)
         end
-        return new(reference, own(group), parameters, parameters.committed, indices .+ 1)
+        return new(reference, own(group), parameters, parameters.committed, indices .+ 1,
+                   String[], String[])
     end
 end
 
+# A caller that steps with its own arrays took an unaveraged one, and the replicas would drift apart.
+function require_averages_read(reducer::Reducer)
+    (isempty(reducer.unread) || reducer.parameters.has_reader) && return
+    throw(StateError("the last gradient of \"$(first(reducer.unread))\" could not hold its " *
+        "average, since it was lazy, laid out unlike its weights or given twice, and nothing has " *
+        "read that average: get it from `gradient(parameters, name)`"))
+end
+
 function give(call, reducer::Reducer, @nospecialize(gradients))
+    require_averages_read(reducer)
     with_batch(reducer.parameters, gradients) do given
         call(reducer, length(given.indices), given.indices, given.addresses, GW_STREAM_NONE)
+        call === gw_reducer_submit && append!(reducer.copied, given.copied)
     end
     return reducer
 end
@@ -108,8 +121,12 @@ submit_buffers!(reducer::Reducer, keys=reducer.places) =
 
 Ends the window. Once it completes, the list's gradients are the averages. Collective.
 """
-finish!(reducer::Reducer; wait::Bool=true) =
-    start(gw_reducer_finish, reducer.groups, wait, reducer, reducer, GW_STREAM_NONE)
+function finish!(reducer::Reducer; wait::Bool=true)
+    result = start(gw_reducer_finish, reducer.groups, wait, reducer, reducer, GW_STREAM_NONE)
+    copy!(reducer.unread, reducer.copied)
+    empty!(reducer.copied)
+    return result
+end
 
 """
     join!(reducer; wait=true)
@@ -143,4 +160,4 @@ end
 
 Forgets what has been accumulated. Refused once a bucket of the window has started.
 """
-Base.empty!(reducer::Reducer) = (gw_reducer_clear(reducer); reducer)
+Base.empty!(reducer::Reducer) = (gw_reducer_clear(reducer); empty!(reducer.copied); reducer)

@@ -48,6 +48,19 @@ end
     end
 end
 
+@testset "the average of a copied gradient cannot go unread" begin
+    alone() do group
+        parameters = gw.Parameters((a=zeros(2), b=zeros(2)); group)
+        reducer = gw.Reducer(parameters)
+        window(b) = gw.finish!(gw.submit!(gw.submit!(reducer, (; b)), (a=ones(2),)))
+        foreach(window, Any[ones(2), ones(2), 1.0:2.0])
+        @test contains(refusal(() -> window(ones(2))), "gradient of \"b\" could not hold")
+        @test gw.gradient(parameters, :b) == [1, 2]
+        window(3.0:4.0)
+        @test gw.gradient(parameters, :b) == [3, 4]
+    end
+end
+
 @testset "a tree that does not fit is refused by name" begin
     alone() do group
         refused(weights; options...) = refusal(() -> gw.Parameters(weights; group, options...))
@@ -55,6 +68,7 @@ end
         @test contains(refused((a=1.0:2.0,)), "parameter \"a\": a StepRangeLen")
         @test contains(refused((a=Ref([1.0]),)), "\"a\" is a RefValue")
         @test contains(refused((a=Any[1.0],)), "one concrete type")
+        @test contains(refused(Tuple(fill([1.0], 2))), "add tied weights once")
         @test contains(refused([1.0]), "put it in a NamedTuple")
         @test contains(refused((a=[1.0],); sparse="b"), "sparse names \"b\"")
         unordered = Dict(:z => [[1.0]], :y => ["x" => [1.0]])
