@@ -42,15 +42,16 @@ end
 
 @testset "a transient entry may change at once" begin
     results = job() do context
-        channel, values = gw.Channel(1 - context.rank, "transient"; group=context.world), ones(2^18)
+        channel = gw.Channel(1 - context.rank, "transient"; group=context.world)
+        values = ones(UInt8, 2^21)  # bytes, which even the interpreter fills and compares quickly
         request = gw.send(channel, gw.add!(gw.Message(), values; transient=true); wait=false)
-        values .= 0
+        fill!(values, 0x00)
         gw.barrier(context.world)
         received = gw.receive(channel)[1]
         wait(request)
         received
     end
-    @test all(==(ones(2^18)), results)
+    @test all(==(ones(UInt8, 2^21)), results)
 end
 
 @testset "what a message cannot be is refused" begin
