@@ -77,7 +77,7 @@ static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting, const cha
     GWI_TRY(gwi_meeting_agree(meeting, GW_OK));
     const gw_status started = start_ucx(link, meeting, devices);
     size_t bytes = 0, stride = 0;
-    const void *address = started == GW_OK ? gwi_ucx_address(link->ucx, &bytes) : NULL;
+    const void *address = started == GW_OK ? gwi_ucx_address(link->ucx, &bytes) : "";
     GWI_TRY(gwi_meeting_share(meeting, started, &bytes, sizeof bytes));
     for (int rank = 0; rank < link->ranks; rank++) {
         size_t length;
@@ -87,7 +87,7 @@ static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting, const cha
     char *padded = gwi_allocate(1, stride, "start-up"), *addresses = NULL;
     if (!padded)
         return GW_ERROR_MEMORY;
-    gwi_copy(padded, address, bytes);
+    memcpy(padded, address, bytes);
     const gw_status status =
         gwi_meeting_gather(meeting, GW_OK, padded, stride, (void **)&addresses);
     free(padded);

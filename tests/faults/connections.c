@@ -9,7 +9,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-RANK_TEST(a_rank_may_leave_while_the_others_connect_to_it, .ranks = {3}, .unjoined = true) {
+RANK_TEST(a_rank_may_leave_while_the_others_connect_to_it, .ranks = {3}, .ucx_shm_ranks = 3,
+          .placements = {"012"}, .unjoined = true) {
     for (int microseconds = 0; microseconds < 4000; microseconds += 200) {
         rank_join(self);
         if (self->rank == 1)

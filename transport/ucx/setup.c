@@ -22,7 +22,7 @@ static void set(ucp_config_t *config, const char *key, const char *value) {
     (void)gwi_ucp.ucp_config_modify(config, key, value);
 }
 
-static bool is_oldest_release(void) {
+bool gwi_ucx_is_oldest_release(void) {
     unsigned major, minor, patch;
     gwi_ucp.ucp_get_version(&major, &minor, &patch);
     return major == 1 && minor == 13;
@@ -31,7 +31,7 @@ static bool is_oldest_release(void) {
 /* 1.13 takes TCP's keys without their prefix, and warns of the long form that 1.22 wants. */
 static void set_for_tcp(ucp_config_t *config, const char *key, const char *value) {
     set(config, key + strlen("TCP_"), value);
-    if (!is_oldest_release())
+    if (!gwi_ucx_is_oldest_release())
         set(config, key, value);
 }
 
@@ -46,7 +46,7 @@ static void choose_devices(ucp_config_t *config, const gwi_ucx_options *options,
     gwi_text_add(names, "%.100s", devices);
     gwi_log("UCX's devices: %s", devices);
     /* Later releases pass over a bridge, even if it is the way to the other hosts. */
-    if (!is_oldest_release() && !gwi_setting("UCX_NET_DEVICES"))
+    if (!gwi_ucx_is_oldest_release() && !gwi_setting("UCX_NET_DEVICES"))
         set(config, "TCP_BRIDGE_ENABLE", "y");
 }
 

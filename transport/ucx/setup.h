@@ -11,6 +11,9 @@ gw_status gwi_ucx_start(const gwi_ucx_options *options, ucp_context_h *context, 
 /* Fails unless the process may open enough descriptors for its connections. */
 gw_status gwi_ucx_check_descriptors(const gwi_ucx_options *options);
 
+/* Whether the UCX that is loaded is 1.13. */
+bool gwi_ucx_is_oldest_release(void);
+
 /* Turns a failure into "UCX cannot `action`". */
 gw_status gwi_ucx_checked(ucs_status_t status, const char *action);
 

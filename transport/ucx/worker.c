@@ -141,29 +141,36 @@ gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_bell *bell, gwi_ucx
     return GW_OK;
 }
 
-static void linger(gwi_ucx *ucx) {
+/* Makes progress until the worker is idle and nothing is `pending`. */
+static void linger(gwi_ucx *ucx, const int *pending) {
     const double until = gwi_now() + LINGER_SECONDS;
     for (bool busy = true; busy && gwi_now() < until; sched_yield()) {
         gwi_ucx_lock(ucx);
-        busy = gwi_ucp.ucp_worker_progress(ucx->worker) || ucx->notices;
+        busy = gwi_ucp.ucp_worker_progress(ucx->worker) || *pending;
         gwi_ucx_unlock(ucx);
     }
 }
 
-/*
- * By force, since a flushing close can hang on a dead peer. The worker must make no progress after
- * this: it would answer a peer that is still connecting on an endpoint of its own, and UCX 1.13
- * aborts when it is destroyed with that answer unsent. Destroying it completes the closes.
- */
+/* By force, since a flushing close can hang on a dead peer. */
 static void close_endpoints(gwi_ucx *ucx) {
     const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                        .flags = UCP_EP_CLOSE_FLAG_FORCE};
     for (int peer = 0; peer < ucx->ranks; peer++) {
-        ucp_ep_h endpoint = ucx->peers[peer].endpoint;
-        void *request = endpoint ? gwi_ucp.ucp_ep_close_nbx(endpoint, &force) : NULL;
+        gwi_ucx_peer *remote = &ucx->peers[peer];
+        remote->broken = true;
+        gwi_ucx_send_held(remote);
+        void *request =
+            remote->endpoint ? gwi_ucp.ucp_ep_close_nbx(remote->endpoint, &force) : NULL;
         if (UCS_PTR_IS_PTR(request))
             gwi_ucp.ucp_request_free(request);
     }
+    /*
+     * UCX 1.22 frees memory twice if its worker is destroyed with these closes unfinished. 1.13
+     * must make no more progress: it would answer a peer that is still connecting, on an endpoint
+     * of its own, and abort when it is destroyed with that answer unsent.
+     */
+    if (!gwi_ucx_is_oldest_release())
+        linger(ucx, &ucx->sends);
 }
 
 /*
@@ -190,7 +197,7 @@ void gwi_ucx_destroy(gwi_ucx *ucx) {
     if (ucx->address)
         gwi_ucp.ucp_worker_release_address(ucx->worker, ucx->address);
     if (ucx->worker) {
-        linger(ucx);
+        linger(ucx, &ucx->notices);
         gwi_ucx_heartbeat_stop(ucx);
         close_endpoints(ucx);
         discard_unread(ucx, GWI_NOTICE_BIT, GWI_NOTICE_BIT);
