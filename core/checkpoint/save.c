@@ -125,7 +125,7 @@ static gw_status write_files(saving *self) {
 
 static gw_status commit(saving *self) {
     const gwi_file_facts *files = (const gwi_file_facts *)self->files.data;
-    for (int rank = 0; rank < self->group->size; rank++) {
+    for (size_t rank = 0; rank < self->files.size / sizeof *files; rank++) {
         gwi_file file = {0};
         if (files[rank].bytes)
             GWI_TRY(gwi_file_open(&self->folder, files[rank].name.text, GW_ERROR_SYSTEM, &file));
