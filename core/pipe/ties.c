@@ -8,6 +8,7 @@ typedef struct gwi_tie {
     /* By the holders' id and then as they were tied: one order on all ranks, so none deadlocks. */
     struct gwi_tie *next;
     int32_t index;
+    uint64_t sums; /* so far: the first compares all of the weights, and later ones a sample */
     /* Each is made when it is first needed. */
     gw_tensor *stand_in;    /* the gradient, where this stage had none */
     gw_tensor *flat;        /* a dense gradient in storage order */
@@ -46,13 +47,16 @@ gw_status gwi_parameters_tie(gw_parameters *list, int32_t index, gw_group *holde
 /* What a holder tells the others. */
 typedef struct {
     gwi_text name, weights;
-    bool has_gradient, is_sparse;
+    uint64_t checksum; /* a device's is another function than the host's */
+    bool on_device, has_gradient, is_sparse;
 } offer;
 
-static gw_status compare_offers(const gwi_parameter *parameter, bool *any_gradient,
-                                bool *any_sparse) {
+static gw_status compare_offers(const gwi_parameter *parameter, uint64_t checksum,
+                                bool *any_gradient, bool *any_sparse) {
     gw_group *holders = parameter->holders;
     offer mine = {.weights = gwi_tensor_text(parameter->tensor),
+                  .checksum = checksum,
+                  .on_device = parameter->tensor->device,
                   .has_gradient = parameter->has_gradient,
                   .is_sparse = parameter->gradient_layout == GW_SPARSE};
     gwi_text_add(&mine.name, "%.100s", parameter->name);
@@ -66,6 +70,14 @@ static gw_status compare_offers(const gwi_parameter *parameter, bool *any_gradie
                 "tied parameters differ: \"%s\" on rank %d is %s, but \"%s\" on rank %d is %s",
                 offers[0].name.data, holders->members[0].job_rank, offers[0].weights.data,
                 offers[rank].name.data, holders->members[rank].job_rank, offers[rank].weights.data);
+        if (offers[rank].on_device == offers[0].on_device &&
+            offers[rank].checksum != offers[0].checksum)
+            return GWI_FAIL(
+                GW_ERROR_MISMATCH,
+                "tied parameters differ: \"%s\" on rank %d has other values than \"%s\" "
+                "on rank %d. Start them equal, and update them alike",
+                offers[0].name.data, holders->members[0].job_rank, offers[rank].name.data,
+                holders->members[rank].job_rank);
         *any_gradient |= offers[rank].has_gradient;
         *any_sparse |= offers[rank].is_sparse;
     }
@@ -161,14 +173,17 @@ static gw_status sum_dense_as_rows(gwi_tie *tie, const gwi_parameter *parameter,
     return GW_OK;
 }
 
-static gw_status sum(gwi_tie *tie, gwi_parameter *parameter, gw_stream stream) {
+static gw_status sum(gw_parameters *list, gwi_tie *tie, gw_stream stream) {
+    gwi_parameter *parameter = &list->items[tie->index];
     /* The reducer leaves a tied gradient whole, unless the tie was made after its window. */
     GWI_TRY(gwi_parameter_require_whole(parameter));
     /* A stand-in that is still set holds the last step's sum, not a gradient of this stage's. */
     if (parameter->gradient && parameter->gradient == tie->stand_in)
         gwi_parameter_set_gradient(parameter, NULL);
     bool any_gradient = false, any_sparse = false;
-    GWI_TRY(compare_offers(parameter, &any_gradient, &any_sparse));
+    uint64_t checksum;
+    GWI_TRY(gwi_parameters_checksums(list, 1, &tie->index, tie->sums++, stream, &checksum, NULL));
+    GWI_TRY(compare_offers(parameter, checksum, &any_gradient, &any_sparse));
     if (!any_gradient)
         return GW_OK;
     if (!parameter->has_gradient)
@@ -189,12 +204,11 @@ gw_status gwi_parameters_sum_tied(gw_parameters *list, gw_stream stream) {
     }
     gw_status status = GW_OK;
     for (gwi_tie *tie = list->ties; tie; tie = tie->next) {
-        gwi_parameter *parameter = &list->items[tie->index];
         if (status == GW_OK)
-            status = sum(tie, parameter, stream);
+            status = sum(list, tie, stream);
         /* The holders of later ties would otherwise wait for this rank until their deadline. */
         if (status != GW_OK)
-            status = gwi_group_fail(parameter->holders, status);
+            status = gwi_group_fail(list->items[tie->index].holders, status);
     }
     return status;
 }

@@ -112,11 +112,30 @@ static void copies_that_differ_are_named(test_rank *self) {
     RELEASE(list, holders);
 }
 
+static void copies_with_other_values_are_named(test_rank *self, int equal_steps) {
+    gw_group *alone = NULL, *holders = rank_new_group(self);
+    gw_parameters *list = NULL;
+    gw_tensor *weights = column(1, 2);
+    OK(gw_group_split(self->world, self->rank, 0, &alone));
+    OK(gw_parameters_create(alone, &list));
+    OK(gw_parameters_add(list, self->rank ? "head" : "table", weights, GW_DENSE, NULL));
+    OK(gw_parameters_commit(list));
+    OK(gw_parameters_tie(list, 0, holders));
+    for (int step = 0; step < equal_steps; step++)
+        OK(gw_parameters_sum_tied(list, GW_STREAM_NONE));
+    element_set(GW_FLOAT32, tensor_data(weights), 1, 2 + self->rank);
+    FAILS(gw_parameters_sum_tied(list, GW_STREAM_NONE), GW_ERROR_MISMATCH, "\"table\"", "\"head\"",
+          "other values");
+    RELEASE(list, weights, holders, alone);
+}
+
 RANK_TEST(tied_gradients_are_summed_across_stages, .ranks = {2}) {
     dense_copies_share_their_sum(self);
     sparse_copies_stay_sparse(self);
     a_sparse_embedding_ties_to_a_dense_head(self);
     copies_that_differ_are_named(self);
+    copies_with_other_values_are_named(self, 0);
+    copies_with_other_values_are_named(self, 2);
 }
 
 /* Each stage ties first to the next and then to the previous one: a cycle, if summed in that order.
