@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ..errors import ArgumentError, MismatchError
 from .grid import Grid
+
+_DEEPEST = 16
 
 
 class Microbatches(list[Any]):
@@ -19,17 +24,51 @@ def as_arguments(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, tuple | list) else (values,)
 
 
+def takes_keywords(stage: Callable[..., Any], inputs: object) -> bool:
+    """Whether `inputs` is a mapping of the stage's arguments, and not itself the one argument."""
+    if not isinstance(inputs, Mapping):
+        return False
+    try:
+        inspect.signature(getattr(stage, "forward", stage)).bind(**inputs)
+    except TypeError:
+        return False
+    return True
+
+
 def _has_examples(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.dim() > 0
 
 
-def _count_examples(batch: object, what: str) -> int:
-    values = as_arguments(batch)
+def _values(batch: Any, depth: int = 0) -> Iterator[Any]:
+    """Those of a tuple, and of mappings in it."""
+    if depth > _DEEPEST:
+        raise ArgumentError(f"a batch's mappings are nested more than {_DEEPEST} deep")
+    if isinstance(batch, Mapping) or (depth == 0 and isinstance(batch, tuple | list)):
+        for value in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _values(value, depth + 1)
+    else:
+        yield batch
+
+
+def _replaced(batch: Any, values: Iterator[Any], depth: int = 0) -> Any:
+    """A batch of the same form, with the next of `values` in each place."""
+    if isinstance(batch, Mapping):
+        made = copy.copy(batch) if isinstance(batch, MutableMapping) else {}
+        for key, value in batch.items():
+            made[key] = _replaced(value, values, depth + 1)
+        return made
+    if depth == 0 and isinstance(batch, tuple | list):
+        return tuple(_replaced(value, values, 1) for value in batch)
+    return next(values)
+
+
+def _count_examples(values: Sequence[Any], what: str) -> int:
     for value in values:
         if not isinstance(value, torch.Tensor | bool | int | float | str | None):
             raise ArgumentError(
-                f"{what} must be a tensor or a flat tuple, but holds a {type(value).__name__}: "
-                "to pass other things, cut them yourself into gwt.Microbatches"
+                f"{what} must be a tensor, a flat tuple or a dict, but holds a "
+                f"{type(value).__name__}: to pass other things, cut them yourself into "
+                "gwt.Microbatches"
             )
     lengths = {len(value) for value in values if _has_examples(value)}
     if len(lengths) != 1:
@@ -40,31 +79,58 @@ def _count_examples(batch: object, what: str) -> int:
     return lengths.pop()
 
 
-def _piece(batch: Any, start: int, size: int) -> Any:
-    if isinstance(batch, tuple | list):
-        return tuple(_piece(value, start, size) for value in batch)
-    if not _has_examples(batch):
-        return batch
-    # Not a view: pieces would share a version, and changing one in place would spoil the others.
-    return (
-        batch.narrow_copy(0, start, size)
-        if batch.is_sparse
-        else batch[start : start + size].clone()
-    )
+def _pieces(value: Any, sizes: Sequence[int]) -> Sequence[Any]:
+    if not _has_examples(value):
+        return [value] * len(sizes)
+    if value.is_sparse:
+        starts = itertools.accumulate(sizes, initial=0)
+        return [value.narrow_copy(0, *span) for span in zip(starts, sizes, strict=False)]
+    # Not views: pieces would share a version, and changing one in place would spoil the others.
+    return [piece.clone() for piece in value.split(sizes)] if sizes else []
 
 
-def cut(batch: Any, most: int, what: str) -> tuple[list[Any], list[int]]:
+def cut(batch: Any, most: int, limit: int, what: str) -> tuple[list[Any], list[int]]:
     """The micro-batches and their sizes, which differ by one at most. None of them is empty."""
-    if isinstance(batch, Microbatches):
-        firsts = [next(filter(_has_examples, as_arguments(piece)), ()) for piece in batch]
+    is_cut = isinstance(batch, Microbatches)
+    values = [] if is_cut else list(_values(batch))
+    examples = 0 if is_cut else _count_examples(values, what)
+    if (count := len(batch) if is_cut else min(most, examples)) > limit:
+        raise ArgumentError(f"{what} make {count} microbatches, but the limit is {limit}")
+    if is_cut:
+        firsts = [next(filter(_has_examples, _values(piece)), ()) for piece in batch]
         if not all(map(len, firsts)):
             raise ArgumentError(f"each micro-batch of {what} needs a tensor with an example in it")
         return batch, list(map(len, firsts))
-    examples = _count_examples(batch, what)
-    count = min(most, examples)
     sizes = [examples // count + (number < examples % count) for number in range(count)]
-    starts = [sum(sizes[:number]) for number in range(count)]
-    return [_piece(batch, *span) for span in zip(starts, sizes, strict=True)], sizes
+    pieces = zip(*(_pieces(value, sizes) for value in values), strict=True)
+    return [_replaced(batch, iter(piece)) for piece in pieces], sizes
+
+
+class Upstream:
+    """The graph that made a batch, such as an encoder's. Its backward pass can run only once."""
+
+    def __init__(self) -> None:
+        self._outputs: list[torch.Tensor] = []
+        self._leaves: list[torch.Tensor] = []
+
+    def detach(self, piece: Any) -> Any:
+        values = list(_values(piece))
+        if not any(isinstance(each, torch.Tensor) and each.grad_fn for each in values):
+            return piece
+        return _replaced(piece, map(self._detach, values))
+
+    def _detach(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or value.grad_fn is None:
+            return value
+        self._outputs.append(value)
+        self._leaves.append(value.detach().requires_grad_())
+        return self._leaves[-1].clone()  # which the stage may change in place
+
+    def backward(self) -> None:
+        pairs = zip(self._outputs, self._leaves, strict=True)
+        if found := [(output, leaf.grad) for output, leaf in pairs if leaf.grad is not None]:
+            outputs, gradients = zip(*found, strict=True)
+            torch.autograd.backward(outputs, gradients)
 
 
 class Intent(NamedTuple):
@@ -73,6 +139,7 @@ class Intent(NamedTuple):
     call: str
     inputs: list[int] | None
     targets: list[int] | None
+    weights: list[float] | None  #: from `loss_weight`
 
 
 def agree(grid: Grid, intents: Sequence[Intent]) -> list[list[int]]:
@@ -95,3 +162,14 @@ def agree(grid: Grid, intents: Sequence[Intent]) -> list[list[int]]:
     if not any(sizes):
         raise ArgumentError("the batch has no examples")
     return sizes
+
+
+def loss_weights(
+    grid: Grid, intents: Sequence[Intent], sizes: Sequence[Sequence[int]]
+) -> list[Sequence[float]]:
+    """How much each replica's micro-batches count: by `loss_weight`, or else by their examples."""
+    last = [each for rank, each in enumerate(intents) if grid.locate(rank)[1] == grid.depth - 1]
+    if len({each.weights is None for each in last}) > 1:
+        raise MismatchError("only some of the last stage's ranks have a loss_weight")
+    pairs = zip(last[:: grid.parts], sizes, strict=True)
+    return [own if each.weights is None else each.weights for each, own in pairs]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..schedule import Instruction
-from ._batches import as_arguments
+from ._batches import as_arguments, takes_keywords
 from ._split_backward import SplitBackward
 from .channel import Channel, Gradients, Incoming, Received, Sent
 
@@ -82,13 +82,17 @@ class StageRun:
         work.arriving = self._stages.channels[stage - 1].irecv()
 
     def _forward(self, work: _Pass, stage: int, microbatch: int) -> None:
+        module, named = self._stages.modules[stage], {}
         if work.arriving is None:
-            arguments = as_arguments(self._inputs[microbatch])
+            inputs = self._inputs[microbatch]
+            arguments = as_arguments(inputs)
+            if takes_keywords(module, inputs):
+                arguments, named = (), inputs
         else:
             received, work.arriving = work.arriving.wait(), None
             arguments = tuple(map(enter, received))
             work.received = received if self._training else None
-        output = self._stages.modules[stage](*arguments)
+        output = module(*arguments, **named)
         is_last = stage == self._stages.count - 1
         work.outputs = (self._conclude(microbatch, output),) if is_last else as_arguments(output)
 
@@ -97,6 +101,8 @@ class StageRun:
         # With no backward pass to hold a fast stage back, the channel's bound on copies does.
         # Where the ranks form a ring, waiting for room could deadlock.
         copy = not self._training and len(stages.modules) == 1
+        if not copy:  # a stage may fill the same tensor again for its next micro-batch
+            work.outputs = [v.clone() if isinstance(v, torch.Tensor) else v for v in work.outputs]
         sent = stages.channels[stage].send(work.outputs, partitioned=stages.partitioned, copy=copy)
         if self._training:
             work.sent = sent

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import pickle
 from collections.abc import Iterable
-from typing import TypeVar
 
 import torch
 from torch.utils.dlpack import from_dlpack
@@ -17,7 +15,6 @@ from ..tensor import Tensor, strided_form, wrap
 from . import _extension
 from ._devices import Lease, card_of, stream_on
 
-_Value = TypeVar("_Value")
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _PACK_BYTES = 1 << 20
 form_of = functools.lru_cache(maxsize=4096)(strided_form)
@@ -48,6 +45,13 @@ def table_like(tensor: torch.Tensor) -> Tensor:
 
 def set_rows(table: Tensor, rows: torch.Tensor, what: str) -> None:
     """Points a sparse Tensor at a torch one's rows, which may repeat and are never written."""
+    if rows.is_sparse and not rows._nnz():  # torch gives zeros any number of sparse dimensions
+        rows = torch.sparse_coo_tensor(
+            rows._indices().new_empty((1, 0)),
+            rows._values().new_empty((0, *rows.shape[1:])),
+            rows.shape,
+            check_invariants=False,
+        )
     if not rows.is_sparse or rows.sparse_dim() != 1:
         raise UnsupportedError(f"{what} must be sparse by rows: COO, with one sparse dimension")
     indices, values = rows._indices()[0].contiguous(), rows._values().contiguous()
@@ -89,6 +93,8 @@ def require_trainable(weights: torch.Tensor, name: str) -> None:
 
 def is_compact(tensor: torch.Tensor) -> bool:
     """Whether it has no gaps or overlaps, in whatever order its dimensions are stored."""
+    if tensor.is_contiguous():
+        return True
     order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
     return tensor.permute(order).is_contiguous()
 
@@ -113,15 +119,3 @@ def broadcast_tensors(group: Group, tensors: Iterable[torch.Tensor], root: int) 
         if group.rank != root and not in_place:
             for each, part in zip(pack, torch.split(flat, [t.numel() for t in pack]), strict=True):
                 each.copy_(part.view(each.shape))
-
-
-def broadcast_value(group: Group, value: _Value, root: int) -> _Value:
-    """Rank `root`'s value, on every rank."""
-    data = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
-    size = torch.tensor([len(data)])
-    group.broadcast(from_torch(size), root)
-    if group.rank != root:
-        data = torch.empty(int(size), dtype=torch.uint8)
-    group.broadcast(from_torch(data), root)
-    received: _Value = pickle.loads(bytes(data.tolist()))
-    return received

@@ -1,34 +1,16 @@
 """Which rank runs which part of a model."""
 
-import pickle
-from typing import TypeVar
-
-import torch
 import torch.distributed as dist
 
 from ..errors import ArgumentError
 from ..group import Group
 from ._groups import context_of
-from ._tensors import from_torch
-
-_Value = TypeVar("_Value")
 
 
 def split(group: Group, color: int = 0) -> Group:
     part = group.split(color)
     assert part is not None
     return part
-
-
-def gather_values(group: Group, value: _Value) -> list[_Value]:
-    """Every rank's value, on every rank."""
-    mine = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
-    sizes = torch.empty(group.size, dtype=torch.int64)
-    group.all_gather(from_torch(torch.tensor([len(mine)])), from_torch(sizes))
-    counts = sizes.tolist()
-    data = torch.empty(sum(counts), dtype=torch.uint8)
-    group.all_gather(from_torch(mine), from_torch(data), counts=counts)
-    return [pickle.loads(bytes(part.tolist())) for part in data.split(counts)]
 
 
 class Grid:
@@ -53,7 +35,7 @@ class Grid:
         parts: int = 1,
         process_group: dist.ProcessGroup | None = None,
     ) -> None:
-        self.context = context_of(process_group)
+        self.context, self._process_group = context_of(process_group), process_group
         rank, ranks = self.context.world.rank, self.context.world.size
         if depth is None:
             depth = max(ranks // max(parts, 1), 1)

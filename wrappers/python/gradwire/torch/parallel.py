@@ -4,22 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch._compile import _disable_dynamo  # torch.compiler.disable takes seconds to import
-from torch.distributed.utils import _recursive_to
 
-from ..errors import ArgumentError, StateError, UnsupportedError
+from ..errors import ArgumentError, UnsupportedError
+from ..group import Group
+from ._compat import in_backward, moved_to, not_compiled
 from ._devices import card_of
 from ._groups import context_of
-from ._reduction import BUCKET_BYTES, Reduction, in_backward
-from ._replica import Event, Replica
-from ._tensors import broadcast_tensors, broadcast_value
-from .checkpoint import Part
+from ._replica import torch_optimizers
+from ._replica.join import joining
+from ._replica.replica import BUCKET_BYTES, Replica
+
+_MOST_BUCKET_MB = 2**40
+
+
+def _bucket_bytes(megabytes: Any) -> int:
+    if megabytes is None:
+        return BUCKET_BYTES
+    if not 0 <= megabytes <= _MOST_BUCKET_MB:
+        raise ArgumentError(f"bucket_cap_mb is {megabytes}, but must be from 0 to 2**40")
+    return max(1, math.floor(megabytes * 2**20))
+
+
+def global_ranks(process_group: dist.ProcessGroup | None, group: Group) -> frozenset[int]:
+    """Those of a group within the context of `process_group`, as the whole job numbers them."""
+    ranks = map(group.job_rank, range(group.size))
+    if process_group is None:
+        return frozenset(ranks)
+    return frozenset(map(dist.get_process_group_ranks(process_group).__getitem__, ranks))
 
 
 def _check_device_ids(module: nn.Module, device_ids: Any) -> list[int] | None:
@@ -49,6 +67,9 @@ class DistributedDataParallel(nn.Module):
 
     The arguments are torch's. Unused parameters are always handled, and `.grad` is always a view
     of its bucket, so the arguments that only tune those have nothing left to change.
+
+    16-bit gradients add up over passes in float32, or in their own type if `accumulate_dtype` is a
+    16-bit one.
     """
 
     module: nn.Module
@@ -75,6 +96,7 @@ class DistributedDataParallel(nn.Module):
         bucket_cap_mb_list: Any = None,
         batched_grad_copy: bool = False,
         forward_sync_buffers: bool | None = None,
+        accumulate_dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -97,82 +119,75 @@ class DistributedDataParallel(nn.Module):
         self.forward_sync_buffers = (
             broadcast_buffers is not False if forward_sync_buffers is None else forward_sync_buffers
         )
-        self.bucket_bytes_cap = (
-            BUCKET_BYTES if bucket_cap_mb is None else max(1, int(bucket_cap_mb * 2**20))
+        self.bucket_bytes_cap, self.accumulate_dtype = (
+            _bucket_bytes(bucket_cap_mb),
+            accumulate_dtype,
         )
         self._buffers_are_due = True
-        self._reduction.refresh()
-        if init_sync:
-            self._broadcast(0, weights=True, buffers=broadcast_buffers is not False)
+        self._replica = self._make_replica(broadcast=init_sync)
+        if init_sync and broadcast_buffers is not False:
+            self._replica.buffers.broadcast()
+
+    def _make_replica(self, *, broadcast: bool) -> Replica:
+        context = context_of(self.process_group)
+        replica = Replica(
+            context,
+            context.world,
+            {"": self.module},
+            ranks_key=global_ranks(self.process_group, context.world),
+            bucket_bytes=self.bucket_bytes_cap,
+            accumulate_dtype=self.accumulate_dtype,
+        )
+        replica.survey(broadcast=broadcast)
+        torch_optimizers.watch_all()
+        return replica
 
     @functools.cached_property
-    def _reduction(self) -> Reduction:
-        """Collective, so a copy makes its own when it first trains: one rank may copy alone."""
-        context = context_of(self.process_group)
-        return Reduction(self.module, Replica(context, context.world), self.bucket_bytes_cap)
-
-    @property
     def _replica(self) -> Replica:
-        return self._reduction.replica
+        """Collective, so a copy makes its own when it first trains: one rank may copy alone."""
+        return self._make_replica(broadcast=False)
 
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group not in (None, dist.group.WORLD):
             raise UnsupportedError("only a model on the default process group can be copied")
         state = {**vars(self), "process_group": None, "_buffers_are_due": False}
-        state.pop("_reduction", None)
+        state.pop("_replica", None)
         return state
 
-    def _broadcast(self, root: int, *, weights: bool, buffers: bool) -> None:
-        tensors: dict[int, torch.Tensor] = {}
-        for path, owner in self._reduction.modules:
-            members = (
-                *(owner._parameters.items() if weights else ()),
-                *(owner._buffers.items() if buffers else ()),
-            )
-            for name, tensor in members:
-                key = f"{path}.{name}" if path else name
-                if tensor is not None and key not in self._reduction.ignored:
-                    card_of(tensor, f'"{key}"')
-                    if tensor.layout != torch.strided:
-                        raise UnsupportedError(f'"{key}" is {tensor.layout}, but must be dense')
-                    tensors[id(tensor)] = tensor
-        broadcast_tensors(self._replica.group, tensors.values(), root)
-
-    @_disable_dynamo
+    @not_compiled
     def _before_forward(self) -> None:
         training = torch.is_grad_enabled()
-        if training:
-            self._reduction.refresh()
-            if not in_backward():
-                self._reduction.automatic = self.require_backward_grad_sync
+        if training and not in_backward():
+            self._replica.refresh()
+            self._replica.capture.automatic = self.require_backward_grad_sync
+            self._replica.capture.look_for_zero_grad()
         if self._buffers_are_due and self.forward_sync_buffers:
-            root = self._replica.call_roll(Event.FORWARD).leader if self._replica.joining else 0
-            self._broadcast(root, weights=False, buffers=True)
+            self._replica.buffers.broadcast()
         self._buffers_are_due = training and self.require_backward_grad_sync
 
-    @_disable_dynamo
+    @not_compiled
     def _after_forward(self, output: object) -> None:
         if torch.is_grad_enabled() and self.require_backward_grad_sync:
-            self._reduction.watch(output)
+            self._replica.capture.watch(output)
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         self._before_forward()
         if self.device_ids:
-            device = torch.device("cuda", self.device_ids[0])
-            ((inputs, named),) = _recursive_to((inputs, named), device, False)
+            inputs, named = moved_to((inputs, named), torch.device("cuda", self.device_ids[0]))
         output = self.module(*inputs, **named)
         self._after_forward(output)
         return output
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Gradients add up locally, and the first backward pass afterwards averages their sum."""
-        before = self.require_backward_grad_sync, self._reduction.paused
-        self.require_backward_grad_sync, self._reduction.paused = False, True
+        """Gradients add up locally, until the next backward pass or step averages their sum."""
+        capture = self._replica.capture
+        before = self.require_backward_grad_sync, capture.paused
+        self.require_backward_grad_sync, capture.paused = False, True
         try:
             yield
         finally:
-            self.require_backward_grad_sync, self._reduction.paused = before
+            self.require_backward_grad_sync, capture.paused = before
 
     @contextlib.contextmanager
     def join(
@@ -184,44 +199,19 @@ class DistributedDataParallel(nn.Module):
         """Lets ranks have different numbers of batches. Collective.
 
         At the end all ranks have the weights and buffers of the one that went on longest, and the
-        state of its Gradwire optimizers.
+        state of its optimizers.
         """
         if not enable:
             yield
             return
-        replica = self._replica
-        if replica.joining:
-            raise StateError("join() cannot be nested")
-        self._reduction.refresh()
-        replica.joining, replica.stop_when_one_is_out = True, throw_on_early_termination
-        replica.stepped.clear()
-        try:
+        with joining(
+            self._replica,
+            counted=divide_by_initial_world_size,
+            stop_when_one_is_out=throw_on_early_termination,
+            buffers=self.forward_sync_buffers,
+        ):
             yield
-            self._follow_others(divide_by_initial_world_size)
-        finally:
-            replica.joining = replica.stop_when_one_is_out = False
-
-    def _follow_others(self, counted: bool) -> None:
-        replica, waited = self._replica, False
-        while (roll := replica.call_roll(Event.NOTHING)).event:
-            waited = True
-            if roll.event == Event.FORWARD:
-                self._broadcast(roll.leader, weights=False, buffers=True)
-            elif roll.event == Event.REDUCE:
-                self._reduction.stand_in(roll.detail, counted=counted)
-            else:
-                replica.optimizer(roll.detail)._stand_in(roll.leader, counted=counted)
-        last = replica.call_roll(Event.NOTHING if waited else Event.FORWARD)
-        root = last.leader
         self._buffers_are_due = True
-        if last.someone_is_out:
-            self._broadcast(root, weights=True, buffers=self.forward_sync_buffers)
-            for number in broadcast_value(replica.group, sorted(replica.stepped), root):
-                replica.optimizer(number)._catch_up(replica.group, root)
-
-    def _checkpoint_part(self) -> Part:
-        """What gwt.save and gwt.load cover."""
-        return Part(self._replica.group, self.module)
 
     def register_comm_hook(self, state: object, hook: object) -> NoReturn:
         raise UnsupportedError("Gradwire's DistributedDataParallel has no communication hooks")

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
-from ..errors import ArgumentError, Error, MismatchError, UnsupportedError
+from .. import abi
+from ..errors import ArgumentError, MismatchError, UnsupportedError
 from ..schedule import Instruction, Schedule, ScheduleKind
-from ._batches import Intent, agree, as_arguments, cut
-from ._collectives import sum_in_place
+from ._agreement import gather_values
+from ._batches import Intent, Upstream, agree, as_arguments, cut, loss_weights
 from ._devices import first_card
-from ._reduction import Reduction
-from ._replica import Replica
-from ._stage_run import StageRun, Stages
-from ._tensors import broadcast_tensors
+from ._loss_weights import Divisors, divisors_in, require_even, weights_of
+from ._pipeline_ranks import PipelineRanks
+from ._replica import torch_optimizers
+from ._replica.join import live_optimizers
+from ._replica.replica import Replica
+from ._stage_gradient import guard, unguard
+from ._stage_run import StageRun, Stages, enter
 from ._ties import Ties
 from .channel import Channel
-from .checkpoint import Part
-from .grid import Grid, gather_values, split
-from .parallel import DistributedDataParallel
+from .grid import Grid, split
+from .parallel import DistributedDataParallel, global_ranks
 
 _SCHEDULES = ("gpipe", "1f1b", "interleaved", "zero_bubble")
+_CALL = "a pipeline's pass"
 _WEIGHT_ACTIONS = ("backward", "backward_weights")
 
 
@@ -37,17 +42,15 @@ def _program(kind: str, rank: int, ranks: int, stages: int, count: int) -> list[
     return list(Schedule(named, rank=rank, ranks=ranks, stages=stages, microbatches=count))
 
 
-class _StepReduction(Reduction):
-    def _queue_finish(self) -> None:
-        """The step ends the window, so that the previous stage does not wait for the replicas."""
-
-
 class Pipeline(nn.Module):
     """This rank's stages of a model. Making it and each of its steps are collective over `grid`.
 
     `stages` is one module, or for the interleaved schedule those that `Grid.stages` numbers. What a
     stage returns becomes the arguments of the next. `loss_fn(output, targets)` gives the mean over
     a micro-batch. `tied` names the weights that other stages also hold, under the same name.
+
+    A micro-batch counts by its examples, or by `loss_weight(targets)`: the number of terms that its
+    loss is the mean of. 16-bit gradients add up in `accumulate_dtype`.
 
     With tensor-parallel parts, `partitioned` lists the positions of a stage's tuple that all parts
     have alike, and `replicated` the parameters that they do.
@@ -57,6 +60,7 @@ class Pipeline(nn.Module):
     grid: Grid
     microbatches: int
     loss_fn: Callable[..., torch.Tensor] | None
+    loss_weight: Callable[[Any], Any] | None
 
     def __init__(
         self,
@@ -69,22 +73,23 @@ class Pipeline(nn.Module):
         tied: Mapping[str, torch.Tensor] | None = None,
         partitioned: Collection[int] = (),
         replicated: Iterable[torch.Tensor] = (),
+        loss_weight: Callable[[Any], Any] | None = None,
+        accumulate_dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__()
         self.grid = grid = Grid() if grid is None else grid
         self.microbatches, self.schedule = microbatches, schedule.replace("-", "_")
-        vars(self)["loss_fn"] = loss_fn  # not a submodule: only the last stage may have it
-        # Groups of its own, so that a failure ends this pipeline and no more.
-        self._ranks = split(grid.context.world)
-        self._groups = [self._ranks]
-        with self._failing_together():
+        # Not submodules: only the last stage may have them.
+        vars(self).update(loss_fn=loss_fn, loss_weight=loss_weight)
+        self._ranks = PipelineRanks(split(grid.context.world), grid.parts)
+        with self._ranks.failing_together():
             modules = list(stages) if isinstance(stages, Sequence | nn.ModuleList) else [stages]
             self._check(modules)
             numbered = dict(zip(grid.stages(len(modules) * grid.depth), modules, strict=True))
             # Keyed by their place in the whole model, so that no name repeats between ranks.
             part = f"_part{grid.part}" if grid.parts > 1 else ""
             self.stages = nn.ModuleDict({f"{at}{part}": each for at, each in numbered.items()})
-            self._connect(numbered, partitioned)
+            self._connect(numbered, partitioned, accumulate_dtype)
             self._tie(tied or {}, replicated)
 
     def _check(self, modules: Sequence[nn.Module]) -> None:
@@ -103,24 +108,35 @@ class Pipeline(nn.Module):
         mine = (
             f"{self.schedule} with {len(modules)} stages a rank, {grid.depth} deep x {grid.parts}"
         )
-        for rank, theirs in enumerate(gather_values(self._ranks, mine)):
+        everyone = self._ranks.everyone
+        for rank, theirs in enumerate(gather_values(everyone, mine, "making a Pipeline")):
             if theirs != mine:
-                raise MismatchError(f"rank {self._ranks.rank} has {mine}, but rank {rank} {theirs}")
+                raise MismatchError(f"rank {everyone.rank} has {mine}, but rank {rank} {theirs}")
 
-    def _connect(self, modules: Mapping[int, nn.Module], partitioned: Collection[int]) -> None:
-        grid = self.grid
-        line, replicas = split(self._ranks, grid.part).grid(grid.depth)
-        self._model = split(self._ranks, grid.replica)
-        partition = split(self._model, grid.place) if grid.parts > 1 else None
-        self._replica = Replica(grid.context, replicas, stages=self._model)
-        self._groups += filter(None, [line, self._model, partition, self._replica.group])
-        self._replica.place(self)
-        self._reduction = _StepReduction(self, self._replica) if grid.replicas > 1 else None
-        if self._reduction is not None:
-            self._reduction.automatic = False
-        broadcast_tensors(self._replica.group, [*self.parameters(), *self.buffers()], 0)
+    def _connect(
+        self,
+        modules: Mapping[int, nn.Module],
+        partitioned: Collection[int],
+        accumulate_dtype: torch.dtype,
+    ) -> None:
+        grid, ranks = self.grid, self._ranks
+        line, replicas = split(ranks.everyone, grid.part).grid(grid.depth)
+        ranks.model = split(ranks.everyone, grid.replica)
+        partition = split(ranks.model, grid.place) if grid.parts > 1 else None
+        self._replica = Replica(
+            grid.context,
+            replicas,
+            {f"stages.{key}.": stage for key, stage in self.stages.items()},
+            ranks_key=global_ranks(grid._process_group, replicas),
+            accumulate_dtype=accumulate_dtype,
+            stages=ranks,
+        )
+        ranks.groups += filter(None, [line, ranks.model, partition, self._replica.group])
+        self._replica.survey()
+        self._replica.buffers.broadcast()
+        torch_optimizers.watch_all()
         if grid.depth == 1:
-            self._stages = Stages({0: functools.partial(_in_turn, modules.values())}, {}, 1, ())
+            self._stages = Stages({0: _InTurn(modules.values())}, {}, 1, ())
             return
         count = len(modules) * grid.depth
         ends = {at: at + 1 for at in modules if at + 1 < count} | {
@@ -141,35 +157,17 @@ class Pipeline(nn.Module):
 
     def _tie(self, tied: Mapping[str, torch.Tensor], replicated: Iterable[torch.Tensor]) -> None:
         """A replicated weight is tied across the parts, each of which gives its share."""
-        grid, alike = self.grid, set(map(id, replicated))
+        grid, replica, alike = self.grid, self._replica, set(map(id, replicated))
         suffix = f" of part {grid.part}" if grid.parts > 1 else ""
         names = {name + suffix * (id(each) not in alike): each for name, each in tied.items()}
-        for name, weights in self.named_parameters():
-            if id(weights) in alike and grid.parts > 1:
-                if weights.requires_grad:
-                    weights.register_hook(lambda each, parts=grid.parts: each / parts)
-                if not any(weights is each for each in tied.values()):
-                    names[name.replace(f"_part{grid.part}.", ".", 1)] = weights
-        self._ties = Ties(self._model, self._replica, names)
-        self._groups += self._ties.groups
-
-    def _checkpoint_part(self) -> Part:
-        """What `gwt.save` and `gwt.load` need to make one checkpoint of all the stages."""
-        if len(self.stages) == 1:
-            ((key, stage),) = self.stages.items()
-            return Part(self._ranks, stage, f"stages.{key}.")
-        return Part(self._ranks, self.stages, f"stages.{'+'.join(self.stages)}.")
-
-    @contextlib.contextmanager
-    def _failing_together(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-            reason = cause.replace("\0", "").encode(errors="replace").decode()
-            for group in self._groups:
-                group.abort(reason)
-            raise
+        for key, slot in replica.slots.items():
+            if key in alike and grid.parts > 1:
+                slot.parts = grid.parts
+                if not any(slot.weights is each for each in tied.values()):
+                    names[slot.name.replace(f"_part{grid.part}.", ".", 1)] = slot.weights
+        replica.capture.hook(replica.slots.values())
+        self._ranks.ties = Ties(self._ranks.model, replica, names)
+        self._ranks.groups += self._ranks.ties.by_holders
 
     def step(
         self,
@@ -183,15 +181,17 @@ class Pipeline(nn.Module):
         The first stage reads `inputs` and the last `targets`: a tensor, a tuple or `Microbatches`.
         Each replica passes its own. With loss scaling, `scale` is the optimizer's `scale` method.
         """
-        if scale is None and self.grid.place == self.grid.depth - 1:
-            optimizers = filter(None, (each() for each in self._replica.optimizers))
-            if any(each._options["loss_scale"] not in (None, 1) for each in optimizers):
-                with self._failing_together():
-                    raise ArgumentError(
-                        "the optimizer has a loss_scale: pass scale=optimizer.scale"
-                    )
+        with self._ranks.failing_together():
+            if scale is None and self._is_last and self._has_a_loss_scale():
+                raise ArgumentError("the optimizer has a loss_scale: pass scale=optimizer.scale")
         with torch.enable_grad():
             return self._run("step", inputs, targets, scale)[0]
+
+    def _has_a_loss_scale(self) -> bool:
+        scaling = (
+            each for each in live_optimizers() if each._options["loss_scale"] not in (None, 1)
+        )
+        return any(each._slots_in(self._replica) for each in scaling)
 
     def evaluate(self, inputs: Any = None, targets: Any = None) -> torch.Tensor:
         """The batch's mean loss, on every rank, with no backward pass."""
@@ -206,77 +206,124 @@ class Pipeline(nn.Module):
     def _run(
         self, call: str, inputs: Any, targets: Any, scale: Callable[..., Any] | None = None
     ) -> tuple[torch.Tensor, list[Any]]:
-        grid = self.grid
-        with self._failing_together():
+        grid, ranks, upstream = self.grid, self._ranks, Upstream()
+        with ranks.failing_together():
             sources, given = self._cut(inputs, grid.place == 0, "inputs")
-            goals, expected = self._cut(targets, grid.place == grid.depth - 1, "targets")
-            intents = gather_values(self._ranks, Intent(call, given, expected))
+            goals, expected = self._cut(targets, self._is_last, "targets")
+            counts = None
+            if self.loss_weight is not None and self._is_last and call != "forward":
+                if expected is None:
+                    raise ArgumentError(
+                        "the last stage has a loss_weight, but was given no targets"
+                    )
+                counts = weights_of(self.loss_weight, goals)
+            if call == "step":
+                sources, goals = (list(map(upstream.detach, each)) for each in (sources, goals))
+            intents = gather_values(ranks.meet(_CALL), Intent(call, given, expected, counts), _CALL)
         sizes = agree(grid, intents)
-        own, examples = sizes[grid.replica], sum(map(sum, sizes))
-        total, outputs = torch.zeros((), dtype=torch.float64), []
+        weights = loss_weights(grid, intents, sizes)
+        own, whole = weights[grid.replica], sum(map(sum, weights))
+        checks_divisors = counts is None and sum(map(len, sizes)) > 1
+        total = torch.tensor(0.0 if whole else math.nan, dtype=torch.float64, device="cpu")
+        outputs: list[Any] = []
+        divisors: list[tuple[dict[str, torch.Tensor], int]] = []
 
         def conclude(microbatch: int, output: Any) -> torch.Tensor | None:
             nonlocal total
             if call == "forward":
-                outputs.append(output)
+                outputs.append(tree_map_only(torch.Tensor, torch.clone, output))
                 return None
-            loss = self._loss(output, *goals[microbatch : microbatch + 1])
-            share = own[microbatch] / examples
+            loss = self._loss(output, goals[microbatch : microbatch + 1], checks_divisors)
+            if checks_divisors:
+                divisors.append((divisors_in(loss), sizes[grid.replica][microbatch]))
+            if not own[microbatch]:  # a mean of nothing
+                return loss.detach()
+            share = own[microbatch] / whole
             total = torch.add(
                 total, loss.detach(), alpha=share / grid.parts
             )  # on the loss's device
             # The replicas' gradients are averaged, and their batches may differ in size.
             return (scale(loss) if scale else loss) * (share * grid.replicas)
 
-        with self._failing_together():
+        with ranks.failing_together():
             run = StageRun(self._stages, sources, conclude, training=call == "step")
             if call == "step":
-                self._train(run, len(own))
+                self._train(run, len(own), upstream)
             else:
                 for instruction in self._instructions("forward", len(own)):
                     run.execute(instruction)
             for channel in self._stages.channels.values():
                 channel.flush()
-            sum_in_place(self._ranks, total := total.cpu())
-        return total, outputs
+            seen: Divisors = {}
+            for found, examples in divisors:
+                for key, divisor in found.items():
+                    seen.setdefault(key, set()).add((float(divisor), examples))
+            results = gather_values(ranks.everyone, (float(total), seen), _CALL)
+        require_even([each for _, each in results])
+        loss = sum(part for part, _ in results)
+        return torch.tensor(loss, dtype=torch.float64, device="cpu"), outputs
+
+    @property
+    def _is_last(self) -> bool:
+        return self.grid.place == self.grid.depth - 1
 
     def _cut(self, batch: Any, is_read: bool, what: str) -> tuple[list[Any], list[int] | None]:
-        return cut(batch, self.microbatches, what) if is_read and batch is not None else ([], None)
+        if not is_read or batch is None:
+            return [], None
+        limit = abi.GW_MAX_FORWARD_PASSES // len(self._stages.modules)
+        return cut(batch, self.microbatches, limit, what)
 
     def _instructions(self, kind: str, count: int) -> list[Instruction]:
         return _program(kind, self.grid.place, self.grid.depth, self._stages.count, count)
 
-    def _loss(self, output: Any, *targets: Any) -> torch.Tensor:
-        if self.loss_fn is None and targets:
-            raise ArgumentError("the last stage was given targets, but no loss_fn")
-        loss = output if self.loss_fn is None else self.loss_fn(output, *targets)
+    def _loss(self, output: Any, targets: Sequence[Any], with_graph: bool) -> torch.Tensor:
+        """`with_graph`: also in an evaluation, since the graph shows what the mean is over."""
+        if self.loss_fn is None:
+            if targets and self.loss_weight is None:
+                raise ArgumentError("the last stage was given targets, but no loss_fn")
+            loss = output
+        elif with_graph and not torch.is_grad_enabled():
+            with torch.enable_grad():
+                loss = self.loss_fn(tree_map_only(torch.Tensor, _as_input, output), *targets)
+        else:
+            loss = self.loss_fn(output, *targets)
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             found = list(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
             raise ArgumentError(f"the loss must be a tensor with one element, not {found}")
-        return loss.reshape(())
+        return loss if loss.dim() == 0 else loss.reshape(())
 
-    def _train(self, run: StageRun, count: int) -> None:
-        reduction, program = self._reduction, self._instructions(self.schedule, count)
-        if reduction is None:
-            self._replica.place(self)
-        else:
-            reduction.refresh()
-            broadcast_tensors(self._replica.group, self.buffers(), 0)
-        self._ties.begin()
+    def _train(self, run: StageRun, count: int, upstream: Upstream) -> None:
+        replica, program = self._replica, self._instructions(self.schedule, count)
+        unguard(replica.weights)
+        replica.refresh()
+        replica.buffers.broadcast()
+        self._ranks.ties.begin()
         last = next((each for each in reversed(program) if each.action in _WEIGHT_ACTIONS), None)
         for instruction in program:
-            if reduction is not None:
-                reduction.automatic = instruction is last  # buckets leave while that one runs
+            replica.capture.automatic = instruction is last  # buckets leave while that one runs
             run.execute(instruction)
-        if reduction is not None:
-            reduction.automatic = False
-            reduction.finish()
-        self._ties.finish()
+        replica.capture.automatic = False
+        upstream.backward()
+        # Not at the end of the backward pass, where the previous stage would wait for the replicas.
+        replica.capture.finish()
+        self._ranks.ties.finish()
+        if self._ranks.model.size > 1:
+            guard(replica.weights)
 
 
-def _in_turn(modules: Iterable[nn.Module], *arguments: Any) -> Any:
+def _as_input(value: torch.Tensor) -> Any:
+    return enter(value.detach().requires_grad_()) if value.is_floating_point() else value
+
+
+class _InTurn:
     """A pipeline of one rank has nothing to send."""
-    output: Any = arguments
-    for module in modules:
-        output = module(*as_arguments(output))
-    return output
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        self._first, *self._rest = modules
+        self.forward = self._first.forward  #: whose signature says how to pass a dict
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        output = self._first(*arguments, **named)
+        for module in self._rest:
+            output = module(*as_arguments(output))
+        return output

@@ -1,6 +1,7 @@
 """Prints the public names and signatures of the package, which api/names/python.txt keeps."""
 
 import inspect
+import itertools
 
 import gradwire
 import gradwire.torch
@@ -27,8 +28,8 @@ def _describe(name, value):
             yield from _describe(f"{name}.{member}", getattr(value, member))
     elif inspect.isclass(value):
         own = [base for base in value.__mro__ if base.__module__.startswith("gradwire")]
-        # What a public base class has is listed there.
-        for base in own[:1] + [each for each in own[1:] if not _is_public(each)]:
+        # What a public base class has, or inherits, is listed there.
+        for base in own[:1] + list(itertools.takewhile(lambda each: not _is_public(each), own[1:])):
             members = dict.fromkeys(inspect.get_annotations(base)) | vars(base)
             if base in _GIVEN:
                 del members["__init__"]

@@ -51,14 +51,17 @@ def test_it_passes_through_three_sharded_ranks(folder, tmp_path):
     assert_whole(tmp_path, folder)
 
 
-@pytest.mark.parametrize("folder", [each for each in KEPT if (each / "saved_by_torch").exists()])
-def test_the_one_that_pytorch_saved_loads(folder):
-    model, optimizer = torch_specimen.make()
-    values = gwt.load(folder / "saved_by_torch", model, optimizer)
+@each_version
+@pytest.mark.parametrize("name", torch_specimen.WRAPPINGS)
+def test_those_that_pytorch_saved_load(folder, name):
+    wrap = torch_specimen.as_stages if name == "saved_as_stages" else gwt.DistributedDataParallel
+    model, optimizer = torch_specimen.make(wrap)
+    values = gwt.load(folder / name, model, optimizer)
     assert values.pop("generator").tolist() == [0, 1, 2]
     assert values == {"epoch": 3, "order": [1.5, "é"]}
     weights, expected = torch.load(folder / "state_dicts.pt")
-    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+    for now, then in zip(model.state_dict().values(), weights.values(), strict=True):
+        torch.testing.assert_close(now, then, rtol=0, atol=0)
     found = optimizer.state_dict()
     torch.testing.assert_close(found["state"], expected["state"], rtol=0, atol=0)
     for now, then in zip(found["param_groups"], expected["param_groups"], strict=True):

@@ -216,6 +216,9 @@ def install():
     cuda.get_device_capability = lambda device: (9, 0)
     cuda.default_stream = lambda card=CARD: _DEFAULT
     cuda.current_device, cuda.is_initialized = lambda: CARD, lambda: True
+    generator = torch.Generator()
+    cuda.get_rng_state = lambda card: generator.get_state()
+    cuda.set_rng_state = lambda state, card: generator.set_state(state)
     cuda._sleep = lambda cycles: _device.delay(CARD, _current_stream().cuda_stream, cycles // 2000)
     _tensors.from_dlpack = _from_dlpack
     _work.Future = lambda devices: torch.futures.Future()

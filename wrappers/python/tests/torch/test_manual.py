@@ -120,11 +120,19 @@ def test_the_backend_of_the_pytorch_page():
 
 @on_ranks(FOUR_WITHOUT_A_GROUP)
 def test_the_pipelines_page():
-    loop, replicas, channels = shown("pytorch-pipelines.md", 3)
+    loop, tokens, replicas, channels = shown("pytorch-pipelines.md", 4)
     net, batches = nn.Sequential(*(nn.Linear(3, 3) for _ in range(4))), make_batches()
     expected = trained_by_torch(net, batches)
     stage = run(loop, stage=copy.deepcopy(net[RANK]), batches=batches)["stage"]
     torch.testing.assert_close(stage.state_dict(), expected[RANK].state_dict())
+
+    inputs, labels, classify = (
+        batches[0][0][:4],
+        torch.tensor([0, 1, 2, -100]),
+        nn.CrossEntropyLoss(),
+    )
+    pipe = run(tokens, stage=net[RANK], cross_entropy=classify)["pipe"]
+    torch.testing.assert_close(pipe.evaluate(inputs, labels).float(), classify(net(inputs), labels))
 
     whole, stages = gradients(net, *batches[0]), [net[:2], net[2:]]
     pipe = run(replicas, stages=stages)["pipe"]

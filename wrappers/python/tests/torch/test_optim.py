@@ -146,11 +146,12 @@ def test_weights_may_be_reshaped_in_place():
     exactly(p, torch.full((1, 2, 3), -3.25))
 
 
-def test_a_gradient_whose_memory_was_freed_is_absent():
+def test_a_gradient_whose_memory_was_freed_is_refused():
     p = ones(4)
     p.grad = torch.ones(4)
     p.grad.untyped_storage().resize_(0)
-    gwt.optim.SGD([p], lr=1, weight_decay=1).step()
+    with pytest.raises(gradwire.UnsupportedError, match="has no memory"):
+        gwt.optim.SGD([p], lr=1, weight_decay=1).step()
     exactly(p, [1] * 4)
 
 

@@ -103,8 +103,10 @@ def test_zero_grad_clears_the_window():
             model(torch.tensor([1.0 + RANK])).backward()
         optimizer.step()
         exactly(weight, [[-3 * steps]])
+    model(torch.ones(1)).backward()
     with pytest.raises(gradwire.StateError, match="zero_grad"):
-        model(torch.ones(1)).backward()
+        optimizer.step()
+    exactly(weight, [[-12]])
 
 
 @on_ranks(TWO)

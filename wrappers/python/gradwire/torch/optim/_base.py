@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -12,27 +11,25 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch.optim.optimizer import ParamsT
 
-from ...errors import ArgumentError, UnsupportedError
-from ...group import Group
-from ...optimizer import Optimizer as LibraryOptimizer
-from .._replica import Replica, placement_of
-from .._tensors import broadcast_tensors, broadcast_value, require_trainable, to_torch
-from ._engine import Member
-from ._local import LocalEngine
-from ._rules import GroupRule, defaults_of, refuse_foreign_keys, rule_of
-from ._sharded import ShardedEngine
+from ...errors import ArgumentError, Error, StateError, UnsupportedError
+from .._agreement import broadcast_value
+from .._compat import not_compiled
+from .._groups import lone_context
+from .._replica import join
+from .._replica.binding import Binding, Outdated
+from .._replica.parameter_list import ParameterList
+from .._replica.replica import Replica
+from .._replica.slot import Slot, slot_of
+from .._replica.step_check import StepCheck
+from .._replica.torch_optimizers import checks_for, run_check
+from .._tensors import broadcast_tensors, to_torch
+from . import _shared_weights
+from ._engine import Engine, Member
+from ._members import members_of, named_weights, replicas_of
+from ._rules import GroupRule, defaults_of, refuse_foreign_keys
+from ._state import StatefulOptimizer
 
-State = defaultdict[torch.Tensor, Any]
 _FIRST_DYNAMIC_SCALE = 65536.0
-_LIBRARY_STATE = (
-    "step",
-    "exp_avg",
-    "exp_avg_sq",
-    "max_exp_avg_sq",
-    "momentum_buffer",
-    "sum",
-    "master",
-)
 
 
 @dataclass(frozen=True)
@@ -45,26 +42,18 @@ class Report:
     non_finite: str | None  #: the first parameter whose gradient was not finite
 
 
-def _marks(state: State) -> list[tuple[int, str, int, int]]:
-    """Differs if an entry was replaced or a count edited. Arrays are views, so edits reach them."""
-    return [
-        (id(weights), key, id(value), int(value) if key == "step" else 0)
-        for weights, entry in state.items()
-        for key, value in entry.items()
-    ]
-
-
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(StatefulOptimizer):
     """Beside torch's arguments, each optimizer takes these.
 
     max_grad_norm: clips all its gradients together to this L2 norm.
     loss_scale: a number or "dynamic". Call backward() on `scale(loss)`.
+    min_loss_scale: a dynamic scale falls no further than this; by default 1.
     max_skips: this many skipped steps in a row are an error; 0 means never.
     shard: each rank keeps state for its slice only. `.grad` is then a placeholder.
     offload: the parameters are on a GPU, but their state stays on the host, which updates them.
     """
 
-    _RULE: ClassVar[str]
+    _checks_its_own_steps: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -76,116 +65,40 @@ class Optimizer(torch.optim.Optimizer):
         max_skips: int | None = None,
         shard: bool = False,
         offload: bool = False,
+        min_loss_scale: float | None = None,
     ) -> None:
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise ArgumentError(f"max_grad_norm is {max_grad_norm}, but must be positive, or None")
         dynamic = loss_scale == "dynamic"
         if isinstance(loss_scale, str) and not dynamic:
             raise ArgumentError(f'loss_scale is {loss_scale!r}, but must be a number or "dynamic"')
-        self._options: dict[str, Any] = {
+        self._options = {
             "max_gradient_norm": max_grad_norm,
             "loss_scale": _FIRST_DYNAMIC_SCALE if dynamic else loss_scale,
             "dynamic_loss_scale": dynamic,
+            "min_loss_scale": min_loss_scale,
             "max_skips": max_skips,
             "offload": offload,
         }
-        self._shard = shard
-        self._start()
+        self._start(shard=shard)
         super().__init__(params, defaults)
-        self._build()
-
-    def _start(self) -> None:
-        self._built_for: list[list[torch.Tensor]] = []
-        self._engine: LocalEngine | ShardedEngine
-        self._state: State = defaultdict(dict)
-        #: The marks of `_state` while it is in the user's hands; None while it is out of date.
-        self._lent: list[tuple[int, str, int, int]] | None = []
-        self._names: Mapping[int, str] = {}
-
-    @property
-    def _is_built(self) -> bool:
-        return "_engine" in vars(self)
-
-    def _rules(self) -> list[GroupRule]:
-        return [rule_of(group, self._RULE) for group in self.param_groups]
-
-    def _groups_changed(self) -> bool:
-        now = [group["params"] for group in self.param_groups]
-        return list(map(len, now)) != list(map(len, self._built_for)) or not all(
-            all(map(operator.is_, *pair)) for pair in zip(now, self._built_for, strict=True)
-        )
-
-    def _members(self) -> list[Member]:
-        known = self._engine.members if self._is_built else ()
-        tables = {id(member.weights) for member in known if member.sparse}
-        members, taken = [], set()
-        for number, group in enumerate(self.param_groups):
-            for position, weights in enumerate(group["params"]):
-                if not (weights.is_floating_point() or weights.is_complex()):
-                    continue  # it can never have a gradient
-                placement = placement_of(weights)
-                name = placement.name if placement else self._names.get(id(weights))
-                if not name and "param_names" in group:
-                    name = group["param_names"][position]
-                if not name or name in taken:
-                    name = f"param_groups[{number}][{position}]"
-                taken.add(name)
-                require_trainable(weights, name)
-                sparse = placement.sparse if placement else id(weights) in tables
-                if weights.grad is not None and not self._shard:
-                    sparse = weights.grad.is_sparse
-                members.append(Member(weights, name, sparse, number, placement))
-        return members
-
-    def _build(self) -> None:
-        """Makes the engine match the groups and tensors as they are now, and keeps the state."""
-        members, rules = self._members(), self._rules()
-        if self._options.get("offload") and not any(each.weights.is_cuda for each in members):
+        if offload and not any(w.is_cuda for group in self.param_groups for w in group["params"]):
             raise UnsupportedError("offload=True is for parameters on a GPU, but none is on one")
-        if not self._shard:
-            engine = LocalEngine(members, rules, **self._options)
-            engine.absorb(self.state)
-            if self._is_built:
-                engine.optimizer.set_loss_scale(*self._scaler())
-            self._engine = engine
-        elif self._is_built and isinstance(self._engine, ShardedEngine):
-            self._engine.extend(members, rules)
-        else:
-            self._engine = ShardedEngine(members, rules, **self._options)
-        self._lent = None
-        self._keep_only_the_users_state()
-        self._built_for = [list(group["params"]) for group in self.param_groups]
-        self._changes = Replica.changes
-        self._replicas = {each.placement.replica for each in members if each.placement}
-        for replica in self._replicas:
-            replica.number_of(self)
+        self._take_in(range(len(self.param_groups)))
+        self._is_made = True
 
-    def _keep_only_the_users_state(self) -> None:
-        for entry in self._state.values():
-            for key in _LIBRARY_STATE:
-                entry.pop(key, None)
-
-    def _placements_changed(self) -> bool:
-        if self._changes == Replica.changes or self._shard:
-            return False
-        self._changes = Replica.changes
-        return any(
-            (now := placement_of(member.weights)) is not member.placement or (now and now.holders)
-            for member in self._engine.members
-        )
-
-    def _prepare(self) -> None:
-        """Brings the engine up to date with all that the user may have changed since a step."""
-        rules = self._rules()
-        if (
-            (self._lent is not None and self._lent != _marks(self._state))
-            or self._groups_changed()
-            or not self._engine.can_take(rules)
-            or self._placements_changed()
-        ):
-            self._build()
-        self._engine.set_rules(rules)
-        self._lent = None
+    def _start(self, *, shard: bool) -> None:
+        super()._start(shard=shard)
+        self._is_made = self._is_stepping = False
+        self._owner: Replica | None = None  #: of a sharded optimizer's parameters
+        self._taken: str | None = None  #: a parameter that a newer optimizer has sharded
+        self._built_for: list[list[torch.Tensor]] = []
+        self._changes = -1
+        self._check: StepCheck | None = None
+        self._other_checks: list[tuple[StepCheck, Binding]] = []
+        self._sliced: list[Slot] = []
+        self._unshared: list[torch.Tensor] = []
+        join.register(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """As in torch. The key "rule" gives the group another optimizer's rule and defaults."""
@@ -197,12 +110,163 @@ class Optimizer(torch.optim.Optimizer):
                 for key, value in defaults_of(name).items():
                     param_group.setdefault(key, value)
         super().add_param_group(param_group)
-        if self._is_built:
+        if self._is_made:
             try:
-                self._build()
+                self._take_in([len(self.param_groups) - 1])
             except BaseException:
                 self.param_groups.pop()
                 raise
+
+    def _take_in(self, numbers: Sequence[int]) -> None:
+        """Checks new groups. Unless sharded that involves no other rank, so the rest waits."""
+        self._rehearse([self._rule_of(number) for number in numbers])
+        named = [each for n in numbers for each in named_weights(self.param_groups[n], n)]
+        if not self._shard:
+            return
+        if not all(slot_of(weights) for _, weights in named):
+            for replica in Replica.holding([weights for _, weights in named]):
+                replica.refresh()
+        self._owner = self._owner or next(iter(replicas_of(self.param_groups)), None)
+        self._claim([self._require_slot(*each) for each in named])
+
+    def _require_slot(self, name: str, weights: torch.Tensor) -> Slot:
+        if (slot := slot_of(weights)) is None or slot.owner() is not self._owner:
+            raise UnsupportedError(
+                "shard=True needs the parameters of one gwt.DistributedDataParallel or "
+                f'gwt.Pipeline, made before the optimizer, but "{name}" is not among them'
+            )
+        return slot
+
+    def _claim(self, slots: Sequence[Slot]) -> None:
+        if self._owner is None:
+            raise UnsupportedError("shard=True needs a floating-point parameter")
+        self._owner.claim(self, slots)
+        self._unshared += [slot.weights for slot in slots if not slot.local]
+        self._share_weights()
+
+    def _share_weights(self) -> None:
+        assert self._owner is not None
+        is_alone = self._owner.group.size == 1
+        self._unshared = (
+            [] if is_alone else _shared_weights.share(self._owner.context, self._unshared)
+        )
+
+    def _surrender(self, name: str) -> None:
+        """A newer optimizer has claimed one of its parameters."""
+        self._taken = name
+        self._drop_engine()
+
+    def _slots_in(self, replica: Replica) -> list[Slot]:
+        weights = (each for group in self.param_groups for each in group["params"])
+        found = (replica.slots.get(id(each)) for each in weights if each.is_floating_point())
+        return [] if self._taken else [slot for slot in found if slot is not None]
+
+    def _groups_changed(self) -> bool:
+        now = [group["params"] for group in self.param_groups]
+        return list(map(len, now)) != list(map(len, self._built_for)) or not all(
+            all(map(operator.is_, *pair)) for pair in zip(now, self._built_for, strict=True)
+        )
+
+    def _prepare(self, rules: Sequence[GroupRule] | None = None) -> Engine:
+        """Brings the engine up to date with all that the user may have changed. Collective."""
+        if self._taken is not None:
+            raise StateError(f'a newer optimizer has taken parameter "{self._taken}" over')
+        rules = self._rules() if rules is None else rules
+        if self._state_was_edited():
+            self._drop_engine()
+        engine = self._engine
+        if (
+            engine is None
+            or self._changes != Replica.changes
+            or self._groups_changed()
+            or not engine.can_take(rules)
+        ):
+            engine = self._build(rules)
+        engine.set_rules(rules)
+        return engine
+
+    def _build(self, rules: Sequence[GroupRule]) -> Engine:
+        """Makes the engine match the groups and tensors as they are now, and keeps the state."""
+        for replica in Replica.holding([w for group in self.param_groups for w in group["params"]]):
+            replica.refresh()
+        replicas = replicas_of(self.param_groups)
+        host = self._owner or next(iter(replicas), None)
+        old, before = self._engine, self._engine.members if self._engine else []
+        clips = self._options["max_gradient_norm"] is not None
+        members = members_of(self.param_groups, host, before, clips=clips)
+        own = [slot for m in members if not m.entry.outside and (slot := slot_of(m.entry.weights))]
+        if self._shard:
+            self._claim_exactly(members, own)
+        else:
+            self._require_unclaimed(members)
+        listed = self._list_for(host, members)
+        is_prefix = len(before) <= len(members) and all(
+            new.entry.weights is kept.entry.weights and new.group == kept.group
+            for new, kept in zip(members, before, strict=False)
+        )
+        if (
+            old is not None
+            and old.listed is listed
+            and old.can_take(rules)
+            and is_prefix
+            and all(each.group >= len(old.rules) for each in members[len(before) :])
+        ):
+            engine = old
+            if len(rules) > len(old.rules):
+                self._extend(engine, members, rules)
+        else:
+            stages = host.stages.model if host and host.stages else None
+            engine = Engine(listed, shard=self._shard, stages=stages, **self._options)
+            self._replace_engine(engine, members, rules)
+        sliced = engine.sliced if self._shard else None
+        self._check = StepCheck(host, own, engine.whole, sliced, is_ours=True) if host else None
+        in_others = (slot_of(each.entry.weights) for each in members if each.entry.outside)
+        self._other_checks = checks_for(list(filter(None, in_others)))
+        self._sliced = [slot for slot in own if slot.sharded and slot.trains]
+        self._built_for = [list(group["params"]) for group in self.param_groups]
+        self._changes = Replica.changes
+        return engine
+
+    def _claim_exactly(self, members: Sequence[Member], own: Sequence[Slot]) -> None:
+        """A parameter that has left the model may stay, but no new one may come from outside."""
+        assert self._owner is not None
+        known = {id(weights) for group in self._built_for for weights in group}
+        for (weights, name, *_, outside), _ in members:
+            if outside and self._engine and (slot_of(weights) or id(weights) not in known):
+                self._require_slot(name, weights)
+        self._owner.release_claims_of(self, but=set(own))
+        self._claim(
+            [slot for slot in own if not (slot.sharded and slot.sharded.optimizer() is self)]
+        )
+        if self._engine is not None:
+            self._engine.require_unconverted()
+
+    def _require_unclaimed(self, members: Sequence[Member]) -> None:
+        slots = filter(None, (slot_of(member.entry.weights) for member in members))
+        for slot in slots:
+            if slot.sharded is not None and (replica := slot.owner()) is not None:
+                replica.release_dead_claims(collect=True)
+            if slot.sharded is not None:
+                raise StateError(
+                    f'parameter "{slot.name}" belongs to an optimizer with shard=True, so no rank '
+                    "has its whole gradient: delete that optimizer first"
+                )
+
+    def _list_for(self, host: Replica | None, members: Sequence[Member]) -> ParameterList:
+        entries = [member.entry for member in members]
+        if host is not None:
+            host.admit(entries)
+            return host.listed
+        listed = self._engine.listed if self._engine and not self._check else None
+        wanted = {id(entry.weights) for entry in entries}
+        if not (listed and listed.index.keys() <= wanted and all(map(listed.fits, entries))):
+            listed = ParameterList(lone_context().world)
+        try:
+            listed.extend(entries)
+        except BaseException:
+            self._drop_engine()
+            raise
+        return listed
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Unscales, checks, clips and updates, or skips: `report` tells which."""
@@ -210,149 +274,193 @@ class Optimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._prepare()
-        if isinstance(self._engine, ShardedEngine):
-            self._engine.step(self._engine.owner.number_of(self))
-            return loss
-        if not self._engine.bind():
-            self._build()
-            self._engine.bind()
-        self._engine.step()
-        for replica in self._replicas:
-            if replica.joining:
-                replica.stepped.add(replica.number_of(self))
+        self._step()
         return loss
+
+    @not_compiled
+    def _step(self) -> None:
+        self._is_stepping = True
+        try:
+            self._prepare()
+            if (stages := self._check.replica.stages if self._check else None) is None:
+                ready = self._check_step()
+            else:
+                with stages.failing_together():
+                    ready = self._check_step()
+            self._apply(*ready, counted=True)
+            for check in (self._check, *(each for each, _ in self._other_checks)):
+                if check is not None:
+                    check.end()
+        finally:
+            self._is_stepping = False
+
+    def _check_step(self) -> tuple[Engine, dict[Slot, torch.Tensor]]:
+        """Binds the engine, and raises on every rank unless the replicas will stay equal."""
+        if self._check is not None:
+            self._check.begin(self, is_ours=True)
+        for check, _ in self._other_checks:
+            check.begin(self, is_ours=False)
+        if self._changes != Replica.changes:
+            self._prepare()
+        for check, binding in self._other_checks:
+            run_check(check, binding)
+        failure, sums = None, {}
+        try:
+            sums = self._bind()
+            self._require_scaled(sums)
+        except Error as error:
+            if self._check is None:
+                raise
+            failure = error
+        assert self._engine is not None
+        if self._check is not None and (outcome := self._check.run(failure)).someone_is_out:
+            broadcast_value(self._check.replica.group, self._engine.rules, outcome.leader)
+        return self._engine, sums
+
+    def _bind(self, *, gradients: bool = True) -> dict[Slot, torch.Tensor]:
+        """Returns this rank's sums of the sharded gradients."""
+        try:
+            return self._bind_as_built(gradients=gradients)
+        except Outdated:
+            for replica in replicas_of(self.param_groups):
+                replica.survey()
+            self._changes = -1
+            self._prepare()
+            return self._bind_as_built(gradients=gradients)
+
+    def _bind_as_built(self, *, gradients: bool) -> dict[Slot, torch.Tensor]:
+        engine = self._engine
+        assert engine is not None
+        if engine.whole.weights:
+            engine.whole.bind_weights()
+            if gradients:
+                engine.whole.bind_gradients()
+        if self._owner is None:
+            return {}
+        if engine.sliced.bind_weights():
+            self._unshared = list(engine.sliced.weights)
+        if not gradients:
+            return {}
+        _shared_weights.forget_snapshots()
+        if self._unshared:
+            self._share_weights()
+            engine.sliced.bind_weights()
+        return self._owner.capture.sharded_sums(self._sliced)
+
+    def _require_scaled(self, sums: dict[Slot, torch.Tensor]) -> None:
+        """A pipeline sees to this itself, since only its last stage has a loss."""
+        assert self._engine is not None
+        if self._scale_was_read or (self._check and self._check.replica.stages):
+            return
+        if self._options["dynamic_loss_scale"] and (sums or self._engine.whole.with_gradients):
+            raise StateError(
+                'loss_scale is "dynamic", but no loss has been multiplied by it: call '
+                "optimizer.scale(loss).backward()"
+            )
+
+    def _apply(self, engine: Engine, sums: dict[Slot, torch.Tensor], *, counted: bool) -> None:
+        changing = engine.whole.with_gradients
+        if self._owner is not None and self._sliced:
+            used = self._owner.capture.scatter(sums, counted=counted)
+            changing = changing + [slot.weights for slot in self._sliced if used[slot.index]]
+            if engine.whole.weights:  # the reducer has just replaced the list's gradients
+                engine.whole.bind_gradients()
+        self._lent = None
+        if not engine.listed.entries and self._check is None:
+            return
+        scale = self._report.loss_scale
+        engine.step()
+        changed = engine.steps_on_gpu or not self._last_report().skipped
+        self._scale_was_read &= self._report.loss_scale <= scale
+        engine.whole.finish(changed=changed)
+        engine.sliced.finish(changed=changed)
+        if changed:
+            torch.autograd.graph.increment_version(changing)
 
     def scale(self, loss: torch.Tensor) -> torch.Tensor:
         """The loss to call backward() on. The step divides the scale out of the gradients."""
-        if self._engine.steps_on_gpu:
+        self._scale_was_read = True
+        if self._engine is not None and self._engine.steps_on_gpu:
             # A copy, since autograd keeps the factor and the next step overwrites the original.
             return loss * to_torch(self._engine.optimizer.loss_scale()).to(loss.device, copy=True)
-        factor = self._scaler()[0]
+        factor = self._report.loss_scale
         return loss if factor == 1 else loss * factor
 
     @property
     def report(self) -> Report:
         """On a GPU, this waits for the step."""
-        found = self._engine.optimizer.report
+        self._scale_was_read = True
+        found = self._last_report()
         return Report(found.skipped, found.gradient_norm, found.loss_scale, found.non_finite)
 
-    def _scaler(self) -> tuple[float, int, int]:
-        found = self._engine.optimizer.report
-        return found.loss_scale, found.steps_since_growth, found.skips_in_a_row
-
-    def _refuse_if_sharded(self) -> None:
-        if self._shard:
-            raise UnsupportedError(
-                "with shard=True no rank has the whole state: use gwt.save and gwt.load"
-            )
-
-    @property
-    def state(self) -> State:
-        """Torch's layout, filled in on demand so that a step does no work for each parameter."""
-        self._refuse_if_sharded()
-        if self._lent is None:
-            for weights, entry in self._engine.export().items():
-                self._state[weights].update(entry)
-            self._lent = _marks(self._state)
-            self._lent_values = [list(each.values()) for each in self._state.values()]  # ids last
-        return self._state
-
-    @state.setter
-    def state(self, state: State) -> None:
-        self._state, self._lent = state, [(0, "replaced", 0, 0)]
-
-    def state_dict(self) -> dict[str, Any]:
-        """Torch's form. A 16-bit parameter also has "master", and a dynamic scale "loss_scale"."""
-        saved: dict[str, Any] = super().state_dict()
-        saved["state"] = {key: dict(entry) for key, entry in saved["state"].items() if entry}
-        if self._options["dynamic_loss_scale"]:
-            saved["loss_scale"] = self._scaler()
-        return saved
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes ours or torch's. A refused one changes nothing."""
-        before = self.state, self.param_groups
-        held: dict[str, Any] = {}
-
-        # Torch would cast the state to each parameter's type, ruining masters and moments.
-        def hold_back(_: object, loaded: dict[str, Any]) -> dict[str, Any]:
-            held.update(loaded)
-            return {**loaded, "state": {}}
-
-        def install(_: object) -> None:
-            try:
-                self._install(held)
-            except BaseException:
-                self.state, self.param_groups = before
-                raise
-
-        with (
-            self.register_load_state_dict_pre_hook(hold_back),
-            self.register_load_state_dict_post_hook(install, prepend=True),
-        ):
-            super().load_state_dict(state_dict)
-
-    def _install(self, loaded: dict[str, Any]) -> None:
-        keys = itertools.chain.from_iterable(group["params"] for group in loaded["param_groups"])
-        tensors = itertools.chain.from_iterable(group["params"] for group in self.param_groups)
-        pairs = zip(keys, tensors, strict=True)
-        state = loaded["state"]
-        self.state = defaultdict(dict, {w: dict(state[key]) for key, w in pairs if key in state})
-        for group in self.param_groups:
-            group.update({**self.defaults, **group})
-        self._build()
-        if self._options["dynamic_loss_scale"] and "loss_scale" in loaded:
-            self._engine.optimizer.set_loss_scale(*loaded["loss_scale"])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_options": self._options, "scaler": self._scaler()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Torch calls this when loading a state dict, too."""
-        copied = "scaler" in state
-        if copied:
-            self._shard = False
-            self._start()
-        self.state = state["state"]
-        super().__setstate__({k: v for k, v in state.items() if k not in ("state", "scaler")})
-        if copied:
-            self._build()
-            self._engine.optimizer.set_loss_scale(*state["scaler"])
-
-    def _for_checkpoint(self, names: Mapping[int, str]) -> LibraryOptimizer:
-        """The library's optimizer, up to date and with the model's names for its parameters."""
+    def _for_checkpoint(self) -> Engine:
+        """Up to date, and pointed at the weights as they lie now. Collective."""
         self._prepare()
-        members = self._engine.members
-        for member in members:
-            if id(member.weights) not in names:
-                raise ArgumentError(f'the optimizer has "{member.name}", but the model does not')
-        self._names = names
-        renamed = any(not m.placement and m.name != names[id(m.weights)] for m in members)
-        if not self._engine.bind_weights() or renamed:
-            self._build()
-        return self._engine.optimizer
+        self._bind(gradients=False)
+        assert self._engine is not None
+        return self._engine
 
-    def _after_loading(self, groups: Sequence[Mapping[str, Any]]) -> None:
-        """The library has loaded the state, and hyperparameters that the groups now overrule."""
-        for group, saved in zip(self.param_groups, groups, strict=False):
-            group.update(saved)
+    def _begin_load(self, saved: Mapping[str, Any], undo: contextlib.ExitStack) -> Engine:
+        """Takes on `_saved_groups`, since those decide what state there is to load. Collective."""
+        self._forget_arrays(self._prepare().members)
+        undo.callback(self._put_back, dict(vars(self)), list(map(dict, self.param_groups)))
+        for group, values in zip(self.param_groups, saved.get("groups", ()), strict=False):
+            # The library refuses another rule, which is better than to become it.
+            group.update(
+                e for e in values.items() if e[0] not in ("rule", "decoupled_weight_decay")
+            )
+        self._had_momentum = set(saved.get("had_momentum", ()))
+        return self._for_checkpoint()
+
+    def _put_back(self, attributes: dict[str, Any], groups: Sequence[dict[str, Any]]) -> None:
+        vars(self).update(attributes, _changes=-1)
+        for group, values in zip(self.param_groups, groups, strict=True):
+            group.clear()
+            group.update(values)
+
+    def _end_load(self) -> None:
+        """The library has loaded hyperparameters too, which the groups overrule."""
+        assert self._engine is not None
         self._engine.set_rules(self._rules(), always=True)
-        self._keep_only_the_users_state()
+        self._last_report()
+        self._scale_was_read = False
 
     def _stand_in(self, leader: int, *, counted: bool) -> None:
-        """Takes a sharded step with no gradients, for a rank that has run out of data."""
-        assert isinstance(self._engine, ShardedEngine)
-        self._engine.stand_in(leader, counted=counted)
-
-    def _catch_up(self, group: Group, root: int) -> None:
-        """Takes the state of a rank that stepped more often."""
+        """Takes the others' step, for a rank that has run out of data."""
         self._prepare()
-        engine = self._engine
-        indices = range(len(engine.members))
-        mine = [engine.optimizer.steps(index) for index in indices], self._scaler()
+        assert self._check is not None
+        engine = self._prepare(broadcast_value(self._check.replica.group, [], leader))
+        for slot in self._sliced:
+            slot.weights.grad = None
+        for entry in engine.whole.entries:
+            if entry.local or entry.outside:
+                entry.weights.grad = None
+        self._apply(engine, self._bind(), counted=counted)
+
+    def _catch_up(self, replica: Replica, root: int) -> None:
+        """Takes the state of a rank whose steps may have been of gradients that it had changed."""
+        if self._shard:
+            return
+        engine, group = self._prepare(), replica.group
+        is_host = self._check is not None and self._check.replica is replica
+        shared = [
+            member
+            for member in engine.members
+            if (
+                (slot := slot_of(member.entry.weights))
+                and slot.owner() is replica
+                and not slot.local
+            )
+            or (is_host and slot is None and not member.entry.local)
+        ]
+        indices = list(map(engine.index, shared))
+        mine = list(map(engine.optimizer.steps, indices)), self._scaler()
         steps, scaler = broadcast_value(group, mine, root)
-        engine.optimizer.set_loss_scale(*scaler)
-        for index in indices:
-            engine.optimizer.set_steps(index, steps[index])
-        broadcast_tensors(group, [a for i in indices for a in engine.arrays(i).values()], root)
+        self._set_scaler(scaler)
+        for index, count in zip(indices, steps, strict=True):
+            engine.optimizer.set_steps(index, count)
+        stepped = [member for member, count in zip(shared, steps, strict=True) if count]
+        arrays = [array for member in stepped for array in engine.arrays(member).values()]
+        outside = [member.entry.weights for member in shared if not slot_of(member.entry.weights)]
+        broadcast_tensors(group, [*outside, *arrays], root)
+        self._lent = None

@@ -1,4 +1,4 @@
-"""The library's optimizer over some torch parameters, and its state in torch's form."""
+"""The library's optimizer over some entries of a parameter list, and its state in torch's form."""
 
 from __future__ import annotations
 
@@ -7,96 +7,104 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ... import native
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
 from ...optimizer import Optimizer
-from ...parameters import Parameters
-from ...tensor import Tensor
-from .._devices import first_card, stream_on
-from .._replica import Placement, Replica
-from .._tensors import to_torch
+from ...tensor import stream_code
+from .._devices import card_of, first_card, stream_on
+from .._replica.binding import Binding
+from .._replica.parameter_list import Entry, ParameterList
+from .._replica.slot import slot_of
+from .._tensors import from_torch, to_torch
 from ._rules import GroupRule
 
 
 class Member(NamedTuple):
-    weights: torch.Tensor
-    name: str
-    sparse: bool
+    entry: Entry
     group: int
-    placement: Placement | None
 
 
-def replica_of(members: Sequence[Member]) -> Replica | None:
-    """The model that the parameters belong to. One in a pipeline cannot be mixed with others."""
-    replicas = [each.placement.replica if each.placement else None for each in members]
-    if len(set(replicas)) > 1 and any(each and each.stages is not None for each in replicas):
-        raise UnsupportedError("an optimizer cannot mix a pipeline's parameters with others")
-    return next(filter(None, replicas), None)
-
-
-def arrays_of(member: Member, rule: GroupRule) -> tuple[str, ...]:
-    return (*rule.state, "master") if member.weights.itemsize == 2 else rule.state
+def shapes_of(weights: torch.Tensor, rule: GroupRule) -> dict[str, torch.Size]:
+    """A parameter's state arrays, by torch's names."""
+    shapes = dict.fromkeys(rule.state, weights.shape)
+    if rule.rule == "rowwise_adagrad":
+        shapes["sum"] = weights.shape[:1]
+    return shapes | {"master": weights.shape} if weights.itemsize == 2 else shapes
 
 
 def check_state(member: Member, rule: GroupRule, state: Mapping[str, Any]) -> None:
     """Torch's copy_ would broadcast a wrong shape in silence."""
-    for key in arrays_of(member, rule):
-        value, shape = state.get(key), list(member.weights.shape)
+    for key, shape in shapes_of(member.entry.weights, rule).items():
+        value = state.get(key)
         if value is None and key in ("master", "max_exp_avg_sq", "momentum_buffer"):
             continue
-        if key == "sum" and rule.rule == "rowwise_adagrad":
-            shape = shape[:1]
         found = list(value.shape) if isinstance(value, torch.Tensor) else value
-        if found != shape:
+        if found != list(shape):
             raise ArgumentError(
-                f'parameter "{member.name}" needs {key} of shape {shape}, but has {found}'
+                f'parameter "{member.entry.name}" needs {key} of shape {list(shape)}, but has '
+                f"{found}"
             )
 
 
 class Engine:
-    """What sharded and unsharded optimizers have in common."""
+    """Groups can be added to it. Any other change takes a new one, which absorbs its state."""
 
-    def __init__(self, ranks: Group, replica: Replica | None, **options: Any) -> None:
-        self.replica = replica
+    def __init__(
+        self, listed: ParameterList, *, shard: bool, stages: Group | None, **options: Any
+    ) -> None:
+        self.listed, self.shard = listed, shard
         self.members: list[Member] = []
         self.rules: list[GroupRule] = []
-        self.card: int | None = None
+        self._waits_for_stages = stages is not None
         self._offload = bool(options.get("offload"))
-        self.parameters = Parameters(group=ranks)
-        stages = None if replica is None else replica.stages
-        self.optimizer = Optimizer(self.parameters, stages=stages, **options)
+        self._layouts: dict[int, torch.Tensor] = {}  #: of the weights, as they were when added
+        self.optimizer = Optimizer(listed.parameters, shard=shard, stages=stages, **options)
 
-    def _enlist(self, members: Sequence[Member], tensors: Sequence[Tensor]) -> None:
-        for member, tensor in zip(members, tensors, strict=True):
-            self.parameters.add(member.name, tensor, sparse=member.sparse)
-        self.parameters.commit()
-        for index, member in enumerate(members, len(self.members)):
-            if member.placement is not None and member.placement.holders is not None:
-                self.parameters.tie(index, member.placement.holders)
-        self.members += members
-        self.card = first_card(member.weights for member in self.members)
+    def index(self, member: Member) -> int:
+        return self.listed.index[id(member.entry.weights)]
+
+    def extend(self, members: Sequence[Member], rules: Sequence[GroupRule]) -> None:
+        """Takes in the groups that are new. Collective if sharded."""
+        indices: dict[int, list[int]] = {group: [] for group in range(len(self.rules), len(rules))}
+        for member in members[len(self.members) :]:
+            indices[member.group].append(self.index(member))
+            target = self.listed.target(self.index(member))
+            self._layouts[self.index(member)] = torch.empty_strided(
+                target.shape, target.stride(), dtype=target.dtype, device="meta"
+            )
+        for group, own in indices.items():
+            self.optimizer.add_group(rules[group].rule, own, **rules[group].to_add())
+            self.rules.append(rules[group]._replace(values={}))
+        self.members = list(members)
+        self.set_rules(rules)
+        #: The sliced ones get their gradients from the reducer, and the others from `.grad`.
+        slots = (slot_of(member.entry.weights) for member in members)
+        is_sliced = [self.shard and slot is not None and slot.sharded is not None for slot in slots]
+        pairs = list(zip(map(self.index, members), is_sliced, strict=True))
+        self.whole = Binding(self.listed, [index for index, sliced in pairs if not sliced])
+        self.sliced = Binding(self.listed, [index for index, sliced in pairs if sliced])
+        self.card = first_card(member.entry.weights for member in members)
 
     @property
     def steps_on_gpu(self) -> bool:
         """Such a step is only queued, and asking for its report would wait for it."""
         return self.card is not None and not self._offload
 
-    def _step(self) -> bool:
-        """Whether the weights may have changed."""
-        self.optimizer.step(stream=stream_on(self.card))
-        return self.steps_on_gpu or not self.optimizer.report.skipped
-
-    def _add_groups(self, rules: Sequence[GroupRule]) -> None:
-        indices: list[list[int]] = [[] for _ in rules]
-        for index, member in enumerate(self.members):
-            indices[member.group].append(index)
-        for group in range(len(self.rules), len(rules)):
-            self.optimizer.add_group(rules[group].rule, indices[group], **rules[group].values)
-            self.rules.append(rules[group])
-
     def can_take(self, rules: Sequence[GroupRule]) -> bool:
-        """Whether only hyperparameters differ, and the state that is needed does not."""
-        return [(r.rule, r.state) for r in rules] == [(r.rule, r.state) for r in self.rules]
+        """Whether its groups differ from the first of these only in their hyperparameters."""
+        forms = [(rule.rule, rule.state) for rule in rules[: len(self.rules)]]
+        return forms == [(rule.rule, rule.state) for rule in self.rules]
+
+    def require_unconverted(self) -> None:
+        for member in self.members:
+            weights, was = member.entry.weights, self.listed.forms[self.index(member)]
+            if (weights.dtype, weights.shape, weights.device) != was[:3]:
+                raise UnsupportedError(
+                    f'parameter "{member.entry.name}" was {was[0]}{list(was[1])} on {was[2]} '
+                    f"when it was sharded, and is now {weights.dtype}{list(weights.shape)} on "
+                    f"{weights.device}: convert the model before making the optimizer"
+                )
 
     def set_rules(self, rules: Sequence[GroupRule], *, always: bool = False) -> None:
         for group, rule in enumerate(rules):
@@ -104,38 +112,65 @@ class Engine:
                 self.optimizer.set_hyperparameters(group, **rule.values)
                 self.rules[group] = rule
 
-    def arrays(self, index: int) -> dict[str, torch.Tensor]:
-        member = self.members[index]
-        keys = arrays_of(member, self.rules[member.group])
+    def step(self) -> None:
+        """The replicas have just met, so only another stage could keep Ctrl-C waiting."""
+        if self._waits_for_stages:
+            self.optimizer.step(stream=stream_on(self.card))
+        else:
+            native.gw_optimizer_step(self.optimizer.handle, stream_code(stream_on(self.card)), None)
+
+    def arrays(self, member: Member) -> dict[str, torch.Tensor]:
+        """Views of its state: if sharded, this rank's slices."""
+        index = self.index(member)
+        keys = shapes_of(self._layouts[index], self.rules[member.group])
         return {key: to_torch(self.optimizer.state(index, key)) for key in keys}
 
-    def export(self) -> dict[torch.Tensor, dict[str, Any]]:
-        """Views of the state of each parameter that has stepped, as torch lays it out."""
-        state: dict[torch.Tensor, dict[str, Any]] = {}
-        for index, member in enumerate(self.members):
-            rule, steps = self.rules[member.group].rule, self.optimizer.steps(index)
-            if not steps:
-                continue
-            entry: dict[str, Any] = self.arrays(index)
-            if rule == "sparse_adam":
-                entry["step"] = steps
-            elif rule != "sgd":
-                exact = torch.float32 if steps <= 1 << 24 else torch.float64
-                entry["step"] = torch.tensor(steps, dtype=exact)
-            if entry:
-                state[member.weights] = entry
-        return state
+    def _whole_like(
+        self, member: Member, key: str, own: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Zeros for a whole state array, the same in storage order, and this rank's slice."""
+        index = self.index(member)
+        layout, elements = self._layouts[index], self.optimizer.slice(index)
+        shape = shapes_of(layout, self.rules[member.group])[key]
+        span = max(layout.numel() // max(shape.numel(), 1), 1)
+        flat = own.new_zeros(shape.numel())
+        whole = flat.as_strided(shape, layout.stride()) if shape == layout.shape else flat
+        return whole, flat, flat[elements.start // span :][: len(own)]
 
-    def absorb(self, state: Mapping[torch.Tensor, Mapping[str, Any]]) -> None:
-        """Copies state into a new engine, with no cast to the parameter's type."""
-        for index, member in enumerate(self.members):
-            if not (entry := state.get(member.weights)):
+    def export(self, member: Member) -> dict[str, Any]:
+        """Its state as torch lays it out. If sharded, that is gathered, which is collective."""
+        rule, steps = self.rules[member.group], self.optimizer.steps(self.index(member))
+        if not steps and "sum" not in rule.state:  # torch's Adagrad has state from the start
+            return {}
+        state: dict[str, Any] = self.arrays(member)
+        for key, own in state.items() if self.shard else ():
+            state[key], flat, part = self._whole_like(member, key, own)
+            part.copy_(own)
+            if not member.entry.local:
+                stream = stream_on(card_of(flat))
+                self.listed.parameters.group.all_reduce(from_torch(flat), stream=stream)
+        was, now = self._layouts[self.index(member)].shape, member.entry.weights.shape
+        if was != now and was.numel() == now.numel():  # the weights were viewed otherwise
+            state = {
+                k: each.reshape(now) if each.shape == was else each for k, each in state.items()
+            }
+        if not steps:
+            state.pop("master", None)
+        if rule.rule == "sparse_adam":
+            return {"step": steps, **state}
+        exact = torch.float32 if steps <= 1 << 24 else torch.float64
+        return state if rule.rule == "sgd" else {"step": torch.tensor(steps, dtype=exact), **state}
+
+    def absorb(self, member: Member, state: Mapping[str, Any]) -> None:
+        """Copies what `export` gives, with no cast to the parameter's type."""
+        rule = self.rules[member.group]
+        check_state(member, rule, state)
+        for key, own in self.arrays(member).items():
+            if state.get(key) is None:
                 continue
-            rule = self.rules[member.group]
-            check_state(member, rule, entry)
-            for key, array in self.arrays(index).items():
-                if entry.get(key) is not None:
-                    array.copy_(entry[key].detach())
-            # Torch's SGD counts no steps: its first is the one that finds no buffer.
-            started = not rule.state or entry.get(rule.state[0]) is not None
-            self.optimizer.set_steps(index, int(entry.get("step", 1)) if started else 0)
+            whole, _, part = self._whole_like(member, key, own) if self.shard else (own, own, own)
+            whole.copy_(state[key].detach())
+            own.copy_(part)
+        # Torch's SGD counts no steps: its first is the one that finds no buffer.
+        started = not rule.state or state.get(rule.state[0]) is not None
+        self.optimizer.set_steps(self.index(member), int(state.get("step", 1)) if started else 0)

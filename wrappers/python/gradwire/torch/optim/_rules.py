@@ -30,7 +30,7 @@ RULES: dict[str, tuple[Rule, dict[str, Any]]] = {
     "Lion": ("lion", {"lr": 1e-4, "betas": (0.9, 0.99), "weight_decay": 0, "maximize": False}),
 }
 _EVERY_KEY = {key for _, defaults in RULES.values() for key in defaults}
-_WHOLE_STEP = {"max_grad_norm", "loss_scale", "max_skips", "shard", "offload"}
+_WHOLE_STEP = {"max_grad_norm", "loss_scale", "min_loss_scale", "max_skips", "shard", "offload"}
 _RENAMED = {
     "lr": "learning_rate",
     "eps": "epsilon",
@@ -44,6 +44,13 @@ class GroupRule(NamedTuple):
     rule: Rule
     values: Hyperparameters
     state: tuple[str, ...]  #: the arrays that it keeps, by torch's names
+
+    def to_add(self) -> Hyperparameters:
+        """Just what decides a new group's state. Each step compares the rest, and names it."""
+        if "momentum_buffer" in self.state:
+            return {"momentum": 1.0}
+        lasting = self.values.keys() & {"amsgrad", "initial_accumulator"}
+        return cast(Hyperparameters, {k: v for k, v in self.values.items() if k in lasting})
 
 
 def defaults_of(name: str) -> dict[str, Any]:
@@ -67,7 +74,9 @@ def rule_of(group: Mapping[str, Any], default: str) -> GroupRule:
         if group.get(key):
             raise UnsupportedError(f"Gradwire's optimizers do not support {key}=True")
     given = {key: group.get(key, value) for key, value in defaults_of(name).items()}
-    rule = "adamw" if given.pop("decoupled_weight_decay", False) else RULES[name][0]
+    rule = RULES[name][0]
+    if "decoupled_weight_decay" in given:
+        rule = "adamw" if given.pop("decoupled_weight_decay") else "adam"
     if "betas" in given:
         given["beta1"], given["beta2"] = given.pop("betas")
     values = {

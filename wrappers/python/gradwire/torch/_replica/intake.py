@@ -2,7 +2,7 @@
 
 import torch
 
-from . import _extension
+from .. import _extension
 
 #: Smaller gradients matter little to the heap, and larger ones never come from it.
 _ANCHOR_BYTES = range(128 << 10, 32 << 20)

@@ -1,0 +1,83 @@
+"""The barrier that starts each collective call of a model's replicas."""
+
+from __future__ import annotations
+
+import enum
+import struct
+from typing import NamedTuple
+
+import torch
+
+from ...errors import MismatchError, StateError
+from ...group import Group
+from .._agreement import raise_failure_of
+from .._tensors import from_torch
+
+
+class Call(enum.IntEnum):
+    """What the ranks that still have data are about to do."""
+
+    NOTHING = 0
+    FORWARD = 1
+    BACKWARD = 2
+    RENORMALIZE = 3
+    STEP = 4
+
+
+_NAMES = ("", "forward()", "backward()", "optimizer.step() with max_norm", "optimizer.step()")
+_ABSENT = -(1 << 63)
+_VALUES = struct.Struct("12q")
+Flags = tuple[bool, bool, bool]
+
+
+class Outcome(NamedTuple):
+    call: int
+    key: int  #: which optimizer steps
+    leader: int  #: the last rank that still has data
+    someone_is_out: bool
+    digests_differ: bool
+    flags: Flags  #: each is set if it is on any rank
+
+
+class Barrier:
+    """Under join(), ranks that have run out of data learn from it what to stand in for."""
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.joining = False
+        self.stop_when_one_is_out = False
+        self._values = bytearray(_VALUES.size)
+        self._tensor = from_torch(torch.frombuffer(self._values, dtype=torch.int64))
+
+    def enter(
+        self,
+        call: Call,
+        *,
+        key: int = 0,
+        digest: int = 0,
+        flags: Flags = (False, False, False),
+        failure: Exception | None = None,
+    ) -> Outcome:
+        """Raises on all ranks if any brings a `failure`. One that is out of data brings NOTHING."""
+        group = self.group
+        if group.size == 1:
+            if failure is not None:
+                raise failure
+            return Outcome(call, key, 0, not call, False, flags)
+        # The barrier gives each value's maximum, so a value's negation brings its minimum.
+        rank, failed = group.rank, -1 if failure is None else group.rank
+        pairs = (call, -call, key, -key, digest, -digest) if call else (0, *[_ABSENT] * 5)
+        _VALUES.pack_into(self._values, 0, *pairs, rank if call else -1, not call, failed, *flags)
+        group.named_barrier("join()" if self.joining else _NAMES[call], self._tensor)
+        found = _VALUES.unpack(self._values)
+        last, first, key, lowest_key, digest, lowest_digest, leader, out, failed = found[:9]
+        if last and (last, key) != (-first, -lowest_key):
+            cause = f"one rank calls {_NAMES[-first]}, but another calls {_NAMES[last]}"
+            cause += " on an optimizer of other parameters" if last == -first else ""
+            group.abort(cause)
+            raise MismatchError(cause)
+        if failed >= 0:
+            raise_failure_of(group, failed, failure)
+        if last and out and self.stop_when_one_is_out:
+            raise StateError("a rank has run out of data, and throw_on_early_termination is set")
+        return Outcome(last, key, leader, bool(out), digest != -lowest_digest, found[9:])

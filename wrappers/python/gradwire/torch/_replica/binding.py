@@ -1,0 +1,150 @@
+"""Points the library at some of a list's weights and gradients, wherever they lie in this step."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...errors import ArgumentError, UnsupportedError
+from .. import _extension
+from .._tensors import set_rows, table_like
+from .parameter_list import ParameterList, form_of
+
+
+class Outdated(Exception):
+    """The list no longer describes a parameter."""
+
+
+def _describe(tensors: list[torch.Tensor]) -> object:
+    """Differs when one of them has moved, or has another layout."""
+    if _extension.loaded and (description := _extension.loaded.describe(tensors)):
+        return description
+    cheapest = torch.Tensor.data_ptr, torch.Tensor.is_contiguous, torch.Tensor.numel
+    return [list(map(ask, tensors)) for ask in cheapest]
+
+
+class Binding:
+    """Storage can be swapped at any time, unannounced, so every step reads all addresses anew."""
+
+    def __init__(self, listed: ParameterList, indices: Sequence[int]) -> None:
+        self.listed, self.indices = listed, listed.parameters.indices(indices)
+        self.entries = [listed.entries[index] for index in indices]
+        self.weights = [entry.weights for entry in self.entries]
+        self.moved = True  #: set when weights have other memory, for the caller to clear
+        self._targets = [listed.target(index) for index in indices]
+        pairs = zip(self.weights, self._targets, strict=True)
+        self._stand_ins = [(weights, target) for weights, target in pairs if weights is not target]
+        self._description: object = None
+        self._target_description: object = None
+        self._moves = -1
+
+        self.addresses = (ctypes.c_void_p * len(indices))()  #: of the dense gradients
+        self.with_gradients = self.weights
+        self.tables = {at: table_like(e.weights) for at, e in enumerate(self.entries) if e.sparse}
+        # What a row-major gradient must have to be read as it is. These are the cheapest checks.
+        self._expected = [
+            (t.nbytes, t.is_cpu, t.dtype if t.is_contiguous() and at not in self.tables else None)
+            for at, t in enumerate(self._targets)
+        ]
+        self._copies: list[torch.Tensor] = []
+
+    def bind_weights(self) -> bool:
+        """Returns whether any has moved since the last call."""
+        listed = self.listed
+        if any(map(torch.Tensor.is_neg, self.weights)):
+            raise Outdated
+        description = _describe(self.weights)
+        if has_moved := description != self._description:
+            if list(map(form_of, self.weights)) != [listed.forms[index] for index in self.indices]:
+                raise Outdated
+            self._description, self._target_description = description, _describe(self._targets)
+            self.moved, self._moves = True, -1
+        if self._moves != listed.moves:
+            listed.bind_weights(list(self.indices))
+            self._moves = listed.moves
+        for weights, stand_in in self._stand_ins:
+            stand_in.copy_(weights.detach())
+        return has_moved
+
+    def bind_gradients(self) -> None:
+        gradients: list[torch.Tensor | None] = []
+        self._copies = []
+        others = self._find_gradients(gradients)
+        for at in sorted({*others, *self.tables}):
+            self.addresses[at] = self._adapt(at, gradients[at])
+        parameters = self.listed.parameters
+        parameters.place_addresses(self.indices, self.addresses, "replicated")
+        rows = {self.indices[at]: t for at, t in self.tables.items() if gradients[at] is not None}
+        if rows:
+            parameters.place_gradients(rows, "replicated")
+        self.with_gradients = self.weights
+        if any(gradients[at] is None for at in others):
+            pairs = zip(self.weights, gradients, strict=True)
+            self.with_gradients = [weights for weights, each in pairs if each is not None]
+
+    def finish(self, *, changed: bool) -> None:
+        """After a step."""
+        self._copies = []
+        for weights, stand_in in self._stand_ins if changed else ():
+            weights.data.copy_(stand_in)
+
+    def _find_gradients(self, gradients: list[torch.Tensor | None]) -> list[int]:
+        """As the extension's `find_gradients`."""
+        if _extension.loaded and isinstance(self._target_description, bytes):
+            known = self.weights, self._target_description, bool(self.tables)
+            place = ctypes.addressof(self.addresses)
+            return _extension.loaded.find_gradients(*known, place, gradients)
+        gradients += [weights.grad for weights in self.weights]
+        addresses: list[Any] = [
+            each.data_ptr()
+            if each is not None
+            and each.dtype is dtype
+            and each.is_contiguous()
+            and each.nbytes == size
+            and each.is_cpu is on_host
+            and not each.is_neg()
+            else 0
+            for each, (size, on_host, dtype) in zip(gradients, self._expected, strict=True)
+        ]
+        self.addresses[:] = addresses
+        return [at for at, each in enumerate(addresses) if not each] if 0 in addresses else []
+
+    def _adapt(self, at: int, gradient: torch.Tensor | None) -> int:
+        """The address of a gradient, or of a copy, laid out as the weights are; 0 if not dense."""
+        if gradient is None:
+            return 0
+        entry, target = self.entries[at], self._targets[at]
+        what = f'the gradient of "{entry.name}"'
+        if form_of(entry.weights) != self.listed.forms[self.indices[at]]:
+            self._description = None
+            raise Outdated
+        if gradient.is_sparse != entry.sparse and entry.outside:
+            raise Outdated
+        if gradient.shape != target.shape or (
+            gradient.layout != torch.strided and not entry.sparse
+        ):
+            raise ArgumentError(
+                f'parameter "{entry.name}" is dense {list(target.shape)}, but its gradient is '
+                f"{gradient.layout} {list(gradient.shape)}"
+            )
+        if entry.sparse:
+            set_rows(self.tables[at], _as_rows(gradient), what)
+            return 0
+        if not gradient._is_zerotensor():  # such lazy zeros have no memory
+            if gradient.numel() and not gradient.untyped_storage().nbytes():
+                raise UnsupportedError(f"{what} has no memory: set it to None to leave it out")
+            if form_of(gradient) == form_of(target):
+                return gradient.data_ptr()
+        self._copies.append(torch.empty_like(target).copy_(gradient.detach()))
+        return self._copies[-1].data_ptr()
+
+
+def _as_rows(gradient: torch.Tensor) -> torch.Tensor:
+    """A table's gradient that the user has made dense has every row."""
+    if gradient.layout != torch.strided:
+        return gradient
+    rows = torch.arange(len(gradient), device=gradient.device)[None]
+    return torch.sparse_coo_tensor(rows, gradient.detach(), gradient.shape, check_invariants=False)

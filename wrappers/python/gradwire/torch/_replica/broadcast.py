@@ -1,0 +1,104 @@
+"""Copies one replica's weights and buffers to the others."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import torch
+from torch import nn
+
+from ...errors import MismatchError, UnsupportedError
+from ...group import Group
+from .._agreement import digest_of, first_difference, gather_values
+from .._compat import is_held_by_torch
+from .._devices import card_of
+from .._tensors import broadcast_tensors
+from .barrier import Barrier, Call, Outcome
+
+
+def _forms(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
+    for name, tensor in tensors.items():
+        card_of(tensor, f'"{name}"')
+        if torch.nn.parameter.is_lazy(tensor):
+            raise UnsupportedError(f'"{name}" has no shape yet: run one forward pass first')
+        if tensor.layout != torch.strided:
+            raise UnsupportedError(f'"{name}" is {tensor.layout}, but must be dense')
+    return {
+        name: f"{each.dtype}{list(each.shape)} on {'the host' if each.is_cpu else 'a GPU'}"
+        for name, each in tensors.items()
+    }
+
+
+def broadcast_weights(group: Group, weights: Mapping[str, torch.Tensor], root: int) -> None:
+    forms = _forms(weights)
+    if not weights or group.size == 1:
+        return
+    if len(set(gather_values(group, digest_of(sorted(forms.items()))))) > 1:
+        all_forms = gather_values(group, forms)
+        name, rank = first_difference(all_forms) or ("", 0)
+        first, other = (all_forms[each].get(name, "absent") for each in (0, rank))
+        raise MismatchError(
+            f'parameter "{name}" is {first} on rank {group.job_rank(0)}, but {other} on rank '
+            f"{group.job_rank(rank)}"
+        )
+    broadcast_tensors(group, [weights[name] for name in sorted(weights)], root)
+
+
+class Buffers:
+    """A buffer follows the leading rank's, unless its type or shape differs, as a cache's may."""
+
+    def __init__(self, barrier: Barrier) -> None:
+        self._barrier = barrier
+        self._modules: Sequence[tuple[str, nn.Module]] = ()
+        self._ignored: Collection[str] = ()
+        self._seen: object = None
+        self._forms: dict[str, str] = {}
+        self._digest = 0
+
+    def survey(self, modules: Sequence[tuple[str, nn.Module]], ignored: Collection[str]) -> None:
+        self._modules, self._ignored = modules, ignored
+
+    def _find(self) -> dict[str, torch.Tensor] | None:
+        """None if the model has no place for one. A buffer may be None on some ranks only."""
+        places = {
+            path + name: tensor
+            for path, owner in self._modules
+            for name, tensor in owner._buffers.items()
+            if path + name not in self._ignored
+        }
+        found = {name: tensor for name, tensor in places.items() if tensor is not None}
+        seen = [(name, t.dtype, t.shape, t.layout, t.is_cpu) for name, t in found.items()]
+        if seen != self._seen:
+            self._forms = _forms(found)
+            self._seen, self._digest = seen, digest_of(sorted(self._forms.items()))
+        return found if places else None
+
+    def broadcast(self) -> None:
+        """From rank 0, or under join() from the last rank that has data. Collective."""
+        if (found := self._find()) is not None and self._barrier.group.size > 1:
+            self._copy(found, self._barrier.enter(Call.FORWARD, digest=self._digest))
+
+    def follow(self, outcome: Outcome) -> None:
+        """For a rank that is out of data."""
+        self._copy(self._find() or {}, outcome)
+
+    def _copy(self, found: Mapping[str, torch.Tensor], outcome: Outcome) -> None:
+        group, names = self._barrier.group, sorted(found)
+        root = outcome.leader if self._barrier.joining else 0
+        if outcome.digests_differ or outcome.someone_is_out:
+            forms = gather_values(group, self._forms)
+            names = [n for n in names if all(each.get(n) == self._forms[n] for each in forms)]
+        # Autograd may have saved a buffer for an earlier pass's backward, which needs it as it was.
+        replaced = {
+            id(found[name]): found[name].detach().clone().requires_grad_(found[name].requires_grad)
+            for name in names
+            if group.rank != root and is_held_by_torch(found[name])
+        }
+        targets = [found[name] for name in names]
+        broadcast_tensors(group, [replaced.get(id(each), each) for each in targets], root)
+        for each in targets:
+            if (new := replaced.get(id(each))) is not None and each.is_cpu and each.equal(new):
+                del replaced[id(each)]
+        for _, owner in self._modules if replaced else ():
+            for name, tensor in owner._buffers.items():
+                owner._buffers[name] = replaced.get(id(tensor), tensor)

@@ -1,0 +1,88 @@
+"""The library's parameter list, over torch's parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ...group import Group
+from ...parameters import Parameters
+from ...tensor import Tensor
+from .._devices import card_of
+from .._tensors import is_compact, require_trainable
+
+
+def form_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, tensor.device, tensor.stride(), tensor.is_neg()
+
+
+class Entry(NamedTuple):
+    weights: torch.Tensor
+    name: str
+    sparse: bool
+    local: bool = False
+    outside: bool = False  #: it is an optimizer's, but not this model's
+
+
+class ParameterList:
+    """It only grows. Once an entry no longer fits its parameter, make a new list."""
+
+    def __init__(self, group: Group) -> None:
+        self.parameters = Parameters(group=group)
+        self.entries: list[Entry] = []
+        self.forms: list[tuple[Any, ...]] = []
+        self.index: dict[int, int] = {}  #: by the id of the weights
+        #: The library takes no gaps, so it works on a copy of weights that have them.
+        self.stand_ins: dict[int, torch.Tensor] = {}
+        self.moves = 0  #: counts the calls of `bind_weights`
+        self._addresses: list[int] = []
+        self._held: dict[int, torch.UntypedStorage] = {}
+
+    def fits(self, entry: Entry) -> bool:
+        """Whether it is in the list as it is now, or is not there at all."""
+        if (index := self.index.get(id(entry.weights))) is None:
+            return True
+        known = self.entries[index]
+        same = known[2:] == entry[2:] and (entry.outside or known.name == entry.name)
+        return same and form_of(entry.weights) == self.forms[index]
+
+    def target(self, index: int) -> torch.Tensor:
+        """The tensor that the library reads and writes."""
+        return self.stand_ins.get(index, self.entries[index].weights)
+
+    def extend(self, entries: Iterable[Entry]) -> None:
+        """Adds those that it lacks, which is collective. After a failure it is of no more use."""
+        if not (new := [each for each in entries if id(each.weights) not in self.index]):
+            return
+        # The library looks for overlaps, which a new tensor may have with one that has moved.
+        known = enumerate(self._addresses)
+        self.bind_weights([i for i, address in known if self.target(i).data_ptr() != address])
+        for entry in new:
+            self._add(entry)
+        self.parameters.commit()
+
+    def _add(self, entry: Entry) -> None:
+        weights, name, index = entry.weights, entry.name, len(self.entries)
+        require_trainable(weights, name)
+        if name in self.parameters._indices:
+            name = f"{name} ({index})"
+        target = weights
+        if not is_compact(weights) or (entry.sparse and not weights.is_contiguous()):
+            target = self.stand_ins[index] = weights.new_empty(weights.shape)
+        form = target.data_ptr(), target.dtype, target.shape, target.stride()
+        tensor = Tensor.from_address(*form, owner=None, cuda_device=card_of(target))
+        self.parameters.add(name, tensor, sparse=entry.sparse, local=entry.local)
+        self.entries.append(entry)
+        self.forms.append(form_of(weights))
+        self.index[id(weights)] = index
+        self._addresses.append(target.data_ptr())
+
+    def bind_weights(self, indices: Sequence[int]) -> None:
+        """Points the library at weights, and holds their memory for as long as it does."""
+        for index in indices:
+            target = self.target(index)
+            self._held[index], self._addresses[index] = target.untyped_storage(), target.data_ptr()
+        self.parameters.bind(indices, weights=[self._addresses[index] for index in indices])
+        self.moves += 1

@@ -1,0 +1,120 @@
+"""What stands in `.grad` when no rank has the whole average."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, NoReturn
+
+import torch
+
+from ...errors import StateError
+from .._compat import hook_not_compiled, in_backward
+from .accumulation import Float32Sum, joined_rows, require_layout
+
+
+class ShardedGradient:
+    """This rank's sum of one parameter's gradients, kept for a sharded optimizer.
+
+    It counts only while `.grad` is its placeholder, so zero_grad() on anything clears it.
+    """
+
+    def __init__(self, optimizer: object) -> None:
+        self.optimizer: weakref.ref[Any] = weakref.ref(optimizer)
+        self.sum: torch.Tensor | None = None
+        #: A step has used the sum up. Gradients may still come, as a GAN's do, but not be used.
+        self.spent = False
+
+    def start(
+        self,
+        weights: torch.Tensor,
+        name: str,
+        first: torch.Tensor,
+        float32_sum: Float32Sum | None,
+    ) -> None:
+        """Hides the first gradient since `.grad` was None."""
+        self.name, self.sum, self.spent, self._float32_sum = name, first, False, float32_sum
+        self._sparse = first.is_sparse
+        if float32_sum is not None:
+            float32_sum.reset()
+            float32_sum.has_terms = True
+        weights.grad = Placeholder(self, weights)
+
+    def add(self, gradient: torch.Tensor) -> None:
+        require_layout(self.name, gradient, self._sparse)
+        assert self.sum is not None
+        if self.spent:
+            return
+        if self._sparse:
+            self.sum = joined_rows(self.sum, gradient)
+        elif self._float32_sum is not None:
+            self.sum = self._float32_sum.add(self.sum, gradient)
+        else:
+            self.sum.add_(gradient)
+
+    def zero(self) -> None:
+        assert self.sum is not None
+        self.sum, self.spent = (
+            torch.zeros_like(self.sum) if self._sparse else self.sum.zero_(),
+            False,
+        )
+        if self._float32_sum is not None:
+            self._float32_sum.reset()
+
+    def require_unspent(self) -> None:
+        if self.spent:
+            raise StateError(
+                f'the gradient of "{self.name}" was used up by a step with shard=True: '
+                "call zero_grad() after each step"
+            )
+
+
+class Placeholder(torch.Tensor):
+    """Has a gradient's shape and type. Autograd may add to it and anyone may zero it; no more."""
+
+    gradient: ShardedGradient
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(
+        cls: type[Placeholder], gradient: ShardedGradient, like: torch.Tensor
+    ) -> Placeholder:
+        made = torch.Tensor._make_wrapper_subclass(
+            cls, like.shape, like.stride(), dtype=like.dtype, device=like.device
+        )
+        made.gradient = gradient
+        return made
+
+    def __init__(self, gradient: ShardedGradient, like: torch.Tensor) -> None:
+        pass
+
+    @classmethod
+    @hook_not_compiled
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, operator: Any, types: Any, arguments: Any = (), named: Any = None
+    ) -> Any:
+        leaves = torch.utils._pytree.tree_leaves((arguments, named))
+        found = [each for each in leaves if isinstance(each, cls)]
+        if operator is torch.ops.aten.zero_.default:
+            found[0].gradient.zero()
+        elif operator is torch.ops.aten._foreach_zero_.default:
+            for each in arguments[0]:
+                each.zero_()
+            return None
+        elif operator is torch.ops.aten.add_.Tensor and in_backward() and found[0] is arguments[0]:
+            found[0].gradient.add(arguments[1])
+        else:
+            found[0]._refuse()
+        return found[0]
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise StateError(
+            f'the gradient of "{self.gradient.name}" cannot be used: with shard=True no rank has '
+            "the whole average. Give the optimizer max_grad_norm in place of clip_grad_norm_, and "
+            "loss_scale in place of GradScaler; its `report` has the norm"
+        )
+
+    # These would read memory without passing through torch's dispatcher.
+    data_ptr = numpy = tolist = __dlpack__ = __reduce_ex__ = _refuse
+
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:  # type: ignore[override]
+        return f'<the gradient of "{self.gradient.name}", which shard=True spreads over the ranks>'

@@ -1,0 +1,312 @@
+"""This rank's copy of a model, or of its stages of one, as its parameters change."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import itertools
+import operator
+import weakref
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from ...context import Context
+from ...errors import ArgumentError, StateError
+from ...group import Group
+from .._compat import in_backward
+from .._names import ignored_names, own_name
+from . import max_norm
+from .accumulation import Float32Sum
+from .barrier import Barrier
+from .broadcast import Buffers, broadcast_weights
+from .buckets import Buckets
+from .capture import Capture, refuse_step_in_backward
+from .parameter_list import Entry, ParameterList
+from .placeholder import Placeholder, ShardedGradient
+from .slot import Slot, removed, slot_of, slots
+
+BUCKET_BYTES = 25 << 20
+_form_of = operator.attrgetter("requires_grad", "dtype", "shape", "device")
+_replicas: weakref.WeakValueDictionary[int, Replica] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+class Stages(Protocol):
+    """The rest of a pipeline, which has a say in each step."""
+
+    model: Group  #: the ranks that hold the other parts of this copy
+    parts: int
+
+    def failing_together(self) -> contextlib.AbstractContextManager[None]: ...
+
+    def before_step(
+        self, optimizer: torch.optim.Optimizer, members: Collection[Slot], *, is_ours: bool
+    ) -> None: ...
+
+
+def _count_change() -> None:
+    Replica.changes += 1
+
+
+class Replica:
+    """It has the model's one parameter list, on the group of the ranks that hold the other copies.
+
+    Making it is collective over those `ranks`. `roots` are the model's modules, each with what
+    starts its parameters' names. Replicas with the same `ranks_key` have the same ranks.
+    """
+
+    changes = 0  #: grows whenever any replica's slots or list do, so a step need not look at each
+
+    def __init__(
+        self,
+        context: Context,
+        ranks: Group,
+        roots: Mapping[str, nn.Module],
+        *,
+        ranks_key: Hashable,
+        bucket_bytes: int = BUCKET_BYTES,
+        accumulate_dtype: torch.dtype = torch.float32,
+        stages: Stages | None = None,
+    ) -> None:
+        if accumulate_dtype not in (torch.float32, torch.bfloat16, torch.float16):
+            raise ArgumentError(
+                f"accumulate_dtype is {accumulate_dtype!r}, but must be torch.float32, "
+                "torch.bfloat16 or torch.float16"
+            )
+        group = ranks.split(0)
+        assert group is not None
+        self.context, self.group, self.ranks_key, self.stages = context, group, ranks_key, stages
+        self.roots, self._accumulate_dtype = roots, accumulate_dtype
+        self.barrier = Barrier(group)
+        self.capture = Capture(self.barrier, bucket_bytes, ends_with_backward=stages is None)
+        self.buffers = Buffers(self.barrier)
+        self.renormalized = max_norm.Tables(self.barrier)
+        self.listed = ParameterList(group)
+        self.slots: dict[int, Slot] = {}  #: by the id of the weights, in the model's order
+        self.steps: dict[int, int] = {}  #: how many have been checked, by the optimizer's key
+        self.lost: str | None = None  #: a parameter that a newer replica has taken
+        self._ties: list[Slot] = []
+        self._claimants: set[weakref.ref[Any]] = set()
+        self._tables: list[Mapping[str, object]] = []
+        self.weights: list[torch.Tensor] = []
+        self._seen: object = None
+        self._is_arranged = False
+        _replicas[next(_numbers)] = self
+        weakref.finalize(self, _count_change).atexit = False
+
+    @staticmethod
+    def holding(weights: Iterable[torch.Tensor]) -> list[Replica]:
+        """Those whose models have any of these, also if they have not been told yet."""
+        found = {id(each): slot_of(each) for each in weights}
+        owners = {slot.owner() for slot in found.values() if slot}
+        unknown = {key for key, slot in found.items() if slot is None}
+        return [
+            replica
+            for replica in list(_replicas.values())
+            if replica in owners
+            or (
+                unknown
+                and replica.lost is None
+                and any(
+                    id(w) in unknown for root in replica.roots.values() for w in root.parameters()
+                )
+            )
+        ]
+
+    def _snapshot(self) -> object:
+        members = [member for table in self._tables for member in table.values()]
+        return list(map(id, members)), list(map(_form_of, self.weights))
+
+    def refresh(self) -> None:
+        """Takes in parameters that were added, unfrozen or converted, which is then collective."""
+        if in_backward():
+            return
+        self.require_usable()
+        if self._snapshot() != self._seen:
+            self.survey()
+        self.arrange()
+
+    def require_usable(self) -> None:
+        if self.lost is not None:
+            raise StateError(
+                f'parameter "{self.lost}" now belongs to a newer wrapper: models that share '
+                "parameters need one wrapper around them all"
+            )
+        self.capture.recover()
+        self.release_dead_claims()
+
+    def survey(self, *, broadcast: bool = True) -> None:
+        """Rebuilds only what it must: freezing and thawing again cost nothing."""
+        modules = [
+            (own_name(f"{prefix}{path}." if path else prefix), each)
+            for prefix, root in self.roots.items()
+            for path, each in root.named_modules()
+        ]
+        named: dict[int, tuple[str, torch.Tensor]] = {}
+        dense = set()
+        for path, each in modules:
+            for name, weights in each.named_parameters(recurse=False):
+                named.setdefault(id(weights), (path + name, weights))
+                if not (isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.sparse):
+                    dense.add(id(weights))
+        if not all(weights.is_leaf for _, weights in named.values()):
+            return  # torch.func has swapped others in, whose gradients reach the real ones
+        self._seen, ignored = None, ignored_names(self.roots)
+        before, self.slots = self.slots, {}
+        for key, (name, weights) in named.items():
+            slot = self.slots[key] = before.get(key) or self._adopt(weights, name)
+            self._describe(slot, name, sparse=key not in dense, ignored=name in ignored)
+        for key in before.keys() - self.slots.keys():
+            self._release(before[key])
+            slots.pop(key, None)
+            removed[before[key].weights] = True
+        _count_change()
+        self._is_arranged = False
+        self.admit([])
+        self.capture.hook(self.slots.values())
+        self.buffers.survey(modules, ignored)
+        self.renormalized.survey([each for _, each in modules])
+        if broadcast:
+            new = (slot for key, slot in self.slots.items() if key not in before and not slot.local)
+            broadcast_weights(self.group, {slot.name: slot.weights for slot in new}, 0)
+        self._tables = [table for _, each in modules for table in (each._parameters, each._modules)]
+        self.weights = [slot.weights for slot in self.slots.values()]
+        self._seen = self._snapshot()
+
+    def _adopt(self, weights: torch.Tensor, name: str) -> Slot:
+        if getattr(weights, "_in_backward_optimizers", None):
+            raise refuse_step_in_backward(name)
+        if (old := slot_of(weights)) is not None and (older := old.owner()) is not self:
+            assert older is not None
+            older.lost = old.name
+            older.capture.hook([])
+            older._release(old)
+        slot = slots[id(weights)] = Slot(weights, weakref.ref(self))
+        return slot
+
+    def _describe(self, slot: Slot, name: str, *, sparse: bool, ignored: bool) -> None:
+        weights = slot.weights
+        slot.name, slot.sparse = name, sparse
+        slot.local = ignored or bool(getattr(weights, "_ddp_ignored", False))
+        if not slot.trains and (weights.requires_grad or weights.grad is not None):
+            slot.trains = True
+            self.capture.mark_partial(slot)  # no hook has seen what it may have already
+        is_narrow = weights.dtype in (torch.float16, torch.bfloat16) and not sparse
+        if not is_narrow or self._accumulate_dtype != torch.float32:
+            slot.float32_sum = None
+        elif slot.float32_sum is None:
+            slot.float32_sum = Float32Sum(self.context)
+
+    def admit(self, entries: Sequence[Entry]) -> None:
+        """Has the list hold what the model trains, and an optimizer's `entries`, as they are now.
+
+        That is collective if the list changes.
+        """
+        own = [entry_of(slot) for slot in self.slots.values()]
+        listed = self.listed
+        still_there = all(
+            listed.fits(each) if each.outside else id(each.weights) in self.slots
+            for each in listed.entries
+        )
+        if not (still_there and all(map(listed.fits, (*own, *entries)))):
+            listed = ParameterList(self.group)
+        count = len(listed.entries)
+        trained = [entry_of(slot) for slot in self.slots.values() if slot.trains and not slot.local]
+        try:
+            listed.extend({id(each.weights): each for each in (*trained, *entries)}.values())
+        except BaseException:
+            listed, self._seen = ParameterList(self.group), None
+            raise
+        finally:
+            if listed is not self.listed or len(listed.entries) != count:
+                self.listed, self._is_arranged = listed, False
+                _count_change()
+        for slot in self._ties:
+            if listed.index.get(id(slot.weights), -1) >= count:
+                self._tie_in_list(slot)
+        self.arrange()
+
+    def tie(self, slot: Slot, holders: Group) -> None:
+        """Makes a parameter count once in a gradient norm, though `holders` all have it."""
+        slot.holders = holders
+        self._ties.append(slot)
+        if id(slot.weights) in self.listed.index:
+            self._tie_in_list(slot)
+
+    def _tie_in_list(self, slot: Slot) -> None:
+        assert slot.holders is not None
+        self.listed.parameters.tie(self.listed.index[id(slot.weights)], slot.holders)
+
+    def arrange(self) -> None:
+        """Gives each gradient a bucket. Those that travel during backward() get the first ones."""
+        if self._is_arranged:
+            return
+        capture, order = self.capture, self._sort()
+        old = capture.buckets
+        # A sharded optimizer needs a reducer that has seen all of its parameters, frozen ones too.
+        fits = old and old.listed is self.listed and old.slots == order
+        if old and not (fits and (not self._claimants or old.count == len(self.listed.entries))):
+            capture.buckets = None
+            old.release()
+        if (
+            capture.buckets is None
+            and self.listed.entries
+            and (capture.averaged or self._claimants)
+        ):
+            capture.buckets = Buckets(self.listed, order, capture.bucket_bytes)
+            _count_change()
+        self._is_arranged = True
+
+    def _sort(self) -> list[Slot]:
+        trained = [slot for slot in self.slots.values() if slot.trains and not slot.local]
+        whole = [slot for slot in trained if slot.sharded is None]
+        self.capture.averaged = whole if self.stages is None or self.group.size > 1 else []
+        return [slot for slot in trained if slot.sharded is not None] + whole
+
+    def claim(self, optimizer: Any, members: Iterable[Slot]) -> None:
+        """Keeps these gradients for a sharded optimizer, for as long as that lives.
+
+        A tied one is summed whole over its stages, so only its state is sharded.
+        """
+        for slot in members:
+            older = slot.sharded.optimizer() if slot.sharded else None
+            if older is optimizer or slot.local or slot.holders is not None:
+                continue
+            if older is not None:
+                older._surrender(slot.name)
+                self.release_claims_of(older)
+            self._release(slot)
+            slot.sharded, self._is_arranged = ShardedGradient(optimizer), False
+        self._claimants.add(weakref.ref(optimizer))
+        self._sort()
+
+    def release_claims_of(self, optimizer: Any, *, but: Collection[Slot] = ()) -> None:
+        """With None, those of optimizers that are gone."""
+        for slot in self.slots.values():
+            if slot.sharded and slot.sharded.optimizer() is optimizer and slot not in but:
+                self._release(slot)
+
+    def release_dead_claims(self, *, collect: bool = False) -> None:
+        """With `collect`, also those of optimizers that only a cycle of references keeps."""
+        if collect:
+            gc.collect()
+        if dead := [each for each in self._claimants if each() is None]:
+            self._claimants.difference_update(dead)
+            self.release_claims_of(None)
+
+    def _release(self, slot: Slot) -> None:
+        """Gives `.grad` back to torch, with what this rank has added up so far."""
+        if (claim := slot.sharded) is None:
+            return
+        slot.sharded, self._is_arranged = None, False
+        if isinstance(slot.weights.grad, Placeholder):
+            slot.weights.grad = None if claim.spent or claim.sum is None else claim.sum.detach()
+            self.capture.mark_partial(slot)
+        _count_change()
+
+
+def entry_of(slot: Slot) -> Entry:
+    return Entry(slot.weights, slot.name, slot.sparse, slot.local)

@@ -1,0 +1,184 @@
+"""Checks the steps of optimizers that are not Gradwire's, through torch's global hooks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import operator
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from ...errors import Error
+from .._compat import not_compiled
+from .binding import Binding, Outdated
+from .replica import Replica
+from .slot import Slot, slot_of, slots
+from .step_check import StepCheck
+
+#: They choose between implementations of one result.
+_HINTS = {"foreach", "fused", "capturable"}
+
+
+def settings_of(optimizer: Optimizer, group: Mapping[str, Any]) -> dict[str, object]:
+    """A group's hyperparameters, but for those on a GPU, which would have to be waited for."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, tuple | list):
+            return list(map(plain, value))
+        if isinstance(value, torch.Tensor):
+            return float(value) if value.is_cpu and value.numel() == 1 else None
+        with contextlib.suppress(TypeError, ValueError):
+            return value if isinstance(value, str) else float(value)  # type: ignore[arg-type]
+        return None
+
+    keys = sorted((optimizer.defaults.keys() | {"rule"}) & group.keys() - _HINTS)
+    return {key: plain(group[key]) for key in keys}
+
+
+def checks_for(members: list[Slot]) -> list[tuple[StepCheck, Binding]]:
+    """One for each replica that has any of them."""
+    by_replica: dict[Replica, list[Slot]] = {}
+    for slot in members:
+        if (replica := slot.owner()) is not None and not slot.local:
+            by_replica.setdefault(replica, []).append(slot)
+    checks = []
+    for replica, own in by_replica.items():
+        index = replica.listed.index
+        compared = [index[id(s.weights)] for s in own if id(s.weights) in index and not s.sharded]
+        binding = Binding(replica.listed, compared if replica.group.size > 1 else [])
+        checks.append((StepCheck(replica, own, binding), binding))
+    return checks
+
+
+def run_check(
+    check: StepCheck, binding: Binding, settings: Callable[[], Mapping[str, object]] | None = None
+) -> None:
+    failure = None
+    try:
+        binding.bind_weights()
+        binding.bind_gradients()
+    except Error as error:
+        failure = error
+    check.run(failure, settings)
+    binding.finish(changed=False)
+
+
+class _Watch:
+    """One optimizer's checks, made anew when its parameters or their replicas change."""
+
+    def __init__(self) -> None:
+        self.checks: list[tuple[StepCheck, Binding]] = []
+        self._weights: list[torch.Tensor] = []
+        self._changes = -1
+        self._shared_groups: list[int] = []
+
+    def _update(self, optimizer: Optimizer) -> None:
+        groups = [group["params"] for group in optimizer.param_groups]
+        weights = [each for group in groups for each in group]
+        same = len(weights) == len(self._weights) and all(map(operator.is_, weights, self._weights))
+        if same and self._changes == Replica.changes:
+            return
+        found = [[slot for each in group if (slot := slot_of(each))] for group in groups]
+        members = [slot for group in found for slot in group]
+        for replica in {slot.owner() for slot in members if slot.sharded}:
+            assert replica is not None
+            replica.release_dead_claims(collect=True)
+        self.checks, self._weights, self._changes = checks_for(members), weights, Replica.changes
+        self._shared_groups = [n for n, each in enumerate(found) if any(not s.local for s in each)]
+
+    def _settings(self, optimizer: Optimizer) -> dict[str, object]:
+        return {
+            f"{key} of group {number}": value
+            for number in self._shared_groups
+            for key, value in settings_of(optimizer, optimizer.param_groups[number]).items()
+        }
+
+    @not_compiled
+    def run(self, optimizer: Optimizer) -> None:
+        self._update(optimizer)
+        with contextlib.ExitStack() as stack:
+            for check, _ in self.checks:
+                if check.replica.stages is not None:
+                    stack.enter_context(check.replica.stages.failing_together())
+                check.begin(optimizer, is_ours=False)
+            self._update(optimizer)
+            for check, binding in self.checks:
+                try:
+                    binding.bind_weights()
+                except Outdated:
+                    check.replica.survey()
+            self._update(optimizer)
+            for check, binding in self.checks:
+                run_check(check, binding, functools.partial(self._settings, optimizer))
+
+
+_watches: weakref.WeakKeyDictionary[Optimizer, _Watch] = weakref.WeakKeyDictionary()
+
+
+def stepped_in(replica: Replica) -> dict[int, tuple[Optimizer, set[Slot]]]:
+    """By key, the optimizers that have stepped shared parameters of a replica, and those."""
+    return {
+        check.key: (optimizer, check.members)
+        for optimizer, watch in _watches.items()
+        for check, _ in watch.checks
+        if check._replica() is replica
+    }
+
+
+def _is_inside_another_step() -> bool:
+    """As in ZeroRedundancyOptimizer, where only the outer one is the same on all ranks."""
+    frame, steps = inspect.currentframe(), 0
+    while frame is not None:
+        steps += frame.f_code is _STEP_WRAPPER
+        frame = frame.f_back
+    return steps > 1
+
+
+_STEP_WRAPPER = Optimizer.profile_hook_step(print).__code__
+
+
+@not_compiled
+def _before_step(
+    optimizer: Optimizer, arguments: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    if getattr(optimizer, "_checks_its_own_steps", False) or not slots or _is_inside_another_step():
+        return None
+    if optimizer not in _watches:
+        _watches[optimizer] = _Watch()
+    watch = _watches[optimizer]
+    closure = named.get("closure", arguments[1] if len(arguments) > 1 else None)
+    if not callable(closure):
+        watch.run(optimizer)
+        return None
+
+    def checked(*given: Any, **given_by_name: Any) -> Any:
+        loss = closure(*given, **given_by_name)
+        watch.run(optimizer)
+        return loss
+
+    if "closure" in named:
+        return arguments, {**named, "closure": checked}
+    return (optimizer, checked, *arguments[2:]), named
+
+
+@not_compiled
+def _after_step(optimizer: Optimizer, _arguments: object, _named: object) -> None:
+    if slots and (watch := _watches.get(optimizer)) and watch._changes == Replica.changes:
+        for check, _ in watch.checks:
+            check.end()
+
+
+@functools.cache
+def watch_all() -> None:
+    """From the first wrapper on. It concerns only optimizers of a wrapper's parameters."""
+    register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)

@@ -1,0 +1,75 @@
+"""Which parameter list an optimizer's parameters belong in, and as what."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ...errors import UnsupportedError
+from .._replica.parameter_list import Entry
+from .._replica.replica import Replica, entry_of
+from .._replica.slot import slot_of
+from .._tensors import require_trainable
+from ._engine import Member
+
+
+def named_weights(group: Mapping[str, Any], number: int) -> list[tuple[str, torch.Tensor]]:
+    """Those of a parameter group that can have a gradient, which must be of a kind that we take."""
+    named = []
+    for position, weights in enumerate(group["params"]):
+        if weights.is_floating_point() or weights.is_complex():
+            name = f"param_groups[{number}][{position}]"
+            if slot := slot_of(weights):
+                name = slot.name
+            elif "param_names" in group:
+                name = group["param_names"][position] or name
+            require_trainable(weights, name)
+            named.append((name, weights))
+    return named
+
+
+def replicas_of(groups: Sequence[Mapping[str, Any]]) -> list[Replica]:
+    """The first one's list is to hold all of the parameters: a pipeline's, or the most ranks'."""
+    slots = (slot_of(weights) for group in groups for weights in group["params"])
+    replicas = list(filter(None, dict.fromkeys(slot.owner() for slot in slots if slot)))
+    if sum(each.stages is not None for each in replicas) > 1:
+        raise UnsupportedError("an optimizer cannot mix the parameters of two pipelines")
+    return sorted(replicas, key=lambda each: (each.stages is None, -each.group.size))
+
+
+def members_of(
+    groups: Sequence[Mapping[str, Any]],
+    host: Replica | None,
+    before: Sequence[Member],
+    *,
+    clips: bool,
+) -> list[Member]:
+    tables = {id(member.entry.weights) for member in before if member.entry.sparse}
+    members = []
+    for number, group in enumerate(groups):
+        for name, weights in named_weights(group, number):
+            slot = slot_of(weights)
+            owner = slot and slot.owner()
+            if slot and owner is host:
+                members.append(Member(entry_of(slot), number))
+                continue
+            sparse = slot.sparse if slot else id(weights) in tables
+            if slot is None and weights.grad is not None:
+                sparse = weights.grad.is_sparse
+            local = slot.local if slot else bool(getattr(weights, "_ddp_ignored", False))
+            if host and host.stages and host.stages.parts > 1:
+                raise UnsupportedError(
+                    f'an optimizer cannot mix "{name}" with a tensor-parallel pipeline\'s '
+                    "parameters"
+                )
+            if host and owner and owner.ranks_key != host.ranks_key:
+                if clips:
+                    raise UnsupportedError(
+                        f'"{name}" is averaged over other ranks than the rest of the optimizer\'s '
+                        "parameters, so max_grad_norm would differ between them"
+                    )
+                local = True
+            members.append(Member(Entry(weights, name, sparse, local, outside=True), number))
+    return members
