@@ -13,6 +13,7 @@ from harness import (
     BenchError,
     Case,
     Word,
+    budget,
     built,
     deepspeed_python,
     either_binding,
@@ -81,6 +82,11 @@ def beside_stock(name: str, work: str, target: float) -> Case:
     return Case(name, ours, {"DDP": stock}, {"DDP": target})
 
 
+def percent_in_checks(model: str) -> list[float]:
+    command = peer_tool("python"), HERE / "peers/replica_checks.py", model
+    return numbers(ranks_output(*with_gradwire(), *command), "percent")
+
+
 def cases(quick: bool) -> list[Case]:
     steps = [
         Case(
@@ -96,6 +102,10 @@ def cases(quick: bool) -> list[Case]:
         beside_stock("step_sparse_model", "sparse_model", 5),
         beside_stock("step_sharded_overhead", "dense_overhead", 2),
         beside_stock("step_sharded_whole", "dense_model", 1),
+        *(
+            budget(f"checks_{model}", partial(percent_in_checks, model), 2, "% of a step")
+            for model in ("dense", "sharded", "sparse", "transformer")
+        ),
     ]
     if quick:
         return steps
