@@ -12,7 +12,7 @@ EXTRA_PROGRAMS =
 TESTS =
 CLEANFILES =
 # The tarball holds the whole project, so that the README's commands work in it.
-EXTRA_DIST = .ci .clang-format .clang-tidy .gitattributes .gitignore LICENSE api/gradwire.abi \
+EXTRA_DIST = .ci .clang-format .clang-tidy .gitattributes .gitignore CHANGELOG.md LICENSE api/gradwire.abi \
     api/names autogen.sh docs examples/pytorch mypy.ini ruff.toml rustfmt.toml scripts \
     tests/.clang-tidy tests/julia tests/languages/job.sh tests/languages/rank.jl tests/languages/rank.py \
     tests/manual tests/run tests/suites tests/wheel
