@@ -71,6 +71,34 @@ TEST(a_rank_may_die_while_a_frame_is_half_sent) {
 }
 #endif
 
+static void *cut_soon(void *user) {
+    test_rank *self = user;
+    usleep(30000);
+    EXPECT(network_cut(self->rank));
+    rank_meet(self);
+    OK(gw_context_abort(self->context, NULL));
+    return NULL;
+}
+
+/* Each then closes endpoints with transfers that will never end. */
+RANK_TEST(ranks_may_leave_with_frames_on_their_way, .placements = {"0123"}) {
+    trial work;
+    pthread_t thread;
+    trial_prepare(&work, self->context, self->world,
+                  (trial_plan){ALL_GATHER, GW_UINT8, .count = 4 << 20});
+    OK(trial_start(&work, NULL));
+    rank_meet(self);
+    EXPECT(pthread_create(&thread, NULL, cut_soon, self) == 0);
+    gw_status status;
+    while ((status = trial_start(&work, NULL)) == GW_OK) {
+    }
+    FAILS(status, GW_ERROR_ABORTED, "aborted");
+    pthread_join(thread, NULL);
+    trial_free(&work);
+    rank_leave(self);
+    rank_meet(self);
+}
+
 RANK_TEST(a_device_that_a_host_lacks_is_named, .placements = {"01"}, .unjoined = true) {
     self->options.network_interface = self->rank == 1 ? "mlx5_0:1" : NULL;
     FAILS(gw_context_create(&self->options, &self->context), GW_ERROR_ARGUMENT, "rank 1",

@@ -140,7 +140,7 @@ static void go_in_rounds(const test_way *way) {
         EXPECT(gpu_controls()->counts().pinned_bytes <= 6 << 20);
 }
 
-RANK_TEST(large_tensors_go_in_rounds, .ucx_shm_ranks = 3) {
+RANK_TEST(large_tensors_go_in_rounds, .ranks = {3}) {
     each_way(self, go_in_rounds);
 }
 
