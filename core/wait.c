@@ -85,6 +85,16 @@ static gwi_text also_lost(const gw_group *group, int blamed) {
     return text;
 }
 
+/* A rank that seems to have died may have ended because of these, with its last words lost. */
+static void list_leavers(const gw_group *group, gwi_text *text) {
+    gwi_text leavers = {0};
+    for (int rank = 0; rank < group->size; rank++)
+        if (gwi_member_has_left(group, rank))
+            gwi_text_list(&leavers, "rank %d", group->members[rank].job_rank);
+    if (leavers.data[0])
+        gwi_text_add(text, "; %s had released the group", leavers.data);
+}
+
 /* `consequence` completes the sentence about the member that is gone. */
 static gw_status report_gone(const gw_group *group, int rank, const gwi_text *consequence) {
     const gwi_link *link = &group->context->link;
@@ -94,6 +104,7 @@ static gw_status report_gone(const gw_group *group, int rank, const gwi_text *co
         gwi_text_add(&fate, "released the group");
     } else {
         GWI_TRY(gwi_presence_explain_loss(link, member->job_rank, &detail));
+        list_leavers(group, &detail);
         if (gwi_presence_of(link, member->job_rank) == GWI_SILENT)
             gwi_text_add(&fate, "died, was stopped or was cut off (the heartbeat time is %g s)",
                          group->context->heartbeat);

@@ -64,6 +64,17 @@ RANK_TEST(a_dead_rank_is_named_while_waiting_for_another, .ranks = {3}, .timeout
     RELEASE(request);
 }
 
+RANK_TEST(a_rank_that_left_is_named_beside_one_that_died, .ranks = {3}) {
+    OK(gw_barrier(self->world, NULL));
+    if (self->rank == 1)
+        return;
+    rank_await_exit(1);
+    if (self->rank == 0)
+        _exit(0);
+    rank_await_exit(0);
+    FAILS(gw_barrier(self->world, NULL), GW_ERROR_PEER, "rank 0", "rank 1");
+}
+
 /* On another host, the child keeps the connections open, and only the heartbeat tells. */
 RANK_TEST(the_others_outlive_rank_0_and_its_forked_child, .ranks = {3}, .ucx_shm_ranks = 3,
           .placements = {"011"}, .unjoined = true) {
