@@ -598,7 +598,8 @@ GW_API gw_status gw_parameters_place_gradients(gw_parameters *parameters, int32_
  * Checksums of weights and of gradients, for ranks to compare. They are 0 for a local parameter,
  * and for a gradient that is absent or sharded. If `sample` is 0, everything is read, and a device
  * is waited for. Otherwise it is about 1 part in 512 of a large model's host memory, and none of a
- * device's: any 512 samples in a row cover all of it. With null `gradients`, none is read.
+ * device's: any 512 samples in a row cover all of it, or 16 MiB of a larger sparse table. With null
+ * `gradients`, none is read.
  */
 GW_API gw_status gw_parameters_checksums(gw_parameters *parameters, int32_t count,
                                          GW_NULLABLE GW_LENGTH(count) const int32_t *indices,

@@ -4,8 +4,11 @@
 #include "core/base/hash.h"
 #include "core/device/block.h"
 
-/* A sample is one window in every few. A model of up to LEAST_WINDOWS is read whole. */
-enum { WINDOW_BYTES = 256, LEAST_WINDOWS = 128, LONGEST_PERIOD = 512 };
+/*
+ * A sample is one window in every few. A model of up to LEAST_WINDOWS is read whole. A step touches
+ * little of a sparse table, so its sample does not grow past TABLE_WINDOWS.
+ */
+enum { WINDOW_BYTES = 256, LEAST_WINDOWS = 128, LONGEST_PERIOD = 512, TABLE_WINDOWS = 128 };
 
 typedef struct {
     uint64_t sample;
@@ -16,14 +19,14 @@ typedef struct {
     size_t count;
 } reading;
 
-static uint64_t read_host(const reading *self, const char *data, size_t bytes) {
+static uint64_t read_host(const reading *self, const char *data, size_t bytes, size_t period) {
     const size_t windows = gwi_divide_up(bytes, WINDOW_BYTES);
-    if (!self->sample || self->period == 1 || windows <= 1)
+    if (!self->sample || period == 1 || windows <= 1)
         return gwi_hash(0, data, bytes);
     uint64_t sum = 0;
-    for (size_t window = self->sample % GWI_MIN(self->period, windows); window < windows;
-         window += self->period) {
-        const size_t at = window * WINDOW_BYTES, next = at + self->period * WINDOW_BYTES;
+    for (size_t window = self->sample % GWI_MIN(period, windows); window < windows;
+         window += period) {
+        const size_t at = window * WINDOW_BYTES, next = at + period * WINDOW_BYTES;
         for (size_t ahead = next; ahead < GWI_MIN(next + WINDOW_BYTES, bytes);
              ahead += GWI_CACHE_LINE)
             __builtin_prefetch(data + ahead);
@@ -33,10 +36,10 @@ static uint64_t read_host(const reading *self, const char *data, size_t bytes) {
 }
 
 /* Adds to `*sum` now, or for device memory to the device's sum number `place`. */
-static gw_status add(reading *self, bool on_device, const void *data, size_t bytes, size_t place,
-                     uint64_t *sum) {
+static gw_status add(reading *self, bool on_device, const void *data, size_t bytes, size_t period,
+                     size_t place, uint64_t *sum) {
     if (!on_device)
-        *sum = gwi_hash_number(*sum, read_host(self, data, bytes));
+        *sum = gwi_hash_number(*sum, read_host(self, data, bytes, period));
     if (!on_device || self->sample || !bytes)
         return GW_OK;
     GWI_TRY(gwi_device_block_grow(&self->on_device, self->device, self->flow,
@@ -47,10 +50,14 @@ static gw_status add(reading *self, bool on_device, const void *data, size_t byt
 
 static gw_status read_weights(reading *self, const gwi_parameter *parameter, size_t position,
                               uint64_t *weights) {
+    const size_t bytes = gwi_tensor_bytes(parameter->tensor);
+    const size_t period = parameter->gradient_layout == GW_SPARSE
+                              ? GWI_MAX(self->period, bytes / WINDOW_BYTES / TABLE_WINDOWS)
+                              : self->period;
     *weights = 0;
     return parameter->local ? GW_OK
-                            : add(self, parameter->tensor->device, parameter->weights,
-                                  gwi_tensor_bytes(parameter->tensor), position, weights);
+                            : add(self, parameter->tensor->device, parameter->weights, bytes,
+                                  period, position, weights);
 }
 
 static gw_status read_gradient(reading *self, const gwi_parameter *parameter, size_t position,
@@ -64,13 +71,14 @@ static gw_status read_gradient(reading *self, const gwi_parameter *parameter, si
     const size_t place = self->count + position;
     *gradient = 1;
     if (parameter->gradient_layout == GW_DENSE)
-        return add(self, on_device, parameter->dense_gradient, gwi_tensor_bytes(form), place,
-                   gradient);
+        return add(self, on_device, parameter->dense_gradient, gwi_tensor_bytes(form), self->period,
+                   place, gradient);
     const gwi_rows rows = parameter->gradient->rows;
-    GWI_TRY(add(self, on_device, rows.indices, rows.count * sizeof(int64_t), place, gradient));
+    GWI_TRY(add(self, on_device, rows.indices, rows.count * sizeof(int64_t), self->period, place,
+                gradient));
     return add(self, on_device, rows.values,
-               rows.count * gwi_tensor_row_width(form) * gwi_dtype_size(form->dtype), place,
-               gradient);
+               rows.count * gwi_tensor_row_width(form) * gwi_dtype_size(form->dtype), self->period,
+               place, gradient);
 }
 
 static gw_status collect(const reading *self, uint64_t *weights, uint64_t *gradients) {

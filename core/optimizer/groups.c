@@ -132,8 +132,11 @@ gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options
         abandon(&adding);
         return status;
     }
-    for (int32_t position = 0; position < count; position++)
+    adding.group.is_local = count > 0;
+    for (int32_t position = 0; position < count; position++) {
         start_member(&adding, gwi_index_at(indices, position));
+        adding.group.is_local &= optimizer->list->items[gwi_index_at(indices, position)].local;
+    }
     if (group)
         *group = optimizer->group_count;
     optimizer->groups[optimizer->group_count++] = adding.group;

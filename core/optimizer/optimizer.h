@@ -18,6 +18,7 @@ typedef struct {
     gwi_storage *storage, *device_storage; /* the state of all its parameters */
     gwi_coefficients coefficients; /* kept, since most of its parameters are at the same step */
     int64_t coefficient_step;      /* the step that they are for, or 0 */
+    bool is_local;                 /* all of its parameters are, so each rank sets its own rule */
 } gwi_rule_group;
 
 /* What an optimizer keeps for one parameter of its list. */

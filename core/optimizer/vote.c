@@ -32,7 +32,8 @@ static paper fill_in(const gw_optimizer *optimizer, gw_status status, const gwi_
                   .rules = optimizer->membership,
                   .ballot = *ballot};
     for (int i = 0; i < optimizer->group_count; i++)
-        mine.rules = gwi_hash(mine.rules, &optimizer->groups[i].rule, sizeof(gw_rule_options));
+        if (!optimizer->groups[i].is_local)
+            mine.rules = gwi_hash(mine.rules, &optimizer->groups[i].rule, sizeof(gw_rule_options));
     return mine;
 }
 
@@ -67,19 +68,21 @@ static gw_status compare_rules(const gw_optimizer *optimizer, gw_group *group, i
     enum { COUNT = sizeof names / sizeof *names };
     for (int i = 0; i < optimizer->group_count; i++) {
         const gw_rule_options *r = &optimizer->groups[i].rule;
-        const double mine[COUNT] = {r->rule,
-                                    r->maximize,
-                                    r->learning_rate,
-                                    r->beta1,
-                                    r->beta2,
-                                    r->epsilon,
-                                    r->weight_decay,
-                                    r->momentum,
-                                    r->dampening,
-                                    r->learning_rate_decay,
-                                    r->initial_accumulator,
-                                    r->nesterov,
-                                    r->amsgrad};
+        double mine[COUNT] = {r->rule,
+                              r->maximize,
+                              r->learning_rate,
+                              r->beta1,
+                              r->beta2,
+                              r->epsilon,
+                              r->weight_decay,
+                              r->momentum,
+                              r->dampening,
+                              r->learning_rate_decay,
+                              r->initial_accumulator,
+                              r->nesterov,
+                              r->amsgrad};
+        for (int term = 0; optimizer->groups[i].is_local && term < COUNT; term++)
+            mine[term] = NAN;
         const void *all;
         GWI_TRY(gwi_group_gather(group, "comparing hyperparameters", mine, sizeof mine, &all));
         gwi_text subject = {0};

@@ -16,8 +16,9 @@ from torch import nn
 import gradwire.torch as gwt
 from gradwire.torch._replica.barrier import Barrier
 from gradwire.torch._replica.buckets import Buckets
+from gradwire.torch._replica.hook import Hook
 from gradwire.torch._replica.replica import Replica
-from gradwire.torch._replica.step_check import WHOLE_EVERY, StepCheck
+from gradwire.torch._replica.step_check import StepCheck
 
 STEPS = 30
 spent, depth = 0.0, 0
@@ -78,6 +79,7 @@ Barrier.enter = wait_untimed(Barrier.enter)  # type: ignore[method-assign]
 for owner, names in {
     Barrier: ["enter"],
     Buckets: ["reclaim"],
+    Hook: ["__call__"],
     Replica: ["refresh"],
     StepCheck: ["begin", "run", "end"],
 }.items():
@@ -85,8 +87,7 @@ for owner, names in {
         count_time_in(owner, each)
 
 checks, steps = zip(*[step() for _ in range(3 + STEPS)][3:], strict=True)
-model._replica.steps.clear()  # so that the next step reads everything
-share = (statistics.median(checks) + step()[0] / WHOLE_EVERY) / statistics.median(steps)
+share = statistics.median(checks) / statistics.median(steps)
 if model._replica.group.rank == 0:
     print("percent:", 100 * share)
     print("seconds:", statistics.median(checks), statistics.median(steps))

@@ -1628,7 +1628,8 @@ gw_parameters_place_gradients(parameters, count, indices, gradients, addresses, 
 Checksums of weights and of gradients, for ranks to compare. They are 0 for a local parameter, and
 for a gradient that is absent or sharded. If `sample` is 0, everything is read, and a device is
 waited for. Otherwise it is about 1 part in 512 of a large model's host memory, and none of a
-device's: any 512 samples in a row cover all of it. With null `gradients`, none is read.
+device's: any 512 samples in a row cover all of it, or 16 MiB of a larger sparse table. With null
+`gradients`, none is read.
 """
 gw_parameters_checksums(parameters, count, indices, sample, stream, weights, gradients) =
     @call gw_parameters_checksums(parameters::Address, count::Int32, indices::Ptr{Int32}, sample::UInt64, stream::gw_stream, weights::Ptr{UInt64}, gradients::Ptr{UInt64})::gw_status

@@ -140,6 +140,7 @@ class Intent(NamedTuple):
     inputs: list[int] | None
     targets: list[int] | None
     weights: list[float] | None  #: from `loss_weight`
+    was_cut: bool  #: by the user
 
 
 def agree(grid: Grid, intents: Sequence[Intent]) -> list[list[int]]:

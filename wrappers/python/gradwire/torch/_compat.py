@@ -12,10 +12,17 @@ from torch._C._dynamo import eval_frame
 from torch._compile import _disable_dynamo  # torch.compiler.disable takes seconds to import
 from torch.distributed.utils import _recursive_to
 
+_ACTIVATION_WRAPPED = "_checkpoint_wrapped_module"
+_STATE_DICT_METHODS = (
+    *("state_dict", "_save_to_state_dict", "get_extra_state"),
+    *("load_state_dict", "_load_from_state_dict", "set_extra_state"),
+)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 #: Counts the changes in place of a tensor and of its views, but not those through `.data`.
 version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
+#: The one that autograd is running.
+current_node: Callable[[], Any] = torch._C._current_autograd_node
 
 
 def in_backward() -> bool:
@@ -25,6 +32,12 @@ def in_backward() -> bool:
 def backward_fills_grad() -> bool:
     """False in autograd.grad(), which leaves `.grad` alone."""
     return bool(torch.autograd._is_checkpoint_valid())
+
+
+def accumulating_node(weights: torch.Tensor) -> Any:
+    """In a hook on `weights`, the node that adds to their `.grad`. None in autograd.grad()."""
+    node = current_node()
+    return node if getattr(node, "variable", None) is weights else None
 
 
 def after_backward(callback: Callable[[], None]) -> None:
@@ -57,7 +70,7 @@ def tensors_on(storage: torch.UntypedStorage) -> int:
 def leave_a_copy(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     """Gives every tensor on `storage` a copy of its memory, and returns the memory itself."""
     memory = storage.clone()  # type: ignore[no-untyped-call]
-    storage._swap_data_ptr_(memory)  # type: ignore[attr-defined]
+    storage._swap_data_ptr_(memory)
     return cast(torch.UntypedStorage, memory)
 
 
@@ -68,8 +81,17 @@ def moved_to(value: Any, device: torch.device) -> Any:
 
 def uncompiled(module: nn.Module) -> nn.Module:
     """What torch.compile was given."""
-    inner = module._modules.get("_orig_mod")
-    return module if inner is None else inner
+    return dict(module.named_children()).get("_orig_mod", module)
+
+
+def inside_activation_wrapper(module: nn.Module) -> nn.Module:
+    """What torch's checkpoint_wrapper or offload_wrapper was given."""
+    return dict(module.named_children()).get(_ACTIVATION_WRAPPED, module)
+
+
+def without_activation_wrappers(name: str) -> str:
+    """Their hooks take themselves out of the names in a state dict."""
+    return name.replace(f"{_ACTIVATION_WRAPPED}.", "")
 
 
 def customizes_state_dict(module: nn.Module) -> bool:
@@ -81,12 +103,7 @@ def customizes_state_dict(module: nn.Module) -> bool:
     )
     return any(hooks) or any(
         name in vars(module) or getattr(type(module), name) is not getattr(nn.Module, name)
-        for name in (
-            "state_dict",
-            "_save_to_state_dict",
-            "load_state_dict",
-            "_load_from_state_dict",
-        )
+        for name in _STATE_DICT_METHODS
     )
 
 

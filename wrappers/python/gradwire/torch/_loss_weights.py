@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..errors import ArgumentError
 
 _MEAN = 1  # of torch's reductions
 _MOST_NODES = 64
+_CROSS_ENTROPIES = torch.ops.aten.nll_loss_forward, torch.ops.aten.nll_loss2d_forward
 
 #: For each divisor in the loss: what it was in a micro-batch, and that one's examples.
 Divisors = dict[str, set[tuple[float, int]]]
@@ -26,22 +28,44 @@ def weights_of(loss_weight: Callable[[Any], Any], targets: Sequence[Any]) -> lis
     return weights
 
 
-def divisors_in(loss: torch.Tensor) -> dict[str, torch.Tensor]:
-    """What autograd's scalar nodes show that a loss was divided by, such as a count of labels."""
-    found: dict[str, torch.Tensor] = {}
+def divisors_in(loss: torch.Tensor, replica: int | None) -> dict[str, torch.Tensor | int]:
+    """What the last nodes of a loss's graph show that it was divided by.
+
+    Plain means are compared within one `replica`'s batch, where only a mask can make them differ.
+    None says that the user has cut that batch, perhaps into several shapes.
+    """
+    found: dict[str, torch.Tensor | int] = {}
     kinds: Counter[str] = Counter()
     nodes: list[Any] = [loss.grad_fn] if loss.grad_fn else []
     for node in nodes:
-        if len(nodes) > _MOST_NODES or len(node._input_metadata[0].shape):
-            continue
         kind, following = node.name(), [each for each, _ in node.next_functions]
         kinds[kind] += 1
-        if kind.startswith("NllLoss") and node._saved_reduction == _MEAN:
-            found[f"labels {kind} {kinds[kind]}"] = node._saved_total_weight.detach()
-        elif kind == "DivBackward0" and following[1] is None:
+        if kind == "DivBackward0" and following[1] is None and not node._saved_other.dim():
             found[f"division {kinds[kind]}"] = node._saved_other.detach()
+        if len(nodes) > _MOST_NODES or len(node._input_metadata[0].shape):
+            continue
+        is_mean = kind == "MeanBackward0" or getattr(node, "_saved_reduction", None) == _MEAN
+        if is_mean and kind.startswith("NllLoss"):
+            found[f"labels {kind} {kinds[kind]}"] = node._saved_total_weight.detach()
+        elif is_mean and replica is not None and following[0] is not None:
+            shape = following[0]._input_metadata[node.next_functions[0][1]].shape
+            found[f"division in {kind} {kinds[kind]} of replica {replica}"] = math.prod(shape)
         nodes += [each for each in following if each is not None and each not in nodes]
     return found
+
+
+class LabelCounts(TorchDispatchMode):
+    """With no graph to look at, it notes what cross-entropies divide by."""
+
+    def __init__(self, found: dict[str, torch.Tensor | int]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._found = found
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        results = func(*args, **kwargs or {})
+        if func.overloadpacket in _CROSS_ENTROPIES and args[3] == _MEAN:
+            self._found[f"labels {len(self._found)}"] = results[1]
+        return results
 
 
 def require_even(everyone: Sequence[Divisors]) -> None:

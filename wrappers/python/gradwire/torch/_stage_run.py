@@ -31,7 +31,7 @@ def _needs_gradient(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.requires_grad
 
 
-def enter(value: Any) -> Any:
+def _enter(value: Any) -> Any:
     return _Enter.apply(value) if _needs_gradient(value) else value  # type: ignore[no-untyped-call]
 
 
@@ -90,7 +90,7 @@ class StageRun:
                 arguments, named = (), inputs
         else:
             received, work.arriving = work.arriving.wait(), None
-            arguments = tuple(map(enter, received))
+            arguments = tuple(map(_enter, received))
             work.received = received if self._training else None
         output = module(*arguments, **named)
         is_last = stage == self._stages.count - 1

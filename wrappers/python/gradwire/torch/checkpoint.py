@@ -36,6 +36,6 @@ def load(
     """Loads in place and returns the saved `values`. A refused load changes nothing. Collective."""
     part = Model(model, "gwt.load")
     with CheckpointReader(folder, part.group) as opened:
-        reader = Reader(part, opened, resuming=bool(optimizers))
-        reader.fill(optimizers)
+        reader = Reader(part, opened, optimizers)
+        reader.fill()
     return reader.values

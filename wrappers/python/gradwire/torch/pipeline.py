@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -15,15 +16,15 @@ from .. import abi
 from ..errors import ArgumentError, MismatchError, UnsupportedError
 from ..schedule import Instruction, Schedule, ScheduleKind
 from ._agreement import gather_values
-from ._batches import Intent, Upstream, agree, as_arguments, cut, loss_weights
+from ._batches import Intent, Microbatches, Upstream, agree, as_arguments, cut, loss_weights
 from ._devices import first_card
-from ._loss_weights import Divisors, divisors_in, require_even, weights_of
+from ._loss_weights import Divisors, LabelCounts, divisors_in, require_even, weights_of
 from ._pipeline_ranks import PipelineRanks
 from ._replica import torch_optimizers
 from ._replica.join import live_optimizers
 from ._replica.replica import Replica
 from ._stage_gradient import guard, unguard
-from ._stage_run import StageRun, Stages, enter
+from ._stage_run import StageRun, Stages
 from ._ties import Ties
 from .channel import Channel
 from .grid import Grid, split
@@ -219,23 +220,29 @@ class Pipeline(nn.Module):
                 counts = weights_of(self.loss_weight, goals)
             if call == "step":
                 sources, goals = (list(map(upstream.detach, each)) for each in (sources, goals))
-            intents = gather_values(ranks.meet(_CALL), Intent(call, given, expected, counts), _CALL)
+            intent = Intent(call, given, expected, counts, isinstance(inputs, Microbatches))
+            intents = gather_values(ranks.meet(_CALL), intent, _CALL)
         sizes = agree(grid, intents)
         weights = loss_weights(grid, intents, sizes)
         own, whole = weights[grid.replica], sum(map(sum, weights))
         checks_divisors = counts is None and sum(map(len, sizes)) > 1
+        was_cut = any(each.was_cut for each in intents)
         total = torch.tensor(0.0 if whole else math.nan, dtype=torch.float64, device="cpu")
         outputs: list[Any] = []
-        divisors: list[tuple[dict[str, torch.Tensor], int]] = []
+        divisors: list[tuple[dict[str, torch.Tensor | int], int]] = []
 
         def conclude(microbatch: int, output: Any) -> torch.Tensor | None:
             nonlocal total
             if call == "forward":
                 outputs.append(tree_map_only(torch.Tensor, torch.clone, output))
                 return None
-            loss = self._loss(output, goals[microbatch : microbatch + 1], checks_divisors)
+            found: dict[str, torch.Tensor | int] = {}
+            watching = checks_divisors and call == "evaluate"
+            with LabelCounts(found) if watching else contextlib.nullcontext():
+                loss = self._loss(output, goals[microbatch : microbatch + 1])
             if checks_divisors:
-                divisors.append((divisors_in(loss), sizes[grid.replica][microbatch]))
+                found.update(divisors_in(loss, None if was_cut else grid.replica))
+                divisors.append((found, sizes[grid.replica][microbatch]))
             if not own[microbatch]:  # a mean of nothing
                 return loss.detach()
             share = own[microbatch] / whole
@@ -276,15 +283,11 @@ class Pipeline(nn.Module):
     def _instructions(self, kind: str, count: int) -> list[Instruction]:
         return _program(kind, self.grid.place, self.grid.depth, self._stages.count, count)
 
-    def _loss(self, output: Any, targets: Sequence[Any], with_graph: bool) -> torch.Tensor:
-        """`with_graph`: also in an evaluation, since the graph shows what the mean is over."""
+    def _loss(self, output: Any, targets: Sequence[Any]) -> torch.Tensor:
         if self.loss_fn is None:
             if targets and self.loss_weight is None:
                 raise ArgumentError("the last stage was given targets, but no loss_fn")
             loss = output
-        elif with_graph and not torch.is_grad_enabled():
-            with torch.enable_grad():
-                loss = self.loss_fn(tree_map_only(torch.Tensor, _as_input, output), *targets)
         else:
             loss = self.loss_fn(output, *targets)
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
@@ -309,10 +312,6 @@ class Pipeline(nn.Module):
         self._ranks.ties.finish()
         if self._ranks.model.size > 1:
             guard(replica.weights)
-
-
-def _as_input(value: torch.Tensor) -> Any:
-    return enter(value.detach().requires_grad_()) if value.is_floating_point() else value
 
 
 class _InTurn:

@@ -118,6 +118,45 @@ def test_a_mean_over_uneven_counts_is_refused_without_a_loss_weight():
 
 
 @on_ranks(TWO)
+def test_a_mean_over_a_mask_is_refused_without_a_loss_weight():
+    mask = torch.tensor(UNEVEN_LABELS[0]) >= 0
+    for loss_fn in (
+        lambda output, mask: output[mask].mean(),
+        lambda output, mask: F.mse_loss(output[mask], output[mask].detach() + 1),
+        lambda output, mask: (output[mask] / mask.sum()).sum(),
+    ):
+        parts, x = two_layers()
+        with pytest.raises(gradwire.ArgumentError, match="loss_weight="):
+            gwt.Pipeline(parts[RANK], loss_fn=loss_fn, microbatches=2).step(x, mask)
+
+
+@on_ranks(TWO)
+def test_an_evaluation_gives_its_loss_function_no_graph():
+    pipe = gwt.Pipeline(
+        Stage(product), loss_fn=lambda output: torch.tensor(output.numpy().mean()), microbatches=2
+    )
+    exactly(pipe.evaluate(torch.tensor([1.0, 3.0])), 2)
+
+
+@on_ranks(TWO)
+def test_tied_stages_refuse_a_checkpoint_where_they_differ():
+    gwt.save(job_folder() / "untied", gwt.Pipeline(Stage(product, [5.0 + RANK])))
+    stage, pipe = tied_pipeline()
+    with pytest.raises(gradwire.MismatchError, match='"stages.1.weight" is tied'):
+        gwt.load(job_folder() / "untied", pipe)
+    exactly(stage.weight, [1])
+
+
+@on_ranks(TWO)
+def test_a_stage_that_cannot_save_tells_the_others():
+    pipe = gwt.Pipeline(Stage(product))
+    optimizer = sgd("whole", pipe.parameters())
+    optimizer.param_groups[0]["lr"] = (1, -1)[RANK]
+    with pytest.raises(gradwire.ArgumentError, match="learning_rate"):
+        gwt.save(job_folder() / "refused", pipe, optimizer)
+
+
+@on_ranks(TWO)
 def test_torchs_clipping_and_scaling_of_one_stage_are_refused():
     pipe = gwt.Pipeline(stage := Stage(product), loss_fn=torch.mean)
     optimizer, scaler = sgd("torch", pipe.parameters()), torch.amp.GradScaler("cpu")

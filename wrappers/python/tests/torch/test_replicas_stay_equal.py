@@ -23,6 +23,15 @@ def test_a_last_pass_under_no_sync_is_averaged_by_the_step():
 
 
 @on_ranks(TWO)
+def test_a_step_inside_no_sync_is_refused():
+    for kind in KINDS[:2]:
+        net, model, optimizer = wrapped(kind)
+        with model.no_sync(), pytest.raises(gradwire.UnsupportedError, match="local SGD"):
+            step(model, optimizer)
+        exactly(net.w, [0])
+
+
+@on_ranks(TWO)
 def test_a_gradient_that_was_clipped_before_it_was_averaged_is_refused():
     for kind in KINDS[:2]:
         net, model, optimizer = wrapped(kind)
@@ -205,12 +214,21 @@ class Scaled(Weights):
 
 
 @on_ranks(TWO)
-def test_a_broadcast_does_not_change_a_buffer_that_autograd_saved():
+def test_autograd_refuses_a_saved_buffer_that_a_broadcast_has_changed():
     for kind in KINDS:
-        net, model, optimizer = wrapped(kind, Scaled())
-        (model((1, 3)[RANK]) + model((2, 6)[RANK])).backward()
-        optimizer.step()
-        exactly(net.w, [-6])
+        _, model, _ = wrapped(kind, Scaled())
+        loss = model((1, 3)[RANK]) + model((2, 6)[RANK])
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+@on_ranks(TWO)
+def test_two_passes_through_a_batch_norm_leave_its_buffers_where_they_are():
+    net = nn.Sequential(nn.Linear(1, 1), nn.BatchNorm1d(1))
+    model, mean = gwt.DistributedDataParallel(net), net[1].running_mean
+    (model(torch.tensor([[1.0], [2 + RANK]])) + model(torch.ones(2, 1))).sum().backward()
+    assert net[1].running_mean is mean
+    same_on_all_ranks(mean)
 
 
 @on_ranks(TWO)
@@ -248,3 +266,48 @@ def test_torchs_optimizers_of_other_parameters_are_left_alone():
         own.grad = torch.ones(1)
         optimizer.step()
     exactly(own, [-1 - RANK])
+
+
+@on_ranks(TWO)
+def test_a_new_parameter_that_was_used_before_it_was_broadcast_is_a_mismatch():
+    for kind in KINDS[:2]:
+        net, model, optimizer = wrapped(kind)
+        step(model, optimizer)
+        net.adapter = nn.Parameter(torch.full((1,), 10.0 + RANK))
+        with pytest.raises(gradwire.MismatchError, match='"adapter" differs'):
+            step(net, sgd(kind, net.parameters()))
+
+
+@on_ranks(TWO)
+def test_gradients_are_still_taken_after_a_change_of_type_and_back():
+    net, model, _ = run = wrapped("sharded")
+    step(*run[1:])
+    model.zero_grad()
+    kept, net.w.data = net.w.data, net.w.data.double()
+    net.w.data = kept
+    model((-1, 5)[RANK]).backward()
+    with pytest.raises(gradwire.StateError, match="max_grad_norm"):
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
+
+
+@on_ranks(TWO)
+def test_a_group_of_each_ranks_own_parameters_may_have_its_own_rate_and_steps():
+    for kind in KINDS:
+        model = gwt.DistributedDataParallel(net := with_expert())
+        step(model, sgd(kind, [{"params": [net.w]}, {"params": [net.expert], "lr": 1 + RANK}]))
+        exactly(torch.cat([net.w, net.expert]), [-2, (-1, 4)[RANK]])
+        if kind != "sharded" and RANK == 1:
+            sgd(kind, [net.expert]).step()
+            exactly(net.expert, [1])
+
+
+@on_ranks(TWO)
+def test_a_row_that_max_norm_rescaled_wins_over_one_that_was_put_back():
+    table = nn.Embedding.from_pretrained(torch.full((2, 1), 4.0), False, max_norm=1, sparse=True)
+    _, model, optimizer = wrapped("whole", table, lr=0)
+    with torch.no_grad():
+        model(torch.tensor([0, 1]))
+        table.weight.fill_(4)
+    model(torch.tensor([RANK])).sum().backward()
+    optimizer.step()
+    torch.testing.assert_close(table.weight.detach(), torch.ones(2, 1))

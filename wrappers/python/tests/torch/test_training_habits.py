@@ -3,6 +3,7 @@
 import copy
 import gc
 import math
+import weakref
 
 import pytest
 import torch
@@ -258,3 +259,81 @@ def test_training_goes_on_after_join_with_the_state_of_the_longest():
         for _ in range(2):
             step(model, optimizer, (0, 0))
         exactly(net.w, [-2 - 3 - 1.5 - 0.75])
+
+
+@on_ranks(TWO)
+def test_ranks_may_list_the_parameters_in_different_orders():
+    for kind in KINDS:
+        model = gwt.DistributedDataParallel(net := Weights("a", "b", "frozen", "too"))
+        nn.init.ones_(net.b), net.frozen.requires_grad_(False), net.too.requires_grad_(False)
+        step(model, sgd(kind, list(net.parameters())[:: 1 - 2 * RANK]))
+        exactly(torch.cat(list(net.parameters())), [-2, -1, 0, 0])
+
+
+@on_ranks(TWO)
+def test_a_cleared_16_bit_sum_is_gone_even_if_its_average_was_zero():
+    net, model, optimizer = wrapped("whole", Weights(dtype=torch.bfloat16))
+    for _ in range(2):
+        model((256, -256)[RANK]).backward()
+    optimizer.zero_grad(set_to_none=False)
+    model(1).backward()
+    exactly(net.w.grad, [1])
+
+
+class SharpnessAware(torch.optim.SGD):
+    """Each rank climbs along its own gradient, and takes the next one from there."""
+
+    def step(self, closure):
+        (weights,) = self.param_groups[0]["params"]
+        weights.detach().add_(climb := weights.grad.clone())
+        self.zero_grad()
+        closure()
+        weights.detach().sub_(climb + weights.grad)
+
+
+@on_ranks(TWO)
+def test_weights_may_differ_while_a_closure_runs():
+    model = gwt.DistributedDataParallel(net := Weights())
+    optimizer = SharpnessAware(net.parameters())
+    with model.no_sync():
+        model((1, 3)[RANK]).backward()
+    optimizer.step(lambda: model(1).square().backward())
+    exactly(net.w, [-4])
+
+
+@on_ranks(TWO)
+def test_a_functional_call_leaves_each_ranks_tensors_alone():
+    _, model, _ = wrapped("whole")
+    fast = torch.full((1,), 1.0 + RANK, requires_grad=True)
+    exactly(torch.func.functional_call(model, {"module.w": fast}, 2), 2 + 2 * RANK)
+
+
+@on_ranks(TWO)
+def test_an_optimizer_outlives_a_wrapper_that_is_replaced():
+    for kind in KINDS:
+        net, model, optimizer = wrapped(kind, momentum=0.5)
+        step(model, optimizer)
+        step(gwt.DistributedDataParallel(net), optimizer)
+        exactly(net.w, [-5])
+
+
+@on_ranks(TWO)
+def test_join_stands_in_with_the_optimizer_that_steps():
+    net, model, first = wrapped("whole", momentum=0.5)
+    later = sgd("whole", model.parameters())
+    with model.join(divide_by_initial_world_size=False):
+        for _ in range(1 + RANK):
+            step(model, first, (2, 2))
+    step(model, first, (0, 0))
+    step(model, later, (1, 1))
+    exactly(net.w, [-2 - 3 - 1.5 - 1])
+
+
+def test_a_wrapper_lets_go_of_the_other_parameters_of_an_optimizer_that_is_gone():
+    model, gone = gwt.DistributedDataParallel(net := Weights()), []
+    for _ in range(3):
+        other = nn.Parameter(torch.zeros(1))
+        step(model, sgd("whole", [net.w, other]))
+        gone.append(weakref.ref(other))
+    gc.collect()
+    assert [each() is None for each in gone] == [True, True, False]

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
@@ -29,7 +30,8 @@ def saved_tensors(folder):
 
 def assert_refused(folder, model, *optimizers, match):
     def state():
-        return copy.deepcopy([model.state_dict(), [each.param_groups for each in optimizers]])
+        groups = [each.param_groups for each in optimizers]
+        return copy.deepcopy([model.state_dict(), groups])
 
     before = state()
     with pytest.raises(gradwire.MismatchError, match=match):
@@ -184,7 +186,11 @@ def test_a_value_that_could_not_be_loaded_is_named(tmp_path):
     deep = []
     for _ in range(100_000):
         deep = [deep]
-    for value, cause in (({"a": [print]}, r"\['v'\]\['a'\]\[0\]"), (deep, "nested more than 64")):
+    for value, cause in (
+        ({"a": [print]}, r"\['v'\]\['a'\]\[0\]"),
+        ([1 << 5000], r"\['v'\]\[0\]"),
+        (deep, "nested more than 64"),
+    ):
         with pytest.raises(gradwire.ArgumentError, match=cause):
             gwt.save(tmp_path, Weights(), values={"v": value})
 
@@ -395,3 +401,103 @@ def test_a_signal_handler_cannot_save_half_of_a_step(tmp_path, monkeypatch):
     assert refusals and net.w == -1
     gwt.load(tmp_path, model, sgd("sharded", model.parameters()))
     exactly(net.w, [0])
+
+
+def test_activation_checkpointing_changes_no_key(tmp_path):
+    def make(wrap, **options):
+        net = nn.Sequential(wrap(nn.Sequential(nn.Linear(2, 2, **options), nn.BatchNorm1d(2))))
+        return net, gwt.optim.Adam(net.parameters())
+
+    net, optimizer = make(checkpoint_wrapper)
+    net(torch.randn(3, 2)).square().sum().backward()
+    optimizer.step()
+    gwt.save(tmp_path, net, optimizer)
+    gwt.load(tmp_path, *(plain := make(lambda each: each)))
+    torch.testing.assert_close(plain[0].state_dict(), net.state_dict())
+    torch.testing.assert_close(plain[1].state_dict()["state"], optimizer.state_dict()["state"])
+    assert_refused(tmp_path, make(checkpoint_wrapper, bias=False)[0], match='has "0.0.bias"')
+    assert_refused(tmp_path, checkpoint_wrapper(nn.Linear(2, 2)), match='no "(weight|bias)"')
+
+
+class Overriding(nn.Linear):
+    count = 0
+
+    def state_dict(self, *arguments, **named):
+        return {**super().state_dict(*arguments, **named), "count": self.count}
+
+    def load_state_dict(self, state, strict=True):
+        self.count = state.pop("count")
+        return super().load_state_dict(state, strict)
+
+
+class WithCache(WithExtraState):
+    def set_extra_state(self, state):
+        self.count = self.bias.item()
+
+
+def test_a_wrapped_models_own_methods_save_and_load_it(tmp_path):
+    for kind in (Overriding, WithCache):
+        saved, loaded = kind(1, 1), kind(1, 1)
+        saved.count = saved.bias.item()
+        gwt.save(tmp_path, gwt.DistributedDataParallel(saved))
+        gwt.load(tmp_path, gwt.DistributedDataParallel(loaded))
+        assert loaded.count == saved.count
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_module_is_saved(tmp_path):
+    saved, loaded = (nn.Sequential(torch.jit.script(nn.Linear(1, 1))) for _ in range(2))
+    gwt.save(tmp_path, saved)
+    gwt.load(tmp_path, loaded)
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
+
+
+@on_ranks(TWO)
+def test_each_rank_may_have_another_part_of_a_plain_model():
+    saved, loaded = (nn.ModuleDict({f"part{RANK}": nn.BatchNorm1d(1)}) for _ in range(2))
+    saved[f"part{RANK}"](torch.tensor([[1.0], [2 + RANK]]))
+    gwt.save(job_folder() / "parts", saved)
+    gwt.load(job_folder() / "parts", loaded)
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
+
+
+@on_ranks(TWO)
+def test_the_state_of_torchs_optimizer_in_values_brings_the_generators_too():
+    _, model, optimizer = wrapped("torch")
+    torch.manual_seed(RANK)
+    gwt.save(job_folder() / "stock", model, values={"optimizer": optimizer.state_dict()})
+    expected = torch.rand(2)
+    gwt.load(job_folder() / "stock", model)
+    exactly(torch.rand(2), expected)
+
+
+def test_the_users_own_entries_in_an_optimizers_state_are_saved(tmp_path):
+    net, model, optimizer = wrapped("whole")
+    optimizer.state[net.w]["seen"] = 3
+    gwt.save(tmp_path, model, optimizer)
+    net, model, optimizer = wrapped("whole")
+    gwt.load(tmp_path, model, optimizer)
+    assert optimizer.state[net.w] == {"seen": 3}
+
+
+def test_a_refused_load_keeps_the_masters_and_the_weights_bits(tmp_path):
+    def trained(width, **options):
+        torch.manual_seed(width)
+        net = nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, width)).bfloat16()
+        net[0].register_state_dict_post_hook(
+            lambda _, state, prefix, __: state.update(
+                {f"{prefix}bias": state[f"{prefix}bias"].round()}
+            )
+        )
+        optimizer = gwt.optim.Adam(net.parameters(), 0.01 * width, **options)
+        net(torch.randn(4, 2).bfloat16()).exp().sum().backward()
+        optimizer.step()
+        return net, optimizer
+
+    gwt.save(tmp_path, *trained(2, amsgrad=True))
+    (net, optimizer), (expected, untouched) = trained(3), trained(3)
+    assert_refused(tmp_path, net, optimizer, match='"1.(weight|bias)')
+    exactly(net[0].bias, expected[0].bias)
+    torch.testing.assert_close(
+        optimizer.state_dict()["state"], untouched.state_dict()["state"], rtol=0, atol=0
+    )

@@ -1150,8 +1150,8 @@ unsafe extern "C" {
     /// Checksums of weights and of gradients, for ranks to compare. They are 0 for a local
     /// parameter, and for a gradient that is absent or sharded. If `sample` is 0, everything is
     /// read, and a device is waited for. Otherwise it is about 1 part in 512 of a large model's
-    /// host memory, and none of a device's: any 512 samples in a row cover all of it. With null
-    /// `gradients`, none is read.
+    /// host memory, and none of a device's: any 512 samples in a row cover all of it, or 16 MiB of
+    /// a larger sparse table. With null `gradients`, none is read.
     ///
     /// `indices` has `count` elements and may be null. `weights` has `count` elements and is
     /// written. `gradients` has `count` elements and is written and may be null.

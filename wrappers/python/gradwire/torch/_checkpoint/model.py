@@ -13,7 +13,12 @@ from torch import nn
 from ... import abi
 from ...errors import ArgumentError, StateError, UnsupportedError
 from ...tensor import DType
-from .._compat import in_backward, uncompiled
+from .._compat import (
+    in_backward,
+    inside_activation_wrapper,
+    uncompiled,
+    without_activation_wrappers,
+)
 from .._devices import card_of, first_card
 from .._groups import context_of
 from .._replica.join import live_optimizers
@@ -60,14 +65,30 @@ def optimizer_prefix(prefix: str, number: int) -> str:
     return f"{prefix}optimizer{number}."
 
 
+def has_optimizer_state(values: object, depth: int = 0) -> bool:
+    """Whether the user's values hold the state dict of one of torch's optimizers."""
+    if isinstance(values, Mapping) and values.keys() >= {"state", "param_groups"}:
+        return True
+    inner = values.values() if isinstance(values, Mapping) else values
+    is_container = isinstance(values, Mapping | list | tuple) and depth < 3
+    return is_container and any(has_optimizer_state(each, depth + 1) for each in inner)  # type: ignore[attr-defined]
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    inner = module.module if isinstance(module, _WRAPPERS) else module
+    inner = inside_activation_wrapper(uncompiled(inner))
+    return module if inner is module else _unwrapped(inner)
+
+
 class Root:
     """A module whose state dict is saved under `prefix`: the model, or one of its stages."""
 
     def __init__(self, prefix: str, module: nn.Module) -> None:
-        self.prefix, self.module = prefix, module
+        self.prefix, self.module = prefix, _unwrapped(module)
         #: By what starts their keys in the module's state dict.
         self.modules = {
-            path and f"{path}.": each for path, each in module.named_modules(remove_duplicate=False)
+            without_activation_wrappers(path and f"{path}."): each
+            for path, each in self.module.named_modules(remove_duplicate=False)
         }
         self._wrapped = {
             path + ("module" if isinstance(each, _WRAPPERS) else "_orig_mod")
@@ -77,6 +98,7 @@ class Root:
 
     def key(self, name: str) -> str:
         """The checkpoint's key for one of the state dict's: without what wrappers add."""
+        name = without_activation_wrappers(name)
         if not self._wrapped:
             return self.prefix + name
         parts = name.split(".")
@@ -137,6 +159,13 @@ class Model:
         self.local: set[str] = set()  #: the keys of what the user has marked as each rank's own
         for root in self.roots:
             self._survey(root)
+        self.wrappers = [
+            each for each in model.modules() if isinstance(each, DistributedDataParallel)
+        ]
+        #: By key, the names of the weights that other ranks of a pipeline hold too.
+        self.ties: dict[str, str] = {}
+        for ties in model._ranks.ties.by_holders.values() if isinstance(model, Pipeline) else ():
+            self.ties.update((self.keys[id(slot.weights)], name) for name, slot in ties.items())
 
     def _survey(self, root: Root) -> None:
         for path, module in root.modules.items():

@@ -9,7 +9,7 @@ import hashlib
 import io
 import pickle
 import sys
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +22,7 @@ from .._tensors import from_torch
 _DEEPEST = 64
 _MOST_BYTES_IN_MANIFEST = 16 << 10
 _SCALARS = (type(None), bool, int, float, str, bytes)
-_MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
+_MAPPINGS = (dict, OrderedDict, Counter)
 
 
 class Savable(NamedTuple):
@@ -35,12 +35,6 @@ def _hash(kind: object, *parts: Any) -> bytes:
     for part in parts:
         state.update(part)
     return state.digest()
-
-
-def _pickled(value: object) -> io.BytesIO:
-    file = io.BytesIO()
-    torch.save(value, file)
-    return file
 
 
 def is_dense(value: object) -> bool:
@@ -64,7 +58,7 @@ def digest_of_tensor(tensor: torch.Tensor) -> bytes:
 
 
 def savable(value: object, what: str) -> Savable:
-    """With Python's numbers for NumPy's. Refuses now, by name, what could not be loaded later."""
+    """With Python's numbers for NumPy's. `what` names it in an error."""
     seen: dict[int, tuple[object, Savable]] = {}
 
     def visit(each: Any, path: tuple[object, ...]) -> Savable:
@@ -80,7 +74,7 @@ def savable(value: object, what: str) -> Savable:
         kind, numpy = type(each), sys.modules.get("numpy")
         if kind in _MAPPINGS:
             pairs = [(visit(k, (*path, k)), visit(v, (*path, k))) for k, v in each.items()]
-            made = {} if kind is defaultdict else copy.copy(each)  # a state dict has attributes
+            made = copy.copy(each)  # a state dict has attributes
             made.clear()
             for key, item in pairs:
                 made[key.value] = item.value
@@ -90,32 +84,46 @@ def savable(value: object, what: str) -> Savable:
             digests = [item.digest for item in items]
             digest = _hash(kind, *(sorted(digests) if kind is set else digests))
             return Savable(kind(item.value for item in items), digest)
-        if numpy and isinstance(each, numpy.generic) and type(each.item()) in (*_SCALARS, complex):
+        if (
+            numpy
+            and isinstance(each, numpy.generic)
+            and each.dtype.kind in "biufcSU"
+            and type(each.item()) is not kind
+        ):
             return visit(each.item(), path)
         if is_dense(each) and kind in (torch.Tensor, torch.nn.Parameter):
             is_part = each.untyped_storage().nbytes() > each.nbytes  # torch would save the whole
             own = each.detach().clone().requires_grad_(each.requires_grad) if is_part else each
             return Savable(own, digest_of_tensor(each))
-        return _other(each, what + "".join(f"[{key!r}]" for key in path))
+        data = _loadable(each, what + "".join(f"[{key!r}]" for key in path))
+        return Savable(each, _hash(object, data))
 
     return visit(value, ())
 
 
-def _other(value: object, where: str) -> Savable:
+def _loadable(value: object, what: str) -> memoryview:
+    """Refuses now what could not be loaded later, and names the part at fault."""
     try:
-        data = _pickled(value).getvalue()
-        torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+        file = io.BytesIO()
+        torch.save(value, file)
+        file.seek(0)
+        torch.load(file, map_location="cpu", weights_only=True)
     except (pickle.PickleError, AttributeError, TypeError, RuntimeError) as error:
+        parts = enumerate(value) if isinstance(value, list | tuple) else ()
+        for key, part in value.items() if isinstance(value, dict) else parts:
+            _loadable(part, f"{what}[{key!r}]")
         raise ArgumentError(
-            f"values must be tensors, plain values or containers of them, but {where} is a "
-            f"{type(value).__name__}"
+            f"{what} is a {type(value).__name__} that torch.load would refuse: extra state and "
+            "values must be tensors, plain values or containers of them"
         ) from error
-    return Savable(value, _hash(object, data))
+    return file.getbuffer()
 
 
-def put(checkpoint: Checkpoint, key: str, value: object, *, as_tensor: bool = False) -> None:
+def put(
+    checkpoint: Checkpoint, key: str, value: object, what: str, *, as_tensor: bool = False
+) -> None:
     """Adds what `savable` gave. Every rank reads the manifest, so a large one becomes a tensor."""
-    data = _pickled(value).getbuffer()
+    data = _loadable(value, what)
     if as_tensor or len(data) > _MOST_BYTES_IN_MANIFEST:
         checkpoint.add_tensor(key, from_torch(torch.frombuffer(data, dtype=torch.uint8)))
     else:

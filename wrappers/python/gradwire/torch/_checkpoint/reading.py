@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ...checkpoint import Checkpoint, CheckpointReader
-from ...errors import MismatchError
-from .._agreement import all_or_none
+from ...errors import ArgumentError, MismatchError
+from .._agreement import all_or_none, gather_values
 from .._devices import finish_on
 from .._replica.slot import slot_of
 from .._tensors import from_torch
 from ..optim import Optimizer
-from ..optim._engine import Engine
-from . import random_state
+from . import format_1, random_state
 from .model import (
     GROUPS,
     RANK,
@@ -25,38 +25,35 @@ from .model import (
     STATE,
     VALUES,
     Model,
+    has_optimizer_state,
     key_of_rank,
     optimizer_prefix,
     require_ours,
 )
 from .module_loading import ModuleLoader
-from .objects import decode, fetch
+from .objects import decode, digest_of_tensor, fetch
 
-_OURS = re.compile(r"(^|\.)torch\.(values|state|groups|rank\d+)$|@rank\d+$")
-#: Format 1 kept in its keys what wrappers add, and the numbers of all of a rank's stages.
-_ALL_STAGES = r"(?<=^stages\.)[^.]*\+[^.]*\."
-_FORMAT_1 = re.compile(rf"(?<![^.])(_orig_mod|module)\.|{_ALL_STAGES}")
-#: There, an optimizer knew a wrapped parameter only by its name inside the wrapper.
-_OUTSIDE_WRAPPER = re.compile(rf"^(.*?\.)??module\.|{_ALL_STAGES}")
+_OURS = re.compile(r"(^|\.)torch\.(values|state|groups|rank\d+)$")
+_OF_A_RANK = re.compile(r"@rank\d+$")
 
 
 class Reader:
     """Making it reads the objects, which is collective."""
 
-    def __init__(self, model: Model, reader: CheckpointReader, *, resuming: bool) -> None:
-        self._model, self._reader = model, reader
-        saved_replicas = reader.value(REPLICAS)
-        self._is_format_1 = saved_replicas is None
-        self._same_ranks = saved_replicas == str(model.replicas.size)
-        self._prefix = model.prefix
-        if self._is_format_1 and len(model.roots) > 1:
-            self._prefix = f"stages.{'+'.join(root.prefix.split('.')[1] for root in model.roots)}."
+    def __init__(
+        self, model: Model, reader: CheckpointReader, optimizers: Sequence[Optimizer]
+    ) -> None:
+        self._model, self._reader, self._optimizers = model, reader, optimizers
+        self._is_format_1 = reader.value(REPLICAS) is None
+        self._same_ranks = reader.value(REPLICAS) == str(model.replicas.size)
+        self._prefix = format_1.prefix_of(model) if self._is_format_1 else model.prefix
         states = [self._prefix] if self._is_format_1 else [root.prefix for root in model.roots]
         own = f"{model.prefix}{RANK}{model.replicas.rank}"
         keys = [VALUES, *(prefix + STATE for prefix in states)]
-        keys += [model.prefix + GROUPS] * resuming + [own] * self._same_ranks
+        keys += [model.prefix + GROUPS] * bool(optimizers) + [own] * self._same_ranks
         fetched = fetch(reader, keys)
         with all_or_none(model.group, model.call):
+            require_ours(optimizers)
             saved = {key: fetched.get(key, reader.value(key)) for key in keys}
             found = {
                 k: decode(k, each, model.card) for k, each in saved.items() if each is not None
@@ -67,25 +64,27 @@ class Reader:
         self._versions: dict[str, Any] | None = None if self._is_format_1 else {}
         for prefix in states:
             self._take_state(prefix, found.get(prefix + STATE))
-        self._own = found.get(own, {})
-        #: What this rank had otherwise than the first. Weights alone are the same for all.
-        self._objects.update(
-            each
-            for each in self._own.get("entries", {}).items()
-            if resuming or each[0] in model.local
-        )
         self._saved = {key for key, each in reader.tensors.items() if not each.is_state}
-        self._with_state = {key.rpartition(":")[0] for key in reader.tensors.keys() - self._saved}
         self._saved.update(self._objects)
-        self._older = {_FORMAT_1.sub("", key): key for key in self._saved if self._is_format_1}
+        self._take_own(found.get(own, {}), bool(optimizers) or has_optimizer_state(self.values))
+        self._by_bare_key = {format_1.bare(key): key for key in self._saved if self._is_format_1}
 
     def _take_state(self, prefix: str, state: Any) -> None:
-        if isinstance(state, tuple):
+        if self._versions is None and state is not None:
             self._objects.update((prefix + name, value) for name, value in state[0].items())
             self._groups = [{"groups": groups} for groups in state[1]]
-        elif state is not None and self._versions is not None:
+        elif self._versions is not None and state is not None:
             self._objects.update(state["entries"])
             self._versions.update(state["versions"])
+
+    def _take_own(self, own: Mapping[str, Any], resumes: bool) -> None:
+        """What this rank had otherwise than the first. Weights alone are the same for all."""
+        for key, value in own.get("entries", {}).items():
+            if resumes or key in self._model.local or key not in self._saved:
+                self._objects[key] = value
+                self._saved.add(key)
+        self._training = own.get("training") if resumes else None
+        self._lacked = set(self._training["lacked"] if self._training else ())
 
     def _find(self, key: str) -> str | None:
         """The key that an entry was saved under."""
@@ -93,7 +92,7 @@ class Reader:
         own = key_of_rank(key, model.replicas.rank)
         if key in model.local and self._same_ranks and own in self._saved:
             return own
-        return key if key in self._saved else self._older.get(_FORMAT_1.sub("", key))
+        return key if key in self._saved else self._by_bare_key.get(format_1.bare(key))
 
     def _refuse(self, key: str) -> MismatchError:
         if key_of_rank(key, 0) not in self._saved:
@@ -103,82 +102,112 @@ class Reader:
             "many, into a model that lists it in _ddp_params_and_buffers_to_ignore"
         )
 
-    def _sources(self, loader: ModuleLoader) -> tuple[dict[str, str], list[str]]:
-        """By name in the state dict, the keys to load. Then the names that have none."""
-        found = {name: self._find(loader.root.key(name)) for name in loader.state}
-        sources = {name: key for name, key in found.items() if key is not None}
-        absent = []
-        for name in found.keys() - sources.keys():
-            if any(each in sources for each in loader.ties.get(name, ())):
-                continue
-            if not loader.is_custom(name):
-                raise self._refuse(loader.root.key(name))
-            absent.append(name)
-        loader.staged.update(name for name, key in sources.items() if key in self._objects)
+    def _sources(self, loader: ModuleLoader) -> tuple[dict[str, str], set[str]]:
+        """By the model's keys, the checkpoint's. Then the keys that have none."""
+        sources = {key: saved for key in loader.state if (saved := self._find(key)) is not None}
+        absent = set()
+        for key in [key for key in loader.state if key not in sources]:
+            if tied := [sources[each] for each in loader.ties.get(key, ()) if each in sources]:
+                sources[key] = tied[0]
+            elif loader.is_custom(key):
+                absent.add(key)
+            else:
+                raise self._refuse(key)
+        for key, saved in sources.items():
+            if key in loader.staged or saved in self._objects:
+                loader.staged.update(loader.ties.get(key, [key]))
+        # An entry that the model lacks is given to its module, which may know what to do.
+        for saved in sorted(self._saved - {*sources.values()} - self._lacked):
+            key = format_1.bare(saved) if self._is_format_1 else _OF_A_RANK.sub("", saved)
+            is_mine = _OF_A_RANK.search(saved) is None or saved == key_of_rank(
+                key, self._model.replicas.rank
+            )
+            if is_mine and not _OURS.search(saved) and loader.may_want(key):
+                sources.setdefault(key, saved)
         return sources, absent
 
-    def _add_unclaimed(
-        self, plans: Sequence[tuple[ModuleLoader, dict[str, str], list[str]]]
-    ) -> None:
-        """An entry that the model lacks is given to its module, which may know what to do."""
-        claimed = {key for _, sources, _ in plans for key in sources.values()}
-        for key in self._saved - claimed:
-            for loader, sources, _ in () if _OURS.search(key) else plans:
-                if (name := loader.name_of(key)) is not None:
-                    sources.setdefault(name, key)
-                    break
-
-    def fill(self, optimizers: Sequence[Optimizer]) -> None:
+    def fill(self) -> None:
         """Collective. The library's read comes last, since that alone cannot be undone."""
-        model, plans, in_place = self._model, [], {}
+        model = self._model
+        groups: Iterable[Any] = itertools.chain(self._groups, itertools.repeat({}))
+        optimizers = list(zip(self._optimizers, groups, strict=False))
         with all_or_none(model.group, model.call):
-            require_ours(optimizers)
-            for loader in map(ModuleLoader, model.roots):
-                plans.append((loader, *self._sources(loader)))
-            self._add_unclaimed(plans)
-            staged = []
-            for loader, sources, _ in plans:
-                for name in [name for name in sources if name in loader.state]:
-                    if name not in loader.staged:
-                        in_place[sources.pop(name)] = loader.state[name]
-                staged += [key for key in sources.values() if key not in self._objects]
-        entries = {**fetch(self._reader, staged), **self._objects}
+            loader = ModuleLoader(model)
+            sources, absent = self._sources(loader)
+        plain = [key for key in sources if key in loader.state and key not in loader.staged]
+        in_place = {sources.pop(key): loader.state[key] for key in plain}
+        fetched = fetch(self._reader, [key for key in sources.values() if key not in self._objects])
+        fetched.update(self._objects)
+        staged = {key: fetched[saved] for key, saved in sources.items()}
+        self._require_tied_across_ranks(staged)
         with contextlib.ExitStack() as undo:
+            # Before any weight changes, since a master gives way to a weight that has.
             with all_or_none(model.group, model.call):
-                for loader, sources, absent in plans:
-                    undo.callback(loader.undo)
-                    given = {name: entries[key] for name, key in sources.items()}
-                    loader.load(given, self._versions, absent, model.card)
-            saved: list[Any] = [*self._groups, *[{}] * len(optimizers)]
-            engines = [each._begin_load(saved[at], undo) for at, each in enumerate(optimizers)]
-            self._read(in_place, engines)
+                for each, saved in optimizers:
+                    each._begin_load(saved, undo)
+            with all_or_none(model.group, model.call):
+                undo.callback(loader.undo)
+                loader.load(staged, absent, self._versions)
+            self._read(in_place)
             undo.pop_all()
         torch.autograd.graph.increment_version(list(in_place.values()))
-        for each in optimizers:
-            each._end_load()
-        if optimizers and "random" in self._own:
-            random_state.restore(self._own["random"], model.card)
-            repeats = set(self._own["repeats"])
-            for key, weights in model.parameters.items():
-                if slot := slot_of(weights):
-                    slot.repeats = key in repeats
+        for each, saved in optimizers:
+            own = saved.get("users_state", {}).items()
+            each._end_load(
+                {model.parameters[key]: state for key, state in own if key in model.parameters}
+            )
+        if self._training:
+            self._resume(self._training)
 
-    def _member(self, prefix: str, key: str) -> str:
-        """The name that an optimizer saved a parameter under."""
-        saved = self._find(key) or key
-        if not self._is_format_1 or saved == key:
-            return saved
-        return saved if prefix + saved in self._with_state else _OUTSIDE_WRAPPER.sub("", saved)
+    def _require_tied_across_ranks(self, staged: Mapping[str, Any]) -> None:
+        if self._model.group is self._model.replicas:
+            return
+        own = [
+            (tie, key, digest_of_tensor(staged[key]))
+            for key, tie in self._model.ties.items()
+            if key in staged
+        ]
+        first: dict[str, tuple[str, bytes]] = {}
+        for ties in gather_values(self._model.group, own, self._model.call):
+            for tie, key, digest in ties:
+                if first.setdefault(tie, (key, digest))[1] != digest:
+                    raise MismatchError(
+                        f'"{key}" is tied to "{first[tie][0]}", but they were saved with '
+                        "different values"
+                    )
 
-    def _read(self, tensors: dict[str, torch.Tensor], engines: Sequence[Engine]) -> None:
-        model = self._model
-        checkpoint = Checkpoint(model.group)
+    def _resume(self, training: Mapping[str, Any]) -> None:
+        model, repeats = self._model, set(training["repeats"])
+        random_state.restore(training["random"], model.card)
+        for key, weights in model.parameters.items():
+            if slot := slot_of(weights):
+                slot.repeats = key in repeats
+        for wrapper, are_due in zip(model.wrappers, training["buffers_are_due"], strict=False):
+            wrapper._buffers_are_due = are_due
+
+    def _read(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        saved = {key: self._find(key) or key for key in self._model.keys.values()}
+        may_be_older = self._is_format_1 and self._optimizers
+        failures = []
+        for names in format_1.member_names(self._model, saved) if may_be_older else [saved]:
+            try:
+                return self._describe(tensors, names).read(self._reader)
+            except (MismatchError, ArgumentError) as error:  # on all ranks, with nothing changed
+                failures.append(error)
+        raise failures[0]
+
+    def _describe(
+        self, tensors: Mapping[str, torch.Tensor], names: Mapping[str, str]
+    ) -> Checkpoint:
+        model, checkpoint = self._model, Checkpoint(self._model.group)
         with all_or_none(model.group, model.call):
             for key, tensor in tensors.items():
                 checkpoint.add_tensor(key, from_torch(tensor, f'"{key}"'))
-            for number, engine in enumerate(engines):
-                prefix = optimizer_prefix(self._prefix, number)
-                names = [key and self._member(prefix, key) for key in model.members(engine)]
-                checkpoint.add_optimizer(engine.optimizer, prefix, names)
+            for number, each in enumerate(self._optimizers):
+                engine = each._for_checkpoint()
+                members = [key and names[key] for key in model.members(engine)]
+                checkpoint.add_optimizer(
+                    engine.optimizer, optimizer_prefix(self._prefix, number), members
+                )
             finish_on(model.card)
-        checkpoint.read(self._reader)
+        return checkpoint

@@ -25,6 +25,7 @@ from .model import (
     Model,
     Root,
     fits_safetensors,
+    has_optimizer_state,
     is_usable_in_place,
     key_of_rank,
     memory_of,
@@ -45,6 +46,7 @@ class Writer:
         self._objects: dict[str, Any] = {}
         self._digests: dict[str, bytes] = {}
         self._keys: set[str] = set()
+        self._first = self._digests  #: those of the first replica
 
     def describe(self, optimizers: Sequence[Optimizer], values: Mapping[Any, Any]) -> Checkpoint:
         """Collective."""
@@ -59,7 +61,8 @@ class Writer:
             }
             for root in model.roots:
                 self._sort(root)
-        engines = [each._for_checkpoint() for each in optimizers]
+        with all_or_none(model.group, model.call):
+            engines = [each._for_checkpoint() for each in optimizers]
         digests = {key: each.digest for key, each in saved.items()}
         first_values = broadcast_value(model.group, digests, 0)
         differing, per_rank = self._compare_replicas(optimizers)
@@ -78,12 +81,15 @@ class Writer:
                     engine.optimizer, optimizer_prefix(model.prefix, number), names
                 )
             self._add_tensors(per_rank)
-            self._add_what_this_rank_alone_has(differing - per_rank, resumable=bool(optimizers))
+            resumable = bool(optimizers) or has_optimizer_state(values)
+            self._add_what_this_rank_alone_has(differing - per_rank, resumable=resumable)
             if optimizers and model.replicas.rank == 0:
-                groups = savable([each._saved_groups() for each in optimizers], "param_groups")
-                put(checkpoint, model.prefix + GROUPS, groups.value)
+                groups = savable(
+                    [each._saved_groups(model.keys) for each in optimizers], "optimizers"
+                )
+                put(checkpoint, model.prefix + GROUPS, groups.value, "optimizers")
             if model.group.rank == 0:
-                put(checkpoint, VALUES, {key: each.value for key, each in saved.items()})
+                put(checkpoint, VALUES, {key: each.value for key, each in saved.items()}, "values")
                 checkpoint.set_value(REPLICAS, str(model.replicas.size))
             finish_on(model.card)
         return checkpoint
@@ -113,7 +119,7 @@ class Writer:
         }
         if (objects or versions) and model.replicas.rank == 0:
             saved = {"entries": objects, "versions": savable(versions, "_metadata").value}
-            put(self._checkpoint, root.prefix + STATE, saved)
+            put(self._checkpoint, root.prefix + STATE, saved, "the state dict")
 
     def _add_weights(self, key: str, weights: torch.Tensor) -> None:
         """The library checks that the copies of a listed parameter are equal."""
@@ -129,7 +135,7 @@ class Writer:
         model = self._model
         if model.replicas.size == 1:
             return set(), set()
-        first = broadcast_value(model.replicas, self._digests, 0)
+        first = self._first = broadcast_value(model.replicas, self._digests, 0)
         differing = {key for key, digest in self._digests.items() if first.get(key) != digest}
         trained = {id(w) for each in optimizers for g in each.param_groups for w in g["params"]}
         own = [
@@ -146,18 +152,29 @@ class Writer:
         for key, tensor in self._tensors.items():
             if key in per_rank:
                 self._checkpoint.add_tensor(key_of_rank(key, rank), from_torch(tensor))
-            elif rank == 0:
+            elif rank == 0 or (key not in self._first and key not in self._model.local):
                 self._checkpoint.add_tensor(key, from_torch(tensor))
 
     def _add_what_this_rank_alone_has(self, differing: set[str], *, resumable: bool) -> None:
         """It is one tensor, so that the manifest does not grow with ranks times buffers."""
         model, entries = self._model, {**self._objects, **self._tensors}
-        kept = sorted(differing if resumable else differing & model.local)
+        unsaved = (key for key in self._objects if key not in self._first)
+        kept = sorted(differing if resumable else (differing & model.local).union(unsaved))
         own: dict[str, Any] = {"entries": {key: entries[key] for key in kept}}
         if resumable:
             slots = ((key, slot_of(weights)) for key, weights in model.parameters.items())
-            own["repeats"] = [key for key, slot in slots if slot and slot.repeats]
-            own["random"] = random_state.current(model.card)
+            own["training"] = {
+                "random": random_state.current(model.card),
+                "lacked": sorted(self._first.keys() - self._keys),
+                "repeats": [key for key, slot in slots if slot and slot.repeats],
+                "buffers_are_due": [each._buffers_are_due for each in model.wrappers],
+            }
         if resumable or kept:
             key = f"{model.prefix}{RANK}{model.replicas.rank}"
-            put(self._checkpoint, key, savable(own, "the state dict").value, as_tensor=True)
+            put(
+                self._checkpoint,
+                key,
+                savable(own, "the state dict").value,
+                "the state dict",
+                as_tensor=True,
+            )

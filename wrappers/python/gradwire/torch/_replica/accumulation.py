@@ -91,8 +91,9 @@ class Float32Sum:
             return
         if self._went_on:
             assert self._exact is not None and self._average is not None
+            is_untouched = (total == self._average) & (total != 0)  # or zero_grad() may have run
             rest = total if keeps_average else torch.zeros_like(total)
-            total.copy_(torch.where(total == self._average, self._exact.to(total.dtype), rest))
+            total.copy_(torch.where(is_untouched, self._exact.to(total.dtype), rest))
         elif not keeps_average:
             total.zero_()
         self._start(total)

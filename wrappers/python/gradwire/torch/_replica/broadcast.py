@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 import torch
@@ -33,7 +34,10 @@ def broadcast_weights(group: Group, weights: Mapping[str, torch.Tensor], root: i
     forms = _forms(weights)
     if not weights or group.size == 1:
         return
-    if len(set(gather_values(group, digest_of(sorted(forms.items()))))) > 1:
+    if (
+        len(set(gather_values(group, digest_of(sorted(forms.items())), "taking in new parameters")))
+        > 1
+    ):
         all_forms = gather_values(group, forms)
         name, rank = first_difference(all_forms) or ("", 0)
         first, other = (all_forms[each].get(name, "absent") for each in (0, rank))
@@ -51,12 +55,18 @@ class Buffers:
         self._barrier = barrier
         self._modules: Sequence[tuple[str, nn.Module]] = ()
         self._ignored: Collection[str] = ()
+        #: A batch norm saves these for backward, but only reads them there if it left them alone.
+        self._statistics: Collection[str] = ()
         self._seen: object = None
         self._forms: dict[str, str] = {}
         self._digest = 0
 
     def survey(self, modules: Sequence[tuple[str, nn.Module]], ignored: Collection[str]) -> None:
         self._modules, self._ignored = modules, ignored
+        norms = (path for path, each in modules if getattr(each, "track_running_stats", False))
+        self._statistics = {
+            path + name for path in norms for name in ("running_mean", "running_var")
+        }
 
     def _find(self) -> dict[str, torch.Tensor] | None:
         """None if the model has no place for one. A buffer may be None on some ranks only."""
@@ -76,7 +86,8 @@ class Buffers:
     def broadcast(self) -> None:
         """From rank 0, or under join() from the last rank that has data. Collective."""
         if (found := self._find()) is not None and self._barrier.group.size > 1:
-            self._copy(found, self._barrier.enter(Call.FORWARD, digest=self._digest))
+            flags = bool(self._held(found)), False, False
+            self._copy(found, self._barrier.enter(Call.FORWARD, digest=self._digest, flags=flags))
 
     def follow(self, outcome: Outcome) -> None:
         """For a rank that is out of data."""
@@ -88,17 +99,19 @@ class Buffers:
         if outcome.digests_differ or outcome.someone_is_out:
             forms = gather_values(group, self._forms)
             names = [n for n in names if all(each.get(n) == self._forms[n] for each in forms)]
-        # Autograd may have saved a buffer for an earlier pass's backward, which needs it as it was.
-        replaced = {
-            id(found[name]): found[name].detach().clone().requires_grad_(found[name].requires_grad)
-            for name in names
-            if group.rank != root and is_held_by_torch(found[name])
-        }
-        targets = [found[name] for name in names]
-        broadcast_tensors(group, [replaced.get(id(each), each) for each in targets], root)
-        for each in targets:
-            if (new := replaced.get(id(each))) is not None and each.is_cpu and each.equal(new):
-                del replaced[id(each)]
-        for _, owner in self._modules if replaced else ():
-            for name, tensor in owner._buffers.items():
-                owner._buffers[name] = replaced.get(id(tensor), tensor)
+        held = self._held(found) if outcome.flags[0] else ()
+        before = {name: found[name].detach().clone() for name in held}
+        broadcast_tensors(group, [found[name] for name in names], root)
+        if outcome.flags[0]:  # so that autograd refuses what it saved, and on all ranks alike
+            changed = [name for name, old in before.items() if not _is_same(found[name], old)]
+            anywhere = set(names).intersection(itertools.chain(*gather_values(group, changed)))
+            torch.autograd.graph.increment_version([found[name] for name in anywhere])
+
+    def _held(self, found: Mapping[str, torch.Tensor]) -> list[str]:
+        """Those that autograd may have saved, for the backward of an earlier pass."""
+        held = (name for name, tensor in found.items() if is_held_by_torch(tensor))
+        return [name for name in held if name not in self._statistics]
+
+
+def _is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return bool(((first == second) | ((first != first) & (second != second))).all())

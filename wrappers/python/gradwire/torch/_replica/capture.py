@@ -16,11 +16,10 @@ from .._compat import after_backward, backward_fills_grad, hook_not_compiled, ve
 from .accumulation import joined_rows, require_layout
 from .barrier import Barrier, Call
 from .buckets import Buckets
+from .hook import Gradients, Hook, remove_all
 from .intake import Intake
 from .placeholder import Placeholder
 from .slot import Slot
-
-Gradients = tuple[torch.Tensor | None, ...]
 
 
 def refuse_step_in_backward(name: str) -> UnsupportedError:
@@ -28,29 +27,6 @@ def refuse_step_in_backward(name: str) -> UnsupportedError:
         f'parameter "{name}" is stepped, or its gradient taken, inside backward(), before the '
         "ranks have averaged it: call optimizer.step() after backward()"
     )
-
-
-@hook_not_compiled
-def _before_accumulating(slot: Slot, gradients: Gradients) -> Gradients | None:
-    """Does the sums that autograd would round, and hands it the total as a first gradient."""
-    weights, term, exact = slot.weights, gradients[0], slot.float32_sum
-    if term is None:
-        return None
-    if slot.parts > 1:
-        term = term / slot.parts
-    total = weights.grad
-    if isinstance(total, Placeholder):
-        return (term,)
-    if total is None or total.layout != term.layout or torch.is_grad_enabled():
-        if exact is not None:
-            exact.reset()
-            exact.has_terms = True
-        return (term,) if slot.parts > 1 else None
-    if not term.is_sparse and exact is None:
-        return (term,)
-    weights.grad = None
-    total = total.detach()
-    return (joined_rows(total, term) if term.is_sparse or not exact else exact.add(total, term),)
 
 
 @hook_not_compiled
@@ -65,11 +41,6 @@ def _after_accumulating(
 @hook_not_compiled
 def _call(method: Callable[[], None], *_: object) -> None:
     method()
-
-
-def _remove(hooks: list[Any]) -> None:
-    while hooks:
-        hooks.pop()[1].remove()
 
 
 class _WithGraph(torch.autograd.Function):
@@ -103,13 +74,13 @@ class Capture:
         self._barrier, self._ends_with_backward = barrier, ends_with_backward
         #: With the id and version that each gradient had when autograd left it.
         self._partial: dict[Slot, tuple[int, int]] = {}
-        self._hooks: list[Any] = []
+        self._hooks: dict[Slot, Hook] = {}
         self._lock = threading.Lock()  # autograd has a thread for the host and one for each GPU
         self._intake = Intake()
         #: Under join(): an average as it was left, and whether this window adds to it.
         self._witness: tuple[torch.Tensor, torch.Tensor, int] | None = None
         self._continues = False
-        weakref.finalize(self, _remove, self._hooks)
+        weakref.finalize(self, remove_all, self._hooks)
         self._reset()
 
     def _reset(self) -> None:
@@ -121,18 +92,17 @@ class Capture:
         self._ending: weakref.ref[Any] | None = None  #: the callback that autograd holds
 
     def hook(self, slots: Iterable[Slot]) -> None:
-        """On the accumulating node, so that the user's own hooks have run, as under torch's DDP."""
-        _remove(self._hooks)
-        for slot in slots:
-            if not slot.weights.requires_grad:
-                continue
-            node = torch.autograd.graph.get_gradient_edge(slot.weights).node
-            if slot.sparse or slot.float32_sum is not None or slot.parts > 1:
-                before = functools.partial(_before_accumulating, slot)
-                self._hooks.append((node, node.register_prehook(before)))
-            if not slot.local:
-                after = functools.partial(_after_accumulating, weakref.ref(self), slot)
-                self._hooks.append((node, node.register_hook(after)))
+        """A slot that is frozen keeps its hook, since a graph from before may still reach it."""
+        wanted = dict.fromkeys(slots)
+        for slot in self._hooks.keys() - wanted.keys():
+            self._hooks.pop(slot).remove()
+        for slot in wanted:
+            if slot in self._hooks:
+                self._hooks[slot].detach()
+            elif slot.weights.requires_grad:
+                self._hooks[slot] = Hook(
+                    slot, functools.partial(_after_accumulating, weakref.ref(self), slot)
+                )
 
     def recover(self) -> None:
         """Outside a backward pass, or at the start of one: takes in that the last one failed."""
@@ -145,19 +115,22 @@ class Capture:
                 self.mark_partial(slot)
             self._reset()
 
-    def watch(self, output: object, depth: int = 0) -> None:
+    def watch(self, output: object) -> None:
         """Has a backward pass through `output` end with `finish`.
 
         Reentrant checkpointing nests backward passes, and a callback belongs to the one that
         queues it. Outputs are reached by the outermost.
         """
-        if isinstance(output, torch.Tensor):
-            if output.grad_fn is not None:
-                output.grad_fn.register_prehook(functools.partial(_call, self._await_end))
-        elif depth < 8 and not isinstance(output, nn.Module):
-            parts = output if isinstance(output, Mapping) else getattr(output, "__dict__", {})
-            for part in output if isinstance(output, list | tuple) else parts.values():
-                self.watch(part, depth + 1)
+        found, seen = [(output, 0)], set()
+        for each, depth in found:
+            if isinstance(each, torch.Tensor):
+                if each.grad_fn is not None:
+                    each.grad_fn.register_prehook(functools.partial(_call, self._await_end))
+            elif depth < 8 and id(each) not in seen and not isinstance(each, nn.Module):
+                seen.add(id(each))
+                named = each if isinstance(each, Mapping) else getattr(each, "__dict__", {})
+                parts = each if isinstance(each, list | tuple) else named.values()
+                found += [(part, depth + 1) for part in parts]
 
     def _await_end(self) -> None:
         if not self.paused and self.averaged and backward_fills_grad():

@@ -9,7 +9,7 @@ import itertools
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -38,10 +38,16 @@ def live_optimizers() -> list[Optimizer]:
     return list(_optimizers.values())
 
 
-def _optimizers_of(replica: Replica) -> dict[int, Optimizer]:
-    """By key. Of two with the same parameters, the newer."""
-    members = {each: each._slots_in(replica) for each in live_optimizers()}
-    return {key_of(own, is_ours=True): each for each, own in members.items() if own}
+def _optimizers_of(replica: Replica) -> list[Optimizer]:
+    """Those that step any of its shared parameters."""
+    everyone = live_optimizers()
+    return [each for each in everyone if any(not slot.local for slot in each._slots_in(replica))]
+
+
+def announce(replica: Replica, optimizer: Optimizer, rules: object, outcome: Outcome) -> None:
+    """Tells the ranks that are out of data which optimizer steps, and with what values."""
+    number = _optimizers_of(replica).index(optimizer)
+    broadcast_value(replica.group, (number, rules), outcome.leader)
 
 
 @contextlib.contextmanager
@@ -54,7 +60,7 @@ def joining(
         raise StateError("join() cannot be nested")
     gc.collect()  # so that all ranks find the same optimizers alive
     replica.refresh()
-    for optimizer in _optimizers_of(replica).values():
+    for optimizer in _optimizers_of(replica):
         optimizer._prepare()  # which may be collective, so it cannot wait for the first step
     barrier.joining, barrier.stop_when_one_is_out = True, stop_when_one_is_out
     try:
@@ -71,7 +77,7 @@ def joining(
 
 def _stand_in(replica: Replica, *, counted: bool) -> bool:
     """Returns whether any other rank still had data."""
-    waited, optimizers = False, _optimizers_of(replica)
+    waited = False
     while (outcome := replica.barrier.enter(Call.NOTHING)).call:
         waited = True
         if outcome.call == Call.FORWARD:
@@ -81,21 +87,22 @@ def _stand_in(replica: Replica, *, counted: bool) -> bool:
         elif outcome.call == Call.RENORMALIZE:
             replica.renormalized.follow()
         elif not averages_first(outcome):
-            _step(replica, optimizers, outcome, counted=counted)
+            _step(replica, outcome, counted=counted)
     if waited:
         replica.capture.drop_gradients()
     return waited
 
 
-def _step(
-    replica: Replica, optimizers: dict[int, Optimizer], outcome: Outcome, *, counted: bool
-) -> None:
-    if outcome.key in optimizers:
-        optimizers[outcome.key]._stand_in(outcome.leader, counted=counted)
-    elif outcome.key % 2:
-        cause = "another rank stepped an optimizer that this rank does not have"
-        replica.group.abort(cause)
-        raise MismatchError(cause)
+def _step(replica: Replica, outcome: Outcome, *, counted: bool) -> None:
+    if outcome.key % 2:  # torch's optimizers need no stand-in
+        nothing: Any = None
+        number, rules = broadcast_value(replica.group, nothing, outcome.leader)
+        found = _optimizers_of(replica)[number : number + 1]
+        if not found or key_of(found[0]._slots_in(replica), is_ours=True) != outcome.key:
+            cause = "another rank stepped an optimizer that this rank does not have"
+            replica.group.abort(cause)
+            raise MismatchError(cause)
+        found[0]._stand_in(rules, counted=counted)
     for slot in replica.capture.averaged:
         if slot.float32_sum is not None:
             slot.float32_sum.reset()
@@ -107,7 +114,7 @@ def _catch_up(replica: Replica, last: Outcome, *, buffers: bool) -> None:
     broadcast_weights(replica.group, weights, last.leader)
     if buffers:
         replica.buffers.follow(last)
-    for optimizer in _optimizers_of(replica).values():
+    for optimizer in _optimizers_of(replica):
         optimizer._catch_up(replica, last.leader)
     _copy_torch_optimizers(replica, last.leader)
 

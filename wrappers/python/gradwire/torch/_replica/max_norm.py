@@ -23,6 +23,10 @@ def _note_rows(table: nn.Module, inputs: Sequence[Any], named: Mapping[str, Any]
         slot.rows_read[(inputs[0] if inputs else named["input"]).reshape(-1).long()] = True
 
 
+def _length(rows: torch.Tensor) -> torch.Tensor:
+    return rows.double().abs().sum(1)
+
+
 def _remove(hooks: list[Any]) -> None:
     while hooks:
         hooks.pop().remove()
@@ -56,10 +60,15 @@ class Tables:
             self.follow()
 
     def follow(self) -> None:
-        """The rows themselves travel, since rescaling twice may round otherwise than once."""
+        """The rows themselves travel, since rescaling twice may round otherwise than once.
+
+        The shortest wins: a rank may have read a row, and then been given other weights.
+        """
         for slot in self._slots:
             assert slot.rows_read is not None
             weights, ids = slot.weights.data, slot.rows_read.nonzero().view(-1)
             for rows, values in gather_values(self._barrier.group, (ids.cpu(), weights[ids].cpu())):
-                weights[rows.to(weights.device)] = values.to(weights.device)
+                rows, values = rows.to(weights.device), values.to(weights.device)
+                is_shorter = _length(values) <= _length(weights[rows])
+                weights[rows[is_shorter]] = values[is_shorter]
             slot.rows_read.zero_()

@@ -16,6 +16,7 @@ from torch import nn
 from ...context import Context
 from ...errors import ArgumentError, StateError
 from ...group import Group
+from .._agreement import gather_values
 from .._compat import in_backward
 from .._names import ignored_names, own_name
 from . import max_norm
@@ -152,8 +153,8 @@ class Replica:
                 named.setdefault(id(weights), (path + name, weights))
                 if not (isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.sparse):
                     dense.add(id(weights))
-        if not all(weights.is_leaf for _, weights in named.values()):
-            return  # torch.func has swapped others in, whose gradients reach the real ones
+        if not all(isinstance(weights, nn.Parameter) for _, weights in named.values()):
+            return  # torch.func has swapped others in for this call
         self._seen, ignored = None, ignored_names(self.roots)
         before, self.slots = self.slots, {}
         for key, (name, weights) in named.items():
@@ -170,11 +171,22 @@ class Replica:
         self.buffers.survey(modules, ignored)
         self.renormalized.survey([each for _, each in modules])
         if broadcast:
-            new = (slot for key, slot in self.slots.items() if key not in before and not slot.local)
-            broadcast_weights(self.group, {slot.name: slot.weights for slot in new}, 0)
+            new = [slot for key, slot in self.slots.items() if key not in before and not slot.local]
+            self._start_alike(new, were_added=bool(before))
         self._tables = [table for _, each in modules for table in (each._parameters, each._modules)]
         self.weights = [slot.weights for slot in self.slots.values()]
         self._seen = self._snapshot()
+
+    def _start_alike(self, new: Sequence[Slot], *, were_added: bool) -> None:
+        """One that has a gradient was used as it is, and a step refuses it if it differs."""
+        weights = {slot.name: slot.weights for slot in new}
+        if weights and were_added:
+            used = [name for name, each in weights.items() if each.grad is not None]
+            for name in itertools.chain(
+                *gather_values(self.group, used, "taking in new parameters")
+            ):
+                weights.pop(name, None)
+        broadcast_weights(self.group, weights, 0)
 
     def _adopt(self, weights: torch.Tensor, name: str) -> Slot:
         if getattr(weights, "_in_backward_optimizers", None):
@@ -200,15 +212,17 @@ class Replica:
         elif slot.float32_sum is None:
             slot.float32_sum = Float32Sum(self.context)
 
-    def admit(self, entries: Sequence[Entry]) -> None:
+    def admit(self, entries: Sequence[Entry], *, unwanted: Collection[int] = ()) -> None:
         """Has the list hold what the model trains, and an optimizer's `entries`, as they are now.
 
-        That is collective if the list changes.
+        `unwanted` are the ids of outside ones that may go. It is collective if the list changes.
         """
         own = [entry_of(slot) for slot in self.slots.values()]
         listed = self.listed
         still_there = all(
-            listed.fits(each) if each.outside else id(each.weights) in self.slots
+            listed.fits(each) and id(each.weights) not in unwanted
+            if each.outside
+            else id(each.weights) in self.slots
             for each in listed.entries
         )
         if not (still_there and all(map(listed.fits, (*own, *entries)))):

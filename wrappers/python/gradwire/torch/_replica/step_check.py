@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import torch
 
-from ...errors import MismatchError
+from ...errors import MismatchError, UnsupportedError
 from .._agreement import digest_of, first_difference, gather_values
 from .._compat import in_backward, version_of
 from .._devices import first_card, stream_on
@@ -20,11 +20,15 @@ from .capture import refuse_step_in_backward
 from .replica import Replica
 from .slot import Slot, slot_of
 
-#: Samples cover the host's memory in this many steps. A GPU's is read only this often.
-WHOLE_EVERY = 512
+#: Samples leave out a GPU's memory, which is read in one step of this many.
+_WHOLE_EVERY = 512
 #: Other processors or numbers of threads round torch's own arithmetic otherwise, by about this.
 _ROUNDING = 1e-5
 _OWN = "list it in the model's _ddp_params_and_buffers_to_ignore if it is each rank's own"
+
+
+class WeightsDifferError(MismatchError):
+    """As opposed to gradients or settings."""
 
 
 def key_of(members: Iterable[Slot], *, is_ours: bool) -> int:
@@ -94,6 +98,11 @@ class StepCheck:
         """Collective. A `failure` is raised on all ranks. Their `settings()` must be equal too."""
         replica = self.replica
         barrier, capture = replica.barrier, replica.capture
+        if capture.paused and replica.group.size > 1 and capture.partial_among(self.members)[0]:
+            failure = UnsupportedError(
+                "optimizer.step() inside no_sync() would let the replicas drift apart: step after "
+                "it. For local SGD, use torch's DistributedDataParallel on the gradwire backend"
+            )
         if failure is not None or replica.group.size == 1:
             return barrier.enter(Call.STEP, key=self.key, failure=failure)
         count = replica.steps.get(self.key, 0)
@@ -139,7 +148,8 @@ class StepCheck:
         """The positions of what a sample is not enough for."""
         whole, slots = self._whole, self._slots
         moved = whole.moved or (self._sliced and self._sliced.moved)
-        if count % WHOLE_EVERY == 0 or moved or len(self._versions) != len(slots):
+        is_due = self._card is not None and count % _WHOLE_EVERY == 0
+        if is_due or moved or len(self._versions) != len(slots):
             return range(len(slots))
         found = [at for at, slot in enumerate(slots) if slot in edited] if edited else []
         if (versions := list(map(version_of, self._weights))) != self._versions:
@@ -218,7 +228,9 @@ class StepCheck:
                 f"accumulation with a pass outside no_sync(), or {_OWN}"
             )
         what = "the gradient of parameter" if is_gradient else "parameter"
-        raise MismatchError(f'{what} "{entry.name}" differs between {ranks}: {cure}')
+        raise (MismatchError if is_gradient else WeightsDifferError)(
+            f'{what} "{entry.name}" differs between {ranks}: {cure}'
+        )
 
 
 def averages_first(outcome: Outcome) -> bool:

@@ -22,7 +22,7 @@ from .._compat import not_compiled
 from .binding import Binding, Outdated
 from .replica import Replica
 from .slot import Slot, slot_of, slots
-from .step_check import StepCheck
+from .step_check import StepCheck, WeightsDifferError
 
 #: They choose between implementations of one result.
 _HINTS = {"foreach", "fused", "capturable"}
@@ -53,7 +53,10 @@ def checks_for(members: list[Slot]) -> list[tuple[StepCheck, Binding]]:
     checks = []
     for replica, own in by_replica.items():
         index = replica.listed.index
-        compared = [index[id(s.weights)] for s in own if id(s.weights) in index and not s.sharded]
+        # Not in the optimizer's order, which may have come from a set.
+        compared = sorted(
+            index[id(s.weights)] for s in own if id(s.weights) in index and not s.sharded
+        )
         binding = Binding(replica.listed, compared if replica.group.size > 1 else [])
         checks.append((StepCheck(replica, own, binding), binding))
     return checks
@@ -80,6 +83,7 @@ class _Watch:
         self._weights: list[torch.Tensor] = []
         self._changes = -1
         self._shared_groups: list[int] = []
+        self.checks_again = False
 
     def _update(self, optimizer: Optimizer) -> None:
         groups = [group["params"] for group in optimizer.param_groups]
@@ -87,6 +91,8 @@ class _Watch:
         same = len(weights) == len(self._weights) and all(map(operator.is_, weights, self._weights))
         if same and self._changes == Replica.changes:
             return
+        for changed in Replica.holding([each for each in weights if not slot_of(each)]):
+            changed.refresh()
         found = [[slot for each in group if (slot := slot_of(each))] for group in groups]
         members = [slot for group in found for slot in group]
         for replica in {slot.owner() for slot in members if slot.sharded}:
@@ -155,24 +161,40 @@ def _before_step(
     if optimizer not in _watches:
         _watches[optimizer] = _Watch()
     watch = _watches[optimizer]
-    closure = named.get("closure", arguments[1] if len(arguments) > 1 else None)
+    is_positional = len(arguments) > 1 and _takes_a_closure_first(type(optimizer).step)
+    closure = arguments[1] if is_positional else named.get("closure")
     if not callable(closure):
         watch.run(optimizer)
         return None
 
     def checked(*given: Any, **given_by_name: Any) -> Any:
         loss = closure(*given, **given_by_name)
-        watch.run(optimizer)
+        try:
+            watch.run(optimizer)
+        except WeightsDifferError:  # each rank may be trying a point of its own, as under SAM
+            watch.checks_again = True
         return loss
 
-    if "closure" in named:
-        return arguments, {**named, "closure": checked}
-    return (optimizer, checked, *arguments[2:]), named
+    if is_positional:
+        return (optimizer, checked, *arguments[2:]), named
+    return arguments, {**named, "closure": checked}
+
+
+@functools.cache
+def _takes_a_closure_first(step: Callable[..., Any]) -> bool:
+    """A wrapper with `*args` is taken to pass them on to torch's."""
+    first_two = list(inspect.signature(step).parameters.values())[:2]
+    return any(each.name == "closure" or each.kind is each.VAR_POSITIONAL for each in first_two)
 
 
 @not_compiled
 def _after_step(optimizer: Optimizer, _arguments: object, _named: object) -> None:
-    if slots and (watch := _watches.get(optimizer)) and watch._changes == Replica.changes:
+    if not slots or (watch := _watches.get(optimizer)) is None:
+        return
+    if watch.checks_again:
+        watch.checks_again = False
+        watch.run(optimizer)
+    if watch._changes == Replica.changes:
         for check, _ in watch.checks:
             check.end()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from .._compat import not_compiled
 from .._groups import lone_context
 from .._replica import join
 from .._replica.binding import Binding, Outdated
-from .._replica.parameter_list import ParameterList
+from .._replica.parameter_list import Entry, ParameterList
 from .._replica.replica import Replica
 from .._replica.slot import Slot, slot_of
 from .._replica.step_check import StepCheck
@@ -25,7 +26,7 @@ from .._replica.torch_optimizers import checks_for, run_check
 from .._tensors import broadcast_tensors, to_torch
 from . import _shared_weights
 from ._engine import Engine, Member
-from ._members import members_of, named_weights, replicas_of
+from ._members import host_of, members_of, named_weights, replicas_of
 from ._rules import GroupRule, defaults_of, refuse_foreign_keys
 from ._state import StatefulOptimizer
 
@@ -40,6 +41,18 @@ class Report:
     grad_norm: float | None  #: unscaled and before clipping, if the step computed it
     loss_scale: float  #: what `scale` multiplies the next loss by
     non_finite: str | None  #: the first parameter whose gradient was not finite
+
+
+def _abandoned(listed: ParameterList, entries: Sequence[Entry]) -> set[int]:
+    """When a list gains outside parameters: the ids of those in it whose optimizers are gone."""
+    outside = {id(each.weights) for each in listed.entries if each.outside}
+    if not outside or all(id(each.weights) in listed.index for each in entries if each.outside):
+        return set()
+    gc.collect()  # so that all ranks find the same ones alive
+    groups = (
+        group for each in join.live_optimizers() for group in getattr(each, "param_groups", ())
+    )
+    return outside - {id(weights) for group in groups for weights in group["params"]}
 
 
 class Optimizer(StatefulOptimizer):
@@ -189,8 +202,9 @@ class Optimizer(StatefulOptimizer):
         """Makes the engine match the groups and tensors as they are now, and keeps the state."""
         for replica in Replica.holding([w for group in self.param_groups for w in group["params"]]):
             replica.refresh()
-        replicas = replicas_of(self.param_groups)
-        host = self._owner or next(iter(replicas), None)
+        if self._owner is not None and self._owner.lost is not None:  # it was wrapped again
+            self._owner = next(iter(replicas_of(self.param_groups)), self._owner)
+        host = self._owner or host_of(self.param_groups)
         old, before = self._engine, self._engine.members if self._engine else []
         clips = self._options["max_gradient_norm"] is not None
         members = members_of(self.param_groups, host, before, clips=clips)
@@ -255,7 +269,7 @@ class Optimizer(StatefulOptimizer):
     def _list_for(self, host: Replica | None, members: Sequence[Member]) -> ParameterList:
         entries = [member.entry for member in members]
         if host is not None:
-            host.admit(entries)
+            host.admit(entries, unwanted=_abandoned(host.listed, entries))
             return host.listed
         listed = self._engine.listed if self._engine and not self._check else None
         wanted = {id(entry.weights) for entry in entries}
@@ -314,7 +328,7 @@ class Optimizer(StatefulOptimizer):
             failure = error
         assert self._engine is not None
         if self._check is not None and (outcome := self._check.run(failure)).someone_is_out:
-            broadcast_value(self._check.replica.group, self._engine.rules, outcome.leader)
+            join.announce(self._check.replica, self, self._engine.rules, outcome)
         return self._engine, sums
 
     def _bind(self, *, gradients: bool = True) -> dict[Slot, torch.Tensor]:
@@ -400,7 +414,7 @@ class Optimizer(StatefulOptimizer):
         assert self._engine is not None
         return self._engine
 
-    def _begin_load(self, saved: Mapping[str, Any], undo: contextlib.ExitStack) -> Engine:
+    def _begin_load(self, saved: Mapping[str, Any], undo: contextlib.ExitStack) -> None:
         """Takes on `_saved_groups`, since those decide what state there is to load. Collective."""
         self._forget_arrays(self._prepare().members)
         undo.callback(self._put_back, dict(vars(self)), list(map(dict, self.param_groups)))
@@ -410,7 +424,7 @@ class Optimizer(StatefulOptimizer):
                 e for e in values.items() if e[0] not in ("rule", "decoupled_weight_decay")
             )
         self._had_momentum = set(saved.get("had_momentum", ()))
-        return self._for_checkpoint()
+        self._prepare()
 
     def _put_back(self, attributes: dict[str, Any], groups: Sequence[dict[str, Any]]) -> None:
         vars(self).update(attributes, _changes=-1)
@@ -418,18 +432,18 @@ class Optimizer(StatefulOptimizer):
             group.clear()
             group.update(values)
 
-    def _end_load(self) -> None:
+    def _end_load(self, users_state: Mapping[torch.Tensor, Mapping[str, Any]]) -> None:
         """The library has loaded hyperparameters too, which the groups overrule."""
         assert self._engine is not None
         self._engine.set_rules(self._rules(), always=True)
         self._last_report()
         self._scale_was_read = False
+        for weights, entry in users_state.items():
+            self._state[weights].update(entry)
 
-    def _stand_in(self, leader: int, *, counted: bool) -> None:
+    def _stand_in(self, rules: Sequence[GroupRule], *, counted: bool) -> None:
         """Takes the others' step, for a rank that has run out of data."""
-        self._prepare()
-        assert self._check is not None
-        engine = self._prepare(broadcast_value(self._check.replica.group, [], leader))
+        engine = self._prepare(rules)
         for slot in self._sliced:
             slot.weights.grad = None
         for entry in engine.whole.entries:

@@ -39,6 +39,14 @@ def replicas_of(groups: Sequence[Mapping[str, Any]]) -> list[Replica]:
     return sorted(replicas, key=lambda each: (each.stages is None, -each.group.size))
 
 
+def host_of(groups: Sequence[Mapping[str, Any]]) -> Replica | None:
+    """For an unsharded optimizer. One with only a rank's own parameters concerns no other rank."""
+    host = next(iter(replicas_of(groups)), None)
+    slots = (slot_of(weights) for group in groups for weights in group["params"])
+    is_shared = any(slot and not slot.local for slot in slots)
+    return host if host and (is_shared or host.stages) else None
+
+
 def members_of(
     groups: Sequence[Mapping[str, Any]],
     host: Replica | None,
@@ -47,9 +55,11 @@ def members_of(
     clips: bool,
 ) -> list[Member]:
     tables = {id(member.entry.weights) for member in before if member.entry.sparse}
-    members = []
+    members, places = [], {key: at for at, key in enumerate(host.slots if host else ())}
     for number, group in enumerate(groups):
-        for name, weights in named_weights(group, number):
+        # In the model's order, since the group's may have come from a set.
+        named = sorted(named_weights(group, number), key=lambda each: places.get(id(each[1]), -1))
+        for name, weights in named:
             slot = slot_of(weights)
             owner = slot and slot.owner()
             if slot and owner is host:

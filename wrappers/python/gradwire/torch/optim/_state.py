@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -126,13 +126,22 @@ class StatefulOptimizer(torch.optim.Optimizer):
                 self._state.get(member.entry.weights, {}).pop(key, None)
         self._lent, self._lent_values = None, []
 
-    def _saved_groups(self) -> dict[str, Any]:
-        """What a checkpoint needs beside the library's state."""
+    def _saved_groups(self, keys: Mapping[int, str]) -> dict[str, Any]:
+        """What a checkpoint needs beside the library's state. `keys` are by the weights' ids."""
         groups = [
             {key: value for key, value in group.items() if key not in ("params", "param_names")}
             for group in self.param_groups
         ]
-        return {"groups": groups, "had_momentum": sorted(self._had_momentum)}
+        users_state = {
+            keys[id(weights)]: {k: v for k, v in entry.items() if k not in ("step", *_ARRAYS)}
+            for weights, entry in self._state.items()
+            if id(weights) in keys and entry.keys() - {"step", *_ARRAYS}
+        }
+        return {
+            "groups": groups,
+            "had_momentum": sorted(self._had_momentum),
+            "users_state": users_state,
+        }
 
     def _replace_engine(
         self, engine: Engine, members: Sequence[Member], rules: Sequence[GroupRule]
