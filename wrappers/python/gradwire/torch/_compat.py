@@ -69,8 +69,8 @@ def tensors_on(storage: torch.UntypedStorage) -> int:
 
 def leave_a_copy(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     """Gives every tensor on `storage` a copy of its memory, and returns the memory itself."""
-    memory = storage.clone()  # type: ignore[no-untyped-call]
-    storage._swap_data_ptr_(memory)
+    memory = storage.clone()
+    storage._swap_data_ptr_(memory)  # type: ignore[attr-defined]
     return cast(torch.UntypedStorage, memory)
 
 

@@ -38,11 +38,9 @@ class Buckets:
         for slot in self.slots:
             slot.index, slot.view = -1, None
 
-    def reclaim(self, slot: Slot, gradient: torch.Tensor | None) -> None:
-        """Before a new `gradient` overwrites the last: one that the user has kept gets a copy."""
-        if (view := slot.view) is None or tensors_on(self._storages[slot]) == 1:
-            return
-        if gradient is None or not gradient.is_set_to(view):
+    def reclaim(self, slot: Slot) -> None:
+        """Before a new gradient overwrites the last: one that the user has kept gets a copy."""
+        if (view := slot.view) is not None and tensors_on(self._storages[slot]) > 1:
             memory = self._storages[slot] = leave_a_copy(self._storages[slot])
             slot.view = view.new_empty(0).set_(memory, 0, view.shape, view.stride())
 

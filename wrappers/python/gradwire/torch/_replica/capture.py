@@ -181,17 +181,23 @@ class Capture:
 
     def _take(self, slot: Slot) -> None:
         assert self.buckets is not None
-        weights, gradient, exact = slot.weights, slot.weights.grad, slot.float32_sum
-        self.buckets.reclaim(slot, gradient)
-        if gradient is None:
+        weights, exact = slot.weights, slot.float32_sum
+        if (gradient := weights.grad) is None:
+            self.buckets.reclaim(slot)
             if exact is not None:
                 exact.reset()
             return
-        taken = self._ready[slot] = self._into_bucket(slot, gradient)
-        if not slot.sparse:
+        require_layout(slot.name, gradient, slot.sparse)
+        if (taken := slot.view) is None:
+            taken = gradient.detach()
+        else:
             if not gradient.is_set_to(taken):
+                self.buckets.reclaim(slot)
+                assert slot.view is not None
+                taken = self._intake.move(gradient, slot.view)
                 weights.grad = taken.detach()
             self._ready_bytes += taken.nbytes
+        self._ready[slot] = taken
         if exact is not None:
             exact.resume(taken)
         if weights.is_cuda:
