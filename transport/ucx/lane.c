@@ -1,7 +1,8 @@
 /*
  * UCX only ever sees the lane's own slots, never a caller's memory: its sends cannot be cancelled,
  * and a caller must be free to reuse its buffers after a failure. Sends are synchronous, so one
- * completes only when it has met a slot. That is both the flow control and the receipt.
+ * completes only when it has met a slot. That is the flow control, and for a small frame also the
+ * receipt. A large one may still be in this host's socket then, so a probe follows the last.
  *
  * The first such send makes UCX exchange wire-up messages with the peer. UCX 1.13 aborts the
  * process if a connection fails while one of those is queued on it. So frames are held until a beat
@@ -11,6 +12,9 @@
 #include "transport/ucx/worker.h"
 
 #include <string.h>
+
+/* Every transport sends this much, with UCX's headers, in one piece. */
+enum { LARGEST_SMALL_FRAME = 4096 };
 
 typedef struct ucx_lane ucx_lane;
 typedef enum { IDLE, POSTED, DONE, FAILED } transfer_state;
@@ -35,6 +39,8 @@ struct ucx_lane {
     size_t frame_bytes;
     uint64_t sent, received;
     transfer out[GWI_LANE_SLOTS], in[GWI_LANE_SLOTS], notice_out, notice_in;
+    transfer probe; /* an empty beat, which the peer's worker acknowledges and ignores */
+    bool needs_probe;
     gwi_error cause_out, cause_in;
 };
 
@@ -99,13 +105,14 @@ static void send_now(transfer *work) {
         .cb.send = on_sent,
         .user_data = work,
     };
+    const uint64_t tag = work == &lane->probe ? GWI_BEAT_TAG : lane->out_tag | is_notice;
     ucp_ep_h endpoint = gwi_ucx_endpoint(lane->ucx, lane->peer);
     if (!endpoint) {
         on_sent(NULL, UCS_ERR_UNREACHABLE, work);
         return;
     }
     void *request = (is_notice ? gwi_ucp.ucp_tag_send_nbx : gwi_ucp.ucp_tag_send_sync_nbx)(
-        endpoint, work->data, work->bytes, lane->out_tag | is_notice, &options);
+        endpoint, work->data, work->bytes, tag, &options);
     if (!UCS_PTR_IS_PTR(request))
         on_sent(NULL, UCS_PTR_STATUS(request), work);
 }
@@ -157,6 +164,7 @@ static void *reserve(gwi_lane *base) {
 
 static void commit(gwi_lane *base, size_t bytes) {
     ucx_lane *lane = lane_of(base);
+    lane->needs_probe |= bytes > LARGEST_SMALL_FRAME;
     post_send(&lane->out[lane->sent++ % GWI_LANE_SLOTS], bytes);
 }
 
@@ -182,7 +190,11 @@ static bool is_settled(gwi_lane *base) {
     for (int i = 0; i < GWI_LANE_SLOTS; i++)
         if (progressed(&lane->out[i]) == POSTED)
             return false;
-    return true;
+    if (lane->needs_probe && progressed(&lane->probe) != POSTED) {
+        lane->needs_probe = false;
+        post_send(&lane->probe, 0);
+    }
+    return progressed(&lane->probe) != POSTED && !lane->needs_probe;
 }
 
 static void hang_up(gwi_lane *base, const gwi_error *cause) {
@@ -253,6 +265,7 @@ gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, u
         made->in[i] = (transfer){.data = data + stride, .lane = made};
         post_receive(&made->in[i], frame_bytes, made->in_tag);
     }
+    made->probe = (transfer){.lane = made};
     made->notice_out = (transfer){.data = (char *)&made->cause_out, .lane = made};
     made->notice_in = (transfer){.data = (char *)&made->cause_in, .lane = made};
     /* The last byte stays zero and ends the message. */
