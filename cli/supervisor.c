@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
@@ -222,6 +223,8 @@ int supervise(job_options options, char **words, const sigset_t *signals) {
             job.relays[2 * rank + i] =
                 (relay){.source = outputs[i], .target = STDOUT_FILENO + i, .rank = rank};
     }
+    if (command != words)
+        free(command);
     pthread_t writer;
     errno = pthread_create(&writer, NULL, write_output, NULL);
     if (errno) {
