@@ -104,7 +104,7 @@ def cases(quick: bool) -> list[Case]:
         beside_stock("step_sharded_whole", "dense_model", 1),
         *(
             budget(f"checks_{model}", partial(percent_in_checks, model), 2, "% of a step")
-            for model in ("dense", "sharded", "sparse", "transformer")
+            for model in ("dense", "sharded", "sparse", "transformer", "small_tensors", "tiny")
         ),
     ]
     if quick:

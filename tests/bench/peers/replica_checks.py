@@ -57,6 +57,9 @@ def make(name: str) -> tuple[nn.Module, torch.Tensor]:
         table = nn.EmbeddingBag(1_000_000, 64, mode="sum", sparse=True)
         head = nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 1)
         return nn.Sequential(table, *head), torch.randint(1_000_000, (2048, 32))
+    if name == "small_tensors":
+        layers = (nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64)) for _ in range(100))
+        return nn.Sequential(*layers), torch.randn(32, 64)
     if name == "tiny":
         return nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1)), torch.randn(32, 64)
     return nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(24))), torch.randn(32, 1024)
@@ -86,8 +89,7 @@ for owner, names in {
     for each in names:
         count_time_in(owner, each)
 
-checks, steps = zip(*[step() for _ in range(3 + STEPS)][3:], strict=True)
-share = statistics.median(checks) / statistics.median(steps)
+times = [step() for _ in range(3 + STEPS)][3:]
 if model._replica.group.rank == 0:
-    print("percent:", 100 * share)
-    print("seconds:", statistics.median(checks), statistics.median(steps))
+    print("percent:", *(100 * checks / whole for checks, whole in times))
+    print("seconds in the checks:", statistics.median(checks for checks, _ in times))
