@@ -47,8 +47,8 @@ refused() {
 }
 
 echo "The git URL builds and installs"
-# One architecture is quicker, and .ci/steps/cuda.sh compiles them all.
-GRADWIRE_CONFIGURE_FLAGS='--with-ucx=yes --with-cuda=yes CUDA_ARCHS=sm_80' \
+# One architecture and no optimizing are quicker, and other steps compile the rest.
+GRADWIRE_CONFIGURE_FLAGS='--with-ucx=yes --with-cuda=yes CUDA_ARCHS=sm_80 CFLAGS=-O0' \
     quietly "$tools/bin/pip" wheel --no-deps -w built "git+file://$work/repository"
 install_in plain built/gradwire-*-py3-none-linux_*.whl
 inside plain python "$checks/installed.py"

@@ -4,6 +4,7 @@ A check is a function that every rank calls. `on_ranks` turns it into a test for
 """
 
 import functools
+import gc
 import importlib
 import os
 import sys
@@ -101,6 +102,7 @@ def _be_a_rank(backend, *names):
         outcome.write_text("passed")
     if backend != "none":
         dist.barrier()
+        gc.collect()  # or torch's wrappers keep Gloo's threads running while Python ends
         dist.destroy_process_group()
 
 

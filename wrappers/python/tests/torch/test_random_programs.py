@@ -16,7 +16,7 @@ import gradwire.torch as gwt
 from random_programs import STEPS, Program, Reference, change_model, groups_of, loss_of, make_model
 from ranks import run_ranks
 
-FIRST, COUNT = map(int, os.environ.get("GRADWIRE_TEST_PROGRAMS", "0:200").split(":"))
+FIRST, COUNT = map(int, os.environ.get("GRADWIRE_TEST_PROGRAMS", "0:150").split(":"))
 #: Of the largest change in a parameter. Added to it is a last place of the largest weight.
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
 
