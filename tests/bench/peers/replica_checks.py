@@ -14,9 +14,9 @@ import torch
 from torch import nn
 
 import gradwire.torch as gwt
+from gradwire.torch._replica.autograd_hooks import Hook
 from gradwire.torch._replica.barrier import Barrier
 from gradwire.torch._replica.buckets import Buckets
-from gradwire.torch._replica.hook import Hook
 from gradwire.torch._replica.replica import Replica
 from gradwire.torch._replica.step_check import StepCheck
 

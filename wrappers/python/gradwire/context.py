@@ -187,11 +187,11 @@ os.register_at_fork(after_in_child=_forget_lock)
 
 
 def _torch_world() -> ModuleType | None:
-    """`gradwire.torch._world`, if the program has imported PyTorch."""
+    """`gradwire.torch.backend._world`, if the program has imported PyTorch."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is None or not distributed.is_available():
         return None
-    return importlib.import_module(".torch._world", __package__)
+    return importlib.import_module(".torch.backend._world", __package__)
 
 
 def reconcile_with_torch() -> None:

@@ -1,14 +1,14 @@
 """Gradwire for PyTorch: drop-ins for DistributedDataParallel and torch.optim."""
 
 from . import optim
-from ._batches import Microbatches
-from ._groups import shrink
 from .backend import average_hook
+from .backend._groups import shrink
 from .channel import Channel, Incoming, Received, Sent
 from .checkpoint import load, save
 from .grid import Grid
 from .parallel import DistributedDataParallel
 from .pipeline import Pipeline
+from .pipeline._batches import Microbatches
 
 __all__ = [
     "Channel",

@@ -21,7 +21,8 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradwire import Tensor
-from gradwire.torch import _extension, _tensors, _work
+from gradwire.torch import _extension, _tensors
+from gradwire.torch.backend import _work
 
 _extension.loaded = None  # it asks torch's C++ where a tensor lies
 

@@ -59,7 +59,7 @@ def lines_run_for_transfers(count):
     got, lines = torch.zeros(count, 1), itertools.count()
 
     def trace(frame, *_):
-        if frame.f_code.co_filename == gradwire.torch._mailbox.__file__:
+        if frame.f_code.co_filename == gradwire.torch.backend._p2p.__file__:
             next(lines)
             return trace
 

@@ -95,7 +95,7 @@ def test_any_value_arrives(open_channel):
         torch.sparse_coo_tensor([[3, 0, 3]], [1, 2, 4], (5,), check_invariants=True),
     )
     channel = open_channel()
-    posing_as_notes = gwt._notes.to_entry({0: {"value": 1}})
+    posing_as_notes = gwt.channel._metadata.to_entry({0: {"value": 1}})
     for message in (values, (), values[:1], (None, posing_as_notes)):
         channel.send(message)
         assert_same(channel.recv(), message)
@@ -167,13 +167,13 @@ def test_a_send_that_copies_does_not_hold_the_senders_memory(open_channel):
 @on_both_transports
 def test_a_slow_receiver_holds_the_sender_back(open_channel):
     channel, gate = open_channel(), open_channel("gate")
-    count = gwt._outbox.MAX_MESSAGES + 50
+    count = gwt.channel._send_queue.MAX_MESSAGES + 50
     if RANK == 0:
         for number in range(count):
             if number == count - 100:
                 gate.send(())
             channel.send([number])
-            assert len(channel._outbox._sends) <= gwt._outbox.MAX_MESSAGES
+            assert len(channel._outbox._sends) <= gwt.channel._send_queue.MAX_MESSAGES
         channel.flush()
     else:
         gate.recv()

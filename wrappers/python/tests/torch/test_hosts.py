@@ -19,7 +19,7 @@ from ranks import ROOT, run_command
 def test_a_store_serves_whatever_dead_ranks_left_in_it():
     from torch.distributed import HashStore
 
-    from gradwire.torch._store import StoreExchange
+    from gradwire.torch.backend._bootstrap import StoreExchange
 
     store = HashStore()
     store.set_timeout(timedelta(seconds=0.05))

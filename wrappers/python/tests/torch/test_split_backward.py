@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-from gradwire.torch._split_backward import SplitBackward
+from gradwire.torch.pipeline._split_backward import SplitBackward
 
 
 class CountProducts(TorchDispatchMode):

@@ -12,8 +12,8 @@ from ...tensor import Tensor, stream_code
 from .._compat import leave_a_copy, tensors_on
 from .._devices import first_card, stream_on
 from .._tensors import set_rows, table_like, to_torch
+from .param_info import Slot
 from .parameter_list import ParameterList
-from .slot import Slot
 
 
 class Buckets:

@@ -14,12 +14,12 @@ from torch import nn
 from ...errors import StateError, UnsupportedError
 from .._compat import after_backward, backward_fills_grad, hook_not_compiled, version_of
 from .accumulation import joined_rows, require_layout
+from .autograd_hooks import Gradients, Hook, remove_all
 from .barrier import Barrier, Call
 from .buckets import Buckets
-from .hook import Gradients, Hook, remove_all
 from .intake import Intake
+from .param_info import Slot
 from .placeholder import Placeholder
-from .slot import Slot
 
 
 def refuse_step_in_backward(name: str) -> UnsupportedError:

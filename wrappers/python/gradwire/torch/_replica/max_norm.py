@@ -12,7 +12,7 @@ from torch import nn
 from .._agreement import gather_values
 from .._compat import not_compiled
 from .barrier import Barrier, Call
-from .slot import Slot, slot_of
+from .param_info import Slot, slot_of
 
 
 @not_compiled

@@ -25,9 +25,9 @@ from .barrier import Barrier
 from .broadcast import Buffers, broadcast_weights
 from .buckets import Buckets
 from .capture import Capture, refuse_step_in_backward
+from .param_info import Slot, removed, slot_of, slots
 from .parameter_list import Entry, ParameterList
 from .placeholder import Placeholder, ShardedGradient
-from .slot import Slot, removed, slot_of, slots
 
 BUCKET_BYTES = 25 << 20
 _form_of = operator.attrgetter("requires_grad", "dtype", "shape", "device")

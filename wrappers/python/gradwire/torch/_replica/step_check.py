@@ -17,8 +17,8 @@ from .._tensors import broadcast_tensors, from_torch
 from .barrier import Call, Outcome
 from .binding import Binding
 from .capture import refuse_step_in_backward
+from .param_info import Slot, slot_of
 from .replica import Replica
-from .slot import Slot, slot_of
 
 #: Samples leave out a GPU's memory, which is read in one step of this many.
 _WHOLE_EVERY = 512

@@ -20,8 +20,8 @@ from torch.optim.optimizer import (
 from ...errors import Error
 from .._compat import not_compiled
 from .binding import Binding, Outdated
+from .param_info import Slot, slot_of, slots
 from .replica import Replica
-from .slot import Slot, slot_of, slots
 from .step_check import StepCheck, WeightsDifferError
 
 #: They choose between implementations of one result.

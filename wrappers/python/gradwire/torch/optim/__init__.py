@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.optim.optimizer import ParamsT
 
-from ._base import Optimizer, Report
+from ._optimizer import Optimizer, Report
 from ._rules import defaults_of
 
 __all__ = [

@@ -14,8 +14,8 @@ from ...optimizer import Optimizer
 from ...tensor import stream_code
 from .._devices import card_of, first_card, stream_on
 from .._replica.binding import Binding
+from .._replica.param_info import slot_of
 from .._replica.parameter_list import Entry, ParameterList
-from .._replica.slot import slot_of
 from .._tensors import from_torch, to_torch
 from ._rules import GroupRule
 

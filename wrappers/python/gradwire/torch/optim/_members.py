@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from ...errors import UnsupportedError
+from .._replica.param_info import slot_of
 from .._replica.parameter_list import Entry
 from .._replica.replica import Replica, entry_of
-from .._replica.slot import slot_of
 from .._tensors import require_trainable
 from ._engine import Member
 

@@ -14,8 +14,8 @@ from ...errors import UnsupportedError
 from ...optimizer import Optimizer as LibraryOptimizer
 from ...optimizer import StepReport
 from ...parameters import Parameters
-from .._groups import lone_context
 from .._replica.parameter_list import Entry
+from ..backend._groups import lone_context
 from ._engine import Engine, Member, check_state, shapes_of
 from ._members import named_weights
 from ._rules import GroupRule, rule_of

@@ -1,0 +1,157 @@
+"""How the ranks of a process group meet, to make a context."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
+
+from ...channel import Channel
+from ...context import Context, Exchange
+from ...errors import DeadlineError
+from ...group import Group
+from .._tensors import from_torch
+
+
+def meet(exchange: Exchange, rank: int, ranks: int, timeout: float | None = None) -> Context:
+    context = Context(rank=rank, ranks=ranks, timeout=timeout, exchange=exchange)
+    context.world.barrier()  # rank 0 may serve a store, and must not exit while others read it
+    return context
+
+
+def meet_as(group: dist.ProcessGroup) -> Context:
+    rank, ranks = group.rank(), group.size()
+    if dist.get_backend(group) in ("mpi", "gradwire"):  # whose groups may have no store
+        return meet(functools.partial(_gather_over, group), rank, ranks)
+    store = dist.distributed_c10d._get_process_group_store(group)
+    return meet(StoreExchange(store, rank, ranks), rank, ranks)
+
+
+def _gather_over(group: dist.ProcessGroup, mine: bytes) -> list[bytes]:
+    parts = [b""] * group.size()
+    dist.all_gather_object(parts, mine, group)
+    return parts
+
+
+def _cut(whole: bytes, size: int) -> list[bytes]:
+    return [whole[start : start + size] for start in range(0, len(whole), size)]
+
+
+class ChannelExchange:
+    """An all-gather among some `members` of a group, which the first of them relays."""
+
+    def __init__(self, group: Group, members: Sequence[int], name: str) -> None:
+        self._relays = group.rank == members[0]
+        peers = members[1:] if self._relays else members[:1]
+        self._channels = [Channel(peer, name, group=group) for peer in peers]
+
+    def __call__(self, mine: bytes) -> list[bytes]:
+        if not self._relays:
+            self._send(mine)
+            return _cut(self._receive()[0], len(mine))
+        parts = [mine, *self._receive()]
+        self._send(b"".join(parts))
+        return parts
+
+    def close(self) -> None:
+        for channel in self._channels:
+            channel.release()
+
+    def _send(self, data: bytes) -> None:
+        tensor = from_torch(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+        for channel in self._channels:
+            channel.send([tensor])
+
+    def _receive(self) -> list[bytes]:
+        tensors = [tensor for channel in self._channels for tensor in channel.receive() if tensor]
+        return [ctypes.string_at(each.address, each.shape[0]) for each in tensors]
+
+
+class LazyStore(Store):
+    """The store that init_process_group makes by default. It opens its port only when used."""
+
+    _connected: Store | None = None
+
+    def connect(self) -> Store:
+        if self._connected is None:
+            store, _, _ = next(rendezvous("env://", dist.get_rank(), dist.get_world_size()))
+            self._connected = PrefixStore("gradwire", store)
+        return self._connected
+
+    def disconnect(self) -> None:
+        self._connected = None
+
+    def _forward(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.connect(), method)(*arguments)
+
+
+for _method in (
+    "set",
+    "get",
+    "add",
+    "compare_set",
+    "delete_key",
+    "wait",
+    "check",
+    "num_keys",
+    "clone",
+):
+    setattr(LazyStore, _method, functools.partialmethod(LazyStore._forward, _method))
+
+
+class StoreExchange:
+    """An all-gather that rank 0 relays, so that messages grow only as the ranks do.
+
+    A store outlives torchrun's restarts, which each host counts differently, and holds what dead
+    ranks left. So rank 0 opens a new session, and tells it to whoever has drawn a ticket.
+    """
+
+    def __init__(self, store: Store, rank: int, ranks: int) -> None:
+        self._store, self._rank, self._ranks = store, rank, ranks
+        self._session = self._round = 0
+
+    def __call__(self, mine: bytes) -> list[bytes]:
+        self._session = self._session or self._find_session()
+        self._round += 1
+        key = f"gradwire/{self._session}/{self._round}"
+        if self._rank == 0:
+            parts = [mine, *self._collect([f"{key}/{rank}" for rank in range(1, self._ranks)])]
+            self._set(key, b"".join(parts))
+            return parts
+        self._set(f"{key}/{self._rank}", mine)
+        return _cut(self._store.get(key), len(mine))
+
+    def _set(self, key: str, value: bytes) -> None:
+        self._store.set(key, value)  # type: ignore[arg-type]
+
+    def _find_session(self) -> int:
+        if self._rank == 0:
+            return self._store.add("gradwire/sessions", 1)
+        return int(self._store.get(f"gradwire/ticket/{self._store.add('gradwire/drawn', 1)}"))
+
+    def _answer_tickets(self) -> None:
+        answered, drawn = (self._store.add(f"gradwire/{name}", 0) for name in ("answered", "drawn"))
+        for ticket in range(answered, drawn):
+            self._set(f"gradwire/ticket/{ticket + 1}", b"%d" % self._session)
+        self._store.add("gradwire/answered", drawn - answered)
+
+    def _collect(self, keys: list[str]) -> list[bytes]:
+        start = time.monotonic()
+        patience = self._store.timeout.total_seconds()  # type: ignore[attr-defined]
+        while self._round == 1 and not self._store.check(keys):
+            waited = time.monotonic() - start
+            if 0 < patience < waited:
+                late = [
+                    f"rank {n}" for n, key in enumerate(keys, 1) if not self._store.check([key])
+                ]
+                raise DeadlineError(f"{', '.join(late)} did not join within {patience:g} s")
+            self._answer_tickets()
+            time.sleep(min(0.001 + waited / 10, 0.1))
+        return self._store.multi_get(keys)

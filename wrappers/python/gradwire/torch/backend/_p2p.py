@@ -1,0 +1,237 @@
+"""Tagged sends and receives. Each pair of ranks shares one channel, whatever tags they use."""
+
+import contextlib
+import ctypes
+import itertools
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+from ...channel import Channel, Message
+from ...errors import DeadlineError, Error, MismatchError, PeerError, StateError
+from ...group import Group
+from ...request import Request
+from ...tensor import Tensor
+from .._devices import card_of, current_card, stream_on
+from .._tensors import from_torch, to_torch
+from ._work import Worker
+
+# The longer that nothing arrives, the less often a thread looks.
+_SHORTEST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.02, 0.5
+
+_Key = TypeVar("_Key")
+_Item = TypeVar("_Item")
+
+
+def _pop_oldest(queues: dict[_Key, deque[_Item]], key: _Key) -> _Item:
+    """Leaves no empty queue behind."""
+    item = queues[key].popleft()
+    if not queues[key]:
+        del queues[key]
+    return item
+
+
+class Receive:
+    """A wish for the next tensor with this tag from `sender`, or with None from any rank."""
+
+    def __init__(
+        self, box: "Mailbox", sender: int | None, tag: int, into: torch.Tensor, number: int
+    ) -> None:
+        self._box, self._into = box, into
+        self._stream = stream_on(card_of(into))
+        self.sender, self.tag, self.number = sender, tag, number
+        self.source: int | None = None
+        self.error: Error | None = None
+
+    def deliver(self, peer: int, tensor: Tensor) -> None:
+        arrived, into = to_torch(tensor), self._into
+        if (arrived.dtype, arrived.numel()) != (into.dtype, into.numel()):
+            self.error = MismatchError(
+                f"rank {peer} sent {arrived.numel()} elements of {arrived.dtype} with tag "
+                f"{self.tag}, but the receiver's tensor has {into.numel()} of {into.dtype}"
+            )
+        elif arrived.is_cpu and into.is_cpu:
+            ctypes.memmove(into.data_ptr(), arrived.data_ptr(), into.nbytes)
+        else:
+            from_torch(into).copy_from(from_torch(arrived.view(into.shape)), stream=self._stream)
+        self.source = peer
+
+    def has_ended(self) -> bool:
+        return self.source is not None or self.error is not None
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._box.wait(self, timeout)
+        if self.error is not None:
+            raise self.error
+        return self.source is not None
+
+
+class _Peer:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.posted: deque[tuple[Message, Request]] = deque()
+        self.unclaimed: dict[int, deque[Tensor]] = {}
+        self.error: Error | None = None
+
+    def post(self) -> None:
+        message = Message()
+        self.posted.append((message, self.channel.receive_into(message, wait=False)))
+
+    def take(self) -> Message | None:
+        """The next message, if it has arrived."""
+        if not self.posted:
+            return None
+        message, request = self.posted[0]
+        try:
+            # Polling the request would count toward the deadline of a rank that owes us nothing.
+            len(message)
+        except StateError:
+            return None
+        request.wait()
+        return self.posted.popleft()[0]
+
+
+class Mailbox:
+    """Matches arrivals to receives by sender and tag, each in order. Any thread may use it."""
+
+    def __init__(self, group: Group, timeout: float, abort: Callable[[], None]) -> None:
+        self._group, self._timeout = group, timeout
+        self._lock = threading.Lock()
+        self._peers: dict[int, _Peer] = {}
+        # Both by the sender that the receives name, where None is any. The first also by tag.
+        self._wanted: dict[tuple[int | None, int], deque[Receive]] = {}
+        self._counts: Counter[int | None] = Counter()
+        self._numbers = itertools.count()
+        self._courier = Worker(abort)
+        self._watching = False
+        self._active_at = 0.0
+
+    def _peer(self, rank: int, first: torch.Tensor) -> _Peer:
+        if rank not in self._peers:
+            # Named now, since the courier's thread has no current GPU.
+            card = card_of(first) if first.is_cuda else current_card()
+            channel = Channel(rank, "torch.distributed", group=self._group, cuda_device=card)
+            self._peers[rank] = _Peer(channel)
+        return self._peers[rank]
+
+    def _senders(self, rank: int | None) -> list[int]:
+        if rank is not None:
+            return [rank]
+        return [each for each in range(self._group.size) if each != self._group.rank]
+
+    def send(self, rank: int, tag: int, tensor: torch.Tensor) -> Request:
+        message = Message([from_torch(torch.tensor(tag)), from_torch(tensor)])
+        with self._lock:
+            return self._peer(rank, tensor).channel.send(
+                message, wait=False, stream=stream_on(card_of(tensor))
+            )
+
+    def receive(self, rank: int | None, tag: int, into: torch.Tensor) -> Receive:
+        """With no `rank`, from any. `into` is contiguous."""
+        with self._lock:
+            wish = Receive(self, rank, tag, into, next(self._numbers))
+            for number, peer in [(each, self._peer(each, into)) for each in self._senders(rank)]:
+                if tag in peer.unclaimed:
+                    wish.deliver(number, _pop_oldest(peer.unclaimed, tag))
+                    return wish
+            wish.error = self._why_hopeless(rank)
+            if wish.error is not None:
+                return wish
+            self._wanted.setdefault((rank, tag), deque()).append(wish)
+            self._counts[rank] += 1
+            self._active_at = time.monotonic()
+            self._advance()
+            if self._wanted and not self._watching:
+                self._watching = True
+                self._courier.submit(self._watch)
+        return wish
+
+    def _watch(self) -> None:
+        """A message with another tag can use up a posted receive while the caller is elsewhere."""
+        while True:
+            quiet = time.monotonic() - self._active_at
+            time.sleep(min(_SHORTEST_LOOK_SECONDS + quiet / 4, _LONGEST_LOOK_SECONDS))
+            with self._lock:
+                self._advance()
+                if not self._wanted:
+                    self._watching = False
+                    return
+
+    def _take_wish(self, sender: int | None, tag: int) -> Receive:
+        self._counts[sender] -= 1
+        return _pop_oldest(self._wanted, (sender, tag))
+
+    def _sort(self, rank: int, message: Message) -> None:
+        label, tensor = message
+        assert label is not None and tensor is not None
+        tag = ctypes.c_int64.from_address(label.address).value
+        self._active_at = time.monotonic()
+        if senders := [each for each in (rank, None) if (each, tag) in self._wanted]:
+            first = min(senders, key=lambda each: self._wanted[each, tag][0].number)
+            self._take_wish(first, tag).deliver(rank, tensor)
+        else:
+            self._peers[rank].unclaimed.setdefault(tag, deque()).append(tensor)
+
+    def _advance(self) -> None:
+        """Sorts what has arrived, and keeps a receive posted for each wish that a peer may meet."""
+        for rank, peer in self._peers.items():
+            try:
+                while peer.error is None and (wishes := self._counts[rank] + self._counts[None]):
+                    if (message := peer.take()) is not None:
+                        self._sort(rank, message)
+                    elif len(peer.posted) < wishes:
+                        peer.post()
+                    else:
+                        break
+            except Error as error:
+                peer.error = error
+                self._fail_hopeless(rank)
+
+    def _fail_hopeless(self, lost: int) -> None:
+        errors = {sender: self._why_hopeless(sender) for sender in (lost, None)}
+        for sender, tag in list(self._wanted):
+            while errors.get(sender) and (sender, tag) in self._wanted:
+                self._take_wish(sender, tag).error = errors[sender]
+
+    def _why_hopeless(self, sender: int | None) -> Error | None:
+        """A rank that has left does not fail a receive that another may yet meet."""
+        ranks = self._senders(sender)
+        errors = [
+            error for rank in ranks if (peer := self._peers.get(rank)) and (error := peer.error)
+        ]
+        if fatal := [error for error in errors if not isinstance(error, PeerError)]:
+            return fatal[0]
+        if len(errors) < len(ranks):
+            return None
+        return errors[0] if errors else PeerError("there is no other rank to receive from")
+
+    def _time_out(self, wish: Receive) -> None:
+        wishes = self._wanted[wish.sender, wish.tag]
+        wishes.remove(wish)
+        wishes.appendleft(wish)
+        self._take_wish(wish.sender, wish.tag).error = DeadlineError(
+            f"no rank sent tag {wish.tag} in {self._timeout} s"
+        )
+
+    def wait(self, wish: Receive, timeout: float | None) -> None:
+        start, pause, senders = time.monotonic(), 1e-5, self._senders(wish.sender)
+        while not wish.has_ended():
+            with self._lock:
+                self._advance()
+                if wish.has_ended():
+                    return
+                waited = time.monotonic() - start
+                if timeout is None and waited > self._timeout and len(senders) > 1:
+                    return self._time_out(wish)
+                next_in = self._peers[senders[0]].posted[0][1] if len(senders) == 1 else None
+            if timeout is not None and waited >= timeout:
+                return
+            if next_in is None:
+                time.sleep(pause := min(2 * pause, 1e-3))
+                continue
+            with contextlib.suppress(Error):  # _advance() meets it too, and knows whom it concerns
+                next_in.wait(None if timeout is None else timeout - waited)

@@ -1,0 +1,169 @@
+"""The `Work` objects of the backend, and the threads that complete their futures."""
+
+import atexit
+import contextlib
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Protocol
+
+import torch
+import torch.distributed as dist
+from torch.futures import Future
+
+from ...errors import DeadlineError, Error
+from .._devices import finish_on, first_card
+
+
+class Pending(Protocol):
+    """Something to wait for, as a `gradwire.Request` is."""
+
+    def wait(self, timeout: float | None = None) -> bool: ...
+
+
+class Worker:
+    """Runs jobs in order on a thread that lives only while there are some.
+
+    A thread that is inside torch when Python exits kills the process. So at exit `interrupt` is
+    called to end the current job, and the thread is joined.
+    """
+
+    _LINGER_SECONDS = 1.0
+
+    def __init__(self, interrupt: Callable[[], None]) -> None:
+        self._interrupt = interrupt
+        self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._process = os.getpid()
+
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def submit(self, job: Callable[[], object]) -> None:
+        with self._lock:
+            self._jobs.put(job)
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name="gradwire", daemon=True)
+                self._thread.start()
+                _running.add(self)
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                if (job := self._jobs.get(timeout=self._LINGER_SECONDS)) is None:
+                    return
+                job()
+            except queue.Empty:
+                job = None  # it holds tensors, which must be freed while exit still waits for us
+                with self._lock:
+                    if self._jobs.empty():
+                        self._thread = None
+                        _running.discard(self)
+                        return
+
+    def stop(self) -> None:
+        if self._process != os.getpid() or (thread := self._thread) is None:
+            return
+        self._jobs.put(None)
+        thread.join(self._LINGER_SECONDS)
+        if thread.is_alive():
+            with contextlib.suppress(Error):
+                self._interrupt()
+            thread.join()
+
+
+_running: set[Worker] = set()
+
+
+@atexit.register
+def _stop_workers() -> None:
+    for worker in list(_running):
+        worker.stop()
+
+
+class Work(dist.Work):
+    """Waits for `pending`, then runs `finish` once to put the results where the caller wants."""
+
+    def __init__(
+        self,
+        pending: Sequence[Pending],
+        results: list[torch.Tensor],
+        worker: Worker,
+        finish: Sequence[Callable[[], object]] = (),
+    ) -> None:
+        super().__init__()
+        self._pending, self._results, self._worker, self._finish = pending, results, worker, finish
+        self._lock = threading.Lock()
+        self._ended = False
+        self._error: Exception | None = None
+        self._future: Future[list[torch.Tensor]] | None = None
+
+    def settle(self, timeout: float | None = None) -> bool:
+        """Whether the work has ended, well or badly, within `timeout` seconds."""
+        if self._ended:
+            return True
+        until = None if timeout is None else time.monotonic() + timeout
+        try:
+            for each in self._pending:
+                if not each.wait(None if until is None else max(until - time.monotonic(), 0)):
+                    return False
+            with self._lock:
+                finish, self._finish = self._finish, ()
+                for step in finish:
+                    step()
+                if finish:  # this may not be the thread, or the stream, that reads the results
+                    finish_on(first_card(self._results))
+        except Exception as error:
+            self._error = self._error or error
+        self._ended, self._pending = True, ()
+        return True
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Raises the work's error. As in torch, a timeout of zero means none."""
+        seconds = timeout.total_seconds() if timeout else None
+        if not self.settle(seconds):
+            raise DeadlineError(f"the work has not ended after {seconds} s; it goes on")
+        if self._error is not None:
+            raise self._error
+        return True
+
+    def is_completed(self) -> bool:
+        return self.settle(0)
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> Exception | None:
+        self.settle(0)
+        return self._error
+
+    def result(self) -> list[torch.Tensor]:
+        self.wait()
+        return self._results
+
+    def synchronize(self) -> None:
+        """Work ends once the GPU has finished it, so there is no stream to order."""
+
+    def get_future(self) -> Future[list[torch.Tensor]]:
+        # `Future.set_exception` crashes DDP's backward, and `_create_work_from_future` swallows
+        # errors. A callback that raises is the one way of failing that C++ callers see.
+        if self._future is None:
+            card = first_card(self._results)
+            ended: Future[None] = Future(devices=None if card is None else [f"cuda:{card}"])
+            outcome = [self]  # emptied once used: the collector cannot see a cycle through C++
+            self._future = ended.then(lambda _: outcome.pop().result())
+
+            def complete() -> None:
+                self.settle()
+                ended.set_result(None)
+
+            # A callback may wait for a future of its own, as DDP's PowerSGD hook does.
+            if self._ended or self._worker.is_current():
+                complete()
+            else:
+                self._worker.submit(complete)
+        return self._future

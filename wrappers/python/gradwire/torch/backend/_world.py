@@ -1,0 +1,142 @@
+"""Keeps the default context and torch's default group on the same ranks, whichever comes first.
+
+If the program has made torch's group, the default context is that job's. If not, a stand-in group
+runs on the default context, and gives way when the program calls init_process_group after all.
+Only `join` is collective.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+import weakref
+from typing import Any
+
+import torch.distributed as dist
+from torch.distributed import distributed_c10d
+
+from ...context import Context, reconcile_with_torch
+from ...errors import MismatchError, StateError
+from .._patches import intercept
+from . import ProcessGroupGradwire
+from ._bootstrap import LazyStore, meet_as
+
+_contexts: weakref.WeakKeyDictionary[dist.ProcessGroup, Context] = weakref.WeakKeyDictionary()
+#: Those that a process group has had. A program may make a new group to get past a failure.
+_used: weakref.WeakSet[Context] = weakref.WeakSet()
+#: Those whose ranks came from a process group, and perhaps not from a launcher.
+_joined: weakref.WeakSet[Context] = weakref.WeakSet()
+_store = LazyStore()
+
+
+def _stand_in() -> ProcessGroupGradwire | None:
+    group = dist.group.WORLD
+    return group if isinstance(group, ProcessGroupGradwire) and group.is_stand_in else None
+
+
+def programs_group() -> dist.ProcessGroup | None:
+    """Torch's default group, if the program made it."""
+    return None if _stand_in() else dist.group.WORLD
+
+
+def _stand_in_for(context: Context | None) -> None:
+    """Makes torch's default group the ranks of `context`, or nothing."""
+    if group := _stand_in():
+        if context is not None and group.world is context.world:
+            return
+        dist.destroy_process_group()
+    _store.disconnect()
+    if context is None:
+        return
+    rank, ranks, hook = context.world.rank, context.world.size, sys.excepthook
+    _init_process_group("gradwire", rank=rank, world_size=ranks, store=_store, pg_options=context)
+    sys.excepthook = hook  # torch's puts the rank before each line, which nobody has asked for
+    _contexts[distributed_c10d._get_default_group()] = context
+
+
+def _difference(context: Context, group: dist.ProcessGroup) -> str | None:
+    world = context.world
+    if (world.rank, world.size) == (group.rank(), group.size()):
+        return None
+    return (
+        f"this process is rank {world.rank} of {world.size} in Gradwire's default context, but "
+        f"rank {group.rank()} of {group.size()} in torch's default group: call "
+        "init_process_group before making models, optimizers, channels or contexts"
+    )
+
+
+def _is_open(context: Context) -> bool:
+    try:
+        context.counters()
+    except StateError:  # inherited through fork
+        return False
+    return not context._is_closed
+
+
+def _known(group: dist.ProcessGroup) -> Context | None:
+    context = _contexts.get(group)
+    return context if context is not None and context._address is not None else None
+
+
+def join(group: dist.ProcessGroup) -> Context:
+    """The context of a process group. The first call is collective."""
+    if (context := _known(group)) is None:
+        context = _contexts[group] = meet_as(group)
+        _used.add(context)
+        _joined.add(context)
+    return context
+
+
+def impose(context: Context | None) -> None:
+    """Takes the program's choice of a default context, unless torch's group has other ranks."""
+    if (group := programs_group()) is None:
+        if context is not None:
+            _joined.discard(context)
+        _stand_in_for(context)
+    elif context is None:
+        _contexts.pop(group, None)
+    elif difference := _difference(context, group):
+        raise MismatchError(difference)
+    else:
+        _contexts[group] = context
+        _used.add(context)
+
+
+def reconcile(default: Context | None) -> Context | None:
+    """The default context, now that torch's group may have changed. None if it must be made."""
+    if (group := programs_group()) is None:
+        # A launcher's job outlives the group that it was joined through; that of mp.spawn does not.
+        if default is not None and default in _joined:
+            default = default if os.environ.get("WORLD_SIZE") == str(default.ranks) else None
+        _stand_in_for(default)
+        return default
+    if group in _contexts or default is None or default in _used or not _is_open(default):
+        return _known(group)
+    if difference := _difference(default, group):
+        default.abort(difference)  # or what was made on it would go on with the wrong ranks
+        return None
+    impose(default)
+    return default
+
+
+def _init_in_place_of_stand_in(*arguments: Any, **options: Any) -> None:
+    if _stand_in():
+        _stand_in_for(None)
+    try:
+        _init_process_group(*arguments, **options)
+    finally:
+        reconcile_with_torch()
+
+
+def _new_group_with_store(*arguments: Any, **options: Any) -> Any:
+    """Other backends need a real store, which rank 0 may serve even if it is no member."""
+    backend = inspect.signature(_new_group).bind(*arguments, **options).arguments.get("backend")
+    if _stand_in() and backend and backend.lower() != "gradwire":
+        _store.connect()
+    return _new_group(*arguments, **options)
+
+
+_init_process_group = intercept(distributed_c10d.init_process_group, _init_in_place_of_stand_in)
+_new_group = intercept(distributed_c10d.new_group, _new_group_with_store)
+reconcile_with_torch()  # the default context may be older than the import of torch

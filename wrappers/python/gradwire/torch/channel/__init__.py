@@ -1,0 +1,252 @@
+"""Channels that carry any tuple between two ranks, and its gradients back."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Generic, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ... import channel as plain
+from ...errors import ArgumentError, Error
+from ...group import Group
+from ...request import _FINISHED, Request, _abort
+from .. import _extension
+from .._devices import current_card, first_card, stream_on
+from .._tensors import from_torch
+from ..backend._groups import context_of
+from . import _message, _metadata
+from ._metadata import Note
+from ._send_queue import Outbox, free_name
+
+Gradients = tuple[torch.Tensor | None, ...]
+_Result = TypeVar("_Result")
+
+
+class Sent:
+    """A message on its way. `Channel.recv_gradients` takes it."""
+
+    def __init__(
+        self, request: Request, message: plain.Message, count: int, notes: dict[int, Note]
+    ) -> None:
+        self._request, self._message, self._count, self._notes = request, message, count, notes
+
+    def wait(self) -> None:
+        """Waits until the message has left. A large one leaves only as the peer receives it."""
+        self._request.wait()
+
+
+class Received(tuple[Any, ...]):
+    """The values of a message. Those that need a gradient are leaves that require one."""
+
+    _message: plain.Message
+    _notes: dict[int, Note]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
+class Incoming(Generic[_Result]):
+    """A receive that has been posted, so that the transfer overlaps other work."""
+
+    def __init__(self, request: Request, unpack: Callable[[], _Result]) -> None:
+        self._request, self._unpack = request, unpack
+        self._results: list[_Result] = []
+
+    def wait(self) -> _Result:
+        if not self._results:
+            self._request.wait()
+            self._results.append(self._unpack())
+        return self._results[0]
+
+
+def _unpack(message: plain.Message) -> Received:
+    values, wanting = _message.read(message)
+    notes: dict[int, Note] = {}
+    if values and _metadata.is_entry(values[-1]):
+        notes = _metadata.from_entry(values[-1])
+        values = [_metadata.unpack(each, notes.get(at, {})) for at, each in enumerate(values[:-1])]
+    for at in wanting:
+        values[at] = values[at].detach().requires_grad_()
+    received = Received(values)
+    received._message, received._notes = message, notes
+    return received
+
+
+class Channel:
+    """This end of the ordered, two-way connection `name` to rank `peer`.
+
+    `peer` is a rank of `group`; by default, of torch's default group or else of the launcher's job.
+    The first use of a process group is collective. `partition` is this stage's tensor-parallel
+    ranks, as `Grid.partition` gives them; opening and receiving are then collective over those.
+    Tensors from a GPU arrive on `cuda_device`; by default, on torch's current one.
+    """
+
+    peer: int
+    name: str
+
+    def __init__(
+        self,
+        peer: int,
+        name: str,
+        *,
+        group: Group | dist.ProcessGroup | None = None,
+        partition: Group | None = None,
+        max_message_bytes: int | None = None,
+        cuda_device: int | None = None,
+    ) -> None:
+        self._card = cuda_device
+        self.peer, self.name = peer, name
+        free_name(name)
+        self._channel = plain.Channel(
+            peer,
+            name,
+            group=group if isinstance(group, Group) else context_of(group).world,
+            partition=partition,
+            max_message_bytes=max_message_bytes,
+            cuda_device=cuda_device,
+        )
+        self._outbox = Outbox(name)
+        weakref.finalize(self, self._outbox.abandon).atexit = False
+
+    def _start(self, message: plain.Message, copied_bytes: int, card: int | None) -> Request:
+        request = self._channel.send(message, wait=False, stream=stream_on(card))
+        self._outbox.add(request, copied_bytes)
+        self._outbox.tidy()
+        return request
+
+    def _send_plain(self, values: tuple[object, ...], copy: bool) -> Sent | None:
+        """None unless the extension takes the whole message."""
+        if not _extension.loaded:
+            return None
+        room, sent = self._outbox.room() if copy else None, None
+        started: list[tuple[int, int, int]] = []
+        try:
+            _extension.loaded.send(self._channel.handle, values, room, started)
+        finally:
+            for message, request, copied_bytes in started:
+                pending = Request.adopt(request) if request else _FINISHED
+                sent = Sent(pending, plain.Message.adopt(message), len(values), {})
+                if request:
+                    self._outbox.add(pending, copied_bytes)
+        if sent:
+            self._outbox.tidy()
+        return sent
+
+    def _receiving_stream(self) -> int | None:
+        return stream_on(current_card() if self._card is None else self._card)
+
+    def _snapshot(self, tensors: list[torch.Tensor | None]) -> int:
+        """Replaces the tensors with copies, once there is room for those, and gives their size."""
+        size = sum(
+            each._indices().nbytes + each._values().nbytes if each.is_sparse else each.nbytes
+            for each in tensors
+            if each is not None
+        )
+        self._outbox.make_room(size)
+        tensors[:] = [None if each is None else each.detach().clone() for each in tensors]
+        return size
+
+    def send(
+        self,
+        values: torch.Tensor | Sequence[object],
+        *,
+        partitioned: Collection[int] = (),
+        copy: bool = True,
+    ) -> Sent:
+        """Starts to send tensors, None, numbers and strings. It waits only for a peer far behind.
+
+        With `copy=False` it never waits, and the tensors must be left alone until `Sent.wait()` or
+        a reply. `partitioned` lists positions whose tensor all ranks of the partition have alike.
+        """
+        if isinstance(values, torch.Tensor):
+            values = (values,)
+        elif not isinstance(values, tuple | list):
+            raise ArgumentError(f"a message is a tensor or a tuple, not {type(values).__name__}")
+        plain.check_length(values)
+        if not partitioned and (sent := self._send_plain(tuple(values), copy)):
+            return sent
+        if partitioned and (outside := [at for at in partitioned if not 0 <= at < len(values)]):
+            raise ArgumentError(f"partitioned has {outside}, but there are {len(values)} values")
+        tensors: list[Any] = list(values)
+        notes = {}
+        for at, value in enumerate(values):
+            if not _metadata.is_plain(value):
+                tensors[at], note = _metadata.pack(value, f"value {at}")
+                if note:
+                    notes[at] = note
+        size = self._snapshot(tensors) if copy else 0
+        message = plain.Message()
+        card = _message.fill(message, tensors, values, set(partitioned))
+        if notes or (tensors and _metadata.is_entry(tensors[-1])):
+            message.add(from_torch(_metadata.to_entry(notes)))
+        return Sent(self._start(message, size, card), message, len(values), notes)
+
+    def irecv(self) -> Incoming[Received]:
+        """Posts the receive of the next message."""
+        message = plain.Message()
+        request = self._channel.receive_into(message, wait=False, stream=self._receiving_stream())
+        return Incoming(request, lambda: _unpack(message))
+
+    def recv(self) -> Received:
+        """Waits for the next message. Its dense tensors are contiguous, and may be kept."""
+        if not _extension.loaded:
+            return _unpack(self._channel.receive(stream=self._receiving_stream()))
+        if self._card is None:
+            current_card()  # has the library open it
+        handle = self._channel.handle
+        try:
+            message = plain.Message.adopt(_extension.loaded.receive(handle))
+        except Error:
+            raise
+        except BaseException as interruption:
+            _abort(self._channel._groups, interruption)  # the next message would go nowhere
+            raise
+        return _unpack(message)
+
+    def send_gradients(
+        self,
+        received: Received,
+        gradients: Sequence[torch.Tensor | None] | None = None,
+        *,
+        copy: bool = True,
+    ) -> Sent:
+        """Answers a message with a gradient or None for each value; by default, their `.grad`."""
+        if gradients is None:
+            gradients = [getattr(value, "grad", None) for value in received]
+        if len(gradients) != len(received):
+            raise ArgumentError(f"there are {len(gradients)} gradients for {len(received)} values")
+        tensors = [
+            None if each is None else _metadata.pack_gradient(each, received._notes.get(at, {}))
+            for at, each in enumerate(gradients)
+        ]
+        size = self._snapshot(tensors) if copy else 0
+        entries = [None if each is None else from_torch(each, "a gradient") for each in tensors]
+        reply = received._message.reply(entries + [None] * (len(received._message) - len(entries)))
+        return Sent(self._start(reply, size, first_card(tensors)), reply, len(entries), {})
+
+    def irecv_gradients(self, sent: Sent) -> Incoming[Gradients]:
+        """Posts the receive of the next message, which must be the answer to `sent`."""
+        reply = plain.Message()
+
+        def unpack() -> Gradients:
+            return tuple(
+                _metadata.unpack(each, sent._notes.get(at, {}), is_gradient=True)
+                for at, each in enumerate(_message.read(reply)[0][: sent._count])
+            )
+
+        stream = self._receiving_stream()
+        request = self._channel.receive_into(
+            reply, reply_to=sent._message, wait=False, stream=stream
+        )
+        return Incoming(request, unpack)
+
+    def recv_gradients(self, sent: Sent) -> Gradients:
+        """For each value of `sent`, its gradient, or None if it needs none or got none."""
+        return self.irecv_gradients(sent).wait()
+
+    def flush(self) -> None:
+        """Waits until every message has left. A normal exit does this too."""
+        self._outbox.flush()

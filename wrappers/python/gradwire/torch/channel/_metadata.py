@@ -1,0 +1,118 @@
+"""What a channel carries beyond the library's tensors: Python's scalars, and torch's other types.
+
+Each such value travels as a plain tensor or as none, and a note says how to turn it back. A message
+with notes gets one more entry: the bytes of a mark, then the notes as JSON.
+"""
+
+import json
+import math
+from typing import Any, get_args
+
+import torch
+
+from ...errors import ArgumentError, UnsupportedError
+from ...tensor import DType
+from ..backend._buffers import from_rows, is_one_byte_float, to_rows
+
+Note = dict[str, Any]
+_MARK = b"\x89gradwire.torch\n"
+_PLAIN_TYPES = {getattr(torch, name) for name in get_args(DType) if hasattr(torch, name)}
+
+
+def _note_for(value: object, what: str) -> Note:
+    if value is None:
+        return {}
+    if isinstance(value, bool | int | float | str):
+        return {"value": value}
+    if not isinstance(value, torch.Tensor):
+        raise UnsupportedError(
+            f"{what} is a {type(value).__name__}, but must be a tensor, None, a number or a string"
+        )
+    if (
+        value.is_nested
+        or value.is_quantized
+        or value.layout not in (torch.strided, torch.sparse_coo)
+    ):
+        raise UnsupportedError(
+            f"{what} must be a plain dense tensor, or a sparse one in COO layout"
+        )
+    if value.is_sparse:
+        sizes = list(value.shape[: value.sparse_dim()])
+        is_plain = len(sizes) == 1 and not value.is_coalesced()
+        return {} if is_plain else {"sparse": sizes, "coalesced": value.is_coalesced()}
+    if value.is_complex():
+        return {"complex": True}
+    if is_one_byte_float(value.dtype):
+        if value.requires_grad:
+            raise UnsupportedError(f"{what} is {value.dtype}, which cannot need a gradient")
+        return {"bits": str(value.dtype).removeprefix("torch.")}
+    if value.dtype not in _PLAIN_TYPES:
+        raise ArgumentError(f"{what} is {value.dtype}, which a channel cannot carry")
+    return {}
+
+
+def _make_plain(tensor: torch.Tensor, note: Note) -> torch.Tensor:
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if "complex" in note:
+        return torch.view_as_real(tensor)
+    if "bits" in note:
+        return tensor.view(torch.uint8)
+    if "sparse" not in note:
+        return tensor
+    sizes = note["sparse"]
+    if tensor.is_sparse:
+        return to_rows(tensor)
+    return tensor.reshape(math.prod(sizes), *tensor.shape[len(sizes) :])
+
+
+def is_plain(value: object) -> bool:
+    """Whether it travels as it is. Most tensors do, and are spared `pack`."""
+    return (
+        type(value) is torch.Tensor
+        and value.dtype in _PLAIN_TYPES
+        and value.layout is torch.strided
+        and not (value.is_nested or value.is_neg())
+    )
+
+
+def pack(value: object, what: str) -> tuple[torch.Tensor | None, Note]:
+    note = _note_for(value, what)
+    return _make_plain(value, note) if isinstance(value, torch.Tensor) else None, note
+
+
+def pack_gradient(gradient: torch.Tensor, note: Note) -> torch.Tensor:
+    """In the form in which its value travelled."""
+    if gradient.layout != torch.strided:
+        fits = gradient.is_sparse and gradient.sparse_dim() == len(note.get("sparse", [0]))
+        gradient = gradient if fits and not gradient.is_complex() else gradient.to_dense()
+    return _make_plain(gradient, note)
+
+
+def unpack(tensor: torch.Tensor | None, note: Note, *, is_gradient: bool = False) -> Any:
+    if tensor is None:
+        return None if is_gradient else note.get("value")
+    if "complex" in note:
+        return torch.view_as_complex(tensor)
+    if "bits" in note:
+        return tensor.view(getattr(torch, note["bits"]))
+    if "sparse" not in note:
+        return tensor
+    if not tensor.is_sparse:
+        return tensor.view((*note["sparse"], *tensor.shape[1:]))
+    return from_rows(tensor, note["sparse"])._coalesced_(note["coalesced"] and not is_gradient)
+
+
+def is_entry(tensor: torch.Tensor | None) -> bool:
+    """Whether this looks like the entry of notes."""
+    if tensor is None or tensor.dtype is not torch.uint8 or tensor.is_sparse or tensor.dim() != 1:
+        return False
+    return tensor.is_cpu and bytes(tensor[: len(_MARK)].tolist()) == _MARK
+
+
+def to_entry(notes: dict[int, Note]) -> torch.Tensor:
+    data = bytearray(_MARK + json.dumps(list(notes.items())).encode())
+    return torch.frombuffer(data, dtype=torch.uint8)
+
+
+def from_entry(tensor: torch.Tensor) -> dict[int, Note]:
+    return dict(json.loads(bytes(tensor[len(_MARK) :].tolist())))

@@ -1,0 +1,201 @@
+"""This rank's part of a model, under the keys that the model's own code gives it."""
+
+from __future__ import annotations
+
+import itertools
+import typing
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from ... import abi
+from ...errors import ArgumentError, StateError, UnsupportedError
+from ...tensor import DType
+from .._compat import (
+    in_backward,
+    inside_activation_wrapper,
+    uncompiled,
+    without_activation_wrappers,
+)
+from .._devices import card_of, first_card
+from .._replica.param_info import removed, slot_of
+from .._replica.replica import Replica
+from .._tensors import is_compact
+from ..backend._groups import context_of
+from ..optim import Optimizer
+from ..optim._engine import Engine
+from ..optim._optimizer import live_optimizers
+from ..parallel import DistributedDataParallel
+from ..pipeline import Pipeline
+from ._objects import is_dense
+
+_DTYPES = {getattr(torch, name) for name in typing.get_args(DType)}
+_WRAPPERS = DistributedDataParallel | nn.parallel.DistributedDataParallel
+
+# Gradwire's own keys. Those after the first two follow a prefix.
+VALUES = "torch.values"
+REPLICAS = "torch.replicas"  #: how many copies of the model there were
+STATE = "torch.state"  #: entries that are no plain tensors, and the modules' versions
+GROUPS = "torch.groups"
+RANK = "torch.rank"  #: and a replica's number: what that one alone had
+
+
+def fits_safetensors(value: Any) -> bool:
+    return is_dense(value) and value.dtype in _DTYPES and value.dim() <= abi.GW_MAX_DIMENSIONS
+
+
+def is_usable_in_place(value: Any) -> bool:
+    return fits_safetensors(value) and is_compact(value) and not value.is_neg()
+
+
+def memory_of(tensor: torch.Tensor) -> Hashable:
+    """The same for tensors that are tied."""
+    if not is_dense(tensor) or not tensor.numel():
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def key_of_rank(key: str, rank: int) -> str:
+    return f"{key}@rank{rank}"
+
+
+def optimizer_prefix(prefix: str, number: int) -> str:
+    return f"{prefix}optimizer{number}."
+
+
+def has_optimizer_state(values: object, depth: int = 0) -> bool:
+    """Whether the user's values hold the state dict of one of torch's optimizers."""
+    if isinstance(values, Mapping) and values.keys() >= {"state", "param_groups"}:
+        return True
+    inner = values.values() if isinstance(values, Mapping) else values
+    is_container = isinstance(values, Mapping | list | tuple) and depth < 3
+    return is_container and any(has_optimizer_state(each, depth + 1) for each in inner)  # type: ignore[attr-defined]
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    inner = module.module if isinstance(module, _WRAPPERS) else module
+    inner = inside_activation_wrapper(uncompiled(inner))
+    return module if inner is module else _unwrapped(inner)
+
+
+class Root:
+    """A module whose state dict is saved under `prefix`: the model, or one of its stages."""
+
+    def __init__(self, prefix: str, module: nn.Module) -> None:
+        self.prefix, self.module = prefix, _unwrapped(module)
+        #: By what starts their keys in the module's state dict.
+        self.modules = {
+            without_activation_wrappers(path and f"{path}."): each
+            for path, each in self.module.named_modules(remove_duplicate=False)
+        }
+        self._wrapped = {
+            path + ("module" if isinstance(each, _WRAPPERS) else "_orig_mod")
+            for path, each in self.modules.items()
+            if isinstance(each, _WRAPPERS) or uncompiled(each) is not each
+        }
+
+    def key(self, name: str) -> str:
+        """The checkpoint's key for one of the state dict's: without what wrappers add."""
+        name = without_activation_wrappers(name)
+        if not self._wrapped:
+            return self.prefix + name
+        parts = name.split(".")
+        paths = itertools.accumulate(parts, "{}.{}".format)
+        own = (part for part, path in zip(parts, paths, strict=True) if path not in self._wrapped)
+        return self.prefix + ".".join(own)
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = self.module.state_dict(keep_vars=True)
+        for name, value in state.items():
+            if not isinstance(value, torch.Tensor):
+                continue
+            card_of(value, f'"{self.key(name)}"')
+            if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+                raise UnsupportedError(
+                    f'"{self.key(name)}" is a {type(value).__name__}, not a plain tensor'
+                )
+        return state
+
+    def live(self) -> set[int]:
+        """The ids of the parameters and buffers, which can be read and written where they lie."""
+        return set(map(id, itertools.chain(self.module.parameters(), self.module.buffers())))
+
+
+class Model:
+    """Making it starts the collective `call`, and brings the model's replicas up to date."""
+
+    def __init__(self, model: nn.Module, call: str) -> None:
+        if in_backward() or any(each._is_stepping for each in live_optimizers()):
+            raise StateError(
+                f"{call} was called inside backward() or optimizer.step(). In a signal handler, "
+                "set a flag, and look at it between steps"
+            )
+        if not isinstance(model, nn.Module):
+            raise ArgumentError(f"model must be an nn.Module, not {type(model).__name__}")
+        self.call, model = call, uncompiled(model)
+        roots: Mapping[str, nn.Module] = {"": model}
+        #: `group` has every rank with any part of the model, and `replicas` those with this part.
+        if isinstance(model, Pipeline):
+            self.group, self.replicas = model._ranks.meet(call), model._replica.group
+            self.group.named_barrier(call)
+            roots = model._replica.roots
+        elif isinstance(model, DistributedDataParallel):
+            self.group = self.replicas = model._replica.group
+        else:
+            process_group = model.process_group if isinstance(model, _WRAPPERS) else None
+            self.group = self.replicas = context_of(process_group).world
+        for replica in Replica.holding(model.parameters()):
+            replica.group.named_barrier(call)  # where a rank that trains on would be waiting
+            replica.refresh()
+            replica.renormalized.share_rows()
+        self.roots = [Root(*each) for each in roots.items()]
+        self.prefix = self.roots[0].prefix  #: of what belongs to this part as a whole
+        self.card = first_card(itertools.chain(model.parameters(), model.buffers()))
+        #: By the id of each parameter, its first key.
+        self.keys: dict[int, str] = {}
+        self.parameters: dict[str, torch.Tensor] = {}
+        self.local: set[str] = set()  #: the keys of what the user has marked as each rank's own
+        for root in self.roots:
+            self._survey(root)
+        self.wrappers = [
+            each for each in model.modules() if isinstance(each, DistributedDataParallel)
+        ]
+        #: By key, the names of the weights that other ranks of a pipeline hold too.
+        self.ties: dict[str, str] = {}
+        for ties in model._ranks.ties.by_holders.values() if isinstance(model, Pipeline) else ():
+            self.ties.update((self.keys[id(slot.weights)], name) for name, slot in ties.items())
+
+    def _survey(self, root: Root) -> None:
+        for path, module in root.modules.items():
+            ignored = getattr(module, "_ddp_params_and_buffers_to_ignore", ())
+            self.local.update(root.key(path + name) for name in ignored)
+        for name, weights in root.module.named_parameters(remove_duplicate=False):
+            key, slot = root.key(name), slot_of(weights)
+            self.parameters[key] = weights
+            first = self.keys.setdefault(id(weights), key)
+            is_marked = first in self.local or getattr(weights, "_ddp_ignored", False)
+            if slot.local if slot else is_marked:
+                self.local.add(key)
+
+    def members(self, engine: Engine) -> list[str | None]:
+        """The key of each entry of an optimizer's list. None for what is not saved with it."""
+        keys: list[str | None] = [None] * len(engine.listed.entries)
+        for member in engine.members:
+            weights = member.entry.weights
+            key = keys[engine.index(member)] = self.keys.get(id(weights))
+            if key is None and (weights not in removed or slot_of(weights)):
+                raise ArgumentError(
+                    f'the optimizer has "{member.entry.name}", but the model does not'
+                )
+        return keys
+
+
+def require_ours(optimizers: Sequence[object]) -> None:
+    for each in optimizers:
+        if not isinstance(each, Optimizer):
+            raise ArgumentError(
+                f"{type(each).__name__} is not one of gwt.optim's optimizers: pass its "
+                "state_dict() in `values`"
+            )

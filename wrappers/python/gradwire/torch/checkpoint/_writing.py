@@ -1,0 +1,180 @@
+"""Describes a model, its optimizers and the user's values to the library, for a save."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ...checkpoint import Checkpoint
+from ...errors import ArgumentError, MismatchError, UnsupportedError
+from ...parameters import Parameters
+from .._agreement import all_or_none, broadcast_value, first_difference, gather_values
+from .._devices import finish_on
+from .._replica.param_info import slot_of
+from .._tensors import from_torch
+from ..optim import Optimizer
+from . import _random_state
+from ._model import (
+    GROUPS,
+    RANK,
+    REPLICAS,
+    STATE,
+    VALUES,
+    Model,
+    Root,
+    fits_safetensors,
+    has_optimizer_state,
+    is_usable_in_place,
+    key_of_rank,
+    memory_of,
+    optimizer_prefix,
+    require_ours,
+)
+from ._objects import digest_of_tensor, put, row_major, savable
+
+
+class Writer:
+    """Shared weights must be equal on all replicas. All else may differ, and is kept for each."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._checkpoint = model, Checkpoint(model.group)
+        self._weights = Parameters(group=model.group)
+        self._listed: set[Hashable] = set()
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._objects: dict[str, Any] = {}
+        self._digests: dict[str, bytes] = {}
+        self._keys: set[str] = set()
+        self._first = self._digests  #: those of the first replica
+
+    def describe(self, optimizers: Sequence[Optimizer], values: Mapping[Any, Any]) -> Checkpoint:
+        """Collective."""
+        model, checkpoint = self._model, self._checkpoint
+        with all_or_none(model.group, model.call):
+            require_ours(optimizers)
+            if not isinstance(values, Mapping):
+                raise ArgumentError(f"values must be a dict, not {type(values).__name__}")
+            saved = {
+                savable(key, "a key of values").value: savable(value, f"values[{key!r}]")
+                for key, value in values.items()
+            }
+            for root in model.roots:
+                self._sort(root)
+        with all_or_none(model.group, model.call):
+            engines = [each._for_checkpoint() for each in optimizers]
+        digests = {key: each.digest for key, each in saved.items()}
+        first_values = broadcast_value(model.group, digests, 0)
+        differing, per_rank = self._compare_replicas(optimizers)
+        with all_or_none(model.group, model.call):
+            if difference := first_difference([first_values, digests]):
+                raise MismatchError(
+                    f"values[{difference[0]!r}] differs between rank {model.group.job_rank(0)} and "
+                    f"rank {model.group.job_rank(model.group.rank)}"
+                )
+            for number, engine in enumerate(engines):
+                names = [
+                    key_of_rank(key, model.replicas.rank) if key and key in per_rank else key
+                    for key in model.members(engine)
+                ]
+                checkpoint.add_optimizer(
+                    engine.optimizer, optimizer_prefix(model.prefix, number), names
+                )
+            self._add_tensors(per_rank)
+            resumable = bool(optimizers) or has_optimizer_state(values)
+            self._add_what_this_rank_alone_has(differing - per_rank, resumable=resumable)
+            if optimizers and model.replicas.rank == 0:
+                groups = savable(
+                    [each._saved_groups(model.keys) for each in optimizers], "optimizers"
+                )
+                put(checkpoint, model.prefix + GROUPS, groups.value, "optimizers")
+            if model.group.rank == 0:
+                put(checkpoint, VALUES, {key: each.value for key, each in saved.items()}, "values")
+                checkpoint.set_value(REPLICAS, str(model.replicas.size))
+            finish_on(model.card)
+        return checkpoint
+
+    def _sort(self, root: Root) -> None:
+        model, state, objects = self._model, root.state_dict(), {}
+        for name, value in state.items():
+            if (key := root.key(name)) in self._keys:
+                raise UnsupportedError(f'two entries of the state dict would be saved as "{key}"')
+            self._keys.add(key)
+            if torch.nn.parameter.is_lazy(value):
+                raise UnsupportedError(f'"{key}" has no shape yet: run one forward pass first')
+            if not fits_safetensors(value):
+                objects[key], self._digests[key] = savable(value, f'"{key}"')
+                continue
+            tensor = value if is_usable_in_place(value) else row_major(value)
+            if id(value) in model.keys and key not in model.local and value.is_floating_point():
+                self._add_weights(key, tensor)
+            else:
+                self._tensors[key] = tensor
+                self._digests[key] = digest_of_tensor(tensor) if model.replicas.size > 1 else b""
+        self._objects.update(objects)
+        versions = {
+            root.key(path and f"{path}."): facts
+            for path, facts in getattr(state, "_metadata", {}).items()
+            if facts != {"version": 1}
+        }
+        if (objects or versions) and model.replicas.rank == 0:
+            saved = {"entries": objects, "versions": savable(versions, "_metadata").value}
+            put(self._checkpoint, root.prefix + STATE, saved, "the state dict")
+
+    def _add_weights(self, key: str, weights: torch.Tensor) -> None:
+        """The library checks that the copies of a listed parameter are equal."""
+        if memory_of(weights) in self._listed:
+            self._checkpoint.add_tensor(key, from_torch(weights))
+        else:
+            self._weights.add(key, from_torch(weights))
+            self._listed.add(memory_of(weights))
+
+    def _compare_replicas(self, optimizers: Sequence[Optimizer]) -> tuple[set[str], set[str]]:
+        """The entries that this rank has otherwise than the first replica, and the parameters
+        that are saved for each rank: those that are a rank's own, and differ or are trained."""
+        model = self._model
+        if model.replicas.size == 1:
+            return set(), set()
+        first = self._first = broadcast_value(model.replicas, self._digests, 0)
+        differing = {key for key, digest in self._digests.items() if first.get(key) != digest}
+        trained = {id(w) for each in optimizers for g in each.param_groups for w in g["params"]}
+        own = [
+            key
+            for key, weights in model.parameters.items()
+            if key in model.local and key in self._tensors
+            if key in differing or id(weights) in trained
+        ]
+        return differing, set().union(*gather_values(model.replicas, own, model.call))
+
+    def _add_tensors(self, per_rank: Collection[str]) -> None:
+        rank = self._model.replicas.rank
+        self._checkpoint.add_parameters(self._weights)
+        for key, tensor in self._tensors.items():
+            if key in per_rank:
+                self._checkpoint.add_tensor(key_of_rank(key, rank), from_torch(tensor))
+            elif rank == 0 or (key not in self._first and key not in self._model.local):
+                self._checkpoint.add_tensor(key, from_torch(tensor))
+
+    def _add_what_this_rank_alone_has(self, differing: set[str], *, resumable: bool) -> None:
+        """It is one tensor, so that the manifest does not grow with ranks times buffers."""
+        model, entries = self._model, {**self._objects, **self._tensors}
+        unsaved = (key for key in self._objects if key not in self._first)
+        kept = sorted(differing if resumable else (differing & model.local).union(unsaved))
+        own: dict[str, Any] = {"entries": {key: entries[key] for key in kept}}
+        if resumable:
+            slots = ((key, slot_of(weights)) for key, weights in model.parameters.items())
+            own["training"] = {
+                "random": _random_state.current(model.card),
+                "lacked": sorted(self._first.keys() - self._keys),
+                "repeats": [key for key, slot in slots if slot and slot.repeats],
+                "buffers_are_due": [each._buffers_are_due for each in model.wrappers],
+            }
+        if resumable or kept:
+            key = f"{model.prefix}{RANK}{model.replicas.rank}"
+            put(
+                self._checkpoint,
+                key,
+                savable(own, "the state dict").value,
+                "the state dict",
+                as_tensor=True,
+            )

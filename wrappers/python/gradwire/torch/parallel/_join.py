@@ -1,0 +1,119 @@
+"""Lets ranks have different numbers of batches: those that run out stand in until all have."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from ...errors import MismatchError, StateError
+from .._agreement import broadcast_value, gather_values
+from .._replica.barrier import Call, Outcome
+from .._replica.broadcast import broadcast_weights
+from .._replica.replica import Replica
+from .._replica.step_check import averages_first, key_of
+from .._replica.torch_optimizers import stepped_in
+from ..optim._optimizer import optimizers_of
+
+
+@contextlib.contextmanager
+def joining(
+    replica: Replica, *, counted: bool, stop_when_one_is_out: bool, buffers: bool
+) -> Iterator[None]:
+    """Collective. `counted`: a rank that is out of data is still a divisor of the average."""
+    barrier = replica.barrier
+    if barrier.joining:
+        raise StateError("join() cannot be nested")
+    gc.collect()  # so that all ranks find the same optimizers alive
+    replica.refresh()
+    for optimizer in optimizers_of(replica):
+        optimizer._prepare()  # which may be collective, so it cannot wait for the first step
+    barrier.joining, barrier.stop_when_one_is_out = True, stop_when_one_is_out
+    try:
+        yield
+        waited = _stand_in(replica, counted=counted)
+        barrier.stop_when_one_is_out = False
+        last = barrier.enter(Call.NOTHING if waited else Call.FORWARD)
+        if last.someone_is_out:
+            _catch_up(replica, last, buffers=buffers)
+    finally:
+        barrier.joining = barrier.stop_when_one_is_out = False
+        replica.steps.clear()
+
+
+def _stand_in(replica: Replica, *, counted: bool) -> bool:
+    """Returns whether any other rank still had data."""
+    waited = False
+    while (outcome := replica.barrier.enter(Call.NOTHING)).call:
+        waited = True
+        if outcome.call == Call.FORWARD:
+            replica.buffers.follow(outcome)
+        elif outcome.call == Call.BACKWARD:
+            replica.capture.stand_in(outcome.flags, counted=counted)
+        elif outcome.call == Call.RENORMALIZE:
+            replica.renormalized.follow()
+        elif not averages_first(outcome):
+            _step(replica, outcome, counted=counted)
+    if waited:
+        replica.capture.drop_gradients()
+    return waited
+
+
+def _step(replica: Replica, outcome: Outcome, *, counted: bool) -> None:
+    if outcome.key % 2:  # torch's optimizers need no stand-in
+        nothing: Any = None
+        number, rules = broadcast_value(replica.group, nothing, outcome.leader)
+        found = optimizers_of(replica)[number : number + 1]
+        if not found or key_of(found[0]._slots_in(replica), is_ours=True) != outcome.key:
+            cause = "another rank stepped an optimizer that this rank does not have"
+            replica.group.abort(cause)
+            raise MismatchError(cause)
+        found[0]._stand_in(rules, counted=counted)
+    for slot in replica.capture.averaged:
+        if slot.float32_sum is not None:
+            slot.float32_sum.reset()
+
+
+def _catch_up(replica: Replica, last: Outcome, *, buffers: bool) -> None:
+    """Takes what the rank that went on longest has."""
+    weights = {slot.name: slot.weights for slot in replica.slots.values() if not slot.local}
+    broadcast_weights(replica.group, weights, last.leader)
+    if buffers:
+        replica.buffers.follow(last)
+    for optimizer in optimizers_of(replica):
+        optimizer._catch_up(replica, last.leader)
+    _copy_torch_optimizers(replica, last.leader)
+
+
+def _copy_torch_optimizers(replica: Replica, root: int) -> None:
+    """Those that every rank has stepped. Any other is found out by the steps that follow."""
+    group, own = replica.group, stepped_in(replica)
+    for key in sorted(set(own).intersection(*gather_values(group, list(own), "join()"))):
+        optimizer, shared = own[key]
+        held = {slot.name: optimizer.state.get(slot.weights, {}) for slot in shared}
+        on_host = tree_map_only(torch.Tensor, _OnHost.of, held) if group.rank == root else {}
+        received = broadcast_value(group, on_host, root)
+        for slot in shared if group.rank != root else ():
+            place = functools.partial(_OnHost.beside, weights=slot.weights)
+            optimizer.state[slot.weights] = tree_map_only(_OnHost, place, received[slot.name])
+
+
+@dataclass
+class _OnHost:
+    """A tensor on its way to a rank that has another GPU."""
+
+    tensor: torch.Tensor
+    was_on_host: bool
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> _OnHost:
+        return cls(tensor.cpu(), tensor.is_cpu)
+
+    def beside(self, weights: torch.Tensor) -> torch.Tensor:
+        return self.tensor if self.was_on_host else self.tensor.to(weights.device)

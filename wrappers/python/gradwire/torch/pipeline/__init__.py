@@ -1,0 +1,328 @@
+"""Pipeline parallelism: a model cut into stages, which ranks run on micro-batches in turn."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, cast
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+
+from ... import abi
+from ...errors import ArgumentError, MismatchError, UnsupportedError
+from ...schedule import Instruction, Schedule, ScheduleKind
+from .._agreement import gather_values
+from .._devices import first_card
+from .._replica import torch_optimizers
+from .._replica.replica import Replica
+from ..channel import Channel
+from ..grid import Grid, split
+from ..optim._optimizer import live_optimizers
+from ..parallel import DistributedDataParallel, global_ranks
+from ._batches import Intent, Microbatches, Upstream, agree, as_arguments, cut, loss_weights
+from ._loss_weights import Divisors, LabelCounts, divisors_in, require_even, weights_of
+from ._ranks import PipelineRanks
+from ._stage_gradient import guard, unguard
+from ._stage_run import StageRun, Stages
+from ._ties import Ties
+
+_SCHEDULES = ("gpipe", "1f1b", "interleaved", "zero_bubble")
+_CALL = "a pipeline's pass"
+_WEIGHT_ACTIONS = ("backward", "backward_weights")
+
+
+@functools.lru_cache(maxsize=32)
+def _program(kind: str, rank: int, ranks: int, stages: int, count: int) -> list[Instruction]:
+    if not count:
+        return []
+    named = cast(ScheduleKind, kind)
+    return list(Schedule(named, rank=rank, ranks=ranks, stages=stages, microbatches=count))
+
+
+class Pipeline(nn.Module):
+    """This rank's stages of a model. Making it and each of its steps are collective over `grid`.
+
+    `stages` is one module, or for the interleaved schedule those that `Grid.stages` numbers. What a
+    stage returns becomes the arguments of the next. `loss_fn(output, targets)` gives the mean over
+    a micro-batch. `tied` names the weights that other stages also hold, under the same name.
+
+    A micro-batch counts by its examples, or by `loss_weight(targets)`: the number of terms that its
+    loss is the mean of. 16-bit gradients add up in `accumulate_dtype`.
+
+    With tensor-parallel parts, `partitioned` lists the positions of a stage's tuple that all parts
+    have alike, and `replicated` the parameters that they do.
+    """
+
+    stages: nn.ModuleDict
+    grid: Grid
+    microbatches: int
+    loss_fn: Callable[..., torch.Tensor] | None
+    loss_weight: Callable[[Any], Any] | None
+
+    def __init__(
+        self,
+        stages: nn.Module | Sequence[nn.Module],
+        *,
+        loss_fn: Callable[..., torch.Tensor] | None = None,
+        microbatches: int = 1,
+        schedule: str = "1f1b",
+        grid: Grid | None = None,
+        tied: Mapping[str, torch.Tensor] | None = None,
+        partitioned: Collection[int] = (),
+        replicated: Iterable[torch.Tensor] = (),
+        loss_weight: Callable[[Any], Any] | None = None,
+        accumulate_dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        self.grid = grid = Grid() if grid is None else grid
+        self.microbatches, self.schedule = microbatches, schedule.replace("-", "_")
+        # Not submodules: only the last stage may have them.
+        vars(self).update(loss_fn=loss_fn, loss_weight=loss_weight)
+        self._ranks = PipelineRanks(split(grid.context.world), grid.parts)
+        with self._ranks.failing_together():
+            modules = list(stages) if isinstance(stages, Sequence | nn.ModuleList) else [stages]
+            self._check(modules)
+            numbered = dict(zip(grid.stages(len(modules) * grid.depth), modules, strict=True))
+            # Keyed by their place in the whole model, so that no name repeats between ranks.
+            part = f"_part{grid.part}" if grid.parts > 1 else ""
+            self.stages = nn.ModuleDict({f"{at}{part}": each for at, each in numbered.items()})
+            self._connect(numbered, partitioned, accumulate_dtype)
+            self._tie(tied or {}, replicated)
+
+    def _check(self, modules: Sequence[nn.Module]) -> None:
+        if self.schedule not in _SCHEDULES:
+            raise ArgumentError(f"schedule is {self.schedule!r}, but must be one of {_SCHEDULES}")
+        if not isinstance(self.microbatches, int) or self.microbatches < 1:
+            raise ArgumentError(f"microbatches is {self.microbatches!r}, but must be 1 or more")
+        if len(modules) > 1 and self.schedule != "interleaved":
+            raise ArgumentError('several stages on a rank need schedule="interleaved"')
+        wrappers = DistributedDataParallel | nn.parallel.DistributedDataParallel
+        if any(isinstance(module, wrappers) for module in modules):
+            raise UnsupportedError(
+                "give Pipeline the bare stage: with grid=gwt.Grid(depth) it averages over replicas"
+            )
+        grid = self.grid
+        mine = (
+            f"{self.schedule} with {len(modules)} stages a rank, {grid.depth} deep x {grid.parts}"
+        )
+        everyone = self._ranks.everyone
+        for rank, theirs in enumerate(gather_values(everyone, mine, "making a Pipeline")):
+            if theirs != mine:
+                raise MismatchError(f"rank {everyone.rank} has {mine}, but rank {rank} {theirs}")
+
+    def _connect(
+        self,
+        modules: Mapping[int, nn.Module],
+        partitioned: Collection[int],
+        accumulate_dtype: torch.dtype,
+    ) -> None:
+        grid, ranks = self.grid, self._ranks
+        line, replicas = split(ranks.everyone, grid.part).grid(grid.depth)
+        ranks.model = split(ranks.everyone, grid.replica)
+        partition = split(ranks.model, grid.place) if grid.parts > 1 else None
+        self._replica = Replica(
+            grid.context,
+            replicas,
+            {f"stages.{key}.": stage for key, stage in self.stages.items()},
+            ranks_key=global_ranks(grid._process_group, replicas),
+            accumulate_dtype=accumulate_dtype,
+            stages=ranks,
+        )
+        ranks.groups += filter(None, [line, ranks.model, partition, self._replica.group])
+        self._replica.survey()
+        self._replica.buffers.broadcast()
+        torch_optimizers.watch_all()
+        if grid.depth == 1:
+            self._stages = Stages({0: _InTurn(modules.values())}, {}, 1, ())
+            return
+        count = len(modules) * grid.depth
+        ends = {at: at + 1 for at in modules if at + 1 < count} | {
+            at - 1: at - 1 for at in modules if at
+        }
+        card = first_card(self.parameters())
+        channels = {
+            at: Channel(
+                other % grid.depth,
+                f"after stage {at}",
+                group=line,
+                partition=partition,
+                cuda_device=card,
+            )
+            for at, other in ends.items()
+        }
+        self._stages = Stages(modules, channels, count, partitioned if partition else ())
+
+    def _tie(self, tied: Mapping[str, torch.Tensor], replicated: Iterable[torch.Tensor]) -> None:
+        """A replicated weight is tied across the parts, each of which gives its share."""
+        grid, replica, alike = self.grid, self._replica, set(map(id, replicated))
+        suffix = f" of part {grid.part}" if grid.parts > 1 else ""
+        names = {name + suffix * (id(each) not in alike): each for name, each in tied.items()}
+        for key, slot in replica.slots.items():
+            if key in alike and grid.parts > 1:
+                slot.parts = grid.parts
+                if not any(slot.weights is each for each in tied.values()):
+                    names[slot.name.replace(f"_part{grid.part}.", ".", 1)] = slot.weights
+        replica.capture.hook(replica.slots.values())
+        self._ranks.ties = Ties(self._ranks.model, replica, names)
+        self._ranks.groups += self._ranks.ties.by_holders
+
+    def step(
+        self,
+        inputs: Any = None,
+        targets: Any = None,
+        *,
+        scale: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    ) -> torch.Tensor:
+        """Adds the gradients of the batch's mean loss to `.grad`, and returns it on every rank.
+
+        The first stage reads `inputs` and the last `targets`: a tensor, a tuple or `Microbatches`.
+        Each replica passes its own. With loss scaling, `scale` is the optimizer's `scale` method.
+        """
+        with self._ranks.failing_together():
+            if scale is None and self._is_last and self._has_a_loss_scale():
+                raise ArgumentError("the optimizer has a loss_scale: pass scale=optimizer.scale")
+        with torch.enable_grad():
+            return self._run("step", inputs, targets, scale)[0]
+
+    def _has_a_loss_scale(self) -> bool:
+        scaling = (
+            each for each in live_optimizers() if each._options["loss_scale"] not in (None, 1)
+        )
+        return any(each._slots_in(self._replica) for each in scaling)
+
+    def evaluate(self, inputs: Any = None, targets: Any = None) -> torch.Tensor:
+        """The batch's mean loss, on every rank, with no backward pass."""
+        with torch.no_grad():
+            return self._run("evaluate", inputs, targets)[0]
+
+    def forward(self, inputs: Any = None) -> list[Any]:
+        """On the last stage, the output for each micro-batch, with no gradients. Else []."""
+        with torch.no_grad():
+            return self._run("forward", inputs, None)[1]
+
+    def _run(
+        self, call: str, inputs: Any, targets: Any, scale: Callable[..., Any] | None = None
+    ) -> tuple[torch.Tensor, list[Any]]:
+        grid, ranks, upstream = self.grid, self._ranks, Upstream()
+        with ranks.failing_together():
+            sources, given = self._cut(inputs, grid.place == 0, "inputs")
+            goals, expected = self._cut(targets, self._is_last, "targets")
+            counts = None
+            if self.loss_weight is not None and self._is_last and call != "forward":
+                if expected is None:
+                    raise ArgumentError(
+                        "the last stage has a loss_weight, but was given no targets"
+                    )
+                counts = weights_of(self.loss_weight, goals)
+            if call == "step":
+                sources, goals = (list(map(upstream.detach, each)) for each in (sources, goals))
+            intent = Intent(call, given, expected, counts, isinstance(inputs, Microbatches))
+            intents = gather_values(ranks.meet(_CALL), intent, _CALL)
+        sizes = agree(grid, intents)
+        weights = loss_weights(grid, intents, sizes)
+        own, whole = weights[grid.replica], sum(map(sum, weights))
+        checks_divisors = counts is None and sum(map(len, sizes)) > 1
+        was_cut = any(each.was_cut for each in intents)
+        total = torch.tensor(0.0 if whole else math.nan, dtype=torch.float64, device="cpu")
+        outputs: list[Any] = []
+        divisors: list[tuple[dict[str, torch.Tensor | int], int]] = []
+
+        def conclude(microbatch: int, output: Any) -> torch.Tensor | None:
+            nonlocal total
+            if call == "forward":
+                outputs.append(tree_map_only(torch.Tensor, torch.clone, output))
+                return None
+            found: dict[str, torch.Tensor | int] = {}
+            watching = checks_divisors and call == "evaluate"
+            with LabelCounts(found) if watching else contextlib.nullcontext():
+                loss = self._loss(output, goals[microbatch : microbatch + 1])
+            if checks_divisors:
+                found.update(divisors_in(loss, None if was_cut else grid.replica))
+                divisors.append((found, sizes[grid.replica][microbatch]))
+            if not own[microbatch]:  # a mean of nothing
+                return loss.detach()
+            share = own[microbatch] / whole
+            total = torch.add(
+                total, loss.detach(), alpha=share / grid.parts
+            )  # on the loss's device
+            # The replicas' gradients are averaged, and their batches may differ in size.
+            return (scale(loss) if scale else loss) * (share * grid.replicas)
+
+        with ranks.failing_together():
+            run = StageRun(self._stages, sources, conclude, training=call == "step")
+            if call == "step":
+                self._train(run, len(own), upstream)
+            else:
+                for instruction in self._instructions("forward", len(own)):
+                    run.execute(instruction)
+            for channel in self._stages.channels.values():
+                channel.flush()
+            seen: Divisors = {}
+            for found, examples in divisors:
+                for key, divisor in found.items():
+                    seen.setdefault(key, set()).add((float(divisor), examples))
+            results = gather_values(ranks.everyone, (float(total), seen), _CALL)
+        require_even([each for _, each in results])
+        loss = sum(part for part, _ in results)
+        return torch.tensor(loss, dtype=torch.float64, device="cpu"), outputs
+
+    @property
+    def _is_last(self) -> bool:
+        return self.grid.place == self.grid.depth - 1
+
+    def _cut(self, batch: Any, is_read: bool, what: str) -> tuple[list[Any], list[int] | None]:
+        if not is_read or batch is None:
+            return [], None
+        limit = abi.GW_MAX_FORWARD_PASSES // len(self._stages.modules)
+        return cut(batch, self.microbatches, limit, what)
+
+    def _instructions(self, kind: str, count: int) -> list[Instruction]:
+        return _program(kind, self.grid.place, self.grid.depth, self._stages.count, count)
+
+    def _loss(self, output: Any, targets: Sequence[Any]) -> torch.Tensor:
+        if self.loss_fn is None:
+            if targets and self.loss_weight is None:
+                raise ArgumentError("the last stage was given targets, but no loss_fn")
+            loss = output
+        else:
+            loss = self.loss_fn(output, *targets)
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+            found = list(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
+            raise ArgumentError(f"the loss must be a tensor with one element, not {found}")
+        return loss if loss.dim() == 0 else loss.reshape(())
+
+    def _train(self, run: StageRun, count: int, upstream: Upstream) -> None:
+        replica, program = self._replica, self._instructions(self.schedule, count)
+        unguard(replica.weights)
+        replica.refresh()
+        replica.buffers.broadcast()
+        self._ranks.ties.begin()
+        last = next((each for each in reversed(program) if each.action in _WEIGHT_ACTIONS), None)
+        for instruction in program:
+            replica.capture.automatic = instruction is last  # buckets leave while that one runs
+            run.execute(instruction)
+        replica.capture.automatic = False
+        upstream.backward()
+        # Not at the end of the backward pass, where the previous stage would wait for the replicas.
+        replica.capture.finish()
+        self._ranks.ties.finish()
+        if self._ranks.model.size > 1:
+            guard(replica.weights)
+
+
+class _InTurn:
+    """A pipeline of one rank has nothing to send."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        self._first, *self._rest = modules
+        self.forward = self._first.forward  #: whose signature says how to pass a dict
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        output = self._first(*arguments, **named)
+        for module in self._rest:
+            output = module(*as_arguments(output))
+        return output
