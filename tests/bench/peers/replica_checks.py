@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 import gradwire.torch as gwt
-from gradwire.torch._replica.autograd_hooks import Hook
+from gradwire.torch._replica.autograd_hooks import GradientHooks
 from gradwire.torch._replica.barrier import Barrier
 from gradwire.torch._replica.buckets import Buckets
 from gradwire.torch._replica.replica import Replica
@@ -82,7 +82,7 @@ Barrier.enter = wait_untimed(Barrier.enter)  # type: ignore[method-assign]
 for owner, names in {
     Barrier: ["enter"],
     Buckets: ["reclaim"],
-    Hook: ["__call__"],
+    GradientHooks: ["__call__"],
     Replica: ["refresh"],
     StepCheck: ["begin", "run", "end"],
 }.items():

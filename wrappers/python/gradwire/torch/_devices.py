@@ -12,7 +12,7 @@ from ..errors import UnavailableError, UnsupportedError
 from ..tensor import Tensor
 
 
-def card_of(tensor: torch.Tensor, what: str = "a tensor") -> int | None:
+def gpu_of(tensor: torch.Tensor, what: str = "a tensor") -> int | None:
     """The index of its GPU, or None if it is on the host."""
     if tensor.is_cpu:
         return None
@@ -23,46 +23,46 @@ def card_of(tensor: torch.Tensor, what: str = "a tensor") -> int | None:
     return tensor.get_device()
 
 
-def first_card(tensors: Iterable[object]) -> int | None:
+def first_gpu(tensors: Iterable[object]) -> int | None:
     """The GPU of the first that is a tensor on one."""
     on_gpu = (each for each in tensors if isinstance(each, torch.Tensor) and each.is_cuda)
     return next((each.get_device() for each in on_gpu), None)
 
 
-def stream_on(card: int | None) -> int | None:
+def stream_on(gpu: int | None) -> int | None:
     """Torch's current stream there, as the library takes it."""
-    return None if card is None else torch.cuda.current_stream(card).cuda_stream
+    return None if gpu is None else torch.cuda.current_stream(gpu).cuda_stream
 
 
-def finish_on(card: int | None) -> None:
+def synchronize(gpu: int | None) -> None:
     """Waits for the current stream, for a reader that cannot be ordered behind it."""
-    if card is not None:
-        torch.cuda.current_stream(card).synchronize()
+    if gpu is not None:
+        torch.cuda.current_stream(gpu).synchronize()
 
 
-def current_card() -> int | None:
+def current_gpu() -> int | None:
     """Torch's current GPU, if both torch and the library use GPUs. It never starts CUDA."""
     return _opened(torch.cuda.current_device()) if torch.cuda.is_initialized() else None
 
 
 @functools.cache
-def _opened(card: int) -> int | None:
+def _opened(gpu: int) -> int | None:
     with contextlib.suppress(UnavailableError):
-        return Tensor.sparse((0,), cuda_device=card).cuda_device
+        return Tensor.sparse((0,), cuda_device=gpu).cuda_device
     return None
 
 
-class Lease:
+class DeviceMemoryOwner:
     """Holds the library's device memory for torch.
 
     Torch lets go of memory while the stream that it was made on may still be using it, and the
     library frees behind the default stream. So that one is made to wait for the other.
     """
 
-    def __init__(self, tensor: Tensor, card: int) -> None:
+    def __init__(self, tensor: Tensor, gpu: int) -> None:
         self._tensor = tensor._twin()
-        self._used_on = torch.cuda.current_stream(card)
-        self._freed_on = torch.cuda.default_stream(card)
+        self._used_on = torch.cuda.current_stream(gpu)
+        self._freed_on = torch.cuda.default_stream(gpu)
 
     def __del__(self) -> None:
         if self._used_on != self._freed_on:

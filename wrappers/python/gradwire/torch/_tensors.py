@@ -13,7 +13,7 @@ from ..errors import UnsupportedError
 from ..group import Group
 from ..tensor import Tensor, strided_form, wrap
 from . import _extension
-from ._devices import Lease, card_of, stream_on
+from ._devices import DeviceMemoryOwner, gpu_of, stream_on
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _PACK_BYTES = 1 << 20
@@ -24,14 +24,14 @@ def from_torch(tensor: torch.Tensor, what: str = "a tensor") -> Tensor:
     """A view that keeps the memory alive. A sparse tensor's rows are copied only if scattered."""
     if _extension.loaded and (handle := _extension.loaded.wrap(tensor)):
         return Tensor.adopt(handle)
-    card = card_of(tensor, what)
+    gpu = gpu_of(tensor, what)
     if tensor.layout is torch.strided:
         if tensor.is_neg():
             raise UnsupportedError(f"{what} has a pending negation: call resolve_neg()")
         # Not DLPack, which refuses a tensor that requires a gradient and is several times slower.
         form = form_of(tensor.dtype, tensor.shape, tensor.stride())
         return Tensor.adopt(
-            wrap(tensor.data_ptr(), form, tensor.untyped_storage(), False, card).value
+            wrap(tensor.data_ptr(), form, tensor.untyped_storage(), False, gpu).value
         )
     table = table_like(tensor)
     set_rows(table, tensor, what)
@@ -40,7 +40,7 @@ def from_torch(tensor: torch.Tensor, what: str = "a tensor") -> Tensor:
 
 def table_like(tensor: torch.Tensor) -> Tensor:
     """A sparse Tensor with its shape, type and place, and no rows."""
-    return Tensor.sparse(tensor.shape, tensor.dtype, cuda_device=card_of(tensor))
+    return Tensor.sparse(tensor.shape, tensor.dtype, cuda_device=gpu_of(tensor))
 
 
 def set_rows(table: Tensor, rows: torch.Tensor, what: str) -> None:
@@ -67,8 +67,10 @@ def to_torch(tensor: Tensor, *, coalesced: bool = False) -> torch.Tensor:
         if info.device == abi.GW_DEVICE_CPU:
             return from_dlpack(_dlpack.hand_over(tensor.handle, versioned=bool(info.read_only)))
         form = tensor.address, tensor.dtype, tensor.shape, tensor.strides
-        card = info.device_index
-        return from_dlpack(Tensor.from_address(*form, owner=Lease(tensor, card), cuda_device=card))
+        gpu = info.device_index
+        return from_dlpack(
+            Tensor.from_address(*form, owner=DeviceMemoryOwner(tensor, gpu), cuda_device=gpu)
+        )
     indices, values = map(to_torch, tensor.rows())
     return torch.sparse_coo_tensor(
         indices[None], values, tensor.shape, is_coalesced=coalesced, check_invariants=False
@@ -77,7 +79,7 @@ def to_torch(tensor: Tensor, *, coalesced: bool = False) -> torch.Tensor:
 
 def require_trainable(weights: torch.Tensor, name: str) -> None:
     what = f'parameter "{name}"'
-    card_of(weights, what)
+    gpu_of(weights, what)
     if torch.nn.parameter.is_lazy(weights):
         raise UnsupportedError(f"{what} has no shape yet: run one forward pass first")
     if weights.dtype not in _FLOATS:
@@ -115,7 +117,7 @@ def broadcast_tensors(group: Group, tensors: Iterable[torch.Tensor], root: int) 
         flat = pack[0].view(-1) if in_place else torch.cat([each.reshape(-1) for each in pack])
         if flat.numel():
             data = from_torch(flat.as_strided(flat.shape, (1,)).view(torch.uint8))
-            group.broadcast(data, root, stream=stream_on(card_of(flat)))
+            group.broadcast(data, root, stream=stream_on(gpu_of(flat)))
         if group.rank != root and not in_place:
             for each, part in zip(pack, torch.split(flat, [t.numel() for t in pack]), strict=True):
                 each.copy_(part.view(each.shape))

@@ -173,7 +173,7 @@ def test_a_slow_receiver_holds_the_sender_back(open_channel):
             if number == count - 100:
                 gate.send(())
             channel.send([number])
-            assert len(channel._outbox._sends) <= gwt.channel._send_queue.MAX_MESSAGES
+            assert len(channel._send_queue._sends) <= gwt.channel._send_queue.MAX_MESSAGES
         channel.flush()
     else:
         gate.recv()

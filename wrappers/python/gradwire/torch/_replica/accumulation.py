@@ -6,7 +6,7 @@ import torch
 
 from ...context import Context
 from ...errors import UnsupportedError
-from .._devices import card_of, stream_on
+from .._devices import gpu_of, stream_on
 from .._tensors import from_torch, is_compact
 
 
@@ -64,7 +64,7 @@ class Float32Sum:
         exact = self._start(total)
         if term.stride() != total.stride() or term.is_neg() or term._is_zerotensor():
             term = torch.empty_like(total).copy_(term)
-        stream = stream_on(card_of(total))
+        stream = stream_on(gpu_of(total))
         from_torch(total).accumulate(
             from_torch(term), from_torch(exact), self._context, stream=stream
         )

@@ -10,20 +10,20 @@ import torch
 
 from .._compat import accumulating_node, current_node, hook_not_compiled, not_compiled
 from .accumulation import joined_rows
-from .param_info import Slot
+from .param_info import ParamInfo
 from .placeholder import Placeholder
 
 Gradients = tuple[torch.Tensor | None, ...]
 
 
 @hook_not_compiled
-def _before_accumulating(slot: Slot, gradients: Gradients) -> Gradients | None:
+def _before_accumulating(info: ParamInfo, gradients: Gradients) -> Gradients | None:
     """Does the sums that autograd would round, and hands it the total as a first gradient."""
-    weights, term, exact = slot.weights, gradients[0], slot.float32_sum
+    weights, term, exact = info.weights, gradients[0], info.float32_sum
     if term is None:
         return None
-    if slot.parts > 1:
-        term = term / slot.parts
+    if info.parts > 1:
+        term = term / info.parts
     total = weights.grad
     if isinstance(total, Placeholder):
         return (term,)
@@ -31,7 +31,7 @@ def _before_accumulating(slot: Slot, gradients: Gradients) -> Gradients | None:
         if exact is not None:
             exact.reset()
             exact.has_terms = True
-        return (term,) if slot.parts > 1 else None
+        return (term,) if info.parts > 1 else None
     if not term.is_sparse and exact is None:
         return (term,)
     weights.grad = None
@@ -39,7 +39,7 @@ def _before_accumulating(slot: Slot, gradients: Gradients) -> Gradients | None:
     return (joined_rows(total, term) if term.is_sparse or not exact else exact.add(total, term),)
 
 
-class Hook:
+class GradientHooks:
     """Gradients are taken on the accumulating node, so that the user's own hooks have run first,
     as under torch's DDP. A change of type or device replaces that node unannounced, so a hook on
     the tensor sees to it in each pass.
@@ -47,11 +47,11 @@ class Hook:
 
     __torch_unserializable__ = True  # or pickling the weights would warn of it
 
-    def __init__(self, slot: Slot, after: Callable[[Gradients, Gradients], None]) -> None:
-        self._slot, self._after = slot, after
+    def __init__(self, info: ParamInfo, after: Callable[[Gradients, Gradients], None]) -> None:
+        self._info, self._after = info, after
         self._node: Any = None
         self._on_node: list[Any] = []
-        self._on_tensor = slot.weights.register_hook(self)
+        self._on_tensor = info.weights.register_hook(self)
 
     @hook_not_compiled
     def __call__(self, _: torch.Tensor) -> None:
@@ -60,16 +60,16 @@ class Hook:
 
     @not_compiled
     def _attach(self) -> None:
-        slot = self._slot
-        if (node := accumulating_node(slot.weights)) is None:
+        info = self._info
+        if (node := accumulating_node(info.weights)) is None:
             return
         self.detach()
         self._node = node
-        if slot.sparse or slot.float32_sum is not None or slot.parts > 1:
+        if info.sparse or info.float32_sum is not None or info.parts > 1:
             self._on_node.append(
-                node.register_prehook(functools.partial(_before_accumulating, slot))
+                node.register_prehook(functools.partial(_before_accumulating, info))
             )
-        if not slot.local:
+        if not info.local:
             self._on_node.append(node.register_hook(self._after))
 
     def detach(self) -> None:
@@ -83,6 +83,6 @@ class Hook:
         self._on_tensor.remove()
 
 
-def remove_all(hooks: Mapping[Slot, Hook]) -> None:
+def remove_all(hooks: Mapping[ParamInfo, GradientHooks]) -> None:
     for each in hooks.values():
         each.remove()

@@ -33,8 +33,8 @@ Flags = tuple[bool, bool, bool]
 class Outcome(NamedTuple):
     call: int
     key: int  #: which optimizer steps
-    leader: int  #: the last rank that still has data
-    someone_is_out: bool
+    last_active: int  #: the last rank that still has data
+    some_joined: bool
     digests_differ: bool
     flags: Flags  #: each is set if it is on any rank
 
@@ -45,7 +45,7 @@ class Barrier:
     def __init__(self, group: Group) -> None:
         self.group = group
         self.joining = False
-        self.stop_when_one_is_out = False
+        self.throw_on_early_termination = False
         self._values = bytearray(_VALUES.size)
         self._tensor = from_torch(torch.frombuffer(self._values, dtype=torch.int64))
 
@@ -70,7 +70,7 @@ class Barrier:
         _VALUES.pack_into(self._values, 0, *pairs, rank if call else -1, not call, failed, *flags)
         group.named_barrier("join()" if self.joining else _NAMES[call], self._tensor)
         found = _VALUES.unpack(self._values)
-        last, first, key, lowest_key, digest, lowest_digest, leader, out, failed = found[:9]
+        last, first, key, lowest_key, digest, lowest_digest, last_active, out, failed = found[:9]
         if last and (last, key) != (-first, -lowest_key):
             cause = f"one rank calls {_NAMES[-first]}, but another calls {_NAMES[last]}"
             cause += " on an optimizer of other parameters" if last == -first else ""
@@ -78,6 +78,6 @@ class Barrier:
             raise MismatchError(cause)
         if failed >= 0:
             raise_failure_of(group, failed, failure)
-        if last and out and self.stop_when_one_is_out:
+        if last and out and self.throw_on_early_termination:
             raise StateError("a rank has run out of data, and throw_on_early_termination is set")
-        return Outcome(last, key, leader, bool(out), digest != -lowest_digest, found[9:])
+        return Outcome(last, key, last_active, bool(out), digest != -lowest_digest, found[9:])

@@ -36,7 +36,9 @@ class Binding:
         self.moved = True  #: set when weights have other memory, for the caller to clear
         self._targets = [listed.target(index) for index in indices]
         pairs = zip(self.weights, self._targets, strict=True)
-        self._stand_ins = [(weights, target) for weights, target in pairs if weights is not target]
+        self._compact_copies = [
+            (weights, target) for weights, target in pairs if weights is not target
+        ]
         self._description: object = None
         self._target_description: object = None
         self._moves = -1
@@ -65,8 +67,8 @@ class Binding:
         if self._moves != listed.moves:
             listed.bind_weights(list(self.indices))
             self._moves = listed.moves
-        for weights, stand_in in self._stand_ins:
-            stand_in.copy_(weights.detach())
+        for weights, compact in self._compact_copies:
+            compact.copy_(weights.detach())
         return has_moved
 
     def bind_gradients(self) -> None:
@@ -88,8 +90,8 @@ class Binding:
     def finish(self, *, changed: bool) -> None:
         """After a step."""
         self._copies = []
-        for weights, stand_in in self._stand_ins if changed else ():
-            weights.data.copy_(stand_in)
+        for weights, compact in self._compact_copies if changed else ():
+            weights.data.copy_(compact)
 
     def _find_gradients(self, gradients: list[torch.Tensor | None]) -> list[int]:
         """As the extension's `find_gradients`."""

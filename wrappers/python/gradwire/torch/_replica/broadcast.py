@@ -12,14 +12,14 @@ from ...errors import MismatchError, UnsupportedError
 from ...group import Group
 from .._agreement import digest_of, first_difference, gather_values
 from .._compat import is_held_by_torch
-from .._devices import card_of
+from .._devices import gpu_of
 from .._tensors import broadcast_tensors
 from .barrier import Barrier, Call, Outcome
 
 
 def _forms(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
     for name, tensor in tensors.items():
-        card_of(tensor, f'"{name}"')
+        gpu_of(tensor, f'"{name}"')
         if torch.nn.parameter.is_lazy(tensor):
             raise UnsupportedError(f'"{name}" has no shape yet: run one forward pass first')
         if tensor.layout != torch.strided:
@@ -61,7 +61,7 @@ class Buffers:
         self._forms: dict[str, str] = {}
         self._digest = 0
 
-    def survey(self, modules: Sequence[tuple[str, nn.Module]], ignored: Collection[str]) -> None:
+    def scan(self, modules: Sequence[tuple[str, nn.Module]], ignored: Collection[str]) -> None:
         self._modules, self._ignored = modules, ignored
         norms = (path for path, each in modules if getattr(each, "track_running_stats", False))
         self._statistics = {
@@ -95,8 +95,8 @@ class Buffers:
 
     def _copy(self, found: Mapping[str, torch.Tensor], outcome: Outcome) -> None:
         group, names = self._barrier.group, sorted(found)
-        root = outcome.leader if self._barrier.joining else 0
-        if outcome.digests_differ or outcome.someone_is_out:
+        root = outcome.last_active if self._barrier.joining else 0
+        if outcome.digests_differ or outcome.some_joined:
             forms = gather_values(group, self._forms)
             names = [n for n in names if all(each.get(n) == self._forms[n] for each in forms)]
         held = self._held(found) if outcome.flags[0] else ()

@@ -14,11 +14,11 @@ from torch import nn
 from ...errors import StateError, UnsupportedError
 from .._compat import after_backward, backward_fills_grad, hook_not_compiled, version_of
 from .accumulation import joined_rows, require_layout
-from .autograd_hooks import Gradients, Hook, remove_all
+from .autograd_hooks import GradientHooks, Gradients, remove_all
 from .barrier import Barrier, Call
 from .buckets import Buckets
 from .intake import Intake
-from .param_info import Slot
+from .param_info import ParamInfo
 from .placeholder import Placeholder
 
 
@@ -31,11 +31,11 @@ def refuse_step_in_backward(name: str) -> UnsupportedError:
 
 @hook_not_compiled
 def _after_accumulating(
-    reference: weakref.ref[Capture], slot: Slot, _: Gradients, gradients: Gradients
+    reference: weakref.ref[Capture], info: ParamInfo, _: Gradients, gradients: Gradients
 ) -> None:
     if (capture := reference()) is not None:
         with capture._lock:
-            capture._arrive(slot, gradients[0] is not None)
+            capture._on_gradient(info, gradients[0] is not None)
 
 
 @hook_not_compiled
@@ -69,39 +69,39 @@ class Capture:
     def __init__(self, barrier: Barrier, bucket_bytes: int, *, ends_with_backward: bool) -> None:
         self.automatic, self.paused = ends_with_backward, False
         self.buckets: Buckets | None = None
-        self.averaged: list[Slot] = []  #: those that `finish` averages
+        self.averaged: list[ParamInfo] = []  #: those that `finish` averages
         self.bucket_bytes = bucket_bytes
         self._barrier, self._ends_with_backward = barrier, ends_with_backward
         #: With the id and version that each gradient had when autograd left it.
-        self._partial: dict[Slot, tuple[int, int]] = {}
-        self._hooks: dict[Slot, Hook] = {}
+        self._partial: dict[ParamInfo, tuple[int, int]] = {}
+        self._hooks: dict[ParamInfo, GradientHooks] = {}
         self._lock = threading.Lock()  # autograd has a thread for the host and one for each GPU
         self._intake = Intake()
         #: Under join(): an average as it was left, and whether this window adds to it.
-        self._witness: tuple[torch.Tensor, torch.Tensor, int] | None = None
+        self._last_average: tuple[torch.Tensor, torch.Tensor, int] | None = None
         self._continues = False
         weakref.finalize(self, remove_all, self._hooks)
         self._reset()
 
     def _reset(self) -> None:
-        self._ready: dict[Slot, torch.Tensor] = {}
+        self._ready: dict[ParamInfo, torch.Tensor] = {}
         self._ready_bytes = 0
         self._streams: set[torch.cuda.Stream] = set()  #: those that write what is ready
-        self._sent: set[Slot] = set()
-        self._graphs: dict[Slot, torch.Tensor] = {}  #: gradients from create_graph=True
+        self._sent: set[ParamInfo] = set()
+        self._graphs: dict[ParamInfo, torch.Tensor] = {}  #: gradients from create_graph=True
         self._ending: weakref.ref[Any] | None = None  #: the callback that autograd holds
 
-    def hook(self, slots: Iterable[Slot]) -> None:
+    def hook(self, infos: Iterable[ParamInfo]) -> None:
         """A slot that is frozen keeps its hook, since a graph from before may still reach it."""
-        wanted = dict.fromkeys(slots)
-        for slot in self._hooks.keys() - wanted.keys():
-            self._hooks.pop(slot).remove()
-        for slot in wanted:
-            if slot in self._hooks:
-                self._hooks[slot].detach()
-            elif slot.weights.requires_grad:
-                self._hooks[slot] = Hook(
-                    slot, functools.partial(_after_accumulating, weakref.ref(self), slot)
+        wanted = dict.fromkeys(infos)
+        for info in self._hooks.keys() - wanted.keys():
+            self._hooks.pop(info).remove()
+        for info in wanted:
+            if info in self._hooks:
+                self._hooks[info].detach()
+            elif info.weights.requires_grad:
+                self._hooks[info] = GradientHooks(
+                    info, functools.partial(_after_accumulating, weakref.ref(self), info)
                 )
 
     def recover(self) -> None:
@@ -111,8 +111,8 @@ class Capture:
             self._barrier.group.abort(cause)
             raise StateError(cause)
         if self._ending is not None or self._ready:
-            for slot in self._ready:
-                self.mark_partial(slot)
+            for info in self._ready:
+                self.mark_partial(info)
             self._reset()
 
     def watch(self, output: object) -> None:
@@ -145,73 +145,73 @@ class Capture:
             self._ending = weakref.ref(callback)
             after_backward(callback)
 
-    def _arrive(self, slot: Slot, has_gradient: bool) -> None:
-        self._witness = None
-        if has_gradient and slot.weights.grad is None:
-            raise refuse_step_in_backward(slot.name)
-        if slot.sharded is not None:
-            self._hide(slot)
+    def _on_gradient(self, info: ParamInfo, has_gradient: bool) -> None:
+        self._last_average = None
+        if has_gradient and info.weights.grad is None:
+            raise refuse_step_in_backward(info.name)
+        if info.sharded is not None:
+            self._put_behind_placeholder(info)
         elif self.paused or not self.automatic or not self.averaged:
-            self.mark_partial(slot)
+            self.mark_partial(info)
         else:
             self._queue_finish()
             if torch.is_grad_enabled():
-                self._keep_graph(slot)
-            if slot not in self._sent and not slot.repeats:
-                self._take(slot)
+                self._keep_graph(info)
+            if info not in self._sent and not info.repeats:
+                self._take(info)
                 if self._ready_bytes * 4 >= self.bucket_bytes:
                     self._send(start=True)
 
-    def _keep_graph(self, slot: Slot) -> None:
-        if (gradient := slot.weights.grad) is None or not gradient.requires_grad:
+    def _keep_graph(self, info: ParamInfo) -> None:
+        if (gradient := info.weights.grad) is None or not gradient.requires_grad:
             return
-        if slot.sparse:
+        if info.sparse:
             raise UnsupportedError(
-                f'parameter "{slot.name}" has sparse gradients, which create_graph=True cannot take'
+                f'parameter "{info.name}" has sparse gradients, which create_graph=True cannot take'
             )
-        earlier = self._graphs.get(slot) if slot in self._sent or slot in self._ready else None
-        self._graphs[slot] = gradient if earlier is None else earlier + gradient
+        earlier = self._graphs.get(info) if info in self._sent or info in self._ready else None
+        self._graphs[info] = gradient if earlier is None else earlier + gradient
 
-    def _into_bucket(self, slot: Slot, gradient: torch.Tensor) -> torch.Tensor:
+    def _into_bucket(self, info: ParamInfo, gradient: torch.Tensor) -> torch.Tensor:
         """Moving a dense gradient frees torch's copy while it is in cache."""
-        require_layout(slot.name, gradient, slot.sparse)
-        if (view := slot.view) is None:
+        require_layout(info.name, gradient, info.sparse)
+        if (view := info.view) is None:
             return gradient.detach()
         return view if gradient.is_set_to(view) else self._intake.move(gradient, view)
 
-    def _take(self, slot: Slot) -> None:
+    def _take(self, info: ParamInfo) -> None:
         assert self.buckets is not None
-        weights, exact = slot.weights, slot.float32_sum
+        weights, exact = info.weights, info.float32_sum
         if (gradient := weights.grad) is None:
-            self.buckets.reclaim(slot)
+            self.buckets.reclaim(info)
             if exact is not None:
                 exact.reset()
             return
-        require_layout(slot.name, gradient, slot.sparse)
-        if (taken := slot.view) is None:
+        require_layout(info.name, gradient, info.sparse)
+        if (taken := info.view) is None:
             taken = gradient.detach()
         else:
             if not gradient.is_set_to(taken):
-                self.buckets.reclaim(slot)
-                assert slot.view is not None
-                taken = self._intake.move(gradient, slot.view)
+                self.buckets.reclaim(info)
+                assert info.view is not None
+                taken = self._intake.move(gradient, info.view)
                 weights.grad = taken.detach()
             self._ready_bytes += taken.nbytes
-        self._ready[slot] = taken
+        self._ready[info] = taken
         if exact is not None:
             exact.resume(taken)
         if weights.is_cuda:
-            self._streams.add(torch.cuda.current_stream(self.buckets.card))
+            self._streams.add(torch.cuda.current_stream(self.buckets.gpu))
 
     def _send(self, *, start: bool) -> None:
         assert self.buckets is not None
         while self._streams:
-            current = torch.cuda.current_stream(self.buckets.card)
+            current = torch.cuda.current_stream(self.buckets.gpu)
             if (other := self._streams.pop()) != current:
                 current.wait_stream(other)
         self.buckets.submit(self._ready, start=start)
-        for slot in self._ready:
-            slot.weights.grad = None  # a late gradient must not land in a moving bucket
+        for info in self._ready:
+            info.weights.grad = None  # a late gradient must not land in a moving bucket
         self._sent.update(self._ready)
         self._ready, self._ready_bytes = {}, 0
 
@@ -219,9 +219,9 @@ class Capture:
         """Leaves the average of every rank's `.grad` in `.grad`. Collective."""
         if not self.averaged:
             return
-        late = [slot for slot in self._sent if slot.weights.grad is not None]
-        for slot in late:
-            slot.repeats = True
+        late = [info for info in self._sent if info.weights.grad is not None]
+        for info in late:
+            info.repeats = True
         flags = bool(late), self._continues, False
         self._average(self._barrier.enter(Call.BACKWARD, flags=flags).flags[0], counted=True)
 
@@ -230,94 +230,94 @@ class Capture:
         assert self.buckets is not None
         graphs = self._graphs
         for is_last in (False, True) if again else (True,):
-            for slot in self.averaged:
-                if slot not in self._sent:
-                    self._take(slot)
+            for info in self.averaged:
+                if info not in self._sent:
+                    self._take(info)
             self._send(start=False)
             used = self.buckets.finish(counted=counted)
-            for slot, average in self.buckets.averages(self.averaged, used):
-                late, exact = slot.weights.grad, slot.float32_sum
+            for info, average in self.buckets.averages(self.averaged, used):
+                late, exact = info.weights.grad, info.float32_sum
                 if late is not None:
-                    average = joined_rows(average, late) if slot.sparse else average + late.detach()
+                    average = joined_rows(average, late) if info.sparse else average + late.detach()
                 if exact is not None and is_last:
                     exact.averaged(average)
                 elif exact is not None:
                     exact.reset()
-                slot.weights.grad, slot.average = average, id(average)
+                info.weights.grad, info.average = average, id(average)
             self._reset()
         with torch.enable_grad():
-            for slot, term in graphs.items():
-                slot.weights.grad = _WithGraph.apply(term, slot.weights.grad)  # type: ignore[no-untyped-call]
+            for info, term in graphs.items():
+                info.weights.grad = _WithGraph.apply(term, info.weights.grad)  # type: ignore[no-untyped-call]
         self._partial.clear()
         self._intake.end_step()
-        self._leave_witness()
+        self._remember_average()
 
-    def _leave_witness(self) -> None:
-        self._witness, self._continues = None, False
-        for slot in self.averaged if self._barrier.joining else ():
-            if (gradient := slot.weights.grad) is not None:
-                self._witness = slot.weights, gradient, version_of(gradient)
+    def _remember_average(self) -> None:
+        self._last_average, self._continues = None, False
+        for info in self.averaged if self._barrier.joining else ():
+            if (gradient := info.weights.grad) is not None:
+                self._last_average = info.weights, gradient, version_of(gradient)
                 return
 
     def look_for_zero_grad(self) -> None:
         """A rank that is out of data must keep the last average if the others do."""
-        if self._witness is not None:
-            weights, gradient, version = self._witness
+        if self._last_average is not None:
+            weights, gradient, version = self._last_average
             self._continues = weights.grad is gradient and version_of(gradient) == version
 
-    def stand_in(self, flags: Sequence[bool], *, counted: bool) -> None:
+    def shadow_backward(self, flags: Sequence[bool], *, counted: bool) -> None:
         """Takes part in a window with no gradients of its own. `flags` are those of `finish`."""
         if not (flags[1] and counted):
             self.drop_gradients()
         self._average(flags[0], counted=counted)
 
     def drop_gradients(self) -> None:
-        for slot in self.averaged:
-            slot.weights.grad = None
+        for info in self.averaged:
+            info.weights.grad = None
 
-    def mark_partial(self, slot: Slot) -> None:
-        if (gradient := slot.weights.grad) is not None:
-            self._partial[slot] = id(gradient), version_of(gradient)
+    def mark_partial(self, info: ParamInfo) -> None:
+        if (gradient := info.weights.grad) is not None:
+            self._partial[info] = id(gradient), version_of(gradient)
 
-    def partial_among(self, slots: Collection[Slot]) -> tuple[list[Slot], bool]:
+    def partial_among(self, infos: Collection[ParamInfo]) -> tuple[list[ParamInfo], bool]:
         """Those whose gradient is partial, and whether the user has changed any of them."""
         found, edited = [], False
-        for slot, mark in self._partial.items():
-            if slot in slots and (gradient := slot.weights.grad) is not None:
-                found.append(slot)
+        for info, mark in self._partial.items():
+            if info in infos and (gradient := info.weights.grad) is not None:
+                found.append(info)
                 edited |= mark != (id(gradient), version_of(gradient))
         return found, edited
 
-    def mark_replicated(self, slots: Iterable[Slot]) -> None:
-        for slot in slots:
-            self._partial.pop(slot, None)
+    def mark_replicated(self, infos: Iterable[ParamInfo]) -> None:
+        for info in infos:
+            self._partial.pop(info, None)
 
-    def _hide(self, slot: Slot) -> None:
-        assert slot.sharded is not None
-        gradient = slot.weights.grad
+    def _put_behind_placeholder(self, info: ParamInfo) -> None:
+        assert info.sharded is not None
+        gradient = info.weights.grad
         if gradient is not None and not isinstance(gradient, Placeholder):
-            first = self._into_bucket(slot, gradient)
-            slot.sharded.start(slot.weights, slot.name, first, slot.float32_sum)
+            first = self._into_bucket(info, gradient)
+            info.sharded.start(info.weights, info.name, first, info.float32_sum)
 
-    def sharded_sums(self, slots: Iterable[Slot]) -> dict[Slot, torch.Tensor]:
+    def sharded_sums(self, infos: Iterable[ParamInfo]) -> dict[ParamInfo, torch.Tensor]:
         """In their buckets. A tensor that the user put in `.grad` counts too."""
         sums = {}
-        for slot in slots:
-            self._hide(slot)
-            if isinstance(placeholder := slot.weights.grad, Placeholder):
+        for info in infos:
+            self._put_behind_placeholder(info)
+            if isinstance(placeholder := info.weights.grad, Placeholder):
                 (gradient := placeholder.gradient).require_unspent()
                 assert gradient.sum is not None
-                if gradient.sum is not slot.view:
-                    gradient.sum = self._into_bucket(slot, gradient.sum)
-                sums[slot] = gradient.sum
+                if gradient.sum is not info.view:
+                    gradient.sum = self._into_bucket(info, gradient.sum)
+                sums[info] = gradient.sum
         return sums
 
-    def scatter(self, sums: Mapping[Slot, torch.Tensor], *, counted: bool) -> list[bool]:
+    def scatter(self, sums: Mapping[ParamInfo, torch.Tensor], *, counted: bool) -> list[bool]:
         """Reduces `sharded_sums` for their optimizer's step, which uses them up. Collective."""
         assert self.buckets is not None
-        for slot in sums:
-            assert slot.sharded is not None
-            slot.sharded.spent = True
+        for info in sums:
+            assert info.sharded is not None
+            info.sharded.spent = True
         self._intake.end_step()
         self.buckets.submit(sums, start=False)
         return self.buckets.finish(counted=counted)

@@ -12,15 +12,15 @@ from torch import nn
 from .._agreement import gather_values
 from .._compat import not_compiled
 from .barrier import Barrier, Call
-from .param_info import Slot, slot_of
+from .param_info import ParamInfo, info_of
 
 
 @not_compiled
-def _note_rows(table: nn.Module, inputs: Sequence[Any], named: Mapping[str, Any], _: Any) -> None:
+def _record_rows(table: nn.Module, inputs: Sequence[Any], named: Mapping[str, Any], _: Any) -> None:
     weights = table._parameters.get("weight")
-    slot = None if weights is None else slot_of(weights)
-    if slot is not None and slot.rows_read is not None:
-        slot.rows_read[(inputs[0] if inputs else named["input"]).reshape(-1).long()] = True
+    info = None if weights is None else info_of(weights)
+    if info is not None and info.rows_read is not None:
+        info.rows_read[(inputs[0] if inputs else named["input"]).reshape(-1).long()] = True
 
 
 def _length(rows: torch.Tensor) -> torch.Tensor:
@@ -32,30 +32,30 @@ def _remove(hooks: list[Any]) -> None:
         hooks.pop().remove()
 
 
-class Tables:
+class MaxNormTables:
     def __init__(self, barrier: Barrier) -> None:
         self._barrier = barrier
-        self._slots: dict[Slot, None] = {}
+        self._infos: dict[ParamInfo, None] = {}
         self._hooks: list[Any] = []
         weakref.finalize(self, _remove, self._hooks)
 
-    def survey(self, modules: Sequence[nn.Module]) -> None:
+    def scan(self, modules: Sequence[nn.Module]) -> None:
         _remove(self._hooks)
-        self._slots = {}
+        self._infos = {}
         for each in modules if self._barrier.group.size > 1 else ():
             if not isinstance(each, nn.Embedding | nn.EmbeddingBag) or each.max_norm is None:
                 continue
-            if (slot := slot_of(each.weight)) is None or slot.local:
+            if (info := info_of(each.weight)) is None or info.local:
                 continue
             flags = each.weight.new_zeros(len(each.weight), dtype=torch.bool)
-            if slot.rows_read is not None and slot.rows_read.shape == flags.shape:
-                flags.copy_(slot.rows_read)
-            slot.rows_read, self._slots[slot] = flags, None
-            self._hooks.append(each.register_forward_hook(_note_rows, with_kwargs=True))
+            if info.rows_read is not None and info.rows_read.shape == flags.shape:
+                flags.copy_(info.rows_read)
+            info.rows_read, self._infos[info] = flags, None
+            self._hooks.append(each.register_forward_hook(_record_rows, with_kwargs=True))
 
     def share_rows(self) -> None:
         """Gives all ranks the rows that any has read since the last call. Collective."""
-        if self._slots:
+        if self._infos:
             self._barrier.enter(Call.RENORMALIZE)
             self.follow()
 
@@ -64,11 +64,11 @@ class Tables:
 
         The shortest wins: a rank may have read a row, and then been given other weights.
         """
-        for slot in self._slots:
-            assert slot.rows_read is not None
-            weights, ids = slot.weights.data, slot.rows_read.nonzero().view(-1)
+        for info in self._infos:
+            assert info.rows_read is not None
+            weights, ids = info.weights.data, info.rows_read.nonzero().view(-1)
             for rows, values in gather_values(self._barrier.group, (ids.cpu(), weights[ids].cpu())):
                 rows, values = rows.to(weights.device), values.to(weights.device)
                 is_shorter = _length(values) <= _length(weights[rows])
                 weights[rows[is_shorter]] = values[is_shorter]
-            slot.rows_read.zero_()
+            info.rows_read.zero_()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False)
-class Slot:
+class ParamInfo:
     weights: torch.Tensor
     owner: weakref.ref[Replica]
     name: str = ""
@@ -38,12 +38,12 @@ class Slot:
 
 
 #: By the id of the weights, which a slot keeps alive.
-slots: weakref.WeakValueDictionary[int, Slot] = weakref.WeakValueDictionary()
+infos: weakref.WeakValueDictionary[int, ParamInfo] = weakref.WeakValueDictionary()
 #: Parameters that a wrapped model had, until the user took them out.
 removed = WeakIdKeyDictionary()
 
 
-def slot_of(weights: torch.Tensor) -> Slot | None:
+def info_of(weights: torch.Tensor) -> ParamInfo | None:
     """None unless a live wrapper or pipeline has these weights."""
-    slot = slots.get(id(weights))
-    return slot if slot is not None and slot.owner() is not None else None
+    info = infos.get(id(weights))
+    return info if info is not None and info.owner() is not None else None

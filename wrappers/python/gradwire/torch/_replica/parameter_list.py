@@ -10,7 +10,7 @@ import torch
 from ...group import Group
 from ...parameters import Parameters
 from ...tensor import Tensor
-from .._devices import card_of
+from .._devices import gpu_of
 from .._tensors import is_compact, require_trainable
 
 
@@ -35,7 +35,7 @@ class ParameterList:
         self.forms: list[tuple[Any, ...]] = []
         self.index: dict[int, int] = {}  #: by the id of the weights
         #: The library takes no gaps, so it works on a copy of weights that have them.
-        self.stand_ins: dict[int, torch.Tensor] = {}
+        self.compact_copies: dict[int, torch.Tensor] = {}
         self.moves = 0  #: counts the calls of `bind_weights`
         self._addresses: list[int] = []
         self._held: dict[int, torch.UntypedStorage] = {}
@@ -50,7 +50,7 @@ class ParameterList:
 
     def target(self, index: int) -> torch.Tensor:
         """The tensor that the library reads and writes."""
-        return self.stand_ins.get(index, self.entries[index].weights)
+        return self.compact_copies.get(index, self.entries[index].weights)
 
     def extend(self, entries: Iterable[Entry]) -> None:
         """Adds those that it lacks, which is collective. After a failure it is of no more use."""
@@ -70,9 +70,9 @@ class ParameterList:
             name = f"{name} ({index})"
         target = weights
         if not is_compact(weights) or (entry.sparse and not weights.is_contiguous()):
-            target = self.stand_ins[index] = weights.new_empty(weights.shape)
+            target = self.compact_copies[index] = weights.new_empty(weights.shape)
         form = target.data_ptr(), target.dtype, target.shape, target.stride()
-        tensor = Tensor.from_address(*form, owner=None, cuda_device=card_of(target))
+        tensor = Tensor.from_address(*form, owner=None, cuda_device=gpu_of(target))
         self.parameters.add(name, tensor, sparse=entry.sparse, local=entry.local)
         self.entries.append(entry)
         self.forms.append(form_of(weights))

@@ -25,7 +25,7 @@ from .barrier import Barrier
 from .broadcast import Buffers, broadcast_weights
 from .buckets import Buckets
 from .capture import Capture, refuse_step_in_backward
-from .param_info import Slot, removed, slot_of, slots
+from .param_info import ParamInfo, info_of, infos, removed
 from .parameter_list import Entry, ParameterList
 from .placeholder import Placeholder, ShardedGradient
 
@@ -41,10 +41,10 @@ class Stages(Protocol):
     model: Group  #: the ranks that hold the other parts of this copy
     parts: int
 
-    def failing_together(self) -> contextlib.AbstractContextManager[None]: ...
+    def abort_on_error(self) -> contextlib.AbstractContextManager[None]: ...
 
     def before_step(
-        self, optimizer: torch.optim.Optimizer, members: Collection[Slot], *, is_ours: bool
+        self, optimizer: torch.optim.Optimizer, members: Collection[ParamInfo], *, is_ours: bool
     ) -> None: ...
 
 
@@ -84,26 +84,26 @@ class Replica:
         self.barrier = Barrier(group)
         self.capture = Capture(self.barrier, bucket_bytes, ends_with_backward=stages is None)
         self.buffers = Buffers(self.barrier)
-        self.renormalized = max_norm.Tables(self.barrier)
+        self.max_norm_tables = max_norm.MaxNormTables(self.barrier)
         self.listed = ParameterList(group)
-        self.slots: dict[int, Slot] = {}  #: by the id of the weights, in the model's order
+        self.infos: dict[int, ParamInfo] = {}  #: by the id of the weights, in the model's order
         self.steps: dict[int, int] = {}  #: how many have been checked, by the optimizer's key
         self.lost: str | None = None  #: a parameter that a newer replica has taken
-        self._ties: list[Slot] = []
+        self._ties: list[ParamInfo] = []
         self._claimants: set[weakref.ref[Any]] = set()
         self._tables: list[Mapping[str, object]] = []
         self.weights: list[torch.Tensor] = []
         self._seen: object = None
-        self._is_arranged = False
+        self._has_buckets = False
         _replicas[next(_numbers)] = self
         weakref.finalize(self, _count_change).atexit = False
 
     @staticmethod
     def holding(weights: Iterable[torch.Tensor]) -> list[Replica]:
         """Those whose models have any of these, also if they have not been told yet."""
-        found = {id(each): slot_of(each) for each in weights}
-        owners = {slot.owner() for slot in found.values() if slot}
-        unknown = {key for key, slot in found.items() if slot is None}
+        found = {id(each): info_of(each) for each in weights}
+        owners = {info.owner() for info in found.values() if info}
+        unknown = {key for key, info in found.items() if info is None}
         return [
             replica
             for replica in list(_replicas.values())
@@ -127,8 +127,8 @@ class Replica:
             return
         self.require_usable()
         if self._snapshot() != self._seen:
-            self.survey()
-        self.arrange()
+            self.scan()
+        self.assign_buckets()
 
     def require_usable(self) -> None:
         if self.lost is not None:
@@ -139,7 +139,7 @@ class Replica:
         self.capture.recover()
         self.release_dead_claims()
 
-    def survey(self, *, broadcast: bool = True) -> None:
+    def scan(self, *, broadcast: bool = True) -> None:
         """Rebuilds only what it must: freezing and thawing again cost nothing."""
         modules = [
             (own_name(f"{prefix}{path}." if path else prefix), each)
@@ -156,30 +156,30 @@ class Replica:
         if not all(isinstance(weights, nn.Parameter) for _, weights in named.values()):
             return  # torch.func has swapped others in for this call
         self._seen, ignored = None, ignored_names(self.roots)
-        before, self.slots = self.slots, {}
+        before, self.infos = self.infos, {}
         for key, (name, weights) in named.items():
-            slot = self.slots[key] = before.get(key) or self._adopt(weights, name)
-            self._describe(slot, name, sparse=key not in dense, ignored=name in ignored)
-        for key in before.keys() - self.slots.keys():
+            info = self.infos[key] = before.get(key) or self._adopt(weights, name)
+            self._describe(info, name, sparse=key not in dense, ignored=name in ignored)
+        for key in before.keys() - self.infos.keys():
             self._release(before[key])
-            slots.pop(key, None)
+            infos.pop(key, None)
             removed[before[key].weights] = True
         _count_change()
-        self._is_arranged = False
-        self.admit([])
-        self.capture.hook(self.slots.values())
-        self.buffers.survey(modules, ignored)
-        self.renormalized.survey([each for _, each in modules])
+        self._has_buckets = False
+        self.update_list([])
+        self.capture.hook(self.infos.values())
+        self.buffers.scan(modules, ignored)
+        self.max_norm_tables.scan([each for _, each in modules])
         if broadcast:
-            new = [slot for key, slot in self.slots.items() if key not in before and not slot.local]
-            self._start_alike(new, were_added=bool(before))
+            new = [info for key, info in self.infos.items() if key not in before and not info.local]
+            self._broadcast_new(new, were_added=bool(before))
         self._tables = [table for _, each in modules for table in (each._parameters, each._modules)]
-        self.weights = [slot.weights for slot in self.slots.values()]
+        self.weights = [info.weights for info in self.infos.values()]
         self._seen = self._snapshot()
 
-    def _start_alike(self, new: Sequence[Slot], *, were_added: bool) -> None:
+    def _broadcast_new(self, new: Sequence[ParamInfo], *, were_added: bool) -> None:
         """One that has a gradient was used as it is, and a step refuses it if it differs."""
-        weights = {slot.name: slot.weights for slot in new}
+        weights = {info.name: info.weights for info in new}
         if weights and were_added:
             used = [name for name, each in weights.items() if each.grad is not None]
             for name in itertools.chain(
@@ -188,47 +188,47 @@ class Replica:
                 weights.pop(name, None)
         broadcast_weights(self.group, weights, 0)
 
-    def _adopt(self, weights: torch.Tensor, name: str) -> Slot:
+    def _adopt(self, weights: torch.Tensor, name: str) -> ParamInfo:
         if getattr(weights, "_in_backward_optimizers", None):
             raise refuse_step_in_backward(name)
-        if (old := slot_of(weights)) is not None and (older := old.owner()) is not self:
+        if (old := info_of(weights)) is not None and (older := old.owner()) is not self:
             assert older is not None
             older.lost = old.name
             older.capture.hook([])
             older._release(old)
-        slot = slots[id(weights)] = Slot(weights, weakref.ref(self))
-        return slot
+        info = infos[id(weights)] = ParamInfo(weights, weakref.ref(self))
+        return info
 
-    def _describe(self, slot: Slot, name: str, *, sparse: bool, ignored: bool) -> None:
-        weights = slot.weights
-        slot.name, slot.sparse = name, sparse
-        slot.local = ignored or bool(getattr(weights, "_ddp_ignored", False))
-        if not slot.trains and (weights.requires_grad or weights.grad is not None):
-            slot.trains = True
-            self.capture.mark_partial(slot)  # no hook has seen what it may have already
+    def _describe(self, info: ParamInfo, name: str, *, sparse: bool, ignored: bool) -> None:
+        weights = info.weights
+        info.name, info.sparse = name, sparse
+        info.local = ignored or bool(getattr(weights, "_ddp_ignored", False))
+        if not info.trains and (weights.requires_grad or weights.grad is not None):
+            info.trains = True
+            self.capture.mark_partial(info)  # no hook has seen what it may have already
         is_narrow = weights.dtype in (torch.float16, torch.bfloat16) and not sparse
         if not is_narrow or self._accumulate_dtype != torch.float32:
-            slot.float32_sum = None
-        elif slot.float32_sum is None:
-            slot.float32_sum = Float32Sum(self.context)
+            info.float32_sum = None
+        elif info.float32_sum is None:
+            info.float32_sum = Float32Sum(self.context)
 
-    def admit(self, entries: Sequence[Entry], *, unwanted: Collection[int] = ()) -> None:
+    def update_list(self, entries: Sequence[Entry], *, unwanted: Collection[int] = ()) -> None:
         """Has the list hold what the model trains, and an optimizer's `entries`, as they are now.
 
         `unwanted` are the ids of outside ones that may go. It is collective if the list changes.
         """
-        own = [entry_of(slot) for slot in self.slots.values()]
+        own = [entry_of(info) for info in self.infos.values()]
         listed = self.listed
         still_there = all(
             listed.fits(each) and id(each.weights) not in unwanted
             if each.outside
-            else id(each.weights) in self.slots
+            else id(each.weights) in self.infos
             for each in listed.entries
         )
         if not (still_there and all(map(listed.fits, (*own, *entries)))):
             listed = ParameterList(self.group)
         count = len(listed.entries)
-        trained = [entry_of(slot) for slot in self.slots.values() if slot.trains and not slot.local]
+        trained = [entry_of(info) for info in self.infos.values() if info.trains and not info.local]
         try:
             listed.extend({id(each.weights): each for each in (*trained, *entries)}.values())
         except BaseException:
@@ -236,32 +236,32 @@ class Replica:
             raise
         finally:
             if listed is not self.listed or len(listed.entries) != count:
-                self.listed, self._is_arranged = listed, False
+                self.listed, self._has_buckets = listed, False
                 _count_change()
-        for slot in self._ties:
-            if listed.index.get(id(slot.weights), -1) >= count:
-                self._tie_in_list(slot)
-        self.arrange()
+        for info in self._ties:
+            if listed.index.get(id(info.weights), -1) >= count:
+                self._tie_in_list(info)
+        self.assign_buckets()
 
-    def tie(self, slot: Slot, holders: Group) -> None:
+    def tie(self, info: ParamInfo, holders: Group) -> None:
         """Makes a parameter count once in a gradient norm, though `holders` all have it."""
-        slot.holders = holders
-        self._ties.append(slot)
-        if id(slot.weights) in self.listed.index:
-            self._tie_in_list(slot)
+        info.holders = holders
+        self._ties.append(info)
+        if id(info.weights) in self.listed.index:
+            self._tie_in_list(info)
 
-    def _tie_in_list(self, slot: Slot) -> None:
-        assert slot.holders is not None
-        self.listed.parameters.tie(self.listed.index[id(slot.weights)], slot.holders)
+    def _tie_in_list(self, info: ParamInfo) -> None:
+        assert info.holders is not None
+        self.listed.parameters.tie(self.listed.index[id(info.weights)], info.holders)
 
-    def arrange(self) -> None:
+    def assign_buckets(self) -> None:
         """Gives each gradient a bucket. Those that travel during backward() get the first ones."""
-        if self._is_arranged:
+        if self._has_buckets:
             return
         capture, order = self.capture, self._sort()
         old = capture.buckets
         # A sharded optimizer needs a reducer that has seen all of its parameters, frozen ones too.
-        fits = old and old.listed is self.listed and old.slots == order
+        fits = old and old.listed is self.listed and old.infos == order
         if old and not (fits and (not self._claimants or old.count == len(self.listed.entries))):
             capture.buckets = None
             old.release()
@@ -272,36 +272,36 @@ class Replica:
         ):
             capture.buckets = Buckets(self.listed, order, capture.bucket_bytes)
             _count_change()
-        self._is_arranged = True
+        self._has_buckets = True
 
-    def _sort(self) -> list[Slot]:
-        trained = [slot for slot in self.slots.values() if slot.trains and not slot.local]
-        whole = [slot for slot in trained if slot.sharded is None]
+    def _sort(self) -> list[ParamInfo]:
+        trained = [info for info in self.infos.values() if info.trains and not info.local]
+        whole = [info for info in trained if info.sharded is None]
         self.capture.averaged = whole if self.stages is None or self.group.size > 1 else []
-        return [slot for slot in trained if slot.sharded is not None] + whole
+        return [info for info in trained if info.sharded is not None] + whole
 
-    def claim(self, optimizer: Any, members: Iterable[Slot]) -> None:
+    def claim(self, optimizer: Any, members: Iterable[ParamInfo]) -> None:
         """Keeps these gradients for a sharded optimizer, for as long as that lives.
 
         A tied one is summed whole over its stages, so only its state is sharded.
         """
-        for slot in members:
-            older = slot.sharded.optimizer() if slot.sharded else None
-            if older is optimizer or slot.local or slot.holders is not None:
+        for info in members:
+            older = info.sharded.optimizer() if info.sharded else None
+            if older is optimizer or info.local or info.holders is not None:
                 continue
             if older is not None:
-                older._surrender(slot.name)
+                older._give_up_to_newer(info.name)
                 self.release_claims_of(older)
-            self._release(slot)
-            slot.sharded, self._is_arranged = ShardedGradient(optimizer), False
+            self._release(info)
+            info.sharded, self._has_buckets = ShardedGradient(optimizer), False
         self._claimants.add(weakref.ref(optimizer))
         self._sort()
 
-    def release_claims_of(self, optimizer: Any, *, but: Collection[Slot] = ()) -> None:
+    def release_claims_of(self, optimizer: Any, *, but: Collection[ParamInfo] = ()) -> None:
         """With None, those of optimizers that are gone."""
-        for slot in self.slots.values():
-            if slot.sharded and slot.sharded.optimizer() is optimizer and slot not in but:
-                self._release(slot)
+        for info in self.infos.values():
+            if info.sharded and info.sharded.optimizer() is optimizer and info not in but:
+                self._release(info)
 
     def release_dead_claims(self, *, collect: bool = False) -> None:
         """With `collect`, also those of optimizers that only a cycle of references keeps."""
@@ -311,16 +311,16 @@ class Replica:
             self._claimants.difference_update(dead)
             self.release_claims_of(None)
 
-    def _release(self, slot: Slot) -> None:
+    def _release(self, info: ParamInfo) -> None:
         """Gives `.grad` back to torch, with what this rank has added up so far."""
-        if (claim := slot.sharded) is None:
+        if (claim := info.sharded) is None:
             return
-        slot.sharded, self._is_arranged = None, False
-        if isinstance(slot.weights.grad, Placeholder):
-            slot.weights.grad = None if claim.spent or claim.sum is None else claim.sum.detach()
-            self.capture.mark_partial(slot)
+        info.sharded, self._has_buckets = None, False
+        if isinstance(info.weights.grad, Placeholder):
+            info.weights.grad = None if claim.spent or claim.sum is None else claim.sum.detach()
+            self.capture.mark_partial(info)
         _count_change()
 
 
-def entry_of(slot: Slot) -> Entry:
-    return Entry(slot.weights, slot.name, slot.sparse, slot.local)
+def entry_of(info: ParamInfo) -> Entry:
+    return Entry(info.weights, info.name, info.sparse, info.local)

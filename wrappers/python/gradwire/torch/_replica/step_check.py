@@ -12,12 +12,12 @@ import torch
 from ...errors import MismatchError, UnsupportedError
 from .._agreement import digest_of, first_difference, gather_values
 from .._compat import in_backward, version_of
-from .._devices import first_card, stream_on
+from .._devices import first_gpu, stream_on
 from .._tensors import broadcast_tensors, from_torch
 from .barrier import Call, Outcome
 from .binding import Binding
 from .capture import refuse_step_in_backward
-from .param_info import Slot, slot_of
+from .param_info import ParamInfo, info_of
 from .replica import Replica
 
 #: Samples leave out a GPU's memory, which is read in one step of this many.
@@ -31,9 +31,9 @@ class WeightsDifferError(MismatchError):
     """As opposed to gradients or settings."""
 
 
-def key_of(members: Iterable[Slot], *, is_ours: bool) -> int:
+def key_of(members: Iterable[ParamInfo], *, is_ours: bool) -> int:
     """What all ranks call an optimizer of these parameters. It is odd for one of Gradwire's."""
-    return 2 * digest_of(sorted(slot.name for slot in members if not slot.local)) + is_ours
+    return 2 * digest_of(sorted(info.name for info in members if not info.local)) + is_ours
 
 
 class StepCheck:
@@ -48,7 +48,7 @@ class StepCheck:
     def __init__(
         self,
         replica: Replica,
-        members: Iterable[Slot],
+        members: Iterable[ParamInfo],
         whole: Binding,
         sliced: Binding | None = None,
         *,
@@ -60,12 +60,12 @@ class StepCheck:
         self._entries = whole.entries + (sliced.entries if sliced else [])
         self._indices = [*whole.indices, *(sliced.indices if sliced else ())]
         self._weights = [entry.weights for entry in self._entries]
-        self._slots = list(map(slot_of, self._weights))
-        self._card = first_card(self._weights)
-        self._frozen = [slot.weights for slot in self.members if not slot.trains]
-        self._sums = [slot.float32_sum for slot in self.members if slot.float32_sum]
+        self._infos = list(map(info_of, self._weights))
+        self._gpu = first_gpu(self._weights)
+        self._frozen = [info.weights for info in self.members if not info.trains]
+        self._sums = [info.float32_sum for info in self.members if info.float32_sum]
         self._versions: list[int] = []
-        views = [slot.view if slot else None for slot in self._slots[: len(whole.entries)]]
+        views = [info.view if info else None for info in self._infos[: len(whole.entries)]]
         addresses = [0 if view is None else view.data_ptr() for view in views]
         self._in_buckets = (ctypes.c_void_p * len(views))(*addresses)
 
@@ -79,16 +79,16 @@ class StepCheck:
         """What must come before the binding. It may change the replica, and then outdates this."""
         replica = self.replica
         if in_backward():
-            raise refuse_step_in_backward(min(slot.name for slot in self.members))
+            raise refuse_step_in_backward(min(info.name for info in self.members))
         if replica.stages is not None:
             replica.stages.before_step(optimizer, self.members, is_ours=is_ours)
         replica.require_usable()
         for weights in self._frozen:
             if weights.requires_grad or weights.grad is not None:
-                replica.survey()
+                replica.scan()
                 break
-        replica.arrange()
-        replica.renormalized.share_rows()
+        replica.assign_buckets()
+        replica.max_norm_tables.share_rows()
 
     def run(
         self,
@@ -108,22 +108,22 @@ class StepCheck:
         count = replica.steps.get(self.key, 0)
         while True:
             partial, edited = capture.partial_among(self.members)
-            doubtful = self._doubtful(count, partial if edited else [])
+            in_full = self._needing_full_check(count, partial if edited else [])
             digest = zlib.crc32(
                 self._checksums(1 + count), digest_of(settings()) if settings else 0
             )
-            flags = bool(partial), edited, bool(doubtful)
+            flags = bool(partial), edited, bool(in_full)
             outcome = barrier.enter(Call.STEP, key=self.key, digest=digest, flags=flags)
             if not averages_first(outcome):
                 break
             capture.finish()
             self._whole.bind_gradients()
-        if outcome.someone_is_out:  # join() ends by making all ranks equal
+        if outcome.some_joined:  # join() ends by making all ranks equal
             return outcome
         if outcome.digests_differ and settings:
             self._compare_settings(settings())
         if outcome.digests_differ or outcome.flags[2]:
-            self._compare(range(len(self._entries)) if outcome.digests_differ else doubtful)
+            self._compare(range(len(self._entries)) if outcome.digests_differ else in_full)
         capture.mark_replicated(partial)
         replica.steps[self.key] = count + 1
         return outcome
@@ -144,23 +144,23 @@ class StepCheck:
             sums + checksums(self._sliced.indices, sample=sample) if self._sliced else sums
         )
 
-    def _doubtful(self, count: int, edited: Sequence[Slot]) -> Sequence[int]:
+    def _needing_full_check(self, count: int, edited: Sequence[ParamInfo]) -> Sequence[int]:
         """The positions of what a sample is not enough for."""
-        whole, slots = self._whole, self._slots
+        whole, infos = self._whole, self._infos
         moved = whole.moved or (self._sliced and self._sliced.moved)
-        is_due = self._card is not None and count % _WHOLE_EVERY == 0
-        if is_due or moved or len(self._versions) != len(slots):
-            return range(len(slots))
-        found = [at for at, slot in enumerate(slots) if slot in edited] if edited else []
+        is_due = self._gpu is not None and count % _WHOLE_EVERY == 0
+        if is_due or moved or len(self._versions) != len(infos):
+            return range(len(infos))
+        found = [at for at, info in enumerate(infos) if info in edited] if edited else []
         if (versions := list(map(version_of, self._weights))) != self._versions:
             changed = (at for at, each in enumerate(versions) if each != self._versions[at])
-            found += [at for at in changed if (s := slots[at]) is None or s.rows_read is None]
+            found += [at for at in changed if (s := infos[at]) is None or s.rows_read is None]
         if bytes(whole.addresses) != bytes(self._in_buckets):
             pairs = enumerate(zip(whole.addresses, self._in_buckets, strict=True))
             found += [at for at, (address, bucket) in pairs if address and address != bucket]
         for at in whole.tables:
-            gradient, slot = self._weights[at].grad, slots[at]
-            if gradient is not None and (slot is None or slot.average != id(gradient)):
+            gradient, info = self._weights[at].grad, infos[at]
+            if gradient is not None and (info is None or info.average != id(gradient)):
                 found.append(at)
         return [at for at in found if not self._entries[at].local]
 
@@ -182,7 +182,7 @@ class StepCheck:
         group.all_reduce(from_torch(chosen), "max")
         asked = chosen.nonzero().view(-1).tolist()
         whole = [at for at in asked if at < len(self._whole.entries)]
-        sliced, stream = asked[len(whole) :], stream_on(self._card)
+        sliced, stream = asked[len(whole) :], stream_on(self._gpu)
         sums = checksums([self._indices[at] for at in whole], gradients=True, stream=stream)
         sums += checksums([self._indices[at] for at in sliced], stream=stream)
         if not sums:
@@ -239,4 +239,4 @@ def averages_first(outcome: Outcome) -> bool:
     Ones that the user has changed may have been clipped, and are taken only if they are equal.
     """
     partial, edited, _ = outcome.flags
-    return bool(partial and (not edited or outcome.someone_is_out))
+    return bool(partial and (not edited or outcome.some_joined))

@@ -20,7 +20,7 @@ from torch.optim.optimizer import (
 from ...errors import Error
 from .._compat import not_compiled
 from .binding import Binding, Outdated
-from .param_info import Slot, slot_of, slots
+from .param_info import ParamInfo, info_of, infos
 from .replica import Replica
 from .step_check import StepCheck, WeightsDifferError
 
@@ -44,12 +44,12 @@ def settings_of(optimizer: Optimizer, group: Mapping[str, Any]) -> dict[str, obj
     return {key: plain(group[key]) for key in keys}
 
 
-def checks_for(members: list[Slot]) -> list[tuple[StepCheck, Binding]]:
+def checks_for(members: list[ParamInfo]) -> list[tuple[StepCheck, Binding]]:
     """One for each replica that has any of them."""
-    by_replica: dict[Replica, list[Slot]] = {}
-    for slot in members:
-        if (replica := slot.owner()) is not None and not slot.local:
-            by_replica.setdefault(replica, []).append(slot)
+    by_replica: dict[Replica, list[ParamInfo]] = {}
+    for info in members:
+        if (replica := info.owner()) is not None and not info.local:
+            by_replica.setdefault(replica, []).append(info)
     checks = []
     for replica, own in by_replica.items():
         index = replica.listed.index
@@ -91,11 +91,11 @@ class _Watch:
         same = len(weights) == len(self._weights) and all(map(operator.is_, weights, self._weights))
         if same and self._changes == Replica.changes:
             return
-        for changed in Replica.holding([each for each in weights if not slot_of(each)]):
+        for changed in Replica.holding([each for each in weights if not info_of(each)]):
             changed.refresh()
-        found = [[slot for each in group if (slot := slot_of(each))] for group in groups]
-        members = [slot for group in found for slot in group]
-        for replica in {slot.owner() for slot in members if slot.sharded}:
+        found = [[info for each in group if (info := info_of(each))] for group in groups]
+        members = [info for group in found for info in group]
+        for replica in {info.owner() for info in members if info.sharded}:
             assert replica is not None
             replica.release_dead_claims(collect=True)
         self.checks, self._weights, self._changes = checks_for(members), weights, Replica.changes
@@ -114,14 +114,14 @@ class _Watch:
         with contextlib.ExitStack() as stack:
             for check, _ in self.checks:
                 if check.replica.stages is not None:
-                    stack.enter_context(check.replica.stages.failing_together())
+                    stack.enter_context(check.replica.stages.abort_on_error())
                 check.begin(optimizer, is_ours=False)
             self._update(optimizer)
             for check, binding in self.checks:
                 try:
                     binding.bind_weights()
                 except Outdated:
-                    check.replica.survey()
+                    check.replica.scan()
             self._update(optimizer)
             for check, binding in self.checks:
                 run_check(check, binding, functools.partial(self._settings, optimizer))
@@ -130,7 +130,7 @@ class _Watch:
 _watches: weakref.WeakKeyDictionary[Optimizer, _Watch] = weakref.WeakKeyDictionary()
 
 
-def stepped_in(replica: Replica) -> dict[int, tuple[Optimizer, set[Slot]]]:
+def stepped_in(replica: Replica) -> dict[int, tuple[Optimizer, set[ParamInfo]]]:
     """By key, the optimizers that have stepped shared parameters of a replica, and those."""
     return {
         check.key: (optimizer, check.members)
@@ -156,7 +156,7 @@ _STEP_WRAPPER = Optimizer.profile_hook_step(print).__code__
 def _before_step(
     optimizer: Optimizer, arguments: tuple[Any, ...], named: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-    if getattr(optimizer, "_checks_its_own_steps", False) or not slots or _is_inside_another_step():
+    if getattr(optimizer, "_checks_its_own_steps", False) or not infos or _is_inside_another_step():
         return None
     if optimizer not in _watches:
         _watches[optimizer] = _Watch()
@@ -189,7 +189,7 @@ def _takes_a_closure_first(step: Callable[..., Any]) -> bool:
 
 @not_compiled
 def _after_step(optimizer: Optimizer, _arguments: object, _named: object) -> None:
-    if not slots or (watch := _watches.get(optimizer)) is None:
+    if not infos or (watch := _watches.get(optimizer)) is None:
         return
     if watch.checks_again:
         watch.checks_again = False

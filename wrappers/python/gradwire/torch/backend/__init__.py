@@ -16,10 +16,10 @@ from ...context import Context
 from ...errors import ArgumentError, StateError, UnsupportedError
 from ...group import Group
 from .._patches import let_reducers_keep_their_work
-from ._bootstrap import ChannelExchange, StoreExchange, meet
-from ._buffers import Staging, joined, source
+from ._bootstrap import ChannelExchange, StoreExchange, bootstrap
+from ._buffers import Outputs, joined, source
 from ._collectives import Call, Tensors, reduce_op
-from ._p2p import Mailbox, Receive
+from ._p2p import Receive, TagMatcher
 from ._work import Work, Worker
 
 
@@ -35,14 +35,16 @@ def _give_up(reference: weakref.ref[Context]) -> None:
 
 
 class _ReceiveWork(Work):
-    def __init__(self, wish: Receive, tensors: Tensors, worker: Worker, staging: Staging) -> None:
-        super().__init__([wish], tensors, worker, staging.finish)
-        self._wish = wish
+    def __init__(
+        self, receive: Receive, tensors: Tensors, worker: Worker, outputs: Outputs
+    ) -> None:
+        super().__init__([receive], tensors, worker, outputs.finish)
+        self._receive = receive
 
     def _source_rank(self) -> int:
         self.wait()
-        assert self._wish.source is not None
-        return self._wish.source
+        assert self._receive.source is not None
+        return self._receive.source
 
     source_rank = _source_rank
 
@@ -53,13 +55,15 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     The methods are those that torch.distributed calls; some have two names, of different releases.
     """
 
-    def __init__(self, context: Context, *, is_stand_in: bool = False) -> None:
+    def __init__(self, context: Context, *, is_implicit: bool = False) -> None:
         super().__init__(context.world.rank, context.world.size)  # type: ignore[call-arg]
-        self.is_stand_in = is_stand_in
+        self.is_implicit = is_implicit
         self.world: Group | None = context.world
         self._context: Context | None = context
         self._give_up = functools.partial(_give_up, weakref.ref(context))
-        self._mailbox: Mailbox | None = Mailbox(context.world, context.info.timeout, self._give_up)
+        self._matcher: TagMatcher | None = TagMatcher(
+            context.world, context.info.timeout, self._give_up
+        )
         self._worker = Worker(self._give_up)
         self._lock = threading.Lock()
         self._coalesced: list[Work] | None = None
@@ -133,8 +137,8 @@ class ProcessGroupGradwire(dist.ProcessGroup):
 
     def broadcast(self, tensors: Tensors, opts: Any) -> Work:
         def issue(call: Call) -> None:
-            stage = source if self.rank() == opts.rootRank else call.target
-            call.start(call.group.broadcast, stage(_only(tensors)), opts.rootRank)
+            prepare = source if self.rank() == opts.rootRank else call.target
+            call.start(call.group.broadcast, prepare(_only(tensors)), opts.rootRank)
 
         return self._run(opts, tensors, issue)
 
@@ -228,19 +232,19 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    def _post_office(self) -> Mailbox:
-        assert self.context and self._mailbox
-        return self._mailbox
+    def _open_matcher(self) -> TagMatcher:
+        assert self.context and self._matcher
+        return self._matcher
 
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
-        request = self._post_office().send(rank, tag, source(_only(tensors)))
+        request = self._open_matcher().send(rank, tag, source(_only(tensors)))
         # A worker each, since transfers end in no fixed order. It has no thread until it is used.
         return self._issued(Work([request], tensors, Worker(self._give_up)))
 
     def recv(self, tensors: Tensors, rank: int | None, tag: int = 0) -> Work:
-        staging = Staging()
-        wish = self._post_office().receive(rank, tag, staging.target(_only(tensors)))
-        return self._issued(_ReceiveWork(wish, tensors, Worker(self._give_up), staging))
+        outputs = Outputs()
+        receive = self._open_matcher().receive(rank, tag, outputs.target(_only(tensors)))
+        return self._issued(_ReceiveWork(receive, tensors, Worker(self._give_up), outputs))
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         return self.recv(tensors, None, tag)
@@ -257,7 +261,7 @@ class ProcessGroupGradwire(dist.ProcessGroup):
 
     def shutdown(self) -> None:
         """Waits for nobody. Work in flight keeps what it needs."""
-        self._context = self.world = self._mailbox = None
+        self._context = self.world = self._matcher = None
 
     def getBackendName(self) -> str:
         return "gradwire"
@@ -288,17 +292,17 @@ def average_hook(
 def _create(options: _DistributedBackendOptions, default: object) -> ProcessGroupGradwire:
     """`default` is torch's `pg_options`: the default context, if this is to be its stand-in."""
     if isinstance(default, Context):
-        return ProcessGroupGradwire(default, is_stand_in=True)
+        return ProcessGroupGradwire(default, is_implicit=True)
     rank, size, parent = options.group_rank, options.group_size, dist.group.WORLD
     is_chosen = options.timeout != dist.default_pg_timeout
     timeout = options.timeout.total_seconds() if is_chosen else None
-    if not (isinstance(parent, ProcessGroupGradwire) and parent.is_stand_in):
+    if not (isinstance(parent, ProcessGroupGradwire) and parent.is_implicit):
         exchange = StoreExchange(options.store, rank, size)
-        return ProcessGroupGradwire(meet(exchange, rank, size, timeout))
+        return ProcessGroupGradwire(bootstrap(exchange, rank, size, timeout))
     # A stand-in's store would open a port.
     members, name = options.global_ranks_in_group, f"torch.distributed group {options.group_id}"
     with contextlib.closing(ChannelExchange(parent.context.world, members, name)) as channels:
-        return ProcessGroupGradwire(meet(channels, rank, size, timeout))
+        return ProcessGroupGradwire(bootstrap(channels, rank, size, timeout))
 
 
 dist.Backend.register_backend("gradwire", _create, extended_api=True, devices=["cpu", "cuda"])

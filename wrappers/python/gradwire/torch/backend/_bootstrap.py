@@ -20,18 +20,18 @@ from ...group import Group
 from .._tensors import from_torch
 
 
-def meet(exchange: Exchange, rank: int, ranks: int, timeout: float | None = None) -> Context:
+def bootstrap(exchange: Exchange, rank: int, ranks: int, timeout: float | None = None) -> Context:
     context = Context(rank=rank, ranks=ranks, timeout=timeout, exchange=exchange)
     context.world.barrier()  # rank 0 may serve a store, and must not exit while others read it
     return context
 
 
-def meet_as(group: dist.ProcessGroup) -> Context:
+def bootstrap_from(group: dist.ProcessGroup) -> Context:
     rank, ranks = group.rank(), group.size()
     if dist.get_backend(group) in ("mpi", "gradwire"):  # whose groups may have no store
-        return meet(functools.partial(_gather_over, group), rank, ranks)
+        return bootstrap(functools.partial(_gather_over, group), rank, ranks)
     store = dist.distributed_c10d._get_process_group_store(group)
-    return meet(StoreExchange(store, rank, ranks), rank, ranks)
+    return bootstrap(StoreExchange(store, rank, ranks), rank, ranks)
 
 
 def _gather_over(group: dist.ProcessGroup, mine: bytes) -> list[bytes]:

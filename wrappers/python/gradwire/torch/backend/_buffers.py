@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from ...errors import ArgumentError, UnsupportedError
-from .._devices import card_of
+from .._devices import gpu_of
 
 
 def is_one_byte_float(dtype: torch.dtype) -> bool:
@@ -51,7 +51,7 @@ def from_rows(rows: torch.Tensor, sizes: Sequence[int]) -> torch.Tensor:
 
 
 def _is_ready(tensor: torch.Tensor) -> bool:
-    card_of(tensor, "the tensor")
+    gpu_of(tensor, "the tensor")
     if tensor.layout != torch.strided:
         raise UnsupportedError(
             f"this operation takes dense tensors, not {tensor.layout}: sparse COO tensors work in "
@@ -94,7 +94,7 @@ def joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     return torch.cat([source(each).view(-1) for each in tensors])
 
 
-class Staging:
+class Outputs:
     """The outputs of one call. `finish` lists what remains to do once the library has written."""
 
     def __init__(self) -> None:

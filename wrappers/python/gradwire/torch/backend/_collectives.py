@@ -9,10 +9,10 @@ import torch
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group, Reduction
 from ...request import Request
-from .._devices import first_card, stream_on
+from .._devices import first_gpu, stream_on
 from .._tensors import from_torch, to_torch
 from . import _buffers
-from ._buffers import Staging, counts
+from ._buffers import Outputs, counts
 from ._work import Pending
 
 Tensors = list[torch.Tensor]
@@ -44,7 +44,7 @@ def reduce_op(options: Any, tensor: torch.Tensor) -> str:
     return name
 
 
-class Call(Staging):
+class Call(Outputs):
     """One call of the backend, which may be several of the library's collectives."""
 
     def __init__(self, group: Group, options: Any) -> None:
@@ -54,8 +54,8 @@ class Call(Staging):
         self.pending: list[Pending] = []
 
     def start(self, collective: Callable[..., Request], *arguments: Any, **options: Any) -> None:
-        if (card := first_card(arguments)) is not None:
-            options["stream"] = stream_on(card)
+        if (gpu := first_gpu(arguments)) is not None:
+            options["stream"] = stream_on(gpu)
         arguments = tuple(from_torch(a) if isinstance(a, torch.Tensor) else a for a in arguments)
         self.pending.append(collective(*arguments, wait=self.wait, **options))
 
@@ -92,12 +92,12 @@ class Call(Staging):
                 stream=stream_on(rows.cuda_device),
             )
 
-            def publish() -> None:
+            def copy_back() -> None:
                 merged = to_torch(rows, coalesced=True)
                 sizes = tensor.shape[: tensor.sparse_dim()]
                 _buffers.copy_into(tensor, _buffers.from_rows(merged, sizes))
 
-            self.finish.append(publish)
+            self.finish.append(copy_back)
         elif operation in _FOLDS:
             values = self.target(tensor, keep=True)
             self.start(self.group.all_gather, values, self._fold_into(values, operation))

@@ -16,7 +16,7 @@ from ...errors import DeadlineError, Error, MismatchError, PeerError, StateError
 from ...group import Group
 from ...request import Request
 from ...tensor import Tensor
-from .._devices import card_of, current_card, stream_on
+from .._devices import current_gpu, gpu_of, stream_on
 from .._tensors import from_torch, to_torch
 from ._work import Worker
 
@@ -39,10 +39,10 @@ class Receive:
     """A wish for the next tensor with this tag from `sender`, or with None from any rank."""
 
     def __init__(
-        self, box: "Mailbox", sender: int | None, tag: int, into: torch.Tensor, number: int
+        self, matcher: "TagMatcher", sender: int | None, tag: int, into: torch.Tensor, number: int
     ) -> None:
-        self._box, self._into = box, into
-        self._stream = stream_on(card_of(into))
+        self._matcher, self._into = matcher, into
+        self._stream = stream_on(gpu_of(into))
         self.sender, self.tag, self.number = sender, tag, number
         self.source: int | None = None
         self.error: Error | None = None
@@ -64,7 +64,7 @@ class Receive:
         return self.source is not None or self.error is not None
 
     def wait(self, timeout: float | None = None) -> bool:
-        self._box.wait(self, timeout)
+        self._matcher.wait(self, timeout)
         if self.error is not None:
             raise self.error
         return self.source is not None
@@ -74,7 +74,7 @@ class _Peer:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.posted: deque[tuple[Message, Request]] = deque()
-        self.unclaimed: dict[int, deque[Tensor]] = {}
+        self.unexpected: dict[int, deque[Tensor]] = {}
         self.error: Error | None = None
 
     def post(self) -> None:
@@ -95,7 +95,7 @@ class _Peer:
         return self.posted.popleft()[0]
 
 
-class Mailbox:
+class TagMatcher:
     """Matches arrivals to receives by sender and tag, each in order. Any thread may use it."""
 
     def __init__(self, group: Group, timeout: float, abort: Callable[[], None]) -> None:
@@ -103,18 +103,18 @@ class Mailbox:
         self._lock = threading.Lock()
         self._peers: dict[int, _Peer] = {}
         # Both by the sender that the receives name, where None is any. The first also by tag.
-        self._wanted: dict[tuple[int | None, int], deque[Receive]] = {}
+        self._pending: dict[tuple[int | None, int], deque[Receive]] = {}
         self._counts: Counter[int | None] = Counter()
         self._numbers = itertools.count()
-        self._courier = Worker(abort)
-        self._watching = False
+        self._poller = Worker(abort)
+        self._polling = False
         self._active_at = 0.0
 
     def _peer(self, rank: int, first: torch.Tensor) -> _Peer:
         if rank not in self._peers:
             # Named now, since the courier's thread has no current GPU.
-            card = card_of(first) if first.is_cuda else current_card()
-            channel = Channel(rank, "torch.distributed", group=self._group, cuda_device=card)
+            gpu = gpu_of(first) if first.is_cuda else current_gpu()
+            channel = Channel(rank, "torch.distributed", group=self._group, cuda_device=gpu)
             self._peers[rank] = _Peer(channel)
         return self._peers[rank]
 
@@ -127,77 +127,77 @@ class Mailbox:
         message = Message([from_torch(torch.tensor(tag)), from_torch(tensor)])
         with self._lock:
             return self._peer(rank, tensor).channel.send(
-                message, wait=False, stream=stream_on(card_of(tensor))
+                message, wait=False, stream=stream_on(gpu_of(tensor))
             )
 
     def receive(self, rank: int | None, tag: int, into: torch.Tensor) -> Receive:
         """With no `rank`, from any. `into` is contiguous."""
         with self._lock:
-            wish = Receive(self, rank, tag, into, next(self._numbers))
+            receive = Receive(self, rank, tag, into, next(self._numbers))
             for number, peer in [(each, self._peer(each, into)) for each in self._senders(rank)]:
-                if tag in peer.unclaimed:
-                    wish.deliver(number, _pop_oldest(peer.unclaimed, tag))
-                    return wish
-            wish.error = self._why_hopeless(rank)
-            if wish.error is not None:
-                return wish
-            self._wanted.setdefault((rank, tag), deque()).append(wish)
+                if tag in peer.unexpected:
+                    receive.deliver(number, _pop_oldest(peer.unexpected, tag))
+                    return receive
+            receive.error = self._error_for(rank)
+            if receive.error is not None:
+                return receive
+            self._pending.setdefault((rank, tag), deque()).append(receive)
             self._counts[rank] += 1
             self._active_at = time.monotonic()
             self._advance()
-            if self._wanted and not self._watching:
-                self._watching = True
-                self._courier.submit(self._watch)
-        return wish
+            if self._pending and not self._polling:
+                self._polling = True
+                self._poller.submit(self._poll)
+        return receive
 
-    def _watch(self) -> None:
+    def _poll(self) -> None:
         """A message with another tag can use up a posted receive while the caller is elsewhere."""
         while True:
             quiet = time.monotonic() - self._active_at
             time.sleep(min(_SHORTEST_LOOK_SECONDS + quiet / 4, _LONGEST_LOOK_SECONDS))
             with self._lock:
                 self._advance()
-                if not self._wanted:
-                    self._watching = False
+                if not self._pending:
+                    self._polling = False
                     return
 
-    def _take_wish(self, sender: int | None, tag: int) -> Receive:
+    def _pop_receive(self, sender: int | None, tag: int) -> Receive:
         self._counts[sender] -= 1
-        return _pop_oldest(self._wanted, (sender, tag))
+        return _pop_oldest(self._pending, (sender, tag))
 
-    def _sort(self, rank: int, message: Message) -> None:
+    def _match(self, rank: int, message: Message) -> None:
         label, tensor = message
         assert label is not None and tensor is not None
         tag = ctypes.c_int64.from_address(label.address).value
         self._active_at = time.monotonic()
-        if senders := [each for each in (rank, None) if (each, tag) in self._wanted]:
-            first = min(senders, key=lambda each: self._wanted[each, tag][0].number)
-            self._take_wish(first, tag).deliver(rank, tensor)
+        if senders := [each for each in (rank, None) if (each, tag) in self._pending]:
+            first = min(senders, key=lambda each: self._pending[each, tag][0].number)
+            self._pop_receive(first, tag).deliver(rank, tensor)
         else:
-            self._peers[rank].unclaimed.setdefault(tag, deque()).append(tensor)
+            self._peers[rank].unexpected.setdefault(tag, deque()).append(tensor)
 
     def _advance(self) -> None:
         """Sorts what has arrived, and keeps a receive posted for each wish that a peer may meet."""
         for rank, peer in self._peers.items():
             try:
-                while peer.error is None and (wishes := self._counts[rank] + self._counts[None]):
+                while peer.error is None and (receives := self._counts[rank] + self._counts[None]):
                     if (message := peer.take()) is not None:
-                        self._sort(rank, message)
-                    elif len(peer.posted) < wishes:
+                        self._match(rank, message)
+                    elif len(peer.posted) < receives:
                         peer.post()
                     else:
                         break
             except Error as error:
                 peer.error = error
-                self._fail_hopeless(rank)
+                self._fail_receives(rank)
 
-    def _fail_hopeless(self, lost: int) -> None:
-        errors = {sender: self._why_hopeless(sender) for sender in (lost, None)}
-        for sender, tag in list(self._wanted):
-            while errors.get(sender) and (sender, tag) in self._wanted:
-                self._take_wish(sender, tag).error = errors[sender]
+    def _fail_receives(self, lost: int) -> None:
+        errors = {sender: self._error_for(sender) for sender in (lost, None)}
+        for sender, tag in list(self._pending):
+            while errors.get(sender) and (sender, tag) in self._pending:
+                self._pop_receive(sender, tag).error = errors[sender]
 
-    def _why_hopeless(self, sender: int | None) -> Error | None:
+    def _error_for(self, sender: int | None) -> Error | None:
         """A rank that has left does not fail a receive that another may yet meet."""
         ranks = self._senders(sender)
         errors = [
@@ -209,24 +209,24 @@ class Mailbox:
             return None
         return errors[0] if errors else PeerError("there is no other rank to receive from")
 
-    def _time_out(self, wish: Receive) -> None:
-        wishes = self._wanted[wish.sender, wish.tag]
-        wishes.remove(wish)
-        wishes.appendleft(wish)
-        self._take_wish(wish.sender, wish.tag).error = DeadlineError(
-            f"no rank sent tag {wish.tag} in {self._timeout} s"
+    def _time_out(self, receive: Receive) -> None:
+        receives = self._pending[receive.sender, receive.tag]
+        receives.remove(receive)
+        receives.appendleft(receive)
+        self._pop_receive(receive.sender, receive.tag).error = DeadlineError(
+            f"no rank sent tag {receive.tag} in {self._timeout} s"
         )
 
-    def wait(self, wish: Receive, timeout: float | None) -> None:
-        start, pause, senders = time.monotonic(), 1e-5, self._senders(wish.sender)
-        while not wish.has_ended():
+    def wait(self, receive: Receive, timeout: float | None) -> None:
+        start, pause, senders = time.monotonic(), 1e-5, self._senders(receive.sender)
+        while not receive.has_ended():
             with self._lock:
                 self._advance()
-                if wish.has_ended():
+                if receive.has_ended():
                     return
                 waited = time.monotonic() - start
                 if timeout is None and waited > self._timeout and len(senders) > 1:
-                    return self._time_out(wish)
+                    return self._time_out(receive)
                 next_in = self._peers[senders[0]].posted[0][1] if len(senders) == 1 else None
             if timeout is not None and waited >= timeout:
                 return

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch.futures import Future
 
 from ...errors import DeadlineError, Error
-from .._devices import finish_on, first_card
+from .._devices import first_gpu, synchronize
 
 
 class Pending(Protocol):
@@ -116,7 +116,7 @@ class Work(dist.Work):
                 for step in finish:
                     step()
                 if finish:  # this may not be the thread, or the stream, that reads the results
-                    finish_on(first_card(self._results))
+                    synchronize(first_gpu(self._results))
         except Exception as error:
             self._error = self._error or error
         self._ended, self._pending = True, ()
@@ -152,8 +152,8 @@ class Work(dist.Work):
         # `Future.set_exception` crashes DDP's backward, and `_create_work_from_future` swallows
         # errors. A callback that raises is the one way of failing that C++ callers see.
         if self._future is None:
-            card = first_card(self._results)
-            ended: Future[None] = Future(devices=None if card is None else [f"cuda:{card}"])
+            gpu = first_gpu(self._results)
+            ended: Future[None] = Future(devices=None if gpu is None else [f"cuda:{gpu}"])
             outcome = [self]  # emptied once used: the collector cannot see a cycle through C++
             self._future = ended.then(lambda _: outcome.pop().result())
 

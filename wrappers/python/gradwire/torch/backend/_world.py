@@ -20,7 +20,7 @@ from ...context import Context, reconcile_with_torch
 from ...errors import MismatchError, StateError
 from .._patches import intercept
 from . import ProcessGroupGradwire
-from ._bootstrap import LazyStore, meet_as
+from ._bootstrap import LazyStore, bootstrap_from
 
 _contexts: weakref.WeakKeyDictionary[dist.ProcessGroup, Context] = weakref.WeakKeyDictionary()
 #: Those that a process group has had. A program may make a new group to get past a failure.
@@ -30,19 +30,19 @@ _joined: weakref.WeakSet[Context] = weakref.WeakSet()
 _store = LazyStore()
 
 
-def _stand_in() -> ProcessGroupGradwire | None:
+def _implicit_group() -> ProcessGroupGradwire | None:
     group = dist.group.WORLD
-    return group if isinstance(group, ProcessGroupGradwire) and group.is_stand_in else None
+    return group if isinstance(group, ProcessGroupGradwire) and group.is_implicit else None
 
 
 def programs_group() -> dist.ProcessGroup | None:
     """Torch's default group, if the program made it."""
-    return None if _stand_in() else dist.group.WORLD
+    return None if _implicit_group() else dist.group.WORLD
 
 
-def _stand_in_for(context: Context | None) -> None:
+def _set_implicit_group(context: Context | None) -> None:
     """Makes torch's default group the ranks of `context`, or nothing."""
-    if group := _stand_in():
+    if group := _implicit_group():
         if context is not None and group.world is context.world:
             return
         dist.destroy_process_group()
@@ -82,7 +82,7 @@ def _known(group: dist.ProcessGroup) -> Context | None:
 def join(group: dist.ProcessGroup) -> Context:
     """The context of a process group. The first call is collective."""
     if (context := _known(group)) is None:
-        context = _contexts[group] = meet_as(group)
+        context = _contexts[group] = bootstrap_from(group)
         _used.add(context)
         _joined.add(context)
     return context
@@ -93,7 +93,7 @@ def impose(context: Context | None) -> None:
     if (group := programs_group()) is None:
         if context is not None:
             _joined.discard(context)
-        _stand_in_for(context)
+        _set_implicit_group(context)
     elif context is None:
         _contexts.pop(group, None)
     elif difference := _difference(context, group):
@@ -109,7 +109,7 @@ def reconcile(default: Context | None) -> Context | None:
         # A launcher's job outlives the group that it was joined through; that of mp.spawn does not.
         if default is not None and default in _joined:
             default = default if os.environ.get("WORLD_SIZE") == str(default.ranks) else None
-        _stand_in_for(default)
+        _set_implicit_group(default)
         return default
     if group in _contexts or default is None or default in _used or not _is_open(default):
         return _known(group)
@@ -120,9 +120,9 @@ def reconcile(default: Context | None) -> Context | None:
     return default
 
 
-def _init_in_place_of_stand_in(*arguments: Any, **options: Any) -> None:
-    if _stand_in():
-        _stand_in_for(None)
+def _init_replacing_implicit(*arguments: Any, **options: Any) -> None:
+    if _implicit_group():
+        _set_implicit_group(None)
     try:
         _init_process_group(*arguments, **options)
     finally:
@@ -132,11 +132,11 @@ def _init_in_place_of_stand_in(*arguments: Any, **options: Any) -> None:
 def _new_group_with_store(*arguments: Any, **options: Any) -> Any:
     """Other backends need a real store, which rank 0 may serve even if it is no member."""
     backend = inspect.signature(_new_group).bind(*arguments, **options).arguments.get("backend")
-    if _stand_in() and backend and backend.lower() != "gradwire":
+    if _implicit_group() and backend and backend.lower() != "gradwire":
         _store.connect()
     return _new_group(*arguments, **options)
 
 
-_init_process_group = intercept(distributed_c10d.init_process_group, _init_in_place_of_stand_in)
+_init_process_group = intercept(distributed_c10d.init_process_group, _init_replacing_implicit)
 _new_group = intercept(distributed_c10d.new_group, _new_group_with_store)
 reconcile_with_torch()  # the default context may be older than the import of torch

@@ -14,12 +14,12 @@ from ...errors import ArgumentError, Error
 from ...group import Group
 from ...request import _FINISHED, Request, _abort
 from .. import _extension
-from .._devices import current_card, first_card, stream_on
+from .._devices import current_gpu, first_gpu, stream_on
 from .._tensors import from_torch
 from ..backend._groups import context_of
 from . import _message, _metadata
-from ._metadata import Note
-from ._send_queue import Outbox, free_name
+from ._metadata import Encoding
+from ._send_queue import SendQueue, free_name
 
 Gradients = tuple[torch.Tensor | None, ...]
 _Result = TypeVar("_Result")
@@ -29,9 +29,14 @@ class Sent:
     """A message on its way. `Channel.recv_gradients` takes it."""
 
     def __init__(
-        self, request: Request, message: plain.Message, count: int, notes: dict[int, Note]
+        self, request: Request, message: plain.Message, count: int, encodings: dict[int, Encoding]
     ) -> None:
-        self._request, self._message, self._count, self._notes = request, message, count, notes
+        self._request, self._message, self._count, self._encodings = (
+            request,
+            message,
+            count,
+            encodings,
+        )
 
     def wait(self) -> None:
         """Waits until the message has left. A large one leaves only as the peer receives it."""
@@ -42,7 +47,7 @@ class Received(tuple[Any, ...]):
     """The values of a message. Those that need a gradient are leaves that require one."""
 
     _message: plain.Message
-    _notes: dict[int, Note]
+    _encodings: dict[int, Encoding]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, (tuple(self),)
@@ -64,14 +69,16 @@ class Incoming(Generic[_Result]):
 
 def _unpack(message: plain.Message) -> Received:
     values, wanting = _message.read(message)
-    notes: dict[int, Note] = {}
+    encodings: dict[int, Encoding] = {}
     if values and _metadata.is_entry(values[-1]):
-        notes = _metadata.from_entry(values[-1])
-        values = [_metadata.unpack(each, notes.get(at, {})) for at, each in enumerate(values[:-1])]
+        encodings = _metadata.from_entry(values[-1])
+        values = [
+            _metadata.unpack(each, encodings.get(at, {})) for at, each in enumerate(values[:-1])
+        ]
     for at in wanting:
         values[at] = values[at].detach().requires_grad_()
     received = Received(values)
-    received._message, received._notes = message, notes
+    received._message, received._encodings = message, encodings
     return received
 
 
@@ -97,7 +104,7 @@ class Channel:
         max_message_bytes: int | None = None,
         cuda_device: int | None = None,
     ) -> None:
-        self._card = cuda_device
+        self._gpu = cuda_device
         self.peer, self.name = peer, name
         free_name(name)
         self._channel = plain.Channel(
@@ -108,20 +115,20 @@ class Channel:
             max_message_bytes=max_message_bytes,
             cuda_device=cuda_device,
         )
-        self._outbox = Outbox(name)
-        weakref.finalize(self, self._outbox.abandon).atexit = False
+        self._send_queue = SendQueue(name)
+        weakref.finalize(self, self._send_queue.abandon).atexit = False
 
-    def _start(self, message: plain.Message, copied_bytes: int, card: int | None) -> Request:
-        request = self._channel.send(message, wait=False, stream=stream_on(card))
-        self._outbox.add(request, copied_bytes)
-        self._outbox.tidy()
+    def _start(self, message: plain.Message, copied_bytes: int, gpu: int | None) -> Request:
+        request = self._channel.send(message, wait=False, stream=stream_on(gpu))
+        self._send_queue.add(request, copied_bytes)
+        self._send_queue.tidy()
         return request
 
     def _send_plain(self, values: tuple[object, ...], copy: bool) -> Sent | None:
         """None unless the extension takes the whole message."""
         if not _extension.loaded:
             return None
-        room, sent = self._outbox.room() if copy else None, None
+        room, sent = self._send_queue.room() if copy else None, None
         started: list[tuple[int, int, int]] = []
         try:
             _extension.loaded.send(self._channel.handle, values, room, started)
@@ -130,13 +137,13 @@ class Channel:
                 pending = Request.adopt(request) if request else _FINISHED
                 sent = Sent(pending, plain.Message.adopt(message), len(values), {})
                 if request:
-                    self._outbox.add(pending, copied_bytes)
+                    self._send_queue.add(pending, copied_bytes)
         if sent:
-            self._outbox.tidy()
+            self._send_queue.tidy()
         return sent
 
     def _receiving_stream(self) -> int | None:
-        return stream_on(current_card() if self._card is None else self._card)
+        return stream_on(current_gpu() if self._gpu is None else self._gpu)
 
     def _snapshot(self, tensors: list[torch.Tensor | None]) -> int:
         """Replaces the tensors with copies, once there is room for those, and gives their size."""
@@ -145,7 +152,7 @@ class Channel:
             for each in tensors
             if each is not None
         )
-        self._outbox.make_room(size)
+        self._send_queue.make_room(size)
         tensors[:] = [None if each is None else each.detach().clone() for each in tensors]
         return size
 
@@ -171,18 +178,18 @@ class Channel:
         if partitioned and (outside := [at for at in partitioned if not 0 <= at < len(values)]):
             raise ArgumentError(f"partitioned has {outside}, but there are {len(values)} values")
         tensors: list[Any] = list(values)
-        notes = {}
+        encodings = {}
         for at, value in enumerate(values):
             if not _metadata.is_plain(value):
-                tensors[at], note = _metadata.pack(value, f"value {at}")
-                if note:
-                    notes[at] = note
+                tensors[at], encoding = _metadata.pack(value, f"value {at}")
+                if encoding:
+                    encodings[at] = encoding
         size = self._snapshot(tensors) if copy else 0
         message = plain.Message()
-        card = _message.fill(message, tensors, values, set(partitioned))
-        if notes or (tensors and _metadata.is_entry(tensors[-1])):
-            message.add(from_torch(_metadata.to_entry(notes)))
-        return Sent(self._start(message, size, card), message, len(values), notes)
+        gpu = _message.fill(message, tensors, values, set(partitioned))
+        if encodings or (tensors and _metadata.is_entry(tensors[-1])):
+            message.add(from_torch(_metadata.to_entry(encodings)))
+        return Sent(self._start(message, size, gpu), message, len(values), encodings)
 
     def irecv(self) -> Incoming[Received]:
         """Posts the receive of the next message."""
@@ -194,8 +201,8 @@ class Channel:
         """Waits for the next message. Its dense tensors are contiguous, and may be kept."""
         if not _extension.loaded:
             return _unpack(self._channel.receive(stream=self._receiving_stream()))
-        if self._card is None:
-            current_card()  # has the library open it
+        if self._gpu is None:
+            current_gpu()  # has the library open it
         handle = self._channel.handle
         try:
             message = plain.Message.adopt(_extension.loaded.receive(handle))
@@ -219,13 +226,13 @@ class Channel:
         if len(gradients) != len(received):
             raise ArgumentError(f"there are {len(gradients)} gradients for {len(received)} values")
         tensors = [
-            None if each is None else _metadata.pack_gradient(each, received._notes.get(at, {}))
+            None if each is None else _metadata.pack_gradient(each, received._encodings.get(at, {}))
             for at, each in enumerate(gradients)
         ]
         size = self._snapshot(tensors) if copy else 0
         entries = [None if each is None else from_torch(each, "a gradient") for each in tensors]
         reply = received._message.reply(entries + [None] * (len(received._message) - len(entries)))
-        return Sent(self._start(reply, size, first_card(tensors)), reply, len(entries), {})
+        return Sent(self._start(reply, size, first_gpu(tensors)), reply, len(entries), {})
 
     def irecv_gradients(self, sent: Sent) -> Incoming[Gradients]:
         """Posts the receive of the next message, which must be the answer to `sent`."""
@@ -233,7 +240,7 @@ class Channel:
 
         def unpack() -> Gradients:
             return tuple(
-                _metadata.unpack(each, sent._notes.get(at, {}), is_gradient=True)
+                _metadata.unpack(each, sent._encodings.get(at, {}), is_gradient=True)
                 for at, each in enumerate(_message.read(reply)[0][: sent._count])
             )
 
@@ -249,4 +256,4 @@ class Channel:
 
     def flush(self) -> None:
         """Waits until every message has left. A normal exit does this too."""
-        self._outbox.flush()
+        self._send_queue.flush()

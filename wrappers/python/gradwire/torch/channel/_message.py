@@ -28,7 +28,7 @@ def fill(
     partitioned: Collection[int],
 ) -> int | None:
     """Adds the `tensors` that stand for `values`, and gives the GPU of the first that is on one."""
-    handle, card = message.handle, None
+    handle, gpu = message.handle, None
     for at, tensor in enumerate(tensors):
         if tensor is None:
             native.gw_message_add(handle, None, 0)
@@ -46,8 +46,8 @@ def fill(
         else:
             view = from_torch(tensor, f"value {at}")
             native.gw_message_add(handle, view.handle, flags)
-            card = view.cuda_device if card is None else card
-    return card
+            gpu = view.cuda_device if gpu is None else gpu
+    return gpu
 
 
 def read(message: Message) -> tuple[list[Any], list[int]]:

@@ -14,12 +14,12 @@ from ...errors import ArgumentError, UnsupportedError
 from ...tensor import DType
 from ..backend._buffers import from_rows, is_one_byte_float, to_rows
 
-Note = dict[str, Any]
+Encoding = dict[str, Any]
 _MARK = b"\x89gradwire.torch\n"
 _PLAIN_TYPES = {getattr(torch, name) for name in get_args(DType) if hasattr(torch, name)}
 
 
-def _note_for(value: object, what: str) -> Note:
+def _encoding_of(value: object, what: str) -> Encoding:
     if value is None:
         return {}
     if isinstance(value, bool | int | float | str):
@@ -51,15 +51,15 @@ def _note_for(value: object, what: str) -> Note:
     return {}
 
 
-def _make_plain(tensor: torch.Tensor, note: Note) -> torch.Tensor:
+def _make_plain(tensor: torch.Tensor, encoding: Encoding) -> torch.Tensor:
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    if "complex" in note:
+    if "complex" in encoding:
         return torch.view_as_real(tensor)
-    if "bits" in note:
+    if "bits" in encoding:
         return tensor.view(torch.uint8)
-    if "sparse" not in note:
+    if "sparse" not in encoding:
         return tensor
-    sizes = note["sparse"]
+    sizes = encoding["sparse"]
     if tensor.is_sparse:
         return to_rows(tensor)
     return tensor.reshape(math.prod(sizes), *tensor.shape[len(sizes) :])
@@ -75,31 +75,33 @@ def is_plain(value: object) -> bool:
     )
 
 
-def pack(value: object, what: str) -> tuple[torch.Tensor | None, Note]:
-    note = _note_for(value, what)
-    return _make_plain(value, note) if isinstance(value, torch.Tensor) else None, note
+def pack(value: object, what: str) -> tuple[torch.Tensor | None, Encoding]:
+    encoding = _encoding_of(value, what)
+    return _make_plain(value, encoding) if isinstance(value, torch.Tensor) else None, encoding
 
 
-def pack_gradient(gradient: torch.Tensor, note: Note) -> torch.Tensor:
+def pack_gradient(gradient: torch.Tensor, encoding: Encoding) -> torch.Tensor:
     """In the form in which its value travelled."""
     if gradient.layout != torch.strided:
-        fits = gradient.is_sparse and gradient.sparse_dim() == len(note.get("sparse", [0]))
+        fits = gradient.is_sparse and gradient.sparse_dim() == len(encoding.get("sparse", [0]))
         gradient = gradient if fits and not gradient.is_complex() else gradient.to_dense()
-    return _make_plain(gradient, note)
+    return _make_plain(gradient, encoding)
 
 
-def unpack(tensor: torch.Tensor | None, note: Note, *, is_gradient: bool = False) -> Any:
+def unpack(tensor: torch.Tensor | None, encoding: Encoding, *, is_gradient: bool = False) -> Any:
     if tensor is None:
-        return None if is_gradient else note.get("value")
-    if "complex" in note:
+        return None if is_gradient else encoding.get("value")
+    if "complex" in encoding:
         return torch.view_as_complex(tensor)
-    if "bits" in note:
-        return tensor.view(getattr(torch, note["bits"]))
-    if "sparse" not in note:
+    if "bits" in encoding:
+        return tensor.view(getattr(torch, encoding["bits"]))
+    if "sparse" not in encoding:
         return tensor
     if not tensor.is_sparse:
-        return tensor.view((*note["sparse"], *tensor.shape[1:]))
-    return from_rows(tensor, note["sparse"])._coalesced_(note["coalesced"] and not is_gradient)
+        return tensor.view((*encoding["sparse"], *tensor.shape[1:]))
+    return from_rows(tensor, encoding["sparse"])._coalesced_(
+        encoding["coalesced"] and not is_gradient
+    )
 
 
 def is_entry(tensor: torch.Tensor | None) -> bool:
@@ -109,10 +111,10 @@ def is_entry(tensor: torch.Tensor | None) -> bool:
     return tensor.is_cpu and bytes(tensor[: len(_MARK)].tolist()) == _MARK
 
 
-def to_entry(notes: dict[int, Note]) -> torch.Tensor:
-    data = bytearray(_MARK + json.dumps(list(notes.items())).encode())
+def to_entry(encodings: dict[int, Encoding]) -> torch.Tensor:
+    data = bytearray(_MARK + json.dumps(list(encodings.items())).encode())
     return torch.frombuffer(data, dtype=torch.uint8)
 
 
-def from_entry(tensor: torch.Tensor) -> dict[int, Note]:
+def from_entry(tensor: torch.Tensor) -> dict[int, Encoding]:
     return dict(json.loads(bytes(tensor[len(_MARK) :].tolist())))

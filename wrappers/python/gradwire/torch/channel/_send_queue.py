@@ -13,7 +13,7 @@ from ...request import _FINISHED, Request
 MAX_BYTES = 256 << 20
 MAX_MESSAGES = 1024
 
-_busy: set["Outbox"] = set()
+_busy: set["SendQueue"] = set()
 _dropped: set["_Delivery"] = set()
 os.register_at_fork(after_in_child=_busy.clear)
 os.register_at_fork(after_in_child=_dropped.clear)
@@ -51,7 +51,7 @@ def free_name(name: str) -> None:
             delivery.join()
 
 
-class Outbox:
+class SendQueue:
     def __init__(self, channel_name: str) -> None:
         self._channel_name = channel_name
         self._sends: deque[tuple[Request, int]] = deque()
@@ -114,7 +114,7 @@ class Outbox:
 def _deliver_the_rest() -> None:
     """Not after an uncaught exception: peers should hear of that at once."""
     if not hasattr(sys, "last_value"):
-        for outbox in list(_busy):
-            outbox.flush()
+        for send_queue in list(_busy):
+            send_queue.flush()
         for delivery in list(_dropped):
             delivery.join()

@@ -19,8 +19,8 @@ from .._compat import (
     uncompiled,
     without_activation_wrappers,
 )
-from .._devices import card_of, first_card
-from .._replica.param_info import removed, slot_of
+from .._devices import first_gpu, gpu_of
+from .._replica.param_info import info_of, removed
 from .._replica.replica import Replica
 from .._tensors import is_compact
 from ..backend._groups import context_of
@@ -111,7 +111,7 @@ class Root:
         for name, value in state.items():
             if not isinstance(value, torch.Tensor):
                 continue
-            card_of(value, f'"{self.key(name)}"')
+            gpu_of(value, f'"{self.key(name)}"')
             if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
                 raise UnsupportedError(
                     f'"{self.key(name)}" is a {type(value).__name__}, not a plain tensor'
@@ -138,7 +138,7 @@ class Model:
         roots: Mapping[str, nn.Module] = {"": model}
         #: `group` has every rank with any part of the model, and `replicas` those with this part.
         if isinstance(model, Pipeline):
-            self.group, self.replicas = model._ranks.meet(call), model._replica.group
+            self.group, self.replicas = model._ranks.begin_call(call), model._replica.group
             self.group.named_barrier(call)
             roots = model._replica.roots
         elif isinstance(model, DistributedDataParallel):
@@ -149,34 +149,34 @@ class Model:
         for replica in Replica.holding(model.parameters()):
             replica.group.named_barrier(call)  # where a rank that trains on would be waiting
             replica.refresh()
-            replica.renormalized.share_rows()
+            replica.max_norm_tables.share_rows()
         self.roots = [Root(*each) for each in roots.items()]
         self.prefix = self.roots[0].prefix  #: of what belongs to this part as a whole
-        self.card = first_card(itertools.chain(model.parameters(), model.buffers()))
+        self.gpu = first_gpu(itertools.chain(model.parameters(), model.buffers()))
         #: By the id of each parameter, its first key.
         self.keys: dict[int, str] = {}
         self.parameters: dict[str, torch.Tensor] = {}
         self.local: set[str] = set()  #: the keys of what the user has marked as each rank's own
         for root in self.roots:
-            self._survey(root)
+            self._scan(root)
         self.wrappers = [
             each for each in model.modules() if isinstance(each, DistributedDataParallel)
         ]
         #: By key, the names of the weights that other ranks of a pipeline hold too.
         self.ties: dict[str, str] = {}
         for ties in model._ranks.ties.by_holders.values() if isinstance(model, Pipeline) else ():
-            self.ties.update((self.keys[id(slot.weights)], name) for name, slot in ties.items())
+            self.ties.update((self.keys[id(info.weights)], name) for name, info in ties.items())
 
-    def _survey(self, root: Root) -> None:
+    def _scan(self, root: Root) -> None:
         for path, module in root.modules.items():
             ignored = getattr(module, "_ddp_params_and_buffers_to_ignore", ())
             self.local.update(root.key(path + name) for name in ignored)
         for name, weights in root.module.named_parameters(remove_duplicate=False):
-            key, slot = root.key(name), slot_of(weights)
+            key, info = root.key(name), info_of(weights)
             self.parameters[key] = weights
             first = self.keys.setdefault(id(weights), key)
             is_marked = first in self.local or getattr(weights, "_ddp_ignored", False)
-            if slot.local if slot else is_marked:
+            if info.local if info else is_marked:
                 self.local.add(key)
 
     def members(self, engine: Engine) -> list[str | None]:
@@ -185,7 +185,7 @@ class Model:
         for member in engine.members:
             weights = member.entry.weights
             key = keys[engine.index(member)] = self.keys.get(id(weights))
-            if key is None and (weights not in removed or slot_of(weights)):
+            if key is None and (weights not in removed or info_of(weights)):
                 raise ArgumentError(
                     f'the optimizer has "{member.entry.name}", but the model does not'
                 )

@@ -60,7 +60,7 @@ class _CustomModule:
 
 class ModuleLoader:
     """Torch only copies the tensors of an ordinary module, so the library fills those in place,
-    with no second copy in memory. All other entries are `staged`: read first, and then applied.
+    with no second copy in memory. All other entries are `buffered`: read first, and then applied.
     """
 
     def __init__(self, model: Model) -> None:
@@ -80,7 +80,7 @@ class ModuleLoader:
             self._owner(key) or "" for key, each in self.state.items() if id(each) not in live
         )
         self._tops = {key for key in custom if custom.isdisjoint(list(_ancestors(key))[:-1])}
-        self.staged = {
+        self.buffered = {
             key
             for key, value in self.state.items()
             if self.is_custom(key) or key in model.ties or not is_usable_in_place(value)
@@ -127,7 +127,7 @@ class ModuleLoader:
                 self._make_room(key, saved)
             by_top[self._top(key)][key] = saved
         own_keys = defaultdict(list)
-        for key in self.staged:
+        for key in self.buffered:
             own_keys[self._top(key)].append(key)
         try:
             for key, saved in by_top[None].items():
@@ -156,8 +156,8 @@ class ModuleLoader:
     def _make_room(self, key: str, saved: Any) -> None:
         """For a buffer that is None until the model first runs."""
         if (place := self._place(key)) is not None and is_unset_buffer(*place) and is_dense(saved):
-            card = self._model.card
-            self.state[key] = torch.empty_like(saved, device="cpu" if card is None else card)
+            gpu = self._model.gpu
+            self.state[key] = torch.empty_like(saved, device="cpu" if gpu is None else gpu)
             setattr(*place, self.state[key])
             self._undo.callback(setattr, *place, None)
 

@@ -141,11 +141,11 @@ def fetch(reader: CheckpointReader, keys: list[str]) -> dict[str, torch.Tensor]:
     return found
 
 
-def decode(key: str, saved: str | torch.Tensor, card: int | None) -> Any:
-    """What `put` saved. Tensors that were on any GPU come to `card`, or else to the host."""
+def decode(key: str, saved: str | torch.Tensor, gpu: int | None) -> Any:
+    """What `put` saved. Tensors that were on any GPU come to `gpu`, or else to the host."""
 
     def place(storage: Any, location: str) -> Any:
-        return storage.cuda(card) if card is not None and location.startswith("cuda") else storage
+        return storage.cuda(gpu) if gpu is not None and location.startswith("cuda") else storage
 
     try:
         data = base64.b64decode(saved) if isinstance(saved, str) else as_bytes(saved)

@@ -13,8 +13,8 @@ import torch
 from ...checkpoint import Checkpoint, CheckpointReader
 from ...errors import ArgumentError, MismatchError
 from .._agreement import all_or_none, gather_values
-from .._devices import finish_on
-from .._replica.param_info import slot_of
+from .._devices import synchronize
+from .._replica.param_info import info_of
 from .._tensors import from_torch
 from ..optim import Optimizer
 from . import _format_1, _random_state
@@ -55,9 +55,7 @@ class Reader:
         with all_or_none(model.group, model.call):
             require_ours(optimizers)
             saved = {key: fetched.get(key, reader.value(key)) for key in keys}
-            found = {
-                k: decode(k, each, model.card) for k, each in saved.items() if each is not None
-            }
+            found = {k: decode(k, each, model.gpu) for k, each in saved.items() if each is not None}
         self.values: dict[str, Any] = dict(found.get(VALUES, {}))
         self._groups = found.get(model.prefix + GROUPS, [])
         self._objects: dict[str, Any] = {}
@@ -114,8 +112,8 @@ class Reader:
             else:
                 raise self._refuse(key)
         for key, saved in sources.items():
-            if key in loader.staged or saved in self._objects:
-                loader.staged.update(loader.ties.get(key, [key]))
+            if key in loader.buffered or saved in self._objects:
+                loader.buffered.update(loader.ties.get(key, [key]))
         # An entry that the model lacks is given to its module, which may know what to do.
         for saved in sorted(self._saved - {*sources.values()} - self._lacked):
             key = _format_1.bare(saved) if self._is_format_1 else _OF_A_RANK.sub("", saved)
@@ -134,12 +132,12 @@ class Reader:
         with all_or_none(model.group, model.call):
             loader = ModuleLoader(model)
             sources, absent = self._sources(loader)
-        plain = [key for key in sources if key in loader.state and key not in loader.staged]
+        plain = [key for key in sources if key in loader.state and key not in loader.buffered]
         in_place = {sources.pop(key): loader.state[key] for key in plain}
         fetched = fetch(self._reader, [key for key in sources.values() if key not in self._objects])
         fetched.update(self._objects)
-        staged = {key: fetched[saved] for key, saved in sources.items()}
-        self._require_tied_across_ranks(staged)
+        buffered = {key: fetched[saved] for key, saved in sources.items()}
+        self._require_tied_across_ranks(buffered)
         with contextlib.ExitStack() as undo:
             # Before any weight changes, since a master gives way to a weight that has.
             with all_or_none(model.group, model.call):
@@ -147,7 +145,7 @@ class Reader:
                     each._begin_load(saved, undo)
             with all_or_none(model.group, model.call):
                 undo.callback(loader.undo)
-                loader.load(staged, absent, self._versions)
+                loader.load(buffered, absent, self._versions)
             self._read(in_place)
             undo.pop_all()
         torch.autograd.graph.increment_version(list(in_place.values()))
@@ -159,13 +157,13 @@ class Reader:
         if self._training:
             self._resume(self._training)
 
-    def _require_tied_across_ranks(self, staged: Mapping[str, Any]) -> None:
+    def _require_tied_across_ranks(self, buffered: Mapping[str, Any]) -> None:
         if self._model.group is self._model.replicas:
             return
         own = [
-            (tie, key, digest_of_tensor(staged[key]))
+            (tie, key, digest_of_tensor(buffered[key]))
             for key, tie in self._model.ties.items()
-            if key in staged
+            if key in buffered
         ]
         first: dict[str, tuple[str, bytes]] = {}
         for ties in gather_values(self._model.group, own, self._model.call):
@@ -178,10 +176,10 @@ class Reader:
 
     def _resume(self, training: Mapping[str, Any]) -> None:
         model, repeats = self._model, set(training["repeats"])
-        _random_state.restore(training["random"], model.card)
+        _random_state.restore(training["random"], model.gpu)
         for key, weights in model.parameters.items():
-            if slot := slot_of(weights):
-                slot.repeats = key in repeats
+            if info := info_of(weights):
+                info.repeats = key in repeats
         for wrapper, are_due in zip(model.wrappers, training["buffers_are_due"], strict=False):
             wrapper._buffers_are_due = are_due
 
@@ -209,5 +207,5 @@ class Reader:
                 checkpoint.add_optimizer(
                     engine.optimizer, optimizer_prefix(self._prefix, number), members
                 )
-            finish_on(model.card)
+            synchronize(model.gpu)
         return checkpoint

@@ -11,8 +11,8 @@ from ...checkpoint import Checkpoint
 from ...errors import ArgumentError, MismatchError, UnsupportedError
 from ...parameters import Parameters
 from .._agreement import all_or_none, broadcast_value, first_difference, gather_values
-from .._devices import finish_on
-from .._replica.param_info import slot_of
+from .._devices import synchronize
+from .._replica.param_info import info_of
 from .._tensors import from_torch
 from ..optim import Optimizer
 from . import _random_state
@@ -91,7 +91,7 @@ class Writer:
             if model.group.rank == 0:
                 put(checkpoint, VALUES, {key: each.value for key, each in saved.items()}, "values")
                 checkpoint.set_value(REPLICAS, str(model.replicas.size))
-            finish_on(model.card)
+            synchronize(model.gpu)
         return checkpoint
 
     def _sort(self, root: Root) -> None:
@@ -162,11 +162,11 @@ class Writer:
         kept = sorted(differing if resumable else (differing & model.local).union(unsaved))
         own: dict[str, Any] = {"entries": {key: entries[key] for key in kept}}
         if resumable:
-            slots = ((key, slot_of(weights)) for key, weights in model.parameters.items())
+            infos = ((key, info_of(weights)) for key, weights in model.parameters.items())
             own["training"] = {
-                "random": _random_state.current(model.card),
+                "random": _random_state.current(model.gpu),
                 "lacked": sorted(self._first.keys() - self._keys),
-                "repeats": [key for key, slot in slots if slot and slot.repeats],
+                "repeats": [key for key, info in infos if info and info.repeats],
                 "buffers_are_due": [each._buffers_are_due for each in model.wrappers],
             }
         if resumable or kept:

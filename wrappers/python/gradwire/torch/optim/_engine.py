@@ -12,9 +12,9 @@ from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
 from ...optimizer import Optimizer
 from ...tensor import stream_code
-from .._devices import card_of, first_card, stream_on
+from .._devices import first_gpu, gpu_of, stream_on
 from .._replica.binding import Binding
-from .._replica.param_info import slot_of
+from .._replica.param_info import info_of
 from .._replica.parameter_list import Entry, ParameterList
 from .._tensors import from_torch, to_torch
 from ._rules import GroupRule
@@ -79,17 +79,19 @@ class Engine:
         self.members = list(members)
         self.set_rules(rules)
         #: The sliced ones get their gradients from the reducer, and the others from `.grad`.
-        slots = (slot_of(member.entry.weights) for member in members)
-        is_sliced = [self.shard and slot is not None and slot.sharded is not None for slot in slots]
-        pairs = list(zip(map(self.index, members), is_sliced, strict=True))
+        infos = (info_of(member.entry.weights) for member in members)
+        is_sharded = [
+            self.shard and info is not None and info.sharded is not None for info in infos
+        ]
+        pairs = list(zip(map(self.index, members), is_sharded, strict=True))
         self.whole = Binding(self.listed, [index for index, sliced in pairs if not sliced])
         self.sliced = Binding(self.listed, [index for index, sliced in pairs if sliced])
-        self.card = first_card(member.entry.weights for member in members)
+        self.gpu = first_gpu(member.entry.weights for member in members)
 
     @property
     def steps_on_gpu(self) -> bool:
         """Such a step is only queued, and asking for its report would wait for it."""
-        return self.card is not None and not self._offload
+        return self.gpu is not None and not self._offload
 
     def can_take(self, rules: Sequence[GroupRule]) -> bool:
         """Whether its groups differ from the first of these only in their hyperparameters."""
@@ -115,9 +117,9 @@ class Engine:
     def step(self) -> None:
         """The replicas have just met, so only another stage could keep Ctrl-C waiting."""
         if self._waits_for_stages:
-            self.optimizer.step(stream=stream_on(self.card))
+            self.optimizer.step(stream=stream_on(self.gpu))
         else:
-            native.gw_optimizer_step(self.optimizer.handle, stream_code(stream_on(self.card)), None)
+            native.gw_optimizer_step(self.optimizer.handle, stream_code(stream_on(self.gpu)), None)
 
     def arrays(self, member: Member) -> dict[str, torch.Tensor]:
         """Views of its state: if sharded, this rank's slices."""
@@ -147,7 +149,7 @@ class Engine:
             state[key], flat, part = self._whole_like(member, key, own)
             part.copy_(own)
             if not member.entry.local:
-                stream = stream_on(card_of(flat))
+                stream = stream_on(gpu_of(flat))
                 self.listed.parameters.group.all_reduce(from_torch(flat), stream=stream)
         was, now = self._layouts[self.index(member)].shape, member.entry.weights.shape
         if was != now and was.numel() == now.numel():  # the weights were viewed otherwise

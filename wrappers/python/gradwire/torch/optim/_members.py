@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ...errors import UnsupportedError
-from .._replica.param_info import slot_of
+from .._replica.param_info import info_of
 from .._replica.parameter_list import Entry
 from .._replica.replica import Replica, entry_of
 from .._tensors import require_trainable
@@ -21,8 +21,8 @@ def named_weights(group: Mapping[str, Any], number: int) -> list[tuple[str, torc
     for position, weights in enumerate(group["params"]):
         if weights.is_floating_point() or weights.is_complex():
             name = f"param_groups[{number}][{position}]"
-            if slot := slot_of(weights):
-                name = slot.name
+            if info := info_of(weights):
+                name = info.name
             elif "param_names" in group:
                 name = group["param_names"][position] or name
             require_trainable(weights, name)
@@ -32,49 +32,49 @@ def named_weights(group: Mapping[str, Any], number: int) -> list[tuple[str, torc
 
 def replicas_of(groups: Sequence[Mapping[str, Any]]) -> list[Replica]:
     """The first one's list is to hold all of the parameters: a pipeline's, or the most ranks'."""
-    slots = (slot_of(weights) for group in groups for weights in group["params"])
-    replicas = list(filter(None, dict.fromkeys(slot.owner() for slot in slots if slot)))
+    infos = (info_of(weights) for group in groups for weights in group["params"])
+    replicas = list(filter(None, dict.fromkeys(info.owner() for info in infos if info)))
     if sum(each.stages is not None for each in replicas) > 1:
         raise UnsupportedError("an optimizer cannot mix the parameters of two pipelines")
     return sorted(replicas, key=lambda each: (each.stages is None, -each.group.size))
 
 
-def host_of(groups: Sequence[Mapping[str, Any]]) -> Replica | None:
+def main_replica_of(groups: Sequence[Mapping[str, Any]]) -> Replica | None:
     """For an unsharded optimizer. One with only a rank's own parameters concerns no other rank."""
-    host = next(iter(replicas_of(groups)), None)
-    slots = (slot_of(weights) for group in groups for weights in group["params"])
-    is_shared = any(slot and not slot.local for slot in slots)
-    return host if host and (is_shared or host.stages) else None
+    main = next(iter(replicas_of(groups)), None)
+    infos = (info_of(weights) for group in groups for weights in group["params"])
+    is_shared = any(info and not info.local for info in infos)
+    return main if main and (is_shared or main.stages) else None
 
 
 def members_of(
     groups: Sequence[Mapping[str, Any]],
-    host: Replica | None,
+    main: Replica | None,
     before: Sequence[Member],
     *,
     clips: bool,
 ) -> list[Member]:
     tables = {id(member.entry.weights) for member in before if member.entry.sparse}
-    members, places = [], {key: at for at, key in enumerate(host.slots if host else ())}
+    members, places = [], {key: at for at, key in enumerate(main.infos if main else ())}
     for number, group in enumerate(groups):
         # In the model's order, since the group's may have come from a set.
         named = sorted(named_weights(group, number), key=lambda each: places.get(id(each[1]), -1))
         for name, weights in named:
-            slot = slot_of(weights)
-            owner = slot and slot.owner()
-            if slot and owner is host:
-                members.append(Member(entry_of(slot), number))
+            info = info_of(weights)
+            owner = info and info.owner()
+            if info and owner is main:
+                members.append(Member(entry_of(info), number))
                 continue
-            sparse = slot.sparse if slot else id(weights) in tables
-            if slot is None and weights.grad is not None:
+            sparse = info.sparse if info else id(weights) in tables
+            if info is None and weights.grad is not None:
                 sparse = weights.grad.is_sparse
-            local = slot.local if slot else bool(getattr(weights, "_ddp_ignored", False))
-            if host and host.stages and host.stages.parts > 1:
+            local = info.local if info else bool(getattr(weights, "_ddp_ignored", False))
+            if main and main.stages and main.stages.parts > 1:
                 raise UnsupportedError(
                     f'an optimizer cannot mix "{name}" with a tensor-parallel pipeline\'s '
                     "parameters"
                 )
-            if host and owner and owner.ranks_key != host.ranks_key:
+            if main and owner and owner.ranks_key != main.ranks_key:
                 if clips:
                     raise UnsupportedError(
                         f'"{name}" is averaged over other ranks than the rest of the optimizer\'s '

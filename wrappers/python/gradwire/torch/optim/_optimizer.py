@@ -18,7 +18,7 @@ from ...errors import ArgumentError, Error, StateError, UnsupportedError
 from .._agreement import broadcast_value
 from .._compat import not_compiled
 from .._replica.binding import Binding, Outdated
-from .._replica.param_info import Slot, slot_of
+from .._replica.param_info import ParamInfo, info_of
 from .._replica.parameter_list import Entry, ParameterList
 from .._replica.replica import Replica
 from .._replica.step_check import StepCheck
@@ -27,7 +27,7 @@ from .._tensors import broadcast_tensors, to_torch
 from ..backend._groups import lone_context
 from . import _shared_weights
 from ._engine import Engine, Member
-from ._members import host_of, members_of, named_weights, replicas_of
+from ._members import main_replica_of, members_of, named_weights, replicas_of
 from ._rules import GroupRule, defaults_of, refuse_foreign_keys
 from ._state import StatefulOptimizer
 
@@ -44,7 +44,7 @@ def live_optimizers() -> list[Optimizer]:
 def optimizers_of(replica: Replica) -> list[Optimizer]:
     """Those that step any of its shared parameters."""
     everyone = live_optimizers()
-    return [each for each in everyone if any(not slot.local for slot in each._slots_in(replica))]
+    return [each for each in everyone if any(not info.local for info in each._infos_in(replica))]
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Optimizer(StatefulOptimizer):
         super().__init__(params, defaults)
         if offload and not any(w.is_cuda for group in self.param_groups for w in group["params"]):
             raise UnsupportedError("offload=True is for parameters on a GPU, but none is on one")
-        self._take_in(range(len(self.param_groups)))
+        self._accept_groups(range(len(self.param_groups)))
         self._is_made = True
 
     def _start(self, *, shard: bool) -> None:
@@ -121,7 +121,7 @@ class Optimizer(StatefulOptimizer):
         self._changes = -1
         self._check: StepCheck | None = None
         self._other_checks: list[tuple[StepCheck, Binding]] = []
-        self._sliced: list[Slot] = []
+        self._sliced: list[ParamInfo] = []
         self._unshared: list[torch.Tensor] = []
         _optimizers[next(_numbers)] = self
 
@@ -137,36 +137,36 @@ class Optimizer(StatefulOptimizer):
         super().add_param_group(param_group)
         if self._is_made:
             try:
-                self._take_in([len(self.param_groups) - 1])
+                self._accept_groups([len(self.param_groups) - 1])
             except BaseException:
                 self.param_groups.pop()
                 raise
 
-    def _take_in(self, numbers: Sequence[int]) -> None:
+    def _accept_groups(self, numbers: Sequence[int]) -> None:
         """Checks new groups. Unless sharded that involves no other rank, so the rest waits."""
-        self._rehearse([self._rule_of(number) for number in numbers])
+        self._validate([self._rule_of(number) for number in numbers])
         named = [each for n in numbers for each in named_weights(self.param_groups[n], n)]
         if not self._shard:
             return
-        if not all(slot_of(weights) for _, weights in named):
+        if not all(info_of(weights) for _, weights in named):
             for replica in Replica.holding([weights for _, weights in named]):
                 replica.refresh()
         self._owner = self._owner or next(iter(replicas_of(self.param_groups)), None)
-        self._claim([self._require_slot(*each) for each in named])
+        self._claim([self._require_info(*each) for each in named])
 
-    def _require_slot(self, name: str, weights: torch.Tensor) -> Slot:
-        if (slot := slot_of(weights)) is None or slot.owner() is not self._owner:
+    def _require_info(self, name: str, weights: torch.Tensor) -> ParamInfo:
+        if (info := info_of(weights)) is None or info.owner() is not self._owner:
             raise UnsupportedError(
                 "shard=True needs the parameters of one gwt.DistributedDataParallel or "
                 f'gwt.Pipeline, made before the optimizer, but "{name}" is not among them'
             )
-        return slot
+        return info
 
-    def _claim(self, slots: Sequence[Slot]) -> None:
+    def _claim(self, infos: Sequence[ParamInfo]) -> None:
         if self._owner is None:
             raise UnsupportedError("shard=True needs a floating-point parameter")
-        self._owner.claim(self, slots)
-        self._unshared += [slot.weights for slot in slots if not slot.local]
+        self._owner.claim(self, infos)
+        self._unshared += [info.weights for info in infos if not info.local]
         self._share_weights()
 
     def _share_weights(self) -> None:
@@ -176,15 +176,15 @@ class Optimizer(StatefulOptimizer):
             [] if is_alone else _shared_weights.share(self._owner.context, self._unshared)
         )
 
-    def _surrender(self, name: str) -> None:
+    def _give_up_to_newer(self, name: str) -> None:
         """A newer optimizer has claimed one of its parameters."""
         self._taken = name
         self._drop_engine()
 
-    def _slots_in(self, replica: Replica) -> list[Slot]:
+    def _infos_in(self, replica: Replica) -> list[ParamInfo]:
         weights = (each for group in self.param_groups for each in group["params"])
-        found = (replica.slots.get(id(each)) for each in weights if each.is_floating_point())
-        return [] if self._taken else [slot for slot in found if slot is not None]
+        found = (replica.infos.get(id(each)) for each in weights if each.is_floating_point())
+        return [] if self._taken else [info for info in found if info is not None]
 
     def _groups_changed(self) -> bool:
         now = [group["params"] for group in self.param_groups]
@@ -216,16 +216,16 @@ class Optimizer(StatefulOptimizer):
             replica.refresh()
         if self._owner is not None and self._owner.lost is not None:  # it was wrapped again
             self._owner = next(iter(replicas_of(self.param_groups)), self._owner)
-        host = self._owner or host_of(self.param_groups)
+        main = self._owner or main_replica_of(self.param_groups)
         old, before = self._engine, self._engine.members if self._engine else []
         clips = self._options["max_gradient_norm"] is not None
-        members = members_of(self.param_groups, host, before, clips=clips)
-        own = [slot for m in members if not m.entry.outside and (slot := slot_of(m.entry.weights))]
+        members = members_of(self.param_groups, main, before, clips=clips)
+        own = [info for m in members if not m.entry.outside and (info := info_of(m.entry.weights))]
         if self._shard:
             self._claim_exactly(members, own)
         else:
             self._require_unclaimed(members)
-        listed = self._list_for(host, members)
+        listed = self._list_for(main, members)
         is_prefix = len(before) <= len(members) and all(
             new.entry.weights is kept.entry.weights and new.group == kept.group
             for new, kept in zip(members, before, strict=False)
@@ -241,48 +241,48 @@ class Optimizer(StatefulOptimizer):
             if len(rules) > len(old.rules):
                 self._extend(engine, members, rules)
         else:
-            stages = host.stages.model if host and host.stages else None
+            stages = main.stages.model if main and main.stages else None
             engine = Engine(listed, shard=self._shard, stages=stages, **self._options)
             self._replace_engine(engine, members, rules)
         sliced = engine.sliced if self._shard else None
-        self._check = StepCheck(host, own, engine.whole, sliced, is_ours=True) if host else None
-        in_others = (slot_of(each.entry.weights) for each in members if each.entry.outside)
+        self._check = StepCheck(main, own, engine.whole, sliced, is_ours=True) if main else None
+        in_others = (info_of(each.entry.weights) for each in members if each.entry.outside)
         self._other_checks = checks_for(list(filter(None, in_others)))
-        self._sliced = [slot for slot in own if slot.sharded and slot.trains]
+        self._sliced = [info for info in own if info.sharded and info.trains]
         self._built_for = [list(group["params"]) for group in self.param_groups]
         self._changes = Replica.changes
         return engine
 
-    def _claim_exactly(self, members: Sequence[Member], own: Sequence[Slot]) -> None:
+    def _claim_exactly(self, members: Sequence[Member], own: Sequence[ParamInfo]) -> None:
         """A parameter that has left the model may stay, but no new one may come from outside."""
         assert self._owner is not None
         known = {id(weights) for group in self._built_for for weights in group}
         for (weights, name, *_, outside), _ in members:
-            if outside and self._engine and (slot_of(weights) or id(weights) not in known):
-                self._require_slot(name, weights)
+            if outside and self._engine and (info_of(weights) or id(weights) not in known):
+                self._require_info(name, weights)
         self._owner.release_claims_of(self, but=set(own))
         self._claim(
-            [slot for slot in own if not (slot.sharded and slot.sharded.optimizer() is self)]
+            [info for info in own if not (info.sharded and info.sharded.optimizer() is self)]
         )
         if self._engine is not None:
             self._engine.require_unconverted()
 
     def _require_unclaimed(self, members: Sequence[Member]) -> None:
-        slots = filter(None, (slot_of(member.entry.weights) for member in members))
-        for slot in slots:
-            if slot.sharded is not None and (replica := slot.owner()) is not None:
+        infos = filter(None, (info_of(member.entry.weights) for member in members))
+        for info in infos:
+            if info.sharded is not None and (replica := info.owner()) is not None:
                 replica.release_dead_claims(collect=True)
-            if slot.sharded is not None:
+            if info.sharded is not None:
                 raise StateError(
-                    f'parameter "{slot.name}" belongs to an optimizer with shard=True, so no rank '
+                    f'parameter "{info.name}" belongs to an optimizer with shard=True, so no rank '
                     "has its whole gradient: delete that optimizer first"
                 )
 
-    def _list_for(self, host: Replica | None, members: Sequence[Member]) -> ParameterList:
+    def _list_for(self, main: Replica | None, members: Sequence[Member]) -> ParameterList:
         entries = [member.entry for member in members]
-        if host is not None:
-            host.admit(entries, unwanted=_abandoned(host.listed, entries))
-            return host.listed
+        if main is not None:
+            main.update_list(entries, unwanted=_abandoned(main.listed, entries))
+            return main.listed
         listed = self._engine.listed if self._engine and not self._check else None
         wanted = {id(entry.weights) for entry in entries}
         if not (listed and listed.index.keys() <= wanted and all(map(listed.fits, entries))):
@@ -311,7 +311,7 @@ class Optimizer(StatefulOptimizer):
             if (stages := self._check.replica.stages if self._check else None) is None:
                 ready = self._check_step()
             else:
-                with stages.failing_together():
+                with stages.abort_on_error():
                     ready = self._check_step()
             self._apply(*ready, counted=True)
             for check in (self._check, *(each for each, _ in self._other_checks)):
@@ -320,7 +320,7 @@ class Optimizer(StatefulOptimizer):
         finally:
             self._is_stepping = False
 
-    def _check_step(self) -> tuple[Engine, dict[Slot, torch.Tensor]]:
+    def _check_step(self) -> tuple[Engine, dict[ParamInfo, torch.Tensor]]:
         """Binds the engine, and raises on every rank unless the replicas will stay equal."""
         if self._check is not None:
             self._check.begin(self, is_ours=True)
@@ -339,24 +339,24 @@ class Optimizer(StatefulOptimizer):
                 raise
             failure = error
         assert self._engine is not None
-        if self._check is not None and (outcome := self._check.run(failure)).someone_is_out:
+        if self._check is not None and (outcome := self._check.run(failure)).some_joined:
             replica = self._check.replica  # whose joined ranks must learn which optimizer steps
             number = optimizers_of(replica).index(self)
-            broadcast_value(replica.group, (number, self._engine.rules), outcome.leader)
+            broadcast_value(replica.group, (number, self._engine.rules), outcome.last_active)
         return self._engine, sums
 
-    def _bind(self, *, gradients: bool = True) -> dict[Slot, torch.Tensor]:
+    def _bind(self, *, gradients: bool = True) -> dict[ParamInfo, torch.Tensor]:
         """Returns this rank's sums of the sharded gradients."""
         try:
             return self._bind_as_built(gradients=gradients)
         except Outdated:
             for replica in replicas_of(self.param_groups):
-                replica.survey()
+                replica.scan()
             self._changes = -1
             self._prepare()
             return self._bind_as_built(gradients=gradients)
 
-    def _bind_as_built(self, *, gradients: bool) -> dict[Slot, torch.Tensor]:
+    def _bind_as_built(self, *, gradients: bool) -> dict[ParamInfo, torch.Tensor]:
         engine = self._engine
         assert engine is not None
         if engine.whole.weights:
@@ -375,7 +375,7 @@ class Optimizer(StatefulOptimizer):
             engine.sliced.bind_weights()
         return self._owner.capture.sharded_sums(self._sliced)
 
-    def _require_scaled(self, sums: dict[Slot, torch.Tensor]) -> None:
+    def _require_scaled(self, sums: dict[ParamInfo, torch.Tensor]) -> None:
         """A pipeline sees to this itself, since only its last stage has a loss."""
         assert self._engine is not None
         if self._scale_was_read or (self._check and self._check.replica.stages):
@@ -386,14 +386,14 @@ class Optimizer(StatefulOptimizer):
                 "optimizer.scale(loss).backward()"
             )
 
-    def _apply(self, engine: Engine, sums: dict[Slot, torch.Tensor], *, counted: bool) -> None:
+    def _apply(self, engine: Engine, sums: dict[ParamInfo, torch.Tensor], *, counted: bool) -> None:
         changing = engine.whole.with_gradients
         if self._owner is not None and self._sliced:
             used = self._owner.capture.scatter(sums, counted=counted)
-            changing = changing + [slot.weights for slot in self._sliced if used[slot.index]]
+            changing = changing + [info.weights for info in self._sliced if used[info.index]]
             if engine.whole.weights:  # the reducer has just replaced the list's gradients
                 engine.whole.bind_gradients()
-        self._lent = None
+        self._exported = None
         if not engine.listed.entries and self._check is None:
             return
         scale = self._report.loss_scale
@@ -455,11 +455,11 @@ class Optimizer(StatefulOptimizer):
         for weights, entry in users_state.items():
             self._state[weights].update(entry)
 
-    def _stand_in(self, rules: Sequence[GroupRule], *, counted: bool) -> None:
+    def _shadow_step(self, rules: Sequence[GroupRule], *, counted: bool) -> None:
         """Takes the others' step, for a rank that has run out of data."""
         engine = self._prepare(rules)
-        for slot in self._sliced:
-            slot.weights.grad = None
+        for info in self._sliced:
+            info.weights.grad = None
         for entry in engine.whole.entries:
             if entry.local or entry.outside:
                 entry.weights.grad = None
@@ -470,16 +470,16 @@ class Optimizer(StatefulOptimizer):
         if self._shard:
             return
         engine, group = self._prepare(), replica.group
-        is_host = self._check is not None and self._check.replica is replica
+        is_main = self._check is not None and self._check.replica is replica
         shared = [
             member
             for member in engine.members
             if (
-                (slot := slot_of(member.entry.weights))
-                and slot.owner() is replica
-                and not slot.local
+                (info := info_of(member.entry.weights))
+                and info.owner() is replica
+                and not info.local
             )
-            or (is_host and slot is None and not member.entry.local)
+            or (is_main and info is None and not member.entry.local)
         ]
         indices = list(map(engine.index, shared))
         mine = list(map(engine.optimizer.steps, indices)), self._scaler()
@@ -489,6 +489,6 @@ class Optimizer(StatefulOptimizer):
             engine.optimizer.set_steps(index, count)
         stepped = [member for member, count in zip(shared, steps, strict=True) if count]
         arrays = [array for member in stepped for array in engine.arrays(member).values()]
-        outside = [member.entry.weights for member in shared if not slot_of(member.entry.weights)]
+        outside = [member.entry.weights for member in shared if not info_of(member.entry.weights)]
         broadcast_tensors(group, [*outside, *arrays], root)
-        self._lent = None
+        self._exported = None

@@ -25,7 +25,7 @@ Scaler = tuple[float, int, int]
 _ARRAYS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum", "master")
 
 
-def _marks(state: State) -> list[tuple[int, str, int, int]]:
+def _fingerprint(state: State) -> list[tuple[int, str, int, int]]:
     """Differs if an entry was replaced or a count edited. Arrays are views, so edits reach them."""
     return [
         (id(weights), key, id(value), int(value) if key == "step" else 0)
@@ -45,8 +45,8 @@ class StatefulOptimizer(torch.optim.Optimizer):
         self._engine: Engine | None = None
         self._state: State = defaultdict(dict)
         #: The marks of `_state` while it is in the user's hands; None while it is out of date.
-        self._lent: list[tuple[int, str, int, int]] | None = None
-        self._report = self._rehearse([]).report  #: as last read from the engine
+        self._exported: list[tuple[int, str, int, int]] | None = None
+        self._report = self._validate([]).report  #: as last read from the engine
         self._scale_was_read = False
         self._had_momentum: set[int] = set()  #: groups, which keep their buffers while it is 0
 
@@ -59,12 +59,12 @@ class StatefulOptimizer(torch.optim.Optimizer):
     def _rules(self) -> list[GroupRule]:
         return list(map(self._rule_of, range(len(self.param_groups))))
 
-    def _rehearse(self, rules: Sequence[GroupRule]) -> LibraryOptimizer:
+    def _validate(self, rules: Sequence[GroupRule]) -> LibraryOptimizer:
         """Has the library refuse a bad value now, and not in the first step."""
-        rehearsal = LibraryOptimizer(Parameters(group=lone_context().world), **self._options)
+        trial = LibraryOptimizer(Parameters(group=lone_context().world), **self._options)
         for rule in rules:
-            rehearsal.add_group(rule.rule, [], **rule.values)
-        return rehearsal
+            trial.add_group(rule.rule, [], **rule.values)
+        return trial
 
     def _last_report(self) -> StepReport:
         if self._engine is not None:
@@ -84,7 +84,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
         )
 
     def _state_was_edited(self) -> bool:
-        return self._lent is not None and self._lent != _marks(self._state)
+        return self._exported is not None and self._exported != _fingerprint(self._state)
 
     def _drop_engine(self) -> None:
         """Unless it is sharded, its state stays, in torch's form."""
@@ -92,15 +92,17 @@ class StatefulOptimizer(torch.optim.Optimizer):
             self._last_report()
             if not self._shard:
                 self._export()
-        self._engine = self._lent = None
+        self._engine = self._exported = None
 
     def _export(self) -> None:
-        if self._engine is not None and self._lent is None:
+        if self._engine is not None and self._exported is None:
             for member in self._engine.members:
                 if entry := self._engine.export(member):
                     self._state[member.entry.weights].update(entry)
-            self._lent = _marks(self._state)
-            self._lent_values = [list(each.values()) for each in self._state.values()]  # ids last
+            self._exported = _fingerprint(self._state)
+            self._exported_values = [
+                list(each.values()) for each in self._state.values()
+            ]  # ids last
 
     def _extend(
         self, engine: Engine, members: Sequence[Member], rules: Sequence[GroupRule]
@@ -124,7 +126,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
         for member in members if self._state else ():
             for key in ("step", *_ARRAYS):
                 self._state.get(member.entry.weights, {}).pop(key, None)
-        self._lent, self._lent_values = None, []
+        self._exported, self._exported_values = None, []
 
     def _saved_groups(self, keys: Mapping[int, str]) -> dict[str, Any]:
         """What a checkpoint needs beside the library's state. `keys` are by the weights' ids."""
@@ -167,7 +169,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
     def state(self, state: State) -> None:
         if self._engine is not None:
             self._last_report()
-        self._state, self._engine, self._lent = state, None, None
+        self._state, self._engine, self._exported = state, None, None
 
     def _members_by_group(self) -> list[tuple[Member, GroupRule]]:
         return [
@@ -233,7 +235,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
             if self._RULE == "AdamW" and "rule" not in group:  # as torch's does with Adam's state
                 group["decoupled_weight_decay"] = True
         self._find_momentum()
-        rehearsal = self._rehearse(self._rules())
+        trial = self._validate(self._rules())
         for member, rule in self._members_by_group():
             if entry := self._state.get(weights := member.entry.weights):
                 check_state(member, rule, entry)
@@ -243,7 +245,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
                 if isinstance(entry.get("step"), torch.Tensor):
                     entry["step"] = entry["step"].clone()
         if self._options["dynamic_loss_scale"] and "loss_scale" in loaded:
-            rehearsal.set_loss_scale(*loaded["loss_scale"])
+            trial.set_loss_scale(*loaded["loss_scale"])
             self._set_scaler(loaded["loss_scale"])
             self._scale_was_read = False
 

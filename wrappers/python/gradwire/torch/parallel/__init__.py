@@ -15,7 +15,7 @@ from torch import nn
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
 from .._compat import in_backward, moved_to, not_compiled
-from .._devices import card_of
+from .._devices import gpu_of
 from .._replica import torch_optimizers
 from .._replica.replica import BUCKET_BYTES, Replica
 from ..backend._groups import context_of
@@ -47,12 +47,12 @@ def _check_device_ids(module: nn.Module, device_ids: Any) -> list[int] | None:
     given = [torch.device("cuda", each) if isinstance(each, int) else each for each in device_ids]
     wanted = torch.device(given[0])
     for name, weights in module.named_parameters():
-        card = card_of(weights, f'parameter "{name}"')
+        gpu = gpu_of(weights, f'parameter "{name}"')
         if (
             len(given) > 1
-            or card is None
+            or gpu is None
             or wanted.type != "cuda"
-            or wanted.index not in (None, card)
+            or wanted.index not in (None, gpu)
         ):
             raise UnsupportedError(
                 f"device_ids is {device_ids}, but must name just the GPU of every parameter, "
@@ -138,7 +138,7 @@ class DistributedDataParallel(nn.Module):
             bucket_bytes=self.bucket_bytes_cap,
             accumulate_dtype=self.accumulate_dtype,
         )
-        replica.survey(broadcast=broadcast)
+        replica.scan(broadcast=broadcast)
         torch_optimizers.watch_all()
         return replica
 
@@ -207,7 +207,7 @@ class DistributedDataParallel(nn.Module):
         with joining(
             self._replica,
             counted=divide_by_initial_world_size,
-            stop_when_one_is_out=throw_on_early_termination,
+            throw_on_early_termination=throw_on_early_termination,
             buffers=self.forward_sync_buffers,
         ):
             yield

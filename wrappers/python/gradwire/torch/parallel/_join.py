@@ -24,7 +24,7 @@ from ..optim._optimizer import optimizers_of
 
 @contextlib.contextmanager
 def joining(
-    replica: Replica, *, counted: bool, stop_when_one_is_out: bool, buffers: bool
+    replica: Replica, *, counted: bool, throw_on_early_termination: bool, buffers: bool
 ) -> Iterator[None]:
     """Collective. `counted`: a rank that is out of data is still a divisor of the average."""
     barrier = replica.barrier
@@ -34,20 +34,20 @@ def joining(
     replica.refresh()
     for optimizer in optimizers_of(replica):
         optimizer._prepare()  # which may be collective, so it cannot wait for the first step
-    barrier.joining, barrier.stop_when_one_is_out = True, stop_when_one_is_out
+    barrier.joining, barrier.throw_on_early_termination = True, throw_on_early_termination
     try:
         yield
-        waited = _stand_in(replica, counted=counted)
-        barrier.stop_when_one_is_out = False
+        waited = _shadow_the_others(replica, counted=counted)
+        barrier.throw_on_early_termination = False
         last = barrier.enter(Call.NOTHING if waited else Call.FORWARD)
-        if last.someone_is_out:
+        if last.some_joined:
             _catch_up(replica, last, buffers=buffers)
     finally:
-        barrier.joining = barrier.stop_when_one_is_out = False
+        barrier.joining = barrier.throw_on_early_termination = False
         replica.steps.clear()
 
 
-def _stand_in(replica: Replica, *, counted: bool) -> bool:
+def _shadow_the_others(replica: Replica, *, counted: bool) -> bool:
     """Returns whether any other rank still had data."""
     waited = False
     while (outcome := replica.barrier.enter(Call.NOTHING)).call:
@@ -55,40 +55,40 @@ def _stand_in(replica: Replica, *, counted: bool) -> bool:
         if outcome.call == Call.FORWARD:
             replica.buffers.follow(outcome)
         elif outcome.call == Call.BACKWARD:
-            replica.capture.stand_in(outcome.flags, counted=counted)
+            replica.capture.shadow_backward(outcome.flags, counted=counted)
         elif outcome.call == Call.RENORMALIZE:
-            replica.renormalized.follow()
+            replica.max_norm_tables.follow()
         elif not averages_first(outcome):
-            _step(replica, outcome, counted=counted)
+            _shadow_optimizer(replica, outcome, counted=counted)
     if waited:
         replica.capture.drop_gradients()
     return waited
 
 
-def _step(replica: Replica, outcome: Outcome, *, counted: bool) -> None:
+def _shadow_optimizer(replica: Replica, outcome: Outcome, *, counted: bool) -> None:
     if outcome.key % 2:  # torch's optimizers need no stand-in
         nothing: Any = None
-        number, rules = broadcast_value(replica.group, nothing, outcome.leader)
+        number, rules = broadcast_value(replica.group, nothing, outcome.last_active)
         found = optimizers_of(replica)[number : number + 1]
-        if not found or key_of(found[0]._slots_in(replica), is_ours=True) != outcome.key:
+        if not found or key_of(found[0]._infos_in(replica), is_ours=True) != outcome.key:
             cause = "another rank stepped an optimizer that this rank does not have"
             replica.group.abort(cause)
             raise MismatchError(cause)
-        found[0]._stand_in(rules, counted=counted)
-    for slot in replica.capture.averaged:
-        if slot.float32_sum is not None:
-            slot.float32_sum.reset()
+        found[0]._shadow_step(rules, counted=counted)
+    for info in replica.capture.averaged:
+        if info.float32_sum is not None:
+            info.float32_sum.reset()
 
 
 def _catch_up(replica: Replica, last: Outcome, *, buffers: bool) -> None:
     """Takes what the rank that went on longest has."""
-    weights = {slot.name: slot.weights for slot in replica.slots.values() if not slot.local}
-    broadcast_weights(replica.group, weights, last.leader)
+    weights = {info.name: info.weights for info in replica.infos.values() if not info.local}
+    broadcast_weights(replica.group, weights, last.last_active)
     if buffers:
         replica.buffers.follow(last)
     for optimizer in optimizers_of(replica):
-        optimizer._catch_up(replica, last.leader)
-    _copy_torch_optimizers(replica, last.leader)
+        optimizer._catch_up(replica, last.last_active)
+    _copy_torch_optimizers(replica, last.last_active)
 
 
 def _copy_torch_optimizers(replica: Replica, root: int) -> None:
@@ -96,12 +96,12 @@ def _copy_torch_optimizers(replica: Replica, root: int) -> None:
     group, own = replica.group, stepped_in(replica)
     for key in sorted(set(own).intersection(*gather_values(group, list(own), "join()"))):
         optimizer, shared = own[key]
-        held = {slot.name: optimizer.state.get(slot.weights, {}) for slot in shared}
+        held = {info.name: optimizer.state.get(info.weights, {}) for info in shared}
         on_host = tree_map_only(torch.Tensor, _OnHost.of, held) if group.rank == root else {}
         received = broadcast_value(group, on_host, root)
-        for slot in shared if group.rank != root else ():
-            place = functools.partial(_OnHost.beside, weights=slot.weights)
-            optimizer.state[slot.weights] = tree_map_only(_OnHost, place, received[slot.name])
+        for info in shared if group.rank != root else ():
+            place = functools.partial(_OnHost.beside, weights=info.weights)
+            optimizer.state[info.weights] = tree_map_only(_OnHost, place, received[info.name])
 
 
 @dataclass

@@ -16,17 +16,17 @@ from ... import abi
 from ...errors import ArgumentError, MismatchError, UnsupportedError
 from ...schedule import Instruction, Schedule, ScheduleKind
 from .._agreement import gather_values
-from .._devices import first_card
+from .._devices import first_gpu
 from .._replica import torch_optimizers
 from .._replica.replica import Replica
 from ..channel import Channel
 from ..grid import Grid, split
 from ..optim._optimizer import live_optimizers
 from ..parallel import DistributedDataParallel, global_ranks
-from ._batches import Intent, Microbatches, Upstream, agree, as_arguments, cut, loss_weights
+from ._batches import CallInfo, Microbatches, Upstream, agree, as_arguments, cut, loss_weights
 from ._loss_weights import Divisors, LabelCounts, divisors_in, require_even, weights_of
 from ._ranks import PipelineRanks
-from ._stage_gradient import guard, unguard
+from ._stage_gradient import mark_gradients, unmark_gradients
 from ._stage_run import StageRun, Stages
 from ._ties import Ties
 
@@ -83,7 +83,7 @@ class Pipeline(nn.Module):
         # Not submodules: only the last stage may have them.
         vars(self).update(loss_fn=loss_fn, loss_weight=loss_weight)
         self._ranks = PipelineRanks(split(grid.context.world), grid.parts)
-        with self._ranks.failing_together():
+        with self._ranks.abort_on_error():
             modules = list(stages) if isinstance(stages, Sequence | nn.ModuleList) else [stages]
             self._check(modules)
             numbered = dict(zip(grid.stages(len(modules) * grid.depth), modules, strict=True))
@@ -133,7 +133,7 @@ class Pipeline(nn.Module):
             stages=ranks,
         )
         ranks.groups += filter(None, [line, ranks.model, partition, self._replica.group])
-        self._replica.survey()
+        self._replica.scan()
         self._replica.buffers.broadcast()
         torch_optimizers.watch_all()
         if grid.depth == 1:
@@ -143,14 +143,14 @@ class Pipeline(nn.Module):
         ends = {at: at + 1 for at in modules if at + 1 < count} | {
             at - 1: at - 1 for at in modules if at
         }
-        card = first_card(self.parameters())
+        gpu = first_gpu(self.parameters())
         channels = {
             at: Channel(
                 other % grid.depth,
                 f"after stage {at}",
                 group=line,
                 partition=partition,
-                cuda_device=card,
+                cuda_device=gpu,
             )
             for at, other in ends.items()
         }
@@ -161,12 +161,12 @@ class Pipeline(nn.Module):
         grid, replica, alike = self.grid, self._replica, set(map(id, replicated))
         suffix = f" of part {grid.part}" if grid.parts > 1 else ""
         names = {name + suffix * (id(each) not in alike): each for name, each in tied.items()}
-        for key, slot in replica.slots.items():
+        for key, info in replica.infos.items():
             if key in alike and grid.parts > 1:
-                slot.parts = grid.parts
-                if not any(slot.weights is each for each in tied.values()):
-                    names[slot.name.replace(f"_part{grid.part}.", ".", 1)] = slot.weights
-        replica.capture.hook(replica.slots.values())
+                info.parts = grid.parts
+                if not any(info.weights is each for each in tied.values()):
+                    names[info.name.replace(f"_part{grid.part}.", ".", 1)] = info.weights
+        replica.capture.hook(replica.infos.values())
         self._ranks.ties = Ties(self._ranks.model, replica, names)
         self._ranks.groups += self._ranks.ties.by_holders
 
@@ -182,7 +182,7 @@ class Pipeline(nn.Module):
         The first stage reads `inputs` and the last `targets`: a tensor, a tuple or `Microbatches`.
         Each replica passes its own. With loss scaling, `scale` is the optimizer's `scale` method.
         """
-        with self._ranks.failing_together():
+        with self._ranks.abort_on_error():
             if scale is None and self._is_last and self._has_a_loss_scale():
                 raise ArgumentError("the optimizer has a loss_scale: pass scale=optimizer.scale")
         with torch.enable_grad():
@@ -192,7 +192,7 @@ class Pipeline(nn.Module):
         scaling = (
             each for each in live_optimizers() if each._options["loss_scale"] not in (None, 1)
         )
-        return any(each._slots_in(self._replica) for each in scaling)
+        return any(each._infos_in(self._replica) for each in scaling)
 
     def evaluate(self, inputs: Any = None, targets: Any = None) -> torch.Tensor:
         """The batch's mean loss, on every rank, with no backward pass."""
@@ -208,7 +208,7 @@ class Pipeline(nn.Module):
         self, call: str, inputs: Any, targets: Any, scale: Callable[..., Any] | None = None
     ) -> tuple[torch.Tensor, list[Any]]:
         grid, ranks, upstream = self.grid, self._ranks, Upstream()
-        with ranks.failing_together():
+        with ranks.abort_on_error():
             sources, given = self._cut(inputs, grid.place == 0, "inputs")
             goals, expected = self._cut(targets, self._is_last, "targets")
             counts = None
@@ -220,18 +220,18 @@ class Pipeline(nn.Module):
                 counts = weights_of(self.loss_weight, goals)
             if call == "step":
                 sources, goals = (list(map(upstream.detach, each)) for each in (sources, goals))
-            intent = Intent(call, given, expected, counts, isinstance(inputs, Microbatches))
-            intents = gather_values(ranks.meet(_CALL), intent, _CALL)
-        sizes = agree(grid, intents)
-        weights = loss_weights(grid, intents, sizes)
+            call_info = CallInfo(call, given, expected, counts, isinstance(inputs, Microbatches))
+            calls = gather_values(ranks.begin_call(_CALL), call_info, _CALL)
+        sizes = agree(grid, calls)
+        weights = loss_weights(grid, calls, sizes)
         own, whole = weights[grid.replica], sum(map(sum, weights))
         checks_divisors = counts is None and sum(map(len, sizes)) > 1
-        was_cut = any(each.was_cut for each in intents)
+        was_cut = any(each.was_cut for each in calls)
         total = torch.tensor(0.0 if whole else math.nan, dtype=torch.float64, device="cpu")
         outputs: list[Any] = []
         divisors: list[tuple[dict[str, torch.Tensor | int], int]] = []
 
-        def conclude(microbatch: int, output: Any) -> torch.Tensor | None:
+        def compute_loss(microbatch: int, output: Any) -> torch.Tensor | None:
             nonlocal total
             if call == "forward":
                 outputs.append(tree_map_only(torch.Tensor, torch.clone, output))
@@ -252,8 +252,8 @@ class Pipeline(nn.Module):
             # The replicas' gradients are averaged, and their batches may differ in size.
             return (scale(loss) if scale else loss) * (share * grid.replicas)
 
-        with ranks.failing_together():
-            run = StageRun(self._stages, sources, conclude, training=call == "step")
+        with ranks.abort_on_error():
+            run = StageRun(self._stages, sources, compute_loss, training=call == "step")
             if call == "step":
                 self._train(run, len(own), upstream)
             else:
@@ -297,7 +297,7 @@ class Pipeline(nn.Module):
 
     def _train(self, run: StageRun, count: int, upstream: Upstream) -> None:
         replica, program = self._replica, self._instructions(self.schedule, count)
-        unguard(replica.weights)
+        unmark_gradients(replica.weights)
         replica.refresh()
         replica.buffers.broadcast()
         self._ranks.ties.begin()
@@ -311,7 +311,7 @@ class Pipeline(nn.Module):
         replica.capture.finish()
         self._ranks.ties.finish()
         if self._ranks.model.size > 1:
-            guard(replica.weights)
+            mark_gradients(replica.weights)
 
 
 class _InTurn:

@@ -133,7 +133,7 @@ class Upstream:
             torch.autograd.backward(outputs, gradients)
 
 
-class Intent(NamedTuple):
+class CallInfo(NamedTuple):
     """What one rank was asked to do, and the sizes of the micro-batches that it holds."""
 
     call: str
@@ -143,18 +143,18 @@ class Intent(NamedTuple):
     was_cut: bool  #: by the user
 
 
-def agree(grid: Grid, intents: Sequence[Intent]) -> list[list[int]]:
+def agree(grid: Grid, calls: Sequence[CallInfo]) -> list[list[int]]:
     """The sizes of each replica's micro-batches. All ranks reach the same result, or error."""
     sizes: list[list[int]] = []
-    for rank, intent in enumerate(intents):
+    for rank, call_info in enumerate(calls):
         replica, place, part = grid.locate(rank)
-        if intent.call != intents[0].call:
-            raise MismatchError(f"rank 0 called {intents[0].call}, but rank {rank} {intent.call}")
-        if place == 0 and intent.inputs is None:
+        if call_info.call != calls[0].call:
+            raise MismatchError(f"rank 0 called {calls[0].call}, but rank {rank} {call_info.call}")
+        if place == 0 and call_info.inputs is None:
             raise ArgumentError(f"rank {rank} runs the first stage, but was given no inputs")
         if place == part == 0:
-            sizes.append(intent.inputs or [])
-        for what, own in (("inputs", intent.inputs), ("targets", intent.targets)):
+            sizes.append(call_info.inputs or [])
+        for what, own in (("inputs", call_info.inputs), ("targets", call_info.targets)):
             if own is not None and own != sizes[replica]:
                 raise MismatchError(
                     f"the first stage has micro-batches of {sizes[replica]} examples, but the "
@@ -166,10 +166,10 @@ def agree(grid: Grid, intents: Sequence[Intent]) -> list[list[int]]:
 
 
 def loss_weights(
-    grid: Grid, intents: Sequence[Intent], sizes: Sequence[Sequence[int]]
+    grid: Grid, calls: Sequence[CallInfo], sizes: Sequence[Sequence[int]]
 ) -> list[Sequence[float]]:
     """How much each replica's micro-batches count: by `loss_weight`, or else by their examples."""
-    last = [each for rank, each in enumerate(intents) if grid.locate(rank)[1] == grid.depth - 1]
+    last = [each for rank, each in enumerate(calls) if grid.locate(rank)[1] == grid.depth - 1]
     if len({each.weights is None for each in last}) > 1:
         raise MismatchError("only some of the last stage's ranks have a loss_weight")
     pairs = zip(last[:: grid.parts], sizes, strict=True)

@@ -9,8 +9,8 @@ import torch
 
 from ...group import Group
 from .._agreement import cause_of
-from .._replica.param_info import Slot
-from ._stage_gradient import unguard
+from .._replica.param_info import ParamInfo
+from ._stage_gradient import unmark_gradients
 from ._ties import Ties
 
 
@@ -25,7 +25,7 @@ class PipelineRanks:
         self.groups = [everyone]
 
     @contextlib.contextmanager
-    def failing_together(self) -> Iterator[None]:
+    def abort_on_error(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
@@ -33,17 +33,17 @@ class PipelineRanks:
                 group.abort(cause_of(error))
             raise
 
-    def meet(self, call: str) -> Group:
+    def begin_call(self, call: str) -> Group:
         """Starts a call of all the ranks, and gives their group."""
-        with self.failing_together():
-            self.ties.meet(call)
+        with self.abort_on_error():
+            self.ties.check(call)
         return self.everyone
 
     def before_step(
-        self, optimizer: torch.optim.Optimizer, members: Collection[Slot], *, is_ours: bool
+        self, optimizer: torch.optim.Optimizer, members: Collection[ParamInfo], *, is_ours: bool
     ) -> None:
         """Every rank steps an optimizer of ours. Stages may have any number of torch's."""
-        unguard(slot.weights for slot in members)
+        unmark_gradients(info.weights for info in members)
         self.ties.before_step(optimizer, members, always=is_ours)
         if is_ours:
             self.everyone.named_barrier("optimizer.step()")

@@ -26,13 +26,13 @@ class _Fork:
         self._arrived: Gradients = ()
         self._sent: dict[int, torch.Tensor] = {}
 
-    def note(self, outputs: Gradients, arrived: Gradients) -> None:
+    def record(self, outputs: Gradients, arrived: Gradients) -> None:
         """A hook that runs after the node. A custom function gives all its gradients at once."""
         self._arrived = arrived
         self._sent = {at: value for at in self._branches if (value := outputs[at]) is not None}
 
-    def _note_and_stop(self, outputs: Gradients, arrived: Gradients) -> None:
-        self.note(outputs, arrived)
+    def _record_and_stop(self, outputs: Gradients, arrived: Gradients) -> None:
+        self.record(outputs, arrived)
         raise _ForkDone
 
     def run_branches(self) -> list[tuple[GradientEdge, torch.Tensor]]:
@@ -42,7 +42,7 @@ class _Fork:
             with (
                 # What arrived has been through the user's hooks, which now run again: undo that.
                 self._node.register_prehook(lambda _: self._arrived),
-                self._node.register_hook(self._note_and_stop),
+                self._node.register_hook(self._record_and_stop),
                 contextlib.suppress(_ForkDone),
             ):
                 torch.autograd.grad(
@@ -93,13 +93,13 @@ class SplitBackward:
             # In the graph's own order, since a set's would change the sums from run to run.
             for node in sorted(chain, key=lambda node: node._sequence_nr(), reverse=True):
                 branches = {
-                    at: GradientEdge(child, slot)
-                    for at, (child, slot) in enumerate(node.next_functions)
+                    at: GradientEdge(child, input_nr)
+                    for at, (child, input_nr) in enumerate(node.next_functions)
                     if child is not None and child not in chain
                 }
                 if branches:
                     self._forks.append(_Fork(node, branches))
-                    hooks.enter_context(node.register_hook(self._forks[-1].note))
+                    hooks.enter_context(node.register_hook(self._forks[-1].record))
             edges, gradients = zip(*now, strict=True)
             return torch.autograd.grad(
                 edges, inputs, gradients, retain_graph=True, allow_unused=True

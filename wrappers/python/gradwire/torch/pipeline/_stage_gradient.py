@@ -41,13 +41,13 @@ class StageGradient(torch.Tensor):
             return function(*arguments, **named or {})
 
 
-def guard(parameters: Iterable[torch.Tensor]) -> None:
+def mark_gradients(parameters: Iterable[torch.Tensor]) -> None:
     for weights in parameters:
         if type(gradient := weights.grad) is torch.Tensor and gradient.layout == torch.strided:
             weights.grad = gradient.as_subclass(StageGradient)
 
 
-def unguard(parameters: Iterable[torch.Tensor]) -> None:
+def unmark_gradients(parameters: Iterable[torch.Tensor]) -> None:
     with torch._C.DisableTorchFunctionSubclass():
         for weights in parameters:
             if isinstance(gradient := weights.grad, StageGradient):

@@ -59,16 +59,16 @@ class _Pass:
 
 
 class StageRun:
-    """Has a method for each action. `conclude` turns the last stage's output into its loss."""
+    """Has a method for each action. `compute_loss` turns the last stage's output into its loss."""
 
     def __init__(
         self,
         stages: Stages,
         inputs: Sequence[Any],
-        conclude: Callable[[int, Any], torch.Tensor | None],
+        compute_loss: Callable[[int, Any], torch.Tensor | None],
         training: bool,
     ) -> None:
-        self._stages, self._inputs, self._conclude = stages, inputs, conclude
+        self._stages, self._inputs, self._compute_loss = stages, inputs, compute_loss
         self._training = training
         self._passes: dict[tuple[int, int], _Pass] = {}
 
@@ -94,7 +94,9 @@ class StageRun:
             work.received = received if self._training else None
         output = module(*arguments, **named)
         is_last = stage == self._stages.count - 1
-        work.outputs = (self._conclude(microbatch, output),) if is_last else as_arguments(output)
+        work.outputs = (
+            (self._compute_loss(microbatch, output),) if is_last else as_arguments(output)
+        )
 
     def _send_activations(self, work: _Pass, stage: int, _: int) -> None:
         stages = self._stages
