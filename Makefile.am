@@ -20,15 +20,12 @@ EXTRA_DIST = .ci .clang-format .clang-tidy .gitattributes .gitignore CHANGELOG.m
 # Everything below the public API. Tests of internals link it directly.
 noinst_LTLIBRARIES = libinternal.la
 libinternal_la_SOURCES =
-libinternal_la_LIBADD =
+libinternal_la_LIBADD = $(JANSSON_LIBS)
 libinternal_la_CFLAGS = $(LIBRARY_CFLAGS)
 
 include api/Makefile.inc
 include cli/Makefile.inc
 include core/Makefile.inc
-include core/carrier/Makefile.inc
-include core/offload/Makefile.inc
-include core/optimizer/Makefile.inc
 include examples/Makefile.inc
 include kernels/Makefile.inc
 include kernels/cuda/Makefile.inc
@@ -45,8 +42,6 @@ include tests/kernels/Makefile.inc
 include tests/languages/Makefile.inc
 include tests/optimizer/Makefile.inc
 include transport/Makefile.inc
-include core/checkpoint/Makefile.inc
-include core/pipe/Makefile.inc
 include tests/checkpoint/Makefile.inc
 include tests/pipe/Makefile.inc
 include tests/abi/Makefile.inc

@@ -1,6 +1,6 @@
 #include "api/arguments.h"
 
-#include "core/pipe/channel.h"
+#include "core/channel/channel.h"
 
 static const gw_channel_options defaults = {
     .size = sizeof defaults, .max_message_bytes = INT64_C(16) << 30, .device_index = -1};

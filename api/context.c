@@ -1,6 +1,7 @@
 #include "api/arguments.h"
 
-#include "core/group.h"
+#include "core/membership/membership.h"
+#include "core/runtime/group.h"
 
 static const gw_context_options defaults = {.rank = -1, .ranks = -1};
 

@@ -1,7 +1,6 @@
 #include "api/arguments.h"
 
-#include "core/group.h"
-#include "core/pipe/grid.h"
+#include "core/membership/membership.h"
 
 gw_status gw_group_rank(const gw_group *group, int32_t *rank) {
     GWI_REQUIRE_HANDLE(group, group);

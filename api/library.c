@@ -1,7 +1,7 @@
 #include "api/arguments.h"
 
-#include "core/context.h"
 #include "core/device/module.h"
+#include "core/runtime/context.h"
 #include "transport/nccl/nccl.h"
 
 /* They follow the link's. Each probe gives a version, or fails with the reason. */

@@ -1,6 +1,6 @@
 #include "api/arguments.h"
 
-#include "core/pipe/message.h"
+#include "core/channel/message.h"
 
 gw_status gw_message_create(gw_message **message) {
     GWI_REQUIRE(message);

@@ -1,6 +1,6 @@
 #include "api/arguments.h"
 
-#include "core/request.h"
+#include "core/runtime/request.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 #include "api/arguments.h"
 
-#include "core/pipe/schedule.h"
+#include "core/pipeline/schedule.h"
 
 gw_status gw_schedule_create(gw_schedule_kind kind, int32_t rank, int32_t ranks, int32_t stages,
                              int32_t microbatches, gw_schedule **schedule) {

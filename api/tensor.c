@@ -1,8 +1,8 @@
 #include "api/arguments.h"
 
-#include "core/context.h"
 #include "core/device/device.h"
 #include "core/reducer/accumulate.h"
+#include "core/runtime/context.h"
 
 static const gw_wrap_options defaults = {.device = GW_DEVICE_CPU};
 
@@ -10,7 +10,7 @@ gw_status gw_tensor_create(gw_dtype dtype, int32_t dimensions, const int64_t *sh
                            gw_tensor **tensor) {
     GWI_REQUIRE_ARRAY(shape, dimensions);
     GWI_REQUIRE(tensor);
-    return gwi_tensor_create(NULL, dtype, dimensions, shape, tensor);
+    return gwi_tensor_create(NULL, GW_DENSE, dtype, dimensions, shape, tensor);
 }
 
 gw_status gw_tensor_create_shared(gw_context *context, gw_dtype dtype, int32_t dimensions,
@@ -18,7 +18,7 @@ gw_status gw_tensor_create_shared(gw_context *context, gw_dtype dtype, int32_t d
     GWI_REQUIRE_HANDLE(context, context);
     GWI_REQUIRE_ARRAY(shape, dimensions);
     GWI_REQUIRE(tensor);
-    return gwi_tensor_create(context, dtype, dimensions, shape, tensor);
+    return gwi_tensor_create_shared(context, dtype, dimensions, shape, tensor);
 }
 
 gw_status gw_tensor_create_sparse(gw_dtype dtype, int32_t dimensions, const int64_t *shape,
@@ -39,7 +39,7 @@ gw_status gw_tensor_create_on(gw_device device, int32_t device_index, gw_layout 
         return GWI_FAIL(GW_ERROR_ARGUMENT, "device %d does not exist", device);
     const gwi_device *place;
     GWI_TRY(gwi_device_resolve(device, device_index, &place));
-    return gwi_tensor_create_on(place, layout, dtype, dimensions, shape, tensor);
+    return gwi_tensor_create(place, layout, dtype, dimensions, shape, tensor);
 }
 
 gw_status gw_tensor_copy(gw_tensor *source, gw_tensor *target, gw_stream stream) {

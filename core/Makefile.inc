@@ -1,110 +1,13 @@
-libinternal_la_SOURCES += \
-    core/base/bell.c \
-    core/base/bell.h \
-    core/base/cgroup.c \
-    core/base/cgroup.h \
-    core/base/cores.c \
-    core/base/cores.h \
-    core/base/courier.c \
-    core/base/courier.h \
-    core/base/dtype.c \
-    core/base/dtype.h \
-    core/base/error.c \
-    core/base/error.h \
-    core/base/hash.c \
-    core/base/hash.h \
-    core/base/memory.c \
-    core/base/memory.h \
-    core/base/object.c \
-    core/base/object.h \
-    core/base/pool.c \
-    core/base/pool.h \
-    core/base/settings.c \
-    core/base/settings.h \
-    core/base/streaming.h \
-    core/base/text.c \
-    core/base/text.h \
-    core/base/trace.c \
-    core/base/trace.h \
-    core/broadcast.c \
-    core/collective/agree.c \
-    core/collective/chain.c \
-    core/collective/chain.h \
-    core/collective/chain_plan.c \
-    core/collective/collective.c \
-    core/collective/collective.h \
-    core/collective/device.c \
-    core/collective/exchange.c \
-    core/collective/move.c \
-    core/collective/owners.c \
-    core/collective/owners.h \
-    core/collective/parts.c \
-    core/collective/parts.h \
-    core/collective/reduce.c \
-    core/collective/slices.c \
-    core/collective/sparse.c \
-    core/context.c \
-    core/context.h \
-    core/checksums.c \
-    core/cut.h \
-    core/dlpack.c \
-    core/dlpack.h \
-    core/gradients.c \
-    core/group.c \
-    core/group.h \
-    core/parameters.c \
-    core/parameters.h \
-    core/queue.c \
-    core/queue.h \
-    core/recycler.c \
-    core/recycler.h \
-    core/reducer/accumulate.c \
-    core/reducer/accumulate.h \
-    core/reducer/bucket.c \
-    core/reducer/byte_run.c \
-    core/reducer/byte_run.h \
-    core/reducer/claims.c \
-    core/reducer/device_bucket.c \
-    core/reducer/device_runs.c \
-    core/reducer/device_runs.h \
-    core/reducer/mirrors.c \
-    core/reducer/on_device.c \
-    core/reducer/on_device.h \
-    core/reducer/reducer.c \
-    core/reducer/reducer.h \
-    core/reducer/scatter.c \
-    core/reducer/window.c \
-    core/request.c \
-    core/request.h \
-    core/shrink.c \
-    core/sparse/indices.c \
-    core/sparse/indices.h \
-    core/sparse/merge.c \
-    core/sparse/merge.h \
-    core/sparse/rows.c \
-    core/sparse/sort.c \
-    core/sparse/sort.h \
-    core/sparse/sum.c \
-    core/sparse/workspace.c \
-    core/sparse/workspace.h \
-    core/device/batch.c \
-    core/device/batch.h \
-    core/device/block.c \
-    core/device/block.h \
-    core/device/carrier.h \
-    core/device/device.c \
-    core/device/device.h \
-    core/device/module.c \
-    core/device/module.h \
-    core/device/pinned.c \
-    core/device/pinned.h \
-    core/device/placement.c \
-    core/device/staging.c \
-    core/device/tensors.c \
-    core/storage.c \
-    core/tensor.c \
-    core/tensor.h \
-    core/wait.c \
-    core/wait.h \
-    core/whereabouts.c \
-    core/whereabouts.h
+# From the lowest layer up: each folder includes only those before it.
+include core/base/Makefile.inc
+include core/device/Makefile.inc
+include core/tensor/Makefile.inc
+include core/runtime/Makefile.inc
+include core/collective/Makefile.inc
+include core/membership/Makefile.inc
+include core/parameters/Makefile.inc
+include core/reducer/Makefile.inc
+include core/optimizer/Makefile.inc
+include core/channel/Makefile.inc
+include core/pipeline/Makefile.inc
+include core/checkpoint/Makefile.inc

@@ -2,7 +2,7 @@
  * What the CUDA module gives the library. No vendor's type crosses this interface.
  *
  * Every function is thread safe, leaves the caller's current device as it was, and on failure has
- * set the thread's message. One that takes a `gwi_flow` only queues work there and returns. What
+ * set the thread's message. One that takes a `gwi_stream` only queues work there and returns. What
  * its arguments point to on the host is copied during the call, unless it is pinned memory.
  */
 #ifndef GWI_DEVICE_OPS_H
@@ -15,8 +15,8 @@ enum { GWI_MOST_DEVICES = 64, GWI_MOST_REDUCE_OPERANDS = 480 };
 /* A stream, and the device that it belongs to. */
 typedef struct {
     int device;
-    gw_stream stream;
-} gwi_flow;
+    gw_stream handle;
+} gwi_stream;
 
 typedef struct gwi_event gwi_event;
 
@@ -98,37 +98,37 @@ typedef struct {
     gw_status (*locate)(int device, const void *address, int *owner);
 
     /* The memory is not zeroed, and other streams may use it only after an event. */
-    gw_status (*allocate)(gwi_flow flow, size_t bytes, const char *purpose, void **memory);
-    void (*free)(gwi_flow flow, void *memory);
+    gw_status (*allocate)(gwi_stream stream, size_t bytes, const char *purpose, void **memory);
+    void (*free)(gwi_stream stream, void *memory);
     gw_status (*allocate_pinned)(int device, size_t bytes, const char *purpose, void **memory);
     /* It may wait for all work on the device. */
     void (*free_pinned)(int device, void *memory);
 
     /* A stream that does not synchronize with the default stream. */
-    gw_status (*stream_create)(int device, gwi_flow *flow);
-    void (*stream_destroy)(gwi_flow flow);
+    gw_status (*stream_create)(int device, gwi_stream *stream);
+    void (*stream_destroy)(gwi_stream stream);
     gw_status (*event_create)(int device, gwi_event **event);
     void (*event_destroy)(gwi_event *event);
-    gw_status (*record)(gwi_flow flow, gwi_event *event);
-    /* Holds back later work in `flow` until the event's latest record has been reached. */
-    gw_status (*wait)(gwi_flow flow, gwi_event *event);
+    gw_status (*record)(gwi_stream stream, gwi_event *event);
+    /* Holds back later work in `stream` until the event's latest record has been reached. */
+    gw_status (*wait)(gwi_stream stream, gwi_event *event);
     /* GW_OK, GW_PENDING or the device's failure. Nothing here blocks: callers poll a deadline. */
     gw_status (*query)(gwi_event *event);
 
-    /* Each side is memory of the flow's device, or pinned memory. */
-    gw_status (*copy)(gwi_flow flow, void *target, const void *source, size_t bytes);
+    /* Each side is memory of the stream's device, or pinned memory. */
+    gw_status (*copy)(gwi_stream stream, void *target, const void *source, size_t bytes);
     /* The same from another GPU, whose memory `copy` may be unable to reach. */
-    gw_status (*copy_across)(gwi_flow flow, void *target, int source_device, const void *source,
+    gw_status (*copy_across)(gwi_stream stream, void *target, int source_device, const void *source,
                              size_t bytes);
-    gw_status (*zero)(gwi_flow flow, void *target, size_t bytes);
-    gw_status (*convert)(gwi_flow flow, const gwi_convert_job *job);
-    gw_status (*gather)(gwi_flow flow, const gwi_gather_job *job);
-    gw_status (*rearrange)(gwi_flow flow, const gwi_rearrange_job *job);
+    gw_status (*zero)(gwi_stream stream, void *target, size_t bytes);
+    gw_status (*convert)(gwi_stream stream, const gwi_convert_job *job);
+    gw_status (*gather)(gwi_stream stream, const gwi_gather_job *job);
+    gw_status (*rearrange)(gwi_stream stream, const gwi_rearrange_job *job);
     /* gwi_kernels.reduce, with the same bits, for up to GWI_MOST_REDUCE_OPERANDS addresses. */
-    gw_status (*reduce)(gwi_flow flow, const gwi_reduce_job *job, size_t elements);
-    gw_status (*merge_rows)(gwi_flow flow, const gwi_merge_job *job);
+    gw_status (*reduce)(gwi_stream stream, const gwi_reduce_job *job, size_t elements);
+    gw_status (*merge_rows)(gwi_stream stream, const gwi_merge_job *job);
     /* Adds a hash of some 16-bit words to `*sum`, which is in device memory too. */
-    gw_status (*fingerprint)(gwi_flow flow, const void *data, size_t bytes, uint64_t *sum);
+    gw_status (*fingerprint)(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum);
 
     const struct gwi_device_step_ops *step; /* kernels/device_step.h */
 } gwi_device_ops;

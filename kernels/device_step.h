@@ -6,8 +6,8 @@
 #ifndef GWI_DEVICE_STEP_H
 #define GWI_DEVICE_STEP_H
 
+#include "kernels/decision.h"
 #include "kernels/device.h"
-#include "kernels/verdict.h"
 
 /* One tensor, as in gwi_update_job. One that has no rows of its own is a single long row. */
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
 /* What judging leaves for the next step and for the report. */
 typedef struct {
     gwi_scaler scaler;
-    gwi_verdict verdict;
+    gwi_step_decision decision;
     int32_t non_finite;
     int64_t device_skips; /* all that the device has decided on so far */
 } gwi_device_outcome;
@@ -48,8 +48,8 @@ typedef struct {
     size_t count, common, blocks, tiles;
     gwi_device_tally *tally;
 
-    bool decided; /* by the host: judging takes `decision`, and not the tally */
-    gwi_device_outcome decision;
+    bool decided; /* by the host: judging takes `host_outcome`, and not the tally */
+    gwi_device_outcome host_outcome;
     gw_optimizer_options options;
     const gw_rule_options *rules;
     int64_t *steps;
@@ -94,14 +94,14 @@ enum { GWI_WRITE_BYTES = 3968 };
 
 typedef struct gwi_device_step_ops {
     /* Copies whole 8-byte words from any host memory, inside launches, so it never has to wait. */
-    gw_status (*write)(gwi_flow flow, void *target, const void *source, size_t bytes);
-    gw_status (*measure)(gwi_flow flow, const gwi_device_step *step);
-    /* Reaches the verdict, and unless that is a skip counts a step for each part. */
-    gw_status (*judge)(gwi_flow flow, const gwi_device_step *step);
+    gw_status (*write)(gwi_stream stream, void *target, const void *source, size_t bytes);
+    gw_status (*measure)(gwi_stream stream, const gwi_device_step *step);
+    /* Reaches the decision, and unless that is a skip counts a step for each part. */
+    gw_status (*judge)(gwi_stream stream, const gwi_device_step *step);
     /* Does nothing after a skip. */
-    gw_status (*update)(gwi_flow flow, const gwi_device_step *step);
+    gw_status (*update)(gwi_stream stream, const gwi_device_step *step);
     /* GWI_REFRESH. */
-    gw_status (*refresh)(gwi_flow flow, gw_dtype dtype, const void *weights, void *masters,
+    gw_status (*refresh)(gwi_stream stream, gw_dtype dtype, const void *weights, void *masters,
                          size_t elements);
 } gwi_device_step_ops;
 

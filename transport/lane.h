@@ -8,8 +8,8 @@
 #ifndef GWI_LANE_H
 #define GWI_LANE_H
 
-#include "core/base/bell.h"
 #include "core/base/error.h"
+#include "core/base/eventcount.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -43,7 +43,7 @@ typedef struct {
 struct gwi_lane {
     const gwi_lane_ops *ops;
     /* Rings when a frame, room or a notice comes. The link's bell does so for all its lanes. */
-    gwi_bell *bell;
+    gwi_eventcount *eventcount;
 };
 
 #endif

@@ -39,10 +39,10 @@ static gw_status check_introductions(const introduction *all, int ranks) {
     return GW_OK;
 }
 
-static gw_status place_ranks(gwi_link *link, gwi_meeting *meeting, const introduction *all) {
-    meeting->verdict = check_introductions(all, link->ranks);
-    GWI_TRY(meeting->verdict);
-    GWI_TRY(gwi_host_meet(meeting, link->heaps, &link->hosts));
+static gw_status place_ranks(gwi_link *link, gwi_bootstrap *bootstrap, const introduction *all) {
+    bootstrap->verdict = check_introductions(all, link->ranks);
+    GWI_TRY(bootstrap->verdict);
+    GWI_TRY(gwi_host_meet(bootstrap, link->heaps, &link->hosts));
     for (int rank = 0; rank < link->ranks; rank++) {
         link->host_count += link->hosts[rank] == rank;
         if (link->hosts[rank] == link->hosts[link->rank]) {
@@ -58,30 +58,30 @@ static gw_status place_ranks(gwi_link *link, gwi_meeting *meeting, const introdu
     return GW_OK;
 }
 
-static gw_status start_ucx(gwi_link *link, gwi_meeting *meeting, const char *devices) {
+static gw_status start_ucx(gwi_link *link, gwi_bootstrap *bootstrap, const char *devices) {
     char interface[IF_NAMESIZE] = "lo";
     if (link->host_count > 1)
-        GWI_TRY(gwi_interface_find(meeting, link->hosts,
+        GWI_TRY(gwi_interface_find(bootstrap, link->hosts,
                                    devices ? devices : gwi_setting("UCX_NET_DEVICES"), interface));
     const gwi_ucx_options options = {
         .ranks = link->ranks,
         .devices = devices,
         .interface = interface,
         .connections = link->ranks - (link->transport == GW_TRANSPORT_UCX ? 1 : link->local_ranks),
-        .freed_descriptors = gwi_star_descriptors(&meeting->star)};
-    return gwi_ucx_create(&options, gwi_link_bell(link), &link->ucx);
+        .freed_descriptors = gwi_star_descriptors(&bootstrap->star)};
+    return gwi_ucx_create(&options, gwi_link_eventcount(link), &link->ucx);
 }
 
-static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting, const char *devices) {
+static gw_status share_addresses(gwi_link *link, gwi_bootstrap *bootstrap, const char *devices) {
     /* A rank that failed to map its neighbours' memory says so here. */
-    GWI_TRY(gwi_meeting_agree(meeting, GW_OK));
-    const gw_status started = start_ucx(link, meeting, devices);
+    GWI_TRY(gwi_bootstrap_agree(bootstrap, GW_OK));
+    const gw_status started = start_ucx(link, bootstrap, devices);
     size_t bytes = 0, stride = 0;
     const void *address = started == GW_OK ? gwi_ucx_address(link->ucx, &bytes) : "";
-    GWI_TRY(gwi_meeting_share(meeting, started, &bytes, sizeof bytes));
+    GWI_TRY(gwi_bootstrap_share(bootstrap, started, &bytes, sizeof bytes));
     for (int rank = 0; rank < link->ranks; rank++) {
         size_t length;
-        gwi_meeting_read(meeting, rank, &length, sizeof length);
+        gwi_bootstrap_read(bootstrap, rank, &length, sizeof length);
         stride = GWI_MAX(stride, length);
     }
     char *padded = gwi_allocate(1, stride, "start-up"), *addresses = NULL;
@@ -89,17 +89,18 @@ static gw_status share_addresses(gwi_link *link, gwi_meeting *meeting, const cha
         return GW_ERROR_MEMORY;
     memcpy(padded, address, bytes);
     const gw_status status =
-        gwi_meeting_gather(meeting, GW_OK, padded, stride, (void **)&addresses);
+        gwi_bootstrap_gather(bootstrap, GW_OK, padded, stride, (void **)&addresses);
     free(padded);
     gwi_ucx_adopt_addresses(link->ucx, addresses, stride);
     return status;
 }
 
-gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, const gw_context_options *options) {
+gw_status gwi_link_open(gwi_link *link, gwi_bootstrap *bootstrap,
+                        const gw_context_options *options) {
     const gw_transport transport = options->transport;
-    *link = (gwi_link){.rank = meeting->rank, .ranks = meeting->ranks, .transport = transport};
-    link->job_name = meeting->star.job_name;
-    meeting->star.job_name = NULL;
+    *link = (gwi_link){.rank = bootstrap->rank, .ranks = bootstrap->ranks, .transport = transport};
+    link->job_name = bootstrap->star.job_name;
+    bootstrap->star.job_name = NULL;
     link->heaps = gwi_allocate((size_t)link->ranks, sizeof *link->heaps, "a context");
     if (!link->heaps)
         return GW_ERROR_MEMORY;
@@ -107,13 +108,13 @@ gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, const gw_context_o
     const introduction mine = {PACKAGE_VERSION, link->rank, link->ranks,
                                transport,       0,          gwi_hash(0, &mask, sizeof mask)};
     introduction *all = NULL;
-    GWI_TRY(gwi_meeting_gather(meeting, GW_OK, &mine, sizeof mine, (void **)&all));
-    const gw_status status = place_ranks(link, meeting, all);
+    GWI_TRY(gwi_bootstrap_gather(bootstrap, GW_OK, &mine, sizeof mine, (void **)&all));
+    const gw_status status = place_ranks(link, bootstrap, all);
     free(all);
     GWI_TRY(status);
     if (transport != GW_TRANSPORT_UCX && link->host_count == 1)
         return GW_OK;
-    return share_addresses(link, meeting, options->network_interface);
+    return share_addresses(link, bootstrap, options->network_interface);
 }
 
 void gwi_link_close(gwi_link *link) {
@@ -158,14 +159,14 @@ gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame
                              lane);
 }
 
-gwi_bell *gwi_link_bell(const gwi_link *link) {
-    return gwi_heap_bell(gwi_link_heap(link));
+gwi_eventcount *gwi_link_eventcount(const gwi_link *link) {
+    return gwi_heap_eventcount(gwi_link_heap(link));
 }
 
-void gwi_link_sleep(gwi_link *link, gwi_bell *bell, uint32_t ticket, double seconds) {
+void gwi_link_sleep(gwi_link *link, gwi_eventcount *eventcount, uint32_t ticket, double seconds) {
     if (link->ucx)
         gwi_ucx_hand_over(link->ucx);
-    gwi_bell_sleep(bell, ticket, seconds);
+    gwi_eventcount_wait(eventcount, ticket, seconds);
 }
 
 gw_status gwi_backend_probe(int index, const char **name, const char **version) {

@@ -3,7 +3,7 @@
 #define GWI_LINK_H
 
 #include "transport/lane.h"
-#include "transport/rendezvous/meeting.h"
+#include "transport/rendezvous/bootstrap.h"
 #include "transport/shm/heap.h"
 
 typedef struct {
@@ -18,7 +18,8 @@ typedef struct {
 } gwi_link;
 
 /* Collective, but the outcome is not yet agreed. Close the link also after a failure. */
-gw_status gwi_link_open(gwi_link *link, gwi_meeting *meeting, const gw_context_options *options);
+gw_status gwi_link_open(gwi_link *link, gwi_bootstrap *bootstrap,
+                        const gw_context_options *options);
 void gwi_link_close(gwi_link *link);
 
 const char *gwi_link_name(const gwi_link *link);
@@ -40,9 +41,9 @@ static inline gwi_heap *gwi_link_heap(const gwi_link *link) {
 }
 
 /* Rings whenever one of this rank's lanes may have changed. */
-gwi_bell *gwi_link_bell(const gwi_link *link);
+gwi_eventcount *gwi_link_eventcount(const gwi_link *link);
 /* Sleeps on that bell or a lane's, having made sure that the lanes move meanwhile. */
-void gwi_link_sleep(gwi_link *link, gwi_bell *bell, uint32_t ticket, double seconds);
+void gwi_link_sleep(gwi_link *link, gwi_eventcount *eventcount, uint32_t ticket, double seconds);
 
 /* Gives a back end's name, and its version or else the reason that it is missing. */
 enum { GWI_BACKENDS = 2 };

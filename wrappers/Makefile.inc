@@ -19,7 +19,7 @@ EXTRA_DIST += $(PYTHON_EXTENSION_FILES) wrappers/python/extension/extension.h
 CLEANFILES += .libs/gradwire-torch.so
 
 .libs/gradwire-torch.so: $(PYTHON_EXTENSION_FILES) wrappers/python/extension/extension.h \
-    core/base/streaming.h core/dlpack.h libgradwire.la
+    core/base/nontemporal.h core/tensor/dlpack.h libgradwire.la
 	$(AM_V_CCLD)$(CC) -I$(srcdir) -I$(srcdir)/api -isystem "$$PYTHON_INCLUDE" $(CPPFLAGS) \
 	    $(LIBRARY_CFLAGS) $(CFLAGS) -fPIC -shared $(PYTHON_EXTENSION_FILES:wrappers/%=$(srcdir)/wrappers/%) \
 	    -L.libs $(LDFLAGS) -lgradwire -o $@

@@ -13,9 +13,9 @@ fuzz() {
 }
 
 fuzz message 1024 tests/pipe/fuzz_manifest.c core/pipe/{manifest,message}.c core/{tensor,storage}.c \
-    core/sparse/rows.c core/device/placement.c core/base/{dtype,error,memory,object,text}.c \
+    core/tensor/rows.c core/tensor/location.c core/base/{dtype,error,memory,object,text}.c \
     build/tests/.libs/libinternal.a
-fuzz checkpoint 4096 tests/checkpoint/fuzz.c core/checkpoint/*.c core/tensor.c \
+fuzz checkpoint 4096 tests/checkpoint/fuzz.c core/checkpoint/*.c core/tensor/tensor.c \
     build/tests/.libs/lib{api,internal}.a -ljansson
 fuzz meeting 320 tests/hosts/fuzz_meeting.c core/base/{bell,error,memory,settings,text}.c \
     transport/rendezvous/{address,door,handshake,secret,socket}.c

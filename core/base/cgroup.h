@@ -1,6 +1,6 @@
 /* The limits that a container or a batch system has put on this process, by cgroup v1 or v2. */
-#ifndef GWI_CGROUP_H
-#define GWI_CGROUP_H
+#ifndef GWI_BASE_CGROUP_H
+#define GWI_BASE_CGROUP_H
 
 #include <stdint.h>
 

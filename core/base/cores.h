@@ -1,6 +1,6 @@
 /* The cores that may be used. */
-#ifndef GWI_CORES_H
-#define GWI_CORES_H
+#ifndef GWI_BASE_CORES_H
+#define GWI_BASE_CORES_H
 
 #include <sched.h>
 

@@ -1,6 +1,6 @@
 /* Facts about element types. */
-#ifndef GWI_DTYPE_H
-#define GWI_DTYPE_H
+#ifndef GWI_BASE_DTYPE_H
+#define GWI_BASE_DTYPE_H
 
 #include "gradwire.h"
 

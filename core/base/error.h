@@ -1,6 +1,6 @@
 /* Statuses and the per-thread message that explains them. */
-#ifndef GWI_ERROR_H
-#define GWI_ERROR_H
+#ifndef GWI_BASE_ERROR_H
+#define GWI_BASE_ERROR_H
 
 #include "gradwire.h"
 

@@ -1,6 +1,6 @@
 /* Digests that ranks compare. */
-#ifndef GWI_HASH_H
-#define GWI_HASH_H
+#ifndef GWI_BASE_HASH_H
+#define GWI_BASE_HASH_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* Allocation. Each failure sets a message that says what the memory was for. */
-#ifndef GWI_MEMORY_H
-#define GWI_MEMORY_H
+#ifndef GWI_BASE_MEMORY_H
+#define GWI_BASE_MEMORY_H
 
 #include "core/base/error.h"
 

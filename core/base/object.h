@@ -1,6 +1,6 @@
 /* Reference counts, handle checks and the rules for threads and fork. */
-#ifndef GWI_OBJECT_H
-#define GWI_OBJECT_H
+#ifndef GWI_BASE_OBJECT_H
+#define GWI_BASE_OBJECT_H
 
 #include "core/base/error.h"
 
@@ -38,6 +38,17 @@ void *gwi_object_create(const gwi_kind *kind, size_t size);
 /* Both accept null. gwi_retain() returns its argument. */
 void *gwi_retain(void *object);
 void gwi_release(void *object);
+
+/* Ends a constructor and yields `status`: stores `made` in `*handle`, or on failure releases it. */
+#define GWI_KEEP_IF_OK(status, made, handle)                                                       \
+    ({                                                                                             \
+        const gw_status outcome_ = (status);                                                       \
+        if (outcome_ == GW_OK)                                                                     \
+            *(handle) = (made);                                                                    \
+        else                                                                                       \
+            gwi_release(made);                                                                     \
+        outcome_;                                                                                  \
+    })
 
 bool gwi_object_is_unique(const void *object);
 

@@ -1,7 +1,7 @@
 /* Environment variables and the log. Neither the locale nor letter case changes a value's meaning.
  */
-#ifndef GWI_SETTINGS_H
-#define GWI_SETTINGS_H
+#ifndef GWI_BASE_SETTINGS_H
+#define GWI_BASE_SETTINGS_H
 
 #include "core/base/error.h"
 

@@ -1,6 +1,6 @@
 /* Parts of messages, built without allocating. Text that does not fit ends in "...". */
-#ifndef GWI_TEXT_H
-#define GWI_TEXT_H
+#ifndef GWI_BASE_TEXT_H
+#define GWI_BASE_TEXT_H
 
 #include "core/base/error.h"
 

@@ -1,6 +1,6 @@
 /* The timeline that GRADWIRE_TRACE asks for, in the JSON of Chrome's tracing. Thread safe. */
-#ifndef GWI_TRACE_H
-#define GWI_TRACE_H
+#ifndef GWI_BASE_TRACE_H
+#define GWI_BASE_TRACE_H
 
 #include "core/base/error.h"
 

@@ -1,4 +1,3 @@
-libinternal_la_LIBADD += $(JANSSON_LIBS)
 libinternal_la_SOURCES += \
     core/checkpoint/array.c \
     core/checkpoint/array.h \

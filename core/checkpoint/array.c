@@ -94,13 +94,13 @@ walk(const gwi_array *array, const gwi_range *block, char *bytes, bool into_arra
 }
 
 static gw_status pass_through(const gwi_device *device, const gwi_rearrange_job *job, char *bytes) {
-    const gwi_flow flow = gwi_default_flow(device);
+    const gwi_stream stream = gwi_default_stream(device);
     const size_t size = job->count * job->element_bytes;
     if (job->into_held)
-        GWI_TRY(gwi_device_upload(device, flow, job->stretch, bytes, size));
-    GWI_TRY(device->ops->rearrange(flow, job));
-    return job->into_held ? gwi_device_drain(device, flow, NULL, device->timeout)
-                          : gwi_device_download(device, flow, bytes, job->stretch, size);
+        GWI_TRY(gwi_device_upload(device, stream, job->stretch, bytes, size));
+    GWI_TRY(device->ops->rearrange(stream, job));
+    return job->into_held ? gwi_device_drain(device, stream, device->deadline)
+                          : gwi_device_download(device, stream, bytes, job->stretch, size);
 }
 
 /* A block's elements may lie all over the array, so the device does the walk. */
@@ -120,10 +120,10 @@ static gw_status rearrange_on_device(const gwi_array *array, const gwi_range *bl
         job.extents[job.axes] = axes[job.axes].extent;
         job.strides[job.axes] = axes[job.axes].stride;
     }
-    GWI_TRY(device->ops->allocate(gwi_default_flow(device), gwi_range_bytes(block),
+    GWI_TRY(device->ops->allocate(gwi_default_stream(device), gwi_range_bytes(block),
                                   "a block of a checkpoint", &job.stretch));
     const gw_status status = pass_through(device, &job, bytes);
-    device->ops->free(gwi_default_flow(device), job.stretch);
+    device->ops->free(gwi_default_stream(device), job.stretch);
     return status;
 }
 
@@ -159,7 +159,7 @@ gw_status gwi_array_gather(const gwi_array *array, const gwi_range *block, char 
     const char *source =
         array->data + (block->begin - array->range.begin) * gwi_dtype_size(block->whole.dtype);
     if (array->device)
-        return gwi_device_download(array->device, gwi_default_flow(array->device), buffer, source,
+        return gwi_device_download(array->device, gwi_default_stream(array->device), buffer, source,
                                    gwi_range_bytes(block));
     *bytes = source;
     return GW_OK;
@@ -181,7 +181,7 @@ gw_status gwi_array_scatter(const gwi_array *array, const gwi_range *block, char
     char *target = array->data + (begin - array->range.begin) * size;
     const char *source = bytes + (begin - block->begin) * size;
     if (array->device)
-        return gwi_device_upload(array->device, gwi_default_flow(array->device), target, source,
+        return gwi_device_upload(array->device, gwi_default_stream(array->device), target, source,
                                  (end - begin) * size);
     memcpy(target, source, (end - begin) * size);
     return GW_OK;

@@ -2,7 +2,7 @@
 #ifndef GWI_CHECKPOINT_ARRAY_H
 #define GWI_CHECKPOINT_ARRAY_H
 
-#include "core/device/device.h"
+#include "core/tensor/tensor.h"
 
 /* Data is checksummed, and so read, in blocks. */
 enum { GWI_BLOCK_BYTES = 1 << 20, GWI_CHECKSUM_DIGITS = 16 };

@@ -96,10 +96,10 @@ static gw_status place(walking *self, size_t file, gwi_interval range, gw_dtype 
 static gw_status place_slices(walking *self, const gwi_row *tensor, size_t elements) {
     const gwi_entry *entry = gwi_row_entry(tensor);
     const int32_t *files = (const int32_t *)gwi_table_row(self->catalog, entry->row)->payload;
-    const gwi_cut cut = {elements, entry->granule, entry->ranks, entry->first};
+    const gwi_shard_spec shards = {elements, entry->granule, entry->ranks, entry->first};
     gwi_interval slice = {0};
-    for (int rank = cut.first; slice.end < elements; rank = (rank + 1) % cut.ranks) {
-        slice = gwi_cut_slice(&cut, rank);
+    for (int rank = shards.first; slice.end < elements; rank = (rank + 1) % shards.ranks) {
+        slice = gwi_shard_of(&shards, rank);
         if (files[rank] == GWI_NO_FILE)
             return GWI_FAIL(GW_ERROR_CORRUPT, "tensor \"%.200s\": slice %d is in no file",
                             gwi_row_key(tensor), rank);

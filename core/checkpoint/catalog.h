@@ -7,7 +7,7 @@
 
 #include "core/checkpoint/array.h"
 #include "core/checkpoint/table.h"
-#include "core/cut.h"
+#include "core/collective/shard_spec.h"
 
 /* The kinds of row. */
 enum {
@@ -39,7 +39,7 @@ typedef struct {
     gw_dtype dtype;
     int32_t file;
     uint32_t row;         /* that of its shards, or of the tensor that it is an alias of */
-    int32_t ranks, first; /* as in gwi_cut, with `granule` */
+    int32_t ranks, first; /* as in gwi_shard_spec, with `granule` */
     size_t granule;
 
     /* In a save only. */

@@ -1,6 +1,6 @@
 /* What belongs in a checkpoint. docs/checkpoints.md has the format. */
-#ifndef GWI_CHECKPOINT_H
-#define GWI_CHECKPOINT_H
+#ifndef GWI_CHECKPOINT_CHECKPOINT_H
+#define GWI_CHECKPOINT_CHECKPOINT_H
 
 #include "core/checkpoint/contents.h"
 #include "core/checkpoint/json.h"

@@ -34,7 +34,8 @@ static gw_status read_records(loading *self) {
     self->records = gwi_allocate(checkpoint->source_count, sizeof *self->records, "a checkpoint");
     if (!self->records)
         return GW_ERROR_MEMORY;
-    GWI_TRY(gwi_tensor_create(NULL, GW_UINT8, 1, &(int64_t){catalog->count}, &self->claimed));
+    GWI_TRY(
+        gwi_tensor_create(NULL, GW_DENSE, GW_UINT8, 1, &(int64_t){catalog->count}, &self->claimed));
     for (size_t i = 0; i < checkpoint->source_count; i++) {
         const gwi_source *source = &checkpoint->sources[i];
         if (!gwi_source_optimizer(source))

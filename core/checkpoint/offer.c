@@ -25,11 +25,11 @@ gwi_key gwi_place_key(uint64_t group, int rank) {
  * How a state array is divided among the ranks of its optimizer, in its own elements. One that
  * this rank has whole is stored whole, whatever this says.
  */
-static gwi_cut cut_of(const gwi_origin *origin) {
-    gwi_cut cut = origin->optimizer->trained[origin->index].cut;
+static gwi_shard_spec cut_of(const gwi_origin *origin) {
+    gwi_shard_spec shards = origin->optimizer->trained[origin->index].shards;
     if (origin->slice.per_row)
-        cut = (gwi_cut){origin->slice.length, 1, cut.ranks, cut.first};
-    return cut;
+        shards = (gwi_shard_spec){origin->slice.length, 1, shards.ranks, shards.first};
+    return shards;
 }
 
 /* The tensors' rows come first in an offer, so they are numbered as in the contents. */
@@ -47,13 +47,13 @@ static gw_status offer_tensor(gwi_contents *contents, uint32_t number, int rank,
         GWI_TRY(gwi_contents_checksums(contents, number, &checksums));
     entry.digest = gwi_hash(stored.begin, checksums.data, checksums.size);
     if (origin.optimizer && !gwi_range_is_whole(&stored)) {
-        const gwi_cut cut = cut_of(&origin);
+        const gwi_shard_spec shards = cut_of(&origin);
         entry.file = GWI_NO_FILE;
-        if (cut.elements > cut.granule) {
+        if (shards.elements > shards.granule) {
             entry.storing = GWI_IN_SLICES;
-            entry.ranks = cut.ranks;
-            entry.first = cut.first;
-            entry.granule = cut.granule;
+            entry.ranks = shards.ranks;
+            entry.first = shards.first;
+            entry.granule = shards.granule;
         } else { /* another rank has all of it */
             stored = gwi_range_row_major(&stored);
         }

@@ -2,7 +2,7 @@
 
 #include "core/checkpoint/catalog.h"
 #include "core/checkpoint/json.h"
-#include "core/optimizer/resident.h"
+#include "core/optimizer/device/state.h"
 
 #include <inttypes.h>
 

@@ -81,7 +81,7 @@ static gw_status report_absent(const gwi_collective *self) {
         if (rank == group->rank || (member->announced && member->payload))
             continue;
         gwi_text_list(&absent, "rank %d", member->job_rank);
-        gwi_whereabouts_describe(group->context, member->job_rank, &doing);
+        gwi_last_operation_describe(group->context, member->job_rank, &doing);
     }
     return GWI_FAIL(GW_ERROR_TIMEOUT,
                     "rank %d waited %g s for %s to reach collective %" PRIu64 ", %s%s",
@@ -89,10 +89,10 @@ static gw_status report_absent(const gwi_collective *self) {
                     self->header.sequence, describe(&self->header).data, doing.data);
 }
 
-static void note_whereabouts(const gwi_collective *self, int awaited) {
+static void note_last_operation(const gwi_collective *self, int awaited) {
     const gwi_header *header = &self->header;
-    gwi_whereabouts_note(self->group->context, header->name, sizeof header->name, header->dtype,
-                         header->count, awaited);
+    gwi_last_operation_note(self->group->context, header->name, sizeof header->name, header->dtype,
+                            header->count, awaited);
 }
 
 static gw_status keep_waiting(gwi_collective *self) {
@@ -105,7 +105,7 @@ static gw_status keep_waiting(gwi_collective *self) {
         self->since = now;
     if (now - self->since < GWI_WATCH_SECONDS)
         return GW_OK;
-    note_whereabouts(self, self->laggard);
+    note_last_operation(self, self->laggard);
     GWI_TRY(gwi_group_check_stall(group, self->since, false));
     return now - self->since < group->context->timeout ? GW_OK : report_absent(self);
 }
@@ -207,7 +207,7 @@ static gw_status poll_collective(gwi_work *work, gwi_progress *progress) {
         GWI_TRY(gwi_group_check(self->group));
         self->header.sequence = ++self->group->sequence;
         self->stage = MEETING;
-        note_whereabouts(self, -1);
+        note_last_operation(self, -1);
     }
     if (self->stage == MEETING)
         GWI_TRY(meet(self, progress));

@@ -3,12 +3,12 @@
  * until all headers agree. Small collectives carry their data behind the header and are then done,
  * in one hop. Larger ones go on to run().
  */
-#ifndef GWI_COLLECTIVE_H
-#define GWI_COLLECTIVE_H
+#ifndef GWI_COLLECTIVE_COLLECTIVE_H
+#define GWI_COLLECTIVE_COLLECTIVE_H
 
-#include "core/request.h"
-#include "core/tensor.h"
-#include "core/wait.h"
+#include "core/runtime/request.h"
+#include "core/runtime/wait.h"
+#include "core/tensor/tensor.h"
 
 /* Must be equal on all ranks. It has no padding, so that bytes can be compared. */
 typedef struct {

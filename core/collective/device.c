@@ -1,7 +1,7 @@
-/* The public collectives on device memory. The headers meet on the host, and the carrier does the
+/* The public collectives on device memory. The headers meet on the host, and the comm does the
  * rest. */
+#include "core/collective/device/comm.h"
 #include "core/collective/parts.h"
-#include "core/device/carrier.h"
 
 void gwi_parts_end(gwi_work *work) {
     gwi_parts *parts = (gwi_parts *)work;
@@ -22,7 +22,7 @@ gw_status gwi_parts_start(gwi_parts *parts, size_t bytes, const gwi_algorithm *o
     collective->algorithm = on_device;
     if (!collective->work.end)
         collective->work.end = gwi_parts_end;
-    GWI_TRY(gwi_device_mark(device, gwi_device_flow(device, stream), &parts->ready));
+    GWI_TRY(gwi_device_mark(device, gwi_device_stream(device, stream), &parts->ready));
     const gw_status status =
         gwi_collective_submit(collective, bytes, parts->input, parts->output, request);
     if (status != GW_OK)
@@ -30,10 +30,10 @@ gw_status gwi_parts_start(gwi_parts *parts, size_t bytes, const gwi_algorithm *o
     return status;
 }
 
-static gw_status enter(const gwi_parts *parts, gwi_carrier **carrier) {
+static gw_status enter(const gwi_parts *parts, gwi_device_comm **comm) {
     const gwi_device *device = parts->input->device;
-    GWI_TRY(gwi_carrier_of(parts->collective.group, device, carrier));
-    return device->ops->wait(gwi_carrier_flow(*carrier), parts->ready);
+    GWI_TRY(gwi_comm_of(parts->collective.group, device, comm));
+    return device->ops->wait(gwi_comm_stream(*comm), parts->ready);
 }
 
 static const size_t *bounds_of(const gwi_parts *parts, gwi_side side, size_t unit) {
@@ -43,45 +43,44 @@ static const size_t *bounds_of(const gwi_parts *parts, gwi_side side, size_t uni
     return group->bounds;
 }
 
-static gw_status keep_own_part(const gwi_parts *parts, gwi_carrier *carrier, const void *own) {
+static gw_status keep_own_part(const gwi_parts *parts, gwi_device_comm *comm, const void *own) {
     const int rank = parts->collective.group->rank;
-    return gwi_carry_copy(carrier, gwi_part_data(parts, GWI_OUTPUT, rank), own,
-                          gwi_part_bytes(parts, GWI_OUTPUT, rank));
+    return gwi_comm_copy(comm, gwi_part_data(parts, GWI_OUTPUT, rank), own,
+                         gwi_part_bytes(parts, GWI_OUTPUT, rank));
 }
 
 gw_status gwi_device_all_reduce(gwi_collective *collective) {
     const gwi_parts *self = (gwi_parts *)collective;
-    gwi_carrier *carrier;
-    GWI_TRY(enter(self, &carrier));
-    GWI_TRY(
-        gwi_carry_all_reduce(carrier, self->arithmetic, self->input->data, self->input->elements));
-    return gwi_carrier_finish(carrier);
+    gwi_device_comm *comm;
+    GWI_TRY(enter(self, &comm));
+    GWI_TRY(gwi_comm_all_reduce(comm, self->arithmetic, self->input->data, self->input->elements));
+    return gwi_comm_finish(comm);
 }
 
 gw_status gwi_device_sparse_all_reduce(gwi_collective *collective) {
     const gwi_parts *self = (gwi_parts *)collective;
-    gwi_carrier *carrier;
-    GWI_TRY(enter(self, &carrier));
-    return gwi_carry_sparse(carrier, &self->input->rows, 1, self->arithmetic.scale, self->output);
+    gwi_device_comm *comm;
+    GWI_TRY(enter(self, &comm));
+    return gwi_comm_sparse(comm, &self->input->rows, 1, self->arithmetic.scale, self->output);
 }
 
 gw_status gwi_device_reduce_scatter(gwi_collective *collective) {
     const gwi_parts *self = (gwi_parts *)collective;
-    gwi_carrier *carrier;
-    GWI_TRY(enter(self, &carrier));
-    GWI_TRY(gwi_carry_reduce_scatter(carrier, self->arithmetic, self->input->data,
-                                     bounds_of(self, GWI_INPUT, 1), self->output->data));
-    return gwi_carrier_finish(carrier);
+    gwi_device_comm *comm;
+    GWI_TRY(enter(self, &comm));
+    GWI_TRY(gwi_comm_reduce_scatter(comm, self->arithmetic, self->input->data,
+                                    bounds_of(self, GWI_INPUT, 1), self->output->data));
+    return gwi_comm_finish(comm);
 }
 
 gw_status gwi_device_all_gather(gwi_collective *collective) {
     const gwi_parts *self = (gwi_parts *)collective;
-    gwi_carrier *carrier;
-    GWI_TRY(enter(self, &carrier));
-    GWI_TRY(keep_own_part(self, carrier, self->input->data));
-    GWI_TRY(gwi_carry_all_gather(carrier, self->output->data,
-                                 bounds_of(self, GWI_OUTPUT, gwi_dtype_size(self->input->dtype))));
-    return gwi_carrier_finish(carrier);
+    gwi_device_comm *comm;
+    GWI_TRY(enter(self, &comm));
+    GWI_TRY(keep_own_part(self, comm, self->input->data));
+    GWI_TRY(gwi_comm_all_gather(comm, self->output->data,
+                                bounds_of(self, GWI_OUTPUT, gwi_dtype_size(self->input->dtype))));
+    return gwi_comm_finish(comm);
 }
 
 gw_status gwi_device_all_to_all(gwi_collective *collective) {
@@ -90,9 +89,9 @@ gw_status gwi_device_all_to_all(gwi_collective *collective) {
     /* Two ranks may have found that their counts differ: then none must enter NCCL. */
     if (self->uneven)
         GWI_TRY(gwi_fence(group));
-    gwi_carrier *carrier;
-    GWI_TRY(enter(self, &carrier));
-    GWI_TRY(keep_own_part(self, carrier, gwi_part_data(self, GWI_INPUT, group->rank)));
+    gwi_device_comm *comm;
+    GWI_TRY(enter(self, &comm));
+    GWI_TRY(keep_own_part(self, comm, gwi_part_data(self, GWI_INPUT, group->rank)));
     GWI_EACH_PEER (group, rank) {
         gwi_member *member = &group->members[rank];
         member->send = gwi_part_data(self, GWI_INPUT, rank);
@@ -100,15 +99,15 @@ gw_status gwi_device_all_to_all(gwi_collective *collective) {
         member->receive = gwi_part_data(self, GWI_OUTPUT, rank);
         member->receive_bytes = gwi_part_bytes(self, GWI_OUTPUT, rank);
     }
-    GWI_TRY(gwi_carry_exchange(carrier));
-    return gwi_carrier_finish(carrier);
+    GWI_TRY(gwi_comm_exchange(comm));
+    return gwi_comm_finish(comm);
 }
 
 gw_status gwi_device_broadcast(gwi_collective *collective) {
     const gwi_parts *self = (gwi_parts *)collective;
-    gwi_carrier *carrier;
-    GWI_TRY(enter(self, &carrier));
-    GWI_TRY(gwi_carry_broadcast(carrier, self->output->data, gwi_tensor_bytes(self->output),
-                                collective->header.root));
-    return gwi_carrier_finish(carrier);
+    gwi_device_comm *comm;
+    GWI_TRY(enter(self, &comm));
+    GWI_TRY(gwi_comm_broadcast(comm, self->output->data, gwi_tensor_bytes(self->output),
+                               collective->header.root));
+    return gwi_comm_finish(comm);
 }

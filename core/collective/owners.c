@@ -1,6 +1,6 @@
 #include "core/collective/owners.h"
 
-#include "core/sparse/indices.h"
+#include "core/tensor/indices.h"
 
 enum { SAMPLES = 32, FEW_BYTES = 64 << 10 };
 

@@ -6,11 +6,11 @@
  * are gathered, which leaves them ascending. With two ranks, or few rows, everyone owns the whole
  * table instead, which saves the gather. The bits are the same either way.
  */
-#ifndef GWI_OWNERS_H
-#define GWI_OWNERS_H
+#ifndef GWI_COLLECTIVE_OWNERS_H
+#define GWI_COLLECTIVE_OWNERS_H
 
 #include "core/collective/collective.h"
-#include "core/sparse/indices.h"
+#include "core/tensor/indices.h"
 
 /* A stretch of rows that one rank sends to another. */
 typedef struct {

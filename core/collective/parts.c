@@ -133,13 +133,13 @@ gw_status gwi_parts_submit(gw_group *group, const gwi_parts_plan *plan, gw_tenso
 
 size_t gwi_pack_input(gwi_collective *collective, int rank, void *payload) {
     const gw_tensor *input = ((gwi_parts *)collective)->input;
-    return gwi_courier_copy(&collective->group->members[rank].courier, payload, input->data,
-                            gwi_tensor_bytes(input));
+    return gwi_copy_to_frame(&collective->group->members[rank].copier, payload, input->data,
+                             gwi_tensor_bytes(input));
 }
 
 size_t gwi_pack_part(gwi_collective *collective, int rank, void *payload) {
     const gwi_parts *self = (gwi_parts *)collective;
-    return gwi_courier_copy(&collective->group->members[rank].courier, payload,
-                            gwi_part_data(self, GWI_INPUT, rank),
-                            gwi_part_bytes(self, GWI_INPUT, rank));
+    return gwi_copy_to_frame(&collective->group->members[rank].copier, payload,
+                             gwi_part_data(self, GWI_INPUT, rank),
+                             gwi_part_bytes(self, GWI_INPUT, rank));
 }

@@ -1,7 +1,7 @@
 /* Collectives from an input tensor to an output tensor, each of which may be cut into a part a
  * rank. */
-#ifndef GWI_PARTS_H
-#define GWI_PARTS_H
+#ifndef GWI_COLLECTIVE_PARTS_H
+#define GWI_COLLECTIVE_PARTS_H
 
 #include "core/collective/collective.h"
 

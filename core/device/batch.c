@@ -3,16 +3,16 @@
 /* From this size on, a launch of its own costs less than the copy. */
 enum { LARGE_BYTES = 1 << 20 };
 
-void gwi_batch_start(gwi_batch *batch, const gwi_device *device, gwi_flow flow) {
+void gwi_batch_start(gwi_batch *batch, const gwi_device *device, gwi_stream stream) {
     batch->device = device;
-    batch->flow = flow;
+    batch->stream = stream;
     batch->status = GW_OK;
     batch->job = (gwi_convert_job){.scale = 1, .spans = batch->spans};
 }
 
 gw_status gwi_batch_finish(gwi_batch *batch) {
     if (batch->job.count && batch->status == GW_OK)
-        batch->status = batch->device->ops->convert(batch->flow, &batch->job);
+        batch->status = batch->device->ops->convert(batch->stream, &batch->job);
     batch->job.count = 0;
     return batch->status;
 }
@@ -35,9 +35,9 @@ void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t b
     if (bytes < LARGE_BYTES)
         append(batch, GW_UINT16, false, (gwi_transfer_span){source, target, bytes / 2});
     else if (source)
-        batch->status = ops->copy(batch->flow, target, source, bytes);
+        batch->status = ops->copy(batch->stream, target, source, bytes);
     else
-        batch->status = ops->zero(batch->flow, target, bytes);
+        batch->status = ops->zero(batch->stream, target, bytes);
 }
 
 void gwi_batch_add(gwi_batch *batch, gw_dtype dtype, void *sum, const void *term, size_t elements) {

@@ -1,6 +1,6 @@
 /* Collects many small copies and sums within a device's memory, so that they share launches. */
-#ifndef GWI_BATCH_H
-#define GWI_BATCH_H
+#ifndef GWI_DEVICE_BATCH_H
+#define GWI_DEVICE_BATCH_H
 
 #include "core/device/device.h"
 
@@ -9,13 +9,13 @@ enum { GWI_BATCH_SPANS = 256 };
 /* Its spans run in any order. The first failure is kept for gwi_batch_finish(). */
 typedef struct {
     const gwi_device *device;
-    gwi_flow flow;
+    gwi_stream stream;
     gw_status status;
     gwi_convert_job job;
     gwi_transfer_span spans[GWI_BATCH_SPANS];
 } gwi_batch;
 
-void gwi_batch_start(gwi_batch *batch, const gwi_device *device, gwi_flow flow);
+void gwi_batch_start(gwi_batch *batch, const gwi_device *device, gwi_stream stream);
 /* Keeps every bit. Addresses and `bytes` are even. A null `source` is zeros. */
 void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t bytes);
 void gwi_batch_add(gwi_batch *batch, gw_dtype dtype, void *sum, const void *term, size_t elements);

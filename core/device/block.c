@@ -1,24 +1,24 @@
 #include "core/device/block.h"
 
-gw_status gwi_device_block_grow(gwi_device_block *block, const gwi_device *device, gwi_flow flow,
-                                size_t bytes, size_t kept, const char *purpose) {
+gw_status gwi_device_block_grow(gwi_device_block *block, const gwi_device *device,
+                                gwi_stream stream, size_t bytes, size_t kept, const char *purpose) {
     if (bytes <= block->bytes)
         return GW_OK;
     const gwi_device_ops *ops = device->ops;
     /* A block that is appended to gets slack, so that its contents seldom move. */
     gwi_device_block larger = {.bytes = bytes + kept};
-    GWI_TRY(ops->allocate(flow, larger.bytes, purpose, (void **)&larger.data));
-    gw_status status = ops->zero(flow, larger.data + kept, larger.bytes - kept);
+    GWI_TRY(ops->allocate(stream, larger.bytes, purpose, (void **)&larger.data));
+    gw_status status = ops->zero(stream, larger.data + kept, larger.bytes - kept);
     if (status == GW_OK && kept)
-        status = ops->copy(flow, larger.data, block->data, kept);
-    gwi_device_block_free(status == GW_OK ? block : &larger, device, flow);
+        status = ops->copy(stream, larger.data, block->data, kept);
+    gwi_device_block_free(status == GW_OK ? block : &larger, device, stream);
     if (status == GW_OK)
         *block = larger;
     return status;
 }
 
-void gwi_device_block_free(gwi_device_block *block, const gwi_device *device, gwi_flow flow) {
+void gwi_device_block_free(gwi_device_block *block, const gwi_device *device, gwi_stream stream) {
     if (block->data)
-        device->ops->free(flow, block->data);
+        device->ops->free(stream, block->data);
     *block = (gwi_device_block){0};
 }

@@ -1,4 +1,4 @@
-/* Scratch in a device's memory, which grows and is freed in the order of a flow. */
+/* Scratch in a device's memory, which grows and is freed in the order of a stream. */
 #ifndef GWI_DEVICE_BLOCK_H
 #define GWI_DEVICE_BLOCK_H
 
@@ -11,9 +11,9 @@ typedef struct {
 } gwi_device_block;
 
 /* Makes room for `bytes`, and keeps the first `kept`. The rest of new memory is zeros. */
-gw_status gwi_device_block_grow(gwi_device_block *block, const gwi_device *device, gwi_flow flow,
-                                size_t bytes, size_t kept, const char *purpose);
-/* All work on the block must have ended, or come before what `flow` gets next. */
-void gwi_device_block_free(gwi_device_block *block, const gwi_device *device, gwi_flow flow);
+gw_status gwi_device_block_grow(gwi_device_block *block, const gwi_device *device,
+                                gwi_stream stream, size_t bytes, size_t kept, const char *purpose);
+/* All work on the block must have ended, or come before what `stream` gets next. */
+void gwi_device_block_free(gwi_device_block *block, const gwi_device *device, gwi_stream stream);
 
 #endif

@@ -2,19 +2,18 @@
 
 #include "core/base/settings.h"
 #include "core/device/module.h"
-#include "core/wait.h"
 
+#include <pthread.h>
 #include <sched.h>
-#include <time.h>
 
 static gwi_device devices[GWI_MOST_DEVICES];
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 static gw_status start(const gwi_device_ops *ops, int index) {
-    gwi_device device = {.ops = ops, .index = index, .timeout = GWI_DEFAULT_TIMEOUT};
-    GWI_TRY(gwi_setting_seconds("GRADWIRE_TIMEOUT", &device.timeout));
+    gwi_device device = {.ops = ops, .index = index, .deadline = gwi_within(GWI_DEFAULT_TIMEOUT)};
+    GWI_TRY(gwi_setting_seconds("GRADWIRE_TIMEOUT", &device.deadline.seconds));
     GWI_TRY(ops->identify(index, &device.identity));
-    GWI_TRY(ops->stream_create(index, &device.own_flow));
+    GWI_TRY(ops->stream_create(index, &device.own_stream));
     devices[index] = device;
     return GW_OK;
 }
@@ -46,14 +45,14 @@ gw_status gwi_device_resolve(gw_device kind, int index, const gwi_device **devic
     return GW_OK;
 }
 
-gwi_flow gwi_device_flow(const gwi_device *device, gw_stream stream) {
-    return stream == GW_STREAM_NONE ? device->own_flow : (gwi_flow){device->index, stream};
+gwi_stream gwi_device_stream(const gwi_device *device, gw_stream stream) {
+    return stream == GW_STREAM_NONE ? device->own_stream : (gwi_stream){device->index, stream};
 }
 
-gw_status gwi_device_mark(const gwi_device *device, gwi_flow flow, gwi_event **event) {
+gw_status gwi_device_mark(const gwi_device *device, gwi_stream stream, gwi_event **event) {
     gwi_event *made;
-    GWI_TRY(device->ops->event_create(flow.device, &made));
-    const gw_status status = device->ops->record(flow, made);
+    GWI_TRY(device->ops->event_create(stream.device, &made));
+    const gw_status status = device->ops->record(stream, made);
     if (status == GW_OK)
         *event = made;
     else
@@ -61,8 +60,8 @@ gw_status gwi_device_mark(const gwi_device *device, gwi_flow flow, gwi_event **e
     return status;
 }
 
-gw_status gwi_device_order(const gwi_device *device, gwi_flow earlier, gwi_flow later) {
-    if (earlier.device == later.device && earlier.stream == later.stream)
+gw_status gwi_device_order(const gwi_device *device, gwi_stream earlier, gwi_stream later) {
+    if (earlier.device == later.device && earlier.handle == later.handle)
         return GW_OK;
     gwi_event *event;
     GWI_TRY(gwi_device_mark(device, earlier, &event));
@@ -71,35 +70,33 @@ gw_status gwi_device_order(const gwi_device *device, gwi_flow earlier, gwi_flow 
     return status;
 }
 
-/* A device rings no bell. Sleeping for a share of the time waited bounds what it can add. */
+/* A device cannot wake a thread. Sleeping for a share of the time waited bounds the delay. */
 void gwi_device_pause(double waited) {
     if (waited < 200e-6)
         sched_yield();
     else
-        nanosleep(&(struct timespec){0, (long)(1e9 * GWI_MIN(waited / 32, 1e-3))}, NULL);
+        gwi_sleep(GWI_MIN(waited / 32, 1e-3));
 }
 
-gw_status gwi_device_await(const gwi_device *device, gwi_event *event, gw_group *group,
-                           double timeout) {
+gw_status gwi_device_await(const gwi_device *device, gwi_event *event, gwi_deadline deadline) {
     const double since = gwi_now();
     gw_status status;
     while ((status = device->ops->query(event)) == GW_PENDING) {
-        if (group)
-            GWI_TRY(gwi_group_check(group));
+        if (deadline.check)
+            GWI_TRY(deadline.check(deadline.user));
         const double waited = gwi_now() - since;
-        if (waited >= timeout)
+        if (waited >= deadline.seconds)
             return GWI_FAIL(GW_ERROR_TIMEOUT, "GPU %d has not finished its work after %g s",
-                            device->index, timeout);
+                            device->index, deadline.seconds);
         gwi_device_pause(waited);
     }
     return status;
 }
 
-gw_status gwi_device_drain(const gwi_device *device, gwi_flow flow, gw_group *group,
-                           double timeout) {
+gw_status gwi_device_drain(const gwi_device *device, gwi_stream stream, gwi_deadline deadline) {
     gwi_event *event;
-    GWI_TRY(gwi_device_mark(device, flow, &event));
-    const gw_status status = gwi_device_await(device, event, group, timeout);
+    GWI_TRY(gwi_device_mark(device, stream, &event));
+    const gw_status status = gwi_device_await(device, event, deadline);
     device->ops->event_destroy(event);
     return status;
 }

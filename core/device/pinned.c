@@ -1,5 +1,7 @@
 #include "core/device/pinned.h"
 
+#include <pthread.h>
+
 static gwi_pinned *idle;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 

@@ -2,8 +2,8 @@
  * Pinned buffers of a few fixed sizes, kept for the next user. Freeing one would wait for every
  * stream of its device, some of which may be waiting for another rank.
  */
-#ifndef GWI_PINNED_H
-#define GWI_PINNED_H
+#ifndef GWI_DEVICE_PINNED_H
+#define GWI_DEVICE_PINNED_H
 
 #include "core/device/device.h"
 

@@ -1,6 +1,8 @@
 /* Copies between a device and pageable memory. The device fills one half while the host has one. */
 #include "core/device/device.h"
 
+#include <pthread.h>
+
 enum { HALF_BYTES = 1 << 20 };
 
 typedef struct staging {
@@ -10,7 +12,7 @@ typedef struct staging {
     struct staging *next;
 } staging;
 
-/* Each copy under way has its own, since one flow may be waiting for another thread's copy. */
+/* Each copy under way has its own, since one stream may be waiting for another thread's copy. */
 static staging *idle;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -62,42 +64,42 @@ static size_t length_of(size_t piece, size_t bytes) {
     return GWI_MIN(bytes - piece * HALF_BYTES, HALF_BYTES);
 }
 
-static gw_status start_piece(const staging *stage, gwi_flow flow, size_t piece, void *target,
+static gw_status start_piece(const staging *stage, gwi_stream stream, size_t piece, void *target,
                              const void *source, size_t bytes) {
-    GWI_TRY(stage->device->ops->copy(flow, target, source, length_of(piece, bytes)));
-    return stage->device->ops->record(flow, stage->copied[piece % 2]);
+    GWI_TRY(stage->device->ops->copy(stream, target, source, length_of(piece, bytes)));
+    return stage->device->ops->record(stream, stage->copied[piece % 2]);
 }
 
 static gw_status await_piece(const staging *stage, size_t piece) {
-    return gwi_device_await(stage->device, stage->copied[piece % 2], NULL, stage->device->timeout);
+    return gwi_device_await(stage->device, stage->copied[piece % 2], stage->device->deadline);
 }
 
-static gw_status download(const staging *stage, gwi_flow flow, char *host, const char *memory,
+static gw_status download(const staging *stage, gwi_stream stream, char *host, const char *memory,
                           size_t bytes) {
-    GWI_TRY(start_piece(stage, flow, 0, half_of(stage, 0), memory, bytes));
+    GWI_TRY(start_piece(stage, stream, 0, half_of(stage, 0), memory, bytes));
     for (size_t piece = 0, next = 1; piece * HALF_BYTES < bytes; piece = next++) {
         if (next * HALF_BYTES < bytes)
-            GWI_TRY(start_piece(stage, flow, next, half_of(stage, next), memory + next * HALF_BYTES,
-                                bytes));
+            GWI_TRY(start_piece(stage, stream, next, half_of(stage, next),
+                                memory + next * HALF_BYTES, bytes));
         GWI_TRY(await_piece(stage, piece));
         memcpy(host + piece * HALF_BYTES, half_of(stage, piece), length_of(piece, bytes));
     }
     return GW_OK;
 }
 
-static gw_status upload(const staging *stage, gwi_flow flow, char *memory, const char *host,
+static gw_status upload(const staging *stage, gwi_stream stream, char *memory, const char *host,
                         size_t bytes) {
     size_t piece = 0;
     for (; piece * HALF_BYTES < bytes; piece++) {
         GWI_TRY(await_piece(stage, piece));
         memcpy(half_of(stage, piece), host + piece * HALF_BYTES, length_of(piece, bytes));
-        GWI_TRY(start_piece(stage, flow, piece, memory + piece * HALF_BYTES, half_of(stage, piece),
-                            bytes));
+        GWI_TRY(start_piece(stage, stream, piece, memory + piece * HALF_BYTES,
+                            half_of(stage, piece), bytes));
     }
     return await_piece(stage, piece - 1);
 }
 
-static gw_status copy(__typeof__(upload) *direction, const gwi_device *device, gwi_flow flow,
+static gw_status copy(__typeof__(upload) *direction, const gwi_device *device, gwi_stream stream,
                       void *target, const void *source, size_t bytes) {
     if (!bytes)
         return GW_OK;
@@ -106,17 +108,17 @@ static gw_status copy(__typeof__(upload) *direction, const gwi_device *device, g
         return GW_ERROR_MEMORY;
     gw_status status = equip(stage);
     if (status == GW_OK)
-        status = direction(stage, flow, target, source, bytes);
+        status = direction(stage, stream, target, source, bytes);
     give_back(stage);
     return status;
 }
 
-gw_status gwi_device_download(const gwi_device *device, gwi_flow flow, void *host,
+gw_status gwi_device_download(const gwi_device *device, gwi_stream stream, void *host,
                               const void *memory, size_t bytes) {
-    return copy(download, device, flow, host, memory, bytes);
+    return copy(download, device, stream, host, memory, bytes);
 }
 
-gw_status gwi_device_upload(const gwi_device *device, gwi_flow flow, void *memory, const void *host,
-                            size_t bytes) {
-    return copy(upload, device, flow, memory, host, bytes);
+gw_status gwi_device_upload(const gwi_device *device, gwi_stream stream, void *memory,
+                            const void *host, size_t bytes) {
+    return copy(upload, device, stream, memory, host, bytes);
 }

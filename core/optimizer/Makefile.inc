@@ -1,16 +1,22 @@
 libinternal_la_SOURCES += \
-    core/optimizer/device_rows.c \
-    core/optimizer/device_sweep.c \
+    core/optimizer/agree.c \
+    core/optimizer/agree.h \
+    core/optimizer/device/device.c \
+    core/optimizer/device/rows.c \
+    core/optimizer/device/state.c \
+    core/optimizer/device/state.h \
     core/optimizer/groups.c \
+    core/optimizer/host/host.c \
+    core/optimizer/offload/chunks.c \
+    core/optimizer/offload/engine.h \
+    core/optimizer/offload/gradients.c \
+    core/optimizer/offload/offload.c \
+    core/optimizer/offload/offload.h \
     core/optimizer/optimizer.c \
     core/optimizer/optimizer.h \
-    core/optimizer/peers.c \
-    core/optimizer/peers.h \
     core/optimizer/plan.c \
     core/optimizer/plan.h \
     core/optimizer/publish.c \
-    core/optimizer/resident.c \
-    core/optimizer/resident.h \
     core/optimizer/report.c \
     core/optimizer/rule.c \
     core/optimizer/rule.h \
@@ -19,7 +25,4 @@ libinternal_la_SOURCES += \
     core/optimizer/slices.c \
     core/optimizer/slices.h \
     core/optimizer/state.c \
-    core/optimizer/step.c \
-    core/optimizer/sweep.c \
-    core/optimizer/vote.c \
-    core/optimizer/vote.h
+    core/optimizer/step.c

@@ -1,8 +1,8 @@
 /* Adding a parameter group: which slice of each member this rank keeps, and the memory for it. */
-#include "core/optimizer/vote.h"
+#include "core/optimizer/agree.h"
 
 #include "core/base/hash.h"
-#include "core/optimizer/resident.h"
+#include "core/optimizer/device/state.h"
 
 /* A group that is being added. */
 typedef struct {
@@ -29,7 +29,7 @@ static gw_status make_room(gw_optimizer *optimizer) {
         const size_t elements = parameter->tensor->elements;
         const int ranks = gwi_is_sharded(optimizer, parameter) ? list->group->size : 1;
         optimizer->trained[optimizer->trained_count] = (gwi_trained){
-            .cut = {elements, GWI_NORM_BLOCK, ranks, (int)(optimizer->blocks % (size_t)ranks)}};
+            .shards = {elements, GWI_NORM_BLOCK, ranks, (int)(optimizer->blocks % (size_t)ranks)}};
         optimizer->blocks += parameter->local ? 0 : gwi_divide_up(elements, GWI_NORM_BLOCK);
     }
     return GW_OK;
@@ -63,13 +63,14 @@ static gw_status join(const addition *adding, int32_t index) {
                         "parameter \"%s\" is %s, but GW_ROWWISE_ADAGRAD needs a row-major table",
                         parameter->name, gwi_tensor_text(weights).data);
     trained->by_rows = weights->elements && (rowwise || parameter->gradient_layout == GW_SPARSE);
-    trained->cut.granule = trained->by_rows ? gwi_tensor_row_width(weights) : GWI_NORM_BLOCK;
-    if (optimizer->sharded && parameter->sharders && parameter->cut.granule != trained->cut.granule)
+    trained->shards.granule = trained->by_rows ? gwi_tensor_row_width(weights) : GWI_NORM_BLOCK;
+    if (optimizer->sharded && parameter->sharders &&
+        parameter->shards.granule != trained->shards.granule)
         return GWI_FAIL(GW_ERROR_STATE,
                         "parameter \"%s\" is sharded by another optimizer, and only one of the two "
                         "cuts it by rows: release that first",
                         parameter->name);
-    trained->slice = gwi_cut_slice(&trained->cut, optimizer->list->group->rank);
+    trained->slice = gwi_shard_of(&trained->shards, optimizer->list->group->rank);
     trained->device = optimizer->options.offload ? NULL : weights->device;
     trained->group = optimizer->group_count;
     trained->member = true;
@@ -97,7 +98,7 @@ static gw_status prepare(addition *adding, uint64_t *membership) {
 static void abandon(const addition *adding) {
     for (int32_t position = 0; position < adding->joined; position++) {
         gwi_trained *trained = &adding->optimizer->trained[gwi_index_at(adding->indices, position)];
-        *trained = (gwi_trained){.cut = trained->cut};
+        *trained = (gwi_trained){.shards = trained->shards};
     }
     gwi_release(adding->group.storage);
     gwi_release(adding->group.device_storage);
@@ -112,9 +113,9 @@ static void start_member(const addition *adding, int32_t index) {
     optimizer->has_local |= parameter->local;
     if (!gwi_is_sharded(optimizer, parameter))
         return;
-    if (parameter->extent == GWI_SLICED && parameter->cut.granule != trained->cut.granule)
-        parameter->extent = GWI_ORPHANED;
-    parameter->cut = trained->cut;
+    if (parameter->placement == GWI_SHARDED && parameter->shards.granule != trained->shards.granule)
+        parameter->placement = GWI_STALE_SHARD;
+    parameter->shards = trained->shards;
     parameter->sharders++;
 }
 

@@ -1,6 +1,6 @@
-#include "core/optimizer/resident.h"
+#include "core/optimizer/device/state.h"
 
-#include "core/offload/offload.h"
+#include "core/optimizer/offload/offload.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -63,7 +63,7 @@ gw_status gwi_optimizer_create(gw_parameters *list, const gw_optimizer_options *
     gwi_retain(options->stages);
     made->sharded = options->shard && list->group->size > 1;
     made->scaler.loss_scale = options->loss_scale;
-    made->verdict.norm = NAN;
+    made->decision.norm = NAN;
     made->non_finite = -1;
     *optimizer = made;
     return GW_OK;

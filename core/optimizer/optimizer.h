@@ -1,13 +1,13 @@
 /* An optimizer: groups of parameters, each with a rule, and their state. */
-#ifndef GWI_OPTIMIZER_H
-#define GWI_OPTIMIZER_H
+#ifndef GWI_OPTIMIZER_OPTIMIZER_H
+#define GWI_OPTIMIZER_OPTIMIZER_H
 
+#include "core/collective/host/peers.h"
 #include "core/device/block.h"
-#include "core/optimizer/peers.h"
 #include "core/optimizer/rule.h"
 #include "core/optimizer/scaler.h"
-#include "core/parameters.h"
-#include "core/sparse/merge.h"
+#include "core/parameters/parameters.h"
+#include "core/tensor/merge.h"
 #include "kernels/device_step.h"
 
 extern const gwi_kind gwi_optimizer_kind;
@@ -27,7 +27,7 @@ typedef struct {
     bool touched; /* a step, a caller or a load may have written its state */
     int group;
     int64_t steps;
-    gwi_cut cut;              /* over one rank unless sharded */
+    gwi_shard_spec shards;    /* over one rank unless sharded */
     gwi_interval slice;       /* this rank's */
     bool by_rows;             /* the cut's granule is a row */
     const gwi_device *device; /* that has its state and updates it, or null for the host */
@@ -39,7 +39,7 @@ typedef struct {
 
 /* How many weights one element of state stands for. */
 static inline size_t gwi_state_span(gwi_formula formula, const gwi_trained *trained) {
-    return formula == GWI_ROWWISE ? trained->cut.granule : 1;
+    return formula == GWI_ROWWISE ? trained->shards.granule : 1;
 }
 
 struct gw_optimizer {
@@ -48,10 +48,10 @@ struct gw_optimizer {
     gw_optimizer_options options;
     bool sharded; /* over more than one rank */
     gwi_scaler scaler;
-    gw_tensor *loss_scale; /* the scaler's, for the caller; made on demand */
-    gwi_verdict verdict;   /* of the last step */
-    int32_t non_finite;    /* in the last step */
-    int64_t device_skips;  /* that the host has learnt of */
+    gw_tensor *loss_scale;      /* the scaler's, for the caller; made on demand */
+    gwi_step_decision decision; /* of the last step */
+    int32_t non_finite;         /* in the last step */
+    int64_t device_skips;       /* that the host has learnt of */
 
     gwi_rule_group *groups;
     gwi_trained *trained; /* by index in the list */
@@ -120,7 +120,7 @@ gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_sca
 
 /* Of the last step that the host knows of. */
 static inline gwi_device_outcome gwi_optimizer_outcome(const gw_optimizer *optimizer) {
-    return (gwi_device_outcome){optimizer->scaler, optimizer->verdict, optimizer->non_finite,
+    return (gwi_device_outcome){optimizer->scaler, optimizer->decision, optimizer->non_finite,
                                 optimizer->device_skips};
 }
 

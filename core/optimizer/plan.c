@@ -2,9 +2,9 @@
 
 #include "core/base/hash.h"
 #include "core/collective/collective.h"
-#include "core/offload/offload.h"
-#include "core/optimizer/resident.h"
-#include "core/sparse/indices.h"
+#include "core/optimizer/device/state.h"
+#include "core/optimizer/offload/offload.h"
+#include "core/tensor/indices.h"
 
 /* In elements. Parts and tasks start at blocks of the norm, so two never share a cache line. */
 enum { SMALLEST_TASK = 16 << 10, LARGEST_TASK = 512 << 10, TASKS_PER_THREAD = 8 };
@@ -41,8 +41,8 @@ static gw_status merge_rows(const gwi_plan *plan, gwi_part *part) {
     GWI_TRY(gwi_block_reserve(merged, merge->count,
                               job->width * gwi_dtype_size(job->gradient_dtype),
                               "merged sparse rows"));
-    gwi_merge_sum(merge, plan->group->context, job->dtype, job->gradient_dtype, job->width, 1,
-                  merged->data);
+    gwi_merge_sum(merge, plan->group->context->kernels, plan->group->context->pool, job->dtype,
+                  job->gradient_dtype, job->width, 1, merged->data);
     part->rows = (gwi_rows){merge->count, merge->indices, merged->data};
     return GW_OK;
 }
@@ -52,9 +52,9 @@ static size_t rows_below(gwi_rows rows, size_t table_row) {
 }
 
 gwi_interval gwi_part_rows(const gwi_part *part, int rank) {
-    if (part->trained->cut.ranks == 1)
+    if (part->trained->shards.ranks == 1)
         return (gwi_interval){0, part->rows.count};
-    const gwi_interval slice = gwi_cut_slice(&part->trained->cut, rank);
+    const gwi_interval slice = gwi_shard_of(&part->trained->shards, rank);
     return (gwi_interval){rows_below(part->rows, slice.begin / part->job.width),
                           rows_below(part->rows, slice.end / part->job.width)};
 }
@@ -100,7 +100,7 @@ static gw_status plan_part(gwi_plan *plan, int index, gwi_part *part) {
                 .gradient_factor = group->rule.maximize ? -1 : 1,
                 .coefficients = coefficients_for(group, trained->steps + 1),
                 .master = trained->master,
-                .width = trained->by_rows ? trained->cut.granule : 1},
+                .width = trained->by_rows ? trained->shards.granule : 1},
         .parameter = parameter,
         .trained = trained,
     };
@@ -121,13 +121,13 @@ static gw_status plan_part(gwi_plan *plan, int index, gwi_part *part) {
 static gw_status plan_sharing(gwi_plan *plan, int index) {
     gw_optimizer *optimizer = plan->optimizer;
     const gwi_parameter *parameter = &optimizer->list->items[index];
-    if (parameter->extent == GWI_ORPHANED || parameter->extent == GWI_PARTIAL)
+    if (parameter->placement == GWI_STALE_SHARD || parameter->placement == GWI_PARTIAL)
         return gwi_parameter_require_whole(parameter);
     plan->ballot.work =
-        gwi_hash_number(plan->ballot.work, (uint64_t)index << 8 | parameter->extent);
+        gwi_hash_number(plan->ballot.work, (uint64_t)index << 8 | parameter->placement);
     gwi_peers_locate(&optimizer->peers, plan->group, FIRST_WEIGHTS_ENTRY + (size_t)index,
                      parameter->weights, gwi_tensor_bytes(parameter->tensor));
-    if (parameter->extent == GWI_UNSUMMED)
+    if (parameter->placement == GWI_UNSUMMED)
         gwi_peers_locate(&optimizer->peers, plan->group, BUCKETS_ENTRY,
                          parameter->gradient->storage->data, 1);
     plan->ballot.moved = optimizer->peers.moved;
@@ -147,16 +147,16 @@ static gw_status reserve(gw_optimizer *optimizer) {
     return gwi_peers_resize(&optimizer->peers, optimizer->list->group, FIRST_WEIGHTS_ENTRY + count);
 }
 
-gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_flow flow, gwi_plan *plan) {
+gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_stream stream, gwi_plan *plan) {
     const gw_parameters *list = optimizer->list;
     *plan = (gwi_plan){
-        .optimizer = optimizer, .group = list->group, .ballot.non_finite = -1, .flow = flow};
+        .optimizer = optimizer, .group = list->group, .ballot.non_finite = -1, .stream = stream};
     GWI_TRY(reserve(optimizer));
     plan->parts = optimizer->part_memory.data;
     plan->runs = optimizer->run_memory.data;
     if (optimizer->resident) {
         plan->device_parts = plan->parts + optimizer->trained_count;
-        GWI_TRY(gwi_resident_enter(optimizer, flow));
+        GWI_TRY(gwi_resident_enter(optimizer, stream));
         GWI_TRY(gwi_device_rows_merge(plan));
     }
     for (int index = 0; index < optimizer->trained_count; index++) {
@@ -200,7 +200,7 @@ gw_status gwi_plan_connect(gwi_plan *plan) {
         gwi_part *part = &plan->parts[i];
         const size_t index = (size_t)(part->trained - optimizer->trained);
         part->copies = gwi_peers_addresses(&optimizer->peers, group, FIRST_WEIGHTS_ENTRY + index);
-        if (part->parameter->extent != GWI_UNSUMMED || !part->parameter->tensor->elements)
+        if (part->parameter->placement != GWI_UNSUMMED || !part->parameter->tensor->elements)
             continue;
         const ptrdiff_t offset =
             (const char *)part->job.gradient - part->parameter->gradient->storage->data;

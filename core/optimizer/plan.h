@@ -1,9 +1,9 @@
 /* A step is planned first, which may fail and changes nothing, and then swept once or twice. */
-#ifndef GWI_PLAN_H
-#define GWI_PLAN_H
+#ifndef GWI_OPTIMIZER_PLAN_H
+#define GWI_OPTIMIZER_PLAN_H
 
-#include "core/optimizer/vote.h"
-#include "core/reducer/byte_run.h"
+#include "core/collective/iovec.h"
+#include "core/optimizer/agree.h"
 
 /* This rank's slice of one parameter: `count` rows of `job.width` elements, which is 1 if flat. */
 typedef struct {
@@ -31,10 +31,10 @@ typedef struct {
     bool may_differ; /* a gradient may not be the same on all ranks: one may be alone in a NaN */
 
     /* If the optimizer has a `resident`. */
-    gwi_flow flow;
+    gwi_stream stream;
     gwi_part *device_parts;
     size_t device_count;
-    bool device_decides; /* the host does not learn the verdict */
+    bool device_decides; /* the host does not learn the decision */
 } gwi_plan;
 
 /* Whether the host updates the device's parts, which the device then only measures. */
@@ -43,7 +43,7 @@ static inline bool gwi_plan_offloads(const gwi_plan *plan) {
 }
 
 /* Even a plan that failed has a ballot. */
-gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_flow flow, gwi_plan *plan);
+gw_status gwi_plan_make(gw_optimizer *optimizer, gwi_stream stream, gwi_plan *plan);
 /* Points a sharded plan at the other ranks' memory, after a vote. Collective. */
 gw_status gwi_plan_connect(gwi_plan *plan);
 /* Which of a part's sparse `rows` lie in a rank's slice. */
@@ -68,7 +68,7 @@ gw_status gwi_device_sweep_prepare(gwi_plan *plan);
 gw_status gwi_device_sweep_measure(gwi_plan *plan);
 /* Waits for that, and puts what it found on the ballot. */
 gw_status gwi_device_sweep_collect(gwi_plan *plan);
-/* Has the device take or reach the verdict, and act on it. */
+/* Has the device take or reach the decision, and act on it. */
 gw_status gwi_device_sweep_update(gwi_plan *plan);
 /* Brings each slice on the device to every rank, and waits for that. Collective. */
 gw_status gwi_device_publish(gwi_plan *plan);

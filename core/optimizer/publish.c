@@ -4,7 +4,7 @@
  */
 #include "core/optimizer/plan.h"
 
-#include "core/optimizer/resident.h"
+#include "core/optimizer/device/state.h"
 
 typedef struct {
     gwi_collective collective;
@@ -20,7 +20,7 @@ static void set_span(gwi_byte_run *run, const gwi_part *part, size_t first, size
 /* Every rank has a sparse gradient's indices, so only the rows' values travel. */
 static bool next_row(gwi_byte_run *run, const gwi_part *part) {
     const size_t width = part->job.width;
-    const gwi_interval slice = gwi_cut_slice(&part->trained->cut, run->rank);
+    const gwi_interval slice = gwi_shard_of(&part->trained->shards, run->rank);
     const size_t row = run->position ? run->position : gwi_part_rows(part, run->rank).begin;
     if (row == part->rows.count || (size_t)part->rows.indices[row] * width >= slice.end)
         return false;
@@ -30,7 +30,7 @@ static bool next_row(gwi_byte_run *run, const gwi_part *part) {
 }
 
 static bool next_slice(gwi_byte_run *run, const gwi_part *part) {
-    const gwi_interval slice = gwi_cut_slice(&part->trained->cut, run->rank);
+    const gwi_interval slice = gwi_shard_of(&part->trained->shards, run->rank);
     if (run->position || slice.begin == slice.end)
         return false;
     set_span(run, part, slice.begin, slice.end - slice.begin);
@@ -104,12 +104,11 @@ static gw_status run_on_device(gwi_collective *collective) {
     const gwi_plan device_side = {.parts = plan->device_parts, .count = plan->device_count};
     for (int rank = 0; rank < group->size; rank++)
         plan->runs[rank] = gwi_byte_run_open(next_span, &device_side, rank);
-    gwi_carrier *carrier;
-    GWI_TRY(gwi_carrier_of(group, resident->device, &carrier));
-    GWI_TRY(gwi_device_order(resident->device, plan->flow, gwi_carrier_flow(carrier)));
-    GWI_TRY(
-        gwi_runs_all_gather(carrier, group, resident->device, plan->runs, &resident->publishing));
-    return gwi_carrier_finish(carrier);
+    gwi_device_comm *comm;
+    GWI_TRY(gwi_comm_of(group, resident->device, &comm));
+    GWI_TRY(gwi_device_order(resident->device, plan->stream, gwi_comm_stream(comm)));
+    GWI_TRY(gwi_runs_all_gather(comm, group, resident->device, plan->runs, &resident->publishing));
+    return gwi_comm_finish(comm);
 }
 
 static gw_status submit(gwi_plan *plan, const gwi_algorithm *algorithm, const char *name) {

@@ -1,10 +1,10 @@
 /* What the caller sees of the last step, and of the next loss scale. */
-#include "core/optimizer/resident.h"
+#include "core/optimizer/device/state.h"
 
 static gw_status show(gw_tensor *scalar, double loss_scale) {
     const float value = (float)loss_scale;
     if (scalar->device)
-        return gwi_device_upload(scalar->device, gwi_default_flow(scalar->device), scalar->data,
+        return gwi_device_upload(scalar->device, gwi_default_stream(scalar->device), scalar->data,
                                  &value, sizeof value);
     *(float *)scalar->data = value;
     return GW_OK;
@@ -22,10 +22,9 @@ static gw_status make_loss_scale(gw_optimizer *optimizer) {
     GWI_TRY(gwi_resident_open(optimizer));
     GWI_TRY(gwi_resident_settle(optimizer));
     gw_tensor *made;
-    GWI_TRY(gwi_tensor_create_on(optimizer->list->device, GW_DENSE, GW_FLOAT32, 0, NULL, &made));
+    GWI_TRY(gwi_tensor_create(optimizer->list->device, GW_DENSE, GW_FLOAT32, 0, NULL, &made));
     made->read_only = true;
-    return gwi_tensor_keep_if_ok(show(made, optimizer->scaler.loss_scale), made,
-                                 &optimizer->loss_scale);
+    return GWI_KEEP_IF_OK(show(made, optimizer->scaler.loss_scale), made, &optimizer->loss_scale);
 }
 
 gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_scale) {
@@ -39,9 +38,9 @@ gw_status gwi_optimizer_report(gw_optimizer *optimizer, gw_step_report *report) 
     if (optimizer->resident)
         GWI_TRY(gwi_resident_await(optimizer, optimizer->resident->done));
     GWI_TRY(gwi_resident_settle(optimizer));
-    *report = (gw_step_report){.skipped = optimizer->verdict.skipped,
+    *report = (gw_step_report){.skipped = optimizer->decision.skipped,
                                .non_finite = optimizer->non_finite,
-                               .gradient_norm = optimizer->verdict.norm,
+                               .gradient_norm = optimizer->decision.norm,
                                .loss_scale = optimizer->scaler.loss_scale,
                                .steps_since_growth = optimizer->scaler.steps_since_growth,
                                .skips_in_a_row = optimizer->scaler.skips_in_a_row};

@@ -1,6 +1,6 @@
 /* What each update rule takes, what state it keeps, and the numbers that it gives the kernel. */
-#ifndef GWI_RULE_H
-#define GWI_RULE_H
+#ifndef GWI_OPTIMIZER_RULE_H
+#define GWI_OPTIMIZER_RULE_H
 
 #include "kernels/kernels.h"
 

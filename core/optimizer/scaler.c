@@ -55,15 +55,16 @@ gw_status gwi_optimizer_check_options(const gw_optimizer_options *options) {
 
 /* Not inlined, so that no arithmetic moves across a change of floating-point mode. */
 __attribute__((noinline)) static void judge(gwi_scaler *scaler, const gw_optimizer_options *options,
-                                            const gwi_exact_sum *squares, gwi_verdict *verdict) {
-    *verdict = gwi_verdict_reach(scaler, options, squares);
+                                            const gwi_exact_sum *squares,
+                                            gwi_step_decision *decision) {
+    *decision = gwi_decide_step(scaler, options, squares);
 }
 
-gwi_verdict gwi_scaler_judge(gwi_scaler *scaler, const gw_optimizer_options *options,
-                             const gwi_exact_sum *squares) {
-    gwi_verdict verdict;
+gwi_step_decision gwi_scaler_judge(gwi_scaler *scaler, const gw_optimizer_options *options,
+                                   const gwi_exact_sum *squares) {
+    gwi_step_decision decision;
     const gwi_float_mode caller = gwi_float_mode_enter();
-    judge(scaler, options, squares, &verdict);
+    judge(scaler, options, squares, &decision);
     gwi_float_mode_leave(caller);
-    return verdict;
+    return decision;
 }

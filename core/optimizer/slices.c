@@ -1,7 +1,7 @@
 #include "core/optimizer/slices.h"
 
-#include "core/offload/offload.h"
-#include "core/optimizer/resident.h"
+#include "core/optimizer/device/state.h"
+#include "core/optimizer/offload/offload.h"
 
 int gwi_optimizer_group_of(const gw_optimizer *optimizer, int32_t index) {
     return index < optimizer->trained_count && optimizer->trained[index].member
@@ -45,9 +45,9 @@ static gw_status refresh_masters(gw_optimizer *optimizer, int32_t index) {
     const size_t elements = trained->slice.end - trained->slice.begin;
     const gwi_device *device = trained->device;
     if (device) {
-        const gwi_flow flow = gwi_default_flow(device);
-        GWI_TRY(device->ops->step->refresh(flow, dtype, weights, trained->master, elements));
-        return gwi_device_drain(device, flow, NULL, device->timeout);
+        const gwi_stream stream = gwi_default_stream(device);
+        GWI_TRY(device->ops->step->refresh(stream, dtype, weights, trained->master, elements));
+        return gwi_device_drain(device, stream, device->deadline);
     }
     const gwi_update_job job = {.formula = GWI_REFRESH,
                                 .dtype = dtype,
@@ -57,7 +57,7 @@ static gw_status refresh_masters(gw_optimizer *optimizer, int32_t index) {
                                 .master = trained->master,
                                 .width = 1};
     if (gwi_is_offloaded(optimizer, index))
-        return gwi_offload_refresh(optimizer, gwi_default_flow(parameter->tensor->device), &job,
+        return gwi_offload_refresh(optimizer, gwi_default_stream(parameter->tensor->device), &job,
                                    elements);
     optimizer->list->group->context->kernels->update(&job, 0, elements);
     return GW_OK;

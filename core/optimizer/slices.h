@@ -2,8 +2,8 @@
  * What an optimizer holds on this rank, for saving and restoring it. Also see optimizer.h for
  * `group_count`, `scaler`, and the functions that get and set rules and step counts.
  */
-#ifndef GWI_SLICES_H
-#define GWI_SLICES_H
+#ifndef GWI_OPTIMIZER_SLICES_H
+#define GWI_OPTIMIZER_SLICES_H
 
 #include "core/optimizer/optimizer.h"
 

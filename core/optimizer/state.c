@@ -55,10 +55,10 @@ static gw_status allocate_state(const roster *members, const gwi_device *device,
         plane = gwi_round_up(plane, GWI_PAGE) + (device ? 0 : 17 * (size_t)GWI_CACHE_LINE);
     const size_t bytes = (size_t)gwi_formula_slots(members->group->formula) * plane + masters;
     if (device) {
-        GWI_TRY(gwi_device_storage(device, device->own_flow, bytes, purpose, storage));
-        GWI_TRY(device->ops->zero(device->own_flow, (*storage)->data, bytes));
+        GWI_TRY(gwi_device_storage(device, device->own_stream, bytes, purpose, storage));
+        GWI_TRY(device->ops->zero(device->own_stream, (*storage)->data, bytes));
     } else {
-        GWI_TRY(gwi_storage_create(NULL, bytes, purpose, storage));
+        GWI_TRY(gwi_storage_create(bytes, purpose, storage));
     }
     return lay_out(members, device, (*storage)->data, plane, &(size_t){0}, &(size_t){0});
 }
@@ -82,8 +82,8 @@ static gw_status start_sums(const roster *members, int32_t index) {
             memcpy(sums + i * size, value, size);
         return GW_OK;
     }
-    GWI_TRY(gwi_device_upload(device, device->own_flow, sums, value, size));
-    return device->ops->gather(device->own_flow,
+    GWI_TRY(gwi_device_upload(device, device->own_stream, sums, value, size));
+    return device->ops->gather(device->own_stream,
                                &(gwi_gather_job){size, 1, &(int64_t){(int64_t)count - 1},
                                                  &(int64_t){0}, sums, sums + size});
 }
@@ -98,6 +98,6 @@ gw_status gwi_state_create(gw_optimizer *optimizer, gwi_rule_group *group, int32
     for (int32_t position = 0; position < count && status == GW_OK; position++)
         status = start_sums(&members, gwi_index_at(indices, position));
     if (device)
-        GWI_TRY(gwi_device_drain(device, device->own_flow, NULL, device->timeout));
+        GWI_TRY(gwi_device_drain(device, device->own_stream, device->deadline));
     return status;
 }

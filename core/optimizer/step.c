@@ -2,9 +2,9 @@
 #include "core/optimizer/plan.h"
 
 #include "core/base/trace.h"
-#include "core/offload/offload.h"
-#include "core/optimizer/resident.h"
-#include "core/request.h"
+#include "core/optimizer/device/state.h"
+#include "core/optimizer/offload/offload.h"
+#include "core/runtime/request.h"
 
 static bool has_other_stages(const gw_optimizer *optimizer) {
     return optimizer->options.stages && optimizer->options.stages->size > 1;
@@ -21,7 +21,7 @@ static bool measures(const gw_optimizer *optimizer) {
            optimizer->scaler.loss_scale != 1 || has_other_stages(optimizer);
 }
 
-/* Whether nothing on the host and no other rank needs the verdict. */
+/* Whether nothing on the host and no other rank needs the decision. */
 static bool concerns_device_alone(const gwi_plan *plan) {
     const gw_optimizer *optimizer = plan->optimizer;
     const bool all_decide_alike =
@@ -95,24 +95,24 @@ static gw_status apply(gwi_plan *plan, double factor) {
 
 static gw_status conclude_on_host(gwi_plan *plan, bool measuring) {
     gw_optimizer *optimizer = plan->optimizer;
-    optimizer->verdict = gwi_scaler_judge(&optimizer->scaler, &optimizer->options,
-                                          measuring ? &plan->ballot.squares : NULL);
+    optimizer->decision = gwi_scaler_judge(&optimizer->scaler, &optimizer->options,
+                                           measuring ? &plan->ballot.squares : NULL);
     optimizer->non_finite = plan->ballot.non_finite;
-    gwi_count(&plan->group->context->skipped_steps, optimizer->verdict.skipped);
+    gwi_count(&plan->group->context->skipped_steps, optimizer->decision.skipped);
     if (optimizer->loss_scale && !optimizer->loss_scale->device)
         *(float *)optimizer->loss_scale->data = (float)optimizer->scaler.loss_scale;
     const gw_status queued = optimizer->resident ? gwi_device_sweep_update(plan) : GW_OK;
     /* The other ranks have decided, and must not go on as if this one had followed. */
     if (queued != GW_OK)
         return gwi_group_fail(plan->group, queued);
-    return optimizer->verdict.skipped ? check_skips(optimizer)
-                                      : apply(plan, optimizer->verdict.factor);
+    return optimizer->decision.skipped ? check_skips(optimizer)
+                                       : apply(plan, optimizer->decision.factor);
 }
 
-static gw_status step(gw_optimizer *optimizer, gwi_flow flow, gw_request **request,
+static gw_status step(gw_optimizer *optimizer, gwi_stream stream, gw_request **request,
                       bool *may_have_diverged) {
     gwi_plan plan;
-    gw_status status = gwi_plan_make(optimizer, flow, &plan);
+    gw_status status = gwi_plan_make(optimizer, stream, &plan);
     if (status == GW_OK && !optimizer->list->committed && !has_other_stages(optimizer))
         status = GWI_FAIL(GW_ERROR_STATE,
                           "the optimizer's list has no parameters, so a step would train nothing");
@@ -126,16 +126,17 @@ static gw_status step(gw_optimizer *optimizer, gwi_flow flow, gw_request **reque
     if (!plan.device_decides)
         return conclude_on_host(&plan, measuring);
     GWI_TRY(gwi_device_sweep_update(&plan));
-    return gwi_resident_watch_skips(optimizer, flow, may_have_diverged);
+    return gwi_resident_watch_skips(optimizer, stream, may_have_diverged);
 }
 
 /* With no stream the caller could order nothing behind the step, so then it is waited for. */
 static gw_status step_in_stream(gw_optimizer *optimizer, gw_stream stream, gw_request **request) {
     const gwi_resident *resident = optimizer->resident;
-    const gwi_flow flow = gwi_device_flow(resident->device, stream == GW_STREAM_NONE ? 0 : stream);
+    const gwi_stream on_device =
+        gwi_device_stream(resident->device, stream == GW_STREAM_NONE ? 0 : stream);
     bool may_have_diverged = false;
-    const gw_status status = step(optimizer, flow, request, &may_have_diverged);
-    GWI_TRY(gwi_resident_leave(optimizer, flow));
+    const gw_status status = step(optimizer, on_device, request, &may_have_diverged);
+    GWI_TRY(gwi_resident_leave(optimizer, on_device));
     GWI_TRY(status);
     if (stream == GW_STREAM_NONE)
         GWI_TRY(gwi_resident_await(optimizer, resident->done));
@@ -150,7 +151,7 @@ static const char *remark_on(const gw_optimizer *optimizer, gw_status status) {
         return gwi_error_message();
     if (optimizer->resident && optimizer->resident->ahead)
         return "queued";
-    return optimizer->verdict.skipped ? "skipped" : NULL;
+    return optimizer->decision.skipped ? "skipped" : NULL;
 }
 
 gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_request **request) {
@@ -158,7 +159,7 @@ gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_reque
     gw_request *done = NULL, **wanted = request ? &done : NULL;
     const double since = optimizer->list->group->context->tracing ? gwi_now() : 0;
     const gw_status status = optimizer->resident ? step_in_stream(optimizer, stream, wanted)
-                                                 : step(optimizer, (gwi_flow){0}, wanted, NULL);
+                                                 : step(optimizer, (gwi_stream){0}, wanted, NULL);
     if (since != 0)
         gwi_trace_span(gwi_trace_thread_row(), "step", since, remark_on(optimizer, status));
     if (status == GW_OK && request)

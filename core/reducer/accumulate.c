@@ -29,19 +29,20 @@ void gwi_accumulate_on_host(const gw_context *context, const gwi_accumulation *j
                        .master = job->master,
                        .width = 1},
                       job->elements};
-    gwi_pool_run(context->pool, gwi_divide_up(job->elements, TASK_ELEMENTS), run_task, &pass);
+    gwi_thread_pool_run(context->pool, gwi_divide_up(job->elements, TASK_ELEMENTS), run_task,
+                        &pass);
 }
 
-gw_status gwi_accumulate_on_device(const gwi_device *device, gwi_flow flow,
+gw_status gwi_accumulate_on_device(const gwi_device *device, gwi_stream stream,
                                    const gwi_accumulation *job) {
     const gwi_device_ops *ops = device->ops;
     const gwi_transfer_span add = {job->term, job->master, job->elements},
                             round = {job->master, job->sum, job->elements};
     if (!job->elements)
         return GW_OK;
-    GWI_TRY(ops->step->refresh(flow, job->dtype, job->sum, job->master, job->elements));
-    GWI_TRY(ops->convert(flow, &(gwi_convert_job){job->dtype, GW_FLOAT32, 1, true, 1, &add}));
-    return ops->convert(flow, &(gwi_convert_job){GW_FLOAT32, job->dtype, 1, false, 1, &round});
+    GWI_TRY(ops->step->refresh(stream, job->dtype, job->sum, job->master, job->elements));
+    GWI_TRY(ops->convert(stream, &(gwi_convert_job){job->dtype, GW_FLOAT32, 1, true, 1, &add}));
+    return ops->convert(stream, &(gwi_convert_job){GW_FLOAT32, job->dtype, 1, false, 1, &round});
 }
 
 static gw_status require_like(const gw_tensor *sum, const gw_tensor *other, gw_dtype dtype,
@@ -71,9 +72,10 @@ gw_status gwi_tensor_accumulate(const gw_context *context, const gw_tensor *term
         gwi_accumulate_on_host(context, &job);
         return GW_OK;
     }
-    const gwi_flow flow = gwi_device_flow(device, stream);
-    GWI_TRY(gwi_accumulate_on_device(device, flow, &job));
+    const gwi_stream on_device = gwi_device_stream(device, stream);
+    GWI_TRY(gwi_accumulate_on_device(device, on_device, &job));
     /* With no stream the caller could order nothing behind the sum. */
-    return stream == GW_STREAM_NONE ? gwi_device_drain(device, flow, NULL, context->timeout)
-                                    : GW_OK;
+    return stream == GW_STREAM_NONE
+               ? gwi_device_drain(device, on_device, gwi_within(context->timeout))
+               : GW_OK;
 }

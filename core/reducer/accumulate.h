@@ -1,9 +1,9 @@
 /* Sums of 16-bit gradients, kept in float32 behind their rounded copy. */
-#ifndef GWI_ACCUMULATE_H
-#define GWI_ACCUMULATE_H
+#ifndef GWI_REDUCER_ACCUMULATE_H
+#define GWI_REDUCER_ACCUMULATE_H
 
-#include "core/context.h"
 #include "core/device/device.h"
+#include "core/runtime/context.h"
 
 /* Where `master` does not round to `sum`, the caller has overwritten that, and it wins. */
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
 } gwi_accumulation;
 
 void gwi_accumulate_on_host(const gw_context *context, const gwi_accumulation *job);
-gw_status gwi_accumulate_on_device(const gwi_device *device, gwi_flow flow,
+gw_status gwi_accumulate_on_device(const gwi_device *device, gwi_stream stream,
                                    const gwi_accumulation *job);
 
 gw_status gwi_tensor_accumulate(const gw_context *context, const gw_tensor *term, gw_tensor *sum,

@@ -135,11 +135,11 @@ gwi_work *gwi_bucket_prepare(gwi_bucket *bucket) {
             &bucket->reducer->list->items[slot - bucket->reducer->slots];
         /* A tied gradient is summed over its stages next, which takes all of it. */
         slot->sharded = parameter->sharders && !parameter->holders;
-        slot->cut = parameter->cut;
+        slot->shards = parameter->shards;
     }
     if (bucket->device) {
         const gw_status status =
-            bucket->device->ops->record(bucket->reducer->on_device->flow, bucket->packed);
+            bucket->device->ops->record(bucket->reducer->on_device->stream, bucket->packed);
         if (status != GW_OK)
             (void)gwi_group_fail(bucket->reducer->group, status);
     }

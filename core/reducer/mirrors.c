@@ -15,7 +15,7 @@ static gwi_interval wanted_range(const gw_parameters *list, int index) {
         parameter->gradient_layout != GW_DENSE)
         return (gwi_interval){0};
     const gwi_interval range = parameter->sharders
-                                   ? gwi_cut_slice(&parameter->cut, list->group->rank)
+                                   ? gwi_shard_of(&parameter->shards, list->group->rank)
                                    : (gwi_interval){0, parameter->tensor->elements};
     return bytes_of(parameter, range) < SMALLEST_BYTES ? (gwi_interval){0} : range;
 }
@@ -25,8 +25,9 @@ static size_t fingerprint_bytes(const gw_reducer *reducer) {
 }
 
 static gw_status drain(const gw_reducer *reducer, gw_group *group) {
-    return gwi_device_drain(reducer->on_device->device, reducer->on_device->mirrors.flow, group,
-                            reducer->list->group->context->timeout);
+    return gwi_device_drain(reducer->on_device->device, reducer->on_device->mirrors.stream,
+                            group ? gwi_group_deadline(group)
+                                  : gwi_within(reducer->list->group->context->timeout));
 }
 
 /* Memory that the device may yet write to is never freed. */
@@ -46,10 +47,10 @@ static gw_status allocate(gw_reducer *reducer, size_t bytes) {
     static const char purpose[] = "offloaded gradients";
     const gwi_device *device = reducer->on_device->device;
     gwi_mirrors *self = &reducer->on_device->mirrors;
-    if (!self->has_flow)
-        GWI_TRY(device->ops->stream_create(device->index, &self->flow));
-    self->has_flow = true;
-    GWI_TRY(gwi_device_block_grow(&self->fingerprints, device, self->flow,
+    if (!self->has_stream)
+        GWI_TRY(device->ops->stream_create(device->index, &self->stream));
+    self->has_stream = true;
+    GWI_TRY(gwi_device_block_grow(&self->fingerprints, device, self->stream,
                                   fingerprint_bytes(reducer), 0, purpose));
     return device->ops->allocate_pinned(device->index, fingerprint_bytes(reducer) + bytes, purpose,
                                         (void **)&self->pinned);
@@ -92,8 +93,8 @@ gw_status gwi_mirrors_fill(const gwi_bucket *bucket) {
         const size_t element = gwi_dtype_size(bucket->dtype),
                      bytes = (mirror->range.end - mirror->range.begin) * element;
         const char *source = slot->own->data + mirror->range.begin * element;
-        GWI_TRY(ops->copy(self->flow, mirror->data, source, bytes));
-        GWI_TRY(ops->fingerprint(self->flow, source, bytes,
+        GWI_TRY(ops->copy(self->stream, mirror->data, source, bytes));
+        GWI_TRY(ops->fingerprint(self->stream, source, bytes,
                                  (uint64_t *)self->fingerprints.data + (slot - reducer->slots)));
     }
     return GW_OK;
@@ -103,8 +104,8 @@ gw_status gwi_mirrors_settle(gw_reducer *reducer) {
     const gwi_mirrors *self = &reducer->on_device->mirrors;
     const gwi_device_ops *ops = reducer->on_device->device->ops;
     GWI_TRY(
-        ops->copy(self->flow, self->pinned, self->fingerprints.data, fingerprint_bytes(reducer)));
-    GWI_TRY(ops->zero(self->flow, self->fingerprints.data, fingerprint_bytes(reducer)));
+        ops->copy(self->stream, self->pinned, self->fingerprints.data, fingerprint_bytes(reducer)));
+    GWI_TRY(ops->zero(self->stream, self->fingerprints.data, fingerprint_bytes(reducer)));
     return drain(reducer, reducer->group);
 }
 
@@ -112,8 +113,8 @@ void gwi_mirrors_free(gw_reducer *reducer) {
     const gwi_device *device = reducer->on_device->device;
     gwi_mirrors *self = &reducer->on_device->mirrors;
     drop_all(reducer);
-    if (!self->has_flow)
+    if (!self->has_stream)
         return;
-    gwi_device_block_free(&self->fingerprints, device, self->flow);
-    device->ops->stream_destroy(self->flow);
+    gwi_device_block_free(&self->fingerprints, device, self->stream);
+    device->ops->stream_destroy(self->stream);
 }

@@ -8,20 +8,20 @@ gw_status gwi_on_device_create(gw_reducer *reducer, size_t arena_bytes) {
     if (!self)
         return GW_ERROR_MEMORY;
     const gwi_device *device = self->device = reducer->list->device;
-    const gwi_flow flow = gwi_device_flow(device, GW_STREAM_NONE);
+    const gwi_stream stream = gwi_device_stream(device, GW_STREAM_NONE);
     for (gwi_bucket *bucket = reducer->buckets; bucket < reducer->buckets + reducer->bucket_count;
          bucket++)
         if (bucket->device)
             GWI_TRY(device->ops->event_create(device->index, &bucket->packed));
-    GWI_TRY(gwi_device_storage(device, flow, arena_bytes, "gradient buckets", &self->arena));
-    GWI_TRY(device->ops->zero(flow, self->arena->data, arena_bytes));
-    GWI_TRY(gwi_device_mark(device, flow, &self->tail));
-    return gwi_device_await(device, self->tail, NULL, reducer->list->group->context->timeout);
+    GWI_TRY(gwi_device_storage(device, stream, arena_bytes, "gradient buckets", &self->arena));
+    GWI_TRY(device->ops->zero(stream, self->arena->data, arena_bytes));
+    GWI_TRY(gwi_device_mark(device, stream, &self->tail));
+    return gwi_device_await(device, self->tail, gwi_within(reducer->list->group->context->timeout));
 }
 
 /* The library's memory is freed in the default stream, which must not overtake the packing. */
 static gw_status hold_back_frees(const gwi_on_device *self) {
-    return self->device->ops->wait(gwi_default_flow(self->device), self->tail);
+    return self->device->ops->wait(gwi_default_stream(self->device), self->tail);
 }
 
 void gwi_on_device_free(gw_reducer *reducer) {
@@ -35,8 +35,9 @@ void gwi_on_device_free(gw_reducer *reducer) {
         device->ops->event_destroy(self->tail);
     }
     for (int i = 0; i < reducer->count; i++) {
-        gwi_device_block_free(&reducer->slots[i].device_indices, device, gwi_default_flow(device));
-        gwi_device_block_free(&reducer->slots[i].device_values, device, gwi_default_flow(device));
+        gwi_device_block_free(&reducer->slots[i].device_indices, device,
+                              gwi_default_stream(device));
+        gwi_device_block_free(&reducer->slots[i].device_values, device, gwi_default_stream(device));
     }
     for (int i = 0; i < reducer->bucket_count; i++)
         if (reducer->buckets[i].packed)
@@ -47,14 +48,14 @@ void gwi_on_device_free(gw_reducer *reducer) {
 }
 
 static gw_status await_packing(gw_reducer *reducer) {
-    return gwi_device_await(reducer->on_device->device, reducer->on_device->tail, reducer->group,
-                            reducer->group->context->timeout);
+    return gwi_device_await(reducer->on_device->device, reducer->on_device->tail,
+                            gwi_group_deadline(reducer->group));
 }
 
 /* The last step may still be reading the buckets, and the default stream is behind every step. */
 static gw_status follow_last_step(const gwi_on_device *self) {
     GWI_TRY(hold_back_frees(self));
-    return self->device->ops->record(gwi_default_flow(self->device), self->tail);
+    return self->device->ops->record(gwi_default_stream(self->device), self->tail);
 }
 
 gw_status gwi_on_device_enter(gw_reducer *reducer, gw_stream stream) {
@@ -63,9 +64,9 @@ gw_status gwi_on_device_enter(gw_reducer *reducer, gw_stream stream) {
         GWI_TRY(gwi_mirrors_arrange(reducer));
         GWI_TRY(follow_last_step(self));
     }
-    self->flow = gwi_device_flow(self->device, stream);
+    self->stream = gwi_device_stream(self->device, stream);
     return stream == GW_STREAM_NONE ? await_packing(reducer)
-                                    : self->device->ops->wait(self->flow, self->tail);
+                                    : self->device->ops->wait(self->stream, self->tail);
 }
 
 /* One call's gradients. */
@@ -98,16 +99,16 @@ static gw_status make_room(const giving *call) {
             continue;
         const char *name = call->reducer->list->items[slot - call->reducer->slots].name;
         if (!slot->master && gwi_slot_sums_in_float32(slot, call->gradients[position]))
-            GWI_TRY(gwi_device_storage(self->device, self->flow,
+            GWI_TRY(gwi_device_storage(self->device, self->stream,
                                        slot->own->elements * sizeof(float), name, &slot->master));
         if (slot->bucket->layout == GW_DENSE)
             continue;
         const size_t rows = slot->rows + call->gradients[position]->rows.count,
                      bytes = gwi_slot_row_bytes(slot);
-        GWI_TRY(gwi_device_block_grow(&slot->device_indices, self->device, self->flow,
+        GWI_TRY(gwi_device_block_grow(&slot->device_indices, self->device, self->stream,
                                       rows * sizeof(int64_t), slot->rows * sizeof(int64_t), name));
-        GWI_TRY(gwi_device_block_grow(&slot->device_values, self->device, self->flow, rows * bytes,
-                                      slot->rows * bytes, name));
+        GWI_TRY(gwi_device_block_grow(&slot->device_values, self->device, self->stream,
+                                      rows * bytes, slot->rows * bytes, name));
     }
     return GW_OK;
 }
@@ -128,16 +129,16 @@ static gw_status add_in_float32(const gwi_on_device *self, gwi_slot *slot,
                                 const gw_tensor *gradient) {
     const gwi_accumulation job = gwi_slot_accumulation(slot, gradient);
     if (!slot->has_master)
-        GWI_TRY(self->device->ops->zero(self->flow, job.master, job.elements * sizeof(float)));
+        GWI_TRY(self->device->ops->zero(self->stream, job.master, job.elements * sizeof(float)));
     slot->has_master = true;
-    return gwi_accumulate_on_device(self->device, self->flow, &job);
+    return gwi_accumulate_on_device(self->device, self->stream, &job);
 }
 
 static gw_status pack(const giving *call) {
     gwi_on_device *self = call->reducer->on_device;
     gwi_batch copies, sums;
-    gwi_batch_start(&copies, self->device, self->flow);
-    gwi_batch_start(&sums, self->device, self->flow);
+    gwi_batch_start(&copies, self->device, self->stream);
+    gwi_batch_start(&sums, self->device, self->stream);
     bool may_be_freed = false;
     for (int32_t position = 0; position < call->count; position++) {
         gwi_slot *slot = slot_at(call, position);
@@ -157,7 +158,7 @@ static gw_status pack(const giving *call) {
     }
     GWI_TRY(gwi_batch_finish(&copies));
     GWI_TRY(gwi_batch_finish(&sums));
-    GWI_TRY(self->device->ops->record(self->flow, self->tail));
+    GWI_TRY(self->device->ops->record(self->stream, self->tail));
     /* A submitted gradient is held until the window ends, but any other may be released next. */
     return may_be_freed && !call->final ? hold_back_frees(self) : GW_OK;
 }
@@ -170,7 +171,7 @@ gw_status gwi_on_device_take(gw_reducer *reducer, int32_t count, const int32_t *
     gw_status status = make_room(&call);
     if (status != GW_OK) {
         /* The rows of earlier calls may be on their way to larger blocks. */
-        (void)self->device->ops->record(self->flow, self->tail);
+        (void)self->device->ops->record(self->stream, self->tail);
         return status;
     }
     status = pack(&call);

@@ -1,26 +1,26 @@
 /*
  * The part of a reducer that lies on its list's GPU. Gradients are packed in the caller's stream,
- * and a bucket is reduced in the carrier's, behind an event, while the backward pass goes on.
+ * and a bucket is reduced in the comm's, behind an event, while the backward pass goes on.
  */
-#ifndef GWI_ON_DEVICE_H
-#define GWI_ON_DEVICE_H
+#ifndef GWI_REDUCER_ON_DEVICE_H
+#define GWI_REDUCER_ON_DEVICE_H
 
-#include "core/reducer/device_runs.h"
+#include "core/collective/device/coalesced.h"
 #include "core/reducer/reducer.h"
 
 /* Averages that an offloaded step will need go down to the host as their buckets finish. */
 typedef struct {
     char *pinned; /* a fingerprint for each slot, then the gradients; null if none are wanted */
     gwi_device_block fingerprints;
-    gwi_flow flow;
-    bool has_flow;
+    gwi_stream stream;
+    bool has_stream;
 } gwi_mirrors;
 
 typedef struct gwi_on_device {
     const gwi_device *device;
     gwi_storage *arena;
-    gwi_flow flow;   /* of the call that is being made */
-    gwi_event *tail; /* behind all packing so far, in whichever streams */
+    gwi_stream stream; /* of the call that is being made */
+    gwi_event *tail;   /* behind all packing so far, in whichever streams */
     gwi_run_scratch scratch;
     gwi_mirrors mirrors;
 } gwi_on_device;

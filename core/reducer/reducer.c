@@ -2,6 +2,7 @@
 #include "core/reducer/on_device.h"
 
 #include "core/base/hash.h"
+#include "core/membership/membership.h"
 
 #include <inttypes.h>
 
@@ -115,8 +116,8 @@ static gw_status make_own(gwi_slot *slot, const gw_tensor *weights) {
     if (!slot->bucket)
         return GW_OK;
     if (slot->bucket->layout == GW_SPARSE)
-        return gwi_tensor_create_on(weights->device, GW_SPARSE, weights->dtype, weights->dimensions,
-                                    weights->shape, &slot->own);
+        return gwi_tensor_create(weights->device, GW_SPARSE, weights->dtype, weights->dimensions,
+                                 weights->shape, &slot->own);
     gwi_storage *arena = gwi_bucket_arena(slot->bucket);
     return gwi_tensor_view_like(weights, weights->dtype, arena->data + slot->offset, arena,
                                 &slot->own);
@@ -137,8 +138,10 @@ static gw_status lay_out(gw_reducer *reducer, selection chosen) {
     size_t host_bytes = 0, device_bytes = 0;
     order_buckets(reducer, chosen, &host_bytes, &device_bytes);
     const gw_group *group = reducer->list->group;
-    GWI_TRY(gwi_storage_create(group->shares_memory && group->size > 1 ? group->context : NULL,
-                               host_bytes, "gradient buckets", &reducer->arena));
+    GWI_TRY(group->shares_memory && group->size > 1
+                ? gwi_storage_create_shared(group->context, host_bytes, "gradient buckets",
+                                            &reducer->arena)
+                : gwi_storage_create(host_bytes, "gradient buckets", &reducer->arena));
     if (reducer->list->device)
         GWI_TRY(gwi_on_device_create(reducer, device_bytes));
     for (int i = 0; i < reducer->count; i++)

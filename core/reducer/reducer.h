@@ -4,14 +4,14 @@
  * fixed order, in a group of their own, so neither the order in which gradients arrive nor the
  * caller's own collectives can put ranks out of step.
  */
-#ifndef GWI_REDUCER_H
-#define GWI_REDUCER_H
+#ifndef GWI_REDUCER_REDUCER_H
+#define GWI_REDUCER_REDUCER_H
 
 #include "core/collective/collective.h"
+#include "core/collective/iovec.h"
 #include "core/device/block.h"
-#include "core/parameters.h"
+#include "core/parameters/parameters.h"
 #include "core/reducer/accumulate.h"
-#include "core/reducer/byte_run.h"
 
 extern const gwi_kind gwi_reducer_kind;
 
@@ -35,7 +35,7 @@ typedef struct gwi_slot {
     bool used;       /* by any rank, in the window being or last reduced */
     bool sharded;    /* on all ranks, in that window */
     bool chained;    /* its slices went through a chain of hosts, in that window */
-    gwi_cut cut;
+    gwi_shard_spec shards;
     uint64_t call; /* the last that named it, to catch a repeated index */
 } gwi_slot;
 

@@ -1,7 +1,7 @@
 /* The reduce-scatter of a bucket's sharded gradients, for ranks that cannot read each other's. */
 #include "core/reducer/reducer.h"
 
-#include "core/collective/chain.h"
+#include "core/collective/host/chain.h"
 
 /* A gradient that fills a chunk may go through a chain of hosts. The rest share frames. */
 static gw_status chain_large_gradients(const gwi_bucket *bucket, double scale) {
@@ -10,12 +10,12 @@ static gw_status chain_large_gradients(const gwi_bucket *bucket, double scale) {
         slot->chained = false;
         if (!slot->used || !slot->sharded || !slot->own->elements)
             continue;
-        const size_t begin = gwi_cut_slice(&slot->cut, group->rank).begin;
+        const size_t begin = gwi_shard_of(&slot->shards, group->rank).begin;
         gwi_chain chain = {.group = group,
                            .arithmetic = {bucket->dtype, GW_SUM, scale},
                            .input = slot->own->data,
                            .output = slot->own->data + begin * gwi_dtype_size(bucket->dtype),
-                           .cut = &slot->cut};
+                           .shards = &slot->shards};
         slot->chained = gwi_chain_plan(&chain) && chain.count >= chain.chunk;
         if (slot->chained)
             GWI_TRY(gwi_chain_reduce(&chain));
@@ -30,7 +30,7 @@ static bool next_slice(gwi_byte_run *run) {
         slot = slot->next;
     if (!slot)
         return false;
-    const gwi_interval slice = gwi_cut_slice(&slot->cut, run->rank);
+    const gwi_interval slice = gwi_shard_of(&slot->shards, run->rank);
     const size_t element = gwi_dtype_size(slot->own->dtype);
     run->data = slot->own->data + slice.begin * element;
     run->bytes = (slice.end - slice.begin) * element;

@@ -57,8 +57,8 @@ static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *grad
     GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
     GWI_TRY(gwi_claims_check(reducer, index, gradient, final));
     if (!gradient->device && !slot->master && gwi_slot_sums_in_float32(slot, gradient))
-        GWI_TRY(gwi_storage_create(NULL, gradient->elements * sizeof(float), parameter->name,
-                                   &slot->master));
+        GWI_TRY(
+            gwi_storage_create(gradient->elements * sizeof(float), parameter->name, &slot->master));
     if (gradient->layout == GW_DENSE)
         return final && gradient->read_only
                    ? GWI_FAIL(
@@ -157,7 +157,7 @@ static void publish(gw_reducer *reducer) {
         gwi_parameter_set_gradient(parameter,
                                    slot->submitted && !slot->sharded ? slot->submitted : slot->own);
         if (slot->sharded)
-            parameter->extent = slot->bucket->direct ? GWI_UNSUMMED : GWI_SLICED;
+            parameter->placement = slot->bucket->direct ? GWI_UNSUMMED : GWI_SHARDED;
         parameter->gradient_scale = gwi_reducer_scale(reducer);
         parameter->mirror = slot->mirror;
     }

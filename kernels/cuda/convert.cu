@@ -89,7 +89,8 @@ __global__ void __launch_bounds__(THREADS)
         convert_pack<1>(rule, span, at);
 }
 
-template <class Rule> gw_status convert_by(gwi_flow flow, const gwi_convert_job &job, Rule rule) {
+template <class Rule>
+gw_status convert_by(gwi_stream stream, const gwi_convert_job &job, Rule rule) {
     for (size_t next = 0; next < job.count;) {
         span_table table = {};
         size_t blocks = 0;
@@ -100,7 +101,7 @@ template <class Rule> gw_status convert_by(gwi_flow flow, const gwi_convert_job 
             table.first_block[table.count++] = uint32_t(blocks);
             blocks += divide_up(job.spans[next].elements, tile_for<Rule>);
         }
-        GWI_TRY(launch(flow, convert_tiles<Rule>, blocks, THREADS, table, rule));
+        GWI_TRY(launch(stream, convert_tiles<Rule>, blocks, THREADS, table, rule));
     }
     return GW_OK;
 }
@@ -118,20 +119,20 @@ size_t size_of(gw_dtype dtype) {
 
 } // namespace
 
-gw_status convert(gwi_flow flow, const gwi_convert_job *job) {
+gw_status convert(gwi_stream stream, const gwi_convert_job *job) {
     const gw_dtype from = job->source_dtype, to = job->target_dtype;
     const bool real = gwi_dtype_is_float(from);
     if (real != gwi_dtype_is_float(to))
         return GWI_FAIL(GW_ERROR_UNSUPPORTED, "a GPU does not convert dtype %d to %d", from, to);
     if (from == to && !job->accumulate && (!real || job->scale == 1))
         return with_unsigned_type(size_of(from), [&](auto element) {
-            return convert_by(flow, *job, move_bits<decltype(element)>());
+            return convert_by(stream, *job, move_bits<decltype(element)>());
         });
     if (real)
         return with_real_type(from, [&](auto source) {
             return with_real_type(to, [&](auto target) {
                 using rule = scale_reals<decltype(source), decltype(target)>;
-                return convert_by(flow, *job,
+                return convert_by(stream, *job,
                                   rule{decltype(rule::scale)(job->scale), job->accumulate});
             });
         });
@@ -139,7 +140,8 @@ gw_status convert(gwi_flow flow, const gwi_convert_job *job) {
         return with_unsigned_type(size_of(to), [&](auto target) {
             using rule = cast_integers<decltype(source), decltype(target)>;
             return convert_by(
-                flow, *job, rule{from < GW_UINT8, from == GW_BOOL, to == GW_BOOL, job->accumulate});
+                stream, *job,
+                rule{from < GW_UINT8, from == GW_BOOL, to == GW_BOOL, job->accumulate});
         });
     });
 }

@@ -41,10 +41,10 @@ __global__ void __launch_bounds__(THREADS)
 
 } // namespace
 
-gw_status fingerprint(gwi_flow flow, const void *data, size_t bytes, uint64_t *sum) {
+gw_status fingerprint(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum) {
     const size_t blocks = striding_blocks(divide_up(bytes, ACCESS_BYTES * PACKS_PER_THREAD));
-    return launch(flow, hash_words, blocks, THREADS, static_cast<const uint16_t *>(data), bytes / 2,
-                  reinterpret_cast<unsigned long long *>(sum));
+    return launch(stream, hash_words, blocks, THREADS, static_cast<const uint16_t *>(data),
+                  bytes / 2, reinterpret_cast<unsigned long long *>(sum));
 }
 
 } // namespace gwi

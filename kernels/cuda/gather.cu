@@ -44,7 +44,7 @@ walk walk_bytes(const gwi_gather_job &job) {
 
 } // namespace
 
-gw_status gather(gwi_flow flow, const gwi_gather_job *job) {
+gw_status gather(gwi_stream stream, const gwi_gather_job *job) {
     size_t bytes = job->element_bytes;
     for (int d = 0; d < job->dimensions; d++)
         bytes *= job->shape[d];
@@ -52,7 +52,7 @@ gw_status gather(gwi_flow flow, const gwi_gather_job *job) {
         return GW_OK;
     walk path = walk_bytes(*job);
     if (path.dimensions == 1)
-        return copy(flow, job->target, job->source, bytes);
+        return copy(stream, job->target, job->source, bytes);
 
     /* The widest access that divides the run, both addresses and every stride. */
     uintptr_t all = ACCESS_BYTES | path.shape[0] | reinterpret_cast<uintptr_t>(job->source) |
@@ -63,8 +63,8 @@ gw_status gather(gwi_flow flow, const gwi_gather_job *job) {
     path.shape[0] /= int64_t(width);
     path.strides[0] = int64_t(width);
     const auto start = [&](auto unit) {
-        return launch(flow, gather_units<decltype(unit)>, striding_blocks(units), STRIDING_THREADS,
-                      path, static_cast<const char *>(job->source),
+        return launch(stream, gather_units<decltype(unit)>, striding_blocks(units),
+                      STRIDING_THREADS, path, static_cast<const char *>(job->source),
                       static_cast<decltype(unit) *>(job->target), units);
     };
     return width == ACCESS_BYTES ? start(uint4()) : with_unsigned_type(width, start);

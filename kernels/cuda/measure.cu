@@ -84,8 +84,8 @@ __global__ void __launch_bounds__(STEP_THREADS) measure_blocks(const gwi_device_
 
 } // namespace
 
-gw_status measure(gwi_flow flow, const gwi_device_step *step) {
-    return launch(flow, measure_blocks, divide_up(step->blocks, STEP_TEAMS), STEP_THREADS, *step);
+gw_status measure(gwi_stream stream, const gwi_device_step *step) {
+    return launch(stream, measure_blocks, divide_up(step->blocks, STEP_TEAMS), STEP_THREADS, *step);
 }
 
 } // namespace gwi

@@ -43,24 +43,24 @@ static gw_status check_allocation(cudaError_t result, const char *kind, int devi
     return GWI_FAIL(status, "out of %s GPU %d: %zu bytes for %s", kind, device, bytes, purpose);
 }
 
-gw_status allocate(gwi_flow flow, size_t bytes, const char *purpose, void **memory) {
-    const device_scope scope(flow.device);
+gw_status allocate(gwi_stream stream, size_t bytes, const char *purpose, void **memory) {
+    const device_scope scope(stream.device);
     GWI_TRY(scope.status);
     cudaMemPool_t pool;
-    GWI_TRY(pool_of(flow.device, &pool));
+    GWI_TRY(pool_of(stream.device, &pool));
     void *made;
     GWI_TRY(
-        check_allocation(cudaMallocFromPoolAsync(&made, bytes ? bytes : 1, pool, stream_of(flow)),
-                         "memory on", flow.device, bytes, purpose));
+        check_allocation(cudaMallocFromPoolAsync(&made, bytes ? bytes : 1, pool, stream_of(stream)),
+                         "memory on", stream.device, bytes, purpose));
     *memory = made;
     return GW_OK;
 }
 
-void release(gwi_flow flow, void *memory) {
+void release(gwi_stream stream, void *memory) {
     if (!memory)
         return;
-    const device_scope scope(flow.device);
-    if (scope.status == GW_OK && cudaFreeAsync(memory, stream_of(flow)) != cudaSuccess)
+    const device_scope scope(stream.device);
+    if (scope.status == GW_OK && cudaFreeAsync(memory, stream_of(stream)) != cudaSuccess)
         (void)cudaGetLastError();
 }
 
@@ -93,31 +93,31 @@ gw_status locate(int device, const void *address, int *owner) {
     return GW_OK;
 }
 
-gw_status copy(gwi_flow flow, void *target, const void *source, size_t bytes) {
+gw_status copy(gwi_stream stream, void *target, const void *source, size_t bytes) {
     if (!bytes || target == source)
         return GW_OK;
-    const device_scope scope(flow.device);
+    const device_scope scope(stream.device);
     GWI_TRY(scope.status);
-    return check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream_of(flow)),
+    return check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream_of(stream)),
                  "copy memory");
 }
 
 /* A pool's memory is mapped on its own GPU alone, and only this call gets round that. */
-gw_status copy_across(gwi_flow flow, void *target, int source_device, const void *source,
+gw_status copy_across(gwi_stream stream, void *target, int source_device, const void *source,
                       size_t bytes) {
-    const device_scope scope(flow.device);
+    const device_scope scope(stream.device);
     GWI_TRY(scope.status);
     return check(
-        cudaMemcpyPeerAsync(target, flow.device, source, source_device, bytes, stream_of(flow)),
+        cudaMemcpyPeerAsync(target, stream.device, source, source_device, bytes, stream_of(stream)),
         "copy memory between GPUs");
 }
 
-gw_status zero(gwi_flow flow, void *target, size_t bytes) {
+gw_status zero(gwi_stream stream, void *target, size_t bytes) {
     if (!bytes)
         return GW_OK;
-    const device_scope scope(flow.device);
+    const device_scope scope(stream.device);
     GWI_TRY(scope.status);
-    return check(cudaMemsetAsync(target, 0, bytes, stream_of(flow)), "zero memory");
+    return check(cudaMemsetAsync(target, 0, bytes, stream_of(stream)), "zero memory");
 }
 
 } // namespace gwi

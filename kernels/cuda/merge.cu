@@ -119,23 +119,23 @@ __global__ void sum_long_runs(const gwi_merge_job job, const scratch work) {
 
 /* Wide rows have loads enough to overlap as they are. */
 template <class Input, class Output, int N>
-gw_status sum_by(gwi_flow flow, const gwi_merge_job &job, const scratch &work) {
+gw_status sum_by(gwi_stream stream, const gwi_merge_job &job, const scratch &work) {
     const size_t packs = job.width / N, blocks = divide_up(job.rows, LONG_RUN) * packs;
     const bool shared = job.rows >= LONG_RUN && packs <= MOST_SHARED_PACKS;
-    GWI_TRY(launch(flow, sum_long_runs<Input, Output, N>, shared ? blocks : 0, STRIDING_THREADS,
+    GWI_TRY(launch(stream, sum_long_runs<Input, Output, N>, shared ? blocks : 0, STRIDING_THREADS,
                    job, work));
-    return launch(flow, sum_runs<Input, Output, N>, striding_blocks(job.rows * packs),
+    return launch(stream, sum_runs<Input, Output, N>, striding_blocks(job.rows * packs),
                   STRIDING_THREADS, job, work, shared ? uint32_t(LONG_RUN) : UINT32_MAX);
 }
 
 template <class Input, class Output>
-gw_status sum_as(gwi_flow flow, const gwi_merge_job &job, const scratch &work) {
+gw_status sum_as(gwi_stream stream, const gwi_merge_job &job, const scratch &work) {
     if constexpr (std::is_same_v<Input, Output> || sizeof(Input) + sizeof(Output) == 6) {
         constexpr int LANES = lanes_of<Input, Output>;
         const bool packed =
             job.width % LANES == 0 && is_aligned(job.values) && is_aligned(job.merged_values);
-        return packed ? sum_by<Input, Output, LANES>(flow, job, work)
-                      : sum_by<Input, Output, 1>(flow, job, work);
+        return packed ? sum_by<Input, Output, LANES>(stream, job, work)
+                      : sum_by<Input, Output, 1>(stream, job, work);
     } else {
         return GWI_FAIL(GW_ERROR_UNSUPPORTED, "rows of dtype %d cannot be merged into dtype %d",
                         job.input_dtype, job.output_dtype);
@@ -143,31 +143,33 @@ gw_status sum_as(gwi_flow flow, const gwi_merge_job &job, const scratch &work) {
 }
 
 /* With no `for_cub`, both only say how much of it they need. */
-gw_status sort_rows(gwi_flow flow, const gwi_merge_job &job, const scratch &work, size_t &bytes) {
+gw_status sort_rows(gwi_stream stream, const gwi_merge_job &job, const scratch &work,
+                    size_t &bytes) {
     const int bits = job.table_rows > 2 ? 64 - __builtin_clzll(job.table_rows - 1) : 1;
     return check(cub::DeviceRadixSort::SortPairs(work.for_cub, bytes, work.keys, work.sorted_keys,
                                                  work.positions, work.sorted_positions,
-                                                 int(job.rows), 0, bits, stream_of(flow)),
+                                                 int(job.rows), 0, bits, stream_of(stream)),
                  "sort rows");
 }
 
-gw_status number_runs(gwi_flow flow, const gwi_merge_job &job, const scratch &work, size_t &bytes) {
+gw_status number_runs(gwi_stream stream, const gwi_merge_job &job, const scratch &work,
+                      size_t &bytes) {
     return check(cub::DeviceScan::InclusiveSum(work.for_cub, bytes, work.positions, work.positions,
-                                               int(job.rows), stream_of(flow)),
+                                               int(job.rows), stream_of(stream)),
                  "count rows");
 }
 
-gw_status merge_with(gwi_flow flow, const gwi_merge_job &job, scratch work) {
+gw_status merge_with(gwi_stream stream, const gwi_merge_job &job, scratch work) {
     const size_t blocks = striding_blocks(job.rows);
-    GWI_TRY(zero(flow, work.bad_from_end, sizeof *work.bad_from_end));
-    GWI_TRY(launch(flow, list_rows, blocks, STRIDING_THREADS, job, work));
-    GWI_TRY(sort_rows(flow, job, work, work.cub_bytes));
-    GWI_TRY(launch(flow, flag_runs, blocks, STRIDING_THREADS, work, job.rows));
-    GWI_TRY(number_runs(flow, job, work, work.cub_bytes));
-    GWI_TRY(launch(flow, list_runs, blocks, STRIDING_THREADS, job, work));
+    GWI_TRY(zero(stream, work.bad_from_end, sizeof *work.bad_from_end));
+    GWI_TRY(launch(stream, list_rows, blocks, STRIDING_THREADS, job, work));
+    GWI_TRY(sort_rows(stream, job, work, work.cub_bytes));
+    GWI_TRY(launch(stream, flag_runs, blocks, STRIDING_THREADS, work, job.rows));
+    GWI_TRY(number_runs(stream, job, work, work.cub_bytes));
+    GWI_TRY(launch(stream, list_runs, blocks, STRIDING_THREADS, job, work));
     return with_real_type(job.input_dtype, [&](auto input) {
         return with_real_type(job.output_dtype, [&](auto output) {
-            return sum_as<decltype(input), decltype(output)>(flow, job, work);
+            return sum_as<decltype(input), decltype(output)>(stream, job, work);
         });
     });
 }
@@ -192,24 +194,24 @@ size_t lay_out(scratch &work, size_t rows, void *memory) {
 
 } // namespace
 
-gw_status merge_rows(gwi_flow flow, const gwi_merge_job *job) {
+gw_status merge_rows(gwi_stream stream, const gwi_merge_job *job) {
     if (!job->rows)
-        return zero(flow, job->outcome, sizeof *job->outcome);
+        return zero(stream, job->outcome, sizeof *job->outcome);
     if (job->rows > INT32_MAX)
         return GWI_FAIL(GW_ERROR_UNSUPPORTED, "%zu rows are too many to merge: the limit is %d",
                         job->rows, INT32_MAX);
-    const device_scope scope(flow.device);
+    const device_scope scope(stream.device);
     GWI_TRY(scope.status);
     scratch work = {};
     size_t to_sort = 0, to_number = 0;
-    GWI_TRY(sort_rows(flow, *job, work, to_sort));
-    GWI_TRY(number_runs(flow, *job, work, to_number));
+    GWI_TRY(sort_rows(stream, *job, work, to_sort));
+    GWI_TRY(number_runs(stream, *job, work, to_number));
     work.cub_bytes = to_sort > to_number ? to_sort : to_number;
     void *memory;
-    GWI_TRY(allocate(flow, lay_out(work, job->rows, nullptr), "merging rows", &memory));
+    GWI_TRY(allocate(stream, lay_out(work, job->rows, nullptr), "merging rows", &memory));
     lay_out(work, job->rows, memory);
-    const gw_status status = merge_with(flow, *job, work);
-    release(flow, memory);
+    const gw_status status = merge_with(stream, *job, work);
+    release(stream, memory);
     return status;
 }
 

@@ -115,21 +115,21 @@ static gw_status identify(int device, gwi_device_identity *identity) {
 }
 
 /* The library's streams carry what others wait for, so they go before the caller's compute. */
-static gw_status stream_create(int device, gwi_flow *flow) {
+static gw_status stream_create(int device, gwi_stream *stream) {
     const device_scope scope(device);
     GWI_TRY(scope.status);
     int last, first;
     GWI_TRY(check(cudaDeviceGetStreamPriorityRange(&last, &first), "create a stream"));
-    cudaStream_t stream;
-    GWI_TRY(check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, first),
+    cudaStream_t made;
+    GWI_TRY(check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, first),
                   "create a stream"));
-    *flow = {device, reinterpret_cast<gw_stream>(stream)};
+    *stream = {device, reinterpret_cast<gw_stream>(made)};
     return GW_OK;
 }
 
-static void stream_destroy(gwi_flow flow) {
-    const device_scope scope(flow.device);
-    if (scope.status == GW_OK && cudaStreamDestroy(stream_of(flow)) != cudaSuccess)
+static void stream_destroy(gwi_stream stream) {
+    const device_scope scope(stream.device);
+    if (scope.status == GW_OK && cudaStreamDestroy(stream_of(stream)) != cudaSuccess)
         (void)cudaGetLastError();
 }
 
@@ -157,16 +157,16 @@ static void event_destroy(gwi_event *event) {
     free(event);
 }
 
-static gw_status record(gwi_flow flow, gwi_event *event) {
-    const device_scope scope(flow.device);
+static gw_status record(gwi_stream stream, gwi_event *event) {
+    const device_scope scope(stream.device);
     GWI_TRY(scope.status);
-    return check(cudaEventRecord(event->handle, stream_of(flow)), "record an event");
+    return check(cudaEventRecord(event->handle, stream_of(stream)), "record an event");
 }
 
-static gw_status wait(gwi_flow flow, gwi_event *event) {
-    const device_scope scope(flow.device);
+static gw_status wait(gwi_stream stream, gwi_event *event) {
+    const device_scope scope(stream.device);
     GWI_TRY(scope.status);
-    return check(cudaStreamWaitEvent(stream_of(flow), event->handle, 0), "order two streams");
+    return check(cudaStreamWaitEvent(stream_of(stream), event->handle, 0), "order two streams");
 }
 
 static gw_status query(gwi_event *event) {

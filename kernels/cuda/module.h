@@ -27,8 +27,8 @@ class device_scope {
     bool restore = false;
 };
 
-inline cudaStream_t stream_of(gwi_flow flow) {
-    return reinterpret_cast<cudaStream_t>(flow.stream);
+inline cudaStream_t stream_of(gwi_stream stream) {
+    return reinterpret_cast<cudaStream_t>(stream.handle);
 }
 
 __host__ __device__ constexpr size_t divide_up(size_t value, size_t unit) {
@@ -39,19 +39,19 @@ enum : size_t { MOST_PARAMETER_BYTES = 4096, MOST_BLOCKS = INT32_MAX };
 
 /* Queues a kernel, unless `blocks` is 0. */
 template <class... Parameters, class... Arguments>
-gw_status launch(gwi_flow flow, void (*kernel)(Parameters...), size_t blocks, unsigned threads,
+gw_status launch(gwi_stream stream, void (*kernel)(Parameters...), size_t blocks, unsigned threads,
                  const Arguments &...arguments) {
     static_assert((sizeof(Parameters) + ... + 0) <= MOST_PARAMETER_BYTES);
     if (!blocks)
         return GW_OK;
     if (blocks > MOST_BLOCKS)
         return GWI_FAIL(GW_ERROR_UNSUPPORTED, "a kernel would need %zu blocks", blocks);
-    const device_scope scope(flow.device);
+    const device_scope scope(stream.device);
     GWI_TRY(scope.status);
     cudaLaunchConfig_t shape = {};
     shape.gridDim = dim3(unsigned(blocks));
     shape.blockDim = dim3(threads);
-    shape.stream = stream_of(flow);
+    shape.stream = stream_of(stream);
     return check(cudaLaunchKernelEx(&shape, kernel, arguments...), "launch a kernel");
 }
 
@@ -68,21 +68,21 @@ inline size_t striding_blocks(size_t items) {
          item += size_t(gridDim.x) * blockDim.x)
 
 /* Members of gwi_device_ops that other files define or use. */
-gw_status allocate(gwi_flow flow, size_t bytes, const char *purpose, void **memory);
-void release(gwi_flow flow, void *memory);
+gw_status allocate(gwi_stream stream, size_t bytes, const char *purpose, void **memory);
+void release(gwi_stream stream, void *memory);
 gw_status allocate_pinned(int device, size_t bytes, const char *purpose, void **memory);
 void release_pinned(int device, void *memory);
 gw_status locate(int device, const void *address, int *owner);
-gw_status copy(gwi_flow flow, void *target, const void *source, size_t bytes);
-gw_status copy_across(gwi_flow flow, void *target, int source_device, const void *source,
+gw_status copy(gwi_stream stream, void *target, const void *source, size_t bytes);
+gw_status copy_across(gwi_stream stream, void *target, int source_device, const void *source,
                       size_t bytes);
-gw_status zero(gwi_flow flow, void *target, size_t bytes);
-gw_status convert(gwi_flow flow, const gwi_convert_job *job);
-gw_status gather(gwi_flow flow, const gwi_gather_job *job);
-gw_status rearrange(gwi_flow flow, const gwi_rearrange_job *job);
-gw_status reduce(gwi_flow flow, const gwi_reduce_job *job, size_t elements);
-gw_status merge_rows(gwi_flow flow, const gwi_merge_job *job);
-gw_status fingerprint(gwi_flow flow, const void *data, size_t bytes, uint64_t *sum);
+gw_status zero(gwi_stream stream, void *target, size_t bytes);
+gw_status convert(gwi_stream stream, const gwi_convert_job *job);
+gw_status gather(gwi_stream stream, const gwi_gather_job *job);
+gw_status rearrange(gwi_stream stream, const gwi_rearrange_job *job);
+gw_status reduce(gwi_stream stream, const gwi_reduce_job *job, size_t elements);
+gw_status merge_rows(gwi_stream stream, const gwi_merge_job *job);
+gw_status fingerprint(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum);
 extern const gwi_device_step_ops step_ops;
 
 } // namespace gwi

@@ -23,9 +23,9 @@ __global__ void rearrange_elements(const __grid_constant__ gwi_rearrange_job job
 
 } // namespace
 
-gw_status rearrange(gwi_flow flow, const gwi_rearrange_job *job) {
+gw_status rearrange(gwi_stream stream, const gwi_rearrange_job *job) {
     return with_unsigned_type(job->element_bytes, [&](auto element) {
-        return launch(flow, rearrange_elements<decltype(element)>, striding_blocks(job->count),
+        return launch(stream, rearrange_elements<decltype(element)>, striding_blocks(job->count),
                       STRIDING_THREADS, *job);
     });
 }

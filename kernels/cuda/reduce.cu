@@ -88,7 +88,7 @@ __global__ void reduce_elements(const __grid_constant__ operands all, const Rule
 }
 
 template <class Rule>
-gw_status reduce_by(gwi_flow flow, const gwi_reduce_job &job, size_t elements, Rule rule) {
+gw_status reduce_by(gwi_stream stream, const gwi_reduce_job &job, size_t elements, Rule rule) {
     operands all = {{}, job.source_count, job.source_count + job.target_count};
     bool aligned = true;
     for (int i = 0; i < all.count; i++) {
@@ -98,13 +98,13 @@ gw_status reduce_by(gwi_flow flow, const gwi_reduce_job &job, size_t elements, R
     }
     constexpr int LANES = lanes_of<typename Rule::element>;
     const size_t packs = aligned ? elements / LANES : 0, singles = elements - packs * LANES;
-    return launch(flow, reduce_elements<Rule>, striding_blocks(packs + singles), STRIDING_THREADS,
+    return launch(stream, reduce_elements<Rule>, striding_blocks(packs + singles), STRIDING_THREADS,
                   all, rule, packs, singles);
 }
 
 } // namespace
 
-gw_status reduce(gwi_flow flow, const gwi_reduce_job *job, size_t elements) {
+gw_status reduce(gwi_stream stream, const gwi_reduce_job *job, size_t elements) {
     if (job->source_count < 1 || job->source_count + job->target_count > GWI_MOST_REDUCE_OPERANDS)
         return GWI_FAIL(GW_ERROR_UNSUPPORTED,
                         "a GPU reduces at most %d sources and targets together, not %d and %d",
@@ -112,12 +112,12 @@ gw_status reduce(gwi_flow flow, const gwi_reduce_job *job, size_t elements) {
     if (gwi_dtype_is_float(job->dtype))
         return with_real_type(job->dtype, [&](auto element) {
             using rule = combine_reals<decltype(element)>;
-            return reduce_by(flow, *job, elements,
+            return reduce_by(stream, *job, elements,
                              rule{job->reduction, typename rule::total(job->scale)});
         });
     return with_integer_type(job->dtype, [&](auto element) {
         using rule = combine_integers<decltype(element)>;
-        return reduce_by(flow, *job, elements, rule{job->reduction, job->dtype == GW_BOOL});
+        return reduce_by(stream, *job, elements, rule{job->reduction, job->dtype == GW_BOOL});
     });
 }
 

@@ -17,13 +17,13 @@ __global__ void write_words(uint64_t *target, size_t count, const __grid_constan
         target[word] = source.words[word];
 }
 
-gw_status write(gwi_flow flow, void *target, const void *source, size_t bytes) {
+gw_status write(gwi_stream stream, void *target, const void *source, size_t bytes) {
     for (size_t at = 0; at < bytes; at += sizeof(parcel)) {
         const size_t piece = bytes - at < sizeof(parcel) ? bytes - at : sizeof(parcel),
                      count = piece / sizeof(uint64_t);
         parcel next = {};
         memcpy(&next, static_cast<const char *>(source) + at, piece);
-        GWI_TRY(launch(flow, write_words, striding_blocks(count), STRIDING_THREADS,
+        GWI_TRY(launch(stream, write_words, striding_blocks(count), STRIDING_THREADS,
                        static_cast<uint64_t *>(target) + at / sizeof(uint64_t), count, next));
     }
     return GW_OK;
@@ -35,7 +35,7 @@ GWI_ON_DEVICE void round_terms(gwi_device_terms *terms, const gwi_coefficients &
     *reinterpret_cast<terms_in<Real> *>(terms) = {rules<Real>::prepare_of(&given), Real(factor)};
 }
 
-/* One block: its first thread reaches the verdict, and then all prepare the parts. */
+/* One block: its first thread reaches the decision, and then all prepare the parts. */
 __global__ void __launch_bounds__(STEP_THREADS)
     judge_step(const __grid_constant__ gwi_device_step step) {
     __shared__ gwi_exact_sum squares;
@@ -49,11 +49,11 @@ __global__ void __launch_bounds__(STEP_THREADS)
 
     if (threadIdx.x == 0) {
         squares.non_finite = tally->squares.non_finite;
-        outcome = step.decided ? step.decision : *step.outcome;
+        outcome = step.decided ? step.host_outcome : *step.outcome;
         if (!step.decided) {
-            outcome.verdict = gwi_verdict_reach(&outcome.scaler, &step.options, &squares);
+            outcome.decision = gwi_decide_step(&outcome.scaler, &step.options, &squares);
             outcome.non_finite = tally->non_finite;
-            outcome.device_skips += outcome.verdict.skipped;
+            outcome.device_skips += outcome.decision.skipped;
         }
         tally->squares.non_finite = 0;
         tally->non_finite = -1;
@@ -63,11 +63,11 @@ __global__ void __launch_bounds__(STEP_THREADS)
     }
     __syncthreads();
 
-    GWI_EACH_ITEM (i, outcome.verdict.skipped ? 0 : step.count) {
+    GWI_EACH_ITEM (i, outcome.decision.skipped ? 0 : step.count) {
         const gwi_device_part &part = step.parts[i];
         const gw_rule_options *rule = &step.rules[part.group];
         const gwi_coefficients given = gwi_coefficients_at(rule, ++step.steps[part.index]);
-        const double factor = rule->maximize ? -outcome.verdict.factor : outcome.verdict.factor;
+        const double factor = rule->maximize ? -outcome.decision.factor : outcome.decision.factor;
         if (part.dtype == GW_FLOAT64)
             round_terms<double>(&step.terms[i], given, factor);
         else
@@ -75,8 +75,8 @@ __global__ void __launch_bounds__(STEP_THREADS)
     }
 }
 
-gw_status judge(gwi_flow flow, const gwi_device_step *step) {
-    return launch(flow, judge_step, 1, STEP_THREADS, *step);
+gw_status judge(gwi_stream stream, const gwi_device_step *step) {
+    return launch(stream, judge_step, 1, STEP_THREADS, *step);
 }
 
 } // namespace

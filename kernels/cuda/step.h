@@ -148,9 +148,9 @@ GWI_ON_DEVICE Real sum_squares(size_t length, bool packed, Values values) {
 }
 
 /* Members of gwi_device_step_ops that other files define. */
-gw_status measure(gwi_flow flow, const gwi_device_step *step);
-gw_status update(gwi_flow flow, const gwi_device_step *step);
-gw_status refresh(gwi_flow flow, gw_dtype dtype, const void *weights, void *masters,
+gw_status measure(gwi_stream stream, const gwi_device_step *step);
+gw_status update(gwi_stream stream, const gwi_device_step *step);
+gw_status refresh(gwi_stream stream, gw_dtype dtype, const void *weights, void *masters,
                   size_t elements);
 
 } // namespace gwi

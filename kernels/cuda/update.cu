@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(STEP_THREADS, Common ? 4 : 3)
     const size_t found = find_part<&gwi_device_part::first_tile>(step, blockIdx.x);
     const gwi_device_part &part = step.parts[found];
     const gwi_device_terms &terms = step.terms[found];
-    if (step.outcome->verdict.skipped || gwi_device_part_is_common(&part) != Common)
+    if (step.outcome->decision.skipped || gwi_device_part_is_common(&part) != Common)
         return;
     const bool widened = part.gradient_dtype != part.dtype;
     if (part.dtype == GW_FLOAT32)
@@ -179,15 +179,16 @@ __global__ void refresh_masters(const void *weights, float *masters, size_t elem
 
 } // namespace
 
-gw_status update(gwi_flow flow, const gwi_device_step *step) {
+gw_status update(gwi_stream stream, const gwi_device_step *step) {
     const size_t others = step->count - step->common;
-    GWI_TRY(launch(flow, update_tiles<true>, step->common ? step->tiles : 0, STEP_THREADS, *step));
-    return launch(flow, update_tiles<false>, others ? step->tiles : 0, STEP_THREADS, *step);
+    GWI_TRY(
+        launch(stream, update_tiles<true>, step->common ? step->tiles : 0, STEP_THREADS, *step));
+    return launch(stream, update_tiles<false>, others ? step->tiles : 0, STEP_THREADS, *step);
 }
 
-gw_status refresh(gwi_flow flow, gw_dtype dtype, const void *weights, void *masters,
+gw_status refresh(gwi_stream stream, gw_dtype dtype, const void *weights, void *masters,
                   size_t elements) {
-    return launch(flow, dtype == GW_FLOAT16 ? refresh_masters<fp16> : refresh_masters<bf16>,
+    return launch(stream, dtype == GW_FLOAT16 ? refresh_masters<fp16> : refresh_masters<bf16>,
                   striding_blocks(elements), STRIDING_THREADS, weights,
                   static_cast<float *>(masters), elements);
 }

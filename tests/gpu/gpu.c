@@ -52,31 +52,31 @@ bool gpu_has_cards(int count) {
     return gpu_cards() >= count;
 }
 
-gwi_flow gpu_flow(int card) {
-    gwi_flow flow;
-    OK(gpu_ops()->stream_create(card, &flow));
-    return flow;
+gwi_stream gpu_stream(int card) {
+    gwi_stream stream;
+    OK(gpu_ops()->stream_create(card, &stream));
+    return stream;
 }
 
-void gpu_delay(gwi_flow flow, double seconds) {
+void gpu_delay(gwi_stream stream, double seconds) {
     if (gpu_controls()) {
-        gpu_controls()->delay(flow.device, flow.stream, (int)(seconds * 1e6));
+        gpu_controls()->delay(stream.device, stream.handle, (int)(seconds * 1e6));
         return;
     }
     const size_t bytes = (size_t)512 << 20;
     const double bytes_a_second = 3e12;
     void *memory;
-    OK(gpu_ops()->allocate(flow, bytes, "a delay", &memory));
+    OK(gpu_ops()->allocate(stream, bytes, "a delay", &memory));
     for (int i = 0; i <= (int)(seconds * bytes_a_second / (double)bytes); i++)
-        OK(gpu_ops()->zero(flow, memory, bytes));
-    gpu_ops()->free(flow, memory);
+        OK(gpu_ops()->zero(stream, memory, bytes));
+    gpu_ops()->free(stream, memory);
 }
 
-void gpu_finish(gwi_flow flow) {
+void gpu_finish(gwi_stream stream) {
     const gwi_device_ops *ops = gpu_ops();
     gwi_event *event;
-    OK(ops->event_create(flow.device, &event));
-    OK(ops->record(flow, event));
+    OK(ops->event_create(stream.device, &event));
+    OK(ops->record(stream, event));
     while (ops->query(event) == GW_PENDING)
         usleep(50);
     OK(ops->query(event));
@@ -127,19 +127,19 @@ gw_tensor *gpu_take(gw_tensor *tensor, int card) {
     return copy;
 }
 
-void gpu_write_late(gwi_flow flow, gw_tensor *target, gw_tensor *source) {
+void gpu_write_late(gwi_stream stream, gw_tensor *target, gw_tensor *source) {
     const gw_tensor_info info = tensor_info(source);
     const size_t bytes = (size_t)info.elements * dtype_bytes(info.dtype);
     const gwi_device_ops *ops = gpu_ops();
     void *memory;
     gw_tensor *staged;
-    OK(ops->allocate(flow, bytes, "a late write", &memory));
-    const gw_wrap_options options = {sizeof options, GW_DEVICE_CUDA, flow.device, 0, NULL, NULL};
+    OK(ops->allocate(stream, bytes, "a late write", &memory));
+    const gw_wrap_options options = {sizeof options, GW_DEVICE_CUDA, stream.device, 0, NULL, NULL};
     OK(gw_tensor_wrap(memory, info.dtype, info.dimensions, info.shape, info.strides, &options,
                       &staged));
-    OK(gw_tensor_copy(source, staged, flow.stream));
-    gpu_delay(flow, 0.02);
-    OK(ops->copy(flow, tensor_data(target), memory, bytes));
-    ops->free(flow, memory);
+    OK(gw_tensor_copy(source, staged, stream.handle));
+    gpu_delay(stream, 0.02);
+    OK(ops->copy(stream, tensor_data(target), memory, bytes));
+    ops->free(stream, memory);
     RELEASE(staged);
 }

@@ -19,10 +19,10 @@ bool gpu_is_simulated(const char *needed_for);
 bool gpu_has_cards(int count);
 
 /* A stream of the caller's, which lasts as long as the process. */
-gwi_flow gpu_flow(int card);
+gwi_stream gpu_stream(int card);
 /* Keeps the stream busy for about this long, so that work which fails to wait for it runs first. */
-void gpu_delay(gwi_flow flow, double seconds);
-void gpu_finish(gwi_flow flow);
+void gpu_delay(gwi_stream stream, double seconds);
+void gpu_finish(gwi_stream stream);
 
 /* A copy of a sparse or compact dense tensor, with its strides. They do not release `tensor`. */
 gw_tensor *gpu_copy_of(gw_tensor *tensor, int card);
@@ -31,7 +31,7 @@ gw_tensor *host_copy_of(gw_tensor *tensor);
 gw_tensor *gpu_take(gw_tensor *tensor, int card);
 
 /* Queues a copy of a host tensor into a device one, behind a delay, and does not wait for it. */
-void gpu_write_late(gwi_flow flow, gw_tensor *target, gw_tensor *source);
+void gpu_write_late(gwi_stream stream, gw_tensor *target, gw_tensor *source);
 
 #define EXPECT_ON_GPU(check, tensor, ...)                                                          \
     do {                                                                                           \

@@ -21,8 +21,8 @@ static twins random_bytes(uint64_t *state, int64_t bytes) {
     return (twins){tensor, copy, (char *)words, tensor_data(copy)};
 }
 
-static void expect_alike(gwi_flow flow, twins both) {
-    gpu_finish(flow);
+static void expect_alike(gwi_stream stream, twins both) {
+    gpu_finish(stream);
     gw_tensor *got = host_copy_of(both.on_gpu);
     EXPECT_BITS(GW_UINT64, tensor_data(got), both.host, tensor_info(got).elements);
     RELEASE(got, both.on_host, both.on_gpu);
@@ -31,7 +31,7 @@ static void expect_alike(gwi_flow flow, twins both) {
 TEST(reductions_have_the_bits_of_the_cpu) {
     const gwi_kernels *cpu[GWI_MAX_KERNEL_TABLES];
     gwi_kernels_list(cpu);
-    const gwi_flow flow = gpu_flow(0);
+    const gwi_stream stream = gpu_stream(0);
     uint64_t state = 1;
     for (int round = 0; round < 13 * 3 * 4; round++) {
         const gw_dtype dtype = 1 + round % 13;
@@ -49,11 +49,11 @@ TEST(reductions_have_the_bits_of_the_cpu) {
                               NULL};
         expect_note("dtype %d, reduction %d, %d sources", dtype, job.reduction, job.source_count);
         job.targets = gpu + job.source_count - 1;
-        OK(gpu_ops()->reduce(flow, &job, (size_t)count));
+        OK(gpu_ops()->reduce(stream, &job, (size_t)count));
         job.sources = (const void **)host;
         job.targets = host + job.source_count - 1;
         cpu[0]->reduce(&job, 0, (size_t)count);
-        expect_alike(flow, memory);
+        expect_alike(stream, memory);
     }
 }
 
@@ -94,7 +94,7 @@ static void convert_on_host(const gwi_convert_job *job, const void *source, void
         (real ? convert_real : convert_integer)(job, source, target, at);
 }
 
-static void check_conversion(gwi_flow flow, gwi_convert_job job, uint64_t *state) {
+static void check_conversion(gwi_stream stream, gwi_convert_job job, uint64_t *state) {
     enum { MOST = 300, LONGEST = 20000, ROOM = 8 * (2 * LONGEST + 64 * MOST) };
     expect_note("dtype %d to %d, scale %g, accumulate %d", job.source_dtype, job.target_dtype,
                 job.scale, job.accumulate);
@@ -112,43 +112,43 @@ static void check_conversion(gwi_flow flow, gwi_convert_job job, uint64_t *state
         place = (place + (size_t)count + 15) / 16 * 16 + (i % 2 == 0);
     }
     job.spans = spans;
-    OK(gpu_ops()->convert(flow, &job));
+    OK(gpu_ops()->convert(stream, &job));
     memset(spans, 0xff, sizeof spans);
-    expect_alike(flow, to);
-    expect_alike(flow, from);
+    expect_alike(stream, to);
+    expect_alike(stream, from);
 }
 
 TEST(conversions_round_once_and_touch_only_their_spans) {
-    const gwi_flow flow = gpu_flow(0);
+    const gwi_stream stream = gpu_stream(0);
     uint64_t state = 2;
     for (gw_dtype from = GW_FLOAT64; from <= GW_BOOL; from++)
         for (gw_dtype to = GW_FLOAT64; to <= GW_BOOL; to++) {
             if (dtype_is_float(from) != dtype_is_float(to)) {
-                FAILS(gpu_ops()->convert(flow, &(gwi_convert_job){from, to, 1, false, 0, NULL}),
+                FAILS(gpu_ops()->convert(stream, &(gwi_convert_job){from, to, 1, false, 0, NULL}),
                       GW_ERROR_UNSUPPORTED, "convert");
                 continue;
             }
-            check_conversion(flow, (gwi_convert_job){from, to, 1, false, 300, NULL}, &state);
-            check_conversion(flow, (gwi_convert_job){from, to, 0.3, (from + to) % 2, 9, NULL},
+            check_conversion(stream, (gwi_convert_job){from, to, 1, false, 300, NULL}, &state);
+            check_conversion(stream, (gwi_convert_job){from, to, 0.3, (from + to) % 2, 9, NULL},
                              &state);
         }
 }
 
 TEST(a_double_is_not_rounded_twice_on_its_way_to_16_bits) {
-    const gwi_flow flow = gpu_flow(0);
+    const gwi_stream stream = gpu_stream(0);
     gw_tensor *from = gpu_take(
         vector_of(GW_FLOAT64, VALUES(1 + 0x1p-8 + 0x1p-40, 1 + 0x3p-8 - 0x1p-40, -1e300)), 0);
     gw_tensor *to = gpu_take(tensor_zeros(GW_BFLOAT16, INTS(3)), 0);
     const gwi_transfer_span span = {tensor_data(from), tensor_data(to), 3};
-    OK(gpu_ops()->convert(flow, &(gwi_convert_job){GW_FLOAT64, GW_BFLOAT16, 1, false, 1, &span}));
-    gpu_finish(flow);
+    OK(gpu_ops()->convert(stream, &(gwi_convert_job){GW_FLOAT64, GW_BFLOAT16, 1, false, 1, &span}));
+    gpu_finish(stream);
     EXPECT_GPU_DENSE(to, VALUES(1 + 0x1p-7, 1 + 0x1p-7, -INFINITY));
     RELEASE(from, to);
 }
 
 TEST(gathers_follow_any_strides) {
     enum { REACH = 8 * 4 * 8 * 512 };
-    const gwi_flow flow = gpu_flow(0);
+    const gwi_stream stream = gpu_stream(0);
     uint64_t state = 3;
     for (int round = 0; round < 100; round++) {
         int64_t shape[4], strides[4], count = 1;
@@ -166,9 +166,9 @@ TEST(gathers_follow_any_strides) {
                 offset += rest % shape[d] * strides[d];
             memcpy(to.host + at * size, from.host + REACH + offset * size, (size_t)size);
         }
-        OK(gpu_ops()->gather(flow, &(gwi_gather_job){(size_t)size, dimensions, shape, strides,
-                                                     from.gpu + REACH, to.gpu}));
-        expect_alike(flow, to);
+        OK(gpu_ops()->gather(stream, &(gwi_gather_job){(size_t)size, dimensions, shape, strides,
+                                                       from.gpu + REACH, to.gpu}));
+        expect_alike(stream, to);
         RELEASE(from.on_host, from.on_gpu);
     }
 }

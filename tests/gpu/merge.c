@@ -9,9 +9,9 @@ typedef struct {
 } merged;
 
 static merged merge(gwi_merge_job job, gw_tensor *indices, gw_tensor *values) {
-    static gwi_flow flow;
-    if (!flow.stream)
-        flow = gpu_flow(0);
+    static gwi_stream stream;
+    if (!stream.handle)
+        stream = gpu_stream(0);
     gw_tensor *on_gpu[] = {
         gpu_copy_of(indices, 0),
         gpu_copy_of(values, 0),
@@ -24,8 +24,8 @@ static merged merge(gwi_merge_job job, gw_tensor *indices, gw_tensor *values) {
     job.outcome = tensor_data(on_gpu[2]);
     job.merged_indices = tensor_data(on_gpu[3]);
     job.merged_values = tensor_data(on_gpu[4]);
-    OK(gpu_ops()->merge_rows(flow, &job));
-    gpu_finish(flow);
+    OK(gpu_ops()->merge_rows(stream, &job));
+    gpu_finish(stream);
     gw_tensor *after = host_copy_of(on_gpu[0]);
     EXPECT_BITS(GW_INT64, tensor_data(after), tensor_data(indices), (int64_t)job.rows);
     const merged result = {host_copy_of(on_gpu[2]), host_copy_of(on_gpu[3]),

@@ -10,7 +10,7 @@
 
 enum { SKIPPED = 77 };
 
-static void expect_signal(void (*mistake)(gwi_flow flow, char *memory), int wanted) {
+static void expect_signal(void (*mistake)(gwi_stream stream, char *memory), int wanted) {
     const pid_t child = fork();
     if (child == 0) {
         if (!gpu_is_simulated("catch this mistake"))
@@ -18,11 +18,11 @@ static void expect_signal(void (*mistake)(gwi_flow flow, char *memory), int want
         setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
         close(STDERR_FILENO);
         (void)signal(SIGSEGV, SIG_DFL);
-        const gwi_flow flow = gpu_flow(0);
+        const gwi_stream stream = gpu_stream(0);
         void *memory;
-        OK(gpu_ops()->allocate(flow, 100, "a mistake", &memory));
-        mistake(flow, memory);
-        gpu_finish(flow);
+        OK(gpu_ops()->allocate(stream, 100, "a mistake", &memory));
+        mistake(stream, memory);
+        gpu_finish(stream);
         _exit(0);
     }
     int status;
@@ -31,35 +31,35 @@ static void expect_signal(void (*mistake)(gwi_flow flow, char *memory), int want
         EXPECT_THAT(WIFSIGNALED(status) && WTERMSIG(status) == wanted, "status %#x", status);
 }
 
-static void write_zeros(gwi_flow flow, void *target, size_t bytes) {
+static void write_zeros(gwi_stream stream, void *target, size_t bytes) {
     const gwi_transfer_span span = {NULL, target, bytes};
-    OK(gpu_ops()->convert(flow, &(gwi_convert_job){GW_UINT8, GW_UINT8, 1, false, 1, &span}));
+    OK(gpu_ops()->convert(stream, &(gwi_convert_job){GW_UINT8, GW_UINT8, 1, false, 1, &span}));
 }
 
-static void read_on_host(gwi_flow flow, char *memory) {
-    write_zeros(flow, memory, 100);
-    gpu_finish(flow);
+static void read_on_host(gwi_stream stream, char *memory) {
+    write_zeros(stream, memory, 100);
+    gpu_finish(stream);
     (void)*(volatile char *)memory;
 }
 
-static void overrun(gwi_flow flow, char *memory) {
-    write_zeros(flow, memory, 101);
-    gpu_ops()->free(flow, memory);
+static void overrun(gwi_stream stream, char *memory) {
+    write_zeros(stream, memory, 101);
+    gpu_ops()->free(stream, memory);
 }
 
-static void copy_after_free(gwi_flow flow, char *memory) {
-    gpu_ops()->free(flow, memory);
-    OK(gpu_ops()->copy(flow, memory, memory + 50, 50));
+static void copy_after_free(gwi_stream stream, char *memory) {
+    gpu_ops()->free(stream, memory);
+    OK(gpu_ops()->copy(stream, memory, memory + 50, 50));
 }
 
-static void copy_pageable(gwi_flow flow, char *memory) {
+static void copy_pageable(gwi_stream stream, char *memory) {
     static char pageable[100];
-    OK(gpu_ops()->copy(flow, memory, pageable, sizeof pageable));
+    OK(gpu_ops()->copy(stream, memory, pageable, sizeof pageable));
 }
 
-static void launch_on_pageable(gwi_flow flow, char *memory) {
+static void launch_on_pageable(gwi_stream stream, char *memory) {
     (void)memory;
-    write_zeros(flow, malloc(100), 100);
+    write_zeros(stream, malloc(100), 100);
 }
 
 TEST(host_code_cannot_touch_device_memory) {
@@ -79,7 +79,7 @@ TEST(an_event_holds_a_stream_back_unless_its_wait_is_dropped) {
     if (!gpu_is_simulated("drop a wait"))
         return;
     const gwi_device_ops *ops = gpu_ops();
-    const gwi_flow slow = gpu_flow(0), fast = gpu_flow(0);
+    const gwi_stream slow = gpu_stream(0), fast = gpu_stream(0);
     gwi_event *event;
     OK(ops->event_create(0, &event));
     for (int dropped = 0; dropped < 2; dropped++) {

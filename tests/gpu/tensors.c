@@ -52,16 +52,16 @@ TEST(copies_of_any_length_go_up_across_and_down) {
 }
 
 TEST(a_copy_waits_for_the_callers_stream) {
-    const gwi_flow flow = gpu_flow(0);
+    const gwi_stream stream = gpu_stream(0);
     gw_tensor *late = vector_of(GW_INT32, VALUES(4, 5)), *got = tensor_zeros(GW_INT32, INTS(2));
     gw_tensor *tensor = zeros_on(0, GW_INT32, INTS(2));
-    gpu_write_late(flow, tensor, late);
-    OK(gw_tensor_copy(tensor, got, flow.stream));
+    gpu_write_late(stream, tensor, late);
+    OK(gw_tensor_copy(tensor, got, stream.handle));
     EXPECT_DENSE(got, VALUES(4, 5));
-    gpu_write_late(flow, tensor, late);
+    gpu_write_late(stream, tensor, late);
     tensor_fill(got, 6);
-    OK(gw_tensor_copy(got, tensor, flow.stream));
-    gpu_finish(flow);
+    OK(gw_tensor_copy(got, tensor, stream.handle));
+    gpu_finish(stream);
     EXPECT_GPU_DENSE(tensor, VALUES(6, 6));
     RELEASE(late, got, tensor);
 }

@@ -1,8 +1,8 @@
 /* A libFuzzer target for what a meeting reads: the address, and the bytes of any caller. */
 #include "transport/rendezvous/address.h"
-#include "transport/rendezvous/door.h"
+#include "transport/rendezvous/listener.h"
 
-#include "core/base/bell.h"
+#include "core/base/eventcount.h"
 #include "core/base/memory.h"
 #include "transport/rendezvous/socket.h"
 
@@ -30,15 +30,15 @@ static void parse_address(const uint8_t *data, size_t bytes) {
 static bool knock(const gwi_secret *secret, const uint8_t *data, size_t bytes) {
     const uint64_t name = (uint64_t)getpid();
     int listener, caller, admitted = -1;
-    gwi_door door;
+    gwi_listener door;
     gwi_hello hello;
     MUST(gwi_socket_listen(name, &listener) == GW_OK && listener >= 0);
-    MUST(gwi_door_open(&door, &(gwi_listeners){1, {listener}}, secret, 2) == GW_OK);
+    MUST(gwi_listener_open(&door, &(gwi_listeners){1, {listener}}, secret, 2) == GW_OK);
     MUST(gwi_socket_connect(name, &caller) == GW_OK && caller >= 0);
     const size_t first = bytes ? data[bytes - 1] % bytes : 0, cuts[] = {0, 0, first, bytes};
     for (int part = 0; part < 3 && admitted < 0; part++) {
         (void)gwi_socket_write(caller, data + cuts[part], cuts[part + 1] - cuts[part], 0);
-        (void)gwi_door_admit(&door, 0, &hello, &admitted);
+        (void)gwi_listener_admit(&door, 0, &hello, &admitted);
     }
     const bool got_in = admitted >= 0;
     if (got_in) {
@@ -48,7 +48,7 @@ static bool knock(const gwi_secret *secret, const uint8_t *data, size_t bytes) {
     }
     gwi_socket_close(&admitted);
     gwi_socket_close(&caller);
-    gwi_door_close(&door);
+    gwi_listener_close(&door);
     return got_in;
 }
 

@@ -3,7 +3,7 @@
 #include "tests/support/trial.h"
 #include "transport/rendezvous/venue.h"
 
-#include "core/base/bell.h"
+#include "core/base/eventcount.h"
 #include "transport/rendezvous/socket.h"
 
 #include <stdio.h>

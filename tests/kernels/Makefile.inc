@@ -4,7 +4,7 @@ TESTS += tests/kernels/suite
 tests_kernels_suite_SOURCES = \
     tests/kernels/checks.c \
     tests/kernels/checks.h \
-    tests/kernels/courier.c \
+    tests/kernels/nontemporal.c \
     tests/kernels/suite.c
 tests_kernels_suite_LDADD = tests/support/libsupport.a libapi.la libinternal.la $(CHECK_LIBS)
 tests_kernels_digest_SOURCES = tests/kernels/checks.c tests/kernels/digest.c

@@ -45,7 +45,7 @@ RANK_TEST(weights_are_broadcast_behind_the_stream_wherever_they_lie, .ranks = {1
     enum { ON_HOST = 3 };
     test_model model = {.count = 5};
     const int root = self->ranks - 1;
-    const gwi_flow flow = gpu_flow(0);
+    const gwi_stream stream = gpu_stream(0);
     OK(gw_parameters_create(self->world, &model.parameters));
     for (int i = 0; i < model.count; i++) {
         model.weights[i] = i == ON_HOST ? pattern_of(i, self->rank)
@@ -56,8 +56,8 @@ RANK_TEST(weights_are_broadcast_behind_the_stream_wherever_they_lie, .ranks = {1
     OK(gw_parameters_commit(model.parameters));
     gw_tensor *late = pattern_of(0, self->rank);
     gw_request *request;
-    gpu_write_late(flow, model.weights[0], late);
-    OK(gw_parameters_broadcast(model.parameters, root, flow.stream, &request));
+    gpu_write_late(stream, model.weights[0], late);
+    OK(gw_parameters_broadcast(model.parameters, root, stream.handle, &request));
     OK(gw_request_wait(request, GW_UNTIL_DONE));
     for (int i = 0; i < model.count; i++) {
         gw_tensor *got = host_copy_of(model.weights[i]), *wanted = pattern_of(i, root);

@@ -8,7 +8,7 @@ static int ranks_for(int number) {
 }
 
 static void run_offloaded(test_rank *self, int card) {
-    const gw_stream streams[] = {gpu_flow(card).stream, GW_STREAM_NONE, 0};
+    const gw_stream streams[] = {gpu_stream(card).handle, GW_STREAM_NONE, 0};
     for (int number = 0; number < ROUND_OF_TRIALS; number++) {
         if (ranks_for(number) != self->ranks)
             continue;

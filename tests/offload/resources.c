@@ -125,8 +125,8 @@ RANK_TEST(a_stream_that_stands_still_ends_the_step_at_the_deadline, .ranks = {1}
     gw_tensor *gradient = gpu_constant(GW_FLOAT32, 9, 0, 1);
     OK(gw_parameters_set_gradients(model.parameters, 1, NULL, &gradient));
     test_gate gate;
-    gate_close(&gate, gpu_flow(0), JOB_SECONDS);
-    FAILS(gw_optimizer_step(optimizer, gate.flow.stream, NULL), GW_ERROR_TIMEOUT, "GPU 0");
+    gate_close(&gate, gpu_stream(0), JOB_SECONDS);
+    FAILS(gw_optimizer_step(optimizer, gate.stream.handle, NULL), GW_ERROR_TIMEOUT, "GPU 0");
     gate_open(&gate);
     FAILS(optimizer_step(optimizer), GW_ERROR_TIMEOUT, "GPU 0");
     RELEASE(optimizer, gradient);

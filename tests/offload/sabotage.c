@@ -24,8 +24,8 @@ static void mend(sabotage how) {
 
 /* A sound device opens the gate by waiting it out. A spoiled one finishes before it opens. */
 static void write_behind_gate(test_gate *gate, sabotage how, gw_tensor *target, gw_tensor *source) {
-    gate_close(gate, gpu_flow(0), how ? JOB_SECONDS : 0.03);
-    gpu_queue_copy(gate->flow, target, source);
+    gate_close(gate, gpu_stream(0), how ? JOB_SECONDS : 0.03);
+    gpu_queue_copy(gate->stream, target, source);
     spoil(how);
 }
 
@@ -36,8 +36,8 @@ static bool a_bucket_waits_for_its_gradient(test_rank *self, sabotage how) {
     OK(gw_reducer_buffer(model.reducer, 0, &buffer));
     test_gate gate;
     write_behind_gate(&gate, how, buffer, late);
-    OK(gw_reducer_submit(model.reducer, 1, NULL, NULL, gate.flow.stream));
-    OK(gw_reducer_finish(model.reducer, gate.flow.stream, NULL));
+    OK(gw_reducer_submit(model.reducer, 1, NULL, NULL, gate.stream.handle));
+    OK(gw_reducer_finish(model.reducer, gate.stream.handle, NULL));
     gate_open(&gate);
     mend(how);
     const bool right = gpu_holds_only(buffer, 4);
@@ -76,7 +76,7 @@ static bool a_step_waits_for_its_gradient(test_rank *self, sabotage how) {
     gw_tensor *late = gpu_constant(GW_FLOAT32, LENGTH, 0, 3);
     test_gate gate;
     write_behind_gate(&gate, how, d.gradient, late);
-    OK(gw_optimizer_step(d.optimizer, gate.flow.stream, NULL));
+    OK(gw_optimizer_step(d.optimizer, gate.stream.handle, NULL));
     gate_open(&gate);
     mend(how);
     RELEASE(late);
@@ -87,9 +87,9 @@ static bool a_step_waits_for_its_gradient(test_rank *self, sabotage how) {
 static bool a_stage_is_used_by_one_at_a_time(test_rank *self, sabotage how) {
     descent d = start_descent(self);
     gpu_fill(d.gradient, 3);
-    const gwi_flow flow = gpu_flow(0);
+    const gwi_stream stream = gpu_stream(0);
     spoil(how);
-    OK(gw_optimizer_step(d.optimizer, flow.stream, NULL));
+    OK(gw_optimizer_step(d.optimizer, stream.handle, NULL));
     mend(how);
     return end_descent(&d, 3);
 }

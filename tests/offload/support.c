@@ -66,19 +66,19 @@ static void wait_at(void *user) {
     (void)sem_timedwait(&gate->opened, &until);
 }
 
-void gate_close(test_gate *gate, gwi_flow flow, double seconds) {
-    *gate = (test_gate){.seconds = seconds, .flow = flow};
+void gate_close(test_gate *gate, gwi_stream stream, double seconds) {
+    *gate = (test_gate){.seconds = seconds, .stream = stream};
     EXPECT(sem_init(&gate->opened, 0, 0) == 0);
-    EXPECT(gpu_controls()->enqueue(flow.device, flow.stream, wait_at, gate));
+    EXPECT(gpu_controls()->enqueue(stream.device, stream.handle, wait_at, gate));
 }
 
 void gate_open(test_gate *gate) {
     EXPECT(sem_post(&gate->opened) == 0);
-    gpu_finish(gate->flow);
+    gpu_finish(gate->stream);
 }
 
-void gpu_queue_copy(gwi_flow flow, gw_tensor *target, const gw_tensor *source) {
+void gpu_queue_copy(gwi_stream stream, gw_tensor *target, const gw_tensor *source) {
     const gw_tensor_info info = tensor_info(source);
-    OK(gpu_ops()->copy(flow, tensor_data(target), info.data,
+    OK(gpu_ops()->copy(stream, tensor_data(target), info.data,
                        (size_t)info.elements * dtype_bytes(info.dtype)));
 }

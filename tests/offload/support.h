@@ -23,13 +23,13 @@ gw_optimizer_options offloaded_options(void);
 typedef struct {
     sem_t opened;
     double seconds;
-    gwi_flow flow;
+    gwi_stream stream;
 } test_gate;
 
-void gate_close(test_gate *gate, gwi_flow flow, double seconds);
+void gate_close(test_gate *gate, gwi_stream stream, double seconds);
 /* Also waits for the stream. */
 void gate_open(test_gate *gate);
 /* Queues a copy between dense device tensors. */
-void gpu_queue_copy(gwi_flow flow, gw_tensor *target, const gw_tensor *source);
+void gpu_queue_copy(gwi_stream stream, gw_tensor *target, const gw_tensor *source);
 
 #endif

@@ -70,14 +70,14 @@ static void a_rank_without_data_joins(test_rank *self, gw_divisor divisor, doubl
 static void a_gradient_may_be_computed_in_its_buffer(test_rank *self) {
     test_model model = gpu_model(self->world, 0, PARAMETERS(VECTOR("a", 3), VECTOR("b", 3)));
     model_add_reducer(&model, 1 << 20);
-    const gwi_flow flow = gpu_flow(0);
+    const gwi_stream stream = gpu_stream(0);
     gw_tensor *buffer, *values = host_constant(GW_FLOAT32, 3, 0, self->rank ? 6 : 2);
     OK(gw_reducer_buffer(model.reducer, 0, &buffer));
     EXPECT_GPU_ALL(buffer, 0, 0);
     FAILS(model_submit(&model, 1, buffer), GW_ERROR_ARGUMENT, "\"b\"",
           "another parameter's buffer");
-    gpu_write_late(flow, buffer, values);
-    OK(gw_reducer_submit(model.reducer, 1, NULL, NULL, flow.stream));
+    gpu_write_late(stream, buffer, values);
+    OK(gw_reducer_submit(model.reducer, 1, NULL, NULL, stream.handle));
     OK(model_finish(&model));
     EXPECT_GPU_ALL(buffer, 4, 0);
     RELEASE(buffer, values);
@@ -88,18 +88,18 @@ static void a_gradient_may_be_computed_in_its_buffer(test_rank *self) {
 static void passes_in_different_streams_add_up(test_rank *self) {
     test_model model = gpu_model(self->world, 0, PARAMETERS(VECTOR("a", 1), TABLE("table", 4)));
     model_add_reducer(&model, 1);
-    const gwi_flow flows[] = {gpu_flow(0), gpu_flow(0), gpu_flow(0)};
-    gw_tensor *gradients[COUNT(flows)][2];
-    for (int pass = 0; pass < COUNT(flows); pass++) {
+    const gwi_stream streams[] = {gpu_stream(0), gpu_stream(0), gpu_stream(0)};
+    gw_tensor *gradients[COUNT(streams)][2];
+    for (int pass = 0; pass < COUNT(streams); pass++) {
         gradients[pass][0] = value_on_gpu(pass + 1);
         gradients[pass][1] = gpu_take(sparse_of(GW_FLOAT32, 4, INTS(3, pass), VALUES(1, 2)), 0);
     }
-    gpu_delay(flows[0], 0.02);
-    for (int pass = 0; pass < COUNT(flows); pass++) {
-        OK(gw_reducer_accumulate(model.reducer, 2, NULL, gradients[pass], flows[pass].stream));
+    gpu_delay(streams[0], 0.02);
+    for (int pass = 0; pass < COUNT(streams); pass++) {
+        OK(gw_reducer_accumulate(model.reducer, 2, NULL, gradients[pass], streams[pass].handle));
         RELEASE(gradients[pass][0], gradients[pass][1]);
     }
-    OK(gw_reducer_finish(model.reducer, flows[1].stream, NULL));
+    OK(gw_reducer_finish(model.reducer, streams[1].handle, NULL));
     gw_tensor *dense = model_gradient(&model, 0), *sparse = model_gradient(&model, 1);
     EXPECT_GPU_DENSE(dense, VALUES(6));
     EXPECT_GPU_ROWS(sparse, INTS(0, 1, 2, 3), VALUES(2, 2, 2, 3));
@@ -121,15 +121,15 @@ RANK_TEST(a_bucket_is_reduced_while_the_backward_pass_goes_on, .ranks = {2}, .sh
         return;
     test_model model = gpu_model(self->world, 0, PARAMETERS(VECTOR("first", 1), VECTOR("last", 1)));
     model_add_reducer(&model, 1);
-    const gwi_flow flow = gpu_flow(0);
+    const gwi_stream stream = gpu_stream(0);
     gw_tensor *first = value_on_gpu(self->rank), *last = value_on_gpu(self->rank ? 6 : 2);
     test_gate before_last, before_first;
     gw_request *request;
-    gate_close(&before_last, flow, JOB_SECONDS);
-    OK(gw_reducer_submit(model.reducer, 1, (int32_t[]){1}, &last, flow.stream));
-    gate_close(&before_first, flow, JOB_SECONDS);
-    OK(gw_reducer_submit(model.reducer, 1, (int32_t[]){0}, &first, flow.stream));
-    OK(gw_reducer_finish(model.reducer, flow.stream, &request));
+    gate_close(&before_last, stream, JOB_SECONDS);
+    OK(gw_reducer_submit(model.reducer, 1, (int32_t[]){1}, &last, stream.handle));
+    gate_close(&before_first, stream, JOB_SECONDS);
+    OK(gw_reducer_submit(model.reducer, 1, (int32_t[]){0}, &first, stream.handle));
+    OK(gw_reducer_finish(model.reducer, stream.handle, &request));
 
     /* The host is far ahead, and the device now gets as far as the last layer's gradient. */
     EXPECT(sem_post(&before_last.opened) == 0);
@@ -186,15 +186,15 @@ RANK_TEST(a_window_does_not_overtake_the_last_step, .ranks = {2}, .shm_only = tr
     model_add_reducer(&model, 1);
     gw_optimizer *optimizer =
         optimizer_of(&model, optimizer_defaults(), rule_of(GW_SGD, 1), 1, NULL);
-    const gwi_flow stepping = gpu_flow(0), reducing = gpu_flow(0);
+    const gwi_stream stepping = gpu_stream(0), reducing = gpu_stream(0);
     gw_tensor *gradients[] = {value_on_gpu(2), value_on_gpu(20), value_on_gpu(200)};
     for (int step = 0; step < COUNT(gradients); step++) {
         if (self->rank)
-            OK(gw_reducer_accumulate(model.reducer, 1, NULL, &gradients[step], reducing.stream));
-        OK((self->rank ? gw_reducer_finish : gw_reducer_join)(model.reducer, reducing.stream,
+            OK(gw_reducer_accumulate(model.reducer, 1, NULL, &gradients[step], reducing.handle));
+        OK((self->rank ? gw_reducer_finish : gw_reducer_join)(model.reducer, reducing.handle,
                                                               NULL));
         gpu_delay(stepping, 0.05);
-        OK(gw_optimizer_step(optimizer, stepping.stream, NULL));
+        OK(gw_optimizer_step(optimizer, stepping.handle, NULL));
     }
     gpu_finish(stepping);
     EXPECT_GPU_DENSE(model.weights[0], VALUES(-111));

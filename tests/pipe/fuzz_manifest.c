@@ -1,16 +1,16 @@
 /* A libFuzzer target: whatever the decoder accepts must be within its limits, and encode back. */
-#include "core/pipe/manifest.h"
+#include "core/channel/header.h"
 
 #include <assert.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 
 /* Returns the bytes that the entry's tensor holds. */
-static size_t add_entry(gw_message *message, gwi_manifest_reader *reader) {
-    gwi_manifest_entry entry;
+static size_t add_entry(gw_message *message, gwi_message_header_reader *reader) {
+    gwi_message_header_entry entry;
     gw_tensor *tensor = NULL;
-    assert(gwi_manifest_read_entry(reader, &entry) == GW_OK);
-    const gwi_manifest_record record = entry.record;
+    assert(gwi_message_header_read_entry(reader, &entry) == GW_OK);
+    const gwi_message_header_record record = entry.record;
     if (record.dtype) {
         assert(gwi_tensor_create_bare(record.dtype, record.layout, record.dimensions, entry.shape,
                                       NULL, &tensor) == GW_OK);
@@ -28,9 +28,9 @@ static size_t add_entry(gw_message *message, gwi_manifest_reader *reader) {
 }
 
 static void try_decoding(const uint8_t *data, size_t bytes, size_t limit) {
-    static char encoded[GWI_LONGEST_MANIFEST];
-    gwi_manifest manifest;
-    if (gwi_manifest_decode(data, bytes, limit, &manifest) != GW_OK)
+    static char encoded[GWI_LONGEST_MESSAGE_HEADER];
+    gwi_message_header manifest;
+    if (gwi_message_header_decode(data, bytes, limit, &manifest) != GW_OK)
         return;
     gw_message *message = NULL;
     size_t total = 0;
@@ -38,8 +38,8 @@ static void try_decoding(const uint8_t *data, size_t bytes, size_t limit) {
     for (uint32_t i = 0; i < manifest.prefix.entries; i++)
         assert(!__builtin_add_overflow(total, add_entry(message, &manifest.entries), &total));
     assert(total <= limit && total <= manifest.storage_bytes[0] + manifest.storage_bytes[1]);
-    assert(gwi_manifest_encode(message, (int)manifest.prefix.part, (int)manifest.prefix.parts,
-                               encoded) == bytes);
+    assert(gwi_message_header_encode(message, (int)manifest.prefix.part, (int)manifest.prefix.parts,
+                                     encoded) == bytes);
     assert(memcmp(encoded, data, bytes) == 0);
     gwi_release(message);
 }
@@ -49,12 +49,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     if (bytes == 0)
         return 0;
     /* Again behind a sound prefix, which mutations would seldom keep. */
-    const gwi_manifest_prefix prefix = {GWI_MANIFEST_MAGIC,
-                                        GWI_MANIFEST_VERSION,
-                                        (uint32_t)(sizeof prefix + bytes - 1),
-                                        data[0],
-                                        0,
-                                        1};
+    const gwi_message_header_prefix prefix = {GWI_MESSAGE_MAGIC,
+                                              GWI_MESSAGE_VERSION,
+                                              (uint32_t)(sizeof prefix + bytes - 1),
+                                              data[0],
+                                              0,
+                                              1};
     uint8_t *whole = malloc(prefix.bytes);
     assert(whole);
     memcpy(whole, &prefix, sizeof prefix);

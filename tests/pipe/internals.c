@@ -1,16 +1,16 @@
 /* Damaged headers and failed allocations. Linked statically, to see the library's own of both. */
-#include "core/pipe/channel.h"
-#include "core/pipe/manifest.h"
+#include "core/channel/channel.h"
+#include "core/channel/header.h"
 #include "tests/pipe/support.h"
 #include "tests/support/allocations.h"
 
 typedef struct {
-    gwi_manifest_prefix prefix;
-    gwi_manifest_record record;
+    gwi_message_header_prefix prefix;
+    gwi_message_header_record record;
     int64_t shape[2];
 } header;
 
-static const header sound = {{GWI_MANIFEST_MAGIC, GWI_MANIFEST_VERSION, sizeof sound, 1, 0, 1},
+static const header sound = {{GWI_MESSAGE_MAGIC, GWI_MESSAGE_VERSION, sizeof sound, 1, 0, 1},
                              {GW_FLOAT32, GW_DENSE, 0, 2, 0},
                              {2, 3}};
 

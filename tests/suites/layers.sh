@@ -12,10 +12,21 @@ forbid() {
 
 only() { echo "^\\s*#\\s*include \"(?!gradwire.h|$1)"; }
 
-forbid "core/base is a leaf" "$(only 'core/base/')" core/base
+# Each folder of core/ includes only itself and those before it in core/Makefile.inc.
+lower=core/base/
+forbid "core/base is a leaf" "$(only "$lower")" core/base
+lower+='|kernels/|transport/'
+folders=(':!core/Makefile.inc')
+while read -r folder; do
+    lower+="|$folder/"
+    folders+=(":!$folder")
+    forbid "$folder includes a higher layer" "$(only "$lower")" "$folder"
+done < <(sed -n 's|^include \(.*\)/Makefile.inc$|\1|p' core/Makefile.inc)
+if project_files core "${folders[@]}" | tr '\0' '\n' | grep .; then
+    echo "these lie in no layer of core/Makefile.inc" && strays=1
+fi
 forbid "kernels lie below the transports" "$(only 'core/base/|kernels/')" kernels
 forbid "transports lie below the core" "$(only 'core/base/|kernels/|transport/')" transport
-forbid "the core lies below the API" "$(only 'core/|kernels/|transport/')" core
 forbid "the API lies below the command" "$(only 'api/|core/|kernels/|transport/')" api
 forbid "the command uses the public header alone" "$(only 'cli/')" cli
 

@@ -11,7 +11,7 @@ struct gwi_nccl {
     pthread_mutex_t lock;   /* an abort is safe only while no other thread is inside NCCL */
     gwi_nccl_handle handle; /* null once an abort has begun */
     const gwi_device_ops *ops;
-    gwi_flow flow;
+    gwi_stream stream;
     int ranks;
 };
 
@@ -59,23 +59,23 @@ gw_status gwi_nccl_make_id(gwi_nccl_id *id) {
 /* NCCL reads the thread's current device. */
 static gw_status select_device(const gwi_nccl *nccl, int *before) {
     GWI_TRY(nccl->ops->current(before));
-    return *before == nccl->flow.device ? GW_OK : nccl->ops->select(nccl->flow.device);
+    return *before == nccl->stream.device ? GW_OK : nccl->ops->select(nccl->stream.device);
 }
 
 /* Selecting a device starts a context on it, so the library's threads do not go back to GPU 0. */
 static gw_status restore_device(const gwi_nccl *nccl, int before, gw_status status) {
-    if (before == nccl->flow.device || gwi_thread_is_ours())
+    if (before == nccl->stream.device || gwi_thread_is_ours())
         return status;
     const gw_status restored = nccl->ops->select(before);
     return status == GW_OK ? restored : status;
 }
 
-gw_status gwi_nccl_open(const gwi_device_ops *ops, gwi_flow flow, const gwi_nccl_id *id, int rank,
-                        int ranks, gwi_nccl **nccl) {
+gw_status gwi_nccl_open(const gwi_device_ops *ops, gwi_stream stream, const gwi_nccl_id *id,
+                        int rank, int ranks, gwi_nccl **nccl) {
     gwi_nccl *made = *nccl = gwi_allocate(1, sizeof *made, "an NCCL communicator");
     if (!made)
         return GW_ERROR_MEMORY;
-    *made = (gwi_nccl){PTHREAD_MUTEX_INITIALIZER, NULL, ops, flow, ranks};
+    *made = (gwi_nccl){PTHREAD_MUTEX_INITIALIZER, NULL, ops, stream, ranks};
     gwi_nccl_config config = {.size = sizeof config,
                               .magic = GWI_NCCL_MAGIC,
                               .version = GWI_NCCL_CONFIG_VERSION,
@@ -113,7 +113,7 @@ static gwi_nccl_result exchange(const gwi_nccl *nccl, const gwi_route *routes,
 
 static gwi_nccl_result dispatch(const gwi_nccl *nccl, const gwi_nccl_call *call) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a gw_stream is a cudaStream_t
-    gwi_nccl_stream stream = (gwi_nccl_stream)(intptr_t)nccl->flow.stream;
+    gwi_nccl_stream stream = (gwi_nccl_stream)(intptr_t)nccl->stream.handle;
     switch (call->kind) {
     case GWI_NCCL_ALL_REDUCE:
         return library->ncclAllReduce(call->input, call->output, call->count, type_of(call->dtype),
@@ -165,7 +165,7 @@ void gwi_nccl_abort(gwi_nccl *nccl) {
     gwi_nccl_handle handle = nccl->handle;
     nccl->handle = NULL;
     pthread_mutex_unlock(&nccl->lock);
-    int before = nccl->flow.device;
+    int before = nccl->stream.device;
     if (!handle)
         return;
     const gw_status selected = select_device(nccl, &before);

@@ -43,8 +43,8 @@ bool gwi_nccl_can_reduce(gw_dtype dtype, gw_reduction reduction);
 
 /* One rank makes the id, and all open with it. Sets `nccl` also if opening then fails. */
 gw_status gwi_nccl_make_id(gwi_nccl_id *id);
-gw_status gwi_nccl_open(const gwi_device_ops *ops, gwi_flow flow, const gwi_nccl_id *id, int rank,
-                        int ranks, gwi_nccl **nccl);
+gw_status gwi_nccl_open(const gwi_device_ops *ops, gwi_stream stream, const gwi_nccl_id *id,
+                        int rank, int ranks, gwi_nccl **nccl);
 gw_status gwi_nccl_start(gwi_nccl *nccl, const gwi_nccl_call *call);
 /* GW_OK, GW_PENDING or the communicator's failure. A stalled rank is not one. */
 gw_status gwi_nccl_poll(gwi_nccl *nccl);

@@ -12,7 +12,7 @@ typedef struct {
 } card;
 
 typedef struct {
-    gwi_meeting *meeting;
+    gwi_bootstrap *meeting;
     gwi_heap *heaps;
     card *cards;
     int32_t *hosts;
@@ -108,14 +108,14 @@ static gw_status lead(gathering *host) {
 }
 
 static gw_status meet(gathering *host) {
-    gwi_meeting *meeting = host->meeting;
+    gwi_bootstrap *meeting = host->meeting;
     card mine = {0};
-    GWI_TRY(gwi_meeting_gather(meeting, open_door(host, &mine), &mine, sizeof mine,
-                               (void **)&host->cards));
+    GWI_TRY(gwi_bootstrap_gather(meeting, open_door(host, &mine), &mine, sizeof mine,
+                                 (void **)&host->cards));
     int32_t leader;
-    GWI_TRY(gwi_meeting_share(meeting, find_leader(host, &leader), &leader, sizeof leader));
+    GWI_TRY(gwi_bootstrap_share(meeting, find_leader(host, &leader), &leader, sizeof leader));
     for (int rank = 0; rank < meeting->ranks; rank++)
-        gwi_meeting_read(meeting, rank, &host->hosts[rank], sizeof leader);
+        gwi_bootstrap_read(meeting, rank, &host->hosts[rank], sizeof leader);
     host->deadline = gwi_now() + meeting->timeout;
     if (leader == meeting->rank)
         return lead(host);
@@ -125,7 +125,7 @@ static gw_status meet(gathering *host) {
     return GW_OK;
 }
 
-gw_status gwi_host_meet(gwi_meeting *meeting, gwi_heap *heaps, int32_t **hosts) {
+gw_status gwi_host_meet(gwi_bootstrap *meeting, gwi_heap *heaps, int32_t **hosts) {
     gathering host = {.meeting = meeting, .heaps = heaps, .listener = -1, .to_leader = -1};
     const gw_status status = meet(&host);
     gwi_socket_close(&host.listener);

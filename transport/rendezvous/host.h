@@ -5,13 +5,13 @@
 #ifndef GWI_HOST_H
 #define GWI_HOST_H
 
-#include "transport/rendezvous/meeting.h"
+#include "transport/rendezvous/bootstrap.h"
 #include "transport/shm/heap.h"
 
 /*
  * Creates heaps[rank] and opens those of the other local ranks. Gives each rank's host, named by
  * its lowest rank, in memory for free(). The outcome is not yet agreed among the ranks.
  */
-gw_status gwi_host_meet(gwi_meeting *meeting, gwi_heap *heaps, int32_t **hosts);
+gw_status gwi_host_meet(gwi_bootstrap *meeting, gwi_heap *heaps, int32_t **hosts);
 
 #endif

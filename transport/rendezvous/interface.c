@@ -9,7 +9,7 @@
  */
 #include "transport/rendezvous/interface.h"
 
-#include "core/base/bell.h"
+#include "core/base/eventcount.h"
 #include "core/base/memory.h"
 #include "core/base/settings.h"
 #include "transport/rendezvous/socket.h"
@@ -39,7 +39,7 @@ typedef struct {
 } search;
 
 /* The rendezvous, or else the host of torch's store. A name that does not resolve is no hint. */
-static struct addrinfo *look_up_meeting(const gwi_meeting *meeting) {
+static struct addrinfo *look_up_meeting(const gwi_bootstrap *meeting) {
     gwi_address address;
     const char *host = gwi_setting("MASTER_ADDR");
     if (meeting->address && gwi_address_parse(meeting->address, &address) == GW_OK)
@@ -190,11 +190,11 @@ static address_set vote(const search *self, double timeout) {
 
 /* ---- Every rank ----------------------------------------------------------------------------- */
 
-static int count_votes(const gwi_meeting *meeting) {
+static int count_votes(const gwi_bootstrap *meeting) {
     int votes[MOST_OFFERED] = {0}, winner = 0;
     for (int rank = 0; rank < meeting->ranks; rank++) {
         address_set set;
-        gwi_meeting_read(meeting, rank, &set, sizeof set);
+        gwi_bootstrap_read(meeting, rank, &set, sizeof set);
         for (int i = 0; i < MOST_OFFERED; i++)
             votes[i] += (int)(set >> i & 1);
     }
@@ -203,20 +203,20 @@ static int count_votes(const gwi_meeting *meeting) {
     return winner;
 }
 
-static gw_status elect(search *self, gwi_meeting *meeting, gw_status status, bool votes,
+static gw_status elect(search *self, gwi_bootstrap *meeting, gw_status status, bool votes,
                        gwi_ip *winner) {
-    GWI_TRY(gwi_meeting_share(meeting, status, &self->offer, sizeof self->offer));
-    gwi_meeting_read(meeting, 0, &self->offer, sizeof self->offer);
+    GWI_TRY(gwi_bootstrap_share(meeting, status, &self->offer, sizeof self->offer));
+    gwi_bootstrap_read(meeting, 0, &self->offer, sizeof self->offer);
     self->offer.count = GWI_MIN(GWI_MAX(self->offer.count, 0), MOST_OFFERED);
     if (votes)
         self->met_at = look_up_meeting(meeting);
     const address_set mine = votes ? vote(self, meeting->timeout) : 0;
-    GWI_TRY(gwi_meeting_share(meeting, GW_OK, &mine, sizeof mine));
+    GWI_TRY(gwi_bootstrap_share(meeting, GW_OK, &mine, sizeof mine));
     *winner = self->offer.ips[count_votes(meeting)];
     return GW_OK;
 }
 
-gw_status gwi_interface_find(gwi_meeting *meeting, const int32_t *hosts, const char *chosen,
+gw_status gwi_interface_find(gwi_bootstrap *meeting, const int32_t *hosts, const char *chosen,
                              char interface[IF_NAMESIZE]) {
     const int rank = meeting->rank;
     search self = {0};

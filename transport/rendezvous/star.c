@@ -1,9 +1,9 @@
 #include "transport/rendezvous/star.h"
 
-#include "core/base/bell.h"
+#include "core/base/eventcount.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
-#include "transport/rendezvous/door.h"
+#include "transport/rendezvous/listener.h"
 #include "transport/rendezvous/socket.h"
 
 #include <errno.h>
@@ -80,7 +80,7 @@ static gw_status check_hello(const gwi_star *star, const gwi_hello *hello) {
 }
 
 /* Gives the current failure to `connection`, and to the `expected` ranks that are yet to call. */
-static gw_status turn_away(gwi_door *door, gw_status status, int connection, int expected) {
+static gw_status turn_away(gwi_listener *door, gw_status status, int connection, int expected) {
     const double deadline = gwi_now() + LATECOMER_SECONDS;
     gwi_error cause;
     gwi_error_save(&cause, status);
@@ -88,23 +88,23 @@ static gw_status turn_away(gwi_door *door, gw_status status, int connection, int
     do {
         send_verdict(connection, gwi_error_raise(&cause), NULL, 0, deadline);
         gwi_socket_close(&connection);
-    } while (expected-- > 0 && gwi_door_admit(door, deadline, &hello, &connection) == GW_OK);
+    } while (expected-- > 0 && gwi_listener_admit(door, deadline, &hello, &connection) == GW_OK);
     return gwi_error_raise(&cause);
 }
 
 /* A rank 0 that cannot tell which of its addresses the others know learns that from the first. */
-static void close_needless_listeners(gwi_door *door, int connection) {
+static void close_needless_listeners(gwi_listener *door, int connection) {
     for (int i = 0; door->listeners > 1 && i < door->listeners; i++)
         if (door->sources[i].fd >= 0 && gwi_tcp_is_needless(door->sources[i].fd, connection))
             gwi_socket_close(&door->sources[i].fd);
 }
 
-static gw_status admit_all(gwi_star *star, const gwi_venue *venue, gwi_door *door) {
+static gw_status admit_all(gwi_star *star, const gwi_venue *venue, gwi_listener *door) {
     const double deadline = gwi_now() + star->timeout;
     for (int expected = star->ranks - 1; expected-- > 0;) {
         gwi_hello hello;
         int connection;
-        gw_status status = gwi_door_admit(door, deadline, &hello, &connection);
+        gw_status status = gwi_listener_admit(door, deadline, &hello, &connection);
         if (status != GW_OK)
             return status == GW_ERROR_TIMEOUT ? name_missing(star, venue, door->wrong_secrets)
                                               : status;
@@ -118,12 +118,12 @@ static gw_status admit_all(gwi_star *star, const gwi_venue *venue, gwi_door *doo
 }
 
 static gw_status preside(gwi_star *star, const gwi_venue *venue, gwi_listeners *listeners) {
-    gwi_door door;
-    gw_status status = gwi_door_open(&door, listeners, &venue->secret, star->ranks);
+    gwi_listener door;
+    gw_status status = gwi_listener_open(&door, listeners, &venue->secret, star->ranks);
     if (status == GW_OK)
         status = admit_all(star, venue, &door);
     /* Closed before anyone goes on, so that the job's next context can use the venue. */
-    gwi_door_close(&door);
+    gwi_listener_close(&door);
     return answer_all(star, status, NULL, 0);
 }
 

@@ -1,6 +1,6 @@
 #include "transport/rendezvous/tcp.h"
 
-#include "core/base/bell.h"
+#include "core/base/eventcount.h"
 #include "core/base/memory.h"
 #include "transport/rendezvous/ip.h"
 

@@ -1,6 +1,6 @@
 #include "transport/rendezvous/venue.h"
 
-#include "core/base/bell.h"
+#include "core/base/eventcount.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
 

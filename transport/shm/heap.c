@@ -26,7 +26,7 @@ typedef struct {
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each part has its own cache lines. */
 typedef struct {
-    gwi_bell bell;
+    gwi_eventcount eventcount;
     _Alignas(2 * GWI_CACHE_LINE) gwi_activity_cell activity;
     _Alignas(2 * GWI_CACHE_LINE) gwi_heap_usage usage;
     _Alignas(2 * GWI_CACHE_LINE) _Atomic uint32_t used;
@@ -225,8 +225,8 @@ void gwi_heap_close(gwi_heap *heap) {
     heap->first = NULL;
 }
 
-gwi_bell *gwi_heap_bell(const gwi_heap *heap) {
-    return &front_of(heap)->bell;
+gwi_eventcount *gwi_heap_eventcount(const gwi_heap *heap) {
+    return &front_of(heap)->eventcount;
 }
 
 gwi_activity_cell *gwi_heap_activity(const gwi_heap *heap) {

@@ -9,8 +9,8 @@
 #ifndef GWI_HEAP_H
 #define GWI_HEAP_H
 
-#include "core/base/bell.h"
 #include "core/base/error.h"
+#include "core/base/eventcount.h"
 #include "transport/activity.h"
 #include "transport/shm/ranges.h"
 
@@ -50,7 +50,7 @@ gw_status gwi_heap_attach(gwi_heap *heap, int descriptor, bool in_this_process);
 void gwi_heap_close(gwi_heap *heap);
 
 /* Every wait of the heap's owner sleeps on this bell. */
-gwi_bell *gwi_heap_bell(const gwi_heap *heap);
+gwi_eventcount *gwi_heap_eventcount(const gwi_heap *heap);
 gwi_activity_cell *gwi_heap_activity(const gwi_heap *heap);
 gwi_heap_usage *gwi_heap_usage_of(const gwi_heap *heap);
 bool gwi_heap_owner_is_gone(const gwi_heap *heap);

@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     _Atomic uint64_t consumed;
-    _Alignas(2 * GWI_CACHE_LINE) gwi_bell bell; /* of the reader's end of the lane */
+    _Alignas(2 * GWI_CACHE_LINE) gwi_eventcount eventcount; /* of the reader's end of the lane */
     atomic_bool hung_up;
     gwi_error cause;
     _Alignas(GWI_CACHE_LINE) char slots[];
@@ -61,10 +61,10 @@ static mailbox *outbox(shm_lane *lane) {
 }
 
 static void ring_peer(shm_lane *lane) {
-    gwi_bell_ring(gwi_heap_bell(lane->peer));
+    gwi_eventcount_notify(gwi_heap_eventcount(lane->peer));
     mailbox *box = outbox(lane);
     if (box)
-        gwi_bell_ring(&box->bell);
+        gwi_eventcount_notify(&box->eventcount);
 }
 
 static void *reserve(gwi_lane *base) {
@@ -117,7 +117,7 @@ static void hang_up_unmapped(const shm_lane *lane, const gwi_error *cause) {
     const bool yes = true;
     if (box && pwrite(file, cause, sizeof *cause, box + (off_t)offsetof(mailbox, cause)) > 0 &&
         pwrite(file, &yes, sizeof yes, box + (off_t)offsetof(mailbox, hung_up)) > 0)
-        gwi_bell_ring(gwi_heap_bell(lane->peer));
+        gwi_eventcount_notify(gwi_heap_eventcount(lane->peer));
 }
 
 static void hang_up(gwi_lane *base, const gwi_error *cause) {
@@ -178,7 +178,7 @@ gw_status gwi_shm_lane_open(gwi_heap *own, gwi_heap *peer, uint64_t in_key, uint
         close_lane(&made->lane);
         return status;
     }
-    made->lane.bell = &inbox(made)->bell;
+    made->lane.eventcount = &inbox(made)->eventcount;
     ring_peer(made);
     *lane = &made->lane;
     return GW_OK;

@@ -8,7 +8,8 @@ gw_status gwi_ucx_probe(const char **version) {
                     "this Gradwire was built without UCX: install libucx-dev and build it again");
 }
 
-gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_bell *bell, gwi_ucx **ucx) {
+gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_eventcount *eventcount,
+                         gwi_ucx **ucx) {
     return gwi_ucx_probe(NULL);
 }
 

@@ -1,7 +1,7 @@
 /*
  * UCX only ever sees the lane's own slots, never a caller's memory: its sends cannot be cancelled,
  * and a caller must be free to reuse its buffers after a failure. Sends are synchronous, so one
- * completes only when it has met a slot. That is the flow control, and for a small frame also the
+ * completes only when it has met a slot. That is the stream control, and for a small frame also the
  * receipt. A large one may still be in this host's socket then, so a probe follows the last.
  *
  * The first such send makes UCX exchange wire-up messages with the peer. UCX 1.13 aborts the
@@ -31,7 +31,7 @@ typedef struct gwi_ucx_transfer {
 struct ucx_lane {
     gwi_ucx_buffers buffers;
     gwi_lane lane;
-    gwi_bell bell;
+    gwi_eventcount eventcount;
     gwi_ucx *ucx;
     int peer;
     const gwi_heap *peer_heap;
@@ -60,7 +60,7 @@ static void end(transfer *work, void *request, ucs_status_t status) {
     lane->buffers.transfers--;
     lane->ucx->changed = true;
     work->state = status == UCS_OK ? DONE : FAILED;
-    gwi_bell_ring(&lane->bell);
+    gwi_eventcount_notify(&lane->eventcount);
 }
 
 static void on_sent(void *request, ucs_status_t status, void *user) {
@@ -245,7 +245,7 @@ gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, u
     ucx_lane *made = gwi_allocate(1, sizeof *made, "a connection");
     if (!made)
         return GW_ERROR_MEMORY;
-    *made = (ucx_lane){.lane = {&ops, &made->bell},
+    *made = (ucx_lane){.lane = {&ops, &made->eventcount},
                        .ucx = ucx,
                        .peer = peer,
                        .peer_heap = peer_heap,

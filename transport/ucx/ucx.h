@@ -2,7 +2,7 @@
 #ifndef GWI_UCX_H
 #define GWI_UCX_H
 
-#include "core/base/bell.h"
+#include "core/base/eventcount.h"
 #include "core/base/text.h"
 #include "transport/lane.h"
 #include "transport/shm/heap.h"
@@ -21,7 +21,7 @@ typedef struct {
 } gwi_ucx_options;
 
 /* `bell` is rung whenever a lane may have changed. */
-gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_bell *bell, gwi_ucx **ucx);
+gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_eventcount *eventcount, gwi_ucx **ucx);
 void gwi_ucx_destroy(gwi_ucx *ucx);
 
 const void *gwi_ucx_address(const gwi_ucx *ucx, size_t *bytes);

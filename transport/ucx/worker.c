@@ -23,7 +23,7 @@ void gwi_ucx_unlock(gwi_ucx *ucx) {
     ucx->changed = false;
     pthread_mutex_unlock(&ucx->lock);
     if (changed)
-        gwi_bell_ring(ucx->bell);
+        gwi_eventcount_notify(ucx->eventcount);
 }
 
 void gwi_ucx_poll(gwi_ucx *ucx) {
@@ -115,7 +115,8 @@ static gw_status start_worker(gwi_ucx *ucx, const gwi_ucx_options *options) {
     return GW_OK;
 }
 
-gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_bell *bell, gwi_ucx **ucx) {
+gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_eventcount *eventcount,
+                         gwi_ucx **ucx) {
     const int ranks = options->ranks;
     const char *version;
     GWI_TRY(gwi_ucx_probe(&version));
@@ -123,7 +124,7 @@ gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_bell *bell, gwi_ucx
     if (!made)
         return GW_ERROR_MEMORY;
     pthread_mutex_init(&made->lock, NULL);
-    made->bell = bell;
+    made->eventcount = eventcount;
     made->kick = -1;
     made->ranks = ranks;
     made->started_at = gwi_now();

@@ -40,7 +40,7 @@ struct gwi_ucx {
     gwi_ucx_buffers *retired;
     int sends, notices; /* in flight */
     bool changed;       /* a callback has run since the bell was last rung */
-    gwi_bell *bell;
+    gwi_eventcount *eventcount;
     gwi_heartbeat *heartbeat;
     bool beat_arrived;
 

@@ -29,9 +29,9 @@ const test_device_controls test_device = {
     [] { broken = true; },
     [](int card) { cudaSetDevice(card); },
     [](int card) {
-        gwi_flow flow = {};
-        gwi_cuda_entry.ops->stream_create(card, &flow);
-        return flow.stream;
+        gwi_stream stream = {};
+        gwi_cuda_entry.ops->stream_create(card, &stream);
+        return stream.handle;
     },
     [](int card, int64_t stream, int microseconds) {
         enqueue_on(card, reinterpret_cast<cudaStream_t>(stream),

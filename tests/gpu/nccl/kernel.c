@@ -14,25 +14,25 @@ typedef struct {
     signature wanted, sent;
     char *data;
     size_t bytes, done;
-} flow;
+} stream;
 
 typedef struct {
-    flow flows[2 * MOST_RANKS];
+    stream streams[2 * MOST_RANKS];
     int count;
 } traffic;
 
-static void add_flow(traffic *all, const communicator *self, int peer, bool writes, signature what,
-                     const char *data, size_t bytes) {
+static void add_stream(traffic *all, const communicator *self, int peer, bool writes,
+                       signature what, const char *data, size_t bytes) {
     what.kind = what.kind == RECEIVE ? SEND : what.kind;
     rank_pipe *pipe = &self->shared->pipes[writes ? self->rank : peer][writes ? peer : self->rank];
-    all->flows[all->count++] = (flow){pipe, writes, what, what, (char *)data, bytes, 0};
+    all->streams[all->count++] = (stream){pipe, writes, what, what, (char *)data, bytes, 0};
 }
 
 static size_t least(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-static size_t pump(flow *self, char *data, size_t bytes) {
+static size_t pump(stream *self, char *data, size_t bytes) {
     rank_pipe *pipe = self->pipe;
     const uint64_t written = pipe->written, read = pipe->read;
     const size_t at = (self->writes ? written : read) % PIPE_BYTES, held = written - read;
@@ -43,7 +43,7 @@ static size_t pump(flow *self, char *data, size_t bytes) {
     return bytes;
 }
 
-static size_t advance(flow *self) {
+static size_t advance(stream *self) {
     const size_t lead = sizeof self->sent;
     if (self->done >= lead)
         return pump(self, self->data + (self->done - lead), self->bytes + lead - self->done);
@@ -60,8 +60,8 @@ static bool move_all(const communicator *self, traffic *all) {
     while (!self->aborted) {
         size_t moved = 0;
         int left = 0;
-        const flow *open[2 * MOST_RANKS];
-        for (flow *each = all->flows; each < all->flows + all->count; each++) {
+        const stream *open[2 * MOST_RANKS];
+        for (stream *each = all->streams; each < all->streams + all->count; each++) {
             if (each->done == sizeof each->sent + each->bytes)
                 continue;
             bool is_next = true;
@@ -129,11 +129,11 @@ static void run_collective(const communicator *self, const call *made) {
     char *parts = malloc(part * (size_t)self->ranks + 1);
     traffic all = {0};
     for (int rank = 0; rank < self->ranks; rank++) {
-        add_flow(&all, self, rank, true, what,
-                 made->input + (what.kind == REDUCE_SCATTER ? part * (size_t)rank : 0),
-                 broadcasts && self->rank != what.root ? 0 : part);
-        add_flow(&all, self, rank, false, what, parts + part * (size_t)rank,
-                 broadcasts && rank != what.root ? 0 : part);
+        add_stream(&all, self, rank, true, what,
+                   made->input + (what.kind == REDUCE_SCATTER ? part * (size_t)rank : 0),
+                   broadcasts && self->rank != what.root ? 0 : part);
+        add_stream(&all, self, rank, false, what, parts + part * (size_t)rank,
+                   broadcasts && rank != what.root ? 0 : part);
     }
     if (move_all(self, &all) && part) {
         if (broadcasts)
@@ -150,9 +150,9 @@ static void run_exchange(const kernel *work) {
     traffic all = {0};
     for (const call *each = work->calls; each < work->calls + work->count; each++) {
         const bool sends = each->what.kind == SEND;
-        add_flow(&all, work->owner, each->peer, sends, each->what,
-                 sends ? each->input : each->output,
-                 each->what.count * type_bytes(each->what.type));
+        add_stream(&all, work->owner, each->peer, sends, each->what,
+                   sends ? each->input : each->output,
+                   each->what.count * type_bytes(each->what.type));
     }
     move_all(work->owner, &all);
 }

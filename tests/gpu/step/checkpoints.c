@@ -22,7 +22,7 @@ static void train(learner *self, uint64_t first, uint64_t end) {
         learner_feed(self, plain_value, step, step == 1 ? 1 : -1);
         learner_give(self, 3, NULL);
         if (self->on_gpu)
-            gpu_delay((gwi_flow){0, self->stream}, 0.01);
+            gpu_delay((gwi_stream){0, self->stream}, 0.01);
         OK(learner_step(self));
     }
 }

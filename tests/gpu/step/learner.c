@@ -53,7 +53,7 @@ learner *learner_create(gw_group *group, bool on_gpu, gw_optimizer_options optio
     EXPECT(count <= MOST_LAYERS);
     learner *self = test_allocate(1, sizeof *self);
     *self = (learner){
-        .on_gpu = on_gpu, .stream = on_gpu ? gpu_flow(0).stream : GW_STREAM_NONE, .count = count};
+        .on_gpu = on_gpu, .stream = on_gpu ? gpu_stream(0).handle : GW_STREAM_NONE, .count = count};
     OK(gw_parameters_create(group, &self->list));
     for (int i = 0; i < count; i++) {
         char name[32];

@@ -79,7 +79,7 @@ RANK_TEST(a_long_run_never_waits_to_count_its_skips, ALONE, .timeout = 5) {
         EACH_TWIN(both, twin) {
             run_behind_gate(twin, 7);
             if (twin->on_gpu)
-                gpu_finish((gwi_flow){0, twin->stream});
+                gpu_finish((gwi_stream){0, twin->stream});
         }
     twins_finish(both);
     gw_counters counters = {.size = sizeof counters};
@@ -109,7 +109,7 @@ RANK_TEST(too_many_skips_are_an_error_in_the_very_step_that_reaches_them, ALONE)
 
 RANK_TEST(a_step_follows_its_stream_and_the_step_before_in_another, ALONE) {
     const twins both = small_twins(self->world, scaling_options());
-    const gwi_flow first = gpu_flow(0), second = gpu_flow(0);
+    const gwi_stream first = gpu_stream(0), second = gpu_stream(0);
     gw_tensor *late = learner_gradient(both.host, 1, plain_value, 77), *target;
     EACH_TWIN(both, twin)
     learner_feed(twin, plain_value, 0, 1);
@@ -119,7 +119,7 @@ RANK_TEST(a_step_follows_its_stream_and_the_step_before_in_another, ALONE) {
     RELEASE(late, target);
     for (int step = 0; step < 2; step++) {
         OK(learner_step(both.host));
-        OK(gw_optimizer_step(both.gpu->optimizer, (step ? second : first).stream, NULL));
+        OK(gw_optimizer_step(both.gpu->optimizer, (step ? second : first).handle, NULL));
     }
     /* The gradients are freed while the steps may still be waiting. */
     for (int i = 0; i < 2; i++)
@@ -132,18 +132,18 @@ RANK_TEST(a_step_that_did_not_wait_for_the_one_before_would_overtake_it, ALONE) 
     if (!gpu_is_simulated("drop a wait"))
         return;
     const twins both = small_twins(self->world, scaling_options());
-    const gwi_flow second = gpu_flow(0);
+    const gwi_stream second = gpu_stream(0);
     twins_step(both, plain_value, 0, -1);
     expect_same_step(both.gpu, both.host);
     EXPECT(gpu_controls()->enqueue(0, both.gpu->stream, await_gate, NULL));
     OK(learner_step(both.gpu));
     gpu_controls()->drop_wait(1);
-    OK(gw_optimizer_step(both.gpu->optimizer, second.stream, NULL));
+    OK(gw_optimizer_step(both.gpu->optimizer, second.handle, NULL));
     int64_t steps;
     OK(gw_optimizer_get_steps(both.gpu->optimizer, 0, &steps));
     EXPECT_EQUAL(steps, 2);
     gate_open = true;
-    gpu_finish((gwi_flow){0, both.gpu->stream});
+    gpu_finish((gwi_stream){0, both.gpu->stream});
     learner_free(both.host);
     learner_free(both.gpu);
 }
@@ -153,7 +153,7 @@ RANK_TEST(a_step_without_a_stream_has_ended_when_it_returns, ALONE) {
     both.gpu->stream = GW_STREAM_NONE;
     EACH_TWIN(both, twin)
     learner_feed(twin, plain_value, 0, -1);
-    gpu_delay((gwi_flow){0, 0}, 0.05);
+    gpu_delay((gwi_stream){0, 0}, 0.05);
     EACH_TWIN(both, twin)
     OK(learner_step(twin));
     gw_tensor *weights = host_copy_of(both.gpu->weights[1]);
@@ -169,17 +169,17 @@ RANK_TEST(all_may_be_released_while_steps_are_under_way, ALONE) {
     RELEASE(warm_up);
     const int64_t bytes = gpu_controls() ? gpu_controls()->counts().bytes : 0;
     const twins both = small_twins(self->world, options);
-    const gwi_flow flow = {0, both.gpu->stream};
+    const gwi_stream stream = {0, both.gpu->stream};
     gw_tensor *weights = both.gpu->weights[1];
     OK(gw_retain(weights));
     EACH_TWIN(both, twin) {
         learner_feed(twin, plain_value, 0, -1);
-        gpu_delay(flow, 0.02);
+        gpu_delay(stream, 0.02);
         for (int step = 0; step < 3; step++)
             OK(learner_step(twin));
     }
     learner_free(both.gpu);
-    gpu_finish(flow);
+    gpu_finish(stream);
     gw_tensor *fetched = host_copy_of(weights);
     EXPECT_BITS(GW_FLOAT32, tensor_data(fetched), tensor_data(both.host->weights[1]), 50);
     RELEASE(weights, fetched);
@@ -199,6 +199,6 @@ RANK_TEST(a_report_gives_up_on_a_stream_that_never_moves, ALONE, .timeout = 0.2)
     gw_step_report report = {.size = sizeof report};
     FAILS(gw_optimizer_report(both.gpu->optimizer, &report), GW_ERROR_TIMEOUT, "GPU 0");
     gate_open = true;
-    gpu_finish((gwi_flow){0, both.gpu->stream});
+    gpu_finish((gwi_stream){0, both.gpu->stream});
     twins_finish(both);
 }

@@ -29,7 +29,7 @@ static gw_tensor *numbers(gw_dtype dtype, int64_t count, int64_t seed) {
 static replica replica_create(gw_group *group, int card, bool shard, int64_t length) {
     static const char *const names[] = {"long", "short", "table"};
     replica self = {.model.count = 3, .card = card};
-    self.stream = card == ON_HOST ? GW_STREAM_NONE : gpu_flow(card).stream;
+    self.stream = card == ON_HOST ? GW_STREAM_NONE : gpu_stream(card).handle;
     gw_tensor *weights[] = {numbers(GW_FLOAT64, length, 0), numbers(GW_BFLOAT16, 3001, 1),
                             tensor_zeros(GW_FLOAT16, INTS(TABLE_ROWS, TABLE_WIDTH))};
     OK(gw_group_rank(group, &self.rank));

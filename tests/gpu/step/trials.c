@@ -6,7 +6,7 @@
 /* Ranks share one card, so that the sums across them have the host's bits too. */
 RANK_TEST(every_combination_follows_the_model_sharded_or_not, .ranks = {1, 2, 3},
           .shm_only = true) {
-    const gw_stream stream = gpu_flow(0).stream;
+    const gw_stream stream = gpu_stream(0).handle;
     for (int number = 0; number < ROUND_OF_TRIALS; number++) {
         expect_note("trial %d", number);
         const trial t = draw_trial(number, self->ranks);

@@ -74,7 +74,7 @@ static void there_and_back(const test_way *way, gw_channel *channel, bool sends,
     gw_message *forward = sends ? placed(way, model, where) : message_of(NONE);
     gw_request *request = NULL;
     if (sends) {
-        OK(gw_channel_send(channel, forward, way->flow.stream, &request));
+        OK(gw_channel_send(channel, forward, way->stream.handle, &request));
         OK(RECEIVE(channel, reply, forward, NULL));
         expect_placed(way, reply, gradients, where);
     } else {
@@ -84,7 +84,7 @@ static void there_and_back(const test_way *way, gw_channel *channel, bool sends,
         gw_message *own = placed(way, gradients, where);
         gw_tensor *tensors[8] = {entry_of(own, 0).tensor, [4] = entry_of(own, 4).tensor};
         OK(gw_message_reply(forward, 8, tensors, reply));
-        OK(gw_channel_send(channel, reply, way->flow.stream, NULL));
+        OK(gw_channel_send(channel, reply, way->stream.handle, NULL));
         RELEASE(own);
     }
     OK(WAIT(request));
@@ -131,7 +131,7 @@ static void cross(const test_way *way) {
         gw_message *own = bytes_message(2 * i + rank, i ? 2 * LONG : SHORT);
         gw_message *message = placed(way, own, 1);
         models[i] = bytes_message(2 * i + !rank, i ? 2 * LONG : SHORT);
-        OK(gw_channel_send(channel, message, way->flow.stream, i ? &requests[i] : NULL));
+        OK(gw_channel_send(channel, message, way->stream.handle, i ? &requests[i] : NULL));
         RELEASE(own, message);
     }
     for (int i = 0; i < 3; i++) {

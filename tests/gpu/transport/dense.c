@@ -147,8 +147,8 @@ RANK_TEST(large_tensors_go_in_rounds, .ranks = {3}) {
 static void half_means_stay_finite(const test_way *way) {
     gw_tensor *dense = way_take(way, vector_of(GW_FLOAT16, VALUES(40000, 0x1p-24)));
     gw_tensor *sparse = way_take(way, sparse_of(GW_FLOAT16, 9, INTS(0), VALUES(40000, 0x1p-24)));
-    OK(gw_all_reduce(way->group, sparse, GW_MEAN, way->flow.stream, NULL));
-    OK(gw_all_reduce(way->group, dense, GW_MEAN, way->flow.stream, NULL));
+    OK(gw_all_reduce(way->group, sparse, GW_MEAN, way->stream.handle, NULL));
+    OK(gw_all_reduce(way->group, dense, GW_MEAN, way->stream.handle, NULL));
     EXPECT_GPU_ROWS(sparse, INTS(0), VALUES(40000, 0x1p-24));
     gw_tensor *got = host_copy_of(dense);
     for (int i = 0; i < 2; i++) {
@@ -176,10 +176,10 @@ static void wait_for_the_stream(const test_way *way) {
     /* The first call opens the way, which would hide a missing wait. */
     OK(gw_all_reduce(way->group, tensor, GW_SUM, GW_STREAM_NONE, NULL));
     open = way->self->rank == 0;
-    EXPECT(gpu_controls()->enqueue(way->card, way->flow.stream, hold_stream, &open));
+    EXPECT(gpu_controls()->enqueue(way->card, way->stream.handle, hold_stream, &open));
     if (way->self->rank == 1)
-        OK(gpu_ops()->zero(way->flow, tensor_data(tensor), sizeof(int32_t)));
-    OK(gw_all_reduce(way->group, tensor, GW_SUM, way->flow.stream, &request));
+        OK(gpu_ops()->zero(way->stream, tensor_data(tensor), sizeof(int32_t)));
+    OK(gw_all_reduce(way->group, tensor, GW_SUM, way->stream.handle, &request));
     RETURNS(gw_request_wait(request, 0.2), GW_PENDING);
     rank_meet(way->self);
     open = true;
@@ -203,7 +203,7 @@ static void overlap_in_split_groups(const test_way *way) {
     for (int turn = 0; turn < 3; turn++) {
         const int i = (turn + rank) % 3;
         tensors[i] = way_take(way, vector_of(GW_INT32, VALUES(1 << rank)));
-        OK(gw_all_reduce(groups[i], tensors[i], GW_SUM, way->flow.stream, &requests[i]));
+        OK(gw_all_reduce(groups[i], tensors[i], GW_SUM, way->stream.handle, &requests[i]));
     }
     const int sums[] = {15, 3 << (rank & 2), 5 << rank % 2};
     for (int i = 0; i < 3; i++) {

@@ -5,7 +5,7 @@
 
 static gw_tensor *averaged(const test_way *way, gw_tensor *rows) {
     gw_tensor *tensor = way_take(way, rows);
-    OK(gw_all_reduce(way->group, tensor, GW_MEAN, way->flow.stream, NULL));
+    OK(gw_all_reduce(way->group, tensor, GW_MEAN, way->stream.handle, NULL));
     return tensor;
 }
 

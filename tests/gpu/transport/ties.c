@@ -25,7 +25,7 @@ static gw_parameters *tied_stage(const test_way *way, gw_layout layout) {
 static gw_tensor *summed(const test_way *way, gw_parameters *list, gw_tensor *given) {
     gw_tensor *gradient = given ? way_take(way, given) : NULL, *sum = NULL;
     OK(gw_parameters_set_gradients(list, 1, NULL, &gradient));
-    OK(gw_parameters_sum_tied(list, way->flow.stream));
+    OK(gw_parameters_sum_tied(list, way->stream.handle));
     OK(gw_parameters_gradient(list, 0, &sum));
     RELEASE(gradient, sum);
     return sum;

@@ -23,12 +23,12 @@ static void reach_their_owners(const test_way *way) {
         way_take(way, first ? sparse_of(GW_FLOAT32, 4, INTS(0, 3), VALUES(2, 4))
                             : sparse_of(GW_FLOAT32, 4, INTS(3), VALUES(6))),
         way_take(way, vector_of(GW_FLOAT32, VALUES(first ? 1 : 3, first ? 2 : 6)))};
-    OK(gw_reducer_submit(reducer, 2, NULL, gradients, way->flow.stream));
-    OK(gw_reducer_finish(reducer, way->flow.stream, NULL));
+    OK(gw_reducer_submit(reducer, 2, NULL, gradients, way->stream.handle));
+    OK(gw_reducer_finish(reducer, way->stream.handle, NULL));
     EXPECT_GPU_ROWS(gradients[0], INTS(0, 3), VALUES(1, 5));
     EXPECT_GPU_DENSE(gradients[1], VALUES(2, 4));
-    OK(gw_optimizer_step(optimizer, way->flow.stream, NULL));
-    gpu_finish(way->flow);
+    OK(gw_optimizer_step(optimizer, way->stream.handle, NULL));
+    gpu_finish(way->stream);
     EXPECT_GPU_DENSE(table, VALUES(-0.5, 0, 0, -2.5));
     EXPECT_GPU_DENSE(layer, VALUES(-1, -2));
     RELEASE(gradients[0], gradients[1], optimizer, reducer, list, table, layer);

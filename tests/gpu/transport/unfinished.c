@@ -1,36 +1,34 @@
-/* Work that is in the carrier's flow while no caller waits for it. This program sees internals. */
-#include "core/device/carrier.h"
+/* Work that is in the comm's stream while no caller waits for it. This program sees internals. */
+#include "core/collective/device/comm.h"
 #include "tests/gpu/transport/ways.h"
 
 typedef struct {
     gwi_collective collective;
     gw_tensor *tensor;
-    gwi_flow follower;
+    gwi_stream follower;
 } queued_sum;
 
 static gw_status queue_sum(gwi_collective *collective) {
     const queued_sum *self = (queued_sum *)collective;
     const gw_tensor *tensor = self->tensor;
-    gwi_carrier *carrier;
-    GWI_TRY(gwi_carrier_of(collective->group, tensor->device, &carrier));
-    GWI_TRY(
-        gwi_carry_all_reduce(carrier, (gwi_arithmetic){GW_FLOAT32, GW_SUM, 1}, tensor->data, 1));
-    return gwi_device_order(tensor->device, gwi_carrier_flow(carrier), self->follower);
+    gwi_device_comm *comm;
+    GWI_TRY(gwi_comm_of(collective->group, tensor->device, &comm));
+    GWI_TRY(gwi_comm_all_reduce(comm, (gwi_arithmetic){GW_FLOAT32, GW_SUM, 1}, tensor->data, 1));
+    return gwi_device_order(tensor->device, gwi_comm_stream(comm), self->follower);
 }
 
 /* The way's stream then waits for the sum. */
 static gw_tensor *start_sum(const test_way *way) {
     static const gwi_algorithm algorithm = {NULL, NULL, queue_sum};
     queued_sum self = {.tensor = gpu_take(vector_of(GW_FLOAT32, VALUES(1)), way->card),
-                       .follower = way->flow};
+                       .follower = way->stream};
     gwi_collective_init(&self.collective, way->group, &algorithm, "a queued sum", 0, 0);
     OK(gwi_collective_submit(&self.collective, sizeof self, NULL, NULL, NULL));
     return self.tensor;
 }
 
 static void dawdle(void) {
-    gwi_bell silent = 0;
-    gwi_bell_sleep(&silent, 0, 0.1);
+    gwi_sleep(0.1);
 }
 
 RANK_TEST(releasing_a_group_lets_its_kernels_finish, .ranks = {2}, .shm_only = true) {
@@ -51,7 +49,7 @@ RANK_TEST(a_stream_behind_a_stalled_rank_is_set_free, .ranks = {2}, .shm_only = 
         return;
     nccl_controls()->stall_kernels = self->rank == 1;
     gw_tensor *sum = start_sum(&way);
-    gpu_finish(way.flow);
+    gpu_finish(way.stream);
     FAILS(gwi_group_status(way.group), GW_ERROR_TIMEOUT, "waited 1 s for NCCL");
     RELEASE(sum, way.group);
 }

@@ -14,7 +14,7 @@ bool way_open(test_rank *self, bool nccl, test_way *way) {
         return false;
     setenv("GRADWIRE_DEVICE_TRANSPORT", nccl ? "nccl" : "host", 1);
     const int card = nccl ? self->rank : 0;
-    *way = (test_way){self, rank_new_group(self), nccl, card, gpu_flow(card)};
+    *way = (test_way){self, rank_new_group(self), nccl, card, gpu_stream(card)};
     OK(gpu_ops()->select(card));
     return true;
 }
@@ -49,8 +49,9 @@ gw_tensor *way_take(const test_way *way, gw_tensor *tensor) {
     }
     const gw_tensor_info info = tensor_info(target);
     if (info.elements) {
-        OK(gpu_ops()->zero(way->flow, info.data, (size_t)info.elements * dtype_bytes(info.dtype)));
-        gpu_write_late(way->flow, target, values);
+        OK(gpu_ops()->zero(way->stream, info.data,
+                           (size_t)info.elements * dtype_bytes(info.dtype)));
+        gpu_write_late(way->stream, target, values);
     }
     if (values != tensor)
         RELEASE(values, target);

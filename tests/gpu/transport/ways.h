@@ -12,7 +12,7 @@ typedef struct {
     gw_group *group; /* of all ranks, and new */
     bool nccl;
     int card;
-    gwi_flow flow; /* the caller's */
+    gwi_stream stream; /* the caller's */
 } test_way;
 
 /* False if the test has to be skipped. Makes the way's card the current one. */

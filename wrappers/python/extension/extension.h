@@ -11,7 +11,7 @@
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 
-#include "core/dlpack.h"
+#include "core/tensor/dlpack.h"
 #include "gradwire.h"
 
 #include <stdbool.h>

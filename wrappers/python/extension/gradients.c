@@ -1,7 +1,7 @@
 /* The work for each parameter in every step. */
 #include "wrappers/python/extension/extension.h"
 
-#include "core/base/streaming.h"
+#include "core/base/nontemporal.h"
 
 typedef struct {
     char *data;
@@ -113,7 +113,7 @@ PyObject *gwp_copy_past_cache(PyObject *module, PyObject *const *arguments, Py_s
         (uintptr_t)from - (uintptr_t)to < bytes)
         Py_RETURN_FALSE;
     PyThreadState *thread = PyEval_SaveThread();
-    gwi_copy_past_cache(to, from, bytes);
+    gwi_copy_nontemporal(to, from, bytes);
     PyEval_RestoreThread(thread);
     Py_RETURN_TRUE;
 }

@@ -1,0 +1,23 @@
+/* The threads that kernels run on. */
+#ifndef GWI_BASE_THREAD_POOL_H
+#define GWI_BASE_THREAD_POOL_H
+
+#include "core/base/error.h"
+
+#include <stddef.h>
+
+typedef struct gwi_thread_pool gwi_thread_pool;
+typedef void (*gwi_task)(void *user, size_t index);
+
+/* `threads` counts the caller's. The others start on first use. */
+gw_status gwi_thread_pool_create(int threads, gwi_thread_pool **pool);
+void gwi_thread_pool_destroy(gwi_thread_pool *pool);
+int gwi_thread_pool_size(const gwi_thread_pool *pool);
+
+/*
+ * Runs task(user, 0) to task(user, count - 1), on any threads in any order, and returns when all
+ * are done. The caller takes part, and runs them all if the pool is busy.
+ */
+void gwi_thread_pool_run(gwi_thread_pool *pool, size_t count, gwi_task task, void *user);
+
+#endif

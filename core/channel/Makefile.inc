@@ -1,0 +1,18 @@
+libinternal_la_SOURCES += \
+    core/channel/channel.c \
+    core/channel/channel.h \
+    core/channel/device_payload.c \
+    core/channel/device_payload.h \
+    core/channel/device_tasks.c \
+    core/channel/header.c \
+    core/channel/header.h \
+    core/channel/message.c \
+    core/channel/message.h \
+    core/channel/packer.c \
+    core/channel/packer.h \
+    core/channel/receive.c \
+    core/channel/send.c \
+    core/channel/transfer.c \
+    core/channel/transfer.h \
+    core/channel/transient.c \
+    core/channel/transient.h

@@ -1,0 +1,164 @@
+/* Opening and closing channels. */
+#include "core/channel/channel.h"
+
+#include "core/base/hash.h"
+#include "core/channel/header.h"
+#include "core/collective/collective.h"
+#include "core/membership/membership.h"
+
+#include <inttypes.h>
+
+/* The nth opening of a name at one end meets the nth at the other. */
+typedef struct {
+    uint64_t key, openings;
+    bool is_open;
+} channel_name;
+
+static channel_name *name_at(const gw_group *group, size_t place) {
+    return (channel_name *)group->channel_names.data + place - 1;
+}
+
+/* Call with the context's lock. */
+static gw_status claim_name(gw_channel *channel, int peer, uint64_t key, uint64_t *id) {
+    gw_group *group = channel->parent;
+    const size_t count = group->channel_name_count;
+    size_t place = 1;
+    while (place <= count && name_at(group, place)->key != key)
+        place++;
+    if (place > count) {
+        GWI_TRY(gwi_block_grow(&group->channel_names, place, sizeof(channel_name),
+                               count * sizeof(channel_name), "a channel"));
+        *name_at(group, place) = (channel_name){.key = key};
+        group->channel_name_count++;
+    }
+    channel_name *name = name_at(group, place);
+    if (name->is_open)
+        return GWI_FAIL(GW_ERROR_STATE,
+                        "%s to rank %d is still open: release it and its requests first",
+                        channel->label.data, peer);
+    name->is_open = true;
+    channel->name = place;
+    *id = gwi_hash_number(key, name->openings);
+    return GW_OK;
+}
+
+static void free_name(const gw_channel *channel) {
+    pthread_mutex_t *lock = &channel->parent->context->lock;
+    pthread_mutex_lock(lock);
+    channel_name *name = name_at(channel->parent, channel->name);
+    name->is_open = false;
+    name->openings += channel->pair != NULL;
+    pthread_mutex_unlock(lock);
+}
+
+static void destroy(gwi_object *object) {
+    gw_channel *channel = (gw_channel *)object;
+    gwi_queue_stop(&channel->sends.queue);
+    gwi_queue_stop(&channel->receives.queue);
+    if (channel->name)
+        free_name(channel);
+    gwi_cargo_close(&channel->sends.cargo);
+    gwi_cargo_close(&channel->receives.cargo);
+    gwi_release(channel->gatherers);
+    gwi_release(channel->partition);
+    gwi_release(channel->pair);
+    gwi_release(channel->parent);
+    gwi_buffer_pool_free(&channel->buffers);
+    gwi_buffer_pool_free(&channel->copies);
+    free(channel->sends.manifest);
+    free(channel->receives.manifest);
+    free(channel->swaps);
+    free(channel);
+}
+
+const gwi_kind gwi_channel_kind = {"channel", destroy};
+
+static gw_status check_arguments(gw_group *group, int peer, const char *name,
+                                 const gw_channel_options *options) {
+    GWI_TRY(gwi_name_check(name));
+    if (peer < 0 || peer >= group->size || peer == group->rank)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "peer is %d, but must be another rank than %d in a group of %d", peer,
+                        group->rank, group->size);
+    if (options->max_message_bytes < 0)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "max_message_bytes is %" PRId64 ", but cannot be negative",
+                        options->max_message_bytes);
+    if (options->device_index < -1 || options->device_index > INT32_MAX)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "device_index is %" PRId64 ", but must be a GPU's index or -1",
+                        options->device_index);
+    if (options->partition && options->partition->context != group->context)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "partition is a group of another context");
+    return gwi_group_status(group);
+}
+
+/* All that can be refused without the peer knowing. Sets `channel` also if it then fails. */
+static gw_status prepare(gw_group *group, int peer, const char *name,
+                         const gw_channel_options *options, uint64_t *id, gw_channel **channel) {
+    GWI_TRY(check_arguments(group, peer, name, options));
+    gw_channel *made = *channel = gwi_object_create(&gwi_channel_kind, sizeof *made);
+    if (!made)
+        return GW_ERROR_MEMORY;
+    gwi_text_add(&made->label, "channel \"%.200s\"", name);
+    pthread_mutex_init(&made->copies_lock, NULL);
+    made->parent = gwi_retain(group);
+    made->peer = peer > group->rank;
+    made->max_message_bytes = (size_t)options->max_message_bytes;
+    if (options->device_index >= 0)
+        GWI_TRY(gwi_device_open((int)options->device_index, &made->device));
+    made->partition = gwi_retain(options->partition);
+    made->part = made->partition ? made->partition->rank : 0;
+    made->parts = made->partition ? made->partition->size : 1;
+    made->swaps = gwi_allocate((size_t)made->parts, sizeof *made->swaps, "a channel");
+    made->sends.manifest = gwi_allocate(1, GWI_LONGEST_MESSAGE_HEADER, "a channel");
+    made->receives.manifest = gwi_allocate(1, GWI_LONGEST_MESSAGE_HEADER, "a channel");
+    if (!made->swaps || !made->sends.manifest || !made->receives.manifest)
+        return GW_ERROR_MEMORY;
+    const uint64_t ends[] = {group->id, (uint64_t)GWI_MIN(peer, group->rank),
+                             (uint64_t)GWI_MAX(peer, group->rank)};
+    const uint64_t key = gwi_hash(gwi_hash(0, ends, sizeof ends), name, strlen(name));
+    pthread_mutex_lock(&group->context->lock);
+    const gw_status status = claim_name(made, peer, key, id);
+    pthread_mutex_unlock(&group->context->lock);
+    return status;
+}
+
+static gw_status connect_ends(gw_channel *channel, int peer, uint64_t id) {
+    gw_group *parent = channel->parent;
+    if (channel->parts > 1)
+        GWI_TRY(gwi_group_duplicate(channel->partition, &channel->gatherers));
+    int job_ranks[2];
+    job_ranks[channel->peer] = parent->members[peer].job_rank;
+    job_ranks[!channel->peer] = parent->context->link.rank;
+    const gw_status status =
+        gwi_group_open_counted(parent->context, id, 2, job_ranks, &channel->pair);
+    if (status != GW_OK)
+        return channel->gatherers ? gwi_group_fail(channel->gatherers, status) : status;
+    gwi_group_follow(channel->pair, parent);
+    if (channel->gatherers)
+        gwi_group_follow(channel->gatherers, channel->pair);
+    gwi_queue_init(&channel->sends.queue, channel->pair);
+    gwi_queue_init(&channel->receives.queue, channel->pair);
+    channel->sends.queue.polls_only = channel->receives.queue.polls_only = true;
+    channel->sends.queue.lane_eventcount = channel->receives.queue.lane_eventcount =
+        channel->pair->members[channel->peer].lane->eventcount;
+    channel->sends.queue.other_way = &channel->receives.queue;
+    channel->receives.queue.other_way = &channel->sends.queue;
+    return GW_OK;
+}
+
+gw_status gwi_channel_create(gw_group *group, int peer, const char *name,
+                             const gw_channel_options *options, gw_channel **channel) {
+    /* A released request that has since finished may be all that holds the name. */
+    gwi_object_collect();
+    gw_channel *made = NULL;
+    uint64_t id = 0;
+    const gw_status prepared = prepare(group, peer, name, options, &id, &made);
+    gw_status status = options->partition
+                           ? gwi_group_agree(options->partition, "channel_create", prepared)
+                           : prepared;
+    if (status == GW_OK && prepared == GW_OK)
+        status = connect_ends(made, peer, id);
+    return GWI_KEEP_IF_OK(status, made, channel);
+}

@@ -1,0 +1,55 @@
+/*
+ * A channel is a group of two ranks with a queue for each direction. Both ends derive the group's
+ * id from the name, so opening one needs no word between them.
+ */
+#ifndef GWI_CHANNEL_CHANNEL_H
+#define GWI_CHANNEL_CHANNEL_H
+
+#include "core/channel/device_payload.h"
+#include "core/runtime/request.h"
+#include "core/runtime/wait.h"
+#include "core/tensor/buffer_pool.h"
+
+extern const gwi_kind gwi_channel_kind;
+
+/* Apart from the queue, only the running transfer touches it. */
+typedef struct {
+    gwi_queue queue;
+    char *manifest; /* room for the longest; only the pages that get used take memory */
+    double checked_at;
+    gwi_cargo cargo;
+} gwi_direction;
+
+/* The slices on their way to and from another rank of the partition. */
+typedef struct {
+    gwi_packer out, in;
+    uint64_t digest; /* that rank's, of the partitioned entries */
+} gwi_slice_swap;
+
+struct gw_channel {
+    gwi_object object;
+    gwi_text label;
+    gw_group *parent;
+    size_t name; /* its place among the parent's channel names, from 1; 0 until it is claimed */
+    gw_group *pair;
+    int peer; /* in `pair` */
+    size_t max_message_bytes;
+    const gwi_device *device; /* where device tensors arrive; null for the current one */
+    gwi_direction sends, receives;
+    gwi_buffer_pool buffers, copies; /* for receives, and for sends of transient entries */
+    pthread_mutex_t copies_lock;
+
+    int part, parts;       /* 0 of 1 if there is no partition */
+    gw_group *partition;   /* the caller's, or null */
+    gw_group *gatherers;   /* a duplicate of that, which fails with `pair` */
+    gwi_slice_swap *swaps; /* by rank in the partition */
+};
+
+gw_status gwi_channel_create(gw_group *group, int peer, const char *name,
+                             const gw_channel_options *options, gw_channel **channel);
+gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream stream,
+                           gw_request **request);
+gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw_message *forward,
+                              gw_request **request);
+
+#endif

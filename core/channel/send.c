@@ -1,0 +1,112 @@
+/* A send packs its manifest and tensors straight into the lane's frames, as those come free. */
+#include "core/channel/header.h"
+#include "core/channel/transfer.h"
+#include "core/channel/transient.h"
+
+typedef struct {
+    gwi_transfer transfer;
+    gwi_packer packer;
+    const gwi_device *device;
+    gwi_event *ready; /* behind what the caller's stream held at the call */
+} sending;
+
+static gw_status move_cargo(gwi_transfer *transfer) {
+    return gwi_transfer_follow(transfer, gwi_cargo_move(&transfer->direction->cargo),
+                               &transfer->cargo_moved);
+}
+
+/* Not before the receiver has come: only a caller's waiting may count toward the deadline. */
+static gw_status hand_over_cargo(gwi_transfer *transfer) {
+    const gw_channel *channel = transfer->channel;
+    if (gwi_cargo_is_called_for(&transfer->direction->cargo))
+        return move_cargo(transfer);
+    gwi_transfer_await(transfer, channel->pair, channel->peer, "receive");
+    return gwi_member_check(channel->pair, channel->peer);
+}
+
+static gw_status step(gwi_transfer *transfer) {
+    sending *self = (sending *)transfer;
+    gwi_packer *packer = &self->packer;
+    gwi_cargo *cargo = &transfer->direction->cargo;
+    const gw_channel *channel = transfer->channel;
+    if (!transfer->begun) {
+        /* A lane that has room would otherwise take messages for a peer that is gone. */
+        GWI_TRY(gwi_member_check(channel->pair, channel->peer));
+        packer->lead_bytes =
+            gwi_message_header_encode(packer->message, packer->part, packer->parts, packer->lead);
+        transfer->has_cargo = self->device != NULL;
+        if (transfer->has_cargo)
+            gwi_cargo_load(cargo, packer, self->ready);
+    }
+    if (transfer->has_cargo && !transfer->cargo_moved && gwi_cargo_fits_lane(cargo))
+        GWI_TRY(move_cargo(transfer));
+    if (!transfer->needed)
+        GWI_TRY(gwi_transfer_push(transfer, channel->pair, channel->peer, packer));
+    if (!transfer->needed && transfer->has_cargo && !transfer->cargo_moved)
+        GWI_TRY(hand_over_cargo(transfer));
+    return GW_OK;
+}
+
+static void end(gwi_work *work) {
+    sending *self = (sending *)work;
+    gwi_transfer_end(&self->transfer);
+    if (self->ready)
+        self->device->ops->event_destroy(self->ready);
+    self->ready = NULL;
+}
+
+static gw_status prepare_cargo(sending *self, gw_stream stream) {
+    gw_channel *channel = self->transfer.channel;
+    const gw_message *message = self->packer.message;
+    for (int i = 0; i < message->count; i++) {
+        const gw_tensor *tensor = message->entries[i].tensor;
+        if (!tensor || !tensor->device)
+            continue;
+        if (self->device && gwi_tensor_require_on(tensor, self->device, "the tensor") != GW_OK)
+            return GWI_FAIL_ENTRY(GW_ERROR_ARGUMENT, i);
+        self->device = tensor->device;
+    }
+    if (!self->device)
+        return GW_OK;
+    GWI_TRY(gwi_cargo_open(&channel->sends.cargo, channel->pair, !channel->peer, self->device));
+    self->transfer.work.end = end;
+    return gwi_device_mark(self->device, gwi_device_stream(self->device, stream), &self->ready);
+}
+
+static gw_status check_entries(const gw_channel *channel, const gw_message *message) {
+    for (int i = 0; i < message->count && !channel->partition; i++)
+        if (message->entries[i].flags & GW_PARTITIONED)
+            return GWI_FAIL(GW_ERROR_ARGUMENT, "entry %d is partitioned, but %s has no partition",
+                            i, channel->label.data);
+    return gwi_message_check_rows(message, GW_ERROR_ARGUMENT);
+}
+
+gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream stream,
+                           gw_request **request) {
+    GWI_TRY(gwi_group_status(channel->pair));
+    GWI_TRY(check_entries(channel, message));
+    gw_message *copy = NULL;
+    if (request)
+        GWI_TRY(gwi_message_copy(message, &copy));
+    sending self = {.transfer = gwi_transfer_make(channel, &channel->sends, step),
+                    .packer = {.lead = channel->sends.manifest,
+                               .message = copy ? copy : message,
+                               .part = channel->part,
+                               .parts = channel->parts}};
+    size_t transient_bytes = 0;
+    gw_status status = copy ? gwi_transient_prepare(channel, copy, &transient_bytes) : GW_OK;
+    if (status == GW_OK)
+        status = prepare_cargo(&self, stream);
+    if (status == GW_OK)
+        status = gwi_request_submit(&channel->sends.queue, &self.transfer.work, sizeof self,
+                                    (gwi_held){{channel, copy}}, request);
+    if (status == GW_OK && transient_bytes) {
+        sending *started = (sending *)gwi_request_work(*request);
+        gwi_transient_settle(&channel->sends.queue, &started->transfer.work, &started->packer,
+                             transient_bytes);
+    }
+    if (status != GW_OK && self.ready)
+        self.device->ops->event_destroy(self.ready);
+    gwi_release(copy);
+    return status;
+}

@@ -1,0 +1,168 @@
+#include "core/channel/transfer.h"
+
+/* Only the caller's waiting counts toward the deadline, so the gap between two polls is capped. */
+static const double LONGEST_GAP = 2 * GWI_WATCH_SECONDS;
+
+void gwi_transfer_await(gwi_transfer *transfer, const gw_group *group, int rank, const char *need) {
+    transfer->needed = &group->members[rank];
+    transfer->need = need;
+    transfer->needs_lane = false;
+}
+
+static void await_lane(gwi_transfer *transfer, const gw_group *group, int rank, const char *need) {
+    gwi_transfer_await(transfer, group, rank, need);
+    transfer->needs_lane = group == transfer->channel->pair;
+}
+
+gw_status gwi_transfer_push(gwi_transfer *transfer, gw_group *group, int rank, gwi_packer *packer) {
+    gwi_member *member = &group->members[rank];
+    for (int turn = 0; turn < GWI_LANE_SLOTS && !gwi_packer_is_done(packer); turn++) {
+        char *frame = member->gone_at == 0 ? member->lane->ops->reserve(member->lane) : NULL;
+        if (!frame) {
+            GWI_TRY(gwi_member_check(group, rank));
+            break;
+        }
+        gwi_member_commit(group, rank,
+                          gwi_packer_pack(packer, &member->copier, frame, group->frame_bytes));
+        transfer->moved = true;
+    }
+    if (gwi_packer_is_done(packer) && gwi_member_is_settled(group, rank))
+        return GW_OK;
+    await_lane(transfer, group, rank, "open the channel and receive");
+    return gwi_group_check(group);
+}
+
+gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
+                            const gwi_packer *packer, gwi_frame_reader read) {
+    gwi_lane *lane = group->members[rank].lane;
+    for (int turn = 0; turn < GWI_LANE_SLOTS && !gwi_packer_is_done(packer); turn++) {
+        size_t bytes, used = 0;
+        const char *frame = lane->ops->peek(lane, &bytes);
+        if (!frame) {
+            const gw_status status = gwi_member_check(group, rank);
+            if (status != GW_OK && !lane->ops->peek(lane, &bytes))
+                return status;
+            break;
+        }
+        if (bytes % GWI_CACHE_LINE == 0 && bytes <= group->frame_bytes)
+            GWI_TRY(read(transfer, rank, frame, bytes, &used));
+        if (used != bytes)
+            return GWI_FAIL(GW_ERROR_CORRUPT,
+                            "rank %d sent a frame of %zu bytes that does not fit its message",
+                            group->members[rank].job_rank, bytes);
+        gwi_member_consume(group, rank, bytes);
+        transfer->moved = true;
+    }
+    if (!gwi_packer_is_done(packer))
+        await_lane(transfer, group, rank,
+                   group == transfer->channel->pair ? "send a message" : "share its slices");
+    return GW_OK;
+}
+
+gw_status gwi_transfer_follow(gwi_transfer *transfer, gw_status status, bool *done) {
+    const gw_channel *channel = transfer->channel;
+    *done = status == GW_OK;
+    transfer->moved |= *done;
+    if (status != GW_PENDING)
+        return status;
+    gwi_transfer_await(transfer, channel->pair, channel->peer,
+                       "move tensors between GPUs, or for its own GPU");
+    return gwi_group_check(channel->pair);
+}
+
+void gwi_transfer_end(gwi_transfer *transfer) {
+    if (transfer->work.failed && transfer->has_cargo)
+        gwi_cargo_recall(&transfer->direction->cargo, transfer->channel->pair);
+}
+
+/* A third rank that aborts one of these groups has no lane in the channel on which to say so. */
+static gw_status check_relatives(const gwi_transfer *transfer, double now) {
+    const gw_channel *channel = transfer->channel;
+    if (now - transfer->direction->checked_at < GWI_WATCH_SECONDS)
+        return GW_OK;
+    transfer->direction->checked_at = now;
+    gw_group *const relatives[] = {channel->parent, channel->partition, channel->gatherers};
+    for (size_t i = 0; i < sizeof relatives / sizeof(gw_group *); i++)
+        if (relatives[i])
+            GWI_TRY(gwi_group_check(relatives[i]));
+    return GW_OK;
+}
+
+static void note_last_operation(const gwi_transfer *transfer, int awaited) {
+    const gwi_text *label = &transfer->channel->label;
+    gwi_last_operation_note(transfer->channel->pair->context, label->data, sizeof label->data, 0, 0,
+                            awaited);
+}
+
+static gw_status check_deadline(gwi_transfer *transfer, double now) {
+    const gw_context *context = transfer->channel->pair->context;
+    if (transfer->moved || !transfer->begun) {
+        transfer->waited = 0;
+        transfer->looked_at = now;
+    } else if (gwi_queue_is_awaited(&transfer->direction->queue)) {
+        transfer->waited += GWI_MIN(now - transfer->looked_at, LONGEST_GAP);
+        transfer->looked_at = now;
+        if (transfer->waited >= GWI_WATCH_SECONDS)
+            note_last_operation(transfer, transfer->needed->job_rank);
+    }
+    if (transfer->waited < context->timeout)
+        return GW_OK;
+    gwi_text doing = {0};
+    gwi_last_operation_describe(context, transfer->needed->job_rank, &doing);
+    return GWI_FAIL(GW_ERROR_TIMEOUT, "rank %d waited %g s for rank %d to %s%s", context->link.rank,
+                    context->timeout, transfer->needed->job_rank, transfer->need, doing.data);
+}
+
+static gwi_progress progress_of(const gwi_transfer *transfer) {
+    if (!transfer->needed)
+        return GWI_FINISHED;
+    if (transfer->moved)
+        return GWI_MOVED;
+    if (!transfer->needs_lane || transfer->needed->gone_at != 0)
+        return GWI_WAITING;
+    return gwi_queue_is_awaited(&transfer->direction->queue) ? GWI_ON_LANE : GWI_IDLE;
+}
+
+static gw_status advance(gwi_transfer *transfer, gwi_progress *progress) {
+    const double now = gwi_now();
+    if (!transfer->begun) {
+        GWI_TRY(gwi_group_check(transfer->channel->pair));
+        note_last_operation(transfer, -1);
+    }
+    GWI_TRY(check_relatives(transfer, now));
+    transfer->moved = false;
+    transfer->needed = NULL;
+    GWI_TRY(transfer->step(transfer));
+    if (transfer->needed)
+        GWI_TRY(check_deadline(transfer, now));
+    transfer->begun = true;
+    *progress = progress_of(transfer);
+    return GW_OK;
+}
+
+static gw_status poll_transfer(gwi_work *work, gwi_progress *progress) {
+    gwi_transfer *transfer = (gwi_transfer *)work;
+    const gw_status status = advance(transfer, progress);
+    const char *label = transfer->channel->label.data;
+    /* A cause that came from the other end names the channel already. */
+    if (status == GW_OK || strstr(gwi_error_message(), label))
+        return status;
+    return GWI_FAIL(status, "%s: %s", label, gwi_error_message());
+}
+
+static void describe_transfer(const gwi_work *work, gwi_text *name, gwi_text *row) {
+    const gwi_transfer *transfer = (const gwi_transfer *)work;
+    const gw_channel *channel = transfer->channel;
+    const bool sends = transfer->direction == &channel->sends;
+    gwi_text_add(name, "%s on %s", sends ? "send" : "receive", channel->label.data);
+    gwi_text_add(row, "%s %s rank %d", channel->label.data, sends ? "to" : "from",
+                 channel->pair->members[channel->peer].job_rank);
+}
+
+gwi_transfer gwi_transfer_make(gw_channel *channel, gwi_direction *direction,
+                               gw_status (*step)(gwi_transfer *transfer)) {
+    return (gwi_transfer){.work = {.poll = poll_transfer, .describe = describe_transfer},
+                          .channel = channel,
+                          .direction = direction,
+                          .step = step};
+}

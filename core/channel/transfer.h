@@ -1,0 +1,42 @@
+/* What sending and receiving have in common. Neither ever blocks, so any thread can drive them. */
+#ifndef GWI_CHANNEL_TRANSFER_H
+#define GWI_CHANNEL_TRANSFER_H
+
+#include "core/channel/channel.h"
+
+typedef struct gwi_transfer gwi_transfer;
+
+/* The first member of a send and of a receive. */
+struct gwi_transfer {
+    gwi_work work;
+    gw_channel *channel;
+    gwi_direction *direction;
+    /* Moves a few frames. It sets `moved` if it did, and `needed` unless the transfer is done. */
+    gw_status (*step)(gwi_transfer *transfer);
+    bool begun, moved;
+    bool has_cargo, cargo_moved;
+    const gwi_member *needed;
+    const char *need; /* such as "send a message" */
+    bool needs_lane;  /* and nothing but the channel's own lane can bring it */
+    double waited, looked_at;
+};
+
+gwi_transfer gwi_transfer_make(gw_channel *channel, gwi_direction *direction,
+                               gw_status (*step)(gwi_transfer *transfer));
+
+void gwi_transfer_await(gwi_transfer *transfer, const gw_group *group, int rank, const char *need);
+
+/* Each takes one lane as far as it goes now. If there is more to do, it sets `needed`. */
+gw_status gwi_transfer_push(gwi_transfer *transfer, gw_group *group, int rank, gwi_packer *packer);
+/* `read` takes what it can of a frame into `packer`, and says how much that was. */
+typedef gw_status (*gwi_frame_reader)(gwi_transfer *transfer, int rank, const char *frame,
+                                      size_t bytes, size_t *used);
+gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
+                            const gwi_packer *packer, gwi_frame_reader read);
+
+/* Takes the `status` of a step of the cargo's, and sets `done` or else `needed`. */
+gw_status gwi_transfer_follow(gwi_transfer *transfer, gw_status status, bool *done);
+/* Part of a transfer's end(). */
+void gwi_transfer_end(gwi_transfer *transfer);
+
+#endif

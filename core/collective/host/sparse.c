@@ -1,0 +1,144 @@
+/*
+ * Sparse all-reduce of host memory. As rows fill a range their indices turn into a bitmap, so a
+ * full table costs what a dense one does.
+ */
+#include "core/collective/owners.h"
+
+static gw_status merge_own_rows(const gwi_owners *self, char **merged) {
+    gwi_sparse_workspace *work = &self->group->sparse;
+    const size_t bytes = work->local.count * gwi_owners_row_bytes(self, self->wire_dtype);
+    if (!self->group->shares_memory) {
+        GWI_TRY(gwi_block_reserve(&work->merged, bytes, 1, "merged sparse rows"));
+    } else if (work->shared_merged.bytes <= bytes) {
+        gwi_heap *heap = gwi_link_heap(&self->group->context->link);
+        gwi_heap_free(heap, &work->shared_merged);
+        GWI_TRY(gwi_heap_allocate(heap, 2 * bytes, "merged sparse rows", &work->shared_merged));
+    }
+    *merged = self->group->shares_memory ? work->shared_merged.data : work->merged.data;
+    gwi_merge_sum(&work->local, self->group->context->kernels, self->group->context->pool,
+                  self->dtype, self->wire_dtype, self->width, 1, *merged);
+    return GW_OK;
+}
+
+/*
+ * Sends each rank its `outgoing` stretch of `indices`, and puts each rank's `incoming` stretch in
+ * `received`. Going to the owners, the indices are in the receiver's range; coming back, in the
+ * sender's.
+ */
+static gw_status exchange_indices(gwi_owners *self, const int64_t *indices, bool to_owners,
+                                  int64_t *received) {
+    gw_group *group = self->group;
+    size_t rows = 0;
+    GWI_EACH_PEER (group, rank) {
+        rows += self->outgoing[rank].count + self->incoming[rank].count;
+    }
+    GWI_TRY(
+        gwi_block_reserve(&self->group->sparse.encoded, rows, sizeof(int64_t), "sparse indices"));
+    char *wire = self->group->sparse.encoded.data;
+    GWI_EACH_PEER (group, rank) {
+        gwi_member *member = &group->members[rank];
+        const gwi_index_set out =
+            gwi_owners_range(self, to_owners ? rank : group->rank, self->outgoing[rank].count);
+        gwi_indices_encode(out, indices + self->outgoing[rank].first, (uint64_t *)wire);
+        member->send_bytes = gwi_indices_bytes(out);
+        member->send = gwi_carve(&wire, member->send_bytes);
+        member->receive_bytes = gwi_indices_bytes(
+            gwi_owners_range(self, to_owners ? group->rank : rank, self->incoming[rank].count));
+        group->sources[rank] = member->receive = gwi_carve(&wire, member->receive_bytes);
+    }
+    GWI_TRY(gwi_exchange(group));
+    GWI_EACH_PEER (group, rank) {
+        gwi_indices_decode(
+            gwi_owners_range(self, to_owners ? group->rank : rank, self->incoming[rank].count),
+            group->sources[rank], received + self->incoming[rank].first);
+    }
+    return GW_OK;
+}
+
+static gw_status exchange_values(gwi_owners *self, const char *values, size_t bytes,
+                                 char *received) {
+    gwi_owners_route(self, values, bytes, received);
+    return gwi_exchange(self->group);
+}
+
+/* Fills `parts` with every rank's rows in this rank's range. On one host the values stay where they
+ * are. */
+static gw_status collect_owned_rows(gwi_owners *self, const char *merged) {
+    gw_group *group = self->group;
+    gwi_sparse_workspace *work = &self->group->sparse;
+    const size_t bytes = gwi_owners_row_bytes(self, self->wire_dtype);
+    GWI_TRY(gwi_owners_offer(self, work->local.indices, work->local.count, &work->shared_merged));
+    size_t rows = 0, offered = 0;
+    GWI_EACH_PEER (group, rank) {
+        self->incoming[rank].first = rows;
+        rows += self->incoming[rank].count;
+        offered += self->outgoing[rank].count;
+        group->members[rank].place = self->incoming[rank].values;
+    }
+    GWI_TRY(gwi_block_reserve(&work->indices, rows, sizeof(int64_t), "sparse indices"));
+    GWI_TRY(exchange_indices(self, work->local.indices, true, work->indices.data));
+    if (group->shares_memory) {
+        GWI_TRY(gwi_map_places(group));
+        gwi_count(&group->context->bytes_sent, offered * bytes);
+        gwi_count(&group->context->bytes_received, rows * bytes);
+    } else {
+        GWI_TRY(gwi_block_reserve(&work->values, rows, bytes, "sparse rows"));
+        GWI_TRY(exchange_values(self, merged, bytes, work->values.data));
+    }
+    GWI_EACH_PEER (group, rank) {
+        const gwi_offer *from = &self->incoming[rank];
+        self->parts[rank] =
+            (gwi_rows){from->count, (int64_t *)work->indices.data + from->first,
+                       group->shares_memory ? group->members[rank].mapped
+                                            : (char *)work->values.data + from->first * bytes};
+    }
+    const gwi_offer *own = &self->outgoing[group->rank];
+    self->parts[group->rank] =
+        (gwi_rows){own->count, work->local.indices + own->first, merged + own->first * bytes};
+    return GW_OK;
+}
+
+/* Sums the rows of `owned` into their place in the result, and gathers the other owners' around
+ * them. */
+static gw_status publish(gwi_owners *self, const gwi_merge *owned, gw_dtype from, double scale,
+                         gw_tensor *result) {
+    gw_group *group = self->group;
+    size_t first, total;
+    GWI_TRY(gwi_owners_place(self, owned->count, &first, &total));
+    const size_t bytes = gwi_owners_row_bytes(self, self->dtype),
+                 index_bytes = gwi_round_up(total * sizeof(int64_t), GWI_CACHE_LINE);
+    gwi_storage *storage;
+    GWI_TRY(gwi_buffer_pool_take(&self->group->sparse.results, index_bytes + total * bytes,
+                                 "a sparse result", &storage));
+    int64_t *indices = (int64_t *)storage->data;
+    char *values = storage->data + index_bytes;
+    gwi_copy(indices + first, owned->indices, owned->count * sizeof *indices);
+    gwi_merge_sum(owned, group->context->kernels, group->context->pool, from, self->dtype,
+                  self->width, scale, values + first * bytes);
+    if (!self->replicated) {
+        GWI_TRY(exchange_indices(self, indices, false, indices));
+        GWI_TRY(exchange_values(self, values, bytes, values));
+    }
+    if (group->shares_memory)
+        GWI_TRY(gwi_fence(group));
+    gwi_tensor_assign_rows(result, (gwi_rows){total, indices, values}, storage, storage);
+    return GW_OK;
+}
+
+gw_status gwi_reduce_sparse(gw_group *group, const gwi_rows *parts, int part_count, double scale,
+                            gw_tensor *result) {
+    gwi_sparse_workspace *work = &group->sparse;
+    gwi_owners self = gwi_owners_of(group, result);
+    GWI_TRY(gwi_merge_plan(&work->local, parts, part_count, gwi_owners_row_bytes(&self, self.dtype),
+                           self.table_rows));
+    if (group->size == 1)
+        return publish(&self, &work->local, self.dtype, scale, result);
+    GWI_TRY(gwi_owners_choose(&self, work->local.indices, work->local.count,
+                              gwi_merge_has_repeats(&work->local)));
+    char *merged;
+    GWI_TRY(merge_own_rows(&self, &merged));
+    GWI_TRY(collect_owned_rows(&self, merged));
+    GWI_TRY(gwi_merge_plan(&work->owned, self.parts, group->size,
+                           gwi_owners_row_bytes(&self, self.wire_dtype), self.table_rows));
+    return publish(&self, &work->owned, self.wire_dtype, scale, result);
+}

@@ -1,0 +1,4 @@
+libinternal_la_SOURCES += \
+    core/membership/membership.h \
+    core/membership/shrink.c \
+    core/membership/split.c

@@ -1,0 +1,85 @@
+/* Making groups from a healthy one, and closing it. */
+#include "core/membership/membership.h"
+
+#include "core/base/hash.h"
+#include "core/collective/collective.h"
+
+gw_status gwi_group_close(gw_group *group) {
+    if (group->closed)
+        return GW_OK;
+    const void *none;
+    GWI_TRY(gwi_group_gather(group, "close", NULL, 0, &none));
+    group->closed = true;
+    return GW_OK;
+}
+
+typedef struct {
+    int color, key, rank;
+} choice;
+
+static int by_key(const void *left, const void *right) {
+    const choice *a = left, *b = right;
+    return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->rank - b->rank;
+}
+
+static gw_status open_part(gw_group *group, const choice *all, int color, gw_group **part) {
+    choice *chosen = gwi_allocate((size_t)group->size, sizeof *chosen, "a group");
+    int *job_ranks = gwi_allocate((size_t)group->size, sizeof *job_ranks, "a group");
+    gw_status status = GW_ERROR_MEMORY;
+    if (chosen && job_ranks) {
+        int size = 0;
+        for (int rank = 0; rank < group->size; rank++)
+            if (all[rank].color == color)
+                chosen[size++] = all[rank];
+        qsort(chosen, (size_t)size, sizeof *chosen, by_key);
+        for (int rank = 0; rank < size; rank++)
+            job_ranks[rank] = group->members[chosen[rank].rank].job_rank;
+        const uint64_t id =
+            gwi_hash_number(gwi_hash_number(group->id, group->splits), (uint64_t)color);
+        status = gwi_group_open_counted(group->context, id, size, job_ranks, part);
+    }
+    free(chosen);
+    free(job_ranks);
+    return status;
+}
+
+gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part) {
+    const choice mine = {color, key, group->rank};
+    const void *all;
+    GWI_TRY(gwi_group_gather(group, "split", &mine, sizeof mine, &all));
+    group->splits++;
+    gw_group *made = NULL;
+    const gw_status status =
+        gwi_group_agree(group, "split", color < 0 ? GW_OK : open_part(group, all, color, &made));
+    return GWI_KEEP_IF_OK(status, made, part);
+}
+
+gw_status gwi_group_duplicate(gw_group *group, gw_group **copy) {
+    GWI_TRY(gwi_group_split(group, 0, 0, copy));
+    gwi_group_follow(*copy, group);
+    return GW_OK;
+}
+
+static gw_status agree_on_depth(gw_group *group, int depth) {
+    const void *all;
+    GWI_TRY(gwi_group_gather(group, "grid", &depth, sizeof depth, &all));
+    const int *depths = all;
+    for (int rank = 1; rank < group->size; rank++)
+        if (depths[rank] != depths[0])
+            return GWI_FAIL(GW_ERROR_MISMATCH,
+                            "ranks disagree on a grid's depth: rank %d has %d, but rank %d has %d",
+                            group->members[0].job_rank, depths[0], group->members[rank].job_rank,
+                            depths[rank]);
+    if (depth < 1 || group->size % depth)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "depth is %d, but must divide the group's %d ranks",
+                        depth, group->size);
+    return GW_OK;
+}
+
+gw_status gwi_group_grid(gw_group *group, int depth, gw_group **pipeline, gw_group **replicas) {
+    GWI_TRY(agree_on_depth(group, depth));
+    gw_group *stages;
+    GWI_TRY(gwi_group_split(group, group->rank / depth, 0, &stages));
+    return GWI_KEEP_IF_OK(gwi_group_split(group, group->rank % depth, 0, replicas), stages,
+                          pipeline);
+}

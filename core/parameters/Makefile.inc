@@ -1,0 +1,8 @@
+libinternal_la_SOURCES += \
+    core/parameters/broadcast.c \
+    core/parameters/checksums.c \
+    core/parameters/gradients.c \
+    core/parameters/parameters.c \
+    core/parameters/parameters.h \
+    core/parameters/ties.c \
+    core/parameters/ties.h

@@ -1,0 +1,200 @@
+/* The gradient that each parameter of a list has now. */
+#include "core/parameters/parameters.h"
+
+gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
+                                       const int32_t *indices) {
+    if (count < 0)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "count is %d, but cannot be negative", count);
+    for (int32_t position = 0; position < count; position++) {
+        const int32_t index = gwi_index_at(indices, position);
+        if (index < 0 || index >= list->count)
+            return GWI_FAIL(GW_ERROR_ARGUMENT,
+                            "parameter index %d is out of range: the list has %d", index,
+                            list->count);
+        if (index >= list->committed)
+            return GWI_FAIL(GW_ERROR_STATE,
+                            "parameter \"%s\" has not been committed: call gw_parameters_commit()",
+                            list->items[index].name);
+    }
+    return GW_OK;
+}
+
+gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *action) {
+    if (!list->window_open)
+        return GW_OK;
+    return GWI_FAIL(
+        GW_ERROR_STATE,
+        "cannot %s while the reducer's window is open: gw_reducer_finish() must complete first",
+        action);
+}
+
+/* Adds the parameter's name to the thread's message, unless `status` is GW_OK. Returns `status`. */
+static gw_status blame(const gwi_parameter *parameter, gw_status status) {
+    return status == GW_OK
+               ? GW_OK
+               : GWI_FAIL(status, "parameter \"%s\": %s", parameter->name, gwi_error_message());
+}
+
+gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient) {
+    GWI_TRY(
+        blame(parameter, gwi_object_check(gradient, &gwi_tensor_kind, "its entry in gradients")));
+    const gw_tensor *weights = parameter->tensor;
+    GWI_TRY(blame(parameter, gwi_tensor_require_on(gradient, weights->device, "its gradient")));
+    if (gradient->layout == parameter->gradient_layout && gradient->dtype == weights->dtype &&
+        gwi_tensor_same_shape(gradient, weights) && gwi_tensor_same_strides(gradient, weights))
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_ARGUMENT,
+                    "parameter \"%s\" takes a gradient that is %s %s, but got %s%s",
+                    parameter->name, parameter->gradient_layout == GW_SPARSE ? "sparse" : "dense",
+                    gwi_tensor_text(weights).data, gradient->layout == GW_DENSE ? "dense " : "",
+                    gwi_tensor_text(gradient).data);
+}
+
+gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tensor *gradient) {
+    return blame(parameter, gwi_tensor_require_rows_in_range(gradient, "its gradient"));
+}
+
+gw_status gwi_parameter_require_whole(const gwi_parameter *parameter) {
+    if (parameter->placement == GWI_REPLICATED)
+        return GW_OK;
+    if (parameter->placement == GWI_PARTIAL)
+        return GWI_FAIL(GW_ERROR_STATE,
+                        "parameter \"%s\" has a gradient that has not been averaged over the ranks",
+                        parameter->name);
+    return GWI_FAIL(GW_ERROR_STATE,
+                    "parameter \"%s\" was reduced for a sharded optimizer, so no rank has its "
+                    "whole gradient: only that optimizer can step, clip or unscale it",
+                    parameter->name);
+}
+
+void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient) {
+    gw_tensor *old = parameter->gradient;
+    parameter->gradient = gwi_retain(gradient);
+    parameter->has_gradient = gradient != NULL;
+    parameter->known_equal = false;
+    parameter->placement = GWI_REPLICATED;
+    parameter->mirror.data = NULL;
+    parameter->dense_gradient = gradient ? gradient->data : NULL;
+    gwi_release(old);
+}
+
+/* A gradient that bypassed the reducer would let each rank train alone. */
+static gw_status require_unreduced(const gw_parameters *list, int32_t index) {
+    if (!list->items[index].has_bucket)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_STATE,
+                    "parameter \"%s\" has a reducer: give its gradient to gw_reducer_submit()",
+                    list->items[index].name);
+}
+
+static gw_status check_tensor(const gwi_parameter *parameter, const gw_tensor *gradient) {
+    if (!gradient)
+        return GW_OK;
+    GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
+    return gwi_parameter_check_rows(parameter, gradient);
+}
+
+gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
+                                       gw_tensor *const *gradients) {
+    GWI_TRY(gwi_parameters_check_indices(list, count, indices));
+    for (int32_t position = 0; position < count; position++) {
+        const int32_t index = gwi_index_at(indices, position);
+        GWI_TRY(require_unreduced(list, index));
+        GWI_TRY(check_tensor(&list->items[index], gradients[position]));
+    }
+    for (int32_t position = 0; position < count; position++)
+        gwi_parameter_set_gradient(&list->items[gwi_index_at(indices, position)],
+                                   gradients[position]);
+    return GW_OK;
+}
+
+static gw_status check_address(const gwi_parameter *parameter, const void *address,
+                               const char *name) {
+    return blame(parameter,
+                 gwi_address_check(parameter->tensor->device, address, parameter->tensor->dtype,
+                                   parameter->tensor->elements, name));
+}
+
+static gw_status check_gradient_address(const gwi_parameter *parameter, const void *address) {
+    if (!address)
+        return GW_OK;
+    if (parameter->gradient_layout == GW_SPARSE)
+        return GWI_FAIL(
+            GW_ERROR_ARGUMENT,
+            "parameter \"%s\" takes sparse gradients: use gw_parameters_set_gradients()",
+            parameter->name);
+    return check_address(parameter, address, "the address of its gradient");
+}
+
+/* A reducer's average that is bound where it lies keeps its copy on the host. */
+static void set_gradient_address(gwi_parameter *parameter, void *address) {
+    if (address && address == parameter->dense_gradient && parameter->placement == GWI_REPLICATED &&
+        parameter->has_bucket)
+        return;
+    gwi_parameter_set_gradient(parameter, NULL);
+    parameter->dense_gradient = address;
+    parameter->has_gradient = address != NULL;
+}
+
+gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,
+                              void *const *weights, void *const *gradients) {
+    GWI_TRY(gwi_parameters_check_indices(list, count, indices));
+    for (int32_t position = 0; position < count; position++) {
+        const int32_t index = gwi_index_at(indices, position);
+        const gwi_parameter *parameter = &list->items[index];
+        if (weights)
+            GWI_TRY(check_address(parameter, weights[position], "the address of its weights"));
+        if (!gradients)
+            continue;
+        GWI_TRY(require_unreduced(list, index));
+        GWI_TRY(check_gradient_address(parameter, gradients[position]));
+    }
+    for (int32_t position = 0; position < count; position++) {
+        gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
+        if (weights)
+            parameter->weights = weights[position];
+        if (gradients)
+            set_gradient_address(parameter, gradients[position]);
+    }
+    return GW_OK;
+}
+
+gw_status gwi_parameters_place_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
+                                         gw_tensor *const *gradients, void *const *addresses,
+                                         gw_placement placement) {
+    if (placement != GW_REPLICATED && placement != GW_PARTIAL)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "placement %d does not exist", placement);
+    GWI_TRY(gwi_parameters_check_indices(list, count, indices));
+    GWI_TRY(gwi_parameters_require_settled(list, "place gradients"));
+    for (int32_t position = 0; position < count; position++) {
+        const gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
+        GWI_TRY(gradients && gradients[position]
+                    ? check_tensor(parameter, gradients[position])
+                    : check_gradient_address(parameter, addresses ? addresses[position] : NULL));
+    }
+    for (int32_t position = 0; position < count; position++) {
+        gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
+        if (gradients && gradients[position])
+            gwi_parameter_set_gradient(parameter, gradients[position]);
+        else
+            set_gradient_address(parameter, addresses ? addresses[position] : NULL);
+        parameter->known_equal = placement == GW_REPLICATED;
+        /* With no other copy, a rank's own term is the whole gradient. */
+        if (placement == GW_PARTIAL && parameter->has_gradient && !parameter->local &&
+            list->group->size > 1)
+            parameter->placement = GWI_PARTIAL;
+    }
+    return GW_OK;
+}
+
+gw_status gwi_parameters_gradient(gw_parameters *list, int32_t index, gw_tensor **gradient) {
+    GWI_TRY(gwi_parameters_check_indices(list, 1, &index));
+    GWI_TRY(gwi_parameters_require_settled(list, "read a gradient"));
+    const gwi_parameter *parameter = &list->items[index];
+    GWI_TRY(gwi_parameter_require_whole(parameter));
+    if (parameter->has_gradient && !parameter->gradient)
+        return gwi_tensor_view_like(parameter->tensor, parameter->tensor->dtype,
+                                    parameter->dense_gradient, NULL, gradient);
+    *gradient = gwi_retain(parameter->gradient);
+    return GW_OK;
+}

@@ -1,0 +1,213 @@
+/* Building a parameter list and agreeing on it. */
+#include "core/parameters/parameters.h"
+
+#include "core/base/hash.h"
+#include "core/collective/collective.h"
+#include "core/device/device.h"
+
+static void destroy(gwi_object *object) {
+    gw_parameters *list = (gw_parameters *)object;
+    for (int i = 0; i < list->count; i++) {
+        free(list->items[i].name);
+        gwi_release(list->items[i].tensor);
+        gwi_release(list->items[i].gradient);
+        gwi_release(list->items[i].holders);
+    }
+    gwi_block_free(&list->item_memory);
+    free(list->by_name);
+    gwi_release(list->ties);
+    gwi_release(list->group);
+    free(list);
+}
+
+const gwi_kind gwi_parameters_kind = {"parameter list", destroy};
+
+gw_status gwi_parameters_create(gw_group *group, gw_parameters **parameters) {
+    gw_parameters *made = gwi_object_create(&gwi_parameters_kind, sizeof *made);
+    if (!made)
+        return GW_ERROR_MEMORY;
+    made->group = gwi_retain(group);
+    made->object.family = &made->object;
+    *parameters = made;
+    return GW_OK;
+}
+
+/* The table's entry for `name`, or the empty one where it belongs. */
+static int32_t *entry_for(const gw_parameters *list, const char *name) {
+    for (size_t probe = gwi_hash(0, name, strlen(name));; probe++) {
+        int32_t *entry = &list->by_name[probe % list->by_name_size];
+        if (!*entry || strcmp(list->items[*entry - 1].name, name) == 0)
+            return entry;
+    }
+}
+
+int gwi_parameters_find(const gw_parameters *list, const char *name) {
+    return list->by_name ? *entry_for(list, name) - 1 : -1;
+}
+
+static gw_status make_room(gw_parameters *list) {
+    const size_t count = (size_t)list->count;
+    GWI_TRY(gwi_block_grow(&list->item_memory, count + 1, sizeof *list->items,
+                           count * sizeof *list->items, "a parameter list"));
+    list->items = list->item_memory.data;
+    if (2 * count < list->by_name_size)
+        return GW_OK;
+    const size_t size = 4 * count + 16;
+    int32_t *table = gwi_allocate(size, sizeof *table, "a parameter list");
+    if (!table)
+        return GW_ERROR_MEMORY;
+    free(list->by_name);
+    list->by_name = table;
+    list->by_name_size = size;
+    for (int i = 0; i < list->count; i++)
+        *entry_for(list, list->items[i].name) = i + 1;
+    return GW_OK;
+}
+
+static gw_status check_weights(const char *name, const gw_tensor *weights,
+                               gw_layout gradient_layout) {
+    const char *need = NULL;
+    if (gradient_layout != GW_DENSE && gradient_layout != GW_SPARSE)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\": gradient_layout %d does not exist",
+                        name, gradient_layout);
+    if (!gwi_dtype_is_float(weights->dtype))
+        need = "of a floating-point type";
+    else if (weights->layout != GW_DENSE || !gwi_tensor_is_compact(weights))
+        need = "dense, with no gaps or overlaps";
+    else if (gradient_layout == GW_SPARSE &&
+             (!weights->dimensions || !gwi_tensor_is_contiguous(weights)))
+        need = "a row-major table to take sparse gradients";
+    else if (weights->read_only)
+        need = "writable, not read-only";
+    return need ? GWI_FAIL(GW_ERROR_UNSUPPORTED, "parameter \"%s\" is %s, but must be %s", name,
+                           gwi_tensor_text(weights).data, need)
+                : GW_OK;
+}
+
+static gw_status check_place(const gw_parameters *list, const char *name,
+                             const gw_tensor *weights) {
+    if (!weights->device || !list->device || weights->device == list->device)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                    "parameter \"%s\" is on GPU %d, but the list has parameters on GPU %d: make a "
+                    "list for each GPU",
+                    name, weights->device->index, list->device->index);
+}
+
+/* What ranks must agree on, which does not include the number of each one's GPU. */
+static gwi_text describe(const gwi_parameter *parameter) {
+    gwi_text text = {0};
+    gwi_text_add(&text, "%s\"%.200s\", %s%s, %s gradients", parameter->local ? "its own " : "",
+                 parameter->name, gwi_tensor_text(parameter->tensor).data,
+                 parameter->tensor->device ? " on a GPU" : "",
+                 parameter->gradient_layout == GW_SPARSE ? "sparse" : "dense");
+    return text;
+}
+
+static uint64_t digest_of_first(const gw_parameters *list, int count) {
+    return count == 0 ? 0 : count <= list->count ? list->items[count - 1].digest : UINT64_MAX;
+}
+
+gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *weights,
+                             gw_layout gradient_layout, bool local, int32_t *index) {
+    GWI_TRY(gwi_name_check(name));
+    const size_t length = strlen(name);
+    if (gwi_parameters_find(list, name) >= 0)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "the list already has a parameter \"%s\"", name);
+    GWI_TRY(check_weights(name, weights, gradient_layout));
+    GWI_TRY(check_place(list, name, weights));
+    GWI_TRY(gwi_parameters_require_settled(list, "add a parameter"));
+    GWI_TRY(make_room(list));
+    char *copy = gwi_allocate(length + 1, 1, "a parameter's name");
+    if (!copy)
+        return GW_ERROR_MEMORY;
+    gwi_copy(copy, name, length);
+    gwi_parameter *added = &list->items[list->count];
+    *added = (gwi_parameter){.name = copy,
+                             .tensor = gwi_retain(weights),
+                             .weights = weights->data,
+                             .gradient_layout = gradient_layout,
+                             .local = local};
+    const gwi_text text = local ? (gwi_text){0} : describe(added);
+    added->digest = gwi_hash(gwi_hash(digest_of_first(list, list->count), name, local ? 0 : length),
+                             text.data, strlen(text.data));
+    *entry_for(list, name) = list->count + 1;
+    if (index)
+        *index = list->count;
+    list->count++;
+    if (weights->device)
+        list->device = weights->device;
+    return GW_OK;
+}
+
+static int by_address(const void *left, const void *right) {
+    const uintptr_t a = (uintptr_t)((const gwi_parameter *)left)->weights,
+                    b = (uintptr_t)((const gwi_parameter *)right)->weights;
+    return (a > b) - (a < b);
+}
+
+/* Weights that were added twice would be updated twice, by threads that race. */
+static gw_status check_distinct(const gw_parameters *list) {
+    gwi_parameter *sorted = gwi_allocate((size_t)list->count, sizeof *sorted, "a parameter list");
+    if (!sorted)
+        return GW_ERROR_MEMORY;
+    size_t count = 0;
+    for (int i = 0; i < list->count; i++)
+        if (list->items[i].tensor->elements)
+            sorted[count++] = list->items[i];
+    qsort(sorted, count, sizeof *sorted, by_address);
+    gw_status status = GW_OK;
+    for (size_t i = 1; i < count && status == GW_OK; i++)
+        if ((uintptr_t)sorted[i - 1].weights + gwi_tensor_bytes(sorted[i - 1].tensor) >
+            (uintptr_t)sorted[i].weights)
+            status = GWI_FAIL(GW_ERROR_ARGUMENT,
+                              "parameters \"%s\" and \"%s\" share memory: add tied weights once",
+                              sorted[i - 1].name, sorted[i].name);
+    free(sorted);
+    return status;
+}
+
+/* Gives the first rank whose `value` is not rank 0's, or 0. */
+static gw_status find_dissent(gw_group *group, uint64_t value, int *dissenter) {
+    const void *all;
+    GWI_TRY(gwi_group_gather(group, "parameters_commit", &value, sizeof value, &all));
+    const uint64_t *values = all;
+    *dissenter = 0;
+    for (int rank = group->size - 1; rank > 0; rank--)
+        if (values[rank] != values[0])
+            *dissenter = rank;
+    return GW_OK;
+}
+
+/* Finds the first parameter on which the ranks differ, by bisecting their running digests. */
+static gw_status report_difference(gw_parameters *list) {
+    gw_group *group = list->group;
+    int same = 0, dissenter;
+    for (int step = 1 << 30; step; step /= 2) {
+        /* A list that is too short counts as differing, even from another that is. */
+        const bool has_it = same + step <= list->count;
+        GWI_TRY(find_dissent(group,
+                             has_it ? digest_of_first(list, same + step) : (uint64_t)group->rank,
+                             &dissenter));
+        same += dissenter ? 0 : step;
+    }
+    GWI_TRY(find_dissent(group, digest_of_first(list, same + 1), &dissenter));
+    const gwi_text mine = same < list->count ? describe(&list->items[same]) : (gwi_text){"none"};
+    const void *all;
+    GWI_TRY(gwi_group_gather(group, "parameters_commit", &mine, sizeof mine, &all));
+    const gwi_text *texts = all;
+    return GWI_FAIL(GW_ERROR_MISMATCH,
+                    "ranks disagree on parameter %d: rank %d has %s, but rank %d has %s", same,
+                    group->members[0].job_rank, texts[0].data, group->members[dissenter].job_rank,
+                    texts[dissenter].data);
+}
+
+gw_status gwi_parameters_commit(gw_parameters *list) {
+    GWI_TRY(gwi_group_agree(list->group, "parameters_commit", check_distinct(list)));
+    int dissenter;
+    GWI_TRY(find_dissent(list->group, digest_of_first(list, list->count), &dissenter));
+    if (dissenter)
+        return report_difference(list);
+    list->committed = list->count;
+    return GW_OK;
+}

@@ -1,0 +1,109 @@
+/* The named parameters of a model, and the gradient that each has now. */
+#ifndef GWI_PARAMETERS_PARAMETERS_H
+#define GWI_PARAMETERS_PARAMETERS_H
+
+#include "core/collective/shard_spec.h"
+#include "core/runtime/group.h"
+#include "core/tensor/tensor.h"
+
+extern const gwi_kind gwi_parameters_kind;
+
+/* A gradient's placement: how much of the average over the ranks it holds. */
+typedef enum {
+    GWI_REPLICATED,
+    GWI_PARTIAL,    /* none: it is this rank's term, and nothing is going to average it */
+    GWI_UNSUMMED,   /* none: a sharded step will sum its slice from all ranks' buckets */
+    GWI_SHARDED,    /* this rank's slice */
+    GWI_STALE_SHARD /* a slice of an earlier cut */
+} gwi_placement;
+
+/*
+ * The host's copy of some elements of a gradient on a device, made during the backward pass. The
+ * caller may change a gradient before the step, so it counts only while the fingerprint matches.
+ */
+typedef struct {
+    char *data; /* pinned, and the reducer's; null if there is no copy */
+    gwi_interval range;
+    const uint64_t *fingerprint;
+} gwi_mirror;
+
+typedef struct {
+    char *name;
+    gw_tensor *tensor; /* as added: the type, shape and strides */
+    void *weights;     /* where they are now; compact, so walk them in storage order */
+    gw_layout gradient_layout;
+    uint64_t digest;   /* of this parameter's description and all earlier ones */
+    gw_group *holders; /* if it is tied: the ranks, in several stages, that each have a copy */
+    bool local;        /* each rank has one of its own, and no copy */
+    bool has_bucket;   /* the list's reducer averages it */
+
+    bool has_gradient;
+    bool known_equal;     /* the caller has placed it as GW_REPLICATED */
+    void *dense_gradient; /* laid out as the weights */
+    gw_tensor *gradient;  /* the handle, unless it was bound by address; read sparse rows from it */
+    gwi_placement placement;
+    double gradient_scale; /* for each rank's term, if GWI_UNSUMMED */
+
+    atomic_int sharders;   /* optimizers that have taken over its reduction */
+    gwi_shard_spec shards; /* theirs */
+    atomic_int offloaders; /* optimizers that update it on the host, though it is on a device */
+    gwi_mirror mirror;
+} gwi_parameter;
+
+struct gw_parameters {
+    gwi_object object;
+    gw_group *group;
+    const gwi_device *device; /* the one GPU that any of its parameters are on, or null */
+    gwi_parameter *items;     /* moves when the list grows */
+    int count, committed;
+    gwi_block item_memory;
+    int32_t *by_name; /* an open hash table of index + 1 */
+    size_t by_name_size;
+    struct gwi_tie *ties;    /* the first, an object that holds the next */
+    int reduced;             /* how many it had when its reducer was made; 0 if there is none */
+    atomic_bool window_open; /* their gradients are being reduced, and must not be read */
+};
+
+gw_status gwi_parameters_create(gw_group *group, gw_parameters **parameters);
+gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *weights,
+                             gw_layout gradient_layout, bool local, int32_t *index);
+gw_status gwi_parameters_commit(gw_parameters *list);
+/* The index, or -1. */
+int gwi_parameters_find(const gw_parameters *list, const char *name);
+gw_status gwi_parameters_broadcast(gw_parameters *list, int root, gw_stream stream,
+                                   gw_request **request);
+
+/* Entry `position` of a caller's indices, where null means 0, 1, 2 and so on. */
+static inline int32_t gwi_index_at(const int32_t *indices, int32_t position) {
+    return indices ? indices[position] : position;
+}
+
+/* Checks that `count` indices all name committed parameters. */
+gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
+                                       const int32_t *indices);
+/* Fails while the reducer's window is open. `action` is such as "step". */
+gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *action);
+
+/* Checks the place, layout, type, shape and strides of a gradient, but not its rows. */
+gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient);
+/* Checks that a sparse gradient's rows are in range. Those on a device wait until they are used. */
+gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tensor *gradient);
+/* Fails if the gradient is not the whole average. */
+gw_status gwi_parameter_require_whole(const gwi_parameter *parameter);
+/* Retains `gradient`; null means none. */
+void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient);
+
+gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
+                                       gw_tensor *const *gradients);
+gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,
+                              void *const *weights, void *const *gradients);
+gw_status gwi_parameters_place_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
+                                         gw_tensor *const *gradients, void *const *addresses,
+                                         gw_placement placement);
+gw_status gwi_parameters_gradient(gw_parameters *list, int32_t index, gw_tensor **gradient);
+
+gw_status gwi_parameters_checksums(const gw_parameters *list, int32_t count, const int32_t *indices,
+                                   uint64_t sample, gw_stream stream, uint64_t *weights,
+                                   uint64_t *gradients);
+
+#endif

@@ -1,0 +1,3 @@
+libinternal_la_SOURCES += \
+    core/pipeline/schedule.c \
+    core/pipeline/schedule.h

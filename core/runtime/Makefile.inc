@@ -1,0 +1,16 @@
+libinternal_la_SOURCES += \
+    core/runtime/context.c \
+    core/runtime/context.h \
+    core/runtime/group.c \
+    core/runtime/group.h \
+    core/runtime/last_operation.c \
+    core/runtime/last_operation.h \
+    core/runtime/queue.c \
+    core/runtime/queue.h \
+    core/runtime/request.c \
+    core/runtime/request.h \
+    core/runtime/shared_storage.c \
+    core/runtime/wait.c \
+    core/runtime/wait.h \
+    core/runtime/workspace.c \
+    core/runtime/workspace.h

@@ -1,0 +1,51 @@
+/* A process's part in a job. */
+#ifndef GWI_RUNTIME_CONTEXT_H
+#define GWI_RUNTIME_CONTEXT_H
+
+#include "core/base/object.h"
+#include "core/base/thread_pool.h"
+#include "core/tensor/tensor.h"
+#include "kernels/kernels.h"
+#include "transport/link.h"
+#include "transport/shm/segments.h"
+
+extern const gwi_kind gwi_context_kind;
+
+struct gw_context {
+    gwi_object object;
+    gwi_link link;
+    const gwi_kernels *kernels;
+    gwi_thread_pool *pool;
+    int threads;
+    bool crowded; /* more ranks than cores, so waits must yield at once */
+    bool tracing;
+    double timeout, heartbeat;
+    gwi_activity_cell *activity;
+    gw_group *world;      /* counts its references here */
+    pthread_mutex_t lock; /* for the list of groups and their failures */
+    gw_group *groups;
+    _Atomic uint64_t failures;      /* of its groups */
+    gwi_segments segments;          /* for shared storage */
+    _Atomic size_t unchecked_bytes; /* taken from those since the cgroup's limit was last read */
+    _Atomic int64_t bytes_sent, bytes_received, collectives, skipped_steps;
+    _Atomic int64_t *nanoseconds_waited; /* for each rank of the job to reach collectives */
+};
+
+gw_status gwi_context_create(const gw_context_options *options, gw_context **context);
+
+gw_counters gwi_context_counters(const gw_context *context);
+
+/* Zeros that the other ranks of this host can map. Both keep the context alive. */
+gw_status gwi_storage_create_shared(gw_context *context, size_t bytes, const char *purpose,
+                                    gwi_storage **storage);
+gw_status gwi_tensor_create_shared(gw_context *context, gw_dtype dtype, int dimensions,
+                                   const int64_t *shape, gw_tensor **tensor);
+
+/* GRADWIRE_THREADS, else a fair share of the cores. */
+gw_status gwi_threads_default(int local_ranks, int core_sharers, int *threads);
+
+static inline void gwi_count(_Atomic int64_t *counter, size_t amount) {
+    atomic_fetch_add_explicit(counter, (int64_t)amount, memory_order_relaxed);
+}
+
+#endif

@@ -1,0 +1,195 @@
+#include "core/runtime/group.h"
+
+#include "core/base/settings.h"
+
+#include <string.h>
+
+/*
+ * Frames in shared memory are small enough to stay in cache; on a network they are large enough to
+ * hide the handshake. Both shrink as the group grows, to keep staging within the budget.
+ */
+enum {
+    SHARED_FRAME = 128 << 10,
+    NETWORK_FRAME = GWI_LARGEST_FRAME,
+    STAGING_BUDGET = 8 << 20,
+};
+
+static size_t choose_frame_bytes(const gw_group *group) {
+    const size_t peers = (size_t)GWI_MAX(group->size - 1, 1);
+    const size_t slots = peers * GWI_LANE_SLOTS * (group->shares_memory ? 1 : 2);
+    size_t bytes = group->shares_memory ? SHARED_FRAME : NETWORK_FRAME;
+    while (bytes > GWI_SMALLEST_FRAME && bytes * slots > STAGING_BUDGET)
+        bytes /= 2;
+    return bytes;
+}
+
+static void destroy(gwi_object *object) {
+    gw_group *group = (gw_group *)object;
+    gw_context *context = group->context;
+    gw_group *leader = group->leader;
+    gwi_group_destroy(group);
+    gwi_release(leader);
+    gwi_release(context);
+}
+
+const gwi_kind gwi_group_kind = {"group", destroy};
+
+static gw_status connect_members(gw_group *group, const int *job_ranks) {
+    gwi_link *link = &group->context->link;
+    const size_t size = (size_t)group->size;
+    group->members = gwi_allocate(size, sizeof *group->members, "a group");
+    group->sources = gwi_allocate(size, sizeof *group->sources, "a group");
+    group->targets = gwi_allocate(size, sizeof *group->targets, "a group");
+    group->bounds = gwi_allocate(size + 1, sizeof *group->bounds, "a group");
+    if (!group->members || !group->sources || !group->targets || !group->bounds)
+        return GW_ERROR_MEMORY;
+    group->shares_memory = true;
+    for (int rank = 0; rank < group->size; rank++) {
+        const int job_rank = group->members[rank].job_rank = job_ranks ? job_ranks[rank] : rank;
+        if (job_rank == link->rank)
+            group->rank = rank;
+        group->shares_memory &= gwi_link_shares_memory(link, job_rank);
+    }
+    group->frame_bytes = choose_frame_bytes(group);
+    for (int rank = 0; rank < group->size; rank++)
+        if (rank != group->rank)
+            GWI_TRY(gwi_link_open_lane(link, group->members[rank].job_rank, group->id,
+                                       group->frame_bytes, &group->members[rank].lane));
+    return GW_OK;
+}
+
+gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                         gw_group **group) {
+    gw_group *made = gwi_object_create(&gwi_group_kind, sizeof *made);
+    if (!made)
+        return GW_ERROR_MEMORY;
+    made->context = context;
+    made->id = id;
+    made->size = size;
+    gwi_queue_init(&made->queue, made);
+    const gw_status status = connect_members(made, job_ranks);
+    if (status != GW_OK) {
+        gwi_group_destroy(made);
+        return status;
+    }
+    pthread_mutex_lock(&context->lock);
+    /* Oldest first, so a peer that learns of a failure from a follower finds it in the leader. */
+    gw_group **end = &context->groups;
+    while (*end)
+        end = &(*end)->next;
+    *end = made;
+    pthread_mutex_unlock(&context->lock);
+    *group = made;
+    return GW_OK;
+}
+
+gw_status gwi_group_open_counted(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                                 gw_group **group) {
+    GWI_TRY(gwi_group_open(context, id, size, job_ranks, group));
+    gwi_retain(context);
+    return GW_OK;
+}
+
+static void hang_up(gw_group *group, const gwi_error *cause) {
+    for (int rank = 0; group->members && rank < group->size; rank++) {
+        gwi_lane *lane = group->members[rank].lane;
+        if (lane)
+            lane->ops->hang_up(lane, cause);
+    }
+}
+
+void gwi_group_destroy(gw_group *group) {
+    gw_context *context = group->context;
+    gwi_queue_stop(&group->queue);
+    gwi_release(group->comm);
+    pthread_mutex_lock(&context->lock);
+    for (gw_group **link = &context->groups; *link; link = &(*link)->next) {
+        if (*link == group) {
+            *link = group->next;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&context->lock);
+    if (!group->failed && !group->closed)
+        hang_up(group, &(gwi_error){GW_OK, ""});
+    for (int rank = 0; group->members && rank < group->size; rank++) {
+        gwi_member *member = &group->members[rank];
+        if (member->lane)
+            member->lane->ops->close(member->lane);
+        for (int i = 0; i < GWI_WINDOWS; i++)
+            gwi_region_unmap(&member->windows[i]);
+    }
+    gwi_sparse_workspace_free(&group->sparse, gwi_link_heap(&context->link));
+    gwi_block_free(&group->gathered);
+    gwi_block_free(&group->channel_names);
+    free(group->members);
+    free(group->sources);
+    free(group->targets);
+    free(group->bounds);
+    free(group);
+}
+
+gw_status gwi_group_status(gw_group *group) {
+    if (group->failed)
+        return gwi_error_raise(&group->failure);
+    return group->closed ? GWI_FAIL(GW_ERROR_STATE, "the group has been closed") : GW_OK;
+}
+
+static bool follows(const gw_group *group, const gw_group *leader) {
+    while (group && group != leader)
+        group = group->leader;
+    return group != NULL;
+}
+
+/* Fails `target` and its followers, or every group if it is null. */
+static void fail_groups(gw_context *context, gw_group *target, gw_status status) {
+    pthread_mutex_lock(&context->lock);
+    for (gw_group *group = context->groups; group; group = group->next) {
+        if (group->failed || (target && !follows(group, target)))
+            continue;
+        context->failures++;
+        gwi_error_save(&group->failure, status);
+        gwi_log("%s: %s", gwi_status_name(status), group->failure.message);
+        hang_up(group, &group->failure);
+    }
+    /* Peers hear first: once our callers see the failure, they may reuse shared buffers. */
+    for (gw_group *group = context->groups; group; group = group->next) {
+        if (target && !follows(group, target))
+            continue;
+        group->failed = true;
+        for (int rank = 0; rank < group->size; rank++)
+            if (group->members[rank].lane)
+                gwi_eventcount_notify(group->members[rank].lane->eventcount);
+    }
+    pthread_mutex_unlock(&context->lock);
+    gwi_eventcount_notify(gwi_link_eventcount(&context->link));
+}
+
+gw_status gwi_group_fail(gw_group *group, gw_status status) {
+    /* Every rank will report this, so one rank's own trouble must say whose it is, once. */
+    const bool is_local = status == GW_ERROR_MEMORY || status == GW_ERROR_SYSTEM;
+    if (is_local && group->size > 1 && strncmp(gwi_error_message(), "rank ", 5) != 0)
+        gwi_error_format("rank %d: %s", group->context->link.rank, gwi_error_message());
+    fail_groups(group->context, group, status);
+    return gwi_error_raise(&group->failure);
+}
+
+void gwi_group_abort(gw_context *context, gw_group *group, const char *reason) {
+    fail_groups(context, group,
+                GWI_FAIL(GW_ERROR_ABORTED, "rank %d aborted: %s", context->link.rank,
+                         reason ? reason : "no reason given"));
+}
+
+void gwi_group_follow_aborts(gw_group *group, gw_group *leader) {
+    pthread_mutex_lock(&leader->context->lock);
+    gw_group *former = group->leader;
+    group->leader = gwi_retain(leader);
+    pthread_mutex_unlock(&leader->context->lock);
+    gwi_release(former);
+}
+
+void gwi_group_follow(gw_group *group, gw_group *leader) {
+    gwi_group_follow_aborts(group, leader);
+    if (leader->failed)
+        fail_groups(leader->context, group, gwi_error_raise(&leader->failure));
+}

@@ -1,0 +1,94 @@
+/* An ordered set of ranks, with a lane to each, that succeeds or fails as one. */
+#ifndef GWI_RUNTIME_GROUP_H
+#define GWI_RUNTIME_GROUP_H
+
+#include "core/base/nontemporal.h"
+#include "core/runtime/context.h"
+#include "core/runtime/queue.h"
+#include "core/runtime/workspace.h"
+
+extern const gwi_kind gwi_group_kind;
+
+/* Where in its owner's heap some data lies. `region_bytes` is 0 if it is not shared. */
+typedef struct {
+    uint64_t region, region_bytes, offset;
+} gwi_place;
+
+/* An offset alone is not enough: it may have been freed, and used again for a larger region. */
+static inline bool gwi_place_is_in(gwi_place place, const gwi_region *mapping) {
+    return mapping->offset == place.region && mapping->bytes == place.region_bytes;
+}
+
+enum { GWI_WINDOWS = 64, GWI_SMALLEST_FRAME = 16 << 10 };
+
+/* A member of a group. Apart from the first four fields, only the running work touches it. */
+typedef struct {
+    int job_rank;
+    gwi_lane *lane;         /* null for this rank */
+    _Atomic double gone_at; /* when it was seen to have left or died, or 0 */
+    _Atomic double checked_at;
+    gwi_region windows[GWI_WINDOWS]; /* into its heap, most recently used first */
+
+    gwi_frame_copier copier; /* fills the frames that go to it */
+    bool announced;
+    const char *payload; /* of its header, once that has arrived */
+    gwi_place place;
+    char *mapped; /* `place`, in this address space */
+
+    const char *send; /* what gwi_exchange() has left to move */
+    char *receive;
+    size_t send_bytes, receive_bytes;
+} gwi_member;
+
+struct gw_group {
+    gwi_object object;
+    gw_context *context;
+    gw_group *next;   /* in the context's list */
+    gw_group *leader; /* if that group fails, so does this one */
+    uint64_t id, splits, shrinks, sequence;
+    int rank, size;
+    bool shares_memory; /* all its ranks can map each other's heaps */
+    size_t frame_bytes;
+    gwi_member *members;
+    gwi_queue queue;
+
+    gwi_block channel_names; /* of the channels that it has had, under the context's lock */
+    size_t channel_name_count;
+
+    atomic_bool failed, closed;
+    gwi_error failure; /* the first cause */
+
+    /* Scratch for the running work. */
+    const void **sources;
+    void **targets;
+    size_t *bounds; /* size + 1 */
+    gwi_sparse_workspace sparse;
+    gwi_block gathered;           /* for gwi_group_gather() */
+    struct gwi_device_comm *comm; /* once it has moved device memory */
+};
+
+/*
+ * Opens this rank's side of a group of `size` ranks of the job; null `job_ranks` means all. Does
+ * not wait for the others. The caller sets what keeps `context` alive.
+ */
+gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                         gw_group **group);
+/* The same for a group that keeps its context alive, and ends by gwi_release(). */
+gw_status gwi_group_open_counted(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                                 gw_group **group);
+void gwi_group_destroy(gw_group *group);
+
+/* `group` fails when `leader` does, or at once if that has failed, and keeps it alive. */
+void gwi_group_follow(gw_group *group, gw_group *leader);
+/* The same for a leader that has failed: only aborting it again fails `group`. */
+void gwi_group_follow_aborts(gw_group *group, gw_group *leader);
+
+/* GW_OK, or why the group takes no more work. */
+gw_status gwi_group_status(gw_group *group);
+/* Fails the group on every rank with this thread's message, unless it has failed. Returns the first
+ * cause. */
+gw_status gwi_group_fail(gw_group *group, gw_status status);
+/* Aborts one group, or all of the context's if `group` is null. */
+void gwi_group_abort(gw_context *context, gw_group *group, const char *reason);
+
+#endif

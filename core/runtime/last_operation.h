@@ -1,0 +1,23 @@
+/* What this rank is doing, for others' error messages, and what they were doing, for its own. */
+#ifndef GWI_RUNTIME_LAST_OPERATION_H
+#define GWI_RUNTIME_LAST_OPERATION_H
+
+#include "core/base/text.h"
+#include "core/runtime/context.h"
+#include "transport/presence.h"
+
+/* `name` has `bytes` bytes, padded with zeros. `awaited` is a rank of the job, or -1. */
+static inline void gwi_last_operation_note(gw_context *context, const char *name, size_t bytes,
+                                           gw_dtype dtype, uint64_t count, int awaited) {
+    gwi_activity activity = {.dtype = dtype, .count = count, .awaited = awaited};
+    memcpy(activity.name, name, bytes < sizeof activity.name ? bytes : sizeof activity.name);
+    gwi_activity_store(context->activity, &activity);
+}
+
+/* Call now and then while waiting for a rank, to hear from those that it waits for in turn. */
+void gwi_last_operation_follow(const gw_context *context, int job_rank);
+
+/* Adds a clause such as "; rank 2 last began barrier" to `text`. */
+void gwi_last_operation_describe(const gw_context *context, int job_rank, gwi_text *text);
+
+#endif

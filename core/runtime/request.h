@@ -1,0 +1,34 @@
+/* The handle of asynchronous work. */
+#ifndef GWI_RUNTIME_REQUEST_H
+#define GWI_RUNTIME_REQUEST_H
+
+#include "core/runtime/queue.h"
+
+extern const gwi_kind gwi_request_kind;
+
+/* What must outlive a piece of work. The first keeps its queue alive; the others may be null. */
+typedef struct {
+    void *objects[3];
+} gwi_held;
+
+/*
+ * Runs the struct of `bytes` bytes that starts with `work`. With a null `request` it does so in
+ * place and waits. Otherwise it starts a copy, so the struct must not point into itself.
+ */
+gw_status gwi_request_submit(gwi_queue *queue, gwi_work *work, size_t bytes, gwi_held held,
+                             gw_request **request);
+
+/* The same in two steps, for callers that must not fail once they have changed something. */
+gw_status gwi_request_create(gwi_queue *queue, const gwi_work *work, size_t bytes, gwi_held held,
+                             gw_request **request);
+void gwi_request_start(gw_request *request);
+
+/* The copy that it runs. */
+gwi_work *gwi_request_work(gw_request *request);
+
+/* A request that has succeeded already, for work that is done within its call. */
+gw_status gwi_request_create_done(gw_request **request);
+
+gw_status gwi_request_wait(gw_request *request, double timeout);
+
+#endif

@@ -1,0 +1,217 @@
+#include "core/runtime/wait.h"
+
+#include <sched.h>
+
+/* How long a wait may stand still after the death of a member that it does not wait for. */
+static const double STALL_SECONDS = 1.5;
+
+void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest) {
+    gwi_wait_pause_on(wait, context, gwi_link_eventcount(&context->link), spin,
+                      GWI_MIN(longest, GWI_WATCH_SECONDS));
+}
+
+void gwi_wait_pause_on(gwi_wait *wait, gw_context *context, gwi_eventcount *eventcount, double spin,
+                       double longest) {
+    if (wait->armed == eventcount) {
+        gwi_link_sleep(&context->link, eventcount, wait->ticket, longest);
+        wait->armed = NULL;
+        return;
+    }
+    const double now = gwi_now();
+    if (wait->since == 0)
+        wait->since = now;
+    if (now - wait->since >= spin) {
+        wait->ticket = gwi_eventcount_prepare(eventcount);
+        wait->armed = eventcount;
+    } else if (context->crowded || now - wait->since > GWI_BUSY_SECONDS) {
+        sched_yield();
+    } else {
+        gwi_relax();
+    }
+}
+
+static const gwi_error *notice_of(const gwi_member *member) {
+    return member->lane ? member->lane->ops->notice(member->lane) : NULL;
+}
+
+gw_status gwi_group_check(gw_group *group) {
+    if (group->failed)
+        return gwi_error_raise(&group->failure);
+    for (int rank = 0; rank < group->size; rank++) {
+        const gwi_error *notice = notice_of(&group->members[rank]);
+        if (notice && notice->status != GW_OK)
+            return gwi_error_raise(notice);
+    }
+    return GW_OK;
+}
+
+static gw_status check_group(void *group) {
+    return gwi_group_check(group);
+}
+
+gwi_deadline gwi_group_deadline(gw_group *group) {
+    return (gwi_deadline){group->context->timeout, check_group, group};
+}
+
+/* Returns whether it was time for the costlier look at the member's process. */
+static bool watch(gw_group *group, gwi_member *member, double now) {
+    const bool due = now - member->checked_at >= GWI_WATCH_SECONDS;
+    if (due) {
+        member->checked_at = now;
+        gwi_last_operation_follow(group->context, member->job_rank);
+    }
+    if (member->gone_at == 0 &&
+        (notice_of(member) || (due && member->lane->ops->is_lost(member->lane)))) {
+        member->gone_at = now;
+        gwi_eventcount_notify(gwi_link_eventcount(&group->context->link));
+    }
+    return due;
+}
+
+bool gwi_member_has_left(const gw_group *group, int rank) {
+    const gwi_error *notice = notice_of(&group->members[rank]);
+    return notice && notice->status == GW_OK;
+}
+
+gwi_text gwi_group_lost(const gw_group *group, int except) {
+    gwi_text lost = {0};
+    for (int rank = 0; rank < group->size; rank++) {
+        const gwi_member *member = &group->members[rank];
+        if (rank != except && member->lane && !notice_of(member) &&
+            member->lane->ops->is_lost(member->lane))
+            gwi_text_list(&lost, "rank %d", member->job_rank);
+    }
+    return lost;
+}
+
+/* One of the others may be the real cause. */
+static gwi_text also_lost(const gw_group *group, int blamed) {
+    const gwi_text lost = gwi_group_lost(group, blamed);
+    gwi_text text = {0};
+    if (lost.data[0])
+        gwi_text_add(&text, "; also gone: %s", lost.data);
+    return text;
+}
+
+/* A rank that seems to have died may have ended because of these, with its last words lost. */
+static void list_leavers(const gw_group *group, gwi_text *text) {
+    gwi_text leavers = {0};
+    for (int rank = 0; rank < group->size; rank++)
+        if (gwi_member_has_left(group, rank))
+            gwi_text_list(&leavers, "rank %d", group->members[rank].job_rank);
+    if (leavers.data[0])
+        gwi_text_add(text, "; %s had released the group", leavers.data);
+}
+
+/* `consequence` completes the sentence about the member that is gone. */
+static gw_status report_gone(const gw_group *group, int rank, const gwi_text *consequence) {
+    const gwi_link *link = &group->context->link;
+    const gwi_member *member = &group->members[rank];
+    gwi_text fate = {0}, detail = {0};
+    if (notice_of(member)) {
+        gwi_text_add(&fate, "released the group");
+    } else {
+        GWI_TRY(gwi_presence_explain_loss(link, member->job_rank, &detail));
+        list_leavers(group, &detail);
+        if (gwi_presence_of(link, member->job_rank) == GWI_SILENT)
+            gwi_text_add(&fate, "died, was stopped or was cut off (the heartbeat time is %g s)",
+                         group->context->heartbeat);
+        else
+            gwi_text_add(&fate, "died, exited or became unreachable");
+    }
+    return GWI_FAIL(GW_ERROR_PEER, "rank %d %s%s%s%s", member->job_rank, fate.data,
+                    consequence->data, detail.data, also_lost(group, rank).data);
+}
+
+gw_status gwi_member_check(gw_group *group, int rank) {
+    gwi_member *member = &group->members[rank];
+    const double now = gwi_now();
+    if (member->gone_at == 0)
+        return watch(group, member, now) || group->failed ? gwi_group_check(group) : GW_OK;
+    /* Another rank's report names the first cause; this member may only have followed it. */
+    GWI_TRY(gwi_group_check(group));
+    if (now - member->gone_at < member->lane->ops->drain_seconds)
+        return GW_OK;
+    gwi_text consequence = {0};
+    gwi_text_add(&consequence, " while rank %d still needed it", group->context->link.rank);
+    return report_gone(group, rank, &consequence);
+}
+
+gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met) {
+    const gwi_link *link = &group->context->link;
+    const double now = gwi_now();
+    for (int rank = 0; rank < group->size; rank++) {
+        gwi_member *member = &group->members[rank];
+        if (!member->lane || (all_met && !gwi_link_can_be_jammed_by(link, member->job_rank)))
+            continue;
+        watch(group, member, now);
+        const double gone_at = member->gone_at;
+        if (gone_at == 0 || notice_of(member) || now - GWI_MAX(since, gone_at) < STALL_SECONDS)
+            continue;
+        GWI_TRY(gwi_group_check(group));
+        gwi_text consequence = {0};
+        gwi_text_add(&consequence, ", and rank %d's collective has stood still for %g s since",
+                     link->rank, STALL_SECONDS);
+        return report_gone(group, rank, &consequence);
+    }
+    return GW_OK;
+}
+
+gw_status gwi_member_check_deadline(gw_group *group, int rank, double since) {
+    GWI_TRY(gwi_member_check(group, rank));
+    const double waited = since == 0 ? 0 : gwi_now() - since;
+    if (waited < GWI_WATCH_SECONDS)
+        return GW_OK;
+    gwi_activity_set_awaited(group->context->activity, group->members[rank].job_rank);
+    GWI_TRY(gwi_group_check_stall(group, since, true));
+    if (waited < group->context->timeout)
+        return GW_OK;
+    gwi_text doing = {0};
+    gwi_last_operation_describe(group->context, group->members[rank].job_rank, &doing);
+    return GWI_FAIL(GW_ERROR_TIMEOUT,
+                    "rank %d waited %g s for rank %d, which stalled in mid-transfer%s%s",
+                    group->context->link.rank, group->context->timeout,
+                    group->members[rank].job_rank, doing.data, also_lost(group, rank).data);
+}
+
+bool gwi_member_is_settled(gw_group *group, int rank) {
+    gwi_member *member = &group->members[rank];
+    if (!member->lane || member->lane->ops->is_settled(member->lane))
+        return true;
+    watch(group, member, gwi_now());
+    return member->gone_at != 0;
+}
+
+gw_status gwi_member_reserve(gw_group *group, int rank, void **frame) {
+    gwi_lane *lane = group->members[rank].lane;
+    for (gwi_wait wait = {0}; !(*frame = lane->ops->reserve(lane));) {
+        GWI_TRY(gwi_member_check_deadline(group, rank, wait.since));
+        gwi_wait_pause(&wait, group->context, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+    }
+    return GW_OK;
+}
+
+gw_status gwi_member_check_frame(gw_group *group, int rank, size_t bytes, size_t expected) {
+    if (bytes == expected)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_MISMATCH, "rank %d sent %zu bytes where rank %d expected %zu",
+                    group->members[rank].job_rank, bytes, group->context->link.rank, expected);
+}
+
+gw_status gwi_member_send(gw_group *group, int rank, const void *data, size_t bytes) {
+    void *frame;
+    GWI_TRY(gwi_member_reserve(group, rank, &frame));
+    gwi_copy_to_frame(&group->members[rank].copier, frame, data, bytes);
+    gwi_member_commit(group, rank, bytes);
+    return GW_OK;
+}
+
+gw_status gwi_member_peek(gw_group *group, int rank, size_t bytes, const void **frame) {
+    gwi_lane *lane = group->members[rank].lane;
+    size_t arrived;
+    for (gwi_wait wait = {0}; !(*frame = lane->ops->peek(lane, &arrived));) {
+        GWI_TRY(gwi_member_check_deadline(group, rank, wait.since));
+        gwi_wait_pause(&wait, group->context, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+    }
+    return gwi_member_check_frame(group, rank, arrived, bytes);
+}

@@ -1,0 +1,83 @@
+/* Waiting for other ranks: briefly by spinning, then asleep, and never past the deadline. */
+#ifndef GWI_RUNTIME_WAIT_H
+#define GWI_RUNTIME_WAIT_H
+
+#include "core/runtime/group.h"
+#include "core/runtime/last_operation.h"
+
+/* Starts as zeros; zero it again after progress. */
+typedef struct {
+    double since;
+    uint32_t ticket;
+    gwi_eventcount *armed;
+} gwi_wait;
+
+/* For how long a wait may keep its core: a waiting caller has no other use for it. */
+#define GWI_SPIN_CALLER     1e-3
+#define GWI_SPIN_BACKGROUND 20e-6
+/* After this long a spinner offers its core, in case the rank that it waits for needs it. */
+#define GWI_BUSY_SECONDS 10e-6
+/* How long a sleeper may go without looking for dead ranks. */
+#define GWI_WATCH_SECONDS 0.05
+
+/* Call between attempts. Sleeps for at most `longest` seconds. */
+void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest);
+/* The same on a chosen bell. `longest` may then pass GWI_WATCH_SECONDS. */
+void gwi_wait_pause_on(gwi_wait *wait, gw_context *context, gwi_eventcount *eventcount, double spin,
+                       double longest);
+
+/*
+ * Call after an attempt on a member's lane came to nothing. Fails if the group has failed or if
+ * that member is gone. A member is only given up on a later call than the one that saw it go, so
+ * that what it sent before going is still read. Where another thread checks the same member, that
+ * call may have been the other's: a reader must then look once more before it accepts the failure.
+ */
+gw_status gwi_member_check(gw_group *group, int rank);
+
+/* The same, but also fails once `since` lies further back than the timeout. */
+gw_status gwi_member_check_deadline(gw_group *group, int rank, double since);
+
+/*
+ * Fails a wait that has stood still since `since`, and for 1.5 s after any member died
+ * without a word. No member can finish a collective before all have met. After that it may have,
+ * so its death counts only if it can have jammed the lanes between the others. It looks at every
+ * member, so leave it out of waits shorter than GWI_WATCH_SECONDS.
+ */
+gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met);
+
+/* Whether a member released the group before it knew of any failure. */
+bool gwi_member_has_left(const gw_group *group, int rank);
+/* Lists the members, other than `except`, that are gone without a word. */
+gwi_text gwi_group_lost(const gw_group *group, int except);
+
+/* Whether all that was sent to a member will arrive, or no longer needs to. */
+bool gwi_member_is_settled(gw_group *group, int rank);
+
+/* Fails if this rank or any other has reported a failure. */
+gw_status gwi_group_check(gw_group *group);
+
+/* For a wait on a device: the context's timeout, or until that check fails. */
+gwi_deadline gwi_group_deadline(gw_group *group);
+
+/* Blocking forms of a lane's reserve and peek. The frame must have `bytes` bytes. */
+gw_status gwi_member_reserve(gw_group *group, int rank, void **frame);
+gw_status gwi_member_peek(gw_group *group, int rank, size_t bytes, const void **frame);
+/* Waits for a frame, and sends these bytes in it. */
+gw_status gwi_member_send(gw_group *group, int rank, const void *data, size_t bytes);
+
+static inline void gwi_member_commit(gw_group *group, int rank, size_t bytes) {
+    gwi_lane *lane = group->members[rank].lane;
+    lane->ops->commit(lane, bytes);
+    gwi_count(&group->context->bytes_sent, bytes);
+}
+
+static inline void gwi_member_consume(gw_group *group, int rank, size_t bytes) {
+    gwi_lane *lane = group->members[rank].lane;
+    lane->ops->consume(lane);
+    gwi_count(&group->context->bytes_received, bytes);
+}
+
+/* Fails unless a frame that has arrived has the size that the algorithm expects. */
+gw_status gwi_member_check_frame(gw_group *group, int rank, size_t bytes, size_t expected);
+
+#endif
