@@ -12,8 +12,8 @@ fuzz() {
         -artifact_prefix=build/fuzz/ "build/fuzz/$1-corpus"
 }
 
-fuzz message 1024 tests/pipe/fuzz_manifest.c core/pipe/{manifest,message}.c core/{tensor,storage}.c \
-    core/tensor/rows.c core/tensor/location.c core/base/{dtype,error,memory,object,text}.c \
+fuzz message 1024 tests/pipe/fuzz_header.c core/channel/{header,message}.c \
+    core/tensor/{location,rows,storage,tensor}.c core/base/{dtype,error,memory,object,text}.c \
     build/tests/.libs/libinternal.a
 fuzz checkpoint 4096 tests/checkpoint/fuzz.c core/checkpoint/*.c core/tensor/tensor.c \
     build/tests/.libs/lib{api,internal}.a -ljansson

@@ -57,17 +57,17 @@ static void destroy(gwi_object *object) {
     gwi_queue_stop(&channel->receives.queue);
     if (channel->name)
         free_name(channel);
-    gwi_cargo_close(&channel->sends.cargo);
-    gwi_cargo_close(&channel->receives.cargo);
-    gwi_release(channel->gatherers);
+    gwi_payload_close(&channel->sends.payload);
+    gwi_payload_close(&channel->receives.payload);
+    gwi_release(channel->gather_group);
     gwi_release(channel->partition);
     gwi_release(channel->pair);
     gwi_release(channel->parent);
     gwi_buffer_pool_free(&channel->buffers);
     gwi_buffer_pool_free(&channel->copies);
-    free(channel->sends.manifest);
-    free(channel->receives.manifest);
-    free(channel->swaps);
+    free(channel->sends.header);
+    free(channel->receives.header);
+    free(channel->exchanges);
     free(channel);
 }
 
@@ -110,10 +110,10 @@ static gw_status prepare(gw_group *group, int peer, const char *name,
     made->partition = gwi_retain(options->partition);
     made->part = made->partition ? made->partition->rank : 0;
     made->parts = made->partition ? made->partition->size : 1;
-    made->swaps = gwi_allocate((size_t)made->parts, sizeof *made->swaps, "a channel");
-    made->sends.manifest = gwi_allocate(1, GWI_LONGEST_MESSAGE_HEADER, "a channel");
-    made->receives.manifest = gwi_allocate(1, GWI_LONGEST_MESSAGE_HEADER, "a channel");
-    if (!made->swaps || !made->sends.manifest || !made->receives.manifest)
+    made->exchanges = gwi_allocate((size_t)made->parts, sizeof *made->exchanges, "a channel");
+    made->sends.header = gwi_allocate(1, GWI_LONGEST_MESSAGE_HEADER, "a channel");
+    made->receives.header = gwi_allocate(1, GWI_LONGEST_MESSAGE_HEADER, "a channel");
+    if (!made->exchanges || !made->sends.header || !made->receives.header)
         return GW_ERROR_MEMORY;
     const uint64_t ends[] = {group->id, (uint64_t)GWI_MIN(peer, group->rank),
                              (uint64_t)GWI_MAX(peer, group->rank)};
@@ -127,17 +127,17 @@ static gw_status prepare(gw_group *group, int peer, const char *name,
 static gw_status connect_ends(gw_channel *channel, int peer, uint64_t id) {
     gw_group *parent = channel->parent;
     if (channel->parts > 1)
-        GWI_TRY(gwi_group_duplicate(channel->partition, &channel->gatherers));
+        GWI_TRY(gwi_group_duplicate(channel->partition, &channel->gather_group));
     int job_ranks[2];
     job_ranks[channel->peer] = parent->members[peer].job_rank;
     job_ranks[!channel->peer] = parent->context->link.rank;
     const gw_status status =
         gwi_group_open_counted(parent->context, id, 2, job_ranks, &channel->pair);
     if (status != GW_OK)
-        return channel->gatherers ? gwi_group_fail(channel->gatherers, status) : status;
+        return channel->gather_group ? gwi_group_fail(channel->gather_group, status) : status;
     gwi_group_follow(channel->pair, parent);
-    if (channel->gatherers)
-        gwi_group_follow(channel->gatherers, channel->pair);
+    if (channel->gather_group)
+        gwi_group_follow(channel->gather_group, channel->pair);
     gwi_queue_init(&channel->sends.queue, channel->pair);
     gwi_queue_init(&channel->receives.queue, channel->pair);
     channel->sends.queue.polls_only = channel->receives.queue.polls_only = true;

@@ -1,6 +1,6 @@
 /*
  * A channel is a group of two ranks with a queue for each direction. Both ends derive the group's
- * id from the name, so opening one needs no word between them.
+ * id from the channel's name, so they open it without communicating.
  */
 #ifndef GWI_CHANNEL_CHANNEL_H
 #define GWI_CHANNEL_CHANNEL_H
@@ -15,34 +15,34 @@ extern const gwi_kind gwi_channel_kind;
 /* Apart from the queue, only the running transfer touches it. */
 typedef struct {
     gwi_queue queue;
-    char *manifest; /* room for the longest; only the pages that get used take memory */
+    char *header; /* room for a message's longest; only the pages that get used take memory */
     double checked_at;
-    gwi_cargo cargo;
+    gwi_device_payload payload;
 } gwi_direction;
 
 /* The slices on their way to and from another rank of the partition. */
 typedef struct {
     gwi_packer out, in;
     uint64_t digest; /* that rank's, of the partitioned entries */
-} gwi_slice_swap;
+} gwi_slice_exchange;
 
 struct gw_channel {
     gwi_object object;
     gwi_text label;
     gw_group *parent;
-    size_t name; /* its place among the parent's channel names, from 1; 0 until it is claimed */
-    gw_group *pair;
-    int peer; /* in `pair` */
+    size_t name;    /* its place among the parent's channel names, from 1; 0 until it is claimed */
+    gw_group *pair; /* the two ends */
+    int peer;       /* in `pair` */
     size_t max_message_bytes;
     const gwi_device *device; /* where device tensors arrive; null for the current one */
     gwi_direction sends, receives;
     gwi_buffer_pool buffers, copies; /* for receives, and for sends of transient entries */
     pthread_mutex_t copies_lock;
 
-    int part, parts;       /* 0 of 1 if there is no partition */
-    gw_group *partition;   /* the caller's, or null */
-    gw_group *gatherers;   /* a duplicate of that, which fails with `pair` */
-    gwi_slice_swap *swaps; /* by rank in the partition */
+    int part, parts;        /* 0 of 1 if there is no partition */
+    gw_group *partition;    /* the caller's, or null */
+    gw_group *gather_group; /* a duplicate of that for exchanging slices; fails with `pair` */
+    gwi_slice_exchange *exchanges; /* by rank in the partition */
 };
 
 gw_status gwi_channel_create(gw_group *group, int peer, const char *name,

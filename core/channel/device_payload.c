@@ -2,64 +2,65 @@
 
 #include "core/base/hash.h"
 
-static gw_status open_group(gwi_cargo *cargo, gw_group *pair, int sender) {
+static gw_status open_group(gwi_device_payload *payload, gw_group *pair, int sender) {
     const int job_ranks[] = {pair->members[0].job_rank, pair->members[1].job_rank};
     GWI_TRY(gwi_group_open_counted(pair->context, gwi_hash_number(pair->id, (uint64_t)sender), 2,
-                                   job_ranks, &cargo->group));
-    gwi_group_follow(cargo->group, pair);
+                                   job_ranks, &payload->group));
+    gwi_group_follow(payload->group, pair);
     return GW_OK;
 }
 
-gw_status gwi_cargo_open(gwi_cargo *cargo, gw_group *pair, int sender, const gwi_device *device) {
-    if (cargo->device && cargo->device != device)
+gw_status gwi_payload_open(gwi_device_payload *payload, gw_group *pair, int sender,
+                           const gwi_device *device) {
+    if (payload->device && payload->device != device)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "this end has %s tensors on GPU %d, and needs another channel for GPU %d",
-                        sender == pair->rank ? "sent" : "received", cargo->device->index,
+                        sender == pair->rank ? "sent" : "received", payload->device->index,
                         device->index);
-    if (cargo->group)
+    if (payload->group)
         return GW_OK;
-    cargo->device = device;
-    cargo->sends = sender == pair->rank;
-    if (!cargo->has_stream)
-        GWI_TRY(device->ops->stream_create(device->index, &cargo->stream));
-    cargo->has_stream = true;
-    if (!cargo->pinned)
-        GWI_TRY(gwi_pinned_take(device, GWI_MOST_IN_LANE, "a channel", &cargo->pinned));
-    return open_group(cargo, pair, sender);
+    payload->device = device;
+    payload->sends = sender == pair->rank;
+    if (!payload->has_stream)
+        GWI_TRY(device->ops->stream_create(device->index, &payload->stream));
+    payload->has_stream = true;
+    if (!payload->pinned)
+        GWI_TRY(gwi_pinned_take(device, GWI_MOST_IN_LANE, "a channel", &payload->pinned));
+    return open_group(payload, pair, sender);
 }
 
-void gwi_cargo_close(gwi_cargo *cargo) {
-    gwi_release(cargo->group);
-    if (!cargo->stuck)
-        gwi_pinned_give_back(cargo->pinned);
-    if (cargo->has_stream)
-        cargo->device->ops->stream_destroy(cargo->stream);
+void gwi_payload_close(gwi_device_payload *payload) {
+    gwi_release(payload->group);
+    if (!payload->stuck)
+        gwi_pinned_give_back(payload->pinned);
+    if (payload->has_stream)
+        payload->device->ops->stream_destroy(payload->stream);
 }
 
-void gwi_cargo_load(gwi_cargo *cargo, gwi_packer *packer, gwi_event *ready) {
-    const gw_message *message = cargo->message = packer->message;
-    cargo->part = packer->part;
-    cargo->parts = packer->parts;
-    cargo->ready = ready;
-    cargo->bytes = 0;
+void gwi_payload_attach(gwi_device_payload *payload, gwi_packer *packer, gwi_event *ready) {
+    const gw_message *message = payload->message = packer->message;
+    payload->part = packer->part;
+    payload->parts = packer->parts;
+    payload->ready = ready;
+    payload->bytes = 0;
     for (int number = 0; number < 2 * message->count; number++) {
-        const gwi_message_span piece =
-            gwi_message_piece(message, number, cargo->part, cargo->parts);
-        cargo->bytes += piece.on_device ? gwi_round_up(piece.bytes, GWI_CACHE_LINE) : 0;
+        const gwi_message_span span =
+            gwi_message_span_at(message, number, payload->part, payload->parts);
+        payload->bytes += span.on_device ? gwi_round_up(span.bytes, GWI_CACHE_LINE) : 0;
     }
-    packer->tail = cargo->pinned->data;
-    packer->tail_bytes = gwi_cargo_fits_lane(cargo) ? cargo->bytes : 0;
+    packer->tail = payload->pinned->data;
+    packer->tail_bytes = gwi_payload_fits_lane(payload) ? payload->bytes : 0;
 }
 
-bool gwi_cargo_is_called_for(const gwi_cargo *cargo) {
-    gwi_lane *lane = cargo->group->members[!cargo->group->rank].lane;
+bool gwi_payload_receiver_is_ready(const gwi_device_payload *payload) {
+    gwi_lane *lane = payload->group->members[!payload->group->rank].lane;
     size_t bytes;
-    return cargo->errand || lane->ops->peek(lane, &bytes);
+    return payload->task || lane->ops->peek(lane, &bytes);
 }
 
 static gw_status run_collective(gwi_collective *collective) {
-    gwi_cargo *cargo = (gwi_cargo *)collective;
-    return cargo->errand(cargo);
+    gwi_device_payload *payload = (gwi_device_payload *)collective;
+    return payload->task(payload);
 }
 
 static gw_status poll_alone(gwi_work *work, gwi_progress *progress) {
@@ -72,44 +73,44 @@ static gw_status run_alone(gwi_work *work) {
     return run_collective((gwi_collective *)work);
 }
 
-/* With a `name` the errand is a collective of `group`; without, it only borrows the thread. */
-static gw_status send_on_errand(gwi_cargo *cargo, gw_group *group, gwi_errand errand,
-                                const char *name, size_t bytes) {
+/* With a `name` the task is a collective of `group`; without, it only runs on its thread. */
+static gw_status defer(gwi_device_payload *payload, gw_group *group, gwi_deferred_task task,
+                       const char *name, size_t bytes) {
     static const gwi_algorithm algorithm = {NULL, NULL, run_collective};
-    if (!cargo->errand) {
+    if (!payload->task) {
         GWI_TRY(gwi_queue_prepare(&group->queue));
-        gwi_collective_init(&cargo->work, group, &algorithm, name ? name : "", GW_UINT8, bytes);
+        gwi_collective_init(&payload->work, group, &algorithm, name ? name : "", GW_UINT8, bytes);
         if (!name)
-            cargo->work.work = (gwi_work){.poll = poll_alone, .run = run_alone};
-        cargo->errand = errand;
-        gwi_queue_start(&group->queue, &cargo->work.work);
+            payload->work.work = (gwi_work){.poll = poll_alone, .run = run_alone};
+        payload->task = task;
+        gwi_queue_start(&group->queue, &payload->work.work);
     }
-    const gw_status status = gwi_queue_wait(&group->queue, &cargo->work.work, 0);
+    const gw_status status = gwi_queue_wait(&group->queue, &payload->work.work, 0);
     if (status != GW_PENDING)
-        cargo->errand = NULL;
+        payload->task = NULL;
     return status;
 }
 
-gw_status gwi_cargo_move(gwi_cargo *cargo) {
-    if (gwi_cargo_fits_lane(cargo))
-        return send_on_errand(cargo, cargo->group, gwi_errand_stage, NULL, 0);
-    return send_on_errand(cargo, cargo->group, gwi_errand_carry, "a message's GPU tensors",
-                          cargo->bytes);
+gw_status gwi_payload_move(gwi_device_payload *payload) {
+    if (gwi_payload_fits_lane(payload))
+        return defer(payload, payload->group, gwi_payload_task_copy, NULL, 0);
+    return defer(payload, payload->group, gwi_payload_task_exchange, "a message's GPU tensors",
+                 payload->bytes);
 }
 
-gw_status gwi_cargo_gather(gwi_cargo *cargo, gw_group *gatherers) {
-    return send_on_errand(cargo, gatherers, gwi_errand_gather, "gathering slices on a GPU", 0);
+gw_status gwi_payload_gather(gwi_device_payload *payload, gw_group *gather_group) {
+    return defer(payload, gather_group, gwi_payload_task_gather, "gathering slices on a GPU", 0);
 }
 
-void gwi_cargo_recall(gwi_cargo *cargo, gw_group *pair) {
-    if (cargo->errand) {
-        gw_group *group = cargo->work.group;
+void gwi_payload_cancel(gwi_device_payload *payload, gw_group *pair) {
+    if (payload->task) {
+        gw_group *group = payload->work.group;
         (void)gwi_group_fail(group, gwi_group_status(pair));
-        (void)gwi_queue_wait(&group->queue, &cargo->work.work, GW_UNTIL_DONE);
-        cargo->errand = NULL;
+        (void)gwi_queue_wait(&group->queue, &payload->work.work, GW_UNTIL_DONE);
+        payload->task = NULL;
     }
     /* The caller is about to get its memory back. */
-    if (!cargo->stuck)
-        cargo->stuck = gwi_device_drain(cargo->device, cargo->stream,
-                                        gwi_within(pair->context->timeout)) == GW_ERROR_TIMEOUT;
+    if (!payload->stuck)
+        payload->stuck = gwi_device_drain(payload->device, payload->stream,
+                                          gwi_within(pair->context->timeout)) == GW_ERROR_TIMEOUT;
 }

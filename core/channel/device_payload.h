@@ -1,10 +1,11 @@
 /*
- * The device tensors of a channel's messages, in one direction. A few bytes of them follow the rest
- * of the message through its lane, so that a small send completes before the peer receives, as on
- * the host. More than that go through the comm of a group that is kept for them.
+ * The device payload: the GPU tensors of a channel's messages, in one direction. A small one is
+ * staged through pinned memory and follows the rest of the message through the lane, so that its
+ * send completes before the peer receives, as on the host. A large one goes through the device
+ * communicator of a group that is kept for this direction.
  *
- * Transfers never block and the device rings no bell, so each waiting step is an errand: work for
- * another queue's thread, which the transfer polls.
+ * A transfer must never block, but these steps do. So each is a deferred task: it runs on the
+ * thread of that group's queue, and the transfer polls for its end.
  */
 #ifndef GWI_CHANNEL_DEVICE_PAYLOAD_H
 #define GWI_CHANNEL_DEVICE_PAYLOAD_H
@@ -16,54 +17,58 @@
 /* What a lane in shared memory holds. */
 enum { GWI_MOST_IN_LANE = 512 << 10 };
 
-typedef struct gwi_cargo gwi_cargo;
-typedef gw_status (*gwi_errand)(gwi_cargo *cargo);
+typedef struct gwi_device_payload gwi_device_payload;
+typedef gw_status (*gwi_deferred_task)(gwi_device_payload *payload);
 
 /* Starts as zeros. */
-struct gwi_cargo {
-    gwi_collective work; /* the errand under way, if `errand` is set */
-    gwi_errand errand;
+struct gwi_device_payload {
+    gwi_collective work; /* the task under way, if `task` is set */
+    gwi_deferred_task task;
     const gwi_device *device;
     gw_group *group; /* of the two ends; set once all else here is */
     gwi_stream stream;
-    bool has_stream, stuck;
-    gwi_pinned *pinned; /* the end of a message in the lane */
+    bool has_stream;
+    bool stuck;         /* the GPU did not finish in time, and may still use `pinned` */
+    gwi_pinned *pinned; /* staging for a payload that fits the lane */
 
     /* Of the transfer under way. */
     const gw_message *message;
     int part, parts;
-    gwi_event *ready;
+    gwi_event *ready; /* of a send: the tensors hold their values once the GPU has reached it */
     size_t bytes;
     bool sends;
 };
 
-/* Binds the cargo to `device`, or checks that it is. `sender` is a rank of `pair`. */
-gw_status gwi_cargo_open(gwi_cargo *cargo, gw_group *pair, int sender, const gwi_device *device);
-void gwi_cargo_close(gwi_cargo *cargo);
+/* Binds the payload to `device`, or checks that it is. `sender` is a rank of `pair`. */
+gw_status gwi_payload_open(gwi_device_payload *payload, gw_group *pair, int sender,
+                           const gwi_device *device);
+void gwi_payload_close(gwi_device_payload *payload);
 
-/* Takes on the stream's message, which must have device entries, and gives the stream its tail. */
-void gwi_cargo_load(gwi_cargo *cargo, gwi_packer *packer, gwi_event *ready);
+/* Starts on the packer's message, which has GPU tensors. If they fit the lane, they become its
+ * tail. */
+void gwi_payload_attach(gwi_device_payload *payload, gwi_packer *packer, gwi_event *ready);
 
-static inline bool gwi_cargo_fits_lane(const gwi_cargo *cargo) {
-    return cargo->bytes <= GWI_MOST_IN_LANE;
+static inline bool gwi_payload_fits_lane(const gwi_device_payload *payload) {
+    return payload->bytes <= GWI_MOST_IN_LANE;
 }
 
-/* Whether the receiver has come for cargo that does not fit the lane. */
-bool gwi_cargo_is_called_for(const gwi_cargo *cargo);
+/* Whether the receiver has begun to receive a payload that does not fit the lane. */
+bool gwi_payload_receiver_is_ready(const gwi_device_payload *payload);
 
 /*
- * Each starts an errand on its first call, and returns GW_PENDING until that has ended. The first
- * takes the tensors to or from the stream's tail, or to or from the other end.
+ * Each starts a deferred task on its first call, and returns GW_PENDING until that has ended. The
+ * first moves the tensors to or from the packer's tail if they fit the lane, else to or from the
+ * peer.
  */
-gw_status gwi_cargo_move(gwi_cargo *cargo);
-/* Completes the partitioned entries. Collective over `gatherers`. */
-gw_status gwi_cargo_gather(gwi_cargo *cargo, gw_group *gatherers);
-/* Ends any errand of a transfer that has failed with `pair`. */
-void gwi_cargo_recall(gwi_cargo *cargo, gw_group *pair);
+gw_status gwi_payload_move(gwi_device_payload *payload);
+/* Completes the partitioned entries. Collective over `gather_group`. */
+gw_status gwi_payload_gather(gwi_device_payload *payload, gw_group *gather_group);
+/* Ends any task of a transfer that has failed with `pair`. */
+void gwi_payload_cancel(gwi_device_payload *payload, gw_group *pair);
 
-/* The errands themselves. */
-gw_status gwi_errand_stage(gwi_cargo *cargo);
-gw_status gwi_errand_carry(gwi_cargo *cargo);
-gw_status gwi_errand_gather(gwi_cargo *cargo);
+/* The deferred tasks. */
+gw_status gwi_payload_task_copy(gwi_device_payload *payload);
+gw_status gwi_payload_task_exchange(gwi_device_payload *payload);
+gw_status gwi_payload_task_gather(gwi_device_payload *payload);
 
 #endif

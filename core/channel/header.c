@@ -100,7 +100,7 @@ gw_status gwi_message_header_read_entry(gwi_message_header_reader *reader,
 }
 
 gw_status gwi_message_header_decode(const void *data, size_t bytes, size_t limit,
-                                    gwi_message_header *manifest) {
+                                    gwi_message_header *header) {
     gwi_message_header read = {0};
     GWI_TRY(gwi_message_header_read_prefix(data, bytes, &read.prefix));
     if (bytes != read.prefix.bytes)
@@ -127,6 +127,6 @@ gw_status gwi_message_header_decode(const void *data, size_t bytes, size_t limit
     }
     if (reader.next != reader.end)
         return DAMAGED("%td bytes follow its last entry", reader.end - reader.next);
-    *manifest = read;
+    *header = read;
     return GW_OK;
 }

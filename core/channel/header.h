@@ -11,7 +11,7 @@ enum { GWI_MESSAGE_MAGIC = 0x674d7367, GWI_MESSAGE_VERSION = 1 };
 
 typedef struct {
     uint32_t magic, version;
-    uint32_t bytes; /* of the whole manifest */
+    uint32_t bytes; /* of the whole header */
     uint32_t entries;
     uint32_t part, parts; /* the sender's rank in its partition, and that group's size or 1 */
 } gwi_message_header_prefix;
@@ -38,7 +38,7 @@ typedef struct {
     size_t on_device; /* 0 or 1; wide, so that there is no padding to hash */
 } gwi_message_header_entry;
 
-/* What is left of a manifest's entries. */
+/* What is left of a header's entries. */
 typedef struct {
     const char *next, *end;
 } gwi_message_header_reader;
@@ -57,9 +57,9 @@ size_t gwi_message_header_encode(const gw_message *message, int part, int parts,
 /* Checks the prefix with which `data` starts. */
 gw_status gwi_message_header_read_prefix(const void *data, size_t bytes,
                                          gwi_message_header_prefix *prefix);
-/* Checks a whole manifest, and that its tensors hold at most `limit` bytes, itself an int64. */
+/* Checks a whole header, and that its tensors hold at most `limit` bytes, itself an int64. */
 gw_status gwi_message_header_decode(const void *data, size_t bytes, size_t limit,
-                                    gwi_message_header *manifest);
+                                    gwi_message_header *header);
 /* Checks the next entry, and moves past it. */
 gw_status gwi_message_header_read_entry(gwi_message_header_reader *reader,
                                         gwi_message_header_entry *entry);

@@ -74,13 +74,13 @@ static gw_status add_copy(gw_message *copy, gwi_entry entry) {
     const gw_tensor *tensor = entry.tensor;
     if (!tensor || tensor->layout == GW_DENSE)
         return gwi_message_add(copy, entry.tensor, entry.flags);
-    gw_tensor *twin;
+    gw_tensor *snapshot;
     GWI_TRY(gwi_tensor_create_bare(tensor->dtype, GW_SPARSE, tensor->dimensions, tensor->shape,
-                                   NULL, &twin));
-    twin->device = tensor->device;
-    gwi_tensor_assign_rows(twin, tensor->rows, tensor->index_storage, tensor->storage);
-    const gw_status status = gwi_message_add(copy, twin, entry.flags);
-    gwi_release(twin);
+                                   NULL, &snapshot));
+    snapshot->device = tensor->device;
+    gwi_tensor_assign_rows(snapshot, tensor->rows, tensor->index_storage, tensor->storage);
+    const gw_status status = gwi_message_add(copy, snapshot, entry.flags);
+    gwi_release(snapshot);
     return status;
 }
 

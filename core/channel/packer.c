@@ -1,6 +1,6 @@
 #include "core/channel/packer.h"
 
-static gwi_message_span sparse_piece(const gw_tensor *tensor, bool values) {
+static gwi_message_span sparse_span(const gw_tensor *tensor, bool values) {
     const gwi_rows rows = tensor->rows;
     if (!values)
         return (gwi_message_span){.data = (char *)rows.indices,
@@ -10,7 +10,7 @@ static gwi_message_span sparse_piece(const gw_tensor *tensor, bool values) {
                                        gwi_dtype_size(tensor->dtype)};
 }
 
-static gwi_message_span dense_piece(gwi_entry entry, int part, int parts) {
+static gwi_message_span dense_span(gwi_entry entry, int part, int parts) {
     const gw_tensor *tensor = entry.tensor;
     gwi_message_span dense = {.data = tensor->data,
                               .strided = gwi_tensor_is_contiguous(tensor) ? NULL : tensor,
@@ -24,28 +24,28 @@ static gwi_message_span dense_piece(gwi_entry entry, int part, int parts) {
     return dense;
 }
 
-gwi_message_span gwi_message_piece(const gw_message *message, int number, int part, int parts) {
+gwi_message_span gwi_message_span_at(const gw_message *message, int number, int part, int parts) {
     const gwi_entry entry = message->entries[number / 2];
     const bool values = number % 2;
     if (!entry.tensor || (entry.tensor->layout == GW_DENSE && !values))
         return (gwi_message_span){0};
-    gwi_message_span piece = entry.tensor->layout == GW_SPARSE ? sparse_piece(entry.tensor, values)
-                                                               : dense_piece(entry, part, parts);
-    piece.on_device = entry.tensor->device != NULL;
-    return piece;
+    gwi_message_span span = entry.tensor->layout == GW_SPARSE ? sparse_span(entry.tensor, values)
+                                                              : dense_span(entry, part, parts);
+    span.on_device = entry.tensor->device != NULL;
+    return span;
 }
 
-static gwi_message_span current_piece(const gwi_packer *packer) {
-    const int number = packer->piece - 1;
+static gwi_message_span current_span(const gwi_packer *packer) {
+    const int number = packer->span - 1;
     if (number < 0)
-        return (gwi_message_span){.data = packer->lead, .bytes = packer->lead_bytes};
+        return (gwi_message_span){.data = packer->head, .bytes = packer->head_bytes};
     if (number == 2 * packer->message->count)
         return (gwi_message_span){.data = packer->tail, .bytes = packer->tail_bytes};
     if (packer->slices_only && !(packer->message->entries[number / 2].flags & GW_PARTITIONED))
         return (gwi_message_span){0};
-    const gwi_message_span piece =
-        gwi_message_piece(packer->message, number, packer->part, packer->parts);
-    return piece.on_device ? (gwi_message_span){0} : piece;
+    const gwi_message_span span =
+        gwi_message_span_at(packer->message, number, packer->part, packer->parts);
+    return span.on_device ? (gwi_message_span){0} : span;
 }
 
 /* Inlined for each constant `size`, so that an element is one load and one store. */
@@ -128,8 +128,8 @@ static void move(gwi_message_span whole, size_t first, char *frame, size_t bytes
 
 static size_t advance(gwi_packer *packer, char *frame, size_t room, gwi_frame_copier *copier) {
     size_t used = 0;
-    for (; !gwi_packer_is_done(packer); packer->piece++, packer->offset = 0) {
-        const gwi_message_span now = current_piece(packer);
+    for (; !gwi_packer_is_done(packer); packer->span++, packer->offset = 0) {
+        const gwi_message_span now = current_span(packer);
         const size_t bytes = GWI_MIN(now.bytes - packer->offset, room - used),
                      first = now.first + packer->offset;
         if (bytes && now.data)
@@ -152,13 +152,13 @@ size_t gwi_packer_unpack(gwi_packer *packer, const char *frame, size_t bytes) {
 }
 
 void gwi_packer_copy_rest(const gwi_packer *packer, int entry, char *copy) {
-    const int number = 2 * entry + 1, current = packer->piece - 1;
-    const gwi_message_span piece =
-        gwi_message_piece(packer->message, number, packer->part, packer->parts);
-    const size_t done = current > number ? piece.bytes : current == number ? packer->offset : 0;
-    const size_t first = piece.first + done, bytes = piece.bytes - done;
-    if (bytes && piece.strided)
-        pack_strided(piece.strided, first, bytes, copy + first);
-    else if (bytes && piece.data)
-        memcpy(copy + first, piece.data + first, bytes);
+    const int number = 2 * entry + 1, current = packer->span - 1;
+    const gwi_message_span span =
+        gwi_message_span_at(packer->message, number, packer->part, packer->parts);
+    const size_t done = current > number ? span.bytes : current == number ? packer->offset : 0;
+    const size_t first = span.first + done, bytes = span.bytes - done;
+    if (bytes && span.strided)
+        pack_strided(span.strided, first, bytes, copy + first);
+    else if (bytes && span.data)
+        memcpy(copy + first, span.data + first, bytes);
 }

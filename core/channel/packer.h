@@ -1,7 +1,7 @@
 /*
- * A message as a run of bytes, cut into frames wherever one is full: some leading bytes, then the
- * indices and values of each entry on the host in row-major order, then some trailing bytes. Each
- * piece is padded to a cache line.
+ * Packs a message into a lane's frames, and unpacks it, a frame at a time. The wire holds a
+ * sequence of spans, each padded to a cache line: a head (the message's header), the indices and
+ * values of each host entry in row-major order, and a tail (a small device payload).
  */
 #ifndef GWI_CHANNEL_PACKER_H
 #define GWI_CHANNEL_PACKER_H
@@ -17,16 +17,16 @@ typedef struct {
     bool on_device;
 } gwi_message_span;
 
-/* Piece 2i is the indices of entry i, and the next its values, or the slice `part` of them. */
-gwi_message_span gwi_message_piece(const gw_message *message, int number, int part, int parts);
+/* Span 2i is the indices of entry i, and the next its values, or the slice `part` of them. */
+gwi_message_span gwi_message_span_at(const gw_message *message, int number, int part, int parts);
 
 typedef struct {
-    void *lead, *tail;
-    size_t lead_bytes, tail_bytes;
-    const gw_message *message; /* may be null until the lead has passed */
+    void *head, *tail;
+    size_t head_bytes, tail_bytes;
+    const gw_message *message; /* may be null until the head has passed */
     int part, parts;           /* which slice of each partitioned entry it has */
     bool slices_only;          /* it leaves out the other entries */
-    int piece;                 /* how far it has got */
+    int span; /* its position: the span, counting the head, and the bytes into it */
     size_t offset;
     size_t passed; /* bytes in all */
 } gwi_packer;
@@ -39,9 +39,9 @@ size_t gwi_packer_unpack(gwi_packer *packer, const char *frame, size_t bytes);
 /* Copies what is still to pass of a dense host entry to its place in a row-major `copy`. */
 void gwi_packer_copy_rest(const gwi_packer *packer, int entry, char *copy);
 
-/* The lead and the tail are one piece each, and each entry is two. */
+/* The head and the tail are one span each, and each entry is two. */
 static inline bool gwi_packer_is_done(const gwi_packer *packer) {
-    return packer->piece > (packer->message ? 2 * packer->message->count + 1 : 0);
+    return packer->span > (packer->message ? 2 * packer->message->count + 1 : 0);
 }
 
 #endif

@@ -1,6 +1,7 @@
 /*
- * A receive reads the manifest, lays all tensors out in one recycled buffer, and fills them. With a
- * partition, the ranks of that then swap their slices. Tensors from a device get a buffer there.
+ * A receive reads the header, lays all host tensors out in one buffer from the pool and all GPU
+ * tensors in another, and fills them. If the channel has a partition, its ranks then exchange their
+ * slices.
  */
 #include "core/base/hash.h"
 #include "core/channel/header.h"
@@ -50,9 +51,9 @@ static gw_status add_entry(gw_message *message, const gwi_message_header_entry *
     return status;
 }
 
-static gw_status check_partition(const gw_channel *channel, const gwi_message_header *manifest) {
-    const int part = (int)manifest->prefix.part, parts = (int)manifest->prefix.parts;
-    if (!manifest->partitioned || (part == channel->part && parts == channel->parts))
+static gw_status check_partition(const gw_channel *channel, const gwi_message_header *header) {
+    const int part = (int)header->prefix.part, parts = (int)header->prefix.parts;
+    if (!header->partitioned || (part == channel->part && parts == channel->parts))
         return GW_OK;
     return GWI_FAIL(GW_ERROR_MISMATCH,
                     "the ends' partitions differ: rank %d sends slice %d of %d, but rank %d takes "
@@ -61,10 +62,10 @@ static gw_status check_partition(const gw_channel *channel, const gwi_message_he
                     channel->pair->context->link.rank, channel->part, channel->parts);
 }
 
-static gw_status add_entries(receiving *self, gwi_message_header *manifest, buffer *buffers) {
-    for (uint32_t i = 0; i < manifest->prefix.entries; i++) {
+static gw_status add_entries(receiving *self, gwi_message_header *header, buffer *buffers) {
+    for (uint32_t i = 0; i < header->prefix.entries; i++) {
         gwi_message_header_entry entry;
-        GWI_TRY(gwi_message_header_read_entry(&manifest->entries, &entry));
+        GWI_TRY(gwi_message_header_read_entry(&header->entries, &entry));
         GWI_TRY(add_entry(self->message, &entry, &buffers[entry.on_device]));
         if (entry.record.flags & GW_PARTITIONED) {
             self->digest = gwi_hash(gwi_hash_number(self->digest, i), &entry, sizeof entry);
@@ -88,33 +89,33 @@ static gw_status open_only_device(const gwi_device **device) {
 
 static gw_status allocate_on_device(receiving *self, size_t bytes, buffer *memory) {
     gw_channel *channel = self->transfer.channel;
-    gwi_cargo *cargo = &channel->receives.cargo;
+    gwi_device_payload *payload = &channel->receives.payload;
     if (!self->device)
         GWI_TRY(open_only_device(&self->device));
-    GWI_TRY(gwi_cargo_open(cargo, channel->pair, channel->peer, self->device));
-    self->transfer.has_cargo = true;
+    GWI_TRY(gwi_payload_open(payload, channel->pair, channel->peer, self->device));
+    self->transfer.has_payload = true;
     memory->device = self->device;
-    return gwi_device_storage(self->device, cargo->stream, GWI_MAX(bytes, 1), "a message",
+    return gwi_device_storage(self->device, payload->stream, GWI_MAX(bytes, 1), "a message",
                               &memory->storage);
 }
 
 static gw_status lay_out(receiving *self) {
     gw_channel *channel = self->transfer.channel;
-    gwi_message_header manifest;
-    GWI_TRY(gwi_message_header_decode(self->packer.lead, self->packer.lead_bytes,
-                                      channel->max_message_bytes, &manifest));
-    GWI_TRY(check_partition(channel, &manifest));
+    gwi_message_header header;
+    GWI_TRY(gwi_message_header_decode(self->packer.head, self->packer.head_bytes,
+                                      channel->max_message_bytes, &header));
+    GWI_TRY(check_partition(channel, &header));
     buffer buffers[2] = {0};
-    GWI_TRY(gwi_buffer_pool_take(&channel->buffers, manifest.storage_bytes[0], "a message",
+    GWI_TRY(gwi_buffer_pool_take(&channel->buffers, header.storage_bytes[0], "a message",
                                  &buffers[0].storage));
-    if (manifest.on_device)
-        GWI_TRY(allocate_on_device(self, manifest.storage_bytes[1], &buffers[1]));
-    const gw_status status = add_entries(self, &manifest, buffers);
+    if (header.on_device)
+        GWI_TRY(allocate_on_device(self, header.storage_bytes[1], &buffers[1]));
+    const gw_status status = add_entries(self, &header, buffers);
     gwi_release(buffers[1].storage);
     GWI_TRY(status);
     self->packer.message = self->message;
-    if (manifest.on_device)
-        gwi_cargo_load(&channel->receives.cargo, &self->packer, NULL);
+    if (header.on_device)
+        gwi_payload_attach(&channel->receives.payload, &self->packer, NULL);
     return self->forward ? gwi_message_check_reply(self->forward, self->message, GW_ERROR_MISMATCH)
                          : GW_OK;
 }
@@ -124,10 +125,10 @@ static gw_status read_message(gwi_transfer *transfer, int rank, const char *fram
     (void)rank;
     receiving *self = (receiving *)transfer;
     gwi_packer *packer = &self->packer;
-    if (!packer->lead_bytes) {
+    if (!packer->head_bytes) {
         gwi_message_header_prefix prefix;
         GWI_TRY(gwi_message_header_read_prefix(frame, bytes, &prefix));
-        packer->lead_bytes = prefix.bytes;
+        packer->head_bytes = prefix.bytes;
     }
     *used = gwi_packer_unpack(packer, frame, bytes);
     if (!packer->message && gwi_packer_is_done(packer)) {
@@ -149,10 +150,10 @@ static gwi_text partitioned_entries(const gw_message *message) {
 static gw_status read_slices(gwi_transfer *transfer, int rank, const char *frame, size_t bytes,
                              size_t *used) {
     const receiving *self = (receiving *)transfer;
-    const gw_group *group = transfer->channel->gatherers;
-    gwi_slice_swap *swap = &transfer->channel->swaps[rank];
-    *used = gwi_packer_unpack(&swap->in, frame, bytes);
-    if (swap->digest == self->digest)
+    const gw_group *group = transfer->channel->gather_group;
+    gwi_slice_exchange *exchange = &transfer->channel->exchanges[rank];
+    *used = gwi_packer_unpack(&exchange->in, frame, bytes);
+    if (exchange->digest == self->digest)
         return GW_OK;
     return GWI_FAIL(
         GW_ERROR_MISMATCH,
@@ -164,29 +165,29 @@ static gw_status read_slices(gwi_transfer *transfer, int rank, const char *frame
 static void begin_gathering(receiving *self) {
     const gw_channel *channel = self->transfer.channel;
     for (int rank = 0; rank < channel->parts; rank++) {
-        gwi_slice_swap *swap = &channel->swaps[rank];
-        swap->in = swap->out = (gwi_packer){.lead = &self->digest,
-                                            .lead_bytes = sizeof self->digest,
-                                            .message = self->message,
-                                            .part = channel->part,
-                                            .parts = channel->parts,
-                                            .slices_only = true};
-        swap->in.lead = &swap->digest;
-        swap->in.part = rank;
+        gwi_slice_exchange *exchange = &channel->exchanges[rank];
+        exchange->in = exchange->out = (gwi_packer){.head = &self->digest,
+                                                    .head_bytes = sizeof self->digest,
+                                                    .message = self->message,
+                                                    .part = channel->part,
+                                                    .parts = channel->parts,
+                                                    .slices_only = true};
+        exchange->in.head = &exchange->digest;
+        exchange->in.part = rank;
     }
     self->gathering = true;
 }
 
-/* Even with nothing partitioned, ranks swap digests: another may have got an entry that is. */
+/* Even with nothing partitioned, ranks exchange digests: another may have got an entry that is. */
 static gw_status gather(receiving *self) {
     const gw_channel *channel = self->transfer.channel;
-    gw_group *group = channel->gatherers;
+    gw_group *group = channel->gather_group;
     if (!self->gathering)
         begin_gathering(self);
     GWI_EACH_PEER (group, rank) {
-        gwi_slice_swap *swap = &channel->swaps[rank];
-        GWI_TRY(gwi_transfer_push(&self->transfer, group, rank, &swap->out));
-        GWI_TRY(gwi_transfer_pull(&self->transfer, group, rank, &swap->in, read_slices));
+        gwi_slice_exchange *exchange = &channel->exchanges[rank];
+        GWI_TRY(gwi_transfer_push(&self->transfer, group, rank, &exchange->out));
+        GWI_TRY(gwi_transfer_pull(&self->transfer, group, rank, &exchange->in, read_slices));
     }
     return GW_OK;
 }
@@ -195,16 +196,17 @@ static gw_status step(gwi_transfer *transfer) {
     receiving *self = (receiving *)transfer;
     const gw_channel *channel = transfer->channel;
     GWI_TRY(gwi_transfer_pull(transfer, channel->pair, channel->peer, &self->packer, read_message));
-    gwi_cargo *cargo = &transfer->direction->cargo;
-    if (!transfer->needed && transfer->has_cargo && !transfer->cargo_moved)
-        GWI_TRY(gwi_transfer_follow(transfer, gwi_cargo_move(cargo), &transfer->cargo_moved));
-    if (!transfer->needed && channel->gatherers && !self->gathered) {
+    gwi_device_payload *payload = &transfer->direction->payload;
+    if (!transfer->needed && transfer->has_payload && !transfer->payload_moved)
+        GWI_TRY(gwi_transfer_track(transfer, gwi_payload_move(payload), &transfer->payload_moved));
+    if (!transfer->needed && channel->gather_group && !self->gathered) {
         GWI_TRY(gather(self));
         self->gathered = !transfer->needed;
     }
     bool done;
     if (self->gathered && self->has_device_slices)
-        GWI_TRY(gwi_transfer_follow(transfer, gwi_cargo_gather(cargo, channel->gatherers), &done));
+        GWI_TRY(gwi_transfer_track(transfer, gwi_payload_gather(payload, channel->gather_group),
+                                   &done));
     return transfer->needed ? GW_OK : gwi_message_check_rows(self->message, GW_ERROR_CORRUPT);
 }
 
@@ -231,7 +233,7 @@ gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw
                       .message = message,
                       .forward = copy,
                       .device = device,
-                      .packer = {.lead = channel->receives.manifest,
+                      .packer = {.head = channel->receives.header,
                                  .part = channel->part,
                                  .parts = channel->parts}};
     gwi_work *work = &self.transfer.work;

@@ -1,4 +1,4 @@
-/* A send packs its manifest and tensors straight into the lane's frames, as those come free. */
+/* A send packs its header and tensors straight into the lane's frames, as those come free. */
 #include "core/channel/header.h"
 #include "core/channel/transfer.h"
 #include "core/channel/transient.h"
@@ -7,19 +7,20 @@ typedef struct {
     gwi_transfer transfer;
     gwi_packer packer;
     const gwi_device *device;
-    gwi_event *ready; /* behind what the caller's stream held at the call */
+    gwi_event *ready; /* recorded in the caller's stream at the call */
 } sending;
 
-static gw_status move_cargo(gwi_transfer *transfer) {
-    return gwi_transfer_follow(transfer, gwi_cargo_move(&transfer->direction->cargo),
-                               &transfer->cargo_moved);
+static gw_status move_payload(gwi_transfer *transfer) {
+    return gwi_transfer_track(transfer, gwi_payload_move(&transfer->direction->payload),
+                              &transfer->payload_moved);
 }
 
-/* Not before the receiver has come: only a caller's waiting may count toward the deadline. */
-static gw_status hand_over_cargo(gwi_transfer *transfer) {
+/* A collective's deadline runs from its start, but a send's only while a caller waits. So the
+ * collective starts once the receiver has started its own. */
+static gw_status send_large_payload(gwi_transfer *transfer) {
     const gw_channel *channel = transfer->channel;
-    if (gwi_cargo_is_called_for(&transfer->direction->cargo))
-        return move_cargo(transfer);
+    if (gwi_payload_receiver_is_ready(&transfer->direction->payload))
+        return move_payload(transfer);
     gwi_transfer_await(transfer, channel->pair, channel->peer, "receive");
     return gwi_member_check(channel->pair, channel->peer);
 }
@@ -27,23 +28,23 @@ static gw_status hand_over_cargo(gwi_transfer *transfer) {
 static gw_status step(gwi_transfer *transfer) {
     sending *self = (sending *)transfer;
     gwi_packer *packer = &self->packer;
-    gwi_cargo *cargo = &transfer->direction->cargo;
+    gwi_device_payload *payload = &transfer->direction->payload;
     const gw_channel *channel = transfer->channel;
     if (!transfer->begun) {
         /* A lane that has room would otherwise take messages for a peer that is gone. */
         GWI_TRY(gwi_member_check(channel->pair, channel->peer));
-        packer->lead_bytes =
-            gwi_message_header_encode(packer->message, packer->part, packer->parts, packer->lead);
-        transfer->has_cargo = self->device != NULL;
-        if (transfer->has_cargo)
-            gwi_cargo_load(cargo, packer, self->ready);
+        packer->head_bytes =
+            gwi_message_header_encode(packer->message, packer->part, packer->parts, packer->head);
+        transfer->has_payload = self->device != NULL;
+        if (transfer->has_payload)
+            gwi_payload_attach(payload, packer, self->ready);
     }
-    if (transfer->has_cargo && !transfer->cargo_moved && gwi_cargo_fits_lane(cargo))
-        GWI_TRY(move_cargo(transfer));
+    if (transfer->has_payload && !transfer->payload_moved && gwi_payload_fits_lane(payload))
+        GWI_TRY(move_payload(transfer));
     if (!transfer->needed)
         GWI_TRY(gwi_transfer_push(transfer, channel->pair, channel->peer, packer));
-    if (!transfer->needed && transfer->has_cargo && !transfer->cargo_moved)
-        GWI_TRY(hand_over_cargo(transfer));
+    if (!transfer->needed && transfer->has_payload && !transfer->payload_moved)
+        GWI_TRY(send_large_payload(transfer));
     return GW_OK;
 }
 
@@ -55,7 +56,7 @@ static void end(gwi_work *work) {
     self->ready = NULL;
 }
 
-static gw_status prepare_cargo(sending *self, gw_stream stream) {
+static gw_status prepare_payload(sending *self, gw_stream stream) {
     gw_channel *channel = self->transfer.channel;
     const gw_message *message = self->packer.message;
     for (int i = 0; i < message->count; i++) {
@@ -68,7 +69,7 @@ static gw_status prepare_cargo(sending *self, gw_stream stream) {
     }
     if (!self->device)
         return GW_OK;
-    GWI_TRY(gwi_cargo_open(&channel->sends.cargo, channel->pair, !channel->peer, self->device));
+    GWI_TRY(gwi_payload_open(&channel->sends.payload, channel->pair, !channel->peer, self->device));
     self->transfer.work.end = end;
     return gwi_device_mark(self->device, gwi_device_stream(self->device, stream), &self->ready);
 }
@@ -89,20 +90,20 @@ gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream s
     if (request)
         GWI_TRY(gwi_message_copy(message, &copy));
     sending self = {.transfer = gwi_transfer_make(channel, &channel->sends, step),
-                    .packer = {.lead = channel->sends.manifest,
+                    .packer = {.head = channel->sends.header,
                                .message = copy ? copy : message,
                                .part = channel->part,
                                .parts = channel->parts}};
     size_t transient_bytes = 0;
     gw_status status = copy ? gwi_transient_prepare(channel, copy, &transient_bytes) : GW_OK;
     if (status == GW_OK)
-        status = prepare_cargo(&self, stream);
+        status = prepare_payload(&self, stream);
     if (status == GW_OK)
         status = gwi_request_submit(&channel->sends.queue, &self.transfer.work, sizeof self,
                                     (gwi_held){{channel, copy}}, request);
     if (status == GW_OK && transient_bytes) {
         sending *started = (sending *)gwi_request_work(*request);
-        gwi_transient_settle(&channel->sends.queue, &started->transfer.work, &started->packer,
+        gwi_transient_detach(&channel->sends.queue, &started->transfer.work, &started->packer,
                              transient_bytes);
     }
     if (status != GW_OK && self.ready)

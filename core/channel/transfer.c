@@ -59,7 +59,7 @@ gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
     return GW_OK;
 }
 
-gw_status gwi_transfer_follow(gwi_transfer *transfer, gw_status status, bool *done) {
+gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status, bool *done) {
     const gw_channel *channel = transfer->channel;
     *done = status == GW_OK;
     transfer->moved |= *done;
@@ -71,20 +71,20 @@ gw_status gwi_transfer_follow(gwi_transfer *transfer, gw_status status, bool *do
 }
 
 void gwi_transfer_end(gwi_transfer *transfer) {
-    if (transfer->work.failed && transfer->has_cargo)
-        gwi_cargo_recall(&transfer->direction->cargo, transfer->channel->pair);
+    if (transfer->work.failed && transfer->has_payload)
+        gwi_payload_cancel(&transfer->direction->payload, transfer->channel->pair);
 }
 
 /* A third rank that aborts one of these groups has no lane in the channel on which to say so. */
-static gw_status check_relatives(const gwi_transfer *transfer, double now) {
+static gw_status check_related_groups(const gwi_transfer *transfer, double now) {
     const gw_channel *channel = transfer->channel;
     if (now - transfer->direction->checked_at < GWI_WATCH_SECONDS)
         return GW_OK;
     transfer->direction->checked_at = now;
-    gw_group *const relatives[] = {channel->parent, channel->partition, channel->gatherers};
-    for (size_t i = 0; i < sizeof relatives / sizeof(gw_group *); i++)
-        if (relatives[i])
-            GWI_TRY(gwi_group_check(relatives[i]));
+    gw_group *const related[] = {channel->parent, channel->partition, channel->gather_group};
+    for (size_t i = 0; i < sizeof related / sizeof(gw_group *); i++)
+        if (related[i])
+            GWI_TRY(gwi_group_check(related[i]));
     return GW_OK;
 }
 
@@ -129,7 +129,7 @@ static gw_status advance(gwi_transfer *transfer, gwi_progress *progress) {
         GWI_TRY(gwi_group_check(transfer->channel->pair));
         note_last_operation(transfer, -1);
     }
-    GWI_TRY(check_relatives(transfer, now));
+    GWI_TRY(check_related_groups(transfer, now));
     transfer->moved = false;
     transfer->needed = NULL;
     GWI_TRY(transfer->step(transfer));

@@ -14,10 +14,10 @@ struct gwi_transfer {
     /* Moves a few frames. It sets `moved` if it did, and `needed` unless the transfer is done. */
     gw_status (*step)(gwi_transfer *transfer);
     bool begun, moved;
-    bool has_cargo, cargo_moved;
-    const gwi_member *needed;
-    const char *need; /* such as "send a message" */
-    bool needs_lane;  /* and nothing but the channel's own lane can bring it */
+    bool has_payload, payload_moved;
+    const gwi_member *needed; /* the rank that it waits for, or null */
+    const char *need;         /* what that rank must do, such as "send a message" */
+    bool needs_lane;          /* and nothing but the channel's own lane can bring it */
     double waited, looked_at;
 };
 
@@ -34,8 +34,8 @@ typedef gw_status (*gwi_frame_reader)(gwi_transfer *transfer, int rank, const ch
 gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
                             const gwi_packer *packer, gwi_frame_reader read);
 
-/* Takes the `status` of a step of the cargo's, and sets `done` or else `needed`. */
-gw_status gwi_transfer_follow(gwi_transfer *transfer, gw_status status, bool *done);
+/* Takes the `status` of a step of the device payload, and sets `done` or else `needed`. */
+gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status, bool *done);
 /* Part of a transfer's end(). */
 void gwi_transfer_end(gwi_transfer *transfer);
 

@@ -24,7 +24,7 @@ static gw_status take_room(gw_channel *channel, size_t bytes, gwi_storage **room
     return status;
 }
 
-static gw_status make_twins(gw_message *message, gwi_storage *room) {
+static gw_status make_views(gw_message *message, gwi_storage *room) {
     for (gwi_entry *entry = message->entries; entry < message->entries + message->count; entry++) {
         if (!room_for(*entry))
             continue;
@@ -45,7 +45,7 @@ gw_status gwi_transient_prepare(gw_channel *channel, gw_message *message, size_t
         return GW_OK;
     gwi_storage *room;
     GWI_TRY(take_room(channel, *bytes, &room));
-    const gw_status status = make_twins(message, room);
+    const gw_status status = make_views(message, room);
     gwi_release(room);
     return status;
 }
@@ -56,17 +56,17 @@ static void copy_rest(const gwi_packer *packer) {
         const gwi_entry entry = packer->message->entries[i];
         if (!room_for(entry))
             continue;
-        gw_tensor *twin = entry.tensor;
-        char *copy = twin->storage->data + used;
+        gw_tensor *view = entry.tensor;
+        char *copy = view->storage->data + used;
         gwi_packer_copy_rest(packer, i, copy);
-        twin->data = copy;
-        for (int64_t stride = 1, at = twin->dimensions; at-- > 0; stride *= twin->shape[at])
-            twin->strides[at] = stride;
+        view->data = copy;
+        for (int64_t stride = 1, at = view->dimensions; at-- > 0; stride *= view->shape[at])
+            view->strides[at] = stride;
         used += room_for(entry);
     }
 }
 
-void gwi_transient_settle(gwi_queue *queue, gwi_work *work, const gwi_packer *packer,
+void gwi_transient_detach(gwi_queue *queue, gwi_work *work, const gwi_packer *packer,
                           size_t bytes) {
     const double wait = GWI_MIN(LONGEST_WAIT, (double)bytes / FAST_BYTES_PER_SECOND);
     for (size_t passed = 0; gwi_queue_hold(queue, work);) {

@@ -8,12 +8,12 @@
 #include "core/channel/channel.h"
 
 /*
- * Gives each transient entry of a send's own message a twin, which still points at the caller's
- * memory but holds room for a copy. `bytes` is their size in all.
+ * Replaces each transient entry of a send's own message by a view, which still points at the
+ * caller's memory but holds room for a copy. `bytes` is their size in all.
  */
 gw_status gwi_transient_prepare(gw_channel *channel, gw_message *message, size_t *bytes);
 
 /* Returns once the started `work`, which packs `packer`, no longer needs the caller's memory. */
-void gwi_transient_settle(gwi_queue *queue, gwi_work *work, const gwi_packer *packer, size_t bytes);
+void gwi_transient_detach(gwi_queue *queue, gwi_work *work, const gwi_packer *packer, size_t bytes);
 
 #endif

@@ -20,4 +20,4 @@ tests_pipe_internals_LDADD = $(tests_faults_allocation_LDADD)
 tests_pipe_internals_LDFLAGS = $(tests_faults_allocation_LDFLAGS)
 tests_pipe_internals_SOURCES = tests/pipe/internals.c tests/pipe/support.c
 endif
-EXTRA_DIST += tests/pipe/fuzz_manifest.c
+EXTRA_DIST += tests/pipe/fuzz_header.c

@@ -29,16 +29,16 @@ static size_t add_entry(gw_message *message, gwi_message_header_reader *reader) 
 
 static void try_decoding(const uint8_t *data, size_t bytes, size_t limit) {
     static char encoded[GWI_LONGEST_MESSAGE_HEADER];
-    gwi_message_header manifest;
-    if (gwi_message_header_decode(data, bytes, limit, &manifest) != GW_OK)
+    gwi_message_header header;
+    if (gwi_message_header_decode(data, bytes, limit, &header) != GW_OK)
         return;
     gw_message *message = NULL;
     size_t total = 0;
     assert(gwi_message_create(&message) == GW_OK);
-    for (uint32_t i = 0; i < manifest.prefix.entries; i++)
-        assert(!__builtin_add_overflow(total, add_entry(message, &manifest.entries), &total));
-    assert(total <= limit && total <= manifest.storage_bytes[0] + manifest.storage_bytes[1]);
-    assert(gwi_message_header_encode(message, (int)manifest.prefix.part, (int)manifest.prefix.parts,
+    for (uint32_t i = 0; i < header.prefix.entries; i++)
+        assert(!__builtin_add_overflow(total, add_entry(message, &header.entries), &total));
+    assert(total <= limit && total <= header.storage_bytes[0] + header.storage_bytes[1]);
+    assert(gwi_message_header_encode(message, (int)header.prefix.part, (int)header.prefix.parts,
                                      encoded) == bytes);
     assert(memcmp(encoded, data, bytes) == 0);
     gwi_release(message);
