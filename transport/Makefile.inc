@@ -12,8 +12,8 @@ libinternal_la_SOURCES += \
     transport/presence.h \
     transport/rendezvous/address.c \
     transport/rendezvous/address.h \
-    transport/rendezvous/listener.c \
-    transport/rendezvous/listener.h \
+    transport/rendezvous/bootstrap.c \
+    transport/rendezvous/bootstrap.h \
     transport/rendezvous/handshake.c \
     transport/rendezvous/handshake.h \
     transport/rendezvous/host.c \
@@ -26,8 +26,8 @@ libinternal_la_SOURCES += \
     transport/rendezvous/job_name.h \
     transport/rendezvous/launcher.c \
     transport/rendezvous/launcher.h \
-    transport/rendezvous/bootstrap.c \
-    transport/rendezvous/bootstrap.h \
+    transport/rendezvous/listener.c \
+    transport/rendezvous/listener.h \
     transport/rendezvous/secret.c \
     transport/rendezvous/secret.h \
     transport/rendezvous/socket.c \
@@ -36,8 +36,6 @@ libinternal_la_SOURCES += \
     transport/rendezvous/star.h \
     transport/rendezvous/tcp.c \
     transport/rendezvous/tcp.h \
-    transport/rendezvous/venue.c \
-    transport/rendezvous/venue.h \
     transport/shm/heap.c \
     transport/shm/heap.h \
     transport/shm/ranges.c \

@@ -40,9 +40,9 @@ static gw_status check_introductions(const introduction *all, int ranks) {
 }
 
 static gw_status place_ranks(gwi_link *link, gwi_bootstrap *bootstrap, const introduction *all) {
-    bootstrap->verdict = check_introductions(all, link->ranks);
-    GWI_TRY(bootstrap->verdict);
-    GWI_TRY(gwi_host_meet(bootstrap, link->heaps, &link->hosts));
+    bootstrap->status = check_introductions(all, link->ranks);
+    GWI_TRY(bootstrap->status);
+    GWI_TRY(gwi_host_exchange_heaps(bootstrap, link->heaps, &link->hosts));
     for (int rank = 0; rank < link->ranks; rank++) {
         link->host_count += link->hosts[rank] == rank;
         if (link->hosts[rank] == link->hosts[link->rank]) {

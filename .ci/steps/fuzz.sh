@@ -17,5 +17,5 @@ fuzz message 1024 tests/pipe/fuzz_header.c core/channel/{header,message}.c \
     build/tests/.libs/libinternal.a
 fuzz checkpoint 4096 tests/checkpoint/fuzz.c core/checkpoint/*.c core/tensor/tensor.c \
     build/tests/.libs/lib{api,internal}.a -ljansson
-fuzz meeting 320 tests/hosts/fuzz_meeting.c core/base/{bell,error,memory,settings,text}.c \
-    transport/rendezvous/{address,door,handshake,secret,socket}.c
+fuzz bootstrap 320 tests/hosts/fuzz_bootstrap.c \
+    transport/rendezvous/{handshake,listener,secret,socket,tcp}.c build/tests/.libs/libinternal.a

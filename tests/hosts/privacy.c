@@ -54,7 +54,7 @@ RANK_TEST(a_job_on_one_host_opens_no_port, .placements = {"00"}, .unjoined = tru
 }
 
 /* The name on which rank 0 waits. On the test's own host, it is the only one. */
-static socklen_t find_meeting(struct sockaddr_un *address) {
+static socklen_t find_listener(struct sockaddr_un *address) {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     for (;; usleep(1000)) {
         FILE *sockets = fopen("/proc/net/unix", "re");
@@ -74,7 +74,7 @@ static socklen_t find_meeting(struct sockaddr_un *address) {
 
 static bool is_answered(void) {
     struct sockaddr_un address;
-    const socklen_t size = find_meeting(&address);
+    const socklen_t size = find_listener(&address);
     const int connection = socket(AF_UNIX, SOCK_STREAM, 0);
     EXPECT(connect(connection, (struct sockaddr *)&address, size) == 0);
     const bool answered = recv(connection, &(char){0}, 1, 0) > 0;

@@ -1,4 +1,4 @@
-/* Whoever lacks the secret can neither join a meeting, nor hold it up, nor learn the secret. */
+/* Whoever lacks the secret can neither join the bootstrap, nor hold it up, nor learn the secret. */
 #include "tests/support/reference.h"
 #include "tests/support/suite.h"
 #include "transport/rendezvous/handshake.h"
@@ -75,7 +75,7 @@ static void meet_despite_stranger(test_rank *self) {
     OK(gw_context_close(self->context));
 }
 
-RANK_TEST(strangers_neither_stop_nor_stall_a_meeting, .placements = {"01"}, .unjoined = true) {
+RANK_TEST(strangers_neither_stop_nor_stall_the_bootstrap, .placements = {"01"}, .unjoined = true) {
     meet_despite_stranger(self);
 }
 

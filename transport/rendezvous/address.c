@@ -1,35 +1,103 @@
 #include "transport/rendezvous/address.h"
 
-#include "core/base/settings.h"
+#include "core/base/eventcount.h"
+#include "core/base/hash.h"
+#include "core/base/memory.h"
 
-#include <string.h>
+#include <errno.h>
+#include <unistd.h>
 
-#define DIGITS    "0123456789"
-#define NAME_PART DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_"
-
-static gw_status refuse(const char *text, const char *reason) {
-    return GWI_FAIL(GW_ERROR_ARGUMENT, "the rendezvous (GRADWIRE_RENDEZVOUS) is \"%.300s\", but %s",
-                    text, reason);
+gw_status gwi_address_open_tcp(gwi_address *address, const char *text, const char *secret,
+                               double deadline) {
+    GWI_TRY(gwi_tcp_parse_address(text, &address->tcp));
+    GWI_TRY(gwi_secret_derive(secret, &address->secret));
+    return gwi_tcp_resolve(&address->tcp, deadline, &address->found);
 }
 
-gw_status gwi_address_parse(const char *text, gwi_address *address) {
-    const int brackets = text[0] == '[';
-    const char *host = text + brackets;
-    const size_t length = strspn(host, brackets ? NAME_PART ":%" : NAME_PART);
-    const char *separator = brackets ? "]:" : ":";
-    if (!length || strncmp(host + length, separator, strlen(separator)) != 0 ||
-        strchr(host + length + strlen(separator), ':'))
-        return refuse(text, "must be host:port, or [address]:port for IPv6");
-    if (length >= sizeof address->host)
-        return refuse(text, "a host's name has at most 255 bytes");
-    const char *port = host + length + strlen(separator);
-    const size_t digits = strspn(port, DIGITS);
-    int64_t number;
-    if (digits >= sizeof address->port || port[digits] ||
-        !gwi_parse_integer(port, 1, UINT16_MAX, &number))
-        return refuse(text, "its port must be from 1 to 65535");
-    *address = (gwi_address){.text = text};
-    memcpy(address->host, host, length);
-    memcpy(address->port, port, digits);
+void gwi_address_close(gwi_address *address) {
+    if (address->found)
+        freeaddrinfo(address->found);
+    explicit_bzero(address, sizeof *address);
+}
+
+gwi_text gwi_address_text(const gwi_address *address) {
+    gwi_text text = {0};
+    if (address->found)
+        gwi_text_add(&text, "at %s", address->tcp.text);
+    else
+        gwi_text_add(&text, "on this host");
+    return text;
+}
+
+uint64_t gwi_address_digest(const gwi_address *address) {
+    if (!address->found)
+        return address->job;
+    const char *port = address->tcp.port;
+    const gwi_proof proof = gwi_secret_prove(&address->secret, port, strlen(port));
+    return gwi_hash(gwi_hash(0, &proof, sizeof proof), address->tcp.host,
+                    strlen(address->tcp.host));
+}
+
+gw_status gwi_address_listen(const gwi_address *address, gwi_sockets *listeners) {
+    if (!address->found) {
+        GWI_TRY(gwi_socket_listen(address->job, listeners->descriptors));
+        listeners->count = listeners->descriptors[0] >= 0;
+        errno = EADDRINUSE;
+        return GW_OK;
+    }
+    GWI_TRY(gwi_tcp_listen(&address->tcp, address->found, listeners));
+    if (listeners->count || errno == EADDRINUSE || errno == EADDRNOTAVAIL)
+        return GW_OK;
+    return GWI_FAIL_ERRNO("rank 0 cannot listen at %s", address->tcp.text);
+}
+
+/* Fails with GW_ERROR_PEER where calling again may help. */
+static gw_status call(const gwi_address *address, double deadline, int *connection) {
+    if (!address->found) {
+        GWI_TRY(gwi_socket_connect(address->job, connection));
+        return *connection >= 0 ? GW_OK : GWI_FAIL(GW_ERROR_PEER, "nobody listens");
+    }
+    *connection = gwi_tcp_connect(address->found, deadline);
+    if (*connection >= 0)
+        return GW_OK;
+    const bool is_ours = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
+    const gw_status status = GWI_FAIL_ERRNO("cannot connect");
+    return is_ours ? status : GW_ERROR_PEER;
+}
+
+static gw_status shake_hands(const gwi_address *address, gwi_hello *hello, int connection,
+                             double deadline) {
+    gwi_challenge challenge;
+    GWI_TRY(gwi_socket_read(connection, &challenge, sizeof challenge, deadline));
+    if (!gwi_challenge_is_valid(&challenge))
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "what listens %s is not rank 0 of a Gradwire job",
+                        gwi_address_text(address).data);
+    GWI_TRY(gwi_challenge_draw(&hello->challenge));
+    gwi_hello_sign(hello, &address->secret, &challenge);
+    GWI_TRY(gwi_socket_write(connection, hello, sizeof *hello, deadline));
+    gwi_proof welcome;
+    GWI_TRY(gwi_socket_read(connection, &welcome, sizeof welcome, deadline));
+    const gwi_proof expected = gwi_welcome(hello, &address->secret, &challenge);
+    if (!gwi_secret_verify(&address->secret, &welcome, &expected))
+        return GWI_FAIL(GW_ERROR_MISMATCH,
+                        "rank %d has another secret (GRADWIRE_SECRET) than the rank 0 %s",
+                        hello->rank, gwi_address_text(address).data);
     return GW_OK;
+}
+
+gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, double deadline,
+                              int *connection) {
+    const useconds_t longest_pause = address->found ? 100000 : 10000;
+    for (useconds_t pause = 200;; pause = GWI_MIN(2 * pause, longest_pause)) {
+        gw_status status = call(address, deadline, connection);
+        if (status == GW_OK)
+            status = shake_hands(address, &hello, *connection, deadline);
+        if (status != GW_OK)
+            gwi_socket_close(connection);
+        if (status != GW_ERROR_PEER)
+            return status;
+        if (gwi_now() > deadline)
+            return GW_ERROR_TIMEOUT;
+        usleep(pause);
+    }
 }

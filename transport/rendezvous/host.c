@@ -12,7 +12,7 @@ typedef struct {
 } card;
 
 typedef struct {
-    gwi_bootstrap *meeting;
+    gwi_bootstrap *bootstrap;
     gwi_heap *heaps;
     card *cards;
     int32_t *hosts;
@@ -26,15 +26,15 @@ static void draw_token(void) {
     (void)!getrandom(&program_token, sizeof program_token, 0);
 }
 
-static gw_status open_door(gathering *host, card *mine) {
+static gw_status start_listening(gathering *host, card *mine) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, draw_token);
     mine->process = program_token + (uint64_t)getpid();
-    host->hosts = gwi_allocate((size_t)host->meeting->ranks, sizeof *host->hosts, "start-up");
+    host->hosts = gwi_allocate((size_t)host->bootstrap->ranks, sizeof *host->hosts, "start-up");
     if (!host->hosts)
         return GW_ERROR_MEMORY;
-    GWI_TRY(gwi_heap_create(&host->heaps[host->meeting->rank]));
-    if (host->meeting->ranks == 1)
+    GWI_TRY(gwi_heap_create(&host->heaps[host->bootstrap->rank]));
+    if (host->bootstrap->ranks == 1)
         return GW_OK;
     if (getrandom(&mine->socket, sizeof mine->socket, 0) != sizeof mine->socket)
         return GWI_FAIL_ERRNO("cannot draw a random name");
@@ -45,16 +45,16 @@ static gw_status attach(gathering *host, int rank, int connection) {
     int descriptor;
     GWI_TRY(gwi_socket_take(connection, host->deadline, &descriptor));
     return gwi_heap_attach(&host->heaps[rank], descriptor,
-                           host->cards[rank].process == host->cards[host->meeting->rank].process);
+                           host->cards[rank].process == host->cards[host->bootstrap->rank].process);
 }
 
 static gw_status find_leader(gathering *host, int32_t *leader) {
-    const int32_t rank = host->meeting->rank;
+    const int32_t rank = host->bootstrap->rank;
     for (*leader = 0; *leader < rank; ++*leader) {
         GWI_TRY(gwi_socket_connect(host->cards[*leader].socket, &host->to_leader));
         if (host->to_leader < 0)
             continue;
-        const double deadline = gwi_now() + host->meeting->timeout;
+        const double deadline = gwi_now() + host->bootstrap->timeout;
         GWI_TRY(gwi_socket_write(host->to_leader, &rank, sizeof rank, deadline));
         return gwi_socket_give(host->to_leader, host->heaps[rank].descriptor, deadline);
     }
@@ -70,8 +70,8 @@ static gw_status collect_heap(gathering *host, int *connections) {
     int32_t rank = -1;
     GWI_TRY(gwi_socket_accept(host->listener, host->deadline, &connection));
     const gw_status status = gwi_socket_read(connection, &rank, sizeof rank, host->deadline);
-    if (status != GW_OK || rank < 0 || rank >= host->meeting->ranks ||
-        !is_neighbour(host, rank, host->meeting->rank) || connections[rank] >= 0) {
+    if (status != GW_OK || rank < 0 || rank >= host->bootstrap->ranks ||
+        !is_neighbour(host, rank, host->bootstrap->rank) || connections[rank] >= 0) {
         gwi_socket_close(&connection);
         return GWI_FAIL(GW_ERROR_PEER, "a local process did not introduce itself as a rank");
     }
@@ -80,9 +80,9 @@ static gw_status collect_heap(gathering *host, int *connections) {
 }
 
 static gw_status deal_heaps(gathering *host, int *connections) {
-    const int ranks = host->meeting->ranks;
+    const int ranks = host->bootstrap->ranks;
     for (int rank = 0; rank < ranks; rank++)
-        if (is_neighbour(host, rank, host->meeting->rank))
+        if (is_neighbour(host, rank, host->bootstrap->rank))
             GWI_TRY(collect_heap(host, connections));
     /* Nobody gets its own back: closing that copy would drop its sign of life. */
     for (int rank = 0; rank < ranks; rank++)
@@ -94,7 +94,7 @@ static gw_status deal_heaps(gathering *host, int *connections) {
 }
 
 static gw_status lead(gathering *host) {
-    const int ranks = host->meeting->ranks;
+    const int ranks = host->bootstrap->ranks;
     int *connections = gwi_allocate((size_t)ranks, sizeof *connections, "start-up");
     if (!connections)
         return GW_ERROR_MEMORY;
@@ -108,25 +108,25 @@ static gw_status lead(gathering *host) {
 }
 
 static gw_status meet(gathering *host) {
-    gwi_bootstrap *meeting = host->meeting;
+    gwi_bootstrap *bootstrap = host->bootstrap;
     card mine = {0};
-    GWI_TRY(gwi_bootstrap_gather(meeting, open_door(host, &mine), &mine, sizeof mine,
+    GWI_TRY(gwi_bootstrap_gather(bootstrap, start_listening(host, &mine), &mine, sizeof mine,
                                  (void **)&host->cards));
     int32_t leader;
-    GWI_TRY(gwi_bootstrap_share(meeting, find_leader(host, &leader), &leader, sizeof leader));
-    for (int rank = 0; rank < meeting->ranks; rank++)
-        gwi_bootstrap_read(meeting, rank, &host->hosts[rank], sizeof leader);
-    host->deadline = gwi_now() + meeting->timeout;
-    if (leader == meeting->rank)
+    GWI_TRY(gwi_bootstrap_share(bootstrap, find_leader(host, &leader), &leader, sizeof leader));
+    for (int rank = 0; rank < bootstrap->ranks; rank++)
+        gwi_bootstrap_read(bootstrap, rank, &host->hosts[rank], sizeof leader);
+    host->deadline = gwi_now() + bootstrap->timeout;
+    if (leader == bootstrap->rank)
         return lead(host);
-    for (int rank = 0; rank < meeting->ranks; rank++)
-        if (is_neighbour(host, rank, meeting->rank))
+    for (int rank = 0; rank < bootstrap->ranks; rank++)
+        if (is_neighbour(host, rank, bootstrap->rank))
             GWI_TRY(attach(host, rank, host->to_leader));
     return GW_OK;
 }
 
-gw_status gwi_host_meet(gwi_bootstrap *meeting, gwi_heap *heaps, int32_t **hosts) {
-    gathering host = {.meeting = meeting, .heaps = heaps, .listener = -1, .to_leader = -1};
+gw_status gwi_host_exchange_heaps(gwi_bootstrap *bootstrap, gwi_heap *heaps, int32_t **hosts) {
+    gathering host = {.bootstrap = bootstrap, .heaps = heaps, .listener = -1, .to_leader = -1};
     const gw_status status = meet(&host);
     gwi_socket_close(&host.listener);
     gwi_socket_close(&host.to_leader);

@@ -12,6 +12,6 @@
  * Creates heaps[rank] and opens those of the other local ranks. Gives each rank's host, named by
  * its lowest rank, in memory for free(). The outcome is not yet agreed among the ranks.
  */
-gw_status gwi_host_meet(gwi_bootstrap *meeting, gwi_heap *heaps, int32_t **hosts);
+gw_status gwi_host_exchange_heaps(gwi_bootstrap *bootstrap, gwi_heap *heaps, int32_t **hosts);
 
 #endif

@@ -12,7 +12,7 @@
 #include "core/base/eventcount.h"
 #include "core/base/memory.h"
 #include "core/base/settings.h"
-#include "transport/rendezvous/socket.h"
+#include "transport/rendezvous/tcp.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -34,15 +34,15 @@ typedef struct {
 typedef struct {
     gwi_local_ip *locals;
     int local_count;
-    struct addrinfo *met_at; /* or null */
+    struct addrinfo *rendezvous; /* or null */
     offer offer;
 } search;
 
 /* The rendezvous, or else the host of torch's store. A name that does not resolve is no hint. */
-static struct addrinfo *look_up_meeting(const gwi_bootstrap *meeting) {
-    gwi_address address;
+static struct addrinfo *look_up_rendezvous(const gwi_bootstrap *bootstrap) {
+    gwi_tcp_address address;
     const char *host = gwi_setting("MASTER_ADDR");
-    if (meeting->address && gwi_address_parse(meeting->address, &address) == GW_OK)
+    if (bootstrap->address && gwi_tcp_parse_address(bootstrap->address, &address) == GW_OK)
         host = address.host;
     struct addrinfo *found = NULL;
     if (host && getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found))
@@ -80,7 +80,7 @@ static int64_t megabits_of(const char *interface) {
 
 /* Where the ranks met comes first, then a private network, then a fast one. */
 static int64_t merit_of(const search *self, const gwi_local_ip *local) {
-    return (int64_t)gwi_ip_is_among(local->ip, self->met_at) << 33 |
+    return (int64_t)gwi_ip_is_among(local->ip, self->rendezvous) << 33 |
            (int64_t)gwi_ip_is_private(local->ip) << 32 | megabits_of(local->interface);
 }
 
@@ -179,7 +179,7 @@ static address_set vote(const search *self, double timeout) {
         if (find_local(self, ip) || !way_to(self, ip))
             continue;
         routed |= (address_set)1 << i;
-        met |= (address_set)gwi_ip_is_among(ip, self->met_at) << i;
+        met |= (address_set)gwi_ip_is_among(ip, self->rendezvous) << i;
     }
     if (met || __builtin_popcount(routed) < 2 || !self->offer.closed_port)
         return met ? met : routed;
@@ -190,11 +190,11 @@ static address_set vote(const search *self, double timeout) {
 
 /* ---- Every rank ----------------------------------------------------------------------------- */
 
-static int count_votes(const gwi_bootstrap *meeting) {
+static int count_votes(const gwi_bootstrap *bootstrap) {
     int votes[MOST_OFFERED] = {0}, winner = 0;
-    for (int rank = 0; rank < meeting->ranks; rank++) {
+    for (int rank = 0; rank < bootstrap->ranks; rank++) {
         address_set set;
-        gwi_bootstrap_read(meeting, rank, &set, sizeof set);
+        gwi_bootstrap_read(bootstrap, rank, &set, sizeof set);
         for (int i = 0; i < MOST_OFFERED; i++)
             votes[i] += (int)(set >> i & 1);
     }
@@ -203,40 +203,40 @@ static int count_votes(const gwi_bootstrap *meeting) {
     return winner;
 }
 
-static gw_status elect(search *self, gwi_bootstrap *meeting, gw_status status, bool votes,
+static gw_status elect(search *self, gwi_bootstrap *bootstrap, gw_status status, bool votes,
                        gwi_ip *winner) {
-    GWI_TRY(gwi_bootstrap_share(meeting, status, &self->offer, sizeof self->offer));
-    gwi_bootstrap_read(meeting, 0, &self->offer, sizeof self->offer);
+    GWI_TRY(gwi_bootstrap_share(bootstrap, status, &self->offer, sizeof self->offer));
+    gwi_bootstrap_read(bootstrap, 0, &self->offer, sizeof self->offer);
     self->offer.count = GWI_MIN(GWI_MAX(self->offer.count, 0), MOST_OFFERED);
     if (votes)
-        self->met_at = look_up_meeting(meeting);
-    const address_set mine = votes ? vote(self, meeting->timeout) : 0;
-    GWI_TRY(gwi_bootstrap_share(meeting, GW_OK, &mine, sizeof mine));
-    *winner = self->offer.ips[count_votes(meeting)];
+        self->rendezvous = look_up_rendezvous(bootstrap);
+    const address_set mine = votes ? vote(self, bootstrap->timeout) : 0;
+    GWI_TRY(gwi_bootstrap_share(bootstrap, GW_OK, &mine, sizeof mine));
+    *winner = self->offer.ips[count_votes(bootstrap)];
     return GW_OK;
 }
 
-gw_status gwi_interface_find(gwi_bootstrap *meeting, const int32_t *hosts, const char *chosen,
+gw_status gwi_interface_find(gwi_bootstrap *bootstrap, const int32_t *hosts, const char *chosen,
                              char interface[IF_NAMESIZE]) {
-    const int rank = meeting->rank;
+    const int rank = bootstrap->rank;
     search self = {0};
     int held = -1;
     gw_status status = gwi_ip_list_local(&self.locals, &self.local_count);
     if (rank == 0) {
-        self.met_at = chosen ? NULL : look_up_meeting(meeting);
+        self.rendezvous = chosen ? NULL : look_up_rendezvous(bootstrap);
         make_offer(&self, chosen);
         held = hold_closed_port(&self.offer.closed_port);
     }
     gwi_ip winner;
-    status = elect(&self, meeting, status, rank != 0 && hosts[rank] == rank && !chosen, &winner);
+    status = elect(&self, bootstrap, status, rank != 0 && hosts[rank] == rank && !chosen, &winner);
     const gwi_local_ip *way = NULL;
     if (status == GW_OK && !chosen)
         way = find_local(&self, winner) ? find_local(&self, winner) : way_to(&self, winner);
     /* RDMA may still reach the others. If it does not, the first call says that there is no way. */
     (void)snprintf(interface, IF_NAMESIZE, "%s", way ? way->interface : "lo");
     gwi_socket_close(&held);
-    if (self.met_at)
-        freeaddrinfo(self.met_at);
+    if (self.rendezvous)
+        freeaddrinfo(self.rendezvous);
     free(self.locals);
     return status;
 }

@@ -6,10 +6,10 @@
 #include "transport/rendezvous/ip.h"
 
 /*
- * Collective. `hosts` is as gwi_host_meet() gave it. `chosen` is the user's list of devices, or
- * null. Such a rank still takes part, and the others follow rank 0's choice.
+ * Collective. `hosts` is as gwi_host_exchange_heaps() gave it. `chosen` is the user's list of
+ * devices, or null. Such a rank still takes part, and the others follow rank 0's choice.
  */
-gw_status gwi_interface_find(gwi_bootstrap *meeting, const int32_t *hosts, const char *chosen,
+gw_status gwi_interface_find(gwi_bootstrap *bootstrap, const int32_t *hosts, const char *chosen,
                              char interface[IF_NAMESIZE]);
 
 #endif

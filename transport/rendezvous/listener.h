@@ -11,19 +11,19 @@
 
 typedef struct {
     const gwi_secret *secret;
-    struct pollfd *sources;       /* the listeners, then each visitor's connection */
-    struct gwi_visitor *visitors; /* oldest first */
-    int listeners, count, capacity;
+    struct pollfd *sources;     /* the listening sockets, then each client's connection */
+    struct gwi_client *clients; /* oldest first */
+    int sockets, count, capacity;
     int wrong_secrets; /* how many have been turned away for that */
 } gwi_listener;
 
-/* Takes the listeners, also on failure, after which the door must still be closed. */
-gw_status gwi_listener_open(gwi_listener *door, gwi_listeners *listeners, const gwi_secret *secret,
+/* Takes over the listening sockets. Close the listener also after a failure. */
+gw_status gwi_listener_open(gwi_listener *listener, gwi_sockets *sockets, const gwi_secret *secret,
                             int ranks);
-void gwi_listener_close(gwi_listener *door);
+void gwi_listener_close(gwi_listener *listener);
 
 /* Waits for the next genuine hello, and welcomes it. */
-gw_status gwi_listener_admit(gwi_listener *door, double deadline, gwi_hello *hello,
+gw_status gwi_listener_admit(gwi_listener *listener, double deadline, gwi_hello *hello,
                              int *connection);
 
 #endif

@@ -9,11 +9,11 @@
 
 #include <stddef.h>
 
-enum { GWI_MOST_LISTENERS = 256 };
+enum { GWI_MOST_SOCKETS = 256 };
 
 typedef struct {
-    int count, descriptors[GWI_MOST_LISTENERS];
-} gwi_listeners;
+    int count, descriptors[GWI_MOST_SOCKETS];
+} gwi_sockets;
 
 /* Both give -1 and GW_OK if the name is taken, or if nobody of this user listens on it. */
 gw_status gwi_socket_listen(uint64_t name, int *listener);

@@ -1,9 +1,12 @@
-/* The exchange for ranks that bring none: rank 0 relays it, during start-up only. */
+/*
+ * The bootstrap's all-gather when the caller supplies none. The sockets form a star: every rank is
+ * connected to rank 0, the root, which collects their parts and sends the whole back.
+ */
 #ifndef GWI_STAR_H
 #define GWI_STAR_H
 
+#include "transport/rendezvous/address.h"
 #include "transport/rendezvous/job_name.h"
-#include "transport/rendezvous/venue.h"
 
 typedef struct {
     int rank, ranks;
@@ -13,7 +16,7 @@ typedef struct {
 } gwi_star;
 
 /* Returns once all ranks of the job have connected. Close it also after a failure. */
-gw_status gwi_star_open(gwi_star *star, const gwi_venue *venue, int rank, int ranks,
+gw_status gwi_star_open(gwi_star *star, const gwi_address *address, int rank, int ranks,
                         double timeout);
 gw_status gwi_star_gather(gwi_star *star, const void *mine, size_t bytes, void *all);
 /* How many closing it will free. */

@@ -2,6 +2,7 @@
 
 #include "core/base/eventcount.h"
 #include "core/base/memory.h"
+#include "core/base/settings.h"
 #include "transport/rendezvous/ip.h"
 
 #include <arpa/inet.h>
@@ -10,10 +11,41 @@
 #include <poll.h>
 #include <unistd.h>
 
+#define DIGITS    "0123456789"
+#define NAME_PART DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_"
+
 /* An address that swallows packets must not keep a rank from trying the host's others. */
 static const double CONNECT_SECONDS = 3;
 
-gw_status gwi_tcp_resolve(const gwi_address *address, double deadline, struct addrinfo **found) {
+static gw_status refuse(const char *text, const char *reason) {
+    return GWI_FAIL(GW_ERROR_ARGUMENT, "the rendezvous (GRADWIRE_RENDEZVOUS) is \"%.300s\", but %s",
+                    text, reason);
+}
+
+gw_status gwi_tcp_parse_address(const char *text, gwi_tcp_address *address) {
+    const int brackets = text[0] == '[';
+    const char *host = text + brackets;
+    const size_t length = strspn(host, brackets ? NAME_PART ":%" : NAME_PART);
+    const char *separator = brackets ? "]:" : ":";
+    if (!length || strncmp(host + length, separator, strlen(separator)) != 0 ||
+        strchr(host + length + strlen(separator), ':'))
+        return refuse(text, "must be host:port, or [address]:port for IPv6");
+    if (length >= sizeof address->host)
+        return refuse(text, "a host's name has at most 255 bytes");
+    const char *port = host + length + strlen(separator);
+    const size_t digits = strspn(port, DIGITS);
+    int64_t number;
+    if (digits >= sizeof address->port || port[digits] ||
+        !gwi_parse_integer(port, 1, UINT16_MAX, &number))
+        return refuse(text, "its port must be from 1 to 65535");
+    *address = (gwi_tcp_address){.text = text};
+    memcpy(address->host, host, length);
+    memcpy(address->port, port, digits);
+    return GW_OK;
+}
+
+gw_status gwi_tcp_resolve(const gwi_tcp_address *address, double deadline,
+                          struct addrinfo **found) {
     const struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     int result;
     while ((result = getaddrinfo(address->host, address->port, &wanted, found)) == EAI_AGAIN &&
@@ -55,21 +87,21 @@ static int listen_at(const void *address, socklen_t size) {
 }
 
 /* Debian gives a host's own name a loopback address, where other hosts would never arrive. */
-static bool is_own_name(const gwi_address *address, const struct addrinfo *found) {
+static bool is_own_name(const gwi_tcp_address *address, const struct addrinfo *found) {
     struct in_addr numeric;
     return found->ai_family == AF_INET && gwi_ip_is_loopback(gwi_ip_of(found->ai_addr)) &&
            !inet_aton(address->host, &numeric) && !strcasestr(address->host, "localhost");
 }
 
 /* Adds those of this host's addresses that its name also has or, if it has none, all of them. */
-static gw_status listen_for_other_hosts(const struct addrinfo *found, gwi_listeners *listeners) {
+static gw_status listen_for_other_hosts(const struct addrinfo *found, gwi_sockets *listeners) {
     gwi_local_ip *locals;
     int count;
     GWI_TRY(gwi_ip_list_local(&locals, &count));
     bool is_named = false;
     for (int i = 0; i < count; i++)
         is_named |= gwi_ip_is_among(locals[i].ip, found);
-    for (int i = 0; i < count && listeners->count < GWI_MOST_LISTENERS; i++) {
+    for (int i = 0; i < count && listeners->count < GWI_MOST_SOCKETS; i++) {
         if (is_named && !gwi_ip_is_among(locals[i].ip, found))
             continue;
         const gwi_socket_address at =
@@ -83,8 +115,8 @@ static gw_status listen_for_other_hosts(const struct addrinfo *found, gwi_listen
     return GW_OK;
 }
 
-gw_status gwi_tcp_listen(const gwi_address *address, const struct addrinfo *found,
-                         gwi_listeners *listeners) {
+gw_status gwi_tcp_listen(const gwi_tcp_address *address, const struct addrinfo *found,
+                         gwi_sockets *listeners) {
     const struct addrinfo *own = found;
     while (own && !is_own_name(address, own))
         own = own->ai_next;
@@ -94,7 +126,7 @@ gw_status gwi_tcp_listen(const gwi_address *address, const struct addrinfo *foun
         if (listener >= 0 || errno == EADDRINUSE)
             break;
     }
-    *listeners = (gwi_listeners){listener >= 0, {listener}};
+    *listeners = (gwi_sockets){listener >= 0, {listener}};
     const gw_status status =
         own && listener >= 0 ? listen_for_other_hosts(found, listeners) : GW_OK;
     if (status != GW_OK)

@@ -2,18 +2,25 @@
 #ifndef GWI_TCP_H
 #define GWI_TCP_H
 
-#include "transport/rendezvous/address.h"
 #include "transport/rendezvous/socket.h"
 
 #include <netdb.h>
 #include <stdbool.h>
 
+/* "name:port", "192.0.2.1:port" or "[2001:db8::1]:port". */
+typedef struct {
+    const char *text; /* as it was given */
+    char host[256], port[6];
+} gwi_tcp_address;
+
+gw_status gwi_tcp_parse_address(const char *text, gwi_tcp_address *address);
+
 /* Gives a list for freeaddrinfo(). A name server that fails is asked again until the deadline. */
-gw_status gwi_tcp_resolve(const gwi_address *address, double deadline, struct addrinfo **found);
+gw_status gwi_tcp_resolve(const gwi_tcp_address *address, double deadline, struct addrinfo **found);
 
 /* Gives none if no address in `found` serves, and then leaves the reason in errno. */
-gw_status gwi_tcp_listen(const gwi_address *address, const struct addrinfo *found,
-                         gwi_listeners *listeners);
+gw_status gwi_tcp_listen(const gwi_tcp_address *address, const struct addrinfo *found,
+                         gwi_sockets *listeners);
 /* Whether a rank that came on `connection` shows that other hosts do not need `listener`. */
 bool gwi_tcp_is_needless(int listener, int connection);
 

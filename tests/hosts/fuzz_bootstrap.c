@@ -1,6 +1,6 @@
-/* A libFuzzer target for what a meeting reads: the address, and the bytes of any caller. */
-#include "transport/rendezvous/address.h"
+/* A libFuzzer target for what the bootstrap reads: the address, and the bytes of any caller. */
 #include "transport/rendezvous/listener.h"
+#include "transport/rendezvous/tcp.h"
 
 #include "core/base/eventcount.h"
 #include "core/base/memory.h"
@@ -16,8 +16,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 /* What is accepted must say all that the text said. */
 static void parse_address(const uint8_t *data, size_t bytes) {
     char *text = strndup((const char *)data, bytes), again[300];
-    gwi_address address;
-    if (gwi_address_parse(text, &address) == GW_OK) {
+    gwi_tcp_address address;
+    if (gwi_tcp_parse_address(text, &address) == GW_OK) {
         (void)snprintf(again, sizeof again, text[0] == '[' ? "[%s]:%s" : "%s:%s", address.host,
                        address.port);
         const long port = strtol(address.port, NULL, 10);
@@ -27,18 +27,18 @@ static void parse_address(const uint8_t *data, size_t bytes) {
 }
 
 /* Sends the bytes in two parts, and returns whether they got in. */
-static bool knock(const gwi_secret *secret, const uint8_t *data, size_t bytes) {
+static bool try_to_join(const gwi_secret *secret, const uint8_t *data, size_t bytes) {
     const uint64_t name = (uint64_t)getpid();
-    int listener, caller, admitted = -1;
-    gwi_listener door;
+    int socket, caller, admitted = -1;
+    gwi_listener listener;
     gwi_hello hello;
-    MUST(gwi_socket_listen(name, &listener) == GW_OK && listener >= 0);
-    MUST(gwi_listener_open(&door, &(gwi_listeners){1, {listener}}, secret, 2) == GW_OK);
+    MUST(gwi_socket_listen(name, &socket) == GW_OK && socket >= 0);
+    MUST(gwi_listener_open(&listener, &(gwi_sockets){1, {socket}}, secret, 2) == GW_OK);
     MUST(gwi_socket_connect(name, &caller) == GW_OK && caller >= 0);
     const size_t first = bytes ? data[bytes - 1] % bytes : 0, cuts[] = {0, 0, first, bytes};
     for (int part = 0; part < 3 && admitted < 0; part++) {
         (void)gwi_socket_write(caller, data + cuts[part], cuts[part + 1] - cuts[part], 0);
-        (void)gwi_listener_admit(&door, 0, &hello, &admitted);
+        (void)gwi_listener_admit(&listener, 0, &hello, &admitted);
     }
     const bool got_in = admitted >= 0;
     if (got_in) {
@@ -48,7 +48,7 @@ static bool knock(const gwi_secret *secret, const uint8_t *data, size_t bytes) {
     }
     gwi_socket_close(&admitted);
     gwi_socket_close(&caller);
-    gwi_listener_close(&door);
+    gwi_listener_close(&listener);
     return got_in;
 }
 
@@ -56,7 +56,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     static gwi_secret none, secret;
     MUST(secret.is_set || gwi_secret_derive("that the fuzzer does not know", &secret) == GW_OK);
     parse_address(data, bytes);
-    if (knock(&none, data, bytes))
-        MUST(!knock(&secret, data, bytes));
+    if (try_to_join(&none, data, bytes))
+        MUST(!try_to_join(&secret, data, bytes));
     return 0;
 }

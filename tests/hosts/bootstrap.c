@@ -1,7 +1,7 @@
 /* Ranks of several hosts meet over TCP, and all hear of what goes wrong. */
 #include "tests/support/suite.h"
 #include "tests/support/trial.h"
-#include "transport/rendezvous/venue.h"
+#include "transport/rendezvous/address.h"
 
 #include "core/base/eventcount.h"
 #include "transport/rendezvous/socket.h"
@@ -163,16 +163,16 @@ RANK_TEST(another_version_is_named_on_every_rank, .placements = {"012"}, .unjoin
         return;
     }
     const double deadline = gwi_now() + JOB_SECONDS;
-    gwi_venue venue = {0};
+    gwi_address address = {0};
     int connection;
     gwi_error verdict;
-    OK(gwi_venue_open_tcp(&venue, self->options.rendezvous, self->options.secret, deadline));
-    OK(gwi_venue_enter(&venue, (gwi_hello){.version = "9.8.7", .rank = 1, .ranks = 3}, deadline,
-                       &connection));
+    OK(gwi_address_open_tcp(&address, self->options.rendezvous, self->options.secret, deadline));
+    OK(gwi_address_connect(&address, (gwi_hello){.version = "9.8.7", .rank = 1, .ranks = 3},
+                           deadline, &connection));
     OK(gwi_socket_read(connection, &verdict, sizeof verdict, deadline));
     FAILS(gwi_error_raise(&verdict), GW_ERROR_MISMATCH, PACKAGE_VERSION, "rank 1 runs 9.8.7");
     gwi_socket_close(&connection);
-    gwi_venue_close(&venue);
+    gwi_address_close(&address);
 }
 
 RANK_TEST(a_wrong_secret_is_named_on_both_sides, .placements = {"01"}, .unjoined = true,
