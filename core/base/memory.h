@@ -31,6 +31,15 @@ static inline size_t gwi_copy(void *target, const void *source, size_t bytes) {
 /* Zeroed memory for free(), or null: then return GW_ERROR_MEMORY. */
 void *gwi_allocate(size_t count, size_t size, const char *purpose);
 
+/* Calls `release` with a local variable's address when it goes out of scope, by any return. */
+#define GWI_SCOPED(release) __attribute__((cleanup(release)))
+/* The same for a pointer to memory from gwi_allocate(). */
+#define GWI_SCOPED_FREE GWI_SCOPED(gwi_free_variable)
+
+static inline void gwi_free_variable(void *address) {
+    free(*(void **)address);
+}
+
 /* Zeroed memory aligned to a cache line; large blocks lie in huge pages, touched on first use. */
 typedef struct {
     void *data;

@@ -13,6 +13,8 @@ libinternal_la_SOURCES += \
     core/checkpoint/contents.h \
     core/checkpoint/data_files.c \
     core/checkpoint/data_files.h \
+    core/checkpoint/dict.c \
+    core/checkpoint/dict.h \
     core/checkpoint/folder.c \
     core/checkpoint/folder.h \
     core/checkpoint/initial.c \
@@ -20,23 +22,21 @@ libinternal_la_SOURCES += \
     core/checkpoint/json.c \
     core/checkpoint/json.h \
     core/checkpoint/load.c \
+    core/checkpoint/local_plan.c \
     core/checkpoint/manifest.c \
     core/checkpoint/manifest.h \
     core/checkpoint/manifest_read.c \
     core/checkpoint/manifest_write.c \
     core/checkpoint/matches.c \
     core/checkpoint/matches.h \
-    core/checkpoint/offer.c \
     core/checkpoint/plan.c \
     core/checkpoint/plan.h \
     core/checkpoint/reader.c \
     core/checkpoint/reader.h \
     core/checkpoint/record.c \
     core/checkpoint/record.h \
-    core/checkpoint/relay.c \
-    core/checkpoint/relay.h \
     core/checkpoint/safetensors.c \
     core/checkpoint/safetensors.h \
     core/checkpoint/save.c \
-    core/checkpoint/table.c \
-    core/checkpoint/table.h
+    core/checkpoint/transfer.c \
+    core/checkpoint/transfer.h

@@ -1,6 +1,7 @@
 #include "core/checkpoint/array.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 
 #define XXH_INLINE_ALL
@@ -33,24 +34,21 @@ gwi_range gwi_range_row_major(const gwi_range *range) {
     return ordered;
 }
 
-gwi_key gwi_array_key(const char *prefix, const char *name, const char *state) {
+gwi_key gwi_key_format(const char *format, ...) {
     gwi_key key;
-    snprintf(key.text, sizeof key.text, "%s%s%s%s", prefix, name, *state ? ":" : "", state);
+    va_list values;
+    va_start(values, format);
+    vsnprintf(key.text, sizeof key.text, format, values);
+    va_end(values);
     return key;
+}
+
+gwi_key gwi_array_key(const char *prefix, const char *name, const char *state) {
+    return gwi_key_format("%s%s%s%s", prefix, name, *state ? ":" : "", state);
 }
 
 gwi_range gwi_array_stored(const gwi_array *array) {
     return gwi_range_is_whole(&array->range) ? gwi_range_row_major(&array->range) : array->range;
-}
-
-gwi_key gwi_array_stored_name(const gwi_array *array) {
-    gwi_key name;
-    if (gwi_range_is_whole(&array->range))
-        snprintf(name.text, sizeof name.text, "%s", array->key);
-    else
-        snprintf(name.text, sizeof name.text, "%s[%zu:%zu]", array->key, array->range.begin,
-                 array->range.end);
-    return name;
 }
 
 /* A dimension of a walk through a block: its extent, its stride in memory, and where we are. */

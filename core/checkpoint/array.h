@@ -46,13 +46,12 @@ static inline size_t gwi_range_blocks(const gwi_range *range) {
 gwi_range gwi_range_block(const gwi_range *range, size_t index);
 gwi_range gwi_range_row_major(const gwi_range *range);
 
+__attribute__((format(printf, 1, 2))) gwi_key gwi_key_format(const char *format, ...);
 /* `state` is empty for weights. */
 gwi_key gwi_array_key(const char *prefix, const char *name, const char *state);
 
 /* How an array is stored: row-major if this rank has all of it, else as it lies in memory. */
 gwi_range gwi_array_stored(const gwi_array *array);
-/* Its name in a safetensors file: the key, followed by the range unless that is everything. */
-gwi_key gwi_array_stored_name(const gwi_array *array);
 
 /* The bytes of a block of gwi_array_stored(): in place, or else in `buffer`. */
 gw_status gwi_array_gather(const gwi_array *array, const gwi_range *block, char *buffer,

@@ -2,13 +2,11 @@
 
 #include "core/checkpoint/safetensors.h"
 
-#include <stdio.h>
-
 #define SEPARATOR "\xff"
 
-gw_status gwi_catalog_add_tensor(gwi_table *catalog, const char *key, const gwi_entry *fields,
-                                 const gw_tensor *whole) {
-    gwi_entry entry = *fields;
+gw_status gwi_catalog_add_tensor(gwi_dict *catalog, const char *key,
+                                 const gwi_catalog_entry *fields, const gw_tensor *whole) {
+    gwi_catalog_entry entry = *fields;
     entry.dtype = whole->dtype;
     entry.dimensions = (uint8_t)whole->dimensions;
     entry.strided = !gwi_tensor_is_contiguous(whole);
@@ -17,10 +15,10 @@ gw_status gwi_catalog_add_tensor(gwi_table *catalog, const char *key, const gwi_
     size_t bytes = gwi_copy(payload, &entry, sizeof entry);
     bytes += gwi_copy(payload + bytes, whole->shape, numbers);
     bytes += gwi_copy(payload + bytes, whole->strides, entry.strided ? numbers : 0);
-    return gwi_table_add(catalog, GWI_TENSOR_ROW, key, payload, bytes);
+    return gwi_dict_add(catalog, GWI_TENSOR_ROW, key, payload, bytes);
 }
 
-gwi_range gwi_entry_range(const gwi_entry *entry) {
+gwi_range gwi_entry_range(const gwi_catalog_entry *entry) {
     gw_tensor whole = {.dtype = entry->dtype, .dimensions = entry->dimensions, .elements = 1};
     for (int i = whole.dimensions - 1; i >= 0; i--) {
         whole.shape[i] = entry->shape[i];
@@ -31,12 +29,12 @@ gwi_range gwi_entry_range(const gwi_entry *entry) {
     return (gwi_range){whole, 0, whole.elements};
 }
 
-bool gwi_entry_same_shape(const gwi_entry *a, const gwi_entry *b) {
+bool gwi_entry_same_shape(const gwi_catalog_entry *a, const gwi_catalog_entry *b) {
     return a->dtype == b->dtype && a->dimensions == b->dimensions &&
            memcmp(a->shape, b->shape, a->dimensions * sizeof(int64_t)) == 0;
 }
 
-bool gwi_entry_same_layout(const gwi_entry *a, const gwi_entry *b) {
+bool gwi_entry_same_layout(const gwi_catalog_entry *a, const gwi_catalog_entry *b) {
     const size_t count = a->dimensions;
     return gwi_entry_same_shape(a, b) && a->strided == b->strided &&
            (!a->strided ||
@@ -44,58 +42,59 @@ bool gwi_entry_same_layout(const gwi_entry *a, const gwi_entry *b) {
 }
 
 gwi_key gwi_member_key(const char *prefix, const char *name) {
-    gwi_key key;
-    snprintf(key.text, sizeof key.text, "%s" SEPARATOR "%s", prefix, name);
-    return key;
+    return gwi_key_format("%s" SEPARATOR "%s", prefix, name);
 }
 
-const gwi_row *gwi_member_optimizer(const gwi_table *catalog, const gwi_row *member,
+const gwi_row *gwi_member_optimizer(const gwi_dict *catalog, const gwi_row *member,
                                     const char **name) {
     const char *key = gwi_row_key(member);
-    const size_t length = strcspn(key, SEPARATOR);
-    gwi_key prefix;
-    prefix.text[gwi_copy(prefix.text, key, length)] = 0;
+    const int length = (int)strcspn(key, SEPARATOR);
     *name = key + length + 1;
-    return gwi_table_find(catalog, GWI_OPTIMIZER_ROW, prefix.text);
+    return gwi_dict_find(catalog, GWI_OPTIMIZER_ROW, gwi_key_format("%.*s", length, key).text);
 }
 
 /* A file may have no gaps, so putting wide types first is what keeps every tensor aligned. */
-gw_status gwi_catalog_each_stored(const gwi_table *catalog,
-                                  gw_status (*visit)(void *user, const gwi_row *tensor),
-                                  void *user) {
-    for (size_t width = sizeof(double); width; width /= 2) {
-        GWI_EACH_ROW (catalog, GWI_TENSOR_ROW, row) {
-            const gwi_entry *entry = gwi_row_entry(row);
+const gwi_row *gwi_catalog_next_stored(const gwi_dict *catalog, const gwi_row *previous) {
+    size_t width = previous ? gwi_dtype_size(gwi_row_entry(previous)->dtype) : sizeof(double);
+    for (uint32_t from = previous ? previous->number + 1 : 0; width; width /= 2, from = 0) {
+        for (const gwi_row *row; (row = gwi_dict_next(catalog, GWI_TENSOR_ROW, from));) {
+            const gwi_catalog_entry *entry = gwi_row_entry(row);
             if (entry->storing != GWI_NOT_STORED && entry->storing != GWI_AS_ALIAS &&
                 gwi_dtype_size(entry->dtype) == width)
-                GWI_TRY(visit(user, row));
+                return row;
+            from = row->number + 1;
         }
     }
-    return GW_OK;
+    return NULL;
 }
 
+/* How much of a file the pieces so far have filled. */
 typedef struct {
-    const gwi_table *catalog;
-    gwi_piece_visitor visit;
-    void *user;
-    struct {
-        size_t bytes, blocks;
-    } * filled; /* so far, in each file */
-    gwi_buffer pieces;
-} walking;
+    size_t bytes, blocks;
+} file_position;
 
-static gw_status place(walking *self, size_t file, gwi_interval range, gw_dtype dtype) {
+static gw_status add_piece(file_position *positions, size_t file, gwi_interval range,
+                           gw_dtype dtype, gwi_buffer *pieces) {
     const size_t bytes = (range.end - range.begin) * gwi_dtype_size(dtype);
-    const gwi_piece piece = {range.begin, range.end, file, self->filled[file].bytes,
-                             GWI_CHECKSUMS_AT + self->filled[file].blocks * GWI_CHECKSUM_DIGITS};
-    self->filled[file].bytes += bytes;
-    self->filled[file].blocks += gwi_divide_up(bytes, GWI_BLOCK_BYTES);
-    return gwi_buffer_add(&self->pieces, &piece, sizeof piece);
+    const gwi_file_piece piece = {range.begin, range.end, file, positions[file].bytes,
+                                  GWI_CHECKSUMS_AT + positions[file].blocks * GWI_CHECKSUM_DIGITS};
+    positions[file].bytes += bytes;
+    positions[file].blocks += gwi_divide_up(bytes, GWI_BLOCK_BYTES);
+    return gwi_buffer_add(pieces, &piece, sizeof piece);
 }
 
-static gw_status place_slices(walking *self, const gwi_row *tensor, size_t elements) {
-    const gwi_entry *entry = gwi_row_entry(tensor);
-    const int32_t *files = (const int32_t *)gwi_table_row(self->catalog, entry->row)->payload;
+static gw_status find_pieces(const gwi_dict *catalog, const gwi_row *tensor,
+                             file_position *positions, gwi_buffer *pieces) {
+    const gwi_catalog_entry *entry = gwi_row_entry(tensor);
+    const size_t elements = gwi_entry_range(entry).end;
+    if (entry->storing == GWI_IN_ONE_FILE)
+        return add_piece(positions, (size_t)entry->file, (gwi_interval){0, elements}, entry->dtype,
+                         pieces);
+    if (entry->storing == GWI_IN_PIECES) {
+        const gwi_row *listed = gwi_dict_find(catalog, GWI_PIECES_ROW, gwi_row_key(tensor));
+        return gwi_buffer_add(pieces, listed->payload, listed->bytes);
+    }
+    const int32_t *files = (const int32_t *)gwi_dict_row(catalog, entry->row)->payload;
     const gwi_shard_spec shards = {elements, entry->granule, entry->ranks, entry->first};
     gwi_interval slice = {0};
     for (int rank = shards.first; slice.end < elements; rank = (rank + 1) % shards.ranks) {
@@ -103,37 +102,23 @@ static gw_status place_slices(walking *self, const gwi_row *tensor, size_t eleme
         if (files[rank] == GWI_NO_FILE)
             return GWI_FAIL(GW_ERROR_CORRUPT, "tensor \"%.200s\": slice %d is in no file",
                             gwi_row_key(tensor), rank);
-        GWI_TRY(place(self, (size_t)files[rank], slice, entry->dtype));
+        GWI_TRY(add_piece(positions, (size_t)files[rank], slice, entry->dtype, pieces));
     }
     return GW_OK;
 }
 
-static gw_status find_pieces(walking *self, const gwi_row *tensor) {
-    const gwi_entry *entry = gwi_row_entry(tensor);
-    const size_t elements = gwi_entry_range(entry).end;
-    self->pieces.size = 0;
-    if (entry->storing == GWI_IN_ONE_FILE)
-        return place(self, (size_t)entry->file, (gwi_interval){0, elements}, entry->dtype);
-    if (entry->storing == GWI_IN_SLICES)
-        return place_slices(self, tensor, elements);
-    const gwi_row *listed = gwi_table_find(self->catalog, GWI_PIECES_ROW, gwi_row_key(tensor));
-    return gwi_buffer_add(&self->pieces, listed->payload, listed->bytes);
-}
-
-static gw_status visit_pieces(void *user, const gwi_row *tensor) {
-    walking *self = user;
-    GWI_TRY(find_pieces(self, tensor));
-    return self->visit(self->user, tensor, (const gwi_piece *)self->pieces.data,
-                       self->pieces.size / sizeof(gwi_piece));
-}
-
-gw_status gwi_catalog_walk(const gwi_table *catalog, size_t file_count, gwi_piece_visitor visit,
+gw_status gwi_catalog_walk(const gwi_dict *catalog, size_t file_count, gwi_piece_visitor visit,
                            void *user) {
-    walking self = {.catalog = catalog, .visit = visit, .user = user};
-    self.filled = gwi_allocate(file_count, sizeof *self.filled, "a checkpoint's files");
-    const gw_status status =
-        self.filled ? gwi_catalog_each_stored(catalog, visit_pieces, &self) : GW_ERROR_MEMORY;
-    gwi_buffer_free(&self.pieces);
-    free(self.filled);
-    return status;
+    GWI_SCOPED_FREE file_position *positions =
+        gwi_allocate(file_count, sizeof *positions, "a checkpoint's files");
+    if (!positions)
+        return GW_ERROR_MEMORY;
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer pieces = {0};
+    for (const gwi_row *tensor = NULL; (tensor = gwi_catalog_next_stored(catalog, tensor));) {
+        pieces.size = 0;
+        GWI_TRY(find_pieces(catalog, tensor, positions, &pieces));
+        GWI_TRY(visit(user, tensor, (const gwi_file_piece *)pieces.data,
+                      pieces.size / sizeof(gwi_file_piece)));
+    }
+    return GW_OK;
 }

@@ -1,22 +1,22 @@
 /*
- * The catalog: a manifest in memory, as a table. A save merges one from all ranks and writes it
- * out, and a load reads it back.
+ * The catalog: a manifest in memory, as a dictionary. A save merges one from all ranks and writes
+ * it out, and a load reads it back.
  */
 #ifndef GWI_CHECKPOINT_CATALOG_H
 #define GWI_CHECKPOINT_CATALOG_H
 
 #include "core/checkpoint/array.h"
-#include "core/checkpoint/table.h"
+#include "core/checkpoint/dict.h"
 #include "core/collective/shard_spec.h"
 
 /* The kinds of row. */
 enum {
-    GWI_TENSOR_ROW,    /* a gwi_entry */
+    GWI_TENSOR_ROW,    /* a gwi_catalog_entry */
     GWI_SHARDS_ROW,    /* for each rank of a sharded optimizer, the int32_t file of its slices */
     GWI_OPTIMIZER_ROW, /* by prefix: JSON text of its loss scale and groups */
     GWI_MEMBER_ROW,    /* by gwi_member_key(): JSON text of its group, steps and kinds of state */
     GWI_VALUE_ROW,     /* the text */
-    GWI_PIECES_ROW,    /* format 1: a tensor's array of gwi_piece */
+    GWI_PIECES_ROW,    /* format 1: a tensor's array of gwi_file_piece */
     GWI_CHECKSUMS_ROW, /* format 1: the digits of those pieces */
     GWI_CATALOG_KINDS
 };
@@ -48,47 +48,45 @@ typedef struct {
     bool may_differ, initial;
 
     int64_t shape[]; /* followed by the strides if `strided`; otherwise it is row-major */
-} gwi_entry;
+} gwi_catalog_entry;
 
-static inline gwi_entry *gwi_row_entry(const gwi_row *row) {
-    return (gwi_entry *)row->payload;
+static inline gwi_catalog_entry *gwi_row_entry(const gwi_row *row) {
+    return (gwi_catalog_entry *)row->payload;
 }
 
 /* Adds an entry of `fields`, with the type, shape and strides of `whole`. */
-gw_status gwi_catalog_add_tensor(gwi_table *catalog, const char *key, const gwi_entry *fields,
-                                 const gw_tensor *whole);
+gw_status gwi_catalog_add_tensor(gwi_dict *catalog, const char *key,
+                                 const gwi_catalog_entry *fields, const gw_tensor *whole);
 /* All of the tensor, in the order in which it is stored. */
-gwi_range gwi_entry_range(const gwi_entry *entry);
-bool gwi_entry_same_shape(const gwi_entry *a, const gwi_entry *b);
+gwi_range gwi_entry_range(const gwi_catalog_entry *entry);
+bool gwi_entry_same_shape(const gwi_catalog_entry *a, const gwi_catalog_entry *b);
 /* The same type, shape and strides. */
-bool gwi_entry_same_layout(const gwi_entry *a, const gwi_entry *b);
+bool gwi_entry_same_layout(const gwi_catalog_entry *a, const gwi_catalog_entry *b);
 
 /* A prefix and a name, apart by a byte that UTF-8 never has. */
 gwi_key gwi_member_key(const char *prefix, const char *name);
 /* The row of a member's optimizer. Also gives the member's name. */
-const gwi_row *gwi_member_optimizer(const gwi_table *catalog, const gwi_row *member,
+const gwi_row *gwi_member_optimizer(const gwi_dict *catalog, const gwi_row *member,
                                     const char **name);
 
-/* Visits the tensors that have bytes of their own, in the order in which the files hold those. */
-gw_status gwi_catalog_each_stored(const gwi_table *catalog,
-                                  gw_status (*visit)(void *user, const gwi_row *tensor),
-                                  void *user);
+/* Steps, from null to null, through the tensors that have bytes of their own, in file order. */
+const gwi_row *gwi_catalog_next_stored(const gwi_dict *catalog, const gwi_row *previous);
 
 /* Elements [begin, end) of a tensor, in a file. */
 typedef struct {
     size_t begin, end, file;
     size_t offset;       /* from the end of the file's header */
     size_t checksums_at; /* in that header or, for GWI_IN_PIECES, in the catalog's rows */
-} gwi_piece;
+} gwi_file_piece;
 
-typedef gw_status (*gwi_piece_visitor)(void *user, const gwi_row *tensor, const gwi_piece *pieces,
-                                       size_t count);
+typedef gw_status (*gwi_piece_visitor)(void *user, const gwi_row *tensor,
+                                       const gwi_file_piece *pieces, size_t count);
 
 /*
- * The same for a manifest that has been read, with each tensor's pieces. Format 2 lists no offsets:
- * pieces lie end to end in that order, and so do their checksums.
+ * Visits those tensors of a manifest that has been read, each with its pieces. Format 2 lists no
+ * offsets: pieces lie end to end in that order, and so do their checksums.
  */
-gw_status gwi_catalog_walk(const gwi_table *catalog, size_t file_count, gwi_piece_visitor visit,
+gw_status gwi_catalog_walk(const gwi_dict *catalog, size_t file_count, gwi_piece_visitor visit,
                            void *user);
 
 #endif

@@ -3,7 +3,6 @@
 #define GWI_CHECKPOINT_CHECKPOINT_H
 
 #include "core/checkpoint/contents.h"
-#include "core/checkpoint/json.h"
 
 extern const gwi_kind gwi_checkpoint_kind;
 
@@ -13,7 +12,7 @@ struct gw_checkpoint {
     gwi_source *sources;
     size_t source_count;
     gwi_block source_memory;
-    gwi_table keys; /* those that the sources had when they were added */
+    gwi_dict keys; /* those that the sources had when they were added */
     /*
      * A load gives every rank the values of all, which go stale on the ranks that never set them.
      * So they are kept apart, and yield to those that any rank has set since.

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,6 +20,10 @@ typedef struct {
     leftover *items;
     size_t count;
 } leftovers;
+
+static void free_leftovers(leftovers *found) {
+    gwi_buffer_free(&found->memory);
+}
 
 static int by_save(const void *left, const void *right) {
     const uint64_t a = ((const leftover *)left)->id.save, b = ((const leftover *)right)->id.save;
@@ -65,8 +68,8 @@ static void empty_file(const gwi_folder *folder, gwi_file_id id) {
                                   O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0)
         return;
-    struct stat facts;
-    if (fstat(descriptor, &facts) == 0 && facts.st_nlink == 1)
+    struct stat info;
+    if (fstat(descriptor, &info) == 0 && info.st_nlink == 1)
         (void)!ftruncate(descriptor, 0);
     close(descriptor);
 }
@@ -83,7 +86,7 @@ static void remove_ended(const gwi_folder *folder, const leftovers *found) {
 }
 
 static bool names_save(const gwi_manifest *manifest, uint64_t save) {
-    const gwi_file_facts *files = (const gwi_file_facts *)manifest->files.data;
+    const gwi_file_info *files = (const gwi_file_info *)manifest->files.data;
     gwi_file_id id;
     for (size_t i = 0; i < manifest->files.size / sizeof *files; i++)
         if (gwi_file_id_of(files[i].name.text, &id) && id.save == save)
@@ -114,11 +117,7 @@ static gw_status reclaim(const gwi_folder *folder, const leftovers *found) {
 }
 
 static gw_status create(const gwi_folder *folder, gwi_draft *draft) {
-    ssize_t got;
-    do
-        got = getrandom(&draft->save, sizeof draft->save, 0);
-    while (got < 0 && errno == EINTR);
-    if (got != sizeof draft->save)
+    if (getentropy(&draft->save, sizeof draft->save) != 0)
         return GWI_FAIL_ERRNO("cannot name a checkpoint's files");
     draft->name = gwi_file_name_of((gwi_file_id){draft->save, GWI_DRAFT});
     GWI_TRY(gwi_file_create(folder, draft->name.text, &draft->file));
@@ -130,20 +129,14 @@ static gw_status create(const gwi_folder *folder, gwi_draft *draft) {
  * The listing comes before the draft, so that two saves cannot cancel each other, and a save that
  * was stopped cannot cancel one that began meanwhile.
  */
-static gw_status begin(const gwi_folder *folder, gwi_draft *draft, leftovers *found) {
-    GWI_TRY(list(folder, found));
-    const gw_status created = create(folder, draft);
-    find_ended(folder, found, true);
-    GWI_TRY(reclaim(folder, found));
-    return created == GW_OK ? GW_OK : create(folder, draft); /* the disk may have room by now */
-}
-
 gw_status gwi_draft_begin(const gwi_folder *folder, int ranks, gwi_draft *draft) {
     draft->ranks = ranks;
-    leftovers found = {0};
-    const gw_status status = begin(folder, draft, &found);
-    gwi_buffer_free(&found.memory);
-    return status;
+    GWI_SCOPED(free_leftovers) leftovers found = {0};
+    GWI_TRY(list(folder, &found));
+    const gw_status created = create(folder, draft);
+    find_ended(folder, &found, true);
+    GWI_TRY(reclaim(folder, &found));
+    return created == GW_OK ? GW_OK : create(folder, draft); /* the disk may have room by now */
 }
 
 static gw_status report_cancelled(const gwi_draft *draft) {
@@ -180,27 +173,21 @@ static gw_status rename_draft(gwi_draft *draft, const gwi_buffer *manifest) {
     return status;
 }
 
-static gw_status commit(gwi_draft *draft, const gwi_buffer *manifest, leftovers *found) {
+gw_status gwi_draft_commit(gwi_draft *draft, const gwi_buffer *manifest) {
+    GWI_SCOPED(free_leftovers) leftovers found = {0};
     const gwi_folder *folder = draft->folder;
     GWI_TRY(gwi_file_finish(&draft->file,
                             gwi_file_write(&draft->file, manifest->data, manifest->size)));
     /* The names of the data files must reach the disk before a manifest that lists them. */
     GWI_TRY(gwi_folder_sync(folder));
     /* What has ended before the rename cannot be the checkpoint after it. */
-    GWI_TRY(list(folder, found));
-    find_ended(folder, found, false);
+    GWI_TRY(list(folder, &found));
+    find_ended(folder, &found, false);
     GWI_TRY(gwi_draft_check(draft));
     GWI_TRY(rename_draft(draft, manifest));
     GWI_TRY(gwi_folder_sync(folder));
-    remove_ended(folder, found);
+    remove_ended(folder, &found);
     return GW_OK;
-}
-
-gw_status gwi_draft_commit(gwi_draft *draft, const gwi_buffer *manifest) {
-    leftovers found = {0};
-    const gw_status status = commit(draft, manifest, &found);
-    gwi_buffer_free(&found.memory);
-    return status;
 }
 
 void gwi_draft_end(gwi_draft *draft) {

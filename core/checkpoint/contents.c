@@ -1,9 +1,6 @@
 #include "core/checkpoint/contents.h"
 
-#include "core/checkpoint/json.h"
 #include "core/checkpoint/safetensors.h"
-
-#include <stdio.h>
 
 /* The payload of a row. It is a twentieth of the gwi_array that it stands for. */
 typedef struct {
@@ -13,17 +10,17 @@ typedef struct {
     size_t checksums_at;
 } listing;
 
-static gw_status add(gwi_table *keys, const char *prefix, const char *name, const char *state,
+static gw_status add(gwi_dict *keys, const char *prefix, const char *name, const char *state,
                      listing listed) {
     const gwi_key key = gwi_array_key(prefix, name, state);
     if (strcmp(key.text, GWI_SAFETENSORS_METADATA) == 0)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "safetensors reserves the key \"%.200s\"", key.text);
-    if (gwi_table_find(keys, 0, key.text))
+    if (gwi_dict_find(keys, 0, key.text))
         return GWI_FAIL(GW_ERROR_ARGUMENT, "the checkpoint already has a key \"%.200s\"", key.text);
-    return gwi_table_add(keys, 0, key.text, &listed, sizeof listed);
+    return gwi_dict_add(keys, 0, key.text, &listed, sizeof listed);
 }
 
-static gw_status list_tensor(const gwi_source *source, listing listed, gwi_table *keys) {
+static gw_status list_tensor(const gwi_source *source, listing listed, gwi_dict *keys) {
     const gw_tensor *tensor = (const gw_tensor *)source->handle;
     if (tensor->layout != GW_DENSE || !gwi_tensor_is_compact(tensor))
         return GWI_FAIL(GW_ERROR_UNSUPPORTED,
@@ -35,13 +32,11 @@ static gw_status list_tensor(const gwi_source *source, listing listed, gwi_table
 /* Ranks may give a local parameter one name, though they hold no copies of it. */
 static gwi_key saved_name(const gw_parameters *list, int32_t index) {
     const gwi_parameter *parameter = &list->items[index];
-    char suffix[16] = "";
-    if (parameter->local)
-        snprintf(suffix, sizeof suffix, "@rank%d", list->group->rank);
-    return gwi_array_key(parameter->name, suffix, "");
+    return parameter->local ? gwi_key_format("%s@rank%d", parameter->name, list->group->rank)
+                            : gwi_key_format("%s", parameter->name);
 }
 
-static gw_status list_weights(const gwi_source *source, listing listed, gwi_table *keys) {
+static gw_status list_weights(const gwi_source *source, listing listed, gwi_dict *keys) {
     const gw_parameters *list = (const gw_parameters *)source->handle;
     for (; listed.index < list->count; listed.index++) {
         const gwi_key name = saved_name(list, listed.index);
@@ -56,20 +51,20 @@ gwi_key gwi_source_member(const gwi_source *source, int32_t index) {
     const bool member = gwi_optimizer_group_of(optimizer, index) >= 0;
     if (member && !source->names)
         return saved_name(optimizer->list, index);
-    const bool named = member && index < source->name_count && source->names[index];
-    return gwi_array_key("", named ? source->names[index] : "", "");
+    const char *name = json_string_value(json_array_get(source->names, (size_t)index));
+    return gwi_key_format("%s", member && name ? name : "");
 }
 
-static gw_status list_state(const gwi_source *source, listing listed, gwi_table *keys) {
+static gw_status list_state(const gwi_source *source, listing listed, gwi_dict *keys) {
     const gw_optimizer *optimizer = gwi_source_optimizer(source);
+    const int name_count = (int)json_array_size(source->names);
     for (; listed.index < optimizer->list->committed; listed.index++) {
-        if (source->names && listed.index >= source->name_count &&
+        if (source->names && listed.index >= name_count &&
             gwi_optimizer_group_of(optimizer, listed.index) >= 0)
             return GWI_FAIL(GW_ERROR_ARGUMENT,
                             "the optimizer's parameter \"%.200s\" is number %d of its list, but "
                             "names has %d entries",
-                            optimizer->list->items[listed.index].name, listed.index,
-                            source->name_count);
+                            optimizer->list->items[listed.index].name, listed.index, name_count);
         const gwi_key name = gwi_source_member(source, listed.index);
         if (!*name.text)
             continue;
@@ -82,7 +77,7 @@ static gw_status list_state(const gwi_source *source, listing listed, gwi_table 
     return GW_OK;
 }
 
-gw_status gwi_source_list(const gwi_source *source, size_t number, gwi_table *keys) {
+gw_status gwi_source_list(const gwi_source *source, size_t number, gwi_dict *keys) {
     const listing first = {.source = (uint32_t)number};
     if (source->handle->kind == &gwi_tensor_kind)
         return list_tensor(source, first, keys);
@@ -98,13 +93,13 @@ gw_status gwi_contents_list(const gwi_source *sources, size_t count, gwi_content
 }
 
 void gwi_contents_free(gwi_contents *contents) {
-    gwi_table_free(&contents->keys);
+    gwi_dict_free(&contents->keys);
     gwi_buffer_free(&contents->block);
     gwi_buffer_free(&contents->checksums);
 }
 
 static listing *listing_of(const gwi_contents *contents, uint32_t number) {
-    return (listing *)gwi_table_row(&contents->keys, number)->payload;
+    return (listing *)gwi_dict_row(&contents->keys, number)->payload;
 }
 
 gwi_origin gwi_contents_origin(const gwi_contents *contents, uint32_t number) {
@@ -141,7 +136,7 @@ gwi_array gwi_contents_array(const gwi_contents *contents, uint32_t number) {
     const gw_tensor *tensor = origin.parameter
                                   ? origin.parameter->tensor
                                   : (const gw_tensor *)contents->sources[origin.source].handle;
-    gwi_array array = {.key = gwi_row_key(gwi_table_row(&contents->keys, number)),
+    gwi_array array = {.key = gwi_row_key(gwi_dict_row(&contents->keys, number)),
                        .range = all_of(tensor),
                        .data = origin.parameter ? origin.parameter->weights : tensor->data,
                        .device = tensor->device};

@@ -3,7 +3,8 @@
 #define GWI_CHECKPOINT_CONTENTS_H
 
 #include "core/checkpoint/array.h"
-#include "core/checkpoint/table.h"
+#include "core/checkpoint/dict.h"
+#include "core/checkpoint/json.h"
 #include "core/optimizer/slices.h"
 
 /* A parameter's name, and the "@rank" and number that follow if it is local. */
@@ -13,8 +14,7 @@ enum { GWI_LONGEST_SAVED_NAME = GW_MAX_NAME + sizeof "@rank4095" - 1 };
 typedef struct {
     char *prefix;       /* for a tensor, its key */
     gwi_object *handle; /* a parameter list, an optimizer or a tensor */
-    char **names;       /* by index in an optimizer's list, or null for the list's own */
-    int32_t name_count;
+    json_t *names;      /* strings by index in an optimizer's list, empty if left out; or null */
 } gwi_source;
 
 /* Null if it is something else. */
@@ -25,12 +25,12 @@ static inline gw_optimizer *gwi_source_optimizer(const gwi_source *source) {
 /* The name under which an optimizer saves a parameter of its list, empty if it does not. */
 gwi_key gwi_source_member(const gwi_source *source, int32_t index);
 /* Adds a row to `keys` for each array of source `number`. Refuses a key that is there already. */
-gw_status gwi_source_list(const gwi_source *source, size_t number, gwi_table *keys);
+gw_status gwi_source_list(const gwi_source *source, size_t number, gwi_dict *keys);
 
 /* Start from zeros, and free it even on failure. An array is known by the number of its row. */
 typedef struct {
     const gwi_source *sources;
-    gwi_table keys;
+    gwi_dict keys;
     gwi_buffer block; /* scratch */
     gwi_buffer checksums;
 } gwi_contents;

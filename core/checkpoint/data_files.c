@@ -4,13 +4,13 @@
 #include <sys/resource.h>
 
 typedef struct gwi_data_file {
-    gwi_file_facts facts;
+    gwi_file_info info;
     gwi_file file;
     bool held;     /* open until the end */
     bool verified; /* its size and header */
 } data_file;
 
-gw_status gwi_data_files_open(const gwi_folder *folder, const gwi_file_facts *facts, size_t count,
+gw_status gwi_data_files_open(const gwi_folder *folder, const gwi_file_info *info, size_t count,
                               gwi_data_files *files, bool *found) {
     data_file *items = gwi_allocate(count, sizeof *items, "a checkpoint's files");
     if (!items)
@@ -22,11 +22,11 @@ gw_status gwi_data_files_open(const gwi_folder *folder, const gwi_file_facts *fa
     *found = count > 0;
     for (size_t i = 0; i < count; i++) {
         data_file *data = &items[i];
-        data->facts = facts[i];
+        data->info = info[i];
         if (!room)
             continue;
         data->held =
-            gwi_file_open(folder, data->facts.name.text, GW_ERROR_CORRUPT, &data->file) == GW_OK;
+            gwi_file_open(folder, data->info.name.text, GW_ERROR_CORRUPT, &data->file) == GW_OK;
         *found &= data->held;
         /* A new descriptor is the lowest that is free, so it tells how many are in use. */
         room = !data->held || (rlim_t)data->file.descriptor < limit.rlim_cur / 4 * 3;
@@ -47,11 +47,11 @@ typedef struct {
     const char *key;
 } loss;
 
-static gw_status note_loss(void *user, const gwi_row *tensor, const gwi_piece *pieces,
+static gw_status note_loss(void *user, const gwi_row *tensor, const gwi_file_piece *pieces,
                            size_t count) {
     loss *self = user;
     const size_t size = gwi_dtype_size(gwi_row_entry(tensor)->dtype);
-    for (const gwi_piece *piece = pieces; piece < pieces + count; piece++)
+    for (const gwi_file_piece *piece = pieces; piece < pieces + count; piece++)
         if (piece->file == self->file && piece->offset < self->lowest &&
             piece->offset + (piece->end - piece->begin) * size > self->bytes_left) {
             self->key = gwi_row_key(tensor);
@@ -60,39 +60,38 @@ static gw_status note_loss(void *user, const gwi_row *tensor, const gwi_piece *p
     return GW_OK;
 }
 
-static gw_status check_size(const gwi_data_files *files, const gwi_table *catalog, size_t index) {
+static gw_status check_size(const gwi_data_files *files, const gwi_dict *catalog, size_t index) {
     const gwi_file *file = &files->items[index].file;
-    const gwi_file_facts *facts = &files->items[index].facts;
-    if (file->bytes == facts->bytes)
+    const gwi_file_info *info = &files->items[index].info;
+    if (file->bytes == info->bytes)
         return GW_OK;
-    if (file->bytes > facts->bytes)
+    if (file->bytes > info->bytes)
         return GWI_FAIL(GW_ERROR_CORRUPT, GWI_PATH " has grown from %" PRIu64 " to %zu bytes",
-                        GWI_PATH_OF(file), facts->bytes, file->bytes);
-    loss lost = {index, file->bytes - GWI_MIN(file->bytes, facts->header_bytes), SIZE_MAX, ""};
+                        GWI_PATH_OF(file), info->bytes, file->bytes);
+    loss lost = {index, file->bytes - GWI_MIN(file->bytes, info->header_bytes), SIZE_MAX, ""};
     GWI_TRY(gwi_catalog_walk(catalog, files->count, note_loss, &lost));
     return GWI_FAIL(GW_ERROR_CORRUPT,
                     GWI_PATH " is truncated to %zu of %" PRIu64 " bytes, from tensor \"%.200s\" on",
-                    GWI_PATH_OF(file), file->bytes, facts->bytes, lost.key);
+                    GWI_PATH_OF(file), file->bytes, info->bytes, lost.key);
 }
 
 /* The manifest implies where everything lies, so the header is verified but never parsed. */
 static gw_status check_header(const data_file *data) {
-    char *header = gwi_allocate(data->facts.header_bytes, 1, "a safetensors header");
+    const size_t bytes = data->info.header_bytes;
+    GWI_SCOPED_FREE char *header = gwi_allocate(bytes, 1, "a safetensors header");
     if (!header)
         return GW_ERROR_MEMORY;
-    gw_status status = gwi_file_read(&data->file, 0, header, data->facts.header_bytes);
-    if (status == GW_OK && strcmp(gwi_checksum_of(header, data->facts.header_bytes).digits,
-                                  data->facts.header_checksum.digits) != 0)
-        status = GWI_FAIL(GW_ERROR_CORRUPT,
-                          GWI_PATH " was altered: the checksum of its header does not match",
-                          GWI_PATH_OF(&data->file));
-    free(header);
-    return status;
+    GWI_TRY(gwi_file_read(&data->file, 0, header, bytes));
+    if (strcmp(gwi_checksum_of(header, bytes).digits, data->info.header_checksum.digits) == 0)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_CORRUPT,
+                    GWI_PATH " was altered: the checksum of its header does not match",
+                    GWI_PATH_OF(&data->file));
 }
 
-static gw_status read_block(const data_file *data, const gwi_stored *stored, const gwi_piece *piece,
-                            size_t index, size_t bytes, char *buffer) {
-    const size_t offset = data->facts.header_bytes + piece->offset + index * GWI_BLOCK_BYTES,
+static gw_status read_block(const data_file *data, const gwi_stored *stored,
+                            const gwi_file_piece *piece, size_t index, size_t bytes, char *buffer) {
+    const size_t offset = data->info.header_bytes + piece->offset + index * GWI_BLOCK_BYTES,
                  checksum_at = piece->checksums_at + index * GWI_CHECKSUM_DIGITS;
     char wanted[GWI_CHECKSUM_DIGITS];
     if (stored->entry->storing == GWI_IN_PIECES)
@@ -108,11 +107,11 @@ static gw_status read_block(const data_file *data, const gwi_stored *stored, con
 }
 
 static gw_status read_piece(const gwi_data_files *files, const gwi_stored *stored,
-                            const gwi_piece *piece, const gwi_array *array, char *buffer,
+                            const gwi_file_piece *piece, const gwi_array *array, char *buffer,
                             bool apply) {
     data_file *data = &files->items[piece->file];
     if (!data->held)
-        GWI_TRY(gwi_file_open(files->folder, data->facts.name.text, GW_ERROR_CORRUPT, &data->file));
+        GWI_TRY(gwi_file_open(files->folder, data->info.name.text, GW_ERROR_CORRUPT, &data->file));
     if (!data->verified) {
         GWI_TRY(check_size(files, stored->catalog, piece->file));
         GWI_TRY(check_header(data));

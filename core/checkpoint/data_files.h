@@ -17,15 +17,15 @@ typedef struct {
  * outlives its name. The rest are opened for each use. `found` says that one opened and none
  * failed.
  */
-gw_status gwi_data_files_open(const gwi_folder *folder, const gwi_file_facts *facts, size_t count,
+gw_status gwi_data_files_open(const gwi_folder *folder, const gwi_file_info *info, size_t count,
                               gwi_data_files *files, bool *found);
 void gwi_data_files_close(gwi_data_files *files);
 
 /* The stored pieces that one array needs. */
 typedef struct {
-    const gwi_table *catalog;
-    const gwi_entry *entry; /* no alias */
-    const gwi_piece *pieces;
+    const gwi_dict *catalog;
+    const gwi_catalog_entry *entry; /* no alias */
+    const gwi_file_piece *pieces;
     size_t count;
 } gwi_stored;
 

@@ -69,13 +69,11 @@ gwi_file_name gwi_file_name_of(gwi_file_id id) {
 
 /* A name is ours only if writing its numbers back gives the very same name. */
 bool gwi_file_id_of(const char *name, gwi_file_id *id) {
-    static const char start[] = "gradwire-";
-    if (strncmp(name, start, sizeof start - 1) != 0)
-        return false;
-    char *rest;
-    id->save = strtoull(name + sizeof start - 1, &rest, 16);
-    id->rank = *rest == '-' ? (int32_t)(strtoul(rest + 1, NULL, 10) % GW_MAX_RANKS) : GWI_DRAFT;
-    return strcmp(name, gwi_file_name_of(*id).text) == 0;
+    unsigned rank = 0;
+    /* NOLINTNEXTLINE(cert-err34-c): a number that overflows gives another name. */
+    const int numbers = sscanf(name, "gradwire-%16" SCNx64 "-%4u", &id->save, &rank);
+    id->rank = numbers == 2 ? (int32_t)(rank % GW_MAX_RANKS) : GWI_DRAFT;
+    return numbers >= 1 && strcmp(name, gwi_file_name_of(*id).text) == 0;
 }
 
 gw_status gwi_folder_each(const gwi_folder *folder, gw_status (*visit)(void *user, gwi_file_id id),
@@ -99,9 +97,9 @@ gw_status gwi_folder_each(const gwi_folder *folder, gw_status (*visit)(void *use
 }
 
 bool gwi_file_is_missing(const gwi_folder *folder, gwi_file_id id) {
-    struct stat facts;
+    struct stat info;
     const gwi_file_name name = gwi_file_name_of(id);
-    return fstatat(folder->descriptor, name.text, &facts, AT_SYMLINK_NOFOLLOW) != 0 &&
+    return fstatat(folder->descriptor, name.text, &info, AT_SYMLINK_NOFOLLOW) != 0 &&
            errno == ENOENT;
 }
 
@@ -142,14 +140,14 @@ gw_status gwi_file_open(const gwi_folder *folder, const char *name, gw_status if
     const int descriptor = openat(folder->descriptor, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0 && errno == ENOENT)
         return GWI_FAIL(if_missing, GWI_PATH " is missing", folder->path, name);
-    struct stat facts;
+    struct stat info;
     gw_status status = GW_OK;
-    if (descriptor < 0 || fstat(descriptor, &facts) != 0)
+    if (descriptor < 0 || fstat(descriptor, &info) != 0)
         status = GWI_FAIL_ERRNO("cannot open " GWI_PATH, folder->path, name);
-    else if (!S_ISREG(facts.st_mode))
+    else if (!S_ISREG(info.st_mode))
         status = GWI_FAIL(GW_ERROR_CORRUPT, GWI_PATH " is not a regular file", folder->path, name);
     else
-        *file = (gwi_file){folder, name, descriptor, (size_t)facts.st_size};
+        *file = (gwi_file){folder, name, descriptor, (size_t)info.st_size};
     if (status != GW_OK && descriptor >= 0)
         close(descriptor);
     return status;

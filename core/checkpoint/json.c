@@ -1,10 +1,15 @@
 #include "core/checkpoint/json.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 static gw_status out_of_memory(void) {
     return GWI_FAIL(GW_ERROR_MEMORY, "out of memory for the description of a checkpoint");
+}
+
+/* `error` started as zeros: Jansson leaves it unset after most failed allocations. */
+static bool lacked_memory(const json_error_t *error) {
+    const enum json_error_code code = json_error_code(error);
+    return code == json_error_out_of_memory || code == json_error_unknown;
 }
 
 gw_status gwi_json_made(const json_t *value) {
@@ -16,14 +21,12 @@ gw_status gwi_json_put(json_t *object, const char *key, json_t *value) {
 }
 
 gw_status gwi_json_require_utf8(const char *text, const char *what) {
-    json_error_t error;
-    json_t *string = json_pack_ex(&error, 0, "s", text);
-    if (!string)
-        return error.text[0] && json_error_code(&error) == json_error_invalid_utf8
-                   ? GWI_FAIL(GW_ERROR_ARGUMENT, "%s is not valid UTF-8", what)
-                   : out_of_memory();
-    json_decref(string);
-    return GW_OK;
+    json_error_t error = {0};
+    json_auto_t *string = json_pack_ex(&error, 0, "s", text);
+    if (string)
+        return GW_OK;
+    return lacked_memory(&error) ? out_of_memory()
+                                 : GWI_FAIL(GW_ERROR_ARGUMENT, "%s is not valid UTF-8", what);
 }
 
 static int append(const char *data, size_t bytes, void *text) {
@@ -66,11 +69,14 @@ gw_status gwi_json_check_size(const gwi_buffer *text, const char *what) {
 
 typedef struct {
     size_t bytes, depth, items;
-} extent;
+} value_size;
 
-/* Measures the value that `text` starts with, which ends at a delimiter outside it. */
-static extent measure(gwi_bytes text) {
-    extent found = {0};
+/*
+ * Measures the value that `text` starts with, which ends at a delimiter outside it. Jansson cannot
+ * skip a value without building it, nor limit the depth and the items of what it builds.
+ */
+static value_size measure(gwi_bytes text) {
+    value_size found = {0};
     size_t depth = 0;
     for (bool quoted = false; found.bytes < text.size; found.bytes++) {
         const char c = text.data[found.bytes];
@@ -92,13 +98,6 @@ static extent measure(gwi_bytes text) {
     return found;
 }
 
-/* Jansson recurses 2048 levels deep, which a small stack cannot afford. */
-static gw_status check_depth(size_t depth) {
-    return depth <= GWI_JSON_MOST_DEPTH
-               ? GW_OK
-               : GWI_FAIL(GW_ERROR_CORRUPT, "it is nested more than %d deep", GWI_JSON_MOST_DEPTH);
-}
-
 static bool is_space(char c) {
     return c == ' ' || c == '\n' || c == '\r' || c == '\t';
 }
@@ -113,8 +112,9 @@ static gwi_bytes trim(gwi_bytes text) {
 
 /* Takes a value and then `delimiter` from the start of `text`. The last value has no comma. */
 static gw_status take(gwi_bytes *text, char delimiter, gwi_bytes *value) {
-    const extent found = measure(*text);
-    GWI_TRY(check_depth(found.depth + 1));
+    const value_size found = measure(*text);
+    if (found.depth >= GWI_JSON_MOST_DEPTH)
+        return GWI_FAIL(GW_ERROR_CORRUPT, "it is nested more than %d deep", GWI_JSON_MOST_DEPTH);
     *value = trim((gwi_bytes){text->data, found.bytes});
     const bool last = found.bytes == text->size;
     if (!value->size || (last ? delimiter != ',' : text->data[found.bytes] != delimiter) ||
@@ -125,47 +125,31 @@ static gw_status take(gwi_bytes *text, char delimiter, gwi_bytes *value) {
     return GW_OK;
 }
 
-gw_status gwi_json_each(gwi_bytes text, char opener, gwi_json_visitor visit, void *user) {
-    const bool keyed = opener == '{';
+gwi_json_cursor gwi_json_iterate(gwi_bytes text, char opener) {
+    gwi_json_cursor cursor = {.keyed = opener == '{'};
     text = trim(text);
-    if (text.size < 2 || *text.data != opener || text.data[text.size - 1] != (keyed ? '}' : ']'))
-        return GWI_FAIL(GW_ERROR_CORRUPT, "it is damaged: an %s is missing",
-                        keyed ? "object" : "array");
-    for (text = trim((gwi_bytes){text.data + 1, text.size - 2}); text.size;) {
-        gwi_bytes key = {0}, value;
-        if (keyed)
-            GWI_TRY(take(&text, ':', &key));
-        GWI_TRY(take(&text, ',', &value));
-        GWI_TRY(visit(user, key, value));
-    }
-    return GW_OK;
+    if (text.size >= 2 && *text.data == opener &&
+        text.data[text.size - 1] == (cursor.keyed ? '}' : ']'))
+        cursor.rest = trim((gwi_bytes){text.data + 1, text.size - 2});
+    else
+        cursor.status = GWI_FAIL(GW_ERROR_CORRUPT, "it is damaged: an %s is missing",
+                                 cursor.keyed ? "object" : "array");
+    return cursor;
 }
 
-typedef struct {
-    const char *const *names;
-    gwi_bytes *fields;
-    gwi_buffer *rest;
-} splitting;
+bool gwi_json_next(gwi_json_cursor *cursor) {
+    if (!cursor->rest.size)
+        return false;
+    if (cursor->keyed)
+        cursor->status = take(&cursor->rest, ':', &cursor->key);
+    if (cursor->status == GW_OK)
+        cursor->status = take(&cursor->rest, ',', &cursor->value);
+    return cursor->status == GW_OK;
+}
 
 static bool is_quoted(gwi_bytes key, const char *name) {
     return key.size == strlen(name) + 2 && *key.data == '"' && key.data[key.size - 1] == '"' &&
            memcmp(key.data + 1, name, key.size - 2) == 0;
-}
-
-static gw_status sort_field(void *user, gwi_bytes key, gwi_bytes value) {
-    const splitting *self = user;
-    for (int i = 0; self->names[i]; i++) {
-        if (!is_quoted(key, self->names[i]))
-            continue;
-        if (self->fields[i].size)
-            return GWI_FAIL(GW_ERROR_CORRUPT, "it has a duplicate \"%s\"", self->names[i]);
-        self->fields[i] = value;
-        return GW_OK;
-    }
-    gwi_json_write_comma(self->rest);
-    gwi_buffer_add(self->rest, key.data, key.size);
-    gwi_buffer_text(self->rest, ":");
-    return gwi_buffer_add(self->rest, value.data, value.size);
 }
 
 gw_status gwi_json_split(gwi_bytes text, const char *const *names, gwi_bytes *fields,
@@ -174,38 +158,46 @@ gw_status gwi_json_split(gwi_bytes text, const char *const *names, gwi_bytes *fi
         fields[i] = (gwi_bytes){0};
     rest->size = 0;
     GWI_TRY(gwi_buffer_text(rest, "{"));
-    GWI_TRY(gwi_json_each(text, '{', sort_field, &(splitting){names, fields, rest}));
+    gwi_json_cursor at = gwi_json_iterate(text, '{');
+    while (gwi_json_next(&at)) {
+        int i = 0;
+        while (names[i] && !is_quoted(at.key, names[i]))
+            i++;
+        if (names[i] && fields[i].size)
+            return GWI_FAIL(GW_ERROR_CORRUPT, "it has a duplicate \"%s\"", names[i]);
+        if (names[i]) {
+            fields[i] = at.value;
+            continue;
+        }
+        gwi_json_write_comma(rest);
+        gwi_buffer_add(rest, at.key.data, at.key.size);
+        gwi_buffer_text(rest, ":");
+        GWI_TRY(gwi_buffer_add(rest, at.value.data, at.value.size));
+    }
+    GWI_TRY(at.status);
     return gwi_buffer_text(rest, "}");
 }
 
 gw_status gwi_json_parse(gwi_bytes text, json_t **value) {
-    const extent found = measure(text);
-    GWI_TRY(check_depth(found.depth));
-    if (found.items > GWI_JSON_MOST_ITEMS)
-        return GWI_FAIL(GW_ERROR_CORRUPT, "an entry has %zu items, and the limit is %d",
-                        found.items, GWI_JSON_MOST_ITEMS);
-    json_error_t error;
-    errno = 0;
-    json_t *parsed =
-        json_loadb(text.data, text.size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &error);
-    /* Jansson reports most failed allocations as bad syntax, or not at all. */
-    if (!parsed && (errno == ENOMEM || !error.text[0]))
-        return out_of_memory();
-    if (!parsed)
-        return GWI_FAIL(GW_ERROR_CORRUPT, "it is damaged: %s", error.text);
-    *value = parsed;
-    return GW_OK;
+    const size_t items = measure(text).items;
+    if (items > GWI_JSON_MOST_ITEMS)
+        return GWI_FAIL(GW_ERROR_CORRUPT, "an entry has %zu items, and the limit is %d", items,
+                        GWI_JSON_MOST_ITEMS);
+    json_error_t error = {0};
+    *value = json_loadb(text.data, text.size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &error);
+    if (*value)
+        return GW_OK;
+    return lacked_memory(&error) ? out_of_memory()
+                                 : GWI_FAIL(GW_ERROR_CORRUPT, "it is damaged: %s", error.text);
 }
 
 gw_status gwi_json_read(const json_t *value, const char *format, ...) {
-    json_error_t error;
+    json_error_t error = {0};
     va_list targets;
     va_start(targets, format);
     const int failed = json_vunpack_ex((json_t *)value, &error, 0, format, targets);
     va_end(targets);
     if (!failed)
         return GW_OK;
-    return json_error_code(&error) == json_error_out_of_memory
-               ? out_of_memory()
-               : GWI_FAIL(GW_ERROR_CORRUPT, "%s", error.text);
+    return lacked_memory(&error) ? out_of_memory() : GWI_FAIL(GW_ERROR_CORRUPT, "%s", error.text);
 }

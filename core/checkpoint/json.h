@@ -11,7 +11,7 @@
 
 enum {
     GWI_JSON_MOST_BYTES = 100000000, /* also the largest header that safetensors reads */
-    GWI_JSON_MOST_DEPTH = 16,
+    GWI_JSON_MOST_DEPTH = 16,    /* Jansson would recurse 2048 deep, too much for a small stack */
     GWI_JSON_MOST_ITEMS = 100000 /* in what is parsed at once */
 };
 
@@ -36,17 +36,24 @@ gw_status gwi_json_check_size(const gwi_buffer *text, const char *what);
 
 /* ---- Reading. Each fails with GW_ERROR_CORRUPT and a message for the caller to place. ---- */
 
-/* Both are JSON texts. An array's entries have an empty `key`. */
-typedef gw_status (*gwi_json_visitor)(void *user, gwi_bytes key, gwi_bytes value);
+/* Steps through an object or an array without parsing its entries, and allocates nothing. */
+typedef struct {
+    gwi_bytes key, value; /* JSON texts of the current entry; an array has no keys */
+    gw_status status;     /* to be checked once gwi_json_next() has returned false */
+    gwi_bytes rest;
+    bool keyed;
+} gwi_json_cursor;
 
-/* Visits the entries of an object or an array, as `opener` is '{' or '['. Allocates nothing. */
-gw_status gwi_json_each(gwi_bytes text, char opener, gwi_json_visitor visit, void *user);
+/* `opener` is '{' or '['. */
+gwi_json_cursor gwi_json_iterate(gwi_bytes text, char opener);
+bool gwi_json_next(gwi_json_cursor *cursor);
 /*
  * Takes the fields that may be large out of an object. Each of `names`, which ends in null, gets
  * its text in `fields`, which is empty if it is absent. `rest` becomes an object of the others.
  */
 gw_status gwi_json_split(gwi_bytes text, const char *const *names, gwi_bytes *fields,
                          gwi_buffer *rest);
+/* For text that came from a cursor, which has checked its depth. */
 gw_status gwi_json_parse(gwi_bytes text, json_t **value);
 /* json_unpack(). */
 gw_status gwi_json_read(const json_t *value, const char *format, ...);

@@ -30,7 +30,7 @@ static gw_status blame_optimizer(const loading *self, const char *prefix, gw_sta
 
 static gw_status read_records(loading *self) {
     const gw_checkpoint *checkpoint = self->checkpoint;
-    const gwi_table *catalog = &self->reader->catalog;
+    const gwi_dict *catalog = &self->reader->catalog;
     self->records = gwi_allocate(checkpoint->source_count, sizeof *self->records, "a checkpoint");
     if (!self->records)
         return GW_ERROR_MEMORY;
@@ -64,8 +64,8 @@ static gw_status match(loading *self) {
 
 /* An optimizer's ranks may each have members of their own, but together they must have all. */
 static gw_status require_all_members(const loading *self) {
-    const gwi_table *catalog = &self->reader->catalog;
-    if (!gwi_table_next(catalog, GWI_MEMBER_ROW, 0))
+    const gwi_dict *catalog = &self->reader->catalog;
+    if (!gwi_dict_next(catalog, GWI_MEMBER_ROW, 0))
         return GW_OK;
     GWI_TRY(gwi_all_reduce(self->checkpoint->group, self->claimed, GW_MAX, GW_STREAM_NONE, NULL));
     const char *claimed = self->claimed->data, *name;

@@ -13,40 +13,26 @@ gw_status gwi_manifest_blame(const gwi_manifest *manifest, gw_status status) {
 }
 
 static gw_status read_text(const gwi_folder *folder, gwi_buffer *text) {
-    gwi_file file;
+    GWI_SCOPED(gwi_file_close) gwi_file file = {0};
     GWI_TRY(gwi_file_open(folder, GWI_MANIFEST_NAME, GW_ERROR_SYSTEM, &file));
-    gw_status status =
-        file.bytes > GWI_JSON_MOST_BYTES
-            ? GWI_FAIL(GW_ERROR_CORRUPT, GWI_PATH " has %zu bytes, and the limit is %d",
-                       GWI_PATH_OF(&file), file.bytes, GWI_JSON_MOST_BYTES)
-            : gwi_buffer_resize(text, file.bytes);
-    if (status == GW_OK)
-        status = gwi_file_read(&file, 0, text->data, text->size);
-    gwi_file_close(&file);
-    return status;
+    if (file.bytes > GWI_JSON_MOST_BYTES)
+        return GWI_FAIL(GW_ERROR_CORRUPT, GWI_PATH " has %zu bytes, and the limit is %d",
+                        GWI_PATH_OF(&file), file.bytes, GWI_JSON_MOST_BYTES);
+    GWI_TRY(gwi_buffer_resize(text, file.bytes));
+    return gwi_file_read(&file, 0, text->data, text->size);
 }
 
-static gw_status read_version(const json_t *fields, json_int_t *version) {
+/* Finds the sections without parsing them, and reads the version. */
+static gw_status outline(gwi_manifest *manifest, json_int_t *version) {
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer rest = {0};
+    json_auto_t *fields = NULL;
     const char *format;
+    GWI_TRY(gwi_json_split(gwi_buffer_bytes(&manifest->text), SECTIONS, manifest->sections, &rest));
+    GWI_TRY(gwi_json_parse(gwi_buffer_bytes(&rest), &fields));
     GWI_TRY(gwi_json_read(fields, "{ss sI}", "format", &format, "version", version));
     return strcmp(format, GWI_FORMAT_NAME) == 0 && *version >= 1
                ? GW_OK
                : GWI_FAIL(GW_ERROR_CORRUPT, "it is not the manifest of a Gradwire checkpoint");
-}
-
-/* Finds the sections without parsing them. */
-static gw_status outline(gwi_manifest *manifest, json_int_t *version) {
-    gwi_buffer rest = {0};
-    json_t *fields = NULL;
-    gw_status status =
-        gwi_json_split(gwi_buffer_bytes(&manifest->text), SECTIONS, manifest->sections, &rest);
-    if (status == GW_OK)
-        status = gwi_json_parse(gwi_buffer_bytes(&rest), &fields);
-    if (status == GW_OK)
-        status = read_version(fields, version);
-    json_decref(fields);
-    gwi_buffer_free(&rest);
-    return status;
 }
 
 static bool is_intact(gwi_manifest *manifest) {
@@ -59,7 +45,11 @@ static bool is_intact(gwi_manifest *manifest) {
                   GWI_CHECKSUM_DIGITS) == 0;
 }
 
-static gw_status read_file_entry(const json_t *entry, gwi_buffer *files) {
+static gw_status read_file_entry(gwi_bytes text, gwi_buffer *files) {
+    if (files->size == GW_MAX_RANKS * sizeof(gwi_file_info))
+        return GWI_FAIL(GW_ERROR_CORRUPT, "it lists more than %d files", GW_MAX_RANKS);
+    json_auto_t *entry = NULL;
+    GWI_TRY(gwi_json_parse(text, &entry));
     json_int_t bytes, header_bytes;
     const char *name, *checksum;
     GWI_TRY(gwi_json_read(entry, "{ss sI sI ss}", "name", &name, "bytes", &bytes, "header_bytes",
@@ -73,21 +63,9 @@ static gw_status read_file_entry(const json_t *entry, gwi_buffer *files) {
     if (header_bytes < 8 || bytes < header_bytes || bytes > GWI_LARGEST_SIZE ||
         strlen(checksum) != GWI_CHECKSUM_DIGITS)
         return GWI_FAIL(GW_ERROR_CORRUPT, "the sizes or the checksum of %s are impossible", name);
-    gwi_file_facts facts = {gwi_file_name_of(id), (uint64_t)bytes, (uint64_t)header_bytes, {""}};
-    memcpy(facts.header_checksum.digits, checksum, sizeof facts.header_checksum.digits);
-    return gwi_buffer_add(files, &facts, sizeof facts);
-}
-
-static gw_status visit_file(void *user, gwi_bytes key, gwi_bytes text) {
-    (void)key;
-    gwi_buffer *files = user;
-    if (files->size == GW_MAX_RANKS * sizeof(gwi_file_facts))
-        return GWI_FAIL(GW_ERROR_CORRUPT, "it lists more than %d files", GW_MAX_RANKS);
-    json_t *entry;
-    GWI_TRY(gwi_json_parse(text, &entry));
-    const gw_status status = read_file_entry(entry, files);
-    json_decref(entry);
-    return status;
+    gwi_file_info info = {gwi_file_name_of(id), (uint64_t)bytes, (uint64_t)header_bytes, {""}};
+    memcpy(info.header_checksum.digits, checksum, sizeof info.header_checksum.digits);
+    return gwi_buffer_add(files, &info, sizeof info);
 }
 
 /* The version comes first, since a later one may have another kind of checksum. */
@@ -102,7 +80,10 @@ static gw_status check_and_list_files(gwi_manifest *manifest) {
         return GWI_FAIL(GW_ERROR_CORRUPT, "it was altered: its checksum does not match");
     GWI_TRY(status);
     manifest->version = (int)version;
-    return gwi_json_each(manifest->sections[GWI_FILES_SECTION], '[', visit_file, &manifest->files);
+    gwi_json_cursor file = gwi_json_iterate(manifest->sections[GWI_FILES_SECTION], '[');
+    while (gwi_json_next(&file))
+        GWI_TRY(read_file_entry(file.value, &manifest->files));
+    return file.status;
 }
 
 gw_status gwi_manifest_open(const gwi_folder *folder, gwi_manifest *manifest) {

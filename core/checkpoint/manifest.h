@@ -20,7 +20,7 @@ static inline gwi_checksum gwi_manifest_checksum(const gwi_buffer *text) {
 }
 
 /* The text for a finished plan. `files` has an entry for each rank, of 0 bytes if it has none. */
-gw_status gwi_manifest_write(const gwi_table *plan, const gwi_file_facts *files, int ranks,
+gw_status gwi_manifest_write(const gwi_dict *plan, const gwi_file_info *files, int ranks,
                              gwi_buffer *text);
 
 enum {
@@ -42,13 +42,13 @@ typedef struct {
     gwi_checksum checksum;
     int version;
     gwi_bytes sections[GWI_SECTION_COUNT];
-    gwi_buffer files; /* gwi_file_facts */
+    gwi_buffer files; /* gwi_file_info */
 } gwi_manifest;
 
 /* Reads a folder's manifest, and goes as far as its list of files. */
 gw_status gwi_manifest_open(const gwi_folder *folder, gwi_manifest *manifest);
 /* Reads the rest, and checks all that can be checked without the data files. */
-gw_status gwi_manifest_read(const gwi_manifest *manifest, gwi_table *catalog);
+gw_status gwi_manifest_read(const gwi_manifest *manifest, gwi_dict *catalog);
 /* Turns a failure to read it into GW_ERROR_CORRUPT, with its path. */
 gw_status gwi_manifest_blame(const gwi_manifest *manifest, gw_status status);
 void gwi_manifest_close(gwi_manifest *manifest);

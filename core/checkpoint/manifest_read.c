@@ -2,48 +2,37 @@
 #include "core/checkpoint/json.h"
 #include "core/checkpoint/manifest.h"
 
-#include <stdio.h>
-
-typedef struct reading reading;
-typedef gw_status (*entry_reader)(reading *self, const char *key, gwi_bytes text);
-
-struct reading {
+typedef struct {
     const gwi_manifest *manifest;
-    const gwi_file_facts *files;
+    const gwi_file_info *files;
     size_t file_count;
-    gwi_table *catalog;
+    gwi_dict *catalog;
     uint32_t shards_count; /* they are the first rows */
     const char *prefix;    /* of the optimizer that is being read */
     gwi_buffer scratch, digits;
-};
+} reading;
 
-/* An object of the manifest, with an entry for each tensor, optimizer, member or value. */
-typedef struct {
-    reading *self;
-    const char *noun;
-    size_t longest_key;
-    entry_reader read;
-} section;
-
-static gw_status visit_entry(void *user, gwi_bytes quoted, gwi_bytes text) {
-    const section *of = user;
-    json_t *string;
-    GWI_TRY(gwi_json_parse(quoted, &string));
-    const char *key = json_is_string(string) ? json_string_value(string) : "";
-    gw_status status =
-        json_is_string(string) && strlen(key) <= of->longest_key
-            ? of->read(of->self, key, text)
-            : GWI_FAIL(GW_ERROR_CORRUPT, "its key is not text of up to %zu bytes", of->longest_key);
-    if (status != GW_OK)
-        status = GWI_FAIL(status, "%s \"%.200s\": %s", of->noun, key, gwi_error_message());
-    json_decref(string);
-    return status;
+/* Reads an object that has an entry for each tensor, optimizer, member or value: the `noun`. */
+static gw_status read_object(reading *self, gwi_bytes text, const char *noun, size_t longest_key,
+                             gw_status (*read)(reading *self, const char *key, gwi_bytes text)) {
+    gwi_json_cursor entry = gwi_json_iterate(text, '{');
+    while (gwi_json_next(&entry)) {
+        json_auto_t *string = NULL;
+        GWI_TRY(gwi_json_parse(entry.key, &string));
+        const char *key = json_is_string(string) ? json_string_value(string) : "";
+        const gw_status status =
+            json_is_string(string) && strlen(key) <= longest_key
+                ? read(self, key, entry.value)
+                : GWI_FAIL(GW_ERROR_CORRUPT, "its key is not text of up to %zu bytes", longest_key);
+        if (status != GW_OK)
+            return GWI_FAIL(status, "%s \"%.200s\": %s", noun, key, gwi_error_message());
+    }
+    return entry.status;
 }
 
 static gw_status require_new(const reading *self, uint32_t kind, const char *key) {
-    return gwi_table_find(self->catalog, kind, key)
-               ? GWI_FAIL(GW_ERROR_CORRUPT, "it is a duplicate")
-               : GW_OK;
+    return gwi_dict_find(self->catalog, kind, key) ? GWI_FAIL(GW_ERROR_CORRUPT, "it is a duplicate")
+                                                   : GW_OK;
 }
 
 static gw_status check_file(const reading *self, json_int_t file) {
@@ -52,7 +41,9 @@ static gw_status check_file(const reading *self, json_int_t file) {
                : GWI_FAIL(GW_ERROR_CORRUPT, "there is no file %lld", (long long)file);
 }
 
-static gw_status add_shards(reading *self, const json_t *list) {
+static gw_status read_shards(reading *self, gwi_bytes text) {
+    json_auto_t *list = NULL;
+    GWI_TRY(gwi_json_parse(text, &list));
     if (json_array_size(list) < 1 || json_array_size(list) > GW_MAX_RANKS)
         return GWI_FAIL(GW_ERROR_CORRUPT, "shards must list 1 to %d files", GW_MAX_RANKS);
     self->scratch.size = 0;
@@ -63,19 +54,9 @@ static gw_status add_shards(reading *self, const json_t *list) {
             GWI_TRY(check_file(self, file));
         GWI_TRY(gwi_buffer_add(&self->scratch, &(int32_t){(int32_t)file}, sizeof(int32_t)));
     }
-    char key[16];
-    snprintf(key, sizeof key, "%u", self->shards_count++);
-    return gwi_table_add(self->catalog, GWI_SHARDS_ROW, key, self->scratch.data,
-                         self->scratch.size);
-}
-
-static gw_status visit_shards(void *self, gwi_bytes key, gwi_bytes text) {
-    (void)key;
-    json_t *list;
-    GWI_TRY(gwi_json_parse(text, &list));
-    const gw_status status = add_shards(self, list);
-    json_decref(list);
-    return status;
+    return gwi_dict_add(self->catalog, GWI_SHARDS_ROW,
+                        gwi_key_format("%u", self->shards_count++).text, self->scratch.data,
+                        self->scratch.size);
 }
 
 static bool read_numbers(const json_t *array, size_t count, int64_t *numbers) {
@@ -130,8 +111,8 @@ static gw_status read_piece(reading *self, const json_t *fields, gwi_range *rang
     if (digits != gwi_range_blocks(range) * GWI_CHECKSUM_DIGITS)
         return GWI_FAIL(GW_ERROR_CORRUPT, "a piece lacks a checksum for each block");
     const size_t next_payload = self->catalog->rows.size + sizeof(gwi_row);
-    const gwi_piece piece = {range->begin, range->end, (size_t)file, (size_t)offset,
-                             next_payload + self->digits.size};
+    const gwi_file_piece piece = {range->begin, range->end, (size_t)file, (size_t)offset,
+                                  next_payload + self->digits.size};
     GWI_TRY(gwi_buffer_add(&self->digits, checksums, digits));
     return gwi_buffer_add(&self->scratch, &piece, sizeof piece);
 }
@@ -146,24 +127,23 @@ static gw_status read_pieces(reading *self, const char *key, const json_t *piece
         return GWI_FAIL(GW_ERROR_CORRUPT, "its pieces end at element %zu of %zu", last.end,
                         whole->elements);
     GWI_TRY(
-        gwi_table_add(self->catalog, GWI_CHECKSUMS_ROW, key, self->digits.data, self->digits.size));
-    return gwi_table_add(self->catalog, GWI_PIECES_ROW, key, self->scratch.data,
-                         self->scratch.size);
+        gwi_dict_add(self->catalog, GWI_CHECKSUMS_ROW, key, self->digits.data, self->digits.size));
+    return gwi_dict_add(self->catalog, GWI_PIECES_ROW, key, self->scratch.data, self->scratch.size);
 }
 
-static gw_status read_slices(const reading *self, const json_t *slices, gwi_entry *entry) {
+static gw_status read_slices(const reading *self, const json_t *slices, gwi_catalog_entry *entry) {
     json_int_t shards, first, granule;
     GWI_TRY(gwi_json_read(slices, "[III]", &shards, &first, &granule));
     if (shards < 0 || shards >= self->shards_count)
         return GWI_FAIL(GW_ERROR_CORRUPT, "there are no shards %lld", (long long)shards);
-    const size_t ranks = gwi_table_row(self->catalog, (uint32_t)shards)->bytes / sizeof(int32_t);
+    const size_t ranks = gwi_dict_row(self->catalog, (uint32_t)shards)->bytes / sizeof(int32_t);
     if (first < 0 || (size_t)first >= ranks || granule < 1 || granule > GWI_LARGEST_SIZE)
         return GWI_FAIL(GW_ERROR_CORRUPT, "its slices are out of range");
-    *entry = (gwi_entry){.storing = GWI_IN_SLICES,
-                         .row = (uint32_t)shards,
-                         .ranks = (int32_t)ranks,
-                         .first = (int32_t)first,
-                         .granule = (size_t)granule};
+    *entry = (gwi_catalog_entry){.storing = GWI_IN_SLICES,
+                                 .row = (uint32_t)shards,
+                                 .ranks = (int32_t)ranks,
+                                 .first = (int32_t)first,
+                                 .granule = (size_t)granule};
     return GW_OK;
 }
 
@@ -171,21 +151,24 @@ static gw_status add_alias(const reading *self, const char *key, const json_t *n
                            const gw_tensor *whole) {
     const char *text;
     GWI_TRY(gwi_json_read(name, "s", &text));
-    const gwi_row *found = gwi_table_find(self->catalog, GWI_TENSOR_ROW, text);
+    const gwi_row *found = gwi_dict_find(self->catalog, GWI_TENSOR_ROW, text);
     if (found && gwi_row_entry(found)->storing != GWI_AS_ALIAS) {
-        gwi_table *catalog = self->catalog;
-        const gwi_entry entry = {.storing = GWI_AS_ALIAS, .row = found->number};
+        gwi_dict *catalog = self->catalog;
+        const gwi_catalog_entry entry = {.storing = GWI_AS_ALIAS, .row = found->number};
         GWI_TRY(gwi_catalog_add_tensor(catalog, key, &entry, whole));
-        if (gwi_entry_same_layout(gwi_row_entry(gwi_table_row(catalog, entry.row)),
-                                  gwi_row_entry(gwi_table_row(catalog, catalog->count - 1))))
+        if (gwi_entry_same_layout(gwi_row_entry(gwi_dict_row(catalog, entry.row)),
+                                  gwi_row_entry(gwi_dict_row(catalog, catalog->count - 1))))
             return GW_OK;
     }
     return GWI_FAIL(GW_ERROR_CORRUPT, "no tensor \"%.200s\" like it is stored before it", text);
 }
 
-static gw_status add_tensor(reading *self, const char *key, const json_t *fields) {
+static gw_status read_tensor(reading *self, const char *key, gwi_bytes text) {
+    GWI_TRY(require_new(self, GWI_TENSOR_ROW, key));
+    json_auto_t *fields = NULL;
+    GWI_TRY(gwi_json_parse(text, &fields));
     gw_tensor whole;
-    gwi_entry entry = {.storing = GWI_IN_ONE_FILE};
+    gwi_catalog_entry entry = {.storing = GWI_IN_ONE_FILE};
     GWI_TRY(read_layout(fields, &whole));
     if (self->manifest->version == 1) {
         entry.storing = GWI_IN_PIECES;
@@ -203,20 +186,11 @@ static gw_status add_tensor(reading *self, const char *key, const json_t *fields
     return gwi_catalog_add_tensor(self->catalog, key, &entry, &whole);
 }
 
-static gw_status read_tensor(reading *self, const char *key, gwi_bytes text) {
-    GWI_TRY(require_new(self, GWI_TENSOR_ROW, key));
-    json_t *fields;
-    GWI_TRY(gwi_json_parse(text, &fields));
-    const gw_status status = add_tensor(self, key, fields);
-    json_decref(fields);
-    return status;
-}
-
 static void mark_state(const reading *self, const char *name, const json_t *states) {
     for (size_t i = 0; json_is_string(json_array_get(states, i)); i++) {
         const gwi_key key =
             gwi_array_key(self->prefix, name, json_string_value(json_array_get(states, i)));
-        const gwi_row *row = gwi_table_find(self->catalog, GWI_TENSOR_ROW, key.text);
+        const gwi_row *row = gwi_dict_find(self->catalog, GWI_TENSOR_ROW, key.text);
         if (row)
             gwi_row_entry(row)->is_state = true;
     }
@@ -226,11 +200,10 @@ static void mark_state(const reading *self, const char *name, const json_t *stat
 static gw_status read_member(reading *self, const char *name, gwi_bytes text) {
     const gwi_key key = gwi_member_key(self->prefix, name);
     GWI_TRY(require_new(self, GWI_MEMBER_ROW, key.text));
-    json_t *fields;
+    json_auto_t *fields = NULL;
     GWI_TRY(gwi_json_parse(text, &fields));
     mark_state(self, name, json_object_get(fields, "state"));
-    json_decref(fields);
-    return gwi_table_add(self->catalog, GWI_MEMBER_ROW, key.text, text.data, text.size);
+    return gwi_dict_add(self->catalog, GWI_MEMBER_ROW, key.text, text.data, text.size);
 }
 
 static gw_status read_optimizer(reading *self, const char *prefix, gwi_bytes text) {
@@ -238,30 +211,27 @@ static gw_status read_optimizer(reading *self, const char *prefix, gwi_bytes tex
     gwi_bytes members;
     gwi_buffer *rest = &self->scratch;
     GWI_TRY(gwi_json_split(text, (const char *[]){"parameters", NULL}, &members, rest));
-    GWI_TRY(gwi_table_add(self->catalog, GWI_OPTIMIZER_ROW, prefix, rest->data, rest->size));
+    GWI_TRY(gwi_dict_add(self->catalog, GWI_OPTIMIZER_ROW, prefix, rest->data, rest->size));
     self->prefix = prefix;
-    return gwi_json_each(members, '{', visit_entry,
-                         &(section){self, "parameter", GWI_LONGEST_SAVED_NAME, read_member});
+    return read_object(self, members, "parameter", GWI_LONGEST_SAVED_NAME, read_member);
 }
 
 static gw_status read_value(reading *self, const char *key, gwi_bytes text) {
     GWI_TRY(require_new(self, GWI_VALUE_ROW, key));
-    json_t *value;
+    json_auto_t *value = NULL;
     GWI_TRY(gwi_json_parse(text, &value));
-    const gw_status status =
-        json_is_string(value) ? gwi_table_add(self->catalog, GWI_VALUE_ROW, key,
-                                              json_string_value(value), json_string_length(value))
-                              : GWI_FAIL(GW_ERROR_CORRUPT, "it is not text");
-    json_decref(value);
-    return status;
+    if (!json_is_string(value))
+        return GWI_FAIL(GW_ERROR_CORRUPT, "it is not text");
+    return gwi_dict_add(self->catalog, GWI_VALUE_ROW, key, json_string_value(value),
+                        json_string_length(value));
 }
 
-static gw_status check_pieces(void *user, const gwi_row *tensor, const gwi_piece *pieces,
+static gw_status check_pieces(void *user, const gwi_row *tensor, const gwi_file_piece *pieces,
                               size_t count) {
     const reading *self = user;
-    const gwi_entry *entry = gwi_row_entry(tensor);
-    for (const gwi_piece *piece = pieces; piece < pieces + count; piece++) {
-        const gwi_file_facts *file = &self->files[piece->file];
+    const gwi_catalog_entry *entry = gwi_row_entry(tensor);
+    for (const gwi_file_piece *piece = pieces; piece < pieces + count; piece++) {
+        const gwi_file_info *file = &self->files[piece->file];
         const size_t bytes = (piece->end - piece->begin) * gwi_dtype_size(entry->dtype),
                      digits = gwi_divide_up(bytes, GWI_BLOCK_BYTES) * GWI_CHECKSUM_DIGITS;
         if (file->header_bytes + piece->offset + bytes > file->bytes ||
@@ -274,21 +244,24 @@ static gw_status check_pieces(void *user, const gwi_row *tensor, const gwi_piece
 
 static gw_status read_sections(reading *self) {
     const gwi_bytes *sections = self->manifest->sections;
-    if (self->manifest->version > 1)
-        GWI_TRY(gwi_json_each(sections[GWI_SHARDS_SECTION], '[', visit_shards, self));
-    GWI_TRY(gwi_json_each(sections[GWI_TENSORS_SECTION], '{', visit_entry,
-                          &(section){self, "tensor", sizeof(gwi_key) - 1, read_tensor}));
-    GWI_TRY(gwi_json_each(sections[GWI_OPTIMIZERS_SECTION], '{', visit_entry,
-                          &(section){self, "optimizer", GW_MAX_NAME, read_optimizer}));
-    GWI_TRY(gwi_json_each(sections[GWI_VALUES_SECTION], '{', visit_entry,
-                          &(section){self, "value", GW_MAX_NAME, read_value}));
+    if (self->manifest->version > 1) {
+        gwi_json_cursor shards = gwi_json_iterate(sections[GWI_SHARDS_SECTION], '[');
+        while (gwi_json_next(&shards))
+            GWI_TRY(read_shards(self, shards.value));
+        GWI_TRY(shards.status);
+    }
+    GWI_TRY(read_object(self, sections[GWI_TENSORS_SECTION], "tensor", sizeof(gwi_key) - 1,
+                        read_tensor));
+    GWI_TRY(read_object(self, sections[GWI_OPTIMIZERS_SECTION], "optimizer", GW_MAX_NAME,
+                        read_optimizer));
+    GWI_TRY(read_object(self, sections[GWI_VALUES_SECTION], "value", GW_MAX_NAME, read_value));
     return gwi_catalog_walk(self->catalog, self->file_count, check_pieces, self);
 }
 
-gw_status gwi_manifest_read(const gwi_manifest *manifest, gwi_table *catalog) {
+gw_status gwi_manifest_read(const gwi_manifest *manifest, gwi_dict *catalog) {
     reading self = {.manifest = manifest,
-                    .files = (const gwi_file_facts *)manifest->files.data,
-                    .file_count = manifest->files.size / sizeof(gwi_file_facts),
+                    .files = (const gwi_file_info *)manifest->files.data,
+                    .file_count = manifest->files.size / sizeof(gwi_file_info),
                     .catalog = catalog};
     const gw_status status = read_sections(&self);
     gwi_buffer_free(&self.scratch);

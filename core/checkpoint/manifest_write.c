@@ -5,20 +5,20 @@
 #include <inttypes.h>
 
 typedef struct {
-    const gwi_table *plan;
+    const gwi_dict *plan;
     gwi_buffer *text;
     int32_t *file_of; /* each rank's index in "files" */
     /* By row: for shards their index, for an optimizer its first member, for a member the next. */
     uint32_t *links;
-} writing;
+} manifest_writer;
 
-static gw_status check_size(const writing *self) {
+static gw_status check_size(const manifest_writer *self) {
     return gwi_json_check_size(self->text, "the manifest");
 }
 
-static void write_files(const writing *self, const gwi_file_facts *files, int ranks) {
+static void write_files(const manifest_writer *self, const gwi_file_info *files, int ranks) {
     for (int rank = 0, count = 0; rank < ranks; rank++) {
-        const gwi_file_facts *file = &files[rank];
+        const gwi_file_info *file = &files[rank];
         self->file_of[rank] = file->bytes ? count++ : GWI_NO_FILE;
         if (!file->bytes)
             continue;
@@ -31,7 +31,7 @@ static void write_files(const writing *self, const gwi_file_facts *files, int ra
     }
 }
 
-static void write_shards(const writing *self) {
+static void write_shards(const manifest_writer *self) {
     uint32_t count = 0;
     GWI_EACH_ROW (self->plan, GWI_SHARDS_ROW, row) {
         self->links[row->number] = count++;
@@ -46,8 +46,8 @@ static void write_shards(const writing *self) {
     }
 }
 
-static gw_status write_tensor(const writing *self, const gwi_row *row) {
-    const gwi_entry *entry = gwi_row_entry(row);
+static gw_status write_tensor(const manifest_writer *self, const gwi_row *row) {
+    const gwi_catalog_entry *entry = gwi_row_entry(row);
     gwi_buffer *text = self->text;
     gwi_json_write_key(text, gwi_row_key(row));
     gwi_buffer_print(text,
@@ -65,16 +65,16 @@ static gw_status write_tensor(const writing *self, const gwi_row *row) {
     } else {
         gwi_json_write_key(text, "same_as");
         gwi_json_write(text,
-                       json_string_nocheck(gwi_row_key(gwi_table_row(self->plan, entry->row))));
+                       json_string_nocheck(gwi_row_key(gwi_dict_row(self->plan, entry->row))));
     }
     gwi_buffer_text(text, "}");
     return check_size(self);
 }
 
 /* A member's row comes after its optimizer's, so 0 can end the chain. */
-static void link_members(const writing *self) {
+static void link_members(const manifest_writer *self) {
     for (uint32_t number = self->plan->count; number-- > 0;) {
-        const gwi_row *row = gwi_table_row(self->plan, number);
+        const gwi_row *row = gwi_dict_row(self->plan, number);
         if (row->kind != GWI_MEMBER_ROW)
             continue;
         const char *name;
@@ -84,14 +84,14 @@ static void link_members(const writing *self) {
     }
 }
 
-static gw_status write_optimizers(const writing *self) {
+static gw_status write_optimizers(const manifest_writer *self) {
     link_members(self);
     GWI_EACH_ROW (self->plan, GWI_OPTIMIZER_ROW, row) {
         gwi_json_write_key(self->text, gwi_row_key(row));
         gwi_buffer_add(self->text, row->payload, row->bytes - strlen("}"));
         gwi_buffer_text(self->text, ",\"parameters\":{");
         for (uint32_t next = self->links[row->number]; next; next = self->links[next]) {
-            const gwi_row *member = gwi_table_row(self->plan, next);
+            const gwi_row *member = gwi_dict_row(self->plan, next);
             const char *name;
             gwi_member_optimizer(self->plan, member, &name);
             gwi_json_write_key(self->text, name);
@@ -103,9 +103,9 @@ static gw_status write_optimizers(const writing *self) {
     return GW_OK;
 }
 
-static gw_status write_values(const writing *self, uint32_t kind) {
+static gw_status write_values(const manifest_writer *self, uint32_t kind) {
     GWI_EACH_ROW (self->plan, kind, row) {
-        if (kind != GWI_VALUE_ROW && gwi_table_find(self->plan, GWI_VALUE_ROW, gwi_row_key(row)))
+        if (kind != GWI_VALUE_ROW && gwi_dict_find(self->plan, GWI_VALUE_ROW, gwi_row_key(row)))
             continue;
         gwi_json_write_key(self->text, gwi_row_key(row));
         gwi_json_write(self->text, json_stringn_nocheck(row->payload, row->bytes));
@@ -117,7 +117,7 @@ static gw_status write_values(const writing *self, uint32_t kind) {
     return GW_OK;
 }
 
-static gw_status write_all(writing *self, const gwi_file_facts *files, int ranks) {
+static gw_status write_all(manifest_writer *self, const gwi_file_info *files, int ranks) {
     gwi_buffer *text = self->text;
     gwi_buffer_print(text, "%s%0*d\",\"format\":\"%s\",\"version\":%d,\"files\":[",
                      GWI_MANIFEST_OPENING, GWI_CHECKSUM_DIGITS, 0, GWI_FORMAT_NAME,
@@ -142,10 +142,11 @@ static gw_status write_all(writing *self, const gwi_file_facts *files, int ranks
     return GW_OK;
 }
 
-gw_status gwi_manifest_write(const gwi_table *plan, const gwi_file_facts *files, int ranks,
+gw_status gwi_manifest_write(const gwi_dict *plan, const gwi_file_info *files, int ranks,
                              gwi_buffer *text) {
-    writing self = {plan, text, gwi_allocate((size_t)ranks, sizeof *self.file_of, "a manifest"),
-                    gwi_allocate(plan->count, sizeof *self.links, "a manifest")};
+    manifest_writer self = {plan, text,
+                            gwi_allocate((size_t)ranks, sizeof *self.file_of, "a manifest"),
+                            gwi_allocate(plan->count, sizeof *self.links, "a manifest")};
     const gw_status status =
         self.file_of && self.links ? write_all(&self, files, ranks) : GW_ERROR_MEMORY;
     free(self.file_of);

@@ -19,7 +19,7 @@ static gw_status find_tensor(const finding *self, const gwi_record *records, uin
     const gw_tensor *live = &array.range.whole;
     if (live->read_only)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "tensor \"%.200s\" is read-only", array.key);
-    const gwi_row *row = gwi_table_find(&reader->catalog, GWI_TENSOR_ROW, array.key);
+    const gwi_row *row = gwi_dict_find(&reader->catalog, GWI_TENSOR_ROW, array.key);
     if (!row) {
         const gwi_origin origin = gwi_contents_origin(self->matches->contents, number);
         if (origin.optimizer && records[origin.source].steps[origin.index] == 0)
@@ -28,7 +28,7 @@ static gw_status find_tensor(const finding *self, const gwi_record *records, uin
                         reader->folder.path, GWI_MANIFEST_NAME, array.key);
     }
     if (gwi_row_entry(row)->storing == GWI_AS_ALIAS)
-        row = gwi_table_row(&reader->catalog, gwi_row_entry(row)->row);
+        row = gwi_dict_row(&reader->catalog, gwi_row_entry(row)->row);
     const gw_tensor stored = gwi_entry_range(gwi_row_entry(row)).whole;
     if (stored.dtype != live->dtype || !gwi_tensor_same_shape(&stored, live))
         return GWI_FAIL(
@@ -41,7 +41,7 @@ static gw_status find_tensor(const finding *self, const gwi_record *records, uin
     return GW_OK;
 }
 
-static gw_status take_pieces(void *user, const gwi_row *tensor, const gwi_piece *pieces,
+static gw_status take_pieces(void *user, const gwi_row *tensor, const gwi_file_piece *pieces,
                              size_t count) {
     const finding *self = user;
     gwi_matches *matches = self->matches;
@@ -68,15 +68,15 @@ gw_status gwi_matches_find(const gw_checkpoint_reader *reader, const gwi_content
     matches->reader = reader;
     matches->contents = contents;
     matches->items = gwi_allocate(contents->keys.count, sizeof(match), "a checkpoint");
-    finding self = {matches, gwi_allocate(reader->catalog.count, sizeof(uint32_t), "a checkpoint")};
-    gw_status status =
-        matches->items && self.wanted_by ? gwi_buffer_resize(&matches->pieces, 0) : GW_ERROR_MEMORY;
-    for (uint32_t number = 0; number < contents->keys.count && status == GW_OK; number++)
-        status = find_tensor(&self, records, number);
-    if (status == GW_OK)
-        status = gwi_catalog_walk(&reader->catalog, reader->files.count, take_pieces, &self);
-    free(self.wanted_by);
-    return status;
+    GWI_SCOPED_FREE uint32_t *wanted_by =
+        gwi_allocate(reader->catalog.count, sizeof *wanted_by, "a checkpoint");
+    if (!matches->items || !wanted_by)
+        return GW_ERROR_MEMORY;
+    GWI_TRY(gwi_buffer_resize(&matches->pieces, 0));
+    finding self = {matches, wanted_by};
+    for (uint32_t number = 0; number < contents->keys.count; number++)
+        GWI_TRY(find_tensor(&self, records, number));
+    return gwi_catalog_walk(&reader->catalog, reader->files.count, take_pieces, &self);
 }
 
 void gwi_matches_free(gwi_matches *matches) {
@@ -88,12 +88,12 @@ gwi_stored gwi_matches_get(const gwi_matches *matches, uint32_t number) {
     const match *found = &matches->items[number];
     return (gwi_stored){
         &matches->reader->catalog, found->tensor ? gwi_row_entry(found->tensor) : NULL,
-        (const gwi_piece *)matches->pieces.data + found->first_piece, found->piece_count};
+        (const gwi_file_piece *)matches->pieces.data + found->first_piece, found->piece_count};
 }
 
 /* A digest of what loading an array would put in the bytes from `begin` to `end`. */
-static gw_status foresee(const gwi_matches *matches, uint32_t number, uintptr_t begin,
-                         uintptr_t end, uint64_t *digest) {
+static gw_status digest_after_load(const gwi_matches *matches, uint32_t number, uintptr_t begin,
+                                   uintptr_t end, uint64_t *digest) {
     gwi_array part = gwi_contents_array(matches->contents, number);
     const size_t size = gwi_dtype_size(part.range.whole.dtype);
     const uintptr_t start = (uintptr_t)part.data;
@@ -127,8 +127,8 @@ static gw_status check_overlap(const gwi_matches *matches, const gwi_span *first
         return GW_OK;
     const uintptr_t end = GWI_MIN(first->end, second->end);
     uint64_t digests[2];
-    GWI_TRY(foresee(matches, first->number, second->begin, end, &digests[0]));
-    GWI_TRY(foresee(matches, second->number, second->begin, end, &digests[1]));
+    GWI_TRY(digest_after_load(matches, first->number, second->begin, end, &digests[0]));
+    GWI_TRY(digest_after_load(matches, second->number, second->begin, end, &digests[1]));
     if (digests[0] == digests[1])
         return GW_OK;
     return GWI_FAIL(GW_ERROR_MISMATCH,
@@ -138,10 +138,12 @@ static gw_status check_overlap(const gwi_matches *matches, const gwi_span *first
 }
 
 /* What an array shares with all that start before it lies within the one that reaches furthest. */
-static gw_status check_spans(const gwi_matches *matches, const gwi_span *spans, size_t count) {
+gw_status gwi_matches_check_overlaps(const gwi_matches *matches) {
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer spans = {0};
+    GWI_TRY(gwi_contents_spans(matches->contents, &spans));
     const gwi_span *furthest = NULL;
-    for (size_t i = 0; i < count; i++) {
-        const gwi_span *span = &spans[i];
+    for (size_t at = 0; at < spans.size; at += sizeof(gwi_span)) {
+        const gwi_span *span = (const gwi_span *)(spans.data + at);
         if (!matches->items[span->number].tensor)
             continue;
         const bool overlaps =
@@ -152,13 +154,4 @@ static gw_status check_spans(const gwi_matches *matches, const gwi_span *spans, 
             furthest = span;
     }
     return GW_OK;
-}
-
-gw_status gwi_matches_check_overlaps(const gwi_matches *matches) {
-    gwi_buffer spans = {0};
-    gw_status status = gwi_contents_spans(matches->contents, &spans);
-    if (status == GW_OK)
-        status = check_spans(matches, (const gwi_span *)spans.data, spans.size / sizeof(gwi_span));
-    gwi_buffer_free(&spans);
-    return status;
 }

@@ -1,7 +1,6 @@
 #include "core/checkpoint/plan.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #define ADVICE "ranks that add the same key must hold the same, so give each stage its own prefix"
 
@@ -10,7 +9,7 @@ static gw_status refuse(const char *kind, const char *key, const char *how, int 
                     kind, key, how, rank);
 }
 
-static size_t bytes_of(const gwi_entry *entry) {
+static size_t bytes_of(const gwi_catalog_entry *entry) {
     const gwi_range all = gwi_entry_range(entry);
     return gwi_range_bytes(&all);
 }
@@ -22,14 +21,9 @@ typedef struct {
     int32_t writers[2];
 } choice;
 
-typedef struct {
-    gwi_table *plan;
-    gwi_buffer choices;
-} merging;
-
-static gw_status merge_tensor(merging *self, const gwi_row *row, const gwi_entry *theirs,
-                              int rank) {
-    gwi_entry *ours = gwi_row_entry(row);
+static gw_status merge_tensor(gwi_buffer *choices, const gwi_row *row,
+                              const gwi_catalog_entry *theirs, int rank) {
+    gwi_catalog_entry *ours = gwi_row_entry(row);
     const char *key = gwi_row_key(row);
     if (!gwi_entry_same_shape(ours, theirs))
         return refuse("tensor", key, "has another type or shape", rank);
@@ -50,10 +44,10 @@ static gw_status merge_tensor(merging *self, const gwi_row *row, const gwi_entry
     const choice open = {
         ours->initial ? 0 : bytes_of(ours), row->number, {ours->file, theirs->file}};
     ours->file = GWI_NO_FILE;
-    return gwi_buffer_add(&self->choices, &open, sizeof open);
+    return gwi_buffer_add(choices, &open, sizeof open);
 }
 
-static gw_status merge_text(const gwi_table *plan, const gwi_row *ours, const gwi_row *theirs) {
+static gw_status merge_text(const gwi_dict *plan, const gwi_row *ours, const gwi_row *theirs) {
     if (ours->bytes == theirs->bytes && memcmp(ours->payload, theirs->payload, ours->bytes) == 0)
         return GW_OK;
     const char *name = gwi_row_key(ours);
@@ -66,26 +60,26 @@ static gw_status merge_text(const gwi_table *plan, const gwi_row *ours, const gw
     return refuse(what.data, name, "has other contents", theirs->holder);
 }
 
-static gw_status merge_row(merging *self, const gwi_row *theirs) {
-    gwi_row *ours = gwi_table_find(self->plan, theirs->kind, gwi_row_key(theirs));
+static gw_status merge_row(gwi_dict *plan, gwi_buffer *choices, const gwi_row *theirs) {
+    gwi_row *ours = gwi_dict_find(plan, theirs->kind, gwi_row_key(theirs));
     if (!ours) {
-        GWI_TRY(gwi_table_add(self->plan, theirs->kind, gwi_row_key(theirs), theirs->payload,
-                              theirs->bytes));
-        gwi_table_row(self->plan, self->plan->count - 1)->holder = theirs->holder;
+        GWI_TRY(
+            gwi_dict_add(plan, theirs->kind, gwi_row_key(theirs), theirs->payload, theirs->bytes));
+        gwi_dict_row(plan, plan->count - 1)->holder = theirs->holder;
         return GW_OK;
     }
     switch (ours->kind) {
     case GWI_TENSOR_ROW:
-        return merge_tensor(self, ours, gwi_row_entry(theirs), theirs->holder);
+        return merge_tensor(choices, ours, gwi_row_entry(theirs), theirs->holder);
     case GWI_SLICES_ROW:
         ((gwi_slices *)ours->payload)->digest += ((const gwi_slices *)theirs->payload)->digest;
         ((gwi_slices *)ours->payload)->elements += ((const gwi_slices *)theirs->payload)->elements;
         return GW_OK;
-    case GWI_PLACE_ROW:
+    case GWI_SHARD_OWNER_ROW:
     case GWI_LOADED_VALUE_ROW:
         return GW_OK;
     default:
-        return merge_text(self->plan, ours, theirs);
+        return merge_text(plan, ours, theirs);
     }
 }
 
@@ -97,16 +91,17 @@ static int largest_first(const void *left, const void *right) {
 }
 
 /* Each tensor, from the largest down, goes to the rank that has less to write so far. */
-static gw_status choose_writers(const merging *self, int ranks) {
-    choice *choices = (choice *)self->choices.data;
-    const size_t count = self->choices.size / sizeof *choices;
+static gw_status choose_writers(const gwi_dict *plan, const gwi_buffer *open, int ranks) {
+    choice *choices = (choice *)open->data;
+    const size_t count = open->size / sizeof *choices;
     if (!count)
         return GW_OK;
-    size_t *loads = gwi_allocate((size_t)ranks, sizeof *loads, "a checkpoint's plan");
+    GWI_SCOPED_FREE size_t *loads =
+        gwi_allocate((size_t)ranks, sizeof *loads, "a checkpoint's plan");
     if (!loads)
         return GW_ERROR_MEMORY;
-    GWI_EACH_ROW (self->plan, GWI_TENSOR_ROW, row) {
-        const gwi_entry *entry = gwi_row_entry(row);
+    GWI_EACH_ROW (plan, GWI_TENSOR_ROW, row) {
+        const gwi_catalog_entry *entry = gwi_row_entry(row);
         if (entry->file != GWI_NO_FILE && !entry->initial)
             loads[entry->file] += bytes_of(entry);
     }
@@ -114,22 +109,17 @@ static gw_status choose_writers(const merging *self, int ranks) {
     for (size_t i = 0; i < count; i++) {
         const int32_t *writers = choices[i].writers;
         const int32_t chosen = writers[loads[writers[1]] < loads[writers[0]]];
-        gwi_row_entry(gwi_table_row(self->plan, choices[i].row))->file = chosen;
+        gwi_row_entry(gwi_dict_row(plan, choices[i].row))->file = chosen;
         loads[chosen] += choices[i].bytes;
     }
-    free(loads);
     return GW_OK;
 }
 
-gw_status gwi_plan_merge(gwi_table *plan, const gwi_table *theirs, int ranks) {
-    merging self = {.plan = plan};
-    gw_status status = GW_OK;
-    for (uint32_t number = 0; number < theirs->count && status == GW_OK; number++)
-        status = merge_row(&self, gwi_table_row(theirs, number));
-    if (status == GW_OK)
-        status = choose_writers(&self, ranks);
-    gwi_buffer_free(&self.choices);
-    return status;
+gw_status gwi_save_plan_merge(gwi_dict *plan, const gwi_dict *theirs, int ranks) {
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer choices = {0};
+    for (uint32_t number = 0; number < theirs->count; number++)
+        GWI_TRY(merge_row(plan, &choices, gwi_dict_row(theirs, number)));
+    return choose_writers(plan, &choices, ranks);
 }
 
 static gw_status refuse_partial(const char *key) {
@@ -140,26 +130,27 @@ static gw_status refuse_partial(const char *key) {
 }
 
 /* The row that says which rank writes each slice of a group's optimizers. */
-static gw_status find_shards(gwi_table *plan, uint64_t group, int ranks, uint32_t *number) {
-    const gwi_key key = gwi_place_key(group, ranks);
-    const gwi_row *known = gwi_table_find(plan, GWI_SHARDS_ROW, key.text);
+static gw_status find_shards(gwi_dict *plan, uint64_t group, int ranks, uint32_t *number) {
+    const gwi_key key = gwi_shard_owner_key(group, ranks);
+    const gwi_row *known = gwi_dict_find(plan, GWI_SHARDS_ROW, key.text);
     *number = known ? known->number : plan->count;
     if (known)
         return GW_OK;
     int32_t writers[GW_MAX_RANKS];
     for (int rank = 0; rank < ranks; rank++) {
-        const gwi_row *place = gwi_table_find(plan, GWI_PLACE_ROW, gwi_place_key(group, rank).text);
+        const gwi_row *place =
+            gwi_dict_find(plan, GWI_SHARD_OWNER_ROW, gwi_shard_owner_key(group, rank).text);
         writers[rank] = place ? place->holder : GWI_NO_FILE;
     }
-    return gwi_table_add(plan, GWI_SHARDS_ROW, key.text, writers, (size_t)ranks * sizeof *writers);
+    return gwi_dict_add(plan, GWI_SHARDS_ROW, key.text, writers, (size_t)ranks * sizeof *writers);
 }
 
 /* The first group that holds a tensor's slices writes them. Any other must hold the same. */
-static gw_status assign_slices(gwi_table *plan, const gwi_row *row) {
+static gw_status assign_slices(gwi_dict *plan, const gwi_row *row) {
     const gwi_slices slices = *(const gwi_slices *)row->payload;
     const char *key = strchr(gwi_row_key(row), ' ') + 1;
-    const gwi_row *tensor = gwi_table_find(plan, GWI_TENSOR_ROW, key);
-    gwi_entry *entry = gwi_row_entry(tensor);
+    const gwi_row *tensor = gwi_dict_find(plan, GWI_TENSOR_ROW, key);
+    gwi_catalog_entry *entry = gwi_row_entry(tensor);
     if (slices.elements != gwi_entry_range(entry).end)
         return refuse_partial(key);
     if (entry->file != GWI_NO_FILE)
@@ -171,76 +162,58 @@ static gw_status assign_slices(gwi_table *plan, const gwi_row *row) {
     const uint32_t number = tensor->number;
     uint32_t shards;
     GWI_TRY(find_shards(plan, slices.group, entry->ranks, &shards));
-    gwi_row_entry(gwi_table_row(plan, number))->row = shards;
+    gwi_row_entry(gwi_dict_row(plan, number))->row = shards;
     return GW_OK;
 }
 
 /* Tied copies are known by their digests, so that copies that have drifted are both kept. */
-static gw_status find_original(const gwi_table *plan, const gwi_row *row, gwi_table *originals) {
-    gwi_entry *entry = gwi_row_entry(row);
-    char key[64];
-    snprintf(key, sizeof key, "%" PRIx64 " %" PRIx64, entry->tie, entry->digest);
-    const gwi_row *found = gwi_table_find(originals, 0, key);
+static gw_status find_original(const gwi_dict *plan, const gwi_row *row, gwi_dict *originals) {
+    gwi_catalog_entry *entry = gwi_row_entry(row);
+    const gwi_key key = gwi_key_format("%" PRIx64 " %" PRIx64, entry->tie, entry->digest);
+    const gwi_row *found = gwi_dict_find(originals, 0, key.text);
     if (!found)
-        return gwi_table_add(originals, 0, key, &row->number, sizeof row->number);
+        return gwi_dict_add(originals, 0, key.text, &row->number, sizeof row->number);
     const uint32_t original = *(const uint32_t *)found->payload;
-    if (gwi_entry_same_layout(entry, gwi_row_entry(gwi_table_row(plan, original)))) {
+    if (gwi_entry_same_layout(entry, gwi_row_entry(gwi_dict_row(plan, original)))) {
         entry->storing = GWI_AS_ALIAS;
         entry->row = original;
     }
     return GW_OK;
 }
 
-static gw_status settle_tensors(const gwi_table *plan, gwi_table *originals) {
+gw_status gwi_save_plan_finish(gwi_dict *plan) {
+    for (uint32_t number = 0; number < plan->count; number++)
+        if (gwi_dict_row(plan, number)->kind == GWI_SLICES_ROW)
+            GWI_TRY(assign_slices(plan, gwi_dict_row(plan, number)));
+    GWI_SCOPED(gwi_dict_free) gwi_dict originals = {0};
     GWI_EACH_ROW (plan, GWI_TENSOR_ROW, row) {
-        gwi_entry *entry = gwi_row_entry(row);
+        gwi_catalog_entry *entry = gwi_row_entry(row);
         if (entry->file == GWI_NO_FILE)
             return refuse_partial(gwi_row_key(row));
         if (entry->initial)
             entry->storing = GWI_NOT_STORED;
         else if (entry->tie)
-            GWI_TRY(find_original(plan, row, originals));
+            GWI_TRY(find_original(plan, row, &originals));
     }
     return GW_OK;
 }
 
-gw_status gwi_plan_finish(gwi_table *plan) {
-    for (uint32_t number = 0; number < plan->count; number++)
-        if (gwi_table_row(plan, number)->kind == GWI_SLICES_ROW)
-            GWI_TRY(assign_slices(plan, gwi_table_row(plan, number)));
-    gwi_table originals = {0};
-    const gw_status status = settle_tensors(plan, &originals);
-    gwi_table_free(&originals);
-    return status;
-}
-
-typedef struct {
-    const gwi_table *plan;
-    const gwi_contents *contents;
-    int rank;
-    gwi_buffer *numbers;
-} sharing;
-
-static bool writes_slice(const sharing *self, const gwi_entry *entry, uint32_t number) {
-    const gwi_origin origin = gwi_contents_origin(self->contents, number);
-    const int32_t *writers = (const int32_t *)gwi_table_row(self->plan, entry->row)->payload;
+static bool is_writer(const gwi_dict *plan, const gwi_catalog_entry *entry, gwi_origin origin,
+                      int rank) {
+    if (entry->storing != GWI_IN_SLICES)
+        return entry->file == rank;
+    const int32_t *writers = (const int32_t *)gwi_dict_row(plan, entry->row)->payload;
     return origin.slice.begin < origin.slice.end &&
-           writers[origin.optimizer->list->group->rank] == self->rank;
+           writers[origin.optimizer->list->group->rank] == rank;
 }
 
-static gw_status take_if_written(void *user, const gwi_row *tensor) {
-    const sharing *self = user;
-    const gwi_entry *entry = gwi_row_entry(tensor);
-    const gwi_row *own = gwi_table_find(&self->contents->keys, 0, gwi_row_key(tensor));
-    if (!own)
-        return GW_OK;
-    const bool writes = entry->storing == GWI_IN_SLICES ? writes_slice(self, entry, own->number)
-                                                        : entry->file == self->rank;
-    return writes ? gwi_buffer_add(self->numbers, &own->number, sizeof own->number) : GW_OK;
-}
-
-gw_status gwi_plan_share_of(const gwi_table *plan, const gwi_contents *contents, int rank,
-                            gwi_buffer *numbers) {
-    return gwi_catalog_each_stored(plan, take_if_written,
-                                   &(sharing){plan, contents, rank, numbers});
+gw_status gwi_save_plan_share_of(const gwi_dict *plan, const gwi_contents *contents, int rank,
+                                 gwi_buffer *numbers) {
+    for (const gwi_row *tensor = NULL; (tensor = gwi_catalog_next_stored(plan, tensor));) {
+        const gwi_row *own = gwi_dict_find(&contents->keys, 0, gwi_row_key(tensor));
+        if (own && is_writer(plan, gwi_row_entry(tensor),
+                             gwi_contents_origin(contents, own->number), rank))
+            GWI_TRY(gwi_buffer_add(numbers, &own->number, sizeof own->number));
+    }
+    return GW_OK;
 }

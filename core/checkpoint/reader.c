@@ -2,7 +2,7 @@
 #include "core/checkpoint/reader.h"
 
 #include "core/checkpoint/manifest.h"
-#include "core/checkpoint/relay.h"
+#include "core/checkpoint/transfer.h"
 
 #include <stdio.h>
 
@@ -10,7 +10,7 @@ static void destroy(gwi_object *object) {
     gw_checkpoint_reader *self = (gw_checkpoint_reader *)object;
     gwi_data_files_close(&self->files);
     gwi_folder_close(&self->folder);
-    gwi_table_free(&self->catalog);
+    gwi_dict_free(&self->catalog);
     gwi_buffer_free(&self->tensor_rows);
     gwi_buffer_free(&self->path);
     free(self);
@@ -75,8 +75,8 @@ static gw_status hold_files(opening *self) {
     memcpy(&self->first, self->shared.data + bytes, sizeof self->first);
     reader->identity.checksum = self->first.checksum;
     bool found;
-    GWI_TRY(gwi_data_files_open(&reader->folder, (const gwi_file_facts *)self->shared.data,
-                                bytes / sizeof(gwi_file_facts), &reader->files, &found));
+    GWI_TRY(gwi_data_files_open(&reader->folder, (const gwi_file_info *)self->shared.data,
+                                bytes / sizeof(gwi_file_info), &reader->files, &found));
     return found || same_checksum(gwi_manifest_peek(&reader->folder), self->first.checksum)
                ? GW_OK
                : refuse_other(&reader->identity, self->group->rank, &self->first);
@@ -86,7 +86,7 @@ static gw_status hold_files(opening *self) {
 static gw_status open_files(opening *self) {
     for (;;) {
         const gwi_checksum before = self->first.checksum;
-        GWI_TRY(gwi_relay_share(self->group, GWI_LOAD, open_manifest(self), &self->shared));
+        GWI_TRY(gwi_transfer_from_root(self->group, GWI_LOAD, open_manifest(self), &self->shared));
         const gw_status status = gwi_group_agree(self->group, GWI_LOAD, hold_files(self));
         if (status != GW_ERROR_MISMATCH || same_checksum(before, self->first.checksum))
             return status;
@@ -95,7 +95,7 @@ static gw_status open_files(opening *self) {
 
 static gw_status index_catalog(gw_checkpoint_reader *reader, int rank) {
     if (rank != 0)
-        GWI_TRY(gwi_table_index(&reader->catalog));
+        GWI_TRY(gwi_dict_index(&reader->catalog));
     GWI_EACH_ROW (&reader->catalog, GWI_TENSOR_ROW, row) {
         GWI_TRY(gwi_buffer_add(&reader->tensor_rows, &row->number, sizeof row->number));
         reader->tensor_count++;
@@ -106,9 +106,9 @@ static gw_status index_catalog(gw_checkpoint_reader *reader, int rank) {
 static gw_status open_reader(opening *self) {
     gw_group *group = self->group;
     GWI_TRY(open_files(self));
-    gwi_table *catalog = &self->reader->catalog;
+    gwi_dict *catalog = &self->reader->catalog;
     const gw_status status = group->rank ? GW_OK : gwi_manifest_read(&self->manifest, catalog);
-    GWI_TRY(gwi_relay_share(group, GWI_LOAD, status, &catalog->rows));
+    GWI_TRY(gwi_transfer_from_root(group, GWI_LOAD, status, &catalog->rows));
     return gwi_group_agree(group, GWI_LOAD, index_catalog(self->reader, group->rank));
 }
 
@@ -128,8 +128,8 @@ gw_status gwi_reader_create(gw_group *group, const char *path, double *deadline,
 
 gw_saved_tensor gwi_reader_describe(const gw_checkpoint_reader *reader, int32_t index) {
     const gwi_row *row =
-        gwi_table_row(&reader->catalog, ((const uint32_t *)reader->tensor_rows.data)[index]);
-    const gwi_entry *entry = gwi_row_entry(row);
+        gwi_dict_row(&reader->catalog, ((const uint32_t *)reader->tensor_rows.data)[index]);
+    const gwi_catalog_entry *entry = gwi_row_entry(row);
     return (gw_saved_tensor){.key = gwi_row_key(row),
                              .dtype = entry->dtype,
                              .dimensions = entry->dimensions,
@@ -138,7 +138,7 @@ gw_saved_tensor gwi_reader_describe(const gw_checkpoint_reader *reader, int32_t 
 }
 
 const char *gwi_reader_get_value(const gw_checkpoint_reader *reader, const char *key) {
-    const gwi_row *row = gwi_table_find(&reader->catalog, GWI_VALUE_ROW, key);
+    const gwi_row *row = gwi_dict_find(&reader->catalog, GWI_VALUE_ROW, key);
     return row ? row->payload : NULL;
 }
 

@@ -20,7 +20,7 @@ struct gw_checkpoint_reader {
     gwi_buffer path;
     gwi_folder folder;
     gwi_identity identity;
-    gwi_table catalog;
+    gwi_dict catalog;
     int32_t tensor_count;
     gwi_buffer tensor_rows; /* the uint32_t number of each */
     gwi_data_files files;

@@ -32,7 +32,7 @@ static json_t *describe_rule(const gw_rule_options *rule) {
     return json_pack(RULE_FORMAT, "rule", gwi_rule_name(rule->rule) HYPERPARAMETERS(VALUE));
 }
 
-static gw_status add_optimizer(const gwi_source *source, gwi_buffer *text, gwi_table *catalog) {
+static gw_status add_optimizer(const gwi_source *source, gwi_buffer *text, gwi_dict *catalog) {
     const gw_optimizer *optimizer = gwi_source_optimizer(source);
     const gwi_scaler *scaler = &optimizer->scaler;
     gwi_buffer_text(text, "{\"loss_scale\":");
@@ -46,10 +46,10 @@ static gw_status add_optimizer(const gwi_source *source, gwi_buffer *text, gwi_t
         gwi_json_write(text, describe_rule(&rule));
     }
     GWI_TRY(gwi_buffer_text(text, "]}"));
-    return gwi_table_add(catalog, GWI_OPTIMIZER_ROW, source->prefix, text->data, text->size);
+    return gwi_dict_add(catalog, GWI_OPTIMIZER_ROW, source->prefix, text->data, text->size);
 }
 
-static gw_status add_members(const gwi_source *source, gwi_buffer *text, gwi_table *catalog) {
+static gw_status add_members(const gwi_source *source, gwi_buffer *text, gwi_dict *catalog) {
     gw_optimizer *optimizer = gwi_source_optimizer(source);
     for (int index = 0; index < optimizer->list->committed; index++) {
         const gwi_key name = gwi_source_member(source, index);
@@ -64,21 +64,18 @@ static gw_status add_members(const gwi_source *source, gwi_buffer *text, gwi_tab
         for (int i = 0, count = gwi_optimizer_slices(optimizer, index, slices); i < count; i++)
             gwi_buffer_print(text, "%s\"%s\"", i ? "," : "", slices[i].name);
         GWI_TRY(gwi_buffer_text(text, "]}"));
-        GWI_TRY(gwi_table_add(catalog, GWI_MEMBER_ROW,
-                              gwi_member_key(source->prefix, name.text).text, text->data,
-                              text->size));
+        GWI_TRY(gwi_dict_add(catalog, GWI_MEMBER_ROW,
+                             gwi_member_key(source->prefix, name.text).text, text->data,
+                             text->size));
     }
     return GW_OK;
 }
 
-gw_status gwi_record_make(const gwi_source *source, gwi_table *catalog) {
+gw_status gwi_record_make(const gwi_source *source, gwi_dict *catalog) {
     GWI_TRY(gwi_resident_settle(gwi_source_optimizer(source)));
-    gwi_buffer text = {0};
-    gw_status status = add_optimizer(source, &text, catalog);
-    if (status == GW_OK)
-        status = add_members(source, &text, catalog);
-    gwi_buffer_free(&text);
-    return status;
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer text = {0};
+    GWI_TRY(add_optimizer(source, &text, catalog));
+    return add_members(source, &text, catalog);
 }
 
 static gw_status read_rule(const gw_optimizer *optimizer, int group, const json_t *entry,
@@ -94,39 +91,25 @@ static gw_status read_rule(const gw_optimizer *optimizer, int group, const json_
     return gwi_optimizer_check_rule(optimizer, group, rule) == GW_OK ? GW_OK : GW_ERROR_MISMATCH;
 }
 
-typedef struct {
-    const gw_optimizer *optimizer;
-    gw_rule_options *rules;
-    int count;
-} group_reading;
-
-static gw_status count_group(void *count, gwi_bytes key, gwi_bytes text) {
-    (void)key, (void)text;
-    ++*(int *)count;
-    return GW_OK;
-}
-
-static gw_status read_group(void *user, gwi_bytes key, gwi_bytes text) {
-    (void)key;
-    group_reading *self = user;
-    json_t *entry;
-    GWI_TRY(gwi_json_parse(text, &entry));
-    const int group = self->count++;
-    const gw_status status = read_rule(self->optimizer, group, entry, &self->rules[group]);
-    json_decref(entry);
-    return status;
-}
-
 static gw_status read_groups(const gw_optimizer *optimizer, gwi_bytes text, gwi_record *record) {
     int count = 0;
-    GWI_TRY(gwi_json_each(text, '[', count_group, &count));
+    gwi_json_cursor at = gwi_json_iterate(text, '[');
+    while (gwi_json_next(&at))
+        count++;
+    GWI_TRY(at.status);
     if (count != optimizer->group_count)
         return GWI_FAIL(GW_ERROR_MISMATCH, "it was saved with %d groups, but has %d", count,
                         optimizer->group_count);
     record->rules = gwi_allocate((size_t)count, sizeof *record->rules, "a checkpoint");
     if (!record->rules)
         return GW_ERROR_MEMORY;
-    return gwi_json_each(text, '[', read_group, &(group_reading){optimizer, record->rules, 0});
+    at = gwi_json_iterate(text, '[');
+    for (int group = 0; gwi_json_next(&at); group++) {
+        json_auto_t *entry = NULL;
+        GWI_TRY(gwi_json_parse(at.value, &entry));
+        GWI_TRY(read_rule(optimizer, group, entry, &record->rules[group]));
+    }
+    return GW_OK;
 }
 
 static bool has_state(const gw_optimizer *optimizer, int index, const json_t *names) {
@@ -161,7 +144,7 @@ static gw_status read_member(const gw_optimizer *optimizer, int index, const cha
                           name);
 }
 
-static gw_status read_members(const gwi_source *source, const gwi_table *catalog, uint8_t *claimed,
+static gw_status read_members(const gwi_source *source, const gwi_dict *catalog, uint8_t *claimed,
                               gwi_record *record) {
     const gw_optimizer *optimizer = gwi_source_optimizer(source);
     record->steps =
@@ -173,17 +156,14 @@ static gw_status read_members(const gwi_source *source, const gwi_table *catalog
         if (!*name.text)
             continue;
         const gwi_row *row =
-            gwi_table_find(catalog, GWI_MEMBER_ROW, gwi_member_key(source->prefix, name.text).text);
+            gwi_dict_find(catalog, GWI_MEMBER_ROW, gwi_member_key(source->prefix, name.text).text);
         if (!row)
             return GWI_FAIL(GW_ERROR_MISMATCH, "it was saved without parameter \"%.200s\"",
                             name.text);
         claimed[row->number] = 1;
-        json_t *entry;
+        json_auto_t *entry = NULL;
         GWI_TRY(gwi_json_parse(gwi_row_bytes(row), &entry));
-        const gw_status status =
-            read_member(optimizer, index, name.text, entry, &record->steps[index]);
-        json_decref(entry);
-        GWI_TRY(status);
+        GWI_TRY(read_member(optimizer, index, name.text, entry, &record->steps[index]));
     }
     return GW_OK;
 }
@@ -208,29 +188,21 @@ static gw_status read_scaler(const gw_optimizer *optimizer, const json_t *entry,
                : GW_OK;
 }
 
-gw_status gwi_record_read(const gwi_source *source, const gwi_table *catalog, uint8_t *claimed,
+gw_status gwi_record_read(const gwi_source *source, const gwi_dict *catalog, uint8_t *claimed,
                           gwi_record *record) {
     const gw_optimizer *optimizer = gwi_source_optimizer(source);
-    const gwi_row *row = gwi_table_find(catalog, GWI_OPTIMIZER_ROW, source->prefix);
+    const gwi_row *row = gwi_dict_find(catalog, GWI_OPTIMIZER_ROW, source->prefix);
     if (!row)
         return GWI_FAIL(GW_ERROR_MISMATCH, "none was saved with this prefix");
     claimed[row->number] = 1;
     gwi_bytes groups;
-    gwi_buffer rest = {0};
-    json_t *scaler = NULL;
-    gw_status status =
-        gwi_json_split(gwi_row_bytes(row), (const char *[]){"groups", NULL}, &groups, &rest);
-    if (status == GW_OK)
-        status = read_groups(optimizer, groups, record);
-    if (status == GW_OK)
-        status = read_members(source, catalog, claimed, record);
-    if (status == GW_OK)
-        status = gwi_json_parse(gwi_buffer_bytes(&rest), &scaler);
-    if (status == GW_OK)
-        status = read_scaler(optimizer, scaler, &record->scaler);
-    json_decref(scaler);
-    gwi_buffer_free(&rest);
-    return status;
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer rest = {0};
+    json_auto_t *scaler = NULL;
+    GWI_TRY(gwi_json_split(gwi_row_bytes(row), (const char *[]){"groups", NULL}, &groups, &rest));
+    GWI_TRY(read_groups(optimizer, groups, record));
+    GWI_TRY(read_members(source, catalog, claimed, record));
+    GWI_TRY(gwi_json_parse(gwi_buffer_bytes(&rest), &scaler));
+    return read_scaler(optimizer, scaler, &record->scaler);
 }
 
 gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source) {

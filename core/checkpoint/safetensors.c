@@ -34,8 +34,10 @@ static gw_status describe(const gwi_contents *contents, const gwi_array *array, 
                           gwi_buffer *header) {
     const gwi_range *range = &array->range;
     const bool whole = gwi_range_is_whole(range);
-    const gwi_key name = gwi_array_stored_name(array);
-    if (!whole && gwi_table_find(&contents->keys, 0, name.text))
+    const gwi_key name = whole
+                             ? gwi_key_format("%s", array->key)
+                             : gwi_key_format("%s[%zu:%zu]", array->key, range->begin, range->end);
+    if (!whole && gwi_dict_find(&contents->keys, 0, name.text))
         return GWI_FAIL(GW_ERROR_ARGUMENT, "the key \"%.200s\" is also the name of a slice",
                         name.text);
     const int64_t length = (int64_t)(range->end - range->begin);
@@ -72,9 +74,9 @@ gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan) {
     GWI_TRY(gwi_json_check_size(header, "a safetensors header"));
     size = header->size - sizeof size;
     memcpy(header->data, &size, sizeof size);
-    plan->facts.header_bytes = header->size;
-    plan->facts.bytes = header->size + offset;
-    plan->facts.header_checksum = gwi_checksum_of(header->data, header->size);
+    plan->info.header_bytes = header->size;
+    plan->info.bytes = header->size + offset;
+    plan->info.header_checksum = gwi_checksum_of(header->data, header->size);
     return GW_OK;
 }
 
@@ -83,16 +85,16 @@ typedef struct {
     char *buffer; /* one block, in which small arrays share a write */
     size_t pending;
     const char *checksum; /* of the next block */
-} writing;
+} file_writer;
 
-static gw_status flush(writing *self) {
+static gw_status flush(file_writer *self) {
     const size_t bytes = self->pending;
     self->pending = 0;
     return gwi_file_write(&self->file, self->buffer, bytes);
 }
 
 /* Writes a copy that has been checked, so the file is sound even if the tensor changes. */
-static gw_status write_block(writing *self, const gwi_array *array, const gwi_range *block) {
+static gw_status write_block(file_writer *self, const gwi_array *array, const gwi_range *block) {
     const size_t bytes = gwi_range_bytes(block);
     if (self->pending + bytes > GWI_BLOCK_BYTES)
         GWI_TRY(flush(self));
@@ -107,7 +109,8 @@ static gw_status write_block(writing *self, const gwi_array *array, const gwi_ra
     return GW_OK;
 }
 
-static gw_status write_all(writing *self, const gwi_contents *contents, const gwi_data_plan *plan) {
+static gw_status write_all(file_writer *self, const gwi_contents *contents,
+                           const gwi_data_plan *plan) {
     GWI_TRY(gwi_file_write(&self->file, plan->header.data, plan->header.size));
     for (size_t i = 0; i < array_count(plan); i++) {
         const gwi_array array = gwi_contents_array(contents, number_of(plan, i));
@@ -122,8 +125,8 @@ static gw_status write_all(writing *self, const gwi_contents *contents, const gw
 
 gw_status gwi_safetensors_write(const gwi_folder *folder, const gwi_contents *contents,
                                 const gwi_data_plan *plan) {
-    writing self = {.buffer = contents->block.data,
-                    .checksum = plan->header.data + GWI_CHECKSUMS_AT};
-    GWI_TRY(gwi_file_create(folder, plan->facts.name.text, &self.file));
+    file_writer self = {.buffer = contents->block.data,
+                        .checksum = plan->header.data + GWI_CHECKSUMS_AT};
+    GWI_TRY(gwi_file_create(folder, plan->info.name.text, &self.file));
     return gwi_file_finish(&self.file, write_all(&self, contents, plan));
 }

@@ -17,7 +17,7 @@ typedef struct {
     gwi_file_name name;
     uint64_t bytes, header_bytes;
     gwi_checksum header_checksum;
-} gwi_file_facts;
+} gwi_file_info;
 
 /* Such as "BF16". */
 const char *gwi_safetensors_dtype_name(gw_dtype dtype);
@@ -28,10 +28,10 @@ gw_dtype gwi_safetensors_dtype(const char *name);
 typedef struct {
     gwi_buffer numbers; /* uint32_t, in the contents */
     gwi_buffer header;
-    gwi_file_facts facts;
+    gwi_file_info info;
 } gwi_data_plan;
 
-/* Makes the header, and all facts but the name. */
+/* Makes the header, and all info but the name. */
 gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan);
 /* Writes and syncs the file. */
 gw_status gwi_safetensors_write(const gwi_folder *folder, const gwi_contents *contents,

@@ -2,7 +2,7 @@
 #include "core/checkpoint/commit.h"
 #include "core/checkpoint/manifest.h"
 #include "core/checkpoint/plan.h"
-#include "core/checkpoint/relay.h"
+#include "core/checkpoint/transfer.h"
 
 #include <stdio.h>
 
@@ -14,7 +14,7 @@ typedef struct {
     const char *path;
     gwi_folder folder;
     gwi_contents contents;
-    gwi_table plan, received;
+    gwi_dict plan, received;
     gwi_data_plan data;
 
     /* Rank 0 only. */
@@ -31,7 +31,7 @@ typedef struct {
 /* Seeing the draft shows that a rank is in rank 0's folder, by whatever path it came. */
 static gw_status join(saving *self, const announcement *first) {
     const int rank = self->group->rank;
-    self->data.facts.name = gwi_file_name_of((gwi_file_id){first->save, rank});
+    self->data.info.name = gwi_file_name_of((gwi_file_id){first->save, rank});
     if (rank == 0)
         return GW_OK;
     /* NFS remembers for a while that a name was missing, but not for one who tries to make it. */
@@ -45,7 +45,7 @@ static gw_status join(saving *self, const announcement *first) {
 
 /*
  * The draft is made before any slow work, so that a job that is stopped in mid-save can be
- * cancelled. But ranks meet first, so that one that has lost the others cancels nobody.
+ * cancelled. A barrier comes first, so that a rank that has lost the others cancels nobody.
  */
 static gw_status begin(saving *self) {
     gw_group *group = self->group;
@@ -65,8 +65,8 @@ static gw_status begin(saving *self) {
 static gw_status merge_received(saving *self) {
     if (!self->received.rows.size)
         return GW_OK;
-    GWI_TRY(gwi_table_index(&self->received));
-    return gwi_plan_merge(&self->plan, &self->received, self->group->size);
+    GWI_TRY(gwi_dict_index(&self->received));
+    return gwi_save_plan_merge(&self->plan, &self->received, self->group->size);
 }
 
 /* Leaves every rank with the rows of the finished plan. */
@@ -76,40 +76,40 @@ static gw_status plan(saving *self) {
     gw_status status =
         gwi_contents_list(checkpoint->sources, checkpoint->source_count, &self->contents);
     if (status == GW_OK)
-        status = gwi_offer_make(checkpoint, &self->contents, &self->plan);
+        status = gwi_save_plan_make_local(checkpoint, &self->contents, &self->plan);
     for (int distance = 1; distance < group->size; distance *= 2) {
-        GWI_TRY(gwi_relay_to_parent(group, NAME, status, distance,
-                                    gwi_buffer_bytes(&self->plan.rows), &self->received.rows));
+        GWI_TRY(gwi_transfer_to_parent(group, NAME, status, distance,
+                                       gwi_buffer_bytes(&self->plan.rows), &self->received.rows));
         status = merge_received(self);
-        gwi_table_free(&self->received);
+        gwi_dict_free(&self->received);
     }
     if (group->rank != 0)
-        gwi_table_free(&self->plan);
+        gwi_dict_free(&self->plan);
     else if (status == GW_OK)
-        status = gwi_plan_finish(&self->plan);
-    return gwi_relay_share(group, NAME, status, &self->plan.rows);
+        status = gwi_save_plan_finish(&self->plan);
+    return gwi_transfer_from_root(group, NAME, status, &self->plan.rows);
 }
 
 static gw_status describe_file(saving *self) {
     if (self->group->rank != 0)
-        GWI_TRY(gwi_table_index(&self->plan));
-    GWI_TRY(
-        gwi_plan_share_of(&self->plan, &self->contents, self->group->rank, &self->data.numbers));
+        GWI_TRY(gwi_dict_index(&self->plan));
+    GWI_TRY(gwi_save_plan_share_of(&self->plan, &self->contents, self->group->rank,
+                                   &self->data.numbers));
     return self->data.numbers.size ? gwi_safetensors_plan(&self->contents, &self->data) : GW_OK;
 }
 
-/* Makes every header and the manifest, so that no limit is met after data has been written. */
+/* Makes every header and the manifest, so that no limit is hit after data has been written. */
 static gw_status describe(saving *self) {
     gw_group *group = self->group;
     GWI_TRY(gwi_group_agree(group, NAME, describe_file(self)));
     const void *files;
-    GWI_TRY(gwi_group_gather(group, NAME, &self->data.facts, sizeof self->data.facts, &files));
+    GWI_TRY(gwi_group_gather(group, NAME, &self->data.info, sizeof self->data.info, &files));
     gw_status status = GW_OK;
     if (group->rank == 0)
-        status = gwi_buffer_add(&self->files, files, (size_t)group->size * sizeof(gwi_file_facts));
+        status = gwi_buffer_add(&self->files, files, (size_t)group->size * sizeof(gwi_file_info));
     if (group->rank == 0 && status == GW_OK)
         status = gwi_manifest_write(&self->plan, files, group->size, &self->manifest);
-    gwi_table_free(&self->plan);
+    gwi_dict_free(&self->plan);
     return gwi_group_agree(group, NAME, status == GW_OK ? gwi_draft_check(&self->draft) : status);
 }
 
@@ -118,13 +118,13 @@ static gw_status write_files(saving *self) {
     GWI_TRY(plan(self));
     GWI_TRY(describe(self));
     const gw_status status =
-        self->data.facts.bytes ? gwi_safetensors_write(&self->folder, &self->contents, &self->data)
-                               : GW_OK;
+        self->data.info.bytes ? gwi_safetensors_write(&self->folder, &self->contents, &self->data)
+                              : GW_OK;
     return gwi_group_agree(self->group, NAME, status);
 }
 
 static gw_status commit(saving *self) {
-    const gwi_file_facts *files = (const gwi_file_facts *)self->files.data;
+    const gwi_file_info *files = (const gwi_file_info *)self->files.data;
     for (size_t rank = 0; rank < self->files.size / sizeof *files; rank++) {
         gwi_file file = {0};
         if (files[rank].bytes)
@@ -151,8 +151,8 @@ gw_status gwi_checkpoint_save(gw_checkpoint *checkpoint, const char *path) {
     saving self = {.checkpoint = checkpoint, .group = checkpoint->group, .path = path};
     const gw_status status = save(&self);
     gwi_contents_free(&self.contents);
-    gwi_table_free(&self.plan);
-    gwi_table_free(&self.received);
+    gwi_dict_free(&self.plan);
+    gwi_dict_free(&self.received);
     gwi_buffer_free(&self.data.numbers);
     gwi_buffer_free(&self.data.header);
     gwi_buffer_free(&self.files);

@@ -2,8 +2,8 @@
  * Moves descriptions between the ranks of a group. Each call takes this rank's `status` so far, and
  * succeeds on all ranks or on none. The group stays usable.
  */
-#ifndef GWI_CHECKPOINT_RELAY_H
-#define GWI_CHECKPOINT_RELAY_H
+#ifndef GWI_CHECKPOINT_TRANSFER_H
+#define GWI_CHECKPOINT_TRANSFER_H
 
 #include "core/checkpoint/buffer.h"
 #include "core/collective/collective.h"
@@ -12,9 +12,10 @@
  * One level of a binary tree whose root is rank 0: each odd multiple of `distance` sends `mine` to
  * the rank that far below it. `received` is left empty on the others.
  */
-gw_status gwi_relay_to_parent(gw_group *group, const char *name, gw_status status, int distance,
-                              gwi_bytes mine, gwi_buffer *received);
+gw_status gwi_transfer_to_parent(gw_group *group, const char *name, gw_status status, int distance,
+                                 gwi_bytes mine, gwi_buffer *received);
 /* Gives every rank a copy of rank 0's buffer. */
-gw_status gwi_relay_share(gw_group *group, const char *name, gw_status status, gwi_buffer *buffer);
+gw_status gwi_transfer_from_root(gw_group *group, const char *name, gw_status status,
+                                 gwi_buffer *buffer);
 
 #endif

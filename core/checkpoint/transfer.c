@@ -1,4 +1,4 @@
-#include "core/checkpoint/relay.h"
+#include "core/checkpoint/transfer.h"
 
 enum { NOBODY = -1 };
 
@@ -7,10 +7,10 @@ typedef struct {
     int from, to;
     gwi_bytes mine;
     gwi_buffer *received;
-} relay;
+} buffer_transfer;
 
 /* Memory is found beforehand, since a failure inside a collective would fail the group. */
-static gw_status submit(relay *self, gw_group *group, const gwi_algorithm *algorithm,
+static gw_status submit(buffer_transfer *self, gw_group *group, const gwi_algorithm *algorithm,
                         const char *name, gw_status status) {
     GWI_TRY(gwi_group_agree(group, name, status));
     const void *sizes;
@@ -23,7 +23,7 @@ static gw_status submit(relay *self, gw_group *group, const gwi_algorithm *algor
 }
 
 static gw_status run_to_parent(gwi_collective *collective) {
-    const relay *self = (relay *)collective;
+    const buffer_transfer *self = (buffer_transfer *)collective;
     gwi_member *members = collective->group->members;
     if (self->to != NOBODY) {
         members[self->to].send = self->mine.data;
@@ -36,26 +36,27 @@ static gw_status run_to_parent(gwi_collective *collective) {
     return gwi_exchange(collective->group);
 }
 
-gw_status gwi_relay_to_parent(gw_group *group, const char *name, gw_status status, int distance,
-                              gwi_bytes mine, gwi_buffer *received) {
+gw_status gwi_transfer_to_parent(gw_group *group, const char *name, gw_status status, int distance,
+                                 gwi_bytes mine, gwi_buffer *received) {
     static const gwi_algorithm algorithm = {NULL, NULL, run_to_parent};
     const int place = group->rank % (2 * distance), child = group->rank + distance;
-    relay self = {.from = place == 0 && child < group->size ? child : NOBODY,
-                  .to = place == distance ? group->rank - distance : NOBODY,
-                  .mine = mine,
-                  .received = received};
+    buffer_transfer self = {.from = place == 0 && child < group->size ? child : NOBODY,
+                            .to = place == distance ? group->rank - distance : NOBODY,
+                            .mine = mine,
+                            .received = received};
     received->size = 0;
     return submit(&self, group, &algorithm, name, status);
 }
 
 static gw_status run_share(gwi_collective *collective) {
-    const gwi_buffer *buffer = ((relay *)collective)->received;
+    const gwi_buffer *buffer = ((buffer_transfer *)collective)->received;
     return gwi_broadcast_bytes(collective->group, buffer->data, buffer->size, 0);
 }
 
-gw_status gwi_relay_share(gw_group *group, const char *name, gw_status status, gwi_buffer *buffer) {
+gw_status gwi_transfer_from_root(gw_group *group, const char *name, gw_status status,
+                                 gwi_buffer *buffer) {
     static const gwi_algorithm algorithm = {NULL, NULL, run_share};
-    relay self = {
+    buffer_transfer self = {
         .from = group->rank ? 0 : NOBODY, .mine = gwi_buffer_bytes(buffer), .received = buffer};
     return submit(&self, group, &algorithm, name, status);
 }

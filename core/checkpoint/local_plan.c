@@ -1,0 +1,123 @@
+/* A rank's local plan: what it holds, as it tells the others before a save. */
+#include "core/base/hash.h"
+#include "core/checkpoint/initial.h"
+#include "core/checkpoint/plan.h"
+#include "core/checkpoint/record.h"
+
+#include <inttypes.h>
+
+enum { TIED_ACROSS_STAGES = 1 };
+
+gwi_key gwi_shard_owner_key(uint64_t group, int rank) {
+    return gwi_key_format("%" PRIx64 " %d", group, rank);
+}
+
+/*
+ * How a state array is divided among the ranks of its optimizer, in its own elements. One that
+ * this rank has whole is stored whole, whatever this says.
+ */
+static gwi_shard_spec shard_spec_of(const gwi_origin *origin) {
+    gwi_shard_spec shards = origin->optimizer->trained[origin->index].shards;
+    if (origin->slice.per_row)
+        shards = (gwi_shard_spec){origin->slice.length, 1, shards.ranks, shards.first};
+    return shards;
+}
+
+/* The tensors' rows come first in a local plan, so they are numbered as in the contents. */
+static gw_status add_tensor(gwi_contents *contents, uint32_t number, int rank, gwi_dict *plan) {
+    const gwi_origin origin = gwi_contents_origin(contents, number);
+    const gwi_array array = gwi_contents_array(contents, number);
+    gwi_range stored = gwi_array_stored(&array);
+    gwi_catalog_entry entry = {.file = rank, .may_differ = !origin.parameter};
+    if (origin.parameter && origin.parameter->holders)
+        entry.tie = TIED_ACROSS_STAGES;
+    GWI_TRY(gwi_state_is_initial(contents, number, &entry.initial));
+    /* Every rank sums all that it holds, so that copies that differ cannot pass for one. */
+    gwi_bytes checksums = {0};
+    if (!entry.initial)
+        GWI_TRY(gwi_contents_checksums(contents, number, &checksums));
+    entry.digest = gwi_hash(stored.begin, checksums.data, checksums.size);
+    if (origin.optimizer && !gwi_range_is_whole(&stored)) {
+        const gwi_shard_spec shards = shard_spec_of(&origin);
+        entry.file = GWI_NO_FILE;
+        if (shards.elements > shards.granule) {
+            entry.storing = GWI_IN_SLICES;
+            entry.ranks = shards.ranks;
+            entry.first = shards.first;
+            entry.granule = shards.granule;
+        } else { /* another rank has all of it */
+            stored = gwi_range_row_major(&stored);
+        }
+    }
+    return gwi_catalog_add_tensor(plan, array.key, &entry, &stored.whole);
+}
+
+static gw_status add_slice(const gwi_contents *contents, uint32_t number, gwi_dict *plan) {
+    const gwi_row *row = gwi_dict_row(plan, number);
+    const gwi_catalog_entry *entry = gwi_row_entry(row);
+    const gwi_origin origin = gwi_contents_origin(contents, number);
+    if (entry->storing != GWI_IN_SLICES || origin.slice.begin == origin.slice.end)
+        return GW_OK;
+    const gwi_slices slice = {origin.optimizer->list->group->id, entry->digest,
+                              origin.slice.end - origin.slice.begin};
+    const gwi_key key = gwi_key_format("%" PRIx64 " %s", slice.group, gwi_row_key(row));
+    return gwi_dict_add(plan, GWI_SLICES_ROW, key.text, &slice, sizeof slice);
+}
+
+/* Gives the arrays over one piece of memory the same tie, which is named after the first. */
+static void tie_shared_memory(const gwi_span *spans, size_t count, const gwi_dict *plan) {
+    for (size_t first = 0, i = 1; i < count; i++) {
+        if (spans[i].device != spans[first].device || spans[i].begin != spans[first].begin) {
+            first = i;
+            continue;
+        }
+        const gwi_row *row = gwi_dict_row(plan, spans[first].number);
+        gwi_catalog_entry *entry = gwi_row_entry(row);
+        if (!entry->tie)
+            entry->tie = gwi_hash(0, gwi_row_key(row), row->key_bytes);
+        gwi_row_entry(gwi_dict_row(plan, spans[i].number))->tie = entry->tie;
+    }
+}
+
+static gw_status add_arrays(gwi_contents *contents, int rank, gwi_dict *plan) {
+    for (uint32_t number = 0; number < contents->keys.count; number++)
+        GWI_TRY(add_tensor(contents, number, rank, plan));
+    for (uint32_t number = 0; number < contents->keys.count; number++)
+        GWI_TRY(add_slice(contents, number, plan));
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer spans = {0};
+    GWI_TRY(gwi_contents_spans(contents, &spans));
+    tie_shared_memory((const gwi_span *)spans.data, spans.size / sizeof(gwi_span), plan);
+    return GW_OK;
+}
+
+static gw_status add_optimizer(const gwi_source *source, gwi_dict *plan) {
+    const gw_optimizer *optimizer = gwi_source_optimizer(source);
+    const gwi_key key =
+        gwi_shard_owner_key(optimizer->list->group->id, optimizer->list->group->rank);
+    if (optimizer->sharded && !gwi_dict_find(plan, GWI_SHARD_OWNER_ROW, key.text))
+        GWI_TRY(gwi_dict_add(plan, GWI_SHARD_OWNER_ROW, key.text, NULL, 0));
+    return gwi_record_make(source, plan);
+}
+
+static gw_status add_values(json_t *values, uint32_t kind, gwi_dict *plan) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(values, key, value) {
+        GWI_TRY(gwi_dict_add(plan, kind, key, json_string_value(value), json_string_length(value)));
+    }
+    return GW_OK;
+}
+
+gw_status gwi_save_plan_make_local(const gw_checkpoint *checkpoint, gwi_contents *contents,
+                                   gwi_dict *plan) {
+    const int rank = checkpoint->group->rank;
+    GWI_TRY(add_arrays(contents, rank, plan));
+    for (size_t i = 0; i < checkpoint->source_count; i++)
+        if (gwi_source_optimizer(&checkpoint->sources[i]))
+            GWI_TRY(add_optimizer(&checkpoint->sources[i], plan));
+    GWI_TRY(add_values(checkpoint->set_values, GWI_VALUE_ROW, plan));
+    GWI_TRY(add_values(checkpoint->loaded_values, GWI_LOADED_VALUE_ROW, plan));
+    for (uint32_t number = 0; number < plan->count; number++)
+        gwi_dict_row(plan, number)->holder = rank;
+    return GW_OK;
+}
