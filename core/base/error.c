@@ -6,11 +6,13 @@
 #include <string.h>
 
 static _Thread_local char message[GWI_MESSAGE_BYTES];
+static _Thread_local uint16_t attributions;
 
 __attribute__((format(printf, 1, 0))) static void set_message(const char *format, va_list values) {
     char text[sizeof message];
     (void)vsnprintf(text, sizeof text, format, values);
     memcpy(message, text, strlen(text) + 1);
+    attributions = 0;
 }
 
 void gwi_error_format(const char *format, ...) {
@@ -29,6 +31,19 @@ int gwi_error_format_errno(const char *format, ...) {
     errno = cause;
     gwi_error_format("%s: %m", message);
     return cause == ENOMEM;
+}
+
+void gwi_error_attribute(gwi_attribution attribution, const char *origin) {
+    const uint16_t before = attributions;
+    if (!(before & attribution))
+        gwi_error_format("%s: %s", origin, message);
+    attributions = (uint16_t)(before | attribution);
+}
+
+void gwi_error_attribute_to_rank(int rank) {
+    char origin[32];
+    (void)snprintf(origin, sizeof origin, "rank %d", rank);
+    gwi_error_attribute(GWI_NAMES_RANK, origin);
 }
 
 const char *gwi_error_message(void) {
@@ -58,12 +73,15 @@ const char *gwi_status_name(gw_status status) {
 }
 
 void gwi_error_save(gwi_error *error, gw_status status) {
-    error->status = status;
+    error->status = (int16_t)status;
+    error->attributions = attributions;
     memcpy(error->message, message, strlen(message) + 1);
 }
 
 gw_status gwi_error_raise(const gwi_error *error) {
-    return GWI_FAIL(error->status, "%.*s", GWI_MESSAGE_BYTES - 1, error->message);
+    gwi_error_format("%.*s", GWI_MESSAGE_BYTES - 1, error->message);
+    attributions = error->attributions;
+    return error->status;
 }
 
 gw_status gwi_error_first(const gwi_error *outcomes, int ranks) {
@@ -71,7 +89,11 @@ gw_status gwi_error_first(const gwi_error *outcomes, int ranks) {
         if (outcomes[rank].status == GW_OK)
             continue;
         const gw_status status = gwi_error_raise(&outcomes[rank]);
-        return ranks == 1 ? status : GWI_FAIL(status, "rank %d: %s", rank, message);
+        if (ranks > 1) {
+            gwi_error_format("rank %d: %s", rank, message);
+            attributions = outcomes[rank].attributions | GWI_NAMES_RANK;
+        }
+        return status;
     }
     return GW_OK;
 }

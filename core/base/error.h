@@ -6,9 +6,13 @@
 
 enum { GWI_MESSAGE_BYTES = 1020 };
 
-/* A failure kept for another thread or rank to report. */
+/* What a message says about where its failure began, however often it has been passed on since. */
+typedef enum { GWI_NAMES_RANK = 1, GWI_NAMES_CHANNEL = 2 } gwi_attribution;
+
+/* A failure kept for another thread or rank to report. Ranks of all versions share the layout. */
 typedef struct {
-    gw_status status;
+    int16_t status;
+    uint16_t attributions;
     char message[GWI_MESSAGE_BYTES];
 } gwi_error;
 
@@ -30,6 +34,10 @@ typedef struct {
 __attribute__((format(printf, 1, 2), cold)) void gwi_error_format(const char *format, ...);
 /* Returns whether errno was ENOMEM. */
 __attribute__((format(printf, 1, 2), cold)) int gwi_error_format_errno(const char *format, ...);
+
+/* Puts "`origin`: " before this thread's message, unless it has that attribution already. */
+void gwi_error_attribute(gwi_attribution attribution, const char *origin);
+void gwi_error_attribute_to_rank(int rank);
 
 const char *gwi_error_message(void);
 const char *gwi_status_name(gw_status status);

@@ -143,11 +143,9 @@ static gw_status advance(gwi_transfer *transfer, gwi_progress *progress) {
 static gw_status poll_transfer(gwi_work *work, gwi_progress *progress) {
     gwi_transfer *transfer = (gwi_transfer *)work;
     const gw_status status = advance(transfer, progress);
-    const char *label = transfer->channel->label.data;
-    /* A cause that came from the other end names the channel already. */
-    if (status == GW_OK || strstr(gwi_error_message(), label))
-        return status;
-    return GWI_FAIL(status, "%s: %s", label, gwi_error_message());
+    if (status != GW_OK)
+        gwi_error_attribute(GWI_NAMES_CHANNEL, transfer->channel->label.data);
+    return status;
 }
 
 static void describe_transfer(const gwi_work *work, gwi_text *name, gwi_text *row) {

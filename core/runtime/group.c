@@ -2,8 +2,6 @@
 
 #include "core/base/settings.h"
 
-#include <string.h>
-
 /*
  * Frames in shared memory are small enough to stay in cache; on a network they are large enough to
  * hide the handshake. Both shrink as the group grows, to keep staging within the budget.
@@ -111,7 +109,7 @@ void gwi_group_destroy(gw_group *group) {
     }
     pthread_mutex_unlock(&context->lock);
     if (!group->failed && !group->closed)
-        hang_up(group, &(gwi_error){GW_OK, ""});
+        hang_up(group, &(gwi_error){.status = GW_OK});
     for (int rank = 0; group->members && rank < group->size; rank++) {
         gwi_member *member = &group->members[rank];
         if (member->lane)
@@ -167,9 +165,8 @@ static void fail_groups(gw_context *context, gw_group *target, gw_status status)
 
 gw_status gwi_group_fail(gw_group *group, gw_status status) {
     /* Every rank will report this, so one rank's own trouble must say whose it is, once. */
-    const bool is_local = status == GW_ERROR_MEMORY || status == GW_ERROR_SYSTEM;
-    if (is_local && group->size > 1 && strncmp(gwi_error_message(), "rank ", 5) != 0)
-        gwi_error_format("rank %d: %s", group->context->link.rank, gwi_error_message());
+    if ((status == GW_ERROR_MEMORY || status == GW_ERROR_SYSTEM) && group->size > 1)
+        gwi_error_attribute_to_rank(group->context->link.rank);
     fail_groups(group->context, group, status);
     return gwi_error_raise(&group->failure);
 }
