@@ -42,7 +42,7 @@ gw_status gw_release(void *handle) {
     if (status != GW_OK)
         return status == GW_ERROR_STATE ? GW_OK : status; /* inherited through fork */
     gwi_release(handle);
-    gwi_object_collect();
+    gwi_object_destroy_deferred();
     return GW_OK;
 }
 

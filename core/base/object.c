@@ -10,7 +10,7 @@ enum { MAGIC = 0x47577221 };
 
 static uint32_t generation;
 static _Atomic uint64_t forks;
-static _Atomic(gwi_object *) buried;
+static _Atomic(gwi_object *) deferred;
 static _Thread_local bool on_library_thread;
 
 /* For all families. It is never held while a destructor runs. */
@@ -19,7 +19,7 @@ static pthread_cond_t destructor_ended = PTHREAD_COND_INITIALIZER;
 
 static void enter_child(void) {
     generation++;
-    buried = NULL;
+    deferred = NULL;
     family_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     destructor_ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 }
@@ -61,10 +61,10 @@ static bool is_inherited(const void *object) {
 }
 
 /* A foreign deleter may call back into the library and overwrite the message. */
-static void destroy_quietly(gwi_object *object) {
+static void keep_message(void (*destructor)(gwi_object *object), gwi_object *object) {
     gwi_error message;
     gwi_error_save(&message, GW_OK);
-    object->kind->destroy(object);
+    destructor(object);
     (void)gwi_error_raise(&message);
 }
 
@@ -72,14 +72,14 @@ static const void *this_thread(void) {
     return &on_library_thread;
 }
 
-/* Takes over the lock, and a reference to `family`. */
+/* Runs the destructors that were put off, if it can. Takes over the lock and a reference. */
 static void destroy_those_due(gwi_object *family) {
     while (family->due && !family->calls && !family->destroyer) {
         gwi_object *member = family->due;
-        family->due = member->next_buried;
+        family->due = member->next_deferred;
         family->destroyer = this_thread();
         pthread_mutex_unlock(&family_lock);
-        destroy_quietly(member);
+        keep_message(member->kind->destroy, member);
         pthread_mutex_lock(&family_lock);
         family->destroyer = NULL;
         pthread_cond_broadcast(&destructor_ended);
@@ -115,7 +115,7 @@ static void destroy(gwi_object *object) {
     }
     gwi_object *family = gwi_retain(object->family);
     pthread_mutex_lock(&family_lock);
-    object->next_buried = family->due;
+    object->next_deferred = family->due;
     family->due = object;
     destroy_those_due(family);
 }
@@ -128,7 +128,7 @@ void gwi_release(void *object) {
         return;
     holder->magic = 0;
     if (on_library_thread)
-        gwi_object_bury(holder);
+        gwi_object_destroy_later(holder);
     else
         destroy(holder);
 }
@@ -152,22 +152,19 @@ gw_status gwi_object_check(const void *handle, const gwi_kind *kind, const char 
     return GW_OK;
 }
 
-void gwi_object_bury(gwi_object *object) {
-    object->next_buried = buried;
-    while (!atomic_compare_exchange_weak(&buried, &object->next_buried, object)) {
+void gwi_object_destroy_later(gwi_object *object) {
+    object->next_deferred = deferred;
+    while (!atomic_compare_exchange_weak(&deferred, &object->next_deferred, object)) {
     }
 }
 
-void gwi_object_collect(void) {
-    if (!atomic_load_explicit(&buried, memory_order_relaxed))
+void gwi_object_destroy_deferred(void) {
+    if (!atomic_load_explicit(&deferred, memory_order_relaxed))
         return;
-    gwi_error message; /* as in destroy_quietly() */
-    gwi_error_save(&message, GW_OK);
-    for (gwi_object *object = atomic_exchange(&buried, NULL), *next; object; object = next) {
-        next = object->next_buried;
-        destroy(object);
+    for (gwi_object *object = atomic_exchange(&deferred, NULL), *next; object; object = next) {
+        next = object->next_deferred;
+        keep_message(destroy, object);
     }
-    (void)gwi_error_raise(&message);
 }
 
 typedef struct {

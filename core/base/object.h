@@ -24,12 +24,12 @@ struct gwi_object {
     const gwi_kind *kind;
     atomic_long references;
     gwi_object *owner; /* if set, references count there, so a part can be handed out cycle-free */
-    gwi_object *next_buried;
-    gwi_object *family; /* the object whose state it shares, perhaps itself; or null */
-    /* Of that object: calls in progress, the thread in a member's destructor, and those due. */
-    int calls;
-    const void *destroyer;
-    gwi_object *due;
+    gwi_object *next_deferred; /* in a list of objects whose destructors have been put off */
+    gwi_object *family;        /* the object whose state it shares, perhaps itself; or null */
+    /* Kept in that object, for the whole family. */
+    int calls;             /* API calls in progress */
+    const void *destroyer; /* the thread that is in a member's destructor */
+    gwi_object *due;       /* members whose destructors wait for those to end */
 };
 
 /* A zeroed object of `size` bytes with one reference, or null: then return GW_ERROR_MEMORY. */
@@ -57,8 +57,9 @@ gw_status gwi_object_check(const void *handle, const gwi_kind *kind, const char 
 
 /*
  * A reducer's or optimizer's destructor changes its parameter list, and a garbage collector runs it
- * on any thread at any time. So they form a family, in which a destructor never overlaps a call or
- * another destructor: it is put off until those end. A call waits for a destructor that has begun.
+ * on any thread at any time. So a list and the objects that share its state form a "family": a
+ * unit of locking, in which a destructor never overlaps an API call or another destructor. It is
+ * put off until those end. A call waits for a destructor that has begun.
  *
  * A member holds a reference to its `family`. Enter gives what to pass to leave, perhaps null.
  */
@@ -67,10 +68,10 @@ void gwi_family_leave(gwi_object *const *family);
 
 /*
  * Destructors join threads and run foreign deleters, so they never run on the library's threads:
- * an object whose last reference drops there is buried until a caller's thread collects it.
+ * an object whose last reference drops there is destroyed later, in a call from a user's thread.
  */
-void gwi_object_bury(gwi_object *object);
-void gwi_object_collect(void);
+void gwi_object_destroy_later(gwi_object *object);
+void gwi_object_destroy_deferred(void);
 
 /* Grows just before and after each fork. */
 uint64_t gwi_fork_count(void);

@@ -131,13 +131,12 @@ static gw_status connect_ends(gw_channel *channel, int peer, uint64_t id) {
     int job_ranks[2];
     job_ranks[channel->peer] = parent->members[peer].job_rank;
     job_ranks[!channel->peer] = parent->context->link.rank;
-    const gw_status status =
-        gwi_group_open_counted(parent->context, id, 2, job_ranks, &channel->pair);
+    const gw_status status = gwi_group_open(parent->context, id, 2, job_ranks, &channel->pair);
     if (status != GW_OK)
         return channel->gather_group ? gwi_group_fail(channel->gather_group, status) : status;
-    gwi_group_follow(channel->pair, parent);
+    gwi_group_set_parent(channel->pair, parent);
     if (channel->gather_group)
-        gwi_group_follow(channel->gather_group, channel->pair);
+        gwi_group_set_parent(channel->gather_group, channel->pair);
     gwi_queue_init(&channel->sends.queue, channel->pair);
     gwi_queue_init(&channel->receives.queue, channel->pair);
     channel->sends.queue.polls_only = channel->receives.queue.polls_only = true;
@@ -151,7 +150,7 @@ static gw_status connect_ends(gw_channel *channel, int peer, uint64_t id) {
 gw_status gwi_channel_create(gw_group *group, int peer, const char *name,
                              const gw_channel_options *options, gw_channel **channel) {
     /* A released request that has since finished may be all that holds the name. */
-    gwi_object_collect();
+    gwi_object_destroy_deferred();
     gw_channel *made = NULL;
     uint64_t id = 0;
     const gw_status prepared = prepare(group, peer, name, options, &id, &made);

@@ -4,9 +4,9 @@
 
 static gw_status open_group(gwi_device_payload *payload, gw_group *pair, int sender) {
     const int job_ranks[] = {pair->members[0].job_rank, pair->members[1].job_rank};
-    GWI_TRY(gwi_group_open_counted(pair->context, gwi_hash_number(pair->id, (uint64_t)sender), 2,
-                                   job_ranks, &payload->group));
-    gwi_group_follow(payload->group, pair);
+    GWI_TRY(gwi_group_open(pair->context, gwi_hash_number(pair->id, (uint64_t)sender), 2, job_ranks,
+                           &payload->group));
+    gwi_group_set_parent(payload->group, pair);
     return GW_OK;
 }
 

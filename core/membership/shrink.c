@@ -138,7 +138,7 @@ static gw_status open_survivors(const census *self, gw_group **survivors) {
     gwi_log("rank %d counts %d survivors of %d", group->context->link.rank, size, group->size);
     /* Ranks that cannot hear each other may decide differently. Their lanes then never meet. */
     const uint64_t id = gwi_hash(group->id, job_ranks, (size_t)size * sizeof *job_ranks);
-    const gw_status status = gwi_group_open_counted(group->context, id, size, job_ranks, survivors);
+    const gw_status status = gwi_group_open(group->context, id, size, job_ranks, survivors);
     free(job_ranks);
     return status;
 }
@@ -189,7 +189,7 @@ static gw_status open_census(census *self) {
         for (size_t rank = 0; rank < size; rank++)
             job_ranks[rank] = old->members[rank].job_rank;
         const uint64_t id = gwi_hash_number(gwi_hash(old->id, "shrink", 6), old->shrinks);
-        status = gwi_group_open_counted(old->context, id, old->size, job_ranks, &self->group);
+        status = gwi_group_open(old->context, id, old->size, job_ranks, &self->group);
     }
     free(job_ranks);
     return status;
@@ -204,7 +204,7 @@ gw_status gwi_group_shrink(gw_group *group, gw_group **survivors) {
     gw_status status = open_census(&self);
     if (status == GW_OK) {
         group->shrinks++;
-        gwi_group_follow_aborts(self.group, group);
+        gwi_group_set_failed_parent(self.group, group);
         status = take_census(&self, &made);
         status = status == GW_OK ? check_majority(&self) : gwi_group_fail(self.group, status);
     }

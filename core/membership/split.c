@@ -36,7 +36,7 @@ static gw_status open_part(gw_group *group, const choice *all, int color, gw_gro
             job_ranks[rank] = group->members[chosen[rank].rank].job_rank;
         const uint64_t id =
             gwi_hash_number(gwi_hash_number(group->id, group->splits), (uint64_t)color);
-        status = gwi_group_open_counted(group->context, id, size, job_ranks, part);
+        status = gwi_group_open(group->context, id, size, job_ranks, part);
     }
     free(chosen);
     free(job_ranks);
@@ -56,7 +56,7 @@ gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part) 
 
 gw_status gwi_group_duplicate(gw_group *group, gw_group **copy) {
     GWI_TRY(gwi_group_split(group, 0, 0, copy));
-    gwi_group_follow(*copy, group);
+    gwi_group_set_parent(*copy, group);
     return GW_OK;
 }
 

@@ -83,8 +83,8 @@ static gw_status start_observing(gw_context *context, double heartbeat) {
     return gwi_trace_open(link->rank, link->ranks, &context->tracing);
 }
 
-static gw_status equip(gw_context *context, gwi_bootstrap *bootstrap,
-                       const gw_context_options *options) {
+static gw_status initialize(gw_context *context, gwi_bootstrap *bootstrap,
+                            const gw_context_options *options) {
     gwi_link *link = &context->link;
     GWI_TRY(gwi_link_open(link, bootstrap, options));
     GWI_TRY(start_observing(context, options->heartbeat));
@@ -95,9 +95,7 @@ static gw_status equip(gw_context *context, gwi_bootstrap *bootstrap,
     if (!context->threads)
         GWI_TRY(gwi_threads_default(link->local_ranks, link->core_sharers, &context->threads));
     GWI_TRY(gwi_thread_pool_create(context->threads, &context->pool));
-    GWI_TRY(gwi_group_open(context, 0, link->ranks, NULL, &context->world));
-    context->world->object.owner = &context->object;
-    return GW_OK;
+    return gwi_group_open(context, 0, link->ranks, NULL, &context->world);
 }
 
 static void destroy(gwi_object *object) {
@@ -142,7 +140,7 @@ gw_status gwi_context_create(const gw_context_options *options, gw_context **con
     gwi_bootstrap bootstrap;
     gw_status status = gwi_bootstrap_open(&bootstrap, &complete);
     if (status == GW_OK)
-        status = gwi_bootstrap_agree(&bootstrap, equip(made, &bootstrap, &complete));
+        status = gwi_bootstrap_agree(&bootstrap, initialize(made, &bootstrap, &complete));
     gwi_bootstrap_close(&bootstrap);
     if (status != GW_OK) {
         gwi_release(made);

@@ -24,9 +24,9 @@ static size_t choose_frame_bytes(const gw_group *group) {
 static void destroy(gwi_object *object) {
     gw_group *group = (gw_group *)object;
     gw_context *context = group->context;
-    gw_group *leader = group->leader;
+    gw_group *parent = group->parent;
     gwi_group_destroy(group);
-    gwi_release(leader);
+    gwi_release(parent);
     gwi_release(context);
 }
 
@@ -70,8 +70,12 @@ gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *
         gwi_group_destroy(made);
         return status;
     }
+    if (job_ranks)
+        gwi_retain(context);
+    else
+        made->object.owner = &context->object;
     pthread_mutex_lock(&context->lock);
-    /* Oldest first, so a peer that learns of a failure from a follower finds it in the leader. */
+    /* Oldest first, so a peer that learns of a failure from a child finds it in the parent too. */
     gw_group **end = &context->groups;
     while (*end)
         end = &(*end)->next;
@@ -81,13 +85,7 @@ gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *
     return GW_OK;
 }
 
-gw_status gwi_group_open_counted(gw_context *context, uint64_t id, int size, const int *job_ranks,
-                                 gw_group **group) {
-    GWI_TRY(gwi_group_open(context, id, size, job_ranks, group));
-    gwi_retain(context);
-    return GW_OK;
-}
-
+/* Tells each peer why nothing more will come from this rank. */
 static void hang_up(gw_group *group, const gwi_error *cause) {
     for (int rank = 0; group->members && rank < group->size; rank++) {
         gwi_lane *lane = group->members[rank].lane;
@@ -133,17 +131,17 @@ gw_status gwi_group_status(gw_group *group) {
     return group->closed ? GWI_FAIL(GW_ERROR_STATE, "the group has been closed") : GW_OK;
 }
 
-static bool follows(const gw_group *group, const gw_group *leader) {
-    while (group && group != leader)
-        group = group->leader;
+static bool descends_from(const gw_group *group, const gw_group *ancestor) {
+    while (group && group != ancestor)
+        group = group->parent;
     return group != NULL;
 }
 
-/* Fails `target` and its followers, or every group if it is null. */
+/* Fails `target` and its descendants, or every group if it is null. */
 static void fail_groups(gw_context *context, gw_group *target, gw_status status) {
     pthread_mutex_lock(&context->lock);
     for (gw_group *group = context->groups; group; group = group->next) {
-        if (group->failed || (target && !follows(group, target)))
+        if (group->failed || (target && !descends_from(group, target)))
             continue;
         context->failures++;
         gwi_error_save(&group->failure, status);
@@ -152,7 +150,7 @@ static void fail_groups(gw_context *context, gw_group *target, gw_status status)
     }
     /* Peers hear first: once our callers see the failure, they may reuse shared buffers. */
     for (gw_group *group = context->groups; group; group = group->next) {
-        if (target && !follows(group, target))
+        if (target && !descends_from(group, target))
             continue;
         group->failed = true;
         for (int rank = 0; rank < group->size; rank++)
@@ -177,16 +175,16 @@ void gwi_group_abort(gw_context *context, gw_group *group, const char *reason) {
                          reason ? reason : "no reason given"));
 }
 
-void gwi_group_follow_aborts(gw_group *group, gw_group *leader) {
-    pthread_mutex_lock(&leader->context->lock);
-    gw_group *former = group->leader;
-    group->leader = gwi_retain(leader);
-    pthread_mutex_unlock(&leader->context->lock);
+void gwi_group_set_failed_parent(gw_group *group, gw_group *parent) {
+    pthread_mutex_lock(&parent->context->lock);
+    gw_group *former = group->parent;
+    group->parent = gwi_retain(parent);
+    pthread_mutex_unlock(&parent->context->lock);
     gwi_release(former);
 }
 
-void gwi_group_follow(gw_group *group, gw_group *leader) {
-    gwi_group_follow_aborts(group, leader);
-    if (leader->failed)
-        fail_groups(leader->context, group, gwi_error_raise(&leader->failure));
+void gwi_group_set_parent(gw_group *group, gw_group *parent) {
+    gwi_group_set_failed_parent(group, parent);
+    if (parent->failed)
+        fail_groups(parent->context, group, gwi_error_raise(&parent->failure));
 }

@@ -44,7 +44,7 @@ struct gw_group {
     gwi_object object;
     gw_context *context;
     gw_group *next;   /* in the context's list */
-    gw_group *leader; /* if that group fails, so does this one */
+    gw_group *parent; /* if that group fails, so does this one */
     uint64_t id, splits, shrinks, sequence;
     int rank, size;
     bool shares_memory; /* all its ranks can map each other's heaps */
@@ -68,25 +68,22 @@ struct gw_group {
 };
 
 /*
- * Opens this rank's side of a group of `size` ranks of the job; null `job_ranks` means all. Does
- * not wait for the others. The caller sets what keeps `context` alive.
+ * Opens this rank's side of a group of `size` ranks of the job, without waiting for the others. The
+ * group keeps `context` alive. Null `job_ranks` opens the world, which belongs to the context.
  */
 gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *job_ranks,
                          gw_group **group);
-/* The same for a group that keeps its context alive, and ends by gwi_release(). */
-gw_status gwi_group_open_counted(gw_context *context, uint64_t id, int size, const int *job_ranks,
-                                 gw_group **group);
+/* For the world. Any other group ends by gwi_release(). */
 void gwi_group_destroy(gw_group *group);
 
-/* `group` fails when `leader` does, or at once if that has failed, and keeps it alive. */
-void gwi_group_follow(gw_group *group, gw_group *leader);
-/* The same for a leader that has failed: only aborting it again fails `group`. */
-void gwi_group_follow_aborts(gw_group *group, gw_group *leader);
+/* `group` fails when `parent` does, or at once if that has failed, and keeps it alive. */
+void gwi_group_set_parent(gw_group *group, gw_group *parent);
+/* The same for a parent that has failed: only aborting it again fails `group`. */
+void gwi_group_set_failed_parent(gw_group *group, gw_group *parent);
 
 /* GW_OK, or why the group takes no more work. */
 gw_status gwi_group_status(gw_group *group);
-/* Fails the group on every rank with this thread's message, unless it has failed. Returns the first
- * cause. */
+/* Fails the group on every rank with this thread's message. Returns the group's first cause. */
 gw_status gwi_group_fail(gw_group *group, gw_status status);
 /* Aborts one group, or all of the context's if `group` is null. */
 void gwi_group_abort(gw_context *context, gw_group *group, const char *reason);

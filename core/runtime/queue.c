@@ -65,7 +65,7 @@ static void complete(gwi_queue *queue, gwi_work *work, gw_status status) {
     pthread_mutex_unlock(&queue->lock);
     /* Unless it was abandoned, the work may be freed from here on. */
     if (atomic_exchange(&work->state, DONE) == ABANDONED)
-        gwi_object_bury(work->holder);
+        gwi_object_destroy_later(work->holder);
 }
 
 static void stop_driving(gwi_queue *queue, bool changed) {

@@ -30,7 +30,7 @@ struct gwi_work {
     /* For the trace, which leaves the work out if this is null. `row` names its queue. */
     void (*describe)(const gwi_work *work, gwi_text *name, gwi_text *row);
     gwi_work *next;
-    gwi_object *holder; /* buried on completion, if the work was abandoned */
+    gwi_object *holder; /* its request: destroyed after completion, if that was released first */
     atomic_int state;
     bool failed;
 };
@@ -79,7 +79,7 @@ void gwi_queue_let_go(gwi_queue *queue);
 /* For a poll function of a `polls_only` queue: whether a caller waits for it, or never will. */
 bool gwi_queue_is_awaited(const gwi_queue *queue);
 
-/* Returns false if the work is done. Otherwise its holder will be buried when it is. */
+/* Returns false if the work is done. Otherwise its holder will be destroyed after it is. */
 bool gwi_queue_abandon(gwi_queue *queue, gwi_work *work);
 
 #endif

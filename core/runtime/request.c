@@ -52,7 +52,7 @@ gw_status gwi_request_submit(gwi_queue *queue, gwi_work *work, size_t bytes, gwi
     if (!request) {
         gwi_queue_add(queue, work);
         const gw_status status = gwi_queue_wait(queue, work, GW_UNTIL_DONE);
-        gwi_object_collect();
+        gwi_object_destroy_deferred();
         return status;
     }
     GWI_TRY(gwi_request_create(queue, work, bytes, held, request));
@@ -71,6 +71,6 @@ gw_status gwi_request_create_done(gw_request **request) {
 gw_status gwi_request_wait(gw_request *request, double timeout) {
     const gw_status status =
         request->queue ? gwi_queue_wait(request->queue, gwi_request_work(request), timeout) : GW_OK;
-    gwi_object_collect();
+    gwi_object_destroy_deferred();
     return status;
 }

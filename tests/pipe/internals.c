@@ -132,12 +132,12 @@ RANK_TEST(any_allocation_may_fail, .ranks = {2}, .unjoined = true) {
     EXPECT_EQUAL(allocations_live(), 0);
 }
 
-/* Channels and reducers open a group first and tie it to its leader afterwards. */
+/* Channels and reducers open a group first and give it its parent afterwards. */
 RANK_TEST(an_abort_just_before_following_is_not_missed, .ranks = {2}, .shm_only = true) {
     gw_group *leader = rank_new_group(self), *follower = rank_new_group(self);
     if (self->rank == 0) {
         OK(gw_group_abort(leader, "in between"));
-        gwi_group_follow(follower, leader);
+        gwi_group_set_parent(follower, leader);
     }
     FAILS(gw_barrier(follower, NULL), GW_ERROR_ABORTED, "in between");
     RELEASE(leader, follower);
