@@ -4,9 +4,6 @@
 #include "core/base/text.h"
 
 #include <string.h>
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
 
 extern const gwi_kernels gwi_kernels_scalar, gwi_kernels_avx2, gwi_kernels_avx512, gwi_kernels_neon;
 
@@ -14,17 +11,12 @@ int gwi_kernels_list(const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES]) {
     int count = 0;
     tables[count++] = &gwi_kernels_scalar;
 #if defined(__x86_64__)
-    enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 };
-    const unsigned basics = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C;
-    unsigned a, b, c, d, saved;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || (c & basics) != basics)
-        return count;
-    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if ((saved & SAVES_YMM) != SAVES_YMM || !__get_cpuid_count(7, 0, &a, &b, &c, &d) ||
-        !(b & bit_AVX2))
+    __builtin_cpu_init(); /* a program's own constructor may get here before libgcc's has run */
+    /* The kernels also use F16C, which every CPU with these has, and Clang 14 cannot ask for. */
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return count;
     tables[count++] = &gwi_kernels_avx2;
-    if ((saved & SAVES_ZMM) == SAVES_ZMM && (b & bit_AVX512F) && (b & bit_AVX512BW))
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw"))
         tables[count++] = &gwi_kernels_avx512;
 #elif defined(__aarch64__)
     tables[count++] = &gwi_kernels_neon;
