@@ -12,12 +12,12 @@ gradwire_SOURCES = \
     cli/main.c \
     cli/options.c \
     cli/options.h \
+    cli/output.c \
+    cli/output.h \
     cli/process.c \
     cli/process.h \
     cli/program.c \
     cli/program.h \
-    cli/relay.c \
-    cli/relay.h \
     cli/run.c \
     cli/supervisor.c \
     cli/supervisor.h

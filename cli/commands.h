@@ -6,6 +6,8 @@ enum { EXIT_USAGE = 2 };
 
 /* Prints the library's last error, and returns the exit status for it. */
 int report_failure(void);
+/* Seconds on the monotonic clock. */
+double now(void);
 
 int command_bench(int argc, char **argv);
 int command_info(int argc, char **argv);

@@ -4,6 +4,7 @@
 #include <gradwire.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 static const char usage[] =
     "Usage:\n"
@@ -16,6 +17,12 @@ static const char usage[] =
 int report_failure(void) {
     fprintf(stderr, "gradwire: %s\n", gw_last_error());
     return 1;
+}
+
+double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 int main(int argc, char **argv) {

@@ -1,8 +1,9 @@
 #include "cli/supervisor.h"
 
+#include "cli/commands.h"
+#include "cli/output.h"
 #include "cli/process.h"
 #include "cli/program.h"
-#include "cli/relay.h"
 
 #include <errno.h>
 #include <gradwire.h>
@@ -14,14 +15,13 @@
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 /*
  * How long ranks get to report a peer's failure; and how long the reader of our output gets to take
  * the rest of it, once we have been told to end.
  */
-enum { REPORT_MS = 1000, DRAIN_MS = 2000 };
+enum { REPORT_SECONDS = 1, DRAIN_SECONDS = 2 };
 
 static struct {
     int ranks;
@@ -29,24 +29,18 @@ static struct {
     int grace;
     pid_t ids[GW_MAX_RANKS];    /* 0 once reaped */
     pid_t groups[GW_MAX_RANKS]; /* the same, but kept while the rank's programs are waited for */
-    relay relays[2 * GW_MAX_RANKS];
+    rank_output outputs[2 * GW_MAX_RANKS];
     int failed_rank, failure; /* the first nonzero wait status */
     int next_signal;          /* sent at `deadline`; 0 while all is well */
-    int64_t deadline;
-    int64_t stopped_at; /* 0 unless the ranks are suspended, which halts the deadline */
+    double deadline;
+    double stopped_at; /* 0 unless the ranks are suspended, which halts the deadline */
     bool told_to_end, terminating, killed;
     int ended, drained; /* events, to and from the thread that writes our output */
 } job;
 
-static int64_t now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-static void schedule(int signal, int delay) {
+static void schedule(int signal, int seconds) {
     job.next_signal = signal;
-    job.deadline = now_ms() + delay;
+    job.deadline = now() + seconds;
 }
 
 static bool ends_job(int signal) {
@@ -60,8 +54,8 @@ static void deliver(int signal) {
 }
 
 static void resume(void) {
-    if (job.stopped_at)
-        job.deadline += now_ms() - job.stopped_at;
+    if (job.stopped_at != 0)
+        job.deadline += now() - job.stopped_at;
     job.stopped_at = 0;
     deliver(SIGCONT);
 }
@@ -69,16 +63,16 @@ static void resume(void) {
 static void signal_ranks(int signal) {
     if (signal != SIGCONT)
         deliver(signal);
-    if (signal == SIGTSTP && !job.stopped_at)
-        job.stopped_at = now_ms();
+    if (signal == SIGTSTP && job.stopped_at == 0)
+        job.stopped_at = now();
     if (signal == SIGCONT || ends_job(signal)) /* a stopped rank could not obey */
         resume();
     job.terminating |= signal == SIGTERM || signal == SIGHUP;
     job.killed |= signal == SIGKILL;
     if (signal == SIGKILL)
-        schedule(SIGKILL, REPORT_MS);
+        schedule(SIGKILL, REPORT_SECONDS);
     else if (ends_job(signal) && job.next_signal != SIGKILL)
-        schedule(SIGKILL, 1000 * job.grace);
+        schedule(SIGKILL, job.grace);
 }
 
 /*
@@ -108,7 +102,7 @@ static void note_failure(int rank, int status) {
         job.failure = status;
     }
     if (has_failed() && !job.next_signal)
-        schedule(SIGTERM, REPORT_MS);
+        schedule(SIGTERM, REPORT_SECONDS);
 }
 
 static void reap(pid_t which) {
@@ -139,18 +133,18 @@ static void take_signals(int source) {
 
 static void watch(int signals) {
     while (any_rank_left()) {
-        const bool is_timed = job.next_signal && !job.stopped_at;
-        int64_t left = job.deadline - now_ms();
+        const bool is_timed = job.next_signal && job.stopped_at == 0;
+        double left = job.deadline - now();
         if (is_timed && left <= 0) {
             signal_ranks(job.next_signal);
             continue;
         }
-        poll(&(struct pollfd){signals, POLLIN, 0}, 1, is_timed ? (int)left : -1);
+        poll(&(struct pollfd){signals, POLLIN, 0}, 1, is_timed ? (int)(1000 * left) + 1 : -1);
         take_signals(signals);
     }
 }
 
-static void report_failure(void) {
+static void report_outcome(void) {
     if (job.killed)
         dprintf(STDERR_FILENO,
                 "gradwire: killed the ranks that had not ended %d s after the signal: --grace "
@@ -172,15 +166,15 @@ static void *write_output(void *unused) {
     int pipes = 2 * job.ranks;
     while (!watched[pipes].revents) {
         for (int i = 0; i <= pipes; i++)
-            watched[i] = (struct pollfd){i < pipes ? job.relays[i].source : job.ended, POLLIN, 0};
+            watched[i] = (struct pollfd){i < pipes ? job.outputs[i].source : job.ended, POLLIN, 0};
         poll(watched, (nfds_t)pipes + 1, -1);
         for (int i = 0; i < pipes; i++)
             if (watched[i].revents)
-                relay_pump(&job.relays[i]);
+                output_forward(&job.outputs[i]);
     }
     for (int i = 0; i < pipes; i++)
-        relay_finish(&job.relays[i]);
-    report_failure();
+        output_finish(&job.outputs[i]);
+    report_outcome();
     eventfd_write(job.drained, 1);
     return unused;
 }
@@ -194,7 +188,7 @@ static bool drain(int signals) {
         poll(watched, 2, -1);
         take_signals(signals);
     }
-    return poll(watched, 1, DRAIN_MS) > 0;
+    return poll(watched, 1, 1000 * DRAIN_SECONDS) > 0;
 }
 
 int supervise(job_options options, char **words, const sigset_t *signals) {
@@ -220,8 +214,8 @@ int supervise(job_options options, char **words, const sigset_t *signals) {
             return status;
         }
         for (int i = 0; i < 2; i++)
-            job.relays[2 * rank + i] =
-                (relay){.source = outputs[i], .target = STDOUT_FILENO + i, .rank = rank};
+            job.outputs[2 * rank + i] =
+                (rank_output){.source = outputs[i], .target = STDOUT_FILENO + i, .rank = rank};
     }
     if (command != words)
         free(command);
@@ -237,5 +231,5 @@ int supervise(job_options options, char **words, const sigset_t *signals) {
     if (!drain(source))
         _exit(has_failed() ? exit_status(job.failure) : 1); /* the writer is still blocked */
     pthread_join(writer, NULL);
-    return has_failed() ? exit_status(job.failure) : job.killed || relay_lost_output();
+    return has_failed() ? exit_status(job.failure) : job.killed || output_was_lost();
 }

@@ -1,6 +1,8 @@
 /* The collectives that gradwire bench times. */
 #include "cli/bench/workload.h"
 
+#include <stdlib.h>
+
 enum { ROW_WIDTH = 64, TABLE_ROWS_PER_ROW = 16 };
 
 /* Small integers, so that every sum is exact. */
@@ -29,11 +31,11 @@ static void refill(trial *t) {
         ((float *)input.data)[i] = value(t->rank, i);
 }
 
-static int64_t count_unlike(const trial *t, float (*expected)(const trial *, int64_t)) {
+static int64_t count_unlike(const trial *t) {
     const gw_tensor_info result = describe(t->output ? t->output : t->input);
     int64_t wrong = 0;
     for (int64_t i = 0; i < result.elements; i++)
-        wrong += ((const float *)result.data)[i] != expected(t, i);
+        wrong += ((const float *)result.data)[i] != t->work->expected(t, i);
     return wrong;
 }
 
@@ -49,10 +51,6 @@ static gw_status all_reduce(trial *t) {
     return gw_all_reduce(t->world, t->input, GW_SUM, GW_STREAM_NONE, NULL);
 }
 
-static int64_t check_all_reduce(const trial *t) {
-    return count_unlike(t, sum);
-}
-
 static gw_status prepare_reduce_scatter(trial *t) {
     TRY(make(t->elements, &t->input));
     return make(part(t), &t->output);
@@ -64,10 +62,6 @@ static gw_status reduce_scatter(trial *t) {
 
 static float scattered(const trial *t, int64_t index) {
     return sum(t, t->rank * part(t) + index);
-}
-
-static int64_t check_reduce_scatter(const trial *t) {
-    return count_unlike(t, scattered);
 }
 
 static gw_status prepare_all_gather(trial *t) {
@@ -83,10 +77,6 @@ static float gathered(const trial *t, int64_t index) {
     return value((int)(index / part(t)), index % part(t));
 }
 
-static int64_t check_all_gather(const trial *t) {
-    return count_unlike(t, gathered);
-}
-
 static gw_status prepare_all_to_all(trial *t) {
     TRY(make(t->elements, &t->input));
     return make(t->elements, &t->output);
@@ -100,10 +90,6 @@ static float exchanged(const trial *t, int64_t index) {
     return value((int)(index / part(t)), t->rank * part(t) + index % part(t));
 }
 
-static int64_t check_all_to_all(const trial *t) {
-    return count_unlike(t, exchanged);
-}
-
 static gw_status broadcast(trial *t) {
     return gw_broadcast(t->world, t->input, 0, GW_STREAM_NONE, NULL);
 }
@@ -111,10 +97,6 @@ static gw_status broadcast(trial *t) {
 static float roots(const trial *t, int64_t index) {
     (void)t;
     return value(0, index);
-}
-
-static int64_t check_broadcast(const trial *t) {
-    return count_unlike(t, roots);
 }
 
 static int64_t sparse_rows(const trial *t) {
@@ -144,6 +126,11 @@ static gw_status sparse_all_reduce(trial *t) {
     return gw_all_reduce(t->world, t->sparse, GW_SUM, GW_STREAM_NONE, NULL);
 }
 
+static int compare_indices(const void *left, const void *right) {
+    const int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
 /* Takes each rank's rows away from the result again, which must leave zeros. */
 static int64_t check_sparse(const trial *t) {
     const gw_tensor_info result = describe(t->sparse);
@@ -152,17 +139,17 @@ static int64_t check_sparse(const trial *t) {
     for (int rank = 0; rank < t->ranks; rank++)
         for (int64_t row = 0; row < sparse_rows(t); row++) {
             const int64_t index = row_index(t, rank, row);
-            int64_t low = 0;
-            for (int64_t high = result.rows; high - low > 1;) {
-                const int64_t middle = low + (high - low) / 2;
-                *(result.indices[middle] <= index ? &low : &high) = middle;
-            }
-            if (!result.rows || result.indices[low] != index) {
+            const int64_t *found = result.rows
+                                       ? bsearch(&index, result.indices, (size_t)result.rows,
+                                                 sizeof index, compare_indices)
+                                       : NULL;
+            if (!found) {
                 wrong += ROW_WIDTH;
                 continue;
             }
             for (int64_t i = 0; i < ROW_WIDTH; i++)
-                values[low * ROW_WIDTH + i] -= value(rank, row * ROW_WIDTH + i);
+                values[(found - result.indices) * ROW_WIDTH + i] -=
+                    value(rank, row * ROW_WIDTH + i);
         }
     for (int64_t i = 0; i < result.rows * ROW_WIDTH; i++)
         wrong += values[i] != 0;
@@ -171,18 +158,18 @@ static int64_t check_sparse(const trial *t) {
 
 const workload collective_workloads[] = {
     {"all_reduce", "a sum in the caller's own memory", GW_FLOAT32, 2, prepare_in_place, refill,
-     all_reduce, check_all_reduce},
+     all_reduce, count_unlike, sum},
     {"all_reduce_shared", "a sum in shared tensors, as a reducer's buckets are", GW_FLOAT32, 2,
-     prepare_shared, refill, all_reduce, check_all_reduce},
+     prepare_shared, refill, all_reduce, count_unlike, sum},
     {"reduce_scatter", "the size is that of the input", GW_FLOAT32, 1, prepare_reduce_scatter,
-     refill, reduce_scatter, check_reduce_scatter},
+     refill, reduce_scatter, count_unlike, scattered},
     {"all_gather", "the size is that of the output", GW_FLOAT32, 1, prepare_all_gather, refill,
-     all_gather, check_all_gather},
+     all_gather, count_unlike, gathered},
     {"all_to_all", "equal parts", GW_FLOAT32, 1, prepare_all_to_all, refill, all_to_all,
-     check_all_to_all},
-    {"broadcast", "from rank 0", GW_FLOAT32, 0, prepare_in_place, refill, broadcast,
-     check_broadcast},
+     count_unlike, exchanged},
+    {"broadcast", "from rank 0", GW_FLOAT32, 0, prepare_in_place, refill, broadcast, count_unlike,
+     roots},
     {"sparse_all_reduce", "rows of 64; the size is that of one rank's", GW_FLOAT32, 2,
-     prepare_sparse, refill, sparse_all_reduce, check_sparse},
+     prepare_sparse, refill, sparse_all_reduce, check_sparse, NULL},
     {0},
 };

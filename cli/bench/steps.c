@@ -40,7 +40,8 @@ static int64_t count_wrong(const trial *t) {
     return wrong;
 }
 
-static gw_status prepare(trial *t, gw_dtype dtype, bool reduce, bool shard) {
+static gw_status prepare(trial *t, bool reduce, bool shard) {
+    const gw_dtype dtype = t->work->dtype;
     TRY(gw_tensor_create_shared(t->context, dtype, 1, &t->elements, &t->output));
     TRY(gw_parameters_create(t->world, &t->parameters));
     TRY(gw_parameters_add(t->parameters, "weights", t->output, GW_DENSE, NULL));
@@ -65,19 +66,15 @@ static gw_status prepare(trial *t, gw_dtype dtype, bool reduce, bool shard) {
 }
 
 static gw_status prepare_alone(trial *t) {
-    return prepare(t, GW_FLOAT32, false, false);
+    return prepare(t, false, false);
 }
 
 static gw_status prepare_replicated(trial *t) {
-    return prepare(t, GW_FLOAT32, true, false);
+    return prepare(t, true, false);
 }
 
 static gw_status prepare_sharded(trial *t) {
-    return prepare(t, GW_FLOAT32, true, true);
-}
-
-static gw_status prepare_mixed(trial *t) {
-    return prepare(t, GW_BFLOAT16, true, true);
+    return prepare(t, true, true);
 }
 
 static gw_status step(trial *t) {
@@ -90,11 +87,12 @@ static gw_status step(trial *t) {
 
 const workload step_workloads[] = {
     {"adamw", "the update alone, on each rank; the size is that of the weights", GW_FLOAT32, 0,
-     prepare_alone, refill, step, count_wrong},
-    {"step", "averaging, then AdamW", GW_FLOAT32, 2, prepare_replicated, refill, step, count_wrong},
+     prepare_alone, refill, step, count_wrong, NULL},
+    {"step", "averaging, then AdamW", GW_FLOAT32, 2, prepare_replicated, refill, step, count_wrong,
+     NULL},
     {"step_sharded", "the same with sharded state", GW_FLOAT32, 2, prepare_sharded, refill, step,
-     count_wrong},
+     count_wrong, NULL},
     {"step_sharded_bf16", "the same with bf16 weights, a finite check and clipping", GW_BFLOAT16, 2,
-     prepare_mixed, refill, step, count_wrong},
+     prepare_sharded, refill, step, count_wrong, NULL},
     {0},
 };

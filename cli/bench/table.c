@@ -1,16 +1,11 @@
 #include "cli/bench/table.h"
 
+#include "cli/commands.h"
+
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { WARM_UP = 2, FEWEST_RUNS = 5, MOST_RUNS = 1000, BYTES_FOR_EACH_SIZE = 64 << 20 };
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static int compare_seconds(const void *left, const void *right) {
     const double a = *(const double *)left, b = *(const double *)right;
@@ -28,15 +23,15 @@ static gw_status combine(gw_group *world, void *data, gw_dtype dtype, int64_t co
 }
 
 /* The median over the runs of the slowest rank's time. */
-static gw_status time_runs(trial *t, const workload *work, int64_t bytes, double *median) {
+static gw_status time_runs(trial *t, int64_t bytes, double *median) {
     double seconds[MOST_RUNS];
     int64_t count = BYTES_FOR_EACH_SIZE / bytes;
     count = count < FEWEST_RUNS ? FEWEST_RUNS : count > MOST_RUNS ? MOST_RUNS : count;
     for (; t->runs < WARM_UP + count; t->runs++) {
-        work->refill(t);
+        t->work->refill(t);
         TRY(gw_barrier(t->world, NULL));
         const double start = now();
-        TRY(work->run(t));
+        TRY(t->work->run(t));
         if (t->runs >= WARM_UP)
             seconds[t->runs - WARM_UP] = now() - start;
     }
@@ -50,11 +45,12 @@ static int64_t element_bytes(const workload *work) {
     return work->dtype == GW_FLOAT32 ? 4 : 2;
 }
 
-static gw_status print_row(trial *t, const workload *work, int64_t *wrong) {
+static gw_status print_row(trial *t, int64_t *wrong) {
+    const workload *work = t->work;
     const int64_t bytes = t->elements * element_bytes(work);
     double seconds;
     TRY(work->prepare(t));
-    TRY(time_runs(t, work, bytes, &seconds));
+    TRY(time_runs(t, bytes, &seconds));
     int64_t wrong_here = work->count_wrong(t);
     TRY(combine(t->world, &wrong_here, GW_INT64, 1, GW_SUM));
     *wrong += wrong_here;
@@ -74,7 +70,7 @@ static gw_status print_row(trial *t, const workload *work, int64_t *wrong) {
 
 gw_status print_table(gw_context *context, gw_group *world, const workload *work, size_range sizes,
                       int64_t *wrong) {
-    trial blank = {.context = context, .world = world};
+    trial blank = {.work = work, .context = context, .world = world};
     TRY(gw_group_rank(world, &blank.rank));
     TRY(gw_group_size(world, &blank.ranks));
     if (blank.rank == 0)
@@ -86,7 +82,7 @@ gw_status print_table(gw_context *context, gw_group *world, const workload *work
     for (int64_t bytes = sizes.first_bytes; bytes <= sizes.last_bytes; bytes *= sizes.factor) {
         trial t = blank;
         t.elements = (bytes + granule - 1) / granule * t.ranks;
-        TRY(print_row(&t, work, wrong));
+        TRY(print_row(&t, wrong));
     }
     return GW_OK;
 }

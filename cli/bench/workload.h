@@ -14,6 +14,7 @@
 
 /* A workload at one size. Handles that are not null are released when it ends. */
 typedef struct {
+    const struct workload *work;
     gw_context *context;
     gw_group *world;
     int rank, ranks;
@@ -25,7 +26,7 @@ typedef struct {
     gw_optimizer *optimizer;
 } trial;
 
-typedef struct {
+typedef struct workload {
     const char *name, *about;
     gw_dtype dtype;
     /* Each rank's link carries this many times (ranks - 1) / ranks of the size; 0: all of it. */
@@ -34,6 +35,7 @@ typedef struct {
     void (*refill)(trial *); /* before each run and not timed, as a backward pass would */
     gw_status (*run)(trial *);
     int64_t (*count_wrong)(const trial *);
+    float (*expected)(const trial *, int64_t index); /* of the result, if count_wrong needs it */
 } workload;
 
 /* Each ends with a null name. */

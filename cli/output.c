@@ -1,4 +1,4 @@
-#include "cli/relay.h"
+#include "cli/output.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -12,14 +12,14 @@ enum { LONGEST_LINE = 16 << 20, READ_BYTES = 64 << 10 };
 
 static bool lost_output;
 
-static void close_source(relay *self) {
+static void close_source(rank_output *self) {
     if (self->source >= 0)
         close(self->source);
     self->source = -1;
 }
 
-/* On failure the source is closed, so the rank meets a broken pipe as it would without us. */
-static void fail(relay *self) {
+/* On failure the source is closed, so the rank gets a broken pipe as it would without us. */
+static void fail(rank_output *self) {
     if (errno != EPIPE && !lost_output) {
         perror("gradwire: cannot pass on output");
         lost_output = true;
@@ -27,7 +27,7 @@ static void fail(relay *self) {
     close_source(self);
 }
 
-static void put(relay *self, const char *text, size_t length) {
+static void put(rank_output *self, const char *text, size_t length) {
     while (length > 0 && self->source >= 0) {
         ssize_t written = write(self->target, text, length);
         if (written >= 0) {
@@ -41,7 +41,7 @@ static void put(relay *self, const char *text, size_t length) {
     }
 }
 
-static void put_line(relay *self, const char *text, size_t length) {
+static void put_line(rank_output *self, const char *text, size_t length) {
     if (!(self->after_return && text[0] == '\n')) {
         char label[16];
         put(self, label, (size_t)snprintf(label, sizeof label, "[%d] ", self->rank));
@@ -50,7 +50,7 @@ static void put_line(relay *self, const char *text, size_t length) {
     self->after_return = text[length - 1] == '\r';
 }
 
-static void end_line(relay *self) {
+static void end_line(rank_output *self) {
     if (self->length > 0)
         put_line(self, self->pending, self->length);
     if (self->length > 0 || self->after_return)
@@ -59,7 +59,7 @@ static void end_line(relay *self) {
     self->after_return = false;
 }
 
-bool relay_pump(relay *self) {
+bool output_forward(rank_output *self) {
     if (self->source < 0)
         return false;
     char *text = realloc(self->pending, self->length + READ_BYTES);
@@ -90,8 +90,8 @@ bool relay_pump(relay *self) {
     return true;
 }
 
-void relay_finish(relay *self) {
-    while (relay_pump(self)) {
+void output_finish(rank_output *self) {
+    while (output_forward(self)) {
     }
     end_line(self);
     close_source(self);
@@ -99,6 +99,6 @@ void relay_finish(relay *self) {
     self->pending = NULL;
 }
 
-bool relay_lost_output(void) {
+bool output_was_lost(void) {
     return lost_output;
 }

@@ -1,26 +1,26 @@
 /* Copies a rank's output to ours, with the rank's label in front of each line. */
-#ifndef GRADWIRE_CLI_RELAY_H
-#define GRADWIRE_CLI_RELAY_H
+#ifndef GRADWIRE_CLI_OUTPUT_H
+#define GRADWIRE_CLI_OUTPUT_H
 
 #include <stdbool.h>
 #include <stddef.h>
 
-typedef struct relay {
+typedef struct rank_output {
     int source; /* a non-blocking pipe, or -1 once closed */
     int target;
     int rank;
     char *pending; /* text that does not end a line yet */
     size_t length;
     bool after_return; /* the last byte passed on was a carriage return */
-} relay;
+} rank_output;
 
 /* Passes on the whole lines of one read. Returns whether there may be more to read at once. */
-bool relay_pump(relay *self);
+bool output_forward(rank_output *self);
 
 /* Passes on all that is left, ends the last line, and closes the source. */
-void relay_finish(relay *self);
+void output_finish(rank_output *self);
 
 /* Whether output was lost for any reason other than a reader that left. */
-bool relay_lost_output(void);
+bool output_was_lost(void);
 
 #endif
