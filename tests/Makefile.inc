@@ -13,6 +13,8 @@ tests_support_libsupport_a_SOURCES = \
     tests/support/environment.c \
     tests/support/expect.c \
     tests/support/expect.h \
+    tests/support/heaps.c \
+    tests/support/heaps.h \
     tests/support/job.c \
     tests/support/job.h \
     tests/support/model.c \

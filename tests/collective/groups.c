@@ -1,12 +1,11 @@
 /* Splitting groups, and using several at once. */
+#include "tests/support/heaps.h"
 #include "tests/support/suite.h"
 #include "tests/support/tensors.h"
 #include "tests/support/trial.h"
 
-#include <glob.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* The group holds the world's ranks first, first + step, and so on, in that order. */
@@ -118,18 +117,8 @@ RANK_TEST(split_groups_work_alone_and_together, EVERY_SIZE) {
 
 /* What the heaps of all local ranks occupy, once all have come this far. */
 static int64_t shared_bytes(test_rank *self) {
-    glob_t files;
-    int64_t bytes = 0;
     rank_meet(self);
-    EXPECT(glob("/proc/self/fd/*", 0, NULL, &files) == 0);
-    for (char **path = files.gl_pathv; *path; path++) {
-        char target[64] = "";
-        struct stat file;
-        if (readlink(*path, target, sizeof target - 1) > 0 && strstr(target, "memfd:gradwire") &&
-            stat(*path, &file) == 0)
-            bytes += file.st_blocks * 512;
-    }
-    globfree(&files);
+    const int64_t bytes = heaps_find().total_bytes;
     rank_meet(self);
     EXPECT(bytes > 0);
     return bytes;

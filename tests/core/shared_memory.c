@@ -1,11 +1,11 @@
 /* Shared tensors: many small ones, memory that is used again, and limits. */
 #include "tests/support/cgroup.h"
+#include "tests/support/heaps.h"
 #include "tests/support/suite.h"
 #include "tests/support/tensors.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
@@ -14,7 +14,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -45,18 +44,7 @@ static int shared_mappings(void) {
 
 /* What the largest heap of the host occupies. */
 static int64_t heap_bytes(void) {
-    glob_t files;
-    int64_t bytes = 0;
-    EXPECT(glob("/proc/self/fd/*", 0, NULL, &files) == 0);
-    for (char **path = files.gl_pathv; *path; path++) {
-        char target[64] = "";
-        struct stat file;
-        if (readlink(*path, target, sizeof target - 1) > 0 && strstr(target, "memfd:gradwire") &&
-            stat(*path, &file) == 0 && file.st_blocks * 512 > bytes)
-            bytes = file.st_blocks * 512;
-    }
-    globfree(&files);
-    return bytes;
+    return heaps_find().largest_bytes;
 }
 
 /* As gVisor does. It holds for this thread and those that it starts. */

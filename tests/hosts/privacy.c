@@ -1,10 +1,10 @@
 /* A job on one host is closed to other machines and to other users. */
+#include "tests/support/heaps.h"
 #include "tests/support/suite.h"
 #include "tests/support/trial.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stdio.h>
@@ -12,7 +12,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -88,21 +87,14 @@ static void become(uid_t user) {
 
 /* Returns how many heaps this process holds. */
 static int expect_heaps_closed_to_others(void) {
-    glob_t held;
-    int heaps = 0;
-    EXPECT(glob("/proc/self/fd/*", 0, NULL, &held) == 0);
-    for (char **path = held.gl_pathv; *path; path++) {
-        char target[64] = "";
-        if (readlink(*path, target, sizeof target - 1) < 0 || !strstr(target, "memfd:gradwire"))
-            continue;
-        heaps++;
+    const test_heaps heaps = heaps_find();
+    for (int i = 0; i < heaps.count; i++) {
         /* A process may always look at its own descriptors, so only the heap's mode refuses. */
         become(OTHER_USER);
-        EXPECT(open(*path, O_RDONLY) < 0 && errno == EACCES);
+        EXPECT(open(heaps.paths[i], O_RDONLY) < 0 && errno == EACCES);
         become(0);
     }
-    globfree(&held);
-    return heaps;
+    return heaps.count;
 }
 
 RANK_TEST(another_user_can_neither_join_nor_open_memory, .placements = {"00"}, .unjoined = true) {
