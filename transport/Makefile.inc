@@ -1,5 +1,4 @@
 libinternal_la_SOURCES += \
-    transport/activity.h \
     transport/lane.h \
     transport/link.c \
     transport/link.h \
@@ -8,8 +7,7 @@ libinternal_la_SOURCES += \
     transport/nccl/library.h \
     transport/nccl/nccl.c \
     transport/nccl/nccl.h \
-    transport/presence.c \
-    transport/presence.h \
+    transport/peer_state.h \
     transport/rendezvous/address.c \
     transport/rendezvous/address.h \
     transport/rendezvous/bootstrap.c \

@@ -32,8 +32,7 @@ typedef struct {
     void (*hang_up)(gwi_lane *lane, const gwi_error *cause);
     /* Why the peer hung up, or null. The status is GW_OK if it simply left. */
     const gwi_error *(*notice)(gwi_lane *lane);
-    /* Whether the peer, or the way to it, is gone. Waiters must keep asking, at a system call each.
-     */
+    /* Whether the peer or its connection is gone. Waiters must poll this, a system call each. */
     bool (*is_lost)(gwi_lane *lane);
     void (*close)(gwi_lane *lane);
     /* How long frames may still trickle in after the peer is known to be gone. */
@@ -42,7 +41,7 @@ typedef struct {
 
 struct gwi_lane {
     const gwi_lane_ops *ops;
-    /* Rings when a frame, room or a notice comes. The link's bell does so for all its lanes. */
+    /* Notified when a frame, room or a notice comes. So is the link's, for all its lanes. */
     gwi_eventcount *eventcount;
 };
 

@@ -39,13 +39,17 @@ static gw_status check_introductions(const introduction *all, int ranks) {
     return GW_OK;
 }
 
+static bool is_local(const gwi_link *link, int peer) {
+    return link->hosts[peer] == link->hosts[link->rank];
+}
+
 static gw_status place_ranks(gwi_link *link, gwi_bootstrap *bootstrap, const introduction *all) {
     bootstrap->status = check_introductions(all, link->ranks);
     GWI_TRY(bootstrap->status);
     GWI_TRY(gwi_host_exchange_heaps(bootstrap, link->heaps, &link->hosts));
     for (int rank = 0; rank < link->ranks; rank++) {
         link->host_count += link->hosts[rank] == rank;
-        if (link->hosts[rank] == link->hosts[link->rank]) {
+        if (is_local(link, rank)) {
             link->local_ranks++;
             link->local_rank += rank < link->rank;
             link->core_sharers += all[rank].cores == all[link->rank].cores;
@@ -58,41 +62,21 @@ static gw_status place_ranks(gwi_link *link, gwi_bootstrap *bootstrap, const int
     return GW_OK;
 }
 
-static gw_status start_ucx(gwi_link *link, gwi_bootstrap *bootstrap, const char *devices) {
+static gw_status start_ucx(gwi_link *link, gwi_bootstrap *bootstrap,
+                           const gw_context_options *given) {
+    const char *devices = given->network_interface;
     char interface[IF_NAMESIZE] = "lo";
     if (link->host_count > 1)
         GWI_TRY(gwi_interface_find(bootstrap, link->hosts,
                                    devices ? devices : gwi_setting("UCX_NET_DEVICES"), interface));
     const gwi_ucx_options options = {
-        .ranks = link->ranks,
         .devices = devices,
         .interface = interface,
         .connections = link->ranks - (link->transport == GW_TRANSPORT_UCX ? 1 : link->local_ranks),
-        .freed_descriptors = gwi_star_descriptors(&bootstrap->star)};
-    return gwi_ucx_create(&options, gwi_link_eventcount(link), &link->ucx);
-}
-
-static gw_status share_addresses(gwi_link *link, gwi_bootstrap *bootstrap, const char *devices) {
-    /* A rank that failed to map its neighbours' memory says so here. */
-    GWI_TRY(gwi_bootstrap_agree(bootstrap, GW_OK));
-    const gw_status started = start_ucx(link, bootstrap, devices);
-    size_t bytes = 0, stride = 0;
-    const void *address = started == GW_OK ? gwi_ucx_address(link->ucx, &bytes) : "";
-    GWI_TRY(gwi_bootstrap_share(bootstrap, started, &bytes, sizeof bytes));
-    for (int rank = 0; rank < link->ranks; rank++) {
-        size_t length;
-        gwi_bootstrap_read(bootstrap, rank, &length, sizeof length);
-        stride = GWI_MAX(stride, length);
-    }
-    char *padded = gwi_allocate(1, stride, "start-up"), *addresses = NULL;
-    if (!padded)
-        return GW_ERROR_MEMORY;
-    memcpy(padded, address, bytes);
-    const gw_status status =
-        gwi_bootstrap_gather(bootstrap, GW_OK, padded, stride, (void **)&addresses);
-    free(padded);
-    gwi_ucx_adopt_addresses(link->ucx, addresses, stride);
-    return status;
+        .freed_descriptors = gwi_star_descriptors(&bootstrap->star),
+        .heap = gwi_link_heap(link),
+        .heartbeat = given->heartbeat};
+    return gwi_ucx_open(&options, bootstrap, &link->ucx);
 }
 
 gw_status gwi_link_open(gwi_link *link, gwi_bootstrap *bootstrap,
@@ -107,14 +91,14 @@ gw_status gwi_link_open(gwi_link *link, gwi_bootstrap *bootstrap,
     const cpu_set_t mask = gwi_process_cores();
     const introduction mine = {PACKAGE_VERSION, link->rank, link->ranks,
                                transport,       0,          gwi_hash(0, &mask, sizeof mask)};
-    introduction *all = NULL;
+    GWI_SCOPED_FREE introduction *all = NULL;
     GWI_TRY(gwi_bootstrap_gather(bootstrap, GW_OK, &mine, sizeof mine, (void **)&all));
-    const gw_status status = place_ranks(link, bootstrap, all);
-    free(all);
-    GWI_TRY(status);
+    GWI_TRY(place_ranks(link, bootstrap, all));
     if (transport != GW_TRANSPORT_UCX && link->host_count == 1)
         return GW_OK;
-    return share_addresses(link, bootstrap, options->network_interface);
+    /* A rank that failed to map its neighbours' memory says so here. */
+    GWI_TRY(gwi_bootstrap_agree(bootstrap, GW_OK));
+    return start_ucx(link, bootstrap, options);
 }
 
 void gwi_link_close(gwi_link *link) {
@@ -143,8 +127,7 @@ bool gwi_link_shares_memory(const gwi_link *link, int peer) {
 }
 
 bool gwi_link_can_be_jammed_by(const gwi_link *link, int peer) {
-    return link->transport == GW_TRANSPORT_UCX && link->hosts[peer] == link->hosts[link->rank] &&
-           gwi_setting("UCX_TLS");
+    return link->transport == GW_TRANSPORT_UCX && is_local(link, peer) && gwi_setting("UCX_TLS");
 }
 
 gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame_bytes,
@@ -167,6 +150,32 @@ void gwi_link_sleep(gwi_link *link, gwi_eventcount *eventcount, uint32_t ticket,
     if (link->ucx)
         gwi_ucx_hand_over(link->ucx);
     gwi_eventcount_wait(eventcount, ticket, seconds);
+}
+
+gwi_liveness gwi_link_liveness(const gwi_link *link, int peer) {
+    if (is_local(link, peer))
+        return gwi_heap_owner_is_gone(&link->heaps[peer]) ? GWI_ENDED : GWI_ALIVE;
+    return gwi_ucx_liveness(link->ucx, peer);
+}
+
+gw_status gwi_link_explain_loss(const gwi_link *link, int peer, gwi_text *detail) {
+    if (gwi_link_shares_memory(link, peer))
+        return GW_OK;
+    gwi_text unneeded = {0};
+    const bool has_ended = gwi_link_liveness(link, peer) == GWI_ENDED;
+    return gwi_ucx_explain_loss(link->ucx, peer, has_ended ? &unneeded : detail);
+}
+
+void gwi_link_ping(const gwi_link *link, int peer) {
+    if (!is_local(link, peer))
+        gwi_ucx_ping(link->ucx, peer);
+}
+
+bool gwi_link_last_operation(const gwi_link *link, int peer, gwi_last_operation *last) {
+    if (!is_local(link, peer))
+        return gwi_ucx_last_operation(link->ucx, peer, last);
+    *last = gwi_last_operation_load(gwi_heap_last_operation(&link->heaps[peer]));
+    return true;
 }
 
 gw_status gwi_backend_probe(int index, const char **name, const char **version) {

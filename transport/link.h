@@ -1,7 +1,8 @@
-/* A rank's ways to every other rank of its job. All that core/ sees of the transports. */
+/* A rank's connections to every other rank of its job. All that core/ sees of the transports. */
 #ifndef GWI_LINK_H
 #define GWI_LINK_H
 
+#include "core/base/text.h"
 #include "transport/lane.h"
 #include "transport/rendezvous/bootstrap.h"
 #include "transport/shm/heap.h"
@@ -40,10 +41,24 @@ static inline gwi_heap *gwi_link_heap(const gwi_link *link) {
     return &link->heaps[link->rank];
 }
 
-/* Rings whenever one of this rank's lanes may have changed. */
+/* Notified whenever one of this rank's lanes may have changed. */
 gwi_eventcount *gwi_link_eventcount(const gwi_link *link);
-/* Sleeps on that bell or a lane's, having made sure that the lanes move meanwhile. */
+/* Sleeps on that or a lane's event count, while the progress thread keeps the lanes moving. */
 void gwi_link_sleep(gwi_link *link, gwi_eventcount *eventcount, uint32_t ticket, double seconds);
+
+/* A rank of another host is unresponsive once it has left a ping unanswered for too long. */
+gwi_liveness gwi_link_liveness(const gwi_link *link, int peer);
+
+/*
+ * For a peer that is lost. Fails with the cause if no connection could be made, whatever became of
+ * the peer. Otherwise adds to `detail` what the transport knows, if anything, after a semicolon.
+ */
+gw_status gwi_link_explain_loss(const gwi_link *link, int peer, gwi_text *detail);
+
+/* Keeps what this rank has heard of `peer` up to date, though it does not wait for it. */
+void gwi_link_ping(const gwi_link *link, int peer);
+/* What `peer` last did, as far as this rank has heard. Returns false if it has heard nothing. */
+bool gwi_link_last_operation(const gwi_link *link, int peer, gwi_last_operation *last);
 
 /* Gives a back end's name, and its version or else the reason that it is missing. */
 enum { GWI_BACKENDS = 2 };

@@ -4,7 +4,7 @@
  */
 #include "core/base/trace.h"
 
-#include "core/base/eventcount.h"
+#include "core/base/deadline.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
 #include "core/base/settings.h"

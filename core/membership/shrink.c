@@ -12,7 +12,7 @@ enum { SEND = 1, HEAR = 2, SETTLE = 4 };
 
 typedef struct {
     gw_group *old, *group; /* the second has the same members, and new lanes */
-    /* A gwi_presence for each member. `said` travels, and one more byte tells if it is final. */
+    /* A gwi_liveness for each member. `said` travels, and one more byte tells if it is final. */
     uint8_t *view, *said;
     uint8_t *duties, *has_decided; /* by member */
     bool decided, unanimous;
@@ -64,13 +64,14 @@ static gw_status drop_if_gone(census *self, int rank, bool is_late) {
     if (gwi_member_check(group, rank) == GW_OK && !has_left && !is_late)
         return GW_OK;
     GWI_TRY(gwi_group_check(group));
-    const gwi_presence seen = gwi_presence_of(&group->context->link, group->members[rank].job_rank);
+    const gwi_liveness seen =
+        gwi_link_liveness(&group->context->link, group->members[rank].job_rank);
     if (is_last_round(self) && !self->has_decided[rank] && gwi_member_has_left(group, rank))
         self->dissenter = &group->members[rank];
     /* A loss in the last round stays in the new group, but no longer counts toward a majority. */
     if (!self->decided || is_last_round(self))
         self->view[rank] =
-            GWI_MAX(self->view[rank], has_left || seen == GWI_ENDED ? GWI_ENDED : GWI_SILENT);
+            GWI_MAX(self->view[rank], has_left || seen == GWI_ENDED ? GWI_ENDED : GWI_UNRESPONSIVE);
     self->unanimous = false;
     self->duties[rank] = 0;
     return GW_OK;
@@ -84,7 +85,7 @@ static gw_status hold_round(census *self, double patience) {
     GWI_EACH_PEER (group, rank) {
         const int duties =
             SEND | (self->has_decided[rank] ? 0 : HEAR) | (self->decided ? SETTLE : 0);
-        self->duties[rank] = self->said[rank] == GWI_PRESENT ? (uint8_t)duties : 0;
+        self->duties[rank] = self->said[rank] == GWI_ALIVE ? (uint8_t)duties : 0;
     }
     const double until = gwi_now() + patience;
     for (gwi_wait wait = {0};;) {
@@ -112,13 +113,13 @@ static gw_status check_majority(const census *self) {
     gwi_text silent = {0};
     int lead = 0, first = -1;
     for (int rank = group->size - 1; rank >= 0; rank--) {
-        lead += (self->view[rank] == GWI_PRESENT) - (self->view[rank] == GWI_SILENT);
+        lead += (self->view[rank] == GWI_ALIVE) - (self->view[rank] == GWI_UNRESPONSIVE);
         first = self->view[rank] == GWI_ENDED ? first : rank;
     }
-    if (lead > 0 || (lead == 0 && self->view[first] == GWI_PRESENT))
+    if (lead > 0 || (lead == 0 && self->view[first] == GWI_ALIVE))
         return GW_OK;
     for (int rank = 0; rank < group->size; rank++)
-        if (self->view[rank] == GWI_SILENT)
+        if (self->view[rank] == GWI_UNRESPONSIVE)
             gwi_text_list(&silent, "rank %d", group->members[rank].job_rank);
     return GWI_FAIL(GW_ERROR_PEER,
                     "rank %d is not among a majority of survivors: %s did not answer, and may be "
@@ -133,7 +134,7 @@ static gw_status open_survivors(const census *self, gw_group **survivors) {
         return GW_ERROR_MEMORY;
     int size = 0;
     for (int rank = 0; rank < group->size; rank++)
-        if (self->view[rank] == GWI_PRESENT)
+        if (self->view[rank] == GWI_ALIVE)
             job_ranks[size++] = group->members[rank].job_rank;
     gwi_log("rank %d counts %d survivors of %d", group->context->link.rank, size, group->size);
     /* Ranks that cannot hear each other may decide differently. Their lanes then never meet. */

@@ -5,7 +5,6 @@
 #include "core/base/settings.h"
 #include "core/base/trace.h"
 #include "core/runtime/group.h"
-#include "transport/presence.h"
 
 #include <math.h>
 #include <string.h>
@@ -74,12 +73,11 @@ static gw_status complete_options(gw_context_options *options) {
 static gw_status start_observing(gw_context *context, double heartbeat) {
     gwi_link *link = &context->link;
     context->heartbeat = heartbeat;
-    context->activity = gwi_heap_activity(gwi_link_heap(link));
+    context->last_operation = gwi_heap_last_operation(gwi_link_heap(link));
     context->nanoseconds_waited =
         gwi_allocate((size_t)link->ranks, sizeof *context->nanoseconds_waited, "a context");
     if (!context->nanoseconds_waited)
         return GW_ERROR_MEMORY;
-    GWI_TRY(gwi_presence_start(link, heartbeat));
     return gwi_trace_open(link->rank, link->ranks, &context->tracing);
 }
 

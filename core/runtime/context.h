@@ -20,7 +20,7 @@ struct gw_context {
     bool crowded; /* more ranks than cores, so waits must yield at once */
     bool tracing;
     double timeout, heartbeat;
-    gwi_activity_cell *activity;
+    gwi_last_operation_cell *last_operation;
     gw_group *world;      /* counts its references here */
     pthread_mutex_t lock; /* for the list of groups and their failures */
     gw_group *groups;

@@ -10,16 +10,16 @@ enum { LONGEST_CHAIN = 16 };
 /* The rank that `job_rank` waits for, or -1. A chain that comes back to this rank ends there. */
 static int awaited_by(const gw_context *context, int job_rank) {
     const gwi_link *link = &context->link;
-    gwi_activity last;
+    gwi_last_operation last;
     const bool waits = job_rank >= 0 && job_rank != link->rank &&
-                       gwi_presence_activity(link, job_rank, &last) && last.name[0] &&
+                       gwi_link_last_operation(link, job_rank, &last) && last.name[0] &&
                        last.awaited >= 0 && last.awaited < link->ranks;
     return waits ? (int)last.awaited : -1;
 }
 
 void gwi_last_operation_follow(const gw_context *context, int job_rank) {
     for (int i = 0; i < LONGEST_CHAIN && (job_rank = awaited_by(context, job_rank)) >= 0; i++)
-        gwi_presence_refresh(&context->link, job_rank);
+        gwi_link_ping(&context->link, job_rank);
 }
 
 /* Any rank of a chain of waits may reach its deadline first, and the cause is at the far end. */
@@ -38,9 +38,9 @@ static void describe_chain(const gw_context *context, int first, gwi_text *text)
 }
 
 void gwi_last_operation_describe(const gw_context *context, int job_rank, gwi_text *text) {
-    gwi_activity last;
+    gwi_last_operation last;
     gwi_text_add(text, "; rank %d ", job_rank);
-    if (!gwi_presence_activity(&context->link, job_rank, &last)) {
+    if (!gwi_link_last_operation(&context->link, job_rank, &last)) {
         gwi_text_add(text, "has not answered");
         return;
     }

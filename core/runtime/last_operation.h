@@ -4,14 +4,13 @@
 
 #include "core/base/text.h"
 #include "core/runtime/context.h"
-#include "transport/presence.h"
 
 /* `name` has `bytes` bytes, padded with zeros. `awaited` is a rank of the job, or -1. */
 static inline void gwi_last_operation_note(gw_context *context, const char *name, size_t bytes,
                                            gw_dtype dtype, uint64_t count, int awaited) {
-    gwi_activity activity = {.dtype = dtype, .count = count, .awaited = awaited};
-    memcpy(activity.name, name, bytes < sizeof activity.name ? bytes : sizeof activity.name);
-    gwi_activity_store(context->activity, &activity);
+    gwi_last_operation last = {.dtype = dtype, .count = count, .awaited = awaited};
+    memcpy(last.name, name, bytes < sizeof last.name ? bytes : sizeof last.name);
+    gwi_last_operation_store(context->last_operation, &last);
 }
 
 /* Call now and then while waiting for a rank, to hear from those that it waits for in turn. */

@@ -55,7 +55,7 @@ static void complete(gwi_queue *queue, gwi_work *work, gw_status status) {
     if (work->failed)
         (void)gwi_group_fail(queue->group, status);
     gw_context *context = queue->group->context;
-    gwi_activity_set_awaited(context->activity, -1);
+    gwi_last_operation_set_awaited(context->last_operation, -1);
     if (context->tracing && work->describe)
         trace(queue, work);
     if (work->end)

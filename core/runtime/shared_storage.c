@@ -45,7 +45,7 @@ static gw_status check_cgroup(gw_context *context, size_t bytes, const char *pur
     uint64_t shared = 0;
     for (int rank = 0; rank < link->ranks; rank++) {
         const gwi_heap *heap = &link->heaps[rank];
-        if (heap->front.data && gwi_heap_usage_of(heap)->cgroup == cgroup.id)
+        if (heap->header.data && gwi_heap_usage_of(heap)->cgroup == cgroup.id)
             shared += gwi_heap_usage_of(heap)->bytes;
     }
     /* Pages that could not be given back count as used, and may be these very bytes. */

@@ -111,9 +111,9 @@ static gw_status report_gone(const gw_group *group, int rank, const gwi_text *co
     if (notice_of(member)) {
         gwi_text_add(&fate, "released the group");
     } else {
-        GWI_TRY(gwi_presence_explain_loss(link, member->job_rank, &detail));
+        GWI_TRY(gwi_link_explain_loss(link, member->job_rank, &detail));
         list_leavers(group, &detail);
-        if (gwi_presence_of(link, member->job_rank) == GWI_SILENT)
+        if (gwi_link_liveness(link, member->job_rank) == GWI_UNRESPONSIVE)
             gwi_text_add(&fate, "died, was stopped or was cut off (the heartbeat time is %g s)",
                          group->context->heartbeat);
         else
@@ -162,7 +162,7 @@ gw_status gwi_member_check_deadline(gw_group *group, int rank, double since) {
     const double waited = since == 0 ? 0 : gwi_now() - since;
     if (waited < GWI_WATCH_SECONDS)
         return GW_OK;
-    gwi_activity_set_awaited(group->context->activity, group->members[rank].job_rank);
+    gwi_last_operation_set_awaited(group->context->last_operation, group->members[rank].job_rank);
     GWI_TRY(gwi_group_check_stall(group, since, true));
     if (waited < group->context->timeout)
         return GW_OK;

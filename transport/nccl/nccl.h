@@ -49,8 +49,7 @@ gw_status gwi_nccl_start(gwi_nccl *nccl, const gwi_nccl_call *call);
 /* GW_OK, GW_PENDING or the communicator's failure. A stalled rank is not one. */
 gw_status gwi_nccl_poll(gwi_nccl *nccl);
 
-/* Ends its kernels and frees what NCCL holds, without the other ranks. It has been known to hang.
- */
+/* Ends its kernels and frees what NCCL holds, without the other ranks. This can hang. */
 void gwi_nccl_abort(gwi_nccl *nccl);
 /* After gwi_nccl_abort() has returned. */
 void gwi_nccl_free(gwi_nccl *nccl);

@@ -27,14 +27,14 @@ typedef struct {
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each part has its own cache lines. */
 typedef struct {
     gwi_eventcount eventcount;
-    _Alignas(2 * GWI_CACHE_LINE) gwi_activity_cell activity;
+    _Alignas(2 * GWI_CACHE_LINE) gwi_last_operation_cell last;
     _Alignas(2 * GWI_CACHE_LINE) gwi_heap_usage usage;
     _Alignas(2 * GWI_CACHE_LINE) _Atomic uint32_t used;
     directory_entry entries[DIRECTORY_ENTRIES];
-} heap_front;
+} heap_header;
 
-static heap_front *front_of(const gwi_heap *heap) {
-    return (heap_front *)heap->front.data;
+static heap_header *header_of(const gwi_heap *heap) {
+    return (heap_header *)heap->header.data;
 }
 
 static size_t page_bytes(void) {
@@ -193,7 +193,7 @@ gw_status gwi_heap_create(gwi_heap *heap) {
         return GWI_FAIL_ERRNO("cannot create shared memory");
     start(heap, descriptor, true);
     /*
-     * This lock is the owner's sign of life. Unlike a pid or a socket, it goes as soon as the
+     * This lock shows that the owner is alive. Unlike a pid or a socket, it goes as soon as the
      * process ends, even if nobody reaps it or a forked child lives on.
      */
     struct flock alive = {.l_type = F_WRLCK, .l_len = 1};
@@ -201,7 +201,7 @@ gw_status gwi_heap_create(gwi_heap *heap) {
                            ? GWI_FAIL_ERRNO("cannot lock shared memory")
                            : gwi_ranges_add(&heap->ranges, 0, LARGEST_FILE, heap, &heap->first);
     if (status == GW_OK)
-        status = gwi_heap_allocate(heap, sizeof(heap_front), "a context", &heap->front);
+        status = gwi_heap_allocate(heap, sizeof(heap_header), "a context", &heap->header);
     if (status != GW_OK)
         close(descriptor);
     return status;
@@ -209,16 +209,16 @@ gw_status gwi_heap_create(gwi_heap *heap) {
 
 gw_status gwi_heap_attach(gwi_heap *heap, int descriptor, bool in_this_process) {
     start(heap, descriptor, in_this_process);
-    const gw_status status = gwi_heap_map(heap, 0, sizeof(heap_front), &heap->front);
+    const gw_status status = gwi_heap_map(heap, 0, sizeof(heap_header), &heap->header);
     if (status != GW_OK)
         close(descriptor);
     return status;
 }
 
 void gwi_heap_close(gwi_heap *heap) {
-    if (heap->front.data)
+    if (heap->header.data)
         close(heap->descriptor);
-    gwi_region_unmap(&heap->front);
+    gwi_region_unmap(&heap->header);
     for (deferred_free *next; (next = STAILQ_FIRST(&heap->deferred)); free(next))
         STAILQ_REMOVE_HEAD(&heap->deferred, queued);
     gwi_ranges_remove(heap->first);
@@ -226,37 +226,37 @@ void gwi_heap_close(gwi_heap *heap) {
 }
 
 gwi_eventcount *gwi_heap_eventcount(const gwi_heap *heap) {
-    return &front_of(heap)->eventcount;
+    return &header_of(heap)->eventcount;
 }
 
-gwi_activity_cell *gwi_heap_activity(const gwi_heap *heap) {
-    return &front_of(heap)->activity;
+gwi_last_operation_cell *gwi_heap_last_operation(const gwi_heap *heap) {
+    return &header_of(heap)->last;
 }
 
 gwi_heap_usage *gwi_heap_usage_of(const gwi_heap *heap) {
-    return &front_of(heap)->usage;
+    return &header_of(heap)->usage;
 }
 
 bool gwi_heap_owner_is_gone(const gwi_heap *heap) {
     struct flock alive = {.l_type = F_WRLCK, .l_len = 1};
-    return heap->front.data && !heap->in_this_process &&
+    return heap->header.data && !heap->in_this_process &&
            fcntl(heap->descriptor, F_GETLK, &alive) == 0 && alive.l_type == F_UNLCK;
 }
 
-static directory_entry *find_entry(heap_front *front, uint64_t key) {
-    const uint32_t used = front->used;
+static directory_entry *find_entry(heap_header *header, uint64_t key) {
+    const uint32_t used = header->used;
     for (uint32_t i = 0; i < used; i++)
-        if (front->entries[i].key == key)
-            return &front->entries[i];
+        if (header->entries[i].key == key)
+            return &header->entries[i];
     return NULL;
 }
 
 gw_status gwi_heap_publish(gwi_heap *heap, uint64_t key, uint64_t offset) {
-    heap_front *front = front_of(heap);
+    heap_header *header = header_of(heap);
     pthread_mutex_lock(&heap->lock);
-    directory_entry *entry = find_entry(front, 0);
-    if (!entry && front->used < DIRECTORY_ENTRIES)
-        entry = &front->entries[front->used++];
+    directory_entry *entry = find_entry(header, 0);
+    if (!entry && header->used < DIRECTORY_ENTRIES)
+        entry = &header->entries[header->used++];
     if (entry) {
         entry->offset = offset;
         entry->key = key;
@@ -268,13 +268,13 @@ gw_status gwi_heap_publish(gwi_heap *heap, uint64_t key, uint64_t offset) {
 }
 
 void gwi_heap_withdraw(gwi_heap *heap, uint64_t key) {
-    directory_entry *entry = find_entry(front_of(heap), key);
+    directory_entry *entry = find_entry(header_of(heap), key);
     if (entry)
         entry->key = 0;
 }
 
 uint64_t gwi_heap_find(const gwi_heap *heap, uint64_t key) {
-    directory_entry *entry = find_entry(front_of(heap), key);
+    directory_entry *entry = find_entry(header_of(heap), key);
     if (!entry)
         return 0;
     const uint64_t offset = entry->offset;

@@ -11,7 +11,7 @@
 
 #include "core/base/error.h"
 #include "core/base/eventcount.h"
-#include "transport/activity.h"
+#include "transport/peer_state.h"
 #include "transport/shm/ranges.h"
 
 #include <pthread.h>
@@ -33,7 +33,7 @@ typedef struct {
 
 typedef struct {
     int descriptor;
-    gwi_region front; /* the bell, activity and directory; unmapped if this heap is not open */
+    gwi_region header; /* the owner's state and directory; unmapped unless this heap is open */
     bool in_this_process;
     _Atomic uint64_t undiscarded_end; /* free pages past this offset are zeros */
 
@@ -49,9 +49,9 @@ gw_status gwi_heap_create(gwi_heap *heap);
 gw_status gwi_heap_attach(gwi_heap *heap, int descriptor, bool in_this_process);
 void gwi_heap_close(gwi_heap *heap);
 
-/* Every wait of the heap's owner sleeps on this bell. */
+/* Every wait of the heap's owner sleeps on this event count. */
 gwi_eventcount *gwi_heap_eventcount(const gwi_heap *heap);
-gwi_activity_cell *gwi_heap_activity(const gwi_heap *heap);
+gwi_last_operation_cell *gwi_heap_last_operation(const gwi_heap *heap);
 gwi_heap_usage *gwi_heap_usage_of(const gwi_heap *heap);
 bool gwi_heap_owner_is_gone(const gwi_heap *heap);
 

@@ -60,7 +60,7 @@ static mailbox *outbox(shm_lane *lane) {
     return lane->out;
 }
 
-static void ring_peer(shm_lane *lane) {
+static void notify_peer(shm_lane *lane) {
     gwi_eventcount_notify(gwi_heap_eventcount(lane->peer));
     mailbox *box = outbox(lane);
     if (box)
@@ -87,7 +87,7 @@ static void commit(gwi_lane *base, size_t bytes) {
     slot *filled = slot_at(lane, lane->out, lane->sent);
     filled->bytes = bytes;
     atomic_store_explicit(&filled->number, ++lane->sent, memory_order_release);
-    ring_peer(lane);
+    notify_peer(lane);
 }
 
 static const void *peek(gwi_lane *base, size_t *bytes) {
@@ -102,7 +102,7 @@ static const void *peek(gwi_lane *base, size_t *bytes) {
 static void consume(gwi_lane *base) {
     shm_lane *lane = (shm_lane *)base;
     atomic_store_explicit(&inbox(lane)->consumed, ++lane->received, memory_order_release);
-    ring_peer(lane);
+    notify_peer(lane);
 }
 
 static bool is_settled(gwi_lane *base) {
@@ -129,7 +129,7 @@ static void hang_up(gwi_lane *base, const gwi_error *cause) {
     }
     box->cause = *cause;
     box->hung_up = true;
-    ring_peer(lane);
+    notify_peer(lane);
 }
 
 static const gwi_error *notice(gwi_lane *base) {
@@ -179,7 +179,7 @@ gw_status gwi_shm_lane_open(gwi_heap *own, gwi_heap *peer, uint64_t in_key, uint
         return status;
     }
     made->lane.eventcount = &inbox(made)->eventcount;
-    ring_peer(made);
+    notify_peer(made);
     *lane = &made->lane;
     return GW_OK;
 }

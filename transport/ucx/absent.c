@@ -8,21 +8,14 @@ gw_status gwi_ucx_probe(const char **version) {
                     "this Gradwire was built without UCX: install libucx-dev and build it again");
 }
 
-gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_eventcount *eventcount,
-                         gwi_ucx **ucx) {
-    return gwi_ucx_probe(NULL);
+/* Takes part in the first round, so that ranks that have UCX hear why the job cannot start. */
+gw_status gwi_ucx_open(const gwi_ucx_options *options, gwi_bootstrap *bootstrap, gwi_ucx **ucx) {
+    return gwi_bootstrap_share(bootstrap, gwi_ucx_probe(NULL), &(size_t){0}, sizeof(size_t));
 }
 
-/* Creation always fails, so nothing calls the rest. */
+/* Opening always fails, so nothing calls the rest. */
 
 void gwi_ucx_destroy(gwi_ucx *ucx) {
-}
-
-const void *gwi_ucx_address(const gwi_ucx *ucx, size_t *bytes) {
-    return NULL;
-}
-
-void gwi_ucx_adopt_addresses(gwi_ucx *ucx, char *addresses, size_t stride) {
 }
 
 gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, uint64_t in_key,
@@ -30,23 +23,18 @@ gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, u
     return gwi_ucx_probe(NULL);
 }
 
-gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
-                                  const gwi_activity_cell *activity) {
-    return gwi_ucx_probe(NULL);
-}
-
-gwi_presence gwi_ucx_presence(const gwi_ucx *ucx, int peer) {
-    return GWI_SILENT;
+gwi_liveness gwi_ucx_liveness(const gwi_ucx *ucx, int peer) {
+    return GWI_UNRESPONSIVE;
 }
 
 gw_status gwi_ucx_explain_loss(gwi_ucx *ucx, int peer, gwi_text *detail) {
     return GW_OK;
 }
 
-void gwi_ucx_heartbeat_ask(gwi_ucx *ucx, int peer) {
+void gwi_ucx_ping(gwi_ucx *ucx, int peer) {
 }
 
-bool gwi_ucx_activity(gwi_ucx *ucx, int peer, gwi_activity *activity) {
+bool gwi_ucx_last_operation(gwi_ucx *ucx, int peer, gwi_last_operation *last) {
     return false;
 }
 

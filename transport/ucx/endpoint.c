@@ -81,6 +81,6 @@ gw_status gwi_ucx_explain_loss(gwi_ucx *ucx, int peer, gwi_text *detail) {
 }
 
 /* UCX reports a closed connection just like one that timed out, so none counts as ended. */
-gwi_presence gwi_ucx_presence(const gwi_ucx *ucx, int peer) {
-    return ucx->peers[peer].broken ? GWI_SILENT : GWI_PRESENT;
+gwi_liveness gwi_ucx_liveness(const gwi_ucx *ucx, int peer) {
+    return ucx->peers[peer].broken ? GWI_UNRESPONSIVE : GWI_ALIVE;
 }

@@ -1,19 +1,19 @@
 /*
- * UCX says nothing of a peer that is stopped or cut off. So a rank that waits for one on another
- * host asks it, now and then, whether it is there. Whichever thread drives the peer's worker
- * answers, however busy its caller is. Ranks that wait for nobody send nothing.
+ * UCX reports nothing about a peer that is stopped or cut off. So a rank that waits for one on
+ * another host pings it now and then. Whichever thread progresses the peer's worker answers,
+ * however busy its caller is. Ranks that wait for nobody send nothing.
  *
- * The same question opens the connection to any peer, of this host too.
+ * The first ping also opens the connection to any peer, of this host too.
  */
 #include "transport/ucx/worker.h"
 
 #include "core/base/settings.h"
 
-enum { QUESTION, ANSWER, KINDS };
+enum { PING, PONG, KINDS };
 
 typedef struct {
     int32_t kind, sender;
-    gwi_activity activity;
+    gwi_last_operation last;
 } beat;
 
 typedef struct {
@@ -24,14 +24,14 @@ typedef struct {
 typedef struct {
     outgoing out[KINDS];
     bool asked, was_ever_asked, has_answered;
-    gwi_activity activity;
+    gwi_last_operation last;
     double looked_at, answered_at, silence;
 } contact;
 
 struct gwi_heartbeat {
     int rank;
     double interval, patience;
-    const gwi_activity_cell *activity;
+    const gwi_last_operation_cell *last;
     beat in;
     bool is_whole;
     void *receive; /* null unless it is posted */
@@ -52,14 +52,14 @@ static void send_beat(gwi_ucx *ucx, int peer, int kind) {
     ucp_ep_h endpoint = out->ucx ? NULL : gwi_ucx_endpoint(ucx, peer);
     if (!endpoint)
         return;
-    out->beat = (beat){kind, self->rank, gwi_activity_load(self->activity)};
+    out->beat = (beat){kind, self->rank, gwi_last_operation_load(self->last)};
     const ucp_request_param_t options = {
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
         .cb.send = on_sent,
         .user_data = out,
     };
     void *request =
-        gwi_ucp.ucp_tag_send_nbx(endpoint, &out->beat, sizeof(beat), GWI_BEAT_TAG, &options);
+        gwi_ucp.ucp_tag_send_nbx(endpoint, &out->beat, sizeof(beat), GWI_HEARTBEAT_TAG, &options);
     if (UCS_PTR_IS_PTR(request)) {
         out->ucx = ucx;
         ucx->sends++;
@@ -84,20 +84,20 @@ static void listen_for_beat(gwi_ucx *ucx) {
     };
     ucx->beat_arrived = false;
     void *request = gwi_ucp.ucp_tag_recv_nbx(ucx->worker, &ucx->heartbeat->in, sizeof(beat),
-                                             GWI_BEAT_TAG, UINT64_MAX, &options);
+                                             GWI_HEARTBEAT_TAG, UINT64_MAX, &options);
     if (UCS_PTR_IS_PTR(request) && !ucx->beat_arrived)
         ucx->heartbeat->receive = request;
 }
 
 static void take(gwi_ucx *ucx, const beat *in) {
     contact *sender = &ucx->heartbeat->contacts[in->sender];
-    sender->activity = in->activity;
+    sender->last = in->last;
     sender->has_answered = true;
     sender->answered_at = gwi_now();
     sender->asked = false;
-    if (in->kind == QUESTION)
-        send_beat(ucx, in->sender, ANSWER);
-    if (in->kind == ANSWER) {
+    if (in->kind == PING)
+        send_beat(ucx, in->sender, PONG);
+    if (in->kind == PONG) {
         ucx->peers[in->sender].is_connected = true;
         gwi_ucx_send_held(&ucx->peers[in->sender]);
     }
@@ -129,7 +129,7 @@ static void ask(gwi_ucx *ucx, int peer) {
     other->asked = other->was_ever_asked = true;
     other->silence = 0;
     other->looked_at = gwi_now();
-    send_beat(ucx, peer, QUESTION);
+    send_beat(ucx, peer, PING);
 }
 
 void gwi_ucx_heartbeat_connect(gwi_ucx *ucx, int peer) {
@@ -157,19 +157,19 @@ void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer) {
     look_at(ucx, peer, true);
 }
 
-void gwi_ucx_heartbeat_ask(gwi_ucx *ucx, int peer) {
+void gwi_ucx_ping(gwi_ucx *ucx, int peer) {
     look_at(ucx, peer, false);
 }
 
 gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
-                                  const gwi_activity_cell *activity) {
+                                  const gwi_last_operation_cell *last) {
     gwi_heartbeat *made =
         gwi_allocate(1, sizeof *made + (size_t)ucx->ranks * sizeof(contact), "the heartbeat");
     if (!made)
         return GW_ERROR_MEMORY;
     made->rank = rank;
-    made->activity = activity;
-    /* One interval may pass before the question, and one is left for reporting the loss. */
+    made->last = last;
+    /* One interval may pass before the ping, and one is left for reporting the loss. */
     made->interval = GWI_MIN(seconds / 8, 1);
     made->patience = seconds - 2 * made->interval;
     gwi_ucx_lock(ucx);
@@ -184,10 +184,10 @@ void gwi_ucx_heartbeat_stop(gwi_ucx *ucx) {
         gwi_ucp.ucp_request_cancel(ucx->worker, ucx->heartbeat->receive);
 }
 
-bool gwi_ucx_activity(gwi_ucx *ucx, int peer, gwi_activity *activity) {
+bool gwi_ucx_last_operation(gwi_ucx *ucx, int peer, gwi_last_operation *last) {
     const contact *other = &ucx->heartbeat->contacts[peer];
     gwi_ucx_lock(ucx);
-    *activity = other->activity;
+    *last = other->last;
     const bool known = other->has_answered;
     gwi_ucx_unlock(ucx);
     return known;

@@ -1,13 +1,13 @@
 /*
  * UCX only ever sees the lane's own slots, never a caller's memory: its sends cannot be cancelled,
  * and a caller must be free to reuse its buffers after a failure. Sends are synchronous, so one
- * completes only when it has met a slot. That is the stream control, and for a small frame also the
- * receipt. A large one may still be in this host's socket then, so a probe follows the last.
+ * completes only when it has matched a receive. That is the flow control, and for a small frame
+ * also the receipt. A large one may still be in this host's socket then, so a probe follows the
+ * last.
  *
  * The first such send makes UCX exchange wire-up messages with the peer. UCX 1.13 aborts the
- * process if a connection fails while one of those is queued on it. So frames are held until a beat
- * has gone there and back: both sides' connections are then up and idle, and nothing needs to
- * queue.
+ * process if a connection fails while one of those is queued on it. So frames are held until a ping
+ * has been answered: both sides' connections are then up and idle, and nothing needs to queue.
  */
 #include "transport/ucx/worker.h"
 
@@ -25,7 +25,7 @@ typedef struct gwi_ucx_transfer {
     void *request;
     char *data;
     ucx_lane *lane;
-    struct gwi_ucx_transfer *next_held;
+    STAILQ_ENTRY(gwi_ucx_transfer) queued;
 } transfer;
 
 struct ucx_lane {
@@ -39,7 +39,7 @@ struct ucx_lane {
     size_t frame_bytes;
     uint64_t sent, received;
     transfer out[GWI_LANE_SLOTS], in[GWI_LANE_SLOTS], notice_out, notice_in;
-    transfer probe; /* an empty beat, which the peer's worker acknowledges and ignores */
+    transfer probe; /* an empty heartbeat, which the peer's worker acknowledges and ignores */
     bool needs_probe;
     gwi_error cause_out, cause_in;
 };
@@ -105,7 +105,7 @@ static void send_now(transfer *work) {
         .cb.send = on_sent,
         .user_data = work,
     };
-    const uint64_t tag = work == &lane->probe ? GWI_BEAT_TAG : lane->out_tag | is_notice;
+    const uint64_t tag = work == &lane->probe ? GWI_HEARTBEAT_TAG : lane->out_tag | is_notice;
     ucp_ep_h endpoint = gwi_ucx_endpoint(lane->ucx, lane->peer);
     if (!endpoint) {
         on_sent(NULL, UCS_ERR_UNREACHABLE, work);
@@ -118,17 +118,10 @@ static void send_now(transfer *work) {
 }
 
 void gwi_ucx_send_held(gwi_ucx_peer *peer) {
-    for (transfer *work; (work = peer->first_held);) {
-        peer->first_held = work->next_held;
+    for (transfer *work; (work = STAILQ_FIRST(&peer->held));) {
+        STAILQ_REMOVE_HEAD(&peer->held, queued);
         send_now(work);
     }
-}
-
-static void hold(gwi_ucx_peer *peer, transfer *work) {
-    work->next_held = NULL;
-    *(peer->first_held ? &peer->last_held->next_held : &peer->first_held) = work;
-    peer->last_held = work;
-    gwi_ucx_heartbeat_connect(peer->ucx, work->lane->peer);
 }
 
 static void post_send(transfer *work, size_t bytes) {
@@ -141,10 +134,12 @@ static void post_send(transfer *work, size_t bytes) {
     ucx->sends++;
     ucx->notices += is_notice;
     /* A notice needs no wire-up, and waits only so as not to overtake frames. */
-    if (peer->is_connected || peer->broken || (is_notice && !peer->first_held))
+    if (peer->is_connected || peer->broken || (is_notice && STAILQ_EMPTY(&peer->held))) {
         send_now(work);
-    else
-        hold(peer, work);
+    } else {
+        STAILQ_INSERT_TAIL(&peer->held, work, queued);
+        gwi_ucx_heartbeat_connect(ucx, work->lane->peer);
+    }
     gwi_ucx_unlock(ucx);
     gwi_ucx_posted(ucx);
 }
@@ -215,10 +210,10 @@ static bool is_lost(gwi_lane *base) {
     const gwi_ucx_peer *peer = &lane->ucx->peers[lane->peer];
     if (gwi_heap_owner_is_gone(lane->peer_heap))
         return true;
-    if (!lane->peer_heap->front.data)
+    if (!lane->peer_heap->header.data)
         gwi_ucx_heartbeat_watch(lane->ucx, lane->peer);
     else if (!peer->is_connected) /* so that a rank that only receives learns if there is no way */
-        gwi_ucx_heartbeat_ask(lane->ucx, lane->peer);
+        gwi_ucx_ping(lane->ucx, lane->peer);
     return peer->broken;
 }
 

@@ -1,6 +1,6 @@
 #include "transport/ucx/log.h"
 
-#include "core/base/eventcount.h"
+#include "core/base/deadline.h"
 #include "core/base/settings.h"
 #include "transport/ucx/library.h"
 

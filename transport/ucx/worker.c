@@ -9,7 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* How long releasing a context lets its last words drain. */
+/* How long releasing a context waits for its hang-up notices to be sent. */
 static const double LINGER_SECONDS = 0.25;
 
 void gwi_ucx_lock(gwi_ucx *ucx) {
@@ -38,23 +38,23 @@ void gwi_ucx_poll(gwi_ucx *ucx) {
 void gwi_ucx_posted(gwi_ucx *ucx) {
     ucx->polled = true;
     if (atomic_exchange(&ucx->sleeping, false))
-        (void)eventfd_write(ucx->kick, 1);
+        (void)eventfd_write(ucx->wakeup, 1);
 }
 
 void gwi_ucx_hand_over(gwi_ucx *ucx) {
     ucx->polled = false;
-    (void)eventfd_write(ucx->kick, 1);
+    (void)eventfd_write(ucx->wakeup, 1);
 }
 
 static void await_events(gwi_ucx *ucx, bool from_network, int milliseconds) {
-    struct pollfd sources[] = {{ucx->kick, POLLIN, 0}, {ucx->events, POLLIN, 0}};
-    eventfd_t kicks;
+    struct pollfd sources[] = {{ucx->wakeup, POLLIN, 0}, {ucx->events, POLLIN, 0}};
+    eventfd_t wakeups;
     if (poll(sources, from_network ? 2 : 1, milliseconds) > 0 && sources[0].revents)
-        (void)eventfd_read(ucx->kick, &kicks);
+        (void)eventfd_read(ucx->wakeup, &wakeups);
 }
 
 /* Acknowledges and receives while the caller computes, and stays out of the way while it polls. */
-static void drive(void *user) {
+static void progress_thread(void *user) {
     gwi_ucx *ucx = user;
     while (!ucx->stopping) {
         if (atomic_exchange(&ucx->polled, false)) {
@@ -106,40 +106,56 @@ static gw_status start_worker(gwi_ucx *ucx, const gwi_ucx_options *options) {
     GWI_TRY(gwi_ucx_checked(
         gwi_ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes),
         "give its address"));
-    ucx->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (ucx->kick < 0)
+    ucx->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (ucx->wakeup < 0)
         return GWI_FAIL_ERRNO("cannot make an event descriptor");
     GWI_TRY(gwi_ucx_check_descriptors(options));
-    GWI_TRY(gwi_thread_start(&ucx->thread, "gw-ucx", drive, ucx));
+    GWI_TRY(gwi_thread_start(&ucx->thread, "gw-ucx", progress_thread, ucx));
     ucx->started = true;
     return GW_OK;
 }
 
-gw_status gwi_ucx_create(const gwi_ucx_options *options, gwi_eventcount *eventcount,
-                         gwi_ucx **ucx) {
-    const int ranks = options->ranks;
+static gw_status create(const gwi_ucx_options *options, int ranks, gwi_ucx **ucx) {
     const char *version;
     GWI_TRY(gwi_ucx_probe(&version));
-    gwi_ucx *made = gwi_allocate(1, sizeof *made + (size_t)ranks * sizeof *made->peers, "UCX");
+    gwi_ucx *made = *ucx =
+        gwi_allocate(1, sizeof *made + (size_t)ranks * sizeof *made->peers, "UCX");
     if (!made)
         return GW_ERROR_MEMORY;
     pthread_mutex_init(&made->lock, NULL);
-    made->eventcount = eventcount;
-    made->kick = -1;
+    made->eventcount = gwi_heap_eventcount(options->heap);
+    made->wakeup = -1;
     made->ranks = ranks;
     made->started_at = gwi_now();
-    for (int peer = 0; peer < ranks; peer++)
+    for (int peer = 0; peer < ranks; peer++) {
         made->peers[peer].ucx = made;
+        STAILQ_INIT(&made->peers[peer].held);
+    }
     gwi_ucx_log_capture(&made->start_log);
     const gw_status status = start_worker(made, options);
     gwi_ucx_log_capture(NULL);
-    if (status != GW_OK) {
-        gwi_error_format("%s%s", gwi_error_message(), made->start_log.data);
-        gwi_ucx_destroy(made);
-        return status;
+    return status == GW_OK ? GW_OK
+                           : GWI_FAIL(status, "%s%s", gwi_error_message(), made->start_log.data);
+}
+
+gw_status gwi_ucx_open(const gwi_ucx_options *options, gwi_bootstrap *bootstrap, gwi_ucx **ucx) {
+    const gw_status created = create(options, bootstrap->ranks, ucx);
+    gwi_ucx *made = *ucx;
+    /* Addresses differ in length, and the parts of an all-gather may not. */
+    size_t bytes = created == GW_OK ? made->address_bytes : 0;
+    GWI_TRY(gwi_bootstrap_share(bootstrap, created, &bytes, sizeof bytes));
+    for (int rank = 0; rank < made->ranks; rank++) {
+        gwi_bootstrap_read(bootstrap, rank, &bytes, sizeof bytes);
+        made->address_stride = GWI_MAX(made->address_stride, bytes);
     }
-    *ucx = made;
-    return GW_OK;
+    GWI_SCOPED_FREE char *padded = gwi_allocate(1, made->address_stride, "start-up");
+    if (!padded)
+        return GW_ERROR_MEMORY;
+    memcpy(padded, made->address, made->address_bytes);
+    GWI_TRY(gwi_bootstrap_gather(bootstrap, GW_OK, padded, made->address_stride,
+                                 (void **)&made->addresses));
+    return gwi_ucx_heartbeat_start(made, bootstrap->rank, options->heartbeat,
+                                   gwi_heap_last_operation(options->heap));
 }
 
 /* Makes progress until the worker is idle and nothing is `pending`. */
@@ -175,7 +191,7 @@ static void close_endpoints(gwi_ucx *ucx) {
 }
 
 /*
- * UCX warns of messages that nobody received, and peers' last words often come after their lane has
+ * UCX warns of messages that nobody received, and peers' notices often come after their lane has
  * closed. Frames are left alone: receiving one would answer on an endpoint that is gone.
  */
 static void discard_unread(gwi_ucx *ucx, ucp_tag_t tag, ucp_tag_t mask) {
@@ -202,25 +218,15 @@ void gwi_ucx_destroy(gwi_ucx *ucx) {
         gwi_ucx_heartbeat_stop(ucx);
         close_endpoints(ucx);
         discard_unread(ucx, GWI_NOTICE_BIT, GWI_NOTICE_BIT);
-        discard_unread(ucx, GWI_BEAT_TAG, UINT64_MAX);
+        discard_unread(ucx, GWI_HEARTBEAT_TAG, UINT64_MAX);
         gwi_ucp.ucp_worker_destroy(ucx->worker);
     }
     if (ucx->context)
         gwi_ucp.ucp_cleanup(ucx->context);
-    if (ucx->kick >= 0)
-        close(ucx->kick);
+    if (ucx->wakeup >= 0)
+        close(ucx->wakeup);
     free_retired(ucx, true);
     free(ucx->heartbeat);
     free(ucx->addresses);
     free(ucx);
-}
-
-const void *gwi_ucx_address(const gwi_ucx *ucx, size_t *bytes) {
-    *bytes = ucx->address_bytes;
-    return ucx->address;
-}
-
-void gwi_ucx_adopt_addresses(gwi_ucx *ucx, char *addresses, size_t stride) {
-    ucx->addresses = addresses;
-    ucx->address_stride = stride;
 }

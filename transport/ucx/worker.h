@@ -7,14 +7,14 @@
 #include "transport/ucx/ucx.h"
 
 /* Bit 1 is set in every lane's tag, and bit 0 too in that of its notice. */
-enum { GWI_BEAT_TAG = 0, GWI_NOTICE_BIT = 1 };
+enum { GWI_HEARTBEAT_TAG = 0, GWI_NOTICE_BIT = 1 };
 
 typedef struct {
     gwi_ucx *ucx;
     ucp_ep_h endpoint; /* opened on first use */
-    /* It has answered a beat, so both sides' endpoints are up. Until then, frames are held. */
+    /* It has answered a ping, so both sides' endpoints are up. Until then, frames are held. */
     atomic_bool is_connected;
-    struct gwi_ucx_transfer *first_held, *last_held;
+    STAILQ_HEAD(, gwi_ucx_transfer) held;
     atomic_bool broken;
     ucs_status_t loss; /* why, if it is broken */
     bool has_no_route; /* UCX could make no endpoint to its address */
@@ -39,7 +39,7 @@ struct gwi_ucx {
     size_t address_stride;
     gwi_ucx_buffers *retired;
     int sends, notices; /* in flight */
-    bool changed;       /* a callback has run since the bell was last rung */
+    bool changed;       /* a callback has run since `eventcount` was last notified */
     gwi_eventcount *eventcount;
     gwi_heartbeat *heartbeat;
     bool beat_arrived;
@@ -49,7 +49,7 @@ struct gwi_ucx {
     double started_at;
 
     pthread_t thread;
-    int events, kick;
+    int events, wakeup;
     bool started;
     atomic_bool stopping, polled, sleeping;
 
@@ -58,7 +58,7 @@ struct gwi_ucx {
 };
 
 void gwi_ucx_lock(gwi_ucx *ucx);
-/* Also rings the bell if anything completed. */
+/* Also notifies `eventcount` if anything completed. */
 void gwi_ucx_unlock(gwi_ucx *ucx);
 
 /* Makes progress on this thread, unless another is doing so. */
@@ -66,6 +66,8 @@ void gwi_ucx_poll(gwi_ucx *ucx);
 /* Makes sure that what was just posted moves, even if this thread never polls again. */
 void gwi_ucx_posted(gwi_ucx *ucx);
 
+gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
+                                  const gwi_last_operation_cell *last);
 /* Call while waiting for a peer of another host. It loses one that stays silent. */
 void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer);
 
@@ -80,9 +82,9 @@ void gwi_ucx_send_held(gwi_ucx_peer *peer);
 /* Frees `buffers`, the start of an allocation, once its transfers have ended. */
 void gwi_ucx_retire(gwi_ucx *ucx, gwi_ucx_buffers *buffers);
 
-/* Asks a peer for the answer that makes it connected, unless it has ever been asked. */
+/* Pings a peer that has never been pinged. Its answer makes it connected. */
 void gwi_ucx_heartbeat_connect(gwi_ucx *ucx, int peer);
-/* Answers the beats that have arrived. */
+/* Takes the heartbeats that have arrived, and answers the pings among them. */
 void gwi_ucx_heartbeat_serve(gwi_ucx *ucx);
 void gwi_ucx_heartbeat_stop(gwi_ucx *ucx);
 
