@@ -436,6 +436,16 @@ enum { GW_UNTIL_DONE = -1 /**< until the work ends, which the context's deadline
  */
 GW_API GW_BLOCKING gw_status gw_request_wait(gw_request *request, double timeout);
 
+/**
+ * Called about every 50 ms on a thread that has been waiting for another rank or for a device.
+ * Returning 0 goes on waiting. Anything else aborts the group that the call waits in, so that the
+ * call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it.
+ */
+typedef int32_t (*gw_interrupt_fn)(void *user);
+
+/** Sets the calling thread's interrupt callback, or with null removes it. Thread safe. */
+GW_API gw_status gw_set_interrupt(GW_NULLABLE gw_interrupt_fn interrupt, GW_NULLABLE void *user);
+
 /* ---- Collectives ---------------------------------------------------------------------------- */
 /*
  * Each starts the work and returns a request; with a null `request` it also waits for it. Work in

@@ -62,6 +62,7 @@ tests_faults_suite_SOURCES = \
     tests/faults/connections.c \
     tests/faults/harness.c \
     tests/faults/heartbeat.c \
+    tests/faults/interrupt.c \
     tests/faults/liveness.c \
     tests/faults/members.h \
     tests/faults/mismatch.c \

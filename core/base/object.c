@@ -1,6 +1,7 @@
 #include "core/base/object.h"
 
 #include "core/base/cores.h"
+#include "core/base/deadline.h"
 #include "core/base/memory.h"
 
 #include <errno.h>
@@ -60,6 +61,13 @@ static bool is_inherited(const void *object) {
     return ((const gwi_object *)object)->generation != generation;
 }
 
+/* A destructor cannot fail, so its waits are not interrupted. */
+static void run_destructor(gwi_object *object) {
+    const bool masked = gwi_interrupt_mask(true);
+    object->kind->destroy(object);
+    gwi_interrupt_mask(masked);
+}
+
 /* A foreign deleter may call back into the library and overwrite the message. */
 static void keep_message(void (*destructor)(gwi_object *object), gwi_object *object) {
     gwi_error message;
@@ -79,7 +87,7 @@ static void destroy_those_due(gwi_object *family) {
         family->due = member->next_deferred;
         family->destroyer = this_thread();
         pthread_mutex_unlock(&family_lock);
-        keep_message(member->kind->destroy, member);
+        keep_message(run_destructor, member);
         pthread_mutex_lock(&family_lock);
         family->destroyer = NULL;
         pthread_cond_broadcast(&destructor_ended);
@@ -110,7 +118,7 @@ void gwi_family_leave(gwi_object *const *family) {
 
 static void destroy(gwi_object *object) {
     if (!object->family || object->family == object) {
-        object->kind->destroy(object);
+        run_destructor(object);
         return;
     }
     gwi_object *family = gwi_retain(object->family);

@@ -224,7 +224,7 @@ static gw_status run_collective(gwi_work *work) {
         GWI_TRY(settle(self, &progress));
         if (progress == GWI_FINISHED)
             return GW_OK;
-        gwi_wait_pause(&wait, self->group->context, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+        gwi_wait_pause(&wait, self->group, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
     }
 }
 

@@ -83,7 +83,7 @@ gw_status gwi_device_await(const gwi_device *device, gwi_event *event, gwi_deadl
     gw_status status;
     while ((status = device->ops->query(event)) == GW_PENDING) {
         if (deadline.check)
-            GWI_TRY(deadline.check(deadline.user));
+            GWI_TRY(deadline.check(deadline.user, since));
         const double waited = gwi_now() - since;
         if (waited >= deadline.seconds)
             return GWI_FAIL(GW_ERROR_TIMEOUT, "GPU %d has not finished its work after %g s",

@@ -30,11 +30,10 @@ static void ring(const gwi_queue *queue) {
 
 /* A caller drives both directions of a channel, so it must hear of what either waits for. */
 static void pause_for(gwi_queue *queue, gwi_wait *wait, double spin, double longest) {
-    gw_context *context = queue->group->context;
     if (queue->lane_eventcount && !queue->off_lane && !queue->other_way->off_lane)
-        gwi_wait_pause_on(wait, context, queue->lane_eventcount, spin, longest);
+        gwi_wait_pause_on(wait, queue->group, queue->lane_eventcount, spin, longest);
     else
-        gwi_wait_pause(wait, context, spin, longest);
+        gwi_wait_pause(wait, queue->group, spin, longest);
 }
 
 static void trace(gwi_queue *queue, const gwi_work *work) {

@@ -5,29 +5,35 @@
 /* How long a wait may stand still after the death of a member that it does not wait for. */
 static const double STALL_SECONDS = 1.5;
 
-void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest) {
-    gwi_wait_pause_on(wait, context, gwi_link_eventcount(&context->link), spin,
+void gwi_group_poll_interrupt(gw_group *group, double since) {
+    /* A wait in a group that has failed is for its work to stop, which nothing can hasten. */
+    if (!group->failed && gwi_interrupt_check(since) != GW_OK)
+        gwi_group_abort(group->context, group, "interrupted");
+}
+
+void gwi_wait_pause(gwi_wait *wait, gw_group *group, double spin, double longest) {
+    gwi_wait_pause_on(wait, group, gwi_link_eventcount(&group->context->link), spin,
                       GWI_MIN(longest, GWI_WATCH_SECONDS));
 }
 
-void gwi_wait_pause_on(gwi_wait *wait, gw_context *context, gwi_eventcount *eventcount, double spin,
+void gwi_wait_pause_on(gwi_wait *wait, gw_group *group, gwi_eventcount *eventcount, double spin,
                        double longest) {
-    if (wait->armed == eventcount) {
-        gwi_link_sleep(&context->link, eventcount, wait->ticket, longest);
-        wait->armed = NULL;
-        return;
-    }
     const double now = gwi_now();
     if (wait->since == 0)
         wait->since = now;
-    if (now - wait->since >= spin) {
+    if (wait->armed == eventcount) {
+        gwi_link_sleep(&group->context->link, eventcount, wait->ticket, longest);
+        wait->armed = NULL;
+    } else if (now - wait->since >= spin) {
         wait->ticket = gwi_eventcount_prepare(eventcount);
         wait->armed = eventcount;
-    } else if (context->crowded || now - wait->since > GWI_BUSY_SECONDS) {
+    } else if (group->context->crowded || now - wait->since > GWI_BUSY_SECONDS) {
         sched_yield();
     } else {
         gwi_relax();
+        return;
     }
+    gwi_group_poll_interrupt(group, wait->since);
 }
 
 static const gwi_error *notice_of(const gwi_member *member) {
@@ -45,7 +51,8 @@ gw_status gwi_group_check(gw_group *group) {
     return GW_OK;
 }
 
-static gw_status check_group(void *group) {
+static gw_status check_group(void *group, double since) {
+    gwi_group_poll_interrupt(group, since);
     return gwi_group_check(group);
 }
 
@@ -53,8 +60,11 @@ gwi_deadline gwi_group_deadline(gw_group *group) {
     return (gwi_deadline){group->context->timeout, check_group, group};
 }
 
-/* Returns whether it was time for the costlier look at the member's process. */
-static bool watch(gw_group *group, gwi_member *member, double now) {
+/*
+ * Sets `gone_at` once the member has hung up or its process is lost. Asking about the process costs
+ * a system call, so that is done at intervals. Returns whether it was done now.
+ */
+static bool check_liveness(gw_group *group, gwi_member *member, double now) {
     const bool due = now - member->checked_at >= GWI_WATCH_SECONDS;
     if (due) {
         member->checked_at = now;
@@ -84,7 +94,7 @@ gwi_text gwi_group_lost(const gw_group *group, int except) {
     return lost;
 }
 
-/* One of the others may be the real cause. */
+/* For a message that blames one rank: another that is gone may be the real cause. */
 static gwi_text also_lost(const gw_group *group, int blamed) {
     const gwi_text lost = gwi_group_lost(group, blamed);
     gwi_text text = {0};
@@ -93,14 +103,14 @@ static gwi_text also_lost(const gw_group *group, int blamed) {
     return text;
 }
 
-/* A rank that seems to have died may have ended because of these, with its last words lost. */
-static void list_leavers(const gw_group *group, gwi_text *text) {
-    gwi_text leavers = {0};
+/* A rank that seems to have died may have exited because these left, and its notice been lost. */
+static void list_released(const gw_group *group, gwi_text *text) {
+    gwi_text released = {0};
     for (int rank = 0; rank < group->size; rank++)
         if (gwi_member_has_left(group, rank))
-            gwi_text_list(&leavers, "rank %d", group->members[rank].job_rank);
-    if (leavers.data[0])
-        gwi_text_add(text, "; %s had released the group", leavers.data);
+            gwi_text_list(&released, "rank %d", group->members[rank].job_rank);
+    if (released.data[0])
+        gwi_text_add(text, "; %s had released the group", released.data);
 }
 
 /* `consequence` completes the sentence about the member that is gone. */
@@ -112,7 +122,7 @@ static gw_status report_gone(const gw_group *group, int rank, const gwi_text *co
         gwi_text_add(&fate, "released the group");
     } else {
         GWI_TRY(gwi_link_explain_loss(link, member->job_rank, &detail));
-        list_leavers(group, &detail);
+        list_released(group, &detail);
         if (gwi_link_liveness(link, member->job_rank) == GWI_UNRESPONSIVE)
             gwi_text_add(&fate, "died, was stopped or was cut off (the heartbeat time is %g s)",
                          group->context->heartbeat);
@@ -127,7 +137,7 @@ gw_status gwi_member_check(gw_group *group, int rank) {
     gwi_member *member = &group->members[rank];
     const double now = gwi_now();
     if (member->gone_at == 0)
-        return watch(group, member, now) || group->failed ? gwi_group_check(group) : GW_OK;
+        return check_liveness(group, member, now) || group->failed ? gwi_group_check(group) : GW_OK;
     /* Another rank's report names the first cause; this member may only have followed it. */
     GWI_TRY(gwi_group_check(group));
     if (now - member->gone_at < member->lane->ops->drain_seconds)
@@ -137,14 +147,14 @@ gw_status gwi_member_check(gw_group *group, int rank) {
     return report_gone(group, rank, &consequence);
 }
 
-gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met) {
+gw_status gwi_group_check_stall(gw_group *group, double since, bool all_arrived) {
     const gwi_link *link = &group->context->link;
     const double now = gwi_now();
     for (int rank = 0; rank < group->size; rank++) {
         gwi_member *member = &group->members[rank];
-        if (!member->lane || (all_met && !gwi_link_can_be_jammed_by(link, member->job_rank)))
+        if (!member->lane || (all_arrived && !gwi_link_can_be_jammed_by(link, member->job_rank)))
             continue;
-        watch(group, member, now);
+        check_liveness(group, member, now);
         const double gone_at = member->gone_at;
         if (gone_at == 0 || notice_of(member) || now - GWI_MAX(since, gone_at) < STALL_SECONDS)
             continue;
@@ -178,7 +188,7 @@ bool gwi_member_is_settled(gw_group *group, int rank) {
     gwi_member *member = &group->members[rank];
     if (!member->lane || member->lane->ops->is_settled(member->lane))
         return true;
-    watch(group, member, gwi_now());
+    check_liveness(group, member, gwi_now());
     return member->gone_at != 0;
 }
 
@@ -186,7 +196,7 @@ gw_status gwi_member_reserve(gw_group *group, int rank, void **frame) {
     gwi_lane *lane = group->members[rank].lane;
     for (gwi_wait wait = {0}; !(*frame = lane->ops->reserve(lane));) {
         GWI_TRY(gwi_member_check_deadline(group, rank, wait.since));
-        gwi_wait_pause(&wait, group->context, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+        gwi_wait_pause(&wait, group, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
     }
     return GW_OK;
 }
@@ -211,7 +221,7 @@ gw_status gwi_member_peek(gw_group *group, int rank, size_t bytes, const void **
     size_t arrived;
     for (gwi_wait wait = {0}; !(*frame = lane->ops->peek(lane, &arrived));) {
         GWI_TRY(gwi_member_check_deadline(group, rank, wait.since));
-        gwi_wait_pause(&wait, group->context, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+        gwi_wait_pause(&wait, group, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
     }
     return gwi_member_check_frame(group, rank, arrived, bytes);
 }

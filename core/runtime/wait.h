@@ -7,9 +7,9 @@
 
 /* Starts as zeros; zero it again after progress. */
 typedef struct {
-    double since;
+    double since;          /* the first pause */
+    gwi_eventcount *armed; /* on which the next pause sleeps, with `ticket`; or null */
     uint32_t ticket;
-    gwi_eventcount *armed;
 } gwi_wait;
 
 /* For how long a wait may keep its core: a waiting caller has no other use for it. */
@@ -17,13 +17,17 @@ typedef struct {
 #define GWI_SPIN_BACKGROUND 20e-6
 /* After this long a spinner offers its core, in case the rank that it waits for needs it. */
 #define GWI_BUSY_SECONDS 10e-6
-/* How long a sleeper may go without looking for dead ranks. */
-#define GWI_WATCH_SECONDS 0.05
 
-/* Call between attempts. Sleeps for at most `longest` seconds. */
-void gwi_wait_pause(gwi_wait *wait, gw_context *context, double spin, double longest);
-/* The same on a chosen bell. `longest` may then pass GWI_WATCH_SECONDS. */
-void gwi_wait_pause_on(gwi_wait *wait, gw_context *context, gwi_eventcount *eventcount, double spin,
+/* Aborts the group if the thread's interrupt callback says so. See gwi_interrupt_check(). */
+void gwi_group_poll_interrupt(gw_group *group, double since);
+
+/*
+ * Call between attempts, with no mutex held. It spins for the wait's first `spin` seconds, then
+ * sleeps for at most `longest` at a time. It polls for an interrupt, so check the group next.
+ */
+void gwi_wait_pause(gwi_wait *wait, gw_group *group, double spin, double longest);
+/* The same on a chosen event count. `longest` may then pass GWI_WATCH_SECONDS. */
+void gwi_wait_pause_on(gwi_wait *wait, gw_group *group, gwi_eventcount *eventcount, double spin,
                        double longest);
 
 /*
@@ -38,16 +42,16 @@ gw_status gwi_member_check(gw_group *group, int rank);
 gw_status gwi_member_check_deadline(gw_group *group, int rank, double since);
 
 /*
- * Fails a wait that has stood still since `since`, and for 1.5 s after any member died
- * without a word. No member can finish a collective before all have met. After that it may have,
- * so its death counts only if it can have jammed the lanes between the others. It looks at every
- * member, so leave it out of waits shorter than GWI_WATCH_SECONDS.
+ * Fails a wait that has made no progress since `since`, and for 1.5 s after any member died without
+ * notice. Once all have arrived at a collective, the dead one may have done its part, so its death
+ * counts only if it can have jammed the lanes between the others. This looks at every member, so
+ * leave it out of waits shorter than GWI_WATCH_SECONDS.
  */
-gw_status gwi_group_check_stall(gw_group *group, double since, bool all_met);
+gw_status gwi_group_check_stall(gw_group *group, double since, bool all_arrived);
 
 /* Whether a member released the group before it knew of any failure. */
 bool gwi_member_has_left(const gw_group *group, int rank);
-/* Lists the members, other than `except`, that are gone without a word. */
+/* Lists the members, other than `except`, that are gone without notice. */
 gwi_text gwi_group_lost(const gw_group *group, int except);
 
 /* Whether all that was sent to a member will arrive, or no longer needs to. */
@@ -56,7 +60,7 @@ bool gwi_member_is_settled(gw_group *group, int rank);
 /* Fails if this rank or any other has reported a failure. */
 gw_status gwi_group_check(gw_group *group);
 
-/* For a wait on a device: the context's timeout, or until that check fails. */
+/* For a wait on a device: the context's timeout, or until that check fails or an interrupt. */
 gwi_deadline gwi_group_deadline(gw_group *group);
 
 /* Blocking forms of a lane's reserve and peek. The frame must have `bytes` bytes. */

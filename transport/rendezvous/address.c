@@ -5,7 +5,6 @@
 #include "core/base/memory.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 gw_status gwi_address_open_tcp(gwi_address *address, const char *text, const char *secret,
                                double deadline) {
@@ -53,16 +52,10 @@ gw_status gwi_address_listen(const gwi_address *address, gwi_sockets *listeners)
 
 /* Fails with GW_ERROR_PEER where calling again may help. */
 static gw_status call(const gwi_address *address, double deadline, int *connection) {
-    if (!address->found) {
-        GWI_TRY(gwi_socket_connect(address->job, connection));
-        return *connection >= 0 ? GW_OK : GWI_FAIL(GW_ERROR_PEER, "nobody listens");
-    }
-    *connection = gwi_tcp_connect(address->found, deadline);
-    if (*connection >= 0)
-        return GW_OK;
-    const bool is_ours = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
-    const gw_status status = GWI_FAIL_ERRNO("cannot connect");
-    return is_ours ? status : GW_ERROR_PEER;
+    if (address->found)
+        return gwi_tcp_connect(address->found, deadline, connection);
+    GWI_TRY(gwi_socket_connect(address->job, connection));
+    return *connection >= 0 ? GW_OK : GWI_FAIL(GW_ERROR_PEER, "nobody listens");
 }
 
 static gw_status shake_hands(const gwi_address *address, gwi_hello *hello, int connection,
@@ -87,8 +80,8 @@ static gw_status shake_hands(const gwi_address *address, gwi_hello *hello, int c
 
 gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, double deadline,
                               int *connection) {
-    const useconds_t longest_pause = address->found ? 100000 : 10000;
-    for (useconds_t pause = 200;; pause = GWI_MIN(2 * pause, longest_pause)) {
+    const double longest_pause = address->found ? 0.1 : 0.01;
+    for (double pause = 200e-6;; pause = GWI_MIN(2 * pause, longest_pause)) {
         gw_status status = call(address, deadline, connection);
         if (status == GW_OK)
             status = shake_hands(address, &hello, *connection, deadline);
@@ -98,6 +91,6 @@ gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, doubl
             return status;
         if (gwi_now() > deadline)
             return GW_ERROR_TIMEOUT;
-        usleep(pause);
+        GWI_TRY(gwi_socket_poll(NULL, 0, gwi_now() + pause));
     }
 }

@@ -79,6 +79,9 @@ static const char *part_of(const gwi_bootstrap *bootstrap, int rank, size_t byte
 gw_status gwi_bootstrap_share(gwi_bootstrap *bootstrap, gw_status status, const void *mine,
                               size_t bytes) {
     GWI_TRY(bootstrap->status);
+    /* An interrupted rank waits for no round. The others see its connection close. */
+    if (status == GW_ERROR_ABORTED && !bootstrap->exchange)
+        return bootstrap->status = status;
     gwi_error failure = {0}, part = {.status = (int16_t)status};
     if (status != GW_OK)
         gwi_error_save(&failure, status);

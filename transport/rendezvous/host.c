@@ -73,7 +73,9 @@ static gw_status collect_heap(gathering *host, int *connections) {
     if (status != GW_OK || rank < 0 || rank >= host->bootstrap->ranks ||
         !is_neighbour(host, rank, host->bootstrap->rank) || connections[rank] >= 0) {
         gwi_socket_close(&connection);
-        return GWI_FAIL(GW_ERROR_PEER, "a local process did not introduce itself as a rank");
+        return status == GW_ERROR_ABORTED
+                   ? status
+                   : GWI_FAIL(GW_ERROR_PEER, "a local process did not introduce itself as a rank");
     }
     connections[rank] = connection;
     return attach(host, rank, connection);

@@ -15,7 +15,6 @@
 #include "transport/rendezvous/tcp.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 
 /* The first allows for one lost packet. The second is left to the rest once one has answered. */
@@ -139,7 +138,8 @@ static bool was_refused(int call) {
     return reason == ECONNREFUSED;
 }
 
-static address_set probe(const offer *offered, address_set wanted, double seconds) {
+static address_set probe(const offer *offered, address_set wanted, double seconds,
+                         gw_status *status) {
     struct pollfd calls[MOST_OFFERED];
     int pending = 0;
     for (int i = 0; i < offered->count; i++) {
@@ -148,8 +148,8 @@ static address_set probe(const offer *offered, address_set wanted, double second
         pending += call >= 0;
     }
     address_set reached = 0;
-    for (double until = gwi_now() + seconds; pending && gwi_now() < until;) {
-        (void)poll(calls, (nfds_t)offered->count, gwi_milliseconds_until(until));
+    for (double until = gwi_now() + seconds; pending && *status == GW_OK && gwi_now() < until;) {
+        *status = gwi_socket_poll(calls, offered->count, until);
         for (int i = 0; i < offered->count; i++) {
             if (calls[i].fd < 0 || !calls[i].revents)
                 continue;
@@ -171,7 +171,7 @@ static const gwi_local_ip *way_to(const search *self, gwi_ip ip) {
     return gwi_ip_source_for(ip, &source) ? find_local(self, source) : NULL;
 }
 
-static address_set vote(const search *self, double timeout) {
+static address_set vote(const search *self, double timeout, gw_status *status) {
     address_set routed = 0, met = 0;
     for (int i = 0; i < self->offer.count; i++) {
         const gwi_ip ip = self->offer.ips[i];
@@ -184,7 +184,8 @@ static address_set vote(const search *self, double timeout) {
     if (met || __builtin_popcount(routed) < 2 || !self->offer.closed_port)
         return met ? met : routed;
     /* A firewall may drop every call, and still let UCX through. */
-    const address_set reached = probe(&self->offer, routed, GWI_MIN(PROBE_SECONDS, timeout / 2));
+    const address_set reached =
+        probe(&self->offer, routed, GWI_MIN(PROBE_SECONDS, timeout / 2), status);
     return reached ? reached : routed;
 }
 
@@ -210,8 +211,8 @@ static gw_status elect(search *self, gwi_bootstrap *bootstrap, gw_status status,
     self->offer.count = GWI_MIN(GWI_MAX(self->offer.count, 0), MOST_OFFERED);
     if (votes)
         self->rendezvous = look_up_rendezvous(bootstrap);
-    const address_set mine = votes ? vote(self, bootstrap->timeout) : 0;
-    GWI_TRY(gwi_bootstrap_share(bootstrap, GW_OK, &mine, sizeof mine));
+    const address_set mine = votes ? vote(self, bootstrap->timeout, &status) : 0;
+    GWI_TRY(gwi_bootstrap_share(bootstrap, status, &mine, sizeof mine));
     *winner = self->offer.ips[count_votes(bootstrap)];
     return GW_OK;
 }

@@ -3,8 +3,6 @@
 #include "core/base/eventcount.h"
 #include "core/base/memory.h"
 
-#include <poll.h>
-
 enum { SPARE_CLIENTS = 128 };
 
 typedef struct gwi_client {
@@ -103,9 +101,7 @@ static bool read_hello(gwi_listener *listener, int index) {
 gw_status gwi_listener_admit(gwi_listener *listener, double deadline, gwi_hello *hello,
                              int *connection) {
     do {
-        if (poll(listener->sources, (nfds_t)listener->sockets + (nfds_t)listener->count,
-                 gwi_milliseconds_until(deadline)) <= 0)
-            continue;
+        GWI_TRY(gwi_socket_poll(listener->sources, listener->sockets + listener->count, deadline));
         for (int index = listener->count - 1; index >= 0; index--) {
             if (source_of(listener, index)->revents && read_hello(listener, index)) {
                 *hello = listener->clients[index].hello;

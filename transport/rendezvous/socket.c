@@ -1,11 +1,10 @@
 #include "transport/rendezvous/socket.h"
 
-#include "core/base/eventcount.h"
+#include "core/base/deadline.h"
 #include "core/base/memory.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -63,16 +62,22 @@ gw_status gwi_socket_bind(uint64_t name, int *holder) {
     return open_named(name, BIND, holder);
 }
 
-int gwi_milliseconds_until(double deadline) {
-    const double left = deadline - gwi_now();
-    return left > 0 ? (int)(GWI_MIN(left, 60) * 1000) + 1 : 0;
+gw_status gwi_socket_poll(struct pollfd *sources, int count, double deadline) {
+    for (;;) {
+        const double since = gwi_now();
+        const double seconds = GWI_MIN(GWI_MAX(deadline - since, 0), GWI_WATCH_SECONDS);
+        const struct timespec timeout = {.tv_nsec = (long)(1e9 * seconds)};
+        const int ready = ppoll(sources, (nfds_t)count, &timeout, NULL);
+        GWI_TRY(gwi_interrupt_check(since));
+        if (ready > 0 || gwi_now() >= deadline)
+            return GW_OK;
+    }
 }
 
 static gw_status await(int descriptor, short event, double deadline) {
     if (gwi_now() >= deadline)
         return GWI_FAIL(GW_ERROR_TIMEOUT, "it did not answer before the deadline");
-    (void)poll(&(struct pollfd){descriptor, event, 0}, 1, gwi_milliseconds_until(deadline));
-    return GW_OK;
+    return gwi_socket_poll(&(struct pollfd){descriptor, event, 0}, 1, deadline);
 }
 
 /* Follows a call that returned `result`, 0 or less: waits for another try, or fails. */
@@ -135,39 +140,39 @@ gw_status gwi_socket_read(int connection, void *data, size_t bytes, double deadl
     return gwi_socket_read_on(connection, data, bytes, deadline, &(size_t){0});
 }
 
-/* A descriptor has to travel with at least one byte. */
+/* An SCM_RIGHTS message. A descriptor has to travel with at least one byte. */
 typedef struct {
     char byte;
     struct iovec data;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     struct msghdr message;
-} envelope;
+} rights_message;
 
-static void prepare(envelope *letter) {
-    *letter = (envelope){.data = {&letter->byte, 1}};
-    letter->message = (struct msghdr){.msg_iov = &letter->data,
+static void prepare(rights_message *buffer) {
+    *buffer = (rights_message){.data = {&buffer->byte, 1}};
+    buffer->message = (struct msghdr){.msg_iov = &buffer->data,
                                       .msg_iovlen = 1,
-                                      .msg_control = letter->control,
-                                      .msg_controllen = sizeof letter->control};
+                                      .msg_control = buffer->control,
+                                      .msg_controllen = sizeof buffer->control};
 }
 
 gw_status gwi_socket_give(int connection, int descriptor, double deadline) {
-    envelope letter;
-    prepare(&letter);
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&letter.message);
+    rights_message buffer;
+    prepare(&buffer);
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&buffer.message);
     *rights = (struct cmsghdr){CMSG_LEN(sizeof descriptor), SOL_SOCKET, SCM_RIGHTS};
     memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
-    for (ssize_t result; (result = sendmsg(connection, &letter.message, MSG_NOSIGNAL)) <= 0;)
+    for (ssize_t result; (result = sendmsg(connection, &buffer.message, MSG_NOSIGNAL)) <= 0;)
         GWI_TRY(await_retry(connection, result, POLLOUT, deadline));
     return GW_OK;
 }
 
 gw_status gwi_socket_take(int connection, double deadline, int *descriptor) {
-    envelope letter;
-    prepare(&letter);
-    for (ssize_t result; (result = recvmsg(connection, &letter.message, MSG_CMSG_CLOEXEC)) <= 0;)
+    rights_message buffer;
+    prepare(&buffer);
+    for (ssize_t result; (result = recvmsg(connection, &buffer.message, MSG_CMSG_CLOEXEC)) <= 0;)
         GWI_TRY(await_retry(connection, result, POLLIN, deadline));
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&letter.message);
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&buffer.message);
     if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int)))
         return GWI_FAIL(GW_ERROR_SYSTEM, "a descriptor did not arrive: raise ulimit -n");
     memcpy(descriptor, CMSG_DATA(rights), sizeof *descriptor);

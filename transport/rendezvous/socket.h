@@ -7,6 +7,7 @@
 
 #include "core/base/error.h"
 
+#include <poll.h>
 #include <stddef.h>
 
 enum { GWI_MOST_SOCKETS = 256 };
@@ -34,8 +35,11 @@ gw_status gwi_socket_read_on(int connection, void *data, size_t bytes, double de
 gw_status gwi_socket_give(int connection, int descriptor, double deadline);
 gw_status gwi_socket_take(int connection, double deadline, int *descriptor);
 
-/* A timeout for poll(), of at most a minute. */
-int gwi_milliseconds_until(double deadline);
+/*
+ * poll() until an event or the deadline; with no sources, a sleep. All of start-up waits here, so
+ * an interrupt fails any of the calls above with GW_ERROR_ABORTED. This one fails for nothing else.
+ */
+gw_status gwi_socket_poll(struct pollfd *sources, int count, double deadline);
 
 /* Closes it unless it is -1, and sets it to -1. */
 void gwi_socket_close(int *descriptor);

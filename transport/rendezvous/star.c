@@ -1,13 +1,12 @@
 #include "transport/rendezvous/star.h"
 
-#include "core/base/eventcount.h"
+#include "core/base/deadline.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
 #include "transport/rendezvous/listener.h"
 #include "transport/rendezvous/socket.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <string.h>
 
 /* The others wait a little longer than rank 0, which can say who is missing. */
@@ -17,30 +16,36 @@ static const double LATECOMER_SECONDS = 5;
 /* How long a rank 0 that cannot listen looks for another rank 0. */
 static const double OTHER_ROOT_SECONDS = 2;
 
-static gw_status blame(gw_status status, int rank) {
-    return status == GW_OK
-               ? GW_OK
-               : GWI_FAIL(status, "rank %d dropped out of start-up: %s", rank, gwi_error_message());
+/* Names the rank at the other end of a call that failed, or this one if it was interrupted. */
+static gw_status blame(const gwi_star *star, gw_status status, int peer) {
+    if (status == GW_OK)
+        return GW_OK;
+    return GWI_FAIL(status, "rank %d dropped out of start-up: %s",
+                    status == GW_ERROR_ABORTED ? star->rank : peer, gwi_error_message());
 }
 
-/* Every answer of rank 0 starts with an outcome, so that its errors are everyone's. */
-static void send_reply(int connection, gw_status status, const void *data, size_t bytes,
-                       double deadline) {
+/* Fails only for an interrupt. If the peer has gone, the next read says so, or gives its reason. */
+static gw_status send_bytes(int connection, const void *data, size_t bytes, double deadline) {
+    const gw_status status = gwi_socket_write(connection, data, bytes, deadline);
+    return status == GW_ERROR_ABORTED ? status : GW_OK;
+}
+
+/* Every reply of rank 0 starts with an outcome, so that its errors are everyone's. */
+static gw_status send_reply(int connection, gw_status status, const void *data, size_t bytes,
+                            double deadline) {
     gwi_error outcome = {0};
     if (status != GW_OK)
         gwi_error_save(&outcome, status);
-    if (gwi_socket_write(connection, &outcome, sizeof outcome, deadline) == GW_OK &&
-        status == GW_OK)
-        (void)gwi_socket_write(connection, data, bytes, deadline);
-    if (status != GW_OK)
-        (void)gwi_error_raise(&outcome);
+    GWI_TRY(send_bytes(connection, &outcome, sizeof outcome, deadline));
+    return status == GW_OK ? send_bytes(connection, data, bytes, deadline)
+                           : gwi_error_raise(&outcome);
 }
 
 static gw_status answer_all(gwi_star *star, gw_status status, const void *data, size_t bytes) {
     const double deadline = gwi_now() + star->timeout;
     for (int rank = 1; rank < star->ranks; rank++)
         if (star->connections[rank] >= 0)
-            send_reply(star->connections[rank], status, data, bytes, deadline);
+            status = send_reply(star->connections[rank], status, data, bytes, deadline);
     return status;
 }
 
@@ -49,13 +54,12 @@ static gw_status ask(gwi_star *star, const void *question, size_t question_bytes
     const double deadline = gwi_now() + star->timeout + REPLY_SECONDS;
     const int root = star->connections[0];
     gwi_error outcome;
-    /* If rank 0 has gone, its outcome may still be there to read. */
-    (void)gwi_socket_write(root, question, question_bytes, deadline);
-    GWI_TRY(blame(gwi_socket_read(root, &outcome, sizeof outcome, deadline), 0));
+    GWI_TRY(send_bytes(root, question, question_bytes, deadline));
+    GWI_TRY(blame(star, gwi_socket_read(root, &outcome, sizeof outcome, deadline), 0));
     outcome.message[sizeof outcome.message - 1] = '\0';
     if (outcome.status != GW_OK)
         return gwi_error_raise(&outcome);
-    return blame(gwi_socket_read(root, answer, answer_bytes, deadline), 0);
+    return blame(star, gwi_socket_read(root, answer, answer_bytes, deadline), 0);
 }
 
 static gw_status name_missing(const gwi_star *star, const gwi_address *address, int wrong_secrets) {
@@ -87,7 +91,7 @@ static gw_status reject_all(gwi_listener *listener, gw_status status, int connec
     gwi_error_save(&cause, status);
     gwi_hello hello;
     do {
-        send_reply(connection, gwi_error_raise(&cause), NULL, 0, deadline);
+        (void)send_reply(connection, gwi_error_raise(&cause), NULL, 0, deadline);
         gwi_socket_close(&connection);
     } while (expected-- > 0 &&
              gwi_listener_admit(listener, deadline, &hello, &connection) == GW_OK);
@@ -108,9 +112,9 @@ static gw_status admit_all(gwi_star *star, const gwi_address *address, gwi_liste
         gwi_hello hello;
         int connection;
         gw_status status = gwi_listener_admit(listener, deadline, &hello, &connection);
-        if (status != GW_OK)
-            return status == GW_ERROR_TIMEOUT ? name_missing(star, address, listener->wrong_secrets)
-                                              : status;
+        if (status == GW_ERROR_TIMEOUT)
+            return name_missing(star, address, listener->wrong_secrets);
+        GWI_TRY(status == GW_ERROR_ABORTED ? blame(star, status, 0) : status);
         status = check_hello(star, &hello);
         if (status != GW_OK)
             return reject_all(listener, status, connection, expected + (hello.rank == 0));
@@ -197,7 +201,8 @@ gw_status gwi_star_gather(gwi_star *star, const void *mine, size_t bytes, void *
     gw_status status = GW_OK;
     memcpy(all, mine, bytes);
     for (int rank = 1; rank < star->ranks && status == GW_OK; rank++)
-        status = blame(gwi_socket_read(star->connections[rank], (char *)all + (size_t)rank * bytes,
+        status = blame(star,
+                       gwi_socket_read(star->connections[rank], (char *)all + (size_t)rank * bytes,
                                        bytes, deadline),
                        rank);
     return answer_all(star, status, all, total);

@@ -1,6 +1,6 @@
 #include "transport/rendezvous/tcp.h"
 
-#include "core/base/eventcount.h"
+#include "core/base/deadline.h"
 #include "core/base/memory.h"
 #include "core/base/settings.h"
 #include "transport/rendezvous/ip.h"
@@ -8,8 +8,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <poll.h>
-#include <unistd.h>
 
 #define DIGITS    "0123456789"
 #define NAME_PART DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_"
@@ -50,7 +48,7 @@ gw_status gwi_tcp_resolve(const gwi_tcp_address *address, double deadline,
     int result;
     while ((result = getaddrinfo(address->host, address->port, &wanted, found)) == EAI_AGAIN &&
            gwi_now() < deadline)
-        usleep(200000);
+        GWI_TRY(gwi_socket_poll(NULL, 0, gwi_now() + 0.2));
     if (result == 0)
         return GW_OK;
     return GWI_FAIL(result == EAI_NONAME ? GW_ERROR_ARGUMENT : GW_ERROR_SYSTEM,
@@ -58,7 +56,9 @@ gw_status gwi_tcp_resolve(const gwi_tcp_address *address, double deadline,
                     gai_strerror(result));
 }
 
-static int give_up(int descriptor, int reason) {
+/* Gives -1, and keeps errno. */
+static int give_up(int descriptor) {
+    const int reason = errno;
     gwi_socket_close(&descriptor);
     errno = reason;
     return -1;
@@ -75,7 +75,7 @@ static int open_socket(int family) {
         set(opened, SOL_SOCKET, SO_REUSEADDR, 1) &&
         (family != AF_INET6 || set(opened, IPPROTO_IPV6, IPV6_V6ONLY, 0)))
         return opened;
-    return give_up(opened, errno);
+    return give_up(opened);
 }
 
 static int listen_at(const void *address, socklen_t size) {
@@ -83,7 +83,7 @@ static int listen_at(const void *address, socklen_t size) {
     if (opened >= 0 && bind(opened, (const struct sockaddr *)address, size) == 0 &&
         listen(opened, GW_MAX_RANKS) == 0)
         return opened;
-    return give_up(opened, errno);
+    return give_up(opened);
 }
 
 /* Debian gives a host's own name a loopback address, where other hosts would never arrive. */
@@ -156,26 +156,35 @@ static bool is_talking_to_itself(int connection, const struct addrinfo *peer) {
            size == peer->ai_addrlen && memcmp(&own, peer->ai_addr, size) == 0;
 }
 
-static int connect_to(const struct addrinfo *peer, double deadline) {
-    const int opened = open_socket(peer->ai_family);
+/* Fails with GW_ERROR_PEER where another address, or another try, may help. */
+static gw_status fail_to_connect(int reason) {
+    const bool is_ours = reason == EMFILE || reason == ENFILE || reason == ENOMEM;
+    errno = reason;
+    const gw_status status = GWI_FAIL_ERRNO("cannot connect");
+    return is_ours ? status : GW_ERROR_PEER;
+}
+
+static gw_status connect_to(int opened, const struct addrinfo *peer, double deadline) {
     if (opened < 0 || (connect(opened, peer->ai_addr, peer->ai_addrlen) && errno != EINPROGRESS))
-        return give_up(opened, errno);
-    const double until = GWI_MIN(deadline, gwi_now() + CONNECT_SECONDS);
+        return fail_to_connect(errno);
     struct pollfd source = {opened, POLLOUT, 0};
-    while (poll(&source, 1, gwi_milliseconds_until(until)) <= 0)
-        if (gwi_now() >= until)
-            return give_up(opened, ETIMEDOUT);
-    int reason;
-    if (getsockopt(opened, SOL_SOCKET, SO_ERROR, &reason, &(socklen_t){sizeof reason}) != 0)
+    GWI_TRY(gwi_socket_poll(&source, 1, GWI_MIN(deadline, gwi_now() + CONNECT_SECONDS)));
+    int reason = ETIMEDOUT;
+    if (source.revents &&
+        getsockopt(opened, SOL_SOCKET, SO_ERROR, &reason, &(socklen_t){sizeof reason}) != 0)
         reason = errno;
     if (!reason && is_talking_to_itself(opened, peer))
         reason = ECONNREFUSED;
-    return reason ? give_up(opened, reason) : opened;
+    return reason ? fail_to_connect(reason) : GW_OK;
 }
 
-int gwi_tcp_connect(const struct addrinfo *found, double deadline) {
-    int connection = -1;
-    for (; found && connection < 0; found = found->ai_next)
-        connection = connect_to(found, deadline);
-    return connection;
+gw_status gwi_tcp_connect(const struct addrinfo *found, double deadline, int *connection) {
+    gw_status status = GW_ERROR_PEER;
+    for (; found && status == GW_ERROR_PEER; found = found->ai_next) {
+        *connection = open_socket(found->ai_family);
+        status = connect_to(*connection, found, deadline);
+        if (status != GW_OK)
+            gwi_socket_close(connection);
+    }
+    return status;
 }

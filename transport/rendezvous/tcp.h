@@ -24,7 +24,7 @@ gw_status gwi_tcp_listen(const gwi_tcp_address *address, const struct addrinfo *
 /* Whether a rank that came on `connection` shows that other hosts do not need `listener`. */
 bool gwi_tcp_is_needless(int listener, int connection);
 
-/* Gives -1 if no address in `found` serves, and then leaves the reason in errno. */
-int gwi_tcp_connect(const struct addrinfo *found, double deadline);
+/* Tries each address in `found`. Fails with GW_ERROR_PEER where trying again may help. */
+gw_status gwi_tcp_connect(const struct addrinfo *found, double deadline, int *connection);
 
 #endif

@@ -189,7 +189,7 @@ class _Parser:
                 break
         kind, name = self.type(), self.tokens.take("word")
         out, nullable, owned = (mark in marks for mark in _MARKS)
-        if (marks or length) and not kind.pointers:
+        if (out or owned or length or (nullable and kind.kind != "callback")) and not kind.pointers:
             self.tokens.fail(f"{name} has a mark, but is no pointer")
         if out and (kind.const_pointers or (kind.const and kind.pointers == 1)):
             self.tokens.fail(f"{name} is GW_OUT, but const")

@@ -74,8 +74,10 @@ static gw_status poll_watchdog(gwi_watchdog *watchdog, gwi_event *event, patienc
 static gw_status await(gwi_watchdog *watchdog, gwi_event *event) {
     patience wait = {0};
     gw_status status;
-    while ((status = poll_watchdog(watchdog, event, &wait)) == GW_PENDING)
+    while ((status = poll_watchdog(watchdog, event, &wait)) == GW_PENDING) {
         gwi_device_pause(gwi_now() - wait.since);
+        gwi_group_poll_interrupt(watchdog->group, wait.since);
+    }
     return status;
 }
 

@@ -52,7 +52,7 @@ gw_status gwi_exchange(gw_group *group) {
         if (any_moved)
             wait = (gwi_wait){0};
         else
-            gwi_wait_pause(&wait, group->context, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+            gwi_wait_pause(&wait, group, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
     }
 }
 

@@ -21,7 +21,7 @@ _NATIVE = f'''# {NOTICE}
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import abi
 from ._library import last_error as _last_error
@@ -78,7 +78,9 @@ def _docstring(doc: str) -> list[str]:
 
 
 def _types(function: Function) -> str:
-    return ", ".join(map(_ctype, [function.result, *(each.type for each in function.parameters)]))
+    """A callback is passed as an address, since its own ctypes type would refuse None."""
+    kinds = [function.result, *(each.type for each in function.parameters)]
+    return ", ".join("ctypes.c_void_p" if k.kind == "callback" else _ctype(k) for k in kinds)
 
 
 def _struct(struct: Struct) -> list[str]:

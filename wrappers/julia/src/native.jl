@@ -35,18 +35,18 @@ export
     gw_group_abort, gw_tensor_create, gw_tensor_create_shared, gw_tensor_create_sparse,
     gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap,
     gw_tensor_wrap_rows, gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe,
-    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_all_reduce, gw_reduce_scatter,
-    gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier, gw_parameters_create,
-    gw_parameters_add, gw_parameters_add_local, gw_parameters_commit, gw_parameters_count,
-    gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
-    gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
-    gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create,
-    gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
-    gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used, gw_reducer_clear,
-    gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
-    gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
-    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_slice,
-    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
+    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_set_interrupt, gw_all_reduce,
+    gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier,
+    gw_parameters_create, gw_parameters_add, gw_parameters_add_local, gw_parameters_commit,
+    gw_parameters_count, gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients,
+    gw_parameters_bind, gw_parameters_place_gradients, gw_parameters_checksums,
+    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
+    gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate,
+    gw_reducer_submit, gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used,
+    gw_reducer_clear, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
+    gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step,
+    gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
+    gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
     gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
     gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
     gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
@@ -1470,6 +1470,14 @@ it. Thread safe.
 """
 gw_request_wait(request, timeout) =
     @call gw_request_wait(request::Address, timeout::Float64)::gw_status
+
+"""
+    gw_set_interrupt(interrupt, user)
+
+Sets the calling thread's interrupt callback, or with null removes it. Thread safe.
+"""
+gw_set_interrupt(interrupt, user) =
+    @call gw_set_interrupt(interrupt::Address, user::Address)::gw_status
 
 """
     gw_all_reduce(group, tensor, reduction, stream, request)

@@ -131,6 +131,11 @@ gw_exchange_fn = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void
 # Frees wrapped memory. It runs inside a Gradwire call on a thread of the caller's.
 gw_deleter_fn = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
+# Called about every 50 ms on a thread that has been waiting for another rank or for a device.
+# Returning 0 goes on waiting. Anything else aborts the group that the call waits in, so that the
+# call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it.
+gw_interrupt_fn = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+
 
 class gw_library_info(ctypes.Structure):
     """What this library is, and what it would use on this machine. The strings are static."""
@@ -628,6 +633,7 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_tensor_from_dlpack": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
     "gw_tensor_to_dlpack": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
     "gw_request_wait": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_double],
+    "gw_set_interrupt": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p],
     "gw_all_reduce": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],
     "gw_reduce_scatter": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],
     "gw_all_gather": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],

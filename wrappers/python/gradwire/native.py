@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import abi
 from ._library import last_error as _last_error
@@ -390,6 +390,14 @@ def gw_request_wait(request: Address, timeout: float) -> int:
     request does not cancel it. Thread safe.
     """
     result: int = _library.gw_request_wait(request, timeout)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_set_interrupt(interrupt: Any | None, user: Address) -> int:
+    """Sets the calling thread's interrupt callback, or with null removes it. Thread safe."""
+    result: int = _library.gw_set_interrupt(interrupt, user)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

@@ -282,6 +282,11 @@ pub type gw_exchange_fn = Option<unsafe extern "C" fn(user: *mut c_void, mine: *
 /// Frees wrapped memory. It runs inside a Gradwire call on a thread of the caller's.
 pub type gw_deleter_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
 
+/// Called about every 50 ms on a thread that has been waiting for another rank or for a device.
+/// Returning 0 goes on waiting. Anything else aborts the group that the call waits in, so that the
+/// call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it.
+pub type gw_interrupt_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> i32>;
+
 /// What this library is, and what it would use on this machine. The strings are static.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -958,6 +963,11 @@ unsafe extern "C" {
     ///
     /// It may wait for other ranks, up to the deadline.
     pub fn gw_request_wait(request: *mut gw_request, timeout: f64) -> gw_status;
+
+    /// Sets the calling thread's interrupt callback, or with null removes it. Thread safe.
+    ///
+    /// `interrupt` may be null. `user` may be null.
+    pub fn gw_set_interrupt(interrupt: gw_interrupt_fn, user: *mut c_void) -> gw_status;
 
     /// Combines `tensor` across ranks, in place; all ranks end with the same bits. A sparse tensor
     /// takes GW_SUM or GW_MEAN and gets new storage, with each touched row once, in ascending
