@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 
 from . import abi, native
 from ._convert import options, text
+from ._interrupts import interruptibly
 from .context import group_or_world
 from .errors import ArgumentError
 from .group import Group
 from .handle import Handle, require
-from .request import Request, interruptibly, start
+from .request import Request, start
 from .tensor import Array, Tensor, as_tensor, optional_tensor, stream_code, tensor_array
 
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from . import abi, native
 from ._convert import sized, text
+from ._interrupts import interruptibly
 from .context import group_or_world
 from .group import Group
 from .handle import Handle, require
 from .optimizer import Optimizer
 from .parameters import Parameters
-from .request import interruptibly
 from .tensor import _DTYPES, Array, DType, as_tensor
 
 

@@ -15,10 +15,10 @@ from typing import Literal
 
 from . import abi, native
 from ._convert import Choices, options, record, sized, text
+from ._interrupts import interruptibly
 from .errors import ArgumentError, Error
 from .group import Group
 from .handle import Handle, require
-from .request import interruptibly
 
 Transport = Literal["auto", "shm", "ucx"]
 _TRANSPORTS = Choices[Transport]("transport", Transport, "GW_TRANSPORT_")

@@ -8,9 +8,10 @@ from typing import Literal
 
 from . import native
 from ._convert import Choices, integers, text
+from ._interrupts import interruptibly
 from .errors import ArgumentError
 from .handle import Handle
-from .request import Request, interruptibly, start
+from .request import Request, start
 from .tensor import Array, as_tensor, stream_code
 
 Reduction = Literal["sum", "mean", "min", "max"]

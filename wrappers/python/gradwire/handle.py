@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
-from ._errand import finish_interrupted_calls, unfinished
+from ._interrupts import finish_interrupted_calls, unfinished
 from ._library import library
 from .errors import ArgumentError, StateError
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Literal, TypedDict, cast
 
 from . import abi, native
 from ._convert import Choices, assign, options, record, sized, text
+from ._interrupts import interruptibly
 from .errors import ArgumentError
 from .group import Group
 from .handle import Handle, require
 from .parameters import Key, Keys, Parameters
-from .request import Request, interruptibly, start
+from .request import Request, start
 from .tensor import Tensor, stream_code
 
 if TYPE_CHECKING:
@@ -147,8 +148,11 @@ class Optimizer(Handle):
 
         On the host the work is done within the call, even if `wait` is false.
         """
-        arguments = native.gw_optimizer_step, self.handle, stream_code(stream)
-        return interruptibly(self._groups, lambda: start([], wait, *arguments), _STEP_GRACE_SECONDS)
+        return interruptibly(
+            self._groups,
+            lambda: start((), wait, native.gw_optimizer_step, self.handle, stream_code(stream)),
+            _STEP_GRACE_SECONDS,
+        )
 
     @property
     def report(self) -> StepReport:

@@ -11,11 +11,12 @@ from typing import Literal, TypeAlias
 
 from . import abi, native
 from ._convert import Choices, integers, text
+from ._interrupts import interruptibly
 from .context import group_or_world
 from .errors import ArgumentError, Error
 from .group import Group
 from .handle import Handle
-from .request import Request, interruptibly, start
+from .request import Request, start
 from .tensor import Array, Tensor, as_tensor, optional_tensor, stream_code, tensor_array
 
 #: A parameter's name or index.

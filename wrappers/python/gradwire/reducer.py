@@ -6,9 +6,10 @@ from typing import Literal
 
 from . import abi, native
 from ._convert import Choices, options
+from ._interrupts import interruptibly
 from .handle import Handle, require
 from .parameters import Gradients, Key, Keys, Parameters
-from .request import Request, interruptibly, start
+from .request import Request, start
 from .tensor import Tensor, stream_code
 
 Divisor = Literal["ranks", "active", "one"]

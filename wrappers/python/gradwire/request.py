@@ -7,17 +7,15 @@ import ctypes
 import functools
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from . import abi, native
-from ._errand import SLICE_SECONDS, Errand, finish_interrupted_calls, takes_signals, unfinished
+from ._interrupts import SLICE_SECONDS, abort_groups, may_delay_signals, takes_signals, unfinished
 from .errors import ArgumentError, Error
 from .handle import Handle
 
 if TYPE_CHECKING:
     from .group import Group
-
-_Result = TypeVar("_Result")
 
 
 class Request(Handle):
@@ -57,20 +55,6 @@ class _Finished(Request):
 _FINISHED = _Finished()
 
 
-def _needs_watching(groups: Sequence[Group]) -> bool:
-    """Whether a call could keep a signal waiting on another rank's account."""
-    for group in groups:
-        if group.size > 1:
-            return takes_signals()
-    return False
-
-
-def _abort(groups: Sequence[Group], cause: BaseException) -> None:
-    for group in groups:
-        with contextlib.suppress(Error):
-            group.abort(f"interrupted by {type(cause).__name__}")
-
-
 def _await_end(request: ctypes.c_void_p) -> None:
     with contextlib.suppress(Error):
         while request and native.gw_request_wait(request, SLICE_SECONDS) == abi.GW_PENDING:
@@ -87,7 +71,7 @@ def start(
     """
     if not wait:
         return Request._from(function, *arguments)
-    if not _needs_watching(groups):
+    if not may_delay_signals(groups):
         function(*arguments, None)
         return _FINISHED
     request = ctypes.c_void_p()
@@ -101,35 +85,10 @@ def start(
         raise
     except BaseException as interruption:
         if request:
-            _abort(groups, interruption)
+            abort_groups(groups, interruption)
             finish()
         raise
     finally:
         unfinished.discard(finish)
         native.gw_release(request)
     return _FINISHED
-
-
-def interruptibly(
-    groups: Sequence[Group] | None, call: Callable[[], _Result], grace: float = 0
-) -> _Result:
-    """Makes a call that blocks and has no request, on another thread, so that Ctrl-C works.
-
-    An interruption aborts `groups`, which ends the call, unless it ends by itself within `grace`
-    seconds. With None, it is left to time out. A signal handler that uses a handle meanwhile
-    waits for the call to end first.
-    """
-    finish_interrupted_calls()
-    if not (takes_signals() if groups is None else _needs_watching(groups)):
-        return call()
-    errand = Errand(call)
-    try:
-        if groups is not None:
-            unfinished.add(errand.finish)
-        errand.finish()
-    except BaseException as interruption:
-        if groups is not None and not (errand.begun() and errand.wait(grace)):
-            _abort(groups, interruption)
-        finish_interrupted_calls()
-        raise
-    return errand.result()

@@ -10,9 +10,10 @@ import torch
 import torch.distributed as dist
 
 from ... import channel as plain
+from ..._interrupts import abort_groups
 from ...errors import ArgumentError, Error
 from ...group import Group
-from ...request import _FINISHED, Request, _abort
+from ...request import _FINISHED, Request
 from .. import _extension
 from .._devices import current_gpu, first_gpu, stream_on
 from .._tensors import from_torch
@@ -209,7 +210,7 @@ class Channel:
         except Error:
             raise
         except BaseException as interruption:
-            _abort(self._channel._groups, interruption)  # the next message would go nowhere
+            abort_groups(self._channel._groups, interruption)  # the next message would be lost
             raise
         return _unpack(message)
 
