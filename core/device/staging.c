@@ -81,7 +81,9 @@ static gw_status download(const staging *stage, gwi_stream stream, char *host, c
         if (next * HALF_BYTES < bytes)
             GWI_TRY(start_piece(stage, stream, next, half_of(stage, next),
                                 memory + next * HALF_BYTES, bytes));
-        GWI_TRY(await_piece(stage, piece));
+        /* The device writes only to our buffer, so an interrupt need not wait for it. */
+        GWI_TRY(gwi_device_await(stage->device, stage->copied[piece % 2],
+                                 gwi_within_or_interrupt(stage->device->deadline.seconds)));
         memcpy(host + piece * HALF_BYTES, half_of(stage, piece), length_of(piece, bytes));
     }
     return GW_OK;

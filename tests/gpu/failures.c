@@ -73,6 +73,30 @@ TEST(a_stuck_stream_ends_a_copy_at_the_deadline_and_spoils_no_other) {
     RELEASE(values, held, other);
 }
 
+static int32_t interrupt_at_once(void *calls) {
+    return ++*(int *)calls;
+}
+
+TEST(an_interrupt_ends_a_copy_only_if_the_device_writes_none_of_the_callers_memory) {
+    if (!gpu_is_simulated("hold a stream"))
+        return;
+    const gwi_stream stream = gpu_stream(0);
+    gw_tensor *values = vector_of(GW_FLOAT32, VALUES(1, 2)), *held;
+    int gate[2], calls = 0;
+    OK(create(&held));
+    OK(gw_set_interrupt(interrupt_at_once, &calls));
+    gpu_delay(stream, 0.2);
+    OK(gw_tensor_copy(values, held, stream.handle));
+    EXPECT_EQUAL(calls, 0);
+    EXPECT(pipe(gate) == 0 && gpu_controls()->enqueue(0, stream.handle, await_byte, gate));
+    FAILS(gw_tensor_copy(held, values, stream.handle), GW_ERROR_ABORTED, "interrupted");
+    OK(gw_set_interrupt(NULL, NULL));
+    EXPECT(write(gate[1], "", 1) == 1);
+    gpu_finish(stream);
+    EXPECT_GPU_DENSE(held, VALUES(1, 2));
+    RELEASE(values, held);
+}
+
 TEST(a_fault_of_the_device_is_reported) {
     if (!gpu_is_simulated("break down"))
         return;

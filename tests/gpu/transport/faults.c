@@ -160,3 +160,23 @@ RANK_TEST(a_channel_fails_when_its_peer_stalls_inside_nccl, .ranks = {2}, .shm_o
     nccl_controls()->stall_kernels = self->rank == VICTIM;
     exchange_a_large_message(&way, GW_ERROR_TIMEOUT, "waited 1 s");
 }
+
+static int32_t interrupt_at_once(void *calls) {
+    return ++*(int *)calls;
+}
+
+RANK_TEST(an_interrupt_ends_a_wait_for_a_stalled_kernel, .ranks = {2}, .shm_only = true) {
+    test_way way;
+    if (!gpu_is_simulated("stall NCCL") || !way_open(self, true, &way))
+        return;
+    gw_tensor *sum = gpu_take(vector_of(GW_FLOAT32, VALUES(1)), way.card);
+    OK(gw_all_reduce(way.group, sum, GW_SUM, way.stream.handle, NULL));
+    nccl_controls()->stall_kernels = self->rank == 1;
+    int calls = 0;
+    rank_meet(self);
+    OK(gw_set_interrupt(self->rank == 0 ? interrupt_at_once : NULL, &calls));
+    FAILS(gw_all_reduce(way.group, sum, GW_SUM, way.stream.handle, NULL), GW_ERROR_ABORTED,
+          "rank 0 aborted: interrupted");
+    OK(gw_set_interrupt(NULL, NULL));
+    RELEASE(sum, way.group);
+}
