@@ -162,7 +162,8 @@ class _Parser:
 
     def parameters(self) -> tuple[Parameter, ...]:
         self.tokens.expect("(")
-        if self.tokens.accept_all("void", ")"):
+        if self.tokens.peek(1).text == ")" and self.tokens.accept("void"):
+            self.tokens.expect(")")
             return ()
         made = [self.parameter()]
         while self.tokens.accept(","):

@@ -79,6 +79,18 @@ class Parameter:
     owned: bool = False
     length: str | None = None  # the parameter that counts this array's elements
 
+    @property
+    def marks(self) -> str:
+        """A sentence that says what its marks mean, or "" if it has none."""
+        meanings = {
+            "is the caller's to release" if self.out else "is given up": self.owned,
+            "is written": self.out and not self.owned,
+            f"has `{self.length}` elements": self.length,
+            "may be null": self.nullable,
+        }
+        held = " and ".join(text for text, holds in meanings.items() if holds)
+        return held and f"`{self.name}` {held}."
+
 
 @dataclass(frozen=True)
 class Function:
@@ -94,6 +106,17 @@ class Function:
     @property
     def fallible(self) -> bool:
         return self.result.name == "gw_status"
+
+    @property
+    def doc_with_marks(self) -> str:
+        notes = [each.marks for each in self.parameters if each.marks]
+        notes += ["May wait for other ranks, up to the deadline."] if self.blocking else []
+        return f"{self.doc}\n{' '.join(notes)}".rstrip()
+
+    def declare(self, name: str, space: str = " ") -> str:
+        """The C declaration of `name` with this type. `space` goes inside each parameter."""
+        parameters = [each.type.declare(each.name).replace(" ", space) for each in self.parameters]
+        return f"{self.result.declare(name)}({', '.join(parameters) or 'void'});"
 
 
 @dataclass

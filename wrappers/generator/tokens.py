@@ -58,8 +58,8 @@ class Tokens:
             position, line = match.end(), line + match[0].count("\n")
         self._tokens.append(Token("end", "the end of the file", line))
 
-    def peek(self) -> Token:
-        return self._tokens[self._next]
+    def peek(self, ahead: int = 0) -> Token:
+        return self._tokens[min(self._next + ahead, len(self._tokens) - 1)]
 
     def fail(self, problem: str) -> NoReturn:
         raise HeaderError(f"line {self.peek().line}: {problem}")
@@ -82,10 +82,3 @@ class Tokens:
         for text in texts:
             if not self.accept(text):
                 self.fail(f"expected {text!r}, but found {self.peek().text!r}")
-
-    def accept_all(self, *texts: str) -> bool:
-        start = self._next
-        if all(self.accept(text) for text in texts):
-            return True
-        self._next = start
-        return False

@@ -3,7 +3,7 @@
 import textwrap
 
 from emitters import NOTICE, wrap
-from model import Enum, Function, Header, Parameter, Struct
+from model import Enum, Function, Header, Struct
 
 _INTRODUCTION = """\
 # C reference
@@ -28,37 +28,11 @@ def _cell(doc: str) -> str:
     return " ".join(doc.split()).replace("|", "\\|")
 
 
-def _declaration(function: Function, name: str) -> list[str]:
-    parameters = ", ".join(
-        each.type.declare(each.name).replace(" ", "\0") for each in function.parameters
-    )
-    text = f"{function.result.declare(name)}({parameters or 'void'});"
-    lines = textwrap.wrap(text, 100, subsequent_indent="    ")
-    return ["```c", *(line.replace("\0", " ") for line in lines), "```", ""]
-
-
-def _notes(parameter: Parameter) -> list[str]:
-    notes = []
-    if parameter.owned:
-        notes.append("is the caller's to release" if parameter.out else "is given up")
-    elif parameter.out:
-        notes.append("is written")
-    if parameter.length:
-        notes.append(f"has `{parameter.length}` elements")
-    if parameter.nullable:
-        notes.append("may be null")
-    return notes
-
-
-def _function(function: Function) -> list[str]:
-    facts = [
-        f"`{each.name}` {' and '.join(notes)}."
-        for each in function.parameters
-        if (notes := _notes(each))
-    ]
-    facts += ["May wait for other ranks, up to the deadline."] if function.blocking else []
-    text = "\n".join(filter(None, [function.doc, " ".join(facts)]))
-    return [f"### {function.name}", "", *_declaration(function, function.name), *wrap(text), ""]
+def _function(function: Function, name: str) -> list[str]:
+    """No line breaks inside a parameter."""
+    lines = textwrap.wrap(function.declare(name, space="\0"), 100, subsequent_indent="    ")
+    code = ["```c", *(line.replace("\0", " ") for line in lines), "```"]
+    return [f"### {function.name}", "", *code, "", *wrap(function.doc_with_marks), ""]
 
 
 def _table(title: str, doc: str, columns: str, rows: list[str]) -> list[str]:
@@ -86,13 +60,12 @@ def emit(header: Header) -> dict[str, str]:
         doc = wrap(header.sections.get(section, ""))
         lines += [f"## {section}", "", *doc, *([""] if doc else [])]
         for function in header.functions:
-            lines += _function(function) if function.section == section else []
+            lines += _function(function, function.name) if function.section == section else []
     lines += ["## Handle types", "", "| handle | what it is |", "|---|---|"]
     lines += [f"| `{each.name}` | {_cell(each.doc)} |" for each in header.handles]
     lines += ["", "## Structs", "", *(line for each in header.structs for line in _struct(each))]
     lines += ["## Constants", "", *(line for each in header.enums for line in _enum(each))]
     lines += ["## Callbacks", ""]
     for callback in header.callbacks:
-        declaration = _declaration(callback, f"(*{callback.name})")
-        lines += [f"### {callback.name}", "", *declaration, *wrap(callback.doc), ""]
+        lines += _function(callback, f"(*{callback.name})")
     return {"docs/reference.md": "\n".join(lines)}

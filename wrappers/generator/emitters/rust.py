@@ -3,7 +3,7 @@
 import re
 
 from emitters import NOTICE, wrap
-from model import Enum, Function, Header, Parameter, Struct, Type
+from model import Enum, Function, Header, Struct, Type
 
 _SCALARS = {"uint8_t": "u8", "int32_t": "i32", "int64_t": "i64", "uint64_t": "u64", "double": "f64"}
 _BASES = _SCALARS | {"void": "c_void", "char": "c_char"}
@@ -75,30 +75,9 @@ def _struct(struct: Struct) -> list[str]:
     return [*lines, "};"]
 
 
-def _marks(parameter: Parameter) -> str:
-    marks = {
-        f"has `{parameter.length}` elements": parameter.length,
-        "is written": parameter.out,
-        "may be null": parameter.nullable,
-        "becomes the caller's" if parameter.out else "becomes the library's": parameter.owned,
-    }
-    held = " and ".join(text for text, holds in marks.items() if holds)
-    return held and f"`{parameter.name}` {held}."
-
-
 def _function(function: Function, section: str) -> list[str]:
-    notes = [_marks(each) for each in function.parameters]
-    notes.append("It may wait for other ranks, up to the deadline." if function.blocking else "")
-    paragraphs = (
-        function.doc,
-        " ".join(filter(None, notes)),
-        section and f"{function.section}: {section}",
-    )
-    return [
-        "",
-        *_doc("\n".join(filter(None, paragraphs)), "    "),
-        f"    pub fn {function.name}{_signature(function)};",
-    ]
+    doc = function.doc_with_marks + (section and f"\n{function.section}: {section}")
+    return ["", *_doc(doc, "    "), f"    pub fn {function.name}{_signature(function)};"]
 
 
 def emit(header: Header) -> dict[str, str]:

@@ -783,7 +783,7 @@ unsafe extern "C" {
     /// reducer or optimizer whose list is in use on another thread is destroyed when that call
     /// returns.
     ///
-    /// `handle` may be null and becomes the library's.
+    /// `handle` is given up and may be null.
     pub fn gw_release(handle: *mut c_void) -> gw_status;
 
     /// The library's version, as major * 10000 + minor * 100 + patch. Thread safe.
@@ -807,8 +807,8 @@ unsafe extern "C" {
     /// Joins the job that gradwire run, torchrun, mpirun or srun started, or the one that `options`
     /// describes. A lone process is a job of one rank. Collective.
     ///
-    /// `options` may be null. `context` is written and becomes the caller's. It may wait for other
-    /// ranks, up to the deadline.
+    /// `options` may be null. `context` is the caller's to release. May wait for other ranks, up to
+    /// the deadline.
     pub fn gw_context_create(options: *const gw_context_options, context: *mut *mut gw_context) -> gw_status;
 
     /// Describes a context. Thread safe.
@@ -823,12 +823,12 @@ unsafe extern "C" {
 
     /// The group of all ranks. Thread safe.
     ///
-    /// `group` is written and becomes the caller's.
+    /// `group` is the caller's to release.
     pub fn gw_context_world(context: *mut gw_context, group: *mut *mut gw_group) -> gw_status;
 
     /// Closes the group of all ranks, as [`gw_group_close`] does. Optional. Collective.
     ///
-    /// It may wait for other ranks, up to the deadline.
+    /// May wait for other ranks, up to the deadline.
     pub fn gw_context_close(context: *mut gw_context) -> gw_status;
 
     /// Aborts every group of the context, as [`gw_group_abort`] does. Thread safe.
@@ -854,14 +854,14 @@ unsafe extern "C" {
     /// Makes a group of the ranks that pass the same `color`, ordered by `key` and then by rank. A
     /// rank that passes a negative color joins none and gets null. Collective.
     ///
-    /// `part` is written and becomes the caller's. It may wait for other ranks, up to the deadline.
+    /// `part` is the caller's to release. May wait for other ranks, up to the deadline.
     pub fn gw_group_split(group: *mut gw_group, color: i32, key: i32, part: *mut *mut gw_group) -> gw_status;
 
     /// Splits `group` into a grid: rank r has place r % `depth` in its pipeline, and its replicas
     /// are the ranks with that place. Collective.
     ///
-    /// `pipeline` is written and becomes the caller's. `replicas` is written and becomes the
-    /// caller's. It may wait for other ranks, up to the deadline.
+    /// `pipeline` is the caller's to release. `replicas` is the caller's to release. May wait for
+    /// other ranks, up to the deadline.
     pub fn gw_group_grid(group: *mut gw_group, depth: i32, pipeline: *mut *mut gw_group, replicas: *mut *mut gw_group) -> gw_status;
 
     /// Makes a group of the ranks of `group` that are still there, in their old order. `group` may
@@ -870,13 +870,12 @@ unsafe extern "C" {
     /// timeout is left out. Survivors that do not outnumber the ranks which may only be out of
     /// reach get GW_ERROR_PEER; in a tie the side with the lowest rank goes on.
     ///
-    /// `survivors` is written and becomes the caller's. It may wait for other ranks, up to the
-    /// deadline.
+    /// `survivors` is the caller's to release. May wait for other ranks, up to the deadline.
     pub fn gw_group_shrink(group: *mut gw_group, survivors: *mut *mut gw_group) -> gw_status;
 
     /// Waits until all ranks have finished their work in the group, then refuses more. Collective.
     ///
-    /// It may wait for other ranks, up to the deadline.
+    /// May wait for other ranks, up to the deadline.
     pub fn gw_group_close(group: *mut gw_group) -> gw_status;
 
     /// Fails the group's pending and later work, its reducers' included, on every rank, with
@@ -887,23 +886,23 @@ unsafe extern "C" {
 
     /// Allocates a dense row-major tensor of zeros. Thread safe.
     ///
-    /// `shape` has `dimensions` elements. `tensor` is written and becomes the caller's.
+    /// `shape` has `dimensions` elements. `tensor` is the caller's to release.
     pub fn gw_tensor_create(dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
 
     /// Like [`gw_tensor_create`], in memory that the ranks of this host can map. When every rank
     /// passes such a tensor to a reduction, they sum it in place with no copy. Thread safe.
     ///
-    /// `shape` has `dimensions` elements. `tensor` is written and becomes the caller's.
+    /// `shape` has `dimensions` elements. `tensor` is the caller's to release.
     pub fn gw_tensor_create_shared(context: *mut gw_context, dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
 
     /// Makes a sparse tensor for a table of this shape, with no rows yet. Thread safe.
     ///
-    /// `shape` has `dimensions` elements. `tensor` is written and becomes the caller's.
+    /// `shape` has `dimensions` elements. `tensor` is the caller's to release.
     pub fn gw_tensor_create_sparse(dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
 
     /// Like [`gw_tensor_create`] or [`gw_tensor_create_sparse`], on any device. Thread safe.
     ///
-    /// `shape` has `dimensions` elements. `tensor` is written and becomes the caller's.
+    /// `shape` has `dimensions` elements. `tensor` is the caller's to release.
     pub fn gw_tensor_create_on(device: gw_device, device_index: i32, layout: gw_layout, dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
 
     /// Copies between dense tensors of one type, shape and strides, with no gaps, wherever each
@@ -924,7 +923,7 @@ unsafe extern "C" {
     /// means row-major. `data` may be null only if there are no elements. Thread safe.
     ///
     /// `data` may be null. `shape` has `dimensions` elements. `strides` has `dimensions` elements
-    /// and may be null. `options` may be null. `tensor` is written and becomes the caller's.
+    /// and may be null. `options` may be null. `tensor` is the caller's to release.
     pub fn gw_tensor_wrap(data: *mut c_void, dtype: gw_dtype, dimensions: i32, shape: *const i64, strides: *const i64, options: *const gw_wrap_options, tensor: *mut *mut gw_tensor) -> gw_status;
 
     /// Points a sparse tensor at the caller's rows, with no copy. Rows may repeat and come in any
@@ -939,7 +938,7 @@ unsafe extern "C" {
 
     /// Dense views of a sparse tensor's rows. They stay as they are when it gets new rows.
     ///
-    /// `indices` is written and becomes the caller's. `values` is written and becomes the caller's.
+    /// `indices` is the caller's to release. `values` is the caller's to release.
     pub fn gw_tensor_get_rows(tensor: *mut gw_tensor, indices: *mut *mut gw_tensor, values: *mut *mut gw_tensor) -> gw_status;
 
     /// Describes a tensor.
@@ -949,19 +948,19 @@ unsafe extern "C" {
 
     /// Makes a tensor over a DLPack one, with no copy. On success it owns `managed`. Thread safe.
     ///
-    /// `managed` becomes the library's. `tensor` is written and becomes the caller's.
+    /// `managed` is given up. `tensor` is the caller's to release.
     pub fn gw_tensor_from_dlpack(managed: *mut c_void, kind: gw_dlpack, tensor: *mut *mut gw_tensor) -> gw_status;
 
     /// Exports a dense tensor with no copy. The memory lives until the export's deleter is called.
     ///
-    /// `managed` is written and becomes the caller's.
+    /// `managed` is the caller's to release.
     pub fn gw_tensor_to_dlpack(tensor: *mut gw_tensor, kind: gw_dlpack, managed: *mut *mut c_void) -> gw_status;
 
     /// Waits up to `timeout` seconds and returns the work's status, or GW_PENDING if it is not
     /// done. Zero polls. Until it is done the work's memory must be left alone: releasing a request
     /// does not cancel it. Thread safe.
     ///
-    /// It may wait for other ranks, up to the deadline.
+    /// May wait for other ranks, up to the deadline.
     pub fn gw_request_wait(request: *mut gw_request, timeout: f64) -> gw_status;
 
     /// Sets the calling thread's interrupt callback, or with null removes it. Thread safe.
@@ -973,8 +972,8 @@ unsafe extern "C" {
     /// takes GW_SUM or GW_MEAN and gets new storage, with each touched row once, in ascending
     /// order. Collective.
     ///
-    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
-    /// up to the deadline.
+    /// `request` is the caller's to release and may be null. May wait for other ranks, up to the
+    /// deadline.
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
@@ -986,8 +985,8 @@ unsafe extern "C" {
     /// Combines `input` across ranks and leaves part r of the result in rank r's `output`, which
     /// may be that part of `input`. Collective.
     ///
-    /// `counts` has `ranks` elements and may be null. `request` is written and may be null and
-    /// becomes the caller's. It may wait for other ranks, up to the deadline.
+    /// `counts` has `ranks` elements and may be null. `request` is the caller's to release and may
+    /// be null. May wait for other ranks, up to the deadline.
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
@@ -999,8 +998,8 @@ unsafe extern "C" {
     /// Joins every rank's `input` in `output`, in rank order. `input` may be this rank's part of
     /// `output`. Collective.
     ///
-    /// `counts` has `ranks` elements and may be null. `request` is written and may be null and
-    /// becomes the caller's. It may wait for other ranks, up to the deadline.
+    /// `counts` has `ranks` elements and may be null. `request` is the caller's to release and may
+    /// be null. May wait for other ranks, up to the deadline.
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
@@ -1013,8 +1012,8 @@ unsafe extern "C" {
     /// Collective.
     ///
     /// `input_counts` has `ranks` elements and may be null. `output_counts` has `ranks` elements
-    /// and may be null. `request` is written and may be null and becomes the caller's. It may wait
-    /// for other ranks, up to the deadline.
+    /// and may be null. `request` is the caller's to release and may be null. May wait for other
+    /// ranks, up to the deadline.
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
@@ -1025,8 +1024,8 @@ unsafe extern "C" {
 
     /// Copies rank `root`'s `tensor` to every other rank's. Collective.
     ///
-    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
-    /// up to the deadline.
+    /// `request` is the caller's to release and may be null. May wait for other ranks, up to the
+    /// deadline.
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
@@ -1037,8 +1036,8 @@ unsafe extern "C" {
 
     /// Completes once every rank has started it. Collective.
     ///
-    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
-    /// up to the deadline.
+    /// `request` is the caller's to release and may be null. May wait for other ranks, up to the
+    /// deadline.
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
@@ -1052,8 +1051,8 @@ unsafe extern "C" {
     /// `flags` is a small int64 tensor on the host, which gets the largest of all ranks' values.
     /// Collective.
     ///
-    /// `flags` may be null. `request` is written and may be null and becomes the caller's. It may
-    /// wait for other ranks, up to the deadline.
+    /// `flags` may be null. `request` is the caller's to release and may be null. May wait for
+    /// other ranks, up to the deadline.
     ///
     /// Collectives: Each starts the work and returns a request; with a null `request` it also waits
     /// for it. Work in one group runs in the order it was started. Dense tensors must be contiguous
@@ -1064,7 +1063,7 @@ unsafe extern "C" {
 
     /// Makes an empty list for a model that every rank of `group` holds a copy of.
     ///
-    /// `parameters` is written and becomes the caller's.
+    /// `parameters` is the caller's to release.
     ///
     /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
     /// takes `count` and `indices`, null `indices` means the first `count` parameters.
@@ -1093,7 +1092,7 @@ unsafe extern "C" {
     /// Checks that all ranks added the same names, shapes, types and layouts, and makes those
     /// parameters usable. More may be added and committed later. Collective.
     ///
-    /// It may wait for other ranks, up to the deadline.
+    /// May wait for other ranks, up to the deadline.
     ///
     /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
     /// takes `count` and `indices`, null `indices` means the first `count` parameters.
@@ -1117,8 +1116,8 @@ unsafe extern "C" {
 
     /// Copies rank `root`'s weights to every other rank. Collective.
     ///
-    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
-    /// up to the deadline.
+    /// `request` is the caller's to release and may be null. May wait for other ranks, up to the
+    /// deadline.
     ///
     /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
     /// takes `count` and `indices`, null `indices` means the first `count` parameters.
@@ -1163,8 +1162,8 @@ unsafe extern "C" {
     /// host memory, and none of a device's: any 512 samples in a row cover all of it, or 16 MiB of
     /// a larger sparse table. With null `gradients`, none is read.
     ///
-    /// `indices` has `count` elements and may be null. `weights` has `count` elements and is
-    /// written. `gradients` has `count` elements and is written and may be null.
+    /// `indices` has `count` elements and may be null. `weights` is written and has `count`
+    /// elements. `gradients` is written and has `count` elements and may be null.
     ///
     /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
     /// takes `count` and `indices`, null `indices` means the first `count` parameters.
@@ -1172,7 +1171,7 @@ unsafe extern "C" {
 
     /// A parameter's gradient as optimizers will see it, or null if it has none.
     ///
-    /// `gradient` is written and becomes the caller's.
+    /// `gradient` is the caller's to release.
     ///
     /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
     /// takes `count` and `indices`, null `indices` means the first `count` parameters.
@@ -1188,7 +1187,7 @@ unsafe extern "C" {
     /// Replaces the gradient of each tied parameter with its sum over the holders. Call it once a
     /// step, after any reducer has finished. Collective over each group of holders.
     ///
-    /// It may wait for other ranks, up to the deadline.
+    /// May wait for other ranks, up to the deadline.
     ///
     /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
     /// takes `count` and `indices`, null `indices` means the first `count` parameters.
@@ -1210,8 +1209,8 @@ unsafe extern "C" {
     /// Makes the reducer of the parameters committed so far, but for local ones. Buckets start from
     /// the last parameter, the order in which a backward pass reaches them. Collective.
     ///
-    /// `options` may be null. `reducer` is written and becomes the caller's. It may wait for other
-    /// ranks, up to the deadline.
+    /// `options` may be null. `reducer` is the caller's to release. May wait for other ranks, up to
+    /// the deadline.
     ///
     /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
     /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
@@ -1225,8 +1224,8 @@ unsafe extern "C" {
     /// Like [`gw_reducer_create`], for some parameters, in the order of the forward pass. The
     /// others, such as frozen ones, take no room in its buckets. Collective.
     ///
-    /// `options` may be null. `indices` has `count` elements and may be null. `reducer` is written
-    /// and becomes the caller's. It may wait for other ranks, up to the deadline.
+    /// `options` may be null. `indices` has `count` elements and may be null. `reducer` is the
+    /// caller's to release. May wait for other ranks, up to the deadline.
     ///
     /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
     /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
@@ -1239,7 +1238,7 @@ unsafe extern "C" {
 
     /// A dense parameter's place in its bucket. A gradient computed here is never copied.
     ///
-    /// `buffer` is written and becomes the caller's.
+    /// `buffer` is the caller's to release.
     ///
     /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
     /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
@@ -1283,8 +1282,8 @@ unsafe extern "C" {
 
     /// Ends the window. When this completes, the list's gradients are the averages. Collective.
     ///
-    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
-    /// up to the deadline.
+    /// `request` is the caller's to release and may be null. May wait for other ranks, up to the
+    /// deadline.
     ///
     /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
     /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
@@ -1299,8 +1298,8 @@ unsafe extern "C" {
     /// [`gw_reducer_active`] then gives more than 0, step the optimizers and join again: weights
     /// and optimizer state stay the same on all ranks. Collective.
     ///
-    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
-    /// up to the deadline.
+    /// `request` is the caller's to release and may be null. May wait for other ranks, up to the
+    /// deadline.
     ///
     /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
     /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
@@ -1326,7 +1325,7 @@ unsafe extern "C" {
 
     /// For each of the first `count` parameters, 1 if any rank gave it a gradient in that window.
     ///
-    /// `used` has `count` elements and is written.
+    /// `used` is written and has `count` elements.
     ///
     /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
     /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
@@ -1361,14 +1360,14 @@ unsafe extern "C" {
 
     /// Makes an optimizer with no parameter groups yet. Several may share a list.
     ///
-    /// `options` may be null. `optimizer` is written and becomes the caller's.
+    /// `options` may be null. `optimizer` is the caller's to release.
     pub fn gw_optimizer_create(parameters: *mut gw_parameters, options: *const gw_optimizer_options, optimizer: *mut *mut gw_optimizer) -> gw_status;
 
     /// Adds a group of committed parameters that are in no other group of this optimizer. Groups
     /// are numbered from 0. Collective if the optimizer is sharded.
     ///
-    /// `indices` has `count` elements and may be null. `group` is written and may be null. It may
-    /// wait for other ranks, up to the deadline.
+    /// `indices` has `count` elements and may be null. `group` is written and may be null. May wait
+    /// for other ranks, up to the deadline.
     pub fn gw_optimizer_add_group(optimizer: *mut gw_optimizer, rule: *const gw_rule_options, count: i32, indices: *const i32, group: *mut i32) -> gw_status;
 
     /// Reads a group's rule. The caller sets `rule->size`.
@@ -1386,8 +1385,8 @@ unsafe extern "C" {
     /// work, and wait for other ranks, even with a request. A step that runs on a device completes
     /// as soon as it is queued on `stream`, or with GW_STREAM_NONE once it has ended.
     ///
-    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
-    /// up to the deadline.
+    /// `request` is the caller's to release and may be null. May wait for other ranks, up to the
+    /// deadline.
     pub fn gw_optimizer_step(optimizer: *mut gw_optimizer, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
     /// Describes the last step, waiting for a device to finish it; before the first, the loss
@@ -1399,7 +1398,7 @@ unsafe extern "C" {
     /// A read-only float32 scalar beside the weights, which each step sets to the next loss's
     /// scale. On a device, multiplying by it in the step's stream spares the wait for the report.
     ///
-    /// `loss_scale` is written and becomes the caller's.
+    /// `loss_scale` is the caller's to release.
     pub fn gw_optimizer_loss_scale(optimizer: *mut gw_optimizer, loss_scale: *mut *mut gw_tensor) -> gw_status;
 
     /// Sets the loss scale and its counters, when restoring them.
@@ -1409,7 +1408,7 @@ unsafe extern "C" {
     /// "max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it
     /// is this rank's slice, with one dimension.
     ///
-    /// `state` is written and becomes the caller's.
+    /// `state` is the caller's to release.
     pub fn gw_optimizer_state(optimizer: *mut gw_optimizer, index: i32, name: *const c_char, state: *mut *mut gw_tensor) -> gw_status;
 
     /// Which of a parameter's elements, counted in storage order, this rank keeps state for.
@@ -1427,7 +1426,7 @@ unsafe extern "C" {
 
     /// Makes an empty description. `group` is every rank that holds a part of the model.
     ///
-    /// `checkpoint` is written and becomes the caller's.
+    /// `checkpoint` is the caller's to release.
     ///
     /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
     /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
@@ -1484,7 +1483,7 @@ unsafe extern "C" {
     /// Saves to a folder that all ranks can reach. If it holds a checkpoint, that stays whole until
     /// the new one is complete and synced. Collective.
     ///
-    /// It may wait for other ranks, up to the deadline.
+    /// May wait for other ranks, up to the deadline.
     ///
     /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
     /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
@@ -1494,7 +1493,7 @@ unsafe extern "C" {
     /// Loads what was added, whatever the ranks and sharding that saved it, and all values. A
     /// damaged or mismatched checkpoint is refused before anything changes. Collective.
     ///
-    /// It may wait for other ranks, up to the deadline.
+    /// May wait for other ranks, up to the deadline.
     ///
     /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
     /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
@@ -1503,8 +1502,7 @@ unsafe extern "C" {
 
     /// Opens the checkpoint in a folder, to look at it and read from it. Collective.
     ///
-    /// `reader` is written and becomes the caller's. It may wait for other ranks, up to the
-    /// deadline.
+    /// `reader` is the caller's to release. May wait for other ranks, up to the deadline.
     ///
     /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
     /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
@@ -1541,7 +1539,7 @@ unsafe extern "C" {
     /// [`gw_checkpoint_load`] from a checkpoint that is open. A reader serves any number of calls,
     /// with any descriptions. Collective over the group of `checkpoint`.
     ///
-    /// It may wait for other ranks, up to the deadline.
+    /// May wait for other ranks, up to the deadline.
     ///
     /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
     /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
@@ -1550,7 +1548,7 @@ unsafe extern "C" {
 
     /// Makes an empty message. Thread safe.
     ///
-    /// `message` is written and becomes the caller's.
+    /// `message` is the caller's to release.
     pub fn gw_message_create(message: *mut *mut gw_message) -> gw_status;
 
     /// Appends a tensor of any type, shape, strides and layout, or with null an explicit "none".
@@ -1565,7 +1563,7 @@ unsafe extern "C" {
 
     /// An entry's tensor, or null for "none", and its flags. A received tensor is contiguous.
     ///
-    /// `tensor` is written and becomes the caller's. `flags` is written.
+    /// `tensor` is the caller's to release. `flags` is written.
     pub fn gw_message_get(message: *mut gw_message, index: i32, tensor: *mut *mut gw_tensor, flags: *mut gw_entry_flags) -> gw_status;
 
     /// Removes all entries.
@@ -1586,30 +1584,30 @@ unsafe extern "C" {
     /// other. With a `partition`, it is collective over that group, as is receiving. Aborting
     /// `group` aborts it.
     ///
-    /// `options` may be null. `channel` is written and becomes the caller's. It may wait for other
-    /// ranks, up to the deadline.
+    /// `options` may be null. `channel` is the caller's to release. May wait for other ranks, up to
+    /// the deadline.
     pub fn gw_channel_create(group: *mut gw_group, peer: i32, name: *const c_char, options: *const gw_channel_options, channel: *mut *mut gw_channel) -> gw_status;
 
     /// Sends the entries that `message` has now. Leave their memory alone until the send has
     /// completed; a large one completes only as the peer receives it. Of a GW_TRANSIENT entry, what
     /// the peer does not take at once is copied. One thread may send while another receives.
     ///
-    /// `request` is written and may be null and becomes the caller's. It may wait for other ranks,
-    /// up to the deadline.
+    /// `request` is the caller's to release and may be null. May wait for other ranks, up to the
+    /// deadline.
     pub fn gw_channel_send(channel: *mut gw_channel, message: *mut gw_message, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
     /// Replaces the entries of `message` with the next that the peer sent. If `forward` is given,
     /// they must be a reply to it, as [`gw_message_reply`] makes. They arrive in memory of the
     /// library's, ready for any stream, so the receive does not wait for `stream`.
     ///
-    /// `forward` may be null. `request` is written and may be null and becomes the caller's. It may
-    /// wait for other ranks, up to the deadline.
+    /// `forward` may be null. `request` is the caller's to release and may be null. May wait for
+    /// other ranks, up to the deadline.
     pub fn gw_channel_receive(channel: *mut gw_channel, message: *mut gw_message, forward: *mut gw_message, stream: gw_stream, request: *mut *mut gw_request) -> gw_status;
 
     /// Makes the instructions of one rank. Only an interleaved or forward schedule takes more
     /// stages than ranks. Thread safe.
     ///
-    /// `schedule` is written and becomes the caller's.
+    /// `schedule` is the caller's to release.
     pub fn gw_schedule_create(kind: gw_schedule_kind, rank: i32, ranks: i32, stages: i32, microbatches: i32, schedule: *mut *mut gw_schedule) -> gw_status;
 
     /// How many instructions a schedule has. Thread safe.
