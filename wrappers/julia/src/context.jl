@@ -46,7 +46,7 @@ function Context(; transport::Name=:auto, exchange=nothing, job=nothing, rendezv
     join_job() = GC.@preserve texts create(gw_context_create, options)
     exchange === nothing && return Context(outcome(in_background(join_job))::Reference)
     options.ranks > 0 || throw(ArgumentError("an exchange needs rank and ranks"))
-    return Context(meet(join_job, options, exchange))
+    return Context(join_through(join_job, options, exchange))
 end
 
 function Context(body::Function; options...)

@@ -1,16 +1,17 @@
 //! What can be lent to the library, or given to it for a while.
 
 use crate::tensor::{Memory, TensorHandle};
-use crate::{Element, Result, SparseTensor, Tensor};
+use crate::{Element, Result};
 
-/// What a blocking collective works on: a slice, array, `Vec`, [`Tensor`] or [`SparseTensor`].
+/// What a blocking collective works on: a slice, array, `Vec`, [`Tensor`](crate::Tensor) or
+/// [`SparseTensor`](crate::SparseTensor).
 pub trait Buffer: Lend {
     /// The type of its elements.
     type Element: Element;
 }
 
-/// What a [`Request`](crate::Request) can hold: a [`Tensor`] or [`SparseTensor`]. The library
-/// keeps their memory alive for as long as it needs it.
+/// What a [`Request`](crate::Request) can hold: a dense or sparse tensor. The library
+/// keeps its memory alive for as long as it needs it.
 pub trait OwnedBuffer: Buffer + Sized {}
 
 /// Other crates cannot name this, so they can neither implement nor import it.
@@ -61,25 +62,3 @@ borrowed_buffers! {
     [] Vec<T>,
     [const N: usize] [T; N],
 }
-
-macro_rules! owned_buffers {
-    ($($type:ident),*) => {$(
-        impl<T: Element> Buffer for $type<T> {
-            type Element = T;
-        }
-
-        impl<T: Element> OwnedBuffer for $type<T> {}
-
-        impl<T: Element> Lend for $type<T> {
-            fn readable(&self) -> Result<TensorHandle> {
-                self.0.handle.retain()
-            }
-
-            fn reclaim(&mut self, outcome: &Result<()>) -> Result<()> {
-                self.0.reclaim(outcome)
-            }
-        }
-    )*};
-}
-
-owned_buffers!(Tensor, SparseTensor);

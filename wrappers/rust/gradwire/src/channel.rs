@@ -3,7 +3,7 @@ use std::ptr;
 use crate::error::check;
 use crate::ffi::{Handle, NO_STREAM, filled, integer, setters, text};
 use crate::group::turns;
-use crate::request::{RequestSlot, Work};
+use crate::request::{RequestOut, Work};
 use crate::{Group, Message, Request, Result, sys};
 
 /// This end of a named, ordered, two-way connection between two ranks.
@@ -118,12 +118,12 @@ impl Sender {
     /// Starts [`Self::send`]. The message may be read, added to or dropped meanwhile.
     pub fn start_send(&mut self, message: &Message) -> Result<Request> {
         // SAFETY: the library keeps the entries alive, and nothing can write to them.
-        Ok(Request::new(unsafe { Work::start(|slot| self.call(message, slot)) }?, ()))
+        Ok(Request::new(unsafe { Work::start(|out| self.call(message, out)) }?, ()))
     }
 
-    fn call(&mut self, message: &Message, slot: RequestSlot) -> Result<()> {
+    fn call(&mut self, message: &Message, out: RequestOut) -> Result<()> {
         // SAFETY: this thread has the message, and is the only one that sends.
-        check(unsafe { sys::gw_channel_send(self.0.raw(), message.as_raw(), NO_STREAM, slot) })
+        check(unsafe { sys::gw_channel_send(self.0.raw(), message.as_raw(), NO_STREAM, out) })
     }
 }
 
@@ -140,20 +140,15 @@ impl Receiver {
     pub fn start_receive(&mut self, reply_to: Option<&Message>) -> Result<Request<Message>> {
         let message = Message::new()?;
         // SAFETY: the library keeps the message alive, and the request hides it meanwhile.
-        let work = unsafe { Work::start(|slot| self.call(&message, reply_to, slot)) }?;
+        let work = unsafe { Work::start(|out| self.call(&message, reply_to, out)) }?;
         Ok(Request::new(work, message).then(Message::read_entries))
     }
 
-    fn call(
-        &mut self,
-        empty: &Message,
-        forward: Option<&Message>,
-        slot: RequestSlot,
-    ) -> Result<()> {
+    fn call(&mut self, empty: &Message, forward: Option<&Message>, out: RequestOut) -> Result<()> {
         let forward = forward.map_or(ptr::null_mut(), Message::as_raw);
         // SAFETY: this thread has the messages, and is the only one that receives.
         check(unsafe {
-            sys::gw_channel_receive(self.0.raw(), empty.as_raw(), forward, NO_STREAM, slot)
+            sys::gw_channel_receive(self.0.raw(), empty.as_raw(), forward, NO_STREAM, out)
         })
     }
 }

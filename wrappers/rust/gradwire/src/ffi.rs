@@ -135,14 +135,8 @@ impl Field<f64> for Duration {
     }
 }
 
-impl Field<i32> for bool {
-    fn to_c(self) -> i32 {
-        self.into()
-    }
-}
-
-impl Field<i64> for bool {
-    fn to_c(self) -> i64 {
+impl<C: From<bool>> Field<C> for bool {
+    fn to_c(self) -> C {
         self.into()
     }
 }

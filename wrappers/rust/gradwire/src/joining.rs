@@ -80,7 +80,7 @@ impl<'a> ContextBuilder<'a> {
     text_setters! {
         /// Names the job on this host.
         job,
-        /// "host:port" at which rank 0 meets ranks of other hosts.
+        /// "host:port" at which rank 0 listens for ranks of other hosts.
         rendezvous,
         /// What a rank must know to join at the rendezvous.
         secret,
@@ -88,7 +88,7 @@ impl<'a> ContextBuilder<'a> {
         network_interface,
     }
 
-    /// Makes the ranks meet through an all-gather, such as MPI's. It is given this rank's bytes,
+    /// Bootstraps the ranks through an all-gather, such as MPI's. It is given this rank's bytes,
     /// and fills its second argument with every rank's, in rank order. It runs a few times on the
     /// thread that calls `build`, and needs `rank` and `ranks`.
     pub fn exchange<E: Into<Failure>>(
@@ -114,19 +114,19 @@ impl<'a> ContextBuilder<'a> {
         [raw.job, raw.rendezvous, raw.secret, raw.network_interface] =
             texts.each_ref().map(pointer);
 
-        let mut meeting = None;
+        let mut state = None;
         if let Some(all_gather) = self.exchange {
             if raw.rank < 0 || raw.ranks < 0 {
                 return Err(Error::argument("an exchange needs rank and ranks"));
             }
             let ranks = raw.ranks as usize;
-            let meeting = meeting.insert(Meeting { all_gather, ranks, failure: None });
+            let state = state.insert(Exchange { all_gather, ranks, failure: None });
             raw.exchange = Some(exchange);
-            raw.exchange_user = ptr::from_mut(meeting).cast();
+            raw.exchange_user = ptr::from_mut(state).cast();
         }
         // SAFETY: all that the options point to outlives the call, which keeps none of it.
         let handle = unsafe { Handle::new(|made| sys::gw_context_create(&raw, made)) };
-        match meeting.and_then(|meeting| meeting.failure) {
+        match state.and_then(|state| state.failure) {
             Some(Ok(why)) => {
                 Err(Error::new(ErrorKind::System, format!("the exchange failed: {why}")))
             }
@@ -136,7 +136,7 @@ impl<'a> ContextBuilder<'a> {
     }
 }
 
-struct Meeting<'a> {
+struct Exchange<'a> {
     all_gather: AllGather<'a>,
     ranks: usize,
     /// An error, or a panic, which must not unwind through C.
@@ -149,18 +149,18 @@ unsafe extern "C" fn exchange(
     bytes: i64,
     all: *mut c_void,
 ) -> i32 {
-    // SAFETY: `build` passed its meeting, and is waiting for this call.
-    let meeting = unsafe { &mut *user.cast::<Meeting>() };
+    // SAFETY: `build` passed its `Exchange`, and is waiting for this call.
+    let state = unsafe { &mut *user.cast::<Exchange>() };
     let bytes = bytes as usize;
     // SAFETY: `mine` has that many bytes. The copy is because it may lie within `all`.
     let mine = unsafe { slice::from_raw_parts(mine.cast::<u8>(), bytes) }.to_vec();
     // SAFETY: `all` has that many bytes for each rank, and they are set before they are lent.
     let all = unsafe {
-        all.cast::<u8>().write_bytes(0, bytes * meeting.ranks);
-        slice::from_raw_parts_mut(all.cast(), bytes * meeting.ranks)
+        all.cast::<u8>().write_bytes(0, bytes * state.ranks);
+        slice::from_raw_parts_mut(all.cast(), bytes * state.ranks)
     };
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| (meeting.all_gather)(&mine, all).err()));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| (state.all_gather)(&mine, all).err()));
     let Some(failure) = outcome.transpose() else { return 0 };
-    meeting.failure.get_or_insert(failure);
+    state.failure.get_or_insert(failure);
     1
 }

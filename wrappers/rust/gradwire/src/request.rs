@@ -45,7 +45,7 @@ impl<T> Request<T> {
 }
 
 /// Where a call writes its request. With null there, the call waits instead.
-pub(crate) type RequestSlot = *mut *mut sys::gw_request;
+pub(crate) type RequestOut = *mut *mut sys::gw_request;
 
 /// A request of the library's.
 #[derive(Debug)]
@@ -58,7 +58,7 @@ impl Work {
     /// # Safety
     /// When `call` succeeds it must have written a request, and that request must keep alive
     /// whatever the work uses.
-    pub unsafe fn start(call: impl FnOnce(RequestSlot) -> Result<()>) -> Result<Self> {
+    pub unsafe fn start(call: impl FnOnce(RequestOut) -> Result<()>) -> Result<Self> {
         let mut raw = std::ptr::null_mut();
         call(&mut raw)?;
         // SAFETY: the caller's promise.

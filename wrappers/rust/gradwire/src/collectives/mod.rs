@@ -136,7 +136,7 @@ impl Group {
     pub fn start_barrier(&self) -> Result<Request> {
         let none = ptr::null_mut();
         // SAFETY: there is no memory.
-        let work = unsafe { Work::start(|slot| self.call(Operation::Barrier, none, none, slot)) }?;
+        let work = unsafe { Work::start(|out| self.call(Operation::Barrier, none, none, out)) }?;
         Ok(Request::new(work, ()))
     }
 

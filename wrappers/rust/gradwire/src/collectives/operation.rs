@@ -5,7 +5,7 @@ use std::ptr;
 use crate::buffer::write_to;
 use crate::error::check;
 use crate::ffi::{NO_STREAM, integer, integers, text};
-use crate::request::{RequestSlot, Work};
+use crate::request::{RequestOut, Work};
 use crate::{Buffer, Element, Error, Group, OwnedBuffer, Reduction, Request, Result, Tensor, sys};
 
 /// Elements for each rank, or `None` for equal parts.
@@ -53,7 +53,7 @@ impl Group {
     ) -> Result<Request<B>> {
         let it = buffer.writable()?;
         // SAFETY: the library keeps the memory alive, and the request hides it meanwhile.
-        let work = unsafe { Work::start(|slot| self.call(operation, it.raw(), it.raw(), slot)) }?;
+        let work = unsafe { Work::start(|out| self.call(operation, it.raw(), it.raw(), out)) }?;
         Ok(Request::new(work, buffer).then(|buffer| buffer.reclaim(&Ok(()))))
     }
 
@@ -65,7 +65,7 @@ impl Group {
     ) -> Result<Request<(Tensor<T>, Tensor<T>)>> {
         // SAFETY: the library keeps the memory alive, and the request hides it meanwhile.
         let work = unsafe {
-            Work::start(|slot| self.call(operation, input.as_raw(), output.as_raw(), slot))
+            Work::start(|out| self.call(operation, input.as_raw(), output.as_raw(), out))
         }?;
         Ok(Request::new(work, (input, output)))
     }
@@ -87,7 +87,7 @@ impl Group {
         operation: Operation,
         input: *mut sys::gw_tensor,
         output: *mut sys::gw_tensor,
-        slot: RequestSlot,
+        out: RequestOut,
     ) -> Result<()> {
         let (sent, received) = match operation {
             Operation::ReduceScatter(_, counts) | Operation::AllGather(counts) => (counts, None),
@@ -103,24 +103,24 @@ impl Group {
         check(unsafe {
             match operation {
                 Operation::AllReduce(how) => {
-                    sys::gw_all_reduce(group, output, how as i32, NO_STREAM, slot)
+                    sys::gw_all_reduce(group, output, how as i32, NO_STREAM, out)
                 }
                 Operation::ReduceScatter(how, _) => sys::gw_reduce_scatter(
-                    group, input, output, how as i32, ranks, sent, NO_STREAM, slot,
+                    group, input, output, how as i32, ranks, sent, NO_STREAM, out,
                 ),
                 Operation::AllGather(_) => {
-                    sys::gw_all_gather(group, input, output, ranks, sent, NO_STREAM, slot)
+                    sys::gw_all_gather(group, input, output, ranks, sent, NO_STREAM, out)
                 }
                 Operation::AllToAll(..) => {
-                    sys::gw_all_to_all(group, input, output, ranks, sent, received, NO_STREAM, slot)
+                    sys::gw_all_to_all(group, input, output, ranks, sent, received, NO_STREAM, out)
                 }
                 Operation::Broadcast(root) => {
-                    sys::gw_broadcast(group, output, integer(root, "root")?, NO_STREAM, slot)
+                    sys::gw_broadcast(group, output, integer(root, "root")?, NO_STREAM, out)
                 }
-                Operation::Barrier => sys::gw_barrier(group, slot),
+                Operation::Barrier => sys::gw_barrier(group, out),
                 Operation::NamedBarrier(name) => {
                     let name = text(name, "name")?;
-                    sys::gw_named_barrier(group, name.as_ptr(), output, slot)
+                    sys::gw_named_barrier(group, name.as_ptr(), output, out)
                 }
             }
         })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::error::check;
 use crate::ffi::{NO_STREAM, integer, number, text};
 use crate::list::List;
-use crate::request::{RequestSlot, Work};
+use crate::request::{RequestOut, Work};
 use crate::{AnyKey, AnyTensor, Element, Error, Group, Key, Request, Result, Tensor, sys};
 
 mod checksums;
@@ -150,16 +150,16 @@ impl Parameters {
     /// Starts [`Self::broadcast`].
     pub fn start_broadcast(mut self, root: usize) -> Result<Request<Self>> {
         // SAFETY: the library keeps the weights alive, and the request hides them meanwhile.
-        let work = unsafe { Work::start(|slot| self.call_broadcast(root, slot)) }?;
+        let work = unsafe { Work::start(|out| self.call_broadcast(root, out)) }?;
         Ok(Request::new(work, self))
     }
 
-    fn call_broadcast(&mut self, root: usize, slot: RequestSlot) -> Result<()> {
+    fn call_broadcast(&mut self, root: usize, out: RequestOut) -> Result<()> {
         self.require_attached()?;
         let root = integer(root, "root")?;
         let (list, _turn) = (self.list.lock(), self.list.group.turn()?);
         // SAFETY: the list is locked, it is this thread's turn, and the weights are not borrowed.
-        check(unsafe { sys::gw_parameters_broadcast(list.raw(), root, NO_STREAM, slot) })
+        check(unsafe { sys::gw_parameters_broadcast(list.raw(), root, NO_STREAM, out) })
     }
 
     /// The C handle, which stays this value's.

@@ -30,7 +30,7 @@ impl Reducer {
             let index = self.index(key.into())?;
             if keys[..position].iter().any(|earlier| earlier.index() == index) {
                 return Err(
-                    Error::argument("it is named twice").about_parameter(&self.slots[index].name)
+                    Error::argument("it is named twice").about_parameter(&self.entries[index].name)
                 );
             }
             buffers[position] = Some(self.idle_buffer(index)?.values());
@@ -41,18 +41,18 @@ impl Reducer {
     }
 
     fn idle_buffer(&mut self, index: usize) -> Result<&AnyTensor> {
-        let slot = &mut self.slots[index];
-        if slot.in_flight {
+        let entry = &mut self.entries[index];
+        if entry.in_flight {
             let error = Error::state("its buffer is in flight until the window has finished");
-            return Err(error.about_parameter(&slot.name));
+            return Err(error.about_parameter(&entry.name));
         }
-        let buffer = match slot.buffer.take() {
+        let buffer = match entry.buffer.take() {
             Some(buffer) => buffer,
             // SAFETY: the list is locked.
             None => AnyTensor::describe(self.handle.with(|reducer| unsafe {
                 Handle::new(|buffer| sys::gw_reducer_buffer(reducer, index as i32, buffer))
             })?)?,
         };
-        Ok(slot.buffer.insert(buffer))
+        Ok(entry.buffer.insert(buffer))
     }
 }

@@ -4,11 +4,10 @@ use std::ptr;
 use std::time::Duration;
 
 use crate::ffi::NO_STREAM;
-use crate::request::{RequestSlot, Work};
+use crate::request::{RequestOut, Work};
 use crate::{Reducer, Result, sys};
 
-type End =
-    unsafe extern "C" fn(*mut sys::gw_reducer, sys::gw_stream, RequestSlot) -> sys::gw_status;
+type End = unsafe extern "C" fn(*mut sys::gw_reducer, sys::gw_stream, RequestOut) -> sys::gw_status;
 
 impl Reducer {
     /// Ends the window. Then the list's gradients are the averages. Collective.
@@ -35,16 +34,16 @@ impl Reducer {
 
     fn start(&mut self, call: End) -> Result<()> {
         // SAFETY: the library keeps the buffers alive, and they are marked as in flight.
-        self.ending = Some(unsafe { Work::start(|slot| self.end(call, slot)) }?);
+        self.ending = Some(unsafe { Work::start(|request| self.end(call, request)) }?);
         Ok(())
     }
 
-    fn end(&mut self, call: End, slot: RequestSlot) -> Result<()> {
+    fn end(&mut self, call: End, request: RequestOut) -> Result<()> {
         self.require_waited()?;
         // SAFETY: the list is locked, and no buffer is borrowed.
-        let outcome = self.handle.call(|it| unsafe { call(it, NO_STREAM, slot) });
+        let outcome = self.handle.call(|it| unsafe { call(it, NO_STREAM, request) });
         match &outcome {
-            Ok(()) => self.set_in_flight(!slot.is_null()),
+            Ok(()) => self.set_in_flight(!request.is_null()),
             Err(error) if error.interrupted_work() => self.set_in_flight(true),
             Err(_) => {}
         }

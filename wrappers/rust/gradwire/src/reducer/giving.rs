@@ -30,13 +30,13 @@ impl Reducer {
         // the buffers, and empty tables to take the sparse averages.
         let gradients: Vec<_> = gradients.into_iter().collect();
         let results = gradients.iter().map(|gradient| {
-            let slot = &self.slots[self.index(gradient.key)?];
-            let result = gradient.is_sparse().then(|| table(slot.dtype, &slot.shape));
-            result.transpose().map_err(|error| error.about_parameter(&slot.name))
+            let entry = &self.entries[self.index(gradient.key)?];
+            let result = gradient.is_sparse().then(|| table(entry.dtype, &entry.shape));
+            result.transpose().map_err(|error| error.about_parameter(&entry.name))
         });
         let results = results.collect::<Result<Vec<_>>>()?;
         let indices = self.add(&gradients)?;
-        indices.iter().for_each(|&index| self.slots[index as usize].in_flight = true);
+        indices.iter().for_each(|&index| self.entries[index as usize].in_flight = true);
         // SAFETY: nothing else has the tables, and the buffers are now out of reach.
         unsafe { self.give(sys::gw_reducer_submit, &indices, &results) }
     }
@@ -45,8 +45,9 @@ impl Reducer {
         let (mut indices, mut tensors) = (Vec::new(), Vec::new());
         for gradient in gradients {
             let index = self.index(gradient.key)?;
-            let slot = &self.slots[index];
-            tensors.push(gradient.wrap(&slot.shape).map_err(|it| it.about_parameter(&slot.name))?);
+            let entry = &self.entries[index];
+            tensors
+                .push(gradient.wrap(&entry.shape).map_err(|it| it.about_parameter(&entry.name))?);
             indices.push(index as i32);
         }
         // SAFETY: accumulating is done with the memory when it returns.

@@ -20,13 +20,13 @@ pub use options::{Divisor, ReducerBuilder};
 #[derive(Debug)]
 pub struct Reducer {
     handle: Dependent<sys::gw_reducer>,
-    slots: Vec<Slot>,
+    entries: Vec<Entry>,
     /// The end of a window that was started, and not yet waited for.
     ending: Option<Work>,
 }
 
 #[derive(Debug)]
-struct Slot {
+struct Entry {
     name: String,
     dtype: DType,
     shape: Vec<usize>,
@@ -47,7 +47,7 @@ impl Reducer {
     }
 
     fn adopt(handle: Handle<sys::gw_reducer>, parameters: &Parameters) -> Self {
-        let slots = parameters.iter().map(|(_, name, weights)| Slot {
+        let entries = parameters.iter().map(|(_, name, weights)| Entry {
             name: name.into(),
             dtype: weights.dtype(),
             shape: weights.shape().into(),
@@ -55,7 +55,7 @@ impl Reducer {
             in_flight: false,
         });
         let handle = Dependent::new(handle, Some(&parameters.list));
-        Self { handle, slots: slots.collect(), ending: None }
+        Self { handle, entries: entries.collect(), ending: None }
     }
 
     /// How many ranks had data in the last finished window.
@@ -68,7 +68,7 @@ impl Reducer {
     /// For each parameter, whether any rank gave it a gradient in the last finished window.
     pub fn used(&self) -> Result<Vec<bool>> {
         self.require_settled()?;
-        let (count, mut used) = (self.slots.len() as i32, vec![0; self.slots.len()]);
+        let (count, mut used) = (self.entries.len() as i32, vec![0; self.entries.len()]);
         // SAFETY: the list is locked, no bucket is running, and the array has that length.
         self.handle.call(|it| unsafe { sys::gw_reducer_used(it, count, used.as_mut_ptr()) })?;
         Ok(used.into_iter().map(|flag| flag != 0).collect())
@@ -94,7 +94,7 @@ impl Reducer {
 
     fn index(&self, key: AnyKey) -> Result<usize> {
         match self.list().index(key)? {
-            index if index < self.slots.len() => Ok(index),
+            index if index < self.entries.len() => Ok(index),
             index => Err(Error::state(format!(
                 "parameter {index} was added after the reducer was made: make a new reducer"
             ))),
@@ -102,7 +102,7 @@ impl Reducer {
     }
 
     fn set_in_flight(&mut self, in_flight: bool) {
-        self.slots.iter_mut().for_each(|slot| slot.in_flight = in_flight);
+        self.entries.iter_mut().for_each(|entry| entry.in_flight = in_flight);
     }
 
     fn require_waited(&self) -> Result<()> {
@@ -112,7 +112,7 @@ impl Reducer {
     }
 
     fn require_settled(&self) -> Result<()> {
-        if self.slots.iter().any(|slot| slot.in_flight) {
+        if self.entries.iter().any(|entry| entry.in_flight) {
             return Err(Error::state("the reducer's window has not finished"));
         }
         Ok(())

@@ -6,11 +6,11 @@ use std::ops::{Deref, DerefMut};
 use super::{AnyTensor, Memory, create, zeros};
 use crate::error::check;
 use crate::ffi::NO_STREAM;
-use crate::{Context, Element, Error, Result, sys};
+use crate::{Context, Element, Result, sys};
 
 /// A dense row-major array. It derefs to the slice of its elements.
 #[repr(transparent)]
-pub struct Tensor<T: Element>(pub(crate) AnyTensor, PhantomData<T>);
+pub struct Tensor<T: Element>(pub(crate) AnyTensor, pub(super) PhantomData<T>);
 
 unsafe extern "C" fn drop_vec<T>(user: *mut c_void) {
     // SAFETY: `from_vec` made this box, and each wrap's deleter runs once.
@@ -24,7 +24,7 @@ impl<T: Element> Tensor<T> {
     }
 
     /// Allocates zeros that the ranks of this host can map. They reduce such tensors, and a
-    /// sharded optimizer publishes such weights, with no copy.
+    /// sharded optimizer all-gathers such weights, with no copy.
     pub fn shared(context: &Context, shape: &[usize]) -> Result<Self> {
         // SAFETY: the call is thread safe, and `create` passes an array of that length.
         let handle = unsafe {
@@ -49,16 +49,6 @@ impl<T: Element> Tensor<T> {
         AnyTensor::describe(handle)?.try_into()
     }
 
-    /// The extent of each dimension.
-    pub fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
-    /// A copy in memory of this process's own.
-    pub fn try_clone(&self) -> Result<Self> {
-        self.0.try_clone()?.try_into()
-    }
-
     /// Adds `term` to this 16-bit sum, and keeps in `master` what rounding loses. Where `master`
     /// does not round to the sum, as when it starts as zeros, the sum replaces it first.
     pub fn accumulate(&mut self, term: &[T], master: &mut [f32], context: &Context) -> Result<()> {
@@ -69,11 +59,6 @@ impl<T: Element> Tensor<T> {
             let (context, sum) = (context.as_raw(), self.as_raw());
             sys::gw_tensor_accumulate(context, term.raw(), sum, master.raw(), NO_STREAM)
         })
-    }
-
-    /// The C handle, which stays this value's.
-    pub fn as_raw(&self) -> *mut sys::gw_tensor {
-        self.0.as_raw()
     }
 }
 
@@ -90,20 +75,6 @@ impl<T: Element> DerefMut for Tensor<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: it holds `T`, and nothing else uses it while it is borrowed.
         unsafe { &mut *self.0.values() }
-    }
-}
-
-impl<T: Element> From<Tensor<T>> for AnyTensor {
-    fn from(tensor: Tensor<T>) -> Self {
-        tensor.0
-    }
-}
-
-impl<T: Element> TryFrom<AnyTensor> for Tensor<T> {
-    type Error = Error;
-
-    fn try_from(tensor: AnyTensor) -> Result<Self> {
-        tensor.require::<T>(false).map(|()| Self(tensor, PhantomData))
     }
 }
 

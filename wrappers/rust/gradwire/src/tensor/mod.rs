@@ -8,16 +8,73 @@ mod dense;
 mod sparse;
 
 use std::ffi::c_void;
+use std::marker::PhantomData;
 use std::ptr;
 
 pub use any::AnyTensor;
 pub use dense::Tensor;
 pub use sparse::SparseTensor;
 
+use crate::buffer::Lend;
 use crate::ffi::{Handle, filled, integer, integers};
-use crate::{DType, Element, Error, Result, sys};
+use crate::{Buffer, DType, Element, Error, OwnedBuffer, Result, sys};
 
 pub(crate) type TensorHandle = Handle<sys::gw_tensor>;
+
+/// What the typed tensors share. Each is an [`AnyTensor`] whose type and layout have been checked.
+macro_rules! typed_tensor {
+    ($type:ident, sparse: $sparse:literal) => {
+        impl<T: Element> $type<T> {
+            /// The extent of each dimension; for a sparse tensor, of the whole table.
+            pub fn shape(&self) -> &[usize] {
+                self.0.shape()
+            }
+
+            /// A copy in memory of this process's own.
+            pub fn try_clone(&self) -> Result<Self> {
+                self.0.try_clone()?.try_into()
+            }
+
+            /// The C handle, which stays this value's.
+            pub fn as_raw(&self) -> *mut sys::gw_tensor {
+                self.0.as_raw()
+            }
+        }
+
+        impl<T: Element> From<$type<T>> for AnyTensor {
+            fn from(tensor: $type<T>) -> Self {
+                tensor.0
+            }
+        }
+
+        impl<T: Element> TryFrom<AnyTensor> for $type<T> {
+            type Error = Error;
+
+            fn try_from(tensor: AnyTensor) -> Result<Self> {
+                tensor.require::<T>($sparse).map(|()| Self(tensor, PhantomData))
+            }
+        }
+
+        impl<T: Element> Buffer for $type<T> {
+            type Element = T;
+        }
+
+        impl<T: Element> OwnedBuffer for $type<T> {}
+
+        impl<T: Element> Lend for $type<T> {
+            fn readable(&self) -> Result<TensorHandle> {
+                self.0.handle.retain()
+            }
+
+            fn reclaim(&mut self, outcome: &Result<()>) -> Result<()> {
+                self.0.reclaim(outcome)
+            }
+        }
+    };
+}
+
+typed_tensor!(Tensor, sparse: false);
+typed_tensor!(SparseTensor, sparse: true);
 
 /// Calls one of the functions that end in a type, a shape and the new tensor.
 ///

@@ -2,11 +2,11 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::{AnyTensor, Tensor, table};
-use crate::{Element, Error, Result, sys};
+use crate::{Element, Result};
 
 /// Some rows of a table. Rows may repeat and come in any order.
 #[repr(transparent)]
-pub struct SparseTensor<T: Element>(pub(crate) AnyTensor, PhantomData<T>);
+pub struct SparseTensor<T: Element>(pub(crate) AnyTensor, pub(super) PhantomData<T>);
 
 impl<T: Element> SparseTensor<T> {
     /// No rows of a table of this shape.
@@ -22,11 +22,6 @@ impl<T: Element> SparseTensor<T> {
         AnyTensor::from_rows(indices.into(), values.into(), &shape)?.try_into()
     }
 
-    /// The shape of the whole table.
-    pub fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
     /// The index of each stored row.
     pub fn indices(&self) -> &[i64] {
         self.0.indices()
@@ -36,30 +31,6 @@ impl<T: Element> SparseTensor<T> {
     pub fn values(&self) -> &[T] {
         // SAFETY: it holds `T`, and gets new rows only through `&mut self`.
         unsafe { &*self.0.values() }
-    }
-
-    /// A copy in memory of this process's own.
-    pub fn try_clone(&self) -> Result<Self> {
-        self.0.try_clone()?.try_into()
-    }
-
-    /// The C handle, which stays this value's.
-    pub fn as_raw(&self) -> *mut sys::gw_tensor {
-        self.0.as_raw()
-    }
-}
-
-impl<T: Element> From<SparseTensor<T>> for AnyTensor {
-    fn from(tensor: SparseTensor<T>) -> Self {
-        tensor.0
-    }
-}
-
-impl<T: Element> TryFrom<AnyTensor> for SparseTensor<T> {
-    type Error = Error;
-
-    fn try_from(tensor: AnyTensor) -> Result<Self> {
-        tensor.require::<T>(true).map(|()| Self(tensor, PhantomData))
     }
 }
 
