@@ -170,8 +170,10 @@ def _await_idle(worker: _Calls, seconds: float = math.inf) -> bool:
 def _call_on_worker(groups: Sequence[Group], call: Callable[[], _Result], grace: float) -> _Result:
     try:
         worker = _worker()
-    except RuntimeError:  # no threads start in an atexit function
-        return _call_in_place(groups, call, grace)
+    except RuntimeError:
+        if threading.main_thread().is_alive():
+            raise
+        return _call_in_place(groups, call, grace)  # no threads start in an atexit function
     results: list[_Result] = []
     errors: list[BaseException] = []
     finish = functools.partial(_await_idle, worker)

@@ -59,8 +59,8 @@ class Context(Handle):
     """This process's part in a job. Making one is collective.
 
     By default it joins the job that gradwire run, torchrun, mpirun or srun started; a lone process
-    is a job of one rank. With `exchange`, which needs `rank` and `ranks`, ranks meet through it.
-    Ranks of several hosts may instead meet at `rendezvous`, "host:port", if they know its `secret`.
+    is a job of one rank. With `exchange`, which needs `rank` and `ranks`, ranks join through it.
+    Ranks of several hosts may instead join at `rendezvous`, "host:port", if they know its `secret`.
     """
 
     world: Group
@@ -104,13 +104,13 @@ class Context(Handle):
         elif rank is None or ranks is None:
             raise ArgumentError("an exchange needs rank and ranks")
         else:
-            self._meet(how, exchange)
+            self._join_through(how, exchange)
         info = sized(abi.gw_context_info)
         native.gw_context_describe(self.handle, info)
         self.info = record(ContextInfo, info)
         self.world = Group._from(native.gw_context_world, self.handle)
 
-    def _meet(self, how: abi.gw_context_options, exchange: Exchange) -> None:
+    def _join_through(self, how: abi.gw_context_options, exchange: Exchange) -> None:
         """Stays on the caller's thread, which MPI may insist on."""
         failures: list[BaseException] = []
 

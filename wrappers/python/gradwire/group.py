@@ -37,11 +37,6 @@ class Group(Handle):
         native.gw_group_size(address, size)
         self.rank, self.size = rank.value, size.value
 
-    def _twin(self) -> Group:
-        """Another reference, with which a child can abort the group after its `release()`."""
-        native.gw_retain(self.handle)
-        return Group.adopt(self.handle)
-
     def _start(self, wait: bool, function: Callable[..., int], *arguments: object) -> Request:
         return start((self,), wait, function, self.handle, *arguments)
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
+from . import native
 from ._interrupts import finish_interrupted_calls, unfinished
 from ._library import library
 from .errors import ArgumentError, StateError
@@ -46,6 +47,11 @@ class Handle:
         made = cls.__new__(cls)
         made._create(function, *arguments)
         return made
+
+    def _twin(self: _Self) -> _Self:
+        """Another reference, which outlasts this one's `release()`."""
+        native.gw_retain(self.handle)
+        return self.adopt(self.handle)
 
     @property
     def handle(self) -> int:

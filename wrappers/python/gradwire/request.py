@@ -1,10 +1,11 @@
-"""Asynchronous work, and waiting in a way that Ctrl-C can end."""
+"""Asynchronous work. The main thread waits for it in slices, so that Ctrl-C works."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import functools
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -26,19 +27,15 @@ class Request(Handle):
 
         After Ctrl-C the work goes on, and may be waited for again.
         """
-        if timeout is None:
-            seconds = SLICE_SECONDS if takes_signals() else abi.GW_UNTIL_DONE
-            while native.gw_request_wait(self._handle_now, seconds) == abi.GW_PENDING:
-                pass
-            return True
-        if not timeout >= 0:
+        left = math.inf if timeout is None else timeout
+        if not left >= 0:
             raise ArgumentError(f"timeout is {timeout}, but must be 0 or more, or None")
-        deadline = time.monotonic() + timeout
-        while (
-            native.gw_request_wait(self._handle_now, min(timeout, SLICE_SECONDS)) == abi.GW_PENDING
-        ):
-            timeout = deadline - time.monotonic()
-            if timeout <= 0:
+        if timeout is None and not takes_signals():
+            return native.gw_request_wait(self._handle_now, abi.GW_UNTIL_DONE) == abi.GW_OK
+        deadline = time.monotonic() + left
+        while native.gw_request_wait(self._handle_now, min(left, SLICE_SECONDS)) == abi.GW_PENDING:
+            left = deadline - time.monotonic()
+            if left <= 0:
                 return False
         return True
 

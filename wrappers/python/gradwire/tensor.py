@@ -226,11 +226,6 @@ class Tensor(Handle):
         native.gw_tensor_get_rows(self.handle, indices, values)
         return Tensor.adopt(indices.value), Tensor.adopt(values.value)
 
-    def _twin(self) -> Tensor:
-        """Another reference, which outlasts this one's `release()`."""
-        native.gw_retain(self.handle)
-        return Tensor.adopt(self.handle)
-
     def _require_dense(self) -> abi.gw_tensor_info:
         info = self.describe()
         if info.layout != abi.GW_DENSE:
