@@ -168,7 +168,7 @@ gw_status gwi_link_explain_loss(const gwi_link *link, int peer, gwi_text *detail
 
 void gwi_link_ping(const gwi_link *link, int peer) {
     if (!is_local(link, peer))
-        gwi_ucx_ping(link->ucx, peer);
+        gwi_ucx_ping(link->ucx, peer, false);
 }
 
 bool gwi_link_last_operation(const gwi_link *link, int peer, gwi_last_operation *last) {

@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/base/settings.h"
+#include "core/base/text.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -20,13 +21,6 @@ typedef struct {
     bool is_v1;
 } cgroup_walk;
 
-static bool lists(char *controllers, const char *wanted) {
-    while (controllers)
-        if (strcmp(strsep(&controllers, ","), wanted) == 0)
-            return true;
-    return false;
-}
-
 /* A line is "4:cpu,cpuacct:/path" under v1, and "0::/path" under v2, whose `controller` is "". */
 static cgroup_walk start_walk(const char *controller) {
     cgroup_walk walk = {.is_v1 = *controller != '\0'};
@@ -37,14 +31,15 @@ static cgroup_walk start_walk(const char *controller) {
     for (char line[PATH_MAX / 2]; fgets(line, sizeof line, file);) {
         char *rest = line;
         (void)strsep(&rest, ":");
-        if (lists(strsep(&rest, ":"), controller) && rest)
+        const char *controllers = strsep(&rest, ":");
+        if (rest && gwi_list_has(controllers, controller))
             (void)snprintf(walk.folder + walk.root_length, sizeof line, "%s", strsep(&rest, "\n"));
     }
     (void)fclose(file);
     return walk;
 }
 
-static bool go_on(cgroup_walk *walk) {
+static bool step_up(cgroup_walk *walk) {
     char *slash = strrchr(walk->folder + walk->root_length, '/');
     if (slash)
         *slash = '\0';
@@ -55,57 +50,33 @@ static bool go_on(cgroup_walk *walk) {
     return true;
 }
 
-/* The number in a `column` of the file's line that starts with `key`. -1 if it is none, as "max".
- */
-static int64_t read_number(const cgroup_walk *walk, const char *name, const char *key, int column) {
-    char path[PATH_MAX + 32];
-    (void)snprintf(path, sizeof path, "%s/%s", walk->folder, name);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return -1;
-    int64_t number = -1;
-    for (char line[128]; fgets(line, sizeof line, file);) {
-        char *rest = line;
-        const char *word = strsep(&rest, " ");
-        if (key && strcmp(word, key) != 0)
-            continue;
-        if (column)
-            word = rest;
-        if (word)
-            (void)gwi_parse_integer(word, 0, INT64_MAX, &number);
-        break;
-    }
-    (void)fclose(file);
-    return number;
-}
-
 int gwi_cgroup_cores(void) {
     int64_t least = 0;
     cgroup_walk walk = start_walk("cpu");
     do {
         const int64_t quota =
-            read_number(&walk, walk.is_v1 ? "cpu.cfs_quota_us" : "cpu.max", NULL, 0);
+            gwi_read_integer(walk.folder, walk.is_v1 ? "cpu.cfs_quota_us" : "cpu.max", NULL, 0);
         if (quota <= 0)
             continue;
-        const int64_t period = walk.is_v1 ? read_number(&walk, "cpu.cfs_period_us", NULL, 0)
-                                          : read_number(&walk, "cpu.max", NULL, 1);
+        const int64_t period = walk.is_v1 ? gwi_read_integer(walk.folder, "cpu.cfs_period_us", NULL, 0)
+                                          : gwi_read_integer(walk.folder, "cpu.max", NULL, 1);
         if (period > 0 && (!least || (quota - 1) / period < least))
             least = (quota - 1) / period + 1;
-    } while (go_on(&walk));
+    } while (step_up(&walk));
     return (int)GWI_MIN(least, INT_MAX);
 }
 
 static uint64_t swap_allowed(const cgroup_walk *walk, int64_t memory, uint64_t swap_space) {
     const int64_t most = walk->is_v1
-                             ? read_number(walk, "memory.memsw.limit_in_bytes", NULL, 0) - memory
-                             : read_number(walk, "memory.swap.max", NULL, 0);
+                             ? gwi_read_integer(walk->folder, "memory.memsw.limit_in_bytes", NULL, 0) - memory
+                             : gwi_read_integer(walk->folder, "memory.swap.max", NULL, 0);
     return most < 0 ? swap_space : GWI_MIN((uint64_t)most, swap_space);
 }
 
 static uint64_t memory_used(const cgroup_walk *walk) {
-    const int64_t own = read_number(walk, "memory.stat", walk->is_v1 ? "total_rss" : "anon", 1);
+    const int64_t own = gwi_read_integer(walk->folder, "memory.stat", walk->is_v1 ? "total_rss" : "anon", 1);
     const int64_t shared =
-        read_number(walk, "memory.stat", walk->is_v1 ? "total_shmem" : "shmem", 1);
+        gwi_read_integer(walk->folder, "memory.stat", walk->is_v1 ? "total_shmem" : "shmem", 1);
     return (uint64_t)GWI_MAX(own, 0) + (uint64_t)GWI_MAX(shared, 0);
 }
 
@@ -117,7 +88,7 @@ gwi_memory_limit gwi_cgroup_memory(void) {
     gwi_memory_limit found = {0};
     do {
         const char *file = walk.is_v1 ? "memory.limit_in_bytes" : "memory.max";
-        const int64_t memory = read_number(&walk, file, NULL, 0);
+        const int64_t memory = gwi_read_integer(walk.folder, file, NULL, 0);
         /* Under v1, no limit is a number close to the largest. */
         if (memory <= 0 || memory > INT64_MAX / 2)
             continue;
@@ -126,7 +97,7 @@ gwi_memory_limit gwi_cgroup_memory(void) {
             found = (gwi_memory_limit){.limit = limit, .file = file};
             tightest = walk;
         }
-    } while (go_on(&walk));
+    } while (step_up(&walk));
     struct stat folder;
     if (found.limit && stat(tightest.folder, &folder) == 0) {
         found.id = folder.st_ino;

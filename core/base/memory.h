@@ -58,7 +58,7 @@ gw_status gwi_block_grow(gwi_block *block, size_t count, size_t size, size_t kep
                          const char *purpose);
 
 /*
- * An offset under a page that differs from one call to the next. Streams that lie an exact power
+ * An offset under a page that differs from one call to the next. Arrays that lie an exact power
  * of two apart compete for cache sets and can run at under half speed.
  */
 size_t gwi_stagger(void);

@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <locale.h>
 #include <math.h>
 #include <stdarg.h>
@@ -42,6 +43,22 @@ bool gwi_parse_integer(const char *text, int64_t least, int64_t most, int64_t *v
         return false;
     *value = number;
     return true;
+}
+
+int64_t gwi_read_integer(const char *folder, const char *name, const char *key, int column) {
+    char path[PATH_MAX + 32];
+    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return -1;
+    int64_t number = -1;
+    for (char line[128], words[2][64]; fgets(line, sizeof line, file);)
+        if (sscanf(line, "%63s %63s", words[0], words[1]) > column && (!key || strcmp(words[0], key) == 0)) {
+            (void)gwi_parse_integer(words[column], 0, INT64_MAX, &number);
+            break;
+        }
+    (void)fclose(file);
+    return number;
 }
 
 const char *gwi_setting(const char *name) {
@@ -111,12 +128,8 @@ gw_status gwi_setting_choice(const char *name, const char *const *words, int cou
                     choices.data, words[count - 1]);
 }
 
-bool gwi_is_logging(void) {
-    return gwi_setting_unless_off("GRADWIRE_LOG") != NULL;
-}
-
 void gwi_log(const char *format, ...) {
-    if (!gwi_is_logging())
+    if (!gwi_setting_unless_off("GRADWIRE_LOG"))
         return;
     char text[2 * GWI_MESSAGE_BYTES];
     va_list values;

@@ -1,5 +1,4 @@
-/* Environment variables and the log. Neither the locale nor letter case changes a value's meaning.
- */
+/* Settings from variables and files, read alike in any locale and letter case; and the log. */
 #ifndef GWI_BASE_SETTINGS_H
 #define GWI_BASE_SETTINGS_H
 
@@ -9,6 +8,11 @@
 
 /* Whether `text` is a decimal number from `least` to `most`, with only spaces around it. */
 bool gwi_parse_integer(const char *text, int64_t least, int64_t most, int64_t *value);
+/*
+ * For the kernel's files: the number in `column`, 0 or 1, of the first line or, if there is a `key`,
+ * of the line that starts with it. -1 if there is none, as for "max".
+ */
+int64_t gwi_read_integer(const char *folder, const char *name, const char *key, int column);
 
 /* A variable's value, or null if it is unset or empty. */
 const char *gwi_setting(const char *name);
@@ -23,6 +27,5 @@ gw_status gwi_setting_choice(const char *name, const char *const *words, int cou
 
 /* Writes a line to standard error if GRADWIRE_LOG is on. */
 __attribute__((format(printf, 1, 2))) void gwi_log(const char *format, ...);
-bool gwi_is_logging(void);
 
 #endif

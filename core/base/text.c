@@ -36,6 +36,15 @@ gwi_text gwi_text_numbers(int count, const int64_t *numbers) {
     return text;
 }
 
+bool gwi_list_has(const char *list, const char *word) {
+    for (;; list += strcspn(list, ",") + 1) {
+        if (strcspn(list, ",") == strlen(word) && strncmp(list, word, strlen(word)) == 0)
+            return true;
+        if (!strchr(list, ','))
+            return false;
+    }
+}
+
 gw_status gwi_name_check(const char *name) {
     const size_t length = strnlen(name, GW_MAX_NAME + 1);
     if (length > 0 && length <= GW_MAX_NAME)

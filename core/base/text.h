@@ -4,6 +4,8 @@
 
 #include "core/base/error.h"
 
+#include <stdbool.h>
+
 typedef struct {
     char data[400];
 } gwi_text;
@@ -14,6 +16,9 @@ __attribute__((format(printf, 2, 3))) void gwi_text_list(gwi_text *text, const c
 
 /* Such as "[2, 3]". */
 gwi_text gwi_text_numbers(int count, const int64_t *numbers);
+
+/* Whether `word` is an item of a list such as "eth0,eth1". */
+bool gwi_list_has(const char *list, const char *word);
 
 /* Refuses a name that is empty or too long. */
 gw_status gwi_name_check(const char *name);

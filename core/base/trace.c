@@ -75,7 +75,7 @@ static void flush(void) {
     trace.flushed_at = gwi_now();
 }
 
-/* A name may be any bytes, or be cut inside a character, and JSON must be UTF-8. */
+/* Jansson refuses a name that is not UTF-8, and its span must not be lost: that one gets '?'s. */
 static json_t *text_of(const char *name) {
     json_t *text = json_string(name);
     if (text)

@@ -6,8 +6,7 @@
 
 #include <stdbool.h>
 
-/* Sets `tracing` if there is a trace, and opens it for a context's rank. Call the rest only then.
- */
+/* Opens the trace for a context's rank, if there is one. The rest needs `tracing`. */
 gw_status gwi_trace_open(int rank, int ranks, bool *tracing);
 
 /* A new row of the timeline. Spans on one row must not overlap, unless they nest. */

@@ -69,56 +69,54 @@ const gwi_row *gwi_catalog_next_stored(const gwi_dict *catalog, const gwi_row *p
 }
 
 /* How much of a file the pieces so far have filled. */
-typedef struct {
+typedef struct gwi_file_position {
     size_t bytes, blocks;
 } file_position;
 
-static gw_status add_piece(file_position *positions, size_t file, gwi_interval range,
-                           gw_dtype dtype, gwi_buffer *pieces) {
-    const size_t bytes = (range.end - range.begin) * gwi_dtype_size(dtype);
-    const gwi_file_piece piece = {range.begin, range.end, file, positions[file].bytes,
-                                  GWI_CHECKSUMS_AT + positions[file].blocks * GWI_CHECKSUM_DIGITS};
-    positions[file].bytes += bytes;
-    positions[file].blocks += gwi_divide_up(bytes, GWI_BLOCK_BYTES);
-    return gwi_buffer_add(pieces, &piece, sizeof piece);
+static gw_status add_piece(gwi_piece_walk *walk, size_t file, gwi_interval range) {
+    const size_t bytes = (range.end - range.begin) * gwi_dtype_size(gwi_row_entry(walk->tensor)->dtype);
+    file_position *at = &walk->positions[file];
+    const gwi_file_piece piece = {range.begin, range.end, file, at->bytes, GWI_CHECKSUMS_AT + at->blocks * GWI_CHECKSUM_DIGITS};
+    at->bytes += bytes;
+    at->blocks += gwi_divide_up(bytes, GWI_BLOCK_BYTES);
+    return gwi_buffer_add(&walk->pieces, &piece, sizeof piece);
 }
 
-static gw_status find_pieces(const gwi_dict *catalog, const gwi_row *tensor,
-                             file_position *positions, gwi_buffer *pieces) {
-    const gwi_catalog_entry *entry = gwi_row_entry(tensor);
+static gw_status find_pieces(gwi_piece_walk *walk) {
+    const gwi_catalog_entry *entry = gwi_row_entry(walk->tensor);
+    const char *key = gwi_row_key(walk->tensor);
     const size_t elements = gwi_entry_range(entry).end;
+    walk->pieces.size = 0;
     if (entry->storing == GWI_IN_ONE_FILE)
-        return add_piece(positions, (size_t)entry->file, (gwi_interval){0, elements}, entry->dtype,
-                         pieces);
+        return add_piece(walk, (size_t)entry->file, (gwi_interval){0, elements});
     if (entry->storing == GWI_IN_PIECES) {
-        const gwi_row *listed = gwi_dict_find(catalog, GWI_PIECES_ROW, gwi_row_key(tensor));
-        return gwi_buffer_add(pieces, listed->payload, listed->bytes);
+        const gwi_row *listed = gwi_dict_find(walk->catalog, GWI_PIECES_ROW, key);
+        return gwi_buffer_add(&walk->pieces, listed->payload, listed->bytes);
     }
-    const int32_t *files = (const int32_t *)gwi_dict_row(catalog, entry->row)->payload;
+    const int32_t *files = (const int32_t *)gwi_dict_row(walk->catalog, entry->row)->payload;
     const gwi_shard_spec shards = {elements, entry->granule, entry->ranks, entry->first};
     gwi_interval slice = {0};
     for (int rank = shards.first; slice.end < elements; rank = (rank + 1) % shards.ranks) {
         slice = gwi_shard_of(&shards, rank);
         if (files[rank] == GWI_NO_FILE)
             return GWI_FAIL(GW_ERROR_CORRUPT, "tensor \"%.200s\": slice %d is in no file",
-                            gwi_row_key(tensor), rank);
-        GWI_TRY(add_piece(positions, (size_t)files[rank], slice, entry->dtype, pieces));
+                            key, rank);
+        GWI_TRY(add_piece(walk, (size_t)files[rank], slice));
     }
     return GW_OK;
 }
 
-gw_status gwi_catalog_walk(const gwi_dict *catalog, size_t file_count, gwi_piece_visitor visit,
-                           void *user) {
-    GWI_SCOPED_FREE file_position *positions =
-        gwi_allocate(file_count, sizeof *positions, "a checkpoint's files");
-    if (!positions)
-        return GW_ERROR_MEMORY;
-    GWI_SCOPED(gwi_buffer_free) gwi_buffer pieces = {0};
-    for (const gwi_row *tensor = NULL; (tensor = gwi_catalog_next_stored(catalog, tensor));) {
-        pieces.size = 0;
-        GWI_TRY(find_pieces(catalog, tensor, positions, &pieces));
-        GWI_TRY(visit(user, tensor, (const gwi_file_piece *)pieces.data,
-                      pieces.size / sizeof(gwi_file_piece)));
-    }
-    return GW_OK;
+bool gwi_piece_walk_next(gwi_piece_walk *walk) {
+    walk->tensor = gwi_catalog_next_stored(walk->catalog, walk->tensor);
+    if (!walk->tensor)
+        return false;
+    if (!walk->positions)
+        walk->positions = gwi_allocate(GW_MAX_RANKS, sizeof(file_position), "a checkpoint's files");
+    walk->status = walk->positions ? find_pieces(walk) : GW_ERROR_MEMORY;
+    return walk->status == GW_OK;
+}
+
+void gwi_piece_walk_end(gwi_piece_walk *walk) {
+    gwi_buffer_free(&walk->pieces);
+    free(walk->positions);
 }

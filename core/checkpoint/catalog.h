@@ -79,14 +79,19 @@ typedef struct {
     size_t checksums_at; /* in that header or, for GWI_IN_PIECES, in the catalog's rows */
 } gwi_file_piece;
 
-typedef gw_status (*gwi_piece_visitor)(void *user, const gwi_row *tensor,
-                                       const gwi_file_piece *pieces, size_t count);
-
 /*
- * Visits those tensors of a manifest that has been read, each with its pieces. Format 2 lists no
- * offsets: pieces lie end to end in that order, and so do their checksums.
+ * Steps through those tensors of a manifest that has been read, and finds each one's pieces. Format
+ * 2 lists no offsets: pieces lie end to end in that order, and so do their checksums.
  */
-gw_status gwi_catalog_walk(const gwi_dict *catalog, size_t file_count, gwi_piece_visitor visit,
-                           void *user);
+typedef struct {
+    const gwi_dict *catalog; /* set this, and start the rest from zeros */
+    const gwi_row *tensor;
+    gwi_buffer pieces;    /* the tensor's: gwi_file_piece */
+    gw_status status;     /* to be checked once gwi_piece_walk_next() has returned false */
+    struct gwi_file_position *positions;
+} gwi_piece_walk;
+
+bool gwi_piece_walk_next(gwi_piece_walk *walk);
+void gwi_piece_walk_end(gwi_piece_walk *walk);
 
 #endif

@@ -15,16 +15,6 @@ typedef struct {
     bool cancelled; /* by this save, so it never committed */
 } leftover;
 
-typedef struct {
-    gwi_buffer memory;
-    leftover *items;
-    size_t count;
-} leftovers;
-
-static void free_leftovers(leftovers *found) {
-    gwi_buffer_free(&found->memory);
-}
-
 static int by_save(const void *left, const void *right) {
     const uint64_t a = ((const leftover *)left)->id.save, b = ((const leftover *)right)->id.save;
     return (a > b) - (a < b);
@@ -34,12 +24,11 @@ static gw_status note_leftover(void *memory, gwi_file_id id) {
     return gwi_buffer_add(memory, &(leftover){.id = id}, sizeof(leftover));
 }
 
-static gw_status list(const gwi_folder *folder, leftovers *found) {
-    GWI_TRY(gwi_folder_each(folder, note_leftover, &found->memory));
-    found->items = (leftover *)found->memory.data;
-    found->count = found->memory.size / sizeof(leftover);
-    if (found->count)
-        qsort(found->items, found->count, sizeof(leftover), by_save);
+/* Fills `found` with leftovers, each save's together. */
+static gw_status list(const gwi_folder *folder, gwi_buffer *found) {
+    GWI_TRY(gwi_folder_each(folder, note_leftover, found));
+    if (found->size)
+        qsort(found->data, found->size / sizeof(leftover), sizeof(leftover), by_save);
     return GW_OK;
 }
 
@@ -48,10 +37,9 @@ static bool remove_file(const gwi_folder *folder, gwi_file_id id) {
 }
 
 /* Finds which saves have ended, after cancelling them all if `cancel` is set. */
-static void find_ended(const gwi_folder *folder, const leftovers *found, bool cancel) {
-    for (size_t i = 0; i < found->count; i++) {
-        leftover *file = &found->items[i];
-        if (i && file[-1].id.save == file->id.save) {
+static void find_ended(const gwi_folder *folder, const gwi_buffer *found, bool cancel) {
+    GWI_EACH_ITEM (found, leftover, file) {
+        if ((char *)file != found->data && file[-1].id.save == file->id.save) {
             *file = (leftover){file->id, file[-1].ended, file[-1].cancelled};
             continue;
         }
@@ -75,8 +63,8 @@ static void empty_file(const gwi_folder *folder, gwi_file_id id) {
 }
 
 /* The next save retries what cannot be removed. */
-static void remove_ended(const gwi_folder *folder, const leftovers *found) {
-    for (const leftover *file = found->items; file != found->items + found->count; file++) {
+static void remove_ended(const gwi_folder *folder, const gwi_buffer *found) {
+    GWI_EACH_ITEM (found, leftover, file) {
         if (!file->ended || file->id.rank == GWI_DRAFT)
             continue;
         if (file->cancelled)
@@ -86,23 +74,21 @@ static void remove_ended(const gwi_folder *folder, const leftovers *found) {
 }
 
 static bool names_save(const gwi_manifest *manifest, uint64_t save) {
-    const gwi_file_info *files = (const gwi_file_info *)manifest->files.data;
     gwi_file_id id;
-    for (size_t i = 0; i < manifest->files.size / sizeof *files; i++)
-        if (gwi_file_id_of(files[i].name.text, &id) && id.save == save)
+    GWI_EACH_ITEM (&manifest->files, gwi_file_info, file)
+        if (gwi_file_id_of(file->name.text, &id) && id.save == save)
             return true;
     return false;
 }
 
 /* Removes the ended saves that are not the folder's checkpoint. */
-static gw_status reclaim(const gwi_folder *folder, const leftovers *found) {
+static gw_status reclaim(const gwi_folder *folder, const gwi_buffer *found) {
     gwi_manifest manifest = {0};
-    const gw_status status = found->count ? gwi_manifest_open(folder, &manifest) : GW_OK;
+    const gw_status status = found->size ? gwi_manifest_open(folder, &manifest) : GW_OK;
     bool any = false, spared = false;
-    for (size_t i = 0; i < found->count; i++) {
-        leftover *file = &found->items[i];
+    GWI_EACH_ITEM (found, leftover, file) {
         /* A manifest that cannot be read, or seems missing, may name any that committed. */
-        if (i == 0 || file[-1].id.save != file->id.save)
+        if ((char *)file == found->data || file[-1].id.save != file->id.save)
             spared = status == GW_OK ? names_save(&manifest, file->id.save) : !file->cancelled;
         file->ended &= !spared;
         any |= file->ended;
@@ -131,7 +117,7 @@ static gw_status create(const gwi_folder *folder, gwi_draft *draft) {
  */
 gw_status gwi_draft_begin(const gwi_folder *folder, int ranks, gwi_draft *draft) {
     draft->ranks = ranks;
-    GWI_SCOPED(free_leftovers) leftovers found = {0};
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer found = {0};
     GWI_TRY(list(folder, &found));
     const gw_status created = create(folder, draft);
     find_ended(folder, &found, true);
@@ -174,7 +160,7 @@ static gw_status rename_draft(gwi_draft *draft, const gwi_buffer *manifest) {
 }
 
 gw_status gwi_draft_commit(gwi_draft *draft, const gwi_buffer *manifest) {
-    GWI_SCOPED(free_leftovers) leftovers found = {0};
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer found = {0};
     const gwi_folder *folder = draft->folder;
     GWI_TRY(gwi_file_finish(&draft->file,
                             gwi_file_write(&draft->file, manifest->data, manifest->size)));

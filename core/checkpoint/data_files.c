@@ -41,25 +41,6 @@ void gwi_data_files_close(gwi_data_files *files) {
     *files = (gwi_data_files){0};
 }
 
-/* A search for the piece that the end of a truncated file falls in or before. */
-typedef struct {
-    size_t file, bytes_left, lowest;
-    const char *key;
-} loss;
-
-static gw_status note_loss(void *user, const gwi_row *tensor, const gwi_file_piece *pieces,
-                           size_t count) {
-    loss *self = user;
-    const size_t size = gwi_dtype_size(gwi_row_entry(tensor)->dtype);
-    for (const gwi_file_piece *piece = pieces; piece < pieces + count; piece++)
-        if (piece->file == self->file && piece->offset < self->lowest &&
-            piece->offset + (piece->end - piece->begin) * size > self->bytes_left) {
-            self->key = gwi_row_key(tensor);
-            self->lowest = piece->offset;
-        }
-    return GW_OK;
-}
-
 static gw_status check_size(const gwi_data_files *files, const gwi_dict *catalog, size_t index) {
     const gwi_file *file = &files->items[index].file;
     const gwi_file_info *info = &files->items[index].info;
@@ -68,11 +49,23 @@ static gw_status check_size(const gwi_data_files *files, const gwi_dict *catalog
     if (file->bytes > info->bytes)
         return GWI_FAIL(GW_ERROR_CORRUPT, GWI_PATH " has grown from %" PRIu64 " to %zu bytes",
                         GWI_PATH_OF(file), info->bytes, file->bytes);
-    loss lost = {index, file->bytes - GWI_MIN(file->bytes, info->header_bytes), SIZE_MAX, ""};
-    GWI_TRY(gwi_catalog_walk(catalog, files->count, note_loss, &lost));
+    /* Names the first piece that is not all there. */
+    const size_t bytes_left = file->bytes - GWI_MIN(file->bytes, info->header_bytes);
+    size_t lowest = SIZE_MAX;
+    const char *key = "";
+    GWI_SCOPED(gwi_piece_walk_end) gwi_piece_walk walk = {.catalog = catalog};
+    while (gwi_piece_walk_next(&walk)) {
+        const size_t size = gwi_dtype_size(gwi_row_entry(walk.tensor)->dtype);
+        GWI_EACH_ITEM (&walk.pieces, gwi_file_piece, piece)
+            if (piece->file == index && piece->offset < lowest && piece->offset + (piece->end - piece->begin) * size > bytes_left) {
+                key = gwi_row_key(walk.tensor);
+                lowest = piece->offset;
+            }
+    }
+    GWI_TRY(walk.status);
     return GWI_FAIL(GW_ERROR_CORRUPT,
                     GWI_PATH " is truncated to %zu of %" PRIu64 " bytes, from tensor \"%.200s\" on",
-                    GWI_PATH_OF(file), file->bytes, info->bytes, lost.key);
+                    GWI_PATH_OF(file), file->bytes, info->bytes, key);
 }
 
 /* The manifest implies where everything lies, so the header is verified but never parsed. */

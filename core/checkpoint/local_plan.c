@@ -65,28 +65,21 @@ static gw_status add_slice(const gwi_contents *contents, uint32_t number, gwi_di
 }
 
 /* Gives the arrays over one piece of memory the same tie, which is named after the first. */
-static void tie_shared_memory(const gwi_span *spans, size_t count, const gwi_dict *plan) {
-    for (size_t first = 0, i = 1; i < count; i++) {
-        if (spans[i].device != spans[first].device || spans[i].begin != spans[first].begin) {
-            first = i;
+static gw_status tie_shared_memory(const gwi_contents *contents, const gwi_dict *plan) {
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer spans = {0};
+    GWI_TRY(gwi_contents_spans(contents, &spans));
+    const gwi_span *first = NULL;
+    GWI_EACH_ITEM (&spans, gwi_span, span) {
+        if (!first || span->device != first->device || span->begin != first->begin) {
+            first = span;
             continue;
         }
-        const gwi_row *row = gwi_dict_row(plan, spans[first].number);
+        const gwi_row *row = gwi_dict_row(plan, first->number);
         gwi_catalog_entry *entry = gwi_row_entry(row);
         if (!entry->tie)
             entry->tie = gwi_hash(0, gwi_row_key(row), row->key_bytes);
-        gwi_row_entry(gwi_dict_row(plan, spans[i].number))->tie = entry->tie;
+        gwi_row_entry(gwi_dict_row(plan, span->number))->tie = entry->tie;
     }
-}
-
-static gw_status add_arrays(gwi_contents *contents, int rank, gwi_dict *plan) {
-    for (uint32_t number = 0; number < contents->keys.count; number++)
-        GWI_TRY(add_tensor(contents, number, rank, plan));
-    for (uint32_t number = 0; number < contents->keys.count; number++)
-        GWI_TRY(add_slice(contents, number, plan));
-    GWI_SCOPED(gwi_buffer_free) gwi_buffer spans = {0};
-    GWI_TRY(gwi_contents_spans(contents, &spans));
-    tie_shared_memory((const gwi_span *)spans.data, spans.size / sizeof(gwi_span), plan);
     return GW_OK;
 }
 
@@ -111,7 +104,11 @@ static gw_status add_values(json_t *values, uint32_t kind, gwi_dict *plan) {
 gw_status gwi_save_plan_make_local(const gw_checkpoint *checkpoint, gwi_contents *contents,
                                    gwi_dict *plan) {
     const int rank = checkpoint->group->rank;
-    GWI_TRY(add_arrays(contents, rank, plan));
+    for (uint32_t number = 0; number < contents->keys.count; number++)
+        GWI_TRY(add_tensor(contents, number, rank, plan));
+    for (uint32_t number = 0; number < contents->keys.count; number++)
+        GWI_TRY(add_slice(contents, number, plan));
+    GWI_TRY(tie_shared_memory(contents, plan));
     for (size_t i = 0; i < checkpoint->source_count; i++)
         if (gwi_source_optimizer(&checkpoint->sources[i]))
             GWI_TRY(add_optimizer(&checkpoint->sources[i], plan));

@@ -226,11 +226,9 @@ static gw_status read_value(reading *self, const char *key, gwi_bytes text) {
                         json_string_length(value));
 }
 
-static gw_status check_pieces(void *user, const gwi_row *tensor, const gwi_file_piece *pieces,
-                              size_t count) {
-    const reading *self = user;
+static gw_status check_pieces(const reading *self, const gwi_row *tensor, const gwi_buffer *pieces) {
     const gwi_catalog_entry *entry = gwi_row_entry(tensor);
-    for (const gwi_file_piece *piece = pieces; piece < pieces + count; piece++) {
+    GWI_EACH_ITEM (pieces, gwi_file_piece, piece) {
         const gwi_file_info *file = &self->files[piece->file];
         const size_t bytes = (piece->end - piece->begin) * gwi_dtype_size(entry->dtype),
                      digits = gwi_divide_up(bytes, GWI_BLOCK_BYTES) * GWI_CHECKSUM_DIGITS;
@@ -255,7 +253,10 @@ static gw_status read_sections(reading *self) {
     GWI_TRY(read_object(self, sections[GWI_OPTIMIZERS_SECTION], "optimizer", GW_MAX_NAME,
                         read_optimizer));
     GWI_TRY(read_object(self, sections[GWI_VALUES_SECTION], "value", GW_MAX_NAME, read_value));
-    return gwi_catalog_walk(self->catalog, self->file_count, check_pieces, self);
+    GWI_SCOPED(gwi_piece_walk_end) gwi_piece_walk walk = {.catalog = self->catalog};
+    while (gwi_piece_walk_next(&walk))
+        GWI_TRY(check_pieces(self, walk.tensor, &walk.pieces));
+    return walk.status;
 }
 
 gw_status gwi_manifest_read(const gwi_manifest *manifest, gwi_dict *catalog) {

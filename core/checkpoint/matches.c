@@ -8,20 +8,16 @@ typedef struct gwi_match {
     size_t first_piece, piece_count;
 } match;
 
-typedef struct {
-    gwi_matches *matches;
-    uint32_t *wanted_by; /* for each row of the catalog, as `next` */
-} finding;
-
-static gw_status find_tensor(const finding *self, const gwi_record *records, uint32_t number) {
-    const gw_checkpoint_reader *reader = self->matches->reader;
-    const gwi_array array = gwi_contents_array(self->matches->contents, number);
+/* `wanted_by` has, for each row of the catalog, the start of the chain of `next`. */
+static gw_status find_tensor(gwi_matches *matches, uint32_t *wanted_by, const gwi_record *records, uint32_t number) {
+    const gw_checkpoint_reader *reader = matches->reader;
+    const gwi_array array = gwi_contents_array(matches->contents, number);
     const gw_tensor *live = &array.range.whole;
     if (live->read_only)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "tensor \"%.200s\" is read-only", array.key);
     const gwi_row *row = gwi_dict_find(&reader->catalog, GWI_TENSOR_ROW, array.key);
     if (!row) {
-        const gwi_origin origin = gwi_contents_origin(self->matches->contents, number);
+        const gwi_origin origin = gwi_contents_origin(matches->contents, number);
         if (origin.optimizer && records[origin.source].steps[origin.index] == 0)
             return GW_OK;
         return GWI_FAIL(GW_ERROR_MISMATCH, GWI_PATH " has no tensor \"%.200s\"",
@@ -36,29 +32,24 @@ static gw_status find_tensor(const finding *self, const gwi_record *records, uin
             reader->folder.path, GWI_MANIFEST_NAME, array.key, gwi_dtype_name(stored.dtype),
             gwi_text_numbers(stored.dimensions, stored.shape).data, gwi_dtype_name(live->dtype),
             gwi_text_numbers(live->dimensions, live->shape).data);
-    self->matches->items[number] = (match){.tensor = row, .next = self->wanted_by[row->number]};
-    self->wanted_by[row->number] = number + 1;
+    matches->items[number] = (match){.tensor = row, .next = wanted_by[row->number]};
+    wanted_by[row->number] = number + 1;
     return GW_OK;
 }
 
-static gw_status take_pieces(void *user, const gwi_row *tensor, const gwi_file_piece *pieces,
-                             size_t count) {
-    const finding *self = user;
-    gwi_matches *matches = self->matches;
-    for (uint32_t next = self->wanted_by[tensor->number]; next;
-         next = matches->items[next - 1].next) {
-        const gwi_array array = gwi_contents_array(matches->contents, next - 1);
-        gwi_range range = gwi_entry_range(gwi_row_entry(tensor));
-        match *found = &matches->items[next - 1];
-        found->first_piece = matches->pieces.size / sizeof *pieces;
-        for (size_t i = 0; i < count; i++) {
-            range.begin = pieces[i].begin;
-            range.end = pieces[i].end;
-            if (!gwi_array_needs(&array, &range))
-                continue;
-            GWI_TRY(gwi_buffer_add(&matches->pieces, &pieces[i], sizeof *pieces));
-            found->piece_count++;
-        }
+/* Keeps those pieces of the walk's tensor that an array needs. */
+static gw_status take_pieces(gwi_matches *matches, uint32_t number, const gwi_piece_walk *walk) {
+    const gwi_array array = gwi_contents_array(matches->contents, number);
+    gwi_range range = gwi_entry_range(gwi_row_entry(walk->tensor));
+    match *found = &matches->items[number];
+    found->first_piece = matches->pieces.size / sizeof(gwi_file_piece);
+    GWI_EACH_ITEM (&walk->pieces, gwi_file_piece, piece) {
+        range.begin = piece->begin;
+        range.end = piece->end;
+        if (!gwi_array_needs(&array, &range))
+            continue;
+        GWI_TRY(gwi_buffer_add(&matches->pieces, piece, sizeof *piece));
+        found->piece_count++;
     }
     return GW_OK;
 }
@@ -73,10 +64,13 @@ gw_status gwi_matches_find(const gw_checkpoint_reader *reader, const gwi_content
     if (!matches->items || !wanted_by)
         return GW_ERROR_MEMORY;
     GWI_TRY(gwi_buffer_resize(&matches->pieces, 0));
-    finding self = {matches, wanted_by};
     for (uint32_t number = 0; number < contents->keys.count; number++)
-        GWI_TRY(find_tensor(&self, records, number));
-    return gwi_catalog_walk(&reader->catalog, reader->files.count, take_pieces, &self);
+        GWI_TRY(find_tensor(matches, wanted_by, records, number));
+    GWI_SCOPED(gwi_piece_walk_end) gwi_piece_walk walk = {.catalog = &reader->catalog};
+    while (gwi_piece_walk_next(&walk))
+        for (uint32_t next = wanted_by[walk.tensor->number]; next; next = matches->items[next - 1].next)
+            GWI_TRY(take_pieces(matches, next - 1, &walk));
+    return walk.status;
 }
 
 void gwi_matches_free(gwi_matches *matches) {
@@ -142,8 +136,7 @@ gw_status gwi_matches_check_overlaps(const gwi_matches *matches) {
     GWI_SCOPED(gwi_buffer_free) gwi_buffer spans = {0};
     GWI_TRY(gwi_contents_spans(matches->contents, &spans));
     const gwi_span *furthest = NULL;
-    for (size_t at = 0; at < spans.size; at += sizeof(gwi_span)) {
-        const gwi_span *span = (const gwi_span *)(spans.data + at);
+    GWI_EACH_ITEM (&spans, gwi_span, span) {
         if (!matches->items[span->number].tensor)
             continue;
         const bool overlaps =

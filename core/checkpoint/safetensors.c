@@ -22,14 +22,6 @@ gw_dtype gwi_safetensors_dtype(const char *name) {
     return 0;
 }
 
-static size_t array_count(const gwi_data_plan *plan) {
-    return plan->numbers.size / sizeof(uint32_t);
-}
-
-static uint32_t number_of(const gwi_data_plan *plan, size_t position) {
-    return ((const uint32_t *)plan->numbers.data)[position];
-}
-
 static gw_status describe(const gwi_contents *contents, const gwi_array *array, size_t offset,
                           gwi_buffer *header) {
     const gwi_range *range = &array->range;
@@ -55,16 +47,16 @@ gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan) {
     uint64_t size = 0;
     gwi_buffer_add(header, &size, sizeof size);
     GWI_TRY(gwi_buffer_text(header, GWI_HEADER_OPENING));
-    for (size_t i = 0; i < array_count(plan); i++) {
+    GWI_EACH_ITEM (&plan->numbers, uint32_t, number) {
         gwi_bytes checksums;
-        GWI_TRY(gwi_contents_checksums(contents, number_of(plan, i), &checksums));
+        GWI_TRY(gwi_contents_checksums(contents, *number, &checksums));
         GWI_TRY(gwi_buffer_add(header, checksums.data, checksums.size));
     }
     /* Transformers refuses a file whose metadata names no format. */
     gwi_buffer_text(header, "\",\"format\":\"pt\"}");
     size_t offset = 0;
-    for (size_t i = 0; i < array_count(plan); i++) {
-        const gwi_array array = gwi_contents_array(contents, number_of(plan, i));
+    GWI_EACH_ITEM (&plan->numbers, uint32_t, number) {
+        const gwi_array array = gwi_contents_array(contents, *number);
         GWI_TRY(describe(contents, &array, offset, header));
         offset += gwi_range_bytes(&array.range);
     }
@@ -112,8 +104,8 @@ static gw_status write_block(file_writer *self, const gwi_array *array, const gw
 static gw_status write_all(file_writer *self, const gwi_contents *contents,
                            const gwi_data_plan *plan) {
     GWI_TRY(gwi_file_write(&self->file, plan->header.data, plan->header.size));
-    for (size_t i = 0; i < array_count(plan); i++) {
-        const gwi_array array = gwi_contents_array(contents, number_of(plan, i));
+    GWI_EACH_ITEM (&plan->numbers, uint32_t, number) {
+        const gwi_array array = gwi_contents_array(contents, *number);
         const gwi_range stored = gwi_array_stored(&array);
         for (size_t index = 0; index < gwi_range_blocks(&stored); index++) {
             const gwi_range block = gwi_range_block(&stored, index);

@@ -124,11 +124,10 @@ static gw_status write_files(saving *self) {
 }
 
 static gw_status commit(saving *self) {
-    const gwi_file_info *files = (const gwi_file_info *)self->files.data;
-    for (size_t rank = 0; rank < self->files.size / sizeof *files; rank++) {
+    GWI_EACH_ITEM (&self->files, gwi_file_info, info) {
         gwi_file file = {0};
-        if (files[rank].bytes)
-            GWI_TRY(gwi_file_open(&self->folder, files[rank].name.text, GW_ERROR_SYSTEM, &file));
+        if (info->bytes)
+            GWI_TRY(gwi_file_open(&self->folder, info->name.text, GW_ERROR_SYSTEM, &file));
         gwi_file_close(&file);
     }
     return gwi_draft_commit(&self->draft, &self->manifest);

@@ -58,40 +58,24 @@ static const gwi_local_ip *find_local(const search *self, gwi_ip ip) {
 
 /* ---- Rank 0 --------------------------------------------------------------------------------- */
 
-static bool is_listed(const char *interface, const char *names) {
-    gwi_text list = {0}, item = {0};
-    gwi_text_add(&list, ",%s,", names);
-    gwi_text_add(&item, ",%s,", interface);
-    return strstr(list.data, item.data) != NULL;
-}
-
-static int64_t megabits_of(const char *interface) {
-    gwi_text path = {0}, speed = {0};
-    gwi_text_add(&path, "/sys/class/net/%s/speed", interface);
-    FILE *file = fopen(path.data, "re");
-    if (!file)
-        return 0;
-    const long megabits =
-        fgets(speed.data, sizeof speed.data, file) ? strtol(speed.data, NULL, 10) : 0;
-    (void)fclose(file);
-    return megabits > 0 && megabits <= INT32_MAX ? megabits : 0;
-}
-
 /* Where the ranks met comes first, then a private network, then a fast one. */
 static int64_t merit_of(const search *self, const gwi_local_ip *local) {
+    gwi_text folder = {0};
+    gwi_text_add(&folder, "/sys/class/net/%s", local->interface);
+    const int64_t megabits = gwi_read_integer(folder.data, "speed", NULL, 0);
     return (int64_t)gwi_ip_is_among(local->ip, self->rendezvous) << 33 |
-           (int64_t)gwi_ip_is_private(local->ip) << 32 | megabits_of(local->interface);
+           (int64_t)gwi_ip_is_private(local->ip) << 32 | (megabits > 0 && megabits <= INT32_MAX ? megabits : 0);
 }
 
 static void make_offer(search *self, const char *chosen) {
     bool is_narrowed = false;
     for (int i = 0; chosen && i < self->local_count; i++)
-        is_narrowed |= is_listed(self->locals[i].interface, chosen);
+        is_narrowed |= gwi_list_has(chosen, self->locals[i].interface);
     gwi_ip ips[MOST_OFFERED + 1] = {0};
     int64_t merits[MOST_OFFERED + 1];
     int count = 0;
     for (int i = 0; i < self->local_count; i++) {
-        if (is_narrowed && !is_listed(self->locals[i].interface, chosen))
+        if (is_narrowed && !gwi_list_has(chosen, self->locals[i].interface))
             continue;
         const int64_t merit = merit_of(self, &self->locals[i]);
         int place = count;

@@ -31,7 +31,7 @@ gw_status gwi_ucx_explain_loss(gwi_ucx *ucx, int peer, gwi_text *detail) {
     return GW_OK;
 }
 
-void gwi_ucx_ping(gwi_ucx *ucx, int peer) {
+void gwi_ucx_ping(gwi_ucx *ucx, int peer, bool is_awaited) {
 }
 
 bool gwi_ucx_last_operation(gwi_ucx *ucx, int peer, gwi_last_operation *last) {

@@ -137,7 +137,7 @@ void gwi_ucx_heartbeat_connect(gwi_ucx *ucx, int peer) {
         ask(ucx, peer);
 }
 
-static void look_at(gwi_ucx *ucx, int peer, bool counts_silence) {
+void gwi_ucx_ping(gwi_ucx *ucx, int peer, bool is_awaited) {
     if (ucx->peers[peer].broken)
         return;
     const contact *other = &ucx->heartbeat->contacts[peer];
@@ -146,19 +146,11 @@ static void look_at(gwi_ucx *ucx, int peer, bool counts_silence) {
     const bool asks = !other->asked && now - other->answered_at >= ucx->heartbeat->interval;
     if (asks)
         ask(ucx, peer);
-    else if (other->asked && counts_silence)
+    else if (other->asked && is_awaited)
         count_silence(ucx, peer, now);
     gwi_ucx_unlock(ucx);
     if (asks)
         gwi_ucx_posted(ucx);
-}
-
-void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer) {
-    look_at(ucx, peer, true);
-}
-
-void gwi_ucx_ping(gwi_ucx *ucx, int peer) {
-    look_at(ucx, peer, false);
 }
 
 gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,

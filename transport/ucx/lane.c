@@ -211,9 +211,9 @@ static bool is_lost(gwi_lane *base) {
     if (gwi_heap_owner_is_gone(lane->peer_heap))
         return true;
     if (!lane->peer_heap->header.data)
-        gwi_ucx_heartbeat_watch(lane->ucx, lane->peer);
+        gwi_ucx_ping(lane->ucx, lane->peer, true);
     else if (!peer->is_connected) /* so that a rank that only receives learns if there is no way */
-        gwi_ucx_ping(lane->ucx, lane->peer);
+        gwi_ucx_ping(lane->ucx, lane->peer, false);
     return peer->broken;
 }
 

@@ -33,8 +33,8 @@ gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, u
 gwi_liveness gwi_ucx_liveness(const gwi_ucx *ucx, int peer);
 /* As gwi_link_explain_loss(). */
 gw_status gwi_ucx_explain_loss(gwi_ucx *ucx, int peer, gwi_text *detail);
-/* Pings a peer, unless a heartbeat has come lately or is on its way. */
-void gwi_ucx_ping(gwi_ucx *ucx, int peer);
+/* Pings a peer unless it has answered lately. One that `is_awaited` is lost if it stays silent. */
+void gwi_ucx_ping(gwi_ucx *ucx, int peer, bool is_awaited);
 /* What came with the peer's last heartbeat. Returns false if there has been none. */
 bool gwi_ucx_last_operation(gwi_ucx *ucx, int peer, gwi_last_operation *last);
 

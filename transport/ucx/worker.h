@@ -68,8 +68,6 @@ void gwi_ucx_posted(gwi_ucx *ucx);
 
 gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
                                   const gwi_last_operation_cell *last);
-/* Call while waiting for a peer of another host. It loses one that stays silent. */
-void gwi_ucx_heartbeat_watch(gwi_ucx *ucx, int peer);
 
 /* The rest needs the lock. */
 
