@@ -143,7 +143,7 @@ gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame
 }
 
 gwi_eventcount *gwi_link_eventcount(const gwi_link *link) {
-    return gwi_heap_eventcount(gwi_link_heap(link));
+    return &gwi_heap_header(gwi_link_heap(link))->eventcount;
 }
 
 void gwi_link_sleep(gwi_link *link, gwi_eventcount *eventcount, uint32_t ticket, double seconds) {
@@ -174,7 +174,7 @@ void gwi_link_ping(const gwi_link *link, int peer) {
 bool gwi_link_last_operation(const gwi_link *link, int peer, gwi_last_operation *last) {
     if (!is_local(link, peer))
         return gwi_ucx_last_operation(link->ucx, peer, last);
-    *last = gwi_last_operation_load(gwi_heap_last_operation(&link->heaps[peer]));
+    *last = gwi_last_operation_load(&gwi_heap_header(&link->heaps[peer])->last_operation);
     return true;
 }
 

@@ -58,8 +58,9 @@ int gwi_cgroup_cores(void) {
             gwi_read_integer(walk.folder, walk.is_v1 ? "cpu.cfs_quota_us" : "cpu.max", NULL, 0);
         if (quota <= 0)
             continue;
-        const int64_t period = walk.is_v1 ? gwi_read_integer(walk.folder, "cpu.cfs_period_us", NULL, 0)
-                                          : gwi_read_integer(walk.folder, "cpu.max", NULL, 1);
+        const int64_t period = walk.is_v1
+                                   ? gwi_read_integer(walk.folder, "cpu.cfs_period_us", NULL, 0)
+                                   : gwi_read_integer(walk.folder, "cpu.max", NULL, 1);
         if (period > 0 && (!least || (quota - 1) / period < least))
             least = (quota - 1) / period + 1;
     } while (step_up(&walk));
@@ -67,14 +68,16 @@ int gwi_cgroup_cores(void) {
 }
 
 static uint64_t swap_allowed(const cgroup_walk *walk, int64_t memory, uint64_t swap_space) {
-    const int64_t most = walk->is_v1
-                             ? gwi_read_integer(walk->folder, "memory.memsw.limit_in_bytes", NULL, 0) - memory
-                             : gwi_read_integer(walk->folder, "memory.swap.max", NULL, 0);
+    const int64_t most =
+        walk->is_v1
+            ? gwi_read_integer(walk->folder, "memory.memsw.limit_in_bytes", NULL, 0) - memory
+            : gwi_read_integer(walk->folder, "memory.swap.max", NULL, 0);
     return most < 0 ? swap_space : GWI_MIN((uint64_t)most, swap_space);
 }
 
 static uint64_t memory_used(const cgroup_walk *walk) {
-    const int64_t own = gwi_read_integer(walk->folder, "memory.stat", walk->is_v1 ? "total_rss" : "anon", 1);
+    const int64_t own =
+        gwi_read_integer(walk->folder, "memory.stat", walk->is_v1 ? "total_rss" : "anon", 1);
     const int64_t shared =
         gwi_read_integer(walk->folder, "memory.stat", walk->is_v1 ? "total_shmem" : "shmem", 1);
     return (uint64_t)GWI_MAX(own, 0) + (uint64_t)GWI_MAX(shared, 0);

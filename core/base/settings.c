@@ -53,7 +53,8 @@ int64_t gwi_read_integer(const char *folder, const char *name, const char *key, 
         return -1;
     int64_t number = -1;
     for (char line[128], words[2][64]; fgets(line, sizeof line, file);)
-        if (sscanf(line, "%63s %63s", words[0], words[1]) > column && (!key || strcmp(words[0], key) == 0)) {
+        if (sscanf(line, "%63s %63s", words[0], words[1]) > column &&
+            (!key || strcmp(words[0], key) == 0)) {
             (void)gwi_parse_integer(words[column], 0, INT64_MAX, &number);
             break;
         }

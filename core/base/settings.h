@@ -9,8 +9,8 @@
 /* Whether `text` is a decimal number from `least` to `most`, with only spaces around it. */
 bool gwi_parse_integer(const char *text, int64_t least, int64_t most, int64_t *value);
 /*
- * For the kernel's files: the number in `column`, 0 or 1, of the first line or, if there is a `key`,
- * of the line that starts with it. -1 if there is none, as for "max".
+ * For the kernel's files: the number in `column`, 0 or 1, of the first line or, if there is a
+ * `key`, of the line that starts with it. -1 if there is none, as for "max".
  */
 int64_t gwi_read_integer(const char *folder, const char *name, const char *key, int column);
 

@@ -37,8 +37,9 @@ gw_status gwi_buffer_resize(gwi_buffer *buffer, size_t bytes);
 void gwi_buffer_free(gwi_buffer *buffer);
 
 /* Steps `item` through a buffer that holds an array of `type`. The body must not append to it. */
-#define GWI_EACH_ITEM(buffer, type, item) \
-    for (__typeof__(type) *(item) = (void *)(buffer)->data; (uintptr_t)(item) - (uintptr_t)(buffer)->data < (buffer)->size; (item)++)
+#define GWI_EACH_ITEM(buffer, type, item)                                                          \
+    for (__typeof__(type) *(item) = (void *)(buffer)->data;                                        \
+         (uintptr_t)(item) - (uintptr_t)(buffer)->data < (buffer)->size; (item)++)
 
 static inline gwi_bytes gwi_buffer_bytes(const gwi_buffer *buffer) {
     return (gwi_bytes){buffer->data, buffer->size};

@@ -74,9 +74,11 @@ typedef struct gwi_file_position {
 } file_position;
 
 static gw_status add_piece(gwi_piece_walk *walk, size_t file, gwi_interval range) {
-    const size_t bytes = (range.end - range.begin) * gwi_dtype_size(gwi_row_entry(walk->tensor)->dtype);
+    const size_t bytes =
+        (range.end - range.begin) * gwi_dtype_size(gwi_row_entry(walk->tensor)->dtype);
     file_position *at = &walk->positions[file];
-    const gwi_file_piece piece = {range.begin, range.end, file, at->bytes, GWI_CHECKSUMS_AT + at->blocks * GWI_CHECKSUM_DIGITS};
+    const gwi_file_piece piece = {range.begin, range.end, file, at->bytes,
+                                  GWI_CHECKSUMS_AT + at->blocks * GWI_CHECKSUM_DIGITS};
     at->bytes += bytes;
     at->blocks += gwi_divide_up(bytes, GWI_BLOCK_BYTES);
     return gwi_buffer_add(&walk->pieces, &piece, sizeof piece);
@@ -99,8 +101,8 @@ static gw_status find_pieces(gwi_piece_walk *walk) {
     for (int rank = shards.first; slice.end < elements; rank = (rank + 1) % shards.ranks) {
         slice = gwi_shard_of(&shards, rank);
         if (files[rank] == GWI_NO_FILE)
-            return GWI_FAIL(GW_ERROR_CORRUPT, "tensor \"%.200s\": slice %d is in no file",
-                            key, rank);
+            return GWI_FAIL(GW_ERROR_CORRUPT, "tensor \"%.200s\": slice %d is in no file", key,
+                            rank);
         GWI_TRY(add_piece(walk, (size_t)files[rank], slice));
     }
     return GW_OK;

@@ -86,8 +86,8 @@ typedef struct {
 typedef struct {
     const gwi_dict *catalog; /* set this, and start the rest from zeros */
     const gwi_row *tensor;
-    gwi_buffer pieces;    /* the tensor's: gwi_file_piece */
-    gw_status status;     /* to be checked once gwi_piece_walk_next() has returned false */
+    gwi_buffer pieces; /* the tensor's: gwi_file_piece */
+    gw_status status;  /* to be checked once gwi_piece_walk_next() has returned false */
     struct gwi_file_position *positions;
 } gwi_piece_walk;
 

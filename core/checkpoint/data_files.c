@@ -57,7 +57,8 @@ static gw_status check_size(const gwi_data_files *files, const gwi_dict *catalog
     while (gwi_piece_walk_next(&walk)) {
         const size_t size = gwi_dtype_size(gwi_row_entry(walk.tensor)->dtype);
         GWI_EACH_ITEM (&walk.pieces, gwi_file_piece, piece)
-            if (piece->file == index && piece->offset < lowest && piece->offset + (piece->end - piece->begin) * size > bytes_left) {
+            if (piece->file == index && piece->offset < lowest &&
+                piece->offset + (piece->end - piece->begin) * size > bytes_left) {
                 key = gwi_row_key(walk.tensor);
                 lowest = piece->offset;
             }

@@ -226,7 +226,8 @@ static gw_status read_value(reading *self, const char *key, gwi_bytes text) {
                         json_string_length(value));
 }
 
-static gw_status check_pieces(const reading *self, const gwi_row *tensor, const gwi_buffer *pieces) {
+static gw_status check_pieces(const reading *self, const gwi_row *tensor,
+                              const gwi_buffer *pieces) {
     const gwi_catalog_entry *entry = gwi_row_entry(tensor);
     GWI_EACH_ITEM (pieces, gwi_file_piece, piece) {
         const gwi_file_info *file = &self->files[piece->file];

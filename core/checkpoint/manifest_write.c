@@ -49,10 +49,8 @@ static void write_shards(const manifest_writer *self) {
 static gw_status write_tensor(const manifest_writer *self, const gwi_row *row) {
     const gwi_catalog_entry *entry = gwi_row_entry(row);
     gwi_buffer *text = self->text;
-    gwi_json_write_key(text, gwi_row_key(row));
-    gwi_buffer_print(text,
-                     "{\"dtype\":\"%s\",\"shape\":", gwi_safetensors_dtype_name(entry->dtype));
-    gwi_json_write_numbers(text, entry->dimensions, entry->shape);
+    gwi_safetensors_open_entry(text, gwi_row_key(row), entry->dtype, entry->dimensions,
+                               entry->shape);
     if (entry->strided) {
         gwi_json_write_key(text, "strides");
         gwi_json_write_numbers(text, entry->dimensions, entry->shape + entry->dimensions);
@@ -117,8 +115,13 @@ static gw_status write_values(const manifest_writer *self, uint32_t kind) {
     return GW_OK;
 }
 
-static gw_status write_all(manifest_writer *self, const gwi_file_info *files, int ranks) {
-    gwi_buffer *text = self->text;
+gw_status gwi_manifest_write(const gwi_dict *plan, const gwi_file_info *files, int ranks,
+                             gwi_buffer *text) {
+    GWI_SCOPED_FREE int32_t *file_of = gwi_allocate((size_t)ranks, sizeof *file_of, "a manifest");
+    GWI_SCOPED_FREE uint32_t *links = gwi_allocate(plan->count, sizeof *links, "a manifest");
+    if (!file_of || !links)
+        return GW_ERROR_MEMORY;
+    const manifest_writer *self = &(manifest_writer){plan, text, file_of, links};
     gwi_buffer_print(text, "%s%0*d\",\"format\":\"%s\",\"version\":%d,\"files\":[",
                      GWI_MANIFEST_OPENING, GWI_CHECKSUM_DIGITS, 0, GWI_FORMAT_NAME,
                      GWI_FORMAT_VERSION);
@@ -140,16 +143,4 @@ static gw_status write_all(manifest_writer *self, const gwi_file_info *files, in
     gwi_copy(text->data + GWI_MANIFEST_CHECKSUM_AT, gwi_manifest_checksum(text).digits,
              GWI_CHECKSUM_DIGITS);
     return GW_OK;
-}
-
-gw_status gwi_manifest_write(const gwi_dict *plan, const gwi_file_info *files, int ranks,
-                             gwi_buffer *text) {
-    manifest_writer self = {plan, text,
-                            gwi_allocate((size_t)ranks, sizeof *self.file_of, "a manifest"),
-                            gwi_allocate(plan->count, sizeof *self.links, "a manifest")};
-    const gw_status status =
-        self.file_of && self.links ? write_all(&self, files, ranks) : GW_ERROR_MEMORY;
-    free(self.file_of);
-    free(self.links);
-    return status;
 }

@@ -9,7 +9,8 @@ typedef struct gwi_match {
 } match;
 
 /* `wanted_by` has, for each row of the catalog, the start of the chain of `next`. */
-static gw_status find_tensor(gwi_matches *matches, uint32_t *wanted_by, const gwi_record *records, uint32_t number) {
+static gw_status find_tensor(gwi_matches *matches, uint32_t *wanted_by, const gwi_record *records,
+                             uint32_t number) {
     const gw_checkpoint_reader *reader = matches->reader;
     const gwi_array array = gwi_contents_array(matches->contents, number);
     const gw_tensor *live = &array.range.whole;
@@ -68,7 +69,8 @@ gw_status gwi_matches_find(const gw_checkpoint_reader *reader, const gwi_content
         GWI_TRY(find_tensor(matches, wanted_by, records, number));
     GWI_SCOPED(gwi_piece_walk_end) gwi_piece_walk walk = {.catalog = &reader->catalog};
     while (gwi_piece_walk_next(&walk))
-        for (uint32_t next = wanted_by[walk.tensor->number]; next; next = matches->items[next - 1].next)
+        for (uint32_t next = wanted_by[walk.tensor->number]; next;
+             next = matches->items[next - 1].next)
             GWI_TRY(take_pieces(matches, next - 1, &walk));
     return walk.status;
 }

@@ -11,8 +11,11 @@ static const char *const dtype_names[] = {
     [GW_BOOL] = "BOOL",
 };
 
-const char *gwi_safetensors_dtype_name(gw_dtype dtype) {
-    return dtype_names[dtype];
+void gwi_safetensors_open_entry(gwi_buffer *text, const char *key, gw_dtype dtype, int dimensions,
+                                const int64_t *shape) {
+    gwi_json_write_key(text, key);
+    gwi_buffer_print(text, "{\"dtype\":\"%s\",\"shape\":", dtype_names[dtype]);
+    gwi_json_write_numbers(text, dimensions, shape);
 }
 
 gw_dtype gwi_safetensors_dtype(const char *name) {
@@ -33,10 +36,9 @@ static gw_status describe(const gwi_contents *contents, const gwi_array *array, 
         return GWI_FAIL(GW_ERROR_ARGUMENT, "the key \"%.200s\" is also the name of a slice",
                         name.text);
     const int64_t length = (int64_t)(range->end - range->begin);
-    gwi_json_write_key(header, name.text);
-    gwi_buffer_print(header, "{\"dtype\":\"%s\",\"shape\":", dtype_names[range->whole.dtype]);
-    gwi_json_write_numbers(header, whole ? range->whole.dimensions : 1,
-                           whole ? range->whole.shape : &length);
+    gwi_safetensors_open_entry(header, name.text, range->whole.dtype,
+                               whole ? range->whole.dimensions : 1,
+                               whole ? range->whole.shape : &length);
     gwi_buffer_print(header, ",\"data_offsets\":[%zu,%zu]}", offset,
                      offset + gwi_range_bytes(range));
     return gwi_json_check_size(header, "a safetensors header");

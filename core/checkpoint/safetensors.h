@@ -19,8 +19,9 @@ typedef struct {
     gwi_checksum header_checksum;
 } gwi_file_info;
 
-/* Such as "BF16". */
-const char *gwi_safetensors_dtype_name(gw_dtype dtype);
+/* Appends `"key":{"dtype":"BF16","shape":[2,3]`, as a header and a manifest both have it. */
+void gwi_safetensors_open_entry(gwi_buffer *text, const char *key, gw_dtype dtype, int dimensions,
+                                const int64_t *shape);
 /* 0 if there is none of that name. */
 gw_dtype gwi_safetensors_dtype(const char *name);
 

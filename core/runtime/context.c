@@ -73,7 +73,7 @@ static gw_status complete_options(gw_context_options *options) {
 static gw_status start_observing(gw_context *context, double heartbeat) {
     gwi_link *link = &context->link;
     context->heartbeat = heartbeat;
-    context->last_operation = gwi_heap_last_operation(gwi_link_heap(link));
+    context->last_operation = &gwi_heap_header(gwi_link_heap(link))->last_operation;
     context->nanoseconds_waited =
         gwi_allocate((size_t)link->ranks, sizeof *context->nanoseconds_waited, "a context");
     if (!context->nanoseconds_waited)

@@ -41,12 +41,12 @@ static gw_status check_cgroup(gw_context *context, size_t bytes, const char *pur
     if (!cgroup.limit)
         return GW_OK;
     const gwi_link *link = &context->link;
-    gwi_heap_usage_of(gwi_link_heap(link))->cgroup = cgroup.id;
+    gwi_heap_header(gwi_link_heap(link))->cgroup = cgroup.id;
     uint64_t shared = 0;
     for (int rank = 0; rank < link->ranks; rank++) {
         const gwi_heap *heap = &link->heaps[rank];
-        if (heap->header.data && gwi_heap_usage_of(heap)->cgroup == cgroup.id)
-            shared += gwi_heap_usage_of(heap)->bytes;
+        if (heap->header.data && gwi_heap_header(heap)->cgroup == cgroup.id)
+            shared += gwi_heap_header(heap)->shared_bytes;
     }
     /* Pages that could not be given back count as used, and may be these very bytes. */
     const uint64_t fresh = gwi_link_heap(link)->undiscarded_end ? 0 : bytes;

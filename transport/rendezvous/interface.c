@@ -64,7 +64,8 @@ static int64_t merit_of(const search *self, const gwi_local_ip *local) {
     gwi_text_add(&folder, "/sys/class/net/%s", local->interface);
     const int64_t megabits = gwi_read_integer(folder.data, "speed", NULL, 0);
     return (int64_t)gwi_ip_is_among(local->ip, self->rendezvous) << 33 |
-           (int64_t)gwi_ip_is_private(local->ip) << 32 | (megabits > 0 && megabits <= INT32_MAX ? megabits : 0);
+           (int64_t)gwi_ip_is_private(local->ip) << 32 |
+           (megabits > 0 && megabits <= INT32_MAX ? megabits : 0);
 }
 
 static void make_offer(search *self, const char *chosen) {

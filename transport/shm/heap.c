@@ -1,15 +1,11 @@
 #include "transport/shm/heap.h"
 
-#include "core/base/memory.h"
-
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
-
-enum { DIRECTORY_ENTRIES = 65536 };
 
 static const uint64_t LARGEST_FILE = UINT64_C(1) << 62;
 
@@ -19,23 +15,6 @@ typedef struct gwi_deferred_free {
     uint64_t key;
     STAILQ_ENTRY(gwi_deferred_free) queued;
 } deferred_free;
-
-typedef struct {
-    _Atomic uint64_t key, offset;
-} directory_entry;
-
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each part has its own cache lines. */
-typedef struct {
-    gwi_eventcount eventcount;
-    _Alignas(2 * GWI_CACHE_LINE) gwi_last_operation_cell last;
-    _Alignas(2 * GWI_CACHE_LINE) gwi_heap_usage usage;
-    _Alignas(2 * GWI_CACHE_LINE) _Atomic uint32_t used;
-    directory_entry entries[DIRECTORY_ENTRIES];
-} heap_header;
-
-static heap_header *header_of(const gwi_heap *heap) {
-    return (heap_header *)heap->header.data;
-}
 
 static size_t page_bytes(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
@@ -201,7 +180,7 @@ gw_status gwi_heap_create(gwi_heap *heap) {
                            ? GWI_FAIL_ERRNO("cannot lock shared memory")
                            : gwi_ranges_add(&heap->ranges, 0, LARGEST_FILE, heap, &heap->first);
     if (status == GW_OK)
-        status = gwi_heap_allocate(heap, sizeof(heap_header), "a context", &heap->header);
+        status = gwi_heap_allocate(heap, sizeof(gwi_shm_header), "a context", &heap->header);
     if (status != GW_OK)
         close(descriptor);
     return status;
@@ -209,7 +188,7 @@ gw_status gwi_heap_create(gwi_heap *heap) {
 
 gw_status gwi_heap_attach(gwi_heap *heap, int descriptor, bool in_this_process) {
     start(heap, descriptor, in_this_process);
-    const gw_status status = gwi_heap_map(heap, 0, sizeof(heap_header), &heap->header);
+    const gw_status status = gwi_heap_map(heap, 0, sizeof(gwi_shm_header), &heap->header);
     if (status != GW_OK)
         close(descriptor);
     return status;
@@ -225,25 +204,13 @@ void gwi_heap_close(gwi_heap *heap) {
     heap->first = NULL;
 }
 
-gwi_eventcount *gwi_heap_eventcount(const gwi_heap *heap) {
-    return &header_of(heap)->eventcount;
-}
-
-gwi_last_operation_cell *gwi_heap_last_operation(const gwi_heap *heap) {
-    return &header_of(heap)->last;
-}
-
-gwi_heap_usage *gwi_heap_usage_of(const gwi_heap *heap) {
-    return &header_of(heap)->usage;
-}
-
 bool gwi_heap_owner_is_gone(const gwi_heap *heap) {
     struct flock alive = {.l_type = F_WRLCK, .l_len = 1};
     return heap->header.data && !heap->in_this_process &&
            fcntl(heap->descriptor, F_GETLK, &alive) == 0 && alive.l_type == F_UNLCK;
 }
 
-static directory_entry *find_entry(heap_header *header, uint64_t key) {
+static gwi_directory_entry *find_entry(gwi_shm_header *header, uint64_t key) {
     const uint32_t used = header->used;
     for (uint32_t i = 0; i < used; i++)
         if (header->entries[i].key == key)
@@ -252,10 +219,10 @@ static directory_entry *find_entry(heap_header *header, uint64_t key) {
 }
 
 gw_status gwi_heap_publish(gwi_heap *heap, uint64_t key, uint64_t offset) {
-    heap_header *header = header_of(heap);
+    gwi_shm_header *header = gwi_heap_header(heap);
     pthread_mutex_lock(&heap->lock);
-    directory_entry *entry = find_entry(header, 0);
-    if (!entry && header->used < DIRECTORY_ENTRIES)
+    gwi_directory_entry *entry = find_entry(header, 0);
+    if (!entry && header->used < GWI_DIRECTORY_ENTRIES)
         entry = &header->entries[header->used++];
     if (entry) {
         entry->offset = offset;
@@ -264,17 +231,17 @@ gw_status gwi_heap_publish(gwi_heap *heap, uint64_t key, uint64_t offset) {
     pthread_mutex_unlock(&heap->lock);
     return entry ? GW_OK
                  : GWI_FAIL(GW_ERROR_MEMORY, "more than %d connections to local ranks are open",
-                            DIRECTORY_ENTRIES);
+                            GWI_DIRECTORY_ENTRIES);
 }
 
 void gwi_heap_withdraw(gwi_heap *heap, uint64_t key) {
-    directory_entry *entry = find_entry(header_of(heap), key);
+    gwi_directory_entry *entry = find_entry(gwi_heap_header(heap), key);
     if (entry)
         entry->key = 0;
 }
 
 uint64_t gwi_heap_find(const gwi_heap *heap, uint64_t key) {
-    directory_entry *entry = find_entry(header_of(heap), key);
+    gwi_directory_entry *entry = find_entry(gwi_heap_header(heap), key);
     if (!entry)
         return 0;
     const uint64_t offset = entry->offset;

@@ -11,6 +11,7 @@
 
 #include "core/base/error.h"
 #include "core/base/eventcount.h"
+#include "core/base/memory.h"
 #include "transport/peer_state.h"
 #include "transport/shm/ranges.h"
 
@@ -26,14 +27,27 @@ typedef struct {
     gwi_heap_range *range; /* for the owner */
 } gwi_region;
 
-/* What a rank shows the others of its shared tensors, so that they can keep to a common limit. */
+enum { GWI_DIRECTORY_ENTRIES = 65536 };
+
 typedef struct {
-    _Atomic uint64_t bytes, cgroup;
-} gwi_heap_usage;
+    _Atomic uint64_t key, offset;
+} gwi_directory_entry;
+
+/* The start of a heap: what its owner shows the other ranks of its host. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each part has its own cache lines. */
+typedef struct {
+    gwi_eventcount eventcount; /* every wait of the owner's sleeps on it */
+    _Alignas(2 * GWI_CACHE_LINE) gwi_last_operation_cell last_operation;
+    /* Of its shared tensors, so that the ranks of one cgroup can keep to its limit together. */
+    _Alignas(2 * GWI_CACHE_LINE) _Atomic uint64_t shared_bytes;
+    _Atomic uint64_t cgroup;
+    _Alignas(2 * GWI_CACHE_LINE) _Atomic uint32_t used; /* of the directory's entries */
+    gwi_directory_entry entries[GWI_DIRECTORY_ENTRIES];
+} gwi_shm_header;
 
 typedef struct {
     int descriptor;
-    gwi_region header; /* the owner's state and directory; unmapped unless this heap is open */
+    gwi_region header; /* unmapped unless this heap is open */
     bool in_this_process;
     _Atomic uint64_t undiscarded_end; /* free pages past this offset are zeros */
 
@@ -49,10 +63,10 @@ gw_status gwi_heap_create(gwi_heap *heap);
 gw_status gwi_heap_attach(gwi_heap *heap, int descriptor, bool in_this_process);
 void gwi_heap_close(gwi_heap *heap);
 
-/* Every wait of the heap's owner sleeps on this event count. */
-gwi_eventcount *gwi_heap_eventcount(const gwi_heap *heap);
-gwi_last_operation_cell *gwi_heap_last_operation(const gwi_heap *heap);
-gwi_heap_usage *gwi_heap_usage_of(const gwi_heap *heap);
+static inline gwi_shm_header *gwi_heap_header(const gwi_heap *heap) {
+    return (gwi_shm_header *)heap->header.data;
+}
+
 bool gwi_heap_owner_is_gone(const gwi_heap *heap);
 
 /* For the owner. Regions start as zeros. */

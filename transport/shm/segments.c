@@ -35,7 +35,7 @@ static gw_status open_segment(gwi_segments *segments, gwi_heap *heap, size_t byt
     if (!made)
         return GW_ERROR_MEMORY;
     LIST_INSERT_HEAD(&segments->all, made, listed);
-    const size_t least = GWI_MAX(gwi_heap_usage_of(heap)->bytes / 4, SMALLEST_SEGMENT);
+    const size_t least = GWI_MAX(gwi_heap_header(heap)->shared_bytes / 4, SMALLEST_SEGMENT);
     gw_status status = gwi_heap_reserve(heap, GWI_MAX(bytes, least), purpose, &made->region);
     if (status == GW_OK)
         status = gwi_ranges_add(&segments->ranges, made->region.offset, made->region.bytes, made,
@@ -55,7 +55,7 @@ static gw_status take(gwi_segments *segments, gwi_heap *heap, size_t bytes, cons
     const gw_status status = gwi_ranges_take(&segments->ranges, *range, bytes);
     if (status == GW_OK) {
         home->users++;
-        gwi_heap_usage_of(heap)->bytes += bytes;
+        gwi_heap_header(heap)->shared_bytes += bytes;
     } else if (!home->users) {
         close_segment(segments, heap, home);
     }
@@ -84,7 +84,7 @@ void gwi_segments_free(gwi_segments *segments, gwi_heap *heap, gwi_heap_range *r
     const uint64_t first_page = range->offset / page * page,
                    end_of_pages = gwi_round_up(range->offset + range->bytes, page);
     pthread_mutex_lock(&segments->lock);
-    gwi_heap_usage_of(heap)->bytes -= range->bytes;
+    gwi_heap_header(heap)->shared_bytes -= range->bytes;
     home->has_retired |= !reusable;
     if (--home->users == 0) {
         close_segment(segments, heap, home);

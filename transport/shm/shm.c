@@ -61,7 +61,7 @@ static mailbox *outbox(shm_lane *lane) {
 }
 
 static void notify_peer(shm_lane *lane) {
-    gwi_eventcount_notify(gwi_heap_eventcount(lane->peer));
+    gwi_eventcount_notify(&gwi_heap_header(lane->peer)->eventcount);
     mailbox *box = outbox(lane);
     if (box)
         gwi_eventcount_notify(&box->eventcount);
@@ -117,7 +117,7 @@ static void hang_up_unmapped(const shm_lane *lane, const gwi_error *cause) {
     const bool yes = true;
     if (box && pwrite(file, cause, sizeof *cause, box + (off_t)offsetof(mailbox, cause)) > 0 &&
         pwrite(file, &yes, sizeof yes, box + (off_t)offsetof(mailbox, hung_up)) > 0)
-        gwi_eventcount_notify(gwi_heap_eventcount(lane->peer));
+        gwi_eventcount_notify(&gwi_heap_header(lane->peer)->eventcount);
 }
 
 static void hang_up(gwi_lane *base, const gwi_error *cause) {

@@ -23,10 +23,6 @@ gwi_ucx_device_list gwi_ucx_devices_with_rdma(const char *interface) {
     return list;
 }
 
-bool gwi_ucx_devices_have_rdma(void) {
-    return gwi_ucx_devices_with_rdma("").names[0] != '\0';
-}
-
 gw_status gwi_ucx_devices_check_count(const char *names) {
     int count = 1;
     for (const char *at = names; at && *at; at++)

@@ -4,8 +4,6 @@
 
 #include "core/base/error.h"
 
-#include <stdbool.h>
-
 /* UCX aborts if it is given more. */
 enum { GWI_UCX_MOST_DEVICES = 64 };
 
@@ -15,7 +13,6 @@ typedef struct {
 
 /* `interface` and every RDMA port. UCX has one list for both, and listens on all TCP ones in it. */
 gwi_ucx_device_list gwi_ucx_devices_with_rdma(const char *interface);
-bool gwi_ucx_devices_have_rdma(void);
 
 /* Both accept null. Hosts may differ, so it is enough that one of the names is present. */
 gw_status gwi_ucx_devices_check_count(const char *names);

@@ -115,7 +115,8 @@ gw_status gwi_ucx_start(const gwi_ucx_options *options, ucp_context_h *context, 
  * at once hold two sockets each for a moment, and accept() needs one more. RDMA takes none.
  */
 gw_status gwi_ucx_check_descriptors(const gwi_ucx_options *options) {
-    if (!options->connections || gwi_ucx_devices_have_rdma())
+    const bool has_rdma = gwi_ucx_devices_with_rdma("").names[0] != '\0';
+    if (!options->connections || has_rdma)
         return GW_OK;
     return require_descriptors(2 * options->connections + 1 - options->freed_descriptors,
                                "connect to the other ranks");

@@ -123,7 +123,7 @@ static gw_status create(const gwi_ucx_options *options, int ranks, gwi_ucx **ucx
     if (!made)
         return GW_ERROR_MEMORY;
     pthread_mutex_init(&made->lock, NULL);
-    made->eventcount = gwi_heap_eventcount(options->heap);
+    made->eventcount = &gwi_heap_header(options->heap)->eventcount;
     made->wakeup = -1;
     made->ranks = ranks;
     made->started_at = gwi_now();
@@ -155,7 +155,7 @@ gw_status gwi_ucx_open(const gwi_ucx_options *options, gwi_bootstrap *bootstrap,
     GWI_TRY(gwi_bootstrap_gather(bootstrap, GW_OK, padded, made->address_stride,
                                  (void **)&made->addresses));
     return gwi_ucx_heartbeat_start(made, bootstrap->rank, options->heartbeat,
-                                   gwi_heap_last_operation(options->heap));
+                                   &gwi_heap_header(options->heap)->last_operation);
 }
 
 /* Makes progress until the worker is idle and nothing is `pending`. */
