@@ -29,8 +29,8 @@ uint64_t gwi_address_digest(const gwi_address *address);
 gw_status gwi_address_listen(const gwi_address *address, gwi_sockets *listeners);
 
 /*
- * Calls until rank 0 has taken `hello`, of which the version and the ranks are set. Fails with
- * GW_ERROR_TIMEOUT, and a message of only the last obstacle, if that has not happened in time.
+ * Retries until rank 0 has taken `hello`, of which the version and the ranks are set. Fails with
+ * GW_ERROR_TIMEOUT, and a message of only the last failure, if that has not happened in time.
  */
 gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, double deadline,
                               int *connection);

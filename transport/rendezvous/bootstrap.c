@@ -41,14 +41,10 @@ gw_status gwi_bootstrap_open(gwi_bootstrap *bootstrap, const gw_context_options 
         return GW_ERROR_MEMORY;
     if (launch.ranks == 1 || options->exchange)
         return GW_OK;
-    gwi_address address = {0};
-    gw_status status = choose_address(&address, &launch, options);
-    if (status == GW_OK)
-        status =
-            gwi_star_open(&bootstrap->star, &address, launch.rank, launch.ranks, options->timeout);
+    GWI_SCOPED(gwi_address_close) gwi_address address = {0};
+    GWI_TRY(choose_address(&address, &launch, options));
     bootstrap->address = address.tcp.text;
-    gwi_address_close(&address);
-    return status;
+    return gwi_star_open(&bootstrap->star, &address, launch.rank, launch.ranks, options->timeout);
 }
 
 void gwi_bootstrap_close(gwi_bootstrap *bootstrap) {
@@ -107,19 +103,10 @@ gw_status gwi_bootstrap_agree(gwi_bootstrap *bootstrap, gw_status status) {
 
 gw_status gwi_bootstrap_gather(gwi_bootstrap *bootstrap, gw_status status, const void *mine,
                                size_t bytes, void **all) {
-    void *gathered = NULL;
     if (status == GW_OK) {
-        gathered = gwi_allocate((size_t)bootstrap->ranks, bytes, "start-up");
-        status = gathered ? GW_OK : GW_ERROR_MEMORY;
+        *all = gwi_allocate((size_t)bootstrap->ranks, bytes, "start-up");
+        status = *all ? GW_OK : GW_ERROR_MEMORY;
     }
-    const gw_status agreed = gwi_bootstrap_agree(bootstrap, status);
-    if (agreed != GW_OK)
-        status = agreed;
-    if (status == GW_OK)
-        status = exchange(bootstrap, mine, bytes, gathered);
-    if (status == GW_OK)
-        *all = gathered;
-    else
-        free(gathered);
-    return status;
+    GWI_TRY(gwi_bootstrap_agree(bootstrap, status));
+    return exchange(bootstrap, mine, bytes, *all);
 }

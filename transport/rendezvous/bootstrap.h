@@ -31,7 +31,7 @@ gw_status gwi_bootstrap_share(gwi_bootstrap *bootstrap, gw_status status, const 
                               size_t bytes);
 void gwi_bootstrap_read(const gwi_bootstrap *bootstrap, int rank, void *theirs, size_t bytes);
 
-/* Agrees on `status`, then gathers every rank's bytes into memory for free(). */
+/* Agrees on `status`, then gathers every rank's bytes into memory to free() even on failure. */
 gw_status gwi_bootstrap_gather(gwi_bootstrap *bootstrap, gw_status status, const void *mine,
                                size_t bytes, void **all);
 

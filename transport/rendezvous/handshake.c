@@ -1,7 +1,7 @@
 #include "transport/rendezvous/handshake.h"
 
 #include <string.h>
-#include <sys/random.h>
+#include <unistd.h>
 
 static const char MAGIC[8] = {'g', 'r', 'a', 'd', 'w', 'i', 'r', 'e'};
 
@@ -10,7 +10,7 @@ enum { BY_RANK = 1, BY_RANK_0 = 2 };
 
 gw_status gwi_challenge_draw(gwi_challenge *challenge) {
     memcpy(challenge->magic, MAGIC, sizeof MAGIC);
-    if (getrandom(challenge->random, sizeof challenge->random, 0) != sizeof challenge->random)
+    if (getentropy(challenge->random, sizeof challenge->random) != 0)
         return GWI_FAIL_ERRNO("cannot draw a random number");
     return GW_OK;
 }

@@ -3,30 +3,30 @@
 #include "core/base/memory.h"
 #include "transport/rendezvous/socket.h"
 
-#include <sys/random.h>
 #include <unistd.h>
 
 typedef struct {
     uint64_t socket;  /* a random name that the rank listens on */
     uint64_t process; /* equal for ranks that are threads of one process */
-} card;
+} local_address;
 
 typedef struct {
     gwi_bootstrap *bootstrap;
     gwi_heap *heaps;
-    card *cards;
+    local_address *addresses;
     int32_t *hosts;
     int listener, to_leader;
+    int *connections; /* the leader's, by rank, or -1 */
     double deadline;
-} gathering;
+} host_state;
 
 static uint64_t program_token;
 
 static void draw_token(void) {
-    (void)!getrandom(&program_token, sizeof program_token, 0);
+    (void)!getentropy(&program_token, sizeof program_token);
 }
 
-static gw_status start_listening(gathering *host, card *mine) {
+static gw_status start_listening(host_state *host, local_address *mine) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, draw_token);
     mine->process = program_token + (uint64_t)getpid();
@@ -36,22 +36,23 @@ static gw_status start_listening(gathering *host, card *mine) {
     GWI_TRY(gwi_heap_create(&host->heaps[host->bootstrap->rank]));
     if (host->bootstrap->ranks == 1)
         return GW_OK;
-    if (getrandom(&mine->socket, sizeof mine->socket, 0) != sizeof mine->socket)
+    if (getentropy(&mine->socket, sizeof mine->socket) != 0)
         return GWI_FAIL_ERRNO("cannot draw a random name");
     return gwi_socket_listen(mine->socket, &host->listener);
 }
 
-static gw_status attach(gathering *host, int rank, int connection) {
+static gw_status attach(host_state *host, int rank, int connection) {
     int descriptor;
     GWI_TRY(gwi_socket_take(connection, host->deadline, &descriptor));
     return gwi_heap_attach(&host->heaps[rank], descriptor,
-                           host->cards[rank].process == host->cards[host->bootstrap->rank].process);
+                           host->addresses[rank].process ==
+                               host->addresses[host->bootstrap->rank].process);
 }
 
-static gw_status find_leader(gathering *host, int32_t *leader) {
+static gw_status find_leader(host_state *host, int32_t *leader) {
     const int32_t rank = host->bootstrap->rank;
     for (*leader = 0; *leader < rank; ++*leader) {
-        GWI_TRY(gwi_socket_connect(host->cards[*leader].socket, &host->to_leader));
+        GWI_TRY(gwi_socket_connect(host->addresses[*leader].socket, &host->to_leader));
         if (host->to_leader < 0)
             continue;
         const double deadline = gwi_now() + host->bootstrap->timeout;
@@ -61,11 +62,11 @@ static gw_status find_leader(gathering *host, int32_t *leader) {
     return GW_OK;
 }
 
-static bool is_neighbour(const gathering *host, int rank, int of) {
+static bool is_neighbour(const host_state *host, int rank, int of) {
     return rank != of && host->hosts[rank] == host->hosts[of];
 }
 
-static gw_status collect_heap(gathering *host, int *connections) {
+static gw_status collect_heap(host_state *host, int *connections) {
     int connection;
     int32_t rank = -1;
     GWI_TRY(gwi_socket_accept(host->listener, host->deadline, &connection));
@@ -81,12 +82,15 @@ static gw_status collect_heap(gathering *host, int *connections) {
     return attach(host, rank, connection);
 }
 
-static gw_status deal_heaps(gathering *host, int *connections) {
+static gw_status distribute_heaps(host_state *host) {
     const int ranks = host->bootstrap->ranks;
+    int *connections = host->connections = gwi_connections_allocate(ranks);
+    if (!connections)
+        return GW_ERROR_MEMORY;
     for (int rank = 0; rank < ranks; rank++)
         if (is_neighbour(host, rank, host->bootstrap->rank))
             GWI_TRY(collect_heap(host, connections));
-    /* Nobody gets its own back: closing that copy would drop its sign of life. */
+    /* Nobody gets its own back: closing that copy would drop the lock that shows it is alive. */
     for (int rank = 0; rank < ranks; rank++)
         for (int other = 0; connections[rank] >= 0 && other < ranks; other++)
             if (is_neighbour(host, other, rank))
@@ -95,32 +99,18 @@ static gw_status deal_heaps(gathering *host, int *connections) {
     return GW_OK;
 }
 
-static gw_status lead(gathering *host) {
-    const int ranks = host->bootstrap->ranks;
-    int *connections = gwi_allocate((size_t)ranks, sizeof *connections, "start-up");
-    if (!connections)
-        return GW_ERROR_MEMORY;
-    for (int rank = 0; rank < ranks; rank++)
-        connections[rank] = -1;
-    const gw_status status = deal_heaps(host, connections);
-    for (int rank = 0; rank < ranks; rank++)
-        gwi_socket_close(&connections[rank]);
-    free(connections);
-    return status;
-}
-
-static gw_status meet(gathering *host) {
+static gw_status exchange_heaps(host_state *host) {
     gwi_bootstrap *bootstrap = host->bootstrap;
-    card mine = {0};
+    local_address mine = {0};
     GWI_TRY(gwi_bootstrap_gather(bootstrap, start_listening(host, &mine), &mine, sizeof mine,
-                                 (void **)&host->cards));
+                                 (void **)&host->addresses));
     int32_t leader;
     GWI_TRY(gwi_bootstrap_share(bootstrap, find_leader(host, &leader), &leader, sizeof leader));
     for (int rank = 0; rank < bootstrap->ranks; rank++)
         gwi_bootstrap_read(bootstrap, rank, &host->hosts[rank], sizeof leader);
     host->deadline = gwi_now() + bootstrap->timeout;
     if (leader == bootstrap->rank)
-        return lead(host);
+        return distribute_heaps(host);
     for (int rank = 0; rank < bootstrap->ranks; rank++)
         if (is_neighbour(host, rank, bootstrap->rank))
             GWI_TRY(attach(host, rank, host->to_leader));
@@ -128,14 +118,12 @@ static gw_status meet(gathering *host) {
 }
 
 gw_status gwi_host_exchange_heaps(gwi_bootstrap *bootstrap, gwi_heap *heaps, int32_t **hosts) {
-    gathering host = {.bootstrap = bootstrap, .heaps = heaps, .listener = -1, .to_leader = -1};
-    const gw_status status = meet(&host);
+    host_state host = {.bootstrap = bootstrap, .heaps = heaps, .listener = -1, .to_leader = -1};
+    const gw_status status = exchange_heaps(&host);
     gwi_socket_close(&host.listener);
     gwi_socket_close(&host.to_leader);
-    free(host.cards);
-    if (status == GW_OK)
-        *hosts = host.hosts;
-    else
-        free(host.hosts);
+    gwi_connections_free(host.connections, bootstrap->ranks);
+    free(host.addresses);
+    *hosts = host.hosts;
     return status;
 }

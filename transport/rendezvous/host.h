@@ -10,7 +10,7 @@
 
 /*
  * Creates heaps[rank] and opens those of the other local ranks. Gives each rank's host, named by
- * its lowest rank, in memory for free(). The outcome is not yet agreed among the ranks.
+ * its lowest rank, in memory to free() also after a failure. The outcome is not yet agreed.
  */
 gw_status gwi_host_exchange_heaps(gwi_bootstrap *bootstrap, gwi_heap *heaps, int32_t **hosts);
 

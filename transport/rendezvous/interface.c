@@ -1,11 +1,11 @@
 /*
- * Rank 0 offers its addresses, best first, and the other hosts vote for those that reach it. Every
- * rank then takes the interface that leads to the winner.
+ * Rank 0 lists its addresses, best first, and the other hosts vote for those that they can reach.
+ * Every rank then takes the interface whose route leads to the winner.
  *
- * The address at which the ranks met is known to work. If there is none, as with MPI's exchange,
- * routes prove nothing: two hosts can have networks that look alike and are not joined. So a host
- * calls each address, on a port that rank 0 holds without listening. A refusal shows that rank 0's
- * host got the call, and no port has been opened.
+ * The bootstrap's address is known to work. If there is none, as with MPI's exchange, routes prove
+ * nothing: two hosts can have networks that look alike and are not joined. So a host connects to
+ * each address, on a port that rank 0 has bound without listening. A refusal shows that the packet
+ * reached rank 0's host, and no port has been opened.
  */
 #include "transport/rendezvous/interface.h"
 
@@ -20,21 +20,21 @@
 /* The first allows for one lost packet. The second is left to the rest once one has answered. */
 static const double PROBE_SECONDS = 2, STRAGGLER_SECONDS = 0.1;
 
-typedef uint32_t address_set; /* a bit for each that was offered */
-enum { MOST_OFFERED = 32 };
+typedef uint32_t address_set; /* a bit for each that was listed */
+enum { MOST_CANDIDATES = 32 };
 
 typedef struct {
-    gwi_ip ips[MOST_OFFERED];
+    gwi_ip ips[MOST_CANDIDATES];
     int32_t count;
     in_port_t closed_port; /* or 0 */
     uint16_t unused;
-} offer;
+} candidate_list;
 
 typedef struct {
     gwi_local_ip *locals;
     int local_count;
     struct addrinfo *rendezvous; /* or null */
-    offer offer;
+    candidate_list candidates;
 } search;
 
 /* The rendezvous, or else the host of torch's store. A name that does not resolve is no hint. */
@@ -58,8 +58,8 @@ static const gwi_local_ip *find_local(const search *self, gwi_ip ip) {
 
 /* ---- Rank 0 --------------------------------------------------------------------------------- */
 
-/* Where the ranks met comes first, then a private network, then a fast one. */
-static int64_t merit_of(const search *self, const gwi_local_ip *local) {
+/* The bootstrap's address comes first, then a private network, then a fast one. */
+static int64_t priority_of(const search *self, const gwi_local_ip *local) {
     gwi_text folder = {0};
     gwi_text_add(&folder, "/sys/class/net/%s", local->interface);
     const int64_t megabits = gwi_read_integer(folder.data, "speed", NULL, 0);
@@ -68,28 +68,28 @@ static int64_t merit_of(const search *self, const gwi_local_ip *local) {
            (megabits > 0 && megabits <= INT32_MAX ? megabits : 0);
 }
 
-static void make_offer(search *self, const char *chosen) {
+static void list_candidates(search *self, const char *chosen) {
     bool is_narrowed = false;
     for (int i = 0; chosen && i < self->local_count; i++)
         is_narrowed |= gwi_list_has(chosen, self->locals[i].interface);
-    gwi_ip ips[MOST_OFFERED + 1] = {0};
-    int64_t merits[MOST_OFFERED + 1];
+    gwi_ip ips[MOST_CANDIDATES + 1] = {0};
+    int64_t priorities[MOST_CANDIDATES + 1];
     int count = 0;
     for (int i = 0; i < self->local_count; i++) {
         if (is_narrowed && !gwi_list_has(chosen, self->locals[i].interface))
             continue;
-        const int64_t merit = merit_of(self, &self->locals[i]);
+        const int64_t priority = priority_of(self, &self->locals[i]);
         int place = count;
-        for (; place > 0 && merits[place - 1] < merit; place--) {
+        for (; place > 0 && priorities[place - 1] < priority; place--) {
             ips[place] = ips[place - 1];
-            merits[place] = merits[place - 1];
+            priorities[place] = priorities[place - 1];
         }
         ips[place] = self->locals[i].ip;
-        merits[place] = merit;
-        count = GWI_MIN(count + 1, MOST_OFFERED);
+        priorities[place] = priority;
+        count = GWI_MIN(count + 1, MOST_CANDIDATES);
     }
-    memcpy(self->offer.ips, ips, sizeof self->offer.ips);
-    self->offer.count = count;
+    memcpy(self->candidates.ips, ips, sizeof self->candidates.ips);
+    self->candidates.count = count;
 }
 
 /* Gives the socket that holds it, or -1. One of IPv6 holds the port for both kinds of address. */
@@ -108,7 +108,7 @@ static int hold_closed_port(in_port_t *port) {
 
 /* ---- The other hosts ------------------------------------------------------------------------ */
 
-static int start_call(gwi_ip ip, in_port_t port) {
+static int start_connect(gwi_ip ip, in_port_t port) {
     const gwi_socket_address peer = gwi_ip_with_port(ip, port);
     int call = socket(peer.address.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (call >= 0 && connect(call, (const struct sockaddr *)&peer.address, peer.size) != 0 &&
@@ -123,19 +123,19 @@ static bool was_refused(int call) {
     return reason == ECONNREFUSED;
 }
 
-static address_set probe(const offer *offered, address_set wanted, double seconds,
+static address_set probe(const candidate_list *listed, address_set wanted, double seconds,
                          gw_status *status) {
-    struct pollfd calls[MOST_OFFERED];
+    struct pollfd calls[MOST_CANDIDATES];
     int pending = 0;
-    for (int i = 0; i < offered->count; i++) {
-        const int call = wanted >> i & 1 ? start_call(offered->ips[i], offered->closed_port) : -1;
+    for (int i = 0; i < listed->count; i++) {
+        const int call = wanted >> i & 1 ? start_connect(listed->ips[i], listed->closed_port) : -1;
         calls[i] = (struct pollfd){call, POLLOUT, 0};
         pending += call >= 0;
     }
     address_set reached = 0;
     for (double until = gwi_now() + seconds; pending && *status == GW_OK && gwi_now() < until;) {
-        *status = gwi_socket_poll(calls, offered->count, until);
-        for (int i = 0; i < offered->count; i++) {
+        *status = gwi_socket_poll(calls, listed->count, until);
+        for (int i = 0; i < listed->count; i++) {
             if (calls[i].fd < 0 || !calls[i].revents)
                 continue;
             reached |= (address_set)was_refused(calls[i].fd) << i;
@@ -145,60 +145,60 @@ static address_set probe(const offer *offered, address_set wanted, double second
         if (reached)
             until = GWI_MIN(until, gwi_now() + STRAGGLER_SECONDS);
     }
-    for (int i = 0; i < offered->count; i++)
+    for (int i = 0; i < listed->count; i++)
         gwi_socket_close(&calls[i].fd);
     return reached;
 }
 
 /* The local address that leads to `ip`, or null. */
-static const gwi_local_ip *way_to(const search *self, gwi_ip ip) {
+static const gwi_local_ip *route_to(const search *self, gwi_ip ip) {
     gwi_ip source;
     return gwi_ip_source_for(ip, &source) ? find_local(self, source) : NULL;
 }
 
 static address_set vote(const search *self, double timeout, gw_status *status) {
-    address_set routed = 0, met = 0;
-    for (int i = 0; i < self->offer.count; i++) {
-        const gwi_ip ip = self->offer.ips[i];
+    address_set routed = 0, known = 0;
+    for (int i = 0; i < self->candidates.count; i++) {
+        const gwi_ip ip = self->candidates.ips[i];
         /* Every host may have the same address on a network of its own, such as Docker's. */
-        if (find_local(self, ip) || !way_to(self, ip))
+        if (find_local(self, ip) || !route_to(self, ip))
             continue;
         routed |= (address_set)1 << i;
-        met |= (address_set)gwi_ip_is_among(ip, self->rendezvous) << i;
+        known |= (address_set)gwi_ip_is_among(ip, self->rendezvous) << i;
     }
-    if (met || __builtin_popcount(routed) < 2 || !self->offer.closed_port)
-        return met ? met : routed;
+    if (known || __builtin_popcount(routed) < 2 || !self->candidates.closed_port)
+        return known ? known : routed;
     /* A firewall may drop every call, and still let UCX through. */
     const address_set reached =
-        probe(&self->offer, routed, GWI_MIN(PROBE_SECONDS, timeout / 2), status);
+        probe(&self->candidates, routed, GWI_MIN(PROBE_SECONDS, timeout / 2), status);
     return reached ? reached : routed;
 }
 
 /* ---- Every rank ----------------------------------------------------------------------------- */
 
 static int count_votes(const gwi_bootstrap *bootstrap) {
-    int votes[MOST_OFFERED] = {0}, winner = 0;
+    int votes[MOST_CANDIDATES] = {0}, winner = 0;
     for (int rank = 0; rank < bootstrap->ranks; rank++) {
         address_set set;
         gwi_bootstrap_read(bootstrap, rank, &set, sizeof set);
-        for (int i = 0; i < MOST_OFFERED; i++)
+        for (int i = 0; i < MOST_CANDIDATES; i++)
             votes[i] += (int)(set >> i & 1);
     }
-    for (int i = 1; i < MOST_OFFERED; i++)
+    for (int i = 1; i < MOST_CANDIDATES; i++)
         winner = votes[i] > votes[winner] ? i : winner;
     return winner;
 }
 
 static gw_status elect(search *self, gwi_bootstrap *bootstrap, gw_status status, bool votes,
                        gwi_ip *winner) {
-    GWI_TRY(gwi_bootstrap_share(bootstrap, status, &self->offer, sizeof self->offer));
-    gwi_bootstrap_read(bootstrap, 0, &self->offer, sizeof self->offer);
-    self->offer.count = GWI_MIN(GWI_MAX(self->offer.count, 0), MOST_OFFERED);
+    GWI_TRY(gwi_bootstrap_share(bootstrap, status, &self->candidates, sizeof self->candidates));
+    gwi_bootstrap_read(bootstrap, 0, &self->candidates, sizeof self->candidates);
+    self->candidates.count = GWI_MIN(GWI_MAX(self->candidates.count, 0), MOST_CANDIDATES);
     if (votes)
         self->rendezvous = look_up_rendezvous(bootstrap);
     const address_set mine = votes ? vote(self, bootstrap->timeout, &status) : 0;
     GWI_TRY(gwi_bootstrap_share(bootstrap, status, &mine, sizeof mine));
-    *winner = self->offer.ips[count_votes(bootstrap)];
+    *winner = self->candidates.ips[count_votes(bootstrap)];
     return GW_OK;
 }
 
@@ -210,16 +210,16 @@ gw_status gwi_interface_find(gwi_bootstrap *bootstrap, const int32_t *hosts, con
     gw_status status = gwi_ip_list_local(&self.locals, &self.local_count);
     if (rank == 0) {
         self.rendezvous = chosen ? NULL : look_up_rendezvous(bootstrap);
-        make_offer(&self, chosen);
-        held = hold_closed_port(&self.offer.closed_port);
+        list_candidates(&self, chosen);
+        held = hold_closed_port(&self.candidates.closed_port);
     }
     gwi_ip winner;
     status = elect(&self, bootstrap, status, rank != 0 && hosts[rank] == rank && !chosen, &winner);
-    const gwi_local_ip *way = NULL;
+    const gwi_local_ip *route = NULL;
     if (status == GW_OK && !chosen)
-        way = find_local(&self, winner) ? find_local(&self, winner) : way_to(&self, winner);
+        route = find_local(&self, winner) ? find_local(&self, winner) : route_to(&self, winner);
     /* RDMA may still reach the others. If it does not, the first call says that there is no way. */
-    (void)snprintf(interface, IF_NAMESIZE, "%s", way ? way->interface : "lo");
+    (void)snprintf(interface, IF_NAMESIZE, "%s", route ? route->interface : "lo");
     gwi_socket_close(&held);
     if (self.rendezvous)
         freeaddrinfo(self.rendezvous);

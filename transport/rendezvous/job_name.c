@@ -4,15 +4,16 @@
 #include "transport/rendezvous/socket.h"
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 struct gwi_job_name {
-    gwi_job_name *next;
+    LIST_ENTRY(gwi_job_name) listed;
     uint64_t name;
     int socket, holders;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static gwi_job_name *held_names;
+static LIST_HEAD(, gwi_job_name) held_names;
 
 static void lock_names(void) {
     pthread_mutex_lock(&lock);
@@ -24,7 +25,7 @@ static void unlock_names(void) {
 
 /* A data loader's worker that outlives its rank must not keep the job from starting again. */
 static void drop_in_child(void) {
-    for (gwi_job_name *held = held_names; held; held = held->next)
+    for (gwi_job_name *held = LIST_FIRST(&held_names); held; held = LIST_NEXT(held, listed))
         gwi_socket_close(&held->socket);
     unlock_names();
 }
@@ -43,8 +44,8 @@ static gw_status add_name(uint64_t name, gwi_job_name **held) {
         gwi_socket_close(&socket);
         return GW_ERROR_MEMORY;
     }
-    **held = (gwi_job_name){held_names, name, socket, 1};
-    held_names = *held;
+    **held = (gwi_job_name){.name = name, .socket = socket, .holders = 1};
+    LIST_INSERT_HEAD(&held_names, *held, listed);
     return GW_OK;
 }
 
@@ -52,9 +53,9 @@ gw_status gwi_job_name_take(uint64_t name, gwi_job_name **held) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     lock_names();
-    *held = held_names;
+    *held = LIST_FIRST(&held_names);
     while (*held && ((*held)->name != name || (*held)->socket < 0))
-        *held = (*held)->next;
+        *held = LIST_NEXT(*held, listed);
     gw_status status = GW_OK;
     if (*held)
         (*held)->holders++;
@@ -67,10 +68,7 @@ gw_status gwi_job_name_take(uint64_t name, gwi_job_name **held) {
 void gwi_job_name_release(gwi_job_name *held) {
     lock_names();
     if (held && --held->holders == 0) {
-        gwi_job_name **link = &held_names;
-        while (*link != held)
-            link = &(*link)->next;
-        *link = held->next;
+        LIST_REMOVE(held, listed);
         gwi_socket_close(&held->socket);
         free(held);
     }

@@ -1,7 +1,7 @@
 /*
  * Rank 0 holds its job's name for as long as it has a context, as torch's store holds its port.
- * Otherwise a second job of that name could start once the first had met, each with the other's
- * ranks. One process may hold a name several times.
+ * Otherwise a second job of that name could start after the first's bootstrap, each with the
+ * other's ranks. One process may hold a name several times.
  */
 #ifndef GWI_JOB_NAME_H
 #define GWI_JOB_NAME_H

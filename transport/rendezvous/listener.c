@@ -62,7 +62,7 @@ static gw_status accept_client(gwi_listener *listener, int socket) {
     const gw_status status = gwi_socket_try_accept(socket, &connection);
     if (status != GW_OK && listener->count == 0)
         return status;
-    /* Descriptors that strangers hold must not run out for the ranks. */
+    /* Descriptors that other clients hold must not run out for the ranks. */
     if (status != GW_OK || (connection >= 0 && listener->count == listener->capacity))
         drop_client(listener, 0);
     if (connection < 0)
@@ -74,7 +74,7 @@ static gw_status accept_client(gwi_listener *listener, int socket) {
     return GW_OK;
 }
 
-/* Returns whether the client has been welcomed. One who never will be is turned out. */
+/* Returns whether the client has been accepted. One that never will be is dropped. */
 static bool read_hello(gwi_listener *listener, int index) {
     client *caller = &listener->clients[index];
     const int connection = source_of(listener, index)->fd;

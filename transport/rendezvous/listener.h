@@ -1,7 +1,6 @@
 /*
- * Rank 0's side of the handshake. All callers are served at once, and the one that has waited
- * longest gives way when there is no room, so none can hold up another. A rank that is turned out
- * calls again.
+ * Rank 0's side of the handshake. One poll() serves all clients, and the oldest is dropped when
+ * there is no room, so none can hold up another. A rank that is dropped connects again.
  */
 #ifndef GWI_LISTENER_H
 #define GWI_LISTENER_H
@@ -14,7 +13,7 @@ typedef struct {
     struct pollfd *sources;     /* the listening sockets, then each client's connection */
     struct gwi_client *clients; /* oldest first */
     int sockets, count, capacity;
-    int wrong_secrets; /* how many have been turned away for that */
+    int wrong_secrets; /* how many clients were rejected for that */
 } gwi_listener;
 
 /* Takes over the listening sockets. Close the listener also after a failure. */

@@ -18,6 +18,17 @@ void gwi_socket_close(int *descriptor) {
     *descriptor = -1;
 }
 
+int *gwi_connections_allocate(int count) {
+    int *descriptors = gwi_allocate((size_t)count, sizeof *descriptors, "start-up");
+    return descriptors ? memset(descriptors, -1, (size_t)count * sizeof *descriptors) : NULL;
+}
+
+void gwi_connections_free(int *descriptors, int count) {
+    for (int i = 0; descriptors && i < count; i++)
+        gwi_socket_close(&descriptors[i]);
+    free(descriptors);
+}
+
 static bool is_same_user(int connection) {
     struct ucred peer;
     socklen_t size = sizeof peer;

@@ -43,5 +43,8 @@ gw_status gwi_socket_poll(struct pollfd *sources, int count, double deadline);
 
 /* Closes it unless it is -1, and sets it to -1. */
 void gwi_socket_close(int *descriptor);
+/* An array of -1s, or null. Freeing one accepts null, and closes what it holds. */
+int *gwi_connections_allocate(int count);
+void gwi_connections_free(int *descriptors, int count);
 
 #endif

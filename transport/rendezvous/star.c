@@ -182,14 +182,9 @@ static gw_status open_as_root(gwi_star *star, const gwi_address *address) {
 
 gw_status gwi_star_open(gwi_star *star, const gwi_address *address, int rank, int ranks,
                         double timeout) {
-    *star = (gwi_star){.rank = rank,
-                       .ranks = ranks,
-                       .timeout = timeout,
-                       .connections = gwi_allocate((size_t)ranks, sizeof(int), "start-up")};
+    *star = (gwi_star){rank, ranks, timeout, gwi_connections_allocate(ranks), NULL};
     if (!star->connections)
         return GW_ERROR_MEMORY;
-    for (int i = 0; i < ranks; i++)
-        star->connections[i] = -1;
     return rank == 0 ? open_as_root(star, address) : join(star, address);
 }
 
@@ -213,9 +208,7 @@ int gwi_star_descriptors(const gwi_star *star) {
 }
 
 void gwi_star_close(gwi_star *star) {
-    for (int rank = 0; star->connections && rank < star->ranks; rank++)
-        gwi_socket_close(&star->connections[rank]);
-    free(star->connections);
+    gwi_connections_free(star->connections, star->ranks);
     gwi_job_name_release(star->job_name);
     *star = (gwi_star){0};
 }
