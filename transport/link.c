@@ -9,8 +9,6 @@
 #include "transport/shm/shm.h"
 #include "transport/ucx/ucx.h"
 
-#include <string.h>
-
 /* Must stay as it is in every version, so that different versions can tell each other so. */
 typedef struct {
     char version[32];

@@ -54,10 +54,10 @@ gwi_range gwi_array_stored(const gwi_array *array) {
 /* A dimension of a walk through a block: its extent, its stride in memory, and where we are. */
 typedef struct {
     size_t extent, stride, index;
-} axis;
+} walk_axis;
 
 /* Fills `axes`, innermost first, and returns the place in memory of the block's first element. */
-static size_t start_walk(const gw_tensor *live, const gwi_range *block, axis *axes) {
+static size_t start_walk(const gw_tensor *live, const gwi_range *block, walk_axis *axes) {
     const gw_tensor *stored = &block->whole;
     size_t place = 0;
     for (size_t covered = 1; covered < stored->elements; covered *= axes++->extent) {
@@ -65,7 +65,7 @@ static size_t start_walk(const gw_tensor *live, const gwi_range *block, axis *ax
         while (stored->shape[i] == 1 || (size_t)stored->strides[i] != covered)
             i++;
         const size_t extent = (size_t)stored->shape[i];
-        *axes = (axis){extent, (size_t)live->strides[i], block->begin / covered % extent};
+        *axes = (walk_axis){extent, (size_t)live->strides[i], block->begin / covered % extent};
         place += axes->index * axes->stride;
     }
     return place;
@@ -74,7 +74,7 @@ static size_t start_walk(const gw_tensor *live, const gwi_range *block, axis *ax
 /* Inlined for each size, so that an element is one move. */
 __attribute__((always_inline)) static inline void
 walk(const gwi_array *array, const gwi_range *block, char *bytes, bool into_array, size_t size) {
-    axis axes[GW_MAX_DIMENSIONS + 1] = {0}; /* the spare one ends the last carry */
+    walk_axis axes[GW_MAX_DIMENSIONS + 1] = {0}; /* the spare one ends the last carry */
     size_t place = start_walk(&array->range.whole, block, axes);
     const size_t begin = array->range.begin, end = array->range.end;
     for (size_t left = block->end - block->begin; left; left--, bytes += size) {
@@ -82,7 +82,7 @@ walk(const gwi_array *array, const gwi_range *block, char *bytes, bool into_arra
             char *element = array->data + (place - begin) * size;
             memcpy(into_array ? element : bytes, into_array ? bytes : element, size);
         }
-        axis *turning = axes;
+        walk_axis *turning = axes;
         for (; ++turning->index == turning->extent; turning++) {
             place -= (turning->extent - 1) * turning->stride;
             turning->index = 0;
@@ -112,7 +112,7 @@ static gw_status rearrange_on_device(const gwi_array *array, const gwi_range *bl
                              .end = array->range.end,
                              .held = array->data,
                              .into_held = into_array};
-    axis axes[GW_MAX_DIMENSIONS + 1] = {0};
+    walk_axis axes[GW_MAX_DIMENSIONS + 1] = {0};
     (void)start_walk(&array->range.whole, block, axes);
     for (; axes[job.axes].extent; job.axes++) {
         job.extents[job.axes] = axes[job.axes].extent;

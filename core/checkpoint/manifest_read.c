@@ -10,11 +10,12 @@ typedef struct {
     uint32_t shards_count; /* they are the first rows */
     const char *prefix;    /* of the optimizer that is being read */
     gwi_buffer scratch, digits;
-} reading;
+} manifest_reader;
 
 /* Reads an object that has an entry for each tensor, optimizer, member or value: the `noun`. */
-static gw_status read_object(reading *self, gwi_bytes text, const char *noun, size_t longest_key,
-                             gw_status (*read)(reading *self, const char *key, gwi_bytes text)) {
+static gw_status
+read_object(manifest_reader *self, gwi_bytes text, const char *noun, size_t longest_key,
+            gw_status (*read)(manifest_reader *self, const char *key, gwi_bytes text)) {
     gwi_json_cursor entry = gwi_json_iterate(text, '{');
     while (gwi_json_next(&entry)) {
         json_auto_t *string = NULL;
@@ -30,18 +31,18 @@ static gw_status read_object(reading *self, gwi_bytes text, const char *noun, si
     return entry.status;
 }
 
-static gw_status require_new(const reading *self, uint32_t kind, const char *key) {
+static gw_status require_new(const manifest_reader *self, uint32_t kind, const char *key) {
     return gwi_dict_find(self->catalog, kind, key) ? GWI_FAIL(GW_ERROR_CORRUPT, "it is a duplicate")
                                                    : GW_OK;
 }
 
-static gw_status check_file(const reading *self, json_int_t file) {
+static gw_status check_file(const manifest_reader *self, json_int_t file) {
     return file >= 0 && (size_t)file < self->file_count
                ? GW_OK
                : GWI_FAIL(GW_ERROR_CORRUPT, "there is no file %lld", (long long)file);
 }
 
-static gw_status read_shards(reading *self, gwi_bytes text) {
+static gw_status read_shards(manifest_reader *self, gwi_bytes text) {
     json_auto_t *list = NULL;
     GWI_TRY(gwi_json_parse(text, &list));
     if (json_array_size(list) < 1 || json_array_size(list) > GW_MAX_RANKS)
@@ -94,7 +95,7 @@ static gw_status read_layout(const json_t *fields, gw_tensor *whole) {
 }
 
 /* Appends a piece of format 1 to `scratch`, and its checksums to `digits`. */
-static gw_status read_piece(reading *self, const json_t *fields, gwi_range *range) {
+static gw_status read_piece(manifest_reader *self, const json_t *fields, gwi_range *range) {
     json_int_t begin, end, file, offset;
     const char *checksums;
     size_t digits;
@@ -117,7 +118,7 @@ static gw_status read_piece(reading *self, const json_t *fields, gwi_range *rang
     return gwi_buffer_add(&self->scratch, &piece, sizeof piece);
 }
 
-static gw_status read_pieces(reading *self, const char *key, const json_t *pieces,
+static gw_status read_pieces(manifest_reader *self, const char *key, const json_t *pieces,
                              const gw_tensor *whole) {
     gwi_range last = {.whole = *whole};
     self->scratch.size = self->digits.size = 0;
@@ -131,7 +132,8 @@ static gw_status read_pieces(reading *self, const char *key, const json_t *piece
     return gwi_dict_add(self->catalog, GWI_PIECES_ROW, key, self->scratch.data, self->scratch.size);
 }
 
-static gw_status read_slices(const reading *self, const json_t *slices, gwi_catalog_entry *entry) {
+static gw_status read_slices(const manifest_reader *self, const json_t *slices,
+                             gwi_catalog_entry *entry) {
     json_int_t shards, first, granule;
     GWI_TRY(gwi_json_read(slices, "[III]", &shards, &first, &granule));
     if (shards < 0 || shards >= self->shards_count)
@@ -147,7 +149,7 @@ static gw_status read_slices(const reading *self, const json_t *slices, gwi_cata
     return GW_OK;
 }
 
-static gw_status add_alias(const reading *self, const char *key, const json_t *name,
+static gw_status add_alias(const manifest_reader *self, const char *key, const json_t *name,
                            const gw_tensor *whole) {
     const char *text;
     GWI_TRY(gwi_json_read(name, "s", &text));
@@ -163,7 +165,7 @@ static gw_status add_alias(const reading *self, const char *key, const json_t *n
     return GWI_FAIL(GW_ERROR_CORRUPT, "no tensor \"%.200s\" like it is stored before it", text);
 }
 
-static gw_status read_tensor(reading *self, const char *key, gwi_bytes text) {
+static gw_status read_tensor(manifest_reader *self, const char *key, gwi_bytes text) {
     GWI_TRY(require_new(self, GWI_TENSOR_ROW, key));
     json_auto_t *fields = NULL;
     GWI_TRY(gwi_json_parse(text, &fields));
@@ -186,7 +188,7 @@ static gw_status read_tensor(reading *self, const char *key, gwi_bytes text) {
     return gwi_catalog_add_tensor(self->catalog, key, &entry, &whole);
 }
 
-static void mark_state(const reading *self, const char *name, const json_t *states) {
+static void mark_state(const manifest_reader *self, const char *name, const json_t *states) {
     for (size_t i = 0; json_is_string(json_array_get(states, i)); i++) {
         const gwi_key key =
             gwi_array_key(self->prefix, name, json_string_value(json_array_get(states, i)));
@@ -197,7 +199,7 @@ static void mark_state(const reading *self, const char *name, const json_t *stat
 }
 
 /* An optimizer and its members stay text, which is checked if a rank loads them. */
-static gw_status read_member(reading *self, const char *name, gwi_bytes text) {
+static gw_status read_member(manifest_reader *self, const char *name, gwi_bytes text) {
     const gwi_key key = gwi_member_key(self->prefix, name);
     GWI_TRY(require_new(self, GWI_MEMBER_ROW, key.text));
     json_auto_t *fields = NULL;
@@ -206,7 +208,7 @@ static gw_status read_member(reading *self, const char *name, gwi_bytes text) {
     return gwi_dict_add(self->catalog, GWI_MEMBER_ROW, key.text, text.data, text.size);
 }
 
-static gw_status read_optimizer(reading *self, const char *prefix, gwi_bytes text) {
+static gw_status read_optimizer(manifest_reader *self, const char *prefix, gwi_bytes text) {
     GWI_TRY(require_new(self, GWI_OPTIMIZER_ROW, prefix));
     gwi_bytes members;
     gwi_buffer *rest = &self->scratch;
@@ -216,7 +218,7 @@ static gw_status read_optimizer(reading *self, const char *prefix, gwi_bytes tex
     return read_object(self, members, "parameter", GWI_LONGEST_SAVED_NAME, read_member);
 }
 
-static gw_status read_value(reading *self, const char *key, gwi_bytes text) {
+static gw_status read_value(manifest_reader *self, const char *key, gwi_bytes text) {
     GWI_TRY(require_new(self, GWI_VALUE_ROW, key));
     json_auto_t *value = NULL;
     GWI_TRY(gwi_json_parse(text, &value));
@@ -226,7 +228,7 @@ static gw_status read_value(reading *self, const char *key, gwi_bytes text) {
                         json_string_length(value));
 }
 
-static gw_status check_pieces(const reading *self, const gwi_row *tensor,
+static gw_status check_pieces(const manifest_reader *self, const gwi_row *tensor,
                               const gwi_buffer *pieces) {
     const gwi_catalog_entry *entry = gwi_row_entry(tensor);
     GWI_EACH_ITEM (pieces, gwi_file_piece, piece) {
@@ -241,7 +243,7 @@ static gw_status check_pieces(const reading *self, const gwi_row *tensor,
     return GW_OK;
 }
 
-static gw_status read_sections(reading *self) {
+static gw_status read_sections(manifest_reader *self) {
     const gwi_bytes *sections = self->manifest->sections;
     if (self->manifest->version > 1) {
         gwi_json_cursor shards = gwi_json_iterate(sections[GWI_SHARDS_SECTION], '[');
@@ -261,10 +263,10 @@ static gw_status read_sections(reading *self) {
 }
 
 gw_status gwi_manifest_read(const gwi_manifest *manifest, gwi_dict *catalog) {
-    reading self = {.manifest = manifest,
-                    .files = (const gwi_file_info *)manifest->files.data,
-                    .file_count = manifest->files.size / sizeof(gwi_file_info),
-                    .catalog = catalog};
+    manifest_reader self = {.manifest = manifest,
+                            .files = (const gwi_file_info *)manifest->files.data,
+                            .file_count = manifest->files.size / sizeof(gwi_file_info),
+                            .catalog = catalog};
     const gw_status status = read_sections(&self);
     gwi_buffer_free(&self.scratch);
     gwi_buffer_free(&self.digits);

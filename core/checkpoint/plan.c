@@ -19,7 +19,7 @@ typedef struct {
     size_t bytes;
     uint32_t row;
     int32_t writers[2];
-} choice;
+} writer_choice;
 
 static gw_status merge_tensor(gwi_buffer *choices, const gwi_row *row,
                               const gwi_catalog_entry *theirs, int rank) {
@@ -41,7 +41,7 @@ static gw_status merge_tensor(gwi_buffer *choices, const gwi_row *row,
     }
     if (ours->digest != theirs->digest)
         return theirs->may_differ ? GW_OK : refuse("tensor", key, "has other contents", rank);
-    const choice open = {
+    const writer_choice open = {
         ours->initial ? 0 : bytes_of(ours), row->number, {ours->file, theirs->file}};
     ours->file = GWI_NO_FILE;
     return gwi_buffer_add(choices, &open, sizeof open);
@@ -84,7 +84,7 @@ static gw_status merge_row(gwi_dict *plan, gwi_buffer *choices, const gwi_row *t
 }
 
 static int largest_first(const void *left, const void *right) {
-    const choice *a = left, *b = right;
+    const writer_choice *a = left, *b = right;
     if (a->bytes != b->bytes)
         return a->bytes > b->bytes ? -1 : 1;
     return (a->row > b->row) - (a->row < b->row);
@@ -92,7 +92,7 @@ static int largest_first(const void *left, const void *right) {
 
 /* Each tensor, from the largest down, goes to the rank that has less to write so far. */
 static gw_status choose_writers(const gwi_dict *plan, const gwi_buffer *open, int ranks) {
-    choice *choices = (choice *)open->data;
+    writer_choice *choices = (writer_choice *)open->data;
     const size_t count = open->size / sizeof *choices;
     if (!count)
         return GW_OK;

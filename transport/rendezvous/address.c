@@ -1,6 +1,6 @@
 #include "transport/rendezvous/address.h"
 
-#include "core/base/eventcount.h"
+#include "core/base/deadline.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
 

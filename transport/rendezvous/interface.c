@@ -9,7 +9,7 @@
  */
 #include "transport/rendezvous/interface.h"
 
-#include "core/base/eventcount.h"
+#include "core/base/deadline.h"
 #include "core/base/memory.h"
 #include "core/base/settings.h"
 #include "transport/rendezvous/tcp.h"

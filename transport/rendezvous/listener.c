@@ -1,6 +1,6 @@
 #include "transport/rendezvous/listener.h"
 
-#include "core/base/eventcount.h"
+#include "core/base/deadline.h"
 #include "core/base/memory.h"
 
 enum { SPARE_CLIENTS = 128 };
