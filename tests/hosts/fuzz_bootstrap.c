@@ -32,9 +32,9 @@ static bool try_to_join(const gwi_secret *secret, const uint8_t *data, size_t by
     int socket, caller, admitted = -1;
     gwi_listener listener;
     gwi_hello hello;
-    MUST(gwi_socket_listen(name, &socket) == GW_OK && socket >= 0);
+    MUST(gwi_socket_open(name, GWI_SOCKET_LISTEN, &socket) == GW_OK && socket >= 0);
     MUST(gwi_listener_open(&listener, &(gwi_sockets){1, {socket}}, secret, 2) == GW_OK);
-    MUST(gwi_socket_connect(name, &caller) == GW_OK && caller >= 0);
+    MUST(gwi_socket_open(name, GWI_SOCKET_CONNECT, &caller) == GW_OK && caller >= 0);
     const size_t first = bytes ? data[bytes - 1] % bytes : 0, cuts[] = {0, 0, first, bytes};
     for (int part = 0; part < 3 && admitted < 0; part++) {
         (void)gwi_socket_write(caller, data + cuts[part], cuts[part + 1] - cuts[part], 0);

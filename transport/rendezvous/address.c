@@ -39,7 +39,7 @@ uint64_t gwi_address_digest(const gwi_address *address) {
 
 gw_status gwi_address_listen(const gwi_address *address, gwi_sockets *listeners) {
     if (!address->found) {
-        GWI_TRY(gwi_socket_listen(address->job, listeners->descriptors));
+        GWI_TRY(gwi_socket_open(address->job, GWI_SOCKET_LISTEN, listeners->descriptors));
         listeners->count = listeners->descriptors[0] >= 0;
         errno = EADDRINUSE;
         return GW_OK;
@@ -54,7 +54,7 @@ gw_status gwi_address_listen(const gwi_address *address, gwi_sockets *listeners)
 static gw_status call(const gwi_address *address, double deadline, int *connection) {
     if (address->found)
         return gwi_tcp_connect(address->found, deadline, connection);
-    GWI_TRY(gwi_socket_connect(address->job, connection));
+    GWI_TRY(gwi_socket_open(address->job, GWI_SOCKET_CONNECT, connection));
     return *connection >= 0 ? GW_OK : GWI_FAIL(GW_ERROR_PEER, "nobody listens");
 }
 

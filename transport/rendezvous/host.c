@@ -38,7 +38,7 @@ static gw_status start_listening(host_state *host, local_address *mine) {
         return GW_OK;
     if (getentropy(&mine->socket, sizeof mine->socket) != 0)
         return GWI_FAIL_ERRNO("cannot draw a random name");
-    return gwi_socket_listen(mine->socket, &host->listener);
+    return gwi_socket_open(mine->socket, GWI_SOCKET_LISTEN, &host->listener);
 }
 
 static gw_status attach(host_state *host, int rank, int connection) {
@@ -52,7 +52,8 @@ static gw_status attach(host_state *host, int rank, int connection) {
 static gw_status find_leader(host_state *host, int32_t *leader) {
     const int32_t rank = host->bootstrap->rank;
     for (*leader = 0; *leader < rank; ++*leader) {
-        GWI_TRY(gwi_socket_connect(host->addresses[*leader].socket, &host->to_leader));
+        GWI_TRY(
+            gwi_socket_open(host->addresses[*leader].socket, GWI_SOCKET_CONNECT, &host->to_leader));
         if (host->to_leader < 0)
             continue;
         const double deadline = gwi_now() + host->bootstrap->timeout;

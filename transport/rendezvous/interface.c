@@ -108,27 +108,13 @@ static int hold_closed_port(in_port_t *port) {
 
 /* ---- The other hosts ------------------------------------------------------------------------ */
 
-static int start_connect(gwi_ip ip, in_port_t port) {
-    const gwi_socket_address peer = gwi_ip_with_port(ip, port);
-    int call = socket(peer.address.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (call >= 0 && connect(call, (const struct sockaddr *)&peer.address, peer.size) != 0 &&
-        errno != EINPROGRESS)
-        gwi_socket_close(&call);
-    return call;
-}
-
-static bool was_refused(int call) {
-    int reason = 0;
-    (void)getsockopt(call, SOL_SOCKET, SO_ERROR, &reason, &(socklen_t){sizeof reason});
-    return reason == ECONNREFUSED;
-}
-
 static address_set probe(const candidate_list *listed, address_set wanted, double seconds,
                          gw_status *status) {
     struct pollfd calls[MOST_CANDIDATES];
     int pending = 0;
     for (int i = 0; i < listed->count; i++) {
-        const int call = wanted >> i & 1 ? start_connect(listed->ips[i], listed->closed_port) : -1;
+        const gwi_socket_address peer = gwi_ip_with_port(listed->ips[i], listed->closed_port);
+        const int call = wanted >> i & 1 ? gwi_tcp_start_connect(&peer.address, peer.size) : -1;
         calls[i] = (struct pollfd){call, POLLOUT, 0};
         pending += call >= 0;
     }
@@ -138,7 +124,7 @@ static address_set probe(const candidate_list *listed, address_set wanted, doubl
         for (int i = 0; i < listed->count; i++) {
             if (calls[i].fd < 0 || !calls[i].revents)
                 continue;
-            reached |= (address_set)was_refused(calls[i].fd) << i;
+            reached |= (address_set)(gwi_tcp_connect_result(calls[i].fd) == ECONNREFUSED) << i;
             gwi_socket_close(&calls[i].fd);
             pending--;
         }
@@ -168,7 +154,7 @@ static address_set vote(const search *self, double timeout, gw_status *status) {
     }
     if (known || __builtin_popcount(routed) < 2 || !self->candidates.closed_port)
         return known ? known : routed;
-    /* A firewall may drop every call, and still let UCX through. */
+    /* A firewall may drop every probe, and still let UCX through. */
     const address_set reached =
         probe(&self->candidates, routed, GWI_MIN(PROBE_SECONDS, timeout / 2), status);
     return reached ? reached : routed;

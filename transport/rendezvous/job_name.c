@@ -36,7 +36,7 @@ static void watch_forks(void) {
 
 static gw_status add_name(uint64_t name, gwi_job_name **held) {
     int socket;
-    GWI_TRY(gwi_socket_bind(name, &socket));
+    GWI_TRY(gwi_socket_open(name, GWI_SOCKET_BIND, &socket));
     if (socket < 0)
         return GW_OK;
     *held = gwi_allocate(1, sizeof **held, "start-up");

@@ -36,9 +36,7 @@ static bool is_same_user(int connection) {
            peer.uid == geteuid();
 }
 
-typedef enum { BIND, LISTEN, CONNECT } purpose;
-
-static gw_status open_named(uint64_t name, purpose use, int *descriptor) {
+gw_status gwi_socket_open(uint64_t name, gwi_socket_use use, int *descriptor) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     const int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1,
                                 "gradwire/%u/%016" PRIx64, (unsigned)geteuid(), name);
@@ -48,29 +46,17 @@ static gw_status open_named(uint64_t name, purpose use, int *descriptor) {
         return GWI_FAIL_ERRNO("cannot open a Unix socket");
     gw_status status = GW_OK;
     const struct sockaddr *named = (struct sockaddr *)&address;
-    if (use == CONNECT
-            ? connect(opened, named, size)
-            : bind(opened, named, size) || (use == LISTEN && listen(opened, GW_MAX_RANKS))) {
+    const bool connects = use == GWI_SOCKET_CONNECT;
+    if ((connects ? connect(opened, named, size) : bind(opened, named, size)) ||
+        (use == GWI_SOCKET_LISTEN && listen(opened, GW_MAX_RANKS))) {
         if (errno != EADDRINUSE && errno != ECONNREFUSED && errno != EAGAIN)
             status = GWI_FAIL_ERRNO("cannot use the Unix socket @%s", address.sun_path + 1);
         gwi_socket_close(&opened);
-    } else if (use == CONNECT && !is_same_user(opened)) {
+    } else if (connects && !is_same_user(opened)) {
         gwi_socket_close(&opened);
     }
     *descriptor = opened;
     return status;
-}
-
-gw_status gwi_socket_listen(uint64_t name, int *listener) {
-    return open_named(name, LISTEN, listener);
-}
-
-gw_status gwi_socket_connect(uint64_t name, int *connection) {
-    return open_named(name, CONNECT, connection);
-}
-
-gw_status gwi_socket_bind(uint64_t name, int *holder) {
-    return open_named(name, BIND, holder);
 }
 
 gw_status gwi_socket_poll(struct pollfd *sources, int count, double deadline) {

@@ -16,11 +16,10 @@ typedef struct {
     int count, descriptors[GWI_MOST_SOCKETS];
 } gwi_sockets;
 
-/* Both give -1 and GW_OK if the name is taken, or if nobody of this user listens on it. */
-gw_status gwi_socket_listen(uint64_t name, int *listener);
-gw_status gwi_socket_connect(uint64_t name, int *connection);
-/* The same for a socket that only holds the name. */
-gw_status gwi_socket_bind(uint64_t name, int *holder);
+typedef enum { GWI_SOCKET_BIND, GWI_SOCKET_LISTEN, GWI_SOCKET_CONNECT } gwi_socket_use;
+
+/* Gives -1 and GW_OK if the name is taken, or if nobody of this user listens on it. */
+gw_status gwi_socket_open(uint64_t name, gwi_socket_use use, int *descriptor);
 
 /* Gives -1 and GW_OK unless somebody is waiting. This and what follows also serve TCP. */
 gw_status gwi_socket_try_accept(int listener, int *connection);

@@ -164,15 +164,25 @@ static gw_status fail_to_connect(int reason) {
     return is_ours ? status : GW_ERROR_PEER;
 }
 
-static gw_status connect_to(int opened, const struct addrinfo *peer, double deadline) {
-    if (opened < 0 || (connect(opened, peer->ai_addr, peer->ai_addrlen) && errno != EINPROGRESS))
-        return fail_to_connect(errno);
+int gwi_tcp_start_connect(const void *address, socklen_t size) {
+    const int opened = open_socket(((const struct sockaddr *)address)->sa_family);
+    if (opened >= 0 &&
+        (connect(opened, (const struct sockaddr *)address, size) == 0 || errno == EINPROGRESS))
+        return opened;
+    return give_up(opened);
+}
+
+int gwi_tcp_connect_result(int connection) {
+    int reason;
+    return getsockopt(connection, SOL_SOCKET, SO_ERROR, &reason, &(socklen_t){sizeof reason}) == 0
+               ? reason
+               : errno;
+}
+
+static gw_status await_connect(int opened, const struct addrinfo *peer, double deadline) {
     struct pollfd source = {opened, POLLOUT, 0};
     GWI_TRY(gwi_socket_poll(&source, 1, GWI_MIN(deadline, gwi_now() + CONNECT_SECONDS)));
-    int reason = ETIMEDOUT;
-    if (source.revents &&
-        getsockopt(opened, SOL_SOCKET, SO_ERROR, &reason, &(socklen_t){sizeof reason}) != 0)
-        reason = errno;
+    int reason = source.revents ? gwi_tcp_connect_result(opened) : ETIMEDOUT;
     if (!reason && is_talking_to_itself(opened, peer))
         reason = ECONNREFUSED;
     return reason ? fail_to_connect(reason) : GW_OK;
@@ -181,8 +191,9 @@ static gw_status connect_to(int opened, const struct addrinfo *peer, double dead
 gw_status gwi_tcp_connect(const struct addrinfo *found, double deadline, int *connection) {
     gw_status status = GW_ERROR_PEER;
     for (; found && status == GW_ERROR_PEER; found = found->ai_next) {
-        *connection = open_socket(found->ai_family);
-        status = connect_to(*connection, found, deadline);
+        *connection = gwi_tcp_start_connect(found->ai_addr, found->ai_addrlen);
+        status =
+            *connection < 0 ? fail_to_connect(errno) : await_connect(*connection, found, deadline);
         if (status != GW_OK)
             gwi_socket_close(connection);
     }

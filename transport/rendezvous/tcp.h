@@ -24,6 +24,9 @@ gw_status gwi_tcp_listen(const gwi_tcp_address *address, const struct addrinfo *
 /* Whether a rank that came on `connection` shows that other hosts do not need `listener`. */
 bool gwi_tcp_is_needless(int listener, int connection);
 
+/* A non-blocking connect(), or -1. Once the socket is writable, its result is 0 or an errno. */
+int gwi_tcp_start_connect(const void *address, socklen_t size);
+int gwi_tcp_connect_result(int connection);
 /* Tries each address in `found`. Fails with GW_ERROR_PEER where trying again may help. */
 gw_status gwi_tcp_connect(const struct addrinfo *found, double deadline, int *connection);
 
