@@ -1,6 +1,6 @@
 #include "api/arguments.h"
 
-#include "core/collective/collective.h"
+#include "core/collective/tensors.h"
 
 static gw_status check_parts(gw_group *group, gw_tensor *input, gw_tensor *output, int32_t ranks,
                              bool has_counts) {
@@ -50,7 +50,7 @@ gw_status gw_broadcast(gw_group *group, gw_tensor *tensor, int32_t root, gw_stre
 
 gw_status gw_barrier(gw_group *group, gw_request **request) {
     GWI_REQUIRE_HANDLE(group, group);
-    return gwi_barrier(group, request);
+    return gwi_named_barrier(group, "barrier", NULL, request);
 }
 
 gw_status gw_named_barrier(gw_group *group, const char *name, gw_tensor *flags,

@@ -71,7 +71,7 @@ gw_status gw_reducer_used(const gw_reducer *reducer, int32_t count, uint8_t *use
     GWI_TRY(gwi_reducer_check_indices(reducer, count, NULL));
     GWI_TRY(gwi_parameters_require_settled(reducer->list, "tell which parameters were used"));
     for (int32_t i = 0; i < count; i++)
-        used[i] = reducer->slots[i].used;
+        used[i] = reducer->entries[i].used;
     return GW_OK;
 }
 

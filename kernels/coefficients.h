@@ -15,10 +15,18 @@ GWI_ANYWHERE double gwi_power(double base, int64_t exponent) {
     return result;
 }
 
+/* How a rule's hyperparameters become coefficients. */
+enum {
+    GWI_DECOUPLED_DECAY = 1, /* weight decay shrinks the weight, and is not added to the gradient */
+    GWI_MOMENTUM = 2,        /* `momentum` and `dampening` stand for beta1 */
+    GWI_BIAS_CORRECTION = 4, /* Adam's, of `step_size` for beta1 and of `root_scale` for beta2 */
+    GWI_EARLY_EPSILON = 8    /* epsilon is added before that correction */
+};
+
 /* For a parameter's step number `step`, counted from 1. */
-GWI_ANYWHERE gwi_coefficients gwi_coefficients_at(const gw_rule_options *options, int64_t step) {
-    const gw_rule rule = options->rule;
-    const bool decoupled = rule == GW_ADAMW || rule == GW_LION;
+GWI_ANYWHERE gwi_coefficients gwi_coefficients_at(const gw_rule_options *options, unsigned traits,
+                                                  int64_t step) {
+    const bool decoupled = traits & GWI_DECOUPLED_DECAY;
     gwi_coefficients c = {
         .decay = decoupled ? 0 : options->weight_decay,
         .shrink = decoupled ? 1 - options->learning_rate * options->weight_decay : 1,
@@ -31,13 +39,13 @@ GWI_ANYWHERE gwi_coefficients gwi_coefficients_at(const gw_rule_options *options
             options->learning_rate / (1 + (double)(step - 1) * options->learning_rate_decay),
         .nesterov = options->nesterov != 0,
     };
-    if (rule == GW_SGD) {
+    if (traits & GWI_MOMENTUM) {
         c.beta1 = options->momentum;
         c.gain1 = step == 1 ? 1 : 1 - options->dampening;
-    } else if (rule == GW_ADAM || rule == GW_ADAMW || rule == GW_SPARSE_ADAM) {
+    } else if (traits & GWI_BIAS_CORRECTION) {
         const double root = sqrt(1 - gwi_power(options->beta2, step));
         c.step_size /= 1 - gwi_power(options->beta1, step);
-        if (rule == GW_SPARSE_ADAM)
+        if (traits & GWI_EARLY_EPSILON)
             c.step_size *= root;
         else
             c.root_scale = 1 / root;

@@ -37,7 +37,7 @@ GWI_ANYWHERE int32_t gwi_one_more(int32_t count) {
     return count < INT32_MAX ? count + 1 : count;
 }
 
-/* Judges a step by its squares, or null if it has not looked, and moves the scaler on. */
+/* Decides a step by its squares, or null if it has not looked, and moves the scaler on. */
 GWI_ANYWHERE gwi_step_decision gwi_decide_step(gwi_scaler *scaler,
                                                const gw_optimizer_options *options,
                                                const gwi_exact_sum *squares) {

@@ -1,5 +1,5 @@
 /*
- * An optimizer step on a device: measure, judge, update. Each launch is for all tensors, which
+ * An optimizer step on a device: measure, decide, update. Each launch is for all tensors, which
  * a table in device memory describes, and none needs the host to know what the last has found.
  * They give the bits of gwi_kernels, and follow the rules of kernels/device.h.
  */
@@ -12,24 +12,24 @@
 /* One tensor, as in gwi_update_job. One that has no rows of its own is a single long row. */
 typedef struct {
     const void *gradient;
-    void *weights, *master, *state[GWI_STATE_SLOTS];
+    void *weights, *master, *state[GWI_MOST_ARRAYS];
     const int64_t *indices;
     size_t rows, width, first_row;
     int32_t index, group; /* its places in `steps` and `rules` */
-    uint8_t formula, dtype, gradient_dtype;
+    gwi_formula formula;
+    uint8_t traits, dtype, gradient_dtype;
     bool counts_in_norm;
 
-    uint8_t slots; /* this and the rest are set by gwi_device_step_append() */
-    size_t first_block, first_tile;
+    size_t first_block, first_tile; /* set by gwi_device_step_append() */
 } gwi_device_part;
 
-/* What measuring adds to. Judging leaves it empty: no squares, and -1. */
+/* What measuring adds to. Deciding leaves it empty: no squares, and -1. */
 typedef struct {
     gwi_exact_sum squares;
     int32_t non_finite; /* the lowest `index` of a part with such a gradient */
 } gwi_device_tally;
 
-/* What judging leaves for the next step and for the report. */
+/* What deciding leaves for the next step and for the report. */
 typedef struct {
     gwi_scaler scaler;
     gwi_step_decision decision;
@@ -37,7 +37,7 @@ typedef struct {
     int64_t device_skips; /* all that the device has decided on so far */
 } gwi_device_outcome;
 
-/* What judging leaves for the update of one part, in a form of the module's own. */
+/* What deciding leaves for the update of one part, in a form of the module's own. */
 typedef struct {
     double room[11];
 } gwi_device_terms;
@@ -48,7 +48,7 @@ typedef struct {
     size_t count, common, blocks, tiles;
     gwi_device_tally *tally;
 
-    bool decided; /* by the host: judging takes `host_outcome`, and not the tally */
+    bool decided; /* by the host: deciding takes `host_outcome`, and not the tally */
     gwi_device_outcome host_outcome;
     gw_optimizer_options options;
     const gw_rule_options *rules;
@@ -72,7 +72,7 @@ GWI_ANYWHERE size_t gwi_device_row_blocks(const gwi_device_part *part) {
 
 /* These get a launch of their own, which needs fewer registers. */
 GWI_ANYWHERE bool gwi_device_part_is_common(const gwi_device_part *part) {
-    return part->formula == GWI_ADAM && part->dtype != GW_FLOAT64;
+    return gwi_is_plain_adam(part->formula) && part->dtype != GW_FLOAT64;
 }
 
 /* Gives the host's copy of the table's next part its share of the work. */
@@ -81,10 +81,9 @@ static inline void gwi_device_step_append(gwi_device_step *step, gwi_device_part
     part->first_tile = step->tiles;
     step->count++;
     step->common += gwi_device_part_is_common(part);
-    part->slots = (uint8_t)gwi_formula_element_slots((gwi_formula)part->formula);
     step->blocks += part->rows * gwi_device_row_blocks(part);
     step->tiles +=
-        part->formula == GWI_ROWWISE
+        part->formula.body == GW_ROWWISE_ADAGRAD
             ? (part->rows + GWI_TILE_ROWS - 1) / GWI_TILE_ROWS
             : (part->rows * gwi_device_row_packs(part) + GWI_TILE_PACKS - 1) / GWI_TILE_PACKS;
 }
@@ -97,7 +96,7 @@ typedef struct gwi_device_step_ops {
     gw_status (*write)(gwi_stream stream, void *target, const void *source, size_t bytes);
     gw_status (*measure)(gwi_stream stream, const gwi_device_step *step);
     /* Reaches the decision, and unless that is a skip counts a step for each part. */
-    gw_status (*judge)(gwi_stream stream, const gwi_device_step *step);
+    gw_status (*decide)(gwi_stream stream, const gwi_device_step *step);
     /* Does nothing after a skip. */
     gw_status (*update)(gwi_stream stream, const gwi_device_step *step);
     /* GWI_REFRESH. */

@@ -78,20 +78,21 @@ typedef struct {
 } gwi_squares_job;
 
 /*
- * Every formula starts with g += decay * w and ends with w = shrink * w - step_size * d. Below,
- * the state's slots are m, v and u, blend is beta1 * m + gain1 * g, and root(x) is
- * sqrt(x) * root_scale + epsilon.
+ * What an update computes. Every formula starts with g += decay * w and ends with
+ * w = shrink * w - step_size * d, where the direction d comes from a body in kernels/body/rules.h.
  */
-typedef enum {
-    GWI_ADAM,     /* m = blend; v = beta2 * v + (1 - beta2) * g * g; d = m / root(v) */
-    GWI_AMSGRAD,  /* the same, but u = max(u, v); d = m / root(u) */
-    GWI_DESCENT,  /* d = g */
-    GWI_MOMENTUM, /* m = blend; d = m, or with `nesterov` g + beta1 * m */
-    GWI_ADAGRAD,  /* m += g * g; d = g / root(m) */
-    GWI_ROWWISE,  /* the same with one m for each row, which grows by the mean of g * g */
-    GWI_LION,     /* d = sign(blend); m = beta2 * m + (1 - beta2) * g */
-    GWI_REFRESH   /* no step: only replaces the masters of overwritten weights */
+typedef struct {
+    gw_rule body; /* the rule whose case there it uses, or GWI_REFRESH */
+    int arrays;   /* of state with an element for each weight; GW_ROWWISE_ADAGRAD's is not one */
 } gwi_formula;
+
+/* No step: only replaces the masters of overwritten weights. */
+enum { GWI_REFRESH = 0 };
+
+/* The formula that most weights take, which gets the fastest code. */
+GWI_ANYWHERE bool gwi_is_plain_adam(gwi_formula formula) {
+    return formula.body == GW_ADAM && formula.arrays == 2;
+}
 
 /* The numbers of one step, rounded to the state's type before use. */
 typedef struct {
@@ -99,18 +100,7 @@ typedef struct {
     bool nesterov;
 } gwi_coefficients;
 
-enum { GWI_STATE_SLOTS = 3 };
-
-GWI_ANYWHERE int gwi_formula_slots(gwi_formula formula) {
-    if (formula == GWI_DESCENT || formula == GWI_REFRESH)
-        return 0;
-    return formula == GWI_AMSGRAD ? 3 : formula == GWI_ADAM ? 2 : 1;
-}
-
-/* How many of them have state for each element. */
-GWI_ANYWHERE int gwi_formula_element_slots(gwi_formula formula) {
-    return formula == GWI_ROWWISE ? 0 : gwi_formula_slots(formula);
-}
+enum { GWI_MOST_ARRAYS = 3 };
 
 /*
  * Updates weights and state in one pass. State has the widened type of the weights, and is stored
@@ -126,9 +116,9 @@ typedef struct {
     double gradient_factor;
     gwi_coefficients coefficients;
     const void *gradient;
-    void *weights, *master, *state[GWI_STATE_SLOTS];
+    void *weights, *master, *state[GWI_MOST_ARRAYS];
     const int64_t *indices; /* null if dense; else the distinct table rows that `gradient` holds */
-    size_t width;           /* elements in a row; any will do if dense, unless GWI_ROWWISE */
+    size_t width;           /* elements in a row; any will do if dense, unless GW_ROWWISE_ADAGRAD */
     size_t first_row;       /* the table row at which weights, masters and state start, if sparse */
 } gwi_update_job;
 

@@ -8,6 +8,7 @@ libinternal_la_SOURCES += \
     transport/nccl/nccl.c \
     transport/nccl/nccl.h \
     transport/peer_state.h \
+    transport/route.h \
     transport/rendezvous/address.c \
     transport/rendezvous/address.h \
     transport/rendezvous/bootstrap.c \

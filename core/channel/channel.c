@@ -3,7 +3,7 @@
 
 #include "core/base/hash.h"
 #include "core/channel/header.h"
-#include "core/collective/collective.h"
+#include "core/collective/agree.h"
 #include "core/membership/membership.h"
 
 #include <inttypes.h>

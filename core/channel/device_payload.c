@@ -76,10 +76,10 @@ static gw_status run_alone(gwi_work *work) {
 /* With a `name` the task is a collective of `group`; without, it only runs on its thread. */
 static gw_status defer(gwi_device_payload *payload, gw_group *group, gwi_deferred_task task,
                        const char *name, size_t bytes) {
-    static const gwi_algorithm algorithm = {NULL, NULL, run_collective};
+    static const gwi_phases phases = {NULL, NULL, run_collective};
     if (!payload->task) {
         GWI_TRY(gwi_queue_prepare(&group->queue));
-        gwi_collective_init(&payload->work, group, &algorithm, name ? name : "", GW_UINT8, bytes);
+        gwi_collective_init(&payload->work, group, &phases, name ? name : "", GW_UINT8, bytes);
         if (!name)
             payload->work.work = (gwi_work){.poll = poll_alone, .run = run_alone};
         payload->task = task;

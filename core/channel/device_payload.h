@@ -11,7 +11,7 @@
 #define GWI_CHANNEL_DEVICE_PAYLOAD_H
 
 #include "core/channel/packer.h"
-#include "core/collective/device/comm.h"
+#include "core/collective/collective.h"
 #include "core/device/pinned.h"
 
 /* What a lane in shared memory holds. */

@@ -39,21 +39,25 @@ static gw_status begin(const gwi_device_payload *payload) {
     return check_rows(payload);
 }
 
-/* Where the spans go: through `comm`, or if that is null to the next place in pinned memory. */
+/* Where the spans go: to the next place in pinned memory, or if that is null to the other end. */
 typedef struct {
     const gwi_device_payload *payload;
-    gwi_device_comm *comm;
     gwi_stream stream;
     char *pinned;
 } span_route;
 
 static gw_status move_bytes(span_route *route, char *data, size_t bytes) {
     const gwi_device_payload *payload = route->payload;
-    if (route->comm) {
-        gwi_member *peer = &payload->group->members[!payload->group->rank];
-        peer->send = peer->receive = data;
-        *(payload->sends ? &peer->send_bytes : &peer->receive_bytes) = bytes;
-        return gwi_comm_exchange(route->comm);
+    if (!route->pinned) {
+        const int peer = !payload->group->rank;
+        const gwi_operand span = gwi_operand_of(payload->group, data, bytes, 1);
+        const gwi_op op = {.kind = GWI_SEND_RECEIVE,
+                           .device = payload->device,
+                           .operands = (gwi_operand[]){span, span},
+                           .count = 2,
+                           .to = payload->sends ? peer : -1,
+                           .from = payload->sends ? -1 : peer};
+        return gwi_op_run(payload->group, &op);
     }
     char *pinned = route->pinned;
     route->pinned += gwi_round_up(bytes, GWI_CACHE_LINE);
@@ -94,39 +98,45 @@ static gw_status move_spans(span_route *route) {
 
 gw_status gwi_payload_task_copy(gwi_device_payload *payload) {
     GWI_TRY(begin(payload));
-    GWI_TRY(move_spans(&(span_route){payload, NULL, payload->stream, payload->pinned->data}));
+    GWI_TRY(move_spans(&(span_route){payload, payload->stream, payload->pinned->data}));
     GWI_TRY(drain(payload));
     return payload->sends ? GW_OK : check_rows(payload);
 }
 
 /* The payload's stream holds the wait for the sender's stream, or the receiver's allocation. */
-static gw_status join_comm_stream(const gwi_device_payload *payload, gwi_device_comm **comm) {
-    GWI_TRY(gwi_comm_of(payload->work.group, payload->device, comm));
-    return gwi_device_order(payload->device, payload->stream, gwi_comm_stream(*comm));
+static gw_status begin_ops(const gwi_device_payload *payload, gwi_stream *stream) {
+    GWI_TRY(gwi_ops_begin(payload->work.group, payload->device, NULL, stream));
+    return gwi_device_order(payload->device, payload->stream, *stream);
 }
 
 gw_status gwi_payload_task_exchange(gwi_device_payload *payload) {
-    gwi_device_comm *comm;
+    span_route route = {.payload = payload};
     GWI_TRY(begin(payload));
-    GWI_TRY(join_comm_stream(payload, &comm));
-    span_route route = {payload, comm, gwi_comm_stream(comm), NULL};
-    GWI_TRY(gwi_comm_outcome(comm, move_spans(&route)));
-    GWI_TRY(gwi_comm_finish(comm));
+    GWI_TRY(begin_ops(payload, &route.stream));
+    GWI_TRY(gwi_ops_end(payload->group, payload->device, move_spans(&route)));
     return payload->sends ? GW_OK : check_rows(payload);
 }
 
-gw_status gwi_payload_task_gather(gwi_device_payload *payload) {
+static gw_status gather_slices(const gwi_device_payload *payload) {
     const gw_message *message = payload->message;
-    size_t *bounds = payload->work.group->bounds;
-    gwi_device_comm *comm;
-    GWI_TRY(join_comm_stream(payload, &comm));
+    gw_group *group = payload->work.group;
     for (int i = 0; i < message->count; i++) {
         const gw_tensor *tensor = message->entries[i].tensor;
         if (!(message->entries[i].flags & GW_PARTITIONED) || !tensor->device)
             continue;
-        for (int part = 0; part <= payload->parts; part++)
-            bounds[part] = gwi_message_span_at(message, 2 * i + 1, part, payload->parts).first;
-        GWI_TRY(gwi_comm_all_gather(comm, tensor->data, bounds));
+        /* All slices but the last ones are as long as the first. */
+        gwi_operand slices = gwi_operand_of(group, tensor->data, gwi_tensor_bytes(tensor), 1);
+        slices.shards.granule =
+            GWI_MAX(gwi_message_span_at(message, 2 * i + 1, 0, payload->parts).bytes, 1);
+        GWI_TRY(gwi_op_run(group, &(gwi_op){.kind = GWI_ALL_GATHER,
+                                            .device = payload->device,
+                                            .operands = &slices,
+                                            .count = 1}));
     }
-    return gwi_comm_finish(comm);
+    return GW_OK;
+}
+
+gw_status gwi_payload_task_gather(gwi_device_payload *payload) {
+    GWI_TRY(begin_ops(payload, &(gwi_stream){0}));
+    return gwi_ops_end(payload->work.group, payload->device, gather_slices(payload));
 }

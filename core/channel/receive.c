@@ -6,7 +6,7 @@
 #include "core/base/hash.h"
 #include "core/channel/header.h"
 #include "core/channel/transfer.h"
-#include "core/collective/collective.h"
+#include "core/collective/op.h"
 #include "core/device/module.h"
 
 typedef struct {

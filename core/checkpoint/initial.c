@@ -12,14 +12,14 @@ typedef struct {
 static state state_of(const gwi_contents *contents, uint32_t number) {
     const gwi_origin origin = gwi_contents_origin(contents, number);
     const gwi_trained *trained = &origin.optimizer->trained[origin.index];
-    const bool sums = strcmp(origin.slice.name, "sum") == 0;
+    const bool sums = origin.slice.is_accumulator;
     const double wide =
         sums ? origin.optimizer->groups[trained->group].rule.initial_accumulator : 0;
     const float single = (float)wide;
     state made = {.array = gwi_contents_array(contents, number)};
     memcpy(made.value, origin.slice.dtype == GW_FLOAT64 ? (const void *)&wide : &single,
            gwi_dtype_size(origin.slice.dtype));
-    if (strcmp(origin.slice.name, "master") == 0)
+    if (origin.slice.is_master)
         made.narrow = origin.parameter->tensor->dtype;
     made.unknown = made.array.range;
     /* Untouched sums are all alike, but may date from another initial_accumulator. */

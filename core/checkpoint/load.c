@@ -5,7 +5,8 @@
 #include "core/checkpoint/checkpoint.h"
 #include "core/checkpoint/initial.h"
 #include "core/checkpoint/matches.h"
-#include "core/collective/collective.h"
+#include "core/collective/agree.h"
+#include "core/collective/tensors.h"
 
 typedef struct {
     gw_checkpoint *checkpoint;

@@ -152,8 +152,6 @@ gw_status gwi_reader_compare(const gw_checkpoint_reader *reader, gw_group *group
     GWI_TRY(
         gwi_group_gather(group, GWI_LOAD, &reader->identity, sizeof reader->identity, &gathered));
     const gwi_identity *all = gathered;
-    for (int rank = 1; rank < group->size; rank++)
-        if (!same_checksum(all[rank].checksum, all->checksum))
-            return refuse_other(&all[rank], rank, all);
-    return GW_OK;
+    const int rank = GWI_FIRST_TO_DIFFER(group, all, checksum);
+    return rank ? refuse_other(&all[rank], rank, all) : GW_OK;
 }

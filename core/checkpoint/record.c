@@ -7,29 +7,16 @@
 #include <inttypes.h>
 
 /* Each hyperparameter, with its letter in Jansson's formats. */
-#define HYPERPARAMETERS(X)                                                                         \
-    X(learning_rate, "f")                                                                          \
-    X(beta1, "f")                                                                                  \
-    X(beta2, "f")                                                                                  \
-    X(epsilon, "f")                                                                                \
-    X(weight_decay, "f")                                                                           \
-    X(momentum, "f")                                                                               \
-    X(dampening, "f")                                                                              \
-    X(learning_rate_decay, "f")                                                                    \
-    X(initial_accumulator, "f")                                                                    \
-    X(maximize, "b")                                                                               \
-    X(nesterov, "b")                                                                               \
-    X(amsgrad, "b")
-#define LETTERS(field, letter) "s" letter
-#define VALUE(field, letter)   , #field, rule->field
-#define ADDRESS(field, letter) , #field, &rule->field
-#define RULE_FORMAT            "{ss" HYPERPARAMETERS(LETTERS) "}"
-
-_Static_assert(sizeof(gw_rule_options) == offsetof(gw_rule_options, amsgrad) + sizeof(int32_t),
-               "a new hyperparameter must be saved too");
+#define LETTER_AMOUNT        "f"
+#define LETTER_FRACTION      "f"
+#define LETTER_SWITCH        "b"
+#define LETTERS(field, kind) "s" LETTER_##kind
+#define VALUE(field, kind)   , #field, rule->field
+#define ADDRESS(field, kind) , #field, &rule->field
+#define RULE_FORMAT          "{ss" GWI_HYPERPARAMETERS(LETTERS) "}"
 
 static json_t *describe_rule(const gw_rule_options *rule) {
-    return json_pack(RULE_FORMAT, "rule", gwi_rule_name(rule->rule) HYPERPARAMETERS(VALUE));
+    return json_pack(RULE_FORMAT, "rule", gwi_rule_of(rule->rule)->name GWI_HYPERPARAMETERS(VALUE));
 }
 
 static gw_status add_optimizer(const gwi_source *source, gwi_buffer *text, gwi_dict *catalog) {
@@ -72,7 +59,7 @@ static gw_status add_members(const gwi_source *source, gwi_buffer *text, gwi_dic
 }
 
 gw_status gwi_record_make(const gwi_source *source, gwi_dict *catalog) {
-    GWI_TRY(gwi_resident_settle(gwi_source_optimizer(source)));
+    GWI_TRY(gwi_device_state_fetch(gwi_source_optimizer(source)));
     GWI_SCOPED(gwi_buffer_free) gwi_buffer text = {0};
     GWI_TRY(add_optimizer(source, &text, catalog));
     return add_members(source, &text, catalog);
@@ -82,10 +69,10 @@ static gw_status read_rule(const gw_optimizer *optimizer, int group, const json_
                            gw_rule_options *rule) {
     GWI_TRY(gwi_optimizer_get_rule(optimizer, group, rule));
     const char *name;
-    GWI_TRY(gwi_json_read(entry, RULE_FORMAT, "rule", &name HYPERPARAMETERS(ADDRESS)));
-    if (strcmp(name, gwi_rule_name(rule->rule)) != 0)
+    GWI_TRY(gwi_json_read(entry, RULE_FORMAT, "rule", &name GWI_HYPERPARAMETERS(ADDRESS)));
+    if (strcmp(name, gwi_rule_of(rule->rule)->name) != 0)
         return GWI_FAIL(GW_ERROR_MISMATCH, "group %d was saved under %.40s, but is under %s", group,
-                        name, gwi_rule_name(rule->rule));
+                        name, gwi_rule_of(rule->rule)->name);
     if (gwi_rule_check(rule) != GW_OK)
         return GW_ERROR_CORRUPT;
     return gwi_optimizer_check_rule(optimizer, group, rule) == GW_OK ? GW_OK : GW_ERROR_MISMATCH;

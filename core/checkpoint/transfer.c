@@ -1,62 +1,40 @@
 #include "core/checkpoint/transfer.h"
 
+#include "core/collective/collective.h"
+
 enum { NOBODY = -1 };
 
-typedef struct {
-    gwi_collective collective;
-    int from, to;
-    gwi_bytes mine;
-    gwi_buffer *received;
-} buffer_transfer;
-
-/* Memory is found beforehand, since a failure inside a collective would fail the group. */
-static gw_status submit(buffer_transfer *self, gw_group *group, const gwi_algorithm *algorithm,
-                        const char *name, gw_status status) {
+/* Sets the size of `received` to that of what `from` has. Failing here leaves the group usable. */
+static gw_status make_room(gw_group *group, const char *name, gw_status status, size_t mine,
+                           int from, gwi_buffer *received) {
     GWI_TRY(gwi_group_agree(group, name, status));
     const void *sizes;
-    GWI_TRY(gwi_group_gather(group, name, &self->mine.size, sizeof self->mine.size, &sizes));
-    if (self->from != NOBODY)
-        status = gwi_buffer_resize(self->received, ((const size_t *)sizes)[self->from]);
-    GWI_TRY(gwi_group_agree(group, name, status));
-    gwi_collective_init(&self->collective, group, algorithm, name, 0, 0);
-    return gwi_collective_submit(&self->collective, sizeof *self, NULL, NULL, NULL);
-}
-
-static gw_status run_to_parent(gwi_collective *collective) {
-    const buffer_transfer *self = (buffer_transfer *)collective;
-    gwi_member *members = collective->group->members;
-    if (self->to != NOBODY) {
-        members[self->to].send = self->mine.data;
-        members[self->to].send_bytes = self->mine.size;
-    }
-    if (self->from != NOBODY) {
-        members[self->from].receive = self->received->data;
-        members[self->from].receive_bytes = self->received->size;
-    }
-    return gwi_exchange(collective->group);
+    GWI_TRY(gwi_group_gather(group, name, &mine, sizeof mine, &sizes));
+    if (from != NOBODY)
+        status = gwi_buffer_resize(received, ((const size_t *)sizes)[from]);
+    return gwi_group_agree(group, name, status);
 }
 
 gw_status gwi_transfer_to_parent(gw_group *group, const char *name, gw_status status, int distance,
                                  gwi_bytes mine, gwi_buffer *received) {
-    static const gwi_algorithm algorithm = {NULL, NULL, run_to_parent};
-    const int place = group->rank % (2 * distance), child = group->rank + distance;
-    buffer_transfer self = {.from = place == 0 && child < group->size ? child : NOBODY,
-                            .to = place == distance ? group->rank - distance : NOBODY,
-                            .mine = mine,
-                            .received = received};
+    const int place = group->rank % (2 * distance), child = group->rank + distance,
+              from = place == 0 && child < group->size ? child : NOBODY;
     received->size = 0;
-    return submit(&self, group, &algorithm, name, status);
-}
-
-static gw_status run_share(gwi_collective *collective) {
-    const gwi_buffer *buffer = ((buffer_transfer *)collective)->received;
-    return gwi_broadcast_bytes(collective->group, buffer->data, buffer->size, 0);
+    GWI_TRY(make_room(group, name, status, mine.size, from, received));
+    const gwi_operand operands[] = {gwi_operand_of(group, (char *)mine.data, mine.size, 1),
+                                    gwi_operand_of(group, received->data, received->size, 1)};
+    const gwi_op op = {.kind = GWI_SEND_RECEIVE,
+                       .operands = operands,
+                       .count = 2,
+                       .to = place == distance ? group->rank - distance : NOBODY,
+                       .from = from};
+    return gwi_call_run(group, name, &op, GW_STREAM_NONE);
 }
 
 gw_status gwi_transfer_from_root(gw_group *group, const char *name, gw_status status,
                                  gwi_buffer *buffer) {
-    static const gwi_algorithm algorithm = {NULL, NULL, run_share};
-    buffer_transfer self = {
-        .from = group->rank ? 0 : NOBODY, .mine = gwi_buffer_bytes(buffer), .received = buffer};
-    return submit(&self, group, &algorithm, name, status);
+    GWI_TRY(make_room(group, name, status, buffer->size, group->rank ? 0 : NOBODY, buffer));
+    const gwi_operand operand = gwi_operand_of(group, buffer->data, buffer->size, 1);
+    const gwi_op op = {.kind = GWI_BROADCAST, .operands = &operand, .count = 1, .root = 0};
+    return gwi_call_run(group, name, &op, GW_STREAM_NONE);
 }

@@ -6,7 +6,7 @@
 #define GWI_CHECKPOINT_TRANSFER_H
 
 #include "core/checkpoint/buffer.h"
-#include "core/collective/collective.h"
+#include "core/collective/agree.h"
 
 /*
  * One level of a binary tree whose root is rank 0: each odd multiple of `distance` sends `mine` to

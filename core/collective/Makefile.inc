@@ -1,16 +1,15 @@
 libinternal_la_SOURCES += \
     core/collective/agree.c \
+    core/collective/agree.h \
+    core/collective/call.c \
     core/collective/collective.c \
     core/collective/collective.h \
-    core/collective/device.c \
     core/collective/device/coalesced.c \
-    core/collective/device/coalesced.h \
     core/collective/device/comm.c \
     core/collective/device/comm.h \
     core/collective/device/exchange.c \
     core/collective/device/reduce.c \
     core/collective/device/sparse.c \
-    core/collective/device/state.h \
     core/collective/device/through_host.c \
     core/collective/device/watchdog.c \
     core/collective/device/watchdog.h \
@@ -18,16 +17,22 @@ libinternal_la_SOURCES += \
     core/collective/host/chain.h \
     core/collective/host/chain_plan.c \
     core/collective/host/exchange.c \
-    core/collective/host/peers.c \
-    core/collective/host/peers.h \
+    core/collective/host/fused.c \
+    core/collective/host/fused.h \
+    core/collective/host/host.h \
     core/collective/host/reduce.c \
     core/collective/host/sparse.c \
     core/collective/iovec.c \
     core/collective/iovec.h \
-    core/collective/move.c \
-    core/collective/owners.c \
-    core/collective/owners.h \
-    core/collective/parts.c \
-    core/collective/parts.h \
-    core/collective/reduce.c \
-    core/collective/shard_spec.h
+    core/collective/mapping.c \
+    core/collective/mapping.h \
+    core/collective/op.c \
+    core/collective/op.h \
+    core/collective/row_routing.c \
+    core/collective/row_routing.h \
+    core/collective/select.c \
+    core/collective/shard_spec.h \
+    core/collective/team.c \
+    core/collective/team.h \
+    core/collective/tensors.c \
+    core/collective/tensors.h

@@ -1,53 +1,21 @@
-/* Small blocking collectives with which the library's own collective calls keep ranks in step. */
+#include "core/collective/agree.h"
+
 #include "core/collective/collective.h"
-
-typedef struct {
-    gwi_collective collective;
-    const void *mine;
-    size_t bytes;
-} gathering;
-
-static size_t pack(gwi_collective *collective, int rank, void *payload) {
-    (void)rank;
-    const gathering *self = (gathering *)collective;
-    return gwi_copy(payload, self->mine, self->bytes);
-}
-
-static gw_status keep_own(gwi_collective *collective) {
-    const gathering *self = (gathering *)collective;
-    gw_group *group = collective->group;
-    GWI_TRY(gwi_block_reserve(&group->gathered, (size_t)group->size, self->bytes,
-                              collective->header.name));
-    gwi_copy((char *)group->gathered.data + (size_t)group->rank * self->bytes, self->mine,
-             self->bytes);
-    return GW_OK;
-}
-
-static gw_status unpack(gwi_collective *collective) {
-    const size_t bytes = ((gathering *)collective)->bytes;
-    gw_group *group = collective->group;
-    GWI_TRY(keep_own(collective));
-    GWI_EACH_PEER (group, rank) {
-        gwi_copy((char *)group->gathered.data + (size_t)rank * bytes, group->members[rank].payload,
-                 bytes);
-    }
-    return GW_OK;
-}
-
-static gw_status run(gwi_collective *collective) {
-    return gwi_exchange_equal(collective->group, collective->group->gathered.data,
-                              ((gathering *)collective)->bytes);
-}
 
 gw_status gwi_group_gather(gw_group *group, const char *name, const void *mine, size_t bytes,
                            const void **all) {
-    static const gwi_algorithm small = {pack, unpack, NULL}, large = {NULL, keep_own, run};
-    gathering self = {.mine = mine, .bytes = bytes};
-    gwi_collective_init(&self.collective, group, gwi_fits_header(group, bytes) ? &small : &large,
-                        name, 0, bytes);
-    GWI_TRY(gwi_collective_submit(&self.collective, sizeof self, NULL, NULL, NULL));
-    *all = group->gathered.data;
-    return GW_OK;
+    const size_t ranks = (size_t)group->size;
+    gwi_operand records = {.element_bytes = bytes, .shards = {ranks, 1, group->size, 0}};
+    gwi_call call;
+    gwi_call_init(
+        &call, group, name, 0, bytes,
+        &(gwi_op){.kind = GWI_ALL_GATHER, .operands = &records, .count = 1, .own = (char *)mine});
+    GWI_TRY(gwi_group_status(group));
+    gwi_block *gathered = &group->team->gathered;
+    if (gwi_block_reserve(gathered, ranks, bytes + 1, name) != GW_OK)
+        return gwi_group_fail(group, GW_ERROR_MEMORY);
+    *all = records.data = gathered->data;
+    return gwi_call_submit(&call, GW_STREAM_NONE, NULL, NULL, NULL);
 }
 
 gw_status gwi_group_agree(gw_group *group, const char *name, gw_status status) {
@@ -57,4 +25,28 @@ gw_status gwi_group_agree(gw_group *group, const char *name, gw_status status) {
     const void *all;
     GWI_TRY(gwi_group_gather(group, name, &mine, sizeof mine, &all));
     return gwi_error_first(all, group->size);
+}
+
+int gwi_first_to_differ(const gw_group *group, const void *field, size_t bytes, size_t stride) {
+    for (int rank = 1; rank < group->size; rank++)
+        if (memcmp(field, (const char *)field + (size_t)rank * stride, bytes) != 0)
+            return rank;
+    return 0;
+}
+
+gw_status gwi_refuse_difference(const gw_group *group, const char *subject, const char *first,
+                                int rank, const char *other) {
+    return GWI_FAIL(GW_ERROR_MISMATCH, "ranks disagree on %s: rank %d has %s, but rank %d has %s",
+                    subject, group->members[0].job_rank, first, group->members[rank].job_rank,
+                    other);
+}
+
+gw_status gwi_group_compare(gw_group *group, const char *name, const char *subject,
+                            const gwi_text *mine) {
+    const void *all;
+    GWI_TRY(gwi_group_gather(group, name, mine, sizeof *mine, &all));
+    const gwi_text *texts = all;
+    const int rank = GWI_FIRST_TO_DIFFER(group, texts, data);
+    return rank ? gwi_refuse_difference(group, subject, texts->data, rank, texts[rank].data)
+                : GW_OK;
 }

@@ -1,19 +1,10 @@
 #include "core/collective/collective.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 _Static_assert(sizeof(gwi_header) == GWI_CACHE_LINE, "payloads must stay aligned");
 
-enum { NEW, MEETING, SETTLING, READY };
-
-/* Above this, sending everything to everyone costs more than the extra hop saves. */
-enum { ONE_HOP_BYTES = 96 << 10 };
-
-bool gwi_fits_header(const gw_group *group, size_t bytes) {
-    return bytes <= group->frame_bytes - sizeof(gwi_header) &&
-           bytes * (size_t)(group->size - 1) <= ONE_HOP_BYTES;
-}
+enum { NEW, CHECKING, SETTLING, READY };
 
 static gwi_text describe(const gwi_header *header) {
     static const char *const reductions[] = {"", "sum", "mean", "min", "max"};
@@ -28,41 +19,38 @@ static gwi_text describe(const gwi_header *header) {
     return text;
 }
 
-static size_t shown_bytes(const gwi_collective *self, const gwi_header *header) {
-    const size_t shown = (size_t)GWI_MIN(self->group->size, GWI_SHOWN_COUNTS);
-    return self->count_of && header->digest ? shown * sizeof(int64_t) : 0;
+static size_t pack_digested(const gwi_collective *self, char *target) {
+    if (!self->list_digested || !self->header.digest)
+        return 0;
+    gwi_digested numbers = {0};
+    self->list_digested(self, &numbers);
+    return gwi_copy(target, &numbers, sizeof numbers);
 }
 
-static size_t pack_counts(const gwi_collective *self, char *target) {
-    const size_t bytes = shown_bytes(self, &self->header);
-    for (size_t at = 0; at < bytes; at += sizeof(int64_t)) {
-        const int64_t count = self->count_of(self, (int)(at / sizeof count));
-        memcpy(target + at, &count, sizeof count);
-    }
-    return bytes;
-}
-
-static void describe_counts(const gw_group *group, const char *packed, size_t bytes,
-                            gwi_text *text) {
-    int64_t counts[GWI_SHOWN_COUNTS];
-    const int shown = (int)(gwi_copy(counts, packed, bytes) / sizeof *counts);
-    if (shown)
-        gwi_text_add(text, " with counts %s%s", shown < group->size ? "that start " : "",
-                     gwi_text_numbers(shown, counts).data);
-    else
+/* `end` is that of the frame which starts with `header`. */
+static void describe_digested(const gwi_collective *self, const gwi_header *header, const char *end,
+                              gwi_text *text) {
+    if (!header->digest) {
         gwi_text_add(text, " in equal parts");
+        return;
+    }
+    gwi_digested numbers;
+    memcpy(&numbers, end - sizeof numbers, sizeof numbers);
+    const uint64_t shown = GWI_MIN((uint64_t)numbers.count, GWI_MOST_DIGESTED);
+    gwi_text_add(text, " %s %s%s", self->digested_are,
+                 shown < (uint64_t)numbers.count ? "that start " : "",
+                 gwi_text_numbers((int)shown, numbers.first).data);
 }
 
 static gw_status report_mismatch(const gwi_collective *self, int rank, const gwi_header *theirs,
                                  size_t bytes) {
     gwi_text mine = describe(&self->header), other = describe(theirs);
-    const size_t shown = shown_bytes(self, theirs);
-    if (self->count_of && theirs->digest != self->header.digest &&
+    if (self->list_digested && theirs->digest != self->header.digest &&
         memcmp(theirs->name, self->header.name, sizeof theirs->name) == 0 &&
-        bytes >= sizeof *theirs + shown) {
-        char own[GWI_SHOWN_COUNTS * sizeof(int64_t)];
-        describe_counts(self->group, own, pack_counts(self, own), &mine);
-        describe_counts(self->group, (const char *)theirs + bytes - shown, shown, &other);
+        (!theirs->digest || bytes >= sizeof *theirs + sizeof(gwi_digested))) {
+        char own[sizeof(gwi_digested)];
+        describe_digested(self, &self->header, own + pack_digested(self, own), &mine);
+        describe_digested(self, theirs, (const char *)theirs + bytes, &other);
     }
     const bool alike = strcmp(mine.data, other.data) == 0;
     return GWI_FAIL(GW_ERROR_MISMATCH,
@@ -77,11 +65,11 @@ static gw_status report_absent(const gwi_collective *self) {
     const gw_group *group = self->group;
     gwi_text absent = {0}, doing = {0};
     for (int rank = 0; rank < group->size; rank++) {
-        const gwi_member *member = &group->members[rank];
-        if (rank == group->rank || (member->announced && member->payload))
+        const gwi_peer *peer = &group->team->peers[rank];
+        if (rank == group->rank || (peer->has_our_header && peer->payload))
             continue;
-        gwi_text_list(&absent, "rank %d", member->job_rank);
-        gwi_last_operation_describe(group->context, member->job_rank, &doing);
+        gwi_text_list(&absent, "rank %d", group->members[rank].job_rank);
+        gwi_last_operation_describe(group->context, group->members[rank].job_rank, &doing);
     }
     return GWI_FAIL(GW_ERROR_TIMEOUT,
                     "rank %d waited %g s for %s to reach collective %" PRIu64 ", %s%s",
@@ -120,65 +108,66 @@ static void count_wait(const gwi_collective *self) {
         gwi_count(&context->nanoseconds_waited[self->laggard], (size_t)(1e9 * seconds));
 }
 
-static bool announce(gwi_collective *self, int rank) {
+static bool send_header(gwi_collective *self, int rank) {
     gwi_lane *lane = self->group->members[rank].lane;
     gwi_header *frame = lane->ops->reserve(lane);
     if (!frame)
         return false;
     *frame = self->header;
-    size_t payload = self->algorithm->pack ? self->algorithm->pack(self, rank, frame + 1) : 0;
-    payload += pack_counts(self, (char *)(frame + 1) + payload);
+    size_t payload = self->phases->pack ? self->phases->pack(self, rank, frame + 1) : 0;
+    payload += pack_digested(self, (char *)(frame + 1) + payload);
     gwi_member_commit(self->group, rank, sizeof *frame + payload);
     return true;
 }
 
-static gw_status listen_to(gwi_collective *self, int rank) {
-    gwi_member *member = &self->group->members[rank];
+static gw_status receive_header(gwi_collective *self, int rank) {
+    gwi_peer *peer = &self->group->team->peers[rank];
+    gwi_lane *lane = self->group->members[rank].lane;
     size_t bytes;
-    const gwi_header *theirs = member->lane->ops->peek(member->lane, &bytes);
+    const gwi_header *theirs = lane->ops->peek(lane, &bytes);
     if (!theirs)
         return GW_OK;
     if (bytes < sizeof *theirs)
         return gwi_member_check_frame(self->group, rank, bytes, sizeof *theirs);
     if (memcmp(theirs, &self->header, sizeof *theirs) != 0)
         return report_mismatch(self, rank, theirs, bytes);
-    member->payload = (const char *)(theirs + 1);
+    peer->payload = (const char *)(theirs + 1);
     gwi_count(&self->group->context->bytes_received, bytes);
     return GW_OK;
 }
 
-static gw_status meet(gwi_collective *self, gwi_progress *progress) {
+static gw_status check_headers(gwi_collective *self, gwi_progress *progress) {
     gw_group *group = self->group;
-    bool announced = true, complete = true;
+    bool all_sent = true, complete = true;
     GWI_EACH_PEER (group, rank) {
-        gwi_member *member = &group->members[rank];
-        member->announced = member->announced || announce(self, rank);
-        announced &= member->announced;
+        gwi_peer *peer = &group->team->peers[rank];
+        peer->has_our_header = peer->has_our_header || send_header(self, rank);
+        all_sent &= peer->has_our_header;
     }
     GWI_EACH_PEER (group, rank) {
-        const gwi_member *member = &group->members[rank];
-        if (!member->payload)
-            GWI_TRY(listen_to(self, rank));
-        if (!member->payload || !member->announced) {
+        const gwi_peer *peer = &group->team->peers[rank];
+        if (!peer->payload)
+            GWI_TRY(receive_header(self, rank));
+        if (!peer->payload || !peer->has_our_header) {
             GWI_TRY(gwi_member_check(group, rank));
             complete = false;
-            self->laggard = member->job_rank;
+            self->laggard = group->members[rank].job_rank;
         }
     }
     if (!complete) {
-        *progress = announced && !self->algorithm->run ? GWI_POSTED : GWI_WAITING;
+        *progress = all_sent && !self->phases->run ? GWI_POSTED : GWI_WAITING;
         return keep_waiting(self);
     }
     if (self->waiting_since != 0)
         count_wait(self);
-    if (self->algorithm->unpack)
-        GWI_TRY(self->algorithm->unpack(self));
+    if (self->phases->unpack)
+        GWI_TRY(self->phases->unpack(self));
     GWI_EACH_PEER (group, rank) {
         gwi_member_consume(group, rank, 0);
-        group->members[rank].announced = false;
-        group->members[rank].payload = NULL;
+        group->team->peers[rank].has_our_header = false;
+        group->team->peers[rank].payload = NULL;
     }
-    self->stage = self->algorithm->run ? READY : SETTLING;
+    self->state = self->phases->run ? READY : SETTLING;
     self->since = 0;
     return GW_OK;
 }
@@ -201,24 +190,23 @@ static gw_status settle(gwi_collective *self, gwi_progress *progress) {
 
 static gw_status poll_collective(gwi_work *work, gwi_progress *progress) {
     gwi_collective *self = (gwi_collective *)work;
-    if (self->stage == NEW) {
-        /* A rank that gave up may have left its header behind, which must not count as a meeting.
-         */
+    if (self->state == NEW) {
+        /* A rank that gave up may have left its header behind, which must not count. */
         GWI_TRY(gwi_group_check(self->group));
-        self->header.sequence = ++self->group->sequence;
-        self->stage = MEETING;
+        self->header.sequence = ++self->group->team->sequence;
+        self->state = CHECKING;
         note_last_operation(self, -1);
     }
-    if (self->stage == MEETING)
-        GWI_TRY(meet(self, progress));
-    if (self->stage == READY)
+    if (self->state == CHECKING)
+        GWI_TRY(check_headers(self, progress));
+    if (self->state == READY)
         *progress = GWI_RUNNABLE;
-    return self->stage == SETTLING ? settle(self, progress) : GW_OK;
+    return self->state == SETTLING ? settle(self, progress) : GW_OK;
 }
 
 static gw_status run_collective(gwi_work *work) {
     gwi_collective *self = (gwi_collective *)work;
-    GWI_TRY(self->algorithm->run(self));
+    GWI_TRY(self->phases->run(self));
     for (gwi_wait wait = {0};;) {
         gwi_progress progress;
         GWI_TRY(settle(self, &progress));
@@ -234,14 +222,15 @@ static void describe_collective(const gwi_work *work, gwi_text *name, gwi_text *
     gwi_text_add(row, "group %04x of %d", (unsigned)(self->group->id & 0xffff), self->group->size);
 }
 
-void gwi_collective_init(gwi_collective *collective, gw_group *group,
-                         const gwi_algorithm *algorithm, const char *name, gw_dtype dtype,
-                         size_t count) {
+void gwi_collective_init(gwi_collective *collective, gw_group *group, const gwi_phases *phases,
+                         const char *name, gw_dtype dtype, size_t count) {
     *collective = (gwi_collective){
         .work = {.poll = poll_collective, .run = run_collective, .describe = describe_collective},
         .group = group,
-        .algorithm = algorithm,
+        .phases = phases,
         .header = {.count = count, .root = -1, .dtype = (int16_t)dtype}};
+    if (!group->team && gwi_team_create(group) != GW_OK)
+        (void)gwi_group_fail(group, GW_ERROR_MEMORY);
     memcpy(collective->header.name, name, strnlen(name, sizeof collective->header.name - 1));
 }
 
@@ -251,11 +240,4 @@ gw_status gwi_collective_submit(gwi_collective *collective, size_t bytes, void *
     GWI_TRY(gwi_group_status(group));
     return gwi_request_submit(&group->queue, &collective->work, bytes,
                               (gwi_held){{group, first, second}}, request);
-}
-
-gw_status gwi_barrier(gw_group *group, gw_request **request) {
-    static const gwi_algorithm header_only = {0};
-    gwi_collective barrier;
-    gwi_collective_init(&barrier, group, &header_only, "barrier", 0, 0);
-    return gwi_collective_submit(&barrier, sizeof barrier, NULL, NULL, request);
 }

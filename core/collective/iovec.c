@@ -1,49 +1,62 @@
 #include "core/collective/iovec.h"
 
-gwi_byte_run gwi_byte_run_open(bool (*next)(gwi_byte_run *), const void *source, int rank) {
-    gwi_byte_run run = {.next = next, .source = source, .rank = rank};
-    for (gwi_byte_run ahead = run; next(&ahead);)
-        run.left += ahead.bytes;
-    return run;
+gwi_iovec gwi_iovec_of_shards(const gwi_op *op, int rank) {
+    gwi_iovec iovec = {.op = op, .rank = rank};
+    for (const gwi_operand *each = op->operands; each < op->operands + op->count; each++) {
+        const size_t elements =
+            each->rows ? gwi_length(gwi_operand_rows(each, rank)) * each->shards.granule
+                       : gwi_length(gwi_operand_shard(each, rank));
+        iovec.left += elements * each->element_bytes;
+    }
+    return iovec;
 }
 
-size_t gwi_byte_run_take(gwi_byte_run *run, size_t most, char **data) {
-    while (!run->bytes)
-        run->next(run);
-    const size_t bytes = GWI_MIN(most, run->bytes);
-    *data = run->data;
-    run->data += bytes;
-    run->bytes -= bytes;
-    run->left -= bytes;
+/* Moves on to the next span, which may be empty. */
+static void advance(gwi_iovec *iovec) {
+    if (gwi_length(iovec->rows)) {
+        const gwi_operand *operand = &iovec->op->operands[iovec->entered - 1];
+        iovec->bytes = operand->shards.granule * operand->element_bytes;
+        iovec->data = operand->data + (size_t)operand->rows[iovec->rows.begin++] * iovec->bytes;
+        return;
+    }
+    const gwi_operand *operand = &iovec->op->operands[iovec->entered++];
+    iovec->taken = 0;
+    if (operand->rows) {
+        iovec->rows = gwi_operand_rows(operand, iovec->rank);
+    } else if (operand->shards.elements) {
+        const gwi_interval shard = gwi_operand_shard(operand, iovec->rank);
+        iovec->data = operand->data + shard.begin * operand->element_bytes;
+        iovec->bytes = gwi_length(shard) * operand->element_bytes;
+    }
+}
+
+size_t gwi_iovec_take(gwi_iovec *iovec, size_t most, char **data) {
+    while (!iovec->bytes)
+        advance(iovec);
+    const size_t bytes = GWI_MIN(most, iovec->bytes);
+    *data = iovec->data;
+    iovec->data += bytes;
+    iovec->bytes -= bytes;
+    iovec->left -= bytes;
+    iovec->taken += bytes;
     return bytes;
 }
 
-gw_status gwi_byte_run_send(gwi_byte_run *run, gw_group *group, int to) {
-    const size_t bytes = gwi_byte_run_frame(run, group);
-    if (!bytes)
-        return GW_OK;
-    void *frame;
-    GWI_TRY(gwi_member_reserve(group, to, &frame));
+void gwi_iovec_pack(gwi_iovec *iovec, gwi_frame_copier *copier, char *frame, size_t bytes) {
+    const gwi_op *op = iovec->op;
     for (size_t done = 0; done < bytes;) {
         char *data;
-        const size_t piece = gwi_byte_run_take(run, bytes - done, &data);
-        done += gwi_copy_to_frame(&group->members[to].copier, (char *)frame + done, data, piece);
+        const size_t length = gwi_iovec_take(iovec, bytes - done, &data);
+        if (op && op->produce)
+            op->produce(op->user, iovec->entered - 1, iovec->taken);
+        done += gwi_copy_to_frame(copier, frame + done, data, length);
     }
-    gwi_member_commit(group, to, bytes);
-    return GW_OK;
 }
 
-gw_status gwi_byte_run_receive(gwi_byte_run *run, gw_group *group, int from) {
-    const size_t bytes = gwi_byte_run_frame(run, group);
-    if (!bytes)
-        return GW_OK;
-    const void *frame;
-    GWI_TRY(gwi_member_peek(group, from, bytes, &frame));
+void gwi_iovec_unpack(gwi_iovec *iovec, const char *frame, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
         char *data;
-        const size_t piece = gwi_byte_run_take(run, bytes - done, &data);
-        done += gwi_copy(data, (const char *)frame + done, piece);
+        const size_t length = gwi_iovec_take(iovec, bytes - done, &data);
+        done += gwi_copy(data, frame + done, length);
     }
-    gwi_member_consume(group, from, bytes);
-    return GW_OK;
 }

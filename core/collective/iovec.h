@@ -1,35 +1,35 @@
-/* A rank's slices of many parameters, taken as one run of bytes, so that they travel in full
- * frames. */
+/*
+ * A cursor over scattered spans of memory, taken as one run of bytes: mostly one rank's shards of
+ * many operands, which so travel in full frames.
+ */
 #ifndef GWI_COLLECTIVE_IOVEC_H
 #define GWI_COLLECTIVE_IOVEC_H
 
-#include "core/runtime/wait.h"
+#include "core/collective/op.h"
 
-typedef struct gwi_byte_run gwi_byte_run;
-
-struct gwi_byte_run {
-    /* Sets `data` and `bytes` to the next span, which may be empty, or returns false at the end. */
-    bool (*next)(gwi_byte_run *run);
-    const void *source; /* this and the next three fields are for `next` */
-    int rank;
-    size_t item, position;
+typedef struct {
     char *data; /* what is left of the current span */
     size_t bytes;
-    size_t left; /* of the whole run */
-};
+    size_t left; /* of all spans */
 
-gwi_byte_run gwi_byte_run_open(bool (*next)(gwi_byte_run *), const void *source, int rank);
+    const gwi_op *op; /* null if there is just one span */
+    int rank;
+    size_t entered;    /* operands, the current one included */
+    size_t taken;      /* bytes of that one */
+    gwi_interval rows; /* its rows that are still to come */
+} gwi_iovec;
 
-/* The size of the run's next frame, or 0 at its end. */
-static inline size_t gwi_byte_run_frame(const gwi_byte_run *run, const gw_group *group) {
-    return GWI_MIN(run->left, group->frame_bytes);
+gwi_iovec gwi_iovec_of_shards(const gwi_op *op, int rank);
+
+static inline gwi_iovec gwi_iovec_of(const void *data, size_t bytes) {
+    return (gwi_iovec){.data = (char *)data, .bytes = bytes, .left = bytes};
 }
 
-/* Passes 1 to `most` adjacent bytes, and returns how many. The run must have some left. */
-size_t gwi_byte_run_take(gwi_byte_run *run, size_t most, char **data);
+/* Passes from 1 to `most` adjacent bytes, and returns how many. Some must be left. */
+size_t gwi_iovec_take(gwi_iovec *iovec, size_t most, char **data);
 
-/* Each moves the run's next frame, if it has one, inside a running collective. */
-gw_status gwi_byte_run_send(gwi_byte_run *run, gw_group *group, int to);
-gw_status gwi_byte_run_receive(gwi_byte_run *run, gw_group *group, int from);
+/* Copy the next `bytes` into a frame, having had them produced, or out of one. */
+void gwi_iovec_pack(gwi_iovec *iovec, gwi_frame_copier *copier, char *frame, size_t bytes);
+void gwi_iovec_unpack(gwi_iovec *iovec, const char *frame, size_t bytes);
 
 #endif

@@ -1,10 +1,12 @@
-/* How a sharded parameter's elements are divided among the ranks. */
+/* How a tensor's elements are divided among the ranks of a group. */
 #ifndef GWI_COLLECTIVE_SHARD_SPEC_H
 #define GWI_COLLECTIVE_SHARD_SPEC_H
 
 #include "core/base/memory.h"
 
-/* Whole granules, as evenly as they go. Rank `first` has the first slice, the next rank the next.
+/*
+ * Each rank's shard is a whole number of granules, as evenly as they go. Rank `first` has the first
+ * shard, the rank after it the second, and so on round the group.
  */
 typedef struct {
     size_t elements, granule;
@@ -14,6 +16,10 @@ typedef struct {
 typedef struct {
     size_t begin, end;
 } gwi_interval;
+
+static inline size_t gwi_length(gwi_interval interval) {
+    return interval.end - interval.begin;
+}
 
 static inline gwi_interval gwi_shard_of(const gwi_shard_spec *shards, int rank) {
     const size_t granules = gwi_divide_up(shards->elements, shards->granule),

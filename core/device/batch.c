@@ -29,15 +29,17 @@ static void append(gwi_batch *batch, gw_dtype dtype, bool accumulate, gwi_transf
 }
 
 void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t bytes) {
-    const gwi_device_ops *ops = batch->device->ops;
-    if (target == source || batch->status != GW_OK)
+    const gwi_device *device = batch->device;
+    if (!bytes || target == source || batch->status != GW_OK)
         return;
-    if (bytes < LARGE_BYTES)
+    if (!device)
+        source ? memcpy(target, source, bytes) : memset(target, 0, bytes);
+    else if (bytes < LARGE_BYTES)
         append(batch, GW_UINT16, false, (gwi_transfer_span){source, target, bytes / 2});
     else if (source)
-        batch->status = ops->copy(batch->stream, target, source, bytes);
+        batch->status = device->ops->copy(batch->stream, target, source, bytes);
     else
-        batch->status = ops->zero(batch->stream, target, bytes);
+        batch->status = device->ops->zero(batch->stream, target, bytes);
 }
 
 void gwi_batch_add(gwi_batch *batch, gw_dtype dtype, void *sum, const void *term, size_t elements) {

@@ -15,6 +15,7 @@ typedef struct {
     gwi_transfer_span spans[GWI_BATCH_SPANS];
 } gwi_batch;
 
+/* A null `device` is the host, where copies are made at once and there are no sums. */
 void gwi_batch_start(gwi_batch *batch, const gwi_device *device, gwi_stream stream);
 /* Keeps every bit. Addresses and `bytes` are even. A null `source` is zeros. */
 void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t bytes);

@@ -1,4 +1,4 @@
-/* Scratch in a device's memory, which grows and is freed in the order of a stream. */
+/* Scratch that grows and is freed in the order of a stream. A null device is the host. */
 #ifndef GWI_DEVICE_BLOCK_H
 #define GWI_DEVICE_BLOCK_H
 
@@ -8,6 +8,7 @@
 typedef struct {
     char *data;
     size_t bytes;
+    gwi_block on_host;
 } gwi_device_block;
 
 /* Makes room for `bytes`, and keeps the first `kept`. The rest of new memory is zeros. */

@@ -60,6 +60,17 @@ gw_status gwi_device_mark(const gwi_device *device, gwi_stream stream, gwi_event
     return status;
 }
 
+void gwi_event_destroy(const gwi_device *device, gwi_event **event) {
+    if (*event)
+        device->ops->event_destroy(*event);
+    *event = NULL;
+}
+
+void gwi_stream_destroy(const gwi_device *device, gwi_stream stream) {
+    if (stream.handle)
+        device->ops->stream_destroy(stream);
+}
+
 gw_status gwi_device_order(const gwi_device *device, gwi_stream earlier, gwi_stream later) {
     if (earlier.device == later.device && earlier.handle == later.handle)
         return GW_OK;

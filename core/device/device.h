@@ -30,6 +30,10 @@ static inline gwi_stream gwi_default_stream(const gwi_device *device) {
 
 /* A new event, recorded behind what `stream` holds now. */
 gw_status gwi_device_mark(const gwi_device *device, gwi_stream stream, gwi_event **event);
+/* Sets `*event` to null, which it may be already. */
+void gwi_event_destroy(const gwi_device *device, gwi_event **event);
+/* Destroys a stream of the library's, unless it is still zeros. */
+void gwi_stream_destroy(const gwi_device *device, gwi_stream stream);
 /* Holds back later work in `later` until `earlier` has done what it holds now. */
 gw_status gwi_device_order(const gwi_device *device, gwi_stream earlier, gwi_stream later);
 

@@ -6,8 +6,9 @@
  */
 #include "core/base/hash.h"
 #include "core/base/settings.h"
-#include "core/collective/collective.h"
+#include "core/collective/op.h"
 #include "core/membership/membership.h"
+#include "core/runtime/request.h"
 
 /* What a round still has to do with a peer. FLUSH waits until what was sent is sure to arrive. */
 enum { SEND = 1, RECEIVE = 2, FLUSH = 4 };

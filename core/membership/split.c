@@ -2,7 +2,7 @@
 #include "core/membership/membership.h"
 
 #include "core/base/hash.h"
-#include "core/collective/collective.h"
+#include "core/collective/agree.h"
 
 gw_status gwi_group_close(gw_group *group) {
     if (group->closed)
@@ -61,15 +61,9 @@ gw_status gwi_group_duplicate(gw_group *group, gw_group **copy) {
 }
 
 static gw_status agree_on_depth(gw_group *group, int depth) {
-    const void *all;
-    GWI_TRY(gwi_group_gather(group, "grid", &depth, sizeof depth, &all));
-    const int *depths = all;
-    for (int rank = 1; rank < group->size; rank++)
-        if (depths[rank] != depths[0])
-            return GWI_FAIL(GW_ERROR_MISMATCH,
-                            "ranks disagree on a grid's depth: rank %d has %d, but rank %d has %d",
-                            group->members[0].job_rank, depths[0], group->members[rank].job_rank,
-                            depths[rank]);
+    gwi_text mine = {0};
+    gwi_text_add(&mine, "%d", depth);
+    GWI_TRY(gwi_group_compare(group, "grid", "a grid's depth", &mine));
     if (depth < 1 || group->size % depth)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "depth is %d, but must divide the group's %d ranks",
                         depth, group->size);

@@ -1,32 +1,36 @@
-/* The one small exchange by which the ranks of a step decide together. */
+/*
+ * The one small exchange of a step. It sums the gradients' norm over the ranks, and checks that
+ * they are about to take the same step.
+ */
 #ifndef GWI_OPTIMIZER_AGREE_H
 #define GWI_OPTIMIZER_AGREE_H
 
 #include "core/optimizer/optimizer.h"
 
-/* What a rank brings to a vote, and what it takes away. */
+/* What a rank sends, and then what it has learnt. */
 typedef struct {
     uint64_t work;           /* a digest of what a sharded rank is about to do; must be equal */
     gwi_exact_sum squares;   /* becomes the sum over the ranks that hold different parts */
     int32_t non_finite;      /* becomes the list's first such parameter on any rank, or -1 */
     int32_t moved;           /* becomes whether any rank's shared memory has moved */
     bool scale_is_on_device; /* so the host's is out of date, and is not compared */
-} gwi_ballot;
+} gwi_norm_exchange;
 
 /* Notes a parameter whose gradient is not finite, or with -1 none. */
-static inline void gwi_ballot_blame(gwi_ballot *ballot, int32_t index) {
-    if ((uint32_t)index < (uint32_t)ballot->non_finite)
-        ballot->non_finite = index;
+static inline void gwi_note_non_finite(gwi_norm_exchange *norm, int32_t index) {
+    if ((uint32_t)index < (uint32_t)norm->non_finite)
+        norm->non_finite = index;
 }
 
 /*
  * Collective over the list's group. Fails on every rank if `status` is a failure on any, or if
  * their options, rules or `work` differ. The group stays usable.
  */
-gw_status gwi_vote_replicas(const gw_optimizer *optimizer, const char *name, gw_status status,
-                            gwi_ballot *ballot);
+gw_status gwi_exchange_with_replicas(const gw_optimizer *optimizer, const char *name,
+                                     gw_status status, gwi_norm_exchange *norm);
 
 /* The same over `stages`, if there are any, whose rules and work may differ. */
-gw_status gwi_vote_stages(const gw_optimizer *optimizer, gw_status status, gwi_ballot *ballot);
+gw_status gwi_exchange_with_stages(const gw_optimizer *optimizer, gw_status status,
+                                   gwi_norm_exchange *norm);
 
 #endif

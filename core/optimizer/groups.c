@@ -23,7 +23,7 @@ static gw_status make_room(gw_optimizer *optimizer) {
                            (size_t)optimizer->trained_count * sizeof(gwi_trained),
                            "an optimizer's parameters"));
     optimizer->trained = optimizer->trained_memory.data;
-    /* Odd blocks are dealt round the ranks, over the whole list, so all optimizers cut alike. */
+    /* Odd blocks are dealt round the ranks, over the whole list, so all optimizers shard alike. */
     for (; optimizer->trained_count < list->committed; optimizer->trained_count++) {
         const gwi_parameter *parameter = &list->items[optimizer->trained_count];
         const size_t elements = parameter->tensor->elements;
@@ -57,11 +57,12 @@ static gw_status join(const addition *adding, int32_t index) {
                    : GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is in group %d already",
                               parameter->name, trained->group);
     GWI_TRY(gwi_optimizer_require_reducer(optimizer, index));
-    const bool rowwise = adding->group.formula == GWI_ROWWISE;
+    const gwi_rule *rule = gwi_rule_of(adding->group.rule.rule);
+    const bool rowwise = rule->state_is_per_row;
     if (rowwise && (!weights->dimensions || !gwi_tensor_is_contiguous(weights)))
         return GWI_FAIL(GW_ERROR_UNSUPPORTED,
-                        "parameter \"%s\" is %s, but GW_ROWWISE_ADAGRAD needs a row-major table",
-                        parameter->name, gwi_tensor_text(weights).data);
+                        "parameter \"%s\" is %s, but %s needs a row-major table", parameter->name,
+                        gwi_tensor_text(weights).data, rule->name);
     trained->by_rows = weights->elements && (rowwise || parameter->gradient_layout == GW_SPARSE);
     trained->shards.granule = trained->by_rows ? gwi_tensor_row_width(weights) : GWI_NORM_BLOCK;
     if (optimizer->sharded && parameter->sharders &&
@@ -81,11 +82,12 @@ static gw_status prepare(addition *adding, uint64_t *membership) {
     gw_optimizer *optimizer = adding->optimizer;
     GWI_TRY(gwi_rule_check(&adding->group.rule));
     adding->group.formula = gwi_rule_formula(&adding->group.rule);
+    adding->group.arrays = gwi_rule_arrays(&adding->group.rule);
     GWI_TRY(gwi_parameters_check_indices(optimizer->list, adding->count, adding->indices));
     if (optimizer->sharded)
         GWI_TRY(gwi_parameters_require_settled(optimizer->list, "add a sharded group"));
-    GWI_TRY(gwi_resident_open(optimizer));
-    GWI_TRY(gwi_resident_edit(optimizer));
+    GWI_TRY(gwi_device_state_open(optimizer));
+    GWI_TRY(gwi_device_state_edit(optimizer));
     GWI_TRY(make_room(optimizer));
     for (; adding->joined < adding->count; adding->joined++) {
         const int32_t index = gwi_index_at(adding->indices, adding->joined);
@@ -104,19 +106,12 @@ static void abandon(const addition *adding) {
     gwi_release(adding->group.device_storage);
 }
 
-static void start_member(const addition *adding, int32_t index) {
-    gw_optimizer *optimizer = adding->optimizer;
+void gwi_optimizer_count_in(const gw_optimizer *optimizer, int32_t index, int change) {
     gwi_parameter *parameter = &optimizer->list->items[index];
-    const gwi_trained *trained = &optimizer->trained[index];
-    parameter->offloaders += gwi_is_offloaded(optimizer, index);
-    optimizer->has_16_bit |= trained->master != NULL;
-    optimizer->has_local |= parameter->local;
-    if (!gwi_is_sharded(optimizer, parameter))
-        return;
-    if (parameter->placement == GWI_SHARDED && parameter->shards.granule != trained->shards.granule)
-        parameter->placement = GWI_STALE_SHARD;
-    parameter->shards = trained->shards;
-    parameter->sharders++;
+    gwi_parameter_count_optimizer(
+        parameter, change,
+        gwi_is_sharded(optimizer, parameter) ? &optimizer->trained[index].shards : NULL,
+        optimizer->options.offload && parameter->tensor->device);
 }
 
 gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options *rule,
@@ -126,17 +121,20 @@ gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options
     uint64_t membership = optimizer->membership;
     gw_status status = prepare(&adding, &membership);
     if (optimizer->sharded)
-        status = gwi_vote_replicas(
+        status = gwi_exchange_with_replicas(
             optimizer, "optimizer_add_group", status,
-            &(gwi_ballot){.work = gwi_hash(membership, &adding.group.rule, sizeof *rule)});
+            &(gwi_norm_exchange){.work = gwi_hash(membership, &adding.group.rule, sizeof *rule)});
     if (status != GW_OK) {
         abandon(&adding);
         return status;
     }
     adding.group.is_local = count > 0;
     for (int32_t position = 0; position < count; position++) {
-        start_member(&adding, gwi_index_at(indices, position));
-        adding.group.is_local &= optimizer->list->items[gwi_index_at(indices, position)].local;
+        const int32_t index = gwi_index_at(indices, position);
+        gwi_optimizer_count_in(optimizer, index, 1);
+        optimizer->has_16_bit |= optimizer->trained[index].master != NULL;
+        optimizer->has_local |= optimizer->list->items[index].local;
+        adding.group.is_local &= optimizer->list->items[index].local;
     }
     if (group)
         *group = optimizer->group_count;

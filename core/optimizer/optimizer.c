@@ -8,12 +8,10 @@
 static void destroy(gwi_object *object) {
     gw_optimizer *optimizer = (gw_optimizer *)object;
     gwi_offload_free(optimizer->offload);
-    gwi_resident_close(optimizer);
+    gwi_device_state_close(optimizer);
     for (int i = 0; i < optimizer->trained_count; i++) {
-        if (optimizer->trained[i].member && gwi_is_sharded(optimizer, &optimizer->list->items[i]))
-            optimizer->list->items[i].sharders--;
-        if (optimizer->trained[i].member && gwi_is_offloaded(optimizer, i))
-            optimizer->list->items[i].offloaders--;
+        if (optimizer->trained[i].member)
+            gwi_optimizer_count_in(optimizer, i, -1);
         gwi_merge_free(&optimizer->trained[i].merge);
         gwi_block_free(&optimizer->trained[i].merged_rows);
     }
@@ -26,8 +24,8 @@ static void destroy(gwi_object *object) {
     gwi_block_free(&optimizer->trained_memory);
     gwi_block_free(&optimizer->part_memory);
     gwi_block_free(&optimizer->source_memory);
-    gwi_block_free(&optimizer->run_memory);
-    gwi_peers_free(&optimizer->peers);
+    gwi_block_free(&optimizer->operand_memory);
+    gwi_counterparts_free(&optimizer->counterparts, optimizer->list->group);
     gwi_release(optimizer->options.stages);
     gwi_release(optimizer->list);
     free(optimizer);
@@ -92,8 +90,8 @@ gw_status gwi_optimizer_check_rule(const gw_optimizer *optimizer, int32_t group,
         return GWI_FAIL(
             GW_ERROR_ARGUMENT,
             "the rule of group %d is %s and cannot become %s: only hyperparameters can change",
-            group, gwi_rule_name(changed->rule.rule), gwi_rule_name(rule->rule));
-    if (gwi_formula_slots(gwi_rule_formula(rule)) > gwi_formula_slots(changed->formula))
+            group, gwi_rule_of(changed->rule.rule)->name, gwi_rule_of(rule->rule)->name);
+    if (gwi_rule_arrays(rule) > changed->arrays)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "group %d was added without %s, so it has no state for it", group,
                         rule->amsgrad ? "amsgrad" : "momentum");
@@ -105,6 +103,7 @@ gw_status gwi_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
     GWI_TRY(gwi_optimizer_check_rule(optimizer, group, rule));
     optimizer->groups[group].rule = *rule;
     optimizer->groups[group].rule.size = sizeof *rule;
+    optimizer->groups[group].formula = gwi_rule_formula(rule);
     optimizer->groups[group].coefficient_step = 0;
     return GW_OK;
 }
@@ -119,7 +118,7 @@ gw_status gwi_optimizer_require_member(const gw_optimizer *optimizer, int32_t in
 
 gw_status gwi_optimizer_get_steps(gw_optimizer *optimizer, int32_t index, int64_t *steps) {
     GWI_TRY(gwi_optimizer_require_member(optimizer, index));
-    GWI_TRY(gwi_resident_settle(optimizer));
+    GWI_TRY(gwi_device_state_fetch(optimizer));
     *steps = optimizer->trained[index].steps;
     return GW_OK;
 }
@@ -129,7 +128,7 @@ gw_status gwi_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_
     if (steps < 0 || steps > INT64_C(1) << 62)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "steps is %" PRId64 ", but must be from 0 to 2^62",
                         steps);
-    GWI_TRY(gwi_resident_edit(optimizer));
+    GWI_TRY(gwi_device_state_edit(optimizer));
     optimizer->trained[index].steps = steps;
     return GW_OK;
 }

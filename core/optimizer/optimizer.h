@@ -2,7 +2,7 @@
 #ifndef GWI_OPTIMIZER_OPTIMIZER_H
 #define GWI_OPTIMIZER_OPTIMIZER_H
 
-#include "core/collective/host/peers.h"
+#include "core/collective/host/fused.h"
 #include "core/device/block.h"
 #include "core/optimizer/rule.h"
 #include "core/optimizer/scaler.h"
@@ -14,7 +14,8 @@ extern const gwi_kind gwi_optimizer_kind;
 
 typedef struct {
     gw_rule_options rule;
-    gwi_formula formula; /* as the group was added, which settles what state it has */
+    int arrays; /* of state, which were settled when the group was added */
+    gwi_formula formula;
     gwi_storage *storage, *device_storage; /* the state of all its parameters */
     gwi_coefficients coefficients; /* kept, since most of its parameters are at the same step */
     int64_t coefficient_step;      /* the step that they are for, or 0 */
@@ -29,17 +30,17 @@ typedef struct {
     int64_t steps;
     gwi_shard_spec shards;    /* over one rank unless sharded */
     gwi_interval slice;       /* this rank's */
-    bool by_rows;             /* the cut's granule is a row */
+    bool by_rows;             /* a granule of `shards` is a row */
     const gwi_device *device; /* that has its state and updates it, or null for the host */
-    void *master, *state[GWI_STATE_SLOTS]; /* of the slice */
+    void *master, *state[GWI_MOST_ARRAYS]; /* of the slice */
     gwi_merge merge;                       /* scratch for a sparse gradient's repeated rows */
     gwi_block merged_rows;
     gwi_device_block device_rows;
 } gwi_trained;
 
 /* How many weights one element of state stands for. */
-static inline size_t gwi_state_span(gwi_formula formula, const gwi_trained *trained) {
-    return formula == GWI_ROWWISE ? trained->shards.granule : 1;
+static inline size_t gwi_state_span(const gwi_rule_group *group, const gwi_trained *trained) {
+    return gwi_rule_of(group->rule.rule)->state_is_per_row ? trained->shards.granule : 1;
 }
 
 struct gw_optimizer {
@@ -60,16 +61,11 @@ struct gw_optimizer {
     uint64_t membership; /* a digest of which parameter is in which group */
     bool has_16_bit, has_local;
 
-    struct gwi_resident *resident; /* null unless the list has a device */
-    struct gwi_offload *offload;   /* made by the first step that needs it */
-    gwi_peers peers;
-    gwi_block group_memory, trained_memory, part_memory, source_memory, run_memory;
+    struct gwi_device_state *on_device; /* null unless the list has a device */
+    struct gwi_offload *offload;        /* made by the first step that needs it */
+    gwi_counterparts counterparts;
+    gwi_block group_memory, trained_memory, part_memory, source_memory, operand_memory;
 };
-
-/* Whether a parameter's weights are on a device and its state is not. */
-static inline bool gwi_is_offloaded(const gw_optimizer *optimizer, int32_t index) {
-    return optimizer->options.offload && optimizer->list->items[index].tensor->device;
-}
 
 /* Whether ranks keep different slices of a parameter's state. */
 static inline bool gwi_is_sharded(const gw_optimizer *optimizer, const gwi_parameter *parameter) {
@@ -95,6 +91,8 @@ gw_status gwi_optimizer_create(gw_parameters *list, const gw_optimizer_options *
                                gw_optimizer **optimizer);
 gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options *rule,
                                   int32_t count, const int32_t *indices, int32_t *group);
+/* Tells a member that this optimizer has taken it on, with a `change` of 1, or let it go. */
+void gwi_optimizer_count_in(const gw_optimizer *optimizer, int32_t index, int change);
 /* Gives the members of a group that is being added their state. On failure, release its storage. */
 gw_status gwi_state_create(gw_optimizer *optimizer, gwi_rule_group *group, int32_t count,
                            const int32_t *indices);

@@ -11,7 +11,7 @@ static gw_status show(gw_tensor *scalar, double loss_scale) {
 }
 
 gw_status gwi_optimizer_set_scaler(gw_optimizer *optimizer, gwi_scaler scaler) {
-    GWI_TRY(gwi_resident_edit(optimizer));
+    GWI_TRY(gwi_device_state_edit(optimizer));
     if (optimizer->loss_scale)
         GWI_TRY(show(optimizer->loss_scale, scaler.loss_scale));
     optimizer->scaler = scaler;
@@ -19,8 +19,8 @@ gw_status gwi_optimizer_set_scaler(gw_optimizer *optimizer, gwi_scaler scaler) {
 }
 
 static gw_status make_loss_scale(gw_optimizer *optimizer) {
-    GWI_TRY(gwi_resident_open(optimizer));
-    GWI_TRY(gwi_resident_settle(optimizer));
+    GWI_TRY(gwi_device_state_open(optimizer));
+    GWI_TRY(gwi_device_state_fetch(optimizer));
     gw_tensor *made;
     GWI_TRY(gwi_tensor_create(optimizer->list->device, GW_DENSE, GW_FLOAT32, 0, NULL, &made));
     made->read_only = true;
@@ -35,9 +35,8 @@ gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_sca
 }
 
 gw_status gwi_optimizer_report(gw_optimizer *optimizer, gw_step_report *report) {
-    if (optimizer->resident)
-        GWI_TRY(gwi_resident_await(optimizer, optimizer->resident->done));
-    GWI_TRY(gwi_resident_settle(optimizer));
+    GWI_TRY(gwi_device_state_await(optimizer));
+    GWI_TRY(gwi_device_state_fetch(optimizer));
     *report = (gw_step_report){.skipped = optimizer->decision.skipped,
                                .non_finite = optimizer->non_finite,
                                .gradient_norm = optimizer->decision.norm,

@@ -1,26 +1,42 @@
 #include "core/optimizer/rule.h"
 
-#include "kernels/coefficients.h"
 #include "kernels/cpu/mode.h"
 
 #include <float.h>
 
+/* Every rule also takes learning_rate and maximize. */
+#define TAKES_ADAM    .beta1 = 1, .beta2 = 1, .epsilon = 1
 #define ADAM_DEFAULTS .learning_rate = 0.001, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8
+#define TAKES_ADAGRAD                                                                              \
+    .epsilon = 1, .weight_decay = 1, .learning_rate_decay = 1, .initial_accumulator = 1
 
-static const struct {
-    const char *name;
-    gwi_formula formula;
-    gw_rule_options defaults;
-} rules[] = {
-    [GW_ADAM] = {"GW_ADAM", GWI_ADAM, {ADAM_DEFAULTS}},
-    [GW_ADAMW] = {"GW_ADAMW", GWI_ADAM, {ADAM_DEFAULTS, .weight_decay = 0.01}},
-    [GW_SPARSE_ADAM] = {"GW_SPARSE_ADAM", GWI_ADAM, {ADAM_DEFAULTS}},
-    [GW_SGD] = {"GW_SGD", GWI_DESCENT, {.learning_rate = 0.001}},
-    [GW_ADAGRAD] = {"GW_ADAGRAD", GWI_ADAGRAD, {.learning_rate = 0.01, .epsilon = 1e-10}},
-    [GW_ROWWISE_ADAGRAD] = {"GW_ROWWISE_ADAGRAD",
-                            GWI_ROWWISE,
-                            {.learning_rate = 0.01, .epsilon = 1e-10}},
-    [GW_LION] = {"GW_LION", GWI_LION, {.learning_rate = 0.0001, .beta1 = 0.9, .beta2 = 0.99}},
+static const gwi_rule rules[] = {
+    [GW_ADAM] = {"GW_ADAM", .body = GW_ADAM, .traits = GWI_BIAS_CORRECTION,
+                 .state = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"},
+                 .last_state_needs.amsgrad = 1,
+                 .takes = {TAKES_ADAM, .weight_decay = 1, .amsgrad = 1},
+                 .defaults = {ADAM_DEFAULTS}},
+    [GW_ADAMW] = {"GW_ADAMW", .body = GW_ADAM, .traits = GWI_BIAS_CORRECTION | GWI_DECOUPLED_DECAY,
+                  .state = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"},
+                  .last_state_needs.amsgrad = 1,
+                  .takes = {TAKES_ADAM, .weight_decay = 1, .amsgrad = 1},
+                  .defaults = {ADAM_DEFAULTS, .weight_decay = 0.01}},
+    [GW_SPARSE_ADAM] = {"GW_SPARSE_ADAM", .body = GW_ADAM,
+                        .traits = GWI_BIAS_CORRECTION | GWI_EARLY_EPSILON,
+                        .state = {"exp_avg", "exp_avg_sq"}, .takes = {TAKES_ADAM},
+                        .defaults = {ADAM_DEFAULTS}},
+    [GW_SGD] = {"GW_SGD", .body = GW_SGD, .traits = GWI_MOMENTUM, .state = {"momentum_buffer"},
+                .last_state_needs.momentum = 1,
+                .takes = {.weight_decay = 1, .momentum = 1, .dampening = 1, .nesterov = 1},
+                .defaults = {.learning_rate = 0.001}},
+    [GW_ADAGRAD] = {"GW_ADAGRAD", .body = GW_ADAGRAD, .state = {"sum"}, .takes = {TAKES_ADAGRAD},
+                    .defaults = {.learning_rate = 0.01, .epsilon = 1e-10}},
+    [GW_ROWWISE_ADAGRAD] = {"GW_ROWWISE_ADAGRAD", .body = GW_ROWWISE_ADAGRAD, .state = {"sum"},
+                            .state_is_per_row = true, .takes = {TAKES_ADAGRAD},
+                            .defaults = {.learning_rate = 0.01, .epsilon = 1e-10}},
+    [GW_LION] = {"GW_LION", .body = GW_LION, .traits = GWI_DECOUPLED_DECAY, .state = {"exp_avg"},
+                 .takes = {.beta1 = 1, .beta2 = 1, .weight_decay = 1},
+                 .defaults = {.learning_rate = 0.0001, .beta1 = 0.9, .beta2 = 0.99}},
 };
 
 static gw_status require_known(gw_rule rule) {
@@ -29,8 +45,8 @@ static gw_status require_known(gw_rule rule) {
     return GWI_FAIL(GW_ERROR_ARGUMENT, "rule is %d, which is not a gw_rule", rule);
 }
 
-const char *gwi_rule_name(gw_rule rule) {
-    return rules[rule].name;
+const gwi_rule *gwi_rule_of(gw_rule rule) {
+    return &rules[rule];
 }
 
 gw_status gwi_rule_defaults(gw_rule rule, gw_rule_options *options) {
@@ -57,45 +73,34 @@ static gw_status check_value(gw_rule rule, const char *name, double value, value
 gw_status gwi_rule_check(const gw_rule_options *options) {
     const gw_rule rule = options->rule;
     GWI_TRY(require_known(rule));
-    const bool adam = rules[rule].formula == GWI_ADAM, sgd = rule == GW_SGD,
-               adagrad = rule == GW_ADAGRAD || rule == GW_ROWWISE_ADAGRAD;
-#define CHECK(field, kind, applies)                                                                \
-    GWI_TRY(check_value(rule, #field, options->field, kind, applies))
-    CHECK(learning_rate, AMOUNT, true);
-    CHECK(maximize, SWITCH, true);
-    CHECK(beta1, FRACTION, adam || rule == GW_LION);
-    CHECK(beta2, FRACTION, adam || rule == GW_LION);
-    CHECK(epsilon, AMOUNT, adam || adagrad);
-    CHECK(weight_decay, AMOUNT, rule != GW_SPARSE_ADAM);
-    CHECK(momentum, AMOUNT, sgd);
-    CHECK(dampening, AMOUNT, sgd);
-    CHECK(nesterov, SWITCH, sgd);
-    CHECK(learning_rate_decay, AMOUNT, adagrad);
-    CHECK(initial_accumulator, AMOUNT, adagrad);
-    CHECK(amsgrad, SWITCH, rule == GW_ADAM || rule == GW_ADAMW);
-#undef CHECK
+    gw_rule_options takes = rules[rule].takes;
+    takes.learning_rate = takes.maximize = 1;
+#define CHECK(field, kind)                                                                         \
+    GWI_TRY(check_value(rule, #field, options->field, kind, takes.field != 0));
+    GWI_HYPERPARAMETERS(CHECK)
     if (options->nesterov && (options->momentum == 0 || options->dampening != 0))
         return GWI_FAIL(GW_ERROR_ARGUMENT, "nesterov needs a momentum, and no dampening");
     return GW_OK;
 }
 
-gwi_formula gwi_rule_formula(const gw_rule_options *options) {
-    if (options->amsgrad)
-        return GWI_AMSGRAD;
-    return options->momentum != 0 ? GWI_MOMENTUM : rules[options->rule].formula;
+int gwi_rule_arrays(const gw_rule_options *options) {
+    const gwi_rule *rule = &rules[options->rule];
+    int count = 0;
+    while (count < GWI_MOST_ARRAYS && rule->state[count])
+        count++;
+#define IS_MISSING(field, kind) || (rule->last_state_needs.field != 0 && options->field == 0)
+    return count - (false GWI_HYPERPARAMETERS(IS_MISSING));
 }
 
-const char *gwi_formula_state_name(gwi_formula formula, int slot) {
-    static const char *const moments[] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
-    if (formula == GWI_ADAGRAD || formula == GWI_ROWWISE)
-        return "sum";
-    return formula == GWI_MOMENTUM ? "momentum_buffer" : moments[slot];
+gwi_formula gwi_rule_formula(const gw_rule_options *options) {
+    const gwi_rule *rule = &rules[options->rule];
+    return (gwi_formula){rule->body, rule->state_is_per_row ? 0 : gwi_rule_arrays(options)};
 }
 
 /* Not inlined, so that no arithmetic moves across a change of floating-point mode. */
 __attribute__((noinline)) static void compute(const gw_rule_options *options, int64_t step,
                                               gwi_coefficients *c) {
-    *c = gwi_coefficients_at(options, step);
+    *c = gwi_coefficients_at(options, rules[options->rule].traits, step);
 }
 
 gwi_coefficients gwi_rule_coefficients(const gw_rule_options *options, int64_t step) {

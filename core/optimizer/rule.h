@@ -1,18 +1,49 @@
-/* What each update rule takes, what state it keeps, and the numbers that it gives the kernel. */
+/* The table of update rules. Checks, state, comparison across ranks and checkpoints read it. */
 #ifndef GWI_OPTIMIZER_RULE_H
 #define GWI_OPTIMIZER_RULE_H
 
-#include "kernels/kernels.h"
+#include "kernels/coefficients.h"
+
+/* Every field of gw_rule_options that a rule may take, and the values that it allows. */
+#define GWI_HYPERPARAMETERS(X)                                                                     \
+    X(learning_rate, AMOUNT)                                                                       \
+    X(beta1, FRACTION)                                                                             \
+    X(beta2, FRACTION)                                                                             \
+    X(epsilon, AMOUNT)                                                                             \
+    X(weight_decay, AMOUNT)                                                                        \
+    X(momentum, AMOUNT)                                                                            \
+    X(dampening, AMOUNT)                                                                           \
+    X(learning_rate_decay, AMOUNT)                                                                 \
+    X(initial_accumulator, AMOUNT)                                                                 \
+    X(maximize, SWITCH)                                                                            \
+    X(nesterov, SWITCH)                                                                            \
+    X(amsgrad, SWITCH)
+
+_Static_assert(sizeof(gw_rule_options) == offsetof(gw_rule_options, amsgrad) + sizeof(int32_t),
+               "a new field belongs in GWI_HYPERPARAMETERS");
+
+typedef struct {
+    const char *name;
+    gw_rule body;    /* the case in kernels/body/rules.h, which rules may share */
+    unsigned traits; /* of kernels/coefficients.h */
+    /* Its arrays, by torch's names. They have the weights' widened type. */
+    const char *state[GWI_MOST_ARRAYS];
+    gw_rule_options last_state_needs; /* nonzero for one without which the last array is not kept */
+    bool state_is_per_row;            /* and not for each element */
+    gw_rule_options takes;            /* nonzero for each hyperparameter that it has */
+    gw_rule_options defaults;
+} gwi_rule;
+
+/* The row of a rule that has been checked. */
+const gwi_rule *gwi_rule_of(gw_rule rule);
 
 gw_status gwi_rule_defaults(gw_rule rule, gw_rule_options *options);
 /* Refuses a bad hyperparameter by name. */
 gw_status gwi_rule_check(const gw_rule_options *options);
 
-const char *gwi_rule_name(gw_rule rule);
+/* How many of the rule's state arrays these hyperparameters need. */
+int gwi_rule_arrays(const gw_rule_options *options);
 gwi_formula gwi_rule_formula(const gw_rule_options *options);
-/* What torch calls the state in one of a formula's slots. */
-const char *gwi_formula_state_name(gwi_formula formula, int slot);
-
 /* For a parameter's step number `step`, counted from 1. */
 gwi_coefficients gwi_rule_coefficients(const gw_rule_options *options, int64_t step);
 

@@ -54,17 +54,18 @@ gw_status gwi_optimizer_check_options(const gw_optimizer_options *options) {
 }
 
 /* Not inlined, so that no arithmetic moves across a change of floating-point mode. */
-__attribute__((noinline)) static void judge(gwi_scaler *scaler, const gw_optimizer_options *options,
-                                            const gwi_exact_sum *squares,
-                                            gwi_step_decision *decision) {
+__attribute__((noinline)) static void decide(gwi_scaler *scaler,
+                                             const gw_optimizer_options *options,
+                                             const gwi_exact_sum *squares,
+                                             gwi_step_decision *decision) {
     *decision = gwi_decide_step(scaler, options, squares);
 }
 
-gwi_step_decision gwi_scaler_judge(gwi_scaler *scaler, const gw_optimizer_options *options,
-                                   const gwi_exact_sum *squares) {
+gwi_step_decision gwi_scaler_decide(gwi_scaler *scaler, const gw_optimizer_options *options,
+                                    const gwi_exact_sum *squares) {
     gwi_step_decision decision;
     const gwi_float_mode caller = gwi_float_mode_enter();
-    judge(scaler, options, squares, &decision);
+    decide(scaler, options, squares, &decision);
     gwi_float_mode_leave(caller);
     return decision;
 }

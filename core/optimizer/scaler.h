@@ -13,7 +13,7 @@ gw_status gwi_optimizer_check_options(const gw_optimizer_options *options);
 gw_status gwi_scaler_check(const gwi_scaler *scaler);
 
 /* gwi_decide_step(), whatever the caller's floating-point mode. */
-gwi_step_decision gwi_scaler_judge(gwi_scaler *scaler, const gw_optimizer_options *options,
-                                   const gwi_exact_sum *squares);
+gwi_step_decision gwi_scaler_decide(gwi_scaler *scaler, const gw_optimizer_options *options,
+                                    const gwi_exact_sum *squares);
 
 #endif

@@ -1,7 +1,7 @@
 #include "core/optimizer/slices.h"
 
 #include "core/optimizer/device/state.h"
-#include "core/optimizer/offload/offload.h"
+#include "core/optimizer/step.h"
 
 int gwi_optimizer_group_of(const gw_optimizer *optimizer, int32_t index) {
     return index < optimizer->trained_count && optimizer->trained[index].member
@@ -13,18 +13,22 @@ int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
                          gwi_state_slice slices[GWI_MOST_SLICES]) {
     const gwi_trained *trained = &optimizer->trained[index];
     const gw_tensor *weights = optimizer->list->items[index].tensor;
-    const gwi_formula formula = optimizer->groups[trained->group].formula;
-    const int slots = gwi_formula_slots(formula), count = slots + (trained->master != NULL);
+    const gwi_rule_group *group = &optimizer->groups[trained->group];
+    const gwi_rule *rule = gwi_rule_of(group->rule.rule);
+    const int count = group->arrays + (trained->master != NULL);
     for (int i = 0; i < count; i++) {
-        const size_t span = i < slots ? gwi_state_span(formula, trained) : 1;
+        const bool is_master = i == group->arrays;
+        const size_t span = is_master ? 1 : gwi_state_span(group, trained);
         slices[i] =
-            (gwi_state_slice){.name = i < slots ? gwi_formula_state_name(formula, i) : "master",
+            (gwi_state_slice){.name = is_master ? "master" : rule->state[i],
                               .dtype = gwi_dtype_widened(weights->dtype),
-                              .per_row = i < slots && formula == GWI_ROWWISE,
+                              .is_master = is_master,
+                              .is_accumulator = i == 0 && rule->takes.initial_accumulator != 0,
+                              .per_row = !is_master && rule->state_is_per_row,
                               .length = weights->elements / span,
                               .begin = trained->slice.begin / span,
                               .end = trained->slice.end / span,
-                              .data = i < slots ? trained->state[i] : trained->master,
+                              .data = is_master ? trained->master : trained->state[i],
                               .device = trained->device};
     }
     return count;
@@ -42,25 +46,15 @@ static gw_status refresh_masters(gw_optimizer *optimizer, int32_t index) {
     if (!trained->master || trained->slice.begin == trained->slice.end)
         return GW_OK;
     char *weights = (char *)parameter->weights + trained->slice.begin * gwi_dtype_size(dtype);
-    const size_t elements = trained->slice.end - trained->slice.begin;
-    const gwi_device *device = trained->device;
-    if (device) {
-        const gwi_stream stream = gwi_default_stream(device);
-        GWI_TRY(device->ops->step->refresh(stream, dtype, weights, trained->master, elements));
-        return gwi_device_drain(device, stream, device->deadline);
-    }
-    const gwi_update_job job = {.formula = GWI_REFRESH,
-                                .dtype = dtype,
-                                .gradient_dtype = dtype,
-                                .gradient = weights,
-                                .weights = weights,
-                                .master = trained->master,
-                                .width = 1};
-    if (gwi_is_offloaded(optimizer, index))
-        return gwi_offload_refresh(optimizer, gwi_default_stream(parameter->tensor->device), &job,
-                                   elements);
-    optimizer->list->group->context->kernels->update(&job, 0, elements);
-    return GW_OK;
+    const gwi_part part = {.job = {.formula = {GWI_REFRESH, 0},
+                                   .dtype = dtype,
+                                   .gradient_dtype = dtype,
+                                   .gradient = weights,
+                                   .weights = weights,
+                                   .master = trained->master,
+                                   .width = 1},
+                           .count = gwi_length(trained->slice)};
+    return gwi_backend_for(optimizer, parameter->tensor->device)->refresh(optimizer, &part);
 }
 
 static gw_status view(gw_optimizer *optimizer, int32_t index, const gwi_state_slice *slice,
@@ -70,8 +64,8 @@ static gw_status view(gw_optimizer *optimizer, int32_t index, const gwi_state_sl
         .dimensions = 1, .shape = {(int64_t)(slice->end - slice->begin)}, .strides = {1}};
     const gwi_rule_group *group = &optimizer->groups[trained->group];
     if (slice->device)
-        GWI_TRY(gwi_resident_await(optimizer, optimizer->resident->done));
-    if (strcmp(slice->name, "master") == 0)
+        GWI_TRY(gwi_device_state_await(optimizer));
+    if (slice->is_master)
         GWI_TRY(refresh_masters(optimizer, index));
     GWI_TRY(gwi_tensor_view_like(
         optimizer->options.shard || slice->per_row ? &flat : optimizer->list->items[index].tensor,
@@ -95,6 +89,6 @@ gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char
     return GWI_FAIL(GW_ERROR_ARGUMENT,
                     "parameter \"%s\" has no state \"%.60s\" under %s: it has %s",
                     optimizer->list->items[index].name, name,
-                    gwi_rule_name(optimizer->groups[optimizer->trained[index].group].rule.rule),
+                    gwi_rule_of(optimizer->groups[optimizer->trained[index].group].rule.rule)->name,
                     count ? known.data : "none");
 }

@@ -8,7 +8,7 @@ typedef struct {
     const gwi_rule_group *group;
     int32_t count;
     const int32_t *indices;
-} roster;
+} new_group;
 
 static size_t wide_bytes(const gw_tensor *weights, size_t elements) {
     return gwi_round_up(elements * gwi_dtype_size(gwi_dtype_widened(weights->dtype)),
@@ -16,9 +16,9 @@ static size_t wide_bytes(const gw_tensor *weights, size_t elements) {
 }
 
 /* Adds the bytes of those on `device` to `plane` and `masters`, and points them into `memory`. */
-static gw_status lay_out(const roster *members, const gwi_device *device, char *memory,
+static gw_status lay_out(const new_group *members, const gwi_device *device, char *memory,
                          size_t stride, size_t *plane, size_t *masters) {
-    const int slots = gwi_formula_slots(members->group->formula);
+    const int arrays = members->group->arrays;
     for (int32_t position = 0; position < members->count; position++) {
         const int32_t index = gwi_index_at(members->indices, position);
         const gwi_parameter *parameter = &members->optimizer->list->items[index];
@@ -31,12 +31,12 @@ static gw_status lay_out(const roster *members, const gwi_device *device, char *
             return GWI_FAIL(GW_ERROR_MEMORY,
                             "the optimizer state of parameter \"%s\" is too large to address",
                             parameter->name);
-        for (int slot = 0; memory && slot < slots; slot++)
-            trained->state[slot] = memory + (size_t)slot * stride + *plane;
-        *plane += wide_bytes(weights, elements / gwi_state_span(members->group->formula, trained));
+        for (int array = 0; memory && array < arrays; array++)
+            trained->state[array] = memory + (size_t)array * stride + *plane;
+        *plane += wide_bytes(weights, elements / gwi_state_span(members->group, trained));
         if (gwi_dtype_widened(weights->dtype) == weights->dtype)
             continue;
-        trained->master = memory ? memory + (size_t)slots * stride + *masters : NULL;
+        trained->master = memory ? memory + (size_t)arrays * stride + *masters : NULL;
         *masters += wide_bytes(weights, elements);
     }
     return GW_OK;
@@ -44,27 +44,25 @@ static gw_status lay_out(const roster *members, const gwi_device *device, char *
 
 /*
  * One block holds a group's state, so that small tensors get huge pages too. It has a plane for
- * each slot and one for masters, each at another offset within a page.
+ * each array and one for masters, each at another offset within a page.
  */
-static gw_status allocate_state(const roster *members, const gwi_device *device,
+static gw_status allocate_state(const new_group *members, const gwi_device *device,
                                 gwi_storage **storage) {
     static const char purpose[] = "optimizer state";
     size_t plane = 0, masters = 0;
     GWI_TRY(lay_out(members, device, NULL, 0, &plane, &masters));
     if (plane >= GWI_PAGE)
         plane = gwi_round_up(plane, GWI_PAGE) + (device ? 0 : 17 * (size_t)GWI_CACHE_LINE);
-    const size_t bytes = (size_t)gwi_formula_slots(members->group->formula) * plane + masters;
-    if (device) {
-        GWI_TRY(gwi_device_storage(device, device->own_stream, bytes, purpose, storage));
-        GWI_TRY(device->ops->zero(device->own_stream, (*storage)->data, bytes));
-    } else {
-        GWI_TRY(gwi_storage_create(bytes, purpose, storage));
-    }
+    const size_t bytes = (size_t)members->group->arrays * plane + masters;
+    const gwi_stream stream = device ? device->own_stream : (gwi_stream){0};
+    GWI_TRY(gwi_device_storage(device, stream, bytes, purpose, storage));
+    if (device)
+        GWI_TRY(device->ops->zero(stream, (*storage)->data, bytes));
     return lay_out(members, device, (*storage)->data, plane, &(size_t){0}, &(size_t){0});
 }
 
 /* A device gets the first sum from the host, and copies that to the rest. */
-static gw_status start_sums(const roster *members, int32_t index) {
+static gw_status start_sums(const new_group *members, int32_t index) {
     const gwi_trained *trained = &members->optimizer->trained[index];
     const double wide = members->group->rule.initial_accumulator;
     const float narrow = (float)wide;
@@ -72,7 +70,7 @@ static gw_status start_sums(const roster *members, int32_t index) {
     const void *value = is_wide ? (const void *)&wide : &narrow;
     const size_t size = is_wide ? sizeof wide : sizeof narrow,
                  count = (trained->slice.end - trained->slice.begin) /
-                         gwi_state_span(members->group->formula, trained);
+                         gwi_state_span(members->group, trained);
     char *sums = trained->state[0];
     const gwi_device *device = trained->device;
     if (wide == 0 || !count)
@@ -90,7 +88,7 @@ static gw_status start_sums(const roster *members, int32_t index) {
 
 gw_status gwi_state_create(gw_optimizer *optimizer, gwi_rule_group *group, int32_t count,
                            const int32_t *indices) {
-    const roster members = {optimizer, group, count, indices};
+    const new_group members = {optimizer, group, count, indices};
     const gwi_device *device = optimizer->options.offload ? NULL : optimizer->list->device;
     gw_status status = allocate_state(&members, NULL, &group->storage);
     if (status == GW_OK && device)

@@ -5,10 +5,10 @@
 #include "core/device/block.h"
 
 /*
- * A sample is one window in every few. A model of up to LEAST_WINDOWS is read whole. A step touches
- * little of a sparse table, so its sample does not grow past TABLE_WINDOWS.
+ * A sample is one block in every few. A model of up to LEAST_BLOCKS is read whole. A step touches
+ * little of a sparse table, so its sample does not grow past TABLE_BLOCKS.
  */
-enum { WINDOW_BYTES = 256, LEAST_WINDOWS = 128, LONGEST_PERIOD = 512, TABLE_WINDOWS = 128 };
+enum { BLOCK_BYTES = 256, LEAST_BLOCKS = 128, LONGEST_PERIOD = 512, TABLE_BLOCKS = 128 };
 
 typedef struct {
     uint64_t sample;
@@ -20,17 +20,16 @@ typedef struct {
 } reading;
 
 static uint64_t read_host(const reading *self, const char *data, size_t bytes, size_t period) {
-    const size_t windows = gwi_divide_up(bytes, WINDOW_BYTES);
-    if (!self->sample || period == 1 || windows <= 1)
+    const size_t blocks = gwi_divide_up(bytes, BLOCK_BYTES);
+    if (!self->sample || period == 1 || blocks <= 1)
         return gwi_hash(0, data, bytes);
     uint64_t sum = 0;
-    for (size_t window = self->sample % GWI_MIN(period, windows); window < windows;
-         window += period) {
-        const size_t at = window * WINDOW_BYTES, next = at + period * WINDOW_BYTES;
-        for (size_t ahead = next; ahead < GWI_MIN(next + WINDOW_BYTES, bytes);
+    for (size_t block = self->sample % GWI_MIN(period, blocks); block < blocks; block += period) {
+        const size_t at = block * BLOCK_BYTES, next = at + period * BLOCK_BYTES;
+        for (size_t ahead = next; ahead < GWI_MIN(next + BLOCK_BYTES, bytes);
              ahead += GWI_CACHE_LINE)
             __builtin_prefetch(data + ahead);
-        sum = gwi_hash(sum, data + at, GWI_MIN(bytes - at, WINDOW_BYTES));
+        sum = gwi_hash(sum, data + at, GWI_MIN(bytes - at, BLOCK_BYTES));
     }
     return sum;
 }
@@ -52,7 +51,7 @@ static gw_status read_weights(reading *self, const gwi_parameter *parameter, siz
                               uint64_t *weights) {
     const size_t bytes = gwi_tensor_bytes(parameter->tensor);
     const size_t period = parameter->gradient_layout == GW_SPARSE
-                              ? GWI_MAX(self->period, bytes / WINDOW_BYTES / TABLE_WINDOWS)
+                              ? GWI_MAX(self->period, bytes / BLOCK_BYTES / TABLE_BLOCKS)
                               : self->period;
     *weights = 0;
     return parameter->local ? GW_OK
@@ -97,13 +96,13 @@ static gw_status collect(const reading *self, uint64_t *weights, uint64_t *gradi
 }
 
 static size_t period_for(const gw_parameters *list, int32_t count, const int32_t *indices) {
-    size_t windows = 0, period = 1;
+    size_t blocks = 0, period = 1;
     for (int32_t position = 0; position < count; position++) {
         const gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
         if (!parameter->local)
-            windows += gwi_tensor_bytes(parameter->tensor) / WINDOW_BYTES;
+            blocks += gwi_tensor_bytes(parameter->tensor) / BLOCK_BYTES;
     }
-    while (period < LONGEST_PERIOD && windows > period * LEAST_WINDOWS)
+    while (period < LONGEST_PERIOD && blocks > period * LEAST_BLOCKS)
         period *= 2;
     return period;
 }

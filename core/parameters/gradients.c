@@ -54,7 +54,7 @@ gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tens
     return blame(parameter, gwi_tensor_require_rows_in_range(gradient, "its gradient"));
 }
 
-gw_status gwi_parameter_require_whole(const gwi_parameter *parameter) {
+gw_status gwi_parameter_require_replicated(const gwi_parameter *parameter) {
     if (parameter->placement == GWI_REPLICATED)
         return GW_OK;
     if (parameter->placement == GWI_PARTIAL)
@@ -73,9 +73,45 @@ void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient) {
     parameter->has_gradient = gradient != NULL;
     parameter->known_equal = false;
     parameter->placement = GWI_REPLICATED;
-    parameter->mirror.data = NULL;
+    parameter->host_copy.data = NULL;
     parameter->dense_gradient = gradient ? gradient->data : NULL;
     gwi_release(old);
+}
+
+void gwi_parameter_set_reduced(gwi_parameter *parameter, gw_tensor *gradient,
+                               gwi_placement placement, double scale, gwi_host_copy host_copy) {
+    gwi_parameter_set_gradient(parameter, gradient);
+    parameter->placement = placement;
+    parameter->gradient_scale = scale;
+    parameter->host_copy = host_copy;
+}
+
+void gwi_parameter_set_summed(gwi_parameter *parameter) {
+    parameter->placement = GWI_SHARDED;
+}
+
+void gwi_parameter_drop_host_copy(gwi_parameter *parameter) {
+    parameter->host_copy.data = NULL;
+}
+
+void gwi_parameter_set_has_bucket(gwi_parameter *parameter, bool has_bucket) {
+    parameter->has_bucket = has_bucket;
+    if (has_bucket)
+        gwi_parameter_set_gradient(parameter, NULL);
+}
+
+void gwi_parameter_count_optimizer(gwi_parameter *parameter, int change,
+                                   const gwi_shard_spec *shards_or_null, bool offloads) {
+    parameter->offloaders += offloads ? change : 0;
+    if (!shards_or_null)
+        return;
+    if (change > 0) {
+        if (parameter->placement == GWI_SHARDED &&
+            parameter->shards.granule != shards_or_null->granule)
+            parameter->placement = GWI_STALE_SHARD;
+        parameter->shards = *shards_or_null;
+    }
+    parameter->sharders += change;
 }
 
 /* A gradient that bypassed the reducer would let each rank train alone. */
@@ -191,7 +227,7 @@ gw_status gwi_parameters_gradient(gw_parameters *list, int32_t index, gw_tensor 
     GWI_TRY(gwi_parameters_check_indices(list, 1, &index));
     GWI_TRY(gwi_parameters_require_settled(list, "read a gradient"));
     const gwi_parameter *parameter = &list->items[index];
-    GWI_TRY(gwi_parameter_require_whole(parameter));
+    GWI_TRY(gwi_parameter_require_replicated(parameter));
     if (parameter->has_gradient && !parameter->gradient)
         return gwi_tensor_view_like(parameter->tensor, parameter->tensor->dtype,
                                     parameter->dense_gradient, NULL, gradient);

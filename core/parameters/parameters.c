@@ -2,7 +2,7 @@
 #include "core/parameters/parameters.h"
 
 #include "core/base/hash.h"
-#include "core/collective/collective.h"
+#include "core/collective/agree.h"
 #include "core/device/device.h"
 
 static void destroy(gwi_object *object) {
@@ -167,46 +167,47 @@ static gw_status check_distinct(const gw_parameters *list) {
     return status;
 }
 
-/* Gives the first rank whose `value` is not rank 0's, or 0. */
-static gw_status find_dissent(gw_group *group, uint64_t value, int *dissenter) {
+static gw_status digests_differ(gw_group *group, uint64_t digest, bool *differ) {
     const void *all;
-    GWI_TRY(gwi_group_gather(group, "parameters_commit", &value, sizeof value, &all));
-    const uint64_t *values = all;
-    *dissenter = 0;
-    for (int rank = group->size - 1; rank > 0; rank--)
-        if (values[rank] != values[0])
-            *dissenter = rank;
+    GWI_TRY(gwi_group_gather(group, "parameters_commit", &digest, sizeof digest, &all));
+    *differ = gwi_first_to_differ(group, all, sizeof digest, sizeof digest);
     return GW_OK;
 }
+
+typedef struct {
+    uint64_t digest;
+    gwi_text text;
+} description;
 
 /* Finds the first parameter on which the ranks differ, by bisecting their running digests. */
 static gw_status report_difference(gw_parameters *list) {
     gw_group *group = list->group;
-    int same = 0, dissenter;
+    int same = 0;
     for (int step = 1 << 30; step; step /= 2) {
         /* A list that is too short counts as differing, even from another that is. */
         const bool has_it = same + step <= list->count;
-        GWI_TRY(find_dissent(group,
-                             has_it ? digest_of_first(list, same + step) : (uint64_t)group->rank,
-                             &dissenter));
-        same += dissenter ? 0 : step;
+        bool differ;
+        GWI_TRY(digests_differ(
+            group, has_it ? digest_of_first(list, same + step) : (uint64_t)group->rank, &differ));
+        same += differ ? 0 : step;
     }
-    GWI_TRY(find_dissent(group, digest_of_first(list, same + 1), &dissenter));
-    const gwi_text mine = same < list->count ? describe(&list->items[same]) : (gwi_text){"none"};
-    const void *all;
-    GWI_TRY(gwi_group_gather(group, "parameters_commit", &mine, sizeof mine, &all));
-    const gwi_text *texts = all;
-    return GWI_FAIL(GW_ERROR_MISMATCH,
-                    "ranks disagree on parameter %d: rank %d has %s, but rank %d has %s", same,
-                    group->members[0].job_rank, texts[0].data, group->members[dissenter].job_rank,
-                    texts[dissenter].data);
+    const description mine = {digest_of_first(list, same + 1), same < list->count
+                                                                   ? describe(&list->items[same])
+                                                                   : (gwi_text){"none"}};
+    const void *gathered;
+    GWI_TRY(gwi_group_gather(group, "parameters_commit", &mine, sizeof mine, &gathered));
+    const description *all = gathered;
+    const int rank = GWI_FIRST_TO_DIFFER(group, all, digest);
+    gwi_text subject = {0};
+    gwi_text_add(&subject, "parameter %d", same);
+    return gwi_refuse_difference(group, subject.data, all->text.data, rank, all[rank].text.data);
 }
 
 gw_status gwi_parameters_commit(gw_parameters *list) {
     GWI_TRY(gwi_group_agree(list->group, "parameters_commit", check_distinct(list)));
-    int dissenter;
-    GWI_TRY(find_dissent(list->group, digest_of_first(list, list->count), &dissenter));
-    if (dissenter)
+    bool differ;
+    GWI_TRY(digests_differ(list->group, digest_of_first(list, list->count), &differ));
+    if (differ)
         return report_difference(list);
     list->committed = list->count;
     return GW_OK;

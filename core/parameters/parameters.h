@@ -8,13 +8,13 @@
 
 extern const gwi_kind gwi_parameters_kind;
 
-/* A gradient's placement: how much of the average over the ranks it holds. */
+/* How much of the average over the ranks a gradient holds. */
 typedef enum {
-    GWI_REPLICATED,
+    GWI_REPLICATED, /* all of it */
     GWI_PARTIAL,    /* none: it is this rank's term, and nothing is going to average it */
-    GWI_UNSUMMED,   /* none: a sharded step will sum its slice from all ranks' buckets */
-    GWI_SHARDED,    /* this rank's slice */
-    GWI_STALE_SHARD /* a slice of an earlier cut */
+    GWI_UNSUMMED,   /* none: a sharded step will sum its shard from all ranks' buckets */
+    GWI_SHARDED,    /* this rank's shard */
+    GWI_STALE_SHARD /* a shard by a spec that no longer holds */
 } gwi_placement;
 
 /*
@@ -25,8 +25,9 @@ typedef struct {
     char *data; /* pinned, and the reducer's; null if there is no copy */
     gwi_interval range;
     const uint64_t *fingerprint;
-} gwi_mirror;
+} gwi_host_copy;
 
+/* Other folders read it, and change it through the functions below. */
 typedef struct {
     char *name;
     gw_tensor *tensor; /* as added: the type, shape and strides */
@@ -47,7 +48,7 @@ typedef struct {
     atomic_int sharders;   /* optimizers that have taken over its reduction */
     gwi_shard_spec shards; /* theirs */
     atomic_int offloaders; /* optimizers that update it on the host, though it is on a device */
-    gwi_mirror mirror;
+    gwi_host_copy host_copy;
 } gwi_parameter;
 
 struct gw_parameters {
@@ -89,9 +90,22 @@ gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_
 /* Checks that a sparse gradient's rows are in range. Those on a device wait until they are used. */
 gw_status gwi_parameter_check_rows(const gwi_parameter *parameter, const gw_tensor *gradient);
 /* Fails if the gradient is not the whole average. */
-gw_status gwi_parameter_require_whole(const gwi_parameter *parameter);
+gw_status gwi_parameter_require_replicated(const gwi_parameter *parameter);
 /* Retains `gradient`; null means none. */
 void gwi_parameter_set_gradient(gwi_parameter *parameter, gw_tensor *gradient);
+
+/* The same for a reducer's result. `scale` is for each rank's term, if it is GWI_UNSUMMED. */
+void gwi_parameter_set_reduced(gwi_parameter *parameter, gw_tensor *gradient,
+                               gwi_placement placement, double scale, gwi_host_copy host_copy);
+/* A step has replaced this rank's shard of a GWI_UNSUMMED gradient with the average. */
+void gwi_parameter_set_summed(gwi_parameter *parameter);
+void gwi_parameter_drop_host_copy(gwi_parameter *parameter);
+
+/* Whether the list's reducer averages it. From then on, only the reducer gives it gradients. */
+void gwi_parameter_set_has_bucket(gwi_parameter *parameter, bool has_bucket);
+/* An optimizer takes a parameter on, with a `change` of 1, or lets it go, with -1. */
+void gwi_parameter_count_optimizer(gwi_parameter *parameter, int change,
+                                   const gwi_shard_spec *shards_or_null, bool offloads);
 
 gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
                                        gw_tensor *const *gradients);

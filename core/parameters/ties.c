@@ -1,7 +1,8 @@
 #include "core/parameters/ties.h"
 
+#include "core/collective/agree.h"
 #include "core/collective/collective.h"
-#include "core/device/device.h"
+#include "core/collective/tensors.h"
 
 typedef struct gwi_tie {
     gwi_object object;
@@ -10,16 +11,14 @@ typedef struct gwi_tie {
     int32_t index;
     uint64_t sums; /* so far: the first compares all of the weights, and later ones a sample */
     /* Each is made when it is first needed. */
-    gw_tensor *stand_in;    /* the gradient, where this stage had none */
-    gw_tensor *flat;        /* a dense gradient in storage order */
+    gw_tensor *zeros;       /* the gradient, where this stage had none */
     gw_tensor *every_row;   /* a dense gradient as a sparse one */
     gw_tensor *row_numbers; /* the indices of that */
 } gwi_tie;
 
 static void destroy(gwi_object *object) {
     gwi_tie *tie = (gwi_tie *)object;
-    gwi_release(tie->stand_in);
-    gwi_release(tie->flat);
+    gwi_release(tie->zeros);
     gwi_release(tie->every_row);
     gwi_release(tie->row_numbers);
     gwi_release(tie->next);
@@ -49,37 +48,39 @@ typedef struct {
     gwi_text name, weights;
     uint64_t checksum; /* a device's is another function than the host's */
     bool on_device, has_gradient, is_sparse;
-} offer;
+} tied_copy;
 
-static gw_status compare_offers(const gwi_parameter *parameter, uint64_t checksum,
+static gw_status compare_copies(const gwi_parameter *parameter, uint64_t checksum,
                                 bool *any_gradient, bool *any_sparse) {
     gw_group *holders = parameter->holders;
-    offer mine = {.weights = gwi_tensor_text(parameter->tensor),
-                  .checksum = checksum,
-                  .on_device = parameter->tensor->device,
-                  .has_gradient = parameter->has_gradient,
-                  .is_sparse = parameter->gradient_layout == GW_SPARSE};
+    tied_copy mine = {.weights = gwi_tensor_text(parameter->tensor),
+                      .checksum = checksum,
+                      .on_device = parameter->tensor->device,
+                      .has_gradient = parameter->has_gradient,
+                      .is_sparse = parameter->gradient_layout == GW_SPARSE};
     gwi_text_add(&mine.name, "%.100s", parameter->name);
     const void *all;
     GWI_TRY(gwi_group_gather(holders, "parameters_sum_tied", &mine, sizeof mine, &all));
-    const offer *offers = all;
+    const tied_copy *copies = all;
+    const int unlike = GWI_FIRST_TO_DIFFER(holders, copies, weights);
+    if (unlike)
+        return GWI_FAIL(
+            GW_ERROR_MISMATCH,
+            "tied parameters differ: \"%s\" on rank %d is %s, but \"%s\" on rank %d is %s",
+            copies->name.data, holders->members[0].job_rank, copies->weights.data,
+            copies[unlike].name.data, holders->members[unlike].job_rank,
+            copies[unlike].weights.data);
     for (int rank = 0; rank < holders->size; rank++) {
-        if (strcmp(offers[rank].weights.data, offers[0].weights.data) != 0)
-            return GWI_FAIL(
-                GW_ERROR_MISMATCH,
-                "tied parameters differ: \"%s\" on rank %d is %s, but \"%s\" on rank %d is %s",
-                offers[0].name.data, holders->members[0].job_rank, offers[0].weights.data,
-                offers[rank].name.data, holders->members[rank].job_rank, offers[rank].weights.data);
-        if (offers[rank].on_device == offers[0].on_device &&
-            offers[rank].checksum != offers[0].checksum)
+        if (copies[rank].on_device == copies[0].on_device &&
+            copies[rank].checksum != copies[0].checksum)
             return GWI_FAIL(
                 GW_ERROR_MISMATCH,
                 "tied parameters differ: \"%s\" on rank %d has other values than \"%s\" "
                 "on rank %d. Start them equal, and update them alike",
-                offers[0].name.data, holders->members[0].job_rank, offers[rank].name.data,
+                copies[0].name.data, holders->members[0].job_rank, copies[rank].name.data,
                 holders->members[rank].job_rank);
-        *any_gradient |= offers[rank].has_gradient;
-        *any_sparse |= offers[rank].is_sparse;
+        *any_gradient |= copies[rank].has_gradient;
+        *any_sparse |= copies[rank].is_sparse;
     }
     return GW_OK;
 }
@@ -113,24 +114,26 @@ static gw_status clear(gw_tensor *tensor, gw_stream stream) {
 
 static gw_status give_zero_gradient(gwi_tie *tie, gwi_parameter *parameter, gw_stream stream) {
     if (parameter->gradient_layout == GW_SPARSE) {
-        GWI_TRY(make_sparse(parameter->tensor, &tie->stand_in));
-        gwi_tensor_assign_rows(tie->stand_in, (gwi_rows){0}, NULL, NULL);
+        GWI_TRY(make_sparse(parameter->tensor, &tie->zeros));
+        gwi_tensor_assign_rows(tie->zeros, (gwi_rows){0}, NULL, NULL);
     } else {
-        GWI_TRY(make_dense(parameter->tensor, &tie->stand_in));
-        GWI_TRY(clear(tie->stand_in, stream));
+        GWI_TRY(make_dense(parameter->tensor, &tie->zeros));
+        GWI_TRY(clear(tie->zeros, stream));
     }
-    gwi_parameter_set_gradient(parameter, tie->stand_in);
+    gwi_parameter_set_gradient(parameter, tie->zeros);
     return GW_OK;
 }
 
-static gw_status sum_dense(gwi_tie *tie, const gwi_parameter *parameter, gw_stream stream) {
-    const int64_t elements = (int64_t)parameter->tensor->elements;
-    if (!tie->flat)
-        GWI_TRY(gwi_tensor_create_bare(parameter->tensor->dtype, GW_DENSE, 1, &elements, NULL,
-                                       &tie->flat));
-    tie->flat->device = parameter->tensor->device;
-    tie->flat->data = parameter->dense_gradient;
-    return gwi_all_reduce(parameter->holders, tie->flat, GW_SUM, stream, NULL);
+static gw_status sum_dense(const gwi_parameter *parameter, gw_stream stream) {
+    const gw_tensor *weights = parameter->tensor;
+    const gwi_operand gradient = gwi_operand_of(parameter->holders, parameter->dense_gradient,
+                                                weights->elements, gwi_dtype_size(weights->dtype));
+    const gwi_op op = {.kind = GWI_ALL_REDUCE,
+                       .device = weights->device,
+                       .operands = &gradient,
+                       .count = 1,
+                       .arithmetic = {weights->dtype, GW_SUM, 1}};
+    return gwi_call_run(parameter->holders, "parameters_sum_tied", &op, stream);
 }
 
 static gw_status number_rows(const gw_tensor *table, gw_tensor **numbers) {
@@ -175,22 +178,21 @@ static gw_status sum_dense_as_rows(gwi_tie *tie, const gwi_parameter *parameter,
 static gw_status sum(gw_parameters *list, gwi_tie *tie, gw_stream stream) {
     gwi_parameter *parameter = &list->items[tie->index];
     /* The reducer leaves a tied gradient whole, unless the tie was made after its window. */
-    GWI_TRY(gwi_parameter_require_whole(parameter));
-    /* A stand-in that is still set holds the last step's sum, not a gradient of this stage's. */
-    if (parameter->gradient && parameter->gradient == tie->stand_in)
+    GWI_TRY(gwi_parameter_require_replicated(parameter));
+    /* If these are still set, they hold the last step's sum, not a gradient of this stage's. */
+    if (parameter->gradient && parameter->gradient == tie->zeros)
         gwi_parameter_set_gradient(parameter, NULL);
     bool any_gradient = false, any_sparse = false;
     uint64_t checksum;
     GWI_TRY(gwi_parameters_checksums(list, 1, &tie->index, tie->sums++, stream, &checksum, NULL));
-    GWI_TRY(compare_offers(parameter, checksum, &any_gradient, &any_sparse));
+    GWI_TRY(compare_copies(parameter, checksum, &any_gradient, &any_sparse));
     if (!any_gradient)
         return GW_OK;
     if (!parameter->has_gradient)
         GWI_TRY(give_zero_gradient(tie, parameter, stream));
     if (parameter->gradient_layout == GW_SPARSE)
         return gwi_all_reduce(parameter->holders, parameter->gradient, GW_SUM, stream, NULL);
-    return any_sparse ? sum_dense_as_rows(tie, parameter, stream)
-                      : sum_dense(tie, parameter, stream);
+    return any_sparse ? sum_dense_as_rows(tie, parameter, stream) : sum_dense(parameter, stream);
 }
 
 gw_status gwi_parameters_sum_tied(gw_parameters *list, gw_stream stream) {

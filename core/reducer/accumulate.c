@@ -17,9 +17,9 @@ static void run_task(void *user, size_t task) {
 }
 
 /* A step of plain SGD at a rate of -1 is this sum, in one pass. */
-void gwi_accumulate_on_host(const gw_context *context, const gwi_accumulation *job) {
+static void on_host(const gw_context *context, const gwi_accumulation *job) {
     host_pass pass = {context->kernels,
-                      {.formula = GWI_DESCENT,
+                      {.formula = {GW_SGD, 0},
                        .dtype = job->dtype,
                        .gradient_dtype = job->dtype,
                        .gradient_factor = 1,
@@ -33,8 +33,12 @@ void gwi_accumulate_on_host(const gw_context *context, const gwi_accumulation *j
                         &pass);
 }
 
-gw_status gwi_accumulate_on_device(const gwi_device *device, gwi_stream stream,
-                                   const gwi_accumulation *job) {
+gw_status gwi_accumulate(const gw_context *context, const gwi_device *device, gwi_stream stream,
+                         const gwi_accumulation *job) {
+    if (!device) {
+        on_host(context, job);
+        return GW_OK;
+    }
     const gwi_device_ops *ops = device->ops;
     const gwi_transfer_span add = {job->term, job->master, job->elements},
                             round = {job->master, job->sum, job->elements};
@@ -68,12 +72,10 @@ gw_status gwi_tensor_accumulate(const gw_context *context, const gw_tensor *term
     GWI_TRY(gwi_tensor_require_writable(master, "master"));
     const gwi_accumulation job = {sum->dtype, sum->elements, term->data, sum->data, master->data};
     const gwi_device *device = sum->device;
-    if (!device) {
-        gwi_accumulate_on_host(context, &job);
-        return GW_OK;
-    }
+    if (!device)
+        return gwi_accumulate(context, NULL, (gwi_stream){0}, &job);
     const gwi_stream on_device = gwi_device_stream(device, stream);
-    GWI_TRY(gwi_accumulate_on_device(device, on_device, &job));
+    GWI_TRY(gwi_accumulate(context, device, on_device, &job));
     /* With no stream the caller could order nothing behind the sum. */
     return stream == GW_STREAM_NONE
                ? gwi_device_drain(device, on_device, gwi_within(context->timeout))

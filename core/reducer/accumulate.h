@@ -13,9 +13,9 @@ typedef struct {
     void *sum, *master;
 } gwi_accumulation;
 
-void gwi_accumulate_on_host(const gw_context *context, const gwi_accumulation *job);
-gw_status gwi_accumulate_on_device(const gwi_device *device, gwi_stream stream,
-                                   const gwi_accumulation *job);
+/* A null `device` is the host, where it cannot fail. */
+gw_status gwi_accumulate(const gw_context *context, const gwi_device *device, gwi_stream stream,
+                         const gwi_accumulation *job);
 
 gw_status gwi_tensor_accumulate(const gw_context *context, const gw_tensor *term, gw_tensor *sum,
                                 gw_tensor *master, gw_stream stream);

@@ -10,16 +10,16 @@ static const void *target_of(const gw_tensor *gradient) {
     return gradient->elements ? gradient->data : NULL;
 }
 
-/* The claim on `target`, or the empty entry where it belongs. */
-static gwi_claim *entry_for(const gw_reducer *reducer, const void *target) {
+/* The claim on `target`, or the empty place where it belongs. */
+static gwi_claim *find(const gw_reducer *reducer, const void *target) {
     const size_t size = 2 * (size_t)reducer->count;
     for (size_t probe = gwi_hash_number(0, (uintptr_t)target) % size;; probe = (probe + 1) % size)
         if (!reducer->claims[probe].target || reducer->claims[probe].target == target)
             return &reducer->claims[probe];
 }
 
-static void claim(gw_reducer *reducer, gwi_claim *entry, const void *target, int32_t index) {
-    *entry = (gwi_claim){target, index};
+static void claim(gw_reducer *reducer, gwi_claim *found, const void *target, int32_t index) {
+    *found = (gwi_claim){target, index};
     reducer->has_claims = true;
 }
 
@@ -28,21 +28,21 @@ gw_status gwi_claims_check(gw_reducer *reducer, int32_t index, const gw_tensor *
     const void *target = target_of(gradient);
     if (!target)
         return GW_OK;
-    const gwi_slot *slot = &reducer->slots[index];
-    if (final && gradient->layout == GW_DENSE && target != slot->own->data &&
-        gradient->storage == gwi_bucket_arena(slot->bucket))
+    const gwi_bucket_entry *entry = &reducer->entries[index];
+    if (final && gradient->layout == GW_DENSE && target != entry->buffer->data &&
+        gradient->storage == gwi_bucket_arena(entry->bucket))
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "parameter \"%s\" cannot have another parameter's buffer as its gradient",
                         reducer->list->items[index].name);
-    gwi_claim *entry = entry_for(reducer, target);
-    if (entry->target)
+    gwi_claim *found = find(reducer, target);
+    if (found->target)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "parameters \"%s\" and \"%s\" have the same %s tensor as their gradient: "
                         "give each its own",
-                        reducer->list->items[entry->index].name, reducer->list->items[index].name,
+                        reducer->list->items[found->index].name, reducer->list->items[index].name,
                         gradient->layout == GW_SPARSE ? "sparse" : "dense");
     if (final)
-        claim(reducer, entry, target, index);
+        claim(reducer, found, target, index);
     return GW_OK;
 }
 
@@ -52,9 +52,9 @@ void gwi_claims_reset(gw_reducer *reducer) {
     reducer->has_claims = false;
     memset(reducer->claims, 0, 2 * (size_t)reducer->count * sizeof *reducer->claims);
     for (int32_t index = 0; index < reducer->count; index++) {
-        const gw_tensor *submitted = reducer->slots[index].submitted;
+        const gw_tensor *submitted = reducer->entries[index].submitted;
         const void *target = submitted ? target_of(submitted) : NULL;
         if (target)
-            claim(reducer, entry_for(reducer, target), target, index);
+            claim(reducer, find(reducer, target), target, index);
     }
 }

@@ -1,13 +1,14 @@
 /* Making a reducer: which gradients share a bucket, and where they lie. */
-#include "core/reducer/on_device.h"
+#include "core/reducer/device.h"
 
 #include "core/base/hash.h"
+#include "core/collective/agree.h"
 #include "core/membership/membership.h"
 
 #include <inttypes.h>
 
 /* A bucket's header carries a byte for each. */
-enum { MOST_SLOTS = GWI_SMALLEST_FRAME / 4 };
+enum { MOST_ENTRIES = GWI_SMALLEST_FRAME / 4 };
 
 static void destroy(gwi_object *object) {
     gw_reducer *reducer = (gw_reducer *)object;
@@ -21,30 +22,33 @@ static void destroy(gwi_object *object) {
         reducer->list->reduced = 0;
         reducer->list->window_open = false;
         for (int i = 0; i < reducer->count; i++)
-            reducer->list->items[i].has_bucket = false;
+            gwi_parameter_set_has_bucket(&reducer->list->items[i], false);
     }
-    gwi_on_device_free(reducer);
-    for (int i = 0; reducer->slots && i < reducer->count; i++) {
-        gwi_release(reducer->slots[i].own);
-        gwi_release(reducer->slots[i].submitted);
-        gwi_release(reducer->slots[i].master);
-        gwi_block_free(&reducer->slots[i].indices);
-        gwi_block_free(&reducer->slots[i].values);
+    const gwi_device *device = reducer->list->device;
+    const gwi_stream stream = device ? gwi_default_stream(device) : (gwi_stream){0};
+    gwi_reducer_device_free(reducer);
+    for (int i = 0; reducer->entries && i < reducer->count; i++) {
+        gwi_bucket_entry *entry = &reducer->entries[i];
+        gwi_release(entry->buffer);
+        gwi_release(entry->submitted);
+        gwi_release(entry->master);
+        gwi_device_block_free(&entry->indices, device, stream);
+        gwi_device_block_free(&entry->values, device, stream);
     }
     gwi_release(reducer->arena);
     gwi_release(reducer->group);
     gwi_release(reducer->list);
-    free(reducer->slots);
+    free(reducer->entries);
     free(reducer->buckets);
     free(reducer->order);
-    free(reducer->runs);
+    free(reducer->operands);
     free(reducer->claims);
     free(reducer);
 }
 
 const gwi_kind gwi_reducer_kind = {"reducer", destroy};
 
-static size_t slot_bytes(const gwi_parameter *parameter) {
+static size_t entry_bytes(const gwi_parameter *parameter) {
     return parameter->gradient_layout == GW_DENSE
                ? gwi_round_up(gwi_tensor_bytes(parameter->tensor), GWI_CACHE_LINE)
                : 0;
@@ -64,29 +68,29 @@ static gw_status fill_buckets(gw_reducer *reducer, selection chosen) {
         const int32_t index = gwi_index_at(chosen.indices, position);
         const gwi_parameter *parameter = &reducer->list->items[index];
         const gw_dtype dtype = parameter->tensor->dtype;
-        gwi_slot *slot = &reducer->slots[index];
+        gwi_bucket_entry *entry = &reducer->entries[index];
         if (parameter->local)
             continue;
-        if (slot->bucket)
+        if (entry->bucket)
             return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is listed twice", parameter->name);
         gwi_bucket **filling = &open[parameter->tensor->device != NULL][dtype];
         gwi_bucket *bucket = parameter->gradient_layout == GW_DENSE ? *filling : NULL;
-        if (bucket && bucket->count < MOST_SLOTS &&
-            bucket->bytes + slot_bytes(parameter) <= (size_t)reducer->options.bucket_bytes) {
-            bucket->last->next = slot;
+        if (bucket && bucket->count < MOST_ENTRIES &&
+            bucket->bytes + entry_bytes(parameter) <= (size_t)reducer->options.bucket_bytes) {
+            bucket->last->next = entry;
         } else {
             bucket = &reducer->buckets[reducer->bucket_count++];
             *bucket = (gwi_bucket){.reducer = reducer,
                                    .dtype = dtype,
                                    .layout = parameter->gradient_layout,
                                    .device = parameter->tensor->device,
-                                   .first = slot};
+                                   .first = entry};
             if (bucket->layout == GW_DENSE)
                 *filling = bucket;
         }
-        *slot = (gwi_slot){.bucket = bucket, .offset = bucket->bytes};
-        bucket->last = slot;
-        bucket->bytes += slot_bytes(parameter);
+        *entry = (gwi_bucket_entry){.bucket = bucket, .offset = bucket->bytes};
+        bucket->last = entry;
+        bucket->bytes += entry_bytes(parameter);
         bucket->missing = ++bucket->count;
     }
     return GW_OK;
@@ -96,42 +100,41 @@ static gw_status fill_buckets(gw_reducer *reducer, selection chosen) {
 static void order_buckets(gw_reducer *reducer, selection chosen, size_t *host_bytes,
                           size_t *device_bytes) {
     for (int32_t position = chosen.count - 1, ordered = 0; position >= 0; position--) {
-        const gwi_slot *reached = &reducer->slots[gwi_index_at(chosen.indices, position)];
+        const gwi_bucket_entry *reached = &reducer->entries[gwi_index_at(chosen.indices, position)];
         gwi_bucket *bucket = reached->bucket;
         if (!bucket || bucket->last != reached)
             continue;
         reducer->order[ordered++] = bucket;
         size_t *bytes = bucket->device ? device_bytes : host_bytes;
-        for (gwi_slot *slot = bucket->first; slot; slot = slot->next)
-            slot->offset += *bytes;
+        for (gwi_bucket_entry *entry = bucket->first; entry; entry = entry->next)
+            entry->offset += *bytes;
         *bytes += bucket->bytes;
     }
 }
 
 gwi_storage *gwi_bucket_arena(const gwi_bucket *bucket) {
-    return bucket->device ? bucket->reducer->on_device->arena : bucket->reducer->arena;
+    return bucket->device ? bucket->reducer->device->arena : bucket->reducer->arena;
 }
 
-static gw_status make_own(gwi_slot *slot, const gw_tensor *weights) {
-    if (!slot->bucket)
+static gw_status make_buffer(gwi_bucket_entry *entry, const gw_tensor *weights) {
+    if (!entry->bucket)
         return GW_OK;
-    if (slot->bucket->layout == GW_SPARSE)
+    if (entry->bucket->layout == GW_SPARSE)
         return gwi_tensor_create(weights->device, GW_SPARSE, weights->dtype, weights->dimensions,
-                                 weights->shape, &slot->own);
-    gwi_storage *arena = gwi_bucket_arena(slot->bucket);
-    return gwi_tensor_view_like(weights, weights->dtype, arena->data + slot->offset, arena,
-                                &slot->own);
+                                 weights->shape, &entry->buffer);
+    gwi_storage *arena = gwi_bucket_arena(entry->bucket);
+    return gwi_tensor_view_like(weights, weights->dtype, arena->data + entry->offset, arena,
+                                &entry->buffer);
 }
 
 static gw_status lay_out(gw_reducer *reducer, selection chosen) {
     const size_t count = (size_t)reducer->count;
-    reducer->slots = gwi_allocate(count, sizeof *reducer->slots, "a reducer");
+    reducer->entries = gwi_allocate(count, sizeof *reducer->entries, "a reducer");
     reducer->buckets = gwi_allocate(count, sizeof *reducer->buckets, "a reducer");
     reducer->order = gwi_allocate(count, sizeof(gwi_bucket *), "a reducer");
-    reducer->runs =
-        gwi_allocate((size_t)reducer->list->group->size, sizeof *reducer->runs, "a reducer");
+    reducer->operands = gwi_allocate(count, sizeof *reducer->operands, "a reducer");
     reducer->claims = gwi_allocate(2 * count, sizeof *reducer->claims, "a reducer");
-    if (!reducer->slots || !reducer->buckets || !reducer->order || !reducer->runs ||
+    if (!reducer->entries || !reducer->buckets || !reducer->order || !reducer->operands ||
         !reducer->claims)
         return GW_ERROR_MEMORY;
     GWI_TRY(fill_buckets(reducer, chosen));
@@ -143,9 +146,9 @@ static gw_status lay_out(gw_reducer *reducer, selection chosen) {
                                             &reducer->arena)
                 : gwi_storage_create(host_bytes, "gradient buckets", &reducer->arena));
     if (reducer->list->device)
-        GWI_TRY(gwi_on_device_create(reducer, device_bytes));
+        GWI_TRY(gwi_reducer_device_create(reducer, device_bytes));
     for (int i = 0; i < reducer->count; i++)
-        GWI_TRY(make_own(&reducer->slots[i], reducer->list->items[i].tensor));
+        GWI_TRY(make_buffer(&reducer->entries[i], reducer->list->items[i].tensor));
     return GW_OK;
 }
 
@@ -169,7 +172,6 @@ static gw_status check_options(const gw_parameters *list, const gw_reducer_optio
 
 static gw_status compare_options(const gw_parameters *list, const gw_reducer_options *options,
                                  selection chosen) {
-    gw_group *group = list->group;
     uint64_t digest = list->items[list->count - 1].digest;
     for (int32_t position = 0; position < chosen.count; position++)
         digest = gwi_hash_number(digest, (uint64_t)gwi_index_at(chosen.indices, position));
@@ -181,16 +183,7 @@ static gw_status compare_options(const gw_parameters *list, const gw_reducer_opt
         ")",
         options->bucket_bytes, options->divisor, options->require_all != 0,
         (int)options->accumulate_in_16_bits, chosen.count, digest);
-    const void *all;
-    GWI_TRY(gwi_group_gather(group, "reducer_create", &mine, sizeof mine, &all));
-    const gwi_text *texts = all;
-    for (int rank = 1; rank < group->size; rank++)
-        if (strcmp(texts[rank].data, texts[0].data) != 0)
-            return GWI_FAIL(GW_ERROR_MISMATCH,
-                            "ranks disagree on the reducer: rank %d has %s, but rank %d has %s",
-                            group->members[0].job_rank, texts[0].data,
-                            group->members[rank].job_rank, texts[rank].data);
-    return GW_OK;
+    return gwi_group_compare(list->group, "reducer_create", "the reducer", &mine);
 }
 
 static gw_status build(gw_parameters *list, const gw_reducer_options *options, selection chosen,
@@ -224,11 +217,8 @@ gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *opti
     }
     made->group = group;
     list->reduced = made->count;
-    for (int i = 0; i < made->count; i++) {
-        list->items[i].has_bucket = made->slots[i].bucket;
-        if (list->items[i].has_bucket)
-            gwi_parameter_set_gradient(&list->items[i], NULL);
-    }
+    for (int i = 0; i < made->count; i++)
+        gwi_parameter_set_has_bucket(&list->items[i], made->entries[i].bucket);
     *reducer = made;
     return GW_OK;
 }
@@ -258,10 +248,10 @@ gw_status gwi_reducer_require_bucket(const gw_reducer *reducer, int32_t index) {
 gw_status gwi_reducer_buffer(gw_reducer *reducer, int32_t index, gw_tensor **buffer) {
     GWI_TRY(gwi_reducer_check_indices(reducer, 1, &index));
     GWI_TRY(gwi_reducer_require_bucket(reducer, index));
-    if (reducer->slots[index].bucket->layout != GW_DENSE)
+    if (reducer->entries[index].bucket->layout != GW_DENSE)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "parameter \"%s\" takes sparse gradients, which have no buffer",
                         reducer->list->items[index].name);
-    *buffer = gwi_retain(reducer->slots[index].own);
+    *buffer = gwi_retain(reducer->entries[index].buffer);
     return GW_OK;
 }

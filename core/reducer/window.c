@@ -1,5 +1,8 @@
-/* One window: taking gradients, starting buckets, and handing the averages to the list. */
-#include "core/reducer/on_device.h"
+/*
+ * A window is all the backward passes of one step. It takes gradients, starts each bucket that is
+ * full, and at its end hands the averages to the parameter list.
+ */
+#include "core/reducer/device.h"
 
 static gw_status require_ready(gw_reducer *reducer) {
     GWI_TRY(gwi_group_status(reducer->group));
@@ -11,7 +14,7 @@ static gw_status require_ready(gw_reducer *reducer) {
 
 static void drop_gradients(gw_reducer *reducer) {
     for (int i = 0; i < reducer->count; i++)
-        if (reducer->slots[i].bucket)
+        if (reducer->entries[i].bucket)
             gwi_parameter_set_gradient(&reducer->list->items[i], NULL);
 }
 
@@ -21,11 +24,12 @@ static void open_window(gw_reducer *reducer) {
 }
 
 static void close_window(gw_reducer *reducer) {
-    for (gwi_slot *slot = reducer->slots; slot < reducer->slots + reducer->count; slot++) {
-        gwi_release(slot->submitted);
-        slot->submitted = NULL;
-        slot->given = slot->final = slot->has_master = false;
-        slot->rows = 0;
+    for (gwi_bucket_entry *entry = reducer->entries; entry < reducer->entries + reducer->count;
+         entry++) {
+        gwi_release(entry->submitted);
+        entry->submitted = NULL;
+        entry->given = entry->final = entry->has_master = false;
+        entry->rows = 0;
     }
     for (int i = 0; i < reducer->bucket_count; i++)
         reducer->buckets[i].missing = reducer->buckets[i].count;
@@ -35,19 +39,18 @@ static void close_window(gw_reducer *reducer) {
     reducer->list->window_open = false;
 }
 
-/* Checks one gradient and makes room for it, so that taking it cannot fail. */
 static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *gradient, bool final) {
     const gwi_parameter *parameter = &reducer->list->items[index];
-    gwi_slot *slot = &reducer->slots[index];
+    gwi_bucket_entry *entry = &reducer->entries[index];
     GWI_TRY(gwi_reducer_require_bucket(reducer, index));
-    if (slot->final)
+    if (entry->final)
         return GWI_FAIL(GW_ERROR_STATE,
                         "parameter \"%s\" has been submitted already in this window",
                         parameter->name);
-    if (slot->call == reducer->calls)
+    if (entry->call == reducer->calls)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is named twice in one call",
                         parameter->name);
-    slot->call = reducer->calls;
+    entry->call = reducer->calls;
     if (!gradient && parameter->gradient_layout == GW_SPARSE)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "parameter \"%s\" takes sparse gradients, so its gradient cannot be null",
@@ -56,66 +59,13 @@ static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *grad
         return GW_OK;
     GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
     GWI_TRY(gwi_claims_check(reducer, index, gradient, final));
-    if (!gradient->device && !slot->master && gwi_slot_sums_in_float32(slot, gradient))
-        GWI_TRY(
-            gwi_storage_create(gradient->elements * sizeof(float), parameter->name, &slot->master));
-    if (gradient->layout == GW_DENSE)
-        return final && gradient->read_only
-                   ? GWI_FAIL(
-                         GW_ERROR_ARGUMENT,
-                         "parameter \"%s\": its gradient is read-only, and cannot take the average",
-                         parameter->name)
-                   : GW_OK;
-    GWI_TRY(gwi_parameter_check_rows(parameter, gradient));
-    if (final || gradient->device)
-        return GW_OK;
-    const size_t rows = slot->rows + gradient->rows.count;
-    GWI_TRY(gwi_block_grow(&slot->indices, rows, sizeof(int64_t), slot->rows * sizeof(int64_t),
-                           parameter->name));
-    return gwi_block_grow(&slot->values, rows, gwi_slot_row_bytes(slot),
-                          slot->rows * gwi_slot_row_bytes(slot), parameter->name);
-}
-
-static void add_dense(const gw_reducer *reducer, gwi_slot *slot, const gw_tensor *gradient) {
-    void *sum = slot->own->data;
-    if (gwi_slot_sums_in_float32(slot, gradient)) {
-        const gwi_accumulation job = gwi_slot_accumulation(slot, gradient);
-        /* An earlier window's master could happen to round to this one's sum. */
-        if (!slot->has_master)
-            memset(job.master, 0, job.elements * sizeof(float));
-        slot->has_master = true;
-        gwi_accumulate_on_host(reducer->group->context, &job);
-        return;
-    }
-    if (!slot->given || gradient->data == sum) {
-        gwi_copy(sum, gradient->data, gwi_tensor_bytes(gradient));
-        return;
-    }
-    const void *sources[] = {sum, gradient->data};
-    const gwi_reduce_job job = {gradient->dtype, GW_SUM, 1, 2, 1, sources, &sum};
-    reducer->group->context->kernels->reduce(&job, 0, gradient->elements);
-}
-
-static void add_rows(gwi_slot *slot, gwi_rows rows) {
-    gwi_copy((int64_t *)slot->indices.data + slot->rows, rows.indices,
-             rows.count * sizeof(int64_t));
-    gwi_copy((char *)slot->values.data + slot->rows * gwi_slot_row_bytes(slot), rows.values,
-             rows.count * gwi_slot_row_bytes(slot));
-    slot->rows += rows.count;
-}
-
-static void take(gw_reducer *reducer, gwi_slot *slot, gw_tensor *gradient, bool final) {
-    const bool on_host = gradient && !gradient->device;
-    if (on_host && gradient->layout == GW_DENSE)
-        add_dense(reducer, slot, gradient);
-    else if (on_host && !final)
-        add_rows(slot, gradient->rows);
-    slot->given = true;
-    if (final) {
-        slot->final = true;
-        slot->submitted = gwi_retain(gradient);
-        slot->bucket->missing--;
-    }
+    if (gradient->layout == GW_SPARSE)
+        return gwi_parameter_check_rows(parameter, gradient);
+    if (final && gradient->read_only)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "parameter \"%s\": its gradient is read-only, and cannot take the average",
+                        parameter->name);
+    return GW_OK;
 }
 
 gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *indices,
@@ -127,16 +77,21 @@ gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *in
     for (int32_t position = 0; position < count && status == GW_OK; position++)
         status = admit(reducer, gwi_index_at(indices, position),
                        gradients ? gradients[position] : NULL, final);
-    if (status == GW_OK && reducer->on_device)
-        status = gwi_on_device_take(reducer, count, indices, gradients, final, stream);
+    if (status == GW_OK)
+        status = gwi_sums_add(&(gwi_submission){reducer, count, indices, gradients, final}, stream);
     if (status != GW_OK) {
         gwi_claims_reset(reducer);
         return status;
     }
-    for (int32_t position = 0; position < count; position++)
-        take(reducer, &reducer->slots[gwi_index_at(indices, position)],
-             gradients ? gradients[position] : NULL, final);
+    for (int32_t position = 0; position < count; position++) {
+        gwi_bucket_entry *entry = &reducer->entries[gwi_index_at(indices, position)];
+        entry->given = true;
+        entry->final = final;
+        entry->submitted = final && gradients ? gwi_retain(gradients[position]) : NULL;
+        entry->bucket->missing -= final;
+    }
     open_window(reducer);
+    /* A full bucket starts now, in the fixed order, while the backward pass goes on. */
     while (reducer->started < reducer->bucket_count && !reducer->order[reducer->started]->missing)
         gwi_queue_start(&reducer->group->queue,
                         gwi_bucket_prepare(reducer->order[reducer->started++]));
@@ -148,18 +103,18 @@ typedef struct {
     gw_reducer *reducer;
 } ending;
 
-static void publish(gw_reducer *reducer) {
+static void hand_to_list(gw_reducer *reducer) {
     for (int i = 0; i < reducer->count; i++) {
-        const gwi_slot *slot = &reducer->slots[i];
-        gwi_parameter *parameter = &reducer->list->items[i];
-        if (!slot->used)
+        const gwi_bucket_entry *entry = &reducer->entries[i];
+        if (!entry->used)
             continue;
-        gwi_parameter_set_gradient(parameter,
-                                   slot->submitted && !slot->sharded ? slot->submitted : slot->own);
-        if (slot->sharded)
-            parameter->placement = slot->bucket->direct ? GWI_UNSUMMED : GWI_SHARDED;
-        parameter->gradient_scale = gwi_reducer_scale(reducer);
-        parameter->mirror = slot->mirror;
+        const gwi_placement placement = !entry->sharded         ? GWI_REPLICATED
+                                        : entry->bucket->shared ? GWI_UNSUMMED
+                                                                : GWI_SHARDED;
+        gwi_parameter_set_reduced(&reducer->list->items[i],
+                                  entry->submitted && !entry->sharded ? entry->submitted
+                                                                      : entry->buffer,
+                                  placement, gwi_reducer_scale(reducer), entry->host_copy);
     }
     close_window(reducer);
     reducer->finishing = false;
@@ -169,28 +124,28 @@ static void publish(gw_reducer *reducer) {
 static gw_status poll_ending(gwi_work *work, gwi_progress *progress) {
     gw_reducer *reducer = ((ending *)work)->reducer;
     *progress =
-        reducer->on_device && reducer->on_device->mirrors.pinned ? GWI_RUNNABLE : GWI_FINISHED;
+        reducer->device && reducer->device->host_copies.pinned ? GWI_RUNNABLE : GWI_FINISHED;
     if (*progress == GWI_FINISHED)
-        publish(reducer);
+        hand_to_list(reducer);
     return GW_OK;
 }
 
 static gw_status end_after_downloads(gwi_work *work) {
     gw_reducer *reducer = ((ending *)work)->reducer;
-    GWI_TRY(gwi_mirrors_settle(reducer));
-    publish(reducer);
+    GWI_TRY(gwi_host_copies_await(reducer));
+    hand_to_list(reducer);
     return GW_OK;
 }
 
 static gw_status check_ending(const gw_reducer *reducer, bool joined) {
     for (int i = 0; i < reducer->count; i++) {
         const char *name = reducer->list->items[i].name;
-        if (joined && reducer->slots[i].given)
+        if (joined && reducer->entries[i].given)
             return GWI_FAIL(
                 GW_ERROR_STATE,
                 "cannot join: parameter \"%s\" has a gradient in this window, so finish it first",
                 name);
-        if (!joined && reducer->slots[i].bucket && !reducer->slots[i].given &&
+        if (!joined && reducer->entries[i].bucket && !reducer->entries[i].given &&
             reducer->options.require_all)
             return GWI_FAIL(
                 GW_ERROR_STATE,
@@ -203,8 +158,7 @@ gw_status gwi_reducer_finish(gw_reducer *reducer, bool joined, gw_stream stream,
                              gw_request **request) {
     GWI_TRY(require_ready(reducer));
     GWI_TRY(check_ending(reducer, joined));
-    if (reducer->on_device)
-        GWI_TRY(gwi_on_device_enter(reducer, stream));
+    GWI_TRY(gwi_reducer_device_enter(reducer, stream));
     gwi_queue *queue = &reducer->group->queue;
     ending end = {{.poll = poll_ending, .run = end_after_downloads}, reducer};
     const gwi_held held = {{reducer}};

@@ -11,6 +11,4 @@ libinternal_la_SOURCES += \
     core/runtime/request.h \
     core/runtime/shared_storage.c \
     core/runtime/wait.c \
-    core/runtime/wait.h \
-    core/runtime/workspace.c \
-    core/runtime/workspace.h
+    core/runtime/wait.h

@@ -36,10 +36,7 @@ static gw_status connect_members(gw_group *group, const int *job_ranks) {
     gwi_link *link = &group->context->link;
     const size_t size = (size_t)group->size;
     group->members = gwi_allocate(size, sizeof *group->members, "a group");
-    group->sources = gwi_allocate(size, sizeof *group->sources, "a group");
-    group->targets = gwi_allocate(size, sizeof *group->targets, "a group");
-    group->bounds = gwi_allocate(size + 1, sizeof *group->bounds, "a group");
-    if (!group->members || !group->sources || !group->targets || !group->bounds)
+    if (!group->members)
         return GW_ERROR_MEMORY;
     group->shares_memory = true;
     for (int rank = 0; rank < group->size; rank++) {
@@ -97,7 +94,7 @@ static void hang_up(gw_group *group, const gwi_error *cause) {
 void gwi_group_destroy(gw_group *group) {
     gw_context *context = group->context;
     gwi_queue_stop(&group->queue);
-    gwi_release(group->comm);
+    gwi_release(group->team);
     pthread_mutex_lock(&context->lock);
     for (gw_group **link = &context->groups; *link; link = &(*link)->next) {
         if (*link == group) {
@@ -112,16 +109,9 @@ void gwi_group_destroy(gw_group *group) {
         gwi_member *member = &group->members[rank];
         if (member->lane)
             member->lane->ops->close(member->lane);
-        for (int i = 0; i < GWI_WINDOWS; i++)
-            gwi_region_unmap(&member->windows[i]);
     }
-    gwi_sparse_workspace_free(&group->sparse, gwi_link_heap(&context->link));
-    gwi_block_free(&group->gathered);
     gwi_block_free(&group->channel_names);
     free(group->members);
-    free(group->sources);
-    free(group->targets);
-    free(group->bounds);
     free(group);
 }
 

@@ -5,39 +5,17 @@
 #include "core/base/nontemporal.h"
 #include "core/runtime/context.h"
 #include "core/runtime/queue.h"
-#include "core/runtime/workspace.h"
 
 extern const gwi_kind gwi_group_kind;
 
-/* Where in its owner's heap some data lies. `region_bytes` is 0 if it is not shared. */
-typedef struct {
-    uint64_t region, region_bytes, offset;
-} gwi_place;
+enum { GWI_SMALLEST_FRAME = 16 << 10 };
 
-/* An offset alone is not enough: it may have been freed, and used again for a larger region. */
-static inline bool gwi_place_is_in(gwi_place place, const gwi_region *mapping) {
-    return mapping->offset == place.region && mapping->bytes == place.region_bytes;
-}
-
-enum { GWI_WINDOWS = 64, GWI_SMALLEST_FRAME = 16 << 10 };
-
-/* A member of a group. Apart from the first four fields, only the running work touches it. */
 typedef struct {
     int job_rank;
     gwi_lane *lane;         /* null for this rank */
     _Atomic double gone_at; /* when it was seen to have left or died, or 0 */
     _Atomic double checked_at;
-    gwi_region windows[GWI_WINDOWS]; /* into its heap, most recently used first */
-
-    gwi_frame_copier copier; /* fills the frames that go to it */
-    bool announced;
-    const char *payload; /* of its header, once that has arrived */
-    gwi_place place;
-    char *mapped; /* `place`, in this address space */
-
-    const char *send; /* what gwi_exchange() has left to move */
-    char *receive;
-    size_t send_bytes, receive_bytes;
+    gwi_frame_copier copier; /* for the frames that go to it; only the running work touches it */
 } gwi_member;
 
 struct gw_group {
@@ -45,7 +23,7 @@ struct gw_group {
     gw_context *context;
     gw_group *next;   /* in the context's list */
     gw_group *parent; /* if that group fails, so does this one */
-    uint64_t id, splits, shrinks, sequence;
+    uint64_t id, splits, shrinks;
     int rank, size;
     bool shares_memory; /* all its ranks can map each other's heaps */
     size_t frame_bytes;
@@ -58,13 +36,8 @@ struct gw_group {
     atomic_bool failed, closed;
     gwi_error failure; /* the first cause */
 
-    /* Scratch for the running work. */
-    const void **sources;
-    void **targets;
-    size_t *bounds; /* size + 1 */
-    gwi_sparse_workspace sparse;
-    gwi_block gathered;           /* for gwi_group_gather() */
-    struct gwi_device_comm *comm; /* once it has moved device memory */
+    struct gwi_team
+        *team; /* an object with the state of its collectives, or null before the first */
 };
 
 /*

@@ -208,14 +208,6 @@ gw_status gwi_member_check_frame(gw_group *group, int rank, size_t bytes, size_t
                     group->members[rank].job_rank, bytes, group->context->link.rank, expected);
 }
 
-gw_status gwi_member_send(gw_group *group, int rank, const void *data, size_t bytes) {
-    void *frame;
-    GWI_TRY(gwi_member_reserve(group, rank, &frame));
-    gwi_copy_to_frame(&group->members[rank].copier, frame, data, bytes);
-    gwi_member_commit(group, rank, bytes);
-    return GW_OK;
-}
-
 gw_status gwi_member_peek(gw_group *group, int rank, size_t bytes, const void **frame) {
     gwi_lane *lane = group->members[rank].lane;
     size_t arrived;

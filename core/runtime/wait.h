@@ -66,8 +66,6 @@ gwi_deadline gwi_group_deadline(gw_group *group);
 /* Blocking forms of a lane's reserve and peek. The frame must have `bytes` bytes. */
 gw_status gwi_member_reserve(gw_group *group, int rank, void **frame);
 gw_status gwi_member_peek(gw_group *group, int rank, size_t bytes, const void **frame);
-/* Waits for a frame, and sends these bytes in it. */
-gw_status gwi_member_send(gw_group *group, int rank, const void *data, size_t bytes);
 
 static inline void gwi_member_commit(gw_group *group, int rank, size_t bytes) {
     gwi_lane *lane = group->members[rank].lane;

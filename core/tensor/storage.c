@@ -61,6 +61,8 @@ static gw_status allocate(allocation *held, gwi_stream stream, size_t bytes, con
 
 gw_status gwi_device_storage(const gwi_device *device, gwi_stream stream, size_t bytes,
                              const char *purpose, gwi_storage **storage) {
+    if (!device)
+        return gwi_storage_create(bytes, purpose, storage);
     allocation *held = gwi_allocate(1, sizeof *held, purpose);
     if (!held)
         return GW_ERROR_MEMORY;

@@ -22,7 +22,8 @@ typedef struct gwi_storage {
 gw_status gwi_storage_create(size_t bytes, const char *purpose, gwi_storage **storage);
 /*
  * Device memory that is usable in `stream` at once and not zeroed. It is freed behind what the
- * device's default stream then holds: work in other streams must have ended by then.
+ * device's default stream then holds: work in other streams must have ended by then. A null
+ * `device` gives the host's zeros.
  */
 gw_status gwi_device_storage(const gwi_device *device, gwi_stream stream, size_t bytes,
                              const char *purpose, gwi_storage **storage);

@@ -1,6 +1,8 @@
 /*
- * Update rules, for one REAL. A rule sees lanes only: the sweep does every load and store. REALS is
- * a vector on a CPU, and on a GPU one number.
+ * The update rules, compiled for each instruction set and for CUDA. REAL is float or double. REALS
+ * is a vector of them on a CPU, and on a GPU one number. The caller does every load and store.
+ * A body may use + - * /, comparisons inside SELECT(condition, a, b), and NAME(fma), NAME(sqrt),
+ * NAME(magnitude) and NAME(spread), which all round alike everywhere.
  */
 
 /* gwi_coefficients, rounded and spread over the lanes. */
@@ -37,27 +39,31 @@ INLINE REALS NAME(over_root)(const NAME(constants) * c, REALS value, REALS squar
     return value / NAME(fma)(NAME(sqrt)(squares), c->root_scale, c->epsilon);
 }
 
-/* Updates the state, and returns the direction against which the weight moves. */
+/*
+ * Each rule's body: updates its state arrays, in the order of its row in core/optimizer/rule.c, and
+ * returns the direction against which the weight moves.
+ */
 INLINE REALS NAME(direction)(gwi_formula formula, const NAME(constants) * c, REALS gradient,
                              REALS *state) {
-    switch (formula) {
-    case GWI_ADAM:
-    case GWI_AMSGRAD:
+    switch (formula.body) {
+    case GW_ADAM:
         state[0] = NAME(first_moment)(c, state[0], gradient);
         state[1] = NAME(fma)(c->gain2 * gradient, gradient, c->beta2 * state[1]);
-        if (formula == GWI_ADAM)
+        if (formula.arrays == 2)
             return NAME(over_root)(c, state[0], state[1]);
-        state[2] = SELECT(state[2] > state[1], state[2], state[1]);
+        state[2] = SELECT(state[2] > state[1], state[2], state[1]); /* AMSGrad */
         return NAME(over_root)(c, state[0], state[2]);
-    case GWI_MOMENTUM:
+    case GW_SGD:
+        if (formula.arrays == 0)
+            return gradient;
         state[0] = NAME(first_moment)(c, state[0], gradient);
         return c->nesterov ? NAME(fma)(c->beta1, state[0], gradient) : state[0];
-    case GWI_ADAGRAD:
+    case GW_ADAGRAD:
         state[0] = NAME(fma)(gradient, gradient, state[0]);
         return NAME(over_root)(c, gradient, state[0]);
-    case GWI_ROWWISE:
+    case GW_ROWWISE_ADAGRAD: /* the loop has added the row's mean square to its one sum */
         return NAME(over_root)(c, gradient, state[0]);
-    case GWI_LION: {
+    case GW_LION: {
         const REALS blend = NAME(first_moment)(c, state[0], gradient), one = NAME(spread)(1);
         state[0] = NAME(fma)(c->beta2, state[0], c->gain2 * gradient);
         return SELECT(blend > 0, one, SELECT(blend < 0, -one, blend));

@@ -4,7 +4,7 @@
 typedef struct {
     gwi_update_job job;
     NAME(constants) constants;
-    REALS row_state; /* under GWI_ROWWISE */
+    REALS row_state; /* under GW_ROWWISE_ADAGRAD */
 } NAME(sweeping);
 
 INLINE REALS NAME(weight_lanes)(const gwi_update_job *job, size_t at, size_t count) {
@@ -22,30 +22,31 @@ INLINE REALS NAME(gradient_lanes)(const NAME(sweeping) * sweep, REALS weight, si
 INLINE void NAME(update_lanes)(const NAME(sweeping) * sweep, size_t at, size_t from, size_t count) {
     const gwi_update_job *job = &sweep->job;
     const NAME(constants) *c = &sweep->constants;
-    const int slots = gwi_formula_element_slots(job->formula);
+    const int arrays = job->formula.arrays;
     REALS weight = NAME(weight_lanes)(job, at, count);
     const REALS gradient = NAME(gradient_lanes)(sweep, weight, from, count);
-    REALS state[GWI_STATE_SLOTS] = {sweep->row_state};
+    REALS state[GWI_MOST_ARRAYS] = {sweep->row_state};
 #pragma GCC unroll 4
-    for (int slot = 0; slot < slots; slot++)
-        state[slot] = NAME(load)(REAL_DTYPE, job->state[slot], at, count);
+    for (int array = 0; array < arrays; array++)
+        state[array] = NAME(load)(REAL_DTYPE, job->state[array], at, count);
 
-    if (job->formula != GWI_REFRESH)
+    if (job->formula.body != GWI_REFRESH)
         weight = NAME(advance)(job->formula, c, weight, gradient, state);
 
     /* Under Adam a NaN in a moment reaches the weight, so one test clears all that is stored. */
-    if (job->formula != GWI_ADAM || __builtin_expect(any_lane((words)(weight != weight)), 0)) {
+    if (!gwi_is_plain_adam(job->formula) ||
+        __builtin_expect(any_lane((words)(weight != weight)), 0)) {
         weight = NAME(one_nan)(weight);
 #pragma GCC unroll 4
-        for (int slot = 0; slot < slots; slot++)
-            state[slot] = NAME(one_nan)(state[slot]);
+        for (int array = 0; array < arrays; array++)
+            state[array] = NAME(one_nan)(state[array]);
     }
 #pragma GCC unroll 4
-    for (int slot = 0; slot < slots; slot++)
-        NAME(store_plain)(REAL_DTYPE, job->state[slot], at, count, NAME(flush)(state[slot]));
+    for (int array = 0; array < arrays; array++)
+        NAME(store_plain)(REAL_DTYPE, job->state[array], at, count, NAME(flush)(state[array]));
     if (is_16_bit(job->dtype))
         NAME(store_plain)(REAL_DTYPE, job->master, at, count, weight);
-    if (job->formula != GWI_REFRESH)
+    if (job->formula.body != GWI_REFRESH)
         NAME(store_plain)(job->dtype, job->weights, at, count, weight);
 }
 
@@ -54,10 +55,10 @@ INLINE void NAME(prefetch_lanes)(const gwi_update_job *job, size_t at, size_t fr
     prefetch_element(job->gradient, from, size_of(job->gradient_dtype));
     if (is_16_bit(job->dtype))
         prefetch_element(job->master, at, sizeof(REAL));
-    const int slots = gwi_formula_element_slots(job->formula);
+    const int arrays = job->formula.arrays;
 #pragma GCC unroll 4
-    for (int slot = 0; slot < slots; slot++)
-        prefetch_element(job->state[slot], at, sizeof(REAL));
+    for (int array = 0; array < arrays; array++)
+        prefetch_element(job->state[array], at, sizeof(REAL));
 }
 
 INLINE void NAME(accumulate_row)(NAME(sweeping) * sweep, size_t row, size_t from) {
@@ -74,12 +75,12 @@ INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, size_t row) {
     prefetch_row(job->weights, row, job->width * size_of(job->dtype));
     if (is_16_bit(job->dtype))
         prefetch_row(job->master, row, job->width * sizeof(REAL));
-    if (job->formula == GWI_ROWWISE)
+    if (job->formula.body == GW_ROWWISE_ADAGRAD)
         prefetch_row(job->state[0], row, sizeof(REAL));
-    const int slots = gwi_formula_element_slots(job->formula);
+    const int arrays = job->formula.arrays;
 #pragma GCC unroll 4
-    for (int slot = 0; slot < slots; slot++)
-        prefetch_row(job->state[slot], row, job->width * sizeof(REAL));
+    for (int array = 0; array < arrays; array++)
+        prefetch_row(job->state[array], row, job->width * sizeof(REAL));
 }
 
 INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtype dtype,
@@ -95,13 +96,14 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
     const int64_t *indices = job->indices;
     const size_t width = job->width, first_row = job->first_row;
     /* Rows that lie end to end, with no state of their own, are one long run. */
-    const size_t rows = indices || formula == GWI_ROWWISE ? 1 : end - begin, length = rows * width;
+    const size_t rows = indices || formula.body == GW_ROWWISE_ADAGRAD ? 1 : end - begin,
+                 length = rows * width;
     for (size_t i = begin; i < end && length; i += rows) {
         const size_t row = indices ? (size_t)indices[i] - first_row : i;
         const size_t at = row * width, from = i * width;
         if (indices && i + ROWS_AHEAD < end)
             NAME(prefetch_table_row)(&sweep.job, (size_t)indices[i + ROWS_AHEAD] - first_row);
-        if (formula == GWI_ROWWISE)
+        if (formula.body == GW_ROWWISE_ADAGRAD)
             NAME(accumulate_row)(&sweep, row, from);
         size_t done = 0;
         for (; done + LANES <= length; done += LANES) {

@@ -55,21 +55,22 @@ INLINE void update_by(gwi_formula formula, const gwi_update_job *job, size_t beg
         update_floats(job, formula, GW_FLOAT16, GW_FLOAT16, begin, end);
     else if (job->gradient_dtype == GW_BFLOAT16)
         update_floats(job, formula, GW_BFLOAT16, GW_BFLOAT16, begin, end);
-    else if (formula == GWI_ADAM && job->dtype == GW_FLOAT64)
+    else if (gwi_is_plain_adam(formula) && job->dtype == GW_FLOAT64)
         update_doubles(job, formula, GW_FLOAT64, GW_FLOAT64, begin, end);
     else
         update_any(job, begin, end);
 }
 
 KERNEL void update_range(const gwi_update_job *job, size_t begin, size_t end) {
-    if (job->formula == GWI_ADAM)
-        update_by(GWI_ADAM, job, begin, end);
-    else if (job->formula == GWI_DESCENT)
-        update_by(GWI_DESCENT, job, begin, end);
-    else if (job->formula == GWI_MOMENTUM)
-        update_by(GWI_MOMENTUM, job, begin, end);
-    else if (job->formula == GWI_LION)
-        update_by(GWI_LION, job, begin, end);
+    const gwi_formula formula = job->formula;
+    if (gwi_is_plain_adam(formula))
+        update_by((gwi_formula){GW_ADAM, 2}, job, begin, end);
+    else if (formula.body == GW_SGD && formula.arrays == 0)
+        update_by((gwi_formula){GW_SGD, 0}, job, begin, end);
+    else if (formula.body == GW_SGD)
+        update_by((gwi_formula){GW_SGD, 1}, job, begin, end);
+    else if (formula.body == GW_LION)
+        update_by((gwi_formula){GW_LION, 1}, job, begin, end);
     else if (job->dtype == GW_FLOAT32)
         update_floats(job, job->formula, GW_FLOAT32, GW_FLOAT32, begin, end);
     else

@@ -37,7 +37,7 @@ GWI_ON_DEVICE void round_terms(gwi_device_terms *terms, const gwi_coefficients &
 
 /* One block: its first thread reaches the decision, and then all prepare the parts. */
 __global__ void __launch_bounds__(STEP_THREADS)
-    judge_step(const __grid_constant__ gwi_device_step step) {
+    decide_step(const __grid_constant__ gwi_device_step step) {
     __shared__ gwi_exact_sum squares;
     __shared__ gwi_device_outcome outcome;
     gwi_device_tally *tally = step.tally;
@@ -66,7 +66,8 @@ __global__ void __launch_bounds__(STEP_THREADS)
     GWI_EACH_ITEM (i, outcome.decision.skipped ? 0 : step.count) {
         const gwi_device_part &part = step.parts[i];
         const gw_rule_options *rule = &step.rules[part.group];
-        const gwi_coefficients given = gwi_coefficients_at(rule, ++step.steps[part.index]);
+        const gwi_coefficients given =
+            gwi_coefficients_at(rule, part.traits, ++step.steps[part.index]);
         const double factor = rule->maximize ? -outcome.decision.factor : outcome.decision.factor;
         if (part.dtype == GW_FLOAT64)
             round_terms<double>(&step.terms[i], given, factor);
@@ -75,12 +76,12 @@ __global__ void __launch_bounds__(STEP_THREADS)
     }
 }
 
-gw_status judge(gwi_stream stream, const gwi_device_step *step) {
-    return launch(stream, judge_step, 1, STEP_THREADS, *step);
+gw_status decide(gwi_stream stream, const gwi_device_step *step) {
+    return launch(stream, decide_step, 1, STEP_THREADS, *step);
 }
 
 } // namespace
 
-const gwi_device_step_ops step_ops = {write, measure, judge, update, refresh};
+const gwi_device_step_ops step_ops = {write, measure, decide, update, refresh};
 
 } // namespace gwi

@@ -48,7 +48,7 @@ template <class Real> struct rules {
 #undef SELECT
 };
 
-/* What a gwi_device_terms holds. Rounded once by judging, they cost the update no doubles. */
+/* What a gwi_device_terms holds. Rounded once by deciding, they cost the update no doubles. */
 template <class Real> struct terms_in {
     typename rules<Real>::constants_of constants;
     Real gradient_factor;

@@ -52,36 +52,36 @@ template <bool Common, class Weight, class Gradient> struct sweep {
 
     /* Updates N weights from `at` on, with the gradient's elements from `from` on. */
     template <int N> GWI_ON_DEVICE void advance(size_t at, size_t from, Real row_state) const {
-        const gwi_formula formula = Common ? GWI_ADAM : gwi_formula(part.formula);
-        const int slots = Common ? gwi_formula_slots(GWI_ADAM) : part.slots;
+        const gwi_formula formula = Common ? gwi_formula{GW_ADAM, 2} : part.formula;
+        const int arrays = formula.arrays;
         /* All loads start before any is used. */
         const stored<N> raw = load<N>(at, from);
-        pack<Real, N> state[GWI_STATE_SLOTS] = {};
+        pack<Real, N> state[GWI_MOST_ARRAYS] = {};
 #pragma unroll
-        for (int slot = 0; slot < GWI_STATE_SLOTS; slot++)
-            if (slot < slots)
-                state[slot] = load_lanes<N, Real>(part.state[slot], at);
+        for (int array = 0; array < GWI_MOST_ARRAYS; array++)
+            if (array < arrays)
+                state[array] = load_lanes<N, Real>(part.state[array], at);
         const inputs<N> given = interpret(raw);
 
         pack<Real, N> master;
         pack<Weight, N> weight;
 #pragma unroll
         for (int i = 0; i < N; i++) {
-            Real own[GWI_STATE_SLOTS] = {slots ? state[0].lane[i] : row_state, state[1].lane[i],
+            Real own[GWI_MOST_ARRAYS] = {arrays ? state[0].lane[i] : row_state, state[1].lane[i],
                                          state[2].lane[i]};
             const Real next = rule::advance_of(formula, &terms.constants, given.weight.lane[i],
                                                given.gradient.lane[i], own);
             master.lane[i] = narrow<Real>(next);
             weight.lane[i] = narrow<Weight>(next);
 #pragma unroll
-            for (int slot = 0; slot < GWI_STATE_SLOTS; slot++)
-                state[slot].lane[i] = narrow<Real>(rule::flush_of(own[slot]));
+            for (int array = 0; array < GWI_MOST_ARRAYS; array++)
+                state[array].lane[i] = narrow<Real>(rule::flush_of(own[array]));
         }
 
 #pragma unroll
-        for (int slot = 0; slot < GWI_STATE_SLOTS; slot++)
-            if (slot < slots)
-                store_lanes(part.state[slot], at, state[slot]);
+        for (int array = 0; array < GWI_MOST_ARRAYS; array++)
+            if (array < arrays)
+                store_lanes(part.state[array], at, state[array]);
         if constexpr (MASTERED)
             store_lanes(part.master, at, master);
         store_lanes(part.weights, at, weight);
@@ -116,7 +116,7 @@ template <bool Common, class Weight, class Gradient> struct sweep {
         size_t next = tile * GWI_TILE_PACKS + threadIdx.x, end = (tile + 1) * GWI_TILE_PACKS;
         unsigned stride = STEP_THREADS;
         Real row_state = 0;
-        if (!Common && part.formula == GWI_ROWWISE) {
+        if (!Common && part.formula.body == GW_ROWWISE_ADAGRAD) {
             const size_t row = tile * GWI_TILE_ROWS + threadIdx.x / TEAM_THREADS;
             if (row >= part.rows)
                 return;

@@ -250,24 +250,25 @@ static void rows_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme
     }
 }
 
-/* One element by the formulas that kernels.h gives. Returns the direction of its step. */
+/* One element by the formulas of docs/optimizers.md. Returns the direction of its step. */
 static double follow(const gwi_update_job *job, double g, double row_mean, double *state) {
     const double blend = 0.9 * state[0] + 0.2 * g;
-    switch (job->formula) {
-    case GWI_ADAM:
-    case GWI_AMSGRAD:
+    switch (job->formula.body) {
+    case GW_ADAM:
         state[0] = blend;
         state[1] = 0.95 * state[1] + 0.05 * g * g;
         state[2] = fmax(state[2], state[1]);
-        return blend / (1.5 * sqrt(state[job->formula == GWI_ADAM ? 1 : 2]) + 0.01);
-    case GWI_MOMENTUM:
+        return blend / (1.5 * sqrt(state[job->formula.arrays - 1]) + 0.01);
+    case GW_SGD:
+        if (!job->formula.arrays)
+            return g;
         state[0] = blend;
         return job->coefficients.nesterov ? g + 0.9 * blend : blend;
-    case GWI_ADAGRAD:
-    case GWI_ROWWISE:
-        state[0] += job->formula == GWI_ADAGRAD ? g * g : row_mean;
+    case GW_ADAGRAD:
+    case GW_ROWWISE_ADAGRAD:
+        state[0] += job->formula.body == GW_ADAGRAD ? g * g : row_mean;
         return g / (1.5 * sqrt(state[0]) + 0.01);
-    case GWI_LION:
+    case GW_LION:
         state[0] = 0.95 * state[0] + 0.05 * g;
         return fabs(blend) < 1e-6 ? NAN : copysign(1, blend); /* too close to call */
     default:
@@ -295,23 +296,24 @@ static void check_updated(const gwi_update_job *job, size_t row, size_t from, si
                           bool extreme) {
     const gw_dtype wide = gwi_dtype_widened(job->dtype);
     const size_t first = row * job->width;
-    const int slots = gwi_formula_slots(job->formula);
+    const int arrays = job->formula.arrays + (job->formula.body == GW_ROWWISE_ADAGRAD);
     double row_mean = 0;
     for (size_t j = 0; j < length; j++)
         row_mean += pow(old_gradient(job, first + j, from + j), 2) / (double)length;
     for (size_t j = 0; j < length; j++) {
-        const size_t i = first + j, at = job->formula == GWI_ROWWISE ? row : i;
-        double state[GWI_STATE_SLOTS] = {0}, weight = old_weight(job, i);
-        for (int slot = 0; slot < slots; slot++)
-            state[slot] = value_at(wide, old(job->state[slot]), at);
+        const size_t i = first + j, at = job->formula.body == GW_ROWWISE_ADAGRAD ? row : i;
+        double state[GWI_MOST_ARRAYS] = {0}, weight = old_weight(job, i);
+        for (int array = 0; array < arrays; array++)
+            state[array] = value_at(wide, old(job->state[array]), at);
         const double direction = follow(job, old_gradient(job, i, from + j), row_mean, state);
-        for (int slot = 0; slot < slots && (job->formula != GWI_ROWWISE || j == 0); slot++) {
-            const double size = fabs(value_at(wide, job->state[slot], at));
+        for (int array = 0; array < arrays && (job->formula.body != GW_ROWWISE_ADAGRAD || j == 0);
+             array++) {
+            const double size = fabs(value_at(wide, job->state[array], at));
             require(!(size > 0 && size < (wide == GW_FLOAT64 ? DBL_MIN : FLT_MIN)),
                     "denormal moment");
-            settle(wide, job->state[slot], at, state[slot], extreme);
+            settle(wide, job->state[array], at, state[array], extreme);
         }
-        if (job->formula != GWI_REFRESH) {
+        if (job->formula.body != GWI_REFRESH) {
             weight = 0.99 * weight - 0.1 * direction;
             settle(job->dtype, job->weights, i, weight, extreme || isnan(direction));
         }
@@ -322,8 +324,11 @@ static void check_updated(const gwi_update_job *job, size_t row, size_t from, si
 
 static void update_trial(gw_dtype dtype, size_t length, size_t offset, bool extreme) {
     const gw_dtype wide = gwi_dtype_widened(dtype);
-    const gwi_formula formula = (gwi_formula)(offset % (GWI_REFRESH + 1));
-    const bool sparse = draw() % 2, by_rows = sparse || formula == GWI_ROWWISE;
+    static const gwi_formula formulas[] = {{GW_ADAM, 2}, {GW_ADAM, 3},    {GW_SGD, 0},
+                                           {GW_SGD, 1},  {GW_ADAGRAD, 1}, {GW_ROWWISE_ADAGRAD, 0},
+                                           {GW_LION, 1}, {GWI_REFRESH, 0}};
+    const gwi_formula formula = formulas[offset % (sizeof formulas / sizeof *formulas)];
+    const bool sparse = draw() % 2, by_rows = sparse || formula.body == GW_ROWWISE_ADAGRAD;
     gwi_update_job job = {.formula = formula,
                           .dtype = dtype,
                           .gradient_dtype = draw() % 2 ? dtype : wide,
@@ -336,9 +341,10 @@ static void update_trial(gw_dtype dtype, size_t length, size_t offset, bool extr
     job.gradient = fill(0, job.gradient_dtype, draw() % 8, extreme, false);
     job.weights = fill(1, dtype, draw() % (dtype == GW_FLOAT64 ? 8 : 16), extreme, false);
     job.master = fill(2, wide, 1, extreme, false);
-    for (int slot = 0; slot < GWI_STATE_SLOTS; slot++)
-        job.state[slot] = fill(3 + slot, wide, 2 + (size_t)slot, extreme,
-                               slot || formula == GWI_ADAGRAD || formula == GWI_ROWWISE);
+    for (int array = 0; array < GWI_MOST_ARRAYS; array++)
+        job.state[array] =
+            fill(3 + array, wide, 2 + (size_t)array, extreme,
+                 array || formula.body == GW_ADAGRAD || formula.body == GW_ROWWISE_ADAGRAD);
     /* Drawn masters seldom round to their weights, so every other one is made to. */
     for (size_t i = 0; wide != dtype && !extreme && i < 2 * length; i += 2) {
         const float master = (float)(value_at(dtype, old(job.weights), i) * 1.0001);

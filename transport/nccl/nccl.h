@@ -8,15 +8,9 @@
 
 #include "kernels/device.h"
 #include "transport/nccl/abi.h"
+#include "transport/route.h"
 
 typedef struct gwi_nccl gwi_nccl;
-
-/* What goes to and comes from one rank. */
-typedef struct {
-    const char *send;
-    char *receive;
-    size_t send_bytes, receive_bytes;
-} gwi_route;
 
 typedef struct {
     enum {

@@ -1,47 +1,67 @@
 /*
- * Moves device memory between the ranks of a group: through NCCL if each rank has a card of its
- * own, else through the host. These are steps for a collective's run(), so the ranks' headers have
- * agreed before NCCL is entered. They queue work in the comm's stream, or may finish it.
+ * A group's device communicator moves device memory between its ranks, in a stream of its own:
+ * through NCCL if each rank has a GPU to itself, and else through the host. It is entered only
+ * after the header check, since a mismatched NCCL call can corrupt memory.
  */
 #ifndef GWI_COLLECTIVE_DEVICE_COMM_H
 #define GWI_COLLECTIVE_DEVICE_COMM_H
 
-#include "core/collective/collective.h"
-#include "core/device/device.h"
+#include "core/collective/device/watchdog.h"
+#include "core/collective/team.h"
+#include "core/device/block.h"
+#include "core/device/pinned.h"
 
-typedef struct gwi_device_comm gwi_device_comm;
+enum {
+    GWI_SCRATCH_PIECES,
+    GWI_SCRATCH_MERGED,
+    GWI_SCRATCH_NARROWED,
+    GWI_SCRATCH_COALESCED,
+    GWI_SCRATCHES
+};
 
-/* The group's comm, which it keeps. The first call is collective. */
-gw_status gwi_comm_of(gw_group *group, const gwi_device *device, gwi_device_comm **comm);
-gwi_stream gwi_comm_stream(const gwi_device_comm *comm);
-/*
- * Waits for all that was queued, until the deadline or the group's failure, which abort it.
- * Collective. All work must be finished: any other fails the group at the deadline.
- */
-gw_status gwi_comm_finish(gwi_device_comm *comm);
-/*
- * Unless `status` is GW_OK, fails the group and waits for the stream to let go of the caller's
- * memory. Every call here does so itself.
- */
-gw_status gwi_comm_outcome(gwi_device_comm *comm, gw_status status);
+typedef struct gwi_device_comm {
+    gwi_object object;
+    gw_group *group;
+    const gwi_device *device;
+    gwi_stream stream;
+    bool busy;              /* between gwi_ops_begin() and gwi_ops_end() */
+    bool aborted;           /* after a failure; the stream has been drained if it could be */
+    bool stuck;             /* it could not */
+    gwi_watchdog *watchdog; /* which makes the calls to NCCL; null if data goes through the host */
+    gwi_device_block scratch[GWI_SCRATCHES];
+    gwi_pinned *staging[2];         /* for the way through the host */
+    gwi_iovec *packing, *unpacking; /* scratch for coalescing, by rank */
+    gwi_transfer_span *spans;       /* scratch: two for each rank */
+} gwi_device_comm;
 
-/* A copy in the stream, of memory that may be empty or already in place. */
+/* ---- Algorithms, for select.c. They queue work in the stream. ---- */
+
+gw_status gwi_comm_all_reduce(gwi_device_comm *comm, const gwi_op *op);
+gw_status gwi_comm_broadcast(gwi_device_comm *comm, const gwi_op *op);
+gw_status gwi_comm_pairwise(gwi_device_comm *comm, const gwi_op *op);
+/* These two take one operand. */
+gw_status gwi_comm_reduce_scatter(gwi_device_comm *comm, const gwi_op *op);
+gw_status gwi_comm_all_gather(gwi_device_comm *comm, const gwi_op *op);
+/* Either of them on many operands, so that a thousand small shards cost the calls of one. */
+gw_status gwi_comm_coalesce(gwi_device_comm *comm, const gwi_op *op);
+/* It waits for the device, to learn how many rows there are. */
+gw_status gwi_comm_sparse_all_reduce(gwi_device_comm *comm, const gwi_op *op);
+
+/* ---- What they share ---- */
+
+/* Contents are lost if it has to grow. */
+gw_status gwi_comm_reserve(gwi_device_comm *comm, int which, size_t bytes, char **memory);
+/* Waits for the stream, on this rank alone. */
+gw_status gwi_comm_drain(gwi_device_comm *comm);
+/* A copy of memory that may be empty or already in place. */
 gw_status gwi_comm_copy(gwi_device_comm *comm, void *target, const void *source, size_t bytes);
-gw_status gwi_comm_all_reduce(gwi_device_comm *comm, gwi_arithmetic arithmetic, void *data,
-                              size_t elements);
-/* Rank r's slice is elements bounds[r] up to bounds[r + 1]. `output` may be this rank's slice. */
-gw_status gwi_comm_reduce_scatter(gwi_device_comm *comm, gwi_arithmetic arithmetic,
-                                  const void *input, const size_t *bounds, void *output);
-/* In place. Here `bounds` are in bytes. */
-gw_status gwi_comm_all_gather(gwi_device_comm *comm, void *data, const size_t *bounds);
-gw_status gwi_comm_broadcast(gwi_device_comm *comm, void *data, size_t bytes, int root);
-/* gwi_exchange() for device memory. */
-gw_status gwi_comm_exchange(gwi_device_comm *comm);
-/* gwi_reduce_sparse() for device memory. It finishes the work. */
-gw_status gwi_comm_sparse(gwi_device_comm *comm, const gwi_rows *parts, int part_count,
-                          double scale, gw_tensor *result);
-/* The same for a gradient: a bad index is reported under the name of its parameter. */
-gw_status gwi_comm_sparse_of(gwi_device_comm *comm, const char *parameter, const gwi_rows *parts,
-                             int part_count, double scale, gw_tensor *result);
+/* Calls NCCL, and counts the bytes that this rank sends and receives. */
+gw_status gwi_comm_call(gwi_device_comm *comm, const gwi_nccl_call *call, size_t sent,
+                        size_t received);
+/* Moves what the route to each peer holds. */
+gw_status gwi_comm_exchange(gwi_device_comm *comm, gwi_route *routes);
+gw_status gwi_comm_exchange_through_host(gwi_device_comm *comm, const gwi_route *routes);
+/* Whether the shards are equally long and in rank order, as NCCL's own calls need. */
+bool gwi_comm_is_even(const gwi_device_comm *comm, const gwi_operand *operand);
 
 #endif

@@ -1,7 +1,7 @@
 #include "core/collective/device/watchdog.h"
 
 #include "core/base/settings.h"
-#include "core/collective/collective.h"
+#include "core/collective/host/host.h"
 
 /* How long work may stay unfinished after a rank has gone, which may have done its part. */
 static const double GRACE_SECONDS = 2;
@@ -22,10 +22,10 @@ struct gwi_watchdog {
 typedef struct {
     double since, looked_at, gone_at;
     int gone; /* the job's rank */
-} patience;
+} pending_work;
 
-/* Through the lanes alone: the members' own marks belong to the running work. */
-static void look_for_gone(const gw_group *group, patience *wait, double now) {
+/* It asks the lanes, since the members' `gone_at` belong to the thread that runs the collective. */
+static void look_for_gone(const gw_group *group, pending_work *wait, double now) {
     wait->looked_at = now;
     GWI_EACH_PEER (group, rank) {
         gwi_lane *lane = group->members[rank].lane;
@@ -37,7 +37,7 @@ static void look_for_gone(const gw_group *group, patience *wait, double now) {
     }
 }
 
-static gw_status check_patience(const gw_group *group, patience *wait) {
+static gw_status check_deadline(const gw_group *group, pending_work *wait) {
     const gw_context *context = group->context;
     const double now = gwi_now();
     if (wait->since == 0)
@@ -56,7 +56,7 @@ static gw_status check_patience(const gw_group *group, patience *wait) {
 }
 
 /* Whether NCCL has taken the last call or, with an event, whether the stream has reached that. */
-static gw_status poll_watchdog(gwi_watchdog *watchdog, gwi_event *event, patience *wait) {
+static gw_status poll_watchdog(gwi_watchdog *watchdog, gwi_event *event, pending_work *wait) {
     /* The event first: a kernel that failed or was aborted ends like any other. */
     const gw_status reached = event ? watchdog->device->ops->query(event) : GW_OK;
     if (reached != GW_OK && reached != GW_PENDING)
@@ -67,12 +67,12 @@ static gw_status poll_watchdog(gwi_watchdog *watchdog, gwi_event *event, patienc
         return state;
     if ((event ? reached : state) == GW_OK)
         return GW_OK;
-    GWI_TRY(check_patience(watchdog->group, wait));
+    GWI_TRY(check_deadline(watchdog->group, wait));
     return GW_PENDING;
 }
 
 static gw_status await(gwi_watchdog *watchdog, gwi_event *event) {
-    patience wait = {0};
+    pending_work wait = {0};
     gw_status status;
     while ((status = poll_watchdog(watchdog, event, &wait)) == GW_PENDING) {
         gwi_device_pause(gwi_now() - wait.since);
@@ -81,8 +81,8 @@ static gw_status await(gwi_watchdog *watchdog, gwi_event *event) {
     return status;
 }
 
-/* Off the bell, so that calls which keep coming wake nobody. */
-static void doze(gwi_watchdog *watchdog) {
+/* Not on the event count, so that calls which keep coming wake nobody. */
+static void pause_briefly(gwi_watchdog *watchdog) {
     if (!watchdog->aborting)
         gwi_sleep(GWI_WATCH_SECONDS);
 }
@@ -92,7 +92,7 @@ static void doze(gwi_watchdog *watchdog) {
  * even a query would then wait for the kernel that only this thread can end.
  */
 static gw_status watch_calls(gwi_watchdog *watchdog) {
-    patience wait = {0};
+    pending_work wait = {0};
     for (unsigned seen = 0; !watchdog->aborting;) {
         if (watchdog->calls == watchdog->finished) {
             const uint32_t ticket = gwi_eventcount_prepare(&watchdog->eventcount);
@@ -100,11 +100,11 @@ static gw_status watch_calls(gwi_watchdog *watchdog) {
                 gwi_eventcount_wait(&watchdog->eventcount, ticket, -1);
         } else {
             if (watchdog->calls != seen)
-                wait = (patience){0};
+                wait = (pending_work){0};
             seen = watchdog->calls;
             GWI_TRY(gwi_group_check(watchdog->group));
-            GWI_TRY(check_patience(watchdog->group, &wait));
-            doze(watchdog);
+            GWI_TRY(check_deadline(watchdog->group, &wait));
+            pause_briefly(watchdog);
         }
     }
     return GW_OK;
@@ -133,7 +133,8 @@ gw_status gwi_watchdog_open(gw_group *group, const gwi_device *device, gwi_strea
     gwi_nccl_id id;
     if (group->rank == 0)
         GWI_TRY(gwi_nccl_make_id(&id));
-    GWI_TRY(gwi_broadcast_bytes(group, id.bytes, sizeof id, 0));
+    const gwi_operand bytes = gwi_operand_of(group, id.bytes, sizeof id, 1);
+    GWI_TRY(gwi_ring_broadcast(group, &(gwi_op){.operands = &bytes, .count = 1, .root = 0}));
     GWI_TRY(gwi_nccl_open(device->ops, stream, &id, group->rank, group->size, &made->nccl));
     GWI_TRY(gwi_thread_start(&made->thread, "gw-nccl", watch, made));
     made->started = true;

@@ -1,53 +1,57 @@
 #include "core/collective/host/chain.h"
 
-static gwi_team team_from(const gw_group *group, int first) {
+static gwi_node node_from(const gw_group *group, int first) {
     int end = first + 1;
     while (end < group->size &&
            gwi_link_are_neighbours(&group->context->link, group->members[first].job_rank,
                                    group->members[end].job_rank))
         end++;
-    return (gwi_team){first, end - first};
+    return (gwi_node){first, end - first};
 }
 
-/* Returns the size of the smallest team, and adds up how many pairs of ranks are in two teams. */
-static int form_teams(gwi_chain *chain, double *distant_pairs) {
+/* Returns the size of the smallest node, and adds up how many pairs of ranks are in two nodes. */
+static int form_nodes(gwi_chain *chain, double *distant_pairs) {
     const gw_group *group = chain->group;
     int smallest = group->size;
-    for (int first = 0; first < group->size; first += chain->last.size, chain->teams++) {
-        const gwi_team team = team_from(group, first);
+    for (int first = 0; first < group->size; first += chain->last.size, chain->nodes++) {
+        const gwi_node node = node_from(group, first);
         if (first <= group->rank) {
-            chain->place = chain->teams;
+            chain->place = chain->nodes;
             chain->previous = chain->last;
-            chain->own = team;
+            chain->own = node;
         }
-        chain->last = team;
-        smallest = GWI_MIN(smallest, team.size);
-        *distant_pairs += (double)team.size * (group->size - team.size);
+        chain->last = node;
+        smallest = GWI_MIN(smallest, node.size);
+        *distant_pairs += (double)node.size * (group->size - node.size);
     }
     if (chain->place == 0)
         chain->previous = chain->last;
-    chain->next = team_from(group, (chain->own.first + chain->own.size) % group->size);
+    chain->next = node_from(group, (chain->own.first + chain->own.size) % group->size);
     return smallest;
 }
 
-bool gwi_chain_plan(gwi_chain *chain) {
-    const gw_group *group = chain->group;
-    chain->count = chain->shards ? chain->shards->elements : group->bounds[group->size];
-    if (group->shares_memory || !chain->count)
-        return false;
-    const gw_dtype dtype = chain->arithmetic.dtype;
-    chain->element_bytes = gwi_dtype_size(dtype);
-    chain->partial_bytes =
-        gwi_dtype_size(chain->arithmetic.reduction == GW_SUM ? gwi_dtype_widened(dtype) : dtype);
+gwi_chain gwi_chain_plan(gw_group *group, const gwi_op *op, const gwi_operand *operand) {
+    const gw_dtype dtype = op->arithmetic.dtype;
+    gwi_chain chain = {.group = group,
+                       .op = op,
+                       .operand = operand,
+                       .element_bytes = operand->element_bytes,
+                       .partial_bytes = gwi_dtype_size(
+                           op->arithmetic.reduction == GW_SUM ? gwi_dtype_widened(dtype) : dtype)};
     double distant_pairs = 0;
-    const int smallest = form_teams(chain, &distant_pairs);
-    chain->chunk = (size_t)smallest * (group->frame_bytes / chain->partial_bytes);
+    const int smallest = form_nodes(&chain, &distant_pairs);
+    chain.chunk = (size_t)smallest * (group->frame_bytes / chain.partial_bytes);
+    const size_t chunks = gwi_divide_up(operand->shards.elements, chain.chunk);
+    if (chain.nodes == 1 || !chunks)
+        return chain;
 
     /* Costs are in copies of the data that cross the network. A long chain is also slow to fill. */
-    const double size = group->size, links = chain->teams - 1;
-    const double straight = (chain->output ? 1 : 2) * distant_pairs / size;
-    const double there = links * (double)chain->partial_bytes / (double)chain->element_bytes;
-    const double back = chain->output ? 1 - chain->last.size / size : links;
-    const double filling = 2 * (links - 1) / (double)gwi_divide_up(chain->count, chain->chunk);
-    return chain->teams > 1 && (there + back) * (1 + filling) < straight;
+    const bool to_all = op->kind == GWI_ALL_REDUCE;
+    const double size = group->size, links = chain.nodes - 1;
+    const double straight = (to_all ? 2 : 1) * distant_pairs / size;
+    const double there = links * (double)chain.partial_bytes / (double)chain.element_bytes;
+    const double back = to_all ? links : 1 - chain.last.size / size;
+    const double filling = 2 * (links - 1) / (double)chunks;
+    chain.saves_bytes = (there + back) * (1 + filling) < straight;
+    return chain;
 }

@@ -1,166 +1,120 @@
 /*
- * Large reductions. Each rank owns a slice and sums it from every rank's raw values in rank order,
- * so the bits do not depend on the message's size or on timing, and 16-bit values round once.
+ * Each rank sums its own shard from every rank's raw values, in rank order. So the bits depend on
+ * neither size nor timing, and 16-bit values are rounded once.
  */
-#include "core/collective/host/chain.h"
-
-#include <string.h>
+#include "core/collective/host/host.h"
 
 enum { TASK_BYTES = 1 << 20 };
 
-void gwi_slice_evenly(gw_group *group, size_t count, gw_dtype dtype) {
-    const size_t slice = gwi_round_up(gwi_divide_up(count, (size_t)group->size),
-                                      GWI_CACHE_LINE / gwi_dtype_size(dtype));
-    for (int rank = 0; rank <= group->size; rank++)
-        group->bounds[rank] = GWI_MIN((size_t)rank * slice, count);
-}
-
-gw_status gwi_reduce_connect(gw_group *group, bool *direct) {
-    *direct = true;
-    for (int rank = 0; rank < group->size; rank++)
-        *direct &= group->members[rank].place.region_bytes != 0;
-    return *direct ? gwi_map_places(group) : GW_OK;
-}
-
 typedef struct {
-    gw_group *group;
+    const gwi_kernels *kernels;
     gwi_reduce_job job;
-    size_t element_bytes;
-    char *input;
-    size_t first;
-    char *output; /* of this rank's slice */
-    bool to_all;
-    size_t piece; /* elements handled at a time */
-} slicing;
+    size_t elements, task_elements;
+} direct_pass;
 
-static size_t slice_length(const slicing *all, int rank) {
-    return all->group->bounds[rank + 1] - all->group->bounds[rank];
+static void run_task(void *user, size_t task) {
+    const direct_pass *pass = user;
+    const size_t begin = task * pass->task_elements;
+    pass->kernels->reduce(&pass->job, begin, GWI_MIN(begin + pass->task_elements, pass->elements));
 }
 
-/* The size and start, in bytes, of a piece of a rank's slice. */
-static size_t piece_bytes(const slicing *all, int rank, size_t round) {
-    const size_t length = slice_length(all, rank), begin = round * all->piece;
-    return begin < length ? GWI_MIN(all->piece, length - begin) * all->element_bytes : 0;
-}
-
-static size_t piece_offset(const slicing *all, int rank, size_t round) {
-    return (all->first + all->group->bounds[rank] + round * all->piece) * all->element_bytes;
-}
-
-static void reduce_task(void *user, size_t task) {
-    const slicing *all = user;
-    const size_t begin = task * all->piece;
-    all->group->context->kernels->reduce(
-        &all->job, begin, begin + piece_bytes(all, all->group->rank, task) / all->element_bytes);
-}
-
-/* One pass straight over the peers' memory. */
-static void reduce_direct(slicing *all) {
-    gw_group *group = all->group;
-    const size_t offset = piece_offset(all, group->rank, 0),
-                 length = slice_length(all, group->rank);
-    group->sources[group->rank] = all->input + offset;
-    group->targets[all->job.target_count++] = all->output;
+static void reduce_shard(gw_group *group, const gwi_op *op, const gwi_operand *operand) {
+    gwi_team *team = group->team;
+    gw_context *context = group->context;
+    const bool to_all = op->kind == GWI_ALL_REDUCE;
+    const gwi_interval shard = gwi_operand_shard(operand, group->rank);
+    char *own = operand->data + shard.begin * operand->element_bytes;
+    int targets = 0;
+    team->sources[group->rank] = own;
+    team->targets[targets++] = op->own ? op->own : own;
     GWI_EACH_PEER (group, rank) {
-        group->sources[rank] = group->members[rank].mapped + offset;
-        if (all->to_all)
-            group->targets[all->job.target_count++] = group->members[rank].mapped + offset;
+        char *theirs = team->peers[rank].mapped + (own - op->shared);
+        team->sources[rank] = theirs;
+        if (to_all)
+            team->targets[targets++] = theirs;
     }
-    all->piece = TASK_BYTES / all->element_bytes;
-    gwi_thread_pool_run(group->context->pool, gwi_divide_up(length, all->piece), reduce_task, all);
-    const size_t moved = length * all->element_bytes * (size_t)(group->size - 1);
-    gwi_count(&group->context->bytes_received, moved);
-    gwi_count(&group->context->bytes_sent, all->to_all ? moved : 0);
+    direct_pass pass = {context->kernels, gwi_team_reduce_job(group, op->arithmetic, targets),
+                        gwi_length(shard), TASK_BYTES / operand->element_bytes};
+    gwi_thread_pool_run(context->pool, gwi_divide_up(pass.elements, pass.task_elements), run_task,
+                        &pass);
+    const size_t moved = pass.elements * operand->element_bytes * (size_t)(group->size - 1);
+    gwi_count(&context->bytes_received, moved);
+    gwi_count(&context->bytes_sent, to_all ? moved : 0);
 }
 
-static gw_status scatter_pieces(slicing *all, size_t round) {
-    GWI_EACH_PEER (all->group, rank) {
-        const size_t bytes = piece_bytes(all, rank, round);
-        if (bytes)
-            GWI_TRY(gwi_member_send(all->group, rank, all->input + piece_offset(all, rank, round),
-                                    bytes));
-    }
-    return GW_OK;
+gw_status gwi_direct_reduce(gw_group *group, const gwi_op *op) {
+    if (op->written_since_header)
+        GWI_TRY(gwi_fence(group));
+    for (size_t i = 0; i < op->count; i++)
+        reduce_shard(group, op, &op->operands[i]);
+    /* Until all are done, others are using this rank's memory. */
+    return gwi_fence(group);
 }
 
-/* Sums straight from the incoming frames, and sends the sum while it is in cache. */
-static gw_status reduce_piece(slicing *all, size_t round) {
-    gw_group *group = all->group;
-    const size_t bytes = piece_bytes(all, group->rank, round);
+/* Sums the next `bytes` of this rank's shards with the team's `sources`, into its `targets`. */
+static void sum_spans(gw_group *group, const gwi_op *op, gwi_iovec *own, size_t bytes,
+                      int targets) {
+    gwi_team *team = group->team;
+    const gwi_reduce_job job = gwi_team_reduce_job(group, op->arithmetic, targets);
+    while (bytes) {
+        char *data;
+        const size_t length = gwi_iovec_take(own, bytes, &data);
+        team->sources[group->rank] = data;
+        team->targets[0] = op->own ? op->own + own->taken - length : data;
+        group->context->kernels->reduce(&job, 0, length / op->operands->element_bytes);
+        GWI_EACH_PEER (group, rank)
+            team->sources[rank] = (const char *)team->sources[rank] + length;
+        for (int i = 1; i < targets; i++)
+            team->targets[i] = (char *)team->targets[i] + length;
+        bytes -= length;
+    }
+}
+
+/* Sums straight from one frame of each peer's. An all-reduce sends the sum while it is in cache. */
+static gw_status reduce_frame(gw_group *group, const gwi_op *op, gwi_iovec *own) {
+    gwi_team *team = group->team;
+    const size_t bytes = GWI_MIN(own->left, group->frame_bytes);
     if (!bytes)
         return GW_OK;
-    group->sources[group->rank] = all->input + piece_offset(all, group->rank, round);
-    group->targets[0] = all->output + round * all->piece * all->element_bytes;
-    all->job.target_count = 1;
-    /* In shared memory a copier's copy is faster than summing into another core's frame. */
-    const bool into_frames = all->to_all && !group->shares_memory;
+    /* In shared memory, copying the sum is faster than summing into another core's frame. */
+    const bool to_all = op->kind == GWI_ALL_REDUCE, into_frames = to_all && !group->shares_memory;
+    int targets = 1;
     GWI_EACH_PEER (group, rank) {
-        GWI_TRY(gwi_member_peek(group, rank, bytes, &group->sources[rank]));
+        GWI_TRY(gwi_member_peek(group, rank, bytes, &team->sources[rank]));
         if (into_frames)
-            GWI_TRY(gwi_member_reserve(group, rank, &group->targets[all->job.target_count++]));
+            GWI_TRY(gwi_member_reserve(group, rank, &team->targets[targets++]));
     }
-    group->context->kernels->reduce(&all->job, 0, bytes / all->element_bytes);
-    GWI_EACH_PEER (group, rank) {
+    const gwi_iovec start = *own;
+    sum_spans(group, op, own, bytes, targets);
+    GWI_EACH_PEER (group, rank)
         gwi_member_consume(group, rank, bytes);
-    }
     GWI_EACH_PEER (group, rank) {
+        gwi_iovec sum = start;
         if (into_frames)
             gwi_member_commit(group, rank, bytes);
-        else if (all->to_all)
-            GWI_TRY(gwi_member_send(group, rank, group->targets[0], bytes));
+        else if (to_all)
+            GWI_TRY(gwi_send_frame(group, rank, &sum));
     }
     return GW_OK;
 }
 
-static gw_status gather_pieces(slicing *all, size_t round) {
-    GWI_EACH_PEER (all->group, rank) {
-        const size_t bytes = piece_bytes(all, rank, round);
-        if (!bytes)
-            continue;
-        const void *frame;
-        GWI_TRY(gwi_member_peek(all->group, rank, bytes, &frame));
-        memcpy(all->input + piece_offset(all, rank, round), frame, bytes);
-        gwi_member_consume(all->group, rank, bytes);
-    }
-    return GW_OK;
-}
-
-/* The three stages run a round apart, so a rank seldom waits, and each piece returns while still in
- * cache. */
-static gw_status reduce_staged(slicing *all) {
+/* Sending, summing and receiving the sums run a round apart, so that a rank seldom waits. */
+gw_status gwi_pipelined_reduce(gw_group *group, const gwi_op *op) {
+    gwi_team *team = group->team;
     size_t longest = 0;
-    for (int rank = 0; rank < all->group->size; rank++)
-        longest = GWI_MAX(longest, slice_length(all, rank));
-    all->piece = all->group->frame_bytes / all->element_bytes;
-    const size_t rounds = gwi_divide_up(longest, all->piece);
-    for (size_t round = 0; round < rounds + 2; round++) {
-        GWI_TRY(scatter_pieces(all, round));
-        if (round >= 1)
-            GWI_TRY(reduce_piece(all, round - 1));
-        if (round >= 2 && all->to_all)
-            GWI_TRY(gather_pieces(all, round - 2));
+    for (int rank = 0; rank < group->size; rank++) {
+        team->sends[rank] = team->receives[rank] = gwi_iovec_of_shards(op, rank);
+        longest = GWI_MAX(longest, team->sends[rank].left);
     }
-    return GW_OK;
-}
-
-gw_status gwi_reduce_slices(gw_group *group, gwi_arithmetic arithmetic, bool direct, char *input,
-                            size_t first, char *output) {
-    gwi_chain chain = {
-        .group = group, .arithmetic = arithmetic, .input = input, .first = first, .output = output};
-    if (gwi_chain_plan(&chain))
-        return gwi_chain_reduce(&chain);
-    slicing all = {
-        .group = group,
-        .job = {arithmetic.dtype, arithmetic.reduction, arithmetic.scale, group->size, 0,
-                group->sources, group->targets},
-        .element_bytes = gwi_dtype_size(arithmetic.dtype),
-        .input = input,
-        .first = first,
-        .to_all = !output,
-    };
-    all.output = output ? output : input + piece_offset(&all, group->rank, 0);
-    if (!direct)
-        return reduce_staged(&all);
-    reduce_direct(&all);
+    for (size_t round = 0; round < gwi_divide_up(longest, group->frame_bytes) + 2; round++) {
+        GWI_EACH_PEER (group, rank)
+            GWI_TRY(gwi_send_frame(group, rank, &team->sends[rank]));
+        if (round >= 1)
+            GWI_TRY(reduce_frame(group, op, &team->sends[group->rank]));
+        if (round < 2 || op->kind != GWI_ALL_REDUCE)
+            continue;
+        GWI_EACH_PEER (group, rank)
+            GWI_TRY(gwi_receive_frame(group, rank, &team->receives[rank]));
+    }
     return GW_OK;
 }

@@ -2,11 +2,12 @@
  * Sparse all-reduce of host memory. As rows fill a range their indices turn into a bitmap, so a
  * full table costs what a dense one does.
  */
-#include "core/collective/owners.h"
+#include "core/collective/host/host.h"
+#include "core/collective/row_routing.h"
 
-static gw_status merge_own_rows(const gwi_owners *self, char **merged) {
-    gwi_sparse_workspace *work = &self->group->sparse;
-    const size_t bytes = work->local.count * gwi_owners_row_bytes(self, self->wire_dtype);
+static gw_status merge_own_rows(const gwi_routing *self, char **merged) {
+    gwi_sparse_workspace *work = &self->group->team->sparse;
+    const size_t bytes = work->local.count * gwi_routing_row_bytes(self, self->wire_dtype);
     if (!self->group->shares_memory) {
         GWI_TRY(gwi_block_reserve(&work->merged, bytes, 1, "merged sparse rows"));
     } else if (work->shared_merged.bytes <= bytes) {
@@ -21,78 +22,75 @@ static gw_status merge_own_rows(const gwi_owners *self, char **merged) {
 }
 
 /*
- * Sends each rank its `outgoing` stretch of `indices`, and puts each rank's `incoming` stretch in
- * `received`. Going to the owners, the indices are in the receiver's range; coming back, in the
+ * Sends each rank its `outgoing` range of `indices`, and puts each rank's `incoming` range in
+ * `received`. Going to the routing, the indices are in the receiver's range; coming back, in the
  * sender's.
  */
-static gw_status exchange_indices(gwi_owners *self, const int64_t *indices, bool to_owners,
+static gw_status exchange_indices(gwi_routing *self, const int64_t *indices, bool to_owners,
                                   int64_t *received) {
     gw_group *group = self->group;
     size_t rows = 0;
     GWI_EACH_PEER (group, rank) {
         rows += self->outgoing[rank].count + self->incoming[rank].count;
     }
-    GWI_TRY(
-        gwi_block_reserve(&self->group->sparse.encoded, rows, sizeof(int64_t), "sparse indices"));
-    char *wire = self->group->sparse.encoded.data;
+    GWI_TRY(gwi_block_reserve(&self->group->team->sparse.encoded, rows, sizeof(int64_t),
+                              "sparse indices"));
+    char *wire = self->group->team->sparse.encoded.data;
     GWI_EACH_PEER (group, rank) {
-        gwi_member *member = &group->members[rank];
+        gwi_route *route = &group->team->routes[rank];
         const gwi_index_set out =
-            gwi_owners_range(self, to_owners ? rank : group->rank, self->outgoing[rank].count);
+            gwi_routing_range(self, to_owners ? rank : group->rank, self->outgoing[rank].count);
         gwi_indices_encode(out, indices + self->outgoing[rank].first, (uint64_t *)wire);
-        member->send_bytes = gwi_indices_bytes(out);
-        member->send = gwi_carve(&wire, member->send_bytes);
-        member->receive_bytes = gwi_indices_bytes(
-            gwi_owners_range(self, to_owners ? group->rank : rank, self->incoming[rank].count));
-        group->sources[rank] = member->receive = gwi_carve(&wire, member->receive_bytes);
+        route->send_bytes = gwi_indices_bytes(out);
+        route->send = gwi_carve(&wire, route->send_bytes);
+        route->receive_bytes = gwi_indices_bytes(
+            gwi_routing_range(self, to_owners ? group->rank : rank, self->incoming[rank].count));
+        route->receive = gwi_carve(&wire, route->receive_bytes);
     }
-    GWI_TRY(gwi_exchange(group));
+    GWI_TRY(gwi_exchange(group, group->team->routes));
     GWI_EACH_PEER (group, rank) {
         gwi_indices_decode(
-            gwi_owners_range(self, to_owners ? group->rank : rank, self->incoming[rank].count),
-            group->sources[rank], received + self->incoming[rank].first);
+            gwi_routing_range(self, to_owners ? group->rank : rank, self->incoming[rank].count),
+            (const uint64_t *)group->team->routes[rank].receive,
+            received + self->incoming[rank].first);
     }
     return GW_OK;
 }
 
-static gw_status exchange_values(gwi_owners *self, const char *values, size_t bytes,
-                                 char *received) {
-    gwi_owners_route(self, values, bytes, received);
-    return gwi_exchange(self->group);
-}
-
 /* Fills `parts` with every rank's rows in this rank's range. On one host the values stay where they
  * are. */
-static gw_status collect_owned_rows(gwi_owners *self, const char *merged) {
+static gw_status collect_owned_rows(gwi_routing *self, const char *merged) {
     gw_group *group = self->group;
-    gwi_sparse_workspace *work = &self->group->sparse;
-    const size_t bytes = gwi_owners_row_bytes(self, self->wire_dtype);
-    GWI_TRY(gwi_owners_offer(self, work->local.indices, work->local.count, &work->shared_merged));
+    gwi_sparse_workspace *work = &self->group->team->sparse;
+    const size_t bytes = gwi_routing_row_bytes(self, self->wire_dtype);
+    GWI_TRY(
+        gwi_routing_to_owners(self, work->local.indices, work->local.count, &work->shared_merged));
     size_t rows = 0, offered = 0;
     GWI_EACH_PEER (group, rank) {
         self->incoming[rank].first = rows;
         rows += self->incoming[rank].count;
         offered += self->outgoing[rank].count;
-        group->members[rank].place = self->incoming[rank].values;
     }
+    for (int rank = 0; rank < group->size; rank++)
+        group->team->peers[rank].place = self->incoming[rank].values;
     GWI_TRY(gwi_block_reserve(&work->indices, rows, sizeof(int64_t), "sparse indices"));
     GWI_TRY(exchange_indices(self, work->local.indices, true, work->indices.data));
     if (group->shares_memory) {
-        GWI_TRY(gwi_map_places(group));
+        GWI_TRY(gwi_team_map(group, &(bool){0}));
         gwi_count(&group->context->bytes_sent, offered * bytes);
         gwi_count(&group->context->bytes_received, rows * bytes);
     } else {
         GWI_TRY(gwi_block_reserve(&work->values, rows, bytes, "sparse rows"));
-        GWI_TRY(exchange_values(self, merged, bytes, work->values.data));
+        GWI_TRY(gwi_exchange(group, gwi_routing_routes(self, merged, bytes, work->values.data)));
     }
     GWI_EACH_PEER (group, rank) {
-        const gwi_offer *from = &self->incoming[rank];
+        const gwi_row_range *from = &self->incoming[rank];
         self->parts[rank] =
             (gwi_rows){from->count, (int64_t *)work->indices.data + from->first,
-                       group->shares_memory ? group->members[rank].mapped
+                       group->shares_memory ? group->team->peers[rank].mapped
                                             : (char *)work->values.data + from->first * bytes};
     }
-    const gwi_offer *own = &self->outgoing[group->rank];
+    const gwi_row_range *own = &self->outgoing[group->rank];
     self->parts[group->rank] =
         (gwi_rows){own->count, work->local.indices + own->first, merged + own->first * bytes};
     return GW_OK;
@@ -100,15 +98,15 @@ static gw_status collect_owned_rows(gwi_owners *self, const char *merged) {
 
 /* Sums the rows of `owned` into their place in the result, and gathers the other owners' around
  * them. */
-static gw_status publish(gwi_owners *self, const gwi_merge *owned, gw_dtype from, double scale,
-                         gw_tensor *result) {
+static gw_status finish(gwi_routing *self, const gwi_merge *owned, gw_dtype from, double scale,
+                        gw_tensor *result) {
     gw_group *group = self->group;
     size_t first, total;
-    GWI_TRY(gwi_owners_place(self, owned->count, &first, &total));
-    const size_t bytes = gwi_owners_row_bytes(self, self->dtype),
+    GWI_TRY(gwi_routing_from_owners(self, owned->count, &first, &total));
+    const size_t bytes = gwi_routing_row_bytes(self, self->dtype),
                  index_bytes = gwi_round_up(total * sizeof(int64_t), GWI_CACHE_LINE);
     gwi_storage *storage;
-    GWI_TRY(gwi_buffer_pool_take(&self->group->sparse.results, index_bytes + total * bytes,
+    GWI_TRY(gwi_buffer_pool_take(&self->group->team->sparse.results, index_bytes + total * bytes,
                                  "a sparse result", &storage));
     int64_t *indices = (int64_t *)storage->data;
     char *values = storage->data + index_bytes;
@@ -117,7 +115,7 @@ static gw_status publish(gwi_owners *self, const gwi_merge *owned, gw_dtype from
                   self->width, scale, values + first * bytes);
     if (!self->replicated) {
         GWI_TRY(exchange_indices(self, indices, false, indices));
-        GWI_TRY(exchange_values(self, values, bytes, values));
+        GWI_TRY(gwi_exchange(group, gwi_routing_routes(self, values, bytes, values)));
     }
     if (group->shares_memory)
         GWI_TRY(gwi_fence(group));
@@ -125,20 +123,19 @@ static gw_status publish(gwi_owners *self, const gwi_merge *owned, gw_dtype from
     return GW_OK;
 }
 
-gw_status gwi_reduce_sparse(gw_group *group, const gwi_rows *parts, int part_count, double scale,
-                            gw_tensor *result) {
-    gwi_sparse_workspace *work = &group->sparse;
-    gwi_owners self = gwi_owners_of(group, result);
-    GWI_TRY(gwi_merge_plan(&work->local, parts, part_count, gwi_owners_row_bytes(&self, self.dtype),
-                           self.table_rows));
+gw_status gwi_sparse_all_reduce(gw_group *group, const gwi_op *op) {
+    gwi_sparse_workspace *work = &group->team->sparse;
+    gwi_routing self = gwi_routing_of(group, op->result);
+    GWI_TRY(gwi_merge_plan(&work->local, op->parts, op->part_count,
+                           gwi_routing_row_bytes(&self, self.dtype), self.table_rows));
     if (group->size == 1)
-        return publish(&self, &work->local, self.dtype, scale, result);
-    GWI_TRY(gwi_owners_choose(&self, work->local.indices, work->local.count,
-                              gwi_merge_has_repeats(&work->local)));
+        return finish(&self, &work->local, self.dtype, op->arithmetic.scale, op->result);
+    GWI_TRY(gwi_routing_choose_owners(&self, work->local.indices, work->local.count,
+                                      gwi_merge_has_repeats(&work->local)));
     char *merged;
     GWI_TRY(merge_own_rows(&self, &merged));
     GWI_TRY(collect_owned_rows(&self, merged));
     GWI_TRY(gwi_merge_plan(&work->owned, self.parts, group->size,
-                           gwi_owners_row_bytes(&self, self.wire_dtype), self.table_rows));
-    return publish(&self, &work->owned, self.wire_dtype, scale, result);
+                           gwi_routing_row_bytes(&self, self.wire_dtype), self.table_rows));
+    return finish(&self, &work->owned, self.wire_dtype, op->arithmetic.scale, op->result);
 }

@@ -1,11 +1,9 @@
-/* The passes of a step over the parts that lie on a device. They only queue work. */
-#include "core/optimizer/plan.h"
-
-#include "core/optimizer/device/state.h"
+/* Its phases only queue work, unless the host needs the norm. */
+#include "core/optimizer/device/device.h"
 
 static const char purpose[] = "the plan of a step";
 
-static void describe(const gwi_plan *plan, const gwi_part *part, gwi_device_part *entry) {
+static void describe(const gwi_step *step, const gwi_part *part, gwi_device_part *entry) {
     const gwi_update_job *job = &part->job;
     const bool by_rows = part->trained->by_rows;
     entry->gradient = job->gradient;
@@ -16,99 +14,162 @@ static void describe(const gwi_plan *plan, const gwi_part *part, gwi_device_part
     entry->rows = by_rows ? part->count : part->count > 0;
     entry->width = by_rows ? job->width : part->count;
     entry->first_row = job->first_row;
-    entry->index = (int32_t)(part->trained - plan->optimizer->trained);
+    entry->index = part->index;
     entry->group = part->trained->group;
-    entry->formula = (uint8_t)job->formula;
+    entry->formula = job->formula;
+    entry->traits = (uint8_t)gwi_rule_of(step->optimizer->groups[entry->group].rule.rule)->traits;
     entry->dtype = (uint8_t)job->dtype;
     entry->gradient_dtype = (uint8_t)job->gradient_dtype;
-    entry->counts_in_norm = gwi_counts_in_norm(plan->optimizer, part->parameter);
+    entry->counts_in_norm = gwi_counts_in_norm(step->optimizer, part->parameter);
 }
 
 /* In a steady step only a learning rate changes, or nothing. */
-static gw_status send_changes(gwi_resident *resident, gwi_stream stream, size_t bytes) {
-    const gwi_device *device = resident->device;
-    const size_t known = bytes <= resident->table.bytes ? resident->table_sent_bytes : 0;
-    resident->table_sent_bytes = 0;
-    GWI_TRY(gwi_device_block_grow(&resident->table, device, stream, bytes, 0, purpose));
-    const gwi_block wanted = resident->table_wanted, sent = resident->table_sent;
+static gw_status send_changes(gwi_device_state *state, gwi_stream stream, size_t bytes) {
+    const gwi_device *device = state->device;
+    const size_t known = bytes <= state->table.bytes ? state->table_sent_bytes : 0;
+    state->table_sent_bytes = 0;
+    GWI_TRY(gwi_device_block_grow(&state->table, device, stream, bytes, 0, purpose));
+    const gwi_block wanted = state->table_wanted, sent = state->table_sent;
     for (size_t at = 0; at < bytes; at += GWI_WRITE_BYTES) {
         const size_t piece = GWI_MIN(bytes - at, GWI_WRITE_BYTES);
         const char *source = (const char *)wanted.data + at;
         if (at + piece > known || memcmp(source, (const char *)sent.data + at, piece) != 0)
-            GWI_TRY(device->ops->step->write(stream, resident->table.data + at, source, piece));
+            GWI_TRY(device->ops->step->write(stream, state->table.data + at, source, piece));
     }
-    resident->table_sent = wanted;
-    resident->table_wanted = sent;
-    resident->table_sent_bytes = bytes;
+    state->table_sent = wanted;
+    state->table_wanted = sent;
+    state->table_sent_bytes = bytes;
     return GW_OK;
 }
 
-gw_status gwi_device_sweep_prepare(gwi_plan *plan) {
-    const gw_optimizer *optimizer = plan->optimizer;
-    gwi_resident *resident = optimizer->resident;
+/* Describes the rules and parts to the device. */
+static gw_status send_table(const gwi_step *step) {
+    const gw_optimizer *optimizer = step->optimizer;
+    gwi_device_state *state = optimizer->on_device;
     const size_t rule_bytes = (size_t)optimizer->group_count * sizeof(gw_rule_options),
-                 bytes = rule_bytes + plan->device_count * sizeof(gwi_device_part);
-    GWI_TRY(gwi_block_reserve(&resident->table_wanted, 1, bytes + 1, purpose));
-    GWI_TRY(gwi_device_block_grow(&resident->terms, resident->device, plan->stream,
+                 bytes = rule_bytes + step->device.count * sizeof(gwi_device_part);
+    GWI_TRY(gwi_block_reserve(&state->table_wanted, 1, bytes + 1, purpose));
+    GWI_TRY(gwi_device_block_grow(&state->terms, state->device, step->stream,
                                   (size_t)optimizer->trained_count * sizeof(gwi_device_terms), 0,
                                   purpose));
-    gwi_ledger *ledger = (gwi_ledger *)resident->ledger.data;
+    gwi_step_state *step_state = (gwi_step_state *)state->step_state.data;
     const gw_tensor *loss_scale = optimizer->loss_scale;
-    gwi_device_step *step = &resident->step;
-    *step = (gwi_device_step){
-        .tally = &ledger->tally,
+    gwi_device_step *queued = &state->step;
+    *queued = (gwi_device_step){
+        .tally = &step_state->tally,
         .options = optimizer->options,
-        .steps = ledger->steps,
-        .terms = (gwi_device_terms *)resident->terms.data,
-        .outcome = &ledger->outcome,
+        .steps = step_state->steps,
+        .terms = (gwi_device_terms *)state->terms.data,
+        .outcome = &step_state->outcome,
         .loss_scale = loss_scale && loss_scale->device ? (float *)loss_scale->data : NULL};
 
     /* Padding too, since tables are compared. */
-    gw_rule_options *rules = memset(resident->table_wanted.data, 0, bytes);
+    gw_rule_options *rules = memset(state->table_wanted.data, 0, bytes);
     gwi_device_part *entries = (gwi_device_part *)(rules + optimizer->group_count);
     for (int i = 0; i < optimizer->group_count; i++)
         rules[i] = optimizer->groups[i].rule;
-    for (size_t i = 0; i < plan->device_count; i++) {
-        describe(plan, &plan->device_parts[i], &entries[i]);
-        gwi_device_step_append(step, &entries[i]);
+    for (size_t i = 0; i < step->device.count; i++) {
+        describe(step, &step->device.parts[i], &entries[i]);
+        gwi_device_step_append(queued, &entries[i]);
     }
-    GWI_TRY(send_changes(resident, plan->stream, bytes));
-    step->rules = (const gw_rule_options *)resident->table.data;
-    step->parts = bytes ? (const gwi_device_part *)(resident->table.data + rule_bytes) : NULL;
+    GWI_TRY(send_changes(state, step->stream, bytes));
+    queued->rules = (const gw_rule_options *)state->table.data;
+    queued->parts = bytes ? (const gwi_device_part *)(state->table.data + rule_bytes) : NULL;
     return GW_OK;
 }
 
-gw_status gwi_device_sweep_measure(gwi_plan *plan) {
-    gwi_resident *resident = plan->optimizer->resident;
-    if (!plan->device_count)
-        return GW_OK;
-    resident->tallied = true;
-    return resident->device->ops->step->measure(plan->stream, &resident->step);
+/* Whether nothing on the host and no other rank needs the decision. */
+static bool concerns_device_alone(const gwi_step *step) {
+    const gw_optimizer *optimizer = step->optimizer;
+    const bool all_decide_alike =
+        step->group->size == 1 || (!step->may_differ && !gwi_norm_is_shared(optimizer));
+    return step->device.count && !step->host.count && !optimizer->options.offload &&
+           all_decide_alike && !gwi_has_other_stages(optimizer) &&
+           (!optimizer->loss_scale || optimizer->loss_scale->device);
 }
 
-gw_status gwi_device_sweep_collect(gwi_plan *plan) {
-    const gwi_resident *resident = plan->optimizer->resident;
-    gwi_ballot *ballot = &plan->ballot;
-    if (!plan->device_count)
+gw_status gwi_device_plan(gwi_step *step) {
+    gw_optimizer *optimizer = step->optimizer;
+    step->stream =
+        gwi_device_stream(optimizer->on_device->device,
+                          step->callers_stream == GW_STREAM_NONE ? 0 : step->callers_stream);
+    step->has_entered = true;
+    GWI_TRY(gwi_device_state_enter(optimizer, step->stream));
+    GWI_TRY(gwi_device_merge_rows(step));
+    GWI_TRY(send_table(step));
+    step->norm.scale_is_on_device = step->device_decides =
+        step->measures && concerns_device_alone(step);
+    return step->device_decides ? GW_OK : gwi_device_state_fetch(optimizer);
+}
+
+gw_status gwi_device_measure(gwi_step *step) {
+    gwi_device_state *state = step->optimizer->on_device;
+    if (!step->device.count)
+        return GW_OK;
+    state->tallied = true;
+    GWI_TRY(state->device->ops->step->measure(step->stream, &state->step));
+    if (step->device_decides)
         return GW_OK;
     gwi_device_tally tally;
-    GWI_TRY(gwi_device_download(resident->device, plan->stream, &tally, resident->step.tally,
-                                sizeof tally));
-    gwi_exact_merge(&ballot->squares, &tally.squares);
-    gwi_ballot_blame(ballot, tally.non_finite);
+    GWI_TRY(
+        gwi_device_download(state->device, step->stream, &tally, state->step.tally, sizeof tally));
+    gwi_exact_merge(&step->norm.squares, &tally.squares);
+    gwi_note_non_finite(&step->norm, tally.non_finite);
     return GW_OK;
 }
 
-gw_status gwi_device_sweep_update(gwi_plan *plan) {
-    gwi_resident *resident = plan->optimizer->resident;
-    const gwi_device_step_ops *ops = resident->device->ops->step;
-    gwi_device_step *step = &resident->step;
-    step->decided = !plan->device_decides;
-    step->host_outcome = gwi_optimizer_outcome(plan->optimizer);
-    /* The ledger does not count the steps of parts on the host. */
-    resident->written &= !plan->count;
-    GWI_TRY(ops->judge(plan->stream, step));
-    resident->ahead = plan->device_decides;
-    resident->tallied = false;
-    return gwi_plan_offloads(plan) ? GW_OK : ops->update(plan->stream, step);
+/* Other ranks that have decided must not go on as if this one had followed. */
+static gw_status tell_others(const gwi_step *step, gw_status status) {
+    return status == GW_OK || step->device_decides ? status : gwi_group_fail(step->group, status);
 }
+
+gw_status gwi_device_decide(gwi_step *step) {
+    gwi_device_state *state = step->optimizer->on_device;
+    state->step.decided = !step->device_decides;
+    state->step.host_outcome = gwi_optimizer_outcome(step->optimizer);
+    /* The device does not count the steps of parts on the host. */
+    state->written &= !step->host.count;
+    GWI_TRY(tell_others(step, state->device->ops->step->decide(step->stream, &state->step)));
+    state->ahead = step->device_decides;
+    state->tallied = false;
+    return GW_OK;
+}
+
+static gw_status update(gwi_step *step) {
+    const gwi_device_state *state = step->optimizer->on_device;
+    GWI_TRY(tell_others(step, state->device->ops->step->update(step->stream, &state->step)));
+    return gwi_step_all_gather(step, &step->device, state->device, NULL);
+}
+
+gw_status gwi_device_finish(gwi_step *step, gw_status status) {
+    gw_optimizer *optimizer = step->optimizer;
+    bool may_have_diverged = false;
+    if (status == GW_OK && step->device_decides)
+        status = gwi_device_state_watch_skips(optimizer, step->stream, &may_have_diverged);
+    if (step->has_entered)
+        GWI_TRY(gwi_device_state_leave(optimizer, step->stream));
+    GWI_TRY(status);
+    /* With no stream the caller could order nothing behind the step. */
+    if (step->callers_stream == GW_STREAM_NONE)
+        GWI_TRY(gwi_device_state_await(optimizer));
+    if (!may_have_diverged)
+        return GW_OK;
+    /* The host needs the decision after all, to report too many skips. */
+    step->device_decides = false;
+    return gwi_device_state_fetch(optimizer);
+}
+
+static gw_status refresh(gw_optimizer *optimizer, const gwi_part *part) {
+    const gwi_device *device = optimizer->on_device->device;
+    const gwi_stream stream = gwi_default_stream(device);
+    const gwi_update_job *job = &part->job;
+    GWI_TRY(device->ops->step->refresh(stream, job->dtype, job->weights, job->master, part->count));
+    return gwi_device_drain(device, stream, device->deadline);
+}
+
+const gwi_backend gwi_device_backend = {.plan = gwi_device_plan,
+                                        .measure = gwi_device_measure,
+                                        .decide = gwi_device_decide,
+                                        .update = update,
+                                        .finish = gwi_device_finish,
+                                        .refresh = refresh};

@@ -1,7 +1,7 @@
 /*
- * The side of an optimizer that lies on its list's device. The device keeps a ledger of the loss
- * scale, the decision and the step counts, so that it can decide a step without the host. The
- * optimizer's own fields mirror the ledger, and are current after gwi_resident_settle().
+ * The side of an optimizer that lies on its list's device. The device keeps the step state, which
+ * is the loss scale, the last decision and the step counts, so that it can decide a step without
+ * the host. The optimizer's own fields are the host's copy, current after gwi_device_state_fetch().
  *
  * The device's default stream is held behind each step. So whatever has no stream of its own, such
  * as freeing memory or saving a checkpoint, comes after the step by using that one.
@@ -9,29 +9,22 @@
 #ifndef GWI_OPTIMIZER_DEVICE_STATE_H
 #define GWI_OPTIMIZER_DEVICE_STATE_H
 
-#include "core/collective/device/coalesced.h"
+#include "core/device/pinned.h"
 #include "core/optimizer/optimizer.h"
-#include "kernels/device_step.h"
 
 typedef struct {
     gwi_device_tally tally;
     gwi_device_outcome outcome;
     int64_t steps[]; /* by index in the list */
-} gwi_ledger;
+} gwi_step_state;
 
-/* In pinned memory. */
-typedef struct gwi_look {
-    gwi_device_outcome outcome;
-    struct gwi_look *next_spare;
-} gwi_look;
-
-typedef struct gwi_resident {
+typedef struct gwi_device_state {
     const gwi_device *device;
     gwi_event *done; /* behind the last step */
-    gwi_device_block ledger;
-    gwi_block ledger_copy;
-    bool ahead;   /* the ledger has steps that the mirror lacks */
-    bool written; /* the mirror has no changes that the ledger lacks */
+    gwi_device_block step_state;
+    gwi_block step_state_copy;
+    bool ahead;   /* the device has taken steps that the host does not know of */
+    bool written; /* the host has made no changes that the device does not know of */
     bool tallied; /* the tally is not empty */
 
     /* The rules and parts of a step. Only what differs from the last is sent. */
@@ -40,35 +33,32 @@ typedef struct gwi_resident {
     size_t table_sent_bytes;
     gwi_device_step step;
 
-    /* A bound on the skips in a row, which a look at a recent outcome lowers without waiting. */
-    int64_t most_skips, steps_since_look;
-    gwi_look *look;
-    gwi_event *looked;
-    bool looking;
+    /* A bound on the skips in a row, which a probe of a recent outcome lowers without waiting. */
+    int64_t most_skips, steps_since_probe;
+    gwi_pinned *probe; /* a gwi_device_outcome */
+    bool probing;
 
-    gwi_device_block merges; /* a gwi_merge_outcome for each sparse gradient */
+    gwi_device_block merges; /* a gwi_merge_outcome for each part */
     gwi_block merges_copy;
-    gwi_run_scratch publishing;
-} gwi_resident;
+} gwi_device_state;
 
-/* Gives the optimizer its `resident`, if its list has a device by now. */
-gw_status gwi_resident_open(gw_optimizer *optimizer);
-void gwi_resident_close(gw_optimizer *optimizer);
+/* Gives the optimizer its `on_device`, if its list has a device by now. */
+gw_status gwi_device_state_open(gw_optimizer *optimizer);
+void gwi_device_state_close(gw_optimizer *optimizer);
 
-/* Waits for one of its events, until the context's deadline. */
-gw_status gwi_resident_await(const gw_optimizer *optimizer, gwi_event *event);
-
-/* Both do nothing without a `resident`. The first waits for the device if the mirror is behind. */
-gw_status gwi_resident_settle(gw_optimizer *optimizer);
-/* Call before changing the mirror. */
-gw_status gwi_resident_edit(gw_optimizer *optimizer);
+/* These three do nothing without an `on_device`. The first waits for the last step. */
+gw_status gwi_device_state_await(const gw_optimizer *optimizer);
+/* Brings the host's copy up to date, waiting for the device only if it is not. */
+gw_status gwi_device_state_fetch(gw_optimizer *optimizer);
+/* Call before changing the host's copy. */
+gw_status gwi_device_state_edit(gw_optimizer *optimizer);
 
 /* Brackets a step's work in `stream`. Once the first has been called, the second must be. */
-gw_status gwi_resident_enter(gw_optimizer *optimizer, gwi_stream stream);
-gw_status gwi_resident_leave(gw_optimizer *optimizer, gwi_stream stream);
+gw_status gwi_device_state_enter(gw_optimizer *optimizer, gwi_stream stream);
+gw_status gwi_device_state_leave(gw_optimizer *optimizer, gwi_stream stream);
 
 /* After a step that the device decides: whether it may have reached `max_skips`. Never waits. */
-gw_status gwi_resident_watch_skips(gw_optimizer *optimizer, gwi_stream stream,
-                                   bool *may_have_diverged);
+gw_status gwi_device_state_watch_skips(gw_optimizer *optimizer, gwi_stream stream,
+                                       bool *may_have_diverged);
 
 #endif

@@ -1,29 +1,109 @@
-/* The two passes of a step over memory. Neither can fail. */
-#include "core/optimizer/plan.h"
+/*
+ * The back end for weights on the host: one pass over memory to measure, and one to update. The
+ * parts lie end to end on one line of elements, which the threads' tasks divide evenly.
+ */
+#include "core/optimizer/host/rows.h"
 
-#include "core/base/nontemporal.h"
-#include "core/collective/collective.h"
-
+/* In elements. Parts and tasks start at blocks of the norm, so two never share a cache line. */
+enum { SMALLEST_TASK = 16 << 10, LARGEST_TASK = 512 << 10, TASKS_PER_THREAD = 8 };
 /* A block is summed, used and copied while it is still in the first cache. */
 enum { BLOCK_BYTES = 16 << 10 };
-/* A step this large pushes the first weights that it publishes out of the cache anyway. */
-enum { STREAMED_ELEMENTS = 1 << 20 };
+/* A step this large pushes the first weights that it copies out of the cache anyway. */
+enum { NONTEMPORAL_ELEMENTS = 1 << 20 };
+
+/* The arrays with counterparts on other ranks: the reducer's buckets, then each one's weights. */
+enum { BUCKETS, FIRST_WEIGHTS };
+
+static gwi_part *end_of(const gwi_step *step) {
+    return step->host.parts + step->host.count;
+}
+
+/* ---- Planning ---- */
+
+static gw_status locate_shared_memory(gwi_step *step) {
+    gw_optimizer *optimizer = step->optimizer;
+    gwi_counterparts *counterparts = &optimizer->counterparts;
+    const size_t count = (size_t)optimizer->trained_count;
+    GWI_TRY(gwi_block_reserve(&optimizer->source_memory, count,
+                              (size_t)step->group->size * sizeof(void *), "the plan of a step"));
+    GWI_TRY(gwi_counterparts_resize(counterparts, step->group, FIRST_WEIGHTS + count));
+    for (const gwi_part *part = step->host.parts; part < end_of(step); part++) {
+        const gwi_parameter *parameter = part->parameter;
+        if (parameter->local)
+            continue;
+        gwi_counterparts_locate(counterparts, step->group, FIRST_WEIGHTS + (size_t)part->index,
+                                parameter->weights, gwi_tensor_bytes(parameter->tensor));
+        if (parameter->placement == GWI_UNSUMMED)
+            gwi_counterparts_locate(counterparts, step->group, BUCKETS,
+                                    parameter->gradient->storage->data, 1);
+        step->norm.moved = counterparts->moved;
+    }
+    return GW_OK;
+}
+
+static gw_status plan(gwi_step *step) {
+    for (gwi_part *part = step->host.parts; part < end_of(step); part++) {
+        if (gwi_part_is_sparse(part)) {
+            GWI_TRY(gwi_host_merge_rows(step, part));
+            gwi_part_take_rows(step, part, part->rows.indices);
+        }
+        part->start = step->elements;
+        step->elements += gwi_round_up(part->count * part->job.width, GWI_NORM_BLOCK);
+    }
+    const size_t share =
+        step->elements / ((size_t)step->group->context->threads * TASKS_PER_THREAD);
+    step->task_elements =
+        gwi_round_up(GWI_MAX(SMALLEST_TASK, GWI_MIN(share, LARGEST_TASK)), GWI_NORM_BLOCK);
+    step->tasks = gwi_divide_up(step->elements, step->task_elements);
+    return step->optimizer->sharded ? locate_shared_memory(step) : GW_OK;
+}
+
+/* Gives a source to each part whose gradient is not yet summed, and a sink to shared weights. */
+static gw_status connect_peers(gwi_step *step) {
+    gw_group *group = step->group;
+    gwi_counterparts *counterparts = &step->optimizer->counterparts;
+    if (step->norm.moved)
+        GWI_TRY(gwi_counterparts_map(counterparts, group));
+    char *const *buckets = gwi_counterparts_of(counterparts, group, BUCKETS);
+    const void **terms = step->optimizer->source_memory.data;
+    for (gwi_part *part = step->host.parts; part < end_of(step); part++, terms += group->size) {
+        const gwi_parameter *parameter = part->parameter;
+        const gwi_update_job *job = &part->job;
+        part->sink = (gwi_fused_sink){
+            gwi_counterparts_of(counterparts, group, FIRST_WEIGHTS + (size_t)part->index),
+            parameter->weights,
+            gwi_part_row_bytes(part),
+            job->indices,
+            job->first_row,
+            !job->indices && step->elements >= NONTEMPORAL_ELEMENTS};
+        if (parameter->placement != GWI_UNSUMMED || !parameter->tensor->elements)
+            continue;
+        part->source = (gwi_fused_source){terms, {job->dtype, GW_SUM, parameter->gradient_scale}};
+        terms[group->rank] = job->gradient;
+        GWI_EACH_PEER (group, rank)
+            terms[rank] =
+                buckets[rank] + ((const char *)job->gradient - parameter->gradient->storage->data);
+    }
+    return GW_OK;
+}
+
+/* ---- A pass ---- */
 
 /* Works on a part's rows from `begin` to `end`. */
-typedef void (*visitor)(gwi_plan *plan, gwi_part *part, size_t begin, size_t end);
+typedef void (*visitor)(gwi_step *step, gwi_part *part, size_t begin, size_t end);
 
 typedef struct {
-    gwi_plan *plan;
+    gwi_step *step;
     visitor visit;
     size_t first_task;
 } pass;
 
 /* The last part that starts at or before `element`. */
-static size_t part_at(const gwi_plan *plan, size_t element) {
-    size_t low = 0, high = plan->count;
+static size_t part_at(const gwi_step *step, size_t element) {
+    size_t low = 0, high = step->host.count;
     while (high - low > 1) {
         const size_t middle = low + (high - low) / 2;
-        if (plan->parts[middle].start <= element)
+        if (step->host.parts[middle].start <= element)
             low = middle;
         else
             high = middle;
@@ -40,128 +120,119 @@ static size_t rows_before(const gwi_part *part, size_t element) {
 
 static void run_task(void *user, size_t task) {
     const pass *self = user;
-    gwi_plan *plan = self->plan;
-    const size_t low = (self->first_task + task) * plan->task_elements,
-                 high = low + plan->task_elements;
-    for (size_t i = part_at(plan, low); i < plan->count && plan->parts[i].start < high; i++) {
-        gwi_part *part = &plan->parts[i];
+    gwi_step *step = self->step;
+    const size_t low = (self->first_task + task) * step->task_elements,
+                 high = low + step->task_elements;
+    for (size_t i = part_at(step, low); i < step->host.count && step->host.parts[i].start < high;
+         i++) {
+        gwi_part *part = &step->host.parts[i];
         const size_t begin = rows_before(part, low), end = rows_before(part, high);
         if (begin < end)
-            self->visit(plan, part, begin, end);
+            self->visit(step, part, begin, end);
     }
-}
-
-static size_t row_bytes(const gwi_part *part) {
-    return part->job.width * gwi_dtype_size(part->job.dtype);
 }
 
 /* Where the block that starts at row `begin` ends. With nothing to keep in cache, it takes all. */
 static size_t block_end(const gwi_part *part, size_t begin, size_t end) {
-    if (!part->sources && !part->copies)
+    if (!part->source.terms && !part->sink.copies)
         return end;
-    const size_t rows = BLOCK_BYTES / row_bytes(part);
+    const size_t rows = BLOCK_BYTES / gwi_part_row_bytes(part);
     return GWI_MIN(end, begin + GWI_MAX(rows, 1));
 }
 
-/* Writes what the reducer would have, bit for bit. Row 0 of the slice belongs at `target`. */
-static void average(const gwi_plan *plan, const gwi_part *part, size_t begin, size_t end,
-                    const void *target) {
-    gw_context *context = plan->group->context;
-    const gwi_reduce_job job = {part->job.dtype,          GW_SUM, part->parameter->gradient_scale,
-                                plan->group->size,        1,      part->sources,
-                                &(void *){(void *)target}};
-    context->kernels->reduce(&job, begin * part->job.width, end * part->job.width);
-}
+/* ---- Measuring ---- */
 
-static void count_traffic(const gwi_plan *plan, const gwi_part *part, size_t rows,
-                          _Atomic int64_t *counter) {
-    gwi_count(counter, rows * row_bytes(part) * (size_t)(plan->group->size - 1));
-}
-
-/* Only this rank reads its own slice of its own bucket, so the average can replace it. */
-static void measure(gwi_plan *plan, gwi_part *part, size_t begin, size_t end) {
-    gw_context *context = plan->group->context;
+/* Only this rank reads its own shard of its own bucket, so the average can replace it. */
+static void measure_rows(gwi_step *step, gwi_part *part, size_t begin, size_t end) {
     const gwi_update_job *job = &part->job;
     gwi_exact_sum sum = {0};
     const gwi_squares_job squares = {job->gradient_dtype, job->gradient,
                                      part->trained->by_rows ? job->width : 0, &sum};
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = block_end(part, at, end);
-        if (part->sources)
-            average(plan, part, at, stop, job->gradient);
-        context->kernels->sum_squares(&squares, at * job->width, stop * job->width);
+        if (part->source.terms)
+            gwi_fused_source_read(step->group, &part->source, at * job->width, stop * job->width,
+                                  (void *)job->gradient);
+        step->group->context->kernels->sum_squares(&squares, at * job->width, stop * job->width);
     }
-    if (part->sources)
-        count_traffic(plan, part, end - begin, &context->bytes_received);
     if (sum.non_finite)
         part->non_finite = true;
-    if (sum.non_finite || gwi_counts_in_norm(plan->optimizer, part->parameter))
-        gwi_exact_merge(&plan->ballot.squares, &sum);
+    if (sum.non_finite || gwi_counts_in_norm(step->optimizer, part->parameter))
+        gwi_exact_merge(&step->norm.squares, &sum);
 }
 
-void gwi_sweep_measure(gwi_plan *plan) {
-    gwi_thread_pool_run(plan->group->context->pool, plan->tasks, run_task,
-                        &(pass){plan, measure, 0});
-    for (size_t i = plan->count; i-- > 0;) {
-        gwi_part *part = &plan->parts[i];
+static gw_status measure(gwi_step *step) {
+    gwi_thread_pool_run(step->group->context->pool, step->tasks, run_task,
+                        &(pass){step, measure_rows, 0});
+    for (gwi_part *part = step->host.parts; part < end_of(step); part++) {
         if (part->non_finite)
-            plan->ballot.non_finite = (int32_t)(part->trained - plan->optimizer->trained);
-        if (part->sources)
-            part->parameter->placement = GWI_SHARDED;
-        part->sources = NULL;
+            gwi_note_non_finite(&step->norm, part->index);
+        if (part->source.terms)
+            gwi_parameter_set_summed(part->parameter);
+        part->source.terms = NULL;
     }
+    return GW_OK;
 }
 
-static void copy_to_peers(const gwi_plan *plan, const gwi_part *part, size_t begin, size_t end) {
-    const gwi_update_job *job = &part->job;
-    const size_t bytes = row_bytes(part), rows = job->indices ? 1 : end - begin;
-    const bool streams = !job->indices && plan->elements >= STREAMED_ELEMENTS;
-    for (size_t i = begin; i < end; i += rows) {
-        const size_t offset = (job->indices ? (size_t)job->indices[i] : job->first_row + i) * bytes;
-        const char *weights = (const char *)part->parameter->weights + offset;
-        GWI_EACH_PEER (plan->group, rank) {
-            if (streams)
-                gwi_copy_nontemporal(part->copies[rank] + offset, weights, rows * bytes);
-            else
-                memcpy(part->copies[rank] + offset, weights, rows * bytes);
-        }
-    }
-}
+/* ---- Updating ---- */
 
 /* An average that is used once need not reach memory, unless a single row overfills a block. */
 static bool averages_in_place(const gwi_part *part) {
-    return part->sources && row_bytes(part) > BLOCK_BYTES;
+    return part->source.terms && gwi_part_row_bytes(part) > BLOCK_BYTES;
 }
 
-static void update(gwi_plan *plan, gwi_part *part, size_t begin, size_t end) {
-    gw_context *context = plan->group->context;
+static void update_rows(gwi_step *step, gwi_part *part, size_t begin, size_t end) {
     _Alignas(GWI_CACHE_LINE) char block[BLOCK_BYTES];
     gwi_update_job job = part->job;
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = block_end(part, at, end);
-        if (part->sources && !averages_in_place(part))
-            job.gradient = (const void *)((uintptr_t)block - at * row_bytes(part));
-        if (part->sources)
-            average(plan, part, at, stop, job.gradient);
-        context->kernels->update(&job, at, stop);
-        if (part->copies)
-            copy_to_peers(plan, part, at, stop);
+        if (part->source.terms && !averages_in_place(part))
+            job.gradient = (const void *)((uintptr_t)block - at * gwi_part_row_bytes(part));
+        if (part->source.terms)
+            gwi_fused_source_read(step->group, &part->source, at * job.width, stop * job.width,
+                                  (void *)job.gradient);
+        step->group->context->kernels->update(&job, at, stop);
+        if (part->sink.copies)
+            gwi_fused_sink_write(step->group, &part->sink, at, stop);
     }
-    if (part->sources)
-        count_traffic(plan, part, end - begin, &context->bytes_received);
-    if (part->copies)
-        count_traffic(plan, part, end - begin, &context->bytes_sent);
 }
 
-void gwi_sweep_update(gwi_plan *plan, size_t elements) {
-    const gw_context *context = plan->group->context;
-    const size_t done = plan->tasks_done, needed = gwi_divide_up(elements, plan->task_elements);
-    for (size_t i = 0; i < plan->count && !done; i++)
-        if (averages_in_place(&plan->parts[i]))
-            plan->parts[i].parameter->placement = GWI_SHARDED;
-    if (needed <= done)
+/* Goes on until `bytes` of a part's weights, and all parts before it, are updated. */
+static void update_up_to(void *user, size_t part, size_t bytes) {
+    gwi_step *step = user;
+    const gw_context *context = step->group->context;
+    size_t elements = step->elements;
+    if (part < step->host.count)
+        elements =
+            step->host.parts[part].start + bytes / gwi_dtype_size(step->host.parts[part].job.dtype);
+    const size_t done = step->tasks_done;
+    if (elements <= done * step->task_elements)
         return;
-    plan->tasks_done = GWI_MIN(plan->tasks, gwi_round_up(needed, (size_t)context->threads));
-    gwi_thread_pool_run(context->pool, plan->tasks_done - done, run_task,
-                        &(pass){plan, update, done});
+    step->tasks_done =
+        GWI_MIN(step->tasks, gwi_round_up(gwi_divide_up(elements, step->task_elements),
+                                          (size_t)context->threads));
+    gwi_thread_pool_run(context->pool, step->tasks_done - done, run_task,
+                        &(pass){step, update_rows, done});
 }
+
+static gw_status update(gwi_step *step) {
+    for (gwi_part *part = step->host.parts; part < end_of(step); part++)
+        if (averages_in_place(part))
+            gwi_parameter_set_summed(part->parameter);
+    /* The all-gather asks for each frame's weights, so one travels while the next is updated. */
+    if (step->host.has_shards)
+        return gwi_step_all_gather(step, &step->host, NULL, update_up_to);
+    update_up_to(step, step->host.count, 0);
+    return GW_OK;
+}
+
+static gw_status refresh(gw_optimizer *optimizer, const gwi_part *part) {
+    optimizer->list->group->context->kernels->update(&part->job, 0, part->count);
+    return GW_OK;
+}
+
+const gwi_backend gwi_host_backend = {.plan = plan,
+                                      .connect = connect_peers,
+                                      .measure = measure,
+                                      .update = update,
+                                      .refresh = refresh};

@@ -1,70 +1,38 @@
 /* The streams and buffers of an offloaded optimizer. */
-#include "core/optimizer/offload/engine.h"
+#include "core/optimizer/offload/offload.h"
+
+#include "core/optimizer/device/device.h"
 
 /* A small model gets small chunks, so that its copies overlap too. */
 enum { SMALLEST_HALF = 64 << 10, LARGEST_HALF = 4 << 20, FEWEST_CHUNKS = 16 };
-
-static gw_status equip(gwi_offload *self) {
-    const gwi_device *device = self->device;
-    GWI_TRY(device->ops->stream_create(device->index, &self->down));
-    self->has_down = true;
-    GWI_TRY(device->ops->stream_create(device->index, &self->up));
-    self->has_up = true;
-    for (gwi_stage *stage = self->stages; stage < self->stages + GWI_STAGES; stage++) {
-        GWI_TRY(device->ops->event_create(device->index, &stage->arrived));
-        GWI_TRY(device->ops->event_create(device->index, &stage->sent));
-    }
-    return GW_OK;
-}
-
-static gw_status create(const gwi_device *device, gw_context *context, gwi_offload **offload) {
-    gwi_offload *made = gwi_allocate(1, sizeof *made, "offloading");
-    if (!made)
-        return GW_ERROR_MEMORY;
-    made->device = device;
-    made->context = context;
-    const gw_status status = equip(made);
-    if (status == GW_OK)
-        *offload = made;
-    else
-        gwi_offload_free(made);
-    return status;
-}
 
 static gw_status drain(const gwi_offload *self, gwi_stream stream) {
     return gwi_device_drain(self->device, stream, gwi_within(self->context->timeout));
 }
 
 /* Only a failure leaves copies under way, and their memory is kept unless they end. */
-static void free_stages(gwi_offload *self) {
-    if (self->failure.status == GW_OK ||
-        (drain(self, self->up) == GW_OK && drain(self, self->down) == GW_OK)) {
-        gwi_device_block_free(&self->staging, self->device, self->down);
-        if (self->pinned)
-            self->device->ops->free_pinned(self->device->index, self->pinned);
+static void free_chunks(gwi_offload *self) {
+    const bool is_idle = self->failure.status == GW_OK ||
+                         (drain(self, self->up) == GW_OK && drain(self, self->down) == GW_OK);
+    if (is_idle)
+        gwi_device_block_free(&self->on_device, self->device, self->down);
+    for (int i = 0; i < GWI_OFFLOAD_CHUNKS; i++) {
+        if (is_idle)
+            gwi_pinned_free(self->pinned[i], gwi_within(self->context->timeout));
+        self->pinned[i] = NULL;
     }
-    self->pinned = NULL;
     self->half_bytes = 0;
 }
 
 void gwi_offload_free(gwi_offload *offload) {
     if (!offload)
         return;
-    const gwi_device_ops *ops = offload->device->ops;
-    free_stages(offload);
+    free_chunks(offload);
     gwi_device_block_free(&offload->device_fingerprints, offload->device, offload->down);
     gwi_block_free(&offload->fingerprints);
     gwi_block_free(&offload->rows);
-    for (gwi_stage *stage = offload->stages; stage < offload->stages + GWI_STAGES; stage++) {
-        if (stage->arrived)
-            ops->event_destroy(stage->arrived);
-        if (stage->sent)
-            ops->event_destroy(stage->sent);
-    }
-    if (offload->has_up)
-        ops->stream_destroy(offload->up);
-    if (offload->has_down)
-        ops->stream_destroy(offload->down);
+    gwi_stream_destroy(offload->device, offload->up);
+    gwi_stream_destroy(offload->device, offload->down);
     free(offload);
 }
 
@@ -84,38 +52,48 @@ static size_t wanted_half(const gw_optimizer *optimizer) {
     return gwi_round_up(GWI_MAX(widest, GWI_MIN(bytes / FEWEST_CHUNKS, LARGEST_HALF)), GWI_PAGE);
 }
 
-static gw_status reserve_stages(gwi_offload *self, size_t half) {
+static gw_status reserve_chunks(gwi_offload *self, size_t half) {
     static const char purpose[] = "staging an offloaded step";
     const gwi_device *device = self->device;
     if (half <= self->half_bytes)
         return GW_OK;
-    free_stages(self);
-    const size_t bytes = 2 * half * GWI_STAGES;
-    GWI_TRY(gwi_device_block_grow(&self->staging, device, self->down, bytes, 0, purpose));
-    GWI_TRY(device->ops->allocate_pinned(device->index, bytes, purpose, (void **)&self->pinned));
-    for (size_t i = 0; i < GWI_STAGES; i++) {
-        self->stages[i].on_device = self->staging.data + 2 * half * i;
-        self->stages[i].on_host = self->pinned + 2 * half * i;
+    free_chunks(self);
+    if (!self->down.handle)
+        GWI_TRY(device->ops->stream_create(device->index, &self->down));
+    if (!self->up.handle)
+        GWI_TRY(device->ops->stream_create(device->index, &self->up));
+    GWI_TRY(gwi_device_block_grow(&self->on_device, device, self->down,
+                                  2 * half * GWI_OFFLOAD_CHUNKS, 0, purpose));
+    for (size_t i = 0; i < GWI_OFFLOAD_CHUNKS; i++) {
+        GWI_TRY(gwi_pinned_take(device, 2 * half, purpose, &self->pinned[i]));
+        self->chunks[i].on_device = self->on_device.data + 2 * half * i;
     }
     self->half_bytes = half;
     return GW_OK;
 }
 
 static gw_status make_ready(gw_optimizer *optimizer) {
-    const gw_parameters *list = optimizer->list;
     if (!optimizer->offload)
-        GWI_TRY(create(list->device, list->group->context, &optimizer->offload));
-    if (optimizer->offload->failure.status != GW_OK)
-        return gwi_error_raise(&optimizer->offload->failure);
-    if (optimizer->offload->sized_for != optimizer->group_count)
-        GWI_TRY(reserve_stages(optimizer->offload, wanted_half(optimizer)));
-    optimizer->offload->sized_for = optimizer->group_count;
+        optimizer->offload = gwi_allocate(1, sizeof *optimizer->offload, "offloading");
+    gwi_offload *self = optimizer->offload;
+    if (!self)
+        return GW_ERROR_MEMORY;
+    self->device = optimizer->list->device;
+    self->context = optimizer->list->group->context;
+    if (self->failure.status != GW_OK)
+        return gwi_error_raise(&self->failure);
+    if (self->sized_for != optimizer->group_count)
+        GWI_TRY(reserve_chunks(self, wanted_half(optimizer)));
+    self->sized_for = optimizer->group_count;
     return GW_OK;
 }
 
-gw_status gwi_offload_prepare(const gwi_plan *plan) {
-    GWI_TRY(make_ready(plan->optimizer));
-    return gwi_offload_reserve_gradients(plan);
+static gw_status plan(gwi_step *step) {
+    GWI_TRY(gwi_device_plan(step));
+    if (!step->device.count)
+        return GW_OK;
+    GWI_TRY(make_ready(step->optimizer));
+    return gwi_offload_reserve_gradients(step);
 }
 
 /* Some of the state may have changed and some not, so there is no going on. */
@@ -127,22 +105,30 @@ static gw_status give_up_on_failure(gw_optimizer *optimizer, gw_status status) {
     return gwi_error_raise(&optimizer->offload->failure);
 }
 
-static gw_status update(gwi_offload *self, const gwi_plan *plan) {
-    GWI_TRY(gwi_device_order(self->device, plan->stream, self->down));
-    GWI_TRY(gwi_offload_find_gradients(plan));
-    return gwi_offload_sweep(self, plan->device_parts, plan->device_count);
+static gw_status update_parts(const gwi_step *step) {
+    gwi_offload *self = step->optimizer->offload;
+    GWI_TRY(gwi_device_order(self->device, step->stream, self->down));
+    GWI_TRY(gwi_offload_find_gradients(step));
+    return gwi_offload_update(self, step->device.parts, step->device.count);
 }
 
-gw_status gwi_offload_update(gwi_plan *plan, double gradient_factor) {
-    for (size_t i = 0; i < plan->device_count; i++)
-        plan->device_parts[i].job.gradient_factor *= gradient_factor;
-    return give_up_on_failure(plan->optimizer, update(plan->optimizer->offload, plan));
+static gw_status update(gwi_step *step) {
+    if (!step->device.count)
+        return GW_OK;
+    GWI_TRY(give_up_on_failure(step->optimizer, update_parts(step)));
+    return gwi_step_all_gather(step, &step->device, step->optimizer->offload->device, NULL);
 }
 
-gw_status gwi_offload_refresh(gw_optimizer *optimizer, gwi_stream stream, const gwi_update_job *job,
-                              size_t elements) {
+static gw_status refresh(gw_optimizer *optimizer, const gwi_part *part) {
     GWI_TRY(make_ready(optimizer));
-    GWI_TRY(gwi_device_order(optimizer->offload->device, stream, optimizer->offload->down));
-    const gwi_part part = {.job = *job, .count = elements};
-    return give_up_on_failure(optimizer, gwi_offload_sweep(optimizer->offload, &part, 1));
+    gwi_offload *self = optimizer->offload;
+    GWI_TRY(gwi_device_order(self->device, gwi_default_stream(self->device), self->down));
+    return give_up_on_failure(optimizer, gwi_offload_update(self, part, 1));
 }
+
+const gwi_backend gwi_offload_backend = {.plan = plan,
+                                         .measure = gwi_device_measure,
+                                         .decide = gwi_device_decide,
+                                         .update = update,
+                                         .finish = gwi_device_finish,
+                                         .refresh = refresh};

@@ -1,6 +1,6 @@
 /*
- * The update of an optimizer whose weights and gradients are on a device and whose state is on the
- * host. The device has measured the gradients. The host's kernels do the rest, fed through a few
+ * The back end for weights and gradients on a device, and state on the host. The device
+ * measures the gradients. The host's kernels do the rest, fed through a few
  * pinned buffers.
  *
  * Weights come down in every step, behind the host's work, so one that the caller has overwritten
@@ -9,20 +9,55 @@
 #ifndef GWI_OPTIMIZER_OFFLOAD_OFFLOAD_H
 #define GWI_OPTIMIZER_OFFLOAD_OFFLOAD_H
 
-#include "core/optimizer/plan.h"
+#include "core/device/staging.h"
+#include "core/optimizer/step.h"
 
-typedef struct gwi_offload gwi_offload;
+/* While the host updates one chunk, the last goes up and the next comes down. */
+enum { GWI_OFFLOAD_CHUNKS = 3, GWI_MOST_TASKS = 1024 };
+
+/* Rows `begin` to `end` of a part, for one of the host's threads. */
+typedef struct {
+    const gwi_part *part;
+    size_t begin, end;
+    size_t weights, gradient; /* where they lie in the chunk; the second unless the host has it */
+} gwi_offload_task;
+
+/*
+ * A chunk lies alike on the device and in pinned memory: its weights in the first half, its
+ * gradients in the second. However many tensors or rows they come from, each crosses in one copy.
+ */
+typedef struct {
+    char *on_device;
+    size_t count, weight_bytes, gradient_bytes;
+    gwi_offload_task tasks[GWI_MOST_TASKS];
+} gwi_chunk;
+
+typedef struct gwi_offload {
+    const gwi_device *device;
+    gw_context *context;
+    gwi_stream down, up;
+    gwi_error failure; /* of an update that was left halfway */
+
+    size_t half_bytes; /* of each chunk */
+    int sized_for;     /* so many groups of the optimizer */
+    gwi_device_block on_device;
+    gwi_pinned *pinned[GWI_OFFLOAD_CHUNKS];
+    gwi_chunk chunks[GWI_OFFLOAD_CHUNKS];
+
+    gwi_block rows; /* of the sparse gradients */
+    gwi_block fingerprints;
+    gwi_device_block device_fingerprints;
+} gwi_offload;
 
 /* Accepts null. */
 void gwi_offload_free(gwi_offload *offload);
 
-/* Makes all the room that updating the plan's device parts takes. A failure changes nothing. */
-gw_status gwi_offload_prepare(const gwi_plan *plan);
-/* Starts behind the plan's stream, and returns when this rank's slices are back on the device. */
-gw_status gwi_offload_update(gwi_plan *plan, double gradient_factor);
+/* Makes room for the next function. */
+gw_status gwi_offload_reserve_gradients(const gwi_step *step);
+/* Points parts at the gradients that the host has: sparse rows, and copies that still hold. */
+gw_status gwi_offload_find_gradients(const gwi_step *step);
 
-/* Runs a GWI_REFRESH job whose weights are on the device, behind what `stream` holds. */
-gw_status gwi_offload_refresh(gw_optimizer *optimizer, gwi_stream stream, const gwi_update_job *job,
-                              size_t elements);
+/* Updates the parts chunk by chunk, and returns once they are back on the device. */
+gw_status gwi_offload_update(gwi_offload *offload, const gwi_part *parts, size_t count);
 
 #endif

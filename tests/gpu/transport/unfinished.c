@@ -1,5 +1,6 @@
-/* Work that is in the comm's stream while no caller waits for it. This program sees internals. */
-#include "core/collective/device/comm.h"
+/* Work that is in the communicator's stream while no caller waits for it. This program sees
+ * internals. */
+#include "core/collective/collective.h"
 #include "tests/gpu/transport/ways.h"
 
 typedef struct {
@@ -11,18 +12,24 @@ typedef struct {
 static gw_status queue_sum(gwi_collective *collective) {
     const queued_sum *self = (queued_sum *)collective;
     const gw_tensor *tensor = self->tensor;
-    gwi_device_comm *comm;
-    GWI_TRY(gwi_comm_of(collective->group, tensor->device, &comm));
-    GWI_TRY(gwi_comm_all_reduce(comm, (gwi_arithmetic){GW_FLOAT32, GW_SUM, 1}, tensor->data, 1));
-    return gwi_device_order(tensor->device, gwi_comm_stream(comm), self->follower);
+    gwi_stream stream;
+    GWI_TRY(gwi_ops_begin(collective->group, tensor->device, NULL, &stream));
+    const gwi_operand operand = gwi_operand_of(collective->group, tensor->data, 1, sizeof(float));
+    const gwi_op op = {.kind = GWI_ALL_REDUCE,
+                       .device = tensor->device,
+                       .operands = &operand,
+                       .count = 1,
+                       .arithmetic = {GW_FLOAT32, GW_SUM, 1}};
+    GWI_TRY(gwi_op_run(collective->group, &op));
+    return gwi_device_order(tensor->device, stream, self->follower);
 }
 
 /* The way's stream then waits for the sum. */
 static gw_tensor *start_sum(const test_way *way) {
-    static const gwi_algorithm algorithm = {NULL, NULL, queue_sum};
+    static const gwi_phases phases = {NULL, NULL, queue_sum};
     queued_sum self = {.tensor = gpu_take(vector_of(GW_FLOAT32, VALUES(1)), way->card),
                        .follower = way->stream};
-    gwi_collective_init(&self.collective, way->group, &algorithm, "a queued sum", 0, 0);
+    gwi_collective_init(&self.collective, way->group, &phases, "a queued sum", 0, 0);
     OK(gwi_collective_submit(&self.collective, sizeof self, NULL, NULL, NULL));
     return self.tensor;
 }

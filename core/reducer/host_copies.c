@@ -1,5 +1,5 @@
-/* The host's copies of the gradients that an offloaded optimizer will read. See gwi_mirror. */
-#include "core/reducer/on_device.h"
+/* The host's copies of the gradients that an offloaded optimizer will read. See gwi_host_copy. */
+#include "core/reducer/device.h"
 
 /* Smaller ones are better off sharing a copy with their neighbours, during the step. */
 enum { SMALLEST_BYTES = 4 << 10 };
@@ -24,44 +24,39 @@ static size_t fingerprint_bytes(const gw_reducer *reducer) {
     return gwi_round_up((size_t)reducer->count * sizeof(uint64_t), GWI_CACHE_LINE);
 }
 
-static gw_status drain(const gw_reducer *reducer, gw_group *group) {
-    return gwi_device_drain(reducer->on_device->device, reducer->on_device->mirrors.stream,
-                            group ? gwi_group_deadline(group)
-                                  : gwi_within(reducer->list->group->context->timeout));
-}
-
 /* Memory that the device may yet write to is never freed. */
 static void drop_all(gw_reducer *reducer) {
-    const gwi_device *device = reducer->on_device->device;
-    gwi_mirrors *self = &reducer->on_device->mirrors;
+    gwi_host_copies *self = &reducer->device->host_copies;
+    const gwi_deadline deadline = gwi_within(reducer->list->group->context->timeout);
     if (!self->pinned)
         return;
-    if (drain(reducer, NULL) == GW_OK)
-        device->ops->free_pinned(device->index, self->pinned);
+    if (gwi_device_drain(reducer->device->device, self->stream, deadline) == GW_OK)
+        gwi_pinned_free(self->pinned, deadline);
     self->pinned = NULL;
-    for (int i = 0; i < reducer->count; i++)
-        reducer->list->items[i].mirror = reducer->slots[i].mirror = (gwi_mirror){0};
+    for (int i = 0; i < reducer->count; i++) {
+        gwi_parameter_drop_host_copy(&reducer->list->items[i]);
+        reducer->entries[i].host_copy = (gwi_host_copy){0};
+    }
 }
 
 static gw_status allocate(gw_reducer *reducer, size_t bytes) {
     static const char purpose[] = "offloaded gradients";
-    const gwi_device *device = reducer->on_device->device;
-    gwi_mirrors *self = &reducer->on_device->mirrors;
-    if (!self->has_stream)
+    const gwi_device *device = reducer->device->device;
+    gwi_host_copies *self = &reducer->device->host_copies;
+    if (!self->stream.handle)
         GWI_TRY(device->ops->stream_create(device->index, &self->stream));
-    self->has_stream = true;
     GWI_TRY(gwi_device_block_grow(&self->fingerprints, device, self->stream,
                                   fingerprint_bytes(reducer), 0, purpose));
-    return device->ops->allocate_pinned(device->index, fingerprint_bytes(reducer) + bytes, purpose,
-                                        (void **)&self->pinned);
+    return gwi_pinned_take(device, fingerprint_bytes(reducer) + bytes, purpose, &self->pinned);
 }
 
-gw_status gwi_mirrors_arrange(gw_reducer *reducer) {
+gw_status gwi_host_copies_arrange(gw_reducer *reducer) {
     const gw_parameters *list = reducer->list;
     size_t bytes = 0;
     bool changed = false;
     for (int i = 0; i < reducer->count; i++) {
-        const gwi_interval wanted = wanted_range(list, i), held = reducer->slots[i].mirror.range;
+        const gwi_interval wanted = wanted_range(list, i),
+                           held = reducer->entries[i].host_copy.range;
         changed |= wanted.begin != held.begin || wanted.end != held.end;
         bytes += gwi_round_up(bytes_of(&list->items[i], wanted), GWI_CACHE_LINE);
     }
@@ -71,50 +66,49 @@ gw_status gwi_mirrors_arrange(gw_reducer *reducer) {
     if (!bytes)
         return GW_OK;
     GWI_TRY(allocate(reducer, bytes));
-    uint64_t *fingerprints = (uint64_t *)reducer->on_device->mirrors.pinned;
-    char *next = reducer->on_device->mirrors.pinned + fingerprint_bytes(reducer);
+    uint64_t *fingerprints = (uint64_t *)reducer->device->host_copies.pinned->data;
+    char *next = reducer->device->host_copies.pinned->data + fingerprint_bytes(reducer);
     for (int i = 0; i < reducer->count; i++) {
         const gwi_interval range = wanted_range(list, i);
         if (range.end)
-            reducer->slots[i].mirror = (gwi_mirror){next, range, &fingerprints[i]};
+            reducer->entries[i].host_copy = (gwi_host_copy){next, range, &fingerprints[i]};
         next += gwi_round_up(bytes_of(&list->items[i], range), GWI_CACHE_LINE);
     }
     return GW_OK;
 }
 
-gw_status gwi_mirrors_fill(const gwi_bucket *bucket) {
+gw_status gwi_host_copies_fill(const gwi_bucket *bucket) {
     const gw_reducer *reducer = bucket->reducer;
-    const gwi_mirrors *self = &reducer->on_device->mirrors;
+    const gwi_host_copies *self = &reducer->device->host_copies;
     const gwi_device_ops *ops = bucket->device->ops;
-    for (const gwi_slot *slot = bucket->first; slot; slot = slot->next) {
-        const gwi_mirror *mirror = &slot->mirror;
-        if (!slot->used || !mirror->data)
+    for (const gwi_bucket_entry *entry = bucket->first; entry; entry = entry->next) {
+        const gwi_host_copy *copy = &entry->host_copy;
+        if (!entry->used || !copy->data)
             continue;
         const size_t element = gwi_dtype_size(bucket->dtype),
-                     bytes = (mirror->range.end - mirror->range.begin) * element;
-        const char *source = slot->own->data + mirror->range.begin * element;
-        GWI_TRY(ops->copy(self->stream, mirror->data, source, bytes));
+                     bytes = (copy->range.end - copy->range.begin) * element;
+        const char *source = entry->buffer->data + copy->range.begin * element;
+        GWI_TRY(ops->copy(self->stream, copy->data, source, bytes));
         GWI_TRY(ops->fingerprint(self->stream, source, bytes,
-                                 (uint64_t *)self->fingerprints.data + (slot - reducer->slots)));
+                                 (uint64_t *)self->fingerprints.data + (entry - reducer->entries)));
     }
     return GW_OK;
 }
 
-gw_status gwi_mirrors_settle(gw_reducer *reducer) {
-    const gwi_mirrors *self = &reducer->on_device->mirrors;
-    const gwi_device_ops *ops = reducer->on_device->device->ops;
-    GWI_TRY(
-        ops->copy(self->stream, self->pinned, self->fingerprints.data, fingerprint_bytes(reducer)));
+gw_status gwi_host_copies_await(gw_reducer *reducer) {
+    const gwi_host_copies *self = &reducer->device->host_copies;
+    const gwi_device_ops *ops = reducer->device->device->ops;
+    GWI_TRY(ops->copy(self->stream, self->pinned->data, self->fingerprints.data,
+                      fingerprint_bytes(reducer)));
     GWI_TRY(ops->zero(self->stream, self->fingerprints.data, fingerprint_bytes(reducer)));
-    return drain(reducer, reducer->group);
+    return gwi_device_drain(reducer->device->device, self->stream,
+                            gwi_group_deadline(reducer->group));
 }
 
-void gwi_mirrors_free(gw_reducer *reducer) {
-    const gwi_device *device = reducer->on_device->device;
-    gwi_mirrors *self = &reducer->on_device->mirrors;
+void gwi_host_copies_free(gw_reducer *reducer) {
+    const gwi_device *device = reducer->device->device;
+    gwi_host_copies *self = &reducer->device->host_copies;
     drop_all(reducer);
-    if (!self->has_stream)
-        return;
     gwi_device_block_free(&self->fingerprints, device, self->stream);
-    device->ops->stream_destroy(self->stream);
+    gwi_stream_destroy(device, self->stream);
 }

@@ -1,6 +1,6 @@
-#include "core/collective/owners.h"
+#include "core/collective/row_routing.h"
 
-#include "core/tensor/indices.h"
+#include "core/collective/host/host.h"
 
 enum { SAMPLES = 32, FEW_BYTES = 64 << 10 };
 
@@ -15,25 +15,25 @@ typedef struct gwi_sample {
     uint64_t weight;
 } sample;
 
-gwi_owners gwi_owners_of(gw_group *group, const gw_tensor *table) {
-    return (gwi_owners){.group = group,
-                        .table_rows = table->shape[0],
-                        .width = gwi_tensor_row_width(table),
-                        .dtype = table->dtype,
-                        .replicated = true};
+gwi_routing gwi_routing_of(gw_group *group, const gw_tensor *table) {
+    return (gwi_routing){.group = group,
+                         .table_rows = table->shape[0],
+                         .width = gwi_tensor_row_width(table),
+                         .dtype = table->dtype,
+                         .replicated = true};
 }
 
-static gw_status make_tables(gwi_owners *self) {
+static gw_status make_tables(gwi_routing *self) {
     const size_t size = (size_t)self->group->size;
-    const size_t per_rank = sizeof(summary) + sizeof(int64_t) + 2 * sizeof(gwi_offer) +
+    const size_t per_rank = sizeof(summary) + sizeof(int64_t) + 2 * sizeof(gwi_row_range) +
                             sizeof(gwi_rows) + sizeof(uint64_t) + SAMPLES * sizeof(sample);
-    GWI_TRY(
-        gwi_block_reserve(&self->group->sparse.per_rank, size + 1, per_rank, "a sparse reduction"));
-    char *memory = self->group->sparse.per_rank.data;
+    GWI_TRY(gwi_block_reserve(&self->group->team->sparse.per_rank, size + 1, per_rank,
+                              "a sparse reduction"));
+    char *memory = self->group->team->sparse.per_rank.data;
     self->summaries = gwi_carve(&memory, size * sizeof(summary));
     self->splits = gwi_carve(&memory, (size + 1) * sizeof(int64_t));
-    self->outgoing = gwi_carve(&memory, size * sizeof(gwi_offer));
-    self->incoming = gwi_carve(&memory, size * sizeof(gwi_offer));
+    self->outgoing = gwi_carve(&memory, size * sizeof(gwi_row_range));
+    self->incoming = gwi_carve(&memory, size * sizeof(gwi_row_range));
     self->parts = gwi_carve(&memory, size * sizeof(gwi_rows));
     self->owned_counts = gwi_carve(&memory, size * sizeof(uint64_t));
     self->samples = gwi_carve(&memory, size * SAMPLES * sizeof(sample));
@@ -54,7 +54,7 @@ static void sort_samples(sample *samples, size_t count) {
     }
 }
 
-static void choose_splits(gwi_owners *self, uint64_t total_rows) {
+static void choose_splits(gwi_routing *self, uint64_t total_rows) {
     const size_t size = (size_t)self->group->size, count = size * SAMPLES;
     for (size_t i = 0; i < count; i++) {
         const summary *from = &self->summaries[i / SAMPLES];
@@ -72,8 +72,8 @@ static void choose_splits(gwi_owners *self, uint64_t total_rows) {
     self->splits[size] = self->table_rows;
 }
 
-gw_status gwi_owners_choose(gwi_owners *self, const int64_t *indices, size_t count,
-                            bool has_repeats) {
+gw_status gwi_routing_choose_owners(gwi_routing *self, const int64_t *indices, size_t count,
+                                    bool has_repeats) {
     gw_group *group = self->group;
     GWI_TRY(make_tables(self));
     summary *mine = &self->summaries[group->rank];
@@ -91,34 +91,32 @@ gw_status gwi_owners_choose(gwi_owners *self, const int64_t *indices, size_t cou
     }
     self->replicated =
         group->size == 2 ||
-        total_rows <= FEW_BYTES / (gwi_owners_row_bytes(self, self->wire_dtype) + sizeof(int64_t));
+        total_rows <= FEW_BYTES / (gwi_routing_row_bytes(self, self->wire_dtype) + sizeof(int64_t));
     if (!self->replicated)
         choose_splits(self, total_rows);
     return GW_OK;
 }
 
-gw_status gwi_owners_offer(gwi_owners *self, const int64_t *indices, size_t count,
-                           const gwi_region *shared) {
+gw_status gwi_routing_to_owners(gwi_routing *self, const int64_t *indices, size_t count,
+                                const gwi_region *shared) {
     gw_group *group = self->group;
     for (int rank = 0; rank < group->size; rank++) {
-        const gwi_index_set range = gwi_owners_range(self, rank, 0);
+        const gwi_index_set range = gwi_routing_range(self, rank, 0);
         const size_t first = gwi_indices_below(indices, count, range.low);
-        self->outgoing[rank] = (gwi_offer){
+        self->outgoing[rank] = (gwi_row_range){
             first,
             gwi_indices_below(indices, count, range.high) - first,
-            {shared->offset, shared->bytes, first * gwi_owners_row_bytes(self, self->wire_dtype)}};
+            {shared->offset, shared->bytes, first * gwi_routing_row_bytes(self, self->wire_dtype)}};
     }
     self->incoming[group->rank] = self->outgoing[group->rank];
-    GWI_EACH_PEER (group, rank) {
-        gwi_member *member = &group->members[rank];
-        member->send = (char *)&self->outgoing[rank];
-        member->receive = (char *)&self->incoming[rank];
-        member->send_bytes = member->receive_bytes = sizeof(gwi_offer);
-    }
-    return gwi_exchange(group);
+    gwi_route *routes = group->team->routes;
+    GWI_EACH_PEER (group, rank)
+        routes[rank] = (gwi_route){(char *)&self->outgoing[rank], (char *)&self->incoming[rank],
+                                   sizeof(gwi_row_range), sizeof(gwi_row_range)};
+    return gwi_exchange(group, routes);
 }
 
-gw_status gwi_owners_place(gwi_owners *self, size_t owned, size_t *first, size_t *total) {
+gw_status gwi_routing_from_owners(gwi_routing *self, size_t owned, size_t *first, size_t *total) {
     gw_group *group = self->group;
     *first = 0;
     *total = owned;
@@ -128,19 +126,21 @@ gw_status gwi_owners_place(gwi_owners *self, size_t owned, size_t *first, size_t
     GWI_TRY(gwi_exchange_equal(group, self->owned_counts, sizeof(uint64_t)));
     *total = 0;
     for (int rank = 0; rank < group->size; *total += self->owned_counts[rank++])
-        self->incoming[rank] = (gwi_offer){.first = *total, .count = self->owned_counts[rank]};
+        self->incoming[rank] = (gwi_row_range){.first = *total, .count = self->owned_counts[rank]};
     for (int rank = 0; rank < group->size; rank++)
         self->outgoing[rank] = self->incoming[group->rank];
     *first = self->incoming[group->rank].first;
     return GW_OK;
 }
 
-void gwi_owners_route(const gwi_owners *self, const char *rows, size_t bytes, char *received) {
+gwi_route *gwi_routing_routes(const gwi_routing *self, const void *rows, size_t bytes,
+                              void *received) {
+    gwi_route *routes = self->group->team->routes;
     GWI_EACH_PEER (self->group, rank) {
-        gwi_member *member = &self->group->members[rank];
-        member->send = rows + self->outgoing[rank].first * bytes;
-        member->send_bytes = self->outgoing[rank].count * bytes;
-        member->receive = received + self->incoming[rank].first * bytes;
-        member->receive_bytes = self->incoming[rank].count * bytes;
+        const gwi_row_range out = self->outgoing[rank], in = self->incoming[rank];
+        routes[rank] =
+            (gwi_route){(const char *)rows + out.first * bytes, (char *)received + in.first * bytes,
+                        out.count * bytes, in.count * bytes};
     }
+    return routes;
 }

@@ -1,0 +1,124 @@
+/*
+ * The descriptor of a collective operation: what it does, and to which memory. The public calls,
+ * the reducer, the optimizer and checkpoints all describe their traffic so, and leave the choice of
+ * an algorithm to select.c.
+ */
+#ifndef GWI_COLLECTIVE_OP_H
+#define GWI_COLLECTIVE_OP_H
+
+#include "core/collective/shard_spec.h"
+#include "core/runtime/wait.h"
+#include "transport/route.h"
+
+/* The other ranks, starting after this one, so that not all turn to the same rank at once. */
+#define GWI_EACH_PEER(group, peer)                                                                 \
+    for (int peer = ((group)->rank + 1) % (group)->size; (peer) != (group)->rank;                  \
+         (peer) = ((peer) + 1) % (group)->size)
+
+/* An array that an operation reads or writes, and which rank owns which of its elements. */
+typedef struct {
+    char *data;
+    size_t element_bytes;
+    gwi_shard_spec shards;
+    const size_t *bounds; /* if set, rank r owns elements bounds[r] up to bounds[r + 1] instead */
+    const int64_t *rows;  /* if set, an all-gather moves only these granules, which ascend */
+    size_t row_count;
+} gwi_operand;
+
+typedef enum {
+    GWI_ALL_REDUCE,
+    GWI_REDUCE_SCATTER,
+    GWI_ALL_GATHER,
+    GWI_BROADCAST,
+    GWI_ALL_TO_ALL,   /* from the first operand's shards to the second's */
+    GWI_SEND_RECEIVE, /* the first operand to rank `to`, and the second from rank `from` */
+    GWI_SPARSE_ALL_REDUCE
+} gwi_op_kind;
+
+typedef struct {
+    gw_dtype dtype;
+    gw_reduction reduction; /* not GW_MEAN, which is a scaled sum */
+    double scale;
+} gwi_arithmetic;
+
+/* The first four kinds work in place on any number of operands, which share frames and launches. */
+typedef struct {
+    gwi_op_kind kind;
+    const gwi_device *device; /* that holds the operands, or null for the host */
+    const gwi_operand *operands;
+    size_t count;
+    size_t host_count; /* so many of the first are on the host, though there is a device */
+    char *own;         /* if set, this rank's shard of the one operand lies here instead */
+    int root;          /* of a broadcast */
+    int to, from;      /* -1 for nobody */
+
+    gwi_arithmetic arithmetic;
+    /* If set, each rank's operands lie alike in memory that gwi_team_map() has mapped: ours here.
+     */
+    const char *shared;
+    bool written_since_header; /* on any rank, so that the others must not read them yet */
+
+    /*
+     * May be set for an all-gather on the host, to make this rank's shards while they travel. It
+     * must have written `bytes` of operand `operand`, and those before, and finally all `count`.
+     * It may also read and write the other ranks' memory, through host/fused.h.
+     */
+    void (*produce)(void *user, size_t operand, size_t bytes);
+    void *user;
+
+    /* A sparse all-reduce sums the rows of all `parts` of all ranks into new rows for `result`. */
+    const gwi_rows *parts;
+    int part_count;
+    gw_tensor *result;
+} gwi_op;
+
+/* An array whose shards are as even as whole cache lines allow. */
+gwi_operand gwi_operand_of(const gw_group *group, void *data, size_t elements,
+                           size_t element_bytes);
+
+static inline size_t gwi_operand_bytes(const gwi_operand *operand) {
+    return operand->shards.elements * operand->element_bytes;
+}
+
+static inline gwi_interval gwi_operand_shard(const gwi_operand *operand, int rank) {
+    return operand->bounds ? (gwi_interval){operand->bounds[rank], operand->bounds[rank + 1]}
+                           : gwi_shard_of(&operand->shards, rank);
+}
+
+/* Which of the operand's `rows` a rank owns. */
+gwi_interval gwi_operand_rows(const gwi_operand *operand, int rank);
+/* The length of the longest shard, in elements. */
+size_t gwi_operand_longest(const gwi_operand *operand, int ranks);
+
+/*
+ * What this rank sends to `rank` and receives from it, if each sends straight to each. Its route to
+ * itself is a local copy. A reduction combines what all routes receive, and does not store each.
+ * The operation must have one operand, or the two that its kind takes.
+ */
+gwi_route gwi_op_route(const gw_group *group, const gwi_op *op, int rank);
+
+/* ---- select.c ---- */
+
+/* Whether the data is small enough to travel behind the header, which `trailer` bytes also do. */
+bool gwi_op_is_eager(const gw_group *group, const gwi_op *op, size_t trailer);
+/* Whether it is cheapest for each rank to send all of `bytes` to each other one. */
+bool gwi_is_small(const gw_group *group, size_t bytes);
+
+/*
+ * Runs an operation inside a collective whose headers have agreed. On a device it only queues work,
+ * and must lie between the next two calls.
+ */
+gw_status gwi_op_run(gw_group *group, const gwi_op *op);
+
+/* ---- device/comm.c. With a null `device` they do nothing. ---- */
+
+/* Gives the stream that operations go to, and holds it back until `ready`, unless that is null. */
+gw_status gwi_ops_begin(gw_group *group, const gwi_device *device, gwi_event *ready,
+                        gwi_stream *stream);
+/*
+ * Takes their `status`, and waits for the stream. A failure fails the group and aborts the stream's
+ * work, so that the device has let go of the caller's memory either way.
+ */
+gw_status gwi_ops_end(gw_group *group, const gwi_device *device, gw_status status);
+
+#endif

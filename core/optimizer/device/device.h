@@ -1,0 +1,16 @@
+/* The back end for weights on a device. The offload back end shares all but its update. */
+#ifndef GWI_OPTIMIZER_DEVICE_DEVICE_H
+#define GWI_OPTIMIZER_DEVICE_DEVICE_H
+
+#include "core/optimizer/device/state.h"
+#include "core/optimizer/step.h"
+
+gw_status gwi_device_plan(gwi_step *step);
+gw_status gwi_device_measure(gwi_step *step);
+gw_status gwi_device_decide(gwi_step *step);
+gw_status gwi_device_finish(gwi_step *step, gw_status status);
+
+/* Merges all sparse gradients' repeated rows, and waits once to learn how many are left. */
+gw_status gwi_device_merge_rows(gwi_step *step);
+
+#endif

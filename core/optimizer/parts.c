@@ -1,0 +1,128 @@
+/* The parts of a step: which weights this rank updates, and which it then gets from the others. */
+#include "core/optimizer/step.h"
+
+#include "core/base/hash.h"
+#include "core/collective/collective.h"
+
+static gwi_coefficients coefficients_for(gwi_rule_group *group, int64_t step) {
+    if (group->coefficient_step != step) {
+        group->coefficients = gwi_rule_coefficients(&group->rule, step);
+        group->coefficient_step = step;
+    }
+    return group->coefficients;
+}
+
+static void describe(gw_optimizer *optimizer, int32_t index, gwi_part *part) {
+    gwi_parameter *parameter = &optimizer->list->items[index];
+    gwi_trained *trained = &optimizer->trained[index];
+    gwi_rule_group *group = &optimizer->groups[trained->group];
+    const gw_dtype dtype = parameter->tensor->dtype;
+    trained->touched = true;
+    *part = (gwi_part){
+        .job = {.formula = group->formula,
+                .dtype = dtype,
+                .gradient_dtype = dtype,
+                .gradient_factor = group->rule.maximize ? -1 : 1,
+                .coefficients = coefficients_for(group, trained->steps + 1),
+                .master = trained->master,
+                .width = trained->by_rows ? trained->shards.granule : 1},
+        .parameter = parameter,
+        .trained = trained,
+        .index = index,
+    };
+    if (!parameter->tensor->elements)
+        return;
+    gwi_update_job *job = &part->job;
+    const size_t offset = trained->slice.begin * gwi_dtype_size(dtype);
+    memcpy(job->state, trained->state, sizeof job->state);
+    job->weights = (char *)parameter->weights + offset;
+    job->first_row = trained->slice.begin / job->width;
+    if (parameter->gradient_layout == GW_SPARSE)
+        return;
+    job->gradient = (const char *)parameter->dense_gradient + offset;
+    part->count = gwi_length(trained->slice) / job->width;
+}
+
+static gw_status reserve(gw_optimizer *optimizer) {
+    static const char purpose[] = "the plan of a step";
+    const size_t count = (size_t)optimizer->trained_count;
+    GWI_TRY(gwi_block_reserve(&optimizer->part_memory, count,
+                              (optimizer->on_device ? 2 : 1) * sizeof(gwi_part), purpose));
+    return optimizer->sharded
+               ? gwi_block_reserve(&optimizer->operand_memory, count, sizeof(gwi_operand), purpose)
+               : GW_OK;
+}
+
+gw_status gwi_step_list_parts(gwi_step *step) {
+    gw_optimizer *optimizer = step->optimizer;
+    GWI_TRY(reserve(optimizer));
+    step->host.parts = optimizer->part_memory.data;
+    if (optimizer->on_device)
+        step->device.parts = step->host.parts + optimizer->trained_count;
+    for (int32_t index = 0; index < optimizer->trained_count; index++) {
+        const gwi_parameter *parameter = &optimizer->list->items[index];
+        if (!optimizer->trained[index].member)
+            continue;
+        GWI_TRY(gwi_optimizer_require_reducer(optimizer, index));
+        if (!parameter->has_gradient)
+            continue;
+        const bool sharded = gwi_is_sharded(optimizer, parameter);
+        if (!sharded ||
+            (parameter->placement != GWI_UNSUMMED && parameter->placement != GWI_SHARDED))
+            GWI_TRY(gwi_parameter_require_replicated(parameter));
+        if (sharded)
+            step->norm.work =
+                gwi_hash_number(step->norm.work, (uint64_t)index << 8 | parameter->placement);
+        step->may_differ |= !parameter->known_equal;
+        gwi_parts *parts = parameter->tensor->device ? &step->device : &step->host;
+        parts->has_shards |= sharded;
+        describe(optimizer, index, &parts->parts[parts->count++]);
+    }
+    return GW_OK;
+}
+
+/* Every rank has a sparse gradient's indices, so only the values of those rows need travel. */
+static gwi_operand weights_of(const gwi_part *part) {
+    return (gwi_operand){part->parameter->weights, gwi_dtype_size(part->job.dtype),
+                         part->trained->shards, .rows = part->rows.indices,
+                         .row_count = part->rows.count};
+}
+
+void gwi_part_take_rows(gwi_step *step, gwi_part *part, const int64_t *indices) {
+    gwi_interval own = {0, part->rows.count};
+    if (gwi_is_sharded(step->optimizer, part->parameter)) {
+        const gwi_operand weights = weights_of(part);
+        own = gwi_operand_rows(&weights, step->group->rank);
+        step->norm.work =
+            gwi_hash(step->norm.work, part->rows.indices, part->rows.count * sizeof(int64_t));
+    }
+    part->count = gwi_length(own);
+    if (!part->count)
+        return;
+    gwi_update_job *job = &part->job;
+    job->indices = indices + own.begin;
+    job->gradient = (const char *)part->rows.values +
+                    own.begin * job->width * gwi_dtype_size(job->gradient_dtype);
+}
+
+gw_status gwi_step_all_gather(gwi_step *step, const gwi_parts *parts, const gwi_device *device,
+                              void (*produce)(void *step, size_t part, size_t bytes)) {
+    if (!parts->has_shards)
+        return GW_OK;
+    gwi_operand *operands = step->optimizer->operand_memory.data;
+    for (size_t i = 0; i < parts->count; i++) {
+        const gwi_part *part = &parts->parts[i];
+        const bool travels = !part->sink.copies && !part->parameter->local &&
+                             (!gwi_part_is_sparse(part) || part->rows.count);
+        operands[i] = travels ? weights_of(part) : gwi_operand_of(step->group, NULL, 0, 1);
+    }
+    const gwi_op op = {.kind = GWI_ALL_GATHER,
+                       .device = device,
+                       .operands = operands,
+                       .count = parts->count,
+                       .produce = produce,
+                       .user = step};
+    const gw_status status =
+        gwi_call_run(step->group, "all_gather of weights", &op, step->stream.handle);
+    return status == GW_OK ? GW_OK : gwi_group_fail(step->group, status);
+}
