@@ -132,15 +132,15 @@ static gw_status check_majority(const consensus *self) {
                     group->context->link.rank, silent.data);
 }
 
-/* Opens a group of the members that are present in this rank's view. */
-static gw_status open_view(const consensus *self, uint64_t seed, gw_group **group) {
-    const gw_group *old = self->old;
+/* Opens a group of the members that are alive in `view`. */
+static gw_status open_view(const gw_group *old, const uint8_t *view, uint64_t seed,
+                           gw_group **group) {
     int *job_ranks = gwi_allocate((size_t)old->size, sizeof *job_ranks, "shrinking a group");
     if (!job_ranks)
         return GW_ERROR_MEMORY;
     int size = 0;
     for (int rank = 0; rank < old->size; rank++)
-        if (self->view[rank] == GWI_ALIVE)
+        if (view[rank] == GWI_ALIVE)
             job_ranks[size++] = old->members[rank].job_rank;
     /* The id depends on the members, so ranks that decided differently can exchange no data. */
     const uint64_t id = gwi_hash(seed, job_ranks, (size_t)size * sizeof *job_ranks);
@@ -157,7 +157,7 @@ static gw_status agree_on_survivors(consensus *self, gw_group **survivors) {
         self->decided |= self->unanimous;
     }
     /* The last round then also shows that the new group is open everywhere, and can be aborted. */
-    GWI_TRY(open_view(self, self->group->id, survivors));
+    GWI_TRY(open_view(self->old, self->view, self->group->id, survivors));
     gwi_log("rank %d counts %d survivors of %d", context->link.rank, (*survivors)->size,
             self->old->size);
     return run_round(self, 2 * context->timeout);
@@ -194,7 +194,7 @@ gw_status gwi_group_shrink(gw_group *group, gw_group **survivors) {
                       .message = arrays + 3 * size};
     gw_group *made = NULL;
     const uint64_t seed = gwi_hash_number(gwi_hash(group->id, "shrink", 6), group->shrinks);
-    gw_status status = open_view(&self, seed, &self.group);
+    gw_status status = open_view(group, self.view, seed, &self.group);
     if (status == GW_OK) {
         group->shrinks++;
         gwi_group_set_failed_parent(self.group, group);

@@ -80,8 +80,8 @@ static gw_status shake_hands(const gwi_address *address, gwi_hello *hello, int c
 
 gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, double deadline,
                               int *connection) {
-    const double longest_pause = address->found ? 0.1 : 0.01;
-    for (double pause = 200e-6;; pause = GWI_MIN(2 * pause, longest_pause)) {
+    const int longest_pause = address->found ? 100000 : 10000; /* microseconds */
+    for (int pause = 200;; pause = GWI_MIN(2 * pause, longest_pause)) {
         gw_status status = call(address, deadline, connection);
         if (status == GW_OK)
             status = shake_hands(address, &hello, *connection, deadline);
@@ -91,6 +91,6 @@ gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, doubl
             return status;
         if (gwi_now() > deadline)
             return GW_ERROR_TIMEOUT;
-        GWI_TRY(gwi_socket_poll(NULL, 0, gwi_now() + pause));
+        GWI_TRY(gwi_socket_poll(NULL, 0, gwi_now() + 1e-6 * pause));
     }
 }
