@@ -28,16 +28,13 @@
 #define Py_RETURN_TRUE  return Py_NewRef(Py_True)
 #define Py_RETURN_FALSE return Py_NewRef(Py_False)
 
-typedef PyObject *gwp_function(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+typedef PyObject *gwp_function(PyObject *module, PyObject *arguments);
 
-/* Each of these sets an exception if it gives false. */
-bool gwp_expect(Py_ssize_t count, Py_ssize_t wanted);
-bool gwp_address(PyObject *number, void **address);
+/* Each of these sets an exception if it fails. The first is a converter for "O&". */
+int gwp_address(PyObject *number, void **address);
 bool gwp_append_index(PyObject *list, Py_ssize_t index);
 bool gwp_succeeded(gw_status status);
 
-/* Takes DLPack's table, and a tuple of torch's Tensor, Parameter, strided, int8 and uint8. */
-bool gwp_link_torch(PyObject *table, PyObject *kinds);
 /* A dense tensor's memory, valid until Python code next runs. If false, no exception is set. */
 bool gwp_view(PyObject *tensor, dl_tensor *view);
 /*
@@ -63,6 +60,8 @@ bool gwp_is_dense_on_host(const gw_tensor *tensor);
 /* Torch's view of such a tensor, or null with an exception. */
 PyObject *gwp_to_torch(gw_tensor *tensor);
 
+/* Takes DLPack's table, last_error(), and torch's Tensor, Parameter, strided, int8 and uint8. */
+gwp_function gwp_link;
 gwp_function gwp_wrap, gwp_unwrap;
 gwp_function gwp_describe, gwp_find_gradients, gwp_copy_past_cache;
 gwp_function gwp_send, gwp_receive, gwp_read;

@@ -3,26 +3,7 @@
 
 #include "core/base/nontemporal.h"
 
-typedef struct {
-    char *data;
-    size_t used, capacity;
-} record;
-
-static bool append(record *self, const void *data, size_t bytes) {
-    if (self->used + bytes > self->capacity) {
-        const size_t capacity = 2 * (self->used + bytes) + 4096;
-        char *larger = realloc(self->data, capacity);
-        if (!larger)
-            return false;
-        *self = (record){larger, self->used, capacity};
-    }
-    if (bytes)
-        memcpy(self->data + self->used, data, bytes);
-    self->used += bytes;
-    return true;
-}
-
-/* A tensor's record is this, then its shape, then its strides. */
+/* In a description, each tensor has this header, then its shape, then its strides. */
 typedef struct {
     int64_t address, place, type, dimensions;
 } form;
@@ -33,28 +14,30 @@ static form form_of(const dl_tensor *view) {
                   (int64_t)view->lanes << 16 | view->code << 8 | view->bits, view->ndim};
 }
 
-static bool append_view(record *self, const dl_tensor *view) {
-    const form head = form_of(view);
-    const size_t bytes = (size_t)view->ndim * sizeof(int64_t);
-    return append(self, &head, sizeof head) && append(self, view->shape, bytes) &&
-           append(self, view->strides, bytes);
+static bool append_view(PyObject *description, const dl_tensor *view) {
+    const Py_ssize_t used = PyByteArray_Size(description);
+    const size_t bytes = sizeof(form) + 2 * (size_t)view->ndim * sizeof(int64_t);
+    if (PyByteArray_Resize(description, used + (Py_ssize_t)bytes) < 0)
+        return false;
+    form *head = (form *)(PyByteArray_AsString(description) + used);
+    int64_t *shape = (int64_t *)(head + 1);
+    *head = form_of(view);
+    for (int i = 0; i < view->ndim; i++) {
+        shape[i] = view->shape[i];
+        shape[view->ndim + i] = view->strides[i];
+    }
+    return true;
 }
 
-PyObject *gwp_describe(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
-    const Py_ssize_t length = gwp_expect(count, 1) ? PyList_Size(arguments[0]) : -1;
-    if (length < 0)
-        return NULL;
-    record all = {0};
-    bool known = true;
-    for (Py_ssize_t i = 0; i < length && known; i++) {
+PyObject *gwp_describe(PyObject *Py_UNUSED(module), PyObject *tensors) {
+    const Py_ssize_t length = PyList_Size(tensors);
+    PyObject *description = length < 0 ? NULL : PyByteArray_FromStringAndSize(NULL, 0);
+    for (Py_ssize_t i = 0; i < length && description; i++) {
         dl_tensor view;
-        known = gwp_view(PyList_GetItem(arguments[0], i), &view) && append_view(&all, &view);
+        if (!gwp_view(PyList_GetItem(tensors, i), &view) || !append_view(description, &view))
+            Py_CLEAR(description);
     }
-    PyObject *result =
-        known ? PyBytes_FromStringAndSize(all.data, (Py_ssize_t)all.used) : Py_NewRef(Py_None);
-    free(all.data);
-    return result;
+    return description || PyErr_Occurred() ? description : Py_NewRef(Py_None);
 }
 
 static bool is_laid_out_as(const dl_tensor *view, form wanted, const int64_t *shape,
@@ -73,23 +56,23 @@ static const form *next_form(const form *head) {
     return (const form *)((const int64_t *)(head + 1) + 2 * head->dimensions);
 }
 
-PyObject *gwp_find_gradients(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
-    const Py_ssize_t length = gwp_expect(count, 5) ? PyList_Size(arguments[0]) : -1;
-    const form *wanted = length < 0 ? NULL : (const form *)PyBytes_AsString(arguments[1]);
+PyObject *gwp_find_gradients(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *weights, *description, *gradients;
+    int some_are_sparse;
     void *addresses;
-    if (!wanted || !gwp_address(arguments[3], &addresses))
+    if (!PyArg_ParseTuple(arguments, "O!YpO&O", &PyList_Type, &weights, &description,
+                          &some_are_sparse, gwp_address, &addresses, &gradients))
         return NULL;
-    const bool some_are_sparse = arguments[2] == Py_True;
+    const form *wanted = (const form *)PyByteArray_AsString(description);
     PyObject *others = PyList_New(0);
-    for (Py_ssize_t i = 0; i < length && others; i++, wanted = next_form(wanted)) {
-        PyObject *gradient = gwp_gradient_of(PyList_GetItem(arguments[0], i));
+    for (Py_ssize_t i = 0; i < PyList_Size(weights) && others; i++, wanted = next_form(wanted)) {
+        PyObject *gradient = gwp_gradient_of(PyList_GetItem(weights, i));
         const int64_t *shape = (const int64_t *)(wanted + 1);
         dl_tensor view;
         const bool usable = gradient && gwp_plain_view(gradient, some_are_sparse, &view) &&
                             is_laid_out_as(&view, *wanted, shape, shape + wanted->dimensions);
         ((void **)addresses)[i] = usable ? gwp_data(&view) : NULL;
-        if (!gradient || PyList_Append(arguments[4], gradient) < 0 ||
+        if (!gradient || PyList_Append(gradients, gradient) < 0 ||
             (!usable && !gwp_append_index(others, i)))
             Py_CLEAR(others);
         Py_XDECREF(gradient);
@@ -97,13 +80,13 @@ PyObject *gwp_find_gradients(PyObject *module, PyObject *const *arguments, Py_ss
     return others;
 }
 
-PyObject *gwp_copy_past_cache(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
-    if (!gwp_expect(count, 2))
+PyObject *gwp_copy_past_cache(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *to_tensor, *from_tensor;
+    if (!PyArg_UnpackTuple(arguments, "copy_past_cache", 2, 2, &to_tensor, &from_tensor))
         return NULL;
     dl_tensor target, source;
-    if (!gwp_plain_view(arguments[1], false, &source) || source.device_type != DL_CPU ||
-        !gwp_view(arguments[0], &target) ||
+    if (!gwp_plain_view(from_tensor, false, &source) || source.device_type != DL_CPU ||
+        !gwp_view(to_tensor, &target) ||
         !is_laid_out_as(&source, form_of(&target), target.shape, target.strides))
         Py_RETURN_FALSE;
     const size_t bytes = (size_t)gwp_bytes(&target);

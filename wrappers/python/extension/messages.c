@@ -17,7 +17,7 @@ static gw_tensor *entry_for(PyObject *value, bool is_last, int64_t *room) {
     dl_tensor view;
     if (!gwp_plain_view(value, true, &view) || view.device_type != DL_CPU)
         return NULL;
-    /* This could be mistaken for the entry of notes. */
+    /* This could be mistaken for the entry of metadata; see channel/_metadata.py. */
     if (is_last && view.code == DL_UINT && view.bits == 8 && view.ndim == 1)
         return NULL;
     return !room || take_room(&view, room) ? gwp_wrap_view(value, &view) : NULL;
@@ -84,18 +84,19 @@ static gw_status start(gw_channel *channel, gw_message *message, gw_request **re
     return status;
 }
 
-PyObject *gwp_send(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
-    const Py_ssize_t length = gwp_expect(count, 4) ? PyTuple_Size(arguments[1]) : -1;
+PyObject *gwp_send(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *values, *limit, *results;
     void *channel;
-    if (length < 0 || !gwp_address(arguments[0], &channel))
+    if (!PyArg_ParseTuple(arguments, "O&O!OO", gwp_address, &channel, &PyTuple_Type, &values,
+                          &limit, &results))
         return NULL;
-    const bool copies = arguments[2] != Py_None;
-    const int64_t all_room = copies ? PyLong_AsLongLong(arguments[2]) : 0;
+    const Py_ssize_t length = PyTuple_Size(values);
+    const bool copies = limit != Py_None;
+    const int64_t all_room = copies ? PyLong_AsLongLong(limit) : 0;
     if (PyErr_Occurred())
         return NULL;
     int64_t room = all_room;
-    gw_message *message = room < 0 ? NULL : pack(arguments[1], length, copies ? &room : NULL);
+    gw_message *message = room < 0 ? NULL : pack(values, length, copies ? &room : NULL);
     if (!message)
         Py_RETURN_NONE;
 
@@ -110,7 +111,7 @@ PyObject *gwp_send(PyObject *module, PyObject *const *arguments, Py_ssize_t coun
                                                               PyLong_FromVoidPtr(request),
                                                               (long long)(all_room - room))
                                               : NULL;
-    const bool reported = started && PyList_Append(arguments[3], started) == 0;
+    const bool reported = started && PyList_Append(results, started) == 0;
     Py_XDECREF(started);
     (void)gw_release(message);
     if (reported)
@@ -120,12 +121,10 @@ PyObject *gwp_send(PyObject *module, PyObject *const *arguments, Py_ssize_t coun
     return NULL;
 }
 
-PyObject *gwp_receive(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
+PyObject *gwp_receive(PyObject *Py_UNUSED(module), PyObject *handle) {
     void *channel;
     gw_message *message = NULL;
-    if (!gwp_expect(count, 1) || !gwp_address(arguments[0], &channel) ||
-        !gwp_succeeded(gw_message_create(&message)))
+    if (!gwp_address(handle, &channel) || !gwp_succeeded(gw_message_create(&message)))
         return NULL;
     gw_request *request = NULL;
     gw_status status;
@@ -159,12 +158,10 @@ static int read_entry(gw_message *message, int32_t index, PyObject *values, PyOb
     return flags & GW_NEEDS_GRADIENT && !gwp_append_index(wanting, index) ? -1 : 1;
 }
 
-PyObject *gwp_read(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
+PyObject *gwp_read(PyObject *Py_UNUSED(module), PyObject *handle) {
     void *message;
     int32_t length = 0;
-    if (!gwp_expect(count, 1) || !gwp_address(arguments[0], &message) ||
-        !gwp_succeeded(gw_message_count(message, &length)))
+    if (!gwp_address(handle, &message) || !gwp_succeeded(gw_message_count(message, &length)))
         return NULL;
     PyObject *values = PyList_New(length), *wanting = PyList_New(0);
     int outcome = values && wanting ? 1 : -1;

@@ -1,17 +1,10 @@
+/* The module's table of functions. */
 #include "wrappers/python/extension/extension.h"
 
-/* Changes with what any function takes or gives. The package uses no other. */
-enum { INTERFACE = 1 };
+/* Changes whenever a function's arguments or results do. The package loads no other version. */
+enum { INTERFACE = 2 };
 
-static PyObject *last_error;
-
-bool gwp_expect(Py_ssize_t count, Py_ssize_t wanted) {
-    if (count != wanted)
-        PyErr_Format(PyExc_TypeError, "expected %zd arguments, not %zd", wanted, count);
-    return count == wanted;
-}
-
-bool gwp_address(PyObject *number, void **address) {
+int gwp_address(PyObject *number, void **address) {
     *address = PyLong_AsVoidPtr(number);
     return *address || !PyErr_Occurred();
 }
@@ -23,37 +16,18 @@ bool gwp_append_index(PyObject *list, Py_ssize_t index) {
     return appended;
 }
 
-bool gwp_succeeded(gw_status status) {
-    if (status == GW_OK)
-        return true;
-    PyObject *error = PyObject_CallFunction(last_error, "i", status);
-    if (error)
-        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-    Py_XDECREF(error);
-    return false;
-}
-
-static PyObject *link_package(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
-    if (!gwp_expect(count, 3) || !gwp_link_torch(arguments[0], arguments[1]))
-        return NULL;
-    last_error = Py_NewRef(arguments[2]);
-    Py_RETURN_NONE;
-}
-
-#define FUNCTION(name, function)                                                                   \
-    { name, (PyCFunction)(void (*)(void))(function), METH_FASTCALL, NULL }
-
-static PyMethodDef functions[] = {FUNCTION("link", link_package),
-                                  FUNCTION("wrap", gwp_wrap),
-                                  FUNCTION("unwrap", gwp_unwrap),
-                                  FUNCTION("describe", gwp_describe),
-                                  FUNCTION("find_gradients", gwp_find_gradients),
-                                  FUNCTION("copy_past_cache", gwp_copy_past_cache),
-                                  FUNCTION("send", gwp_send),
-                                  FUNCTION("receive", gwp_receive),
-                                  FUNCTION("read", gwp_read),
-                                  {0}};
+static PyMethodDef functions[] = {
+    {"link", gwp_link, METH_VARARGS, NULL},
+    {"wrap", gwp_wrap, METH_O, NULL},
+    {"unwrap", gwp_unwrap, METH_O, NULL},
+    {"describe", gwp_describe, METH_O, NULL},
+    {"find_gradients", gwp_find_gradients, METH_VARARGS, NULL},
+    {"copy_past_cache", gwp_copy_past_cache, METH_VARARGS, NULL},
+    {"send", gwp_send, METH_VARARGS, NULL},
+    {"receive", gwp_receive, METH_O, NULL},
+    {"read", gwp_read, METH_O, NULL},
+    {0},
+};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gradwire_torch", .m_size = -1,
                                  .m_methods = functions};

@@ -15,27 +15,35 @@ static struct {
 } torch;
 
 enum { DTYPE, GRAD, IS_NEG, LAYOUT, REQUIRES_GRAD, UNTYPED_STORAGE, NAMES };
-static PyObject *names[NAMES];
+static PyObject *names[NAMES], *last_error;
 
-bool gwp_link_torch(PyObject *table, PyObject *kinds) {
+PyObject *gwp_link(PyObject *Py_UNUSED(module), PyObject *arguments) {
     static const char *const texts[NAMES] = {"dtype",  "grad",          "is_neg",
                                              "layout", "requires_grad", "untyped_storage"};
-    const dl_exchange *exchange = PyCapsule_GetPointer(table, "dlpack_exchange_api");
-    if (!exchange)
-        return false;
-    if (exchange->major != 1 || !exchange->view) {
-        PyErr_SetString(PyExc_ValueError, "this DLPack table is not of version 1, or has no views");
-        return false;
-    }
+    PyObject *table;
+    /* The objects are kept for good, through the tuple. */
+    if (!PyArg_ParseTuple(Py_NewRef(arguments), "OOOOOOO", &table, &last_error, &torch.tensor,
+                          &torch.parameter, &torch.strided, &torch.int8, &torch.uint8))
+        return NULL;
+    torch.exchange = PyCapsule_GetPointer(table, "dlpack_exchange_api");
+    if (!torch.exchange || torch.exchange->major != 1 || !torch.exchange->view)
+        return PyErr_Format(PyExc_ValueError, "there is no DLPack table of version 1 with views");
     for (int i = 0; i < NAMES; i++) {
         names[i] = PyUnicode_InternFromString(texts[i]);
         if (!names[i])
-            return false;
+            return NULL;
     }
-    torch.exchange = exchange;
-    Py_INCREF(kinds);
-    return PyArg_ParseTuple(kinds, "OOOOO", &torch.tensor, &torch.parameter, &torch.strided,
-                            &torch.int8, &torch.uint8);
+    Py_RETURN_NONE;
+}
+
+bool gwp_succeeded(gw_status status) {
+    if (status == GW_OK)
+        return true;
+    PyObject *error = PyObject_CallFunction(last_error, "i", status);
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    return false;
 }
 
 PyObject *gwp_gradient_of(PyObject *tensor) {
@@ -56,7 +64,7 @@ bool gwp_view(PyObject *tensor, dl_tensor *view) {
     return false;
 }
 
-/* Takes over `answer`. */
+/* Whether `answer` is the `wanted` object. It consumes the reference. */
 static bool is(PyObject *answer, const PyObject *wanted) {
     if (!answer)
         PyErr_Clear();
@@ -73,7 +81,7 @@ int64_t gwp_bytes(const dl_tensor *view) {
     return bytes;
 }
 
-/* DLPack calls torch's integers of fewer bits bytes. */
+/* DLPack describes torch's integers of fewer than 8 bits as bytes. */
 static bool has_its_own_type(PyObject *tensor, const dl_tensor *view) {
     return view->bits != 8 || (view->code != DL_INT && view->code != DL_UINT) ||
            is(PyObject_GetAttr(tensor, names[DTYPE]),
@@ -129,20 +137,16 @@ PyObject *gwp_to_torch(gw_tensor *tensor) {
     return object;
 }
 
-PyObject *gwp_wrap(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
-    if (!gwp_expect(count, 1))
-        return NULL;
+PyObject *gwp_wrap(PyObject *Py_UNUSED(module), PyObject *tensor) {
     dl_tensor view;
-    const bool suits = gwp_plain_view(arguments[0], true, &view) && view.device_type == DL_CPU;
-    gw_tensor *made = suits ? gwp_wrap_view(arguments[0], &view) : NULL;
+    const bool suits = gwp_plain_view(tensor, true, &view) && view.device_type == DL_CPU;
+    gw_tensor *made = suits ? gwp_wrap_view(tensor, &view) : NULL;
     return made ? PyLong_FromVoidPtr(made) : Py_NewRef(Py_None);
 }
 
-PyObject *gwp_unwrap(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
+PyObject *gwp_unwrap(PyObject *Py_UNUSED(module), PyObject *handle) {
     void *tensor;
-    if (!gwp_expect(count, 1) || !gwp_address(arguments[0], &tensor))
+    if (!gwp_address(handle, &tensor))
         return NULL;
     return gwp_is_dense_on_host(tensor) ? gwp_to_torch(tensor) : Py_NewRef(Py_None);
 }

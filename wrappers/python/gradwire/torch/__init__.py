@@ -2,7 +2,7 @@
 
 from . import optim
 from .backend import average_hook
-from .backend._groups import shrink
+from .backend._world import shrink
 from .channel import Channel, Incoming, Received, Sent
 from .checkpoint import load, save
 from .grid import Grid

@@ -1,60 +1,45 @@
-"""The private APIs of torch that the wrappers and optimizers need."""
+"""Every private API of torch that Gradwire uses. Check this file against each release of torch.
+
+The one exception: the backend's classes override methods whose names start with an underscore.
+"""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import operator
-from collections.abc import Callable
+import types
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import nn
+from torch._C import DisableTorchFunctionSubclass as DisableTorchFunctionSubclass
+from torch._C import _distributed_c10d
 from torch._C._dynamo import eval_frame
 from torch._compile import _disable_dynamo  # torch.compiler.disable takes seconds to import
 from torch.distributed.utils import _recursive_to
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map_only as tree_map_only
 
-_ACTIVATION_WRAPPED = "_checkpoint_wrapped_module"
-_STATE_DICT_METHODS = (
-    *("state_dict", "_save_to_state_dict", "get_extra_state"),
-    *("load_state_dict", "_load_from_state_dict", "set_extra_state"),
-)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-#: Counts the changes in place of a tensor and of its views, but not those through `.data`.
+# Tensors.
+
+indices_of, values_of, nnz_of = torch.Tensor._indices, torch.Tensor._values, torch.Tensor._nnz
+set_coalesced = torch.Tensor._coalesced_
+is_lazy_zeros = torch.Tensor._is_zerotensor  #: such a tensor has no memory
+#: Counts the in-place changes of a tensor and of its views, but not those through `.data`.
 version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
-#: The one that autograd is running.
-current_node: Callable[[], Any] = torch._C._current_autograd_node
+no_torch_function: Any = torch._C._disabled_torch_function_impl
+foreach_zero = torch.ops.aten._foreach_zero_.default
 
 
-def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
-
-
-def backward_fills_grad() -> bool:
-    """False in autograd.grad(), which leaves `.grad` alone."""
-    return bool(torch.autograd._is_checkpoint_valid())
-
-
-def accumulating_node(weights: torch.Tensor) -> Any:
-    """In a hook on `weights`, the node that adds to their `.grad`. None in autograd.grad()."""
-    node = current_node()
-    return node if getattr(node, "variable", None) is weights else None
-
-
-def after_backward(callback: Callable[[], None]) -> None:
-    """If the backward pass fails, the callback is dropped."""
-    torch.autograd.Variable._execution_engine.queue_callback(callback)
-
-
-def not_compiled(function: _Function) -> _Function:
-    """For a function that compiled code may call."""
-    return cast(_Function, _disable_dynamo(function))
-
-
-def hook_not_compiled(function: _Function) -> _Function:
-    """The same at no cost, for a hook that autograd calls under a compiled `backward()`."""
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
-    return function
+def tensor_without_memory(subclass: Any, like: torch.Tensor) -> Any:
+    make = torch.Tensor._make_wrapper_subclass
+    return make(subclass, like.shape, like.stride(), dtype=like.dtype, device=like.device)
 
 
 def is_held_by_torch(tensor: torch.Tensor) -> bool:
@@ -75,23 +60,103 @@ def leave_a_copy(storage: torch.UntypedStorage) -> torch.UntypedStorage:
 
 
 def moved_to(value: Any, device: torch.device) -> Any:
-    """With each tensor in it on `device`."""
+    """`value` with each tensor in it on `device`."""
     return _recursive_to(value, device, False)[0]
+
+
+# Autograd and torch.compile.
+
+current_node: Callable[[], Any] = torch._C._current_autograd_node  #: that autograd is running
+sequence_number = operator.methodcaller("_sequence_nr")  #: of a node: later ones have higher ones
+
+
+def saved_by(node: Any, name: str) -> Any:
+    """What an autograd node has saved for the backward pass under this name, or None."""
+    return getattr(node, f"_saved_{name}", None)
+
+
+def output_shape(node: Any, number: int = 0) -> list[int]:
+    """The shape of an output of the forward operation that made an autograd node."""
+    return list(node._input_metadata[number].shape)
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def backward_fills_grad() -> bool:
+    """False in autograd.grad(), which leaves `.grad` alone."""
+    return bool(torch.autograd._is_checkpoint_valid())
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """If the backward pass fails, the callback is dropped."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def is_stepped_in_backward(weights: torch.Tensor) -> bool:
+    return bool(getattr(weights, "_in_backward_optimizers", None))
+
+
+def not_compiled(function: _Function) -> _Function:
+    """Keeps torch.compile out of a function that compiled code may call."""
+    return cast(_Function, _disable_dynamo(function))
+
+
+def hook_not_compiled(function: _Function) -> _Function:
+    """Keeps torch.compile out of an autograd hook. Unlike `not_compiled`, it adds no wrapper."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
+
+
+# Modules.
+
+COMPILED_CHILD = "_orig_mod"  #: under which torch.compile holds the module that it was given
+_CHECKPOINTED_CHILD = "_checkpoint_wrapped_module"  # the same for checkpoint_ and offload_wrapper
+_STATE_DICT_METHODS = (
+    *("state_dict", "_save_to_state_dict", "get_extra_state"),
+    *("load_state_dict", "_load_from_state_dict", "set_extra_state"),
+)
+#: A module's own dicts. They are faster than its generators, and include entries that are None.
+buffers_of = operator.attrgetter("_buffers")
+member_dicts = operator.attrgetter("_parameters", "_modules")
+module_version = operator.attrgetter("_version")
+STATE_DICT_VERSIONS = "_metadata"  #: the attribute of a state dict that has its modules' versions
 
 
 def uncompiled(module: nn.Module) -> nn.Module:
     """What torch.compile was given."""
-    return dict(module.named_children()).get("_orig_mod", module)
+    return dict(module.named_children()).get(COMPILED_CHILD, module)
+
+
+def uncompiled_name(name: str) -> str:
+    """A parameter's or buffer's name without what torch.compile adds."""
+    return name.replace(f".{COMPILED_CHILD}.", ".").removeprefix(f"{COMPILED_CHILD}.")
 
 
 def inside_activation_wrapper(module: nn.Module) -> nn.Module:
     """What torch's checkpoint_wrapper or offload_wrapper was given."""
-    return dict(module.named_children()).get(_ACTIVATION_WRAPPED, module)
+    return dict(module.named_children()).get(_CHECKPOINTED_CHILD, module)
 
 
 def without_activation_wrappers(name: str) -> str:
-    """Their hooks take themselves out of the names in a state dict."""
-    return name.replace(f"{_ACTIVATION_WRAPPED}.", "")
+    """A name as a state dict has it: those wrappers take themselves out."""
+    return name.replace(f"{_CHECKPOINTED_CHILD}.", "")
+
+
+def ignored_names(modules: Mapping[str, nn.Module]) -> set[str]:
+    """The parameters and buffers that these modules list as each rank's own, after their keys."""
+    return {
+        prefix + name
+        for prefix, module in modules.items()
+        for name in getattr(module, "_ddp_params_and_buffers_to_ignore", ())
+    }
+
+
+def is_ignored(weights: torch.Tensor) -> bool:
+    """Whether the parameter itself is marked as each rank's own."""
+    return bool(getattr(weights, "_ddp_ignored", False))
 
 
 def customizes_state_dict(module: nn.Module) -> bool:
@@ -111,3 +176,43 @@ def is_unset_buffer(module: nn.Module, name: str) -> bool:
     """Whether it is None, and would otherwise be in the state dict."""
     is_none = name in module._buffers and module._buffers[name] is None
     return is_none and name not in module._non_persistent_buffers_set
+
+
+# torch.distributed, which is patched where it offers no hook.
+
+c10d = _distributed_c10d
+BackendOptions = c10d._DistributedBackendOptions
+store_of = torch.distributed.distributed_c10d._get_process_group_store
+
+
+def _redirect(*arguments: Any, _target: Callable[..., Any], **options: Any) -> Any:
+    return _target(*arguments, **options)
+
+
+def intercept(function: Callable[..., Any], target: Callable[..., Any]) -> Callable[..., Any]:
+    """Sends the calls of `function` to `target`, and returns a function that does what it did.
+
+    It is changed in place, since programs may hold it already, after `from ... import`.
+    """
+    inner = inspect.unwrap(function)
+    original = types.FunctionType(inner.__code__, inner.__globals__, None, inner.__defaults__)
+    original.__kwdefaults__ = inner.__kwdefaults__
+    inner.__code__, inner.__kwdefaults__ = _redirect.__code__, {"_target": target}
+    inner.__wrapped__ = original  # for help()
+    return original
+
+
+def let_reducers_keep_their_work() -> None:
+    """Under `join()`, torch's DDP hands a `Work` to C++ and drops it.
+
+    C++ keeps only the base class of one that was written in Python, and that never completes.
+    """
+    original = c10d.Reducer._set_forward_pass_work_handle
+    kept: weakref.WeakKeyDictionary[c10d.Reducer, c10d.Work] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(original)
+    def keep(reducer: c10d.Reducer, work: c10d.Work, is_static: bool) -> None:
+        original(reducer, work, is_static)
+        kept[reducer] = work
+
+    c10d.Reducer._set_forward_pass_work_handle = keep  # type: ignore[assignment, method-assign]

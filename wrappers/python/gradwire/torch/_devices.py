@@ -1,4 +1,4 @@
-"""Where torch's tensors lie, and which of torch's streams orders the library's work on them."""
+"""Which GPU a tensor is on, and which of torch's streams orders the library's work there."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..tensor import Tensor
 
 
 def gpu_of(tensor: torch.Tensor, what: str = "a tensor") -> int | None:
-    """The index of its GPU, or None if it is on the host."""
+    """The index of its GPU, or None if it is on the host. Any other device is refused."""
     if tensor.is_cpu:
         return None
     if not tensor.is_cuda:
@@ -30,7 +30,7 @@ def first_gpu(tensors: Iterable[object]) -> int | None:
 
 
 def stream_on(gpu: int | None) -> int | None:
-    """Torch's current stream there, as the library takes it."""
+    """Torch's current stream on a GPU, as the cudaStream_t that the library takes."""
     return None if gpu is None else torch.cuda.current_stream(gpu).cuda_stream
 
 
@@ -53,10 +53,10 @@ def _opened(gpu: int) -> int | None:
 
 
 class DeviceMemoryOwner:
-    """Holds the library's device memory for torch.
+    """Keeps the library's device memory alive under a torch tensor.
 
-    Torch lets go of memory while the stream that it was made on may still be using it, and the
-    library frees behind the default stream. So that one is made to wait for the other.
+    Torch drops a tensor while its stream may still be using the memory, and the library frees on
+    the default stream. So the default stream is first made to wait for the tensor's.
     """
 
     def __init__(self, tensor: Tensor, gpu: int) -> None:

@@ -1,24 +1,18 @@
-"""The optional compiled extension, which does the common cases of the work for each tensor.
+"""The optional C extension, which does the work for each tensor in the common cases.
 
-Its functions take and give handles as numbers. None means that Python must do the work, with the
+Its functions take and return handles as numbers. None means that Python must do the work, with the
 same result.
 """
 
 from __future__ import annotations
 
-import importlib.machinery
-import sys
-import sysconfig
-from pathlib import Path
 from typing import Any, Protocol, cast
 
 import torch
 
-from .. import native
-from .._library import last_error, library_path
+from .._extension import load
+from .._library import last_error
 from ..errors import Error
-
-_NAME, _FILE, _INTERFACE = "gradwire_torch", "gradwire-torch.so", 1
 
 
 class Extension(Protocol):
@@ -26,15 +20,15 @@ class Extension(Protocol):
         """A new tensor handle over a dense host tensor, which holds its storage."""
 
     def unwrap(self, tensor: int, /) -> torch.Tensor | None:
-        """The other way."""
+        """Torch's view of a dense host tensor."""
 
-    def describe(self, tensors: list[torch.Tensor], /) -> bytes | None:
+    def describe(self, tensors: list[torch.Tensor], /) -> bytearray | None:
         """Differs when the address, type, place, shape or strides of any of them does."""
 
     def find_gradients(
         self,
         weights: list[torch.Tensor],
-        description: bytes,
+        description: bytearray,
         some_are_sparse: bool,
         addresses: int,
         gradients: list[Any],
@@ -47,7 +41,7 @@ class Extension(Protocol):
         """
 
     def copy_past_cache(self, target: torch.Tensor, source: torch.Tensor, /) -> bool:
-        """Copies between dense host tensors that are alike and apart. `target` has no gaps."""
+        """A non-temporal copy between host tensors of one layout, with no gaps or overlap."""
 
     def send(
         self,
@@ -67,29 +61,15 @@ class Extension(Protocol):
         """A new message. An interruption leaves the receive posted."""
 
     def read(self, message: int, /) -> tuple[list[Any], list[int]] | None:
-        """As `_entries.read`."""
+        """A tensor or None for each entry, and the positions of those that need a gradient."""
 
 
 def _load() -> Extension | None:
-    path = Path(library_path()).with_name(_FILE)
-    table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    has_stable_abi = sys.implementation.name == "cpython" and not sysconfig.get_config_var(
-        "Py_GIL_DISABLED"
-    )
-    # A bare name was found by the system's loader, and says nothing about the current folder.
-    if "/" not in library_path() or table is None or not has_stable_abi or not path.exists():
-        return None
-    loader = importlib.machinery.ExtensionFileLoader(_NAME, str(path.absolute()))
+    kinds = torch.Tensor, torch.nn.Parameter, torch.strided, torch.int8, torch.uint8
     try:
-        native.gw_version()  # the extension binds to the library that is loaded
-        module = loader.create_module(
-            importlib.machinery.ModuleSpec(_NAME, loader, origin=loader.path)
-        )
-        if module.INTERFACE != _INTERFACE:
-            return None
-        kinds = torch.Tensor, torch.nn.Parameter, torch.strided, torch.int8, torch.uint8
-        module.link(table, kinds, last_error)
-    except (ImportError, ValueError, Error):
+        module = load()
+        module.link(getattr(torch.Tensor, "__dlpack_c_exchange_api__", None), last_error, *kinds)
+    except (ValueError, Error):  # the first: this torch has no DLPack table that we can use
         return None
     return cast(Extension, module)
 

@@ -1,60 +1,61 @@
-"""Torch's tensors as Gradwire's, and back."""
+"""Torch's tensors as the library's, and back."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
-from collections.abc import Iterable
+import math
+from collections.abc import Sequence
+from typing import get_args
 
 import torch
 from torch.utils.dlpack import from_dlpack
 
 from .. import _dlpack, abi
-from ..errors import UnsupportedError
-from ..group import Group
-from ..tensor import Tensor, strided_form, wrap
+from ..errors import ArgumentError, UnsupportedError
+from ..tensor import DType, Tensor, strided_form, wrap
 from . import _extension
-from ._devices import DeviceMemoryOwner, gpu_of, stream_on
+from ._compat import indices_of, nnz_of, values_of
+from ._devices import DeviceMemoryOwner, gpu_of
 
+LIBRARY_DTYPES = {getattr(torch, name) for name in get_args(DType)}
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
-_PACK_BYTES = 1 << 20
-form_of = functools.lru_cache(maxsize=4096)(strided_form)
+_strided_form = functools.lru_cache(maxsize=4096)(strided_form)
+
+
+def wrap_dense(tensor: torch.Tensor, gpu: int | None) -> ctypes.c_void_p:
+    """A new handle. DLPack refuses a tensor that requires a gradient, and is much slower."""
+    form = _strided_form(tensor.dtype, tensor.shape, tensor.stride())
+    return wrap(tensor.data_ptr(), form, tensor.untyped_storage(), False, gpu)
 
 
 def from_torch(tensor: torch.Tensor, what: str = "a tensor") -> Tensor:
-    """A view that keeps the memory alive. A sparse tensor's rows are copied only if scattered."""
+    """A view that keeps the memory alive. A sparse tensor's rows are copied if they have gaps."""
     if _extension.loaded and (handle := _extension.loaded.wrap(tensor)):
         return Tensor.adopt(handle)
     gpu = gpu_of(tensor, what)
     if tensor.layout is torch.strided:
         if tensor.is_neg():
             raise UnsupportedError(f"{what} has a pending negation: call resolve_neg()")
-        # Not DLPack, which refuses a tensor that requires a gradient and is several times slower.
-        form = form_of(tensor.dtype, tensor.shape, tensor.stride())
-        return Tensor.adopt(
-            wrap(tensor.data_ptr(), form, tensor.untyped_storage(), False, gpu).value
-        )
+        return Tensor.adopt(wrap_dense(tensor, gpu).value)
     table = table_like(tensor)
     set_rows(table, tensor, what)
     return table
 
 
 def table_like(tensor: torch.Tensor) -> Tensor:
-    """A sparse Tensor with its shape, type and place, and no rows."""
+    """A sparse Tensor with the same shape, type and device, and no rows."""
     return Tensor.sparse(tensor.shape, tensor.dtype, cuda_device=gpu_of(tensor))
 
 
 def set_rows(table: Tensor, rows: torch.Tensor, what: str) -> None:
     """Points a sparse Tensor at a torch one's rows, which may repeat and are never written."""
-    if rows.is_sparse and not rows._nnz():  # torch gives zeros any number of sparse dimensions
-        rows = torch.sparse_coo_tensor(
-            rows._indices().new_empty((1, 0)),
-            rows._values().new_empty((0, *rows.shape[1:])),
-            rows.shape,
-            check_invariants=False,
-        )
+    if rows.is_sparse and not nnz_of(rows):  # torch gives zeros any number of sparse dimensions
+        empty = indices_of(rows).new_empty((1, 0)), values_of(rows).new_empty((0, *rows.shape[1:]))
+        rows = torch.sparse_coo_tensor(*empty, rows.shape, check_invariants=False)
     if not rows.is_sparse or rows.sparse_dim() != 1:
         raise UnsupportedError(f"{what} must be sparse by rows: COO, with one sparse dimension")
-    indices, values = rows._indices()[0].contiguous(), rows._values().contiguous()
+    indices, values = indices_of(rows)[0].contiguous(), values_of(rows).contiguous()
     table.set_rows(from_torch(indices, what), from_torch(values, what))
 
 
@@ -77,19 +78,81 @@ def to_torch(tensor: Tensor, *, coalesced: bool = False) -> torch.Tensor:
     )
 
 
-def require_trainable(weights: torch.Tensor, name: str) -> None:
-    what = f'parameter "{name}"'
-    gpu_of(weights, what)
-    if torch.nn.parameter.is_lazy(weights):
+def as_tensor(data: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def as_bytes(tensor: torch.Tensor) -> bytes:
+    """The memory of a contiguous tensor on the host."""
+    return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
+
+
+def row_major(tensor: torch.Tensor) -> torch.Tensor:
+    """Its values in contiguous memory, which is its own if that will do."""
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+def is_one_byte_float(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
+def in_library_dtype(tensor: torch.Tensor) -> torch.Tensor:
+    """A view: complex numbers as pairs, and 8-bit floats as bytes."""
+    tensor = tensor.detach()
+    if tensor.is_complex():
+        return torch.view_as_real(tensor)
+    return tensor.view(torch.uint8) if is_one_byte_float(tensor.dtype) else tensor
+
+
+def to_rows(tensor: torch.Tensor) -> torch.Tensor:
+    """A sparse tensor with its sparse dimensions merged into one, as the library's rows are."""
+    if (count := tensor.sparse_dim()) == 1:
+        return tensor
+    sizes, rest = tensor.shape[:count], tensor.shape[count:]
+    rows = indices_of(tensor).new_zeros(nnz_of(tensor))
+    for size, indices in zip(sizes, indices_of(tensor), strict=True):
+        if len(indices) and not 0 <= indices.min() <= indices.max() < size:
+            raise ArgumentError(f"a sparse tensor of {list(tensor.shape)} has an index outside it")
+        rows = rows * size + indices
+    shape = (math.prod(sizes), *rest)
+    return torch.sparse_coo_tensor(rows[None], values_of(tensor), shape, check_invariants=False)
+
+
+def from_rows(rows: torch.Tensor, sizes: Sequence[int]) -> torch.Tensor:
+    """Undoes `to_rows`, given the sizes of the sparse dimensions."""
+    if len(sizes) == 1:
+        return rows
+    merged = indices_of(rows)[0]
+    indices = merged.new_empty(len(sizes), len(merged))
+    for dimension in reversed(range(len(sizes))):
+        indices[dimension], merged = merged % sizes[dimension], merged // sizes[dimension]
+    shape, coalesced = (*sizes, *rows.shape[1:]), rows.is_coalesced()
+    return torch.sparse_coo_tensor(
+        indices, values_of(rows), shape, is_coalesced=coalesced, check_invariants=False
+    )
+
+
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    """Such a subclass, as DTensor is, may keep its values anywhere."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def require_dense(tensor: torch.Tensor, what: str) -> None:
+    gpu_of(tensor, what)
+    if torch.nn.parameter.is_lazy(tensor):
         raise UnsupportedError(f"{what} has no shape yet: run one forward pass first")
+    if tensor.layout != torch.strided:
+        raise UnsupportedError(f"{what} is {tensor.layout}, but must be dense")
+
+
+def require_trainable(weights: torch.Tensor, name: str) -> None:
+    require_dense(weights, what := f'parameter "{name}"')
     if weights.dtype not in _FLOATS:
         known = ", ".join(map(str, _FLOATS))
         raise UnsupportedError(f"{what} is {weights.dtype}, but must be one of {known}")
-    if weights.layout != torch.strided:
-        raise UnsupportedError(f"{what} is {weights.layout}, but weights must be dense")
     if weights.is_neg():
         raise UnsupportedError(f"{what} has a pending negation: call resolve_neg()")
-    if type(weights).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if has_own_dispatch(weights):
         raise UnsupportedError(f"{what} is a {type(weights).__name__}, not a plain tensor")
 
 
@@ -99,25 +162,3 @@ def is_compact(tensor: torch.Tensor) -> bool:
         return True
     order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
     return tensor.permute(order).is_contiguous()
-
-
-def broadcast_tensors(group: Group, tensors: Iterable[torch.Tensor], root: int) -> None:
-    """Overwrites dense tensors of any type and strides with `root`'s, unseen by autograd."""
-    if group.size == 1:
-        return
-    small: dict[tuple[torch.dtype, bool], list[torch.Tensor]] = {}
-    packs = []
-    for tensor in tensors:
-        if tensor.nbytes < _PACK_BYTES:
-            small.setdefault((tensor.dtype, tensor.is_cpu), []).append(tensor.data)
-        else:
-            packs.append([tensor.data])
-    for pack in (*packs, *small.values()):
-        in_place = len(pack) == 1 and pack[0].is_contiguous()
-        flat = pack[0].view(-1) if in_place else torch.cat([each.reshape(-1) for each in pack])
-        if flat.numel():
-            data = from_torch(flat.as_strided(flat.shape, (1,)).view(torch.uint8))
-            group.broadcast(data, root, stream=stream_on(gpu_of(flat)))
-        if group.rank != root and not in_place:
-            for each, part in zip(pack, torch.split(flat, [t.numel() for t in pack]), strict=True):
-                each.copy_(part.view(each.shape))

@@ -4,7 +4,7 @@ import torch.distributed as dist
 
 from ..errors import ArgumentError
 from ..group import Group
-from .backend._groups import context_of
+from .backend._world import context_of
 
 
 def split(group: Group, color: int = 0) -> Group:

@@ -53,6 +53,26 @@ def test_a_tied_weight_steps_beside_sharded_ones():
 
 
 @on_ranks(TWO)
+def test_tied_copies_may_differ_by_rounding_and_no_more():
+    stage, pipe = tied_pipeline()
+    stage.weight.data += RANK * 2**-20
+    pipe.evaluate(torch.ones(1))
+    stage.weight.data += RANK * 2**-10
+    with pytest.raises(gradwire.Error, match='"shared" differs between rank 0 and rank 1'):
+        pipe.evaluate(torch.ones(1))
+
+
+@on_ranks(TWO)
+def test_a_tied_weight_still_counts_once_in_the_norm_after_a_conversion():
+    stage, pipe = tied_pipeline()
+    pipe.double()
+    optimizer = sgd("whole", pipe.parameters(), max_grad_norm=10)
+    pipe.step(torch.ones(1).double())
+    optimizer.step()
+    assert optimizer.report.grad_norm == 2
+
+
+@on_ranks(TWO)
 def test_a_tied_weight_that_is_frozen_on_one_stage_is_refused():
     for kind in KINDS:
         stage, pipe = tied_pipeline()

@@ -94,6 +94,31 @@ def test_weights_that_one_rank_changes_are_a_mismatch():
 
 
 @on_ranks(TWO)
+def test_weights_that_differ_only_by_rounding_become_rank_0s():
+    for kind in KINDS:
+        net, model, optimizer = wrapped(kind)
+        step(model, optimizer)
+        net.w.detach().add_(RANK * 2**-20)
+        step(model, optimizer)
+        exactly(net.w, [-4])
+        net.w.detach().fill_((float("inf"), 1)[RANK])
+        with pytest.raises(gradwire.MismatchError, match="differs between rank 0 and rank 1"):
+            step(model, optimizer)
+
+
+@on_ranks(TWO)
+def test_one_optimizer_checks_each_of_its_wrappers():
+    nets = Weights("a"), Weights("b")
+    first, second = map(gwt.DistributedDataParallel, nets)
+    optimizer = gwt.optim.SGD([nets[0].a, nets[1].b], 1)
+    first(1).backward()
+    with second.no_sync():
+        second((1, 3)[RANK]).backward()
+    optimizer.step()
+    exactly(torch.cat([nets[0].a, nets[1].b]), [-1, -2])
+
+
+@on_ranks(TWO)
 def test_an_optimizers_parameter_that_no_wrapper_averages_is_a_mismatch():
     net, stray = Weights(), nn.Parameter(torch.zeros(1))
     model = gwt.DistributedDataParallel(net)

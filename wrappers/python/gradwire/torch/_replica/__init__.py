@@ -2,9 +2,10 @@
 
 | module | job |
 |---|---|
-| `replica` | follows the model's parameters as they change, and owns the rest |
-| `parameter_list`, `binding` | the library's list, and where its tensors lie in this step |
-| `capture`, `hook`, `info` | takes gradients from autograd, and knows each one's placement |
-| `step_check` | before any optimizer's step, shows that the replicas are equal |
-| `barrier` | where ranks see that they make the same call |
+| `replica`, `param_info` | follow the model's parameters as they change, and own the rest |
+| `autograd_hooks`, `capture`, `buckets` | take gradients from autograd to the library's reducer |
+| `accumulation`, `placeholder` | add gradients up: in float32, and for a sharded optimizer |
+| `parameter_list`, `binding` | the library's parameter list, and its addresses in this step |
+| `barrier`, `step_check`, `torch_optimizers` | check that ranks make the same call and stay equal |
+| `broadcast`, `max_norm` | copy weights, buffers and renormalized rows between ranks |
 """

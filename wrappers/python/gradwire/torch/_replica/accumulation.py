@@ -6,6 +6,7 @@ import torch
 
 from ...context import Context
 from ...errors import UnsupportedError
+from .._compat import indices_of, is_lazy_zeros, nnz_of, values_of
 from .._devices import gpu_of, stream_on
 from .._tensors import from_torch, is_compact
 
@@ -24,22 +25,22 @@ def require_layout(name: str, gradient: torch.Tensor, sparse: bool) -> None:
 
 def joined_rows(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
     """The sum of two sparse gradients. Repeated rows are left for the library to add in fp32."""
-    if not first._nnz() or not second._nnz():
-        return first if first._nnz() else second
+    if not nnz_of(first) or not nnz_of(second):
+        return first if nnz_of(first) else second
     if first.sparse_dim() != second.sparse_dim():
         return first + second
-    indices = torch.cat([first._indices(), second._indices()], dim=1)
-    values = torch.cat([first._values(), second._values()])
+    indices = torch.cat([indices_of(first), indices_of(second)], dim=1)
+    values = torch.cat([values_of(first), values_of(second)])
     return torch.sparse_coo_tensor(indices, values, first.shape, check_invariants=False)
 
 
 class Float32Sum:
-    """The exact sum behind a 16-bit gradient, from its second term on.
+    """The float32 sum behind a 16-bit `.grad`, from its second backward pass on.
 
-    The gradient stays the record: wherever the user has changed it, it replaces the exact sum.
+    `.grad` has the last word: wherever the user has changed it, its value replaces the sum's.
 
-    An average is rounded to 16 bits too. So once passes go on after an average, each rank returns
-    to its own exact sum, and averages that again. All ranks then do, or none.
+    Averaging rounds to 16 bits too. So if more passes follow an average, each rank goes back to its
+    own float32 sum, which is later averaged again.
     """
 
     def __init__(self, context: Context) -> None:
@@ -48,21 +49,22 @@ class Float32Sum:
         self._average: torch.Tensor | None = None
         self.reset()
 
-    def reset(self) -> None:
-        """For a gradient that is None, or that a step has used."""
-        self.has_terms = self.is_average = self._is_exact = self._went_on = False
+    def reset(self, *, has_terms: bool = False) -> None:
+        """Starts a new sum. With `has_terms`, `.grad` is about to hold its first term."""
+        self._has_terms = has_terms
+        self.is_average = self._is_exact = self._was_resumed = False
 
     def add(self, total: torch.Tensor, term: torch.Tensor) -> torch.Tensor:
-        """Returns `total`, or a copy of it that has no gaps."""
-        if not self.has_terms:
-            self.has_terms = True
+        """Adds `term` to `total` and returns that, or a copy of it that has no gaps."""
+        if not self._has_terms:
+            self._has_terms = True
             return total.add_(term)
         self.resume(total)
-        if total.is_neg() or total._is_zerotensor() or not is_compact(total):
+        if total.is_neg() or is_lazy_zeros(total) or not is_compact(total):
             total = torch.empty_like(total).copy_(total)
             self._is_exact = False
         exact = self._start(total)
-        if term.stride() != total.stride() or term.is_neg() or term._is_zerotensor():
+        if term.stride() != total.stride() or term.is_neg() or is_lazy_zeros(term):
             term = torch.empty_like(total).copy_(term)
         stream = stream_on(gpu_of(total))
         from_torch(total).accumulate(
@@ -74,22 +76,21 @@ class Float32Sum:
         exact = self._exact
         form = total.shape, total.stride(), total.device
         if exact is None or (exact.shape, exact.stride(), exact.device) != form:
-            exact = self._exact = torch.empty_like(total, dtype=torch.float32).copy_(
-                exact if exact is not None and self._is_exact else total
-            )
+            so_far = exact if exact is not None and self._is_exact else total
+            exact = self._exact = torch.empty_like(total, dtype=torch.float32).copy_(so_far)
         elif not self._is_exact:
             exact.copy_(total)
         self._is_exact = True
         return exact
 
     def resume(self, total: torch.Tensor, *, keeps_average: bool = True) -> None:
-        """Turns an average back into this rank's term of the next one.
+        """If `total` is an average, turns it back into this rank's term of the next one.
 
-        Where ranks' terms are summed and not averaged, only one of them `keeps_average`.
+        Tied gradients are summed and not averaged, so only one of their ranks `keeps_average`.
         """
         if not self.is_average:
             return
-        if self._went_on:
+        if self._was_resumed:
             assert self._exact is not None and self._average is not None
             is_untouched = (total == self._average) & (total != 0)  # or zero_grad() may have run
             rest = total if keeps_average else torch.zeros_like(total)
@@ -97,9 +98,9 @@ class Float32Sum:
         elif not keeps_average:
             total.zero_()
         self._start(total)
-        self.is_average, self._went_on = False, True
+        self.is_average, self._was_resumed = False, True
 
     def averaged(self, average: torch.Tensor) -> None:
-        self.has_terms = self.is_average = True
-        self._is_exact = self._went_on
-        self._average = average.detach().clone() if self._went_on else None
+        self._has_terms = self.is_average = True
+        self._is_exact = self._was_resumed
+        self._average = average.detach().clone() if self._was_resumed else None

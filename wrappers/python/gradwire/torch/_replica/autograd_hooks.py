@@ -1,14 +1,15 @@
-"""Where a parameter's gradient leaves autograd."""
+"""The hooks through which a parameter's gradient leaves autograd."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from .._compat import accumulating_node, current_node, hook_not_compiled, not_compiled
+from .._compat import current_node, hook_not_compiled, not_compiled
 from .accumulation import joined_rows
 from .param_info import ParamInfo
 from .placeholder import Placeholder
@@ -18,7 +19,7 @@ Gradients = tuple[torch.Tensor | None, ...]
 
 @hook_not_compiled
 def _before_accumulating(info: ParamInfo, gradients: Gradients) -> Gradients | None:
-    """Does the sums that autograd would round, and hands it the total as a first gradient."""
+    """Adds to `.grad` where autograd would round, and hands it the total as a first gradient."""
     weights, term, exact = info.weights, gradients[0], info.float32_sum
     if term is None:
         return None
@@ -29,8 +30,7 @@ def _before_accumulating(info: ParamInfo, gradients: Gradients) -> Gradients | N
         return (term,)
     if total is None or total.layout != term.layout or torch.is_grad_enabled():
         if exact is not None:
-            exact.reset()
-            exact.has_terms = True
+            exact.reset(has_terms=True)
         return (term,) if info.parts > 1 else None
     if not term.is_sparse and exact is None:
         return (term,)
@@ -40,9 +40,11 @@ def _before_accumulating(info: ParamInfo, gradients: Gradients) -> Gradients | N
 
 
 class GradientHooks:
-    """Gradients are taken on the accumulating node, so that the user's own hooks have run first,
-    as under torch's DDP. A change of type or device replaces that node unannounced, so a hook on
-    the tensor sees to it in each pass.
+    """One parameter's hooks.
+
+    They are on its AccumulateGrad node, so that the user's own hooks have run first, as under
+    torch's DDP. A change of type or device replaces that node, so a hook on the tensor checks it in
+    each pass.
     """
 
     __torch_unserializable__ = True  # or pickling the weights would warn of it
@@ -50,7 +52,7 @@ class GradientHooks:
     def __init__(self, info: ParamInfo, after: Callable[[Gradients, Gradients], None]) -> None:
         self._info, self._after = info, after
         self._node: Any = None
-        self._on_node: list[Any] = []
+        self._on_node = contextlib.ExitStack()
         self._on_tensor = info.weights.register_hook(self)
 
     @hook_not_compiled
@@ -60,23 +62,21 @@ class GradientHooks:
 
     @not_compiled
     def _attach(self) -> None:
-        info = self._info
-        if (node := accumulating_node(info.weights)) is None:
+        info, node = self._info, current_node()
+        if getattr(node, "variable", None) is not info.weights:  # as in autograd.grad()
             return
         self.detach()
         self._node = node
         if info.sparse or info.float32_sum is not None or info.parts > 1:
-            self._on_node.append(
-                node.register_prehook(functools.partial(_before_accumulating, info))
-            )
+            before = functools.partial(_before_accumulating, info)
+            self._on_node.enter_context(node.register_prehook(before))
         if not info.local:
-            self._on_node.append(node.register_hook(self._after))
+            self._on_node.enter_context(node.register_hook(self._after))
 
     def detach(self) -> None:
-        """Until the next gradient, when it looks at its slot again."""
+        """Unhooks the node. The next gradient hooks it again, as the `ParamInfo` then asks."""
         self._node = None
-        while self._on_node:
-            self._on_node.pop().remove()
+        self._on_node.close()
 
     def remove(self) -> None:
         self.detach()

@@ -1,4 +1,8 @@
-"""The barrier that starts each collective call of a model's replicas."""
+"""The barrier that starts each collective call of a model's replicas.
+
+It checks that all ranks make the same call. Under join() it tells the ranks that have joined, which
+is torch's word for running out of data, which call they must shadow.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,7 @@ Flags = tuple[bool, bool, bool]
 
 class Outcome(NamedTuple):
     call: int
-    key: int  #: which optimizer steps
+    key: int  #: identifies the optimizer that steps
     last_active: int  #: the last rank that still has data
     some_joined: bool
     digests_differ: bool
@@ -40,8 +44,6 @@ class Outcome(NamedTuple):
 
 
 class Barrier:
-    """Under join(), ranks that have run out of data learn from it what to stand in for."""
-
     def __init__(self, group: Group) -> None:
         self.group = group
         self.joining = False
@@ -58,13 +60,13 @@ class Barrier:
         flags: Flags = (False, False, False),
         failure: Exception | None = None,
     ) -> Outcome:
-        """Raises on all ranks if any brings a `failure`. One that is out of data brings NOTHING."""
+        """Raises on all ranks if any passes a `failure`. A rank that has joined passes NOTHING."""
         group = self.group
         if group.size == 1:
             if failure is not None:
                 raise failure
             return Outcome(call, key, 0, not call, False, flags)
-        # The barrier gives each value's maximum, so a value's negation brings its minimum.
+        # The barrier gives each value's maximum, so the negated value gives its minimum.
         rank, failed = group.rank, -1 if failure is None else group.rank
         pairs = (call, -call, key, -key, digest, -digest) if call else (0, *[_ABSENT] * 5)
         _VALUES.pack_into(self._values, 0, *pairs, rank if call else -1, not call, failed, *flags)

@@ -1,4 +1,4 @@
-"""Points the library at some of a list's weights and gradients, wherever they lie in this step."""
+"""Gives the library the addresses of some parameters' weights and gradients, for one step."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ import torch
 
 from ...errors import ArgumentError, UnsupportedError
 from .. import _extension
+from .._compat import is_lazy_zeros
 from .._tensors import set_rows, table_like
 from .parameter_list import ParameterList, form_of
 
 
 class Outdated(Exception):
-    """The list no longer describes a parameter."""
+    """A parameter's type, shape or layout is no longer what the parameter list says."""
 
 
 def _describe(tensors: list[torch.Tensor]) -> object:
-    """Differs when one of them has moved, or has another layout."""
+    """A value that changes when one of the tensors moves or gets another layout."""
     if _extension.loaded and (description := _extension.loaded.describe(tensors)):
         return description
     cheapest = torch.Tensor.data_ptr, torch.Tensor.is_contiguous, torch.Tensor.numel
@@ -27,13 +28,13 @@ def _describe(tensors: list[torch.Tensor]) -> object:
 
 
 class Binding:
-    """Storage can be swapped at any time, unannounced, so every step reads all addresses anew."""
+    """Torch can swap a tensor's storage without telling us, so each step reads all addresses."""
 
     def __init__(self, listed: ParameterList, indices: Sequence[int]) -> None:
         self.listed, self.indices = listed, listed.parameters.indices(indices)
         self.entries = [listed.entries[index] for index in indices]
         self.weights = [entry.weights for entry in self.entries]
-        self.moved = True  #: set when weights have other memory, for the caller to clear
+        self.moved = True  #: set when weights get other memory, and cleared by the caller
         self._targets = [listed.target(index) for index in indices]
         pairs = zip(self.weights, self._targets, strict=True)
         self._compact_copies = [
@@ -46,7 +47,7 @@ class Binding:
         self.addresses = (ctypes.c_void_p * len(indices))()  #: of the dense gradients
         self.with_gradients = self.weights
         self.tables = {at: table_like(e.weights) for at, e in enumerate(self.entries) if e.sparse}
-        # What a row-major gradient must have to be read as it is. These are the cheapest checks.
+        # The cheapest checks that show that a row-major gradient can be read in place.
         self._expected = [
             (t.nbytes, t.is_cpu, t.dtype if t.is_contiguous() and at not in self.tables else None)
             for at, t in enumerate(self._targets)
@@ -88,14 +89,14 @@ class Binding:
             self.with_gradients = [weights for weights, each in pairs if each is not None]
 
     def finish(self, *, changed: bool) -> None:
-        """After a step."""
+        """After a step, copies the new values back to weights that have gaps."""
         self._copies = []
         for weights, compact in self._compact_copies if changed else ():
             weights.data.copy_(compact)
 
     def _find_gradients(self, gradients: list[torch.Tensor | None]) -> list[int]:
-        """As the extension's `find_gradients`."""
-        if _extension.loaded and isinstance(self._target_description, bytes):
+        """Does what the extension's `find_gradients` does, in Python if need be."""
+        if _extension.loaded and isinstance(self._target_description, bytearray):
             known = self.weights, self._target_description, bool(self.tables)
             place = ctypes.addressof(self.addresses)
             return _extension.loaded.find_gradients(*known, place, gradients)
@@ -125,9 +126,8 @@ class Binding:
             raise Outdated
         if gradient.is_sparse != entry.sparse and entry.outside:
             raise Outdated
-        if gradient.shape != target.shape or (
-            gradient.layout != torch.strided and not entry.sparse
-        ):
+        is_wrongly_sparse = gradient.layout != torch.strided and not entry.sparse
+        if gradient.shape != target.shape or is_wrongly_sparse:
             raise ArgumentError(
                 f'parameter "{entry.name}" is dense {list(target.shape)}, but its gradient is '
                 f"{gradient.layout} {list(gradient.shape)}"
@@ -135,7 +135,7 @@ class Binding:
         if entry.sparse:
             set_rows(self.tables[at], _as_rows(gradient), what)
             return 0
-        if not gradient._is_zerotensor():  # such lazy zeros have no memory
+        if not is_lazy_zeros(gradient):  # which have no memory
             if gradient.numel() and not gradient.untyped_storage().nbytes():
                 raise UnsupportedError(f"{what} has no memory: set it to None to leave it out")
             if form_of(gradient) == form_of(target):
@@ -145,7 +145,7 @@ class Binding:
 
 
 def _as_rows(gradient: torch.Tensor) -> torch.Tensor:
-    """A table's gradient that the user has made dense has every row."""
+    """If the user has made a sparse embedding's gradient dense, it counts as having every row."""
     if gradient.layout != torch.strided:
         return gradient
     rows = torch.arange(len(gradient), device=gradient.device)[None]

@@ -8,22 +8,17 @@ from collections.abc import Collection, Mapping, Sequence
 import torch
 from torch import nn
 
-from ...errors import MismatchError, UnsupportedError
+from ...errors import MismatchError
 from ...group import Group
-from .._agreement import digest_of, first_difference, gather_values
-from .._compat import is_held_by_torch
-from .._devices import gpu_of
-from .._tensors import broadcast_tensors
+from .._agreement import broadcast_tensors, digest_of, find_difference, gather_values
+from .._compat import buffers_of, is_held_by_torch
+from .._tensors import require_dense
 from .barrier import Barrier, Call, Outcome
 
 
 def _forms(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
     for name, tensor in tensors.items():
-        gpu_of(tensor, f'"{name}"')
-        if torch.nn.parameter.is_lazy(tensor):
-            raise UnsupportedError(f'"{name}" has no shape yet: run one forward pass first')
-        if tensor.layout != torch.strided:
-            raise UnsupportedError(f'"{name}" is {tensor.layout}, but must be dense')
+        require_dense(tensor, f'"{name}"')
     return {
         name: f"{each.dtype}{list(each.shape)} on {'the host' if each.is_cpu else 'a GPU'}"
         for name, each in tensors.items()
@@ -31,31 +26,22 @@ def _forms(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
 
 
 def broadcast_weights(group: Group, weights: Mapping[str, torch.Tensor], root: int) -> None:
-    forms = _forms(weights)
+    forms = dict(sorted(_forms(weights).items()))
     if not weights or group.size == 1:
         return
-    if (
-        len(set(gather_values(group, digest_of(sorted(forms.items())), "taking in new parameters")))
-        > 1
-    ):
-        all_forms = gather_values(group, forms)
-        name, rank = first_difference(all_forms) or ("", 0)
-        first, other = (all_forms[each].get(name, "absent") for each in (0, rank))
-        raise MismatchError(
-            f'parameter "{name}" is {first} on rank {group.job_rank(0)}, but {other} on rank '
-            f"{group.job_rank(rank)}"
-        )
-    broadcast_tensors(group, [weights[name] for name in sorted(weights)], root)
+    if difference := find_difference(group, forms, "taking in new parameters"):
+        raise MismatchError(f'parameter "{difference.key}" is {difference.values}')
+    broadcast_tensors(group, [weights[name] for name in forms], root)
 
 
 class Buffers:
-    """A buffer follows the leading rank's, unless its type or shape differs, as a cache's may."""
+    """Broadcasts a model's buffers, except those whose type or shape differs between ranks."""
 
     def __init__(self, barrier: Barrier) -> None:
         self._barrier = barrier
         self._modules: Sequence[tuple[str, nn.Module]] = ()
         self._ignored: Collection[str] = ()
-        #: A batch norm saves these for backward, but only reads them there if it left them alone.
+        #: A batch norm saves these for backward, but reads them there only in eval mode.
         self._statistics: Collection[str] = ()
         self._seen: object = None
         self._forms: dict[str, str] = {}
@@ -69,11 +55,11 @@ class Buffers:
         }
 
     def _find(self) -> dict[str, torch.Tensor] | None:
-        """None if the model has no place for one. A buffer may be None on some ranks only."""
+        """None if the model declares no buffers. One may be None on some ranks only."""
         places = {
             path + name: tensor
             for path, owner in self._modules
-            for name, tensor in owner._buffers.items()
+            for name, tensor in buffers_of(owner).items()
             if path + name not in self._ignored
         }
         found = {name: tensor for name, tensor in places.items() if tensor is not None}
@@ -90,7 +76,7 @@ class Buffers:
             self._copy(found, self._barrier.enter(Call.FORWARD, digest=self._digest, flags=flags))
 
     def follow(self, outcome: Outcome) -> None:
-        """For a rank that is out of data."""
+        """Shadows the others' `broadcast`, on a rank that has joined."""
         self._copy(self._find() or {}, outcome)
 
     def _copy(self, found: Mapping[str, torch.Tensor], outcome: Outcome) -> None:
@@ -102,13 +88,13 @@ class Buffers:
         held = self._held(found) if outcome.flags[0] else ()
         before = {name: found[name].detach().clone() for name in held}
         broadcast_tensors(group, [found[name] for name in names], root)
-        if outcome.flags[0]:  # so that autograd refuses what it saved, and on all ranks alike
+        if outcome.flags[0]:  # autograd must see the change of a saved buffer, on all ranks
             changed = [name for name, old in before.items() if not _is_same(found[name], old)]
             anywhere = set(names).intersection(itertools.chain(*gather_values(group, changed)))
             torch.autograd.graph.increment_version([found[name] for name in anywhere])
 
     def _held(self, found: Mapping[str, torch.Tensor]) -> list[str]:
-        """Those that autograd may have saved, for the backward of an earlier pass."""
+        """The buffers that autograd may have saved for an earlier forward pass's backward."""
         held = (name for name, tensor in found.items() if is_held_by_torch(tensor))
         return [name for name in held if name not in self._statistics]
 

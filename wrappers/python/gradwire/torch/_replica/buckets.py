@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
 from ... import native
 from ...reducer import Reducer
 from ...tensor import Tensor, stream_code
+from .. import _extension
 from .._compat import leave_a_copy, tensors_on
 from .._devices import first_gpu, stream_on
 from .._tensors import set_rows, table_like, to_torch
 from .param_info import ParamInfo
 from .parameter_list import ParameterList
 
+#: Once a step has this many bytes of gradients, they leave the cache before they are summed.
+_CACHED_BYTES = 16 << 20
+
 
 class Buckets:
-    """Gives each slot its `index` and `view`. Making it is collective."""
+    """Gives each parameter its `index` and `view`. Making it is collective."""
 
     def __init__(
         self, listed: ParameterList, infos: Sequence[ParamInfo], bucket_bytes: int
@@ -30,9 +34,10 @@ class Buckets:
         for info, index in zip(infos, indices, strict=True):
             info.index = index
             info.view = None if info.sparse else to_torch(self.reducer.buffer(index))
-        self._storages = {s: s.view.untyped_storage() for s in infos if s.view is not None}
+        self._storages = {i: i.view.untyped_storage() for i in infos if i.view is not None}
         self._tables = {info: table_like(info.weights) for info in infos if info.sparse}
         self.gpu = first_gpu(info.weights for info in infos)
+        self._copied_bytes, self._non_temporal = 0, False
 
     def release(self) -> None:
         """Gradients that are views of the buckets keep their memory."""
@@ -41,13 +46,25 @@ class Buckets:
             info.index, info.view = -1, None
 
     def reclaim(self, info: ParamInfo) -> None:
-        """Before a new gradient overwrites the last: one that the user has kept gets a copy."""
+        """Frees a view for a new gradient. An old one that the user holds gets a copy."""
         if (view := info.view) is not None and tensors_on(self._storages[info]) > 1:
             memory = self._storages[info] = leave_a_copy(self._storages[info])
             info.view = view.new_empty(0).set_(memory, 0, view.shape, view.stride())
 
+    def copy_in(self, info: ParamInfo, gradient: torch.Tensor) -> None:
+        """Copies a dense gradient to its view. Unless it is sharded, that view becomes `.grad`."""
+        if is_visible := info.sharded is None:
+            self.reclaim(info)
+        view, extension = info.view, _extension.loaded if self._non_temporal else None
+        assert view is not None
+        if not (extension and extension.copy_past_cache(view, gradient)):
+            view.copy_(gradient.detach())
+        self._copied_bytes += view.nbytes
+        if is_visible:
+            info.weights.grad = view.detach()
+
     def submit(self, gradients: Mapping[ParamInfo, torch.Tensor], *, start: bool) -> None:
-        """Hands over sparse gradients, and dense ones that are in their views already.
+        """Gives the reducer sparse gradients, and dense ones that are in their views already.
 
         Unless `start`, dense buckets are left for `finish`, which saves waking another thread.
         """
@@ -67,27 +84,21 @@ class Buckets:
             self.reducer.submit(sparse, stream=stream)
 
     def finish(self, *, counted: bool = True) -> list[bool]:
-        """Ends a window that all ranks are known to be ending. `counted`: this one is a divisor.
+        """Ends the accumulation window. Returns, by index, whether any rank had a gradient.
 
-        With no rank to wait for, Ctrl-C needs no watching, and this thread can do the work itself.
-        Returns, by index, whether any rank had a gradient.
+        The ranks have just passed a barrier, so this waits only briefly. `counted` says whether
+        this rank counts in the average's divisor.
         """
+        # A non-temporal copy uses one thread, and torch's copy all that it has.
+        self._non_temporal = self._copied_bytes >= _CACHED_BYTES and torch.get_num_threads() == 1
+        self._copied_bytes = 0
         end = native.gw_reducer_finish if counted else native.gw_reducer_join
         end(self.reducer.handle, stream_code(stream_on(self.gpu)), None)
         return self.reducer.used()
 
-    def averages(
-        self, infos: Sequence[ParamInfo], used: Sequence[bool]
-    ) -> Iterator[tuple[ParamInfo, torch.Tensor]]:
-        for info in infos:
-            if not used[info.index]:
-                continue
-            if info.view is not None:
-                yield (
-                    info,
-                    info.view.detach(),
-                )  # an alias, so `grad.data = ...` cannot redirect ours
-            else:
-                rows = self.reducer.parameters.gradient(info.index)
-                assert rows is not None
-                yield info, to_torch(rows, coalesced=True)
+    def average(self, info: ParamInfo) -> torch.Tensor:
+        if info.view is not None:
+            return info.view.detach()  # an alias, so that `grad.data = ...` cannot redirect ours
+        rows = self.reducer.parameters.gradient(info.index)
+        assert rows is not None
+        return to_torch(rows, coalesced=True)

@@ -17,7 +17,6 @@ from .accumulation import joined_rows, require_layout
 from .autograd_hooks import GradientHooks, Gradients, remove_all
 from .barrier import Barrier, Call
 from .buckets import Buckets
-from .intake import Intake
 from .param_info import ParamInfo
 from .placeholder import Placeholder
 
@@ -56,14 +55,14 @@ class _WithGraph(torch.autograd.Function):
 
 
 class Capture:
-    """The one owner of a model's gradients. Each has a placement:
+    """Owns a model's gradients. Each has one of three placements:
 
-    - sharded, if a sharded optimizer has claimed it: it adds up behind a placeholder;
-    - partial, if it is this rank's alone: while `automatic` is false, or `paused` true;
-    - replicated, once `finish` has averaged it.
+    - sharded: a sharded optimizer has claimed it, and it adds up behind a placeholder;
+    - partial: it is this rank's alone, because `automatic` is false or `paused` true;
+    - replicated: `finish` has averaged it.
 
-    `.grad` is the only record of a window: `finish` averages whatever it holds on each rank. Hooks
-    just start that work early, so a hook that is lost or fires twice cannot spoil the sum.
+    `finish` averages whatever `.grad` holds on each rank. The hooks only start that work early, so
+    one that is lost or fires twice cannot spoil the sum.
     """
 
     def __init__(self, barrier: Barrier, bucket_bytes: int, *, ends_with_backward: bool) -> None:
@@ -72,19 +71,18 @@ class Capture:
         self.averaged: list[ParamInfo] = []  #: those that `finish` averages
         self.bucket_bytes = bucket_bytes
         self._barrier, self._ends_with_backward = barrier, ends_with_backward
-        #: With the id and version that each gradient had when autograd left it.
+        #: The partial gradients, each with its id and version after autograd last wrote it.
         self._partial: dict[ParamInfo, tuple[int, int]] = {}
         self._hooks: dict[ParamInfo, GradientHooks] = {}
         self._lock = threading.Lock()  # autograd has a thread for the host and one for each GPU
-        self._intake = Intake()
-        #: Under join(): an average as it was left, and whether this window adds to it.
+        #: Under join(): one averaged gradient and its version, to detect zero_grad().
         self._last_average: tuple[torch.Tensor, torch.Tensor, int] | None = None
-        self._continues = False
+        self._continues = False  #: under join(): this window adds to the last average
         weakref.finalize(self, remove_all, self._hooks)
         self._reset()
 
     def _reset(self) -> None:
-        self._ready: dict[ParamInfo, torch.Tensor] = {}
+        self._ready: dict[ParamInfo, torch.Tensor] = {}  #: in their buckets, but not sent yet
         self._ready_bytes = 0
         self._streams: set[torch.cuda.Stream] = set()  #: those that write what is ready
         self._sent: set[ParamInfo] = set()
@@ -92,7 +90,7 @@ class Capture:
         self._ending: weakref.ref[Any] | None = None  #: the callback that autograd holds
 
     def hook(self, infos: Iterable[ParamInfo]) -> None:
-        """A slot that is frozen keeps its hook, since a graph from before may still reach it."""
+        """Hooks exactly these. A frozen one keeps its hooks, since an older graph may reach it."""
         wanted = dict.fromkeys(infos)
         for info in self._hooks.keys() - wanted.keys():
             self._hooks.pop(info).remove()
@@ -105,7 +103,7 @@ class Capture:
                 )
 
     def recover(self) -> None:
-        """Outside a backward pass, or at the start of one: takes in that the last one failed."""
+        """Cleans up after a backward pass that failed. Call it before the next one starts."""
         if self._sent:
             cause = "the last backward pass failed after some of its gradients had been sent"
             self._barrier.group.abort(cause)
@@ -116,10 +114,10 @@ class Capture:
             self._reset()
 
     def watch(self, output: object) -> None:
-        """Has a backward pass through `output` end with `finish`.
+        """Makes a backward pass through `output` end with `finish`.
 
-        Reentrant checkpointing nests backward passes, and a callback belongs to the one that
-        queues it. Outputs are reached by the outermost.
+        Reentrant checkpointing nests backward passes, and a callback runs at the end of the one
+        that queues it. So it is queued from the outputs, which the outermost pass reaches.
         """
         found, seen = [(output, 0)], set()
         for each, depth in found:
@@ -146,6 +144,7 @@ class Capture:
             after_backward(callback)
 
     def _on_gradient(self, info: ParamInfo, has_gradient: bool) -> None:
+        """Autograd has just added to a parameter's `.grad`."""
         self._last_average = None
         if has_gradient and info.weights.grad is None:
             raise refuse_step_in_backward(info.name)
@@ -173,13 +172,16 @@ class Capture:
         self._graphs[info] = gradient if earlier is None else earlier + gradient
 
     def _into_bucket(self, info: ParamInfo, gradient: torch.Tensor) -> torch.Tensor:
-        """Moving a dense gradient frees torch's copy while it is in cache."""
+        """Returns what replaces `gradient`, so that torch's copy is freed while it is in cache."""
         require_layout(info.name, gradient, info.sparse)
-        if (view := info.view) is None:
+        if info.view is None or self.buckets is None:
             return gradient.detach()
-        return view if gradient.is_set_to(view) else self._intake.move(gradient, view)
+        if not gradient.is_set_to(info.view):
+            self.buckets.copy_in(info, gradient)
+        return info.view
 
     def _take(self, info: ParamInfo) -> None:
+        """Moves a parameter's `.grad` into its bucket, for the next `_send`."""
         assert self.buckets is not None
         weights, exact = info.weights, info.float32_sum
         if (gradient := weights.grad) is None:
@@ -187,17 +189,9 @@ class Capture:
             if exact is not None:
                 exact.reset()
             return
-        require_layout(info.name, gradient, info.sparse)
-        if (taken := info.view) is None:
-            taken = gradient.detach()
-        else:
-            if not gradient.is_set_to(taken):
-                self.buckets.reclaim(info)
-                assert info.view is not None
-                taken = self._intake.move(gradient, info.view)
-                weights.grad = taken.detach()
+        taken = self._ready[info] = self._into_bucket(info, gradient)
+        if taken is info.view:
             self._ready_bytes += taken.nbytes
-        self._ready[info] = taken
         if exact is not None:
             exact.resume(taken)
         if weights.is_cuda:
@@ -211,7 +205,7 @@ class Capture:
                 current.wait_stream(other)
         self.buckets.submit(self._ready, start=start)
         for info in self._ready:
-            info.weights.grad = None  # a late gradient must not land in a moving bucket
+            info.weights.grad = None  # a late gradient must not land in a bucket in flight
         self._sent.update(self._ready)
         self._ready, self._ready_bytes = {}, 0
 
@@ -226,7 +220,9 @@ class Capture:
         self._average(self._barrier.enter(Call.BACKWARD, flags=flags).flags[0], counted=True)
 
     def _average(self, again: bool, *, counted: bool) -> None:
-        """If any rank had late gradients, it averages again: mean(mean(a) + b) is mean(a + b)."""
+        """A gradient is late if it arrives again after its bucket has left. If any rank had one,
+        all average `again`: mean(mean(a) + b) is mean(a + b).
+        """
         assert self.buckets is not None
         graphs = self._graphs
         for is_last in (False, True) if again else (True,):
@@ -235,7 +231,10 @@ class Capture:
                     self._take(info)
             self._send(start=False)
             used = self.buckets.finish(counted=counted)
-            for info, average in self.buckets.averages(self.averaged, used):
+            for info in self.averaged:
+                if not used[info.index]:
+                    continue
+                average = self.buckets.average(info)
                 late, exact = info.weights.grad, info.float32_sum
                 if late is not None:
                     average = joined_rows(average, late) if info.sparse else average + late.detach()
@@ -249,7 +248,6 @@ class Capture:
             for info, term in graphs.items():
                 info.weights.grad = _WithGraph.apply(term, info.weights.grad)  # type: ignore[no-untyped-call]
         self._partial.clear()
-        self._intake.end_step()
         self._remember_average()
 
     def _remember_average(self) -> None:
@@ -260,13 +258,13 @@ class Capture:
                 return
 
     def look_for_zero_grad(self) -> None:
-        """A rank that is out of data must keep the last average if the others do."""
+        """Finds out whether the last average is still in `.grad`. Joined ranks must do alike."""
         if self._last_average is not None:
             weights, gradient, version = self._last_average
             self._continues = weights.grad is gradient and version_of(gradient) == version
 
     def shadow_backward(self, flags: Sequence[bool], *, counted: bool) -> None:
-        """Takes part in a window with no gradients of its own. `flags` are those of `finish`."""
+        """On a rank that has joined, takes part in the others' `finish`, which set `flags`."""
         if not (flags[1] and counted):
             self.drop_gradients()
         self._average(flags[0], counted=counted)
@@ -296,11 +294,10 @@ class Capture:
         assert info.sharded is not None
         gradient = info.weights.grad
         if gradient is not None and not isinstance(gradient, Placeholder):
-            first = self._into_bucket(info, gradient)
-            info.sharded.start(info.weights, info.name, first, info.float32_sum)
+            info.sharded.start(info, self._into_bucket(info, gradient))
 
     def sharded_sums(self, infos: Iterable[ParamInfo]) -> dict[ParamInfo, torch.Tensor]:
-        """In their buckets. A tensor that the user put in `.grad` counts too."""
+        """This rank's sums, in their buckets. A tensor that the user put in `.grad` counts too."""
         sums = {}
         for info in infos:
             self._put_behind_placeholder(info)
@@ -318,6 +315,5 @@ class Capture:
         for info in sums:
             assert info.sharded is not None
             info.sharded.spent = True
-        self._intake.end_step()
         self.buckets.submit(sums, start=False)
         return self.buckets.finish(counted=counted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,14 +11,14 @@ import torch
 from torch import nn
 
 from .._agreement import gather_values
-from .._compat import not_compiled
+from .._compat import member_dicts, not_compiled
 from .barrier import Barrier, Call
 from .param_info import ParamInfo, info_of
 
 
 @not_compiled
 def _record_rows(table: nn.Module, inputs: Sequence[Any], named: Mapping[str, Any], _: Any) -> None:
-    weights = table._parameters.get("weight")
+    weights = member_dicts(table)[0].get("weight")
     info = None if weights is None else info_of(weights)
     if info is not None and info.rows_read is not None:
         info.rows_read[(inputs[0] if inputs else named["input"]).reshape(-1).long()] = True
@@ -27,20 +28,15 @@ def _length(rows: torch.Tensor) -> torch.Tensor:
     return rows.double().abs().sum(1)
 
 
-def _remove(hooks: list[Any]) -> None:
-    while hooks:
-        hooks.pop().remove()
-
-
 class MaxNormTables:
     def __init__(self, barrier: Barrier) -> None:
         self._barrier = barrier
         self._infos: dict[ParamInfo, None] = {}
-        self._hooks: list[Any] = []
-        weakref.finalize(self, _remove, self._hooks)
+        self._hooks = contextlib.ExitStack()
+        weakref.finalize(self, self._hooks.close)
 
     def scan(self, modules: Sequence[nn.Module]) -> None:
-        _remove(self._hooks)
+        self._hooks.close()
         self._infos = {}
         for each in modules if self._barrier.group.size > 1 else ():
             if not isinstance(each, nn.Embedding | nn.EmbeddingBag) or each.max_norm is None:
@@ -51,7 +47,7 @@ class MaxNormTables:
             if info.rows_read is not None and info.rows_read.shape == flags.shape:
                 flags.copy_(info.rows_read)
             info.rows_read, self._infos[info] = flags, None
-            self._hooks.append(each.register_forward_hook(_record_rows, with_kwargs=True))
+            self._hooks.enter_context(each.register_forward_hook(_record_rows, with_kwargs=True))
 
     def share_rows(self) -> None:
         """Gives all ranks the rows that any has read since the last call. Collective."""
@@ -60,9 +56,9 @@ class MaxNormTables:
             self.follow()
 
     def follow(self) -> None:
-        """The rows themselves travel, since rescaling twice may round otherwise than once.
+        """The rows themselves travel, since rescaling twice may round differently from once.
 
-        The shortest wins: a rank may have read a row, and then been given other weights.
+        The shortest copy wins: a rank may have read a row, and then been given other weights.
         """
         for info in self._infos:
             assert info.rows_read is not None

@@ -28,7 +28,7 @@ class ParamInfo:
     index: int = -1  #: in the replica's list, if it has a bucket
     view: torch.Tensor | None = None  #: its place in that bucket, if it is dense
     average: int = 0  #: the id of the last averaged gradient, if it is sparse
-    repeats: bool = False  #: its gradient has come more than once in a backward pass
+    repeats: bool = False  #: its gradient has come twice in a pass, so it is sent at the end
     float32_sum: Float32Sum | None = None
     sharded: ShardedGradient | None = None  #: set while a sharded optimizer takes its gradients
 
@@ -37,7 +37,7 @@ class ParamInfo:
     rows_read: torch.Tensor | None = None  #: under max_norm: a flag for each row, on this rank
 
 
-#: By the id of the weights, which a slot keeps alive.
+#: By the id of the weights, which their ParamInfo keeps alive.
 infos: weakref.WeakValueDictionary[int, ParamInfo] = weakref.WeakValueDictionary()
 #: Parameters that a wrapped model had, until the user took them out.
 removed = WeakIdKeyDictionary()

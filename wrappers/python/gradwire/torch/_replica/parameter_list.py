@@ -23,11 +23,11 @@ class Entry(NamedTuple):
     name: str
     sparse: bool
     local: bool = False
-    outside: bool = False  #: it is an optimizer's, but not this model's
+    outside: bool = False  #: an optimizer steps it, but it is not part of this model
 
 
 class ParameterList:
-    """It only grows. Once an entry no longer fits its parameter, make a new list."""
+    """It only grows. Once an entry no longer describes its parameter, make a new list."""
 
     def __init__(self, group: Group) -> None:
         self.parameters = Parameters(group=group)
@@ -37,11 +37,12 @@ class ParameterList:
         #: The library takes no gaps, so it works on a copy of weights that have them.
         self.compact_copies: dict[int, torch.Tensor] = {}
         self.moves = 0  #: counts the calls of `bind_weights`
+        self._names: set[str] = set()
         self._addresses: list[int] = []
         self._held: dict[int, torch.UntypedStorage] = {}
 
     def fits(self, entry: Entry) -> bool:
-        """Whether it is in the list as it is now, or is not there at all."""
+        """False if the list has this parameter, but with another name, type, shape or layout."""
         if (index := self.index.get(id(entry.weights))) is None:
             return True
         known = self.entries[index]
@@ -53,10 +54,10 @@ class ParameterList:
         return self.compact_copies.get(index, self.entries[index].weights)
 
     def extend(self, entries: Iterable[Entry]) -> None:
-        """Adds those that it lacks, which is collective. After a failure it is of no more use."""
+        """Adds the entries that it lacks. Collective. After a failure the list is unusable."""
         if not (new := [each for each in entries if id(each.weights) not in self.index]):
             return
-        # The library looks for overlaps, which a new tensor may have with one that has moved.
+        # The library refuses overlaps, and a new tensor may lie where an old one used to.
         known = enumerate(self._addresses)
         self.bind_weights([i for i, address in known if self.target(i).data_ptr() != address])
         for entry in new:
@@ -66,7 +67,7 @@ class ParameterList:
     def _add(self, entry: Entry) -> None:
         weights, name, index = entry.weights, entry.name, len(self.entries)
         require_trainable(weights, name)
-        if name in self.parameters._indices:
+        if name in self._names:
             name = f"{name} ({index})"
         target = weights
         if not is_compact(weights) or (entry.sparse and not weights.is_contiguous()):
@@ -75,6 +76,7 @@ class ParameterList:
         tensor = Tensor.from_address(*form, owner=None, cuda_device=gpu_of(target))
         self.parameters.add(name, tensor, sparse=entry.sparse, local=entry.local)
         self.entries.append(entry)
+        self._names.add(name)
         self.forms.append(form_of(weights))
         self.index[id(weights)] = index
         self._addresses.append(target.data_ptr())

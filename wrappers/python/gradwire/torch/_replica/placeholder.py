@@ -1,4 +1,4 @@
-"""What stands in `.grad` when no rank has the whole average."""
+"""What `.grad` holds under a sharded optimizer, where no rank has the whole average."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 import torch
 
 from ...errors import StateError
-from .._compat import hook_not_compiled, in_backward
-from .accumulation import Float32Sum, joined_rows, require_layout
+from .. import _compat
+from .accumulation import joined_rows, require_layout
+from .param_info import ParamInfo
 
 
 class ShardedGradient:
@@ -21,23 +22,16 @@ class ShardedGradient:
     def __init__(self, optimizer: object) -> None:
         self.optimizer: weakref.ref[Any] = weakref.ref(optimizer)
         self.sum: torch.Tensor | None = None
-        #: A step has used the sum up. Gradients may still come, as a GAN's do, but not be used.
+        #: A step has consumed the sum. More gradients may come, as in a GAN, but are ignored.
         self.spent = False
 
-    def start(
-        self,
-        weights: torch.Tensor,
-        name: str,
-        first: torch.Tensor,
-        float32_sum: Float32Sum | None,
-    ) -> None:
-        """Hides the first gradient since `.grad` was None."""
-        self.name, self.sum, self.spent, self._float32_sum = name, first, False, float32_sum
-        self._sparse = first.is_sparse
-        if float32_sum is not None:
-            float32_sum.reset()
-            float32_sum.has_terms = True
-        weights.grad = Placeholder(self, weights)
+    def start(self, info: ParamInfo, first: torch.Tensor) -> None:
+        """Starts a sum with the first gradient since `.grad` was None."""
+        self.name, self.sum, self.spent = info.name, first, False
+        self._sparse, self._float32_sum = first.is_sparse, info.float32_sum
+        if self._float32_sum is not None:
+            self._float32_sum.reset(has_terms=True)
+        info.weights.grad = Placeholder(self, info.weights)
 
     def add(self, gradient: torch.Tensor) -> None:
         require_layout(self.name, gradient, self._sparse)
@@ -53,10 +47,8 @@ class ShardedGradient:
 
     def zero(self) -> None:
         assert self.sum is not None
-        self.sum, self.spent = (
-            torch.zeros_like(self.sum) if self._sparse else self.sum.zero_(),
-            False,
-        )
+        self.sum = torch.zeros_like(self.sum) if self._sparse else self.sum.zero_()
+        self.spent = False
         if self._float32_sum is not None:
             self._float32_sum.reset()
 
@@ -71,36 +63,33 @@ class ShardedGradient:
 class Placeholder(torch.Tensor):
     """Has a gradient's shape and type. Autograd may add to it and anyone may zero it; no more."""
 
-    gradient: ShardedGradient
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = _compat.no_torch_function
 
     @staticmethod
-    def __new__(
-        cls: type[Placeholder], gradient: ShardedGradient, like: torch.Tensor
-    ) -> Placeholder:
-        made = torch.Tensor._make_wrapper_subclass(
-            cls, like.shape, like.stride(), dtype=like.dtype, device=like.device
-        )
-        made.gradient = gradient
-        return made
+    def __new__(cls: type[Placeholder], gradient: ShardedGradient, like: torch.Tensor) -> Any:
+        return _compat.tensor_without_memory(cls, like)
 
     def __init__(self, gradient: ShardedGradient, like: torch.Tensor) -> None:
-        pass
+        self.gradient = gradient
 
     @classmethod
-    @hook_not_compiled
+    @_compat.hook_not_compiled
     def __torch_dispatch__(  # type: ignore[override]
         cls, operator: Any, types: Any, arguments: Any = (), named: Any = None
     ) -> Any:
-        leaves = torch.utils._pytree.tree_leaves((arguments, named))
+        leaves = _compat.tree_leaves((arguments, named))
         found = [each for each in leaves if isinstance(each, cls)]
         if operator is torch.ops.aten.zero_.default:
             found[0].gradient.zero()
-        elif operator is torch.ops.aten._foreach_zero_.default:
+        elif operator is _compat.foreach_zero:
             for each in arguments[0]:
                 each.zero_()
             return None
-        elif operator is torch.ops.aten.add_.Tensor and in_backward() and found[0] is arguments[0]:
+        elif (
+            operator is torch.ops.aten.add_.Tensor
+            and _compat.in_backward()
+            and found[0] is arguments[0]
+        ):
             found[0].gradient.add(arguments[1])
         else:
             found[0]._refuse()

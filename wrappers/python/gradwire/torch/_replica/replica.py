@@ -16,9 +16,8 @@ from torch import nn
 from ...context import Context
 from ...errors import ArgumentError, StateError
 from ...group import Group
+from .. import _compat
 from .._agreement import gather_values
-from .._compat import in_backward
-from .._names import ignored_names, own_name
 from . import max_norm
 from .accumulation import Float32Sum
 from .barrier import Barrier
@@ -31,12 +30,11 @@ from .placeholder import Placeholder, ShardedGradient
 
 BUCKET_BYTES = 25 << 20
 _form_of = operator.attrgetter("requires_grad", "dtype", "shape", "device")
-_replicas: weakref.WeakValueDictionary[int, Replica] = weakref.WeakValueDictionary()
-_numbers = itertools.count()
+_replicas: weakref.WeakKeyDictionary[Replica, None] = weakref.WeakKeyDictionary()  # oldest first
 
 
 class Stages(Protocol):
-    """The rest of a pipeline, which has a say in each step."""
+    """What a replica needs from its pipeline, whose other stages take part in each step."""
 
     model: Group  #: the ranks that hold the other parts of this copy
     parts: int
@@ -53,13 +51,13 @@ def _count_change() -> None:
 
 
 class Replica:
-    """It has the model's one parameter list, on the group of the ranks that hold the other copies.
+    """Owns the model's one parameter list, on the group of the ranks that hold the other copies.
 
-    Making it is collective over those `ranks`. `roots` are the model's modules, each with what
-    starts its parameters' names. Replicas with the same `ranks_key` have the same ranks.
+    Making it is collective over those `ranks`. `roots` are the model's modules, by the prefix of
+    their parameters' names. Replicas with the same `ranks_key` have the same ranks.
     """
 
-    changes = 0  #: grows whenever any replica's slots or list do, so a step need not look at each
+    changes = 0  #: counts changes to any replica's parameters, so a step need not look at each
 
     def __init__(
         self,
@@ -87,43 +85,36 @@ class Replica:
         self.max_norm_tables = max_norm.MaxNormTables(self.barrier)
         self.listed = ParameterList(group)
         self.infos: dict[int, ParamInfo] = {}  #: by the id of the weights, in the model's order
-        self.steps: dict[int, int] = {}  #: how many have been checked, by the optimizer's key
+        self.steps: dict[int, int] = {}  #: how many steps were checked, by the optimizer's key
         self.lost: str | None = None  #: a parameter that a newer replica has taken
-        self._ties: list[ParamInfo] = []
-        self._claimants: set[weakref.ref[Any]] = set()
-        self._tables: list[Mapping[str, object]] = []
+        self._claimants: set[weakref.ref[Any]] = set()  #: the sharded optimizers
+        self._dicts: list[Mapping[str, object]] = []
         self.weights: list[torch.Tensor] = []
         self._seen: object = None
         self._has_buckets = False
-        _replicas[next(_numbers)] = self
+        _replicas[self] = None
         weakref.finalize(self, _count_change).atexit = False
 
     @staticmethod
     def holding(weights: Iterable[torch.Tensor]) -> list[Replica]:
-        """Those whose models have any of these, also if they have not been told yet."""
+        """The replicas whose models have any of these, even if added since their last scan."""
         found = {id(each): info_of(each) for each in weights}
         owners = {info.owner() for info in found.values() if info}
         unknown = {key for key, info in found.items() if info is None}
-        return [
-            replica
-            for replica in list(_replicas.values())
-            if replica in owners
-            or (
-                unknown
-                and replica.lost is None
-                and any(
-                    id(w) in unknown for root in replica.roots.values() for w in root.parameters()
-                )
-            )
-        ]
+
+        def has_gained(replica: Replica) -> bool:
+            own = (each for root in replica.roots.values() for each in root.parameters())
+            return replica.lost is None and not unknown.isdisjoint(map(id, own))
+
+        return [r for r in list(_replicas) if r in owners or (unknown and has_gained(r))]
 
     def _snapshot(self) -> object:
-        members = [member for table in self._tables for member in table.values()]
+        members = [member for each in self._dicts for member in each.values()]
         return list(map(id, members)), list(map(_form_of, self.weights))
 
     def refresh(self) -> None:
-        """Takes in parameters that were added, unfrozen or converted, which is then collective."""
-        if in_backward():
+        """Scans the model if parameters were added, unfrozen or converted. That is collective."""
+        if _compat.in_backward():
             return
         self.require_usable()
         if self._snapshot() != self._seen:
@@ -140,9 +131,9 @@ class Replica:
         self.release_dead_claims()
 
     def scan(self, *, broadcast: bool = True) -> None:
-        """Rebuilds only what it must: freezing and thawing again cost nothing."""
+        """Finds the model's parameters and buffers. It rebuilds only what has changed."""
         modules = [
-            (own_name(f"{prefix}{path}." if path else prefix), each)
+            (_compat.uncompiled_name(f"{prefix}{path}." if path else prefix), each)
             for prefix, root in self.roots.items()
             for path, each in root.named_modules()
         ]
@@ -155,7 +146,10 @@ class Replica:
                     dense.add(id(weights))
         if not all(isinstance(weights, nn.Parameter) for _, weights in named.values()):
             return  # torch.func has swapped others in for this call
-        self._seen, ignored = None, ignored_names(self.roots)
+        self._seen, ignored = (
+            None,
+            set(map(_compat.uncompiled_name, _compat.ignored_names(self.roots))),
+        )
         before, self.infos = self.infos, {}
         for key, (name, weights) in named.items():
             info = self.infos[key] = before.get(key) or self._adopt(weights, name)
@@ -173,23 +167,22 @@ class Replica:
         if broadcast:
             new = [info for key, info in self.infos.items() if key not in before and not info.local]
             self._broadcast_new(new, were_added=bool(before))
-        self._tables = [table for _, each in modules for table in (each._parameters, each._modules)]
+        self._dicts = [own for _, each in modules for own in _compat.member_dicts(each)]
         self.weights = [info.weights for info in self.infos.values()]
         self._seen = self._snapshot()
 
     def _broadcast_new(self, new: Sequence[ParamInfo], *, were_added: bool) -> None:
-        """One that has a gradient was used as it is, and a step refuses it if it differs."""
+        """Skips one that has a gradient: it was used as it is, so the step's check compares it."""
         weights = {info.name: info.weights for info in new}
         if weights and were_added:
             used = [name for name, each in weights.items() if each.grad is not None]
-            for name in itertools.chain(
-                *gather_values(self.group, used, "taking in new parameters")
-            ):
+            everyone = gather_values(self.group, used, "taking in new parameters")
+            for name in itertools.chain(*everyone):
                 weights.pop(name, None)
         broadcast_weights(self.group, weights, 0)
 
     def _adopt(self, weights: torch.Tensor, name: str) -> ParamInfo:
-        if getattr(weights, "_in_backward_optimizers", None):
+        if _compat.is_stepped_in_backward(weights):
             raise refuse_step_in_backward(name)
         if (old := info_of(weights)) is not None and (older := old.owner()) is not self:
             assert older is not None
@@ -202,10 +195,10 @@ class Replica:
     def _describe(self, info: ParamInfo, name: str, *, sparse: bool, ignored: bool) -> None:
         weights = info.weights
         info.name, info.sparse = name, sparse
-        info.local = ignored or bool(getattr(weights, "_ddp_ignored", False))
+        info.local = ignored or _compat.is_ignored(weights)
         if not info.trains and (weights.requires_grad or weights.grad is not None):
             info.trains = True
-            self.capture.mark_partial(info)  # no hook has seen what it may have already
+            self.capture.mark_partial(info)  # it may have a gradient that no hook has seen
         is_narrow = weights.dtype in (torch.float16, torch.bfloat16) and not sparse
         if not is_narrow or self._accumulate_dtype != torch.float32:
             info.float32_sum = None
@@ -213,9 +206,9 @@ class Replica:
             info.float32_sum = Float32Sum(self.context)
 
     def update_list(self, entries: Sequence[Entry], *, unwanted: Collection[int] = ()) -> None:
-        """Has the list hold what the model trains, and an optimizer's `entries`, as they are now.
+        """Makes the parameter list hold what the model trains, and an optimizer's `entries`.
 
-        `unwanted` are the ids of outside ones that may go. It is collective if the list changes.
+        `unwanted` are the ids of outside entries that may go. Collective if the list changes.
         """
         own = [entry_of(info) for info in self.infos.values()]
         listed = self.listed
@@ -238,24 +231,19 @@ class Replica:
             if listed is not self.listed or len(listed.entries) != count:
                 self.listed, self._has_buckets = listed, False
                 _count_change()
-        for info in self._ties:
-            if listed.index.get(id(info.weights), -1) >= count:
-                self._tie_in_list(info)
+        for key, info in self.infos.items():
+            if info.holders is not None and listed.index.get(key, -1) >= count:
+                listed.parameters.tie(listed.index[key], info.holders)
         self.assign_buckets()
 
     def tie(self, info: ParamInfo, holders: Group) -> None:
         """Makes a parameter count once in a gradient norm, though `holders` all have it."""
         info.holders = holders
-        self._ties.append(info)
         if id(info.weights) in self.listed.index:
-            self._tie_in_list(info)
-
-    def _tie_in_list(self, info: ParamInfo) -> None:
-        assert info.holders is not None
-        self.listed.parameters.tie(self.listed.index[id(info.weights)], info.holders)
+            self.listed.parameters.tie(self.listed.index[id(info.weights)], holders)
 
     def assign_buckets(self) -> None:
-        """Gives each gradient a bucket. Those that travel during backward() get the first ones."""
+        """Makes a new reducer if the parameters or their order have changed. Collective then."""
         if self._has_buckets:
             return
         capture, order = self.capture, self._sort()
@@ -265,25 +253,23 @@ class Replica:
         if old and not (fits and (not self._claimants or old.count == len(self.listed.entries))):
             capture.buckets = None
             old.release()
-        if (
-            capture.buckets is None
-            and self.listed.entries
-            and (capture.averaged or self._claimants)
-        ):
+        needs_reducer = self.listed.entries and (capture.averaged or self._claimants)
+        if capture.buckets is None and needs_reducer:
             capture.buckets = Buckets(self.listed, order, capture.bucket_bytes)
             _count_change()
         self._has_buckets = True
 
     def _sort(self) -> list[ParamInfo]:
+        """Buckets fill from the end, so gradients that travel during backward() come last."""
         trained = [info for info in self.infos.values() if info.trains and not info.local]
         whole = [info for info in trained if info.sharded is None]
         self.capture.averaged = whole if self.stages is None or self.group.size > 1 else []
         return [info for info in trained if info.sharded is not None] + whole
 
     def claim(self, optimizer: Any, members: Iterable[ParamInfo]) -> None:
-        """Keeps these gradients for a sharded optimizer, for as long as that lives.
+        """Reserves these gradients for a sharded optimizer, for as long as that lives.
 
-        A tied one is summed whole over its stages, so only its state is sharded.
+        A tied gradient is summed whole over its stages, so only its optimizer state is sharded.
         """
         for info in members:
             older = info.sharded.optimizer() if info.sharded else None
@@ -298,13 +284,13 @@ class Replica:
         self._sort()
 
     def release_claims_of(self, optimizer: Any, *, but: Collection[ParamInfo] = ()) -> None:
-        """With None, those of optimizers that are gone."""
+        """With None, releases the claims of optimizers that have been deleted."""
         for info in self.infos.values():
             if info.sharded and info.sharded.optimizer() is optimizer and info not in but:
                 self._release(info)
 
     def release_dead_claims(self, *, collect: bool = False) -> None:
-        """With `collect`, also those of optimizers that only a cycle of references keeps."""
+        """With `collect`, also those of optimizers that only a reference cycle keeps alive."""
         if collect:
             gc.collect()
         if dead := [each for each in self._claimants if each() is None]:

@@ -9,40 +9,40 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import torch
 
-from ...errors import MismatchError, UnsupportedError
-from .._agreement import digest_of, first_difference, gather_values
+from ...errors import Error, MismatchError, UnsupportedError
+from .._agreement import compare_within_rounding, digest_of, find_difference
 from .._compat import in_backward, version_of
 from .._devices import first_gpu, stream_on
-from .._tensors import broadcast_tensors, from_torch
+from .._tensors import from_torch
 from .barrier import Call, Outcome
 from .binding import Binding
 from .capture import refuse_step_in_backward
 from .param_info import ParamInfo, info_of
 from .replica import Replica
 
-#: Samples leave out a GPU's memory, which is read in one step of this many.
+#: A GPU's memory is not sampled. It is read whole, once in this many steps.
 _WHOLE_EVERY = 512
-#: Other processors or numbers of threads round torch's own arithmetic otherwise, by about this.
-_ROUNDING = 1e-5
+Settings = Callable[[], Mapping[str, object]]  #: gives an optimizer's hyperparameters, by name
 _OWN = "list it in the model's _ddp_params_and_buffers_to_ignore if it is each rank's own"
 
 
 class WeightsDifferError(MismatchError):
-    """As opposed to gradients or settings."""
+    """The weights differ between ranks, as opposed to gradients or hyperparameters."""
 
 
 def key_of(members: Iterable[ParamInfo], *, is_ours: bool) -> int:
-    """What all ranks call an optimizer of these parameters. It is odd for one of Gradwire's."""
+    """Identifies an optimizer of these parameters on all ranks. It is odd for Gradwire's."""
     return 2 * digest_of(sorted(info.name for info in members if not info.local)) + is_ours
 
 
 class StepCheck:
-    """For one optimizer's parameters in one replica.
+    """The check of one optimizer's parameters in one replica.
 
-    A gradient that is partial is averaged. Then ranks compare checksums of a sample of the weights
-    and gradients, and of all of any that the user may have changed.
+    Partial gradients are averaged first. Then ranks compare checksums: of a sample of all weights
+    and gradients, and of the whole of any that the user may have changed.
 
-    `whole` binds those with whole gradients. Of `sliced`, only the weights are compared.
+    `whole` binds the parameters that have a whole gradient, and `sliced` those with a sharded one,
+    of which only the weights are compared.
     """
 
     def __init__(
@@ -55,8 +55,8 @@ class StepCheck:
         is_ours: bool = False,
     ) -> None:
         self._replica = weakref.ref(replica)
-        self.members, self._whole, self._sliced = set(members), whole, sliced
-        self.key = key_of(self.members, is_ours=is_ours)
+        self.members, self.whole, self._sliced = set(members), whole, sliced
+        self.key, self._is_ours = key_of(self.members, is_ours=is_ours), is_ours
         self._entries = whole.entries + (sliced.entries if sliced else [])
         self._indices = [*whole.indices, *(sliced.indices if sliced else ())]
         self._weights = [entry.weights for entry in self._entries]
@@ -75,13 +75,13 @@ class StepCheck:
         assert replica is not None
         return replica
 
-    def begin(self, optimizer: torch.optim.Optimizer, *, is_ours: bool) -> None:
-        """What must come before the binding. It may change the replica, and then outdates this."""
+    def begin(self, optimizer: torch.optim.Optimizer) -> None:
+        """Call it before binding. It may change the replica, and then a new check is needed."""
         replica = self.replica
         if in_backward():
             raise refuse_step_in_backward(min(info.name for info in self.members))
         if replica.stages is not None:
-            replica.stages.before_step(optimizer, self.members, is_ours=is_ours)
+            replica.stages.before_step(optimizer, self.members, is_ours=self._is_ours)
         replica.require_usable()
         for weights in self._frozen:
             if weights.requires_grad or weights.grad is not None:
@@ -90,11 +90,7 @@ class StepCheck:
         replica.assign_buckets()
         replica.max_norm_tables.share_rows()
 
-    def run(
-        self,
-        failure: Exception | None = None,
-        settings: Callable[[], Mapping[str, object]] | None = None,
-    ) -> Outcome:
+    def run(self, failure: Exception | None = None, settings: Settings | None = None) -> Outcome:
         """Collective. A `failure` is raised on all ranks. Their `settings()` must be equal too."""
         replica = self.replica
         barrier, capture = replica.barrier, replica.capture
@@ -105,48 +101,57 @@ class StepCheck:
             )
         if failure is not None or replica.group.size == 1:
             return barrier.enter(Call.STEP, key=self.key, failure=failure)
-        count = replica.steps.get(self.key, 0)
+        count, values = replica.steps.get(self.key, 0), settings() if settings else {}
         while True:
             partial, edited = capture.partial_among(self.members)
             in_full = self._needing_full_check(count, partial if edited else [])
-            digest = zlib.crc32(
-                self._checksums(1 + count), digest_of(settings()) if settings else 0
-            )
+            digest = zlib.crc32(self._checksums(1 + count)) ^ (digest_of(values) if values else 0)
             flags = bool(partial), edited, bool(in_full)
             outcome = barrier.enter(Call.STEP, key=self.key, digest=digest, flags=flags)
             if not averages_first(outcome):
                 break
             capture.finish()
-            self._whole.bind_gradients()
+            self.whole.bind_gradients()
         if outcome.some_joined:  # join() ends by making all ranks equal
             return outcome
-        if outcome.digests_differ and settings:
-            self._compare_settings(settings())
+        if outcome.digests_differ and (found := find_difference(replica.group, values)):
+            raise MismatchError(f"ranks disagree on the optimizer: {found.key} is {found.values}")
         if outcome.digests_differ or outcome.flags[2]:
             self._compare(range(len(self._entries)) if outcome.digests_differ else in_full)
         capture.mark_replicated(partial)
         replica.steps[self.key] = count + 1
         return outcome
 
+    def bind_and_run(self, settings: Settings | None = None) -> None:
+        """For parameters that no engine of this replica binds, such as torch's optimizers'."""
+        failure = None
+        try:
+            self.whole.bind_weights()
+            self.whole.bind_gradients()
+        except Error as error:
+            failure = error
+        self.run(failure, settings)
+        self.whole.finish(changed=False)
+
     def end(self) -> None:
-        """After the step."""
+        """After the step, records the weights' versions, so that the user's changes will show."""
         for each in self._sums:
             each.reset()
         if self.replica.group.size > 1:
             self._versions = list(map(version_of, self._weights))
-            for binding in filter(None, (self._whole, self._sliced)):
+            for binding in filter(None, (self.whole, self._sliced)):
                 binding.moved = False
 
     def _checksums(self, sample: int) -> bytes:
         checksums = self.replica.listed.parameters.checksums
-        sums = checksums(self._whole.indices, gradients=True, sample=sample)
+        sums = checksums(self.whole.indices, gradients=True, sample=sample)
         return bytes(
             sums + checksums(self._sliced.indices, sample=sample) if self._sliced else sums
         )
 
     def _needing_full_check(self, count: int, edited: Sequence[ParamInfo]) -> Sequence[int]:
-        """The positions of what a sample is not enough for."""
-        whole, infos = self._whole, self._infos
+        """The positions of the parameters that may have changed where a sample would miss it."""
+        whole, infos = self.whole, self._infos
         moved = whole.moved or (self._sliced and self._sliced.moved)
         is_due = self._gpu is not None and count % _WHOLE_EVERY == 0
         if is_due or moved or len(self._versions) != len(infos):
@@ -154,7 +159,7 @@ class StepCheck:
         found = [at for at, info in enumerate(infos) if info in edited] if edited else []
         if (versions := list(map(version_of, self._weights))) != self._versions:
             changed = (at for at, each in enumerate(versions) if each != self._versions[at])
-            found += [at for at in changed if (s := infos[at]) is None or s.rows_read is None]
+            found += [at for at in changed if (i := infos[at]) is None or i.rows_read is None]
         if bytes(whole.addresses) != bytes(self._in_buckets):
             pairs = enumerate(zip(whole.addresses, self._in_buckets, strict=True))
             found += [at for at, (address, bucket) in pairs if address and address != bucket]
@@ -164,24 +169,14 @@ class StepCheck:
                 found.append(at)
         return [at for at in found if not self._entries[at].local]
 
-    def _compare_settings(self, settings: Mapping[str, object]) -> None:
-        group = self.replica.group
-        everyone = gather_values(group, dict(settings))
-        if difference := first_difference(everyone):
-            key, rank = difference
-            raise MismatchError(
-                f"ranks disagree on the optimizer: {key} is {everyone[0].get(key)} on rank "
-                f"{group.job_rank(0)}, but {everyone[rank].get(key)} on rank {group.job_rank(rank)}"
-            )
-
     def _compare(self, positions: Sequence[int]) -> None:
-        """Reads all of what any rank doubts."""
+        """Checksums all of what any rank lists. Differences in rounding get rank 0's values."""
         group, checksums = self.replica.group, self.replica.listed.parameters.checksums
         chosen = torch.zeros(len(self._entries), dtype=torch.uint8, device="cpu")
         chosen[list(positions)] = 1
         group.all_reduce(from_torch(chosen), "max")
         asked = chosen.nonzero().view(-1).tolist()
-        whole = [at for at in asked if at < len(self._whole.entries)]
+        whole = [at for at in asked if at < len(self.whole.entries)]
         sliced, stream = asked[len(whole) :], stream_on(self._gpu)
         sums = checksums([self._indices[at] for at in whole], gradients=True, stream=stream)
         sums += checksums([self._indices[at] for at in sliced], stream=stream)
@@ -193,31 +188,26 @@ class StepCheck:
         differing = (extremes[0] != ~extremes[1]).nonzero().view(-1).tolist()
         owners = [*whole, *whole, *sliced]
         found = [(owners[n], len(whole) <= n < 2 * len(whole)) for n in differing]
-        for at, is_gradient, tensor, first in [self._nearly_equal(*each) for each in found]:
+        copies = [self._nearly_equal(*each) for each in found]
+        for (at, is_gradient), (tensor, first) in zip(found, copies, strict=True):
             tensor.data.copy_(first)
             if not is_gradient:
                 self.replica.listed.target(self._indices[at]).data.copy_(first)
         if found:
-            self._whole.bind_gradients()
+            self.whole.bind_gradients()
 
-    def _nearly_equal(
-        self, at: int, is_gradient: bool
-    ) -> tuple[int, bool, torch.Tensor, torch.Tensor]:
+    def _nearly_equal(self, at: int, is_gradient: bool) -> tuple[torch.Tensor, torch.Tensor]:
         """Raises unless the copies differ only by rounding. Gives this rank's and rank 0's."""
         group, entry = self.replica.group, self._entries[at]
         tensor = entry.weights.grad if is_gradient else entry.weights
-        comparable = gather_values(group, tensor is not None and tensor.layout == torch.strided)
-        close = [each == comparable[0] and each for each in comparable]
-        if all(comparable):
-            assert tensor is not None
-            own = tensor.detach()
-            first = own.clone(memory_format=torch.contiguous_format)
-            broadcast_tensors(group, [first], 0)
-            within = max(_ROUNDING, torch.finfo(own.dtype).eps) * float(first.abs().max())
-            close = gather_values(group, float((own - first).abs().max()) <= within)
-            if all(close):
-                return at, is_gradient, tensor, first
-        ranks = f"rank {group.job_rank(0)} and rank {group.job_rank(max(close.index(False), 1))}"
+        is_dense = tensor is not None and tensor.layout == torch.strided
+        ranks: str | None = f"rank {group.job_rank(0)} and rank {group.job_rank(1)}"
+        if difference := find_difference(group, {"is dense": is_dense}):
+            ranks = difference.ranks
+        elif tensor is not None and is_dense:
+            first, ranks = compare_within_rounding(group, tensor.detach())
+            if ranks is None:
+                return tensor, first
         if not is_gradient:
             cure = f"change weights alike on all ranks, or {_OWN}"
         elif entry.outside:
@@ -234,9 +224,24 @@ class StepCheck:
 
 
 def averages_first(outcome: Outcome) -> bool:
-    """Whether ranks now average partial gradients, and then come to the step again.
+    """Whether the ranks now average their partial gradients, and then repeat the barrier.
 
-    Ones that the user has changed may have been clipped, and are taken only if they are equal.
+    Ones that the user has changed may have been clipped. Those must be equal as they are.
     """
     partial, edited, _ = outcome.flags
     return bool(partial and (not edited or outcome.some_joined))
+
+
+def checks_for(members: Iterable[ParamInfo]) -> list[StepCheck]:
+    """One check, with a binding of its own, for each replica that has any of these."""
+    by_replica: dict[Replica, list[ParamInfo]] = {}
+    for info in members:
+        if (replica := info.owner()) is not None and not info.local:
+            by_replica.setdefault(replica, []).append(info)
+    checks = []
+    for replica, own in by_replica.items():
+        keys = {id(info.weights) for info in own if not info.sharded and replica.group.size > 1}
+        # In the list's order, since the optimizer's may have come from a set.
+        compared = [index for key, index in replica.listed.index.items() if key in keys]
+        checks.append(StepCheck(replica, own, Binding(replica.listed, compared)))
+    return checks

@@ -17,14 +17,13 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from ...errors import Error
 from .._compat import not_compiled
-from .binding import Binding, Outdated
+from .binding import Outdated
 from .param_info import ParamInfo, info_of, infos
 from .replica import Replica
-from .step_check import StepCheck, WeightsDifferError
+from .step_check import StepCheck, WeightsDifferError, checks_for
 
-#: They choose between implementations of one result.
+#: These only choose between implementations, so ranks may differ in them.
 _HINTS = {"foreach", "fused", "capturable"}
 
 
@@ -44,42 +43,11 @@ def settings_of(optimizer: Optimizer, group: Mapping[str, Any]) -> dict[str, obj
     return {key: plain(group[key]) for key in keys}
 
 
-def checks_for(members: list[ParamInfo]) -> list[tuple[StepCheck, Binding]]:
-    """One for each replica that has any of them."""
-    by_replica: dict[Replica, list[ParamInfo]] = {}
-    for info in members:
-        if (replica := info.owner()) is not None and not info.local:
-            by_replica.setdefault(replica, []).append(info)
-    checks = []
-    for replica, own in by_replica.items():
-        index = replica.listed.index
-        # Not in the optimizer's order, which may have come from a set.
-        compared = sorted(
-            index[id(s.weights)] for s in own if id(s.weights) in index and not s.sharded
-        )
-        binding = Binding(replica.listed, compared if replica.group.size > 1 else [])
-        checks.append((StepCheck(replica, own, binding), binding))
-    return checks
-
-
-def run_check(
-    check: StepCheck, binding: Binding, settings: Callable[[], Mapping[str, object]] | None = None
-) -> None:
-    failure = None
-    try:
-        binding.bind_weights()
-        binding.bind_gradients()
-    except Error as error:
-        failure = error
-    check.run(failure, settings)
-    binding.finish(changed=False)
-
-
-class _Watch:
-    """One optimizer's checks, made anew when its parameters or their replicas change."""
+class _Checks:
+    """One optimizer's checks, which are remade when its parameters or their replicas change."""
 
     def __init__(self) -> None:
-        self.checks: list[tuple[StepCheck, Binding]] = []
+        self.checks: list[StepCheck] = []
         self._weights: list[torch.Tensor] = []
         self._changes = -1
         self._shared_groups: list[int] = []
@@ -112,36 +80,36 @@ class _Watch:
     def run(self, optimizer: Optimizer) -> None:
         self._update(optimizer)
         with contextlib.ExitStack() as stack:
-            for check, _ in self.checks:
+            for check in self.checks:
                 if check.replica.stages is not None:
                     stack.enter_context(check.replica.stages.abort_on_error())
-                check.begin(optimizer, is_ours=False)
+                check.begin(optimizer)
             self._update(optimizer)
-            for check, binding in self.checks:
+            for check in self.checks:
                 try:
-                    binding.bind_weights()
+                    check.whole.bind_weights()
                 except Outdated:
                     check.replica.scan()
             self._update(optimizer)
-            for check, binding in self.checks:
-                run_check(check, binding, functools.partial(self._settings, optimizer))
+            for check in self.checks:
+                check.bind_and_run(functools.partial(self._settings, optimizer))
 
 
-_watches: weakref.WeakKeyDictionary[Optimizer, _Watch] = weakref.WeakKeyDictionary()
+_checks: weakref.WeakKeyDictionary[Optimizer, _Checks] = weakref.WeakKeyDictionary()
 
 
 def stepped_in(replica: Replica) -> dict[int, tuple[Optimizer, set[ParamInfo]]]:
-    """By key, the optimizers that have stepped shared parameters of a replica, and those."""
+    """By key, each optimizer that has stepped shared parameters of a replica, with those."""
     return {
         check.key: (optimizer, check.members)
-        for optimizer, watch in _watches.items()
-        for check, _ in watch.checks
+        for optimizer, own in _checks.items()
+        for check in own.checks
         if check._replica() is replica
     }
 
 
 def _is_inside_another_step() -> bool:
-    """As in ZeroRedundancyOptimizer, where only the outer one is the same on all ranks."""
+    """True for ZeroRedundancyOptimizer's inner optimizer, which differs from rank to rank."""
     frame, steps = inspect.currentframe(), 0
     while frame is not None:
         steps += frame.f_code is _STEP_WRAPPER
@@ -158,21 +126,19 @@ def _before_step(
 ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
     if getattr(optimizer, "_checks_its_own_steps", False) or not infos or _is_inside_another_step():
         return None
-    if optimizer not in _watches:
-        _watches[optimizer] = _Watch()
-    watch = _watches[optimizer]
+    own = _checks.get(optimizer) or _checks.setdefault(optimizer, _Checks())
     is_positional = len(arguments) > 1 and _takes_a_closure_first(type(optimizer).step)
     closure = arguments[1] if is_positional else named.get("closure")
     if not callable(closure):
-        watch.run(optimizer)
+        own.run(optimizer)
         return None
 
     def checked(*given: Any, **given_by_name: Any) -> Any:
         loss = closure(*given, **given_by_name)
         try:
-            watch.run(optimizer)
+            own.run(optimizer)
         except WeightsDifferError:  # each rank may be trying a point of its own, as under SAM
-            watch.checks_again = True
+            own.checks_again = True
         return loss
 
     if is_positional:
@@ -189,18 +155,18 @@ def _takes_a_closure_first(step: Callable[..., Any]) -> bool:
 
 @not_compiled
 def _after_step(optimizer: Optimizer, _arguments: object, _named: object) -> None:
-    if not infos or (watch := _watches.get(optimizer)) is None:
+    if not infos or (own := _checks.get(optimizer)) is None:
         return
-    if watch.checks_again:
-        watch.checks_again = False
-        watch.run(optimizer)
-    if watch._changes == Replica.changes:
-        for check, _ in watch.checks:
+    if own.checks_again:
+        own.checks_again = False
+        own.run(optimizer)
+    if own._changes == Replica.changes:
+        for check in own.checks:
             check.end()
 
 
 @functools.cache
-def watch_all() -> None:
-    """From the first wrapper on. It concerns only optimizers of a wrapper's parameters."""
+def install_hooks() -> None:
+    """Called by the first wrapper. The hooks ignore optimizers with no wrapped parameters."""
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)

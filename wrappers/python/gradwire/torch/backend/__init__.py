@@ -10,12 +10,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import GradBucket, _DistributedBackendOptions
 
 from ...context import Context
 from ...errors import ArgumentError, StateError, UnsupportedError
 from ...group import Group
-from .._patches import let_reducers_keep_their_work
+from .._compat import BackendOptions, c10d, let_reducers_keep_their_work
 from ._bootstrap import ChannelExchange, StoreExchange, bootstrap
 from ._buffers import Outputs, joined, source
 from ._collectives import Call, Tensors, reduce_op
@@ -29,7 +28,7 @@ def _only(items: Sequence[Any]) -> Any:
     return items[0]
 
 
-def _give_up(reference: weakref.ref[Context]) -> None:
+def _abort_at_exit(reference: weakref.ref[Context]) -> None:
     if (context := reference()) is not None:
         context.abort("it exited with work in flight")
 
@@ -50,9 +49,9 @@ class _ReceiveWork(Work):
 
 
 class ProcessGroupGradwire(dist.ProcessGroup):
-    """A process group on a context's ranks. A stand-in has the default context; others, their own.
+    """A process group on a context's ranks. The implicit default group uses the default context.
 
-    The methods are those that torch.distributed calls; some have two names, of different releases.
+    The methods are those that torch.distributed calls. Its C++ knows some by a second name.
     """
 
     def __init__(self, context: Context, *, is_implicit: bool = False) -> None:
@@ -60,11 +59,11 @@ class ProcessGroupGradwire(dist.ProcessGroup):
         self.is_implicit = is_implicit
         self.world: Group | None = context.world
         self._context: Context | None = context
-        self._give_up = functools.partial(_give_up, weakref.ref(context))
+        self._abort_at_exit = functools.partial(_abort_at_exit, weakref.ref(context))
         self._matcher: TagMatcher | None = TagMatcher(
-            context.world, context.info.timeout, self._give_up
+            context.world, context.info.timeout, self._abort_at_exit
         )
-        self._worker = Worker(self._give_up)
+        self._worker = Worker(self._abort_at_exit)
         self._lock = threading.Lock()
         self._coalesced: list[Work] | None = None
         self._name = self._description = ""
@@ -81,6 +80,7 @@ class ProcessGroupGradwire(dist.ProcessGroup):
         return work
 
     def _run(self, options: Any, results: Tensors, issue: Callable[[Call], object]) -> Work:
+        """`issue` starts collectives, with none of another thread's between them."""
         call = Call(self.context.world, options)
         with self._lock:
             issue(call)
@@ -129,9 +129,8 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     ) -> Work:
         def issue(call: Call) -> None:
             for output, input in zip(outputs, inputs, strict=True):
-                call.reduce_scatter(
-                    reduce_op(opts, input), source(input), call.target(output), None
-                )
+                operation = reduce_op(opts, input)
+                call.reduce_scatter(operation, source(input), call.target(output), None)
 
         return self._run(opts, outputs, issue)
 
@@ -209,12 +208,9 @@ class ProcessGroupGradwire(dist.ProcessGroup):
         opts: Any = None,
     ) -> Work:
         def split(tensor: torch.Tensor, rows: list[int]) -> list[int]:
-            if not rows:
-                if len(tensor) % self.size():
-                    raise ArgumentError(
-                        f"{len(tensor)} rows do not divide among {self.size()} ranks"
-                    )
-                rows = [len(tensor) // self.size()] * self.size()
+            if not rows and len(tensor) % self.size():
+                raise ArgumentError(f"{len(tensor)} rows do not divide among {self.size()} ranks")
+            rows = rows or [len(tensor) // self.size()] * self.size()
             return [count * math.prod(tensor.shape[1:]) for count in rows]
 
         def issue(call: Call) -> None:
@@ -239,12 +235,12 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
         request = self._open_matcher().send(rank, tag, source(_only(tensors)))
         # A worker each, since transfers end in no fixed order. It has no thread until it is used.
-        return self._issued(Work([request], tensors, Worker(self._give_up)))
+        return self._issued(Work([request], tensors, Worker(self._abort_at_exit)))
 
     def recv(self, tensors: Tensors, rank: int | None, tag: int = 0) -> Work:
         outputs = Outputs()
         receive = self._open_matcher().receive(rank, tag, outputs.target(_only(tensors)))
-        return self._issued(_ReceiveWork(receive, tensors, Worker(self._give_up), outputs))
+        return self._issued(_ReceiveWork(receive, tensors, Worker(self._abort_at_exit), outputs))
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         return self.recv(tensors, None, tag)
@@ -281,7 +277,7 @@ class ProcessGroupGradwire(dist.ProcessGroup):
 
 
 def average_hook(
-    process_group: dist.ProcessGroup | None, bucket: GradBucket
+    process_group: dist.ProcessGroup | None, bucket: c10d.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """A communication hook for torch's DDP, which otherwise divides in the gradients' own type."""
     work = dist.all_reduce(bucket.buffer(), dist.ReduceOp.AVG, process_group, async_op=True)
@@ -289,8 +285,8 @@ def average_hook(
     return average
 
 
-def _create(options: _DistributedBackendOptions, default: object) -> ProcessGroupGradwire:
-    """`default` is torch's `pg_options`: the default context, if this is to be its stand-in."""
+def _create(options: BackendOptions, default: object) -> ProcessGroupGradwire:
+    """`default` is torch's `pg_options`: the default context, for the implicit default group."""
     if isinstance(default, Context):
         return ProcessGroupGradwire(default, is_implicit=True)
     rank, size, parent = options.group_rank, options.group_size, dist.group.WORLD
@@ -299,7 +295,7 @@ def _create(options: _DistributedBackendOptions, default: object) -> ProcessGrou
     if not (isinstance(parent, ProcessGroupGradwire) and parent.is_implicit):
         exchange = StoreExchange(options.store, rank, size)
         return ProcessGroupGradwire(bootstrap(exchange, rank, size, timeout))
-    # A stand-in's store would open a port.
+    # The implicit group's store would open a port, so its channels are used instead.
     members, name = options.global_ranks_in_group, f"torch.distributed group {options.group_id}"
     with contextlib.closing(ChannelExchange(parent.context.world, members, name)) as channels:
         return ProcessGroupGradwire(bootstrap(channels, rank, size, timeout))

@@ -1,4 +1,4 @@
-"""How the ranks of a process group meet, to make a context."""
+"""The all-gathers through which the ranks of a process group bootstrap a context."""
 
 from __future__ import annotations
 
@@ -8,16 +8,15 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
 from ...channel import Channel
 from ...context import Context, Exchange
 from ...errors import DeadlineError
 from ...group import Group
-from .._tensors import from_torch
+from .._compat import c10d, store_of
+from .._tensors import as_tensor, from_torch
 
 
 def bootstrap(exchange: Exchange, rank: int, ranks: int, timeout: float | None = None) -> Context:
@@ -30,8 +29,7 @@ def bootstrap_from(group: dist.ProcessGroup) -> Context:
     rank, ranks = group.rank(), group.size()
     if dist.get_backend(group) in ("mpi", "gradwire"):  # whose groups may have no store
         return bootstrap(functools.partial(_gather_over, group), rank, ranks)
-    store = dist.distributed_c10d._get_process_group_store(group)
-    return bootstrap(StoreExchange(store, rank, ranks), rank, ranks)
+    return bootstrap(StoreExchange(store_of(group), rank, ranks), rank, ranks)
 
 
 def _gather_over(group: dist.ProcessGroup, mine: bytes) -> list[bytes]:
@@ -65,7 +63,7 @@ class ChannelExchange:
             channel.release()
 
     def _send(self, data: bytes) -> None:
-        tensor = from_torch(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+        tensor = from_torch(as_tensor(data))
         for channel in self._channels:
             channel.send([tensor])
 
@@ -74,15 +72,15 @@ class ChannelExchange:
         return [ctypes.string_at(each.address, each.shape[0]) for each in tensors]
 
 
-class LazyStore(Store):
+class LazyStore(c10d.Store):
     """The store that init_process_group makes by default. It opens its port only when used."""
 
-    _connected: Store | None = None
+    _connected: c10d.Store | None = None
 
-    def connect(self) -> Store:
+    def connect(self) -> c10d.Store:
         if self._connected is None:
             store, _, _ = next(rendezvous("env://", dist.get_rank(), dist.get_world_size()))
-            self._connected = PrefixStore("gradwire", store)
+            self._connected = c10d.PrefixStore("gradwire", store)
         return self._connected
 
     def disconnect(self) -> None:
@@ -107,13 +105,14 @@ for _method in (
 
 
 class StoreExchange:
-    """An all-gather that rank 0 relays, so that messages grow only as the ranks do.
+    """An all-gather through a store. Rank 0 relays it, so that traffic grows linearly.
 
-    A store outlives torchrun's restarts, which each host counts differently, and holds what dead
-    ranks left. So rank 0 opens a new session, and tells it to whoever has drawn a ticket.
+    A store outlives torchrun's restarts, which each host counts differently, and still has dead
+    ranks' keys. So rank 0 starts a new session, whose number it gives to each rank that draws a
+    ticket from a counter.
     """
 
-    def __init__(self, store: Store, rank: int, ranks: int) -> None:
+    def __init__(self, store: c10d.Store, rank: int, ranks: int) -> None:
         self._store, self._rank, self._ranks = store, rank, ranks
         self._session = self._round = 0
 

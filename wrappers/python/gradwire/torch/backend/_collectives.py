@@ -10,9 +10,8 @@ from ...errors import ArgumentError, UnsupportedError
 from ...group import Group, Reduction
 from ...request import Request
 from .._devices import first_gpu, stream_on
-from .._tensors import from_torch, to_torch
-from . import _buffers
-from ._buffers import Outputs, counts
+from .._tensors import from_rows, from_torch, is_one_byte_float, to_rows, to_torch
+from ._buffers import Outputs, copy_into, counts
 from ._work import Pending
 
 Tensors = list[torch.Tensor]
@@ -34,7 +33,7 @@ def reduce_op(options: Any, tensor: torch.Tensor) -> str:
     if name not in _REDUCTIONS and name not in _FOLDS:
         raise UnsupportedError(f"the gradwire backend has no ReduceOp.{name}")
     if (
-        _buffers.is_one_byte_float(dtype)
+        is_one_byte_float(dtype)
         or (name not in ("SUM", "AVG") and (dtype.is_complex or tensor.is_sparse))
         or (name.startswith("B") and dtype.is_floating_point)
         or (name == "AVG" and not (dtype.is_floating_point or dtype.is_complex))
@@ -76,7 +75,7 @@ class Call(Outputs):
         wide = torch.float32 if output.dtype in (torch.float16, torch.bfloat16) else output.dtype
 
         def fold() -> None:
-            _buffers.copy_into(output, functools.reduce(_FOLDS[operation], values.to(wide)))
+            copy_into(output, functools.reduce(_FOLDS[operation], values.to(wide)))
 
         self.finish.insert(0, fold)
         return values
@@ -84,27 +83,22 @@ class Call(Outputs):
     def all_reduce(self, tensor: torch.Tensor) -> None:
         operation = reduce_op(self.options, tensor)
         if tensor.is_sparse:
-            rows = from_torch(_buffers.to_rows(tensor.detach()))
-            self.start(
-                self.group.all_reduce,
-                rows,
-                _REDUCTIONS[operation],
-                stream=stream_on(rows.cuda_device),
-            )
+            rows = from_torch(to_rows(tensor.detach()))
+            stream = stream_on(rows.cuda_device)
+            self.start(self.group.all_reduce, rows, _REDUCTIONS[operation], stream=stream)
 
             def copy_back() -> None:
                 merged = to_torch(rows, coalesced=True)
                 sizes = tensor.shape[: tensor.sparse_dim()]
-                _buffers.copy_into(tensor, _buffers.from_rows(merged, sizes))
+                copy_into(tensor, from_rows(merged, sizes))
 
             self.finish.append(copy_back)
         elif operation in _FOLDS:
             values = self.target(tensor, keep=True)
             self.start(self.group.all_gather, values, self._fold_into(values, operation))
         else:
-            self.start(
-                self.group.all_reduce, self.target(tensor, keep=True), _REDUCTIONS[operation]
-            )
+            values = self.target(tensor, keep=True)
+            self.start(self.group.all_reduce, values, _REDUCTIONS[operation])
 
     def reduce_scatter(
         self, operation: str, input: torch.Tensor, output: torch.Tensor, parts: list[int] | None

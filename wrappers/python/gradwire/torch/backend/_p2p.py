@@ -1,4 +1,4 @@
-"""Tagged sends and receives. Each pair of ranks shares one channel, whatever tags they use."""
+"""Point-to-point transfers with tags. Each pair of ranks shares one channel for all tags."""
 
 import contextlib
 import ctypes
@@ -20,8 +20,8 @@ from .._devices import current_gpu, gpu_of, stream_on
 from .._tensors import from_torch, to_torch
 from ._work import Worker
 
-# The longer that nothing arrives, the less often a thread looks.
-_SHORTEST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.02, 0.5
+# The longer that nothing arrives, the less often the background thread polls.
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.5
 
 _Key = TypeVar("_Key")
 _Item = TypeVar("_Item")
@@ -36,7 +36,7 @@ def _pop_oldest(queues: dict[_Key, deque[_Item]], key: _Key) -> _Item:
 
 
 class Receive:
-    """A wish for the next tensor with this tag from `sender`, or with None from any rank."""
+    """A receive of the next tensor with this tag from `sender`, or with None from any rank."""
 
     def __init__(
         self, matcher: "TagMatcher", sender: int | None, tag: int, into: torch.Tensor, number: int
@@ -74,7 +74,7 @@ class _Peer:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.posted: deque[tuple[Message, Request]] = deque()
-        self.unexpected: dict[int, deque[Tensor]] = {}
+        self.unexpected: dict[int, deque[Tensor]] = {}  #: arrived before their receive, by tag
         self.error: Error | None = None
 
     def post(self) -> None:
@@ -102,7 +102,7 @@ class TagMatcher:
         self._group, self._timeout = group, timeout
         self._lock = threading.Lock()
         self._peers: dict[int, _Peer] = {}
-        # Both by the sender that the receives name, where None is any. The first also by tag.
+        # The unmatched receives by sender and tag, and their number by sender. None is any sender.
         self._pending: dict[tuple[int | None, int], deque[Receive]] = {}
         self._counts: Counter[int | None] = Counter()
         self._numbers = itertools.count()
@@ -112,7 +112,7 @@ class TagMatcher:
 
     def _peer(self, rank: int, first: torch.Tensor) -> _Peer:
         if rank not in self._peers:
-            # Named now, since the courier's thread has no current GPU.
+            # Named now, since the polling thread has no current GPU.
             gpu = gpu_of(first) if first.is_cuda else current_gpu()
             channel = Channel(rank, "torch.distributed", group=self._group, cuda_device=gpu)
             self._peers[rank] = _Peer(channel)
@@ -154,7 +154,7 @@ class TagMatcher:
         """A message with another tag can use up a posted receive while the caller is elsewhere."""
         while True:
             quiet = time.monotonic() - self._active_at
-            time.sleep(min(_SHORTEST_LOOK_SECONDS + quiet / 4, _LONGEST_LOOK_SECONDS))
+            time.sleep(min(_SHORTEST_POLL_SECONDS + quiet / 4, _LONGEST_POLL_SECONDS))
             with self._lock:
                 self._advance()
                 if not self._pending:
@@ -177,7 +177,7 @@ class TagMatcher:
             self._peers[rank].unexpected.setdefault(tag, deque()).append(tensor)
 
     def _advance(self) -> None:
-        """Sorts what has arrived, and keeps a receive posted for each wish that a peer may meet."""
+        """Matches what has arrived, and keeps a channel receive posted for each unmatched one."""
         for rank, peer in self._peers.items():
             try:
                 while peer.error is None and (receives := self._counts[rank] + self._counts[None]):
@@ -198,7 +198,7 @@ class TagMatcher:
                 self._pop_receive(sender, tag).error = errors[sender]
 
     def _error_for(self, sender: int | None) -> Error | None:
-        """A rank that has left does not fail a receive that another may yet meet."""
+        """Why nothing can arrive, if so. One rank's exit does not fail a receive from any rank."""
         ranks = self._senders(sender)
         errors = [
             error for rank in ranks if (peer := self._peers.get(rank)) and (error := peer.error)
@@ -233,5 +233,5 @@ class TagMatcher:
             if next_in is None:
                 time.sleep(pause := min(2 * pause, 1e-3))
                 continue
-            with contextlib.suppress(Error):  # _advance() meets it too, and knows whom it concerns
+            with contextlib.suppress(Error):  # _advance() gets it too, and fails the right receives
                 next_in.wait(None if timeout is None else timeout - waited)

@@ -102,7 +102,7 @@ class Work(dist.Work):
         self._error: Exception | None = None
         self._future: Future[list[torch.Tensor]] | None = None
 
-    def settle(self, timeout: float | None = None) -> bool:
+    def _wait_for_end(self, timeout: float | None = None) -> bool:
         """Whether the work has ended, well or badly, within `timeout` seconds."""
         if self._ended:
             return True
@@ -125,20 +125,20 @@ class Work(dist.Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Raises the work's error. As in torch, a timeout of zero means none."""
         seconds = timeout.total_seconds() if timeout else None
-        if not self.settle(seconds):
+        if not self._wait_for_end(seconds):
             raise DeadlineError(f"the work has not ended after {seconds} s; it goes on")
         if self._error is not None:
             raise self._error
         return True
 
     def is_completed(self) -> bool:
-        return self.settle(0)
+        return self._wait_for_end(0)
 
     def is_success(self) -> bool:
         return self.exception() is None
 
     def exception(self) -> Exception | None:
-        self.settle(0)
+        self._wait_for_end(0)
         return self._error
 
     def result(self) -> list[torch.Tensor]:
@@ -158,7 +158,7 @@ class Work(dist.Work):
             self._future = ended.then(lambda _: outcome.pop().result())
 
             def complete() -> None:
-                self.settle()
+                self._wait_for_end()
                 ended.set_result(None)
 
             # A callback may wait for a future of its own, as DDP's PowerSGD hook does.

@@ -1,8 +1,7 @@
-"""Keeps the default context and torch's default group on the same ranks, whichever comes first.
+"""Gives each of torch's process groups a context, and keeps both defaults on the same ranks.
 
-If the program has made torch's group, the default context is that job's. If not, a stand-in group
-runs on the default context, and gives way when the program calls init_process_group after all.
-Only `join` is collective.
+If the program has made torch's default group, the default context has that group's ranks. If not,
+we make an implicit default group on the default context, which init_process_group later replaces.
 """
 
 from __future__ import annotations
@@ -14,18 +13,18 @@ import weakref
 from typing import Any
 
 import torch.distributed as dist
-from torch.distributed import distributed_c10d
 
-from ...context import Context, reconcile_with_torch
-from ...errors import MismatchError, StateError
-from .._patches import intercept
+from ...context import Context, default_context, reconcile_with_torch
+from ...errors import ArgumentError, MismatchError, StateError
+from ...group import Group
+from .._compat import intercept
 from . import ProcessGroupGradwire
 from ._bootstrap import LazyStore, bootstrap_from
 
 _contexts: weakref.WeakKeyDictionary[dist.ProcessGroup, Context] = weakref.WeakKeyDictionary()
-#: Those that a process group has had. A program may make a new group to get past a failure.
+#: Contexts that a process group has had. A new group gets a new one, to get past a failure.
 _used: weakref.WeakSet[Context] = weakref.WeakSet()
-#: Those whose ranks came from a process group, and perhaps not from a launcher.
+#: Contexts whose ranks came from a process group, and perhaps not from a launcher.
 _joined: weakref.WeakSet[Context] = weakref.WeakSet()
 _store = LazyStore()
 
@@ -41,7 +40,7 @@ def programs_group() -> dist.ProcessGroup | None:
 
 
 def _set_implicit_group(context: Context | None) -> None:
-    """Makes torch's default group the ranks of `context`, or nothing."""
+    """Makes torch's default group one on `context`. With None, leaves torch with no group."""
     if group := _implicit_group():
         if context is not None and group.world is context.world:
             return
@@ -52,7 +51,8 @@ def _set_implicit_group(context: Context | None) -> None:
     rank, ranks, hook = context.world.rank, context.world.size, sys.excepthook
     _init_process_group("gradwire", rank=rank, world_size=ranks, store=_store, pg_options=context)
     sys.excepthook = hook  # torch's puts the rank before each line, which nobody has asked for
-    _contexts[distributed_c10d._get_default_group()] = context
+    assert dist.group.WORLD is not None
+    _contexts[dist.group.WORLD] = context
 
 
 def _difference(context: Context, group: dist.ProcessGroup) -> str | None:
@@ -88,8 +88,29 @@ def join(group: dist.ProcessGroup) -> Context:
     return context
 
 
+def context_of(process_group: dist.ProcessGroup | None = None) -> Context:
+    """The context whose `world` is a process group's ranks. The first call is collective.
+
+    None means torch's default group, or, if there is none, the ranks that the launcher started.
+    """
+    if process_group is None or process_group is dist.group.WORLD:
+        return default_context()
+    if not isinstance(process_group, dist.ProcessGroup):
+        raise ArgumentError("process_group must be a process group that this rank belongs to")
+    return join(process_group)
+
+
+def shrink(process_group: dist.ProcessGroup | None = None) -> Group:
+    """Goes on without the ranks that are gone, and returns the survivors. Collective over them.
+
+    Models, optimizers and channels made before take no more work; those made afterwards use the
+    survivors. So does torch's default group, unless the program made it itself.
+    """
+    return context_of(process_group).shrink()
+
+
 def impose(context: Context | None) -> None:
-    """Takes the program's choice of a default context, unless torch's group has other ranks."""
+    """Makes `context` that of torch's default group, unless that group has other ranks."""
     if (group := programs_group()) is None:
         if context is not None:
             _joined.discard(context)
@@ -137,6 +158,6 @@ def _new_group_with_store(*arguments: Any, **options: Any) -> Any:
     return _new_group(*arguments, **options)
 
 
-_init_process_group = intercept(distributed_c10d.init_process_group, _init_replacing_implicit)
-_new_group = intercept(distributed_c10d.new_group, _new_group_with_store)
+_init_process_group = intercept(dist.init_process_group, _init_replacing_implicit)
+_new_group = intercept(dist.new_group, _new_group_with_store)
 reconcile_with_torch()  # the default context may be older than the import of torch

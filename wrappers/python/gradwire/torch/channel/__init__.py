@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -15,9 +16,10 @@ from ...errors import ArgumentError, Error
 from ...group import Group
 from ...request import _FINISHED, Request
 from .. import _extension
+from .._compat import indices_of, values_of
 from .._devices import current_gpu, first_gpu, stream_on
 from .._tensors import from_torch
-from ..backend._groups import context_of
+from ..backend._world import context_of
 from . import _message, _metadata
 from ._metadata import Encoding
 from ._send_queue import SendQueue, free_name
@@ -26,18 +28,14 @@ Gradients = tuple[torch.Tensor | None, ...]
 _Result = TypeVar("_Result")
 
 
+@dataclass(eq=False, repr=False)
 class Sent:
     """A message on its way. `Channel.recv_gradients` takes it."""
 
-    def __init__(
-        self, request: Request, message: plain.Message, count: int, encodings: dict[int, Encoding]
-    ) -> None:
-        self._request, self._message, self._count, self._encodings = (
-            request,
-            message,
-            count,
-            encodings,
-        )
+    _request: Request
+    _message: plain.Message  #: which the reply is checked against
+    _count: int  #: of the values, without the entry of metadata
+    _encodings: dict[int, Encoding]
 
     def wait(self) -> None:
         """Waits until the message has left. A large one leaves only as the peer receives it."""
@@ -72,10 +70,8 @@ def _unpack(message: plain.Message) -> Received:
     values, wanting = _message.read(message)
     encodings: dict[int, Encoding] = {}
     if values and _metadata.is_entry(values[-1]):
-        encodings = _metadata.from_entry(values[-1])
-        values = [
-            _metadata.unpack(each, encodings.get(at, {})) for at, each in enumerate(values[:-1])
-        ]
+        encodings = _metadata.from_entry(values.pop())
+        values = [_metadata.unpack(each, encodings.get(at, {})) for at, each in enumerate(values)]
     for at in wanting:
         values[at] = values[at].detach().requires_grad_()
     received = Received(values)
@@ -126,7 +122,7 @@ class Channel:
         return request
 
     def _send_plain(self, values: tuple[object, ...], copy: bool) -> Sent | None:
-        """None unless the extension takes the whole message."""
+        """Sends through the extension. None if that is missing, or cannot take every value."""
         if not _extension.loaded:
             return None
         room, sent = self._send_queue.room() if copy else None, None
@@ -149,7 +145,7 @@ class Channel:
     def _snapshot(self, tensors: list[torch.Tensor | None]) -> int:
         """Replaces the tensors with copies, once there is room for those, and gives their size."""
         size = sum(
-            each._indices().nbytes + each._values().nbytes if each.is_sparse else each.nbytes
+            indices_of(each).nbytes + values_of(each).nbytes if each.is_sparse else each.nbytes
             for each in tensors
             if each is not None
         )
@@ -203,7 +199,7 @@ class Channel:
         if not _extension.loaded:
             return _unpack(self._channel.receive(stream=self._receiving_stream()))
         if self._gpu is None:
-            current_gpu()  # has the library open it
+            current_gpu()  # makes the library open it
         handle = self._channel.handle
         try:
             message = plain.Message.adopt(_extension.loaded.receive(handle))

@@ -1,6 +1,6 @@
-"""Torch's tensors as the entries of a message, and back.
+"""Torch's tensors as the entries of a message, and back, where the extension does not do it.
 
-Python's calls are most of a small message's time, so dense host tensors get no `Tensor` on the way.
+Python's calls are most of a small message's time, so dense host tensors get no `Tensor` object.
 """
 
 import ctypes
@@ -14,9 +14,9 @@ from ... import abi, native
 from ..._dlpack import hand_over
 from ..._library import library
 from ...channel import Message
-from ...tensor import Tensor, wrap
+from ...tensor import Tensor
 from .. import _extension
-from .._tensors import form_of, from_torch, to_torch
+from .._tensors import from_torch, to_torch, wrap_dense
 
 _INFO_BYTES = ctypes.sizeof(abi.gw_tensor_info)
 
@@ -37,8 +37,7 @@ def fill(
         if at in partitioned:
             flags |= abi.GW_PARTITIONED
         if tensor.is_cpu and not tensor.is_sparse:
-            form = form_of(tensor.dtype, tensor.shape, tensor.stride())
-            entry = wrap(tensor.data_ptr(), form, tensor.untyped_storage(), False, None)
+            entry = wrap_dense(tensor, None)
             try:
                 native.gw_message_add(handle, entry, flags)
             finally:

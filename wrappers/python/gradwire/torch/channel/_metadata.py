@@ -1,22 +1,29 @@
 """What a channel carries beyond the library's tensors: Python's scalars, and torch's other types.
 
-Each such value travels as a plain tensor or as none, and a note says how to turn it back. A message
-with notes gets one more entry: the bytes of a mark, then the notes as JSON.
+Each such value travels as a plain tensor or as None, and its encoding says how to turn it back. A
+message with encodings gets one more entry, its metadata: a prefix, then the encodings as JSON.
 """
 
 import json
 import math
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
 from ...errors import ArgumentError, UnsupportedError
-from ...tensor import DType
-from ..backend._buffers import from_rows, is_one_byte_float, to_rows
+from .._compat import set_coalesced
+from .._tensors import (
+    LIBRARY_DTYPES,
+    as_bytes,
+    as_tensor,
+    from_rows,
+    in_library_dtype,
+    is_one_byte_float,
+    to_rows,
+)
 
 Encoding = dict[str, Any]
 _MARK = b"\x89gradwire.torch\n"
-_PLAIN_TYPES = {getattr(torch, name) for name in get_args(DType) if hasattr(torch, name)}
 
 
 def _encoding_of(value: object, what: str) -> Encoding:
@@ -28,14 +35,9 @@ def _encoding_of(value: object, what: str) -> Encoding:
         raise UnsupportedError(
             f"{what} is a {type(value).__name__}, but must be a tensor, None, a number or a string"
         )
-    if (
-        value.is_nested
-        or value.is_quantized
-        or value.layout not in (torch.strided, torch.sparse_coo)
-    ):
-        raise UnsupportedError(
-            f"{what} must be a plain dense tensor, or a sparse one in COO layout"
-        )
+    is_special = value.is_nested or value.is_quantized
+    if is_special or value.layout not in (torch.strided, torch.sparse_coo):
+        raise UnsupportedError(f"{what} must be a plain dense tensor, or a sparse COO one")
     if value.is_sparse:
         sizes = list(value.shape[: value.sparse_dim()])
         is_plain = len(sizes) == 1 and not value.is_coalesced()
@@ -46,19 +48,15 @@ def _encoding_of(value: object, what: str) -> Encoding:
         if value.requires_grad:
             raise UnsupportedError(f"{what} is {value.dtype}, which cannot need a gradient")
         return {"bits": str(value.dtype).removeprefix("torch.")}
-    if value.dtype not in _PLAIN_TYPES:
+    if value.dtype not in LIBRARY_DTYPES:
         raise ArgumentError(f"{what} is {value.dtype}, which a channel cannot carry")
     return {}
 
 
 def _make_plain(tensor: torch.Tensor, encoding: Encoding) -> torch.Tensor:
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    if "complex" in encoding:
-        return torch.view_as_real(tensor)
-    if "bits" in encoding:
-        return tensor.view(torch.uint8)
     if "sparse" not in encoding:
-        return tensor
+        return in_library_dtype(tensor) if encoding else tensor
     sizes = encoding["sparse"]
     if tensor.is_sparse:
         return to_rows(tensor)
@@ -69,7 +67,7 @@ def is_plain(value: object) -> bool:
     """Whether it travels as it is. Most tensors do, and are spared `pack`."""
     return (
         type(value) is torch.Tensor
-        and value.dtype in _PLAIN_TYPES
+        and value.dtype in LIBRARY_DTYPES
         and value.layout is torch.strided
         and not (value.is_nested or value.is_neg())
     )
@@ -99,22 +97,20 @@ def unpack(tensor: torch.Tensor | None, encoding: Encoding, *, is_gradient: bool
         return tensor
     if not tensor.is_sparse:
         return tensor.view((*encoding["sparse"], *tensor.shape[1:]))
-    return from_rows(tensor, encoding["sparse"])._coalesced_(
-        encoding["coalesced"] and not is_gradient
-    )
+    is_coalesced = encoding["coalesced"] and not is_gradient
+    return set_coalesced(from_rows(tensor, encoding["sparse"]), is_coalesced)
 
 
 def is_entry(tensor: torch.Tensor | None) -> bool:
-    """Whether this looks like the entry of notes."""
+    """Whether this looks like an entry of metadata."""
     if tensor is None or tensor.dtype is not torch.uint8 or tensor.is_sparse or tensor.dim() != 1:
         return False
     return tensor.is_cpu and bytes(tensor[: len(_MARK)].tolist()) == _MARK
 
 
 def to_entry(encodings: dict[int, Encoding]) -> torch.Tensor:
-    data = bytearray(_MARK + json.dumps(list(encodings.items())).encode())
-    return torch.frombuffer(data, dtype=torch.uint8)
+    return as_tensor(_MARK + json.dumps(list(encodings.items())).encode())
 
 
 def from_entry(tensor: torch.Tensor) -> dict[int, Encoding]:
-    return dict(json.loads(bytes(tensor[len(_MARK) :].tolist())))
+    return dict(json.loads(as_bytes(tensor)[len(_MARK) :]))

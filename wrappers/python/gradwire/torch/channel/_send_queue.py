@@ -1,4 +1,4 @@
-"""The sends of a channel that have not completed: bounded in size, and seen through at exit."""
+"""A channel's sends that have not completed. Their size is bounded, and exit waits for them."""
 
 import atexit
 import contextlib
@@ -24,7 +24,7 @@ def _report(error: Error) -> None:
 
 
 class _Delivery(threading.Thread):
-    """Waits for the last send of a channel that was dropped, which is all that keeps it open."""
+    """Waits for the last send of a channel that was dropped. That request keeps it open."""
 
     def __init__(self, channel_name: str, last: Request) -> None:
         super().__init__(name="gradwire", daemon=True)
@@ -76,7 +76,7 @@ class SendQueue:
         return True
 
     def tidy(self) -> bool:
-        """Forgets the sends that have completed. True if that was all."""
+        """Forgets the sends that have completed. True if none is left."""
         while self._sends and self._drop_oldest(0):
             pass
         return not self._sends

@@ -1,20 +1,21 @@
-"""The keys of format 1, which kept what wrappers add, and the numbers of all of a rank's stages."""
+"""Reads format 1's keys. They include what wrappers add, and all of a rank's stage numbers."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
 
+from .._compat import COMPILED_CHILD
 from .._replica.replica import Replica
 from ._model import Model
 
 _ALL_STAGES = r"(?<=^stages\.)[^.]*\+[^.]*\."
-_ADDED = re.compile(rf"(?<![^.])(_orig_mod|module)\.|{_ALL_STAGES}")
+_ADDED = re.compile(rf"(?<![^.])({COMPILED_CHILD}|module)\.|{_ALL_STAGES}")
 _OUTSIDE_THE_WRAPPER = re.compile(rf"^(.*?\.)??module\.|{_ALL_STAGES}")
 
 
 def bare(key: str) -> str:
-    """The same for an entry's key then and now."""
+    """A key without what wrappers add, so that it is the same in format 1 and now."""
     return _ADDED.sub("", key)
 
 

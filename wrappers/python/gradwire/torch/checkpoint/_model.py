@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import typing
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
@@ -12,38 +11,30 @@ from torch import nn
 
 from ... import abi
 from ...errors import ArgumentError, StateError, UnsupportedError
-from ...tensor import DType
-from .._compat import (
-    in_backward,
-    inside_activation_wrapper,
-    uncompiled,
-    without_activation_wrappers,
-)
+from .. import _compat
 from .._devices import first_gpu, gpu_of
-from .._replica.param_info import info_of, removed
+from .._replica.param_info import info_of
 from .._replica.replica import Replica
-from .._tensors import is_compact
-from ..backend._groups import context_of
-from ..optim import Optimizer
-from ..optim._engine import Engine
-from ..optim._optimizer import live_optimizers
-from ..parallel import DistributedDataParallel
+from .._tensors import LIBRARY_DTYPES, has_own_dispatch, is_compact
+from ..backend._world import context_of
+from ..optim._tracking import live_optimizers
+from ..parallel import WRAPPERS, DistributedDataParallel
 from ..pipeline import Pipeline
 from ._objects import is_dense
 
-_DTYPES = {getattr(torch, name) for name in typing.get_args(DType)}
-_WRAPPERS = DistributedDataParallel | nn.parallel.DistributedDataParallel
-
-# Gradwire's own keys. Those after the first two follow a prefix.
+# The keys that Gradwire adds to a checkpoint. A pipeline's stages put a prefix before the last 4.
 VALUES = "torch.values"
 REPLICAS = "torch.replicas"  #: how many copies of the model there were
 STATE = "torch.state"  #: entries that are no plain tensors, and the modules' versions
 GROUPS = "torch.groups"
-RANK = "torch.rank"  #: and a replica's number: what that one alone had
+OPTIMIZER = "optimizer%d."  #: starts the keys of the state of the optimizer with this number
+RANK = "torch.rank"  #: followed by a replica's number: what only that one had
 
 
 def fits_safetensors(value: Any) -> bool:
-    return is_dense(value) and value.dtype in _DTYPES and value.dim() <= abi.GW_MAX_DIMENSIONS
+    return (
+        is_dense(value) and value.dtype in LIBRARY_DTYPES and value.dim() <= abi.GW_MAX_DIMENSIONS
+    )
 
 
 def is_usable_in_place(value: Any) -> bool:
@@ -61,22 +52,9 @@ def key_of_rank(key: str, rank: int) -> str:
     return f"{key}@rank{rank}"
 
 
-def optimizer_prefix(prefix: str, number: int) -> str:
-    return f"{prefix}optimizer{number}."
-
-
-def has_optimizer_state(values: object, depth: int = 0) -> bool:
-    """Whether the user's values hold the state dict of one of torch's optimizers."""
-    if isinstance(values, Mapping) and values.keys() >= {"state", "param_groups"}:
-        return True
-    inner = values.values() if isinstance(values, Mapping) else values
-    is_container = isinstance(values, Mapping | list | tuple) and depth < 3
-    return is_container and any(has_optimizer_state(each, depth + 1) for each in inner)  # type: ignore[attr-defined]
-
-
 def _unwrapped(module: nn.Module) -> nn.Module:
-    inner = module.module if isinstance(module, _WRAPPERS) else module
-    inner = inside_activation_wrapper(uncompiled(inner))
+    inner = module.module if isinstance(module, WRAPPERS) else module
+    inner = _compat.inside_activation_wrapper(_compat.uncompiled(inner))
     return module if inner is module else _unwrapped(inner)
 
 
@@ -87,18 +65,18 @@ class Root:
         self.prefix, self.module = prefix, _unwrapped(module)
         #: By what starts their keys in the module's state dict.
         self.modules = {
-            without_activation_wrappers(path and f"{path}."): each
+            _compat.without_activation_wrappers(path and f"{path}."): each
             for path, each in self.module.named_modules(remove_duplicate=False)
         }
         self._wrapped = {
-            path + ("module" if isinstance(each, _WRAPPERS) else "_orig_mod")
+            path + ("module" if isinstance(each, WRAPPERS) else _compat.COMPILED_CHILD)
             for path, each in self.modules.items()
-            if isinstance(each, _WRAPPERS) or uncompiled(each) is not each
+            if isinstance(each, WRAPPERS) or _compat.uncompiled(each) is not each
         }
 
     def key(self, name: str) -> str:
         """The checkpoint's key for one of the state dict's: without what wrappers add."""
-        name = without_activation_wrappers(name)
+        name = _compat.without_activation_wrappers(name)
         if not self._wrapped:
             return self.prefix + name
         parts = name.split(".")
@@ -111,11 +89,9 @@ class Root:
         for name, value in state.items():
             if not isinstance(value, torch.Tensor):
                 continue
-            gpu_of(value, f'"{self.key(name)}"')
-            if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-                raise UnsupportedError(
-                    f'"{self.key(name)}" is a {type(value).__name__}, not a plain tensor'
-                )
+            gpu_of(value, what := f'"{self.key(name)}"')
+            if has_own_dispatch(value):
+                raise UnsupportedError(f"{what} is a {type(value).__name__}, not a plain tensor")
         return state
 
     def live(self) -> set[int]:
@@ -127,14 +103,14 @@ class Model:
     """Making it starts the collective `call`, and brings the model's replicas up to date."""
 
     def __init__(self, model: nn.Module, call: str) -> None:
-        if in_backward() or any(each._is_stepping for each in live_optimizers()):
+        if _compat.in_backward() or any(each._is_stepping for each in live_optimizers()):
             raise StateError(
                 f"{call} was called inside backward() or optimizer.step(). In a signal handler, "
                 "set a flag, and look at it between steps"
             )
         if not isinstance(model, nn.Module):
             raise ArgumentError(f"model must be an nn.Module, not {type(model).__name__}")
-        self.call, model = call, uncompiled(model)
+        self.call, model = call, _compat.uncompiled(model)
         roots: Mapping[str, nn.Module] = {"": model}
         #: `group` has every rank with any part of the model, and `replicas` those with this part.
         if isinstance(model, Pipeline):
@@ -144,7 +120,7 @@ class Model:
         elif isinstance(model, DistributedDataParallel):
             self.group = self.replicas = model._replica.group
         else:
-            process_group = model.process_group if isinstance(model, _WRAPPERS) else None
+            process_group = model.process_group if isinstance(model, WRAPPERS) else None
             self.group = self.replicas = context_of(process_group).world
         for replica in Replica.holding(model.parameters()):
             replica.group.named_barrier(call)  # where a rank that trains on would be waiting
@@ -168,34 +144,11 @@ class Model:
             self.ties.update((self.keys[id(info.weights)], name) for name, info in ties.items())
 
     def _scan(self, root: Root) -> None:
-        for path, module in root.modules.items():
-            ignored = getattr(module, "_ddp_params_and_buffers_to_ignore", ())
-            self.local.update(root.key(path + name) for name in ignored)
+        self.local.update(map(root.key, _compat.ignored_names(root.modules)))
         for name, weights in root.module.named_parameters(remove_duplicate=False):
             key, info = root.key(name), info_of(weights)
             self.parameters[key] = weights
             first = self.keys.setdefault(id(weights), key)
-            is_marked = first in self.local or getattr(weights, "_ddp_ignored", False)
+            is_marked = first in self.local or _compat.is_ignored(weights)
             if info.local if info else is_marked:
                 self.local.add(key)
-
-    def members(self, engine: Engine) -> list[str | None]:
-        """The key of each entry of an optimizer's list. None for what is not saved with it."""
-        keys: list[str | None] = [None] * len(engine.listed.entries)
-        for member in engine.members:
-            weights = member.entry.weights
-            key = keys[engine.index(member)] = self.keys.get(id(weights))
-            if key is None and (weights not in removed or info_of(weights)):
-                raise ArgumentError(
-                    f'the optimizer has "{member.entry.name}", but the model does not'
-                )
-        return keys
-
-
-def require_ours(optimizers: Sequence[object]) -> None:
-    for each in optimizers:
-        if not isinstance(each, Optimizer):
-            raise ArgumentError(
-                f"{type(each).__name__} is not one of gwt.optim's optimizers: pass its "
-                "state_dict() in `values`"
-            )

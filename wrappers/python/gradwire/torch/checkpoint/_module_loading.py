@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from ...errors import Error, MismatchError
-from .._compat import customizes_state_dict, is_unset_buffer, without_activation_wrappers
+from .. import _compat
 from ._model import Model, Root, is_usable_in_place, memory_of
 from ._objects import is_dense, savable
 
@@ -43,24 +43,26 @@ class _CustomModule:
         self.names: dict[str, str] = {}  #: in its state dict, by key
 
     def key(self, name: str) -> str:
-        return self._root.key(self._path + without_activation_wrappers(name))
+        return self._root.key(self._path + _compat.without_activation_wrappers(name))
 
     def load(self, entries: Mapping[str, Any], versions: Versions) -> Any:
         state = OrderedDict((self.names[key], value) for key, value in entries.items())
-        state._metadata = {  # type: ignore[attr-defined]
-            path: {"version": each._version}
+        metadata = {
+            path: {"version": _compat.module_version(each)}
             if versions is None
             else dict(versions.get(self.key(path and f"{path}."), {"version": 1}))
             for path, each in self.module.named_modules(remove_duplicate=False)
         }
+        setattr(state, _compat.STATE_DICT_VERSIONS, metadata)
         # Torch calls only the top module's own load_state_dict().
         kind = nn.Module if self._path else type(self.module)
         return kind.load_state_dict(self.module, state, strict=False)
 
 
 class ModuleLoader:
-    """Torch only copies the tensors of an ordinary module, so the library fills those in place,
-    with no second copy in memory. All other entries are `buffered`: read first, and then applied.
+    """The library reads an ordinary module's tensors in place, since torch would only copy them.
+
+    All other entries are `buffered`: read into new memory first, and then applied.
     """
 
     def __init__(self, model: Model) -> None:
@@ -74,7 +76,9 @@ class ModuleLoader:
                 self.state[key := root.key(name)], self._names[key] = value, name
         self._live = live = set().union(*(root.live() for root in model.roots))
         custom = {
-            k for k, (r, path) in self._modules.items() if customizes_state_dict(r.modules[path])
+            k
+            for k, (r, path) in self._modules.items()
+            if _compat.customizes_state_dict(r.modules[path])
         }
         custom.update(
             self._owner(key) or "" for key, each in self.state.items() if id(each) not in live
@@ -141,7 +145,7 @@ class ModuleLoader:
             raise MismatchError(f"the checkpoint does not fit the model. {error}") from error
 
     def _check(self, entries: Mapping[str, Any]) -> None:
-        """For what torch lets pass: it casts, and of two tied entries the last wins."""
+        """Refuses what torch lets pass: another type, and tied entries with different values."""
         for key, saved in entries.items():
             own: Any = self.state.get(key)
             is_typed = id(own) in self._live and not _is_lazy(own) and own.numel()
@@ -155,7 +159,11 @@ class ModuleLoader:
 
     def _make_room(self, key: str, saved: Any) -> None:
         """For a buffer that is None until the model first runs."""
-        if (place := self._place(key)) is not None and is_unset_buffer(*place) and is_dense(saved):
+        if (
+            (place := self._place(key)) is not None
+            and _compat.is_unset_buffer(*place)
+            and is_dense(saved)
+        ):
             gpu = self._model.gpu
             self.state[key] = torch.empty_like(saved, device="cpu" if gpu is None else gpu)
             setattr(*place, self.state[key])

@@ -16,8 +16,7 @@ import torch
 
 from ...checkpoint import Checkpoint, CheckpointReader
 from ...errors import ArgumentError, CorruptError
-from .._agreement import as_bytes
-from .._tensors import from_torch
+from .._tensors import as_bytes, from_torch, has_own_dispatch, row_major
 
 _DEEPEST = 64
 _MOST_BYTES_IN_MANIFEST = 16 << 10
@@ -41,14 +40,9 @@ def is_dense(value: object) -> bool:
     """Whether it is a tensor whose elements lie in its own memory, with nothing more to it."""
     return (
         isinstance(value, torch.Tensor)
-        and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and value.layout == torch.strided
-        and not (value.is_quantized or value.is_nested or value.is_meta)
+        and not (value.is_quantized or value.is_nested or value.is_meta or has_own_dispatch(value))
     )
-
-
-def row_major(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
 
 def digest_of_tensor(tensor: torch.Tensor) -> bytes:
@@ -58,7 +52,7 @@ def digest_of_tensor(tensor: torch.Tensor) -> bytes:
 
 
 def savable(value: object, what: str) -> Savable:
-    """With Python's numbers for NumPy's. `what` names it in an error."""
+    """The value with Python's numbers in place of NumPy's. `what` names it in an error."""
     seen: dict[int, tuple[object, Savable]] = {}
 
     def visit(each: Any, path: tuple[object, ...]) -> Savable:

@@ -17,19 +17,8 @@ from .._devices import synchronize
 from .._replica.param_info import info_of
 from .._tensors import from_torch
 from ..optim import Optimizer
-from . import _format_1, _random_state
-from ._model import (
-    GROUPS,
-    RANK,
-    REPLICAS,
-    STATE,
-    VALUES,
-    Model,
-    has_optimizer_state,
-    key_of_rank,
-    optimizer_prefix,
-    require_ours,
-)
+from . import _format_1, _optimizers, _random_state
+from ._model import GROUPS, OPTIMIZER, RANK, REPLICAS, STATE, VALUES, Model, key_of_rank
 from ._module_loading import ModuleLoader
 from ._objects import decode, digest_of_tensor, fetch
 
@@ -38,7 +27,7 @@ _OF_A_RANK = re.compile(r"@rank\d+$")
 
 
 class Reader:
-    """Making it reads the objects, which is collective."""
+    """Making it reads the checkpoint's Python objects, which is collective."""
 
     def __init__(
         self, model: Model, reader: CheckpointReader, optimizers: Sequence[Optimizer]
@@ -53,7 +42,7 @@ class Reader:
         keys += [model.prefix + GROUPS] * bool(optimizers) + [own] * self._same_ranks
         fetched = fetch(reader, keys)
         with all_or_none(model.group, model.call):
-            require_ours(optimizers)
+            _optimizers.require_ours(optimizers)
             saved = {key: fetched.get(key, reader.value(key)) for key in keys}
             found = {k: decode(k, each, model.gpu) for k, each in saved.items() if each is not None}
         self.values: dict[str, Any] = dict(found.get(VALUES, {}))
@@ -64,7 +53,9 @@ class Reader:
             self._take_state(prefix, found.get(prefix + STATE))
         self._saved = {key for key, each in reader.tensors.items() if not each.is_state}
         self._saved.update(self._objects)
-        self._take_own(found.get(own, {}), bool(optimizers) or has_optimizer_state(self.values))
+        self._take_own(
+            found.get(own, {}), bool(optimizers) or _optimizers.has_optimizer_state(self.values)
+        )
         self._by_bare_key = {_format_1.bare(key): key for key in self._saved if self._is_format_1}
 
     def _take_state(self, prefix: str, state: Any) -> None:
@@ -76,7 +67,7 @@ class Reader:
             self._versions.update(state["versions"])
 
     def _take_own(self, own: Mapping[str, Any], resumes: bool) -> None:
-        """What this rank had otherwise than the first. Weights alone are the same for all."""
+        """Adds what this rank saved that differed from the first replica's."""
         for key, value in own.get("entries", {}).items():
             if resumes or key in self._model.local or key not in self._saved:
                 self._objects[key] = value
@@ -101,7 +92,7 @@ class Reader:
         )
 
     def _sources(self, loader: ModuleLoader) -> tuple[dict[str, str], set[str]]:
-        """By the model's keys, the checkpoint's. Then the keys that have none."""
+        """The saved key for each of the model's keys, and the model's keys that were not saved."""
         sources = {key: saved for key in loader.state if (saved := self._find(key)) is not None}
         absent = set()
         for key in [key for key in loader.state if key not in sources]:
@@ -117,9 +108,8 @@ class Reader:
         # An entry that the model lacks is given to its module, which may know what to do.
         for saved in sorted(self._saved - {*sources.values()} - self._lacked):
             key = _format_1.bare(saved) if self._is_format_1 else _OF_A_RANK.sub("", saved)
-            is_mine = _OF_A_RANK.search(saved) is None or saved == key_of_rank(
-                key, self._model.replicas.rank
-            )
+            own = key_of_rank(key, self._model.replicas.rank)
+            is_mine = saved == own or not _OF_A_RANK.search(saved)
             if is_mine and not _OURS.search(saved) and loader.may_want(key):
                 sources.setdefault(key, saved)
         return sources, absent
@@ -139,10 +129,10 @@ class Reader:
         buffered = {key: fetched[saved] for key, saved in sources.items()}
         self._require_tied_across_ranks(buffered)
         with contextlib.ExitStack() as undo:
-            # Before any weight changes, since a master gives way to a weight that has.
+            # Before any weight changes: a changed weight would replace its float32 master.
             with all_or_none(model.group, model.call):
                 for each, saved in optimizers:
-                    each._begin_load(saved, undo)
+                    _optimizers.begin_load(each, saved, undo)
             with all_or_none(model.group, model.call):
                 undo.callback(loader.undo)
                 loader.load(buffered, absent, self._versions)
@@ -150,10 +140,7 @@ class Reader:
             undo.pop_all()
         torch.autograd.graph.increment_version(list(in_place.values()))
         for each, saved in optimizers:
-            own = saved.get("users_state", {}).items()
-            each._end_load(
-                {model.parameters[key]: state for key, state in own if key in model.parameters}
-            )
+            _optimizers.end_load(each, saved, model)
         if self._training:
             self._resume(self._training)
 
@@ -202,10 +189,10 @@ class Reader:
             for key, tensor in tensors.items():
                 checkpoint.add_tensor(key, from_torch(tensor, f'"{key}"'))
             for number, each in enumerate(self._optimizers):
-                engine = each._for_checkpoint()
-                members = [key and names[key] for key in model.members(engine)]
+                engine = _optimizers.engine_of(each)
+                members = [key and names[key] for key in _optimizers.keys_of(model, engine)]
                 checkpoint.add_optimizer(
-                    engine.optimizer, optimizer_prefix(self._prefix, number), members
+                    engine.optimizer, self._prefix + OPTIMIZER % number, members
                 )
             synchronize(model.gpu)
         return checkpoint

@@ -10,14 +10,16 @@ import torch
 from ...checkpoint import Checkpoint
 from ...errors import ArgumentError, MismatchError, UnsupportedError
 from ...parameters import Parameters
-from .._agreement import all_or_none, broadcast_value, first_difference, gather_values
+from .._agreement import all_or_none, broadcast_value, find_difference, gather_values
+from .._compat import STATE_DICT_VERSIONS
 from .._devices import synchronize
 from .._replica.param_info import info_of
-from .._tensors import from_torch
+from .._tensors import from_torch, row_major
 from ..optim import Optimizer
-from . import _random_state
+from . import _optimizers, _random_state
 from ._model import (
     GROUPS,
+    OPTIMIZER,
     RANK,
     REPLICAS,
     STATE,
@@ -25,14 +27,11 @@ from ._model import (
     Model,
     Root,
     fits_safetensors,
-    has_optimizer_state,
     is_usable_in_place,
     key_of_rank,
     memory_of,
-    optimizer_prefix,
-    require_ours,
 )
-from ._objects import digest_of_tensor, put, row_major, savable
+from ._objects import digest_of_tensor, put, savable
 
 
 class Writer:
@@ -52,7 +51,7 @@ class Writer:
         """Collective."""
         model, checkpoint = self._model, self._checkpoint
         with all_or_none(model.group, model.call):
-            require_ours(optimizers)
+            _optimizers.require_ours(optimizers)
             if not isinstance(values, Mapping):
                 raise ArgumentError(f"values must be a dict, not {type(values).__name__}")
             saved = {
@@ -62,32 +61,25 @@ class Writer:
             for root in model.roots:
                 self._sort(root)
         with all_or_none(model.group, model.call):
-            engines = [each._for_checkpoint() for each in optimizers]
+            engines = [_optimizers.engine_of(each) for each in optimizers]
         digests = {key: each.digest for key, each in saved.items()}
-        first_values = broadcast_value(model.group, digests, 0)
+        if found := find_difference(model.group, digests, model.call):
+            raise MismatchError(f"values[{found.key!r}] differs between {found.ranks}")
         differing, per_rank = self._compare_replicas(optimizers)
         with all_or_none(model.group, model.call):
-            if difference := first_difference([first_values, digests]):
-                raise MismatchError(
-                    f"values[{difference[0]!r}] differs between rank {model.group.job_rank(0)} and "
-                    f"rank {model.group.job_rank(model.group.rank)}"
-                )
             for number, engine in enumerate(engines):
                 names = [
                     key_of_rank(key, model.replicas.rank) if key and key in per_rank else key
-                    for key in model.members(engine)
+                    for key in _optimizers.keys_of(model, engine)
                 ]
-                checkpoint.add_optimizer(
-                    engine.optimizer, optimizer_prefix(model.prefix, number), names
-                )
+                checkpoint.add_optimizer(engine.optimizer, model.prefix + OPTIMIZER % number, names)
             self._add_tensors(per_rank)
-            resumable = bool(optimizers) or has_optimizer_state(values)
+            resumable = bool(optimizers) or _optimizers.has_optimizer_state(values)
             self._add_what_this_rank_alone_has(differing - per_rank, resumable=resumable)
             if optimizers and model.replicas.rank == 0:
-                groups = savable(
-                    [each._saved_groups(model.keys) for each in optimizers], "optimizers"
-                )
-                put(checkpoint, model.prefix + GROUPS, groups.value, "optimizers")
+                groups = [each._saved_groups(model.keys) for each in optimizers]
+                key, what = model.prefix + GROUPS, "optimizers"
+                put(checkpoint, key, savable(groups, what).value, what)
             if model.group.rank == 0:
                 put(checkpoint, VALUES, {key: each.value for key, each in saved.items()}, "values")
                 checkpoint.set_value(REPLICAS, str(model.replicas.size))
@@ -114,11 +106,11 @@ class Writer:
         self._objects.update(objects)
         versions = {
             root.key(path and f"{path}."): facts
-            for path, facts in getattr(state, "_metadata", {}).items()
+            for path, facts in getattr(state, STATE_DICT_VERSIONS, {}).items()
             if facts != {"version": 1}
         }
         if (objects or versions) and model.replicas.rank == 0:
-            saved = {"entries": objects, "versions": savable(versions, "_metadata").value}
+            saved = {"entries": objects, "versions": savable(versions, STATE_DICT_VERSIONS).value}
             put(self._checkpoint, root.prefix + STATE, saved, "the state dict")
 
     def _add_weights(self, key: str, weights: torch.Tensor) -> None:
@@ -130,8 +122,10 @@ class Writer:
             self._listed.add(memory_of(weights))
 
     def _compare_replicas(self, optimizers: Sequence[Optimizer]) -> tuple[set[str], set[str]]:
-        """The entries that this rank has otherwise than the first replica, and the parameters
-        that are saved for each rank: those that are a rank's own, and differ or are trained."""
+        """The keys whose values differ from the first replica's, and those to save for each rank.
+
+        The latter are parameters that are each rank's own, if they differ or are trained.
+        """
         model = self._model
         if model.replicas.size == 1:
             return set(), set()
@@ -170,11 +164,5 @@ class Writer:
                 "buffers_are_due": [each._buffers_are_due for each in model.wrappers],
             }
         if resumable or kept:
-            key = f"{model.prefix}{RANK}{model.replicas.rank}"
-            put(
-                self._checkpoint,
-                key,
-                savable(own, "the state dict").value,
-                "the state dict",
-                as_tensor=True,
-            )
+            key, what = f"{model.prefix}{RANK}{model.replicas.rank}", "the state dict"
+            put(self._checkpoint, key, savable(own, what).value, what, as_tensor=True)

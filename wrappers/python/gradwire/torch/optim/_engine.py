@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ... import native
+from ...context import Context
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
 from ...optimizer import Optimizer
@@ -20,7 +23,20 @@ from .._tensors import from_torch, to_torch
 from ._rules import GroupRule
 
 
+def lone_context() -> Context:
+    """The context for parameters that no wrapper has. It takes as many threads as torch has."""
+    threads = 0 if os.environ.get("GRADWIRE_THREADS") else torch.get_num_threads()
+    return _lone_context(os.getpid(), threads)
+
+
+@functools.cache
+def _lone_context(_process: int, threads: int) -> Context:
+    return Context(rank=0, ranks=1, threads=threads)
+
+
 class Member(NamedTuple):
+    """One of an optimizer's parameters, and the number of its group."""
+
     entry: Entry
     group: int
 
@@ -34,7 +50,7 @@ def shapes_of(weights: torch.Tensor, rule: GroupRule) -> dict[str, torch.Size]:
 
 
 def check_state(member: Member, rule: GroupRule, state: Mapping[str, Any]) -> None:
-    """Torch's copy_ would broadcast a wrong shape in silence."""
+    """Refuses arrays of the wrong shape, which torch's copy_ would broadcast in silence."""
     for key, shape in shapes_of(member.entry.weights, rule).items():
         value = state.get(key)
         if value is None and key in ("master", "max_exp_avg_sq", "momentum_buffer"):
@@ -48,7 +64,7 @@ def check_state(member: Member, rule: GroupRule, state: Mapping[str, Any]) -> No
 
 
 class Engine:
-    """Groups can be added to it. Any other change takes a new one, which absorbs its state."""
+    """Groups can be added to it. Any other change needs a new one, which copies its state."""
 
     def __init__(
         self, listed: ParameterList, *, shard: bool, stages: Group | None, **options: Any
@@ -65,7 +81,7 @@ class Engine:
         return self.listed.index[id(member.entry.weights)]
 
     def extend(self, members: Sequence[Member], rules: Sequence[GroupRule]) -> None:
-        """Takes in the groups that are new. Collective if sharded."""
+        """Adds the groups that are new. Collective if sharded."""
         indices: dict[int, list[int]] = {group: [] for group in range(len(self.rules), len(rules))}
         for member in members[len(self.members) :]:
             indices[member.group].append(self.index(member))
@@ -78,7 +94,7 @@ class Engine:
             self.rules.append(rules[group]._replace(values={}))
         self.members = list(members)
         self.set_rules(rules)
-        #: The sliced ones get their gradients from the reducer, and the others from `.grad`.
+        # `sliced` parameters get their gradients from the reducer, and `whole` ones from `.grad`.
         infos = (info_of(member.entry.weights) for member in members)
         is_sharded = [
             self.shard and info is not None and info.sharded is not None for info in infos
@@ -115,7 +131,7 @@ class Engine:
                 self.rules[group] = rule
 
     def step(self) -> None:
-        """The replicas have just met, so only another stage could keep Ctrl-C waiting."""
+        """The replicas have just passed a barrier, so only another stage can keep this waiting."""
         if self._waits_for_stages:
             self.optimizer.step(stream=stream_on(self.gpu))
         else:
@@ -164,7 +180,7 @@ class Engine:
         return state if rule.rule == "sgd" else {"step": torch.tensor(steps, dtype=exact), **state}
 
     def absorb(self, member: Member, state: Mapping[str, Any]) -> None:
-        """Copies what `export` gives, with no cast to the parameter's type."""
+        """Copies in state of the form that `export` gives, with no cast to the parameter's type."""
         rule = self.rules[member.group]
         check_state(member, rule, state)
         for key, own in self.arrays(member).items():

@@ -1,13 +1,14 @@
-"""Which parameter list an optimizer's parameters belong in, and as what."""
+"""Which replica's parameter list an optimizer steps on, and the entries that it needs there."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ...errors import UnsupportedError
+from .._compat import is_ignored
 from .._replica.param_info import info_of
 from .._replica.parameter_list import Entry
 from .._replica.replica import Replica, entry_of
@@ -15,8 +16,12 @@ from .._tensors import require_trainable
 from ._engine import Member
 
 
+def weights_in(groups: Iterable[Mapping[str, Any]]) -> list[torch.Tensor]:
+    return [weights for group in groups for weights in group["params"]]
+
+
 def named_weights(group: Mapping[str, Any], number: int) -> list[tuple[str, torch.Tensor]]:
-    """Those of a parameter group that can have a gradient, which must be of a kind that we take."""
+    """A parameter group's tensors that can have a gradient. Unsupported ones are refused."""
     named = []
     for position, weights in enumerate(group["params"]):
         if weights.is_floating_point() or weights.is_complex():
@@ -31,8 +36,8 @@ def named_weights(group: Mapping[str, Any], number: int) -> list[tuple[str, torc
 
 
 def replicas_of(groups: Sequence[Mapping[str, Any]]) -> list[Replica]:
-    """The first one's list is to hold all of the parameters: a pipeline's, or the most ranks'."""
-    infos = (info_of(weights) for group in groups for weights in group["params"])
+    """The main replica, whose list will hold all, comes first: a pipeline's, else the largest."""
+    infos = map(info_of, weights_in(groups))
     replicas = list(filter(None, dict.fromkeys(info.owner() for info in infos if info)))
     if sum(each.stages is not None for each in replicas) > 1:
         raise UnsupportedError("an optimizer cannot mix the parameters of two pipelines")
@@ -40,9 +45,9 @@ def replicas_of(groups: Sequence[Mapping[str, Any]]) -> list[Replica]:
 
 
 def main_replica_of(groups: Sequence[Mapping[str, Any]]) -> Replica | None:
-    """For an unsharded optimizer. One with only a rank's own parameters concerns no other rank."""
+    """For an unsharded optimizer. None if it has only this rank's own parameters."""
     main = next(iter(replicas_of(groups)), None)
-    infos = (info_of(weights) for group in groups for weights in group["params"])
+    infos = map(info_of, weights_in(groups))
     is_shared = any(info and not info.local for info in infos)
     return main if main and (is_shared or main.stages) else None
 
@@ -54,6 +59,7 @@ def members_of(
     *,
     clips: bool,
 ) -> list[Member]:
+    """`before` are the last engine's members, which remember who had sparse gradients."""
     tables = {id(member.entry.weights) for member in before if member.entry.sparse}
     members, places = [], {key: at for at, key in enumerate(main.infos if main else ())}
     for number, group in enumerate(groups):
@@ -68,7 +74,7 @@ def members_of(
             sparse = info.sparse if info else id(weights) in tables
             if info is None and weights.grad is not None:
                 sparse = weights.grad.is_sparse
-            local = info.local if info else bool(getattr(weights, "_ddp_ignored", False))
+            local = info.local if info else is_ignored(weights)
             if main and main.stages and main.stages.parts > 1:
                 raise UnsupportedError(
                     f'an optimizer cannot mix "{name}" with a tensor-parallel pipeline\'s '

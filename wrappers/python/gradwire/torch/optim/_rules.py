@@ -46,7 +46,7 @@ class GroupRule(NamedTuple):
     state: tuple[str, ...]  #: the arrays that it keeps, by torch's names
 
     def to_add(self) -> Hyperparameters:
-        """Just what decides a new group's state. Each step compares the rest, and names it."""
+        """The values that decide a new group's state. Steps compare the rest between ranks."""
         if "momentum_buffer" in self.state:
             return {"momentum": 1.0}
         lasting = self.values.keys() & {"amsgrad", "initial_accumulator"}
@@ -60,7 +60,7 @@ def defaults_of(name: str) -> dict[str, Any]:
 
 
 def refuse_foreign_keys(group: Mapping[str, Any], name: str) -> None:
-    """Other keys, such as a label, are the user's own."""
+    """Refuses another rule's keys. Unknown ones, such as a label, are the user's own."""
     for key in sorted(_WHOLE_STEP & group.keys()):
         raise ArgumentError(f"{key} applies to a whole optimizer, not to a parameter group")
     for key in sorted((_EVERY_KEY - defaults_of(name).keys()) & group.keys()):

@@ -26,7 +26,7 @@ def _is_shared(weights: torch.Tensor) -> bool:
 
 
 def share(context: Context, parameters: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Moves those that nobody could see move. Returns those that other tensors still view."""
+    """Moves the weights that no other tensor views. Returns those that had to stay."""
     movable = [w for w in parameters if w.is_cpu and w.numel() and not _is_shared(w)]
     movable = [weights for weights in movable if is_compact(weights) and not weights.is_neg()]
     storages = [weights.untyped_storage() for weights in movable]
@@ -47,7 +47,7 @@ def forget_snapshots() -> None:
 
 
 def _before_fork() -> None:
-    """Workers that are forked one after another share one copy."""
+    """Copies the weights for the child. Workers that are forked one after another share a copy."""
     for weights in filter(_is_shared, list(_addresses)):
         if weights not in _snapshots or not torch.equal(_snapshots[weights], weights):
             _snapshots[weights] = weights.detach().clone()

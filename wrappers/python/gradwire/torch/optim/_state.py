@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -15,18 +14,18 @@ from ...optimizer import Optimizer as LibraryOptimizer
 from ...optimizer import StepReport
 from ...parameters import Parameters
 from .._replica.parameter_list import Entry
-from ..backend._groups import lone_context
-from ._engine import Engine, Member, check_state, shapes_of
-from ._members import named_weights
+from ._engine import Engine, Member, check_state, lone_context, shapes_of
+from ._members import named_weights, weights_in
 from ._rules import GroupRule, rule_of
 
 State = defaultdict[torch.Tensor, Any]
 Scaler = tuple[float, int, int]
-_ARRAYS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum", "master")
+#: The keys of a parameter's state that the engine has. Any other is the user's own.
+_KEYS = {"step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum", "master"}
 
 
 def _fingerprint(state: State) -> list[tuple[int, str, int, int]]:
-    """Differs if an entry was replaced or a count edited. Arrays are views, so edits reach them."""
+    """Changes if an entry is replaced or a count edited. Arrays are views, so edits just work."""
     return [
         (id(weights), key, id(value), int(value) if key == "step" else 0)
         for weights, entry in state.items()
@@ -35,7 +34,7 @@ def _fingerprint(state: State) -> list[tuple[int, str, int, int]]:
 
 
 class StatefulOptimizer(torch.optim.Optimizer):
-    """With no engine, as before the first step, `_state` is all that there is."""
+    """The engine holds the state. With none, as before the first step, `_state` does."""
 
     _RULE: ClassVar[str]
     _options: dict[str, Any]
@@ -44,11 +43,11 @@ class StatefulOptimizer(torch.optim.Optimizer):
         self._shard = shard
         self._engine: Engine | None = None
         self._state: State = defaultdict(dict)
-        #: The marks of `_state` while it is in the user's hands; None while it is out of date.
+        #: The fingerprint of `_state` when it was filled from the engine; None once out of date.
         self._exported: list[tuple[int, str, int, int]] | None = None
         self._report = self._validate([]).report  #: as last read from the engine
         self._scale_was_read = False
-        self._had_momentum: set[int] = set()  #: groups, which keep their buffers while it is 0
+        self._had_momentum: set[int] = set()  #: SGD groups, which keep their buffers at 0
 
     def _rule_of(self, number: int) -> GroupRule:
         rule = rule_of(self.param_groups[number], self._RULE)
@@ -60,7 +59,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
         return list(map(self._rule_of, range(len(self.param_groups))))
 
     def _validate(self, rules: Sequence[GroupRule]) -> LibraryOptimizer:
-        """Has the library refuse a bad value now, and not in the first step."""
+        """Tries the values on an empty optimizer, so that bad ones are refused before a step."""
         trial = LibraryOptimizer(Parameters(group=lone_context().world), **self._options)
         for rule in rules:
             trial.add_group(rule.rule, [], **rule.values)
@@ -87,7 +86,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
         return self._exported is not None and self._exported != _fingerprint(self._state)
 
     def _drop_engine(self) -> None:
-        """Unless it is sharded, its state stays, in torch's form."""
+        """Unless it is sharded, its state is kept in `_state`."""
         if self._engine is not None:
             self._last_report()
             if not self._shard:
@@ -100,9 +99,8 @@ class StatefulOptimizer(torch.optim.Optimizer):
                 if entry := self._engine.export(member):
                     self._state[member.entry.weights].update(entry)
             self._exported = _fingerprint(self._state)
-            self._exported_values = [
-                list(each.values()) for each in self._state.values()
-            ]  # ids last
+            # Held so that the ids in the fingerprint are not used again.
+            self._exported_values = [list(each.values()) for each in self._state.values()]
 
     def _extend(
         self, engine: Engine, members: Sequence[Member], rules: Sequence[GroupRule]
@@ -116,7 +114,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
             if old and kept and not old.optimizer.steps(old.index(kept)):
                 continue
             state = old.export(kept) if old and kept else self._state.get(member.entry.weights)
-            if state and not state.keys().isdisjoint((*_ARRAYS, "step")):
+            if state and not state.keys().isdisjoint(_KEYS):
                 engine.absorb(member, state)
         self._forget_arrays(members)
         self._had_momentum = {n for n, rule in enumerate(rules) if "momentum_buffer" in rule.state}
@@ -124,7 +122,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
     def _forget_arrays(self, members: Sequence[Member]) -> None:
         """The engine has these members' state, so `_state` keeps only the user's own entries."""
         for member in members if self._state else ():
-            for key in ("step", *_ARRAYS):
+            for key in _KEYS:
                 self._state.get(member.entry.weights, {}).pop(key, None)
         self._exported, self._exported_values = None, []
 
@@ -135,9 +133,9 @@ class StatefulOptimizer(torch.optim.Optimizer):
             for group in self.param_groups
         ]
         users_state = {
-            keys[id(weights)]: {k: v for k, v in entry.items() if k not in ("step", *_ARRAYS)}
+            keys[id(weights)]: {k: v for k, v in entry.items() if k not in _KEYS}
             for weights, entry in self._state.items()
-            if id(weights) in keys and entry.keys() - {"step", *_ARRAYS}
+            if id(weights) in keys and entry.keys() - _KEYS
         }
         return {
             "groups": groups,
@@ -180,9 +178,8 @@ class StatefulOptimizer(torch.optim.Optimizer):
 
     def _array(self, weights: torch.Tensor, shape: torch.Size) -> torch.Tensor:
         wide = torch.promote_types(weights.dtype, torch.float32)
-        return torch.empty(
-            shape, dtype=wide, device="cpu" if self._options["offload"] else weights.device
-        )
+        device = "cpu" if self._options["offload"] else weights.device
+        return torch.empty(shape, dtype=wide, device=device)
 
     def _start_sums(self) -> None:
         """Torch's Adagrad has state before its first step."""
@@ -226,8 +223,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
     def _install(self, loaded: dict[str, Any]) -> None:
-        keys = itertools.chain.from_iterable(group["params"] for group in loaded["param_groups"])
-        tensors = itertools.chain.from_iterable(group["params"] for group in self.param_groups)
+        keys, tensors = weights_in(loaded["param_groups"]), weights_in(self.param_groups)
         pairs, state = zip(keys, tensors, strict=True), loaded["state"]
         self.state = defaultdict(dict, {w: dict(state[key]) for key, w in pairs if key in state})
         for group in self.param_groups:
@@ -253,9 +249,8 @@ class StatefulOptimizer(torch.optim.Optimizer):
         self._had_momentum = {
             number
             for number, group in enumerate(self.param_groups)
-            if any(
-                self._state.get(w, {}).get("momentum_buffer") is not None for w in group["params"]
-            )
+            for weights in group["params"]
+            if self._state.get(weights, {}).get("momentum_buffer") is not None
         }
 
     def __getstate__(self) -> dict[str, Any]:

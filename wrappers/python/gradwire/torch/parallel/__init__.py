@@ -18,7 +18,7 @@ from .._compat import in_backward, moved_to, not_compiled
 from .._devices import gpu_of
 from .._replica import torch_optimizers
 from .._replica.replica import BUCKET_BYTES, Replica
-from ..backend._groups import context_of
+from ..backend._world import context_of
 from ._join import joining
 
 _MOST_BUCKET_MB = 2**40
@@ -33,7 +33,7 @@ def _bucket_bytes(megabytes: Any) -> int:
 
 
 def global_ranks(process_group: dist.ProcessGroup | None, group: Group) -> frozenset[int]:
-    """Those of a group within the context of `process_group`, as the whole job numbers them."""
+    """The ranks of `group`, which lies within `process_group`, as the whole job numbers them."""
     ranks = map(group.job_rank, range(group.size))
     if process_group is None:
         return frozenset(ranks)
@@ -119,10 +119,8 @@ class DistributedDataParallel(nn.Module):
         self.forward_sync_buffers = (
             broadcast_buffers is not False if forward_sync_buffers is None else forward_sync_buffers
         )
-        self.bucket_bytes_cap, self.accumulate_dtype = (
-            _bucket_bytes(bucket_cap_mb),
-            accumulate_dtype,
-        )
+        self.bucket_bytes_cap = _bucket_bytes(bucket_cap_mb)
+        self.accumulate_dtype = accumulate_dtype
         self._buffers_are_due = True
         self._replica = self._make_replica(broadcast=init_sync)
         if init_sync and broadcast_buffers is not False:
@@ -139,12 +137,12 @@ class DistributedDataParallel(nn.Module):
             accumulate_dtype=self.accumulate_dtype,
         )
         replica.scan(broadcast=broadcast)
-        torch_optimizers.watch_all()
+        torch_optimizers.install_hooks()
         return replica
 
     @functools.cached_property
     def _replica(self) -> Replica:
-        """Collective, so a copy makes its own when it first trains: one rank may copy alone."""
+        """A copy of the wrapper makes its own when it first trains: one rank may copy it alone."""
         return self._make_replica(broadcast=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -215,3 +213,6 @@ class DistributedDataParallel(nn.Module):
 
     def register_comm_hook(self, state: object, hook: object) -> NoReturn:
         raise UnsupportedError("Gradwire's DistributedDataParallel has no communication hooks")
+
+
+WRAPPERS = DistributedDataParallel | nn.parallel.DistributedDataParallel

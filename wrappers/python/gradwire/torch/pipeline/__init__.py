@@ -10,19 +10,19 @@ from typing import Any, cast
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 
 from ... import abi
 from ...errors import ArgumentError, MismatchError, UnsupportedError
 from ...schedule import Instruction, Schedule, ScheduleKind
-from .._agreement import gather_values
+from .._agreement import find_difference, gather_values
+from .._compat import tree_map_only
 from .._devices import first_gpu
 from .._replica import torch_optimizers
 from .._replica.replica import Replica
 from ..channel import Channel
 from ..grid import Grid, split
-from ..optim._optimizer import live_optimizers
-from ..parallel import DistributedDataParallel, global_ranks
+from ..optim._tracking import live_optimizers
+from ..parallel import WRAPPERS, global_ranks
 from ._batches import CallInfo, Microbatches, Upstream, agree, as_arguments, cut, loss_weights
 from ._loss_weights import Divisors, LabelCounts, divisors_in, require_even, weights_of
 from ._ranks import PipelineRanks
@@ -100,19 +100,14 @@ class Pipeline(nn.Module):
             raise ArgumentError(f"microbatches is {self.microbatches!r}, but must be 1 or more")
         if len(modules) > 1 and self.schedule != "interleaved":
             raise ArgumentError('several stages on a rank need schedule="interleaved"')
-        wrappers = DistributedDataParallel | nn.parallel.DistributedDataParallel
-        if any(isinstance(module, wrappers) for module in modules):
+        if any(isinstance(module, WRAPPERS) for module in modules):
             raise UnsupportedError(
                 "give Pipeline the bare stage: with grid=gwt.Grid(depth) it averages over replicas"
             )
-        grid = self.grid
-        mine = (
-            f"{self.schedule} with {len(modules)} stages a rank, {grid.depth} deep x {grid.parts}"
-        )
-        everyone = self._ranks.everyone
-        for rank, theirs in enumerate(gather_values(everyone, mine, "making a Pipeline")):
-            if theirs != mine:
-                raise MismatchError(f"rank {everyone.rank} has {mine}, but rank {rank} {theirs}")
+        layout = f"{len(modules)} stages a rank, {self.grid.depth} deep x {self.grid.parts}"
+        mine = {"the pipeline": f"{self.schedule} with {layout}"}
+        if difference := find_difference(self._ranks.everyone, mine, "making a Pipeline"):
+            raise MismatchError(f"the pipeline is {difference.values}")
 
     def _connect(
         self,
@@ -135,29 +130,21 @@ class Pipeline(nn.Module):
         ranks.groups += filter(None, [line, ranks.model, partition, self._replica.group])
         self._replica.scan()
         self._replica.buffers.broadcast()
-        torch_optimizers.watch_all()
+        torch_optimizers.install_hooks()
         if grid.depth == 1:
             self._stages = Stages({0: _InTurn(modules.values())}, {}, 1, ())
             return
         count = len(modules) * grid.depth
-        ends = {at: at + 1 for at in modules if at + 1 < count} | {
-            at - 1: at - 1 for at in modules if at
-        }
+        # By the stage before each channel, the stage at its other end.
+        ends = {at: at + 1 for at in modules if at + 1 < count}
+        ends |= {at - 1: at - 1 for at in modules if at}
         gpu = first_gpu(self.parameters())
-        channels = {
-            at: Channel(
-                other % grid.depth,
-                f"after stage {at}",
-                group=line,
-                partition=partition,
-                cuda_device=gpu,
-            )
-            for at, other in ends.items()
-        }
+        connect = functools.partial(Channel, group=line, partition=partition, cuda_device=gpu)
+        channels = {at: connect(end % grid.depth, f"after stage {at}") for at, end in ends.items()}
         self._stages = Stages(modules, channels, count, partitioned if partition else ())
 
     def _tie(self, tied: Mapping[str, torch.Tensor], replicated: Iterable[torch.Tensor]) -> None:
-        """A replicated weight is tied across the parts, each of which gives its share."""
+        """A replicated weight is tied across the parts, whose gradients are divided by `parts`."""
         grid, replica, alike = self.grid, self._replica, set(map(id, replicated))
         suffix = f" of part {grid.part}" if grid.parts > 1 else ""
         names = {name + suffix * (id(each) not in alike): each for name, each in tied.items()}
@@ -246,9 +233,7 @@ class Pipeline(nn.Module):
             if not own[microbatch]:  # a mean of nothing
                 return loss.detach()
             share = own[microbatch] / whole
-            total = torch.add(
-                total, loss.detach(), alpha=share / grid.parts
-            )  # on the loss's device
+            total = total.add(loss.detach(), alpha=share / grid.parts)  # on the loss's device
             # The replicas' gradients are averaged, and their batches may differ in size.
             return (scale(loss) if scale else loss) * (share * grid.replicas)
 
@@ -303,7 +288,7 @@ class Pipeline(nn.Module):
         self._ranks.ties.begin()
         last = next((each for each in reversed(program) if each.action in _WEIGHT_ACTIONS), None)
         for instruction in program:
-            replica.capture.automatic = instruction is last  # buckets leave while that one runs
+            replica.capture.automatic = instruction is last  # so the average overlaps with it
             run.execute(instruction)
         replica.capture.automatic = False
         upstream.backward()
@@ -315,7 +300,7 @@ class Pipeline(nn.Module):
 
 
 class _InTurn:
-    """A pipeline of one rank has nothing to send."""
+    """Runs the stages of a pipeline of one rank in turn, with nothing to send."""
 
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         self._first, *self._rest = modules

@@ -40,7 +40,7 @@ def _has_examples(value: object) -> bool:
 
 
 def _values(batch: Any, depth: int = 0) -> Iterator[Any]:
-    """Those of a tuple, and of mappings in it."""
+    """The leaves of a batch: the values of a tuple, and of mappings in it."""
     if depth > _DEEPEST:
         raise ArgumentError(f"a batch's mappings are nested more than {_DEEPEST} deep")
     if isinstance(batch, Mapping) or (depth == 0 and isinstance(batch, tuple | list)):
@@ -51,7 +51,7 @@ def _values(batch: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def _replaced(batch: Any, values: Iterator[Any], depth: int = 0) -> Any:
-    """A batch of the same form, with the next of `values` in each place."""
+    """A batch of the same structure, whose leaves are taken from `values`."""
     if isinstance(batch, Mapping):
         made = copy.copy(batch) if isinstance(batch, MutableMapping) else {}
         for key, value in batch.items():

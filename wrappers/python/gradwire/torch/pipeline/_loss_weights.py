@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...errors import ArgumentError
+from .._compat import TorchDispatchMode, output_shape, saved_by
 
 _MEAN = 1  # of torch's reductions
 _MOST_NODES = 64
@@ -40,22 +40,22 @@ def divisors_in(loss: torch.Tensor, replica: int | None) -> dict[str, torch.Tens
     for node in nodes:
         kind, following = node.name(), [each for each, _ in node.next_functions]
         kinds[kind] += 1
-        if kind == "DivBackward0" and following[1] is None and not node._saved_other.dim():
-            found[f"division {kinds[kind]}"] = node._saved_other.detach()
-        if len(nodes) > _MOST_NODES or len(node._input_metadata[0].shape):
+        if kind == "DivBackward0" and following[1] is None and not saved_by(node, "other").dim():
+            found[f"division {kinds[kind]}"] = saved_by(node, "other").detach()
+        if len(nodes) > _MOST_NODES or output_shape(node):
             continue
-        is_mean = kind == "MeanBackward0" or getattr(node, "_saved_reduction", None) == _MEAN
+        is_mean = kind == "MeanBackward0" or saved_by(node, "reduction") == _MEAN
         if is_mean and kind.startswith("NllLoss"):
-            found[f"labels {kind} {kinds[kind]}"] = node._saved_total_weight.detach()
+            found[f"labels {kind} {kinds[kind]}"] = saved_by(node, "total_weight").detach()
         elif is_mean and replica is not None and following[0] is not None:
-            shape = following[0]._input_metadata[node.next_functions[0][1]].shape
+            shape = output_shape(*node.next_functions[0])
             found[f"division in {kind} {kinds[kind]} of replica {replica}"] = math.prod(shape)
         nodes += [each for each in following if each is not None and each not in nodes]
     return found
 
 
 class LabelCounts(TorchDispatchMode):
-    """With no graph to look at, it notes what cross-entropies divide by."""
+    """Records what cross-entropies divide by, when there is no graph to look at."""
 
     def __init__(self, found: dict[str, torch.Tensor | int]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

@@ -34,7 +34,7 @@ class PipelineRanks:
             raise
 
     def begin_call(self, call: str) -> Group:
-        """Starts a call of all the ranks, and gives their group."""
+        """Starts a call that all the ranks make, and returns their group."""
         with self.abort_on_error():
             self.ties.check(call)
         return self.everyone

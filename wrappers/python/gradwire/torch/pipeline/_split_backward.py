@@ -2,7 +2,7 @@
 
 The chain is the part of the autograd graph that leads to the inputs. A fork is a node of the chain
 with a branch that leaves it, as a matrix product has towards its weight. The first step runs the
-chain and notes what reaches each fork. The second runs each fork for its branches alone, then all
+chain and records what reaches each fork. The second runs each fork for its branches alone, then all
 branches in one pass. So the chain runs once, and a weight's hooks fire once.
 """
 
@@ -11,6 +11,8 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
+
+from .._compat import sequence_number
 
 Gradients = tuple[torch.Tensor | None, ...]
 
@@ -91,7 +93,7 @@ class SplitBackward:
             return (None,) * len(inputs)
         with contextlib.ExitStack() as hooks:
             # In the graph's own order, since a set's would change the sums from run to run.
-            for node in sorted(chain, key=lambda node: node._sequence_nr(), reverse=True):
+            for node in sorted(chain, key=sequence_number, reverse=True):
                 branches = {
                     at: GradientEdge(child, input_nr)
                     for at, (child, input_nr) in enumerate(node.next_functions)

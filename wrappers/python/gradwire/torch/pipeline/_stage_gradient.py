@@ -1,25 +1,22 @@
-"""Keeps torch's clipping and loss scaling off gradients of which a rank has only its stages'."""
+"""Refuses torch's clipping and loss scaling, which would see only this rank's stages."""
 
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ...errors import UnsupportedError
+from .._compat import DisableTorchFunctionSubclass, tree_map_only
 
 
 def _is_clipping() -> bool:
-    frame = inspect.currentframe()
-    while frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) != (
-        "torch.nn.utils.clip_grad",
-        "clip_grad_norm_",
-    ):
-        frame = frame.f_back
-    return frame is not None
+    frames = traceback.walk_stack(inspect.currentframe())
+    callers = ((each.f_globals.get("__name__"), each.f_code.co_name) for each, _ in frames)
+    return ("torch.nn.utils.clip_grad", "clip_grad_norm_") in callers
 
 
 class StageGradient(torch.Tensor):
@@ -35,7 +32,7 @@ class StageGradient(torch.Tensor):
                 "torch's clip_grad_norm_ and GradScaler would decide from one rank's stages alone: "
                 "give a gwt.optim optimizer max_grad_norm or loss_scale in their place"
             )
-        with torch._C.DisableTorchFunctionSubclass():
+        with DisableTorchFunctionSubclass():
             if name in ("__deepcopy__", "__reduce_ex__", "__repr__"):
                 arguments = tree_map_only(cls, torch.Tensor.detach, arguments)
             return function(*arguments, **named or {})
@@ -48,7 +45,7 @@ def mark_gradients(parameters: Iterable[torch.Tensor]) -> None:
 
 
 def unmark_gradients(parameters: Iterable[torch.Tensor]) -> None:
-    with torch._C.DisableTorchFunctionSubclass():
+    with DisableTorchFunctionSubclass():
         for weights in parameters:
             if isinstance(gradient := weights.grad, StageGradient):
                 weights.grad = gradient.detach()

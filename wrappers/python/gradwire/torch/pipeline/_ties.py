@@ -1,19 +1,21 @@
-"""Weights that several ranks of one model hold a copy of."""
+"""Tied weights: those that several stages of one model hold a copy of.
+
+The library's gw_parameters_sum_tied() does not serve here. It needs copies that are equal bit for
+bit, which torch's optimizers do not keep on different processors, and it sees no frozen weights.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import torch
 
 from ...errors import ArgumentError, MismatchError, StateError
 from ...group import Group
-from .._agreement import first_difference, gather_values
+from .._agreement import broadcast_tensors, compare_within_rounding, find_difference, gather_values
 from .._replica.param_info import ParamInfo, info_of
 from .._replica.replica import Replica
 from .._replica.torch_optimizers import settings_of
-from .._tensors import broadcast_tensors
 from ..backend._collectives import sum_in_place
 
 _SAMPLED_ELEMENTS = 64
@@ -47,12 +49,11 @@ def _holders_of(name: str, forms: Sequence[Mapping[str, str]]) -> tuple[int, ...
     return ranks
 
 
-def _sample(weights: torch.Tensor, turn: int) -> list[float]:
-    """Some elements, others on each turn."""
+def _sample(weights: torch.Tensor, turn: int) -> torch.Tensor:
+    """Some elements, others on each turn, on the host. Those that are not finite become 0."""
     step = max(weights.numel() // _SAMPLED_ELEMENTS, 1)
     places = torch.arange(turn % step, weights.numel(), step, device=weights.device)
-    values: list[float] = weights.detach().take(places).tolist()
-    return values
+    return weights.detach().take(places).cpu().double().nan_to_num(0, 0, 0)
 
 
 class Ties:
@@ -76,52 +77,43 @@ class Ties:
         self._turn = 0
 
     def _compare(
-        self, holders: Group, call: str, describe: Callable[[str, ParamInfo], Mapping[str, object]]
+        self, holders: Group, call: str, describe: Callable[[ParamInfo], Mapping[str, object]]
     ) -> None:
         ties = self.by_holders[holders]
         for name, info in ties.items():
             if info_of(info.weights) is not info:
                 raise StateError(f'tied weight "{name}" has been replaced: make a new Pipeline')
-        facts = {(n, fact): v for n, info in ties.items() for fact, v in describe(n, info).items()}
-        samples = {name: _sample(info.weights, self._turn) for name, info in ties.items()}
-        all_facts, all_samples = zip(*gather_values(holders, (facts, samples), call), strict=True)
-        if difference := first_difference(all_facts):
-            key, rank = difference
+        facts = {(n, fact): v for n, info in ties.items() for fact, v in describe(info).items()}
+        if found := find_difference(holders, facts, call):
+            name, fact = found.key
             raise MismatchError(
-                f'the copies of tied weight "{key[0]}" would drift apart: {key[1]} is '
-                f"{all_facts[0].get(key)} on rank {holders.job_rank(0)}, but "
-                f"{all_facts[rank].get(key)} on rank {holders.job_rank(rank)}"
+                f'the copies of tied weight "{name}" would drift apart: {fact} is {found.values}'
             )
-        for name, first in all_samples[0].items():
-            within = 1e-5 * max((abs(each) for each in first if math.isfinite(each)), default=0)
-            for rank, other in enumerate(all_samples):
-                if any(abs(a - b) > within for a, b in zip(first, other[name], strict=True)):
+        samples = {n: _sample(i.weights, self._turn) for n, i in ties.items() if i.weights.numel()}
+        if find_difference(holders, {name: each.tolist() for name, each in samples.items()}, call):
+            for name, sample in samples.items():
+                if ranks := compare_within_rounding(holders, sample)[1]:
                     raise MismatchError(
-                        f'tied weight "{name}" differs between rank {holders.job_rank(0)} and rank '
-                        f"{holders.job_rank(rank)}: change all of its copies alike"
+                        f'tied weight "{name}" differs between {ranks}: change all its copies alike'
                     )
 
     def check(self, call: str) -> None:
         """Each call of the whole pipeline starts here, so that a holder never waits elsewhere."""
+
+        def describe(info: ParamInfo) -> dict[str, object]:
+            return {"its form": _describe(info), "requires_grad": info.weights.requires_grad}
+
         self._turn += 1
         for holders in self.by_holders:
-            self._compare(
-                holders,
-                call,
-                lambda _, info: {
-                    "its form": _describe(info),
-                    "requires_grad": info.weights.requires_grad,
-                },
-            )
+            self._compare(holders, call, describe)
 
     def before_step(
         self, optimizer: torch.optim.Optimizer, members: Collection[ParamInfo], *, always: bool
     ) -> None:
-        def describe(_: str, info: ParamInfo) -> dict[str, object]:
-            for group in optimizer.param_groups if info in members else ():
-                if info.weights.grad is not None and any(
-                    w is info.weights for w in group["params"]
-                ):
+        def describe(info: ParamInfo) -> dict[str, object]:
+            is_stepped = info in members and info.weights.grad is not None
+            for group in optimizer.param_groups if is_stepped else ():
+                if any(each is info.weights for each in group["params"]):
                     kind = group.get("rule", type(optimizer).__name__)
                     return {"its optimizer": kind, **settings_of(optimizer, group), "rule": None}
             return {"its optimizer": None}

@@ -17,22 +17,18 @@ def gradients_alive_after_each_step(shard):
     optimizer = gwt.optim.SGD(net.parameters(), shard=shard)
     storages, found = [], []
     for weights in net.parameters():
-        weights.register_hook(
-            lambda each: storages.append((each.data_ptr(), weakref.ref(each.untyped_storage())))
-        )
+        weights.register_hook(lambda each: storages.append(weakref.ref(each.untyped_storage())))
     for _ in range(3):
         model(torch.ones(2, 256)).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
-        alive = [address for address, storage in storages if storage() is not None]
-        found.append((alive, max(address for address, _ in storages[-6:])))
+        found.append(sum(storage() is not None for storage in storages))
     return found
 
 
 @pytest.mark.parametrize("shard", [False, True])
-def test_only_the_highest_gradient_of_the_last_step_is_held(shard):
-    for alive, highest in run_ranks(1, gradients_alive_after_each_step, shard)[0]:
-        assert alive == [highest]
+def test_none_of_torchs_gradients_outlives_its_step(shard):
+    assert run_ranks(1, gradients_alive_after_each_step, shard)[0] == [0, 0, 0]
 
 
 class Products(nn.Module):
