@@ -19,6 +19,7 @@ info = subprocess.check_output(["gradwire", "info"], text=True)
 print(info, end="")
 assert info.split()[:2] == ["version", importlib.metadata.version("gradwire")]
 assert "ucx      available" in info
+assert "torch    extension available" in info
 assert "cuda     available" in info or "cuda     missing: NVIDIA's driver" in info
 
 # The command passes on arguments and statuses as they are, and none of Python's ignored signals.

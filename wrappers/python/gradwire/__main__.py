@@ -1,9 +1,23 @@
-"""The `gradwire` command of an installed package: it becomes the C program beside this file."""
+"""The `gradwire` command of an installed package, which runs the C program beside this file."""
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
+
+from . import _extension
+from .errors import UnavailableError
+
+
+def _extension_status() -> str:
+    try:
+        return f"available: {_extension.load().__file__}"
+    except UnavailableError as error:
+        return (
+            f"missing: {error}. Without it gradwire.torch gives the same results, but small "
+            "messages and steps over many tensors take longer"
+        )
 
 
 def main() -> None:
@@ -13,9 +27,14 @@ def main() -> None:
         signal.signal(number, signal.SIG_DFL)
     os.environ.setdefault("GRADWIRE_PYTHON", sys.executable)
     try:
-        os.execv(program, ["gradwire", *sys.argv[1:]])
+        if sys.argv[1:] != ["info"]:
+            os.execv(program, ["gradwire", *sys.argv[1:]])
+        status = subprocess.call([program, "info"])
     except OSError as error:
         sys.exit(f"gradwire: cannot run {program}: {error.strerror}. Install the package with pip.")
+    if status:
+        sys.exit(status)
+    print(f"torch    extension {_extension_status()}")
 
 
 if __name__ == "__main__":

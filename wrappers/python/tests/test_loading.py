@@ -1,8 +1,10 @@
 """Finding the library."""
 
 import os
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -62,3 +64,24 @@ def test_the_library_describes_itself():
     assert info.version == gradwire.__version__
     assert info.isa in run_command(["gradwire", "info"]).stdout
     assert any(each.name == "ucx" and each.available for each in info.backends)
+
+
+def test_the_info_command_says_whether_the_torch_extension_is_there(tmp_path):
+    built = Path(gradwire.library_info().path)
+    package = shutil.copytree(ROOT / "wrappers/python/gradwire", tmp_path / "gradwire")
+    (package / "gradwire").symlink_to(shutil.which("gradwire"))
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    env = {"PYTHONPATH": str(tmp_path), "GRADWIRE_LIBRARY": shutil.copy(built, tmp_path)}
+    extension = tmp_path / "gradwire-torch.so"
+
+    def last_line():
+        done = run_command([sys.executable, "-m", "gradwire", "info"], env=env)
+        *rest, last = done.stdout.splitlines()
+        assert rest == run_command(["gradwire", "info"]).stdout.splitlines()
+        return last
+
+    assert re.fullmatch("torch +extension missing: there is no .*Python.h.*longer", last_line())
+    extension.write_text("damaged")
+    assert last_line().startswith(f"torch    extension missing: {extension}: ")
+    shutil.copy(built.with_name(extension.name), extension)
+    assert last_line() == f"torch    extension available: {extension}"
