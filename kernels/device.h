@@ -22,7 +22,7 @@ typedef struct gwi_event gwi_event;
 
 typedef struct {
     char name[64];
-    uint8_t uuid[16]; /* equal in all processes that see the same card */
+    uint8_t uuid[16]; /* equal in all processes that see the same GPU */
 } gwi_device_identity;
 
 /*
@@ -88,7 +88,7 @@ typedef struct {
 } gwi_merge_job;
 
 typedef struct {
-    /* GW_ERROR_UNAVAILABLE if there is no driver or no card. */
+    /* GW_ERROR_UNAVAILABLE if there is no driver or no GPU. */
     gw_status (*count)(int *devices);
     gw_status (*identify)(int device, gwi_device_identity *identity);
     gw_status (*current)(int *device);

@@ -62,8 +62,8 @@ typedef struct {
 enum { GWI_PACK_BYTES = 16, GWI_TILE_PACKS = 1024, GWI_TILE_ROWS = 32 };
 
 GWI_ANYWHERE size_t gwi_device_row_packs(const gwi_device_part *part) {
-    const size_t lanes = GWI_PACK_BYTES / (part->dtype == GW_FLOAT64 ? 8 : 4);
-    return (part->width + lanes - 1) / lanes;
+    const size_t vlen = GWI_PACK_BYTES / (part->dtype == GW_FLOAT64 ? 8 : 4);
+    return (part->width + vlen - 1) / vlen;
 }
 
 GWI_ANYWHERE size_t gwi_device_row_blocks(const gwi_device_part *part) {

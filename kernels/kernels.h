@@ -45,8 +45,9 @@ typedef struct {
     size_t width; /* elements in a row */
     const void *const *rows;
     const uint32_t *starts;
-    void *output; /* rows end to end */
-    bool streams; /* whether to write them past the cache, where their type and alignment allow */
+    void *output;     /* rows end to end */
+    bool nontemporal; /* whether to write them past the cache, where their type and alignment allow
+                       */
     /*
      * If `targets` is set, [begin, end) counts the rows of `input` instead, each of which is added
      * to its target. Ranges must then run in order, and the output cannot be 16-bit.
@@ -58,7 +59,7 @@ typedef struct {
 /* A target is an output row, shifted, with flags for the first and last row that is added to it. */
 enum { GWI_FIRST_ADDEND = 1, GWI_LAST_ADDEND = 2, GWI_TARGET_SHIFT = 2 };
 
-/* Within a block, squares are summed in GWI_SQUARE_BYTES of lanes on any processor. */
+/* Within a block, squares are summed in GWI_SQUARE_BYTES of partial sums on any processor. */
 enum { GWI_NORM_BLOCK = 1024, GWI_SQUARE_BYTES = 128 };
 
 /* Multiplying or dividing by these brings the square of any finite number into range. */

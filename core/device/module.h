@@ -9,7 +9,7 @@ typedef struct {
     int devices; /* at least one */
 } gwi_device_module;
 
-/* GW_ERROR_UNAVAILABLE says what is missing: the module, the driver or a card. */
+/* GW_ERROR_UNAVAILABLE says what is missing: the module, the driver or a GPU. */
 gw_status gwi_device_module_open(gwi_device_module *module);
 
 /* Whether anything in this process has opened it. */

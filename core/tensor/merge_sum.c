@@ -62,18 +62,19 @@ void gwi_merge_sum(const gwi_merge *merge, const gwi_kernels *kernels, gwi_threa
                    gw_dtype input_dtype, gw_dtype output_dtype, size_t width, double scale,
                    void *output) {
     const size_t total = merge->starts[merge->count];
-    summing all = {kernels,
-                   {.input_dtype = input_dtype,
-                    .output_dtype = output_dtype,
-                    .scale = scale,
-                    .width = width,
-                    .rows = merge->rows,
-                    .starts = merge->starts,
-                    .output = output,
-                    .streams = merge->count * width * gwi_dtype_size(output_dtype) >= CACHED_BYTES},
-                   merge->count,
-                   GWI_MIN(gwi_divide_up(total * width * gwi_dtype_size(input_dtype), TASK_BYTES),
-                           merge->count)};
+    summing all = {
+        kernels,
+        {.input_dtype = input_dtype,
+         .output_dtype = output_dtype,
+         .scale = scale,
+         .width = width,
+         .rows = merge->rows,
+         .starts = merge->starts,
+         .output = output,
+         .nontemporal = merge->count * width * gwi_dtype_size(output_dtype) >= CACHED_BYTES},
+        merge->count,
+        GWI_MIN(gwi_divide_up(total * width * gwi_dtype_size(input_dtype), TASK_BYTES),
+                merge->count)};
     if (gwi_thread_pool_size(pool) == 1 && should_scatter(merge, &all.job))
         scatter(merge, kernels, all.job);
     else

@@ -7,7 +7,8 @@ INLINE REALS NAME(add_sources)(REALS total, const gwi_reduce_job *job, gw_dtype 
     return total;
 }
 
-INLINE void NAME(reduce_lanes)(const gwi_reduce_job *job, gw_dtype dtype, size_t at, size_t count) {
+INLINE void NAME(reduce_vector)(const gwi_reduce_job *job, gw_dtype dtype, size_t at,
+                                size_t count) {
     REALS total = {0};
     if (job->reduction == GW_SUM) {
         total = NAME(add_sources)(total, job, dtype, at, count);
@@ -32,10 +33,10 @@ INLINE size_t NAME(sum_pair)(const gwi_reduce_job *job, gw_dtype dtype, int targ
     const gwi_reduce_job pair = {dtype, GW_SUM, job->scale, 2, target_count, sources, targets};
     /* The processor's own prefetching stops at the end of each of shared memory's small pages. */
     const size_t ahead = 1024 / size_of(dtype);
-    for (; at + LANES <= end; at += LANES) {
+    for (; at + VLEN <= end; at += VLEN) {
         prefetch_element(sources[0], at + ahead, size_of(dtype));
         prefetch_element(sources[1], at + ahead, size_of(dtype));
-        NAME(reduce_lanes)(&pair, dtype, at, LANES);
+        NAME(reduce_vector)(&pair, dtype, at, VLEN);
     }
     return at;
 }
@@ -45,14 +46,14 @@ INLINE void NAME(reduce)(gwi_reduce_job job, gw_dtype dtype, size_t at, size_t e
         at = NAME(sum_pair)(&job, dtype, 1, at, end);
     if (job.reduction == GW_SUM && job.source_count == 2 && job.target_count == 2)
         at = NAME(sum_pair)(&job, dtype, 2, at, end);
-    for (; at + LANES <= end; at += LANES)
-        NAME(reduce_lanes)(&job, dtype, at, LANES);
+    for (; at + VLEN <= end; at += VLEN)
+        NAME(reduce_vector)(&job, dtype, at, VLEN);
     if (at < end)
-        NAME(reduce_lanes)(&job, dtype, at, end - at);
+        NAME(reduce_vector)(&job, dtype, at, end - at);
 }
 
-INLINE void NAME(sum_on_lanes)(const gwi_partial_sum_job *job, gw_dtype dtype, size_t at,
-                               size_t count) {
+INLINE void NAME(sum_on_vector)(const gwi_partial_sum_job *job, gw_dtype dtype, size_t at,
+                                size_t count) {
     REALS total = {0};
     if (job->partial)
         total = NAME(load)(REAL_DTYPE, job->partial, at, count);
@@ -61,8 +62,8 @@ INLINE void NAME(sum_on_lanes)(const gwi_partial_sum_job *job, gw_dtype dtype, s
 }
 
 INLINE void NAME(sum_on)(gwi_partial_sum_job job, gw_dtype dtype, size_t at, size_t end) {
-    for (; at + LANES <= end; at += LANES)
-        NAME(sum_on_lanes)(&job, dtype, at, LANES);
+    for (; at + VLEN <= end; at += VLEN)
+        NAME(sum_on_vector)(&job, dtype, at, VLEN);
     if (at < end)
-        NAME(sum_on_lanes)(&job, dtype, at, end - at);
+        NAME(sum_on_vector)(&job, dtype, at, end - at);
 }

@@ -1,7 +1,7 @@
 /* The reduce, sum_on and sum_rows kernels for every element type. */
 
 /* Sums are formed unsigned, so that they wrap. */
-#define REDUCE_INTEGER_LANES(type, unsigned_type, truth, count)                                    \
+#define REDUCE_INTEGER_VECTOR(type, unsigned_type, truth, count)                                   \
     do {                                                                                           \
         typedef VECTOR(type) integers;                                                             \
         integers total = LOAD(integers, job.sources[0], at, count, sizeof(type));                  \
@@ -21,11 +21,11 @@
 
 #define REDUCE_INTEGERS(type, unsigned_type, truth)                                                \
     do {                                                                                           \
-        const size_t lanes = VECTOR_BYTES / sizeof(type);                                          \
-        for (; at + lanes <= end; at += lanes)                                                     \
-            REDUCE_INTEGER_LANES(type, unsigned_type, truth, lanes);                               \
+        const size_t vlen = VECTOR_BYTES / sizeof(type);                                           \
+        for (; at + vlen <= end; at += vlen)                                                       \
+            REDUCE_INTEGER_VECTOR(type, unsigned_type, truth, vlen);                               \
         if (at < end)                                                                              \
-            REDUCE_INTEGER_LANES(type, unsigned_type, truth, end - at);                            \
+            REDUCE_INTEGER_VECTOR(type, unsigned_type, truth, end - at);                           \
     } while (0)
 
 KERNEL void reduce_range(const gwi_reduce_job *given, size_t at, size_t end) {

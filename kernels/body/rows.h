@@ -13,18 +13,19 @@ INLINE void NAME(sum_columns)(const gwi_row_sum_job *job, gw_dtype dtype, size_t
             prefetch_row(job->rows[i + ROWS_AHEAD], 0, job->width * size_of(dtype));
 #pragma GCC unroll 8
         for (size_t v = 0; v < vectors; v++)
-            totals[v] += NAME(load)(dtype, job->rows[i], at + v * LANES, count) * (REAL)job->scale;
+            totals[v] += NAME(load)(dtype, job->rows[i], at + v * VLEN, count) * (REAL)job->scale;
     }
     const size_t first = row * job->width + at;
-    if (job->streams) {
+    if (job->nontemporal) {
 #pragma GCC unroll 8
         for (size_t v = 0; v < vectors; v++)
-            stream_vector((REAL *)job->output + first + v * LANES, (words)NAME(one_nan)(totals[v]));
+            store_nontemporal((REAL *)job->output + first + v * VLEN,
+                              (words)NAME(one_nan)(totals[v]));
         return;
     }
 #pragma GCC unroll 8
     for (size_t v = 0; v < vectors; v++) {
-        NAME(store)(job->output_dtype, job->output, first + v * LANES, count, totals[v]);
+        NAME(store)(job->output_dtype, job->output, first + v * VLEN, count, totals[v]);
     }
 }
 
@@ -33,44 +34,44 @@ INLINE void NAME(gather_rows)(const gwi_row_sum_job *job, gw_dtype dtype, size_t
     const size_t last = begin < end ? job->starts[end] : 0;
     for (size_t row = begin; row < end; row++) {
         size_t at = 0;
-        for (; at + 8 * LANES <= job->width; at += 8 * LANES)
-            NAME(sum_columns)(job, dtype, row, at, 8, LANES, last);
-        if (at + 4 * LANES <= job->width) {
-            NAME(sum_columns)(job, dtype, row, at, 4, LANES, last);
-            at += 4 * LANES;
+        for (; at + 8 * VLEN <= job->width; at += 8 * VLEN)
+            NAME(sum_columns)(job, dtype, row, at, 8, VLEN, last);
+        if (at + 4 * VLEN <= job->width) {
+            NAME(sum_columns)(job, dtype, row, at, 4, VLEN, last);
+            at += 4 * VLEN;
         }
-        for (; at + LANES <= job->width; at += LANES)
-            NAME(sum_columns)(job, dtype, row, at, 1, LANES, last);
+        for (; at + VLEN <= job->width; at += VLEN)
+            NAME(sum_columns)(job, dtype, row, at, 1, VLEN, last);
         if (at < job->width)
             NAME(sum_columns)(job, dtype, row, at, 1, job->width - at, last);
     }
 }
 
-INLINE REALS NAME(add_lanes)(const gwi_row_sum_job *job, gw_dtype dtype, REALS total, size_t at,
-                             size_t count) {
+INLINE REALS NAME(add_vector)(const gwi_row_sum_job *job, gw_dtype dtype, REALS total, size_t at,
+                              size_t count) {
     return total + NAME(load)(dtype, job->input, at, count) * (REAL)job->scale;
 }
 
 INLINE void NAME(add_row)(const gwi_row_sum_job *job, gw_dtype dtype, size_t from, REAL *sum,
                           bool is_first) {
     size_t at = 0;
-    for (; at + LANES <= job->width; at += LANES) {
-        const REALS total = is_first ? (REALS){0} : NAME(load)(REAL_DTYPE, sum, at, LANES);
+    for (; at + VLEN <= job->width; at += VLEN) {
+        const REALS total = is_first ? (REALS){0} : NAME(load)(REAL_DTYPE, sum, at, VLEN);
         NAME(store)
-        (REAL_DTYPE, sum, at, LANES, NAME(add_lanes)(job, dtype, total, from + at, LANES));
+        (REAL_DTYPE, sum, at, VLEN, NAME(add_vector)(job, dtype, total, from + at, VLEN));
     }
     if (at < job->width) {
         const size_t count = job->width - at;
         const REALS total = is_first ? (REALS){0} : NAME(load)(REAL_DTYPE, sum, at, count);
         NAME(store)
-        (REAL_DTYPE, sum, at, count, NAME(add_lanes)(job, dtype, total, from + at, count));
+        (REAL_DTYPE, sum, at, count, NAME(add_vector)(job, dtype, total, from + at, count));
     }
 }
 
 INLINE void NAME(stream_row)(const gwi_row_sum_job *job, gw_dtype dtype, size_t from, REAL *sum) {
-    for (size_t at = 0; at < job->width; at += LANES)
-        stream_vector(sum + at, (words)NAME(one_nan)(
-                                    NAME(add_lanes)(job, dtype, (REALS){0}, from + at, LANES)));
+    for (size_t at = 0; at < job->width; at += VLEN)
+        store_nontemporal(sum + at, (words)NAME(one_nan)(
+                                        NAME(add_vector)(job, dtype, (REALS){0}, from + at, VLEN)));
 }
 
 INLINE void NAME(scatter_rows)(const gwi_row_sum_job *job, gw_dtype dtype, size_t begin,
@@ -81,10 +82,10 @@ INLINE void NAME(scatter_rows)(const gwi_row_sum_job *job, gw_dtype dtype, size_
         const uint32_t target = job->targets[i],
                        later = job->targets[i + ROWS_AHEAD < end ? i + ROWS_AHEAD : i];
         prefetch_row(job->input, i + ROWS_AHEAD, width * size_of(dtype));
-        if (!job->streams || (later & ONLY_ADDEND) != ONLY_ADDEND)
+        if (!job->nontemporal || (later & ONLY_ADDEND) != ONLY_ADDEND)
             prefetch_row(job->output, later >> GWI_TARGET_SHIFT, width * sizeof(REAL));
         REAL *sum = (REAL *)job->output + (target >> GWI_TARGET_SHIFT) * width;
-        if (job->streams && (target & ONLY_ADDEND) == ONLY_ADDEND)
+        if (job->nontemporal && (target & ONLY_ADDEND) == ONLY_ADDEND)
             NAME(stream_row)(job, dtype, i * width, sum);
         else if (target & GWI_FIRST_ADDEND)
             NAME(add_row)(job, dtype, i * width, sum, true);
@@ -94,13 +95,13 @@ INLINE void NAME(scatter_rows)(const gwi_row_sum_job *job, gw_dtype dtype, size_
 }
 
 INLINE void NAME(sum_rows)(gwi_row_sum_job job, gw_dtype dtype, size_t begin, size_t end) {
-    /* Streaming into part of a cache line is slower than not streaming. */
-    job.streams &= job.output_dtype == REAL_DTYPE &&
-                   (job.width * sizeof(REAL) | (uintptr_t)job.output) % 64 == 0;
+    /* A non-temporal store into part of a cache line is slower than a plain one. */
+    job.nontemporal &= job.output_dtype == REAL_DTYPE &&
+                       (job.width * sizeof(REAL) | (uintptr_t)job.output) % 64 == 0;
     if (job.targets)
         NAME(scatter_rows)(&job, dtype, begin, end);
     else
         NAME(gather_rows)(&job, dtype, begin, end);
-    if (job.streams)
+    if (job.nontemporal)
         finish_streaming();
 }

@@ -5,7 +5,7 @@
  * NAME(magnitude) and NAME(spread), which all round alike everywhere.
  */
 
-/* gwi_coefficients, rounded and spread over the lanes. */
+/* gwi_coefficients, rounded and repeated in each element of a vector. */
 typedef struct {
     REALS decay, shrink, beta1, gain1, beta2, gain2, root_scale, epsilon, step;
     bool decays, nesterov;

@@ -7,12 +7,12 @@
 #define SUM_OF_SQUARES(total, values)                                                              \
     ({                                                                                             \
         REALS sums[SQUARE_VECTORS] = {0};                                                          \
-        size_t done = 0, count = LANES;                                                            \
-        while (done + SQUARE_VECTORS * LANES <= (total))                                           \
-            _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += LANES)        \
+        size_t done = 0, count = VLEN;                                                             \
+        while (done + SQUARE_VECTORS * VLEN <= (total))                                            \
+            _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += VLEN)         \
                 sums[v] += NAME(square)(values);                                                   \
-        for (int v = 0; done < (total); v++, done += LANES) {                                      \
-            count = (total)-done < LANES ? (total)-done : LANES;                                   \
+        for (int v = 0; done < (total); v++, done += VLEN) {                                       \
+            count = (total)-done < VLEN ? (total)-done : VLEN;                                     \
             sums[v] += NAME(square)(values);                                                       \
         }                                                                                          \
         NAME(fold)(sums);                                                                          \
@@ -23,21 +23,21 @@ INLINE REALS NAME(square)(REALS value) {
     return value * value;
 }
 
-/* Adds the upper half of the lanes to the lower, until one is left. */
+/* Adds the upper half of the partial sums to the lower, until one is left. */
 INLINE REAL NAME(fold)(REALS *sums) {
 #pragma GCC unroll 3
     for (int half = SQUARE_VECTORS / 2; half; half /= 2)
 #pragma GCC unroll 4
         for (int v = 0; v < half; v++)
             sums[v] += sums[v + half];
-    REAL lanes[LANES];
-    memcpy(lanes, sums, sizeof lanes);
+    REAL items[VLEN];
+    memcpy(items, sums, sizeof items);
 #pragma GCC unroll 4
-    for (size_t half = LANES / 2; half; half /= 2)
+    for (size_t half = VLEN / 2; half; half /= 2)
 #pragma GCC unroll 8
         for (size_t i = 0; i < half; i++)
-            lanes[i] += lanes[i + half];
-    return lanes[0];
+            items[i] += items[i + half];
+    return items[0];
 }
 
 /* For the rare block whose squares overflow or may have vanished. */

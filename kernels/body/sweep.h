@@ -7,24 +7,25 @@ typedef struct {
     REALS row_state; /* under GW_ROWWISE_ADAGRAD */
 } NAME(sweeping);
 
-INLINE REALS NAME(weight_lanes)(const gwi_update_job *job, size_t at, size_t count) {
+INLINE REALS NAME(weight_vector)(const gwi_update_job *job, size_t at, size_t count) {
     return NAME(load_weights)(job->dtype, job->weights, job->master, at, count);
 }
 
-INLINE REALS NAME(gradient_lanes)(const NAME(sweeping) * sweep, REALS weight, size_t from,
-                                  size_t count) {
+INLINE REALS NAME(gradient_vector)(const NAME(sweeping) * sweep, REALS weight, size_t from,
+                                   size_t count) {
     const gwi_update_job *job = &sweep->job;
     return NAME(effective)(&sweep->constants, (REAL)job->gradient_factor, weight,
                            NAME(load)(job->gradient_dtype, job->gradient, from, count));
 }
 
 /* Updates `count` weights from `at` on, with the gradient's elements from `from` on. */
-INLINE void NAME(update_lanes)(const NAME(sweeping) * sweep, size_t at, size_t from, size_t count) {
+INLINE void NAME(update_vector)(const NAME(sweeping) * sweep, size_t at, size_t from,
+                                size_t count) {
     const gwi_update_job *job = &sweep->job;
     const NAME(constants) *c = &sweep->constants;
     const int arrays = job->formula.arrays;
-    REALS weight = NAME(weight_lanes)(job, at, count);
-    const REALS gradient = NAME(gradient_lanes)(sweep, weight, from, count);
+    REALS weight = NAME(weight_vector)(job, at, count);
+    const REALS gradient = NAME(gradient_vector)(sweep, weight, from, count);
     REALS state[GWI_MOST_ARRAYS] = {sweep->row_state};
 #pragma GCC unroll 4
     for (int array = 0; array < arrays; array++)
@@ -35,7 +36,7 @@ INLINE void NAME(update_lanes)(const NAME(sweeping) * sweep, size_t at, size_t f
 
     /* Under Adam a NaN in a moment reaches the weight, so one test clears all that is stored. */
     if (!gwi_is_plain_adam(job->formula) ||
-        __builtin_expect(any_lane((words)(weight != weight)), 0)) {
+        __builtin_expect(any_set((words)(weight != weight)), 0)) {
         weight = NAME(one_nan)(weight);
 #pragma GCC unroll 4
         for (int array = 0; array < arrays; array++)
@@ -50,7 +51,7 @@ INLINE void NAME(update_lanes)(const NAME(sweeping) * sweep, size_t at, size_t f
         NAME(store_plain)(job->dtype, job->weights, at, count, weight);
 }
 
-INLINE void NAME(prefetch_lanes)(const gwi_update_job *job, size_t at, size_t from) {
+INLINE void NAME(prefetch_vector)(const gwi_update_job *job, size_t at, size_t from) {
     prefetch_element(job->weights, at, size_of(job->dtype));
     prefetch_element(job->gradient, from, size_of(job->gradient_dtype));
     if (is_16_bit(job->dtype))
@@ -65,8 +66,8 @@ INLINE void NAME(accumulate_row)(NAME(sweeping) * sweep, size_t row, size_t from
     const gwi_update_job *job = &sweep->job;
     const size_t width = job->width;
     const REAL squares = SUM_OF_SQUARES(
-        width, NAME(gradient_lanes)(sweep, NAME(weight_lanes)(job, row * width + done, count),
-                                    from + done, count));
+        width, NAME(gradient_vector)(sweep, NAME(weight_vector)(job, row * width + done, count),
+                                     from + done, count));
     sweep->row_state = NAME(spread)(((REAL *)job->state[0])[row] + squares / (REAL)width);
     NAME(store)(REAL_DTYPE, job->state[0], row, 1, NAME(flush)(sweep->row_state));
 }
@@ -106,13 +107,13 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
         if (formula.body == GW_ROWWISE_ADAGRAD)
             NAME(accumulate_row)(&sweep, row, from);
         size_t done = 0;
-        for (; done + LANES <= length; done += LANES) {
+        for (; done + VLEN <= length; done += VLEN) {
             const size_t ahead = done + ELEMENTS_AHEAD;
             if (!indices && done % LINE_ELEMENTS == 0)
-                NAME(prefetch_lanes)(&sweep.job, at + ahead, from + ahead);
-            NAME(update_lanes)(&sweep, at + done, from + done, LANES);
+                NAME(prefetch_vector)(&sweep.job, at + ahead, from + ahead);
+            NAME(update_vector)(&sweep, at + done, from + done, VLEN);
         }
         if (done < length)
-            NAME(update_lanes)(&sweep, at + done, from + done, length - done);
+            NAME(update_vector)(&sweep, at + done, from + done, length - done);
     }
 }

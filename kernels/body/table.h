@@ -1,5 +1,5 @@
 /* Every kernel, for the instruction set that includes this file. */
-#include "kernels/body/lanes.h"
+#include "kernels/body/vectors.h"
 #include "kernels/cpu/mode.h"
 
 #include <float.h>

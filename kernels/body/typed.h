@@ -1,5 +1,5 @@
 /* The bodies that are compiled once for each REAL, whose vector type is REALS. */
-#define LANES (VECTOR_BYTES / sizeof(REAL))
+#define VLEN (VECTOR_BYTES / sizeof(REAL)) /* elements in a vector */
 
 #include "kernels/body/real.h"
 #include "kernels/body/rows.h"
@@ -7,7 +7,7 @@
 #include "kernels/body/squares.h"
 #include "kernels/body/sweep.h"
 
-#undef LANES
+#undef VLEN
 #undef NAME
 #undef REAL
 #undef REALS

@@ -13,7 +13,7 @@ INLINE halves narrow_bits(words value) {
                                     _mm256_extracti128_si256((__m256i)value, 1));
 }
 
-INLINE bool any_lane(words mask) {
+INLINE bool any_set(words mask) {
     return _mm256_movemask_ps((__m256)mask);
 }
 
@@ -57,7 +57,7 @@ INLINE void store_part(void *to, size_t bytes, words value) {
         _mm256_maskstore_epi32(to, first_words(bytes), (__m256i)value);
 }
 
-INLINE void stream_vector(void *to, words value) {
+INLINE void store_nontemporal(void *to, words value) {
     _mm256_stream_si256(to, (__m256i)value);
 }
 

@@ -12,7 +12,7 @@ INLINE halves narrow_bits(words value) {
     return (halves)_mm512_cvtepi32_epi16((__m512i)value);
 }
 
-INLINE bool any_lane(words mask) {
+INLINE bool any_set(words mask) {
     return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
 }
 
@@ -52,7 +52,7 @@ INLINE void store_part(void *to, size_t bytes, words value) {
     _mm512_mask_storeu_epi8(to, first_bytes(bytes), (__m512i)value);
 }
 
-INLINE void stream_vector(void *to, words value) {
+INLINE void store_nontemporal(void *to, words value) {
     _mm512_stream_si512(to, (__m512i)value);
 }
 

@@ -12,7 +12,7 @@ INLINE halves narrow_bits(words value) {
     return (halves)vmovn_u32((uint32x4_t)value);
 }
 
-INLINE bool any_lane(words mask) {
+INLINE bool any_set(words mask) {
     return vmaxvq_u32((uint32x4_t)mask);
 }
 
@@ -48,7 +48,7 @@ INLINE void store_part(void *to, size_t bytes, words value) {
     store_pieces(to, bytes, value);
 }
 
-INLINE void stream_vector(void *to, words value) {
+INLINE void store_nontemporal(void *to, words value) {
     memcpy(to, &value, sizeof value);
 }
 

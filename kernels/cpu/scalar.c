@@ -13,7 +13,7 @@ INLINE halves narrow_bits(words value) {
     return __builtin_convertvector(value, halves);
 }
 
-INLINE bool any_lane(words mask) {
+INLINE bool any_set(words mask) {
     return mask[0] | mask[1] | mask[2] | mask[3];
 }
 
@@ -78,7 +78,7 @@ INLINE void store_part(void *to, size_t bytes, words value) {
     store_pieces(to, bytes, value);
 }
 
-INLINE void stream_vector(void *to, words value) {
+INLINE void store_nontemporal(void *to, words value) {
     memcpy(to, &value, sizeof value);
 }
 

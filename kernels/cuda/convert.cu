@@ -60,13 +60,13 @@ GWI_ON_DEVICE void convert_pack(const Rule &rule, const gwi_transfer_span &span,
         results = load_pack<N>(target);
 #pragma unroll
     for (int i = 0; i < N; i++)
-        results.lane[i] = rule(values.lane[i], results.lane[i]);
+        results.item[i] = rule(values.item[i], results.item[i]);
     store_pack(target, results);
 }
 
 template <class Rule>
-constexpr int lanes_for = lanes_of<typename Rule::source, typename Rule::target>;
-template <class Rule> constexpr size_t tile_for = TILE_BYTES / ACCESS_BYTES *lanes_for<Rule>;
+constexpr int vlen_for = vlen_of<typename Rule::source, typename Rule::target>;
+template <class Rule> constexpr size_t tile_for = TILE_BYTES / ACCESS_BYTES *vlen_for<Rule>;
 
 template <class Rule>
 __global__ void __launch_bounds__(THREADS)
@@ -76,15 +76,15 @@ __global__ void __launch_bounds__(THREADS)
         const uint32_t middle = (low + high) / 2;
         (table.first_block[middle] <= blockIdx.x ? low : high) = middle;
     }
-    constexpr int LANES = lanes_for<Rule>;
+    constexpr int VLEN = vlen_for<Rule>;
     const gwi_transfer_span span = table.spans[low];
     const size_t begin = (blockIdx.x - table.first_block[low]) * tile_for<Rule>;
     const size_t end =
         span.elements - begin < tile_for<Rule> ? span.elements : begin + tile_for<Rule>;
     const size_t packed =
-        is_aligned(span.source) && is_aligned(span.target) ? end - end % LANES : begin;
-    for (size_t at = begin + threadIdx.x * LANES; at < packed; at += THREADS * LANES)
-        convert_pack<LANES>(rule, span, at);
+        is_aligned(span.source) && is_aligned(span.target) ? end - end % VLEN : begin;
+    for (size_t at = begin + threadIdx.x * VLEN; at < packed; at += THREADS * VLEN)
+        convert_pack<VLEN>(rule, span, at);
     for (size_t at = packed + threadIdx.x; at < end; at += THREADS)
         convert_pack<1>(rule, span, at);
 }

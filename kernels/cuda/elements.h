@@ -68,10 +68,10 @@ enum : size_t { ACCESS_BYTES = 16 };
 
 /* How many elements fill one access of the smallest of these types. */
 template <class First, class Second = First>
-constexpr int lanes_of = ACCESS_BYTES /
-                         (sizeof(First) < sizeof(Second) ? sizeof(First) : sizeof(Second));
+constexpr int vlen_of = ACCESS_BYTES /
+                        (sizeof(First) < sizeof(Second) ? sizeof(First) : sizeof(Second));
 
-template <class T, int N> struct pack { T lane[N]; };
+template <class T, int N> struct pack { T item[N]; };
 
 __host__ __device__ inline bool is_aligned(const void *address) {
     return reinterpret_cast<uintptr_t>(address) % ACCESS_BYTES == 0;
@@ -89,12 +89,12 @@ template <int N, class T> GWI_ON_DEVICE pack<T, N> load_pack(const T *from) {
     } else {
 #pragma unroll
         for (int i = 0; i < N; i++)
-            value.lane[i] = from[i];
+            value.item[i] = from[i];
     }
     return value;
 }
 
-/* The compiler splits a plain store of lanes that were computed one by one. */
+/* The compiler splits a plain store of items that were computed one by one. */
 template <int N, class T> GWI_ON_DEVICE void store_pack(T *to, const pack<T, N> &value) {
     if constexpr (sizeof value % ACCESS_BYTES == 0) {
         uint4 raw[sizeof value / ACCESS_BYTES];
@@ -105,7 +105,7 @@ template <int N, class T> GWI_ON_DEVICE void store_pack(T *to, const pack<T, N> 
     } else {
 #pragma unroll
         for (int i = 0; i < N; i++)
-            to[i] = value.lane[i];
+            to[i] = value.item[i];
     }
 }
 

@@ -4,7 +4,7 @@
 namespace gwi {
 namespace {
 
-enum : unsigned { THREADS = 256, WARP = 32, PACKS_PER_THREAD = 32, LANES = lanes_of<uint16_t> };
+enum : unsigned { THREADS = 256, WARP = 32, PACKS_PER_THREAD = 32, VLEN = vlen_of<uint16_t> };
 
 /* One to one, and each bit of the result depends on every bit of the value. */
 GWI_ON_DEVICE uint64_t scramble(uint64_t value) {
@@ -14,14 +14,14 @@ GWI_ON_DEVICE uint64_t scramble(uint64_t value) {
 }
 
 GWI_ON_DEVICE uint64_t hash_pack(const uint16_t *words, size_t count, size_t position) {
-    const size_t at = position * LANES;
-    pack<uint16_t, LANES> value = {};
-    if (is_aligned(words) && at + LANES <= count) {
-        value = load_pack<LANES>(words + at);
+    const size_t at = position * VLEN;
+    pack<uint16_t, VLEN> value = {};
+    if (is_aligned(words) && at + VLEN <= count) {
+        value = load_pack<VLEN>(words + at);
     } else {
 #pragma unroll
-        for (unsigned i = 0; i < LANES; i++)
-            value.lane[i] = at + i < count ? words[at + i] : 0;
+        for (unsigned i = 0; i < VLEN; i++)
+            value.item[i] = at + i < count ? words[at + i] : 0;
     }
     uint64_t halves[2];
     memcpy(halves, &value, sizeof halves);
@@ -31,7 +31,7 @@ GWI_ON_DEVICE uint64_t hash_pack(const uint16_t *words, size_t count, size_t pos
 __global__ void __launch_bounds__(THREADS)
     hash_words(const uint16_t *words, size_t count, unsigned long long *total) {
     unsigned long long sum = 0;
-    GWI_EACH_ITEM (position, divide_up(count, LANES))
+    GWI_EACH_ITEM (position, divide_up(count, VLEN))
         sum += hash_pack(words, count, position);
     for (unsigned distance = WARP / 2; distance; distance /= 2)
         sum += __shfl_xor_sync(~0U, sum, distance);

@@ -1,4 +1,4 @@
-/* The norm and the finite check of a step. A team of threads takes one block of the norm. */
+/* The norm and the finite check of a step. A subwarp of threads takes one block of the norm. */
 #include "kernels/cuda/step.h"
 
 namespace gwi {
@@ -17,11 +17,11 @@ template <class T> GWI_ON_DEVICE gwi_exact_term block_squares(const T *values, s
     const auto scaled = [&](Real scale) {
         return [=](size_t at, auto count) {
             constexpr int N = decltype(count)::value;
-            const pack<T, N> raw = load_lanes<N, T>(values, at);
+            const pack<T, N> raw = load_items<N, T>(values, at);
             pack<Real, N> value;
 #pragma unroll
             for (int i = 0; i < N; i++)
-                value.lane[i] = widen(raw.lane[i]) * scale;
+                value.item[i] = widen(raw.item[i]) * scale;
             return value;
         };
     };
@@ -61,12 +61,12 @@ __global__ void __launch_bounds__(STEP_THREADS) measure_blocks(const gwi_device_
         digits[threadIdx.x] = 0;
     __syncthreads();
 
-    const size_t block = size_t(blockIdx.x) * STEP_TEAMS + threadIdx.x / TEAM_THREADS;
+    const size_t block = size_t(blockIdx.x) * STEP_SUBWARPS + threadIdx.x / SUBWARP_THREADS;
     if (block < step.blocks) {
         const gwi_device_part &part =
             step.parts[find_part<&gwi_device_part::first_block>(step, block)];
         const gwi_exact_term term = part_squares(part, block - part.first_block);
-        const bool leads = threadIdx.x % TEAM_THREADS == 0;
+        const bool leads = threadIdx.x % SUBWARP_THREADS == 0;
         if (leads && term.first < 0) {
             add_atomically(&step.tally->squares.non_finite, 1);
             atomicMin(reinterpret_cast<unsigned *>(&step.tally->non_finite), unsigned(part.index));
@@ -85,7 +85,8 @@ __global__ void __launch_bounds__(STEP_THREADS) measure_blocks(const gwi_device_
 } // namespace
 
 gw_status measure(gwi_stream stream, const gwi_device_step *step) {
-    return launch(stream, measure_blocks, divide_up(step->blocks, STEP_TEAMS), STEP_THREADS, *step);
+    return launch(stream, measure_blocks, divide_up(step->blocks, STEP_SUBWARPS), STEP_THREADS,
+                  *step);
 }
 
 } // namespace gwi

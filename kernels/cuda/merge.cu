@@ -70,12 +70,12 @@ __global__ void sum_runs(const gwi_merge_job job, const scratch work, uint32_t t
                 load_pack<N>(column + work.sorted_positions[at] * job.width);
 #pragma unroll
             for (int i = 0; i < N; i++)
-                totals[i] += widen(values.lane[i]) * scale;
+                totals[i] += widen(values.item[i]) * scale;
         }
         pack<Output, N> results;
 #pragma unroll
         for (int i = 0; i < N; i++)
-            results.lane[i] = narrow<Output>(totals[i]);
+            results.item[i] = narrow<Output>(totals[i]);
         store_pack(static_cast<Output *>(job.merged_values) + item * N, results);
     }
 }
@@ -104,7 +104,7 @@ __global__ void sum_long_runs(const gwi_merge_job job, const scratch work) {
                 load_pack<N>(static_cast<const Input *>(job.values) + row * job.width + column);
 #pragma unroll
             for (int i = 0; i < N; i++)
-                terms[i][threadIdx.x] = widen(values.lane[i]) * real(job.scale);
+                terms[i][threadIdx.x] = widen(values.item[i]) * real(job.scale);
         }
         __syncthreads();
 #pragma unroll 16
@@ -131,10 +131,10 @@ gw_status sum_by(gwi_stream stream, const gwi_merge_job &job, const scratch &wor
 template <class Input, class Output>
 gw_status sum_as(gwi_stream stream, const gwi_merge_job &job, const scratch &work) {
     if constexpr (std::is_same_v<Input, Output> || sizeof(Input) + sizeof(Output) == 6) {
-        constexpr int LANES = lanes_of<Input, Output>;
+        constexpr int VLEN = vlen_of<Input, Output>;
         const bool packed =
-            job.width % LANES == 0 && is_aligned(job.values) && is_aligned(job.merged_values);
-        return packed ? sum_by<Input, Output, LANES>(stream, job, work)
+            job.width % VLEN == 0 && is_aligned(job.values) && is_aligned(job.merged_values);
+        return packed ? sum_by<Input, Output, VLEN>(stream, job, work)
                       : sum_by<Input, Output, 1>(stream, job, work);
     } else {
         return GWI_FAIL(GW_ERROR_UNSUPPORTED, "rows of dtype %d cannot be merged into dtype %d",

@@ -55,7 +55,7 @@ gw_status launch(gwi_stream stream, void (*kernel)(Parameters...), size_t blocks
     return check(cudaLaunchKernelEx(&shape, kernel, arguments...), "launch a kernel");
 }
 
-/* For kernels that stride over their items: enough blocks to fill any card, and no more. */
+/* For kernels that stride over their items: enough blocks to fill any GPU, and no more. */
 enum : unsigned { STRIDING_THREADS = 256 };
 
 inline size_t striding_blocks(size_t items) {

@@ -61,17 +61,17 @@ GWI_ON_DEVICE void reduce_pack(const operands &all, const Rule &rule, size_t at)
     pack<T, N> values = load_pack<N>(static_cast<const T *>(all.addresses[0]) + at);
 #pragma unroll
     for (int i = 0; i < N; i++)
-        totals[i] = rule.first(values.lane[i]);
+        totals[i] = rule.first(values.item[i]);
 #pragma unroll 1
     for (int s = 1; s < all.sources; s++) {
         values = load_pack<N>(static_cast<const T *>(all.addresses[s]) + at);
 #pragma unroll
         for (int i = 0; i < N; i++)
-            totals[i] = rule.next(totals[i], values.lane[i]);
+            totals[i] = rule.next(totals[i], values.item[i]);
     }
 #pragma unroll
     for (int i = 0; i < N; i++)
-        values.lane[i] = rule.result(totals[i]);
+        values.item[i] = rule.result(totals[i]);
 #pragma unroll 1
     for (int t = all.sources; t < all.count; t++)
         store_pack(static_cast<T *>(all.addresses[t]) + at, values);
@@ -80,11 +80,11 @@ GWI_ON_DEVICE void reduce_pack(const operands &all, const Rule &rule, size_t at)
 template <class Rule>
 __global__ void reduce_elements(const __grid_constant__ operands all, const Rule rule, size_t packs,
                                 size_t singles) {
-    constexpr int LANES = lanes_of<typename Rule::element>;
+    constexpr int VLEN = vlen_of<typename Rule::element>;
     GWI_EACH_ITEM (item, packs)
-        reduce_pack<LANES>(all, rule, item * LANES);
+        reduce_pack<VLEN>(all, rule, item * VLEN);
     GWI_EACH_ITEM (item, singles)
-        reduce_pack<1>(all, rule, packs * LANES + item);
+        reduce_pack<1>(all, rule, packs * VLEN + item);
 }
 
 template <class Rule>
@@ -96,8 +96,8 @@ gw_status reduce_by(gwi_stream stream, const gwi_reduce_job &job, size_t element
             i < all.sources ? const_cast<void *>(job.sources[i]) : job.targets[i - all.sources];
         aligned &= is_aligned(all.addresses[i]);
     }
-    constexpr int LANES = lanes_of<typename Rule::element>;
-    const size_t packs = aligned ? elements / LANES : 0, singles = elements - packs * LANES;
+    constexpr int VLEN = vlen_of<typename Rule::element>;
+    const size_t packs = aligned ? elements / VLEN : 0, singles = elements - packs * VLEN;
     return launch(stream, reduce_elements<Rule>, striding_blocks(packs + singles), STRIDING_THREADS,
                   all, rule, packs, singles);
 }

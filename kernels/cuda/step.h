@@ -10,14 +10,14 @@ extern "C" {
 
 namespace gwi {
 
-/* A team of neighbouring threads holds the lanes in which a CPU sums squares. */
+/* A subwarp of neighbouring threads holds the partial sums in which a CPU sums squares. */
 enum : unsigned {
-    TEAM_THREADS = GWI_SQUARE_BYTES / GWI_PACK_BYTES,
-    STEP_TEAMS = GWI_TILE_ROWS,
-    STEP_THREADS = STEP_TEAMS * TEAM_THREADS
+    SUBWARP_THREADS = GWI_SQUARE_BYTES / GWI_PACK_BYTES,
+    STEP_SUBWARPS = GWI_TILE_ROWS,
+    STEP_THREADS = STEP_SUBWARPS * SUBWARP_THREADS
 };
 
-template <class Real> constexpr int pack_lanes = GWI_PACK_BYTES / sizeof(Real);
+template <class Real> constexpr int state_vlen = GWI_PACK_BYTES / sizeof(Real);
 
 /* The CPU's rules, with one number for a vector. */
 template <class Real> struct rules {
@@ -56,7 +56,7 @@ template <class Real> struct terms_in {
 static_assert(sizeof(terms_in<double>) <= sizeof(gwi_device_terms));
 
 /* Beside 16 bytes of state, a thread's 16-bit elements are an access of 8. */
-template <int N, class T> GWI_ON_DEVICE pack<T, N> load_lanes(const void *base, size_t at) {
+template <int N, class T> GWI_ON_DEVICE pack<T, N> load_items(const void *base, size_t at) {
     const T *from = static_cast<const T *>(base) + at;
     if constexpr (sizeof(T) == 2 && N > 1) {
         const uint2 raw = *reinterpret_cast<const uint2 *>(from);
@@ -69,7 +69,7 @@ template <int N, class T> GWI_ON_DEVICE pack<T, N> load_lanes(const void *base, 
 }
 
 template <int N, class T>
-GWI_ON_DEVICE void store_lanes(void *base, size_t at, const pack<T, N> &value) {
+GWI_ON_DEVICE void store_items(void *base, size_t at, const pack<T, N> &value) {
     T *to = static_cast<T *>(base) + at;
     if constexpr (sizeof(T) == 2 && N > 1) {
         uint2 raw;
@@ -80,9 +80,9 @@ GWI_ON_DEVICE void store_lanes(void *base, size_t at, const pack<T, N> &value) {
     }
 }
 
-/* Whether load_lanes() can take a pack's worth of T from here. */
+/* Whether load_items() can take a pack's worth of T from here. */
 template <class T> GWI_ON_DEVICE bool starts_pack(const void *address) {
-    return reinterpret_cast<uintptr_t>(address) % (pack_lanes<real_of<T>> * sizeof(T)) == 0;
+    return reinterpret_cast<uintptr_t>(address) % (state_vlen<real_of<T>> * sizeof(T)) == 0;
 }
 
 /* The part that a block of the norm, or a tile, belongs to: the last that starts by `number`. */
@@ -99,52 +99,53 @@ GWI_ON_DEVICE size_t find_part(const gwi_device_step &step, size_t number) {
     return low;
 }
 
-GWI_ON_DEVICE unsigned team_mask() {
-    return ((1U << TEAM_THREADS) - 1) << (threadIdx.x % 32 & ~(TEAM_THREADS - 1));
+GWI_ON_DEVICE unsigned subwarp_mask() {
+    return ((1U << SUBWARP_THREADS) - 1) << (threadIdx.x % 32 & ~(SUBWARP_THREADS - 1));
 }
 
-/* Adds the upper half of a team's lanes to the lower until one is left. All threads get it. */
-template <class Real, int N> GWI_ON_DEVICE Real fold_team(pack<Real, N> sums) {
-    const unsigned team = team_mask();
+/* Adds the upper half of a subwarp's partial sums to the lower until one is left. All threads get
+ * it. */
+template <class Real, int N> GWI_ON_DEVICE Real fold_subwarp(pack<Real, N> sums) {
+    const unsigned subwarp = subwarp_mask();
 #pragma unroll
-    for (int half = TEAM_THREADS / 2; half; half /= 2)
+    for (int half = SUBWARP_THREADS / 2; half; half /= 2)
 #pragma unroll
         for (int i = 0; i < N; i++)
-            sums.lane[i] += __shfl_xor_sync(team, sums.lane[i], half);
+            sums.item[i] += __shfl_xor_sync(subwarp, sums.item[i], half);
 #pragma unroll
     for (int half = N / 2; half; half /= 2)
 #pragma unroll
         for (int i = 0; i < half; i++)
-            sums.lane[i] += sums.lane[i + half];
-    return sums.lane[0];
+            sums.item[i] += sums.item[i + half];
+    return sums.item[0];
 }
 
 /*
- * A team's sum of the squares of `length` values, in the order of kernels/body/squares.h.
+ * A subwarp's sum of the squares of `length` values, in the order of kernels/body/squares.h.
  * `values(at, count)` gives `count()` of them, which is 1 unless `packed` is set.
  */
 template <class Real, int Unrolled, class Values>
 GWI_ON_DEVICE Real sum_squares(size_t length, bool packed, Values values) {
-    constexpr int N = pack_lanes<Real>;
+    constexpr int N = state_vlen<Real>;
     pack<Real, N> sums = {};
-    size_t at = threadIdx.x % TEAM_THREADS * N;
+    size_t at = threadIdx.x % SUBWARP_THREADS * N;
     const size_t packed_length = packed ? length - length % N : 0;
 #pragma unroll Unrolled
-    for (; at < packed_length; at += TEAM_THREADS * N) {
+    for (; at < packed_length; at += SUBWARP_THREADS * N) {
         const pack<Real, N> value = values(at, std::integral_constant<int, N>());
 #pragma unroll
         for (int i = 0; i < N; i++)
-            sums.lane[i] += value.lane[i] * value.lane[i];
+            sums.item[i] += value.item[i] * value.item[i];
     }
 #pragma unroll 1
-    for (; at < length; at += TEAM_THREADS * N)
+    for (; at < length; at += SUBWARP_THREADS * N)
 #pragma unroll
         for (int i = 0; i < N; i++)
             if (at + i < length) {
-                const Real value = values(at + i, std::integral_constant<int, 1>()).lane[0];
-                sums.lane[i] += value * value;
+                const Real value = values(at + i, std::integral_constant<int, 1>()).item[0];
+                sums.item[i] += value * value;
             }
-    return fold_team(sums);
+    return fold_subwarp(sums);
 }
 
 /* Members of gwi_device_step_ops that other files define. */

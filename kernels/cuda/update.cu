@@ -17,7 +17,7 @@ GWI_ON_DEVICE real_of<Weight> true_weight(Weight weight, real_of<Weight> master)
 template <bool Common, class Weight, class Gradient> struct sweep {
     using Real = real_of<Weight>;
     using rule = rules<Real>;
-    static constexpr int LANES = pack_lanes<Real>;
+    static constexpr int VLEN = state_vlen<Real>;
     static constexpr bool MASTERED = sizeof(Weight) == 2;
 
     /* Not copies: they stay in the first cache, and leave the registers to the data. */
@@ -33,19 +33,19 @@ template <bool Common, class Weight, class Gradient> struct sweep {
     };
 
     template <int N> GWI_ON_DEVICE stored<N> load(size_t at, size_t from) const {
-        return {load_lanes<N, Weight>(part.weights, at),
-                load_lanes<N, Gradient>(part.gradient, from),
-                MASTERED ? load_lanes<N, Real>(part.master, at) : pack<Real, N>()};
+        return {load_items<N, Weight>(part.weights, at),
+                load_items<N, Gradient>(part.gradient, from),
+                MASTERED ? load_items<N, Real>(part.master, at) : pack<Real, N>()};
     }
 
     template <int N> GWI_ON_DEVICE inputs<N> interpret(const stored<N> &raw) const {
         inputs<N> given;
 #pragma unroll
         for (int i = 0; i < N; i++) {
-            given.weight.lane[i] = true_weight(raw.weight.lane[i], raw.master.lane[i]);
-            given.gradient.lane[i] =
-                rule::effective_of(&terms.constants, terms.gradient_factor, given.weight.lane[i],
-                                   widen(raw.gradient.lane[i]));
+            given.weight.item[i] = true_weight(raw.weight.item[i], raw.master.item[i]);
+            given.gradient.item[i] =
+                rule::effective_of(&terms.constants, terms.gradient_factor, given.weight.item[i],
+                                   widen(raw.gradient.item[i]));
         }
         return given;
     }
@@ -60,31 +60,31 @@ template <bool Common, class Weight, class Gradient> struct sweep {
 #pragma unroll
         for (int array = 0; array < GWI_MOST_ARRAYS; array++)
             if (array < arrays)
-                state[array] = load_lanes<N, Real>(part.state[array], at);
+                state[array] = load_items<N, Real>(part.state[array], at);
         const inputs<N> given = interpret(raw);
 
         pack<Real, N> master;
         pack<Weight, N> weight;
 #pragma unroll
         for (int i = 0; i < N; i++) {
-            Real own[GWI_MOST_ARRAYS] = {arrays ? state[0].lane[i] : row_state, state[1].lane[i],
-                                         state[2].lane[i]};
-            const Real next = rule::advance_of(formula, &terms.constants, given.weight.lane[i],
-                                               given.gradient.lane[i], own);
-            master.lane[i] = narrow<Real>(next);
-            weight.lane[i] = narrow<Weight>(next);
+            Real own[GWI_MOST_ARRAYS] = {arrays ? state[0].item[i] : row_state, state[1].item[i],
+                                         state[2].item[i]};
+            const Real next = rule::advance_of(formula, &terms.constants, given.weight.item[i],
+                                               given.gradient.item[i], own);
+            master.item[i] = narrow<Real>(next);
+            weight.item[i] = narrow<Weight>(next);
 #pragma unroll
             for (int array = 0; array < GWI_MOST_ARRAYS; array++)
-                state[array].lane[i] = narrow<Real>(rule::flush_of(own[array]));
+                state[array].item[i] = narrow<Real>(rule::flush_of(own[array]));
         }
 
 #pragma unroll
         for (int array = 0; array < GWI_MOST_ARRAYS; array++)
             if (array < arrays)
-                store_lanes(part.state[array], at, state[array]);
+                store_items(part.state[array], at, state[array]);
         if constexpr (MASTERED)
-            store_lanes(part.master, at, master);
-        store_lanes(part.weights, at, weight);
+            store_items(part.master, at, master);
+        store_items(part.weights, at, weight);
     }
 
     GWI_ON_DEVICE size_t table_row(size_t row) const {
@@ -101,8 +101,9 @@ template <bool Common, class Weight, class Gradient> struct sweep {
                 .gradient;
         });
         const Real after = before + squares / Real(width);
-        __syncwarp(team_mask()); /* a shuffle does not order the others' reads before this write */
-        if (threadIdx.x % TEAM_THREADS == 0)
+        __syncwarp(
+            subwarp_mask()); /* a shuffle does not order the others' reads before this write */
+        if (threadIdx.x % SUBWARP_THREADS == 0)
             *sum = narrow<Real>(rule::flush_of(after));
         return after;
     }
@@ -111,32 +112,32 @@ template <bool Common, class Weight, class Gradient> struct sweep {
         /* State and masters are the library's own, and always aligned. */
         const bool packed = starts_pack<Weight>(part.weights) &&
                             starts_pack<Gradient>(part.gradient) &&
-                            (part.width % LANES == 0 || (part.rows == 1 && !part.indices));
+                            (part.width % VLEN == 0 || (part.rows == 1 && !part.indices));
         const size_t row_packs = gwi_device_row_packs(&part), packs = part.rows * row_packs;
         size_t next = tile * GWI_TILE_PACKS + threadIdx.x, end = (tile + 1) * GWI_TILE_PACKS;
         unsigned stride = STEP_THREADS;
         Real row_state = 0;
         if (!Common && part.formula.body == GW_ROWWISE_ADAGRAD) {
-            const size_t row = tile * GWI_TILE_ROWS + threadIdx.x / TEAM_THREADS;
+            const size_t row = tile * GWI_TILE_ROWS + threadIdx.x / SUBWARP_THREADS;
             if (row >= part.rows)
                 return;
             row_state = accumulate_row(row, packed);
-            next = row * row_packs + threadIdx.x % TEAM_THREADS;
+            next = row * row_packs + threadIdx.x % SUBWARP_THREADS;
             end = (row + 1) * row_packs;
-            stride = TEAM_THREADS;
+            stride = SUBWARP_THREADS;
         }
 #pragma unroll 1
         for (end = end < packs ? end : packs; next < end; next += stride) {
             const size_t row = part.rows == 1 ? 0 : next / row_packs,
-                         column = (next - row * row_packs) * LANES,
+                         column = (next - row * row_packs) * VLEN,
                          at = table_row(row) * part.width + column,
                          from = row * part.width + column;
-            if (packed && column + LANES <= part.width) {
-                advance<LANES>(at, from, row_state);
+            if (packed && column + VLEN <= part.width) {
+                advance<VLEN>(at, from, row_state);
                 continue;
             }
 #pragma unroll 1
-            for (size_t i = 0; i < LANES && column + i < part.width; i++)
+            for (size_t i = 0; i < VLEN && column + i < part.width; i++)
                 advance<1>(at + i, from + i, row_state);
         }
     }

@@ -238,7 +238,7 @@ static void rows_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme
                                  .rows = rows,
                                  .starts = (uint32_t[]){0, 3, 4},
                                  .output = fill(4, output, offset % 8, false, false),
-                                 .streams = draw() % 4,
+                                 .nontemporal = draw() % 4,
                                  .targets = scatters ? targets : NULL,
                                  .input = block};
     run(NULL, &job, NULL, 0, scatters ? 4 : 2);

@@ -1044,7 +1044,7 @@ What applies to a whole step. All ranks must pass the same. It starts as zeros.
 - `max_skips`: this many skips in a row are GW_ERROR_DIVERGED; default 100; 0: never
 - `shard`: 1: each rank keeps state for its slice only, and the optimizer takes over the reduction
   of its parameters from the list's reducer, so that no rank has their whole average. Adding a group
-  is then collective. Weights from gw_tensor_create_shared() are published with no copy.
+  is then collective. Weights from gw_tensor_create_shared() are all-gathered with no copy.
 - `offload`: 1: the weights are on a device, but masters and moments stay on the host; default 0.
 - `stages`: Ranks that hold the other parts of the model and share one norm and skip; may be null.
 - `min_loss_scale`: A dynamic loss scale backs off no further than this; default 0, which means 1.

@@ -468,7 +468,8 @@ class gw_optimizer_options(ctypes.Structure):
     max_skips: int
     #: 1: each rank keeps state for its slice only, and the optimizer takes over the reduction of
     #: its parameters from the list's reducer, so that no rank has their whole average. Adding a
-    #: group is then collective. Weights from gw_tensor_create_shared() are published with no copy.
+    #: group is then collective. Weights from gw_tensor_create_shared() are all-gathered with no
+    #: copy.
     shard: int
     #: 1: the weights are on a device, but masters and moments stay on the host; default 0.
     offload: int

@@ -635,7 +635,7 @@ pub struct gw_optimizer_options {
     pub max_skips: i32,
     /// 1: each rank keeps state for its slice only, and the optimizer takes over the reduction of
     /// its parameters from the list's reducer, so that no rank has their whole average. Adding a
-    /// group is then collective. Weights from [`gw_tensor_create_shared`] are published with no
+    /// group is then collective. Weights from [`gw_tensor_create_shared`] are all-gathered with no
     /// copy.
     pub shard: i32,
     /// 1: the weights are on a device, but masters and moments stay on the host; default 0.

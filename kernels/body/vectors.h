@@ -1,4 +1,4 @@
-/* Vectors of elements, on which + - * / and comparisons work lane by lane. */
+/* Vectors of elements, on which + - * / and comparisons work element by element. */
 #include "kernels/kernels.h"
 
 #include <stdbool.h>
@@ -18,7 +18,7 @@ typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 /* An instruction set supplies VECTOR_BYTES and these. A part is 1 to VECTOR_BYTES bytes. */
 INLINE words widen_bits(halves value);
 INLINE halves narrow_bits(words value); /* each is below 2^16 */
-INLINE bool any_lane(words mask);
+INLINE bool any_set(words mask);
 INLINE floats widen_fp16(halves value);
 INLINE halves narrow_fp16(floats value);
 INLINE floats fma_floats(floats a, floats b, floats c);
@@ -28,7 +28,7 @@ INLINE doubles sqrt_doubles(doubles value);
 INLINE words load_part(const void *from, size_t bytes);
 INLINE void store_part(void *to, size_t bytes, words value);
 /* A store to an aligned address that may bypass the cache, and what orders such stores. */
-INLINE void stream_vector(void *to, words value);
+INLINE void store_nontemporal(void *to, words value);
 INLINE void finish_streaming(void);
 
 /* Parts for instruction sets with no masks: moves of fixed sizes, which need no call. */
