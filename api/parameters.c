@@ -60,21 +60,22 @@ gw_status gw_parameters_set_gradients(gw_parameters *parameters, int32_t count,
                                       const int32_t *indices, gw_tensor *const *gradients) {
     GWI_REQUIRE_HANDLE(parameters, parameters);
     GWI_REQUIRE_ARRAY(gradients, count);
-    return gwi_parameters_set_gradients(parameters, count, indices, gradients);
+    return gwi_parameters_bind(parameters, count, indices, (gwi_binding){.tensors = gradients});
 }
 
 gw_status gw_parameters_bind(gw_parameters *parameters, int32_t count, const int32_t *indices,
                              void *const *weights, void *const *gradients) {
     GWI_REQUIRE_HANDLE(parameters, parameters);
-    return gwi_parameters_bind(parameters, count, indices, weights, gradients);
+    return gwi_parameters_bind(parameters, count, indices,
+                               (gwi_binding){.weights = weights, .addresses = gradients});
 }
 
 gw_status gw_parameters_place_gradients(gw_parameters *parameters, int32_t count,
                                         const int32_t *indices, gw_tensor *const *gradients,
                                         void *const *addresses, gw_placement placement) {
     GWI_REQUIRE_HANDLE(parameters, parameters);
-    return gwi_parameters_place_gradients(parameters, count, indices, gradients, addresses,
-                                          placement);
+    return gwi_parameters_bind(parameters, count, indices,
+                               (gwi_binding){NULL, gradients, addresses, &placement});
 }
 
 gw_status gw_parameters_checksums(gw_parameters *parameters, int32_t count, const int32_t *indices,

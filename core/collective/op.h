@@ -53,8 +53,7 @@ typedef struct {
     int to, from;      /* -1 for nobody */
 
     gwi_arithmetic arithmetic;
-    /* If set, each rank's operands lie alike in memory that gwi_team_map() has mapped: ours here.
-     */
+    /* If set, all ranks' operands are in shared memory, at the same offsets as ours from here. */
     const char *shared;
     bool written_since_header; /* on any rank, so that the others must not read them yet */
 

@@ -46,6 +46,8 @@ gw_status gwi_device_resolve(gw_device kind, int index, const gwi_device **devic
 }
 
 gwi_stream gwi_device_stream(const gwi_device *device, gw_stream stream) {
+    if (!device)
+        return (gwi_stream){0};
     return stream == GW_STREAM_NONE ? device->own_stream : (gwi_stream){device->index, stream};
 }
 
@@ -105,6 +107,8 @@ gw_status gwi_device_await(const gwi_device *device, gwi_event *event, gwi_deadl
 }
 
 gw_status gwi_device_drain(const gwi_device *device, gwi_stream stream, gwi_deadline deadline) {
+    if (!device)
+        return GW_OK;
     gwi_event *event;
     GWI_TRY(gwi_device_mark(device, stream, &event));
     const gw_status status = gwi_device_await(device, event, deadline);

@@ -21,7 +21,8 @@ gw_status gwi_device_open(int index, const gwi_device **device);
 /* The same for a device as the API names it. The host gives null. */
 gw_status gwi_device_resolve(gw_device kind, int index, const gwi_device **device);
 
-/* The stream that a caller names. With GW_STREAM_NONE it is a stream of the library's own. */
+/* The stream that a caller names. With GW_STREAM_NONE it is a stream of the library's own. A null
+ * `device` gives zeros. */
 gwi_stream gwi_device_stream(const gwi_device *device, gw_stream stream);
 
 static inline gwi_stream gwi_default_stream(const gwi_device *device) {
@@ -41,7 +42,7 @@ gw_status gwi_device_order(const gwi_device *device, gwi_stream earlier, gwi_str
 void gwi_device_pause(double waited);
 /* Blocks the host until the device has reached `event`. */
 gw_status gwi_device_await(const gwi_device *device, gwi_event *event, gwi_deadline deadline);
-/* The same, for all that `stream` holds now. */
+/* The same, for all that `stream` holds now. A null `device`, the host, holds nothing. */
 gw_status gwi_device_drain(const gwi_device *device, gwi_stream stream, gwi_deadline deadline);
 
 /*

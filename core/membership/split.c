@@ -23,24 +23,19 @@ static int by_key(const void *left, const void *right) {
 }
 
 static gw_status open_part(gw_group *group, const choice *all, int color, gw_group **part) {
-    choice *chosen = gwi_allocate((size_t)group->size, sizeof *chosen, "a group");
-    int *job_ranks = gwi_allocate((size_t)group->size, sizeof *job_ranks, "a group");
-    gw_status status = GW_ERROR_MEMORY;
-    if (chosen && job_ranks) {
-        int size = 0;
-        for (int rank = 0; rank < group->size; rank++)
-            if (all[rank].color == color)
-                chosen[size++] = all[rank];
-        qsort(chosen, (size_t)size, sizeof *chosen, by_key);
-        for (int rank = 0; rank < size; rank++)
-            job_ranks[rank] = group->members[chosen[rank].rank].job_rank;
-        const uint64_t id =
-            gwi_hash_number(gwi_hash_number(group->id, group->splits), (uint64_t)color);
-        status = gwi_group_open(group->context, id, size, job_ranks, part);
-    }
-    free(chosen);
-    free(job_ranks);
-    return status;
+    GWI_SCOPED_FREE choice *chosen = gwi_allocate((size_t)group->size, sizeof *chosen, "a group");
+    GWI_SCOPED_FREE int *job_ranks = gwi_allocate((size_t)group->size, sizeof(int), "a group");
+    if (!chosen || !job_ranks)
+        return GW_ERROR_MEMORY;
+    int size = 0;
+    for (int rank = 0; rank < group->size; rank++)
+        if (all[rank].color == color)
+            chosen[size++] = all[rank];
+    qsort(chosen, (size_t)size, sizeof *chosen, by_key);
+    for (int rank = 0; rank < size; rank++)
+        job_ranks[rank] = group->members[chosen[rank].rank].job_rank;
+    const uint64_t id = gwi_hash_number(gwi_hash_number(group->id, group->splits), (uint64_t)color);
+    return gwi_group_open(group->context, id, size, job_ranks, part);
 }
 
 gw_status gwi_group_split(gw_group *group, int color, int key, gw_group **part) {
@@ -60,18 +55,13 @@ gw_status gwi_group_duplicate(gw_group *group, gw_group **copy) {
     return GW_OK;
 }
 
-static gw_status agree_on_depth(gw_group *group, int depth) {
+gw_status gwi_group_grid(gw_group *group, int depth, gw_group **pipeline, gw_group **replicas) {
     gwi_text mine = {0};
     gwi_text_add(&mine, "%d", depth);
     GWI_TRY(gwi_group_compare(group, "grid", "a grid's depth", &mine));
     if (depth < 1 || group->size % depth)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "depth is %d, but must divide the group's %d ranks",
                         depth, group->size);
-    return GW_OK;
-}
-
-gw_status gwi_group_grid(gw_group *group, int depth, gw_group **pipeline, gw_group **replicas) {
-    GWI_TRY(agree_on_depth(group, depth));
     gw_group *stages;
     GWI_TRY(gwi_group_split(group, group->rank / depth, 0, &stages));
     return GWI_KEEP_IF_OK(gwi_group_split(group, group->rank % depth, 0, replicas), stages,

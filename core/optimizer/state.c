@@ -54,10 +54,7 @@ static gw_status allocate_state(const new_group *members, const gwi_device *devi
     if (plane >= GWI_PAGE)
         plane = gwi_round_up(plane, GWI_PAGE) + (device ? 0 : 17 * (size_t)GWI_CACHE_LINE);
     const size_t bytes = (size_t)members->group->arrays * plane + masters;
-    const gwi_stream stream = device ? device->own_stream : (gwi_stream){0};
-    GWI_TRY(gwi_device_storage(device, stream, bytes, purpose, storage));
-    if (device)
-        GWI_TRY(device->ops->zero(stream, (*storage)->data, bytes));
+    GWI_TRY(gwi_storage_create(device, bytes, purpose, storage));
     return lay_out(members, device, (*storage)->data, plane, &(size_t){0}, &(size_t){0});
 }
 

@@ -17,7 +17,8 @@ gw_status gwi_parameters_broadcast(gw_parameters *list, int root, gw_stream stre
                                    gw_request **request) {
     GWI_TRY(gwi_check_root(list->group, root));
     GWI_TRY(gwi_parameters_check_indices(list, list->count, NULL));
-    gwi_operand *operands = gwi_allocate((size_t)list->count, sizeof *operands, "a broadcast");
+    GWI_SCOPED_FREE gwi_operand *operands =
+        gwi_allocate((size_t)list->count, sizeof *operands, "a broadcast");
     if (!operands)
         return GW_ERROR_MEMORY;
     gwi_op op = {.kind = GWI_BROADCAST, .device = list->device, .operands = operands, .root = root};
@@ -26,7 +27,5 @@ gw_status gwi_parameters_broadcast(gw_parameters *list, int root, gw_stream stre
     gwi_call call;
     gwi_call_init(&call, list->group, "parameters_broadcast", 0, (size_t)list->count, &op);
     call.collective.header.digest = list->count ? list->items[list->count - 1].digest : 0;
-    const gw_status status = gwi_call_submit(&call, stream, list, NULL, request);
-    free(operands);
-    return status;
+    return gwi_call_submit(&call, stream, list, NULL, request);
 }

@@ -81,7 +81,7 @@ static gw_status read_gradient(reading *self, const gwi_parameter *parameter, si
 }
 
 static gw_status collect(const reading *self, uint64_t *weights, uint64_t *gradients) {
-    uint64_t *sums = gwi_allocate(2 * self->count, sizeof *sums, "checksums");
+    GWI_SCOPED_FREE uint64_t *sums = gwi_allocate(2 * self->count, sizeof *sums, "checksums");
     if (!sums)
         return GW_ERROR_MEMORY;
     const gw_status status = gwi_device_download(
@@ -91,7 +91,6 @@ static gw_status collect(const reading *self, uint64_t *weights, uint64_t *gradi
         if (gradients)
             gradients[i] += sums[self->count + i];
     }
-    free(sums);
     return status;
 }
 
@@ -117,8 +116,7 @@ gw_status gwi_parameters_checksums(const gw_parameters *list, int32_t count, con
                     .device = list->device,
                     .count = (size_t)count};
     /* The default stream is behind every step. */
-    if (self.device)
-        self.stream = gwi_device_stream(self.device, stream == GW_STREAM_NONE ? 0 : stream);
+    self.stream = gwi_device_stream(self.device, stream == GW_STREAM_NONE ? 0 : stream);
     gw_status status = GW_OK;
     for (size_t at = 0; at < self.count && status == GW_OK; at++) {
         const gwi_parameter *parameter = &list->items[gwi_index_at(indices, (int32_t)at)];

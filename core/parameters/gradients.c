@@ -114,36 +114,6 @@ void gwi_parameter_count_optimizer(gwi_parameter *parameter, int change,
     parameter->sharders += change;
 }
 
-/* A gradient that bypassed the reducer would let each rank train alone. */
-static gw_status require_unreduced(const gw_parameters *list, int32_t index) {
-    if (!list->items[index].has_bucket)
-        return GW_OK;
-    return GWI_FAIL(GW_ERROR_STATE,
-                    "parameter \"%s\" has a reducer: give its gradient to gw_reducer_submit()",
-                    list->items[index].name);
-}
-
-static gw_status check_tensor(const gwi_parameter *parameter, const gw_tensor *gradient) {
-    if (!gradient)
-        return GW_OK;
-    GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
-    return gwi_parameter_check_rows(parameter, gradient);
-}
-
-gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
-                                       gw_tensor *const *gradients) {
-    GWI_TRY(gwi_parameters_check_indices(list, count, indices));
-    for (int32_t position = 0; position < count; position++) {
-        const int32_t index = gwi_index_at(indices, position);
-        GWI_TRY(require_unreduced(list, index));
-        GWI_TRY(check_tensor(&list->items[index], gradients[position]));
-    }
-    for (int32_t position = 0; position < count; position++)
-        gwi_parameter_set_gradient(&list->items[gwi_index_at(indices, position)],
-                                   gradients[position]);
-    return GW_OK;
-}
-
 static gw_status check_address(const gwi_parameter *parameter, const void *address,
                                const char *name) {
     return blame(parameter,
@@ -172,51 +142,42 @@ static void set_gradient_address(gwi_parameter *parameter, void *address) {
     parameter->has_gradient = address != NULL;
 }
 
-gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,
-                              void *const *weights, void *const *gradients) {
-    GWI_TRY(gwi_parameters_check_indices(list, count, indices));
-    for (int32_t position = 0; position < count; position++) {
-        const int32_t index = gwi_index_at(indices, position);
-        const gwi_parameter *parameter = &list->items[index];
-        if (weights)
-            GWI_TRY(check_address(parameter, weights[position], "the address of its weights"));
-        if (!gradients)
-            continue;
-        GWI_TRY(require_unreduced(list, index));
-        GWI_TRY(check_gradient_address(parameter, gradients[position]));
-    }
-    for (int32_t position = 0; position < count; position++) {
-        gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
-        if (weights)
-            parameter->weights = weights[position];
-        if (gradients)
-            set_gradient_address(parameter, gradients[position]);
-    }
-    return GW_OK;
+static gw_status check_binding(const gwi_parameter *parameter, gwi_binding given, int32_t at) {
+    if (given.weights)
+        GWI_TRY(check_address(parameter, given.weights[at], "the address of its weights"));
+    /* A gradient that bypassed the reducer would let each rank train alone. */
+    if (!given.placement && (given.tensors || given.addresses) && parameter->has_bucket)
+        return GWI_FAIL(GW_ERROR_STATE,
+                        "parameter \"%s\" has a reducer: give its gradient to gw_reducer_submit()",
+                        parameter->name);
+    if (!given.tensors || !given.tensors[at])
+        return check_gradient_address(parameter, given.addresses ? given.addresses[at] : NULL);
+    GWI_TRY(gwi_parameter_check_gradient(parameter, given.tensors[at]));
+    return gwi_parameter_check_rows(parameter, given.tensors[at]);
 }
 
-gw_status gwi_parameters_place_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
-                                         gw_tensor *const *gradients, void *const *addresses,
-                                         gw_placement placement) {
-    if (placement != GW_REPLICATED && placement != GW_PARTIAL)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "placement %d does not exist", placement);
+gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,
+                              gwi_binding given) {
+    if (given.placement && *given.placement != GW_REPLICATED && *given.placement != GW_PARTIAL)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "placement %d does not exist", *given.placement);
     GWI_TRY(gwi_parameters_check_indices(list, count, indices));
-    GWI_TRY(gwi_parameters_require_settled(list, "place gradients"));
-    for (int32_t position = 0; position < count; position++) {
-        const gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
-        GWI_TRY(gradients && gradients[position]
-                    ? check_tensor(parameter, gradients[position])
-                    : check_gradient_address(parameter, addresses ? addresses[position] : NULL));
-    }
-    for (int32_t position = 0; position < count; position++) {
-        gwi_parameter *parameter = &list->items[gwi_index_at(indices, position)];
-        if (gradients && gradients[position])
-            gwi_parameter_set_gradient(parameter, gradients[position]);
-        else
-            set_gradient_address(parameter, addresses ? addresses[position] : NULL);
-        parameter->known_equal = placement == GW_REPLICATED;
+    if (given.placement)
+        GWI_TRY(gwi_parameters_require_settled(list, "place gradients"));
+    for (int32_t at = 0; at < count; at++)
+        GWI_TRY(check_binding(&list->items[gwi_index_at(indices, at)], given, at));
+    for (int32_t at = 0; at < count; at++) {
+        gwi_parameter *parameter = &list->items[gwi_index_at(indices, at)];
+        if (given.weights)
+            parameter->weights = given.weights[at];
+        if (given.tensors && given.tensors[at])
+            gwi_parameter_set_gradient(parameter, given.tensors[at]);
+        else if (given.tensors || given.addresses || given.placement)
+            set_gradient_address(parameter, given.addresses ? given.addresses[at] : NULL);
+        if (!given.placement)
+            continue;
+        parameter->known_equal = *given.placement == GW_REPLICATED;
         /* With no other copy, a rank's own term is the whole gradient. */
-        if (placement == GW_PARTIAL && parameter->has_gradient && !parameter->local &&
+        if (*given.placement == GW_PARTIAL && parameter->has_gradient && !parameter->local &&
             list->group->size > 1)
             parameter->placement = GWI_PARTIAL;
     }

@@ -148,7 +148,8 @@ static int by_address(const void *left, const void *right) {
 
 /* Weights that were added twice would be updated twice, by threads that race. */
 static gw_status check_distinct(const gw_parameters *list) {
-    gwi_parameter *sorted = gwi_allocate((size_t)list->count, sizeof *sorted, "a parameter list");
+    GWI_SCOPED_FREE gwi_parameter *sorted =
+        gwi_allocate((size_t)list->count, sizeof *sorted, "a parameter list");
     if (!sorted)
         return GW_ERROR_MEMORY;
     size_t count = 0;
@@ -156,15 +157,13 @@ static gw_status check_distinct(const gw_parameters *list) {
         if (list->items[i].tensor->elements)
             sorted[count++] = list->items[i];
     qsort(sorted, count, sizeof *sorted, by_address);
-    gw_status status = GW_OK;
-    for (size_t i = 1; i < count && status == GW_OK; i++)
+    for (size_t i = 1; i < count; i++)
         if ((uintptr_t)sorted[i - 1].weights + gwi_tensor_bytes(sorted[i - 1].tensor) >
             (uintptr_t)sorted[i].weights)
-            status = GWI_FAIL(GW_ERROR_ARGUMENT,
-                              "parameters \"%s\" and \"%s\" share memory: add tied weights once",
-                              sorted[i - 1].name, sorted[i].name);
-    free(sorted);
-    return status;
+            return GWI_FAIL(GW_ERROR_ARGUMENT,
+                            "parameters \"%s\" and \"%s\" share memory: add tied weights once",
+                            sorted[i - 1].name, sorted[i].name);
+    return GW_OK;
 }
 
 static gw_status digests_differ(gw_group *group, uint64_t digest, bool *differ) {

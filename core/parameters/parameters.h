@@ -107,13 +107,16 @@ void gwi_parameter_set_has_bucket(gwi_parameter *parameter, bool has_bucket);
 void gwi_parameter_count_optimizer(gwi_parameter *parameter, int change,
                                    const gwi_shard_spec *shards_or_null, bool offloads);
 
-gw_status gwi_parameters_set_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
-                                       gw_tensor *const *gradients);
+/* What a caller gives for some parameters. Any of the three arrays may be null. */
+typedef struct {
+    void *const *weights;
+    gw_tensor *const *tensors; /* a gradient is its tensor, else its address, else none */
+    void *const *addresses;
+    const gw_placement *placement; /* null if the caller has not said */
+} gwi_binding;
+
 gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t *indices,
-                              void *const *weights, void *const *gradients);
-gw_status gwi_parameters_place_gradients(gw_parameters *list, int32_t count, const int32_t *indices,
-                                         gw_tensor *const *gradients, void *const *addresses,
-                                         gw_placement placement);
+                              gwi_binding given);
 gw_status gwi_parameters_gradient(gw_parameters *list, int32_t index, gw_tensor **gradient);
 
 gw_status gwi_parameters_checksums(const gw_parameters *list, int32_t count, const int32_t *indices,

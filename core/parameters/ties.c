@@ -3,6 +3,7 @@
 #include "core/collective/agree.h"
 #include "core/collective/collective.h"
 #include "core/collective/tensors.h"
+#include "core/device/batch.h"
 
 typedef struct gwi_tie {
     gwi_object object;
@@ -103,24 +104,24 @@ static gw_status make_dense(const gw_tensor *weights, gw_tensor **tensor) {
     return status;
 }
 
-static gw_status clear(gw_tensor *tensor, gw_stream stream) {
-    const gwi_device *device = tensor->device;
-    if (device)
-        return device->ops->zero(gwi_device_stream(device, stream), tensor->data,
-                                 gwi_tensor_bytes(tensor));
-    memset(tensor->data, 0, gwi_tensor_bytes(tensor));
-    return GW_OK;
+/* Overwrites a dense gradient, with zeros if `source` is null, and waits for that. */
+static gw_status overwrite(const gwi_parameter *parameter, const void *source, gw_stream callers) {
+    const gwi_device *device = parameter->tensor->device;
+    const gwi_stream stream = gwi_device_stream(device, callers);
+    gwi_batch batch;
+    gwi_batch_start(&batch, device, stream);
+    gwi_batch_copy(&batch, parameter->dense_gradient, source, gwi_tensor_bytes(parameter->tensor));
+    GWI_TRY(gwi_batch_finish(&batch));
+    return gwi_device_drain(device, stream, gwi_within(parameter->holders->context->timeout));
 }
 
 static gw_status give_zero_gradient(gwi_tie *tie, gwi_parameter *parameter, gw_stream stream) {
-    if (parameter->gradient_layout == GW_SPARSE) {
-        GWI_TRY(make_sparse(parameter->tensor, &tie->zeros));
-        gwi_tensor_assign_rows(tie->zeros, (gwi_rows){0}, NULL, NULL);
-    } else {
-        GWI_TRY(make_dense(parameter->tensor, &tie->zeros));
-        GWI_TRY(clear(tie->zeros, stream));
-    }
+    const bool is_sparse = parameter->gradient_layout == GW_SPARSE;
+    GWI_TRY((is_sparse ? make_sparse : make_dense)(parameter->tensor, &tie->zeros));
     gwi_parameter_set_gradient(parameter, tie->zeros);
+    if (!is_sparse)
+        return overwrite(parameter, NULL, stream);
+    gwi_tensor_assign_rows(tie->zeros, (gwi_rows){0}, NULL, NULL);
     return GW_OK;
 }
 
@@ -148,18 +149,6 @@ static gw_status number_rows(const gw_tensor *table, gw_tensor **numbers) {
     return GWI_KEEP_IF_OK(status, made, numbers);
 }
 
-static gw_status copy_back(const gwi_parameter *parameter, const void *sums, gw_stream stream) {
-    const gwi_device *device = parameter->tensor->device;
-    const size_t bytes = gwi_tensor_bytes(parameter->tensor);
-    if (!device) {
-        gwi_copy(parameter->dense_gradient, sums, bytes);
-        return GW_OK;
-    }
-    const gwi_stream on_device = gwi_device_stream(device, stream);
-    GWI_TRY(device->ops->copy(on_device, parameter->dense_gradient, sums, bytes));
-    return gwi_device_drain(device, on_device, gwi_within(parameter->holders->context->timeout));
-}
-
 /* An output layer tied to a sparse embedding: both get every row, so both are updated alike. */
 static gw_status sum_dense_as_rows(gwi_tie *tie, const gwi_parameter *parameter, gw_stream stream) {
     const gw_tensor *table = parameter->tensor;
@@ -170,7 +159,7 @@ static gw_status sum_dense_as_rows(gwi_tie *tie, const gwi_parameter *parameter,
                            parameter->dense_gradient};
     GWI_TRY(gwi_tensor_wrap_rows(tie->every_row, rows, NULL, NULL));
     GWI_TRY(gwi_all_reduce(parameter->holders, tie->every_row, GW_SUM, stream, NULL));
-    GWI_TRY(copy_back(parameter, tie->every_row->rows.values, stream));
+    GWI_TRY(overwrite(parameter, tie->every_row->rows.values, stream));
     gwi_tensor_assign_rows(tie->every_row, (gwi_rows){0}, NULL, NULL);
     return GW_OK;
 }

@@ -72,8 +72,6 @@ gw_status gwi_tensor_accumulate(const gw_context *context, const gw_tensor *term
     GWI_TRY(gwi_tensor_require_writable(master, "master"));
     const gwi_accumulation job = {sum->dtype, sum->elements, term->data, sum->data, master->data};
     const gwi_device *device = sum->device;
-    if (!device)
-        return gwi_accumulate(context, NULL, (gwi_stream){0}, &job);
     const gwi_stream on_device = gwi_device_stream(device, stream);
     GWI_TRY(gwi_accumulate(context, device, on_device, &job));
     /* With no stream the caller could order nothing behind the sum. */

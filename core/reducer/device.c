@@ -5,15 +5,12 @@ gw_status gwi_reducer_device_create(gw_reducer *reducer, size_t arena_bytes) {
     if (!self)
         return GW_ERROR_MEMORY;
     const gwi_device *device = self->device = reducer->list->device;
-    const gwi_stream stream = gwi_device_stream(device, GW_STREAM_NONE);
     for (gwi_bucket *bucket = reducer->buckets; bucket < reducer->buckets + reducer->bucket_count;
          bucket++)
         if (bucket->device)
             GWI_TRY(device->ops->event_create(device->index, &bucket->packed));
-    GWI_TRY(gwi_device_storage(device, stream, arena_bytes, "gradient buckets", &self->arena));
-    GWI_TRY(device->ops->zero(stream, self->arena->data, arena_bytes));
-    GWI_TRY(gwi_device_mark(device, stream, &self->tail));
-    return gwi_device_await(device, self->tail, gwi_within(reducer->list->group->context->timeout));
+    GWI_TRY(gwi_storage_create(device, arena_bytes, "gradient buckets", &self->arena));
+    return gwi_device_mark(device, device->own_stream, &self->tail);
 }
 
 /* The library's memory is freed in the default stream, which must not overtake the packing. */

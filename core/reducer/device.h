@@ -10,8 +10,7 @@
 
 /* Averages that an offloaded step will need go down to the host as their buckets finish. */
 typedef struct {
-    gwi_pinned
-        *pinned; /* a fingerprint for each entry, then the gradients; null if none are wanted */
+    gwi_pinned *pinned; /* each entry's fingerprint, then the gradients; or null */
     gwi_device_block fingerprints;
     gwi_stream stream;
 } gwi_host_copies;

@@ -25,7 +25,7 @@ static void destroy(gwi_object *object) {
             gwi_parameter_set_has_bucket(&reducer->list->items[i], false);
     }
     const gwi_device *device = reducer->list->device;
-    const gwi_stream stream = device ? gwi_default_stream(device) : (gwi_stream){0};
+    const gwi_stream stream = gwi_default_stream(device);
     gwi_reducer_device_free(reducer);
     for (int i = 0; reducer->entries && i < reducer->count; i++) {
         gwi_bucket_entry *entry = &reducer->entries[i];
@@ -144,7 +144,7 @@ static gw_status lay_out(gw_reducer *reducer, selection chosen) {
     GWI_TRY(group->shares_memory && group->size > 1
                 ? gwi_storage_create_shared(group->context, host_bytes, "gradient buckets",
                                             &reducer->arena)
-                : gwi_storage_create(host_bytes, "gradient buckets", &reducer->arena));
+                : gwi_storage_create(NULL, host_bytes, "gradient buckets", &reducer->arena));
     if (reducer->list->device)
         GWI_TRY(gwi_reducer_device_create(reducer, device_bytes));
     for (int i = 0; i < reducer->count; i++)

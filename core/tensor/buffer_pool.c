@@ -43,7 +43,7 @@ gw_status gwi_buffer_pool_take(gwi_buffer_pool *pool, size_t bytes, const char *
             best = candidate;
     if (!best) {
         best = &loans[count];
-        GWI_TRY(gwi_storage_create(bytes + bytes / 2, purpose, &best->storage));
+        GWI_TRY(gwi_storage_create(NULL, bytes + bytes / 2, purpose, &best->storage));
         pool->count++;
     }
     best->turn = pool->turn;

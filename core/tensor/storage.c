@@ -20,7 +20,7 @@ gw_status gwi_storage_adopt(gw_deleter_fn deleter, void *user, gwi_storage **sto
     return GW_OK;
 }
 
-gw_status gwi_storage_create(size_t bytes, const char *purpose, gwi_storage **storage) {
+static gw_status create_on_host(size_t bytes, const char *purpose, gwi_storage **storage) {
     gwi_storage *made;
     GWI_TRY(gwi_storage_adopt(NULL, NULL, &made));
     const gw_status status = gwi_block_allocate(&made->block, bytes, purpose);
@@ -62,7 +62,7 @@ static gw_status allocate(allocation *held, gwi_stream stream, size_t bytes, con
 gw_status gwi_device_storage(const gwi_device *device, gwi_stream stream, size_t bytes,
                              const char *purpose, gwi_storage **storage) {
     if (!device)
-        return gwi_storage_create(bytes, purpose, storage);
+        return create_on_host(bytes, purpose, storage);
     allocation *held = gwi_allocate(1, sizeof *held, purpose);
     if (!held)
         return GW_ERROR_MEMORY;
@@ -75,4 +75,15 @@ gw_status gwi_device_storage(const gwi_device *device, gwi_stream stream, size_t
     else
         free_allocation(held);
     return status;
+}
+
+gw_status gwi_storage_create(const gwi_device *device, size_t bytes, const char *purpose,
+                             gwi_storage **storage) {
+    gwi_storage *made;
+    GWI_TRY(gwi_device_storage(device, gwi_device_stream(device, GW_STREAM_NONE), bytes, purpose,
+                               &made));
+    gw_status status = device ? device->ops->zero(device->own_stream, made->data, bytes) : GW_OK;
+    if (device && status == GW_OK)
+        status = gwi_device_drain(device, device->own_stream, device->deadline);
+    return GWI_KEEP_IF_OK(status, made, storage);
 }

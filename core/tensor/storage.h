@@ -18,8 +18,9 @@ typedef struct gwi_storage {
     void *deleter_user;
 } gwi_storage;
 
-/* Zeros in private memory of the host. */
-gw_status gwi_storage_create(size_t bytes, const char *purpose, gwi_storage **storage);
+/* Zeros that are ready for any stream. A null `device` is the host's private memory. */
+gw_status gwi_storage_create(const gwi_device *device, size_t bytes, const char *purpose,
+                             gwi_storage **storage);
 /*
  * Device memory that is usable in `stream` at once and not zeroed. It is freed behind what the
  * device's default stream then holds: work in other streams must have ended by then. A null

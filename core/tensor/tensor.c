@@ -61,25 +61,16 @@ gw_status gwi_tensor_create_bare(gw_dtype dtype, gw_layout layout, int dimension
     return GW_OK;
 }
 
-static gw_status fill_with_zeros(gw_tensor *tensor) {
-    const gwi_device *device = tensor->device;
-    const size_t bytes = gwi_tensor_bytes(tensor);
-    GWI_TRY(
-        device ? gwi_device_storage(device, device->own_stream, bytes, "a tensor", &tensor->storage)
-               : gwi_storage_create(bytes, "a tensor", &tensor->storage));
-    tensor->data = tensor->storage->data;
-    if (!device)
-        return GW_OK;
-    GWI_TRY(device->ops->zero(device->own_stream, tensor->data, bytes));
-    return gwi_device_drain(device, device->own_stream, device->deadline);
-}
-
 gw_status gwi_tensor_create(const gwi_device *device, gw_layout layout, gw_dtype dtype,
                             int dimensions, const int64_t *shape, gw_tensor **tensor) {
     gw_tensor *made;
     GWI_TRY(gwi_tensor_create_bare(dtype, layout, dimensions, shape, NULL, &made));
     made->device = device;
-    return GWI_KEEP_IF_OK(layout == GW_DENSE ? fill_with_zeros(made) : GW_OK, made, tensor);
+    const gw_status status = layout == GW_DENSE ? gwi_storage_create(device, gwi_tensor_bytes(made),
+                                                                     "a tensor", &made->storage)
+                                                : GW_OK;
+    made->data = made->storage ? made->storage->data : NULL;
+    return GWI_KEEP_IF_OK(status, made, tensor);
 }
 
 gw_status gwi_tensor_wrap(void *data, gw_dtype dtype, int dimensions, const int64_t *shape,
