@@ -27,6 +27,8 @@ static double now(void) {
 static void expect_aborted_everywhere(test_rank *self, gw_group *group) {
     OK(gw_set_interrupt(NULL, NULL));
     rank_meet(self);
+    /* Rank 0 did reach its barrier, so a rank that has yet to hear of the abort may pass that. */
+    (void)gw_barrier(group, NULL);
     FAILS(gw_barrier(group, NULL), GW_ERROR_ABORTED, "rank 0 aborted: interrupted");
     OK(gw_barrier(self->world, NULL));
     RELEASE(group);
