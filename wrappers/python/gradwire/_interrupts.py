@@ -181,7 +181,8 @@ def _call_on_worker(groups: Sequence[Group], call: Callable[[], _Result], grace:
 
     def run() -> None:
         try:
-            results.append(_with_callback(lambda _: stop, call))
+            # Only joining needs the callback, since it has no group to abort.
+            results.append(call() if groups else _with_callback(lambda _: stop, call))
         except BaseException as error:
             errors.append(error)
         unfinished.discard(finish)
