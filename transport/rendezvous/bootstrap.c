@@ -108,5 +108,5 @@ gw_status gwi_bootstrap_gather(gwi_bootstrap *bootstrap, gw_status status, const
         status = *all ? GW_OK : GW_ERROR_MEMORY;
     }
     GWI_TRY(gwi_bootstrap_agree(bootstrap, status));
-    return exchange(bootstrap, mine, bytes, *all);
+    return status == GW_OK ? exchange(bootstrap, mine, bytes, *all) : status;
 }

@@ -144,6 +144,7 @@ gw_status gwi_ucx_open(const gwi_ucx_options *options, gwi_bootstrap *bootstrap,
     /* Addresses differ in length, and the parts of an all-gather may not. */
     size_t bytes = created == GW_OK ? made->address_bytes : 0;
     GWI_TRY(gwi_bootstrap_share(bootstrap, created, &bytes, sizeof bytes));
+    GWI_TRY(created); /* the round has failed already, but an analyser cannot know that */
     for (int rank = 0; rank < made->ranks; rank++) {
         gwi_bootstrap_read(bootstrap, rank, &bytes, sizeof bytes);
         made->address_stride = GWI_MAX(made->address_stride, bytes);
