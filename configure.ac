@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([Gradwire], [0.1.0], [], [gradwire])
+AC_INIT([Gradwire], [0.2.0], [], [gradwire])
 
 dnl Autoconf clears core dumps with "rm -f core ...", which fails on the folder of that name.
 rm () {

@@ -36,7 +36,7 @@ extern "C" {
 #define GW_LENGTH(count) /* an array of `count` elements */
 
 /** The version of this header. */
-enum { GW_VERSION_MAJOR = 0, GW_VERSION_MINOR = 1, GW_VERSION_PATCH = 0 };
+enum { GW_VERSION_MAJOR = 0, GW_VERSION_MINOR = 2, GW_VERSION_PATCH = 0 };
 
 /** Limits. Input past one is refused. */
 enum {
