@@ -149,9 +149,10 @@ gw_status gwi_device_finish(gwi_step *step, gw_status status) {
     if (step->has_entered)
         GWI_TRY(gwi_device_state_leave(optimizer, step->stream));
     GWI_TRY(status);
-    /* With no stream the caller could order nothing behind the step. */
+    /* With no stream the caller could order nothing behind the step, even after an interrupt. */
     if (step->callers_stream == GW_STREAM_NONE)
-        GWI_TRY(gwi_device_state_await(optimizer));
+        GWI_TRY(gwi_device_await(optimizer->on_device->device, optimizer->on_device->done,
+                                 gwi_within(step->group->context->timeout)));
     if (!may_have_diverged)
         return GW_OK;
     /* The host needs the decision after all, to report too many skips. */

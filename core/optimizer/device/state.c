@@ -24,8 +24,8 @@ gw_status gwi_device_state_open(gw_optimizer *optimizer) {
 
 gw_status gwi_device_state_await(const gw_optimizer *optimizer) {
     const gwi_device_state *state = optimizer->on_device;
-    return state ? gwi_device_await(state->device, state->done,
-                                    gwi_within(optimizer->list->group->context->timeout))
+    const double timeout = optimizer->list->group->context->timeout;
+    return state ? gwi_device_await(state->device, state->done, gwi_within_or_interrupt(timeout))
                  : GW_OK;
 }
 

@@ -12,7 +12,7 @@ _ABI = f'''# {NOTICE}
 from __future__ import annotations
 
 import ctypes
-from typing import Any, Final
+from typing import Any, Final, Literal
 '''
 
 _NATIVE = f'''# {NOTICE}
@@ -97,6 +97,9 @@ def _abi(header: Header) -> list[str]:
         lines += ["", *wrap(enum.doc, "# ")]
         for each in enum.constants:
             lines.append(f"{each.name}: Final = {each.value}{each.doc and '  # '}{each.doc}")
+        if enum.name == "gw_rule":  # so that a new rule needs no change in the package
+            names = (each.name.removeprefix("GW_").lower() for each in enum.constants)
+            lines += ["Rule = Literal[", *(f'    "{name}",' for name in names), "]"]
     for callback in header.callbacks:
         lines += ["", *wrap(callback.doc, "# ")]
         lines.append(f"{callback.name} = ctypes.CFUNCTYPE({_types(callback)})")

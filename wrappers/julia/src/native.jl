@@ -63,7 +63,7 @@ const GW_VERSION_MAJOR = Int32(0)
 """
 The version of this header.
 """
-const GW_VERSION_MINOR = Int32(1)
+const GW_VERSION_MINOR = Int32(2)
 
 """
 The version of this header.

@@ -4,11 +4,11 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 # The version of this header.
 GW_VERSION_MAJOR: Final = 0
-GW_VERSION_MINOR: Final = 1
+GW_VERSION_MINOR: Final = 2
 GW_VERSION_PATCH: Final = 0
 
 # Limits. Input past one is refused.
@@ -95,6 +95,15 @@ GW_SGD: Final = 4  # with momentum, dampening and Nesterov's variant
 GW_ADAGRAD: Final = 5  # one sum of squares for each element
 GW_ROWWISE_ADAGRAD: Final = 6  # one for each row of a table: of its mean square
 GW_LION: Final = 7  # as in its paper, with sign(0) = 0 and decoupled decay
+Rule = Literal[
+    "adam",
+    "adamw",
+    "sparse_adam",
+    "sgd",
+    "adagrad",
+    "rowwise_adagrad",
+    "lion",
+]
 
 # Whether a step looks for gradients that are not finite, and is skipped if there are any.
 GW_CHECK_AUTO: Final = 0  # with 16-bit gradients, loss scaling or clipping
@@ -133,7 +142,8 @@ gw_deleter_fn = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 # Called about every 50 ms on a thread that has been waiting for another rank or for a device.
 # Returning 0 goes on waiting. Anything else aborts the group that the call waits in, so that the
-# call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it.
+# call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it, and
+# gw_request_wait() only with a timeout of 0.
 gw_interrupt_fn = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypedDict, cast
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, cast
 
 from . import abi, native
 from ._convert import Choices, assign, options, record, sized, text
@@ -20,7 +20,7 @@ from .tensor import Tensor, stream_code
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Rule = Literal["adam", "adamw", "sparse_adam", "sgd", "adagrad", "rowwise_adagrad", "lion"]
+Rule: TypeAlias = abi.Rule
 FiniteCheck = Literal["auto", "always", "never"]
 _RULES = Choices[Rule]("rule", Rule)
 _CHECKS = Choices[FiniteCheck]("finite_check", FiniteCheck, "GW_CHECK_")

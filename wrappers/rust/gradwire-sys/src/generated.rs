@@ -7,7 +7,7 @@ use core::mem::offset_of;
 /// The version of this header.
 pub const GW_VERSION_MAJOR: i32 = 0;
 /// The version of this header.
-pub const GW_VERSION_MINOR: i32 = 1;
+pub const GW_VERSION_MINOR: i32 = 2;
 /// The version of this header.
 pub const GW_VERSION_PATCH: i32 = 0;
 
@@ -284,7 +284,8 @@ pub type gw_deleter_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
 
 /// Called about every 50 ms on a thread that has been waiting for another rank or for a device.
 /// Returning 0 goes on waiting. Anything else aborts the group that the call waits in, so that the
-/// call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it.
+/// call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it, and
+/// [`gw_request_wait`] only with a timeout of 0.
 pub type gw_interrupt_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> i32>;
 
 /// What this library is, and what it would use on this machine. The strings are static.
