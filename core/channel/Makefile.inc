@@ -10,6 +10,7 @@ libinternal_la_SOURCES += \
     core/channel/message.h \
     core/channel/packer.c \
     core/channel/packer.h \
+    core/channel/progress.c \
     core/channel/receive.c \
     core/channel/send.c \
     core/channel/transfer.c \

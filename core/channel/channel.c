@@ -2,61 +2,52 @@
 #include "core/channel/channel.h"
 
 #include "core/base/hash.h"
-#include "core/channel/header.h"
 #include "core/collective/agree.h"
 #include "core/membership/membership.h"
 
 #include <inttypes.h>
 
-/* The nth opening of a name at one end meets the nth at the other. */
-typedef struct {
+/* A name that a group has had for one peer. Its nth opening here meets the nth at the other end. */
+typedef struct gwi_channel_name {
+    gwi_object object;
+    struct gwi_channel_name *next; /* the group holds the first, and that owns the rest */
     uint64_t key, openings;
-    bool is_open;
+    atomic_bool is_open;
 } channel_name;
 
-static channel_name *name_at(const gw_group *group, size_t place) {
-    return (channel_name *)group->channel_names.data + place - 1;
+static void destroy_names(gwi_object *first) {
+    for (channel_name *name = (channel_name *)first, *next; name; name = next) {
+        next = name->next;
+        free(name);
+    }
 }
 
 /* Call with the context's lock. */
-static gw_status claim_name(gw_channel *channel, int peer, uint64_t key, uint64_t *id) {
-    gw_group *group = channel->parent;
-    const size_t count = group->channel_name_count;
-    size_t place = 1;
-    while (place <= count && name_at(group, place)->key != key)
-        place++;
-    if (place > count) {
-        GWI_TRY(gwi_block_grow(&group->channel_names, place, sizeof(channel_name),
-                               count * sizeof(channel_name), "a channel"));
-        *name_at(group, place) = (channel_name){.key = key};
-        group->channel_name_count++;
+static gw_status claim_name(gw_channel *channel, int peer, uint64_t key) {
+    static const gwi_kind kind = {"a channel", destroy_names};
+    channel_name **name = &channel->parent->channel_names;
+    while (*name && (*name)->key != key)
+        name = &(*name)->next;
+    if (!*name) {
+        if (!(*name = gwi_object_create(&kind, sizeof **name)))
+            return GW_ERROR_MEMORY;
+        (*name)->key = key;
     }
-    channel_name *name = name_at(group, place);
-    if (name->is_open)
+    if (atomic_exchange(&(*name)->is_open, true))
         return GWI_FAIL(GW_ERROR_STATE,
                         "%s to rank %d is still open: release it and its requests first",
                         channel->label.data, peer);
-    name->is_open = true;
-    channel->name = place;
-    *id = gwi_hash_number(key, name->openings);
+    channel->name = *name;
     return GW_OK;
-}
-
-static void free_name(const gw_channel *channel) {
-    pthread_mutex_t *lock = &channel->parent->context->lock;
-    pthread_mutex_lock(lock);
-    channel_name *name = name_at(channel->parent, channel->name);
-    name->is_open = false;
-    name->openings += channel->pair != NULL;
-    pthread_mutex_unlock(lock);
 }
 
 static void destroy(gwi_object *object) {
     gw_channel *channel = (gw_channel *)object;
-    gwi_queue_stop(&channel->sends.queue);
-    gwi_queue_stop(&channel->receives.queue);
-    if (channel->name)
-        free_name(channel);
+    gwi_progress_remove(channel);
+    if (channel->name) {
+        channel->name->openings += channel->pair != NULL;
+        channel->name->is_open = false;
+    }
     gwi_payload_close(&channel->sends.payload);
     gwi_payload_close(&channel->receives.payload);
     gwi_release(channel->gather_group);
@@ -67,7 +58,6 @@ static void destroy(gwi_object *object) {
     gwi_buffer_pool_free(&channel->copies);
     free(channel->sends.header);
     free(channel->receives.header);
-    free(channel->exchanges);
     free(channel);
 }
 
@@ -95,9 +85,11 @@ static gw_status check_arguments(gw_group *group, int peer, const char *name,
 
 /* All that can be refused without the peer knowing. Sets `channel` also if it then fails. */
 static gw_status prepare(gw_group *group, int peer, const char *name,
-                         const gw_channel_options *options, uint64_t *id, gw_channel **channel) {
+                         const gw_channel_options *options, gw_channel **channel) {
     GWI_TRY(check_arguments(group, peer, name, options));
-    gw_channel *made = *channel = gwi_object_create(&gwi_channel_kind, sizeof *made);
+    const int parts = options->partition ? options->partition->size : 1;
+    gw_channel *made = *channel = gwi_object_create(
+        &gwi_channel_kind, sizeof *made + (size_t)parts * sizeof *made->exchanges);
     if (!made)
         return GW_ERROR_MEMORY;
     gwi_text_add(&made->label, "channel \"%.200s\"", name);
@@ -109,25 +101,25 @@ static gw_status prepare(gw_group *group, int peer, const char *name,
         GWI_TRY(gwi_device_open((int)options->device_index, &made->device));
     made->partition = gwi_retain(options->partition);
     made->part = made->partition ? made->partition->rank : 0;
-    made->parts = made->partition ? made->partition->size : 1;
-    made->exchanges = gwi_allocate((size_t)made->parts, sizeof *made->exchanges, "a channel");
+    made->parts = parts;
     made->sends.header = gwi_allocate(1, GWI_LONGEST_MESSAGE_HEADER, "a channel");
     made->receives.header = gwi_allocate(1, GWI_LONGEST_MESSAGE_HEADER, "a channel");
-    if (!made->exchanges || !made->sends.header || !made->receives.header)
+    if (!made->sends.header || !made->receives.header)
         return GW_ERROR_MEMORY;
     const uint64_t ends[] = {group->id, (uint64_t)GWI_MIN(peer, group->rank),
                              (uint64_t)GWI_MAX(peer, group->rank)};
     const uint64_t key = gwi_hash(gwi_hash(0, ends, sizeof ends), name, strlen(name));
     pthread_mutex_lock(&group->context->lock);
-    const gw_status status = claim_name(made, peer, key, id);
+    const gw_status status = claim_name(made, peer, key);
     pthread_mutex_unlock(&group->context->lock);
     return status;
 }
 
-static gw_status connect_ends(gw_channel *channel, int peer, uint64_t id) {
+static gw_status connect_ends(gw_channel *channel, int peer) {
     gw_group *parent = channel->parent;
     if (channel->parts > 1)
         GWI_TRY(gwi_group_duplicate(channel->partition, &channel->gather_group));
+    const uint64_t id = gwi_hash_number(channel->name->key, channel->name->openings);
     int job_ranks[2];
     job_ranks[channel->peer] = parent->members[peer].job_rank;
     job_ranks[!channel->peer] = parent->context->link.rank;
@@ -137,13 +129,7 @@ static gw_status connect_ends(gw_channel *channel, int peer, uint64_t id) {
     gwi_group_set_parent(channel->pair, parent);
     if (channel->gather_group)
         gwi_group_set_parent(channel->gather_group, channel->pair);
-    gwi_queue_init(&channel->sends.queue, channel->pair);
-    gwi_queue_init(&channel->receives.queue, channel->pair);
-    channel->sends.queue.polls_only = channel->receives.queue.polls_only = true;
-    channel->sends.queue.lane_eventcount = channel->receives.queue.lane_eventcount =
-        channel->pair->members[channel->peer].lane->eventcount;
-    channel->sends.queue.other_way = &channel->receives.queue;
-    channel->receives.queue.other_way = &channel->sends.queue;
+    gwi_progress_init(channel);
     return GW_OK;
 }
 
@@ -152,12 +138,11 @@ gw_status gwi_channel_create(gw_group *group, int peer, const char *name,
     /* A released request that has since finished may be all that holds the name. */
     gwi_object_destroy_deferred();
     gw_channel *made = NULL;
-    uint64_t id = 0;
-    const gw_status prepared = prepare(group, peer, name, options, &id, &made);
+    const gw_status prepared = prepare(group, peer, name, options, &made);
     gw_status status = options->partition
                            ? gwi_group_agree(options->partition, "channel_create", prepared)
                            : prepared;
     if (status == GW_OK && prepared == GW_OK)
-        status = connect_ends(made, peer, id);
+        status = connect_ends(made, peer);
     return GWI_KEEP_IF_OK(status, made, channel);
 }

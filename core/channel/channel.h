@@ -6,6 +6,7 @@
 #define GWI_CHANNEL_CHANNEL_H
 
 #include "core/channel/device_payload.h"
+#include "core/channel/header.h"
 #include "core/runtime/request.h"
 #include "core/runtime/wait.h"
 #include "core/tensor/buffer_pool.h"
@@ -15,9 +16,10 @@ extern const gwi_kind gwi_channel_kind;
 /* Apart from the queue, only the running transfer touches it. */
 typedef struct {
     gwi_queue queue;
-    char *header; /* room for a message's longest; only the pages that get used take memory */
+    gw_channel *channel;
     double checked_at;
     gwi_device_payload payload;
+    char *header; /* room for a message's longest; only the pages that get used take memory */
 } gwi_direction;
 
 /* The slices on their way to and from another rank of the partition. */
@@ -30,19 +32,24 @@ struct gw_channel {
     gwi_object object;
     gwi_text label;
     gw_group *parent;
-    size_t name;    /* its place among the parent's channel names, from 1; 0 until it is claimed */
-    gw_group *pair; /* the two ends */
-    int peer;       /* in `pair` */
+    struct gwi_channel_name *name; /* null until it is claimed */
+    gw_group *pair;                /* the two ends */
+    int peer;                      /* in `pair` */
     size_t max_message_bytes;
     const gwi_device *device; /* where device tensors arrive; null for the current one */
     gwi_direction sends, receives;
+    _Atomic(struct gwi_progress_thread *) progress_thread; /* null until its first request */
+    /* That thread's: its list, its ticket for the lane, and until when that lets it skip polls. */
+    gw_channel *next;
+    uint32_t ticket;
+    double idle_until;
     gwi_buffer_pool buffers, copies; /* for receives, and for sends of transient entries */
     pthread_mutex_t copies_lock;
 
     int part, parts;        /* 0 of 1 if there is no partition */
     gw_group *partition;    /* the caller's, or null */
     gw_group *gather_group; /* a duplicate of that for exchanging slices; fails with `pair` */
-    gwi_slice_exchange *exchanges; /* by rank in the partition */
+    gwi_slice_exchange exchanges[]; /* by rank in the partition */
 };
 
 gw_status gwi_channel_create(gw_group *group, int peer, const char *name,
@@ -51,5 +58,10 @@ gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream s
                            gw_request **request);
 gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw_message *forward,
                               gw_request **request);
+
+/* Sets up the queues of a channel that has its `pair`. */
+void gwi_progress_init(gw_channel *channel);
+/* After this, the progress thread no longer touches the channel. */
+void gwi_progress_remove(gw_channel *channel);
 
 #endif

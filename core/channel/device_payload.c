@@ -60,7 +60,15 @@ bool gwi_payload_receiver_is_ready(const gwi_device_payload *payload) {
 
 static gw_status run_collective(gwi_collective *collective) {
     gwi_device_payload *payload = (gwi_device_payload *)collective;
-    return payload->task(payload);
+    gw_status status = payload->task(payload);
+    if (status == GW_OK)
+        return GW_OK;
+    /* The peer hears at once, but the caller gets its memory back only when the GPU is done. */
+    status = gwi_group_fail(collective->group, status);
+    const gwi_deadline deadline = gwi_within(collective->group->context->timeout);
+    payload->stuck =
+        gwi_device_drain(payload->device, payload->stream, deadline) == GW_ERROR_TIMEOUT;
+    return status;
 }
 
 static gw_status poll_alone(gwi_work *work, gwi_progress *progress) {
@@ -71,6 +79,13 @@ static gw_status poll_alone(gwi_work *work, gwi_progress *progress) {
 
 static gw_status run_alone(gwi_work *work) {
     return run_collective((gwi_collective *)work);
+}
+
+bool gwi_payload_is_in_use(gwi_device_payload *payload) {
+    gwi_collective *work = &payload->work;
+    if (payload->task && gwi_queue_wait(&work->group->queue, &work->work, 0) != GW_PENDING)
+        payload->task = NULL;
+    return payload->task != NULL;
 }
 
 /* With a `name` the task is a collective of `group`; without, it only runs on its thread. */
@@ -85,10 +100,9 @@ static gw_status defer(gwi_device_payload *payload, gw_group *group, gwi_deferre
         payload->task = task;
         gwi_queue_start(&group->queue, &payload->work.work);
     }
-    const gw_status status = gwi_queue_wait(&group->queue, &payload->work.work, 0);
-    if (status != GW_PENDING)
-        payload->task = NULL;
-    return status;
+    if (gwi_payload_is_in_use(payload))
+        return group->failed ? gwi_group_status(group) : GW_PENDING;
+    return payload->work.work.failed ? gwi_group_status(group) : GW_OK;
 }
 
 gw_status gwi_payload_move(gwi_device_payload *payload) {
@@ -100,17 +114,4 @@ gw_status gwi_payload_move(gwi_device_payload *payload) {
 
 gw_status gwi_payload_gather(gwi_device_payload *payload, gw_group *gather_group) {
     return defer(payload, gather_group, gwi_payload_task_gather, "gathering slices on a GPU", 0);
-}
-
-void gwi_payload_cancel(gwi_device_payload *payload, gw_group *pair) {
-    if (payload->task) {
-        gw_group *group = payload->work.group;
-        (void)gwi_group_fail(group, gwi_group_status(pair));
-        (void)gwi_queue_wait(&group->queue, &payload->work.work, GW_UNTIL_DONE);
-        payload->task = NULL;
-    }
-    /* The caller is about to get its memory back. */
-    if (!payload->stuck)
-        payload->stuck = gwi_device_drain(payload->device, payload->stream,
-                                          gwi_within(pair->context->timeout)) == GW_ERROR_TIMEOUT;
 }

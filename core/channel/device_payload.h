@@ -63,8 +63,8 @@ bool gwi_payload_receiver_is_ready(const gwi_device_payload *payload);
 gw_status gwi_payload_move(gwi_device_payload *payload);
 /* Completes the partitioned entries. Collective over `gather_group`. */
 gw_status gwi_payload_gather(gwi_device_payload *payload, gw_group *gather_group);
-/* Ends any task of a transfer that has failed with `pair`. */
-void gwi_payload_cancel(gwi_device_payload *payload, gw_group *pair);
+/* Whether a task is under way. It fails when the channel does, but may take a while to stop. */
+bool gwi_payload_is_in_use(gwi_device_payload *payload);
 
 /* The deferred tasks. */
 gw_status gwi_payload_task_copy(gwi_device_payload *payload);

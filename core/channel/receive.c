@@ -4,7 +4,6 @@
  * slices.
  */
 #include "core/base/hash.h"
-#include "core/channel/header.h"
 #include "core/channel/transfer.h"
 #include "core/collective/op.h"
 #include "core/device/module.h"
@@ -93,7 +92,7 @@ static gw_status allocate_on_device(receiving *self, size_t bytes, buffer *memor
     if (!self->device)
         GWI_TRY(open_only_device(&self->device));
     GWI_TRY(gwi_payload_open(payload, channel->pair, channel->peer, self->device));
-    self->transfer.has_payload = true;
+    self->transfer.payload_pending = true;
     memory->device = self->device;
     return gwi_device_storage(self->device, payload->stream, GWI_MAX(bytes, 1), "a message",
                               &memory->storage);
@@ -163,7 +162,7 @@ static gw_status read_slices(gwi_transfer *transfer, int rank, const char *frame
 }
 
 static void begin_gathering(receiving *self) {
-    const gw_channel *channel = self->transfer.channel;
+    gw_channel *channel = self->transfer.channel;
     for (int rank = 0; rank < channel->parts; rank++) {
         gwi_slice_exchange *exchange = &channel->exchanges[rank];
         exchange->in = exchange->out = (gwi_packer){.head = &self->digest,
@@ -180,7 +179,7 @@ static void begin_gathering(receiving *self) {
 
 /* Even with nothing partitioned, ranks exchange digests: another may have got an entry that is. */
 static gw_status gather(receiving *self) {
-    const gw_channel *channel = self->transfer.channel;
+    gw_channel *channel = self->transfer.channel;
     gw_group *group = channel->gather_group;
     if (!self->gathering)
         begin_gathering(self);
@@ -196,24 +195,20 @@ static gw_status step(gwi_transfer *transfer) {
     receiving *self = (receiving *)transfer;
     const gw_channel *channel = transfer->channel;
     GWI_TRY(gwi_transfer_pull(transfer, channel->pair, channel->peer, &self->packer, read_message));
-    gwi_device_payload *payload = &transfer->direction->payload;
-    if (!transfer->needed && transfer->has_payload && !transfer->payload_moved)
-        GWI_TRY(gwi_transfer_track(transfer, gwi_payload_move(payload), &transfer->payload_moved));
+    GWI_TRY(gwi_transfer_move_payload(transfer));
     if (!transfer->needed && channel->gather_group && !self->gathered) {
         GWI_TRY(gather(self));
         self->gathered = !transfer->needed;
     }
-    bool done;
     if (self->gathered && self->has_device_slices)
-        GWI_TRY(gwi_transfer_track(transfer, gwi_payload_gather(payload, channel->gather_group),
-                                   &done));
+        GWI_TRY(gwi_transfer_track(
+            transfer, gwi_payload_gather(&transfer->direction->payload, channel->gather_group)));
     return transfer->needed ? GW_OK : gwi_message_check_rows(self->message, GW_ERROR_CORRUPT);
 }
 
 /* Half a message must not be mistaken for a whole one. */
 static void end(gwi_work *work) {
     gw_message *message = ((receiving *)work)->message;
-    gwi_transfer_end((gwi_transfer *)work);
     if (work->failed)
         gwi_message_clear(message);
     message->receiving = false;

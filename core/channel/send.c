@@ -1,5 +1,4 @@
 /* A send packs its header and tensors straight into the lane's frames, as those come free. */
-#include "core/channel/header.h"
 #include "core/channel/transfer.h"
 #include "core/channel/transient.h"
 
@@ -9,21 +8,6 @@ typedef struct {
     const gwi_device *device;
     gwi_event *ready; /* recorded in the caller's stream at the call */
 } sending;
-
-static gw_status move_payload(gwi_transfer *transfer) {
-    return gwi_transfer_track(transfer, gwi_payload_move(&transfer->direction->payload),
-                              &transfer->payload_moved);
-}
-
-/* A collective's deadline runs from its start, but a send's only while a caller waits. So the
- * collective starts once the receiver has started its own. */
-static gw_status send_large_payload(gwi_transfer *transfer) {
-    const gw_channel *channel = transfer->channel;
-    if (gwi_payload_receiver_is_ready(&transfer->direction->payload))
-        return move_payload(transfer);
-    gwi_transfer_await(transfer, channel->pair, channel->peer, "receive");
-    return gwi_member_check(channel->pair, channel->peer);
-}
 
 static gw_status step(gwi_transfer *transfer) {
     sending *self = (sending *)transfer;
@@ -35,22 +19,27 @@ static gw_status step(gwi_transfer *transfer) {
         GWI_TRY(gwi_member_check(channel->pair, channel->peer));
         packer->head_bytes =
             gwi_message_header_encode(packer->message, packer->part, packer->parts, packer->head);
-        transfer->has_payload = self->device != NULL;
-        if (transfer->has_payload)
+        if (self->device)
             gwi_payload_attach(payload, packer, self->ready);
     }
-    if (transfer->has_payload && !transfer->payload_moved && gwi_payload_fits_lane(payload))
-        GWI_TRY(move_payload(transfer));
+    if (transfer->payload_pending && gwi_payload_fits_lane(payload))
+        GWI_TRY(gwi_transfer_move_payload(transfer));
     if (!transfer->needed)
         GWI_TRY(gwi_transfer_push(transfer, channel->pair, channel->peer, packer));
-    if (!transfer->needed && transfer->has_payload && !transfer->payload_moved)
-        GWI_TRY(send_large_payload(transfer));
-    return GW_OK;
+    if (transfer->needed || !transfer->payload_pending)
+        return GW_OK;
+    /*
+     * A large payload moves in a collective, whose deadline runs from its start. A send's runs only
+     * while a caller waits, so the collective starts once the receiver has started its own.
+     */
+    if (gwi_payload_receiver_is_ready(payload))
+        return gwi_transfer_move_payload(transfer);
+    gwi_transfer_await(transfer, channel->pair, channel->peer, "receive");
+    return gwi_member_check(channel->pair, channel->peer);
 }
 
 static void end(gwi_work *work) {
     sending *self = (sending *)work;
-    gwi_transfer_end(&self->transfer);
     if (self->ready)
         self->device->ops->event_destroy(self->ready);
     self->ready = NULL;
@@ -71,6 +60,7 @@ static gw_status prepare_payload(sending *self, gw_stream stream) {
         return GW_OK;
     GWI_TRY(gwi_payload_open(&channel->sends.payload, channel->pair, !channel->peer, self->device));
     self->transfer.work.end = end;
+    self->transfer.payload_pending = true;
     return gwi_device_mark(self->device, gwi_device_stream(self->device, stream), &self->ready);
 }
 
@@ -106,8 +96,8 @@ gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream s
         gwi_transient_detach(&channel->sends.queue, &started->transfer.work, &started->packer,
                              transient_bytes);
     }
-    if (status != GW_OK && self.ready)
-        self.device->ops->event_destroy(self.ready);
+    if (status != GW_OK)
+        end(&self.transfer.work);
     gwi_release(copy);
     return status;
 }

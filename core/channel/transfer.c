@@ -59,10 +59,9 @@ gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
     return GW_OK;
 }
 
-gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status, bool *done) {
+gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status) {
     const gw_channel *channel = transfer->channel;
-    *done = status == GW_OK;
-    transfer->moved |= *done;
+    transfer->moved |= status == GW_OK;
     if (status != GW_PENDING)
         return status;
     gwi_transfer_await(transfer, channel->pair, channel->peer,
@@ -70,9 +69,16 @@ gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status, bool *don
     return gwi_group_check(channel->pair);
 }
 
-void gwi_transfer_end(gwi_transfer *transfer) {
-    if (transfer->work.failed && transfer->has_payload)
-        gwi_payload_cancel(&transfer->direction->payload, transfer->channel->pair);
+gw_status gwi_transfer_move_payload(gwi_transfer *transfer) {
+    if (transfer->needed || !transfer->payload_pending)
+        return GW_OK;
+    const gw_status status = gwi_payload_move(&transfer->direction->payload);
+    transfer->payload_pending = status != GW_OK;
+    return gwi_transfer_track(transfer, status);
+}
+
+static bool is_in_use(gwi_work *work) {
+    return gwi_payload_is_in_use(&((gwi_transfer *)work)->direction->payload);
 }
 
 /* A third rank that aborts one of these groups has no lane in the channel on which to say so. */
@@ -159,8 +165,9 @@ static void describe_transfer(const gwi_work *work, gwi_text *name, gwi_text *ro
 
 gwi_transfer gwi_transfer_make(gw_channel *channel, gwi_direction *direction,
                                gw_status (*step)(gwi_transfer *transfer)) {
-    return (gwi_transfer){.work = {.poll = poll_transfer, .describe = describe_transfer},
-                          .channel = channel,
-                          .direction = direction,
-                          .step = step};
+    return (gwi_transfer){
+        .work = {.poll = poll_transfer, .is_in_use = is_in_use, .describe = describe_transfer},
+        .channel = channel,
+        .direction = direction,
+        .step = step};
 }

@@ -14,7 +14,7 @@ struct gwi_transfer {
     /* Moves a few frames. It sets `moved` if it did, and `needed` unless the transfer is done. */
     gw_status (*step)(gwi_transfer *transfer);
     bool begun, moved;
-    bool has_payload, payload_moved;
+    bool payload_pending;     /* it has a device payload that has yet to move */
     const gwi_member *needed; /* the rank that it waits for, or null */
     const char *need;         /* what that rank must do, such as "send a message" */
     bool needs_lane;          /* and nothing but the channel's own lane can bring it */
@@ -34,9 +34,9 @@ typedef gw_status (*gwi_frame_reader)(gwi_transfer *transfer, int rank, const ch
 gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
                             const gwi_packer *packer, gwi_frame_reader read);
 
-/* Takes the `status` of a step of the device payload, and sets `done` or else `needed`. */
-gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status, bool *done);
-/* Part of a transfer's end(). */
-void gwi_transfer_end(gwi_transfer *transfer);
+/* Takes the `status` of a deferred task. If that is GW_PENDING, it sets `needed`. */
+gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status);
+/* Takes the device payload as far as it goes now, unless the transfer `needed` something else. */
+gw_status gwi_transfer_move_payload(gwi_transfer *transfer);
 
 #endif

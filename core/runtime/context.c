@@ -7,7 +7,6 @@
 #include "core/runtime/group.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { MAX_THREADS = 1024, DEFAULT_HEARTBEAT = 30 };
 
@@ -98,6 +97,7 @@ static gw_status initialize(gw_context *context, gwi_bootstrap *bootstrap,
 
 static void destroy(gwi_object *object) {
     gw_context *context = (gw_context *)object;
+    gwi_release(context->progress_thread);
     if (context->world)
         gwi_group_destroy(context->world);
     gwi_thread_pool_destroy(context->pool);

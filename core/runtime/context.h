@@ -24,8 +24,9 @@ struct gw_context {
     gw_group *world;      /* counts its references here */
     pthread_mutex_t lock; /* for the list of groups and their failures */
     gw_group *groups;
-    _Atomic uint64_t failures;      /* of its groups */
-    gwi_segments segments;          /* for shared storage */
+    struct gwi_progress_thread *progress_thread; /* the channels', from their first request on */
+    _Atomic uint64_t failures;                   /* of its groups */
+    gwi_segments segments;                       /* for shared storage */
     _Atomic size_t unchecked_bytes; /* taken from those since the cgroup's limit was last read */
     _Atomic int64_t bytes_sent, bytes_received, collectives, skipped_steps;
     _Atomic int64_t *nanoseconds_waited; /* for each rank of the job to reach collectives */

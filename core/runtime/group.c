@@ -110,7 +110,7 @@ void gwi_group_destroy(gw_group *group) {
         if (member->lane)
             member->lane->ops->close(member->lane);
     }
-    gwi_block_free(&group->channel_names);
+    gwi_release(group->channel_names);
     free(group->members);
     free(group);
 }

@@ -30,8 +30,7 @@ struct gw_group {
     gwi_member *members;
     gwi_queue queue;
 
-    gwi_block channel_names; /* of the channels that it has had, under the context's lock */
-    size_t channel_name_count;
+    struct gwi_channel_name *channel_names; /* an object of channel/, under the context's lock */
 
     atomic_bool failed, closed;
     gwi_error failure; /* the first cause */

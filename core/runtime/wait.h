@@ -6,7 +6,7 @@
 #include "core/runtime/last_operation.h"
 
 /* Starts as zeros; zero it again after progress. */
-typedef struct {
+typedef struct gwi_wait {
     double since;          /* the first pause */
     gwi_eventcount *armed; /* on which the next pause sleeps, with `ticket`; or null */
     uint32_t ticket;

@@ -299,6 +299,60 @@ RANK_TEST(transfers_that_wait_are_not_woken_by_other_channels, TWO_RANKS) {
     RELEASE(busy);
 }
 
+/* Of the library's threads. A sanitizer may start one of its own. */
+static size_t thread_count(void) {
+    glob_t threads;
+    EXPECT_EQUAL(glob("/proc/self/task/*/comm", 0, NULL, &threads), 0);
+    size_t count = 0;
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        char name[4] = "";
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+        EXPECT(file && fread(name, 1, sizeof name - 1, file) > 0 && fclose(file) == 0);
+        count += strcmp(name, "gw-") == 0;
+    }
+    globfree(&threads);
+    return count;
+}
+
+/* All transfers move while neither rank is inside the library. */
+static void keep_channels_busy(test_rank *self, int count, int64_t bytes) {
+    enum { MOST = 140 };
+    gw_channel *channels[MOST];
+    gw_message *sent = bytes_message(5, bytes), *got[MOST];
+    gw_request *sends[MOST], *receives[MOST];
+    const size_t threads = thread_count();
+    const int64_t before = counters_of(self).bytes_received;
+    for (int i = 0; i < count; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "%d of %d", i, count);
+        channels[i] = channel_to(self->world, !self->rank, name, NULL);
+        got[i] = message_of(NONE);
+        OK(RECEIVE(channels[i], got[i], NULL, &receives[i]));
+    }
+    rank_meet(self);
+    for (int i = 0; i < count; i++)
+        OK(SEND(channels[i], sent, &sends[i]));
+    while (counters_of(self).bytes_received - before < count * bytes)
+        usleep(1000);
+    EXPECT_THAT(thread_count() <= threads + 1, "%zu threads became %zu", threads, thread_count());
+    for (int i = 0; i < count; i++) {
+        OK(WAIT(sends[i]));
+        OK(WAIT(receives[i]));
+        expect_message(got[i], sent);
+        RELEASE(sends[i], receives[i], got[i], channels[i]);
+    }
+    RELEASE(sent);
+}
+
+RANK_TEST(busy_channels_add_at_most_one_thread, TWO_RANKS) {
+    keep_channels_busy(self, 32, 3 << 20);
+}
+
+/* Linux lets a thread sleep on 128 futexes. */
+RANK_TEST(the_thread_drives_more_channels_than_it_can_sleep_on, .ranks = {2}, .shm_only = true) {
+    keep_channels_busy(self, 140, 600 << 10);
+}
+
 /* Eight frames are the most that can be under way: four at each end over UCX. */
 RANK_TEST(a_slow_receiver_holds_the_sender_back, TWO_RANKS) {
     enum { SENDS = 40, BYTES = 1 << 20, FRAME = 512 << 10 };
