@@ -144,10 +144,9 @@ gwi_eventcount *gwi_link_eventcount(const gwi_link *link) {
     return &gwi_heap_header(gwi_link_heap(link))->eventcount;
 }
 
-void gwi_link_sleep(gwi_link *link, gwi_eventcount *eventcount, uint32_t ticket, double seconds) {
+void gwi_link_hand_over(gwi_link *link) {
     if (link->ucx)
         gwi_ucx_hand_over(link->ucx);
-    gwi_eventcount_wait(eventcount, ticket, seconds);
 }
 
 gwi_liveness gwi_link_liveness(const gwi_link *link, int peer) {

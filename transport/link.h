@@ -43,8 +43,8 @@ static inline gwi_heap *gwi_link_heap(const gwi_link *link) {
 
 /* Notified whenever one of this rank's lanes may have changed. */
 gwi_eventcount *gwi_link_eventcount(const gwi_link *link);
-/* Sleeps on that or a lane's event count, while the progress thread keeps the lanes moving. */
-void gwi_link_sleep(gwi_link *link, gwi_eventcount *eventcount, uint32_t ticket, double seconds);
+/* Call before sleeping on that or a lane's event count, so that the lanes keep moving. */
+void gwi_link_hand_over(gwi_link *link);
 
 /* A rank of another host is unresponsive once it has left a ping unanswered for too long. */
 gwi_liveness gwi_link_liveness(const gwi_link *link, int peer);

@@ -2,8 +2,6 @@
 
 #include "core/base/memory.h"
 
-#include <time.h>
-
 static _Thread_local struct {
     gw_interrupt_fn callback;
     void *user;
@@ -18,8 +16,8 @@ double gwi_now(void) {
 }
 
 void gwi_sleep(double seconds) {
-    const time_t whole = (time_t)seconds;
-    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
+    const struct timespec length = gwi_timespec(seconds);
+    nanosleep(&length, NULL);
 }
 
 void gwi_interrupt_set(gw_interrupt_fn callback, void *user) {

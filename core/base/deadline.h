@@ -5,6 +5,7 @@
 #include "core/base/error.h"
 
 #include <stdbool.h>
+#include <time.h>
 
 enum { GWI_DEFAULT_TIMEOUT = 600 };
 /* How long a thread may sleep without looking for dead ranks and for an interrupt. */
@@ -12,6 +13,11 @@ enum { GWI_DEFAULT_TIMEOUT = 600 };
 
 /* Seconds on the monotonic clock. */
 double gwi_now(void);
+static inline struct timespec gwi_timespec(double seconds) {
+    const time_t whole = (time_t)seconds;
+    return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};
+}
+
 /* A signal may end it early. */
 void gwi_sleep(double seconds);
 

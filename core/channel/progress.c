@@ -4,28 +4,19 @@
  */
 #include "core/channel/channel.h"
 
-#include <errno.h>
 #include <sched.h>
-#include <unistd.h>
 
 /* The longest that a new transfer can lie still because the thread is taking a nap. */
 static const double NAP_SECONDS = 300e-6;
 /* How often the thread looks for a dead peer, if no deadline is running. */
 static const double IDLE_SECONDS = 1;
 
-/* futex_waitv(2) sleeps on several futexes. Headers before Linux 5.16 do not declare it. */
-enum { WAITV_SYSCALL = 449, WAITV_MOST = 128, WAITV_32_BITS = 2 };
-typedef struct {
-    uint64_t ticket, address;
-    uint32_t flags, reserved;
-} waitv_entry;
-
 typedef struct gwi_progress_thread {
     gwi_object object;
     gw_context *context;
     pthread_rwlock_t lock; /* for `channels`; prefers writers, or a busy thread starves them */
     gw_channel *channels;  /* all that have had a request */
-    int most_lanes;        /* on how many it can sleep at once; 0 without futex_waitv */
+    int most_lanes;        /* on how many it can sleep at once */
     unsigned sleeps;       /* with more lanes than that, since anything moved */
     gwi_eventcount new_work, nap;    /* nobody notifies the second */
     atomic_bool was_asked, stopping; /* the first is set with each notice of new work */
@@ -70,12 +61,8 @@ typedef struct {
     bool polled;           /* some lane */
 } pass;
 
-static waitv_entry entry_for(gwi_eventcount *eventcount, uint32_t ticket) {
-    return (waitv_entry){ticket, (uintptr_t)eventcount, WAITV_32_BITS, 0};
-}
-
 /* If `entries` is not null, it gets a ticket for each lane, taken before the lane was polled. */
-static pass drive_channels(progress_thread *self, waitv_entry *entries) {
+static pass drive_channels(progress_thread *self, gwi_ticket *entries) {
     const double now = gwi_now();
     pass found = {GWI_IDLE, 0, false};
     pthread_rwlock_rdlock(&self->lock);
@@ -95,7 +82,7 @@ static pass drive_channels(progress_thread *self, waitv_entry *entries) {
             found.polled = true;
         }
         if (takes_ticket)
-            entries[found.channels] = entry_for(lane, channel->ticket);
+            entries[found.channels] = gwi_ticket_of(lane, channel->ticket);
         found.channels++;
     }
     pthread_rwlock_unlock(&self->lock);
@@ -120,8 +107,8 @@ static gwi_eventcount *choose_eventcount(progress_thread *self, pass found) {
 /* Takes tickets and makes one more pass, which it returns. It sleeps if that is like `before`. */
 static pass try_to_sleep(progress_thread *self, pass before) {
     gwi_eventcount *eventcount = choose_eventcount(self, before);
-    waitv_entry entries[WAITV_MOST];
-    entries[0] = entry_for(eventcount, gwi_eventcount_prepare(eventcount));
+    gwi_ticket entries[GWI_MOST_TICKETS];
+    entries[0] = gwi_ticket_of(eventcount, gwi_eventcount_prepare(eventcount));
     const pass found = drive_channels(self, entries + 1);
     if (found.progress != before.progress || found.channels != before.channels || self->stopping)
         return found;
@@ -130,17 +117,9 @@ static pass try_to_sleep(progress_thread *self, pass before) {
         seconds = NAP_SECONDS;
     else if (!found.channels)
         seconds = -1;
-    /* The stale ticket makes this return at once, having made sure that the lanes keep moving. */
     if (found.polled)
-        gwi_link_sleep(&self->context->link, eventcount, (uint32_t)entries[0].ticket - 1, 0);
-    const int lanes = GWI_MIN(found.channels, self->most_lanes);
-    if (lanes) {
-        const int64_t nanoseconds = (int64_t)(1e9 * (gwi_now() + seconds));
-        const int64_t until[] = {nanoseconds / 1000000000, nanoseconds % 1000000000};
-        syscall(WAITV_SYSCALL, entries, 1 + lanes, 0, until, CLOCK_MONOTONIC);
-    } else {
-        gwi_eventcount_wait(eventcount, (uint32_t)entries[0].ticket, seconds);
-    }
+        gwi_link_hand_over(&self->context->link);
+    gwi_eventcount_wait_any(entries, 1 + GWI_MIN(found.channels, self->most_lanes), seconds);
     return found;
 }
 
@@ -179,8 +158,7 @@ static gw_status create_thread(gw_context *context) {
         return GW_ERROR_MEMORY;
     made->context = context;
     made->lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-    if (syscall(WAITV_SYSCALL, NULL, 0, 0, NULL, 0) < 0 && errno == EINVAL)
-        made->most_lanes = WAITV_MOST - 1;
+    made->most_lanes = gwi_eventcount_most_tickets() - 1;
     const gw_status status = gwi_thread_start(&made->thread, "gw-queue", serve, made);
     if (status == GW_OK)
         context->progress_thread = made;

@@ -22,7 +22,8 @@ void gwi_wait_pause_on(gwi_wait *wait, gw_group *group, gwi_eventcount *eventcou
     if (wait->since == 0)
         wait->since = now;
     if (wait->armed == eventcount) {
-        gwi_link_sleep(&group->context->link, eventcount, wait->ticket, longest);
+        gwi_link_hand_over(&group->context->link);
+        gwi_eventcount_wait(eventcount, wait->ticket, longest);
         wait->armed = NULL;
     } else if (now - wait->since >= spin) {
         wait->ticket = gwi_eventcount_prepare(eventcount);
