@@ -200,7 +200,7 @@ typedef struct gw_context_options {
     const char *job;         /**< names the job on this host; null: from the launcher's variables */
     gw_exchange_fn exchange; /**< how ranks find each other; null: by the job's name */
     void *exchange_user;     /**< passed to `exchange` */
-    /** "host:port" at which rank 0 meets ranks of other hosts; null: GRADWIRE_RENDEZVOUS. */
+    /** "host:port" at which rank 0 listens for ranks of other hosts; null: GRADWIRE_RENDEZVOUS. */
     const char *rendezvous;
     /** What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET. */
     const char *secret;
@@ -970,7 +970,8 @@ typedef int32_t gw_entry_flags;
 enum {
     GW_NEEDS_GRADIENT = 1, /**< floating point only */
     GW_PARTITIONED = 2,    /**< each rank of the `partition` has a copy, and sends one slice */
-    GW_TRANSIENT = 8 /**< a dense host tensor that may change once gw_channel_send() returns */
+    GW_TRANSIENT = 8, /**< a dense host tensor that may change once gw_channel_send() returns */
+    GW_METADATA = 16  /**< it describes the other entries; the library only carries this flag */
 };
 
 /** Makes an empty message. Thread safe. */

@@ -31,7 +31,7 @@ void gwi_message_clear(gw_message *message) {
 }
 
 gw_status gwi_entry_check_flags(gw_entry_flags flags, gw_dtype dtype, gw_layout layout) {
-    if (flags & ~(GW_NEEDS_GRADIENT | GW_PARTITIONED))
+    if (flags & ~(GW_NEEDS_GRADIENT | GW_PARTITIONED | GW_METADATA))
         return GWI_FAIL(GW_ERROR_ARGUMENT, "flags %d do not exist", flags);
     if (flags && !dtype)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "\"none\" cannot have flags");

@@ -526,7 +526,7 @@ const abi_function abi_functions[] = {
     {"gw_message_add", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "message", .type = {"gw_message", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}, .nullable = true},
-        {.name = "flags", .type = {"gw_entry_flags", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_NEEDS_GRADIENT, .last = GW_TRANSIENT},
+        {.name = "flags", .type = {"gw_entry_flags", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_NEEDS_GRADIENT, .last = GW_METADATA},
     }},
     {"gw_message_count", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "message", .type = {"gw_message", ABI_HANDLE, 1, &ffi_type_void}},
@@ -536,7 +536,7 @@ const abi_function abi_functions[] = {
         {.name = "message", .type = {"gw_message", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
-        {.name = "flags", .type = {"gw_entry_flags", ABI_ENUM, 1, &ffi_type_sint32}, .out = true, .first = GW_NEEDS_GRADIENT, .last = GW_TRANSIENT},
+        {.name = "flags", .type = {"gw_entry_flags", ABI_ENUM, 1, &ffi_type_sint32}, .out = true, .first = GW_NEEDS_GRADIENT, .last = GW_METADATA},
     }},
     {"gw_message_clear", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
         {.name = "message", .type = {"gw_message", ABI_HANDLE, 1, &ffi_type_void}},

@@ -22,31 +22,32 @@ export
     GW_MAX, GW_REPLICATED, GW_PARTIAL, GW_DIVIDE_BY_RANKS, GW_DIVIDE_BY_ACTIVE, GW_DIVIDE_BY_ONE,
     GW_ADAM, GW_ADAMW, GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD, GW_LION,
     GW_CHECK_AUTO, GW_CHECK_ALWAYS, GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED, GW_TRANSIENT,
-    GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED, GW_SCHEDULE_ZERO_BUBBLE,
-    GW_SCHEDULE_FORWARD, GW_RECEIVE_ACTIVATIONS, GW_FORWARD, GW_SEND_ACTIVATIONS,
-    GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS,
-    gw_library_info, gw_backend_info, gw_context_options, gw_context_info, gw_counters,
-    gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_rule_options, gw_optimizer_options,
-    gw_step_report, gw_saved_tensor, gw_channel_options, gw_instruction, gw_status_name,
-    gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe, gw_backend_describe,
-    gw_context_options_init, gw_context_create, gw_context_describe, gw_context_counters,
-    gw_context_world, gw_context_close, gw_context_abort, gw_group_rank, gw_group_size,
-    gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink, gw_group_close,
-    gw_group_abort, gw_tensor_create, gw_tensor_create_shared, gw_tensor_create_sparse,
-    gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap,
-    gw_tensor_wrap_rows, gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe,
-    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_set_interrupt, gw_all_reduce,
-    gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier,
-    gw_parameters_create, gw_parameters_add, gw_parameters_add_local, gw_parameters_commit,
-    gw_parameters_count, gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients,
-    gw_parameters_bind, gw_parameters_place_gradients, gw_parameters_checksums,
-    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
-    gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate,
-    gw_reducer_submit, gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used,
-    gw_reducer_clear, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
-    gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step,
-    gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
-    gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
+    GW_METADATA, GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED,
+    GW_SCHEDULE_ZERO_BUBBLE, GW_SCHEDULE_FORWARD, GW_RECEIVE_ACTIVATIONS, GW_FORWARD,
+    GW_SEND_ACTIVATIONS, GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS,
+    GW_SEND_GRADIENTS, gw_library_info, gw_backend_info, gw_context_options, gw_context_info,
+    gw_counters, gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_rule_options,
+    gw_optimizer_options, gw_step_report, gw_saved_tensor, gw_channel_options, gw_instruction,
+    gw_status_name, gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe,
+    gw_backend_describe, gw_context_options_init, gw_context_create, gw_context_describe,
+    gw_context_counters, gw_context_world, gw_context_close, gw_context_abort, gw_group_rank,
+    gw_group_size, gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink,
+    gw_group_close, gw_group_abort, gw_tensor_create, gw_tensor_create_shared,
+    gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate,
+    gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
+    gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
+    gw_request_wait, gw_set_interrupt, gw_all_reduce, gw_reduce_scatter, gw_all_gather,
+    gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier, gw_parameters_create,
+    gw_parameters_add, gw_parameters_add_local, gw_parameters_commit, gw_parameters_count,
+    gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
+    gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
+    gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create,
+    gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
+    gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used, gw_reducer_clear,
+    gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
+    gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
+    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_slice,
+    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
     gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
     gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
     gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
@@ -563,6 +564,13 @@ a dense host tensor that may change once gw_channel_send() returns
 const GW_TRANSIENT = gw_entry_flags(8)
 
 """
+Flags of a message's entry.
+
+it describes the other entries; the library only carries this flag
+"""
+const GW_METADATA = gw_entry_flags(16)
+
+"""
 The order in which a pipeline's ranks work through the micro-batches.
 """
 const gw_schedule_kind = Int32
@@ -748,6 +756,7 @@ const CHOICES = Dict{Symbol,Vector{Pair{Symbol,Int32}}}(
         Symbol("needs_gradient") => GW_NEEDS_GRADIENT,
         Symbol("partitioned") => GW_PARTITIONED,
         Symbol("transient") => GW_TRANSIENT,
+        Symbol("metadata") => GW_METADATA,
     ],
     :gw_schedule_kind => [
         Symbol("gpipe") => GW_SCHEDULE_GPIPE,
@@ -823,7 +832,8 @@ How to join a job. It starts as zeros.
 - `job`: names the job on this host; null: from the launcher's variables
 - `exchange`: how ranks find each other; null: by the job's name
 - `exchange_user`: passed to `exchange`
-- `rendezvous`: "host:port" at which rank 0 meets ranks of other hosts; null: GRADWIRE_RENDEZVOUS.
+- `rendezvous`: "host:port" at which rank 0 listens for ranks of other hosts; null:
+  GRADWIRE_RENDEZVOUS.
 - `secret`: What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
 - `network_interface`: Such as "eth0", for data between hosts; null: GRADWIRE_INTERFACE, else it is
   found.

@@ -13,20 +13,17 @@ static bool take_room(const dl_tensor *view, int64_t *room) {
     return *room >= 0;
 }
 
-static gw_tensor *entry_for(PyObject *value, bool is_last, int64_t *room) {
+static gw_tensor *entry_for(PyObject *value, int64_t *room) {
     dl_tensor view;
     if (!gwp_plain_view(value, true, &view) || view.device_type != DL_CPU)
-        return NULL;
-    /* This could be mistaken for the entry of metadata; see channel/_metadata.py. */
-    if (is_last && view.code == DL_UINT && view.bits == 8 && view.ndim == 1)
         return NULL;
     return !room || take_room(&view, room) ? gwp_wrap_view(value, &view) : NULL;
 }
 
-static bool add_value(gw_message *message, PyObject *value, bool is_last, int64_t *room) {
+static bool add_value(gw_message *message, PyObject *value, int64_t *room) {
     if (value == Py_None)
         return gw_message_add(message, NULL, 0) == GW_OK;
-    gw_tensor *entry = entry_for(value, is_last, room);
+    gw_tensor *entry = entry_for(value, room);
     const int wanted = entry ? gwp_requires_gradient(value) : -1;
     PyErr_Clear();
     const gw_entry_flags flags = (wanted ? GW_NEEDS_GRADIENT : 0) | (room ? GW_TRANSIENT : 0);
@@ -40,7 +37,7 @@ static gw_message *pack(PyObject *values, Py_ssize_t length, int64_t *room) {
     gw_message *message = NULL;
     bool packed = gw_message_create(&message) == GW_OK;
     for (Py_ssize_t i = 0; i < length && packed; i++)
-        packed = add_value(message, PyTuple_GetItem(values, i), i == length - 1, room);
+        packed = add_value(message, PyTuple_GetItem(values, i), room);
     if (packed)
         return message;
     (void)gw_release(message);
@@ -144,10 +141,10 @@ PyObject *gwp_receive(PyObject *Py_UNUSED(module), PyObject *handle) {
 }
 
 /* 1 if it has put the entry in `values`, 0 if that is not for us, or -1 with an exception. */
-static int read_entry(gw_message *message, int32_t index, PyObject *values, PyObject *wanting) {
+static int read_entry(gw_message *message, int32_t index, PyObject *values, PyObject *wanting,
+                      gw_entry_flags *flags) {
     gw_tensor *entry = NULL;
-    gw_entry_flags flags = 0;
-    if (!gwp_succeeded(gw_message_get(message, index, &entry, &flags)))
+    if (!gwp_succeeded(gw_message_get(message, index, &entry, flags)))
         return -1;
     (void)gw_release(entry); /* the message still holds it */
     if (entry && !gwp_is_dense_on_host(entry))
@@ -155,7 +152,7 @@ static int read_entry(gw_message *message, int32_t index, PyObject *values, PyOb
     PyObject *value = entry ? gwp_to_torch(entry) : Py_NewRef(Py_None);
     if (!value || PyList_SetItem(values, index, value) < 0)
         return -1;
-    return flags & GW_NEEDS_GRADIENT && !gwp_append_index(wanting, index) ? -1 : 1;
+    return *flags & GW_NEEDS_GRADIENT && !gwp_append_index(wanting, index) ? -1 : 1;
 }
 
 PyObject *gwp_read(PyObject *Py_UNUSED(module), PyObject *handle) {
@@ -164,11 +161,12 @@ PyObject *gwp_read(PyObject *Py_UNUSED(module), PyObject *handle) {
     if (!gwp_address(handle, &message) || !gwp_succeeded(gw_message_count(message, &length)))
         return NULL;
     PyObject *values = PyList_New(length), *wanting = PyList_New(0);
+    gw_entry_flags flags = 0;
     int outcome = values && wanting ? 1 : -1;
     for (int32_t i = 0; i < length && outcome == 1; i++)
-        outcome = read_entry(message, i, values, wanting);
+        outcome = read_entry(message, i, values, wanting, &flags);
     if (outcome == 1)
-        return Py_BuildValue("NN", values, wanting);
+        return Py_BuildValue("NNi", values, wanting, flags);
     Py_XDECREF(values);
     Py_XDECREF(wanting);
     return outcome ? NULL : Py_NewRef(Py_None);

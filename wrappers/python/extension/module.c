@@ -2,7 +2,7 @@
 #include "wrappers/python/extension/extension.h"
 
 /* Changes whenever a function's arguments or results do. The package loads no other version. */
-enum { INTERFACE = 2 };
+enum { INTERFACE = 3 };
 
 int gwp_address(PyObject *number, void **address) {
     *address = PyLong_AsVoidPtr(number);

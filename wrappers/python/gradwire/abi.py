@@ -114,6 +114,7 @@ GW_CHECK_NEVER: Final = 2  # refused with a dynamic loss scale
 GW_NEEDS_GRADIENT: Final = 1  # floating point only
 GW_PARTITIONED: Final = 2  # each rank of the `partition` has a copy, and sends one slice
 GW_TRANSIENT: Final = 8  # a dense host tensor that may change once gw_channel_send() returns
+GW_METADATA: Final = 16  # it describes the other entries; the library only carries this flag
 
 # The order in which a pipeline's ranks work through the micro-batches.
 GW_SCHEDULE_GPIPE: Final = 1  # all forward passes, then all backward passes
@@ -211,7 +212,7 @@ class gw_context_options(ctypes.Structure):
     exchange: Any
     #: passed to `exchange`
     exchange_user: int | None
-    #: "host:port" at which rank 0 meets ranks of other hosts; null: GRADWIRE_RENDEZVOUS.
+    #: "host:port" at which rank 0 listens for ranks of other hosts; null: GRADWIRE_RENDEZVOUS.
     rendezvous: bytes
     #: What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
     secret: bytes

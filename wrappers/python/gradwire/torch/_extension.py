@@ -60,8 +60,8 @@ class Extension(Protocol):
     def receive(self, channel: int, /) -> int:
         """A new message. An interruption leaves the receive posted."""
 
-    def read(self, message: int, /) -> tuple[list[Any], list[int]] | None:
-        """A tensor or None for each entry, and the positions of those that need a gradient."""
+    def read(self, message: int, /) -> tuple[list[Any], list[int], int] | None:
+        """As `channel._message.read`."""
 
 
 def _load() -> Extension | None:

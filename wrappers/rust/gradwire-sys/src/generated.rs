@@ -181,6 +181,8 @@ pub const GW_NEEDS_GRADIENT: gw_entry_flags = 1;
 pub const GW_PARTITIONED: gw_entry_flags = 2;
 /// a dense host tensor that may change once [`gw_channel_send`] returns
 pub const GW_TRANSIENT: gw_entry_flags = 8;
+/// it describes the other entries; the library only carries this flag
+pub const GW_METADATA: gw_entry_flags = 16;
 
 /// The order in which a pipeline's ranks work through the micro-batches.
 pub type gw_schedule_kind = i32;
@@ -357,7 +359,7 @@ pub struct gw_context_options {
     pub exchange: gw_exchange_fn,
     /// passed to `exchange`
     pub exchange_user: *mut c_void,
-    /// "host:port" at which rank 0 meets ranks of other hosts; null: GRADWIRE_RENDEZVOUS.
+    /// "host:port" at which rank 0 listens for ranks of other hosts; null: GRADWIRE_RENDEZVOUS.
     pub rendezvous: *const c_char,
     /// What a rank must know to join at `rendezvous`; null: GRADWIRE_SECRET.
     pub secret: *const c_char,

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import torch
 import torch.distributed as dist
 
+from ... import abi, native
 from ... import channel as plain
 from ..._interrupts import abort_groups
 from ...errors import ArgumentError, Error
@@ -67,9 +68,9 @@ class Incoming(Generic[_Result]):
 
 
 def _unpack(message: plain.Message) -> Received:
-    values, wanting = _message.read(message)
+    values, wanting, last_flags = _message.read(message)
     encodings: dict[int, Encoding] = {}
-    if values and _metadata.is_entry(values[-1]):
+    if last_flags & abi.GW_METADATA:
         encodings = _metadata.from_entry(values.pop())
         values = [_metadata.unpack(each, encodings.get(at, {})) for at, each in enumerate(values)]
     for at in wanting:
@@ -184,8 +185,9 @@ class Channel:
         size = self._snapshot(tensors) if copy else 0
         message = plain.Message()
         gpu = _message.fill(message, tensors, values, set(partitioned))
-        if encodings or (tensors and _metadata.is_entry(tensors[-1])):
-            message.add(from_torch(_metadata.to_entry(encodings)))
+        if encodings:
+            metadata = from_torch(_metadata.to_entry(encodings))
+            native.gw_message_add(message.handle, metadata.handle, abi.GW_METADATA)
         return Sent(self._start(message, size, gpu), message, len(values), encodings)
 
     def irecv(self) -> Incoming[Received]:

@@ -49,8 +49,8 @@ def fill(
     return gpu
 
 
-def read(message: Message) -> tuple[list[Any], list[int]]:
-    """A tensor or None for each entry, and the positions of those that need a gradient."""
+def read(message: Message) -> tuple[list[Any], list[int], int]:
+    """A tensor or None for each entry, where those that need a gradient are, and the last flags."""
     if _extension.loaded and (found := _extension.loaded.read(message.handle)):
         return found
     handle, number, info = message.handle, ctypes.c_int32(), abi.gw_tensor_info(_INFO_BYTES)
@@ -71,4 +71,4 @@ def read(message: Message) -> tuple[list[Any], list[int]]:
         else:
             native.gw_retain(address)
             tensors[at] = to_torch(Tensor.adopt(address))
-    return tensors, wanting
+    return tensors, wanting, number.value

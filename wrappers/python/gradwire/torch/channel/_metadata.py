@@ -1,7 +1,7 @@
 """What a channel carries beyond the library's tensors: Python's scalars, and torch's other types.
 
 Each such value travels as a plain tensor or as None, and its encoding says how to turn it back. A
-message with encodings gets one more entry, its metadata: a prefix, then the encodings as JSON.
+message with encodings ends with one more entry, flagged GW_METADATA, which has them as JSON.
 """
 
 import json
@@ -23,7 +23,6 @@ from .._tensors import (
 )
 
 Encoding = dict[str, Any]
-_MARK = b"\x89gradwire.torch\n"
 
 
 def _encoding_of(value: object, what: str) -> Encoding:
@@ -101,16 +100,9 @@ def unpack(tensor: torch.Tensor | None, encoding: Encoding, *, is_gradient: bool
     return set_coalesced(from_rows(tensor, encoding["sparse"]), is_coalesced)
 
 
-def is_entry(tensor: torch.Tensor | None) -> bool:
-    """Whether this looks like an entry of metadata."""
-    if tensor is None or tensor.dtype is not torch.uint8 or tensor.is_sparse or tensor.dim() != 1:
-        return False
-    return tensor.is_cpu and bytes(tensor[: len(_MARK)].tolist()) == _MARK
-
-
 def to_entry(encodings: dict[int, Encoding]) -> torch.Tensor:
-    return as_tensor(_MARK + json.dumps(list(encodings.items())).encode())
+    return as_tensor(json.dumps(list(encodings.items())).encode())
 
 
 def from_entry(tensor: torch.Tensor) -> dict[int, Encoding]:
-    return dict(json.loads(as_bytes(tensor)[len(_MARK) :]))
+    return dict(json.loads(as_bytes(tensor)))
