@@ -7,7 +7,7 @@ libinternal_la_SOURCES += kernels/kernels.h kernels/device.h kernels/dispatch.c 
 if HOST_X86_64
 noinst_LTLIBRARIES += libavx2.la libavx512.la
 libinternal_la_LIBADD += libavx2.la libavx512.la
-libavx2_la_SOURCES = kernels/cpu/avx2.c
+libavx2_la_SOURCES = kernels/cpu/avx.h kernels/cpu/avx2.c
 libavx2_la_CFLAGS = $(LIBRARY_CFLAGS) -mavx2 -mfma -mf16c
 libavx512_la_SOURCES = kernels/cpu/avx512.c
 libavx512_la_CFLAGS = $(LIBRARY_CFLAGS) -mavx512f -mavx512bw

@@ -46,8 +46,7 @@ typedef struct {
     const void *const *rows;
     const uint32_t *starts;
     void *output;     /* rows end to end */
-    bool nontemporal; /* whether to write them past the cache, where their type and alignment allow
-                       */
+    bool nontemporal; /* write them past the cache, if their type and alignment allow */
     /*
      * If `targets` is set, [begin, end) counts the rows of `input` instead, each of which is added
      * to its target. Ranges must then run in order, and the output cannot be 16-bit.

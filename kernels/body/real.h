@@ -46,10 +46,7 @@ INLINE void NAME(reduce)(gwi_reduce_job job, gw_dtype dtype, size_t at, size_t e
         at = NAME(sum_pair)(&job, dtype, 1, at, end);
     if (job.reduction == GW_SUM && job.source_count == 2 && job.target_count == 2)
         at = NAME(sum_pair)(&job, dtype, 2, at, end);
-    for (; at + VLEN <= end; at += VLEN)
-        NAME(reduce_vector)(&job, dtype, at, VLEN);
-    if (at < end)
-        NAME(reduce_vector)(&job, dtype, at, end - at);
+    FOR_EACH_VECTOR(at, end, VLEN, count, NAME(reduce_vector)(&job, dtype, at, count));
 }
 
 INLINE void NAME(sum_on_vector)(const gwi_partial_sum_job *job, gw_dtype dtype, size_t at,
@@ -62,8 +59,5 @@ INLINE void NAME(sum_on_vector)(const gwi_partial_sum_job *job, gw_dtype dtype, 
 }
 
 INLINE void NAME(sum_on)(gwi_partial_sum_job job, gw_dtype dtype, size_t at, size_t end) {
-    for (; at + VLEN <= end; at += VLEN)
-        NAME(sum_on_vector)(&job, dtype, at, VLEN);
-    if (at < end)
-        NAME(sum_on_vector)(&job, dtype, at, end - at);
+    FOR_EACH_VECTOR(at, end, VLEN, count, NAME(sum_on_vector)(&job, dtype, at, count));
 }

@@ -19,78 +19,33 @@
             STORE(job.targets[t], at, count, sizeof(type), total);                                 \
     } while (0)
 
-#define REDUCE_INTEGERS(type, unsigned_type, truth)                                                \
-    do {                                                                                           \
-        const size_t vlen = VECTOR_BYTES / sizeof(type);                                           \
-        for (; at + vlen <= end; at += vlen)                                                       \
-            REDUCE_INTEGER_VECTOR(type, unsigned_type, truth, vlen);                               \
-        if (at < end)                                                                              \
-            REDUCE_INTEGER_VECTOR(type, unsigned_type, truth, end - at);                           \
-    } while (0)
+#define INTEGER_CASE(dtype, type, unsigned_type)                                                   \
+    case dtype:                                                                                    \
+        FOR_EACH_VECTOR(at, end, VECTOR_BYTES / sizeof(type), count,                               \
+                        REDUCE_INTEGER_VECTOR(type, unsigned_type, (dtype) == GW_BOOL, count));    \
+        break
 
 KERNEL void reduce_range(const gwi_reduce_job *given, size_t at, size_t end) {
     const gwi_reduce_job job = *given;
     switch (job.dtype) {
-    case GW_FLOAT64:
-        reduce_doubles(job, GW_FLOAT64, at, end);
-        break;
-    case GW_FLOAT32:
-        reduce_floats(job, GW_FLOAT32, at, end);
-        break;
-    case GW_FLOAT16:
-        reduce_floats(job, GW_FLOAT16, at, end);
-        break;
-    case GW_BFLOAT16:
-        reduce_floats(job, GW_BFLOAT16, at, end);
-        break;
-    case GW_INT8:
-        REDUCE_INTEGERS(int8_t, uint8_t, 0);
-        break;
-    case GW_INT16:
-        REDUCE_INTEGERS(int16_t, uint16_t, 0);
-        break;
-    case GW_INT32:
-        REDUCE_INTEGERS(int32_t, uint32_t, 0);
-        break;
-    case GW_INT64:
-        REDUCE_INTEGERS(int64_t, uint64_t, 0);
-        break;
-    case GW_UINT8:
-        REDUCE_INTEGERS(uint8_t, uint8_t, 0);
-        break;
-    case GW_UINT16:
-        REDUCE_INTEGERS(uint16_t, uint16_t, 0);
-        break;
-    case GW_UINT32:
-        REDUCE_INTEGERS(uint32_t, uint32_t, 0);
-        break;
-    case GW_UINT64:
-        REDUCE_INTEGERS(uint64_t, uint64_t, 0);
-        break;
-    case GW_BOOL:
-        REDUCE_INTEGERS(uint8_t, uint8_t, 1);
-        break;
+        INTEGER_CASE(GW_INT8, int8_t, uint8_t);
+        INTEGER_CASE(GW_INT16, int16_t, uint16_t);
+        INTEGER_CASE(GW_INT32, int32_t, uint32_t);
+        INTEGER_CASE(GW_INT64, int64_t, uint64_t);
+        INTEGER_CASE(GW_UINT8, uint8_t, uint8_t);
+        INTEGER_CASE(GW_UINT16, uint16_t, uint16_t);
+        INTEGER_CASE(GW_UINT32, uint32_t, uint32_t);
+        INTEGER_CASE(GW_UINT64, uint64_t, uint64_t);
+        INTEGER_CASE(GW_BOOL, uint8_t, uint8_t);
+    default:
+        WITH_FLOAT_DTYPE(reduce, job, job.dtype, at, end);
     }
 }
 
 KERNEL void sum_on_range(const gwi_partial_sum_job *job, size_t begin, size_t end) {
-    if (job->sum.dtype == GW_FLOAT64)
-        sum_on_doubles(*job, GW_FLOAT64, begin, end);
-    else if (job->sum.dtype == GW_FLOAT32)
-        sum_on_floats(*job, GW_FLOAT32, begin, end);
-    else if (job->sum.dtype == GW_FLOAT16)
-        sum_on_floats(*job, GW_FLOAT16, begin, end);
-    else
-        sum_on_floats(*job, GW_BFLOAT16, begin, end);
+    WITH_FLOAT_DTYPE(sum_on, *job, job->sum.dtype, begin, end);
 }
 
 KERNEL void sum_row_range(const gwi_row_sum_job *job, size_t begin, size_t end) {
-    if (job->input_dtype == GW_FLOAT64)
-        sum_rows_doubles(*job, GW_FLOAT64, begin, end);
-    else if (job->input_dtype == GW_FLOAT32)
-        sum_rows_floats(*job, GW_FLOAT32, begin, end);
-    else if (job->input_dtype == GW_FLOAT16)
-        sum_rows_floats(*job, GW_FLOAT16, begin, end);
-    else
-        sum_rows_floats(*job, GW_BFLOAT16, begin, end);
+    WITH_FLOAT_DTYPE(sum_rows, *job, job->input_dtype, begin, end);
 }

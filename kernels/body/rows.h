@@ -24,9 +24,8 @@ INLINE void NAME(sum_columns)(const gwi_row_sum_job *job, gw_dtype dtype, size_t
         return;
     }
 #pragma GCC unroll 8
-    for (size_t v = 0; v < vectors; v++) {
+    for (size_t v = 0; v < vectors; v++)
         NAME(store)(job->output_dtype, job->output, first + v * VLEN, count, totals[v]);
-    }
 }
 
 INLINE void NAME(gather_rows)(const gwi_row_sum_job *job, gw_dtype dtype, size_t begin,
@@ -68,7 +67,8 @@ INLINE void NAME(add_row)(const gwi_row_sum_job *job, gw_dtype dtype, size_t fro
     }
 }
 
-INLINE void NAME(stream_row)(const gwi_row_sum_job *job, gw_dtype dtype, size_t from, REAL *sum) {
+INLINE void NAME(store_row_nontemporal)(const gwi_row_sum_job *job, gw_dtype dtype, size_t from,
+                                        REAL *sum) {
     for (size_t at = 0; at < job->width; at += VLEN)
         store_nontemporal(sum + at, (words)NAME(one_nan)(
                                         NAME(add_vector)(job, dtype, (REALS){0}, from + at, VLEN)));
@@ -86,7 +86,7 @@ INLINE void NAME(scatter_rows)(const gwi_row_sum_job *job, gw_dtype dtype, size_
             prefetch_row(job->output, later >> GWI_TARGET_SHIFT, width * sizeof(REAL));
         REAL *sum = (REAL *)job->output + (target >> GWI_TARGET_SHIFT) * width;
         if (job->nontemporal && (target & ONLY_ADDEND) == ONLY_ADDEND)
-            NAME(stream_row)(job, dtype, i * width, sum);
+            NAME(store_row_nontemporal)(job, dtype, i * width, sum);
         else if (target & GWI_FIRST_ADDEND)
             NAME(add_row)(job, dtype, i * width, sum, true);
         else
@@ -103,5 +103,5 @@ INLINE void NAME(sum_rows)(gwi_row_sum_job job, gw_dtype dtype, size_t begin, si
     else
         NAME(gather_rows)(&job, dtype, begin, end);
     if (job.nontemporal)
-        finish_streaming();
+        fence_nontemporal();
 }

@@ -23,17 +23,17 @@
 #define NAME(name)   name##_doubles
 #include "kernels/body/typed.h"
 
+/* Calls a body with `dtype` as a constant, so that each type gets a loop of its own. */
+#define WITH_FLOAT_DTYPE(name, job, dtype, begin, end)                                             \
+    ((dtype) == GW_FLOAT64   ? name##_doubles(job, GW_FLOAT64, begin, end)                         \
+     : (dtype) == GW_FLOAT32 ? name##_floats(job, GW_FLOAT32, begin, end)                          \
+     : (dtype) == GW_FLOAT16 ? name##_floats(job, GW_FLOAT16, begin, end)                          \
+                             : name##_floats(job, GW_BFLOAT16, begin, end))
+
 #include "kernels/body/reduce.h"
 
 KERNEL void sum_square_range(const gwi_squares_job *job, size_t begin, size_t end) {
-    if (job->dtype == GW_FLOAT64)
-        sum_squares_doubles(job, GW_FLOAT64, begin, end);
-    else if (job->dtype == GW_FLOAT32)
-        sum_squares_floats(job, GW_FLOAT32, begin, end);
-    else if (job->dtype == GW_FLOAT16)
-        sum_squares_floats(job, GW_FLOAT16, begin, end);
-    else
-        sum_squares_floats(job, GW_BFLOAT16, begin, end);
+    WITH_FLOAT_DTYPE(sum_squares, job, job->dtype, begin, end);
 }
 
 /* Chooses the formula and types as it goes. A loop for every combination is slow to compile. */
@@ -44,7 +44,7 @@ KERNEL void update_any(const gwi_update_job *job, size_t begin, size_t end) {
         update_floats(job, job->formula, job->dtype, job->gradient_dtype, begin, end);
 }
 
-/* The common combinations get loops of their own, unless the arithmetic dwarfs the choosing. */
+/* The common combinations get loops of their own, unless emulated FMA would hide the gain. */
 #ifdef EMULATES_FMA
 #define update_range update_any
 #else

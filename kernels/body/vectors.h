@@ -15,7 +15,7 @@ typedef VECTOR(double) doubles;
 typedef VECTOR(uint32_t) words;
 typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 
-/* An instruction set supplies VECTOR_BYTES and these. A part is 1 to VECTOR_BYTES bytes. */
+/* An instruction set supplies VECTOR_BYTES and these. */
 INLINE words widen_bits(halves value);
 INLINE halves narrow_bits(words value); /* each is below 2^16 */
 INLINE bool any_set(words mask);
@@ -25,13 +25,8 @@ INLINE floats fma_floats(floats a, floats b, floats c);
 INLINE doubles fma_doubles(doubles a, doubles b, doubles c);
 INLINE floats sqrt_floats(floats value);
 INLINE doubles sqrt_doubles(doubles value);
-INLINE words load_part(const void *from, size_t bytes);
-INLINE void store_part(void *to, size_t bytes, words value);
-/* A store to an aligned address that may bypass the cache, and what orders such stores. */
-INLINE void store_nontemporal(void *to, words value);
-INLINE void finish_streaming(void);
 
-/* Parts for instruction sets with no masks: moves of fixed sizes, which need no call. */
+/* Copies part of a vector with no mask, by moves of fixed sizes, which need no call. */
 INLINE void copy_pieces(char *to, const char *from, size_t bytes) {
 #pragma GCC unroll 7
     for (size_t piece = VECTOR_BYTES; piece; piece /= 2)
@@ -51,6 +46,20 @@ INLINE words load_pieces(const void *from, size_t bytes) {
 INLINE void store_pieces(void *to, size_t bytes, words value) {
     copy_pieces(to, (const char *)&value, bytes);
 }
+
+/* An instruction set may supply these too. A part is 1 to VECTOR_BYTES bytes. */
+#ifdef HAS_MASKED_AND_NONTEMPORAL_ACCESS
+INLINE words load_part(const void *from, size_t bytes);
+INLINE void store_part(void *to, size_t bytes, words value);
+/* A store to an aligned address that may bypass the cache, and what orders such stores. */
+INLINE void store_nontemporal(void *to, words value);
+INLINE void fence_nontemporal(void);
+#else
+#define load_part                    load_pieces
+#define store_part                   store_pieces
+#define store_nontemporal(to, value) store_pieces(to, VECTOR_BYTES, value)
+#define fence_nontemporal()          ((void)0)
+#endif
 
 /* Tails are padded with zeros, so that they go through the same arithmetic. */
 INLINE void load_vector(void *vector, size_t vector_bytes, const void *from, size_t bytes) {
@@ -81,6 +90,16 @@ INLINE void store_vector(void *to, size_t bytes, const void *vector, size_t vect
     })
 #define STORE(base, at, count, size, vector)                                                       \
     store_vector((char *)(base) + (at) * (size), (count) * (size), &(vector), sizeof(vector))
+
+/* Runs `statement` for each vector of `count` elements from `at` on: whole ones, then the tail. */
+#define FOR_EACH_VECTOR(at, end, vlen, count, statement)                                           \
+    do {                                                                                           \
+        for (const size_t count = (vlen); (at) + count <= (end); (at) += count)                    \
+            statement;                                                                             \
+        const size_t count = (end) - (at);                                                         \
+        if ((at) < (end))                                                                          \
+            statement;                                                                             \
+    } while (0)
 
 INLINE bool is_16_bit(gw_dtype dtype) {
     return dtype == GW_FLOAT16 || dtype == GW_BFLOAT16;
@@ -135,7 +154,7 @@ INLINE floats load_floats(gw_dtype dtype, const void *base, size_t at, size_t co
                             : LOAD(floats, base, at, count, 4);
 }
 
-/* For a value that has no NaN, or only the one. */
+/* For a value whose NaNs, if it has any, are already the positive quiet NaN. */
 INLINE void store_plain_floats(gw_dtype dtype, void *base, size_t at, size_t count, floats value) {
     if (!is_16_bit(dtype)) {
         STORE(base, at, count, 4, value);
@@ -165,7 +184,7 @@ INLINE void store_doubles(gw_dtype dtype, void *base, size_t at, size_t count, d
     store_plain_doubles(dtype, base, at, count, one_nan_doubles(value));
 }
 
-/* A master counts while it still rounds to its weight. Otherwise the user has set the weight. */
+/* Uses the fp32 master if it rounds to the 16-bit weight. If not, the user has set the weight. */
 INLINE floats load_weights_floats(gw_dtype dtype, const void *weights, const void *masters,
                                   size_t at, size_t count) {
     const floats weight = load_floats(dtype, weights, at, count);

@@ -1,12 +1,7 @@
 /* Kernels for AVX2 with FMA and F16C. */
-#define VECTOR_BYTES 32
-#include "kernels/body/table.h"
-
-#include <immintrin.h>
-
-INLINE words widen_bits(halves value) {
-    return (words)_mm256_cvtepu16_epi32((__m128i)value);
-}
+#define VECTOR_BYTES    32
+#define INTRINSIC(name) _mm256_##name
+#include "kernels/cpu/avx.h"
 
 INLINE halves narrow_bits(words value) {
     return (halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)value),
@@ -15,30 +10,6 @@ INLINE halves narrow_bits(words value) {
 
 INLINE bool any_set(words mask) {
     return _mm256_movemask_ps((__m256)mask);
-}
-
-INLINE floats widen_fp16(halves value) {
-    return _mm256_cvtph_ps((__m128i)value);
-}
-
-INLINE halves narrow_fp16(floats value) {
-    return (halves)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
-}
-
-INLINE floats fma_floats(floats a, floats b, floats c) {
-    return _mm256_fmadd_ps(a, b, c);
-}
-
-INLINE doubles fma_doubles(doubles a, doubles b, doubles c) {
-    return _mm256_fmadd_pd(a, b, c);
-}
-
-INLINE floats sqrt_floats(floats value) {
-    return _mm256_sqrt_ps(value);
-}
-
-INLINE doubles sqrt_doubles(doubles value) {
-    return _mm256_sqrt_pd(value);
 }
 
 INLINE __m256i first_words(size_t bytes) {
@@ -59,10 +30,6 @@ INLINE void store_part(void *to, size_t bytes, words value) {
 
 INLINE void store_nontemporal(void *to, words value) {
     _mm256_stream_si256(to, (__m256i)value);
-}
-
-INLINE void finish_streaming(void) {
-    _mm_sfence();
 }
 
 const gwi_kernels gwi_kernels_avx2 = KERNEL_TABLE("avx2");

@@ -40,19 +40,4 @@ INLINE doubles sqrt_doubles(doubles value) {
     return vsqrtq_f64(value);
 }
 
-INLINE words load_part(const void *from, size_t bytes) {
-    return load_pieces(from, bytes);
-}
-
-INLINE void store_part(void *to, size_t bytes, words value) {
-    store_pieces(to, bytes, value);
-}
-
-INLINE void store_nontemporal(void *to, words value) {
-    memcpy(to, &value, sizeof value);
-}
-
-INLINE void finish_streaming(void) {
-}
-
 const gwi_kernels gwi_kernels_neon = KERNEL_TABLE("neon");
