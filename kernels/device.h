@@ -54,17 +54,17 @@ typedef struct {
 } gwi_gather_job;
 
 /*
- * Copies between two orders of a tensor's elements. `stretch` has `count` of them from `first` on,
- * in the order of these axes, innermost first. `held` has those whose place by `strides` is from
- * `begin` up to `end`. Elements that either lacks are left out.
+ * Copies between a block of a checkpoint and an array, which order a tensor's elements differently.
+ * `block` has `count` of them from `first` on, in the order of these axes, innermost first. `array`
+ * has those whose offset by `strides` is from `begin` up to `end`. Any that one lacks is left out.
  */
 typedef struct {
     size_t element_bytes;
     int axes;
     size_t extents[GW_MAX_DIMENSIONS], strides[GW_MAX_DIMENSIONS];
     size_t first, count, begin, end;
-    void *stretch, *held;
-    bool into_held;
+    void *block, *array;
+    bool into_array;
 } gwi_rearrange_job;
 
 /* In device memory. `bad_index` is valid if `has_bad_index`, and the rows are then unusable. */

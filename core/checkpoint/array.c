@@ -94,11 +94,11 @@ walk(const gwi_array *array, const gwi_range *block, char *bytes, bool into_arra
 static gw_status pass_through(const gwi_device *device, const gwi_rearrange_job *job, char *bytes) {
     const gwi_stream stream = gwi_default_stream(device);
     const size_t size = job->count * job->element_bytes;
-    if (job->into_held)
-        GWI_TRY(gwi_device_upload(device, stream, job->stretch, bytes, size));
+    if (job->into_array)
+        GWI_TRY(gwi_device_upload(device, stream, job->block, bytes, size));
     GWI_TRY(device->ops->rearrange(stream, job));
-    return job->into_held ? gwi_device_drain(device, stream, device->deadline)
-                          : gwi_device_download(device, stream, bytes, job->stretch, size);
+    return job->into_array ? gwi_device_drain(device, stream, device->deadline)
+                           : gwi_device_download(device, stream, bytes, job->block, size);
 }
 
 /* A block's elements may lie all over the array, so the device does the walk. */
@@ -110,8 +110,8 @@ static gw_status rearrange_on_device(const gwi_array *array, const gwi_range *bl
                              .count = block->end - block->begin,
                              .begin = array->range.begin,
                              .end = array->range.end,
-                             .held = array->data,
-                             .into_held = into_array};
+                             .array = array->data,
+                             .into_array = into_array};
     walk_axis axes[GW_MAX_DIMENSIONS + 1] = {0};
     (void)start_walk(&array->range.whole, block, axes);
     for (; axes[job.axes].extent; job.axes++) {
@@ -119,9 +119,9 @@ static gw_status rearrange_on_device(const gwi_array *array, const gwi_range *bl
         job.strides[job.axes] = axes[job.axes].stride;
     }
     GWI_TRY(device->ops->allocate(gwi_default_stream(device), gwi_range_bytes(block),
-                                  "a block of a checkpoint", &job.stretch));
+                                  "a block of a checkpoint", &job.block));
     const gw_status status = pass_through(device, &job, bytes);
-    device->ops->free(gwi_default_stream(device), job.stretch);
+    device->ops->free(gwi_default_stream(device), job.block);
     return status;
 }
 

@@ -51,17 +51,16 @@ template <class Source, class Target> struct cast_integers {
 
 template <int N, class Rule>
 GWI_ON_DEVICE void convert_pack(const Rule &rule, const gwi_transfer_span &span, size_t at) {
-    auto *target = static_cast<typename Rule::target *>(span.target) + at;
     pack<typename Rule::source, N> values = {};
     pack<typename Rule::target, N> results = {};
     if (span.source)
-        values = load_pack<N>(static_cast<const typename Rule::source *>(span.source) + at);
+        values = load_pack<N, typename Rule::source>(span.source, at);
     if (rule.accumulate)
-        results = load_pack<N>(target);
+        results = load_pack<N, typename Rule::target>(span.target, at);
 #pragma unroll
     for (int i = 0; i < N; i++)
         results.item[i] = rule(values.item[i], results.item[i]);
-    store_pack(target, results);
+    store_pack(span.target, at, results);
 }
 
 template <class Rule>

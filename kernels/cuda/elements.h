@@ -77,35 +77,36 @@ __host__ __device__ inline bool is_aligned(const void *address) {
     return reinterpret_cast<uintptr_t>(address) % ACCESS_BYTES == 0;
 }
 
-/* A pack of whole accesses must lie at an aligned address. Any other moves element by element. */
-template <int N, class T> GWI_ON_DEVICE pack<T, N> load_pack(const T *from) {
+/* What moves a pack. Only the 16-bit elements beside 16 bytes of fp32 state take 8 bytes. */
+template <class T, int N>
+using access_of =
+    std::conditional_t<N == 1, T, std::conditional_t<N * sizeof(T) == 8, uint2, uint4>>;
+
+/* Loads N elements from element `at` on, whose address must be aligned for access_of. */
+template <int N, class T> GWI_ON_DEVICE pack<T, N> load_pack(const void *base, size_t at) {
+    using Access = access_of<T, N>;
     pack<T, N> value;
-    if constexpr (sizeof value % ACCESS_BYTES == 0) {
-        uint4 raw[sizeof value / ACCESS_BYTES];
+    Access raw[sizeof value / sizeof(Access)];
 #pragma unroll
-        for (size_t i = 0; i < sizeof value / ACCESS_BYTES; i++)
-            raw[i] = reinterpret_cast<const uint4 *>(from)[i];
-        memcpy(&value, raw, sizeof value);
-    } else {
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            value.item[i] = from[i];
-    }
+    for (size_t i = 0; i < sizeof value / sizeof(Access); i++)
+        raw[i] = reinterpret_cast<const Access *>(static_cast<const T *>(base) + at)[i];
+    memcpy(&value, raw, sizeof value);
     return value;
 }
 
-/* The compiler splits a plain store of items that were computed one by one. */
-template <int N, class T> GWI_ON_DEVICE void store_pack(T *to, const pack<T, N> &value) {
-    if constexpr (sizeof value % ACCESS_BYTES == 0) {
-        uint4 raw[sizeof value / ACCESS_BYTES];
+/* With __stwb, since the compiler splits a plain store of items that were computed one by one. */
+template <int N, class T>
+GWI_ON_DEVICE void store_pack(void *base, size_t at, const pack<T, N> &value) {
+    T *to = static_cast<T *>(base) + at;
+    if constexpr (N == 1) {
+        *to = value.item[0];
+    } else {
+        using Access = access_of<T, N>;
+        Access raw[sizeof value / sizeof(Access)];
         memcpy(raw, &value, sizeof value);
 #pragma unroll
-        for (size_t i = 0; i < sizeof value / ACCESS_BYTES; i++)
-            __stwb(reinterpret_cast<uint4 *>(to) + i, raw[i]);
-    } else {
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            to[i] = value.item[i];
+        for (size_t i = 0; i < sizeof value / sizeof(Access); i++)
+            __stwb(reinterpret_cast<Access *>(to) + i, raw[i]);
     }
 }
 

@@ -17,7 +17,7 @@ GWI_ON_DEVICE uint64_t hash_pack(const uint16_t *words, size_t count, size_t pos
     const size_t at = position * VLEN;
     pack<uint16_t, VLEN> value = {};
     if (is_aligned(words) && at + VLEN <= count) {
-        value = load_pack<VLEN>(words + at);
+        value = load_pack<VLEN, uint16_t>(words, at);
     } else {
 #pragma unroll
         for (unsigned i = 0; i < VLEN; i++)

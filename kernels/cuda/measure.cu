@@ -17,7 +17,7 @@ template <class T> GWI_ON_DEVICE gwi_exact_term block_squares(const T *values, s
     const auto scaled = [&](Real scale) {
         return [=](size_t at, auto count) {
             constexpr int N = decltype(count)::value;
-            const pack<T, N> raw = load_items<N, T>(values, at);
+            const pack<T, N> raw = load_pack<N, T>(values, at);
             pack<Real, N> value;
 #pragma unroll
             for (int i = 0; i < N; i++)

@@ -57,11 +57,8 @@ gw_status allocate(gwi_stream stream, size_t bytes, const char *purpose, void **
 }
 
 void release(gwi_stream stream, void *memory) {
-    if (!memory)
-        return;
-    const device_scope scope(stream.device);
-    if (scope.status == GW_OK && cudaFreeAsync(memory, stream_of(stream)) != cudaSuccess)
-        (void)cudaGetLastError();
+    if (memory)
+        free_on(stream.device, cudaFreeAsync, memory, stream_of(stream));
 }
 
 gw_status allocate_pinned(int device, size_t bytes, const char *purpose, void **memory) {
@@ -75,18 +72,13 @@ gw_status allocate_pinned(int device, size_t bytes, const char *purpose, void **
 }
 
 void release_pinned(int device, void *memory) {
-    if (!memory)
-        return;
-    const device_scope scope(device);
-    if (scope.status == GW_OK && cudaFreeHost(memory) != cudaSuccess)
-        (void)cudaGetLastError();
+    if (memory)
+        free_on(device, cudaFreeHost, memory);
 }
 
 gw_status locate(int device, const void *address, int *owner) {
-    const device_scope scope(device);
-    GWI_TRY(scope.status);
     cudaPointerAttributes found;
-    GWI_TRY(check(cudaPointerGetAttributes(&found, address), "tell where memory is"));
+    GWI_TRY(call_on(device, "tell where memory is", cudaPointerGetAttributes, &found, address));
     *owner = found.type == cudaMemoryTypeDevice    ? found.device
              : found.type == cudaMemoryTypeManaged ? device
                                                    : -1;
@@ -96,28 +88,22 @@ gw_status locate(int device, const void *address, int *owner) {
 gw_status copy(gwi_stream stream, void *target, const void *source, size_t bytes) {
     if (!bytes || target == source)
         return GW_OK;
-    const device_scope scope(stream.device);
-    GWI_TRY(scope.status);
-    return check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream_of(stream)),
-                 "copy memory");
+    return call_on(stream.device, "copy memory", cudaMemcpyAsync, target, source, bytes,
+                   cudaMemcpyDefault, stream_of(stream));
 }
 
 /* A pool's memory is mapped on its own GPU alone, and only this call gets round that. */
 gw_status copy_across(gwi_stream stream, void *target, int source_device, const void *source,
                       size_t bytes) {
-    const device_scope scope(stream.device);
-    GWI_TRY(scope.status);
-    return check(
-        cudaMemcpyPeerAsync(target, stream.device, source, source_device, bytes, stream_of(stream)),
-        "copy memory between GPUs");
+    return call_on(stream.device, "copy memory between GPUs", cudaMemcpyPeerAsync, target,
+                   stream.device, source, source_device, bytes, stream_of(stream));
 }
 
 gw_status zero(gwi_stream stream, void *target, size_t bytes) {
     if (!bytes)
         return GW_OK;
-    const device_scope scope(stream.device);
-    GWI_TRY(scope.status);
-    return check(cudaMemsetAsync(target, 0, bytes, stream_of(stream)), "zero memory");
+    return call_on(stream.device, "zero memory", cudaMemsetAsync, target, 0, bytes,
+                   stream_of(stream));
 }
 
 } // namespace gwi

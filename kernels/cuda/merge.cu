@@ -67,7 +67,7 @@ __global__ void sum_runs(const gwi_merge_job job, const scratch work, uint32_t t
 #pragma unroll 8
         for (uint32_t at = work.starts[run]; at < end; at++) {
             const pack<Input, N> values =
-                load_pack<N>(column + work.sorted_positions[at] * job.width);
+                load_pack<N, Input>(column, work.sorted_positions[at] * job.width);
 #pragma unroll
             for (int i = 0; i < N; i++)
                 totals[i] += widen(values.item[i]) * scale;
@@ -76,15 +76,16 @@ __global__ void sum_runs(const gwi_merge_job job, const scratch work, uint32_t t
 #pragma unroll
         for (int i = 0; i < N; i++)
             results.item[i] = narrow<Output>(totals[i]);
-        store_pack(static_cast<Output *>(job.merged_values) + item * N, results);
+        store_pack(job.merged_values, item * N, results);
     }
 }
 
 enum : uint32_t { LONG_RUN = 128, MOST_SHARED_PACKS = 128 };
 
 /*
- * The order of a sum is fixed, so a popular row is fast only if its loads overlap. A long run
- * covers a multiple of LONG_RUN. At the first, a block for each pack loads many rows at a time.
+ * The order of a sum is fixed, so a frequent index is fast only if its loads overlap. Each multiple
+ * of LONG_RUN in the sorted rows gets a block of threads for each pack of a row. If it is the first
+ * such multiple in a long run, the block sums that run, and loads many rows at a time.
  */
 template <class Input, class Output, int N>
 __global__ void sum_long_runs(const gwi_merge_job job, const scratch work) {
@@ -100,8 +101,7 @@ __global__ void sum_long_runs(const gwi_merge_job job, const scratch work) {
         const uint32_t count = end - first < STRIDING_THREADS ? end - first : STRIDING_THREADS;
         if (threadIdx.x < count) {
             const size_t row = work.sorted_positions[first + threadIdx.x];
-            const pack<Input, N> values =
-                load_pack<N>(static_cast<const Input *>(job.values) + row * job.width + column);
+            const pack<Input, N> values = load_pack<N, Input>(job.values, row * job.width + column);
 #pragma unroll
             for (int i = 0; i < N; i++)
                 terms[i][threadIdx.x] = widen(values.item[i]) * real(job.scale);

@@ -128,9 +128,7 @@ static gw_status stream_create(int device, gwi_stream *stream) {
 }
 
 static void stream_destroy(gwi_stream stream) {
-    const device_scope scope(stream.device);
-    if (scope.status == GW_OK && cudaStreamDestroy(stream_of(stream)) != cudaSuccess)
-        (void)cudaGetLastError();
+    free_on(stream.device, cudaStreamDestroy, stream_of(stream));
 }
 
 static gw_status event_create(int device, gwi_event **event) {
@@ -151,22 +149,18 @@ static gw_status event_create(int device, gwi_event **event) {
 static void event_destroy(gwi_event *event) {
     if (!event)
         return;
-    const device_scope scope(event->device);
-    if (scope.status == GW_OK && cudaEventDestroy(event->handle) != cudaSuccess)
-        (void)cudaGetLastError();
+    free_on(event->device, cudaEventDestroy, event->handle);
     free(event);
 }
 
 static gw_status record(gwi_stream stream, gwi_event *event) {
-    const device_scope scope(stream.device);
-    GWI_TRY(scope.status);
-    return check(cudaEventRecord(event->handle, stream_of(stream)), "record an event");
+    return call_on(stream.device, "record an event", cudaEventRecord, event->handle,
+                   stream_of(stream));
 }
 
 static gw_status wait(gwi_stream stream, gwi_event *event) {
-    const device_scope scope(stream.device);
-    GWI_TRY(scope.status);
-    return check(cudaStreamWaitEvent(stream_of(stream), event->handle, 0), "order two streams");
+    return call_on(stream.device, "order two streams", cudaStreamWaitEvent, stream_of(stream),
+                   event->handle, 0);
 }
 
 static gw_status query(gwi_event *event) {
@@ -175,7 +169,7 @@ static gw_status query(gwi_event *event) {
     const cudaError_t result = cudaEventQuery(event->handle);
     if (result != cudaErrorNotReady)
         return check(result, "finish its work");
-    (void)cudaGetLastError(); /* this answer may be kept as one too */
+    (void)cudaGetLastError(); /* the runtime may record "not ready" as an error */
     return GW_PENDING;
 }
 

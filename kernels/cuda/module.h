@@ -27,6 +27,23 @@ class device_scope {
     bool restore = false;
 };
 
+/* Calls a function of the runtime's with `device` current, and checks its result. */
+template <class... Parameters, class... Arguments>
+gw_status call_on(int device, const char *action, cudaError_t (*function)(Parameters...),
+                  Arguments... arguments) {
+    const device_scope scope(device);
+    GWI_TRY(scope.status);
+    return check(function(arguments...), action);
+}
+
+/* The same for a function that frees something, whose failure has nobody to be reported to. */
+template <class... Parameters, class... Arguments>
+void free_on(int device, cudaError_t (*function)(Parameters...), Arguments... arguments) {
+    const device_scope scope(device);
+    if (scope.status == GW_OK && function(arguments...) != cudaSuccess)
+        (void)cudaGetLastError();
+}
+
 inline cudaStream_t stream_of(gwi_stream stream) {
     return reinterpret_cast<cudaStream_t>(stream.handle);
 }

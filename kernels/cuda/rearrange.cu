@@ -1,4 +1,4 @@
-/* Moves a stretch of a tensor between two orders of its dimensions. */
+/* Moves a block of a tensor between two orders of its dimensions. */
 #include "kernels/cuda/elements.h"
 
 namespace gwi {
@@ -6,18 +6,17 @@ namespace {
 
 template <class Element>
 __global__ void rearrange_elements(const __grid_constant__ gwi_rearrange_job job) {
-    Element *stretch = static_cast<Element *>(job.stretch),
-            *held = static_cast<Element *>(job.held);
+    Element *block = static_cast<Element *>(job.block), *array = static_cast<Element *>(job.array);
     GWI_EACH_ITEM (i, job.count) {
         size_t place = 0, left = job.first + i;
         for (int axis = 0; axis < job.axes; left /= job.extents[axis++])
             place += left % job.extents[axis] * job.strides[axis];
         if (place < job.begin || place >= job.end)
             continue;
-        if (job.into_held)
-            held[place - job.begin] = stretch[i];
+        if (job.into_array)
+            array[place - job.begin] = block[i];
         else
-            stretch[i] = held[place - job.begin];
+            block[i] = array[place - job.begin];
     }
 }
 

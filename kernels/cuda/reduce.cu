@@ -58,13 +58,13 @@ template <int N, class Rule>
 GWI_ON_DEVICE void reduce_pack(const operands &all, const Rule &rule, size_t at) {
     using T = typename Rule::element;
     typename Rule::total totals[N];
-    pack<T, N> values = load_pack<N>(static_cast<const T *>(all.addresses[0]) + at);
+    pack<T, N> values = load_pack<N, T>(all.addresses[0], at);
 #pragma unroll
     for (int i = 0; i < N; i++)
         totals[i] = rule.first(values.item[i]);
 #pragma unroll 1
     for (int s = 1; s < all.sources; s++) {
-        values = load_pack<N>(static_cast<const T *>(all.addresses[s]) + at);
+        values = load_pack<N, T>(all.addresses[s], at);
 #pragma unroll
         for (int i = 0; i < N; i++)
             totals[i] = rule.next(totals[i], values.item[i]);
@@ -74,7 +74,7 @@ GWI_ON_DEVICE void reduce_pack(const operands &all, const Rule &rule, size_t at)
         values.item[i] = rule.result(totals[i]);
 #pragma unroll 1
     for (int t = all.sources; t < all.count; t++)
-        store_pack(static_cast<T *>(all.addresses[t]) + at, values);
+        store_pack(all.addresses[t], at, values);
 }
 
 template <class Rule>

@@ -8,20 +8,21 @@ extern "C" {
 namespace gwi {
 namespace {
 
-struct parcel {
+struct word_buffer {
     uint64_t words[GWI_WRITE_BYTES / sizeof(uint64_t)];
 };
 
-__global__ void write_words(uint64_t *target, size_t count, const __grid_constant__ parcel source) {
+__global__ void write_words(uint64_t *target, size_t count,
+                            const __grid_constant__ word_buffer source) {
     GWI_EACH_ITEM (word, count)
         target[word] = source.words[word];
 }
 
 gw_status write(gwi_stream stream, void *target, const void *source, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += sizeof(parcel)) {
-        const size_t piece = bytes - at < sizeof(parcel) ? bytes - at : sizeof(parcel),
+    for (size_t at = 0; at < bytes; at += sizeof(word_buffer)) {
+        const size_t piece = bytes - at < sizeof(word_buffer) ? bytes - at : sizeof(word_buffer),
                      count = piece / sizeof(uint64_t);
-        parcel next = {};
+        word_buffer next = {};
         memcpy(&next, static_cast<const char *>(source) + at, piece);
         GWI_TRY(launch(stream, write_words, striding_blocks(count), STRIDING_THREADS,
                        static_cast<uint64_t *>(target) + at / sizeof(uint64_t), count, next));

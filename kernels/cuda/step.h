@@ -48,39 +48,14 @@ template <class Real> struct rules {
 #undef SELECT
 };
 
-/* What a gwi_device_terms holds. Rounded once by deciding, they cost the update no doubles. */
+/* What a gwi_device_terms holds: rounded in decide_step, so that an fp32 update needs no fp64. */
 template <class Real> struct terms_in {
     typename rules<Real>::constants_of constants;
     Real gradient_factor;
 };
 static_assert(sizeof(terms_in<double>) <= sizeof(gwi_device_terms));
 
-/* Beside 16 bytes of state, a thread's 16-bit elements are an access of 8. */
-template <int N, class T> GWI_ON_DEVICE pack<T, N> load_items(const void *base, size_t at) {
-    const T *from = static_cast<const T *>(base) + at;
-    if constexpr (sizeof(T) == 2 && N > 1) {
-        const uint2 raw = *reinterpret_cast<const uint2 *>(from);
-        pack<T, N> value;
-        memcpy(&value, &raw, sizeof value);
-        return value;
-    } else {
-        return load_pack<N>(from);
-    }
-}
-
-template <int N, class T>
-GWI_ON_DEVICE void store_items(void *base, size_t at, const pack<T, N> &value) {
-    T *to = static_cast<T *>(base) + at;
-    if constexpr (sizeof(T) == 2 && N > 1) {
-        uint2 raw;
-        memcpy(&raw, &value, sizeof raw);
-        __stwb(reinterpret_cast<uint2 *>(to), raw);
-    } else {
-        store_pack(to, value);
-    }
-}
-
-/* Whether load_items() can take a pack's worth of T from here. */
+/* Whether `address` is aligned for load_pack() of as many T as a thread takes at a time. */
 template <class T> GWI_ON_DEVICE bool starts_pack(const void *address) {
     return reinterpret_cast<uintptr_t>(address) % (state_vlen<real_of<T>> * sizeof(T)) == 0;
 }
@@ -103,8 +78,7 @@ GWI_ON_DEVICE unsigned subwarp_mask() {
     return ((1U << SUBWARP_THREADS) - 1) << (threadIdx.x % 32 & ~(SUBWARP_THREADS - 1));
 }
 
-/* Adds the upper half of a subwarp's partial sums to the lower until one is left. All threads get
- * it. */
+/* Adds a subwarp's upper partial sums to its lower until one is left, which all threads get. */
 template <class Real, int N> GWI_ON_DEVICE Real fold_subwarp(pack<Real, N> sums) {
     const unsigned subwarp = subwarp_mask();
 #pragma unroll

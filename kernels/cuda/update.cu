@@ -4,7 +4,7 @@
 namespace gwi {
 namespace {
 
-/* A master counts while it still rounds to its weight. Otherwise the user has set the weight. */
+/* Uses the fp32 master if it rounds to the 16-bit weight. If not, the user has set the weight. */
 template <class Weight>
 GWI_ON_DEVICE real_of<Weight> true_weight(Weight weight, real_of<Weight> master) {
     if constexpr (sizeof(Weight) == 2)
@@ -13,14 +13,14 @@ GWI_ON_DEVICE real_of<Weight> true_weight(Weight weight, real_of<Weight> master)
         return weight;
 }
 
-/* Unless `Common` settles it, the formula is chosen as it goes: all threads choose alike. */
+/* `Common` compiles in plain Adam. Otherwise all threads branch alike on the part's formula. */
 template <bool Common, class Weight, class Gradient> struct sweep {
     using Real = real_of<Weight>;
     using rule = rules<Real>;
     static constexpr int VLEN = state_vlen<Real>;
     static constexpr bool MASTERED = sizeof(Weight) == 2;
 
-    /* Not copies: they stay in the first cache, and leave the registers to the data. */
+    /* Not copies: they stay in the L1 cache, and leave the registers to the data. */
     const gwi_device_part &part;
     const terms_in<Real> &terms;
 
@@ -33,9 +33,8 @@ template <bool Common, class Weight, class Gradient> struct sweep {
     };
 
     template <int N> GWI_ON_DEVICE stored<N> load(size_t at, size_t from) const {
-        return {load_items<N, Weight>(part.weights, at),
-                load_items<N, Gradient>(part.gradient, from),
-                MASTERED ? load_items<N, Real>(part.master, at) : pack<Real, N>()};
+        return {load_pack<N, Weight>(part.weights, at), load_pack<N, Gradient>(part.gradient, from),
+                MASTERED ? load_pack<N, Real>(part.master, at) : pack<Real, N>()};
     }
 
     template <int N> GWI_ON_DEVICE inputs<N> interpret(const stored<N> &raw) const {
@@ -60,7 +59,7 @@ template <bool Common, class Weight, class Gradient> struct sweep {
 #pragma unroll
         for (int array = 0; array < GWI_MOST_ARRAYS; array++)
             if (array < arrays)
-                state[array] = load_items<N, Real>(part.state[array], at);
+                state[array] = load_pack<N, Real>(part.state[array], at);
         const inputs<N> given = interpret(raw);
 
         pack<Real, N> master;
@@ -81,17 +80,17 @@ template <bool Common, class Weight, class Gradient> struct sweep {
 #pragma unroll
         for (int array = 0; array < GWI_MOST_ARRAYS; array++)
             if (array < arrays)
-                store_items(part.state[array], at, state[array]);
+                store_pack(part.state[array], at, state[array]);
         if constexpr (MASTERED)
-            store_items(part.master, at, master);
-        store_items(part.weights, at, weight);
+            store_pack(part.master, at, master);
+        store_pack(part.weights, at, weight);
     }
 
     GWI_ON_DEVICE size_t table_row(size_t row) const {
         return part.indices ? size_t(part.indices[row]) - part.first_row : row;
     }
 
-    /* Each thread reads only the columns that it will update, and the sum before they meet. */
+    /* Each thread reads only the columns that it will update, and the row's sum before a sync. */
     GWI_ON_DEVICE Real accumulate_row(size_t row, bool packed) const {
         const size_t own = table_row(row), width = part.width;
         Real *sum = static_cast<Real *>(part.state[0]) + own;
