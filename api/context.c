@@ -6,8 +6,7 @@
 static const gw_context_options defaults = {.rank = -1, .ranks = -1};
 
 gw_status gw_context_options_init(gw_context_options *options, uint64_t size) {
-    gw_context_options known = defaults;
-    return GWI_WRITE_STRUCT(options, size, &known, heartbeat);
+    return GWI_WRITE_STRUCT(options, size, &defaults, heartbeat);
 }
 
 gw_status gw_context_create(const gw_context_options *options, gw_context **context) {

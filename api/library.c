@@ -4,7 +4,7 @@
 #include "core/runtime/context.h"
 #include "transport/nccl/nccl.h"
 
-/* They follow the link's. Each probe gives a version, or fails with the reason. */
+/* Numbered after the transport's. Each probe gives a version, or fails with the reason. */
 static const struct {
     const char *name;
     gw_status (*probe)(const char **detail);

@@ -58,8 +58,8 @@ gw_status gw_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_reques
     return gwi_optimizer_step(optimizer, stream, request);
 }
 
-/* Learning what its device has done changes nothing that the caller can see. */
-static gw_optimizer *for_catching_up(const gw_optimizer *optimizer) {
+/* A getter may first copy the step state from the device, which the caller cannot observe. */
+static gw_optimizer *without_const(const gw_optimizer *optimizer) {
     return (gw_optimizer *)optimizer;
 }
 
@@ -67,7 +67,7 @@ gw_status gw_optimizer_report(const gw_optimizer *optimizer, gw_step_report *rep
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     GWI_REQUIRE(report);
     gw_step_report known;
-    GWI_TRY(gwi_optimizer_report(for_catching_up(optimizer), &known));
+    GWI_TRY(gwi_optimizer_report(without_const(optimizer), &known));
     return GWI_WRITE_STRUCT(report, report->size, &known, skips_in_a_row);
 }
 
@@ -107,7 +107,7 @@ gw_status gw_optimizer_slice(const gw_optimizer *optimizer, int32_t index, int64
 gw_status gw_optimizer_get_steps(const gw_optimizer *optimizer, int32_t index, int64_t *steps) {
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     GWI_REQUIRE(steps);
-    return gwi_optimizer_get_steps(for_catching_up(optimizer), index, steps);
+    return gwi_optimizer_get_steps(without_const(optimizer), index, steps);
 }
 
 gw_status gw_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_t steps) {

@@ -5,28 +5,22 @@
 static const gw_reducer_options defaults = {.bucket_bytes = 25 << 20};
 
 gw_status gw_reducer_options_init(gw_reducer_options *options, uint64_t size) {
-    gw_reducer_options known = defaults;
-    return GWI_WRITE_STRUCT(options, size, &known, require_all);
-}
-
-static gw_status create(gw_parameters *parameters, const gw_reducer_options *options, int32_t count,
-                        const int32_t *indices, gw_reducer **reducer) {
-    GWI_REQUIRE(reducer);
-    gw_reducer_options known = defaults;
-    GWI_TRY(GWI_READ_STRUCT(options, &known, require_all));
-    return gwi_reducer_create(parameters, &known, count, indices, reducer);
+    return GWI_WRITE_STRUCT(options, size, &defaults, require_all);
 }
 
 gw_status gw_reducer_create(gw_parameters *parameters, const gw_reducer_options *options,
                             gw_reducer **reducer) {
     GWI_REQUIRE_HANDLE(parameters, parameters);
-    return create(parameters, options, parameters->count, NULL, reducer);
+    return gw_reducer_create_for(parameters, options, parameters->count, NULL, reducer);
 }
 
 gw_status gw_reducer_create_for(gw_parameters *parameters, const gw_reducer_options *options,
                                 int32_t count, const int32_t *indices, gw_reducer **reducer) {
     GWI_REQUIRE_HANDLE(parameters, parameters);
-    return create(parameters, options, count, indices, reducer);
+    GWI_REQUIRE(reducer);
+    gw_reducer_options known = defaults;
+    GWI_TRY(GWI_READ_STRUCT(options, &known, require_all));
+    return gwi_reducer_create(parameters, &known, count, indices, reducer);
 }
 
 gw_status gw_reducer_buffer(gw_reducer *reducer, int32_t index, gw_tensor **buffer) {

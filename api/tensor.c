@@ -58,8 +58,7 @@ gw_status gw_tensor_accumulate(gw_context *context, gw_tensor *term, gw_tensor *
 }
 
 gw_status gw_wrap_options_init(gw_wrap_options *options, uint64_t size) {
-    gw_wrap_options known = defaults;
-    return GWI_WRITE_STRUCT(options, size, &known, deleter_user);
+    return GWI_WRITE_STRUCT(options, size, &defaults, deleter_user);
 }
 
 gw_status gw_tensor_wrap(void *data, gw_dtype dtype, int32_t dimensions, const int64_t *shape,
