@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar, get_args
 
-from . import abi
+from . import abi, native
 from ._library import out_of_range
 from .errors import ArgumentError
 
@@ -54,8 +54,18 @@ def integers(kind: Any, values: Iterable[int], what: str) -> "ctypes.Array[Any]"
     return made
 
 
-def sized(kind: type[_Struct]) -> _Struct:
-    return kind(ctypes.sizeof(kind))
+def output(kind: Any, function: Callable[..., int], *arguments: object) -> int:
+    """The integer that `function` writes to its last argument."""
+    result: ctypes._SimpleCData[int] = kind()
+    function(*arguments, result)
+    return result.value
+
+
+def filled(kind: type[_Struct], function: Callable[..., int], *arguments: object) -> _Struct:
+    """The struct that `function` fills in through its last argument."""
+    struct = kind(ctypes.sizeof(kind))
+    function(*arguments, struct)
+    return struct
 
 
 def assign(struct: _Struct, values: Mapping[str, Any]) -> _Struct:
@@ -75,10 +85,10 @@ def assign(struct: _Struct, values: Mapping[str, Any]) -> _Struct:
     return struct
 
 
-def options(kind: type[_Struct], init: Callable[[_Struct, int], int], **values: object) -> _Struct:
-    """The library's defaults, with `values` over them."""
+def options(kind: type[_Struct], *arguments: int, **values: object) -> _Struct:
+    """The defaults that the struct's init function gives for `arguments`, with `values` on top."""
     made = kind()
-    init(made, ctypes.sizeof(kind))
+    getattr(native, f"{kind.__name__}_init")(made, ctypes.sizeof(kind), *arguments)
     return assign(made, values)
 
 

@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Iterable, Iterator, Sequence, Sized
 
 from . import abi, native
-from ._convert import options, text
+from ._convert import options, output, text
 from ._interrupts import interruptibly
 from .context import group_or_world
 from .errors import ArgumentError
@@ -55,9 +55,7 @@ class Message(Handle):
         native.gw_message_add(self.handle, None if tensor is None else tensor.handle, flags)
 
     def __len__(self) -> int:
-        count = ctypes.c_int32()
-        native.gw_message_count(self.handle, count)
-        return count.value
+        return output(ctypes.c_int32, native.gw_message_count, self.handle)
 
     def _entry(self, index: int) -> tuple[Tensor | None, int]:
         tensor, flags = ctypes.c_void_p(), ctypes.c_int32()
@@ -114,7 +112,6 @@ class Channel(Handle):
             self._groups.append(require(partition, Group, "partition")._twin())
         how = options(
             abi.gw_channel_options,
-            native.gw_channel_options_init,
             max_message_bytes=max_message_bytes,
             device_index=cuda_device,
             partition=None if partition is None else partition.handle,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from . import abi, native
-from ._convert import sized, text
+from ._convert import filled, output, text
 from ._interrupts import interruptibly
 from .context import group_or_world
 from .group import Group
@@ -50,10 +50,11 @@ class CheckpointReader(Handle):
     @functools.cached_property
     def tensors(self) -> Mapping[str, SavedTensor]:
         """Every saved tensor, by key."""
-        count, saved, found = ctypes.c_int32(), sized(abi.gw_saved_tensor), {}
-        native.gw_checkpoint_reader_count(self.handle, count)
-        for index in range(count.value):
-            native.gw_checkpoint_reader_describe(self.handle, index, saved)
+        found = {}
+        for index in range(output(ctypes.c_int32, native.gw_checkpoint_reader_count, self.handle)):
+            saved = filled(
+                abi.gw_saved_tensor, native.gw_checkpoint_reader_describe, self.handle, index
+            )
             found[saved.key.decode()] = SavedTensor(
                 _DTYPES.names[saved.dtype],
                 tuple(saved.shape[: saved.dimensions]),
@@ -115,17 +116,17 @@ class Checkpoint(Handle):
         """A value that was set or loaded."""
         return _value(native.gw_checkpoint_get_value, self, key)
 
-    def _visit(self, function: Callable[[int, bytes], int], folder: str | os.PathLike[str]) -> None:
+    def _call(self, function: Callable[[int, bytes], int], folder: str | os.PathLike[str]) -> None:
         path = text(os.fsencode(folder), "folder")
         interruptibly((self.group,), lambda: function(self.handle, path))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Saves to a folder that all ranks can reach, over any checkpoint there. Collective."""
-        self._visit(native.gw_checkpoint_save, folder)
+        self._call(native.gw_checkpoint_save, folder)
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Loads what was added, and all values. A refused load changes nothing. Collective."""
-        self._visit(native.gw_checkpoint_load, folder)
+        self._call(native.gw_checkpoint_load, folder)
 
     def read(self, reader: CheckpointReader) -> None:
         """`load`, from a checkpoint that is open. A reader serves any number of reads."""

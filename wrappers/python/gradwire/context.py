@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Literal
 
 from . import abi, native
-from ._convert import Choices, options, record, sized, text
+from ._convert import Choices, filled, options, record, text
 from ._interrupts import interruptibly
 from .errors import ArgumentError, Error
 from .group import Group
@@ -90,7 +90,6 @@ class Context(Handle):
         }
         how = options(
             abi.gw_context_options,
-            native.gw_context_options_init,
             rank=rank,
             ranks=ranks,
             transport=_TRANSPORTS.code(transport),
@@ -105,8 +104,7 @@ class Context(Handle):
             raise ArgumentError("an exchange needs rank and ranks")
         else:
             self._join_through(how, exchange)
-        info = sized(abi.gw_context_info)
-        native.gw_context_describe(self.handle, info)
+        info = filled(abi.gw_context_info, native.gw_context_describe, self.handle)
         self.info = record(ContextInfo, info)
         self.world = Group._from(native.gw_context_world, self.handle)
 
@@ -143,8 +141,7 @@ class Context(Handle):
         return self.info.ranks
 
     def counters(self) -> Counters:
-        counters = sized(abi.gw_counters)
-        native.gw_context_counters(self._handle_now, counters)
+        counters = filled(abi.gw_counters, native.gw_context_counters, self._handle_now)
         slowest = None if counters.slowest_rank < 0 else counters.slowest_rank
         return record(Counters, counters, slowest_rank=slowest)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from . import native
-from ._convert import Choices, integers, text
+from ._convert import Choices, integers, output, text
 from ._interrupts import interruptibly
 from .errors import ArgumentError
 from .handle import Handle
@@ -32,10 +32,8 @@ class Group(Handle):
 
     def _own(self, address: int | None) -> None:
         super()._own(address)
-        rank, size = ctypes.c_int32(), ctypes.c_int32()
-        native.gw_group_rank(address, rank)
-        native.gw_group_size(address, size)
-        self.rank, self.size = rank.value, size.value
+        self.rank = output(ctypes.c_int32, native.gw_group_rank, address)
+        self.size = output(ctypes.c_int32, native.gw_group_size, address)
 
     def _start(self, wait: bool, function: Callable[..., int], *arguments: object) -> Request:
         return start((self,), wait, function, self.handle, *arguments)
@@ -140,9 +138,7 @@ class Group(Handle):
 
     def job_rank(self, rank: int) -> int:
         """Which rank of the job this group's `rank` is."""
-        found = ctypes.c_int32()
-        native.gw_group_job_rank(self.handle, rank, found)
-        return found.value
+        return output(ctypes.c_int32, native.gw_group_job_rank, self.handle, rank)
 
     def grid(self, depth: int) -> tuple[Group, Group]:
         """This rank's pipeline of `depth` ranks, and the replicas of its place in it."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from . import abi, native
-from ._convert import record, sized
+from ._convert import filled, record
 from ._library import library_path
 
 
@@ -24,14 +24,12 @@ class LibraryInfo:
 
 
 def _backend(index: int) -> Backend:
-    info = sized(abi.gw_backend_info)
-    native.gw_backend_describe(index, info)
+    info = filled(abi.gw_backend_info, native.gw_backend_describe, index)
     return record(Backend, info, available=bool(info.available))
 
 
 def library_info() -> LibraryInfo:
     """What `gradwire info` prints. It loads each back end to find out."""
-    info = sized(abi.gw_library_info)
-    native.gw_library_describe(info)
+    info = filled(abi.gw_library_info, native.gw_library_describe)
     backends = tuple(map(_backend, range(info.backends)))
     return record(LibraryInfo, info, path=library_path(), backends=backends)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, cast
 
 from . import abi, native
-from ._convert import Choices, assign, options, record, sized, text
+from ._convert import Choices, assign, filled, options, output, record, text
 from ._interrupts import interruptibly
 from .errors import ArgumentError
 from .group import Group
@@ -97,7 +97,6 @@ class Optimizer(Handle):
         self._shard = shard
         how = options(
             abi.gw_optimizer_options,
-            native.gw_optimizer_options_init,
             max_gradient_norm=max_gradient_norm,
             loss_scale=loss_scale,
             dynamic_loss_scale=dynamic_loss_scale,
@@ -115,20 +114,14 @@ class Optimizer(Handle):
 
     def add_group(self, rule: Rule, keys: Keys = None, **values: Unpack[Hyperparameters]) -> int:
         """Adds some or all parameters, and returns the group's number. Collective if sharded."""
-        how = abi.gw_rule_options()
-        native.gw_rule_options_init(how, ctypes.sizeof(how), _RULES.code(rule))
-        _assign(how, values)
-        indices, group = self.parameters.indices(keys), ctypes.c_int32()
-        interruptibly(
-            self._groups if self._shard else (),
-            lambda: native.gw_optimizer_add_group(self.handle, how, len(indices), indices, group),
-        )
-        return group.value
+        how = _assign(options(abi.gw_rule_options, _RULES.code(rule)), values)
+        indices = self.parameters.indices(keys)
+        add, arguments = native.gw_optimizer_add_group, (how, len(indices), indices)
+        groups = self._groups if self._shard else ()
+        return interruptibly(groups, lambda: output(ctypes.c_int32, add, self.handle, *arguments))
 
     def _rule(self, group: int) -> abi.gw_rule_options:
-        rule = sized(abi.gw_rule_options)
-        native.gw_optimizer_get_rule(self.handle, group, rule)
-        return rule
+        return filled(abi.gw_rule_options, native.gw_optimizer_get_rule, self.handle, group)
 
     def rule(self, group: int = 0) -> Rule:
         return _RULES.names[self._rule(group).rule]
@@ -157,8 +150,7 @@ class Optimizer(Handle):
     @property
     def report(self) -> StepReport:
         """The last step, once a GPU has finished it; before the first, the loss scale."""
-        report = sized(abi.gw_step_report)
-        native.gw_optimizer_report(self.handle, report)
+        report = filled(abi.gw_step_report, native.gw_optimizer_report, self.handle)
         unknown = math.isnan(report.gradient_norm)
         return record(
             StepReport,
@@ -193,9 +185,8 @@ class Optimizer(Handle):
 
     def steps(self, key: Key) -> int:
         """How many steps have updated a parameter."""
-        steps = ctypes.c_int64()
-        native.gw_optimizer_get_steps(self.handle, self.parameters.index(key), steps)
-        return steps.value
+        index = self.parameters.index(key)
+        return output(ctypes.c_int64, native.gw_optimizer_get_steps, self.handle, index)
 
     def set_steps(self, key: Key, steps: int) -> None:
         native.gw_optimizer_set_steps(self.handle, self.parameters.index(key), steps)

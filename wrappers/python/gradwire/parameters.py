@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 from . import abi, native
-from ._convert import Choices, integers, text
+from ._convert import Choices, integers, output, text
 from ._interrupts import interruptibly
 from .context import group_or_world
 from .errors import ArgumentError, Error
@@ -104,15 +104,15 @@ class Parameters(Handle):
 
         `local` weights are each rank's own: they are never broadcast, reduced or sharded.
         """
-        tensor, index = _named_tensor(name, weights), ctypes.c_int32()
+        tensor = _named_tensor(name, weights)
         layout = abi.GW_SPARSE if sparse else abi.GW_DENSE
         add = native.gw_parameters_add_local if local else native.gw_parameters_add
-        add(self.handle, text(name, "name"), tensor.handle, layout, index)
+        index = output(ctypes.c_int32, add, self.handle, text(name, "name"), tensor.handle, layout)
         self._names.append(name)
-        self._indices[name] = index.value
+        self._indices[name] = index
         if local:
-            self._local.add(index.value)
-        return index.value
+            self._local.add(index)
+        return index
 
     def commit(self) -> None:
         """Checks that all ranks added the same, and makes it usable. Collective."""

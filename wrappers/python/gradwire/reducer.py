@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from . import abi, native
-from ._convert import Choices, options
+from ._convert import Choices, options, output
 from ._interrupts import interruptibly
 from .handle import Handle, require
 from .parameters import Gradients, Key, Keys, Parameters
@@ -43,7 +43,6 @@ class Reducer(Handle):
         self._groups = (parameters.group,)
         how = options(
             abi.gw_reducer_options,
-            native.gw_reducer_options_init,
             bucket_bytes=bucket_bytes,
             divisor=_DIVISORS.code(divisor),
             require_all=require_all,
@@ -99,9 +98,7 @@ class Reducer(Handle):
     @property
     def active(self) -> int:
         """How many ranks had data in the last finished window."""
-        ranks = ctypes.c_int32()
-        native.gw_reducer_active(self.handle, ranks)
-        return ranks.value
+        return output(ctypes.c_int32, native.gw_reducer_active, self.handle)
 
     def used(self) -> list[bool]:
         """For each parameter, whether any rank gave it a gradient in the last finished window."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from . import abi, native
-from ._convert import Choices, record, sized
+from ._convert import Choices, filled, output, record
 from .handle import Handle
 
 ScheduleKind = Literal["gpipe", "1f1b", "interleaved", "zero_bubble", "forward"]
@@ -46,13 +46,11 @@ class Schedule(Handle):
         )
 
     def __len__(self) -> int:
-        count = ctypes.c_int32()
-        native.gw_schedule_count(self.handle, count)
-        return count.value
+        return output(ctypes.c_int32, native.gw_schedule_count, self.handle)
 
     def __getitem__(self, index: int) -> Instruction:
-        found = sized(abi.gw_instruction)
-        native.gw_schedule_get(self.handle, range(len(self))[index], found)
+        index = range(len(self))[index]
+        found = filled(abi.gw_instruction, native.gw_schedule_get, self.handle, index)
         peer = None if found.peer < 0 else found.peer
         return record(Instruction, found, action=_ACTIONS.names[found.action], peer=peer)
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from . import _dlpack, abi, native
-from ._convert import Choices, assign, integers, options, sized
+from ._convert import Choices, assign, filled, integers, options
 from .errors import ArgumentError, Error, UnsupportedError
 from .handle import Handle
 
@@ -60,7 +60,7 @@ def strided_form(dtype: object, shape: Sequence[int], strides: Sequence[int] | N
 
 @functools.cache
 def _wrap_options(read_only: bool, cuda_device: int | None) -> bytes:
-    how = options(abi.gw_wrap_options, native.gw_wrap_options_init)
+    how = options(abi.gw_wrap_options)
     how.read_only, how.deleter = read_only, _dlpack.let_go
     if cuda_device is not None:
         assign(how, {"device": abi.GW_DEVICE_CUDA, "device_index": cuda_device})
@@ -96,7 +96,7 @@ def _wrap_numpy(array: Any) -> int | None:
     return wrap(array.ctypes.data, form, array, not array.flags.writeable, None).value
 
 
-def _place(cuda_device: int | None) -> tuple[int, int]:
+def _device_of(cuda_device: int | None) -> tuple[int, int]:
     return (abi.GW_DEVICE_CPU, 0) if cuda_device is None else (abi.GW_DEVICE_CUDA, cuda_device)
 
 
@@ -117,7 +117,7 @@ class Tensor(Handle):
     ) -> Tensor:
         """A row-major tensor. If `shared`, that context's ranks on a host reduce it in place."""
         if shared is None:
-            place = _place(cuda_device)
+            place = _device_of(cuda_device)
             return cls._from(native.gw_tensor_create_on, *place, abi.GW_DENSE, *_form(dtype, shape))
         if cuda_device is not None:
             raise ArgumentError("shared memory is the host's, so it cannot be on a cuda_device")
@@ -128,7 +128,7 @@ class Tensor(Handle):
         cls, shape: Sequence[int], dtype: object = "float32", *, cuda_device: int | None = None
     ) -> Tensor:
         """A sparse tensor for a table of this shape, with no rows yet."""
-        place = _place(cuda_device)
+        place = _device_of(cuda_device)
         return cls._from(native.gw_tensor_create_on, *place, abi.GW_SPARSE, *_form(dtype, shape))
 
     @classmethod
@@ -159,9 +159,7 @@ class Tensor(Handle):
 
     def describe(self) -> abi.gw_tensor_info:
         """Every property in one call. Its pointers last until this is released or gets new rows."""
-        info = sized(abi.gw_tensor_info)
-        native.gw_tensor_describe(self.handle, info)
-        return info
+        return filled(abi.gw_tensor_info, native.gw_tensor_describe, self.handle)
 
     @property
     def dtype(self) -> DType:
@@ -302,7 +300,7 @@ class Tensor(Handle):
         here = self.__dlpack_device__()
         there = here if dl_device is None else tuple(dl_device)
         moves = there != here
-        if moves and (copy is False or there != _place(None)):
+        if moves and (copy is False or there != _device_of(None)):
             raise BufferError(f"a tensor on device {here} can only be copied, and only to the host")
         copied, versioned = bool(copy or moves), max_version is not None and max_version[0] >= 1
         try:
