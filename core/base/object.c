@@ -135,7 +135,7 @@ void gwi_release(void *object) {
     if (atomic_fetch_sub_explicit(&holder->references, 1, memory_order_acq_rel) != 1)
         return;
     holder->magic = 0;
-    if (on_library_thread)
+    if (on_library_thread || gwi_interrupt_is_running())
         gwi_object_destroy_later(holder);
     else
         destroy(holder);
@@ -167,7 +167,7 @@ void gwi_object_destroy_later(gwi_object *object) {
 }
 
 void gwi_object_destroy_deferred(void) {
-    if (!atomic_load_explicit(&deferred, memory_order_relaxed))
+    if (!atomic_load_explicit(&deferred, memory_order_relaxed) || gwi_interrupt_is_running())
         return;
     for (gwi_object *object = atomic_exchange(&deferred, NULL), *next; object; object = next) {
         next = object->next_deferred;

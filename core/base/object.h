@@ -69,6 +69,7 @@ void gwi_family_leave(gwi_object *const *family);
 /*
  * Destructors join threads and run foreign deleters, so they never run on the library's threads:
  * an object whose last reference drops there is destroyed later, in a call from a user's thread.
+ * Nor do they run in an interrupt callback: one may wait for the work that the callback holds up.
  */
 void gwi_object_destroy_later(gwi_object *object);
 void gwi_object_destroy_deferred(void);

@@ -143,6 +143,36 @@ RANK_TEST(a_callback_cannot_wait, .ranks = {2}, .shm_only = true) {
     RELEASE(request);
 }
 
+static void note_deleted(void *user) {
+    *(bool *)user = true;
+}
+
+static bool deleted;
+
+static int32_t release_handle(void *handle) {
+    OK(gw_release(handle));
+    EXPECT(!deleted);
+    return 1;
+}
+
+/* A reducer's destructor waits for its buckets, which this very thread may be in the middle of. */
+RANK_TEST(what_a_callback_releases_is_destroyed_after_it, .ranks = {2}, .shm_only = true) {
+    gw_group *group = rank_new_group(self);
+    if (self->rank == 0) {
+        float value = 0;
+        gw_tensor *tensor;
+        gw_wrap_options options;
+        OK(gw_wrap_options_init(&options, sizeof options));
+        options.deleter = note_deleted;
+        options.deleter_user = &deleted;
+        OK(gw_tensor_wrap(&value, GW_FLOAT32, 0, NULL, NULL, &options, &tensor));
+        OK(gw_set_interrupt(release_handle, tensor));
+        FAILS(gw_barrier(group, NULL), GW_ERROR_ABORTED, "interrupted");
+        EXPECT(deleted);
+    }
+    expect_aborted_everywhere(self, group);
+}
+
 /* Rank 0 listens, and the others call it again and again. Each in turn tries alone. */
 RANK_TEST(an_interrupted_start_up_leaves_nothing_behind, .ranks = {2}, .unjoined = true,
           .placements = {"01"}) {
