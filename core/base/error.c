@@ -40,12 +40,6 @@ void gwi_error_attribute(gwi_attribution attribution, const char *origin) {
     attributions = (uint16_t)(before | attribution);
 }
 
-void gwi_error_attribute_to_rank(int rank) {
-    char origin[32];
-    (void)snprintf(origin, sizeof origin, "rank %d", rank);
-    gwi_error_attribute(GWI_NAMES_RANK, origin);
-}
-
 const char *gwi_error_message(void) {
     return message;
 }

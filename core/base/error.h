@@ -37,7 +37,6 @@ __attribute__((format(printf, 1, 2), cold)) int gwi_error_format_errno(const cha
 
 /* Puts "`origin`: " before this thread's message, unless it has that attribution already. */
 void gwi_error_attribute(gwi_attribution attribution, const char *origin);
-void gwi_error_attribute_to_rank(int rank);
 
 const char *gwi_error_message(void);
 const char *gwi_status_name(gw_status status);

@@ -6,7 +6,6 @@
 #include <stdbool.h>
 #include <string.h>
 
-#ifdef __SSE2__
 enum { SMALLEST_BYTES = 32 << 10, COPIES_PER_TRIAL = 31, TOP_SCORE = 2 };
 
 /* Non-temporal stores must win by this much, since the reader then has to go to memory. */
@@ -36,9 +35,3 @@ size_t gwi_copy_to_frame(gwi_frame_copier *copier, void *frame, const void *sour
         gwi_copy(frame, source, bytes);
     return bytes;
 }
-#else
-size_t gwi_copy_to_frame(gwi_frame_copier *copier, void *frame, const void *source, size_t bytes) {
-    (void)copier;
-    return gwi_copy(frame, source, bytes);
-}
-#endif

@@ -86,8 +86,7 @@ gw_status gwi_setting_integer(const char *name, int least, int most, int *value)
 
 /* Takes a decimal point or comma, but not "1,000", which could be either one or a thousand. */
 static gw_status parse_decimal(const char *text, double *value) {
-    gwi_text copy = {0};
-    gwi_text_add(&copy, "%s", text);
+    gwi_text copy = gwi_text_of("%s", text);
     char *comma = strchr(copy.data, ','), *end;
     if (comma && strspn(comma + 1, "0123456789") != 3)
         *comma = '.';

@@ -12,6 +12,15 @@ __attribute__((format(printf, 2, 0))) static void append(gwi_text *text, const c
         memcpy(text->data + sizeof text->data - sizeof "...", "...", sizeof "...");
 }
 
+gwi_text gwi_text_of(const char *format, ...) {
+    gwi_text text = {0};
+    va_list values;
+    va_start(values, format);
+    append(&text, format, values);
+    va_end(values);
+    return text;
+}
+
 void gwi_text_add(gwi_text *text, const char *format, ...) {
     va_list values;
     va_start(values, format);

@@ -10,6 +10,7 @@ typedef struct {
     char data[400];
 } gwi_text;
 
+__attribute__((format(printf, 1, 2))) gwi_text gwi_text_of(const char *format, ...);
 __attribute__((format(printf, 2, 3))) void gwi_text_add(gwi_text *text, const char *format, ...);
 /* The same, after a comma unless it is the first. */
 __attribute__((format(printf, 2, 3))) void gwi_text_list(gwi_text *text, const char *format, ...);

@@ -56,8 +56,7 @@ gw_status gwi_group_duplicate(gw_group *group, gw_group **copy) {
 }
 
 gw_status gwi_group_grid(gw_group *group, int depth, gw_group **pipeline, gw_group **replicas) {
-    gwi_text mine = {0};
-    gwi_text_add(&mine, "%d", depth);
+    const gwi_text mine = gwi_text_of("%d", depth);
     GWI_TRY(gwi_group_compare(group, "grid", "a grid's depth", &mine));
     if (depth < 1 || group->size % depth)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "depth is %d, but must divide the group's %d ranks",

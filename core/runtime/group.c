@@ -154,7 +154,7 @@ static void fail_groups(gw_context *context, gw_group *target, gw_status status)
 gw_status gwi_group_fail(gw_group *group, gw_status status) {
     /* Every rank will report this, so one rank's own trouble must say whose it is, once. */
     if ((status == GW_ERROR_MEMORY || status == GW_ERROR_SYSTEM) && group->size > 1)
-        gwi_error_attribute_to_rank(group->context->link.rank);
+        gwi_error_attribute(GWI_NAMES_RANK, gwi_text_of("rank %d", group->context->link.rank).data);
     fail_groups(group->context, group, status);
     return gwi_error_raise(&group->failure);
 }

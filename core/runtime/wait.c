@@ -98,10 +98,7 @@ gwi_text gwi_group_lost(const gw_group *group, int except) {
 /* For a message that blames one rank: another that is gone may be the real cause. */
 static gwi_text also_lost(const gw_group *group, int blamed) {
     const gwi_text lost = gwi_group_lost(group, blamed);
-    gwi_text text = {0};
-    if (lost.data[0])
-        gwi_text_add(&text, "; also gone: %s", lost.data);
-    return text;
+    return lost.data[0] ? gwi_text_of("; also gone: %s", lost.data) : lost;
 }
 
 /* A rank that seems to have died may have exited because these left, and its notice been lost. */
@@ -118,17 +115,15 @@ static void list_released(const gw_group *group, gwi_text *text) {
 static gw_status report_gone(const gw_group *group, int rank, const gwi_text *consequence) {
     const gwi_link *link = &group->context->link;
     const gwi_member *member = &group->members[rank];
-    gwi_text fate = {0}, detail = {0};
-    if (notice_of(member)) {
-        gwi_text_add(&fate, "released the group");
-    } else {
+    gwi_text fate = {"released the group"}, detail = {0};
+    if (!notice_of(member)) {
         GWI_TRY(gwi_link_explain_loss(link, member->job_rank, &detail));
         list_released(group, &detail);
         if (gwi_link_liveness(link, member->job_rank) == GWI_UNRESPONSIVE)
-            gwi_text_add(&fate, "died, was stopped or was cut off (the heartbeat time is %g s)",
-                         group->context->heartbeat);
+            fate = gwi_text_of("died, was stopped or was cut off (the heartbeat time is %g s)",
+                               group->context->heartbeat);
         else
-            gwi_text_add(&fate, "died, exited or became unreachable");
+            fate = gwi_text_of("died, exited or became unreachable");
     }
     return GWI_FAIL(GW_ERROR_PEER, "rank %d %s%s%s%s", member->job_rank, fate.data,
                     consequence->data, detail.data, also_lost(group, rank).data);
@@ -143,8 +138,8 @@ gw_status gwi_member_check(gw_group *group, int rank) {
     GWI_TRY(gwi_group_check(group));
     if (now - member->gone_at < member->lane->ops->drain_seconds)
         return GW_OK;
-    gwi_text consequence = {0};
-    gwi_text_add(&consequence, " while rank %d still needed it", group->context->link.rank);
+    const gwi_text consequence =
+        gwi_text_of(" while rank %d still needed it", group->context->link.rank);
     return report_gone(group, rank, &consequence);
 }
 
@@ -160,9 +155,8 @@ gw_status gwi_group_check_stall(gw_group *group, double since, bool all_arrived)
         if (gone_at == 0 || notice_of(member) || now - GWI_MAX(since, gone_at) < STALL_SECONDS)
             continue;
         GWI_TRY(gwi_group_check(group));
-        gwi_text consequence = {0};
-        gwi_text_add(&consequence, ", and rank %d's collective has stood still for %g s since",
-                     link->rank, STALL_SECONDS);
+        const gwi_text consequence = gwi_text_of(
+            ", and rank %d's collective has stood still for %g s since", link->rank, STALL_SECONDS);
         return report_gone(group, rank, &consequence);
     }
     return GW_OK;

@@ -20,12 +20,7 @@ void gwi_address_close(gwi_address *address) {
 }
 
 gwi_text gwi_address_text(const gwi_address *address) {
-    gwi_text text = {0};
-    if (address->found)
-        gwi_text_add(&text, "at %s", address->tcp.text);
-    else
-        gwi_text_add(&text, "on this host");
-    return text;
+    return address->found ? gwi_text_of("at %s", address->tcp.text) : gwi_text_of("on this host");
 }
 
 uint64_t gwi_address_digest(const gwi_address *address) {

@@ -60,8 +60,7 @@ static const gwi_local_ip *find_local(const search *self, gwi_ip ip) {
 
 /* The bootstrap's address comes first, then a private network, then a fast one. */
 static int64_t priority_of(const search *self, const gwi_local_ip *local) {
-    gwi_text folder = {0};
-    gwi_text_add(&folder, "/sys/class/net/%s", local->interface);
+    const gwi_text folder = gwi_text_of("/sys/class/net/%s", local->interface);
     const int64_t megabits = gwi_read_integer(folder.data, "speed", NULL, 0);
     return (int64_t)gwi_ip_is_among(local->ip, self->rendezvous) << 33 |
            (int64_t)gwi_ip_is_private(local->ip) << 32 |

@@ -72,8 +72,7 @@ static void tune(ucp_config_t *config) {
     if (gwi_setting("UCX_TCP_TX_SEG_SIZE") || gwi_setting("UCX_TCP_RX_SEG_SIZE"))
         return;
     /* Each segment costs system calls, so one holds a whole frame and UCX's header. */
-    gwi_text segment = {0};
-    gwi_text_add(&segment, "%d", GWI_LARGEST_FRAME + 1024);
+    const gwi_text segment = gwi_text_of("%d", GWI_LARGEST_FRAME + 1024);
     set_for_tcp(config, "TCP_TX_SEG_SIZE", segment.data);
     set_for_tcp(config, "TCP_RX_SEG_SIZE", segment.data);
 }
