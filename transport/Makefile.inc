@@ -3,8 +3,6 @@ libinternal_la_SOURCES += \
     transport/link.c \
     transport/link.h \
     transport/nccl/abi.h \
-    transport/nccl/library.c \
-    transport/nccl/library.h \
     transport/nccl/nccl.c \
     transport/nccl/nccl.h \
     transport/peer_state.h \
@@ -27,8 +25,6 @@ libinternal_la_SOURCES += \
     transport/rendezvous/launcher.h \
     transport/rendezvous/listener.c \
     transport/rendezvous/listener.h \
-    transport/rendezvous/secret.c \
-    transport/rendezvous/secret.h \
     transport/rendezvous/socket.c \
     transport/rendezvous/socket.h \
     transport/rendezvous/star.c \
@@ -55,10 +51,7 @@ libinternal_la_SOURCES += \
     transport/ucx/lane.c \
     transport/ucx/library.c \
     transport/ucx/library.h \
-    transport/ucx/log.c \
-    transport/ucx/log.h \
     transport/ucx/setup.c \
-    transport/ucx/setup.h \
     transport/ucx/worker.c \
     transport/ucx/worker.h
 else

@@ -1,6 +1,6 @@
 /* One rank's entry in an exchange between all pairs of ranks. */
-#ifndef GWI_X_H
-#define GWI_X_H
+#ifndef GWI_ROUTE_H
+#define GWI_ROUTE_H
 
 #include <stddef.h>
 

@@ -221,3 +221,16 @@ gw_status gwi_thread_start(pthread_t *thread, const char *name, void (*body)(voi
     pthread_setname_np(*thread, name);
     return GW_OK;
 }
+
+static _Thread_local gwi_once *starting; /* pthread_once() passes no argument */
+
+static void run_once(void) {
+    gwi_once *once = starting;
+    gwi_error_save(&once->outcome, once->function());
+}
+
+gw_status gwi_once_run(gwi_once *once) {
+    starting = once;
+    pthread_once(&once->control, run_once);
+    return once->outcome.status == GW_OK ? GW_OK : gwi_error_raise(&once->outcome);
+}

@@ -82,4 +82,14 @@ bool gwi_thread_is_ours(void);
 /* Starts a library thread that takes no signal but faults. `name` has at most 15 characters. */
 gw_status gwi_thread_start(pthread_t *thread, const char *name, void (*body)(void *), void *user);
 
+/* A function that runs once in the process, such as loading a library. Set only `function`. */
+typedef struct {
+    gw_status (*function)(void);
+    pthread_once_t control;
+    gwi_error outcome;
+} gwi_once;
+
+/* Gives every caller the outcome of that one run. */
+gw_status gwi_once_run(gwi_once *once);
+
 #endif

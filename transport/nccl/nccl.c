@@ -3,9 +3,56 @@
 #include "core/base/dtype.h"
 #include "core/base/memory.h"
 #include "core/base/object.h"
-#include "transport/nccl/library.h"
+#include "core/base/text.h"
 
+#include <dlfcn.h>
 #include <limits.h>
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define CALL_MEMBER(name, ...) gwi_nccl_result (*name)(__VA_ARGS__);
+#define TEXT_MEMBER(name, ...) const char *(*name)(__VA_ARGS__);
+// NOLINTEND(bugprone-macro-parentheses)
+
+/* Filled once gwi_nccl_probe() has succeeded. */
+static struct {
+    GWI_NCCL_CALLS(CALL_MEMBER)
+    GWI_NCCL_TEXTS(TEXT_MEMBER)
+} library;
+static gwi_text version_text;
+
+static gwi_text version_of(int code) {
+    const int major = code < 10000 ? 1000 : 10000; /* the encoding changed after 2.8 */
+    return gwi_text_of("%d.%d.%d", code / major, code % major / 100, code % 100);
+}
+
+/* By soname and late, so that a process has one NCCL: a framework's, if it has brought one. */
+static gw_status load(void) {
+    void *file = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+    if (!file)
+        return GWI_FAIL(GW_ERROR_UNAVAILABLE, "cannot load NCCL: %s", dlerror());
+#define RESOLVE(name, ...)                                                                         \
+    library.name = (__typeof__(library.name))dlsym(file, #name);                                   \
+    if (!library.name)                                                                             \
+        return GWI_FAIL(GW_ERROR_UNAVAILABLE, "NCCL lacks %s: %s or later is needed", #name,       \
+                        version_of(GWI_NCCL_OLDEST).data);
+    GWI_NCCL_CALLS(RESOLVE)
+    GWI_NCCL_TEXTS(RESOLVE)
+#undef RESOLVE
+    int code = 0;
+    library.ncclGetVersion(&code);
+    version_text = version_of(code);
+    if (code < GWI_NCCL_OLDEST)
+        return GWI_FAIL(GW_ERROR_UNAVAILABLE, "NCCL is %s: %s or later is needed",
+                        version_text.data, version_of(GWI_NCCL_OLDEST).data);
+    return GW_OK;
+}
+
+gw_status gwi_nccl_probe(const char **version) {
+    static gwi_once loading = {.function = load};
+    GWI_TRY(gwi_once_run(&loading));
+    *version = version_text.data;
+    return GW_OK;
+}
 
 struct gwi_nccl {
     pthread_mutex_t lock;   /* an abort is safe only while no other thread is inside NCCL */
@@ -14,8 +61,6 @@ struct gwi_nccl {
     gwi_stream stream;
     int ranks;
 };
-
-static const gwi_nccl_functions *const library = &gwi_nccl_library;
 
 static gwi_nccl_type type_of(gw_dtype dtype) {
     static const gwi_nccl_type types[] = {
@@ -46,14 +91,14 @@ static bool is_failure(gwi_nccl_result result) {
 static gw_status check(gwi_nccl_result result, gwi_nccl_handle handle) {
     if (!is_failure(result))
         return GW_OK;
-    const char *detail = library->ncclGetLastError(handle);
+    const char *detail = library.ncclGetLastError(handle);
     return GWI_FAIL(result == GWI_NCCL_REMOTE_ERROR ? GW_ERROR_PEER : GW_ERROR_SYSTEM,
-                    "NCCL failed: %s%s%s", library->ncclGetErrorString(result),
+                    "NCCL failed: %s%s%s", library.ncclGetErrorString(result),
                     detail && *detail ? ": " : "", detail ? detail : "");
 }
 
 gw_status gwi_nccl_make_id(gwi_nccl_id *id) {
-    return check(library->ncclGetUniqueId(id), NULL);
+    return check(library.ncclGetUniqueId(id), NULL);
 }
 
 /* NCCL reads the thread's current device. */
@@ -88,26 +133,26 @@ gw_status gwi_nccl_open(const gwi_device_ops *ops, gwi_stream stream, const gwi_
     int before;
     GWI_TRY(select_device(made, &before));
     const gwi_nccl_result result =
-        library->ncclCommInitRankConfig(&made->handle, ranks, *id, rank, &config);
+        library.ncclCommInitRankConfig(&made->handle, ranks, *id, rank, &config);
     return restore_device(made, before, check(result, made->handle));
 }
 
 /* Sends and receives that must progress together need one group. */
 static gwi_nccl_result exchange(const gwi_nccl *nccl, const gwi_route *routes,
                                 gwi_nccl_stream stream) {
-    gwi_nccl_result result = library->ncclGroupStart();
+    gwi_nccl_result result = library.ncclGroupStart();
     if (is_failure(result))
         return result;
     for (int rank = 0; rank < nccl->ranks && !is_failure(result); rank++) {
         const gwi_route route = routes[rank];
         if (route.send_bytes)
-            result = library->ncclSend(route.send, route.send_bytes, GWI_NCCL_UINT8, rank,
-                                       nccl->handle, stream);
+            result = library.ncclSend(route.send, route.send_bytes, GWI_NCCL_UINT8, rank,
+                                      nccl->handle, stream);
         if (route.receive_bytes && !is_failure(result))
-            result = library->ncclRecv(route.receive, route.receive_bytes, GWI_NCCL_UINT8, rank,
-                                       nccl->handle, stream);
+            result = library.ncclRecv(route.receive, route.receive_bytes, GWI_NCCL_UINT8, rank,
+                                      nccl->handle, stream);
     }
-    const gwi_nccl_result ended = library->ncclGroupEnd();
+    const gwi_nccl_result ended = library.ncclGroupEnd();
     return is_failure(result) ? result : ended;
 }
 
@@ -116,18 +161,18 @@ static gwi_nccl_result dispatch(const gwi_nccl *nccl, const gwi_nccl_call *call)
     gwi_nccl_stream stream = (gwi_nccl_stream)(intptr_t)nccl->stream.handle;
     switch (call->kind) {
     case GWI_NCCL_ALL_REDUCE:
-        return library->ncclAllReduce(call->input, call->output, call->count, type_of(call->dtype),
-                                      operator_of(call->reduction), nccl->handle, stream);
+        return library.ncclAllReduce(call->input, call->output, call->count, type_of(call->dtype),
+                                     operator_of(call->reduction), nccl->handle, stream);
     case GWI_NCCL_REDUCE_SCATTER:
-        return library->ncclReduceScatter(call->input, call->output, call->count,
-                                          type_of(call->dtype), operator_of(call->reduction),
-                                          nccl->handle, stream);
+        return library.ncclReduceScatter(call->input, call->output, call->count,
+                                         type_of(call->dtype), operator_of(call->reduction),
+                                         nccl->handle, stream);
     case GWI_NCCL_ALL_GATHER:
-        return library->ncclAllGather(call->input, call->output, call->count, type_of(call->dtype),
-                                      nccl->handle, stream);
+        return library.ncclAllGather(call->input, call->output, call->count, type_of(call->dtype),
+                                     nccl->handle, stream);
     case GWI_NCCL_BROADCAST:
-        return library->ncclBroadcast(call->input, call->output, call->count, type_of(call->dtype),
-                                      call->root, nccl->handle, stream);
+        return library.ncclBroadcast(call->input, call->output, call->count, type_of(call->dtype),
+                                     call->root, nccl->handle, stream);
     default:
         return exchange(nccl, call->routes, stream);
     }
@@ -149,7 +194,7 @@ gw_status gwi_nccl_start(gwi_nccl *nccl, const gwi_nccl_call *call) {
 
 static gw_status read_state(gwi_nccl_handle handle) {
     gwi_nccl_result state = GWI_NCCL_SUCCESS;
-    GWI_TRY(check(library->ncclCommGetAsyncError(handle, &state), handle));
+    GWI_TRY(check(library.ncclCommGetAsyncError(handle, &state), handle));
     return state == GWI_NCCL_IN_PROGRESS ? GW_PENDING : check(state, handle);
 }
 
@@ -169,7 +214,7 @@ void gwi_nccl_abort(gwi_nccl *nccl) {
     if (!handle)
         return;
     const gw_status selected = select_device(nccl, &before);
-    library->ncclCommAbort(handle);
+    library.ncclCommAbort(handle);
     (void)restore_device(nccl, before, selected);
 }
 

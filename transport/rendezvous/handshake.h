@@ -8,7 +8,26 @@
 #ifndef GWI_HANDSHAKE_H
 #define GWI_HANDSHAKE_H
 
-#include "transport/rendezvous/secret.h"
+#include "core/base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Zeros stand for no secret, of which every proof is zeros. */
+typedef struct {
+    bool is_set;
+    uint8_t key[32];
+} gwi_secret;
+
+typedef struct {
+    uint8_t bytes[32];
+} gwi_proof;
+
+/* Refuses `text` if it is null or short. Opens libsodium, which only a job with a secret needs. */
+gw_status gwi_secret_derive(const char *text, gwi_secret *secret);
+
+gwi_proof gwi_secret_prove(const gwi_secret *secret, const void *message, size_t bytes);
+bool gwi_secret_verify(const gwi_secret *secret, const gwi_proof *given, const gwi_proof *expected);
 
 typedef struct {
     char magic[8];

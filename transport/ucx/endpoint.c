@@ -2,7 +2,6 @@
 #include "transport/ucx/worker.h"
 
 #include "core/base/settings.h"
-#include "transport/ucx/log.h"
 
 void gwi_ucx_lose(gwi_ucx_peer *peer, ucs_status_t status) {
     if (peer->broken)

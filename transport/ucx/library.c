@@ -1,16 +1,61 @@
 #include "transport/ucx/library.h"
 
 #include "core/base/memory.h"
+#include "core/base/object.h"
 #include "core/base/settings.h"
-#include "transport/ucx/log.h"
 #include "transport/ucx/ucx.h"
 
 #include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 gwi_ucx_functions gwi_ucp;
-static gwi_error outcome;
+static bool is_printing; /* if not, UCX's warnings and errors go only to our log */
+static _Thread_local gwi_text *captured;
+
+/* UCX accepts connections on a thread of its own, and reports a failure there only to its log. */
+static struct {
+    pthread_mutex_t lock;
+    double time;
+    gwi_text text;
+} shortage = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+__attribute__((format(printf, 6, 0))) static ucs_log_func_rc_t
+on_message(const char *file, unsigned line, const char *function, ucs_log_level_t level,
+           const ucs_log_component_config_t *component, const char *format, va_list values) {
+    (void)file, (void)line, (void)function, (void)component;
+    if (level != UCS_LOG_LEVEL_ERROR && level != UCS_LOG_LEVEL_WARN)
+        return UCS_LOG_FUNC_RC_CONTINUE;
+    const int cause = errno;
+    gwi_text text;
+    (void)vsnprintf(text.data, sizeof text.data, format, values);
+    if (captured)
+        gwi_text_add(captured, "; %s", text.data);
+    if (cause == EMFILE || cause == ENFILE) {
+        pthread_mutex_lock(&shortage.lock);
+        shortage.time = gwi_now();
+        shortage.text = text;
+        pthread_mutex_unlock(&shortage.lock);
+    }
+    if (!is_printing)
+        gwi_log("UCX: %s", text.data);
+    errno = cause;
+    return is_printing ? UCS_LOG_FUNC_RC_CONTINUE : UCS_LOG_FUNC_RC_STOP;
+}
+
+void gwi_ucx_log_capture(gwi_text *text) {
+    captured = text;
+}
+
+bool gwi_ucx_log_lacked_descriptors(double since, gwi_text *text) {
+    pthread_mutex_lock(&shortage.lock);
+    const bool lacked = shortage.time > since;
+    *text = shortage.text;
+    pthread_mutex_unlock(&shortage.lock);
+    return lacked;
+}
 
 /*
  * Left alone, loading UCX takes over SIGSEGV, SIGHUP and others, which crashes hosts such as Julia.
@@ -63,19 +108,14 @@ static gw_status load(void) {
     if (major == 1 && minor < 13)
         return GWI_FAIL(GW_ERROR_UNAVAILABLE, "UCX is %u.%u: 1.13 or later is needed", major,
                         minor);
-    gwi_ucx_log_open(is_shared || gwi_setting("UCX_LOG_LEVEL"));
+    is_printing = is_shared || gwi_setting("UCX_LOG_LEVEL");
+    gwi_ucp.ucs_log_push_handler(on_message);
     return GW_OK;
 }
 
-static void load_once(void) {
-    gwi_error_save(&outcome, load());
-}
-
 gw_status gwi_ucx_probe(const char **version) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
-    if (outcome.status != GW_OK)
-        return gwi_error_raise(&outcome);
+    static gwi_once loading = {.function = load};
+    GWI_TRY(gwi_once_run(&loading));
     *version = gwi_ucp.ucp_get_version_string();
     return GW_OK;
 }

@@ -1,6 +1,8 @@
-/* The UCX functions that we call, opened at run time. */
+/* UCX, opened at run time: its functions, and its log, which says more than its statuses do. */
 #ifndef GWI_UCX_LIBRARY_H
 #define GWI_UCX_LIBRARY_H
+
+#include "core/base/text.h"
 
 #include <ucp/api/ucp.h>
 #include <ucs/debug/log_def.h>
@@ -42,5 +44,11 @@ typedef struct {
 
 /* Filled once gwi_ucx_probe() has succeeded. */
 extern gwi_ucx_functions gwi_ucp;
+
+/* Adds what UCX logs on this thread to `text`, until this is called with null. */
+void gwi_ucx_log_capture(gwi_text *text);
+
+/* Whether UCX has run out of file descriptors after the time `since`, and what it said of that. */
+bool gwi_ucx_log_lacked_descriptors(double since, gwi_text *text);
 
 #endif

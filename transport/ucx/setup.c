@@ -1,4 +1,5 @@
-#include "transport/ucx/setup.h"
+/* Starts a UCX worker with the settings that lanes need. */
+#include "transport/ucx/worker.h"
 
 #include "core/base/settings.h"
 #include "transport/ucx/devices.h"
@@ -6,12 +7,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 /* UCX aborts if it cannot make the few that its own thread needs. This leaves a margin. */
 enum { STARTING_DESCRIPTORS = 16 };
 
-gw_status gwi_ucx_checked(ucs_status_t status, const char *action) {
+static gw_status checked(ucs_status_t status, const char *action) {
     return status == UCS_OK ? GW_OK
                             : GWI_FAIL(GW_ERROR_SYSTEM, "UCX cannot %s: %s", action,
                                        gwi_ucp.ucs_status_string(status));
@@ -91,11 +93,12 @@ static gw_status require_descriptors(int needed, const char *action) {
                           needed, action, spare);
 }
 
-gw_status gwi_ucx_start(const gwi_ucx_options *options, ucp_context_h *context, gwi_text *devices) {
+static gw_status start_context(const gwi_ucx_options *options, ucp_context_h *context,
+                               gwi_text *devices) {
     GWI_TRY(require_descriptors(STARTING_DESCRIPTORS, "start"));
     GWI_TRY(gwi_ucx_devices_check_count(options->devices));
     ucp_config_t *config;
-    GWI_TRY(gwi_ucx_checked(gwi_ucp.ucp_config_read(NULL, NULL, &config), "read its settings"));
+    GWI_TRY(checked(gwi_ucp.ucp_config_read(NULL, NULL, &config), "read its settings"));
     choose_devices(config, options, devices);
     choose_transports(config);
     tune(config);
@@ -106,17 +109,32 @@ gw_status gwi_ucx_start(const gwi_ucx_options *options, ucp_context_h *context, 
     gwi_ucp.ucp_config_release(config);
     /* Only now, so that UCX's warning can list the devices that there are. */
     GWI_TRY(gwi_ucx_devices_check_present(options->devices));
-    return gwi_ucx_checked(status, "start (check GRADWIRE_INTERFACE, UCX_NET_DEVICES and UCX_TLS)");
+    return checked(status, "start (check GRADWIRE_INTERFACE, UCX_NET_DEVICES and UCX_TLS)");
 }
 
 /*
  * A rank that runs out while it connects cannot tell the others so. Two ranks that call each other
  * at once hold two sockets each for a moment, and accept() needs one more. RDMA takes none.
  */
-gw_status gwi_ucx_check_descriptors(const gwi_ucx_options *options) {
+static gw_status check_descriptors(const gwi_ucx_options *options) {
     const bool has_rdma = gwi_ucx_devices_with_rdma("").names[0] != '\0';
     if (!options->connections || has_rdma)
         return GW_OK;
     return require_descriptors(2 * options->connections + 1 - options->freed_descriptors,
                                "connect to the other ranks");
+}
+
+gw_status gwi_ucx_start_worker(gwi_ucx *ucx, const gwi_ucx_options *options) {
+    GWI_TRY(start_context(options, &ucx->context, &ucx->devices));
+    const ucp_worker_params_t serialized = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                            .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    GWI_TRY(checked(gwi_ucp.ucp_worker_create(ucx->context, &serialized, &ucx->worker),
+                    "make a worker"));
+    GWI_TRY(checked(gwi_ucp.ucp_worker_get_efd(ucx->worker, &ucx->events), "wait for events"));
+    GWI_TRY(checked(gwi_ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes),
+                    "give its address"));
+    ucx->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (ucx->wakeup < 0)
+        return GWI_FAIL_ERRNO("cannot make an event descriptor");
+    return check_descriptors(options);
 }

@@ -1,8 +1,6 @@
 #include "transport/ucx/worker.h"
 
 #include "core/base/object.h"
-#include "transport/ucx/log.h"
-#include "transport/ucx/setup.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -95,26 +93,6 @@ void gwi_ucx_retire(gwi_ucx *ucx, gwi_ucx_buffers *buffers) {
     free_retired(ucx, false);
 }
 
-static gw_status start_worker(gwi_ucx *ucx, const gwi_ucx_options *options) {
-    GWI_TRY(gwi_ucx_start(options, &ucx->context, &ucx->devices));
-    const ucp_worker_params_t serialized = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                            .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    GWI_TRY(gwi_ucx_checked(gwi_ucp.ucp_worker_create(ucx->context, &serialized, &ucx->worker),
-                            "make a worker"));
-    GWI_TRY(
-        gwi_ucx_checked(gwi_ucp.ucp_worker_get_efd(ucx->worker, &ucx->events), "wait for events"));
-    GWI_TRY(gwi_ucx_checked(
-        gwi_ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes),
-        "give its address"));
-    ucx->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (ucx->wakeup < 0)
-        return GWI_FAIL_ERRNO("cannot make an event descriptor");
-    GWI_TRY(gwi_ucx_check_descriptors(options));
-    GWI_TRY(gwi_thread_start(&ucx->thread, "gw-ucx", progress_thread, ucx));
-    ucx->started = true;
-    return GW_OK;
-}
-
 static gw_status create(const gwi_ucx_options *options, int ranks, gwi_ucx **ucx) {
     const char *version;
     GWI_TRY(gwi_ucx_probe(&version));
@@ -132,10 +110,13 @@ static gw_status create(const gwi_ucx_options *options, int ranks, gwi_ucx **ucx
         STAILQ_INIT(&made->peers[peer].held);
     }
     gwi_ucx_log_capture(&made->start_log);
-    const gw_status status = start_worker(made, options);
+    const gw_status status = gwi_ucx_start_worker(made, options);
     gwi_ucx_log_capture(NULL);
-    return status == GW_OK ? GW_OK
-                           : GWI_FAIL(status, "%s%s", gwi_error_message(), made->start_log.data);
+    if (status != GW_OK)
+        return GWI_FAIL(status, "%s%s", gwi_error_message(), made->start_log.data);
+    GWI_TRY(gwi_thread_start(&made->thread, "gw-ucx", progress_thread, made));
+    made->started = true;
+    return GW_OK;
 }
 
 gw_status gwi_ucx_open(const gwi_ucx_options *options, gwi_bootstrap *bootstrap, gwi_ucx **ucx) {

@@ -57,6 +57,11 @@ struct gwi_ucx {
     gwi_ucx_peer peers[];
 };
 
+/* Makes UCX's context, worker and address, and the descriptors on which its thread sleeps. */
+gw_status gwi_ucx_start_worker(gwi_ucx *ucx, const gwi_ucx_options *options);
+/* Whether the UCX that is loaded is 1.13. */
+bool gwi_ucx_is_oldest_release(void);
+
 void gwi_ucx_lock(gwi_ucx *ucx);
 /* Also notifies `eventcount` if anything completed. */
 void gwi_ucx_unlock(gwi_ucx *ucx);
