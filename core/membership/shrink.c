@@ -135,7 +135,8 @@ static gw_status check_majority(const consensus *self) {
 /* Opens a group of the members that are alive in `view`. */
 static gw_status open_view(const gw_group *old, const uint8_t *view, uint64_t seed,
                            gw_group **group) {
-    int *job_ranks = gwi_allocate((size_t)old->size, sizeof *job_ranks, "shrinking a group");
+    GWI_SCOPED_FREE int *job_ranks =
+        gwi_allocate((size_t)old->size, sizeof *job_ranks, "shrinking a group");
     if (!job_ranks)
         return GW_ERROR_MEMORY;
     int size = 0;
@@ -144,9 +145,7 @@ static gw_status open_view(const gw_group *old, const uint8_t *view, uint64_t se
             job_ranks[size++] = old->members[rank].job_rank;
     /* The id depends on the members, so ranks that decided differently can exchange no data. */
     const uint64_t id = gwi_hash(seed, job_ranks, (size_t)size * sizeof *job_ranks);
-    const gw_status status = gwi_group_open(old->context, id, size, job_ranks, group);
-    free(job_ranks);
-    return status;
+    return gwi_group_open(old->context, id, size, job_ranks, group);
 }
 
 static gw_status agree_on_survivors(consensus *self, gw_group **survivors) {
@@ -184,24 +183,21 @@ gw_status gwi_group_shrink(gw_group *group, gw_group **survivors) {
         return gwi_group_status(group);
     fail_and_drain(group);
     const size_t size = (size_t)group->size;
-    uint8_t *arrays = gwi_allocate(4, size + 1, "shrinking a group"); /* zero is GWI_ALIVE */
+    GWI_SCOPED_FREE uint8_t *arrays = gwi_allocate(4, size + 1, "shrinking a group");
     if (!arrays)
         return GW_ERROR_MEMORY;
     consensus self = {.old = group,
-                      .view = arrays,
+                      .view = arrays, /* zero is GWI_ALIVE */
                       .pending = arrays + size,
                       .has_decided = arrays + 2 * size,
                       .message = arrays + 3 * size};
     gw_group *made = NULL;
     const uint64_t seed = gwi_hash_number(gwi_hash(group->id, "shrink", 6), group->shrinks);
-    gw_status status = open_view(group, self.view, seed, &self.group);
-    if (status == GW_OK) {
-        group->shrinks++;
-        gwi_group_set_failed_parent(self.group, group);
-        status = agree_on_survivors(&self, &made);
-        status = status == GW_OK ? check_majority(&self) : gwi_group_fail(self.group, status);
-    }
+    GWI_TRY(open_view(group, self.view, seed, &self.group));
+    group->shrinks++;
+    gwi_group_set_failed_parent(self.group, group);
+    gw_status status = agree_on_survivors(&self, &made);
+    status = status == GW_OK ? check_majority(&self) : gwi_group_fail(self.group, status);
     gwi_release(self.group);
-    free(arrays);
     return GWI_KEEP_IF_OK(status, made, survivors);
 }

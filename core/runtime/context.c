@@ -69,24 +69,19 @@ static gw_status complete_options(gw_context_options *options) {
                             &options->heartbeat);
 }
 
-static gw_status start_observing(gw_context *context, double heartbeat) {
+static gw_status initialize(gw_context *context, gwi_bootstrap *bootstrap,
+                            const gw_context_options *options) {
     gwi_link *link = &context->link;
-    context->heartbeat = heartbeat;
+    GWI_TRY(gwi_link_open(link, bootstrap, options));
     context->last_operation = &gwi_heap_header(gwi_link_heap(link))->last_operation;
     context->nanoseconds_waited =
         gwi_allocate((size_t)link->ranks, sizeof *context->nanoseconds_waited, "a context");
     if (!context->nanoseconds_waited)
         return GW_ERROR_MEMORY;
-    return gwi_trace_open(link->rank, link->ranks, &context->tracing);
-}
-
-static gw_status initialize(gw_context *context, gwi_bootstrap *bootstrap,
-                            const gw_context_options *options) {
-    gwi_link *link = &context->link;
-    GWI_TRY(gwi_link_open(link, bootstrap, options));
-    GWI_TRY(start_observing(context, options->heartbeat));
+    GWI_TRY(gwi_trace_open(link->rank, link->ranks, &context->tracing));
     GWI_TRY(gwi_kernels_select(&context->kernels));
     context->timeout = options->timeout;
+    context->heartbeat = options->heartbeat;
     context->crowded = is_crowded(link);
     context->threads = options->threads;
     if (!context->threads)
@@ -140,13 +135,9 @@ gw_status gwi_context_create(const gw_context_options *options, gw_context **con
     if (status == GW_OK)
         status = gwi_bootstrap_agree(&bootstrap, initialize(made, &bootstrap, &complete));
     gwi_bootstrap_close(&bootstrap);
-    if (status != GW_OK) {
-        gwi_release(made);
-        return status;
-    }
+    GWI_TRY(GWI_KEEP_IF_OK(status, made, context));
     gwi_log("rank %d of %d on %d host(s): transport %s, %s kernels, %d thread(s)", made->link.rank,
             made->link.ranks, made->link.host_count, gwi_link_name(&made->link),
             made->kernels->name, made->threads);
-    *context = made;
     return GW_OK;
 }

@@ -35,7 +35,15 @@ typedef struct {
     int local_count;
     struct addrinfo *rendezvous; /* or null */
     candidate_list candidates;
+    int held; /* rank 0's socket on the closed port, or -1 */
 } search;
+
+static void end_search(search *self) {
+    gwi_socket_close(&self->held);
+    if (self->rendezvous)
+        freeaddrinfo(self->rendezvous);
+    free(self->locals);
+}
 
 /* The rendezvous, or else the host of torch's store. A name that does not resolve is no hint. */
 static struct addrinfo *look_up_rendezvous(const gwi_bootstrap *bootstrap) {
@@ -174,40 +182,31 @@ static int count_votes(const gwi_bootstrap *bootstrap) {
     return winner;
 }
 
-static gw_status elect(search *self, gwi_bootstrap *bootstrap, gw_status status, bool votes,
-                       gwi_ip *winner) {
-    GWI_TRY(gwi_bootstrap_share(bootstrap, status, &self->candidates, sizeof self->candidates));
-    gwi_bootstrap_read(bootstrap, 0, &self->candidates, sizeof self->candidates);
-    self->candidates.count = GWI_MIN(GWI_MAX(self->candidates.count, 0), MOST_CANDIDATES);
-    if (votes)
-        self->rendezvous = look_up_rendezvous(bootstrap);
-    const address_set mine = votes ? vote(self, bootstrap->timeout, &status) : 0;
-    GWI_TRY(gwi_bootstrap_share(bootstrap, status, &mine, sizeof mine));
-    *winner = self->candidates.ips[count_votes(bootstrap)];
-    return GW_OK;
-}
-
 gw_status gwi_interface_find(gwi_bootstrap *bootstrap, const int32_t *hosts, const char *chosen,
                              char interface[IF_NAMESIZE]) {
     const int rank = bootstrap->rank;
-    search self = {0};
-    int held = -1;
+    GWI_SCOPED(end_search) search self = {.held = -1};
     gw_status status = gwi_ip_list_local(&self.locals, &self.local_count);
     if (rank == 0) {
         self.rendezvous = chosen ? NULL : look_up_rendezvous(bootstrap);
         list_candidates(&self, chosen);
-        held = hold_closed_port(&self.candidates.closed_port);
+        self.held = hold_closed_port(&self.candidates.closed_port);
     }
-    gwi_ip winner;
-    status = elect(&self, bootstrap, status, rank != 0 && hosts[rank] == rank && !chosen, &winner);
+    GWI_TRY(gwi_bootstrap_share(bootstrap, status, &self.candidates, sizeof self.candidates));
+    gwi_bootstrap_read(bootstrap, 0, &self.candidates, sizeof self.candidates);
+    self.candidates.count = GWI_MIN(GWI_MAX(self.candidates.count, 0), MOST_CANDIDATES);
+
+    address_set mine = 0;
+    if (rank != 0 && hosts[rank] == rank && !chosen) {
+        self.rendezvous = look_up_rendezvous(bootstrap);
+        mine = vote(&self, bootstrap->timeout, &status);
+    }
+    GWI_TRY(gwi_bootstrap_share(bootstrap, status, &mine, sizeof mine));
+    const gwi_ip winner = self.candidates.ips[count_votes(bootstrap)];
     const gwi_local_ip *route = NULL;
-    if (status == GW_OK && !chosen)
+    if (!chosen)
         route = find_local(&self, winner) ? find_local(&self, winner) : route_to(&self, winner);
     /* RDMA may still reach the others. If it does not, the first call says that there is no way. */
     (void)snprintf(interface, IF_NAMESIZE, "%s", route ? route->interface : "lo");
-    gwi_socket_close(&held);
-    if (self.rendezvous)
-        freeaddrinfo(self.rendezvous);
-    free(self.locals);
-    return status;
+    return GW_OK;
 }

@@ -95,7 +95,7 @@ static bool is_own_name(const gwi_tcp_address *address, const struct addrinfo *f
 
 /* Adds those of this host's addresses that its name also has or, if it has none, all of them. */
 static gw_status listen_for_other_hosts(const struct addrinfo *found, gwi_sockets *listeners) {
-    gwi_local_ip *locals;
+    GWI_SCOPED_FREE gwi_local_ip *locals = NULL;
     int count;
     GWI_TRY(gwi_ip_list_local(&locals, &count));
     bool is_named = false;
@@ -111,7 +111,6 @@ static gw_status listen_for_other_hosts(const struct addrinfo *found, gwi_socket
         if (listener >= 0)
             listeners->descriptors[listeners->count++] = listener;
     }
-    free(locals);
     return GW_OK;
 }
 
