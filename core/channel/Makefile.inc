@@ -14,6 +14,4 @@ libinternal_la_SOURCES += \
     core/channel/receive.c \
     core/channel/send.c \
     core/channel/transfer.c \
-    core/channel/transfer.h \
-    core/channel/transient.c \
-    core/channel/transient.h
+    core/channel/transfer.h

@@ -2,14 +2,6 @@
 
 #include "core/base/hash.h"
 
-static gw_status open_group(gwi_device_payload *payload, gw_group *pair, int sender) {
-    const int job_ranks[] = {pair->members[0].job_rank, pair->members[1].job_rank};
-    GWI_TRY(gwi_group_open(pair->context, gwi_hash_number(pair->id, (uint64_t)sender), 2, job_ranks,
-                           &payload->group));
-    gwi_group_set_parent(payload->group, pair);
-    return GW_OK;
-}
-
 gw_status gwi_payload_open(gwi_device_payload *payload, gw_group *pair, int sender,
                            const gwi_device *device) {
     if (payload->device && payload->device != device)
@@ -26,7 +18,11 @@ gw_status gwi_payload_open(gwi_device_payload *payload, gw_group *pair, int send
     payload->has_stream = true;
     if (!payload->pinned)
         GWI_TRY(gwi_pinned_take(device, GWI_MOST_IN_LANE, "a channel", &payload->pinned));
-    return open_group(payload, pair, sender);
+    const int job_ranks[] = {pair->members[0].job_rank, pair->members[1].job_rank};
+    GWI_TRY(gwi_group_open(pair->context, gwi_hash_number(pair->id, (uint64_t)sender), 2, job_ranks,
+                           &payload->group));
+    gwi_group_set_parent(payload->group, pair);
+    return GW_OK;
 }
 
 void gwi_payload_close(gwi_device_payload *payload) {
@@ -71,12 +67,6 @@ static gw_status run_collective(gwi_collective *collective) {
     return status;
 }
 
-static gw_status poll_alone(gwi_work *work, gwi_progress *progress) {
-    (void)work;
-    *progress = GWI_RUNNABLE;
-    return GW_OK;
-}
-
 static gw_status run_alone(gwi_work *work) {
     return run_collective((gwi_collective *)work);
 }
@@ -96,7 +86,7 @@ static gw_status defer(gwi_device_payload *payload, gw_group *group, gwi_deferre
         GWI_TRY(gwi_queue_prepare(&group->queue));
         gwi_collective_init(&payload->work, group, &phases, name ? name : "", GW_UINT8, bytes);
         if (!name)
-            payload->work.work = (gwi_work){.poll = poll_alone, .run = run_alone};
+            payload->work.work = (gwi_work){.run = run_alone};
         payload->task = task;
         gwi_queue_start(&group->queue, &payload->work.work);
     }

@@ -6,17 +6,16 @@ static gw_status drain(const gwi_device_payload *payload) {
 }
 
 static gw_status check_rows_of(const gwi_device_payload *payload, const gw_tensor *tensor) {
-    int64_t *indices = gwi_allocate(tensor->rows.count, sizeof *indices, "sparse indices");
+    GWI_SCOPED_FREE int64_t *indices =
+        gwi_allocate(tensor->rows.count, sizeof *indices, "sparse indices");
     if (!indices)
         return GW_ERROR_MEMORY;
     const gw_tensor on_host = {.shape = {tensor->shape[0]}, .rows = {tensor->rows.count, indices}};
-    gw_status status =
-        gwi_device_download(payload->device, payload->stream, indices, tensor->rows.indices,
-                            on_host.rows.count * sizeof *indices);
-    if (status == GW_OK && gwi_tensor_require_rows_in_range(&on_host, "the tensor") != GW_OK)
-        status = payload->sends ? GW_ERROR_ARGUMENT : GW_ERROR_CORRUPT;
-    free(indices);
-    return status;
+    GWI_TRY(gwi_device_download(payload->device, payload->stream, indices, tensor->rows.indices,
+                                on_host.rows.count * sizeof *indices));
+    if (gwi_tensor_require_rows_in_range(&on_host, "the tensor") != GW_OK)
+        return payload->sends ? GW_ERROR_ARGUMENT : GW_ERROR_CORRUPT;
+    return GW_OK;
 }
 
 static gw_status check_rows(const gwi_device_payload *payload) {

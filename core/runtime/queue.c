@@ -50,8 +50,10 @@ static gwi_progress advance(gwi_queue *queue, gwi_work *work, bool may_block) {
     gw_group *group = queue->group;
     if (group->context->tracing && work->describe && queue->head_since == 0)
         queue->head_since = gwi_now();
-    gwi_progress progress = GWI_WAITING;
-    gw_status status = group->failed ? gwi_group_status(group) : work->poll(work, &progress);
+    gwi_progress progress = work->poll ? GWI_WAITING : GWI_RUNNABLE;
+    gw_status status = group->failed ? gwi_group_status(group) : GW_OK;
+    if (status == GW_OK && work->poll)
+        status = work->poll(work, &progress);
     if (status == GW_OK && progress == GWI_RUNNABLE && may_block) {
         queue->running = true;
         status = work->run(work);

@@ -25,10 +25,9 @@ typedef struct gwi_work gwi_work;
 typedef struct gwi_queue gwi_queue;
 struct gwi_wait;
 
-/* A failure of `poll` or `run` fails the queue's group, on every rank. All but `poll` may be null.
- */
+/* A failure of `poll` or `run` fails the queue's group, on every rank. Any may be null. */
 struct gwi_work {
-    gw_status (*poll)(gwi_work *work, gwi_progress *progress); /* never blocks */
+    gw_status (*poll)(gwi_work *work, gwi_progress *progress); /* never blocks; null: runnable */
     gw_status (*run)(gwi_work *work);  /* may block, and finishes the work */
     bool (*is_in_use)(gwi_work *work); /* by another thread, so that it cannot end in failure yet */
     void (*end)(gwi_work *work);       /* called last, with `failed` set */
