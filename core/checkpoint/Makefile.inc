@@ -12,7 +12,6 @@ libinternal_la_SOURCES += \
     core/checkpoint/contents.c \
     core/checkpoint/contents.h \
     core/checkpoint/data_files.c \
-    core/checkpoint/data_files.h \
     core/checkpoint/dict.c \
     core/checkpoint/dict.h \
     core/checkpoint/folder.c \

@@ -24,12 +24,8 @@ gw_status gwi_checkpoint_create(gw_group *group, gw_checkpoint **checkpoint) {
     made->group = gwi_retain(group);
     made->set_values = json_object();
     made->loaded_values = json_object();
-    if (!made->set_values || !made->loaded_values) {
-        gwi_release(made);
-        return gwi_json_made(NULL);
-    }
-    *checkpoint = made;
-    return GW_OK;
+    return GWI_KEEP_IF_OK(gwi_json_made(made->set_values ? made->loaded_values : NULL), made,
+                          checkpoint);
 }
 
 static gw_status check_name(const char *name, const char *what, size_t least) {

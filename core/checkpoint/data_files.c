@@ -1,4 +1,5 @@
-#include "core/checkpoint/data_files.h"
+/* Reads arrays from a checkpoint's data files. */
+#include "core/checkpoint/reader.h"
 
 #include <inttypes.h>
 #include <sys/resource.h>
@@ -10,12 +11,12 @@ typedef struct gwi_data_file {
     bool verified; /* its size and header */
 } data_file;
 
-gw_status gwi_data_files_open(const gwi_folder *folder, const gwi_file_info *info, size_t count,
-                              gwi_data_files *files, bool *found) {
-    data_file *items = gwi_allocate(count, sizeof *items, "a checkpoint's files");
+gw_status gwi_data_files_open(gw_checkpoint_reader *reader, const gwi_file_info *info, size_t count,
+                              bool *found) {
+    data_file *items = reader->files = gwi_allocate(count, sizeof *items, "a checkpoint's files");
     if (!items)
         return GW_ERROR_MEMORY;
-    *files = (gwi_data_files){folder, items, count};
+    reader->file_count = count;
     struct rlimit limit = {0};
     (void)getrlimit(RLIMIT_NOFILE, &limit);
     bool room = true;
@@ -25,8 +26,8 @@ gw_status gwi_data_files_open(const gwi_folder *folder, const gwi_file_info *inf
         data->info = info[i];
         if (!room)
             continue;
-        data->held =
-            gwi_file_open(folder, data->info.name.text, GW_ERROR_CORRUPT, &data->file) == GW_OK;
+        data->held = gwi_file_open(&reader->folder, data->info.name.text, GW_ERROR_CORRUPT,
+                                   &data->file) == GW_OK;
         *found &= data->held;
         /* A new descriptor is the lowest that is free, so it tells how many are in use. */
         room = !data->held || (rlim_t)data->file.descriptor < limit.rlim_cur / 4 * 3;
@@ -34,16 +35,16 @@ gw_status gwi_data_files_open(const gwi_folder *folder, const gwi_file_info *inf
     return GW_OK;
 }
 
-void gwi_data_files_close(gwi_data_files *files) {
-    for (size_t i = 0; i < files->count; i++)
-        gwi_file_close(&files->items[i].file);
-    free(files->items);
-    *files = (gwi_data_files){0};
+void gwi_data_files_close(gw_checkpoint_reader *reader) {
+    while (reader->file_count)
+        gwi_file_close(&reader->files[--reader->file_count].file);
+    free(reader->files);
+    reader->files = NULL;
 }
 
-static gw_status check_size(const gwi_data_files *files, const gwi_dict *catalog, size_t index) {
-    const gwi_file *file = &files->items[index].file;
-    const gwi_file_info *info = &files->items[index].info;
+static gw_status check_size(const gw_checkpoint_reader *reader, size_t index) {
+    const gwi_file *file = &reader->files[index].file;
+    const gwi_file_info *info = &reader->files[index].info;
     if (file->bytes == info->bytes)
         return GW_OK;
     if (file->bytes > info->bytes)
@@ -53,7 +54,7 @@ static gw_status check_size(const gwi_data_files *files, const gwi_dict *catalog
     const size_t bytes_left = file->bytes - GWI_MIN(file->bytes, info->header_bytes);
     size_t lowest = SIZE_MAX;
     const char *key = "";
-    GWI_SCOPED(gwi_piece_walk_end) gwi_piece_walk walk = {.catalog = catalog};
+    GWI_SCOPED(gwi_piece_walk_end) gwi_piece_walk walk = {.catalog = &reader->catalog};
     while (gwi_piece_walk_next(&walk)) {
         const size_t size = gwi_dtype_size(gwi_row_entry(walk.tensor)->dtype);
         GWI_EACH_ITEM (&walk.pieces, gwi_file_piece, piece)
@@ -89,7 +90,7 @@ static gw_status read_block(const data_file *data, const gwi_stored *stored,
                  checksum_at = piece->checksums_at + index * GWI_CHECKSUM_DIGITS;
     char wanted[GWI_CHECKSUM_DIGITS];
     if (stored->entry->storing == GWI_IN_PIECES)
-        memcpy(wanted, stored->catalog->rows.data + checksum_at, sizeof wanted);
+        memcpy(wanted, stored->reader->catalog.rows.data + checksum_at, sizeof wanted);
     else
         GWI_TRY(gwi_file_read(&data->file, checksum_at, wanted, sizeof wanted));
     GWI_TRY(gwi_file_read(&data->file, offset, buffer, bytes));
@@ -100,14 +101,15 @@ static gw_status read_block(const data_file *data, const gwi_stored *stored,
                     GWI_PATH_OF(&data->file), offset, offset + bytes);
 }
 
-static gw_status read_piece(const gwi_data_files *files, const gwi_stored *stored,
-                            const gwi_file_piece *piece, const gwi_array *array, char *buffer,
-                            bool apply) {
-    data_file *data = &files->items[piece->file];
+static gw_status read_piece(const gwi_stored *stored, const gwi_file_piece *piece,
+                            const gwi_array *array, char *buffer, bool apply) {
+    const gw_checkpoint_reader *reader = stored->reader;
+    data_file *data = &reader->files[piece->file];
     if (!data->held)
-        GWI_TRY(gwi_file_open(files->folder, data->info.name.text, GW_ERROR_CORRUPT, &data->file));
+        GWI_TRY(
+            gwi_file_open(&reader->folder, data->info.name.text, GW_ERROR_CORRUPT, &data->file));
     if (!data->verified) {
-        GWI_TRY(check_size(files, stored->catalog, piece->file));
+        GWI_TRY(check_size(reader, piece->file));
         GWI_TRY(check_header(data));
         data->verified = true;
     }
@@ -123,12 +125,11 @@ static gw_status read_piece(const gwi_data_files *files, const gwi_stored *store
     return GW_OK;
 }
 
-gw_status gwi_data_files_read(const gwi_data_files *files, const gwi_stored *stored,
-                              const gwi_array *array, char *buffer, bool apply) {
+gw_status gwi_stored_read(const gwi_stored *stored, const gwi_array *array, char *buffer,
+                          bool apply) {
     for (size_t i = 0; i < stored->count; i++) {
-        const gw_status status =
-            read_piece(files, stored, &stored->pieces[i], array, buffer, apply);
-        data_file *data = &files->items[stored->pieces[i].file];
+        const gw_status status = read_piece(stored, &stored->pieces[i], array, buffer, apply);
+        data_file *data = &stored->reader->files[stored->pieces[i].file];
         if (!data->held)
             gwi_file_close(&data->file);
         if (status != GW_OK)

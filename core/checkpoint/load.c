@@ -87,8 +87,7 @@ static gw_status read_arrays(const loading *self, bool apply) {
     for (uint32_t number = 0; number < self->contents.keys.count; number++) {
         const gwi_stored stored = gwi_matches_get(&self->matches, number);
         const gwi_array array = gwi_contents_array(&self->contents, number);
-        GWI_TRY(gwi_data_files_read(&self->reader->files, &stored, &array,
-                                    self->contents.block.data, apply));
+        GWI_TRY(gwi_stored_read(&stored, &array, self->contents.block.data, apply));
     }
     return GW_OK;
 }

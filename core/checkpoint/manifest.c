@@ -101,12 +101,11 @@ gwi_checksum gwi_manifest_peek(const gwi_folder *folder) {
     gwi_error earlier;
     gwi_error_save(&earlier, GW_ERROR_SYSTEM);
     gwi_checksum checksum = {""};
-    gwi_file file = {0};
+    GWI_SCOPED(gwi_file_close) gwi_file file = {0};
     if (gwi_file_open(folder, GWI_MANIFEST_NAME, GW_ERROR_SYSTEM, &file) != GW_OK ||
         gwi_file_read(&file, GWI_MANIFEST_CHECKSUM_AT, checksum.digits, GWI_CHECKSUM_DIGITS) !=
             GW_OK)
         checksum = (gwi_checksum){""};
-    gwi_file_close(&file);
     (void)gwi_error_raise(&earlier);
     return checksum;
 }

@@ -82,9 +82,9 @@ void gwi_matches_free(gwi_matches *matches) {
 
 gwi_stored gwi_matches_get(const gwi_matches *matches, uint32_t number) {
     const match *found = &matches->items[number];
-    return (gwi_stored){
-        &matches->reader->catalog, found->tensor ? gwi_row_entry(found->tensor) : NULL,
-        (const gwi_file_piece *)matches->pieces.data + found->first_piece, found->piece_count};
+    return (gwi_stored){matches->reader, found->tensor ? gwi_row_entry(found->tensor) : NULL,
+                        (const gwi_file_piece *)matches->pieces.data + found->first_piece,
+                        found->piece_count};
 }
 
 /* A digest of what loading an array would put in the bytes from `begin` to `end`. */
@@ -95,16 +95,14 @@ static gw_status digest_after_load(const gwi_matches *matches, uint32_t number, 
     const uintptr_t start = (uintptr_t)part.data;
     part.range.end = part.range.begin + gwi_divide_up(end - start, size);
     part.range.begin += (begin - start) / size;
-    gwi_block scratch;
+    GWI_SCOPED(gwi_block_free) gwi_block scratch = {0};
     GWI_TRY(gwi_block_allocate(&scratch, gwi_range_bytes(&part.range), "comparing tied tensors"));
     part.data = scratch.data;
     part.device = NULL;
     const gwi_stored stored = gwi_matches_get(matches, number);
-    const gw_status status = gwi_data_files_read(&matches->reader->files, &stored, &part,
-                                                 matches->contents->block.data, true);
+    GWI_TRY(gwi_stored_read(&stored, &part, matches->contents->block.data, true));
     *digest = gwi_hash(0, part.data + (begin - start) % size, end - begin);
-    gwi_block_free(&scratch);
-    return status;
+    return GW_OK;
 }
 
 /* Tied when they were saved too, which needs no reading. */

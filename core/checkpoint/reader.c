@@ -8,7 +8,7 @@
 
 static void destroy(gwi_object *object) {
     gw_checkpoint_reader *self = (gw_checkpoint_reader *)object;
-    gwi_data_files_close(&self->files);
+    gwi_data_files_close(self);
     gwi_folder_close(&self->folder);
     gwi_dict_free(&self->catalog);
     gwi_buffer_free(&self->tensor_rows);
@@ -43,7 +43,7 @@ static gw_status open_manifest(opening *self) {
     gw_checkpoint_reader *reader = self->reader;
     if (!reader)
         return GW_ERROR_MEMORY;
-    gwi_data_files_close(&reader->files);
+    gwi_data_files_close(reader);
     gwi_folder_close(&reader->folder);
     if (!reader->path.size)
         GWI_TRY(gwi_buffer_add(&reader->path, self->path, strlen(self->path) + 1));
@@ -75,8 +75,8 @@ static gw_status hold_files(opening *self) {
     memcpy(&self->first, self->shared.data + bytes, sizeof self->first);
     reader->identity.checksum = self->first.checksum;
     bool found;
-    GWI_TRY(gwi_data_files_open(&reader->folder, (const gwi_file_info *)self->shared.data,
-                                bytes / sizeof(gwi_file_info), &reader->files, &found));
+    GWI_TRY(gwi_data_files_open(reader, (const gwi_file_info *)self->shared.data,
+                                bytes / sizeof(gwi_file_info), &found));
     return found || same_checksum(gwi_manifest_peek(&reader->folder), self->first.checksum)
                ? GW_OK
                : refuse_other(&reader->identity, self->group->rank, &self->first);
@@ -119,11 +119,7 @@ gw_status gwi_reader_create(gw_group *group, const char *path, double *deadline,
     const gw_status status = open_reader(&self);
     gwi_manifest_close(&self.manifest);
     gwi_buffer_free(&self.shared);
-    if (status == GW_OK)
-        *reader = self.reader;
-    else
-        gwi_release(self.reader);
-    return status;
+    return GWI_KEEP_IF_OK(status, self.reader, reader);
 }
 
 gw_saved_tensor gwi_reader_describe(const gw_checkpoint_reader *reader, int32_t index) {

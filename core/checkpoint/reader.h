@@ -2,7 +2,8 @@
 #ifndef GWI_CHECKPOINT_READER_H
 #define GWI_CHECKPOINT_READER_H
 
-#include "core/checkpoint/data_files.h"
+#include "core/checkpoint/catalog.h"
+#include "core/checkpoint/safetensors.h"
 
 /* What a load's collectives are called. */
 #define GWI_LOAD "checkpoint_load"
@@ -23,7 +24,8 @@ struct gw_checkpoint_reader {
     gwi_dict catalog;
     int32_t tensor_count;
     gwi_buffer tensor_rows; /* the uint32_t number of each */
-    gwi_data_files files;
+    struct gwi_data_file *files;
+    size_t file_count;
 };
 
 /* Starts again if a save replaces the checkpoint meanwhile. The first try sets `deadline`. */
@@ -36,5 +38,27 @@ const char *gwi_reader_get_value(const gw_checkpoint_reader *reader, const char 
 bool gwi_reader_is_replaced(const gw_checkpoint_reader *reader);
 /* Fails unless all ranks have the same checkpoint open. Collective. */
 gw_status gwi_reader_compare(const gw_checkpoint_reader *reader, gw_group *group);
+
+/* ---- Its data files, which are read one verified block at a time ---- */
+
+/*
+ * Opens as many as the process has descriptors to spare for, since an open file outlives its name.
+ * The rest are opened for each use. `found` says that one opened and none failed.
+ */
+gw_status gwi_data_files_open(gw_checkpoint_reader *reader, const gwi_file_info *info, size_t count,
+                              bool *found);
+void gwi_data_files_close(gw_checkpoint_reader *reader);
+
+/* The stored pieces that one array needs. */
+typedef struct {
+    const gw_checkpoint_reader *reader;
+    const gwi_catalog_entry *entry; /* no alias */
+    const gwi_file_piece *pieces;
+    size_t count;
+} gwi_stored;
+
+/* Verifies the blocks that the array needs, and if `apply` is set copies them into it. */
+gw_status gwi_stored_read(const gwi_stored *stored, const gwi_array *array, char *buffer,
+                          bool apply);
 
 #endif
