@@ -5,19 +5,14 @@ gradwire_SOURCES = \
     cli/bench/collectives.c \
     cli/bench/steps.c \
     cli/bench/table.c \
-    cli/bench/table.h \
     cli/bench/workload.h \
     cli/commands.h \
     cli/info.c \
     cli/main.c \
-    cli/options.c \
-    cli/options.h \
     cli/output.c \
     cli/output.h \
     cli/process.c \
     cli/process.h \
-    cli/program.c \
-    cli/program.h \
     cli/run.c \
     cli/supervisor.c \
     cli/supervisor.h

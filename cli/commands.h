@@ -1,6 +1,10 @@
-/* The subcommands. Each takes the arguments from its own name on, and returns an exit status. */
+/* The subcommands, and what they share. */
 #ifndef GRADWIRE_CLI_COMMANDS_H
 #define GRADWIRE_CLI_COMMANDS_H
+
+#include <getopt.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -9,8 +13,20 @@ int report_failure(void);
 /* Seconds on the monotonic clock. */
 double now(void);
 
+/* Each takes the arguments from its own name on, and returns an exit status. */
 int command_bench(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_run(int argc, char **argv);
+
+/* Every subcommand lists this among its long options, and "h" among its short ones. */
+#define HELP_OPTION                                                                                \
+    { "help", no_argument, NULL, 'h' }
+
+/* getopt_long(), which reports a mistake and gives '?'. `letters` has ':' before any letter. */
+int next_option(int argc, char **argv, const char *letters, const struct option *names);
+
+/* `unit` is such as " ranks". A number with none may end in K, M or G. Reports a mistake. */
+bool parse_number(const char *option, const char *text, int64_t least, int64_t most,
+                  const char *unit, int64_t *number);
 
 #endif

@@ -1,6 +1,5 @@
 /* gradwire info: what the library would use on this machine. */
 #include "cli/commands.h"
-#include "cli/options.h"
 
 #include <gradwire.h>
 #include <stdio.h>

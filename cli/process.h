@@ -8,6 +8,15 @@
 int export_job_variables(int ranks);
 
 /*
+ * `words` as they are, unless the first is a Python script that cannot run by itself: as under
+ * torchrun, that gets an interpreter. The result is never freed, and is null without memory.
+ */
+char **program_command(char **words);
+
+/* Prints why exec failed with `error`, and returns the exit status that a shell would give. */
+int report_start_failure(const char *program, int error);
+
+/*
  * Starts a rank in a process group of its own, and gives pipes from its stdout and stderr.
  * Returns its id, or -1 with errno set.
  */

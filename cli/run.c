@@ -3,7 +3,6 @@
  * if either is killed outright the other remains to end the job.
  */
 #include "cli/commands.h"
-#include "cli/options.h"
 #include "cli/process.h"
 #include "cli/supervisor.h"
 

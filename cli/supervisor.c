@@ -3,7 +3,6 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/process.h"
-#include "cli/program.h"
 
 #include <errno.h>
 #include <gradwire.h>

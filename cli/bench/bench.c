@@ -1,7 +1,6 @@
 /* gradwire bench: reads the arguments, finds or starts the ranks, and prints the tables. */
-#include "cli/bench/table.h"
+#include "cli/bench/workload.h"
 #include "cli/commands.h"
-#include "cli/options.h"
 
 #include <limits.h>
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-#include "cli/bench/table.h"
+/* Times a workload over a range of sizes, and prints its table. */
+#include "cli/bench/workload.h"
 
 #include "cli/commands.h"
 

@@ -47,4 +47,12 @@ static inline gw_tensor_info describe(const gw_tensor *tensor) {
     return info;
 }
 
+typedef struct {
+    int64_t first_bytes, last_bytes, factor;
+} size_range;
+
+/* Collective; rank 0 prints. Adds the elements that came out wrong, on any rank, to `wrong`. */
+gw_status print_table(gw_context *context, gw_group *world, const workload *work, size_range sizes,
+                      int64_t *wrong);
+
 #endif
