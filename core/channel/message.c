@@ -11,10 +11,7 @@ const gwi_kind gwi_message_kind = {"message", destroy};
 
 gw_status gwi_message_create(gw_message **message) {
     gw_message *made = gwi_object_create(&gwi_message_kind, sizeof *made);
-    if (!made)
-        return GW_ERROR_MEMORY;
-    *message = made;
-    return GW_OK;
+    return GWI_KEEP_IF_OK(made ? GW_OK : GW_ERROR_MEMORY, made, message);
 }
 
 gw_status gwi_message_check(const gw_message *message, const char *argument) {

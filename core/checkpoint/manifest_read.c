@@ -4,8 +4,6 @@
 
 typedef struct {
     const gwi_manifest *manifest;
-    const gwi_file_info *files;
-    size_t file_count;
     gwi_dict *catalog;
     uint32_t shards_count; /* they are the first rows */
     const char *prefix;    /* of the optimizer that is being read */
@@ -37,7 +35,7 @@ static gw_status require_new(const manifest_reader *self, uint32_t kind, const c
 }
 
 static gw_status check_file(const manifest_reader *self, json_int_t file) {
-    return file >= 0 && (size_t)file < self->file_count
+    return file >= 0 && (size_t)file < self->manifest->files.size / sizeof(gwi_file_info)
                ? GW_OK
                : GWI_FAIL(GW_ERROR_CORRUPT, "there is no file %lld", (long long)file);
 }
@@ -232,7 +230,7 @@ static gw_status check_pieces(const manifest_reader *self, const gwi_row *tensor
                               const gwi_buffer *pieces) {
     const gwi_catalog_entry *entry = gwi_row_entry(tensor);
     GWI_EACH_ITEM (pieces, gwi_file_piece, piece) {
-        const gwi_file_info *file = &self->files[piece->file];
+        const gwi_file_info *file = (const gwi_file_info *)self->manifest->files.data + piece->file;
         const size_t bytes = (piece->end - piece->begin) * gwi_dtype_size(entry->dtype),
                      digits = gwi_divide_up(bytes, GWI_BLOCK_BYTES) * GWI_CHECKSUM_DIGITS;
         if (file->header_bytes + piece->offset + bytes > file->bytes ||
@@ -263,10 +261,7 @@ static gw_status read_sections(manifest_reader *self) {
 }
 
 gw_status gwi_manifest_read(const gwi_manifest *manifest, gwi_dict *catalog) {
-    manifest_reader self = {.manifest = manifest,
-                            .files = (const gwi_file_info *)manifest->files.data,
-                            .file_count = manifest->files.size / sizeof(gwi_file_info),
-                            .catalog = catalog};
+    manifest_reader self = {.manifest = manifest, .catalog = catalog};
     const gw_status status = read_sections(&self);
     gwi_buffer_free(&self.scratch);
     gwi_buffer_free(&self.digits);

@@ -62,10 +62,7 @@ gw_status gwi_request_submit(gwi_queue *queue, gwi_work *work, size_t bytes, gwi
 
 gw_status gwi_request_create_done(gw_request **request) {
     gw_request *made = gwi_object_create(&gwi_request_kind, sizeof *made);
-    if (!made)
-        return GW_ERROR_MEMORY;
-    *request = made;
-    return GW_OK;
+    return GWI_KEEP_IF_OK(made ? GW_OK : GW_ERROR_MEMORY, made, request);
 }
 
 gw_status gwi_request_wait(gw_request *request, double timeout) {
