@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import contextlib
 import hashlib
-import math
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -111,8 +110,9 @@ def compare_within_rounding(group: Group, own: torch.Tensor) -> tuple[torch.Tens
     """Rank 0's copy of a dense tensor, and two ranks whose copies differ by more than rounding."""
     first = own.clone(memory_format=torch.contiguous_format)
     broadcast_tensors(group, [first], 0)
-    within = max(_ROUNDING, torch.finfo(own.dtype).eps) * float(first.abs().max())
-    is_close = group.rank == 0 or float((own - first).abs().max()) <= within < math.inf
+    largest = float(first.nan_to_num(0, 0, 0).abs().max())  # of the finite ones
+    within = max(_ROUNDING, torch.finfo(own.dtype).eps) * largest
+    is_close = torch.allclose(own, first, rtol=0, atol=within, equal_nan=True)
     difference = find_difference(group, {"is close": is_close})
     return first, difference.ranks if difference else None
 

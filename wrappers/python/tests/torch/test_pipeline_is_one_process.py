@@ -63,6 +63,18 @@ def test_tied_copies_may_differ_by_rounding_and_no_more():
 
 
 @on_ranks(TWO)
+def test_tied_copies_must_agree_on_what_is_infinite():
+    infinite = float("inf")
+    for copies in ((infinite, 0), (0, infinite), (infinite, -infinite)):
+        stage, pipe = tied_pipeline()
+        stage.weight.data.fill_(infinite)
+        pipe.evaluate(torch.ones(1))
+        stage.weight.data.fill_(copies[RANK])
+        with pytest.raises(gradwire.Error, match='"shared" differs between rank 0 and rank 1'):
+            pipe.evaluate(torch.ones(1))
+
+
+@on_ranks(TWO)
 def test_a_tied_weight_still_counts_once_in_the_norm_after_a_conversion():
     stage, pipe = tied_pipeline()
     pipe.double()

@@ -1,5 +1,7 @@
 """Programs that make replicas drift under other systems. Each ends right here, or is refused."""
 
+import pickle
+
 import pytest
 import torch
 from torch import nn
@@ -203,6 +205,13 @@ def test_rows_that_max_norm_rescales_on_one_rank_are_rescaled_on_all():
         optimizer.step()
         torch.testing.assert_close(table.weight.detach().view(-1), torch.tensor([0.5, 0.5, 4]))
         same_on_all_ranks(table.weight)
+
+
+@on_ranks(TWO)
+def test_the_hook_in_a_pickled_table_with_max_norm_keeps_its_name():
+    table, model, _ = wrapped("whole", nn.Embedding(3, 1, max_norm=1))
+    hook = pickle.loads(b"cgradwire.torch._replica.max_norm\n_note_rows\n.")
+    assert list(pickle.loads(pickle.dumps(table))._forward_hooks.values()) == [hook]
 
 
 @on_ranks(TWO)

@@ -17,7 +17,8 @@ from .param_info import ParamInfo, info_of
 
 
 @not_compiled
-def _record_rows(table: nn.Module, inputs: Sequence[Any], named: Mapping[str, Any], _: Any) -> None:
+def _note_rows(table: nn.Module, inputs: Sequence[Any], named: Mapping[str, Any], _: Any) -> None:
+    """A forward hook. Pickled models refer to it by its module and name, so keep both."""
     weights = member_dicts(table)[0].get("weight")
     info = None if weights is None else info_of(weights)
     if info is not None and info.rows_read is not None:
@@ -47,7 +48,7 @@ class MaxNormTables:
             if info.rows_read is not None and info.rows_read.shape == flags.shape:
                 flags.copy_(info.rows_read)
             info.rows_read, self._infos[info] = flags, None
-            self._hooks.enter_context(each.register_forward_hook(_record_rows, with_kwargs=True))
+            self._hooks.enter_context(each.register_forward_hook(_note_rows, with_kwargs=True))
 
     def share_rows(self) -> None:
         """Gives all ranks the rows that any has read since the last call. Collective."""

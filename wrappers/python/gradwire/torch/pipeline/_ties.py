@@ -50,10 +50,10 @@ def _holders_of(name: str, forms: Sequence[Mapping[str, str]]) -> tuple[int, ...
 
 
 def _sample(weights: torch.Tensor, turn: int) -> torch.Tensor:
-    """Some elements, others on each turn, on the host. Those that are not finite become 0."""
+    """Some elements, others on each turn, on the host."""
     step = max(weights.numel() // _SAMPLED_ELEMENTS, 1)
     places = torch.arange(turn % step, weights.numel(), step, device=weights.device)
-    return weights.detach().take(places).cpu().double().nan_to_num(0, 0, 0)
+    return weights.detach().take(places).cpu().double()
 
 
 class Ties:
