@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch.distributed as dist
@@ -42,34 +43,24 @@ def _cut(whole: bytes, size: int) -> list[bytes]:
     return [whole[start : start + size] for start in range(0, len(whole), size)]
 
 
-class ChannelExchange:
+@contextlib.contextmanager
+def channel_exchange(group: Group, members: Sequence[int], name: str) -> Iterator[Exchange]:
     """An all-gather among some `members` of a group, which the first of them relays."""
 
-    def __init__(self, group: Group, members: Sequence[int], name: str) -> None:
-        self._relays = group.rank == members[0]
-        peers = members[1:] if self._relays else members[:1]
-        self._channels = [Channel(peer, name, group=group) for peer in peers]
+    def receive(channel: Channel) -> bytes:
+        return b"".join(ctypes.string_at(t.address, t.shape[0]) for t in channel.receive() if t)
 
-    def __call__(self, mine: bytes) -> list[bytes]:
-        if not self._relays:
-            self._send(mine)
-            return _cut(self._receive()[0], len(mine))
-        parts = [mine, *self._receive()]
-        self._send(b"".join(parts))
-        return parts
+    def gather(mine: bytes) -> list[bytes]:
+        sent = b"".join([mine, *map(receive, channels)]) if relays else mine
+        for channel in channels:
+            channel.send([from_torch(as_tensor(sent))])
+        return _cut(sent if relays else receive(channels[0]), len(mine))
 
-    def close(self) -> None:
-        for channel in self._channels:
-            channel.release()
-
-    def _send(self, data: bytes) -> None:
-        tensor = from_torch(as_tensor(data))
-        for channel in self._channels:
-            channel.send([tensor])
-
-    def _receive(self) -> list[bytes]:
-        tensors = [tensor for channel in self._channels for tensor in channel.receive() if tensor]
-        return [ctypes.string_at(each.address, each.shape[0]) for each in tensors]
+    relays = group.rank == members[0]
+    peers = members[1:] if relays else members[:1]
+    with contextlib.ExitStack() as stack:
+        channels = [stack.enter_context(Channel(peer, name, group=group)) for peer in peers]
+        yield gather
 
 
 class LazyStore(c10d.Store):

@@ -34,11 +34,6 @@ def _common_dtype(tensors: Sequence[torch.Tensor]) -> torch.dtype:
     return dtypes.pop()
 
 
-def counts(tensors: Sequence[torch.Tensor]) -> list[int]:
-    """How many of the library's elements each has."""
-    return [each.numel() * (2 if each.is_complex() else 1) for each in tensors]
-
-
 def source(tensor: torch.Tensor) -> torch.Tensor:
     """`tensor`'s memory if it will do, else a copy."""
     return in_library_dtype(tensor if _is_ready(tensor) else row_major(tensor))

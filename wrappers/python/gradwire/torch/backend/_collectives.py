@@ -1,24 +1,26 @@
 """Torch's collectives and reduce operations, in terms of the library's."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group, Reduction
 from ...request import Request
 from .._devices import first_gpu, stream_on
 from .._tensors import from_rows, from_torch, is_one_byte_float, to_rows, to_torch
-from ._buffers import Outputs, copy_into, counts
-from ._work import Pending
+from ._buffers import Outputs, copy_into, joined, source
+from ._work import Wait
 
-Tensors = list[torch.Tensor]
+Tensors = list[Tensor]
 
 _REDUCTIONS: dict[str, Reduction] = {"SUM": "sum", "AVG": "mean", "MIN": "min", "MAX": "max"}
 # The library lacks these, so the values travel whole and are combined here, in rank order.
-_FOLDS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
+_FOLDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "PRODUCT": torch.mul,
     "BAND": torch.bitwise_and,
     "BOR": torch.bitwise_or,
@@ -26,7 +28,13 @@ _FOLDS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
 }
 
 
-def reduce_op(options: Any, tensor: torch.Tensor) -> str:
+def only(items: Sequence[Any]) -> Any:
+    if len(items) != 1:
+        raise UnsupportedError(f"a call takes one tensor or list for each rank, not {len(items)}")
+    return items[0]
+
+
+def _reduce_op(options: Any, tensor: Tensor) -> str:
     """The name of the ReduceOp, if it has a right answer for this tensor."""
     name: str = "SUM" if options is None else options.reduceOp.op.name
     dtype = tensor.dtype
@@ -44,32 +52,39 @@ def reduce_op(options: Any, tensor: torch.Tensor) -> str:
 
 
 class Call(Outputs):
-    """One call of the backend, which may be several of the library's collectives."""
+    """One call of the backend, which may be several of the library's collectives.
+
+    Each public method takes torch's arguments, starts the work, and returns the call's results.
+    """
 
     def __init__(self, group: Group, options: Any) -> None:
         super().__init__()
         self.group, self.options = group, options
         self.wait = not getattr(options, "asyncOp", False)
-        self.pending: list[Pending] = []
+        self.pending: list[Wait] = []
 
-    def start(self, collective: Callable[..., Request], *arguments: Any, **options: Any) -> None:
+    def _start(self, collective: Callable[..., Request], *arguments: Any, **options: Any) -> None:
         if (gpu := first_gpu(arguments)) is not None:
             options["stream"] = stream_on(gpu)
-        arguments = tuple(from_torch(a) if isinstance(a, torch.Tensor) else a for a in arguments)
-        self.pending.append(collective(*arguments, wait=self.wait, **options))
+        arguments = tuple(from_torch(a) if isinstance(a, Tensor) else a for a in arguments)
+        self.pending.append(collective(*arguments, wait=self.wait, **options).wait)
 
-    def at_root(self, count: int) -> list[int]:
+    def _is_root(self) -> bool:
+        return bool(self.group.rank == self.options.rootRank)
+
+    def _at_root(self, count: int) -> list[int]:
         """Counts that give everything to the root."""
         if not 0 <= (root := self.options.rootRank) < self.group.size:
             raise ArgumentError(f"the root is {root}, but the group has {self.group.size} ranks")
         return [count * (rank == root) for rank in range(self.group.size)]
 
-    def per_rank(self, tensors: Tensors) -> list[int]:
+    def _per_rank(self, tensors: Tensors) -> list[int]:
+        """How many of the library's elements each rank's tensor has."""
         if len(tensors) != self.group.size:
             raise ArgumentError(f"the list has {len(tensors)} tensors for {self.group.size} ranks")
-        return counts(tensors)
+        return [each.numel() * (2 if each.is_complex() else 1) for each in tensors]
 
-    def _fold_into(self, output: torch.Tensor, operation: str) -> torch.Tensor:
+    def _fold_into(self, output: Tensor, operation: str) -> Tensor:
         """Memory for every rank's values. Combining them comes before any copying back."""
         values = output.new_empty(self.group.size, output.numel())
         wide = torch.float32 if output.dtype in (torch.float16, torch.bfloat16) else output.dtype
@@ -80,52 +95,134 @@ class Call(Outputs):
         self.finish.insert(0, fold)
         return values
 
-    def all_reduce(self, tensor: torch.Tensor) -> None:
-        operation = reduce_op(self.options, tensor)
+    def all_reduce(self, tensors: Tensors) -> Tensors:
+        operation = _reduce_op(self.options, tensor := only(tensors))
         if tensor.is_sparse:
             rows = from_torch(to_rows(tensor.detach()))
             stream = stream_on(rows.cuda_device)
-            self.start(self.group.all_reduce, rows, _REDUCTIONS[operation], stream=stream)
+            self._start(self.group.all_reduce, rows, _REDUCTIONS[operation], stream=stream)
 
             def copy_back() -> None:
                 merged = to_torch(rows, coalesced=True)
-                sizes = tensor.shape[: tensor.sparse_dim()]
-                copy_into(tensor, from_rows(merged, sizes))
+                copy_into(tensor, from_rows(merged, tensor.shape[: tensor.sparse_dim()]))
 
             self.finish.append(copy_back)
         elif operation in _FOLDS:
             values = self.target(tensor, keep=True)
-            self.start(self.group.all_gather, values, self._fold_into(values, operation))
+            self._start(self.group.all_gather, values, self._fold_into(values, operation))
         else:
             values = self.target(tensor, keep=True)
-            self.start(self.group.all_reduce, values, _REDUCTIONS[operation])
+            self._start(self.group.all_reduce, values, _REDUCTIONS[operation])
+        return [tensor]
 
-    def reduce_scatter(
-        self, operation: str, input: torch.Tensor, output: torch.Tensor, parts: list[int] | None
+    def all_reduce_coalesced(self, tensors: Tensors) -> Tensors:
+        for each in tensors:
+            self.all_reduce([each])
+        return tensors
+
+    def _reduce_scatter(
+        self, operation: str, input: Tensor, output: Tensor, parts: list[int] | None
     ) -> None:
         if operation in _FOLDS:
-            values = self._fold_into(output, operation)
+            into = self._fold_into(output, operation)
             mine = None if parts is None else [output.numel()] * self.group.size
-            self.start(self.group.all_to_all, input, values, input_counts=parts, output_counts=mine)
+            self._start(self.group.all_to_all, input, into, input_counts=parts, output_counts=mine)
         else:
             reduction = _REDUCTIONS[operation]
-            self.start(self.group.reduce_scatter, input, output, reduction, counts=parts)
+            self._start(self.group.reduce_scatter, input, output, reduction, counts=parts)
 
-    def all_to_all(
-        self,
-        input: torch.Tensor,
-        sent: list[int] | None,
-        output: torch.Tensor,
-        got: list[int] | None,
-    ) -> None:
+    def reduce(self, tensors: Tensors) -> Tensors:
+        operation = _reduce_op(self.options, tensor := only(tensors))
+        input = self.target(tensor, keep=True) if self._is_root() else source(tensor)
+        output = input if self._is_root() else input.new_empty(0)
+        self._reduce_scatter(operation, input, output, self._at_root(input.numel()))
+        return tensors
+
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors]) -> Tensors:
+        output, parts = only(outputs), only(inputs)
+        operation, sizes = _reduce_op(self.options, output), self._per_rank(parts)
+        self._reduce_scatter(operation, joined(parts), self.target(output), sizes)
+        return outputs
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor) -> Tensors:
+        operation = _reduce_op(self.options, input)
+        self._reduce_scatter(operation, source(input), self.target(output), None)
+        return [output]
+
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors) -> Tensors:
+        for output, input in zip(outputs, inputs, strict=True):
+            self.reduce_scatter_single(output, input)
+        return outputs
+
+    def broadcast(self, tensors: Tensors) -> Tensors:
+        prepare = source if self._is_root() else self.target
+        self._start(self.group.broadcast, prepare(only(tensors)), self.options.rootRank)
+        return tensors
+
+    def all_gather(self, outputs: list[Tensors], inputs: Tensors) -> Tensors:
+        return self.all_gather_coalesced([[each] for each in only(outputs)], [only(inputs)])
+
+    def all_gather_coalesced(self, outputs: list[Tensors], inputs: Tensors) -> Tensors:
+        """`outputs` has a list for each rank, with a tensor for each input."""
+        for input, *parts in list(zip(inputs, *outputs, strict=True)):
+            sizes = self._per_rank(parts)
+            self._start(self.group.all_gather, source(input), self.targets(parts), counts=sizes)
+        return [each for part in outputs for each in part]
+
+    def all_gather_single(self, output: Tensor, input: Tensor) -> Tensors:
+        self._start(self.group.all_gather, source(input), self.target(output))
+        return [output]
+
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors) -> Tensors:
+        for output, input in zip(outputs, inputs, strict=True):
+            self.all_gather_single(output, input)
+        return outputs
+
+    def _all_to_all(self, input: Tensor, sent: list[int], output: Tensor, got: list[int]) -> None:
         if input.untyped_storage().data_ptr() == output.untyped_storage().data_ptr():
             input = input.clone()
-        self.start(self.group.all_to_all, input, output, input_counts=sent, output_counts=got)
+        self._start(self.group.all_to_all, input, output, input_counts=sent, output_counts=got)
+
+    def gather(self, outputs: list[Tensors], inputs: Tensors) -> Tensors:
+        parts, input = only(outputs) if self._is_root() else [], source(only(inputs))
+        got = self._per_rank(parts) if parts else [0] * self.group.size
+        output = self.targets(parts) if parts else input.new_empty(0)
+        self._all_to_all(input, self._at_root(input.numel()), output, got)
+        return parts
+
+    def scatter(self, outputs: Tensors, inputs: list[Tensors]) -> Tensors:
+        parts, output = only(inputs) if self._is_root() else [], self.target(only(outputs))
+        sent = self._per_rank(parts) if parts else [0] * self.group.size
+        input = joined(parts) if parts else output.new_empty(0)
+        self._all_to_all(input, sent, output, self._at_root(output.numel()))
+        return outputs
+
+    def all_to_all(self, outputs: Tensors, inputs: Tensors) -> Tensors:
+        sent, got = self._per_rank(inputs), self._per_rank(outputs)
+        self._all_to_all(joined(inputs), sent, self.targets(outputs), got)
+        return outputs
+
+    def all_to_all_single(
+        self, output: Tensor, input: Tensor, output_rows: list[int], input_rows: list[int]
+    ) -> Tensors:
+        def split(tensor: Tensor, rows: list[int]) -> list[int]:
+            if not rows and len(tensor) % ranks:
+                raise ArgumentError(f"{len(tensor)} rows do not divide among {ranks} ranks")
+            rows = rows or [len(tensor) // ranks] * ranks
+            return [count * math.prod(tensor.shape[1:]) for count in rows]
+
+        ranks, sent, got = self.group.size, source(input), self.target(output)
+        self._all_to_all(sent, split(sent, input_rows), got, split(got, output_rows))
+        return [output]
+
+    def barrier(self) -> Tensors:
+        self._start(self.group.barrier)
+        return []
 
 
-def sum_in_place(group: Group, tensor: torch.Tensor) -> None:
+def sum_in_place(group: Group, tensor: Tensor) -> None:
     """Takes a sparse tensor, or a dense one whose strides may differ from rank to rank."""
     call = Call(group, None)
-    call.all_reduce(tensor)
+    call.all_reduce([tensor])
     for step in call.finish:
         step()

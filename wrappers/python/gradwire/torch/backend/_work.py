@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Protocol
 
 import torch
 import torch.distributed as dist
@@ -17,11 +16,8 @@ from torch.futures import Future
 from ...errors import DeadlineError, Error
 from .._devices import first_gpu, synchronize
 
-
-class Pending(Protocol):
-    """Something to wait for, as a `gradwire.Request` is."""
-
-    def wait(self, timeout: float | None = None) -> bool: ...
+#: Waits for at most some seconds, and says whether the work has ended, as `Request.wait` does.
+Wait = Callable[[float | None], bool]
 
 
 class Worker:
@@ -90,7 +86,7 @@ class Work(dist.Work):
 
     def __init__(
         self,
-        pending: Sequence[Pending],
+        pending: Sequence[Wait],
         results: list[torch.Tensor],
         worker: Worker,
         finish: Sequence[Callable[[], object]] = (),
@@ -108,8 +104,8 @@ class Work(dist.Work):
             return True
         until = None if timeout is None else time.monotonic() + timeout
         try:
-            for each in self._pending:
-                if not each.wait(None if until is None else max(until - time.monotonic(), 0)):
+            for wait in self._pending:
+                if not wait(None if until is None else max(until - time.monotonic(), 0)):
                     return False
             with self._lock:
                 finish, self._finish = self._finish, ()
