@@ -1,7 +1,7 @@
 /*
  * The optional extension of gradwire.torch: its work for each tensor, without Python's overhead.
  * It takes only the common cases, and answers None for the rest, which Python then handles or
- * refuses. gradwire/torch/_extension.py documents the functions.
+ * refuses. Its functions take and return handles as numbers.
  *
  * It uses CPython's stable ABI and DLPack's C exchange table, so no version of either is built in.
  */
@@ -60,10 +60,29 @@ bool gwp_is_dense_on_host(const gw_tensor *tensor);
 /* Torch's view of such a tensor, or null with an exception. */
 PyObject *gwp_to_torch(gw_tensor *tensor);
 
-/* Takes DLPack's table, last_error(), and torch's Tensor, Parameter, strided, int8 and uint8. */
+/* link(DLPack's table, last_error, and torch's Tensor, Parameter, strided, int8 and uint8) */
 gwp_function gwp_link;
+/* wrap(tensor) gives a new handle that holds its storage, and unwrap(handle) torch's view. */
 gwp_function gwp_wrap, gwp_unwrap;
-gwp_function gwp_describe, gwp_find_gradients, gwp_copy_past_cache;
-gwp_function gwp_send, gwp_receive, gwp_read;
+/* describe(tensors): a bytearray that changes with their addresses, types, places or layouts. */
+gwp_function gwp_describe;
+/*
+ * find_gradients(weights, description, some_are_sparse, addresses, gradients) appends each .grad
+ * to `gradients`, and puts its address in the C array `addresses`. It gives the positions of those
+ * that are missing or unlike the `description` of their weights, which get null.
+ */
+gwp_function gwp_find_gradients;
+/* copy_past_cache(target, source): a non-temporal copy between compact host tensors, or False. */
+gwp_function gwp_copy_past_cache;
+/*
+ * send(channel, values, room, started) sends in place if `room` is None, or else up to that many
+ * bytes as transient. If it does, it appends a new message of the same types and shapes, a new
+ * request or 0 if the send is complete, and the transient bytes. Ctrl-C could lose a return value.
+ */
+gwp_function gwp_send;
+/* receive(channel) gives a new message. An interruption leaves the receive posted. */
+gwp_function gwp_receive;
+/* read(message) is as in gradwire/torch/channel/_message.py. */
+gwp_function gwp_read;
 
 #endif

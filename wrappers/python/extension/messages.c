@@ -4,81 +4,66 @@
 /* Signals are handled between waits. */
 static const double SLICE_SECONDS = 0.1;
 
-/* Takes its size from `room`, if it fits. */
-static bool take_room(const dl_tensor *view, int64_t *room) {
-    const int64_t bytes = gwp_bytes(view);
-    if (bytes < 0)
-        return false;
-    *room -= bytes;
-    return *room >= 0;
-}
-
+/* If there is a `room`, the entry's size is taken from it, and must fit. */
 static gw_tensor *entry_for(PyObject *value, int64_t *room) {
     dl_tensor view;
     if (!gwp_plain_view(value, true, &view) || view.device_type != DL_CPU)
         return NULL;
-    return !room || take_room(&view, room) ? gwp_wrap_view(value, &view) : NULL;
+    if (room) {
+        const int64_t bytes = gwp_bytes(&view);
+        if (bytes < 0 || bytes > *room)
+            return NULL;
+        *room -= bytes;
+    }
+    return gwp_wrap_view(value, &view);
 }
 
-static bool add_value(gw_message *message, PyObject *value, int64_t *room) {
+/* A tensor of the same type and shape, with no memory to speak of. */
+static gw_tensor *outline_of(const gw_tensor *entry) {
+    static const int64_t zeros[GW_MAX_DIMENSIONS];
+    gw_tensor_info info = {.size = sizeof info};
+    gw_tensor *made = NULL;
+    if (entry && gw_tensor_describe(entry, &info) == GW_OK)
+        (void)gw_tensor_wrap((void *)zeros, info.dtype, info.dimensions, info.shape, zeros, NULL,
+                             &made);
+    return made;
+}
+
+/* A reply is checked against `outline`, which unlike `message` holds none of torch's memory. */
+static bool add_value(gw_message *message, gw_message *outline, PyObject *value, int64_t *room) {
     if (value == Py_None)
-        return gw_message_add(message, NULL, 0) == GW_OK;
-    gw_tensor *entry = entry_for(value, room);
-    const int wanted = entry ? gwp_requires_gradient(value) : -1;
+        return gw_message_add(message, NULL, 0) == GW_OK &&
+               gw_message_add(outline, NULL, 0) == GW_OK;
+    gw_tensor *entry = entry_for(value, room), *shape = outline_of(entry);
+    const int wanted = shape ? gwp_requires_gradient(value) : -1;
     PyErr_Clear();
-    const gw_entry_flags flags = (wanted ? GW_NEEDS_GRADIENT : 0) | (room ? GW_TRANSIENT : 0);
-    const bool added = wanted >= 0 && gw_message_add(message, entry, flags) == GW_OK;
+    const gw_entry_flags flags = wanted ? GW_NEEDS_GRADIENT : 0;
+    const bool added = wanted >= 0 && gw_message_add(outline, shape, flags) == GW_OK &&
+                       gw_message_add(message, entry, flags | (room ? GW_TRANSIENT : 0)) == GW_OK;
+    (void)gw_release(shape);
     (void)gw_release(entry);
     return added;
 }
 
-/* The entries are transient if there is a `room`. */
-static gw_message *pack(PyObject *values, Py_ssize_t length, int64_t *room) {
-    gw_message *message = NULL;
-    bool packed = gw_message_create(&message) == GW_OK;
-    for (Py_ssize_t i = 0; i < length && packed; i++)
-        packed = add_value(message, PyTuple_GetItem(values, i), room);
-    if (packed)
-        return message;
-    (void)gw_release(message);
-    return NULL;
-}
-
-/* Puts a tensor of the same type and shape, with no memory to speak of, in `outline`. */
-static gw_status add_outline(gw_message *message, int32_t index, gw_message *outline) {
-    static const int64_t zeros[GW_MAX_DIMENSIONS];
-    gw_tensor *entry = NULL, *shell = NULL;
-    gw_entry_flags flags = 0;
-    gw_tensor_info info = {.size = sizeof info};
-    gw_status status = gw_message_get(message, index, &entry, &flags);
-    if (entry)
-        status = gw_tensor_describe(entry, &info);
-    if (entry && status == GW_OK)
-        status = gw_tensor_wrap((void *)zeros, info.dtype, info.dimensions, info.shape, zeros, NULL,
-                                &shell);
-    if (status == GW_OK)
-        status = gw_message_add(outline, shell, flags);
-    (void)gw_release(shell);
-    (void)gw_release(entry);
-    return status;
-}
-
-/* A reply is checked against this, which unlike the message holds none of the sender's memory. */
-static gw_status make_outline(gw_message *message, Py_ssize_t length, gw_message **outline) {
-    gw_status status = gw_message_create(outline);
-    for (int32_t i = 0; i < length && status == GW_OK; i++)
-        status = add_outline(message, i, *outline);
-    return status;
-}
-
-/* Leaves `request` null if the send is complete. */
-static gw_status start(gw_channel *channel, gw_message *message, gw_request **request) {
-    const gw_status status = gw_channel_send(channel, message, 0, request);
-    if (status == GW_OK && gw_request_wait(*request, 0) == GW_OK) {
-        (void)gw_release(*request);
-        *request = NULL;
+/* Appends (outline, request, bytes) to `results`, or sets an exception. It consumes `outline`. */
+static void start(gw_channel *channel, gw_message *message, gw_message *outline, long long bytes,
+                  PyObject *results) {
+    gw_request *request = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const gw_status status = gw_channel_send(channel, message, 0, &request);
+    if (status == GW_OK && gw_request_wait(request, 0) == GW_OK) {
+        (void)gw_release(request);
+        request = NULL;
     }
-    return status;
+    PyEval_RestoreThread(thread);
+    PyObject *started = gwp_succeeded(status) ? Py_BuildValue("NNL", PyLong_FromVoidPtr(outline),
+                                                              PyLong_FromVoidPtr(request), bytes)
+                                              : NULL;
+    if (!started || PyList_Append(results, started) < 0) {
+        (void)gw_release(request);
+        (void)gw_release(outline);
+    }
+    Py_XDECREF(started);
 }
 
 PyObject *gwp_send(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -87,35 +72,22 @@ PyObject *gwp_send(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&O!OO", gwp_address, &channel, &PyTuple_Type, &values,
                           &limit, &results))
         return NULL;
-    const Py_ssize_t length = PyTuple_Size(values);
     const bool copies = limit != Py_None;
     const int64_t all_room = copies ? PyLong_AsLongLong(limit) : 0;
     if (PyErr_Occurred())
         return NULL;
     int64_t room = all_room;
-    gw_message *message = room < 0 ? NULL : pack(values, length, copies ? &room : NULL);
-    if (!message)
-        Py_RETURN_NONE;
-
-    gw_message *outline = NULL;
-    gw_request *request = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    gw_status status = make_outline(message, length, &outline);
-    if (status == GW_OK)
-        status = start(channel, message, &request);
-    PyEval_RestoreThread(thread);
-    PyObject *started = gwp_succeeded(status) ? Py_BuildValue("NNL", PyLong_FromVoidPtr(outline),
-                                                              PyLong_FromVoidPtr(request),
-                                                              (long long)(all_room - room))
-                                              : NULL;
-    const bool reported = started && PyList_Append(results, started) == 0;
-    Py_XDECREF(started);
+    gw_message *message = NULL, *outline = NULL;
+    bool packed =
+        room >= 0 && gw_message_create(&message) == GW_OK && gw_message_create(&outline) == GW_OK;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(values) && packed; i++)
+        packed = add_value(message, outline, PyTuple_GetItem(values, i), copies ? &room : NULL);
+    if (packed)
+        start(channel, message, outline, all_room - room, results);
+    else
+        (void)gw_release(outline);
     (void)gw_release(message);
-    if (reported)
-        Py_RETURN_NONE;
-    (void)gw_release(request);
-    (void)gw_release(outline);
-    return NULL;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 PyObject *gwp_receive(PyObject *Py_UNUSED(module), PyObject *handle) {

@@ -62,7 +62,7 @@ def set_rows(table: Tensor, rows: torch.Tensor, what: str) -> None:
 def to_torch(tensor: Tensor, *, coalesced: bool = False) -> torch.Tensor:
     """A view that keeps the memory alive. `coalesced` says that sparse rows ascend strictly."""
     if _extension.loaded and (view := _extension.loaded.unwrap(tensor.handle)) is not None:
-        return view
+        return view  # type: ignore[no-any-return]
     info = tensor.describe()
     if info.layout == abi.GW_DENSE:
         if info.device == abi.GW_DEVICE_CPU:

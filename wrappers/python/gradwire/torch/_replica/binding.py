@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -99,7 +99,7 @@ class Binding:
         if _extension.loaded and isinstance(self._target_description, bytearray):
             known = self.weights, self._target_description, bool(self.tables)
             place = ctypes.addressof(self.addresses)
-            return _extension.loaded.find_gradients(*known, place, gradients)
+            return cast("list[int]", _extension.loaded.find_gradients(*known, place, gradients))
         gradients += [weights.grad for weights in self.weights]
         addresses: list[Any] = [
             each.data_ptr()

@@ -52,7 +52,7 @@ def fill(
 def read(message: Message) -> tuple[list[Any], list[int], int]:
     """A tensor or None for each entry, where those that need a gradient are, and the last flags."""
     if _extension.loaded and (found := _extension.loaded.read(message.handle)):
-        return found
+        return found  # type: ignore[no-any-return]
     handle, number, info = message.handle, ctypes.c_int32(), abi.gw_tensor_info(_INFO_BYTES)
     native.gw_message_count(handle, number)
     tensors: list[Any] = [None] * number.value
