@@ -1,5 +1,6 @@
 """Drop-ins for torch.optim. Each takes dense and sparse gradients, and steps in one fused pass.
 
+A class names the library's rule and its state arrays, and its signature gives the defaults.
 `foreach` and `fused` are accepted, since they choose between implementations of one result.
 """
 
@@ -10,25 +11,17 @@ from typing import Any
 from torch.optim.optimizer import ParamsT
 
 from ._optimizer import Optimizer, Report
-from ._rules import defaults_of
 
 __all__ = [
     "SGD", "Adagrad", "Adam", "AdamW", "Lion", "Optimizer", "Report", "RowwiseAdagrad",
     "SparseAdam",
 ]  # fmt: skip
 
-_HINTS = ("foreach", "fused", "capturable", "differentiable")
+_ADAM_STATE = "exp_avg", "exp_avg_sq", "max_exp_avg_sq"
 
 
-def _defaults(rule: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those of a constructor's arguments that belong in each parameter group."""
-    return {key: arguments[key] for key in (*defaults_of(rule), *_HINTS) if key in arguments}
-
-
-class Adam(Optimizer):
+class Adam(Optimizer, rule="adam", state=_ADAM_STATE):
     """As torch.optim.Adam."""
-
-    _RULE = "Adam"
 
     def __init__(
         self,
@@ -47,13 +40,11 @@ class Adam(Optimizer):
         decoupled_weight_decay: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(params, _defaults(self._RULE, locals()), **options)
+        super().__init__(params, self._defaults_in(locals()), **options)
 
 
-class AdamW(Adam):
+class AdamW(Adam, rule="adamw", state=_ADAM_STATE, decoupled_weight_decay=True):
     """As torch.optim.AdamW."""
-
-    _RULE = "AdamW"
 
     def __init__(
         self,
@@ -70,10 +61,8 @@ class AdamW(Adam):
         )
 
 
-class SparseAdam(Optimizer):
+class SparseAdam(Optimizer, rule="sparse_adam", state=_ADAM_STATE[:2]):
     """As torch.optim.SparseAdam, which adds `eps` before the bias correction."""
-
-    _RULE = "SparseAdam"
 
     def __init__(
         self,
@@ -84,13 +73,11 @@ class SparseAdam(Optimizer):
         maximize: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(params, _defaults(self._RULE, locals()), **options)
+        super().__init__(params, self._defaults_in(locals()), **options)
 
 
-class SGD(Optimizer):
+class SGD(Optimizer, rule="sgd", state=("momentum_buffer",)):
     """As torch.optim.SGD, except that momentum moves only the rows that a sparse gradient has."""
-
-    _RULE = "SGD"
 
     def __init__(
         self,
@@ -107,13 +94,11 @@ class SGD(Optimizer):
         fused: bool | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(params, _defaults(self._RULE, locals()), **options)
+        super().__init__(params, self._defaults_in(locals()), **options)
 
 
-class Adagrad(Optimizer):
+class Adagrad(Optimizer, rule="adagrad", state=("sum",)):
     """As torch.optim.Adagrad."""
-
-    _RULE = "Adagrad"
 
     def __init__(
         self,
@@ -130,19 +115,15 @@ class Adagrad(Optimizer):
         fused: bool | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(params, _defaults(self._RULE, locals()), **options)
+        super().__init__(params, self._defaults_in(locals()), **options)
 
 
-class RowwiseAdagrad(Adagrad):
+class RowwiseAdagrad(Adagrad, rule="rowwise_adagrad", state=("sum",)):
     """Adagrad for tables, with one sum for each row: that of its gradient's mean square."""
 
-    _RULE = "RowwiseAdagrad"
 
-
-class Lion(Optimizer):
+class Lion(Optimizer, rule="lion", state=("exp_avg",)):
     """Steps by the sign of the momentum, with decoupled weight decay."""
-
-    _RULE = "Lion"
 
     def __init__(
         self,
@@ -154,4 +135,4 @@ class Lion(Optimizer):
         maximize: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(params, _defaults(self._RULE, locals()), **options)
+        super().__init__(params, self._defaults_in(locals()), **options)

@@ -22,6 +22,8 @@ from .._replica.parameter_list import Entry, ParameterList
 from .._tensors import from_torch, to_torch
 from ._rules import GroupRule
 
+ParamState = Mapping[str, Any]  #: of one parameter, as torch has it
+
 
 def lone_context() -> Context:
     """The context for parameters that no wrapper has. It takes as many threads as torch has."""
@@ -49,17 +51,16 @@ def shapes_of(weights: torch.Tensor, rule: GroupRule) -> dict[str, torch.Size]:
     return shapes | {"master": weights.shape} if weights.itemsize == 2 else shapes
 
 
-def check_state(member: Member, rule: GroupRule, state: Mapping[str, Any]) -> None:
+def check_state(name: str, weights: torch.Tensor, rule: GroupRule, state: ParamState) -> None:
     """Refuses arrays of the wrong shape, which torch's copy_ would broadcast in silence."""
-    for key, shape in shapes_of(member.entry.weights, rule).items():
+    for key, shape in shapes_of(weights, rule).items():
         value = state.get(key)
         if value is None and key in ("master", "max_exp_avg_sq", "momentum_buffer"):
             continue
         found = list(value.shape) if isinstance(value, torch.Tensor) else value
         if found != list(shape):
             raise ArgumentError(
-                f'parameter "{member.entry.name}" needs {key} of shape {list(shape)}, but has '
-                f"{found}"
+                f'parameter "{name}" needs {key} of shape {list(shape)}, but has {found}'
             )
 
 
@@ -179,10 +180,10 @@ class Engine:
         exact = torch.float32 if steps <= 1 << 24 else torch.float64
         return state if rule.rule == "sgd" else {"step": torch.tensor(steps, dtype=exact), **state}
 
-    def absorb(self, member: Member, state: Mapping[str, Any]) -> None:
+    def absorb(self, member: Member, state: ParamState) -> None:
         """Copies in state of the form that `export` gives, with no cast to the parameter's type."""
         rule = self.rules[member.group]
-        check_state(member, rule, state)
+        check_state(member.entry.name, member.entry.weights, rule, state)
         for key, own in self.arrays(member).items():
             if state.get(key) is None:
                 continue

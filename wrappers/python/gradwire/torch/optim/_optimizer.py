@@ -10,6 +10,7 @@ import torch
 from torch.optim.optimizer import ParamsT
 
 from ...errors import ArgumentError, Error, StateError, UnsupportedError
+from ...optimizer import Rule
 from .._agreement import broadcast_value
 from .._compat import not_compiled
 from .._replica.binding import Outdated
@@ -19,7 +20,7 @@ from .._tensors import to_torch
 from . import _shared_weights
 from ._engine import Engine
 from ._members import replicas_of, weights_in
-from ._rules import defaults_of, refuse_foreign_keys
+from ._rules import HINTS, defaults_of, refuse_foreign_keys, register
 from ._tracking import TrackingOptimizer, optimizers_of
 
 _FIRST_DYNAMIC_SCALE = 65536.0
@@ -47,6 +48,18 @@ class Optimizer(TrackingOptimizer):
     """
 
     _checks_its_own_steps: ClassVar[bool] = True
+
+    def __init_subclass__(
+        cls, rule: Rule | None = None, state: tuple[str, ...] = (), **fixed: Any
+    ) -> None:
+        if rule is None:  # a user's subclass
+            return super().__init_subclass__(**fixed)
+        register(cls, rule, state, fixed)
+
+    def _defaults_in(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Those of a constructor's arguments that belong in each parameter group."""
+        keys = *defaults_of(self._RULE), *HINTS
+        return {key: arguments[key] for key in keys if key in arguments}
 
     def __init__(
         self,

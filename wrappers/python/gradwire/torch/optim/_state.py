@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -13,7 +13,6 @@ from ...errors import UnsupportedError
 from ...optimizer import Optimizer as LibraryOptimizer
 from ...optimizer import StepReport
 from ...parameters import Parameters
-from .._replica.parameter_list import Entry
 from ._engine import Engine, Member, check_state, lone_context, shapes_of
 from ._members import named_weights, weights_in
 from ._rules import GroupRule, rule_of
@@ -87,10 +86,9 @@ class StatefulOptimizer(torch.optim.Optimizer):
 
     def _drop_engine(self) -> None:
         """Unless it is sharded, its state is kept in `_state`."""
-        if self._engine is not None:
-            self._last_report()
-            if not self._shard:
-                self._export()
+        self._last_report()
+        if not self._shard:
+            self._export()
         self._engine = self._exported = None
 
     def _export(self) -> None:
@@ -165,16 +163,12 @@ class StatefulOptimizer(torch.optim.Optimizer):
 
     @state.setter
     def state(self, state: State) -> None:
-        if self._engine is not None:
-            self._last_report()
+        self._last_report()
         self._state, self._engine, self._exported = state, None, None
 
-    def _members_by_group(self) -> list[tuple[Member, GroupRule]]:
-        return [
-            (Member(Entry(weights, name, sparse=False), number), rule)
-            for number, rule in enumerate(self._rules())
-            for name, weights in named_weights(self.param_groups[number], number)
-        ]
+    def _named_with_rules(self) -> Iterator[tuple[str, torch.Tensor, GroupRule]]:
+        for number, rule in enumerate(self._rules()):
+            yield from [(*each, rule) for each in named_weights(self.param_groups[number], number)]
 
     def _array(self, weights: torch.Tensor, shape: torch.Size) -> torch.Tensor:
         wide = torch.promote_types(weights.dtype, torch.float32)
@@ -185,7 +179,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
         """Torch's Adagrad has state before its first step."""
         if self._engine is not None or not any("sum" in rule.state for rule in self._rules()):
             return
-        for ((weights, *_), _), rule in self._members_by_group():
+        for _, weights, rule in self._named_with_rules():
             if "sum" in rule.state and "sum" not in self._state[weights]:
                 sums = self._array(weights, shapes_of(weights, rule)["sum"])
                 sums.fill_(rule.values["initial_accumulator"])
@@ -232,9 +226,9 @@ class StatefulOptimizer(torch.optim.Optimizer):
                 group["decoupled_weight_decay"] = True
         self._find_momentum()
         trial = self._validate(self._rules())
-        for member, rule in self._members_by_group():
-            if entry := self._state.get(weights := member.entry.weights):
-                check_state(member, rule, entry)
+        for name, weights, rule in self._named_with_rules():
+            if entry := self._state.get(weights):
+                check_state(name, weights, rule, entry)
                 for key, shape in shapes_of(weights, rule).items():
                     if entry.get(key) is not None:
                         entry[key] = self._array(weights, shape).copy_(entry[key].detach())
