@@ -3,49 +3,29 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
-from ... import abi
 from ...errors import ArgumentError, StateError, UnsupportedError
 from .. import _compat
 from .._devices import first_gpu, gpu_of
 from .._replica.param_info import info_of
 from .._replica.replica import Replica
-from .._tensors import LIBRARY_DTYPES, has_own_dispatch, is_compact
+from .._tensors import has_own_dispatch
 from ..backend._world import context_of
 from ..optim._tracking import live_optimizers
 from ..parallel import WRAPPERS, DistributedDataParallel
 from ..pipeline import Pipeline
-from ._objects import is_dense
 
-# The keys that Gradwire adds to a checkpoint. A pipeline's stages put a prefix before the last 4.
+# The keys that Gradwire adds to a checkpoint. A pipeline's stages put a prefix before the last 3.
 VALUES = "torch.values"
 REPLICAS = "torch.replicas"  #: how many copies of the model there were
 STATE = "torch.state"  #: entries that are no plain tensors, and the modules' versions
 GROUPS = "torch.groups"
-OPTIMIZER = "optimizer%d."  #: starts the keys of the state of the optimizer with this number
 RANK = "torch.rank"  #: followed by a replica's number: what only that one had
-
-
-def fits_safetensors(value: Any) -> bool:
-    return (
-        is_dense(value) and value.dtype in LIBRARY_DTYPES and value.dim() <= abi.GW_MAX_DIMENSIONS
-    )
-
-
-def is_usable_in_place(value: Any) -> bool:
-    return fits_safetensors(value) and is_compact(value) and not value.is_neg()
-
-
-def memory_of(tensor: torch.Tensor) -> Hashable:
-    """The same for tensors that are tied."""
-    if not is_dense(tensor) or not tensor.numel():
-        return id(tensor)
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def key_of_rank(key: str, rank: int) -> str:
@@ -93,10 +73,6 @@ class Root:
             if has_own_dispatch(value):
                 raise UnsupportedError(f"{what} is a {type(value).__name__}, not a plain tensor")
         return state
-
-    def live(self) -> set[int]:
-        """The ids of the parameters and buffers, which can be read and written where they lie."""
-        return set(map(id, itertools.chain(self.module.parameters(), self.module.buffers())))
 
 
 class Model:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import itertools
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -14,8 +13,8 @@ from torch import nn
 
 from ...errors import Error, MismatchError
 from .. import _compat
-from ._model import Model, Root, is_usable_in_place, memory_of
-from ._objects import is_dense, savable
+from ._model import Model, Root
+from ._objects import is_dense, is_usable_in_place, memory_of, savable
 
 Versions = Mapping[str, Any] | None  #: by each module's key; None if the checkpoint has none
 _is_lazy = torch.nn.parameter.is_lazy
@@ -25,6 +24,11 @@ def _ancestors(key: str) -> Iterator[str]:
     """What starts the keys of each module that may hold this entry, from the top down."""
     yield ""
     yield from (key[: at + 1] for at, letter in enumerate(key) if letter == ".")
+
+
+def _live_in(module: nn.Module) -> list[torch.Tensor]:
+    """What can be read and written where it lies."""
+    return [*module.parameters(), *module.buffers()]
 
 
 def _same(first: Any, second: Any, key: str) -> bool:
@@ -65,8 +69,8 @@ class ModuleLoader:
     All other entries are `buffered`: read into new memory first, and then applied.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, undo: contextlib.ExitStack) -> None:
+        self._model, self._undo = model, undo
         self.state: dict[str, Any] = {}
         self._names: dict[str, str] = {}  #: in their roots' state dicts, by key
         self._modules: dict[str, tuple[Root, str]] = {}  #: by what starts their keys
@@ -74,7 +78,7 @@ class ModuleLoader:
             self._modules.update((root.key(path), (root, path)) for path in root.modules)
             for name, value in root.state_dict().items():
                 self.state[key := root.key(name)], self._names[key] = value, name
-        self._live = live = set().union(*(root.live() for root in model.roots))
+        self._live = live = {id(each) for root in model.roots for each in _live_in(root.module)}
         custom = {
             k
             for k, (r, path) in self._modules.items()
@@ -95,7 +99,6 @@ class ModuleLoader:
                 by_memory[memory_of(value)].append(key)
         #: For each key of a tensor that has several, all of them.
         self.ties = {key: keys for keys in by_memory.values() if len(keys) > 1 for key in keys}
-        self._undo = contextlib.ExitStack()
 
     def _owner(self, key: str) -> str | None:
         return next(
@@ -201,12 +204,11 @@ class ModuleLoader:
             owner = self._owner(key) or ""
             name = self._names.get(key) or self._modules[owner][1] + key[len(owner) :]
             custom.names[key] = name[len(path) :]
-        live = itertools.chain(custom.module.parameters(), custom.module.buffers())
         wanted = {id(self.state[key]) for key in keys}
         are_all_live = wanted <= self._live
         kept = {
             id(each): self._keep(each)
-            for each in live
+            for each in _live_in(custom.module)
             if not _is_lazy(each) and (id(each) in wanted or not are_all_live)
         }
         before = {
@@ -239,9 +241,6 @@ class ModuleLoader:
                 raise MismatchError(
                     f'"{key}" differs from the checkpoint\'s, and its module does not load it'
                 )
-
-    def undo(self) -> None:
-        self._undo.close()
 
 
 def _copy_of(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Python objects in a checkpoint: whatever `torch.load` reads without running code."""
+"""The entries of a checkpoint: plain tensors, and what `torch.load` reads without running code."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...abi import GW_MAX_DIMENSIONS
 from ...checkpoint import Checkpoint, CheckpointReader
 from ...errors import ArgumentError, CorruptError
-from .._tensors import as_bytes, from_torch, has_own_dispatch, row_major
+from .._tensors import LIBRARY_DTYPES, as_bytes, from_torch, has_own_dispatch, is_compact, row_major
 
 _DEEPEST = 64
 _MOST_BYTES_IN_MANIFEST = 16 << 10
@@ -43,6 +44,21 @@ def is_dense(value: object) -> bool:
         and value.layout == torch.strided
         and not (value.is_quantized or value.is_nested or value.is_meta or has_own_dispatch(value))
     )
+
+
+def fits_safetensors(value: Any) -> bool:
+    return is_dense(value) and value.dtype in LIBRARY_DTYPES and value.dim() <= GW_MAX_DIMENSIONS
+
+
+def is_usable_in_place(value: Any) -> bool:
+    return fits_safetensors(value) and is_compact(value) and not value.is_neg()
+
+
+def memory_of(tensor: torch.Tensor) -> object:
+    """The same for tensors that are tied."""
+    if not is_dense(tensor) or not tensor.numel():
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def digest_of_tensor(tensor: torch.Tensor) -> bytes:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ...checkpoint import Checkpoint
 from ...errors import ArgumentError
 from .._replica.param_info import info_of, removed
 from ..optim import Optimizer
@@ -39,15 +40,18 @@ def engine_of(optimizer: Optimizer) -> Engine:
     return optimizer._engine
 
 
-def keys_of(model: Model, engine: Engine) -> list[str | None]:
-    """The key of each entry of an optimizer's list. None for what is not saved with it."""
-    keys: list[str | None] = [None] * len(engine.listed.entries)
-    for member in engine.members:
-        weights = member.entry.weights
-        key = keys[engine.index(member)] = model.keys.get(id(weights))
-        if key is None and (weights not in removed or info_of(weights)):
-            raise ArgumentError(f'the optimizer has "{member.entry.name}", but the model does not')
-    return keys
+def add_state(
+    checkpoint: Checkpoint, prefix: str, engines: Iterable[Engine], names: Mapping[int, str]
+) -> None:
+    """`names` are those that the model's parameters have in the checkpoint, by their ids."""
+    for number, engine in enumerate(engines):
+        own: list[str | None] = [None] * len(engine.listed.entries)  # None leaves an entry out
+        for member in engine.members:
+            weights, known_as = member.entry.weights, member.entry.name
+            name = own[engine.index(member)] = names.get(id(weights))
+            if name is None and (weights not in removed or info_of(weights)):
+                raise ArgumentError(f'the optimizer has "{known_as}", but the model does not')
+        checkpoint.add_optimizer(engine.optimizer, f"{prefix}optimizer{number}.", own)
 
 
 def begin_load(optimizer: Optimizer, saved: Mapping[str, Any], undo: contextlib.ExitStack) -> None:

@@ -18,7 +18,7 @@ from .._replica.param_info import info_of
 from .._tensors import from_torch
 from ..optim import Optimizer
 from . import _format_1, _optimizers, _random_state
-from ._model import GROUPS, OPTIMIZER, RANK, REPLICAS, STATE, VALUES, Model, key_of_rank
+from ._model import GROUPS, RANK, REPLICAS, STATE, VALUES, Model, key_of_rank
 from ._module_loading import ModuleLoader
 from ._objects import decode, digest_of_tensor, fetch
 
@@ -49,22 +49,19 @@ class Reader:
         self._groups = found.get(model.prefix + GROUPS, [])
         self._objects: dict[str, Any] = {}
         self._versions: dict[str, Any] | None = None if self._is_format_1 else {}
-        for prefix in states:
-            self._take_state(prefix, found.get(prefix + STATE))
+        for prefix in (each for each in states if each + STATE in found):
+            state = found[prefix + STATE]
+            if self._versions is None:  # format 1
+                self._objects.update((prefix + name, value) for name, value in state[0].items())
+                self._groups = [{"groups": groups} for groups in state[1]]
+            else:
+                self._objects.update(state["entries"])
+                self._versions.update(state["versions"])
         self._saved = {key for key, each in reader.tensors.items() if not each.is_state}
         self._saved.update(self._objects)
-        self._take_own(
-            found.get(own, {}), bool(optimizers) or _optimizers.has_optimizer_state(self.values)
-        )
+        resumes = bool(optimizers) or _optimizers.has_optimizer_state(self.values)
+        self._take_own(found.get(own, {}), resumes)
         self._by_bare_key = {_format_1.bare(key): key for key in self._saved if self._is_format_1}
-
-    def _take_state(self, prefix: str, state: Any) -> None:
-        if self._versions is None and state is not None:
-            self._objects.update((prefix + name, value) for name, value in state[0].items())
-            self._groups = [{"groups": groups} for groups in state[1]]
-        elif self._versions is not None and state is not None:
-            self._objects.update(state["entries"])
-            self._versions.update(state["versions"])
 
     def _take_own(self, own: Mapping[str, Any], resumes: bool) -> None:
         """Adds what this rank saved that differed from the first replica's."""
@@ -120,7 +117,7 @@ class Reader:
         groups: Iterable[Any] = itertools.chain(self._groups, itertools.repeat({}))
         optimizers = list(zip(self._optimizers, groups, strict=False))
         with all_or_none(model.group, model.call):
-            loader = ModuleLoader(model)
+            loader = ModuleLoader(model, undo := contextlib.ExitStack())
             sources, absent = self._sources(loader)
         plain = [key for key in sources if key in loader.state and key not in loader.buffered]
         in_place = {sources.pop(key): loader.state[key] for key in plain}
@@ -128,13 +125,12 @@ class Reader:
         fetched.update(self._objects)
         buffered = {key: fetched[saved] for key, saved in sources.items()}
         self._require_tied_across_ranks(buffered)
-        with contextlib.ExitStack() as undo:
+        with undo:
             # Before any weight changes: a changed weight would replace its float32 master.
             with all_or_none(model.group, model.call):
                 for each, saved in optimizers:
                     _optimizers.begin_load(each, saved, undo)
             with all_or_none(model.group, model.call):
-                undo.callback(loader.undo)
                 loader.load(buffered, absent, self._versions)
             self._read(in_place)
             undo.pop_all()
@@ -188,11 +184,8 @@ class Reader:
         with all_or_none(model.group, model.call):
             for key, tensor in tensors.items():
                 checkpoint.add_tensor(key, from_torch(tensor, f'"{key}"'))
-            for number, each in enumerate(self._optimizers):
-                engine = _optimizers.engine_of(each)
-                members = [key and names[key] for key in _optimizers.keys_of(model, engine)]
-                checkpoint.add_optimizer(
-                    engine.optimizer, self._prefix + OPTIMIZER % number, members
-                )
+            engines = map(_optimizers.engine_of, self._optimizers)
+            by_id = {at: names[key] for at, key in model.keys.items() if key in names}
+            _optimizers.add_state(checkpoint, self._prefix, engines, by_id)
             synchronize(model.gpu)
         return checkpoint

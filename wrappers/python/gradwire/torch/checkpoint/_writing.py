@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,21 +17,15 @@ from .._replica.param_info import info_of
 from .._tensors import from_torch, row_major
 from ..optim import Optimizer
 from . import _optimizers, _random_state
-from ._model import (
-    GROUPS,
-    OPTIMIZER,
-    RANK,
-    REPLICAS,
-    STATE,
-    VALUES,
-    Model,
-    Root,
+from ._model import GROUPS, RANK, REPLICAS, STATE, VALUES, Model, Root, key_of_rank
+from ._objects import (
+    digest_of_tensor,
     fits_safetensors,
     is_usable_in_place,
-    key_of_rank,
     memory_of,
+    put,
+    savable,
 )
-from ._objects import digest_of_tensor, put, savable
 
 
 class Writer:
@@ -40,7 +34,7 @@ class Writer:
     def __init__(self, model: Model) -> None:
         self._model, self._checkpoint = model, Checkpoint(model.group)
         self._weights = Parameters(group=model.group)
-        self._listed: set[Hashable] = set()
+        self._listed: set[object] = set()
         self._tensors: dict[str, torch.Tensor] = {}
         self._objects: dict[str, Any] = {}
         self._digests: dict[str, bytes] = {}
@@ -67,13 +61,10 @@ class Writer:
             raise MismatchError(f"values[{found.key!r}] differs between {found.ranks}")
         differing, per_rank = self._compare_replicas(optimizers)
         with all_or_none(model.group, model.call):
-            for number, engine in enumerate(engines):
-                names = [
-                    key_of_rank(key, model.replicas.rank) if key and key in per_rank else key
-                    for key in _optimizers.keys_of(model, engine)
-                ]
-                checkpoint.add_optimizer(engine.optimizer, model.prefix + OPTIMIZER % number, names)
-            self._add_tensors(per_rank)
+            own = {key: key_of_rank(key, model.replicas.rank) for key in per_rank}
+            names = {at: own.get(key, key) for at, key in model.keys.items()}
+            _optimizers.add_state(checkpoint, model.prefix, engines, names)
+            self._add_tensors(own)
             resumable = bool(optimizers) or _optimizers.has_optimizer_state(values)
             self._add_what_this_rank_alone_has(differing - per_rank, resumable=resumable)
             if optimizers and model.replicas.rank == 0:
@@ -140,14 +131,14 @@ class Writer:
         ]
         return differing, set().union(*gather_values(model.replicas, own, model.call))
 
-    def _add_tensors(self, per_rank: Collection[str]) -> None:
-        rank = self._model.replicas.rank
+    def _add_tensors(self, own_keys: Mapping[str, str]) -> None:
+        """`own_keys` are for the tensors that each rank saves."""
+        is_first = self._model.replicas.rank == 0
         self._checkpoint.add_parameters(self._weights)
         for key, tensor in self._tensors.items():
-            if key in per_rank:
-                self._checkpoint.add_tensor(key_of_rank(key, rank), from_torch(tensor))
-            elif rank == 0 or (key not in self._first and key not in self._model.local):
-                self._checkpoint.add_tensor(key, from_torch(tensor))
+            is_new = key not in self._first and key not in self._model.local
+            if key in own_keys or is_first or is_new:
+                self._checkpoint.add_tensor(own_keys.get(key, key), from_torch(tensor))
 
     def _add_what_this_rank_alone_has(self, differing: set[str], *, resumable: bool) -> None:
         """It is one tensor, so that the manifest does not grow with ranks times buffers."""
