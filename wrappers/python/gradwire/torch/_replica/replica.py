@@ -146,10 +146,8 @@ class Replica:
                     dense.add(id(weights))
         if not all(isinstance(weights, nn.Parameter) for _, weights in named.values()):
             return  # torch.func has swapped others in for this call
-        self._seen, ignored = (
-            None,
-            set(map(_compat.uncompiled_name, _compat.ignored_names(self.roots))),
-        )
+        self._seen = None
+        ignored = set(map(_compat.uncompiled_name, _compat.ignored_names(self.roots)))
         before, self.infos = self.infos, {}
         for key, (name, weights) in named.items():
             info = self.infos[key] = before.get(key) or self._adopt(weights, name)

@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 import threading
+import weakref
 from collections import deque
 
 from ...errors import Error
@@ -13,9 +14,9 @@ from ...request import _FINISHED, Request
 MAX_BYTES = 256 << 20
 MAX_MESSAGES = 1024
 
-_busy: set["SendQueue"] = set()
+_open: "weakref.WeakSet[SendQueue]" = weakref.WeakSet()
 _dropped: set["_Delivery"] = set()
-os.register_at_fork(after_in_child=_busy.clear)
+os.register_at_fork(after_in_child=_open.clear)
 os.register_at_fork(after_in_child=_dropped.clear)
 
 
@@ -56,11 +57,11 @@ class SendQueue:
         self._channel_name = channel_name
         self._sends: deque[tuple[Request, int]] = deque()
         self._bytes = 0
+        _open.add(self)
 
     def add(self, request: Request, copied_bytes: int) -> None:
         self._sends.append((request, copied_bytes))
         self._bytes += copied_bytes
-        _busy.add(self)
 
     def _drop_oldest(self, timeout: float | None) -> bool:
         try:
@@ -68,11 +69,8 @@ class SendQueue:
                 return False
         except Error:
             self._sends.clear()  # the channel has failed, and says so to every later call
-            _busy.discard(self)
             raise
         self._bytes -= self._sends.popleft()[1]
-        if not self._sends:
-            _busy.discard(self)
         return True
 
     def tidy(self) -> bool:
@@ -96,13 +94,12 @@ class SendQueue:
     def abandon(self) -> None:
         """The channel was dropped. Its sends go on, and it closes when they end."""
         try:
-            if self not in _busy or self.tidy():
+            if self not in _open or self.tidy():  # the first: inherited through fork
                 return
         except Error as error:
             return _report(error)
         delivery = _Delivery(self._channel_name, self._sends[-1][0])
         self._sends.clear()
-        _busy.discard(self)
         _dropped.add(delivery)
         try:
             delivery.start()
@@ -114,7 +111,7 @@ class SendQueue:
 def _deliver_the_rest() -> None:
     """Not after an uncaught exception: peers should hear of that at once."""
     if not hasattr(sys, "last_value"):
-        for send_queue in list(_busy):
+        for send_queue in list(_open):
             send_queue.flush()
         for delivery in list(_dropped):
             delivery.join()

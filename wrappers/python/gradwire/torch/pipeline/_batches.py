@@ -110,8 +110,7 @@ class Upstream:
     """The graph that made a batch, such as an encoder's. Its backward pass can run only once."""
 
     def __init__(self) -> None:
-        self._outputs: list[torch.Tensor] = []
-        self._leaves: list[torch.Tensor] = []
+        self._pairs: list[tuple[torch.Tensor, torch.Tensor]] = []  #: each output, and its leaf
 
     def detach(self, piece: Any) -> Any:
         values = list(_values(piece))
@@ -122,13 +121,11 @@ class Upstream:
     def _detach(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or value.grad_fn is None:
             return value
-        self._outputs.append(value)
-        self._leaves.append(value.detach().requires_grad_())
-        return self._leaves[-1].clone()  # which the stage may change in place
+        self._pairs.append((value, leaf := value.detach().requires_grad_()))
+        return leaf.clone()  # which the stage may change in place
 
     def backward(self) -> None:
-        pairs = zip(self._outputs, self._leaves, strict=True)
-        if found := [(output, leaf.grad) for output, leaf in pairs if leaf.grad is not None]:
+        if found := [(out, leaf.grad) for out, leaf in self._pairs if leaf.grad is not None]:
             outputs, gradients = zip(*found, strict=True)
             torch.autograd.backward(outputs, gradients)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,12 +71,10 @@ class StageRun:
     ) -> None:
         self._stages, self._inputs, self._compute_loss = stages, inputs, compute_loss
         self._training = training
-        self._passes: dict[tuple[int, int], _Pass] = {}
+        self._passes: dict[tuple[int, int], _Pass] = defaultdict(_Pass)
 
     def execute(self, instruction: Instruction) -> None:
         key = instruction.stage, instruction.microbatch
-        if key not in self._passes:
-            self._passes[key] = _Pass()
         getattr(self, f"_{instruction.action}")(self._passes[key], *key)
 
     def _receive_activations(self, work: _Pass, stage: int, _: int) -> None:
