@@ -2,7 +2,7 @@
 #ifndef GWI_BASE_OBJECT_H
 #define GWI_BASE_OBJECT_H
 
-#include "core/base/error.h"
+#include "core/base/memory.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -39,6 +39,12 @@ void *gwi_object_create(const gwi_kind *kind, size_t size);
 void *gwi_retain(void *object);
 void gwi_release(void *object);
 
+/* For a local variable that holds a reference, or null: releases it by any return. */
+#define GWI_SCOPED_RELEASE GWI_SCOPED(gwi_release_variable)
+static inline void gwi_release_variable(void *address) {
+    gwi_release(*(void **)address);
+}
+
 /* Ends a constructor and yields `status`: stores `made` in `*handle`, or on failure releases it. */
 #define GWI_KEEP_IF_OK(status, made, handle)                                                       \
     ({                                                                                             \
@@ -73,6 +79,14 @@ void gwi_family_leave(gwi_object *const *family);
  */
 void gwi_object_destroy_later(gwi_object *object);
 void gwi_object_destroy_deferred(void);
+
+/* Holds `mutex` until the end of the scope, by any return. */
+#define GWI_SCOPED_LOCK(mutex)                                                                     \
+    GWI_SCOPED(gwi_unlock_variable) pthread_mutex_t *const held_ = (mutex);                        \
+    pthread_mutex_lock(held_)
+static inline void gwi_unlock_variable(pthread_mutex_t *const *address) {
+    pthread_mutex_unlock(*address);
+}
 
 /* Grows just before and after each fork. */
 uint64_t gwi_fork_count(void);

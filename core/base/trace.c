@@ -7,12 +7,12 @@
 #include "core/base/deadline.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
+#include "core/base/object.h"
 #include "core/base/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -106,9 +106,8 @@ static void record_label(const char *kind, int row, const char *key, json_t *val
 }
 
 void gwi_trace_flush(void) {
-    pthread_mutex_lock(&lock);
+    GWI_SCOPED_LOCK(&lock);
     flush();
-    pthread_mutex_unlock(&lock);
 }
 
 static void forget_in_child(void) {
@@ -162,24 +161,23 @@ gw_status gwi_trace_open(int rank, int ranks, bool *tracing) {
     const char *path = gwi_setting_unless_off("GRADWIRE_TRACE");
     if (!path)
         return GW_OK;
-    pthread_mutex_lock(&lock);
-    const gw_status status = trace.is_open ? GW_OK : open_file(path);
-    if (status == GW_OK && ranks > trace.most_ranks) {
+    GWI_SCOPED_LOCK(&lock);
+    if (!trace.is_open)
+        GWI_TRY(open_file(path));
+    if (ranks > trace.most_ranks) {
         trace.most_ranks = ranks;
         record_label("process_name", 0, "name", json_sprintf("rank %d", rank));
         record_label("process_sort_index", 0, "sort_index", json_integer(rank));
         flush();
     }
-    pthread_mutex_unlock(&lock);
-    *tracing = status == GW_OK;
-    return status;
+    *tracing = true;
+    return GW_OK;
 }
 
 int gwi_trace_add_row(const char *name) {
-    pthread_mutex_lock(&lock);
+    GWI_SCOPED_LOCK(&lock);
     const int row = ++trace.rows;
     record_label("thread_name", row, "name", text_of(name));
-    pthread_mutex_unlock(&lock);
     return row;
 }
 
@@ -191,10 +189,9 @@ int gwi_trace_thread_row(void) {
 
 void gwi_trace_span(int row, const char *name, double since, const char *outcome) {
     const double seconds = gwi_now() - since;
-    pthread_mutex_lock(&lock);
+    GWI_SCOPED_LOCK(&lock);
     record(json_pack("{ss so si si sf sf s{so*}}", "ph", "X", "name", text_of(name), "pid",
                      trace.process, "tid", row, "ts", 1e6 * (since + trace.clock_offset), "dur",
                      (double)(int64_t)(1e9 * seconds) / 1e3, "args", "outcome",
                      outcome ? text_of(outcome) : NULL));
-    pthread_mutex_unlock(&lock);
 }

@@ -22,9 +22,9 @@ static void destroy_names(gwi_object *first) {
     }
 }
 
-/* Call with the context's lock. */
 static gw_status claim_name(gw_channel *channel, int peer, uint64_t key) {
     static const gwi_kind kind = {"a channel", destroy_names};
+    GWI_SCOPED_LOCK(&channel->parent->context->lock);
     channel_name **name = &channel->parent->channel_names;
     while (*name && (*name)->key != key)
         name = &(*name)->next;
@@ -109,10 +109,7 @@ static gw_status prepare(gw_group *group, int peer, const char *name,
     const uint64_t ends[] = {group->id, (uint64_t)GWI_MIN(peer, group->rank),
                              (uint64_t)GWI_MAX(peer, group->rank)};
     const uint64_t key = gwi_hash(gwi_hash(0, ends, sizeof ends), name, strlen(name));
-    pthread_mutex_lock(&group->context->lock);
-    const gw_status status = claim_name(made, peer, key);
-    pthread_mutex_unlock(&group->context->lock);
-    return status;
+    return claim_name(made, peer, key);
 }
 
 static gw_status connect_ends(gw_channel *channel, int peer) {

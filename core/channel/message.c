@@ -71,14 +71,12 @@ static gw_status add_copy(gw_message *copy, gwi_entry entry) {
     const gw_tensor *tensor = entry.tensor;
     if (!tensor || tensor->layout == GW_DENSE)
         return gwi_message_add(copy, entry.tensor, entry.flags);
-    gw_tensor *snapshot;
+    GWI_SCOPED_RELEASE gw_tensor *snapshot = NULL;
     GWI_TRY(gwi_tensor_create_bare(tensor->dtype, GW_SPARSE, tensor->dimensions, tensor->shape,
                                    NULL, &snapshot));
     snapshot->device = tensor->device;
     gwi_tensor_assign_rows(snapshot, tensor->rows, tensor->index_storage, tensor->storage);
-    const gw_status status = gwi_message_add(copy, snapshot, entry.flags);
-    gwi_release(snapshot);
-    return status;
+    return gwi_message_add(copy, snapshot, entry.flags);
 }
 
 gw_status gwi_message_copy(const gw_message *message, gw_message **copy) {

@@ -150,9 +150,11 @@ static void destroy(gwi_object *object) {
     free(self);
 }
 
-/* Call with the context's lock. */
-static gw_status create_thread(gw_context *context) {
+static gw_status create_thread_once(gw_context *context) {
     static const gwi_kind kind = {"progress thread", destroy};
+    GWI_SCOPED_LOCK(&context->lock);
+    if (context->progress_thread)
+        return GW_OK;
     progress_thread *made = gwi_object_create(&kind, sizeof *made);
     if (!made)
         return GW_ERROR_MEMORY;
@@ -174,10 +176,7 @@ static gw_status start_thread(gwi_queue *queue) {
     if (channel->progress_thread)
         return GW_OK;
     gw_context *context = channel->pair->context;
-    pthread_mutex_lock(&context->lock);
-    const gw_status status = context->progress_thread ? GW_OK : create_thread(context);
-    pthread_mutex_unlock(&context->lock);
-    GWI_TRY(status);
+    GWI_TRY(create_thread_once(context));
     progress_thread *thread = context->progress_thread;
     pthread_rwlock_wrlock(&thread->lock);
     if (!channel->progress_thread) {

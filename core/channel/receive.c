@@ -29,7 +29,7 @@ static gw_status add_entry(gw_message *message, const gwi_message_header_entry *
     const gwi_message_header_record record = entry->record;
     if (!record.dtype)
         return gwi_message_add(message, NULL, 0);
-    gw_tensor *tensor;
+    GWI_SCOPED_RELEASE gw_tensor *tensor = NULL;
     GWI_TRY(gwi_tensor_create_bare(record.dtype, record.layout, record.dimensions, entry->shape,
                                    NULL, &tensor));
     gwi_storage *storage = memory->storage;
@@ -45,9 +45,7 @@ static gw_status add_entry(gw_message *message, const gwi_message_header_entry *
     }
     memory->used =
         (size_t)(values - storage->data) + gwi_round_up(entry->value_bytes, GWI_CACHE_LINE);
-    const gw_status status = gwi_message_add(message, tensor, record.flags);
-    gwi_release(tensor);
-    return status;
+    return gwi_message_add(message, tensor, record.flags);
 }
 
 static gw_status check_partition(const gw_channel *channel, const gwi_message_header *header) {
@@ -221,7 +219,7 @@ gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw
     /* Asking would otherwise start CUDA in programs that have no use for it. */
     if (!device && gwi_device_module_is_loaded())
         GWI_TRY(gwi_device_open(-1, &device));
-    gw_message *copy = NULL;
+    GWI_SCOPED_RELEASE gw_message *copy = NULL;
     if (forward)
         GWI_TRY(gwi_message_copy(forward, &copy));
     receiving self = {.transfer = gwi_transfer_make(channel, &channel->receives, step),
@@ -235,17 +233,13 @@ gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw
     work->end = end;
     gwi_queue *queue = &channel->receives.queue;
     const gwi_held held = {{channel, message, copy}};
-    gw_status status =
-        request ? gwi_request_create(queue, work, sizeof self, held, request) : GW_OK;
-    if (status == GW_OK) {
-        /* Now, so that the old entries' buffer, which is warm, can take the new ones. */
-        gwi_message_clear(message);
-        message->receiving = true;
-        if (request)
-            gwi_request_start(*request);
-        else
-            status = gwi_request_submit(queue, work, sizeof self, held, NULL);
-    }
-    gwi_release(copy);
-    return status;
+    if (request)
+        GWI_TRY(gwi_request_create(queue, work, sizeof self, held, request));
+    /* Now, so that the old entries' buffer, which is warm, can take the new ones. */
+    gwi_message_clear(message);
+    message->receiving = true;
+    if (!request)
+        return gwi_request_submit(queue, work, sizeof self, held, NULL);
+    gwi_request_start(*request);
+    return GW_OK;
 }

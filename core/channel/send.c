@@ -82,25 +82,13 @@ static size_t room_for(gwi_entry entry) {
 }
 
 static gw_status take_room(gw_channel *channel, size_t bytes, gwi_storage **room) {
-    pthread_mutex_lock(&channel->copies_lock);
+    GWI_SCOPED_LOCK(&channel->copies_lock);
+    gwi_storage *taken;
     const gw_status status =
-        gwi_buffer_pool_take(&channel->copies, bytes, "a copy of a message", room);
-    if (status == GW_OK)
-        gwi_retain(*room);
+        gwi_buffer_pool_take(&channel->copies, bytes, "a copy of a message", &taken);
+    *room = status == GW_OK ? gwi_retain(taken) : NULL;
     gwi_buffer_pool_trim(&channel->copies, KEPT_BYTES);
-    pthread_mutex_unlock(&channel->copies_lock);
     return status;
-}
-
-static gw_status make_views(gw_message *message, gwi_storage *room) {
-    for (gwi_entry *entry = message->entries; entry < message->entries + message->count; entry++) {
-        if (!room_for(*entry))
-            continue;
-        gw_tensor *given = entry->tensor;
-        GWI_TRY(gwi_tensor_view_like(given, given->dtype, given->data, room, &entry->tensor));
-        gwi_release(given);
-    }
-    return GW_OK;
 }
 
 /*
@@ -115,11 +103,16 @@ static gw_status prepare_transient(gw_channel *channel, gw_message *message, siz
             return GWI_FAIL(GW_ERROR_MEMORY, "the transient entries are too large to copy");
     if (!*bytes)
         return GW_OK;
-    gwi_storage *room;
+    GWI_SCOPED_RELEASE gwi_storage *room = NULL;
     GWI_TRY(take_room(channel, *bytes, &room));
-    const gw_status status = make_views(message, room);
-    gwi_release(room);
-    return status;
+    for (gwi_entry *entry = message->entries; entry < message->entries + message->count; entry++) {
+        if (!room_for(*entry))
+            continue;
+        gw_tensor *given = entry->tensor;
+        GWI_TRY(gwi_tensor_view_like(given, given->dtype, given->data, room, &entry->tensor));
+        gwi_release(given);
+    }
+    return GW_OK;
 }
 
 static void copy_rest(const gwi_packer *packer) {
@@ -167,7 +160,7 @@ gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream s
                            gw_request **request) {
     GWI_TRY(gwi_group_status(channel->pair));
     GWI_TRY(check_entries(channel, message));
-    gw_message *copy = NULL;
+    GWI_SCOPED_RELEASE gw_message *copy = NULL;
     if (request)
         GWI_TRY(gwi_message_copy(message, &copy));
     sending self = {.transfer = gwi_transfer_make(channel, &channel->sends, step),
@@ -176,9 +169,9 @@ gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream s
                                .part = channel->part,
                                .parts = channel->parts}};
     size_t transient_bytes = 0;
-    gw_status status = copy ? prepare_transient(channel, copy, &transient_bytes) : GW_OK;
-    if (status == GW_OK)
-        status = prepare_payload(&self, stream);
+    if (copy)
+        GWI_TRY(prepare_transient(channel, copy, &transient_bytes));
+    gw_status status = prepare_payload(&self, stream);
     if (status == GW_OK)
         status = gwi_request_submit(&channel->sends.queue, &self.transfer.work, sizeof self,
                                     (gwi_held){{channel, copy}}, request);
@@ -186,6 +179,5 @@ gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream s
         detach_transient((sending *)gwi_request_work(*request), transient_bytes);
     if (status != GW_OK)
         end(&self.transfer.work);
-    gwi_release(copy);
     return status;
 }

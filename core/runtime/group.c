@@ -71,13 +71,12 @@ gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *
         gwi_retain(context);
     else
         made->object.owner = &context->object;
-    pthread_mutex_lock(&context->lock);
+    GWI_SCOPED_LOCK(&context->lock);
     /* Oldest first, so a peer that learns of a failure from a child finds it in the parent too. */
     gw_group **end = &context->groups;
     while (*end)
         end = &(*end)->next;
     *end = made;
-    pthread_mutex_unlock(&context->lock);
     *group = made;
     return GW_OK;
 }

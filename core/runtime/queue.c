@@ -100,13 +100,12 @@ void gwi_queue_add(gwi_queue *queue, gwi_work *work) {
     work->next = NULL;
     work->failed = false;
     atomic_store_explicit(&work->state, QUEUED, memory_order_relaxed);
-    pthread_mutex_lock(&queue->lock);
+    GWI_SCOPED_LOCK(&queue->lock);
     if (queue->head)
         queue->tail->next = work;
     else
         queue->head = work;
     queue->tail = work;
-    pthread_mutex_unlock(&queue->lock);
 }
 
 void gwi_queue_start(gwi_queue *queue, gwi_work *work) {
@@ -175,12 +174,11 @@ static void serve(void *user) {
 static gw_status start_thread(gwi_queue *queue) {
     if (queue->started)
         return GW_OK;
-    pthread_mutex_lock(&queue->lock);
-    const gw_status status =
-        queue->started ? GW_OK : gwi_thread_start(&queue->thread, "gw-queue", serve, queue);
-    queue->started = status == GW_OK;
-    pthread_mutex_unlock(&queue->lock);
-    return status;
+    GWI_SCOPED_LOCK(&queue->lock);
+    if (!queue->started)
+        GWI_TRY(gwi_thread_start(&queue->thread, "gw-queue", serve, queue));
+    queue->started = true;
+    return GW_OK;
 }
 
 static void wake_thread(gwi_queue *queue) {

@@ -192,17 +192,13 @@ gw_status gwi_nccl_start(gwi_nccl *nccl, const gwi_nccl_call *call) {
     return restore_device(nccl, before, status);
 }
 
-static gw_status read_state(gwi_nccl_handle handle) {
-    gwi_nccl_result state = GWI_NCCL_SUCCESS;
-    GWI_TRY(check(library.ncclCommGetAsyncError(handle, &state), handle));
-    return state == GWI_NCCL_IN_PROGRESS ? GW_PENDING : check(state, handle);
-}
-
 gw_status gwi_nccl_poll(gwi_nccl *nccl) {
-    pthread_mutex_lock(&nccl->lock);
-    const gw_status status = nccl->handle ? read_state(nccl->handle) : report_aborted();
-    pthread_mutex_unlock(&nccl->lock);
-    return status;
+    GWI_SCOPED_LOCK(&nccl->lock);
+    if (!nccl->handle)
+        return report_aborted();
+    gwi_nccl_result state = GWI_NCCL_SUCCESS;
+    GWI_TRY(check(library.ncclCommGetAsyncError(nccl->handle, &state), nccl->handle));
+    return state == GWI_NCCL_IN_PROGRESS ? GW_PENDING : check(state, nccl->handle);
 }
 
 void gwi_nccl_abort(gwi_nccl *nccl) {

@@ -1,9 +1,8 @@
 #include "transport/rendezvous/job_name.h"
 
-#include "core/base/memory.h"
+#include "core/base/object.h"
 #include "transport/rendezvous/socket.h"
 
-#include <pthread.h>
 #include <sys/queue.h>
 
 struct gwi_job_name {
@@ -52,25 +51,21 @@ static gw_status add_name(uint64_t name, gwi_job_name **held) {
 gw_status gwi_job_name_take(uint64_t name, gwi_job_name **held) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
-    lock_names();
+    GWI_SCOPED_LOCK(&lock);
     *held = LIST_FIRST(&held_names);
     while (*held && ((*held)->name != name || (*held)->socket < 0))
         *held = LIST_NEXT(*held, listed);
-    gw_status status = GW_OK;
-    if (*held)
-        (*held)->holders++;
-    else
-        status = add_name(name, held);
-    unlock_names();
-    return status;
+    if (!*held)
+        return add_name(name, held);
+    (*held)->holders++;
+    return GW_OK;
 }
 
 void gwi_job_name_release(gwi_job_name *held) {
-    lock_names();
+    GWI_SCOPED_LOCK(&lock);
     if (held && --held->holders == 0) {
         LIST_REMOVE(held, listed);
         gwi_socket_close(&held->socket);
         free(held);
     }
-    unlock_names();
 }

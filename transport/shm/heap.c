@@ -1,5 +1,7 @@
 #include "transport/shm/heap.h"
 
+#include "core/base/object.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -99,7 +101,8 @@ static bool could_fit(size_t bytes) {
            bytes / machine.mem_unit <= machine.totalram + machine.totalswap;
 }
 
-static gw_status reserve(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region) {
+gw_status gwi_heap_reserve(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region) {
+    GWI_SCOPED_LOCK(&heap->lock);
     free_deferred(heap);
     gwi_heap_range *range =
         could_fit(bytes) ? gwi_ranges_find(&heap->ranges, whole_pages(bytes)) : NULL;
@@ -112,13 +115,6 @@ static gw_status reserve(gwi_heap *heap, size_t bytes, const char *purpose, gwi_
         region->range = range;
     else
         gwi_region_unmap(region);
-    return status;
-}
-
-gw_status gwi_heap_reserve(gwi_heap *heap, size_t bytes, const char *purpose, gwi_region *region) {
-    pthread_mutex_lock(&heap->lock);
-    const gw_status status = reserve(heap, bytes, purpose, region);
-    pthread_mutex_unlock(&heap->lock);
     return status;
 }
 
@@ -138,9 +134,8 @@ void gwi_heap_free(gwi_heap *heap, gwi_region *region) {
     if (!range)
         return;
     gwi_heap_retire(heap, region);
-    pthread_mutex_lock(&heap->lock);
+    GWI_SCOPED_LOCK(&heap->lock);
     gwi_ranges_give_back(&heap->ranges, range);
-    pthread_mutex_unlock(&heap->lock);
 }
 
 void gwi_heap_free_after(gwi_heap *heap, gwi_region *region, const gwi_heap *writer, uint64_t key) {
@@ -154,9 +149,8 @@ void gwi_heap_free_after(gwi_heap *heap, gwi_region *region, const gwi_heap *wri
     if (!made)
         return;
     *made = (deferred_free){.range = range, .writer = writer, .key = key};
-    pthread_mutex_lock(&heap->lock);
+    GWI_SCOPED_LOCK(&heap->lock);
     STAILQ_INSERT_TAIL(&heap->deferred, made, queued);
-    pthread_mutex_unlock(&heap->lock);
 }
 
 static void start(gwi_heap *heap, int descriptor, bool in_this_process) {
@@ -220,7 +214,7 @@ static gwi_directory_entry *find_entry(gwi_shm_header *header, uint64_t key) {
 
 gw_status gwi_heap_publish(gwi_heap *heap, uint64_t key, uint64_t offset) {
     gwi_shm_header *header = gwi_heap_header(heap);
-    pthread_mutex_lock(&heap->lock);
+    GWI_SCOPED_LOCK(&heap->lock);
     gwi_directory_entry *entry = find_entry(header, 0);
     if (!entry && header->used < GWI_DIRECTORY_ENTRIES)
         entry = &header->entries[header->used++];
@@ -228,7 +222,6 @@ gw_status gwi_heap_publish(gwi_heap *heap, uint64_t key, uint64_t offset) {
         entry->offset = offset;
         entry->key = key;
     }
-    pthread_mutex_unlock(&heap->lock);
     return entry ? GW_OK
                  : GWI_FAIL(GW_ERROR_MEMORY, "more than %d connections to local ranks are open",
                             GWI_DIRECTORY_ENTRIES);

@@ -1,6 +1,6 @@
 #include "transport/shm/segments.h"
 
-#include "core/base/memory.h"
+#include "core/base/object.h"
 
 #include <unistd.h>
 
@@ -48,6 +48,7 @@ static gw_status open_segment(gwi_segments *segments, gwi_heap *heap, size_t byt
 
 static gw_status take(gwi_segments *segments, gwi_heap *heap, size_t bytes, const char *purpose,
                       gwi_heap_range **range) {
+    GWI_SCOPED_LOCK(&segments->lock);
     *range = gwi_ranges_find(&segments->ranges, bytes);
     if (!*range)
         GWI_TRY(open_segment(segments, heap, bytes, purpose, range));
@@ -66,10 +67,7 @@ gw_status gwi_segments_allocate(gwi_segments *segments, gwi_heap *heap, size_t b
                                 const char *purpose, gwi_heap_range **range, char **data) {
     bytes = gwi_round_up(GWI_MAX(bytes, 1), GWI_CACHE_LINE);
     gwi_heap_range *taken;
-    pthread_mutex_lock(&segments->lock);
-    const gw_status status = take(segments, heap, bytes, purpose, &taken);
-    pthread_mutex_unlock(&segments->lock);
-    GWI_TRY(status);
+    GWI_TRY(take(segments, heap, bytes, purpose, &taken));
     const gwi_region *region = gwi_segment_of(taken);
     *range = taken;
     *data = region->data + (taken->offset - region->offset);
@@ -83,7 +81,7 @@ void gwi_segments_free(gwi_segments *segments, gwi_heap *heap, gwi_heap_range *r
     const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
     const uint64_t first_page = range->offset / page * page,
                    end_of_pages = gwi_round_up(range->offset + range->bytes, page);
-    pthread_mutex_lock(&segments->lock);
+    GWI_SCOPED_LOCK(&segments->lock);
     gwi_heap_header(heap)->shared_bytes -= range->bytes;
     home->has_retired |= !reusable;
     if (--home->users == 0) {
@@ -96,7 +94,6 @@ void gwi_segments_free(gwi_segments *segments, gwi_heap *heap, gwi_heap_range *r
         gwi_heap_discard(heap, begin,
                          GWI_MIN(unused->offset + unused->bytes, end_of_pages) - begin);
     }
-    pthread_mutex_unlock(&segments->lock);
 }
 
 static bool holds(const gwi_region *region, const void *data, size_t bytes) {
@@ -105,10 +102,9 @@ static bool holds(const gwi_region *region, const void *data, size_t bytes) {
 }
 
 const gwi_region *gwi_segments_find(gwi_segments *segments, const void *data, size_t bytes) {
-    pthread_mutex_lock(&segments->lock);
+    GWI_SCOPED_LOCK(&segments->lock);
     const segment *each = LIST_FIRST(&segments->all);
     while (each && !holds(&each->region, data, bytes))
         each = LIST_NEXT(each, listed);
-    pthread_mutex_unlock(&segments->lock);
     return each ? &each->region : NULL;
 }

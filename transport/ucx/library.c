@@ -34,10 +34,9 @@ on_message(const char *file, unsigned line, const char *function, ucs_log_level_
     if (captured)
         gwi_text_add(captured, "; %s", text.data);
     if (cause == EMFILE || cause == ENFILE) {
-        pthread_mutex_lock(&shortage.lock);
+        GWI_SCOPED_LOCK(&shortage.lock);
         shortage.time = gwi_now();
         shortage.text = text;
-        pthread_mutex_unlock(&shortage.lock);
     }
     if (!is_printing)
         gwi_log("UCX: %s", text.data);
@@ -50,11 +49,9 @@ void gwi_ucx_log_capture(gwi_text *text) {
 }
 
 bool gwi_ucx_log_lacked_descriptors(double since, gwi_text *text) {
-    pthread_mutex_lock(&shortage.lock);
-    const bool lacked = shortage.time > since;
+    GWI_SCOPED_LOCK(&shortage.lock);
     *text = shortage.text;
-    pthread_mutex_unlock(&shortage.lock);
-    return lacked;
+    return shortage.time > since;
 }
 
 /*
