@@ -3,7 +3,6 @@ libinternal_la_SOURCES += \
     core/channel/channel.h \
     core/channel/device_payload.c \
     core/channel/device_payload.h \
-    core/channel/device_tasks.c \
     core/channel/header.c \
     core/channel/header.h \
     core/channel/message.c \

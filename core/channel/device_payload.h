@@ -66,9 +66,4 @@ gw_status gwi_payload_gather(gwi_device_payload *payload, gw_group *gather_group
 /* Whether a task is under way. It fails when the channel does, but may take a while to stop. */
 bool gwi_payload_is_in_use(gwi_device_payload *payload);
 
-/* The deferred tasks. */
-gw_status gwi_payload_task_copy(gwi_device_payload *payload);
-gw_status gwi_payload_task_exchange(gwi_device_payload *payload);
-gw_status gwi_payload_task_gather(gwi_device_payload *payload);
-
 #endif
