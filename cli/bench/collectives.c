@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 enum { ROW_WIDTH = 64, TABLE_ROWS_PER_ROW = 16 };
+/* What a collective needs, unless it works in place. A part is one rank's share of the size. */
+enum { SHARED = 1, OUTPUT = 2, PART_INPUT = 4, PART_OUTPUT = 8 };
 
 /* Small integers, so that every sum is exact. */
 static float value(int rank, int64_t index) {
@@ -21,10 +23,6 @@ static int64_t part(const trial *t) {
     return t->elements / t->ranks;
 }
 
-static gw_status make(int64_t elements, gw_tensor **tensor) {
-    return gw_tensor_create(GW_FLOAT32, 1, &elements, tensor);
-}
-
 static void refill(trial *t) {
     const gw_tensor_info input = describe(t->input);
     for (int64_t i = 0; i < input.elements; i++)
@@ -39,21 +37,18 @@ static int64_t count_unlike(const trial *t) {
     return wrong;
 }
 
-static gw_status prepare_in_place(trial *t) {
-    return make(t->elements, &t->input);
-}
-
-static gw_status prepare_shared(trial *t) {
-    return gw_tensor_create_shared(t->context, GW_FLOAT32, 1, &t->elements, &t->input);
+static gw_status prepare(trial *t) {
+    const int needs = t->work->needs;
+    const int64_t input = needs & PART_INPUT ? part(t) : t->elements;
+    const int64_t output = needs & PART_OUTPUT ? part(t) : t->elements;
+    if (needs & (OUTPUT | PART_OUTPUT))
+        TRY(gw_tensor_create(GW_FLOAT32, 1, &output, &t->output));
+    return needs & SHARED ? gw_tensor_create_shared(t->context, GW_FLOAT32, 1, &input, &t->input)
+                          : gw_tensor_create(GW_FLOAT32, 1, &input, &t->input);
 }
 
 static gw_status all_reduce(trial *t) {
     return gw_all_reduce(t->world, t->input, GW_SUM, GW_STREAM_NONE, NULL);
-}
-
-static gw_status prepare_reduce_scatter(trial *t) {
-    TRY(make(t->elements, &t->input));
-    return make(part(t), &t->output);
 }
 
 static gw_status reduce_scatter(trial *t) {
@@ -64,22 +59,12 @@ static float scattered(const trial *t, int64_t index) {
     return sum(t, t->rank * part(t) + index);
 }
 
-static gw_status prepare_all_gather(trial *t) {
-    TRY(make(part(t), &t->input));
-    return make(t->elements, &t->output);
-}
-
 static gw_status all_gather(trial *t) {
     return gw_all_gather(t->world, t->input, t->output, 0, NULL, GW_STREAM_NONE, NULL);
 }
 
 static float gathered(const trial *t, int64_t index) {
     return value((int)(index / part(t)), index % part(t));
-}
-
-static gw_status prepare_all_to_all(trial *t) {
-    TRY(make(t->elements, &t->input));
-    return make(t->elements, &t->output);
 }
 
 static gw_status all_to_all(trial *t) {
@@ -157,19 +142,18 @@ static int64_t check_sparse(const trial *t) {
 }
 
 const workload collective_workloads[] = {
-    {"all_reduce", "a sum in the caller's own memory", GW_FLOAT32, 2, prepare_in_place, refill,
+    {"all_reduce", "a sum in the caller's own memory", GW_FLOAT32, 2, 0, prepare, refill,
      all_reduce, count_unlike, sum},
     {"all_reduce_shared", "a sum in shared tensors, as a reducer's buckets are", GW_FLOAT32, 2,
-     prepare_shared, refill, all_reduce, count_unlike, sum},
-    {"reduce_scatter", "the size is that of the input", GW_FLOAT32, 1, prepare_reduce_scatter,
-     refill, reduce_scatter, count_unlike, scattered},
-    {"all_gather", "the size is that of the output", GW_FLOAT32, 1, prepare_all_gather, refill,
-     all_gather, count_unlike, gathered},
-    {"all_to_all", "equal parts", GW_FLOAT32, 1, prepare_all_to_all, refill, all_to_all,
-     count_unlike, exchanged},
-    {"broadcast", "from rank 0", GW_FLOAT32, 0, prepare_in_place, refill, broadcast, count_unlike,
-     roots},
-    {"sparse_all_reduce", "rows of 64; the size is that of one rank's", GW_FLOAT32, 2,
+     SHARED, prepare, refill, all_reduce, count_unlike, sum},
+    {"reduce_scatter", "the size is that of the input", GW_FLOAT32, 1, PART_OUTPUT, prepare, refill,
+     reduce_scatter, count_unlike, scattered},
+    {"all_gather", "the size is that of the output", GW_FLOAT32, 1, PART_INPUT | OUTPUT, prepare,
+     refill, all_gather, count_unlike, gathered},
+    {"all_to_all", "equal parts", GW_FLOAT32, 1, OUTPUT, prepare, refill, all_to_all, count_unlike,
+     exchanged},
+    {"broadcast", "from rank 0", GW_FLOAT32, 0, 0, prepare, refill, broadcast, count_unlike, roots},
+    {"sparse_all_reduce", "rows of 64; the size is that of one rank's", GW_FLOAT32, 2, 0,
      prepare_sparse, refill, sparse_all_reduce, check_sparse, NULL},
     {0},
 };

@@ -2,10 +2,10 @@
 #include "cli/bench/workload.h"
 
 #include <math.h>
-#include <stdbool.h>
 #include <string.h>
 
 static const double learning_rate = 1e-3;
+enum { REDUCER = 1, SHARDS = 2 }; /* what a step needs */
 
 /* Every third gradient is negative. Under a constant gradient Adam moves by the rate each step. */
 static float direction(int64_t index) {
@@ -40,13 +40,13 @@ static int64_t count_wrong(const trial *t) {
     return wrong;
 }
 
-static gw_status prepare(trial *t, bool reduce, bool shard) {
+static gw_status prepare(trial *t) {
     const gw_dtype dtype = t->work->dtype;
     TRY(gw_tensor_create_shared(t->context, dtype, 1, &t->elements, &t->output));
     TRY(gw_parameters_create(t->world, &t->parameters));
     TRY(gw_parameters_add(t->parameters, "weights", t->output, GW_DENSE, NULL));
     TRY(gw_parameters_commit(t->parameters));
-    if (reduce) {
+    if (t->work->needs & REDUCER) {
         TRY(gw_reducer_create(t->parameters, NULL, &t->reducer));
         TRY(gw_reducer_buffer(t->reducer, 0, &t->input));
     } else {
@@ -55,7 +55,7 @@ static gw_status prepare(trial *t, bool reduce, bool shard) {
     }
     gw_optimizer_options options;
     TRY(gw_optimizer_options_init(&options, sizeof options));
-    options.shard = shard;
+    options.shard = (t->work->needs & SHARDS) != 0;
     options.max_gradient_norm = dtype == GW_BFLOAT16;
     TRY(gw_optimizer_create(t->parameters, &options, &t->optimizer));
     gw_rule_options rule;
@@ -63,18 +63,6 @@ static gw_status prepare(trial *t, bool reduce, bool shard) {
     rule.learning_rate = learning_rate;
     rule.weight_decay = 0;
     return gw_optimizer_add_group(t->optimizer, &rule, 1, NULL, NULL);
-}
-
-static gw_status prepare_alone(trial *t) {
-    return prepare(t, false, false);
-}
-
-static gw_status prepare_replicated(trial *t) {
-    return prepare(t, true, false);
-}
-
-static gw_status prepare_sharded(trial *t) {
-    return prepare(t, true, true);
 }
 
 static gw_status step(trial *t) {
@@ -86,13 +74,13 @@ static gw_status step(trial *t) {
 }
 
 const workload step_workloads[] = {
-    {"adamw", "the update alone, on each rank; the size is that of the weights", GW_FLOAT32, 0,
-     prepare_alone, refill, step, count_wrong, NULL},
-    {"step", "averaging, then AdamW", GW_FLOAT32, 2, prepare_replicated, refill, step, count_wrong,
+    {"adamw", "the update alone, on each rank; the size is that of the weights", GW_FLOAT32, 0, 0,
+     prepare, refill, step, count_wrong, NULL},
+    {"step", "averaging, then AdamW", GW_FLOAT32, 2, REDUCER, prepare, refill, step, count_wrong,
      NULL},
-    {"step_sharded", "the same with sharded state", GW_FLOAT32, 2, prepare_sharded, refill, step,
-     count_wrong, NULL},
+    {"step_sharded", "the same with sharded state", GW_FLOAT32, 2, REDUCER | SHARDS, prepare,
+     refill, step, count_wrong, NULL},
     {"step_sharded_bf16", "the same with bf16 weights, a finite check and clipping", GW_BFLOAT16, 2,
-     prepare_sharded, refill, step, count_wrong, NULL},
+     REDUCER | SHARDS, prepare, refill, step, count_wrong, NULL},
     {0},
 };

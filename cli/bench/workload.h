@@ -31,6 +31,7 @@ typedef struct workload {
     gw_dtype dtype;
     /* Each rank's link carries this many times (ranks - 1) / ranks of the size; 0: all of it. */
     int bus_shares;
+    int needs; /* flags that `prepare` reads */
     gw_status (*prepare)(trial *);
     void (*refill)(trial *); /* before each run and not timed, as a backward pass would */
     gw_status (*run)(trial *);
