@@ -16,7 +16,6 @@ libinternal_la_SOURCES += \
     transport/rendezvous/host.c \
     transport/rendezvous/host.h \
     transport/rendezvous/interface.c \
-    transport/rendezvous/interface.h \
     transport/rendezvous/ip.c \
     transport/rendezvous/ip.h \
     transport/rendezvous/job_name.c \

@@ -5,7 +5,6 @@
 #include "core/base/memory.h"
 #include "core/base/settings.h"
 #include "transport/rendezvous/host.h"
-#include "transport/rendezvous/interface.h"
 #include "transport/shm/shm.h"
 #include "transport/ucx/ucx.h"
 

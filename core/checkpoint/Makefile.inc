@@ -17,7 +17,6 @@ libinternal_la_SOURCES += \
     core/checkpoint/folder.c \
     core/checkpoint/folder.h \
     core/checkpoint/initial.c \
-    core/checkpoint/initial.h \
     core/checkpoint/json.c \
     core/checkpoint/json.h \
     core/checkpoint/load.c \

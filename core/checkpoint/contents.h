@@ -62,4 +62,13 @@ typedef struct {
 /* Fills `spans` for the arrays that are not empty, by device, then address, then number. */
 gw_status gwi_contents_spans(const gwi_contents *contents, gwi_buffer *spans);
 
+/*
+ * Optimizer state that still has its initial value, as that of a frozen parameter does, is not
+ * saved, and the pages that were never touched stay so.
+ */
+/* Whether an array is state that never stepped, and this rank's slice of it is as it began. */
+gw_status gwi_state_is_initial(const gwi_contents *contents, uint32_t number, bool *initial);
+/* Gives this rank's slice of a state array the initial value under its group's present rule. */
+gw_status gwi_state_reset(const gwi_contents *contents, uint32_t number);
+
 #endif

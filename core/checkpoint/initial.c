@@ -1,4 +1,5 @@
-#include "core/checkpoint/initial.h"
+/* Recognises and restores the initial value of optimizer state. */
+#include "core/checkpoint/contents.h"
 
 #include <math.h>
 

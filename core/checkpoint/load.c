@@ -3,7 +3,6 @@
  * no second copy of the state, and the second pass allocates nothing.
  */
 #include "core/checkpoint/checkpoint.h"
-#include "core/checkpoint/initial.h"
 #include "core/checkpoint/matches.h"
 #include "core/collective/agree.h"
 #include "core/collective/tensors.h"

@@ -1,6 +1,5 @@
 /* A rank's local plan: what it holds, as it tells the others before a save. */
 #include "core/base/hash.h"
-#include "core/checkpoint/initial.h"
 #include "core/checkpoint/plan.h"
 #include "core/checkpoint/record.h"
 

@@ -7,11 +7,12 @@
  * each address, on a port that rank 0 has bound without listening. A refusal shows that the packet
  * reached rank 0's host, and no port has been opened.
  */
-#include "transport/rendezvous/interface.h"
+#include "transport/rendezvous/host.h"
 
 #include "core/base/deadline.h"
 #include "core/base/memory.h"
 #include "core/base/settings.h"
+#include "transport/rendezvous/ip.h"
 #include "transport/rendezvous/tcp.h"
 
 #include <errno.h>
