@@ -84,16 +84,15 @@ static gw_status open_only_device(const gwi_device **device) {
                     module.devices);
 }
 
-static gw_status allocate_on_device(receiving *self, size_t bytes, buffer *memory) {
+static gw_status allocate_on_device(receiving *self, size_t bytes, gwi_storage **storage) {
     gw_channel *channel = self->transfer.channel;
     gwi_device_payload *payload = &channel->receives.payload;
     if (!self->device)
         GWI_TRY(open_only_device(&self->device));
     GWI_TRY(gwi_payload_open(payload, channel->pair, channel->peer, self->device));
     self->transfer.payload_pending = true;
-    memory->device = self->device;
     return gwi_device_storage(self->device, payload->stream, GWI_MAX(bytes, 1), "a message",
-                              &memory->storage);
+                              storage);
 }
 
 static gw_status lay_out(receiving *self) {
@@ -102,14 +101,14 @@ static gw_status lay_out(receiving *self) {
     GWI_TRY(gwi_message_header_decode(self->packer.head, self->packer.head_bytes,
                                       channel->max_message_bytes, &header));
     GWI_TRY(check_partition(channel, &header));
-    buffer buffers[2] = {0};
-    GWI_TRY(gwi_buffer_pool_take(&channel->buffers, header.storage_bytes[0], "a message",
-                                 &buffers[0].storage));
+    gwi_storage *on_host; /* the pool holds it */
+    GWI_SCOPED_RELEASE gwi_storage *on_device = NULL;
+    GWI_TRY(
+        gwi_buffer_pool_take(&channel->buffers, header.storage_bytes[0], "a message", &on_host));
     if (header.on_device)
-        GWI_TRY(allocate_on_device(self, header.storage_bytes[1], &buffers[1]));
-    const gw_status status = add_entries(self, &header, buffers);
-    gwi_release(buffers[1].storage);
-    GWI_TRY(status);
+        GWI_TRY(allocate_on_device(self, header.storage_bytes[1], &on_device));
+    buffer buffers[] = {{NULL, on_host, 0}, {self->device, on_device, 0}};
+    GWI_TRY(add_entries(self, &header, buffers));
     self->packer.message = self->message;
     if (header.on_device)
         gwi_payload_attach(&channel->receives.payload, &self->packer, NULL);

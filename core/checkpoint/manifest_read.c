@@ -82,11 +82,10 @@ static gw_status read_layout(const json_t *fields, gw_tensor *whole) {
                         GW_MAX_DIMENSIONS);
     if (!gwi_safetensors_dtype(dtype))
         return GWI_FAIL(GW_ERROR_CORRUPT, "its type \"%.40s\" is unknown", dtype);
-    gw_tensor *made;
+    GWI_SCOPED_RELEASE gw_tensor *made = NULL;
     GWI_TRY(gwi_tensor_create_bare(gwi_safetensors_dtype(dtype), GW_DENSE, (int)dimensions, extents,
                                    strides ? steps : NULL, &made));
     *whole = *made;
-    gwi_release(made);
     return gwi_tensor_is_compact(whole)
                ? GW_OK
                : GWI_FAIL(GW_ERROR_CORRUPT, "its strides leave gaps or overlap");
