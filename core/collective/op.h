@@ -46,8 +46,8 @@ typedef struct {
     gwi_op_kind kind;
     const gwi_device *device; /* that holds the operands, or null for the host */
     const gwi_operand *operands;
-    size_t count;
-    size_t host_count; /* so many of the first are on the host, though there is a device */
+    size_t count;      /* on a device, the same on all ranks */
+    size_t host_count; /* with a `device`, the first `host_count` operands are on the host */
     char *own;         /* if set, this rank's shard of the one operand lies here instead */
     int root;          /* of a broadcast */
     int to, from;      /* -1 for nobody */
@@ -55,12 +55,12 @@ typedef struct {
     gwi_arithmetic arithmetic;
     /* If set, all ranks' operands are in shared memory, at the same offsets as ours from here. */
     const char *shared;
-    bool written_since_header; /* on any rank, so that the others must not read them yet */
+    bool written_since_header; /* some rank wrote them after the header check: wait for it */
 
     /*
      * May be set for an all-gather on the host, to make this rank's shards while they travel. It
-     * must have written `bytes` of operand `operand`, and those before, and finally all `count`.
-     * It may also read and write the other ranks' memory, through host/fused.h.
+     * returns once `bytes` of operand `operand`, and all operands before it, are written. In the
+     * last call `operand` is `count`. It may use the other ranks' memory, through host/fused.h.
      */
     void (*produce)(void *user, size_t operand, size_t bytes);
     void *user;

@@ -110,16 +110,19 @@ gw_status gwi_step_all_gather(gwi_step *step, const gwi_parts *parts, const gwi_
     if (!parts->has_shards)
         return GW_OK;
     gwi_operand *operands = step->optimizer->operand_memory.data;
-    for (size_t i = 0; i < parts->count; i++) {
-        const gwi_part *part = &parts->parts[i];
+    size_t count = 0;
+    for (const gwi_part *part = parts->parts; part < parts->parts + parts->count; part++) {
         const bool travels = !part->sink.copies && !part->parameter->local &&
                              (!gwi_part_is_sparse(part) || part->rows.count);
-        operands[i] = travels ? weights_of(part) : gwi_operand_of(step->group, NULL, 0, 1);
+        /* Ranks have different local parts. Only `produce` needs an operand in their place. */
+        if (produce || !part->parameter->local)
+            operands[count++] =
+                travels ? weights_of(part) : gwi_operand_of(step->group, NULL, 0, 1);
     }
     const gwi_op op = {.kind = GWI_ALL_GATHER,
                        .device = device,
                        .operands = operands,
-                       .count = parts->count,
+                       .count = count,
                        .produce = produce,
                        .user = step};
     const gw_status status =

@@ -111,6 +111,48 @@ RANK_TEST(weights_that_exceed_the_scratch_are_published_in_rounds, .ranks = {2},
     RELEASE(way.group);
 }
 
+/* An expert that got no tokens has no gradient, so ranks step different numbers of parameters. */
+static void train_beside_experts(const test_way *way) {
+    for (int offload = 0; offload < 2; offload++) {
+        const int rank = way->self->rank;
+        test_model model = {.count = 2};
+        OK(gw_parameters_create(way->group, &model.parameters));
+        model.weights[0] = gpu_take(tensor_zeros(GW_FLOAT32, INTS(5001)), way->card);
+        model.weights[1] = gpu_take(tensor_zeros(GW_FLOAT32, INTS(7)), way->card);
+        OK(gw_parameters_add(model.parameters, "shared", model.weights[0], GW_DENSE, NULL));
+        OK(gw_parameters_add_local(model.parameters, "expert", model.weights[1], GW_DENSE, NULL));
+        OK(gw_parameters_commit(model.parameters));
+        OK(gw_reducer_create(model.parameters, NULL, &model.reducer));
+        gw_optimizer_options options = optimizer_defaults();
+        options.shard = 1;
+        options.offload = offload;
+        gw_optimizer *optimizer = optimizer_of(&model, options, rule_of(GW_SGD, 1), 2, NULL);
+
+        gw_tensor *gradients[2];
+        for (int32_t i = 0; i < 2; i++) {
+            gradients[i] = tensor_zeros(GW_FLOAT32, INTS(i ? 7 : 5001));
+            tensor_fill(gradients[i], 2);
+            gradients[i] = gpu_take(gradients[i], way->card);
+        }
+        OK(gw_reducer_submit(model.reducer, 1, NULL, gradients, 0));
+        if (rank == 0)
+            OK(gw_parameters_set_gradients(model.parameters, 1, &(int32_t){1}, &gradients[1]));
+        OK(gw_reducer_finish(model.reducer, 0, NULL));
+        OK(gw_optimizer_step(optimizer, 0, NULL));
+        for (int i = 0; i < 2; i++) {
+            gw_tensor *weights = host_copy_of(model.weights[i]);
+            EXPECT_ALL(weights, i && rank ? 0 : -2, 0);
+            RELEASE(weights, gradients[i]);
+        }
+        RELEASE(optimizer);
+        model_free(&model);
+    }
+}
+
+RANK_TEST(a_local_parameter_may_have_a_gradient_on_some_ranks_only, .ranks = {2}) {
+    each_way(self, train_beside_experts);
+}
+
 RANK_TEST(a_checkpoint_moves_between_gpus_and_hosts_and_to_other_ranks, .ranks = {3},
           .shm_only = true) {
     const test_path folder = folder_create(self);
