@@ -158,7 +158,7 @@ def test_hyperparameters_and_step_counts_read_back(model):
         (lambda p, o: p.add("c", np.ones(1, complex)), 'parameter "c": .* not supported'),
         (lambda p, o: p.bind(gradients=[0]), "1 addresses for 2"),
         (lambda p, o: o.set_hyperparameters(lr=1), "no hyperparameter 'lr'"),
-        (lambda p, o: o.add_group("rmsprop"), "rule is 'rmsprop'"),
+        (lambda p, o: o.add_group("nonesuch"), "rule is 'nonesuch'"),
         (lambda p, o: gradwire.Parameters({}, sparse=["t"]), r"sparse names \['t'\]"),
     ],
 )
