@@ -440,7 +440,7 @@ GW_API GW_BLOCKING gw_status gw_request_wait(gw_request *request, double timeout
  * Called about every 50 ms on a thread that has been waiting for another rank or for a device.
  * Returning 0 goes on waiting. Anything else aborts the group that the call waits in, so that the
  * call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it, and
- * gw_request_wait() only with a timeout of 0.
+ * gw_request_wait() only with a timeout of 0. What it releases is destroyed after it has returned.
  */
 typedef int32_t (*gw_interrupt_fn)(void *user);
 

@@ -1,7 +1,6 @@
 #include "api/arguments.h"
 
 #include "core/parameters/parameters.h"
-#include "core/parameters/ties.h"
 
 gw_status gw_parameters_create(gw_group *group, gw_parameters **parameters) {
     GWI_REQUIRE_HANDLE(group, group);

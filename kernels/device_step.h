@@ -35,7 +35,7 @@ typedef struct {
     gwi_step_decision decision;
     int32_t non_finite;
     int64_t device_skips; /* all that the device has decided on so far */
-} gwi_device_outcome;
+} gwi_step_outcome;
 
 /* What deciding leaves for the update of one part, in a form of the module's own. */
 typedef struct {
@@ -49,12 +49,12 @@ typedef struct {
     gwi_device_tally *tally;
 
     bool decided; /* by the host: deciding takes `host_outcome`, and not the tally */
-    gwi_device_outcome host_outcome;
+    gwi_step_outcome host_outcome;
     gw_optimizer_options options;
     const gw_rule_options *rules;
     int64_t *steps;
     gwi_device_terms *terms; /* one for each part */
-    gwi_device_outcome *outcome;
+    gwi_step_outcome *outcome;
     float *loss_scale; /* may be null */
 } gwi_device_step;
 

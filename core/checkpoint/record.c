@@ -21,7 +21,7 @@ static json_t *describe_rule(const gw_rule_options *rule) {
 
 static gw_status add_optimizer(const gwi_source *source, gwi_buffer *text, gwi_dict *catalog) {
     const gw_optimizer *optimizer = gwi_source_optimizer(source);
-    const gwi_scaler *scaler = &optimizer->scaler;
+    const gwi_scaler *scaler = &optimizer->outcome.scaler;
     gwi_buffer_text(text, "{\"loss_scale\":");
     gwi_json_write(text, json_real(scaler->loss_scale));
     gwi_buffer_print(text, ",\"steps_since_growth\":%d,\"skips_in_a_row\":%d,\"groups\":[",
@@ -168,7 +168,8 @@ static gw_status read_scaler(const gw_optimizer *optimizer, const json_t *entry,
         return GW_ERROR_CORRUPT;
     /* A program that asked for no scale does not multiply its loss by one. */
     const bool unscaled = !optimizer->options.dynamic_loss_scale &&
-                          optimizer->options.loss_scale == 1 && optimizer->scaler.loss_scale == 1;
+                          optimizer->options.loss_scale == 1 &&
+                          optimizer->outcome.scaler.loss_scale == 1;
     return unscaled && scaler->loss_scale != 1
                ? GWI_FAIL(GW_ERROR_MISMATCH, "it was saved with a loss scale of %g, but has none",
                           scaler->loss_scale)

@@ -37,7 +37,7 @@ static gw_status unpack_data(gwi_collective *collective) {
     return GW_OK;
 }
 
-/* ---- Otherwise only what the algorithm needs to know does ---- */
+/* ---- Larger data: the header carries only a preamble, for choosing an algorithm ---- */
 
 typedef struct {
     gwi_place place;

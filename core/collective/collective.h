@@ -43,7 +43,7 @@ struct gwi_collective {
     gw_group *group;
     const gwi_phases *phases;
     gwi_header header;
-    /* If set, they follow the payload unless the digest is 0, which stands for equal shards. */
+    /* Lists the numbers behind the header's digest, to name a mismatch. 0 means equal shards. */
     void (*list_digested)(const gwi_collective *collective, gwi_digested *numbers);
     const char *digested_are; /* such as "with counts" */
     int state;

@@ -38,7 +38,7 @@ gwi_routing gwi_routing_of(gw_group *group, const gw_tensor *table);
 /* Chooses ranges and `wire_dtype`, from this rank's merged `indices`. */
 gw_status gwi_routing_choose_owners(gwi_routing *self, const int64_t *indices, size_t count,
                                     bool has_repeats);
-/* Sets `outgoing` and `incoming` for the way to the routing. The caller places what comes in. */
+/* Sets `outgoing` and `incoming` for the way to the owners. The caller places what comes in. */
 gw_status gwi_routing_to_owners(gwi_routing *self, const int64_t *indices, size_t count,
                                 const gwi_region *shared);
 /* Finds where this rank's `owned` rows go in the result, and sets both for the way back. */

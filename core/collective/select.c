@@ -30,8 +30,7 @@ bool gwi_op_is_eager(const gw_group *group, const gwi_op *op, size_t trailer) {
                                    trailer);
 }
 
-/* A chain sends fewer bytes between hosts, but takes time to fill. Smaller operands share frames.
- */
+/* A chain sends fewer bytes between hosts, but takes time to fill. Small operands share frames. */
 static gw_status reduce_across_hosts(gw_group *group, const gwi_op *op) {
     gwi_block *memory = &group->team->operands;
     GWI_TRY(gwi_block_reserve(memory, op->count, sizeof(gwi_operand), "a reduction"));

@@ -1,9 +1,9 @@
 #include "core/device/device.h"
 
+#include "core/base/object.h"
 #include "core/base/settings.h"
 #include "core/device/module.h"
 
-#include <pthread.h>
 #include <sched.h>
 
 static gwi_device devices[GWI_MOST_DEVICES];
@@ -27,12 +27,10 @@ gw_status gwi_device_open(int index, const gwi_device **device) {
     if (index < 0 || index >= count)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "GPU %d does not exist: this process sees %d", index,
                         count);
-    pthread_mutex_lock(&opening);
-    const gw_status status = devices[index].ops ? GW_OK : start(module.ops, index);
-    pthread_mutex_unlock(&opening);
-    if (status == GW_OK)
-        *device = &devices[index];
-    return status;
+    GWI_SCOPED_LOCK(&opening);
+    GWI_TRY(devices[index].ops ? GW_OK : start(module.ops, index));
+    *device = &devices[index];
+    return GW_OK;
 }
 
 gw_status gwi_device_resolve(gw_device kind, int index, const gwi_device **device) {

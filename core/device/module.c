@@ -1,18 +1,17 @@
 #include "core/device/module.h"
 
+#include "core/base/object.h"
 #include "core/base/settings.h"
 #include "core/base/text.h"
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 static gwi_device_module loaded;
-static gwi_error outcome;
 static gwi_text summary;
 static _Atomic pid_t loader;
 
@@ -59,23 +58,17 @@ static gw_status load(void) {
                  entry->cuda_version % 1000 / 10, loaded.devices, loaded.devices == 1 ? "" : "s",
                  first.name);
     gwi_log("loaded %s: %s", path, summary.data);
+    loader = getpid();
     return GW_OK;
 }
 
-static void load_once(void) {
-    gwi_error_save(&outcome, load());
-    loader = getpid();
-}
-
 bool gwi_device_module_is_loaded(void) {
-    return loader && outcome.status == GW_OK;
+    return loader;
 }
 
 gw_status gwi_device_module_open(gwi_device_module *module) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
-    if (outcome.status != GW_OK)
-        return gwi_error_raise(&outcome);
+    static gwi_once loading = {.function = load};
+    GWI_TRY(gwi_once_run(&loading));
     if (loader != getpid())
         return GWI_FAIL(GW_ERROR_STATE,
                         "CUDA was started before this process was forked, and does not work in "

@@ -1,6 +1,6 @@
 #include "core/device/pinned.h"
 
-#include <pthread.h>
+#include "core/base/object.h"
 
 static gwi_pinned *idle;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -11,14 +11,13 @@ static bool suits(const gwi_pinned *pinned, const gwi_device *device, size_t byt
 }
 
 static gwi_pinned *take_idle(const gwi_device *device, size_t bytes) {
-    pthread_mutex_lock(&lock);
+    GWI_SCOPED_LOCK(&lock);
     gwi_pinned **link = &idle;
     while (*link && !suits(*link, device, bytes))
         link = &(*link)->next;
     gwi_pinned *found = *link;
     if (found)
         *link = found->next;
-    pthread_mutex_unlock(&lock);
     return found;
 }
 
@@ -43,10 +42,9 @@ gw_status gwi_pinned_take(const gwi_device *device, size_t bytes, const char *pu
 void gwi_pinned_give_back(gwi_pinned *pinned) {
     if (!pinned)
         return;
-    pthread_mutex_lock(&lock);
+    GWI_SCOPED_LOCK(&lock);
     pinned->next = idle;
     idle = pinned;
-    pthread_mutex_unlock(&lock);
 }
 
 void gwi_pinned_free(gwi_pinned *pinned, gwi_deadline deadline) {

@@ -7,8 +7,6 @@
 
 #include "core/device/pinned.h"
 
-enum { GWI_MOST_STAGING_BUFFERS = 3 };
-
 typedef struct gwi_staging gwi_staging;
 typedef gw_status (*gwi_chunk_step)(gwi_staging *staging, size_t chunk, char *buffer);
 

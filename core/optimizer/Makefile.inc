@@ -9,7 +9,6 @@ libinternal_la_SOURCES += \
     core/optimizer/groups.c \
     core/optimizer/host/host.c \
     core/optimizer/host/rows.c \
-    core/optimizer/host/rows.h \
     core/optimizer/offload/chunks.c \
     core/optimizer/offload/gradients.c \
     core/optimizer/offload/offload.c \

@@ -23,7 +23,7 @@ static record record_of(const gw_optimizer *optimizer, gw_status status,
     const gw_optimizer_options *o = &optimizer->options;
     /* Adding zero turns -0 into 0, so that bytes can be compared. */
     record mine = {.failed = status != GW_OK,
-                   .settings = {o->max_gradient_norm + 0.0, optimizer->scaler.loss_scale,
+                   .settings = {o->max_gradient_norm + 0.0, optimizer->outcome.scaler.loss_scale,
                                 o->min_loss_scale + 0.0, o->growth_factor, o->backoff_factor,
                                 o->growth_interval, o->dynamic_loss_scale, o->finite_check,
                                 o->max_skips, o->stages ? o->stages->size : 1, o->shard,
@@ -59,9 +59,13 @@ static gw_status compare_rules(const gw_optimizer *optimizer, gw_group *group) {
         const double mine[] = {rule.rule GWI_HYPERPARAMETERS(VALUE)};
         const void *all;
         GWI_TRY(gwi_group_gather(group, "comparing hyperparameters", mine, sizeof mine, &all));
+        /* A group that is local on some rank has no rule to compare. */
+        bool is_local = false;
+        for (int rank = 0; rank < group->size; rank++)
+            is_local |= ((const double *)all)[(size_t)rank * sizeof mine / sizeof *mine] == 0;
         gwi_text subject = {0};
         gwi_text_add(&subject, "the hyperparameters of group %d", i);
-        for (size_t at = 0; at < sizeof names / sizeof *names; at++)
+        for (size_t at = 0; !is_local && at < sizeof names / sizeof *names; at++)
             GWI_TRY(compare_number(group, subject.data, names[at], (const double *)all + at,
                                    sizeof mine));
     }

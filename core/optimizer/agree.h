@@ -1,6 +1,6 @@
 /*
- * The one small exchange of a step. It sums the gradients' norm over the ranks, and checks that
- * they are about to take the same step.
+ * The small record that ranks exchange in a step, before they update. It sums the gradients' norm
+ * over the ranks, and checks that they are about to take the same step.
  */
 #ifndef GWI_OPTIMIZER_AGREE_H
 #define GWI_OPTIMIZER_AGREE_H
@@ -11,7 +11,7 @@
 typedef struct {
     uint64_t work;           /* a digest of what a sharded rank is about to do; must be equal */
     gwi_exact_sum squares;   /* becomes the sum over the ranks that hold different parts */
-    int32_t non_finite;      /* becomes the list's first such parameter on any rank, or -1 */
+    int32_t non_finite;      /* the first parameter with such a gradient on any rank, or -1 */
     int32_t moved;           /* becomes whether any rank's shared memory has moved */
     bool scale_is_on_device; /* so the host's is out of date, and is not compared */
 } gwi_norm_exchange;

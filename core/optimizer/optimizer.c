@@ -60,9 +60,8 @@ gw_status gwi_optimizer_create(gw_parameters *list, const gw_optimizer_options *
     made->options = *options;
     gwi_retain(options->stages);
     made->sharded = options->shard && list->group->size > 1;
-    made->scaler.loss_scale = options->loss_scale;
-    made->decision.norm = NAN;
-    made->non_finite = -1;
+    made->outcome = (gwi_step_outcome){
+        .scaler.loss_scale = options->loss_scale, .decision.norm = NAN, .non_finite = -1};
     *optimizer = made;
     return GW_OK;
 }
@@ -94,7 +93,7 @@ gw_status gwi_optimizer_check_rule(const gw_optimizer *optimizer, int32_t group,
     if (gwi_rule_arrays(rule) > changed->arrays)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "group %d was added without %s, so it has no state for it", group,
-                        rule->amsgrad ? "amsgrad" : "momentum");
+                        gwi_rule_of(rule->rule)->last_state_needs);
     return GW_OK;
 }
 

@@ -47,12 +47,9 @@ struct gw_optimizer {
     gwi_object object;
     gw_parameters *list;
     gw_optimizer_options options;
-    bool sharded; /* over more than one rank */
-    gwi_scaler scaler;
-    gw_tensor *loss_scale;      /* the scaler's, for the caller; made on demand */
-    gwi_step_decision decision; /* of the last step */
-    int32_t non_finite;         /* in the last step */
-    int64_t device_skips;       /* that the host has learnt of */
+    bool sharded;             /* over more than one rank */
+    gwi_step_outcome outcome; /* of the last step that the host knows of */
+    gw_tensor *loss_scale;    /* the outcome's, for the caller; made on demand */
 
     gwi_rule_group *groups;
     gwi_trained *trained; /* by index in the list */
@@ -77,8 +74,7 @@ static inline bool gwi_norm_is_shared(const gw_optimizer *optimizer) {
     return optimizer->sharded || optimizer->has_local;
 }
 
-/* Of the copies of a gradient that meet in one sum, in tied stages or replicas, the first counts.
- */
+/* Where tied stages or replicas hold copies of one gradient, only the first counts. */
 static inline bool gwi_counts_in_norm(const gw_optimizer *optimizer,
                                       const gwi_parameter *parameter) {
     if (parameter->holders && parameter->holders->rank != 0)
@@ -115,12 +111,6 @@ gw_status gwi_optimizer_require_reducer(const gw_optimizer *optimizer, int32_t i
 
 gw_status gwi_optimizer_set_scaler(gw_optimizer *optimizer, gwi_scaler scaler);
 gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_scale);
-
-/* Of the last step that the host knows of. */
-static inline gwi_device_outcome gwi_optimizer_outcome(const gw_optimizer *optimizer) {
-    return (gwi_device_outcome){optimizer->scaler, optimizer->decision, optimizer->non_finite,
-                                optimizer->device_skips};
-}
 
 gw_status gwi_optimizer_report(gw_optimizer *optimizer, gw_step_report *report);
 gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_request **request);

@@ -14,7 +14,7 @@ gw_status gwi_optimizer_set_scaler(gw_optimizer *optimizer, gwi_scaler scaler) {
     GWI_TRY(gwi_device_state_edit(optimizer));
     if (optimizer->loss_scale)
         GWI_TRY(show(optimizer->loss_scale, scaler.loss_scale));
-    optimizer->scaler = scaler;
+    optimizer->outcome.scaler = scaler;
     return GW_OK;
 }
 
@@ -24,7 +24,8 @@ static gw_status make_loss_scale(gw_optimizer *optimizer) {
     gw_tensor *made;
     GWI_TRY(gwi_tensor_create(optimizer->list->device, GW_DENSE, GW_FLOAT32, 0, NULL, &made));
     made->read_only = true;
-    return GWI_KEEP_IF_OK(show(made, optimizer->scaler.loss_scale), made, &optimizer->loss_scale);
+    return GWI_KEEP_IF_OK(show(made, optimizer->outcome.scaler.loss_scale), made,
+                          &optimizer->loss_scale);
 }
 
 gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_scale) {
@@ -37,11 +38,12 @@ gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_sca
 gw_status gwi_optimizer_report(gw_optimizer *optimizer, gw_step_report *report) {
     GWI_TRY(gwi_device_state_await(optimizer));
     GWI_TRY(gwi_device_state_fetch(optimizer));
-    *report = (gw_step_report){.skipped = optimizer->decision.skipped,
-                               .non_finite = optimizer->non_finite,
-                               .gradient_norm = optimizer->decision.norm,
-                               .loss_scale = optimizer->scaler.loss_scale,
-                               .steps_since_growth = optimizer->scaler.steps_since_growth,
-                               .skips_in_a_row = optimizer->scaler.skips_in_a_row};
+    const gwi_step_outcome *last = &optimizer->outcome;
+    *report = (gw_step_report){.skipped = last->decision.skipped,
+                               .non_finite = last->non_finite,
+                               .gradient_norm = last->decision.norm,
+                               .loss_scale = last->scaler.loss_scale,
+                               .steps_since_growth = last->scaler.steps_since_growth,
+                               .skips_in_a_row = last->scaler.skips_in_a_row};
     return GW_OK;
 }

@@ -3,6 +3,7 @@
 #include "kernels/cpu/mode.h"
 
 #include <float.h>
+#include <string.h>
 
 /* Every rule also takes learning_rate and maximize. */
 #define TAKES_ADAM    .beta1 = 1, .beta2 = 1, .epsilon = 1
@@ -13,12 +14,12 @@
 static const gwi_rule rules[] = {
     [GW_ADAM] = {"GW_ADAM", .body = GW_ADAM, .traits = GWI_BIAS_CORRECTION,
                  .state = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"},
-                 .last_state_needs.amsgrad = 1,
+                 .last_state_needs = "amsgrad",
                  .takes = {TAKES_ADAM, .weight_decay = 1, .amsgrad = 1},
                  .defaults = {ADAM_DEFAULTS}},
     [GW_ADAMW] = {"GW_ADAMW", .body = GW_ADAM, .traits = GWI_BIAS_CORRECTION | GWI_DECOUPLED_DECAY,
                   .state = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"},
-                  .last_state_needs.amsgrad = 1,
+                  .last_state_needs = "amsgrad",
                   .takes = {TAKES_ADAM, .weight_decay = 1, .amsgrad = 1},
                   .defaults = {ADAM_DEFAULTS, .weight_decay = 0.01}},
     [GW_SPARSE_ADAM] = {"GW_SPARSE_ADAM", .body = GW_ADAM,
@@ -26,7 +27,7 @@ static const gwi_rule rules[] = {
                         .state = {"exp_avg", "exp_avg_sq"}, .takes = {TAKES_ADAM},
                         .defaults = {ADAM_DEFAULTS}},
     [GW_SGD] = {"GW_SGD", .body = GW_SGD, .traits = GWI_MOMENTUM, .state = {"momentum_buffer"},
-                .last_state_needs.momentum = 1,
+                .last_state_needs = "momentum",
                 .takes = {.weight_decay = 1, .momentum = 1, .dampening = 1, .nesterov = 1},
                 .defaults = {.learning_rate = 0.001}},
     [GW_ADAGRAD] = {"GW_ADAGRAD", .body = GW_ADAGRAD, .state = {"sum"}, .takes = {TAKES_ADAGRAD},
@@ -88,8 +89,8 @@ int gwi_rule_arrays(const gw_rule_options *options) {
     int count = 0;
     while (count < GWI_MOST_ARRAYS && rule->state[count])
         count++;
-#define IS_MISSING(field, kind) || (rule->last_state_needs.field != 0 && options->field == 0)
-    return count - (false GWI_HYPERPARAMETERS(IS_MISSING));
+#define IS_MISSING(field, kind) || (options->field == 0 && !strcmp(rule->last_state_needs, #field))
+    return count - (rule->last_state_needs && (false GWI_HYPERPARAMETERS(IS_MISSING)));
 }
 
 gwi_formula gwi_rule_formula(const gw_rule_options *options) {

@@ -28,9 +28,9 @@ typedef struct {
     unsigned traits; /* of kernels/coefficients.h */
     /* Its arrays, by torch's names. They have the weights' widened type. */
     const char *state[GWI_MOST_ARRAYS];
-    gw_rule_options last_state_needs; /* nonzero for one without which the last array is not kept */
-    bool state_is_per_row;            /* and not for each element */
-    gw_rule_options takes;            /* nonzero for each hyperparameter that it has */
+    const char *last_state_needs; /* if set, the last array is kept only with this hyperparameter */
+    bool state_is_per_row;        /* and not for each element */
+    gw_rule_options takes;        /* nonzero for each hyperparameter that it has */
     gw_rule_options defaults;
 } gwi_rule;
 

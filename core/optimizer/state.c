@@ -26,7 +26,7 @@ static gw_status lay_out(const new_group *members, const gwi_device *device, cha
         gwi_trained *trained = &members->optimizer->trained[index];
         if (trained->device != device)
             continue;
-        const size_t elements = trained->slice.end - trained->slice.begin, most = SIZE_MAX / 16;
+        const size_t elements = gwi_length(trained->slice), most = SIZE_MAX / 16;
         if (elements > most || *plane + *masters + wide_bytes(weights, elements) > most)
             return GWI_FAIL(GW_ERROR_MEMORY,
                             "the optimizer state of parameter \"%s\" is too large to address",
@@ -66,8 +66,7 @@ static gw_status start_sums(const new_group *members, int32_t index) {
     const bool is_wide = members->optimizer->list->items[index].tensor->dtype == GW_FLOAT64;
     const void *value = is_wide ? (const void *)&wide : &narrow;
     const size_t size = is_wide ? sizeof wide : sizeof narrow,
-                 count = (trained->slice.end - trained->slice.begin) /
-                         gwi_state_span(members->group, trained);
+                 count = gwi_length(trained->slice) / gwi_state_span(members->group, trained);
     char *sums = trained->state[0];
     const gwi_device *device = trained->device;
     if (wide == 0 || !count)

@@ -36,7 +36,7 @@ static bool needs_norm(const gw_optimizer *optimizer) {
         return options->finite_check == GW_CHECK_ALWAYS;
     /* Another stage may have 16-bit gradients. */
     return optimizer->has_16_bit || options->dynamic_loss_scale ||
-           optimizer->scaler.loss_scale != 1 || gwi_has_other_stages(optimizer);
+           optimizer->outcome.scaler.loss_scale != 1 || gwi_has_other_stages(optimizer);
 }
 
 /* Plan: list this rank's part of each parameter that has a gradient. */
@@ -67,6 +67,8 @@ static gw_status measure(gwi_step *step, gw_status status) {
     const bool measuring = step->measures && status == GW_OK;
     if (measuring)
         status = EACH_BACKEND(step, measure);
+    if (measuring && status == GW_OK)
+        status = EACH_BACKEND(step, collect);
     /* Even with nothing measured: another learning rate would let the replicas drift apart. */
     if (measuring || !optimizer->sharded)
         status = gwi_exchange_with_replicas(optimizer, name, status, &step->norm);
@@ -76,50 +78,60 @@ static gw_status measure(gwi_step *step, gw_status status) {
 /* Decide: from the norm, whether to skip, how to unscale and clip, and the next loss scale. */
 static gw_status decide(gwi_step *step) {
     gw_optimizer *optimizer = step->optimizer;
+    gwi_step_outcome *outcome = &optimizer->outcome;
     if (!step->device_decides) {
-        optimizer->decision = gwi_scaler_decide(&optimizer->scaler, &optimizer->options,
-                                                step->measures ? &step->norm.squares : NULL);
-        optimizer->non_finite = step->norm.non_finite;
-        gwi_count(&step->group->context->skipped_steps, optimizer->decision.skipped);
+        outcome->decision = gwi_scaler_decide(&outcome->scaler, &optimizer->options,
+                                              step->measures ? &step->norm.squares : NULL);
+        outcome->non_finite = step->norm.non_finite;
+        gwi_count(&step->group->context->skipped_steps, outcome->decision.skipped);
         if (optimizer->loss_scale && !optimizer->loss_scale->device)
-            *(float *)optimizer->loss_scale->data = (float)optimizer->scaler.loss_scale;
+            *(float *)optimizer->loss_scale->data = (float)outcome->scaler.loss_scale;
     }
     return EACH_BACKEND(step, decide);
 }
 
-static void apply_decision(const gwi_parts *parts, double factor) {
-    for (size_t i = 0; i < parts->count; i++) {
+static void scale_gradients(const gwi_parts *parts, double factor) {
+    for (size_t i = 0; i < parts->count; i++)
         parts->parts[i].job.gradient_factor *= factor;
-        parts->parts[i].trained->steps++;
-    }
 }
 
-/* Update: one pass that unscales, clips and applies each rule, and shares the new shards. */
+static void count_step(const gwi_parts *parts) {
+    for (size_t i = 0; i < parts->count; i++)
+        parts->parts[i].trained->steps++;
+}
+
+/* Update: one pass that unscales, clips and applies each rule. Then ranks share their new shards.
+ */
 static gw_status update(gwi_step *step) {
-    const gwi_step_decision *decision = &step->optimizer->decision;
-    if (!step->device_decides) {
-        if (decision->skipped)
-            return GW_OK;
-        apply_decision(&step->host, decision->factor);
-        apply_decision(&step->device, decision->factor);
-    }
-    return EACH_BACKEND(step, update);
+    const gwi_step_decision *decision = &step->optimizer->outcome.decision;
+    if (step->device_decides)
+        return EACH_BACKEND(step, update);
+    if (decision->skipped)
+        return GW_OK;
+    scale_gradients(&step->host, decision->factor);
+    scale_gradients(&step->device, decision->factor);
+    GWI_TRY(EACH_BACKEND(step, update));
+    GWI_TRY(gwi_step_all_gather(step, &step->device, step->optimizer->list->device, NULL));
+    count_step(&step->host);
+    count_step(&step->device);
+    return GW_OK;
 }
 
 static gw_status check_skips(const gw_optimizer *optimizer) {
-    const int32_t skips = optimizer->scaler.skips_in_a_row, most = optimizer->options.max_skips;
+    const int32_t skips = optimizer->outcome.scaler.skips_in_a_row,
+                  most = optimizer->options.max_skips;
     if (!most || skips < most)
         return GW_OK;
     gwi_text culprit = {0};
-    if (optimizer->non_finite >= 0)
+    if (optimizer->outcome.non_finite >= 0)
         gwi_text_add(&culprit, "parameter \"%.200s\"",
-                     optimizer->list->items[optimizer->non_finite].name);
+                     optimizer->list->items[optimizer->outcome.non_finite].name);
     else
         gwi_text_add(&culprit, "another stage");
     return GWI_FAIL(GW_ERROR_DIVERGED,
                     "%d steps in a row were skipped, and max_skips is %d: %s has a gradient that "
                     "is not finite, at a loss scale of %g",
-                    skips, most, culprit.data, optimizer->scaler.loss_scale);
+                    skips, most, culprit.data, optimizer->outcome.scaler.loss_scale);
 }
 
 static gw_status run(gwi_step *step, gw_request **request) {
@@ -141,7 +153,7 @@ static const char *remark_on(const gwi_step *step, gw_status status) {
         return gwi_error_message();
     if (step->device_decides)
         return "queued";
-    return step->optimizer->decision.skipped ? "skipped" : NULL;
+    return step->optimizer->outcome.decision.skipped ? "skipped" : NULL;
 }
 
 gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_request **request) {

@@ -33,7 +33,7 @@ typedef struct {
     gw_group *group;
     gw_stream callers_stream;
     gwi_parts host, device; /* by where their weights are */
-    bool may_differ; /* a gradient may not be the same on all ranks: one may be alone in a NaN */
+    bool may_differ;        /* ranks' gradients may differ, so only one of them might see a NaN */
     bool measures;
     gwi_norm_exchange norm;
 
@@ -50,11 +50,11 @@ typedef struct {
     gw_status (*plan)(gwi_step *step);
     /* In a sharded step, once all ranks have planned. Collective. */
     gw_status (*connect)(gwi_step *step);
-    /* Adds to the step's `norm`. */
-    gw_status (*measure)(gwi_step *step);
+    /* Adds to the step's `norm`. A device does so in `collect`, once the host has measured too. */
+    gw_status (*measure)(gwi_step *step), (*collect)(gwi_step *step);
     /* Takes over the host's decision, or reaches one if `device_decides`. */
     gw_status (*decide)(gwi_step *step);
-    /* Updates its parts, and gathers the other ranks' shards. A failure fails the group. */
+    /* Updates its parts; the host also gathers the others' shards. A failure fails the group. */
     gw_status (*update)(gwi_step *step);
     /* Ends every step. Takes its status so far, and returns the final one. */
     gw_status (*finish)(gwi_step *step, gw_status status);
@@ -76,6 +76,9 @@ static inline const gwi_backend *gwi_backend_for(const gw_optimizer *optimizer,
 static inline bool gwi_has_other_stages(const gw_optimizer *optimizer) {
     return optimizer->options.stages && optimizer->options.stages->size > 1;
 }
+
+/* In host/rows.c: merges the repeated rows of a sparse gradient on the host. */
+gw_status gwi_host_merge_rows(const gwi_step *step, gwi_part *part);
 
 /* ---- parts.c ---- */
 

@@ -4,5 +4,4 @@ libinternal_la_SOURCES += \
     core/parameters/gradients.c \
     core/parameters/parameters.c \
     core/parameters/parameters.h \
-    core/parameters/ties.c \
-    core/parameters/ties.h
+    core/parameters/ties.c

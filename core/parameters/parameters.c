@@ -5,16 +5,17 @@
 #include "core/collective/agree.h"
 #include "core/device/device.h"
 
+#include <search.h>
+
 static void destroy(gwi_object *object) {
     gw_parameters *list = (gw_parameters *)object;
     for (int i = 0; i < list->count; i++) {
-        free(list->items[i].name);
         gwi_release(list->items[i].tensor);
         gwi_release(list->items[i].gradient);
         gwi_release(list->items[i].holders);
     }
     gwi_block_free(&list->item_memory);
-    free(list->by_name);
+    tdestroy(list->by_name, free);
     gwi_release(list->ties);
     gwi_release(list->group);
     free(list);
@@ -32,36 +33,18 @@ gw_status gwi_parameters_create(gw_group *group, gw_parameters **parameters) {
     return GW_OK;
 }
 
-/* The table's entry for `name`, or the empty one where it belongs. */
-static int32_t *entry_for(const gw_parameters *list, const char *name) {
-    for (size_t probe = gwi_hash(0, name, strlen(name));; probe++) {
-        int32_t *entry = &list->by_name[probe % list->by_name_size];
-        if (!*entry || strcmp(list->items[*entry - 1].name, name) == 0)
-            return entry;
-    }
+typedef struct {
+    const char *name;
+    int index;
+} named;
+
+static int by_name(const void *left, const void *right) {
+    return strcmp(((const named *)left)->name, ((const named *)right)->name);
 }
 
 int gwi_parameters_find(const gw_parameters *list, const char *name) {
-    return list->by_name ? *entry_for(list, name) - 1 : -1;
-}
-
-static gw_status make_room(gw_parameters *list) {
-    const size_t count = (size_t)list->count;
-    GWI_TRY(gwi_block_grow(&list->item_memory, count + 1, sizeof *list->items,
-                           count * sizeof *list->items, "a parameter list"));
-    list->items = list->item_memory.data;
-    if (2 * count < list->by_name_size)
-        return GW_OK;
-    const size_t size = 4 * count + 16;
-    int32_t *table = gwi_allocate(size, sizeof *table, "a parameter list");
-    if (!table)
-        return GW_ERROR_MEMORY;
-    free(list->by_name);
-    list->by_name = table;
-    list->by_name_size = size;
-    for (int i = 0; i < list->count; i++)
-        *entry_for(list, list->items[i].name) = i + 1;
-    return GW_OK;
+    named *const *found = tfind(&(named){.name = name}, &list->by_name, by_name);
+    return found ? (*found)->index : -1;
 }
 
 static gw_status check_weights(const char *name, const gw_tensor *weights,
@@ -117,13 +100,20 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
     GWI_TRY(check_weights(name, weights, gradient_layout));
     GWI_TRY(check_place(list, name, weights));
     GWI_TRY(gwi_parameters_require_settled(list, "add a parameter"));
-    GWI_TRY(make_room(list));
-    char *copy = gwi_allocate(length + 1, 1, "a parameter's name");
-    if (!copy)
+    const size_t count = (size_t)list->count;
+    GWI_TRY(gwi_block_grow(&list->item_memory, count + 1, sizeof *list->items,
+                           count * sizeof *list->items, "a parameter list"));
+    list->items = list->item_memory.data;
+    named *entry = gwi_allocate(1, sizeof *entry + length + 1, "a parameter's name");
+    if (!entry)
         return GW_ERROR_MEMORY;
-    gwi_copy(copy, name, length);
+    *entry = (named){memcpy(entry + 1, name, length + 1), list->count};
+    if (!tsearch(entry, &list->by_name, by_name)) {
+        free(entry);
+        return GWI_FAIL(GW_ERROR_MEMORY, "out of memory for a parameter's name");
+    }
     gwi_parameter *added = &list->items[list->count];
-    *added = (gwi_parameter){.name = copy,
+    *added = (gwi_parameter){.name = entry->name,
                              .tensor = gwi_retain(weights),
                              .weights = weights->data,
                              .gradient_layout = gradient_layout,
@@ -131,7 +121,6 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
     const gwi_text text = local ? (gwi_text){0} : describe(added);
     added->digest = gwi_hash(gwi_hash(digest_of_first(list, list->count), name, local ? 0 : length),
                              text.data, strlen(text.data));
-    *entry_for(list, name) = list->count + 1;
     if (index)
         *index = list->count;
     list->count++;

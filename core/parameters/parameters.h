@@ -29,7 +29,7 @@ typedef struct {
 
 /* Other folders read it, and change it through the functions below. */
 typedef struct {
-    char *name;
+    const char *name;
     gw_tensor *tensor; /* as added: the type, shape and strides */
     void *weights;     /* where they are now; compact, so walk them in storage order */
     gw_layout gradient_layout;
@@ -58,8 +58,7 @@ struct gw_parameters {
     gwi_parameter *items;     /* moves when the list grows */
     int count, committed;
     gwi_block item_memory;
-    int32_t *by_name; /* an open hash table of index + 1 */
-    size_t by_name_size;
+    void *by_name;           /* a tsearch() tree, which owns the names */
     struct gwi_tie *ties;    /* the first, an object that holds the next */
     int reduced;             /* how many it had when its reducer was made; 0 if there is none */
     atomic_bool window_open; /* their gradients are being reduced, and must not be read */
@@ -71,6 +70,8 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
 gw_status gwi_parameters_commit(gw_parameters *list);
 /* The index, or -1. */
 int gwi_parameters_find(const gw_parameters *list, const char *name);
+gw_status gwi_parameters_tie(gw_parameters *list, int32_t index, gw_group *holders);
+gw_status gwi_parameters_sum_tied(gw_parameters *list, gw_stream stream);
 gw_status gwi_parameters_broadcast(gw_parameters *list, int root, gw_stream stream,
                                    gw_request **request);
 

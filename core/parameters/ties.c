@@ -1,4 +1,5 @@
-#include "core/parameters/ties.h"
+/* Parameters of which several pipeline stages each hold a copy. */
+#include "core/parameters/parameters.h"
 
 #include "core/collective/agree.h"
 #include "core/collective/collective.h"

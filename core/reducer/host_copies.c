@@ -86,7 +86,7 @@ gw_status gwi_host_copies_fill(const gwi_bucket *bucket) {
         if (!entry->used || !copy->data)
             continue;
         const size_t element = gwi_dtype_size(bucket->dtype),
-                     bytes = (copy->range.end - copy->range.begin) * element;
+                     bytes = gwi_length(copy->range) * element;
         const char *source = entry->buffer->data + copy->range.begin * element;
         GWI_TRY(ops->copy(self->stream, copy->data, source, bytes));
         GWI_TRY(ops->fingerprint(self->stream, source, bytes,

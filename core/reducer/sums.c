@@ -96,8 +96,7 @@ static gw_status add_all(const gwi_submission *call, gwi_stream stream, bool *ma
             continue;
         GWI_TRY(
             add(gradient->device ? &copies : &on_host, &sums, entry_at(call, position), gradient));
-        /* A submitted gradient is held until the window ends, but any other may be released next.
-         */
+        /* A submitted gradient is held until the window ends, but any other may go now. */
         *may_be_freed |=
             gradient->device && !call->final && (gradient->storage || gradient->index_storage);
     }

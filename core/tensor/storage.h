@@ -10,8 +10,7 @@ typedef struct gwi_storage {
     gwi_object object;
     char *data;      /* null if the memory is the caller's */
     gwi_block block; /* behind `data`, if that is private memory of the host */
-    /* If other ranks can map it: the segment of this rank's heap that holds it, and in which job.
-     */
+    /* If other ranks can map it: the segment of this rank's heap that holds it, and its job. */
     const gwi_region *segment;
     const gw_context *context;
     gw_deleter_fn deleter;

@@ -5,7 +5,10 @@
  * NAME(magnitude) and NAME(spread), which all round alike everywhere.
  */
 
-/* gwi_coefficients, rounded and repeated in each element of a vector. */
+/*
+ * gwi_coefficients, rounded and repeated in each element of a vector. A body needs only the betas,
+ * their gains (1 - beta) and `epsilon`. The loop around it applies weight decay and the step size.
+ */
 typedef struct {
     REALS decay, shrink, beta1, gain1, beta2, gain2, root_scale, epsilon, step;
     bool decays, nesterov;

@@ -40,7 +40,7 @@ GWI_ON_DEVICE void round_terms(gwi_device_terms *terms, const gwi_coefficients &
 __global__ void __launch_bounds__(STEP_THREADS)
     decide_step(const __grid_constant__ gwi_device_step step) {
     __shared__ gwi_exact_sum squares;
-    __shared__ gwi_device_outcome outcome;
+    __shared__ gwi_step_outcome outcome;
     gwi_device_tally *tally = step.tally;
     if (threadIdx.x < GWI_EXACT_DIGITS) {
         squares.digits[threadIdx.x] = tally->squares.digits[threadIdx.x];

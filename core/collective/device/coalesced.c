@@ -1,5 +1,4 @@
-/* The shards of many operands pass through a scratch of fixed size, in one equal part for each
- * rank. */
+/* Many operands' shards pass through one scratch buffer, with an equal part for each rank. */
 #include "core/collective/device/comm.h"
 
 #include "core/device/batch.h"
@@ -26,8 +25,7 @@ static gw_status run_round(gwi_device_comm *comm, const gwi_op *op, size_t room)
     GWI_TRY(gwi_comm_reserve(comm, GWI_SCRATCH_COALESCED, bytes, &parts.data));
     gwi_batch batch;
     gwi_batch_start(&batch, comm->device, comm->stream);
-    /* An all-gather packs this rank's and unpacks the others'. A reduction packs all for this one.
-     */
+    /* An all-gather packs this rank's shards, and a reduction those of all ranks. */
     for (int rank = 0; rank < group->size; rank++)
         if (!gathers || rank == group->rank)
             move(&batch, &comm->packing[rank], parts.data, room, true);

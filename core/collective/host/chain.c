@@ -116,8 +116,7 @@ static void add_node(const gwi_chain *chain, const void *partial, void *target, 
     group->context->kernels->reduce(&job, 0, count);
 }
 
-/* Sums from `*at` to the end of the incoming frame or of the outgoing one, and moves `*at` there.
- */
+/* Sums from `*at` until the incoming or the outgoing frame ends, and moves `*at` there. */
 static gw_status sum_stretch(const gwi_chain *chain, gwi_interval chunk, size_t *at) {
     gw_group *group = chain->group;
     const size_t in_bytes = chain->partial_bytes,

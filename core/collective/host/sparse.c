@@ -23,7 +23,7 @@ static gw_status merge_own_rows(const gwi_routing *self, char **merged) {
 
 /*
  * Sends each rank its `outgoing` range of `indices`, and puts each rank's `incoming` range in
- * `received`. Going to the routing, the indices are in the receiver's range; coming back, in the
+ * `received`. Going to the owners, the indices are in the receiver's range; coming back, in the
  * sender's.
  */
 static gw_status exchange_indices(gwi_routing *self, const int64_t *indices, bool to_owners,

@@ -1,4 +1,4 @@
-/* Its phases only queue work, unless the host needs the norm. */
+/* The back end for weights on a device. It only queues work, unless the host needs the norm. */
 #include "core/optimizer/device/device.h"
 
 static const char purpose[] = "the plan of a step";
@@ -107,8 +107,12 @@ gw_status gwi_device_measure(gwi_step *step) {
     if (!step->device.count)
         return GW_OK;
     state->tallied = true;
-    GWI_TRY(state->device->ops->step->measure(step->stream, &state->step));
-    if (step->device_decides)
+    return state->device->ops->step->measure(step->stream, &state->step);
+}
+
+gw_status gwi_device_collect(gwi_step *step) {
+    const gwi_device_state *state = step->optimizer->on_device;
+    if (!step->device.count || step->device_decides)
         return GW_OK;
     gwi_device_tally tally;
     GWI_TRY(
@@ -126,7 +130,7 @@ static gw_status tell_others(const gwi_step *step, gw_status status) {
 gw_status gwi_device_decide(gwi_step *step) {
     gwi_device_state *state = step->optimizer->on_device;
     state->step.decided = !step->device_decides;
-    state->step.host_outcome = gwi_optimizer_outcome(step->optimizer);
+    state->step.host_outcome = step->optimizer->outcome;
     /* The device does not count the steps of parts on the host. */
     state->written &= !step->host.count;
     GWI_TRY(tell_others(step, state->device->ops->step->decide(step->stream, &state->step)));
@@ -137,8 +141,7 @@ gw_status gwi_device_decide(gwi_step *step) {
 
 static gw_status update(gwi_step *step) {
     const gwi_device_state *state = step->optimizer->on_device;
-    GWI_TRY(tell_others(step, state->device->ops->step->update(step->stream, &state->step)));
-    return gwi_step_all_gather(step, &step->device, state->device, NULL);
+    return tell_others(step, state->device->ops->step->update(step->stream, &state->step));
 }
 
 gw_status gwi_device_finish(gwi_step *step, gw_status status) {
@@ -170,6 +173,7 @@ static gw_status refresh(gw_optimizer *optimizer, const gwi_part *part) {
 
 const gwi_backend gwi_device_backend = {.plan = gwi_device_plan,
                                         .measure = gwi_device_measure,
+                                        .collect = gwi_device_collect,
                                         .decide = gwi_device_decide,
                                         .update = update,
                                         .finish = gwi_device_finish,

@@ -7,10 +7,11 @@
 
 gw_status gwi_device_plan(gwi_step *step);
 gw_status gwi_device_measure(gwi_step *step);
+gw_status gwi_device_collect(gwi_step *step);
 gw_status gwi_device_decide(gwi_step *step);
 gw_status gwi_device_finish(gwi_step *step, gw_status status);
 
-/* Merges all sparse gradients' repeated rows, and waits once to learn how many are left. */
+/* Merges each sparse gradient's repeated rows. It waits for the device, to learn their counts. */
 gw_status gwi_device_merge_rows(gwi_step *step);
 
 #endif

@@ -4,9 +4,8 @@ static const char purpose[] = "an optimizer's counters";
 
 static gw_status start(gwi_device_state *state) {
     const gwi_device *device = state->device;
-    GWI_TRY(device->ops->event_create(device->index, &state->done));
-    GWI_TRY(device->ops->record(gwi_default_stream(device), state->done));
-    return gwi_pinned_take(device, sizeof(gwi_device_outcome), purpose, &state->probe);
+    GWI_TRY(gwi_device_mark(device, gwi_default_stream(device), &state->done));
+    return gwi_pinned_take(device, sizeof(gwi_step_outcome), purpose, &state->probe);
 }
 
 gw_status gwi_device_state_open(gw_optimizer *optimizer) {
@@ -55,10 +54,10 @@ static size_t step_state_bytes(const gw_optimizer *optimizer) {
     return sizeof(gwi_step_state) + (size_t)optimizer->trained_count * sizeof(int64_t);
 }
 
-static void count_skips(gw_optimizer *optimizer, const gwi_device_outcome *outcome) {
+static void count_skips(gw_optimizer *optimizer, const gwi_step_outcome *outcome) {
     gwi_count(&optimizer->list->group->context->skipped_steps,
-              (size_t)(outcome->device_skips - optimizer->device_skips));
-    optimizer->device_skips = outcome->device_skips;
+              (size_t)(outcome->device_skips - optimizer->outcome.device_skips));
+    optimizer->outcome.device_skips = outcome->device_skips;
 }
 
 gw_status gwi_device_state_fetch(gw_optimizer *optimizer) {
@@ -70,9 +69,7 @@ gw_status gwi_device_state_fetch(gw_optimizer *optimizer) {
     GWI_TRY(gwi_device_download(state->device, state->device->own_stream, step_state,
                                 state->step_state.data, step_state_bytes(optimizer)));
     count_skips(optimizer, &step_state->outcome);
-    optimizer->scaler = step_state->outcome.scaler;
-    optimizer->decision = step_state->outcome.decision;
-    optimizer->non_finite = step_state->outcome.non_finite;
+    optimizer->outcome = step_state->outcome;
     for (int i = 0; i < optimizer->trained_count; i++)
         optimizer->trained[i].steps = step_state->steps[i];
     state->ahead = state->probing = false;
@@ -93,7 +90,7 @@ static gw_status write_step_state(gw_optimizer *optimizer, gwi_stream stream) {
     GWI_TRY(gwi_device_block_grow(&state->step_state, state->device, stream, bytes, 0, purpose));
     gwi_step_state *step_state = state->step_state_copy.data;
     step_state->tally = (gwi_device_tally){.non_finite = -1};
-    step_state->outcome = gwi_optimizer_outcome(optimizer);
+    step_state->outcome = optimizer->outcome;
     for (int i = 0; i < optimizer->trained_count; i++)
         step_state->steps[i] = optimizer->trained[i].steps;
     GWI_TRY(state->device->ops->step->write(stream, state->step_state.data, step_state, bytes));
@@ -109,7 +106,7 @@ gw_status gwi_device_state_enter(gw_optimizer *optimizer, gwi_stream stream) {
     if (state->tallied)
         GWI_TRY(gwi_device_state_edit(optimizer));
     if (!state->ahead)
-        state->most_skips = optimizer->scaler.skips_in_a_row;
+        state->most_skips = optimizer->outcome.scaler.skips_in_a_row;
     return state->written ? GW_OK : write_step_state(optimizer, stream);
 }
 
@@ -127,7 +124,7 @@ gw_status gwi_device_state_watch_skips(gw_optimizer *optimizer, gwi_stream strea
     gwi_device_state *state = optimizer->on_device;
     const gwi_device_ops *ops = state->device->ops;
     const int64_t limit = optimizer->options.max_skips;
-    gwi_device_outcome *probed = (gwi_device_outcome *)state->probe->data;
+    gwi_step_outcome *probed = (gwi_step_outcome *)state->probe->data;
     *may_have_diverged = false;
     if (!limit || optimizer->options.finite_check == GW_CHECK_NEVER)
         return GW_OK;
@@ -142,7 +139,7 @@ gw_status gwi_device_state_watch_skips(gw_optimizer *optimizer, gwi_stream strea
     /* A probe is a copy in the caller's stream, so it is not taken after every step. */
     if (state->probing || state->most_skips < limit / 8)
         return GW_OK;
-    GWI_TRY(ops->copy(stream, probed, state->step.outcome, sizeof(gwi_device_outcome)));
+    GWI_TRY(ops->copy(stream, probed, state->step.outcome, sizeof(gwi_step_outcome)));
     GWI_TRY(ops->record(stream, state->probe->event));
     state->probing = true;
     state->steps_since_probe = 0;

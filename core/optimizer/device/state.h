@@ -14,7 +14,7 @@
 
 typedef struct {
     gwi_device_tally tally;
-    gwi_device_outcome outcome;
+    gwi_step_outcome outcome;
     int64_t steps[]; /* by index in the list */
 } gwi_step_state;
 
@@ -35,7 +35,7 @@ typedef struct gwi_device_state {
 
     /* A bound on the skips in a row, which a probe of a recent outcome lowers without waiting. */
     int64_t most_skips, steps_since_probe;
-    gwi_pinned *probe; /* a gwi_device_outcome */
+    gwi_pinned *probe; /* a gwi_step_outcome */
     bool probing;
 
     gwi_device_block merges; /* a gwi_merge_outcome for each part */

@@ -2,7 +2,7 @@
  * The back end for weights on the host: one pass over memory to measure, and one to update. The
  * parts lie end to end on one line of elements, which the threads' tasks divide evenly.
  */
-#include "core/optimizer/host/rows.h"
+#include "core/optimizer/step.h"
 
 /* In elements. Parts and tasks start at blocks of the norm, so two never share a cache line. */
 enum { SMALLEST_TASK = 16 << 10, LARGEST_TASK = 512 << 10, TASKS_PER_THREAD = 8 };

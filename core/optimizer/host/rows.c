@@ -1,4 +1,5 @@
-#include "core/optimizer/host/rows.h"
+/* Merging a sparse gradient's repeated rows on the host. */
+#include "core/optimizer/step.h"
 
 static bool ascends_within(gwi_rows rows, int64_t table_rows) {
     int64_t previous = -1;

@@ -44,7 +44,7 @@ static bool has_host_copy(const gwi_part *part) {
            copy->range.end == part->trained->slice.end;
 }
 
-/* Of the gradients that have host_copies, in the order of their parts. */
+/* Of the gradients that have host copies, in the order of their parts. */
 static gw_status take_fingerprints(const gwi_offload *self, const gwi_step *step) {
     const gwi_device_ops *ops = self->device->ops;
     uint64_t *sums = (uint64_t *)self->device_fingerprints.data;

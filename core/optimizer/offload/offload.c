@@ -45,7 +45,7 @@ static size_t wanted_half(const gw_optimizer *optimizer) {
         if (!trained->member || !weights->device)
             continue;
         const size_t element = gwi_dtype_size(weights->dtype);
-        bytes += (trained->slice.end - trained->slice.begin) * element;
+        bytes += gwi_length(trained->slice) * element;
         if (trained->by_rows)
             widest = GWI_MAX(widest, trained->shards.granule * element);
     }
@@ -115,8 +115,11 @@ static gw_status update_parts(const gwi_step *step) {
 static gw_status update(gwi_step *step) {
     if (!step->device.count)
         return GW_OK;
-    GWI_TRY(give_up_on_failure(step->optimizer, update_parts(step)));
-    return gwi_step_all_gather(step, &step->device, step->optimizer->offload->device, NULL);
+    /* An update that was left halfway could not be taken up again. */
+    const bool was_masked = gwi_interrupt_mask(true);
+    const gw_status status = update_parts(step);
+    (void)gwi_interrupt_mask(was_masked);
+    return give_up_on_failure(step->optimizer, status);
 }
 
 static gw_status refresh(gw_optimizer *optimizer, const gwi_part *part) {
@@ -128,6 +131,7 @@ static gw_status refresh(gw_optimizer *optimizer, const gwi_part *part) {
 
 const gwi_backend gwi_offload_backend = {.plan = plan,
                                          .measure = gwi_device_measure,
+                                         .collect = gwi_device_collect,
                                          .decide = gwi_device_decide,
                                          .update = update,
                                          .finish = gwi_device_finish,

@@ -144,7 +144,7 @@ gw_deleter_fn = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # Called about every 50 ms on a thread that has been waiting for another rank or for a device.
 # Returning 0 goes on waiting. Anything else aborts the group that the call waits in, so that the
 # call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it, and
-# gw_request_wait() only with a timeout of 0.
+# gw_request_wait() only with a timeout of 0. What it releases is destroyed after it has returned.
 gw_interrupt_fn = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
 

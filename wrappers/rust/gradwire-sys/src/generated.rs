@@ -287,7 +287,8 @@ pub type gw_deleter_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
 /// Called about every 50 ms on a thread that has been waiting for another rank or for a device.
 /// Returning 0 goes on waiting. Anything else aborts the group that the call waits in, so that the
 /// call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it, and
-/// [`gw_request_wait`] only with a timeout of 0.
+/// [`gw_request_wait`] only with a timeout of 0. What it releases is destroyed after it has
+/// returned.
 pub type gw_interrupt_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> i32>;
 
 /// What this library is, and what it would use on this machine. The strings are static.
