@@ -8,8 +8,7 @@ enum { NEW, CHECKING, SETTLING, READY };
 
 static gwi_text describe(const gwi_header *header) {
     static const char *const reductions[] = {"", "sum", "mean", "min", "max"};
-    gwi_text text = {0};
-    gwi_text_add(&text, "%.31s", header->name);
+    gwi_text text = gwi_text_of("%.31s", header->name);
     if (header->reduction >= GW_SUM && header->reduction <= GW_MAX)
         gwi_text_add(&text, " (%s)", reductions[header->reduction]);
     if (header->dtype)

@@ -63,8 +63,7 @@ static gw_status compare_rules(const gw_optimizer *optimizer, gw_group *group) {
         bool is_local = false;
         for (int rank = 0; rank < group->size; rank++)
             is_local |= ((const double *)all)[(size_t)rank * sizeof mine / sizeof *mine] == 0;
-        gwi_text subject = {0};
-        gwi_text_add(&subject, "the hyperparameters of group %d", i);
+        gwi_text subject = gwi_text_of("the hyperparameters of group %d", i);
         for (size_t at = 0; !is_local && at < sizeof names / sizeof *names; at++)
             GWI_TRY(compare_number(group, subject.data, names[at], (const double *)all + at,
                                    sizeof mine));

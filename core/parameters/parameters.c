@@ -79,11 +79,10 @@ static gw_status check_place(const gw_parameters *list, const char *name,
 
 /* What ranks must agree on, which does not include the number of each one's GPU. */
 static gwi_text describe(const gwi_parameter *parameter) {
-    gwi_text text = {0};
-    gwi_text_add(&text, "%s\"%.200s\", %s%s, %s gradients", parameter->local ? "its own " : "",
-                 parameter->name, gwi_tensor_text(parameter->tensor).data,
-                 parameter->tensor->device ? " on a GPU" : "",
-                 parameter->gradient_layout == GW_SPARSE ? "sparse" : "dense");
+    gwi_text text = gwi_text_of(
+        "%s\"%.200s\", %s%s, %s gradients", parameter->local ? "its own " : "", parameter->name,
+        gwi_tensor_text(parameter->tensor).data, parameter->tensor->device ? " on a GPU" : "",
+        parameter->gradient_layout == GW_SPARSE ? "sparse" : "dense");
     return text;
 }
 
@@ -186,8 +185,7 @@ static gw_status report_difference(gw_parameters *list) {
     GWI_TRY(gwi_group_gather(group, "parameters_commit", &mine, sizeof mine, &gathered));
     const description *all = gathered;
     const int rank = GWI_FIRST_TO_DIFFER(group, all, digest);
-    gwi_text subject = {0};
-    gwi_text_add(&subject, "parameter %d", same);
+    gwi_text subject = gwi_text_of("parameter %d", same);
     return gwi_refuse_difference(group, subject.data, all->text.data, rank, all[rank].text.data);
 }
 

@@ -175,9 +175,7 @@ static gw_status compare_options(const gw_parameters *list, const gw_reducer_opt
     uint64_t digest = list->items[list->count - 1].digest;
     for (int32_t position = 0; position < chosen.count; position++)
         digest = gwi_hash_number(digest, (uint64_t)gwi_index_at(chosen.indices, position));
-    gwi_text mine = {0};
-    gwi_text_add(
-        &mine,
+    gwi_text mine = gwi_text_of(
         "bucket_bytes %" PRId64
         ", divisor %d, require_all %d, accumulate_in_16_bits %d and %d parameters (digest %" PRIx64
         ")",

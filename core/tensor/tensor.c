@@ -143,10 +143,9 @@ bool gwi_tensor_same_strides(const gw_tensor *a, const gw_tensor *b) {
 }
 
 gwi_text gwi_tensor_text(const gw_tensor *tensor) {
-    gwi_text text = {0};
-    gwi_text_add(&text, "%s%s %s", tensor->layout == GW_SPARSE ? "sparse " : "",
-                 gwi_dtype_name(tensor->dtype),
-                 gwi_text_numbers(tensor->dimensions, tensor->shape).data);
+    gwi_text text = gwi_text_of("%s%s %s", tensor->layout == GW_SPARSE ? "sparse " : "",
+                                gwi_dtype_name(tensor->dtype),
+                                gwi_text_numbers(tensor->dimensions, tensor->shape).data);
     if (gwi_tensor_is_contiguous(tensor))
         return text;
     int64_t strides[GW_MAX_DIMENSIONS] = {0};
