@@ -1,6 +1,5 @@
 /* Checks that every exported function applies to its arguments. Include this first under api/. */
-#ifndef GWI_ARGUMENTS_H
-#define GWI_ARGUMENTS_H
+#pragma once
 
 #pragma GCC visibility push(default)
 #include "gradwire.h"
@@ -47,5 +46,3 @@ gw_status gwi_struct_read(const void *given, void *known, size_t known_size, siz
                           const char *name);
 gw_status gwi_struct_write(void *given, uint64_t size, const void *known, size_t known_size,
                            size_t least, const char *name);
-
-#endif

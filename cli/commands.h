@@ -1,6 +1,5 @@
 /* The subcommands, and what they share. */
-#ifndef GRADWIRE_CLI_COMMANDS_H
-#define GRADWIRE_CLI_COMMANDS_H
+#pragma once
 
 #include <getopt.h>
 #include <stdbool.h>
@@ -28,5 +27,3 @@ int next_option(int argc, char **argv, const char *letters, const struct option 
 /* `unit` is such as " ranks". A number with none may end in K, M or G. Reports a mistake. */
 bool parse_number(const char *option, const char *text, int64_t least, int64_t most,
                   const char *unit, int64_t *number);
-
-#endif

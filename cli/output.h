@@ -1,6 +1,5 @@
 /* Copies a rank's output to ours, with the rank's label in front of each line. */
-#ifndef GRADWIRE_CLI_OUTPUT_H
-#define GRADWIRE_CLI_OUTPUT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -22,5 +21,3 @@ void output_finish(rank_output *self);
 
 /* Whether output was lost for any reason other than a reader that left. */
 bool output_was_lost(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Starts ranks, and ends whatever they leave behind. */
-#ifndef GRADWIRE_CLI_PROCESS_H
-#define GRADWIRE_CLI_PROCESS_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -27,5 +26,3 @@ void end_descendants(void);
 
 /* A wait status as a shell would give it. */
 int exit_status(int wait_status);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs the ranks of a job to their end. */
-#ifndef GRADWIRE_CLI_SUPERVISOR_H
-#define GRADWIRE_CLI_SUPERVISOR_H
+#pragma once
 
 #include <signal.h>
 #include <stdint.h>
@@ -16,5 +15,3 @@ typedef struct {
  * and include SIGCHLD; the others among them are passed on to the ranks.
  */
 int supervise(job_options options, char **words, const sigset_t *signals);
-
-#endif

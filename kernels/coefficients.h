@@ -1,6 +1,5 @@
 /* The numbers that a rule gives the update kernel. They round in the caller's mode. */
-#ifndef GWI_COEFFICIENTS_H
-#define GWI_COEFFICIENTS_H
+#pragma once
 
 #include "kernels/kernels.h"
 
@@ -52,5 +51,3 @@ GWI_ANYWHERE gwi_coefficients gwi_coefficients_at(const gw_rule_options *options
     }
     return c;
 }
-
-#endif

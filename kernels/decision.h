@@ -1,6 +1,5 @@
 /* What follows from a step's norm: the skip, the clip, the next scale. In the caller's mode. */
-#ifndef GWI_DECISION_H
-#define GWI_DECISION_H
+#pragma once
 
 #include "gradwire.h"
 #include "kernels/exact.h"
@@ -60,5 +59,3 @@ GWI_ANYWHERE gwi_step_decision gwi_decide_step(gwi_scaler *scaler,
         gwi_scaler_grow(scaler, options);
     return decision;
 }
-
-#endif

@@ -5,8 +5,7 @@
  * set the thread's message. One that takes a `gwi_stream` only queues work there and returns. What
  * its arguments point to on the host is copied during the call, unless it is pinned memory.
  */
-#ifndef GWI_DEVICE_OPS_H
-#define GWI_DEVICE_OPS_H
+#pragma once
 
 #include "kernels/kernels.h"
 
@@ -143,5 +142,3 @@ typedef struct {
     void (*attach)(void (*set_message)(const char *message));
     const gwi_device_ops *ops;
 } gwi_device_entry;
-
-#endif

@@ -3,8 +3,7 @@
  * a table in device memory describes, and none needs the host to know what the last has found.
  * They give the bits of gwi_kernels, and follow the rules of kernels/device.h.
  */
-#ifndef GWI_DEVICE_STEP_H
-#define GWI_DEVICE_STEP_H
+#pragma once
 
 #include "kernels/decision.h"
 #include "kernels/device.h"
@@ -103,5 +102,3 @@ typedef struct gwi_device_step_ops {
     gw_status (*refresh)(gwi_stream stream, gw_dtype dtype, const void *weights, void *masters,
                          size_t elements);
 } gwi_device_step_ops;
-
-#endif

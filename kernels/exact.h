@@ -2,8 +2,7 @@
  * A sum of non-negative numbers in fixed point, wide enough that nothing is ever rounded. So it
  * has the same bits however its terms are shared among threads and ranks.
  */
-#ifndef GWI_EXACT_H
-#define GWI_EXACT_H
+#pragma once
 
 #include "kernels/anywhere.h"
 
@@ -71,5 +70,3 @@ GWI_ANYWHERE double gwi_exact_root(const gwi_exact_sum *sum) {
     const double leading = 2 * (digits[top] * 0x1p64 + digits[top - 1] * 0x1p32 + digits[top - 2]);
     return ldexp(sqrt(leading), (32 * (top - 2) - 1076 - GWI_EXACT_MOST_SHIFT) / 2);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The table of CPU kernels. Every instruction set gives the same bits. */
-#ifndef GWI_KERNELS_H
-#define GWI_KERNELS_H
+#pragma once
 
 #include "core/base/error.h"
 #include "kernels/exact.h"
@@ -139,5 +138,3 @@ int gwi_kernels_list(const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES]);
 
 /* The best table for this CPU, or the one that GRADWIRE_ISA names. */
 gw_status gwi_kernels_select(const gwi_kernels **kernels);
-
-#endif

@@ -5,8 +5,7 @@
  * Nothing here blocks. One thread may write while another reads; hang_up and notice are thread
  * safe.
  */
-#ifndef GWI_LANE_H
-#define GWI_LANE_H
+#pragma once
 
 #include "core/base/error.h"
 #include "core/base/eventcount.h"
@@ -44,5 +43,3 @@ struct gwi_lane {
     /* Notified when a frame, room or a notice comes. So is the link's, for all its lanes. */
     gwi_eventcount *eventcount;
 };
-
-#endif

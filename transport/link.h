@@ -1,6 +1,5 @@
 /* A rank's connections to every other rank of its job. All that core/ sees of the transports. */
-#ifndef GWI_LINK_H
-#define GWI_LINK_H
+#pragma once
 
 #include "core/base/text.h"
 #include "transport/lane.h"
@@ -63,5 +62,3 @@ bool gwi_link_last_operation(const gwi_link *link, int peer, gwi_last_operation 
 /* Gives a back end's name, and its version or else the reason that it is missing. */
 enum { GWI_BACKENDS = 2 };
 gw_status gwi_backend_probe(int index, const char **name, const char **version);
-
-#endif

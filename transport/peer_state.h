@@ -1,6 +1,5 @@
 /* Whether a rank is alive, and its last operation: others can read both while it is stopped. */
-#ifndef GWI_PEER_STATE_H
-#define GWI_PEER_STATE_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdint.h>
@@ -47,5 +46,3 @@ static inline gwi_last_operation gwi_last_operation_load(const gwi_last_operatio
     memcpy(&last, words, sizeof words);
     return last;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* One rank's entry in an exchange between all pairs of ranks. */
-#ifndef GWI_ROUTE_H
-#define GWI_ROUTE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -10,5 +9,3 @@ typedef struct {
     char *receive;
     size_t send_bytes, receive_bytes;
 } gwi_route;
-
-#endif

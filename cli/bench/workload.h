@@ -1,6 +1,5 @@
 /* A piece of work that gradwire bench times at one size after another. */
-#ifndef GRADWIRE_CLI_WORKLOAD_H
-#define GRADWIRE_CLI_WORKLOAD_H
+#pragma once
 
 #include <gradwire.h>
 #include <stddef.h>
@@ -55,5 +54,3 @@ typedef struct {
 /* Collective; rank 0 prints. Adds the elements that came out wrong, on any rank, to `wrong`. */
 gw_status print_table(gw_context *context, gw_group *world, const workload *work, size_range sizes,
                       int64_t *wrong);
-
-#endif

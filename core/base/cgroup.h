@@ -1,6 +1,5 @@
 /* The limits that a container or a batch system has put on this process, by cgroup v1 or v2. */
-#ifndef GWI_BASE_CGROUP_H
-#define GWI_BASE_CGROUP_H
+#pragma once
 
 #include <stdint.h>
 
@@ -15,5 +14,3 @@ typedef struct {
 } gwi_memory_limit;
 
 gwi_memory_limit gwi_cgroup_memory(void);
-
-#endif

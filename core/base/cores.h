@@ -1,6 +1,5 @@
 /* The cores that may be used. */
-#ifndef GWI_BASE_CORES_H
-#define GWI_BASE_CORES_H
+#pragma once
 
 #include <sched.h>
 
@@ -12,5 +11,3 @@ cpu_set_t gwi_thread_cores(void);
  * the main thread's mask to one place, so only it still knows what the launcher gave the process.
  */
 cpu_set_t gwi_process_cores(void);
-
-#endif

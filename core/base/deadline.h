@@ -1,6 +1,5 @@
 /* Time, and what ends a wait: a deadline, or the calling thread's interrupt callback. */
-#ifndef GWI_BASE_DEADLINE_H
-#define GWI_BASE_DEADLINE_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -45,5 +44,3 @@ static inline gwi_deadline gwi_within(double seconds) {
 
 /* An interrupt ends this one too. */
 gwi_deadline gwi_within_or_interrupt(double seconds);
-
-#endif

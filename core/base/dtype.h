@@ -1,6 +1,5 @@
 /* Facts about element types. */
-#ifndef GWI_BASE_DTYPE_H
-#define GWI_BASE_DTYPE_H
+#pragma once
 
 #include "gradwire.h"
 
@@ -22,5 +21,3 @@ static inline gw_dtype gwi_dtype_widened(gw_dtype dtype) {
 
 size_t gwi_dtype_size(gw_dtype dtype);
 const char *gwi_dtype_name(gw_dtype dtype);
-
-#endif

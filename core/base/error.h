@@ -1,6 +1,5 @@
 /* Statuses and the per-thread message that explains them. */
-#ifndef GWI_BASE_ERROR_H
-#define GWI_BASE_ERROR_H
+#pragma once
 
 #include "gradwire.h"
 
@@ -47,5 +46,3 @@ void gwi_error_save(gwi_error *error, gw_status status);
 gw_status gwi_error_raise(const gwi_error *error);
 /* Given every rank's outcome, raises the first failure, if any, under its rank's number. */
 gw_status gwi_error_first(const gwi_error *outcomes, int ranks);
-
-#endif

@@ -1,6 +1,5 @@
 /* Sleeping until a condition holds, without a lock. */
-#ifndef GWI_BASE_EVENTCOUNT_H
-#define GWI_BASE_EVENTCOUNT_H
+#pragma once
 
 #include "core/base/deadline.h"
 
@@ -42,5 +41,3 @@ enum { GWI_MOST_TICKETS = 128 };
 int gwi_eventcount_most_tickets(void);
 /* With more than one ticket, `seconds` cannot be negative. */
 void gwi_eventcount_wait_any(const gwi_ticket *tickets, int count, double seconds);
-
-#endif

@@ -1,6 +1,5 @@
 /* Allocation. Each failure sets a message that says what the memory was for. */
-#ifndef GWI_BASE_MEMORY_H
-#define GWI_BASE_MEMORY_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -62,5 +61,3 @@ gw_status gwi_block_grow(gwi_block *block, size_t count, size_t size, size_t kep
  * of two apart compete for cache sets and can run at under half speed.
  */
 size_t gwi_stagger(void);
-
-#endif

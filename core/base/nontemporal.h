@@ -1,6 +1,5 @@
 /* Copies with non-temporal stores, which go to memory and leave the cache as it is. */
-#ifndef GWI_BASE_NONTEMPORAL_H
-#define GWI_BASE_NONTEMPORAL_H
+#pragma once
 
 #include <stdint.h>
 #include <string.h>
@@ -36,5 +35,3 @@ typedef struct {
 
 /* Returns `bytes`. A later release store makes what it wrote visible. */
 size_t gwi_copy_to_frame(gwi_frame_copier *copier, void *frame, const void *source, size_t bytes);
-
-#endif

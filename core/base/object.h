@@ -1,6 +1,5 @@
 /* Reference counts, handle checks and the rules for threads and fork. */
-#ifndef GWI_BASE_OBJECT_H
-#define GWI_BASE_OBJECT_H
+#pragma once
 
 #include "core/base/memory.h"
 
@@ -105,5 +104,3 @@ typedef struct {
 
 /* Gives every caller the outcome of that one run. */
 gw_status gwi_once_run(gwi_once *once);
-
-#endif

@@ -1,6 +1,5 @@
 /* Settings from variables and files, read alike in any locale and letter case; and the log. */
-#ifndef GWI_BASE_SETTINGS_H
-#define GWI_BASE_SETTINGS_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -27,5 +26,3 @@ gw_status gwi_setting_choice(const char *name, const char *const *words, int cou
 
 /* Writes a line to standard error if GRADWIRE_LOG is on. */
 __attribute__((format(printf, 1, 2))) void gwi_log(const char *format, ...);
-
-#endif

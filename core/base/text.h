@@ -1,6 +1,5 @@
 /* Parts of messages, built without allocating. Text that does not fit ends in "...". */
-#ifndef GWI_BASE_TEXT_H
-#define GWI_BASE_TEXT_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -23,5 +22,3 @@ bool gwi_list_has(const char *list, const char *word);
 
 /* Refuses a name that is empty or too long. */
 gw_status gwi_name_check(const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* The threads that kernels run on. */
-#ifndef GWI_BASE_THREAD_POOL_H
-#define GWI_BASE_THREAD_POOL_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -19,5 +18,3 @@ int gwi_thread_pool_size(const gwi_thread_pool *pool);
  * are done. The caller takes part, and runs them all if the pool is busy.
  */
 void gwi_thread_pool_run(gwi_thread_pool *pool, size_t count, gwi_task task, void *user);
-
-#endif

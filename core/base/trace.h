@@ -1,6 +1,5 @@
 /* The timeline that GRADWIRE_TRACE asks for, in the JSON of Chrome's tracing. Thread safe. */
-#ifndef GWI_BASE_TRACE_H
-#define GWI_BASE_TRACE_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -18,5 +17,3 @@ int gwi_trace_thread_row(void);
 void gwi_trace_span(int row, const char *name, double since, const char *outcome);
 
 void gwi_trace_flush(void);
-
-#endif

@@ -2,8 +2,7 @@
  * A channel is a group of two ranks with a queue for each direction. Both ends derive the group's
  * id from the channel's name, so they open it without communicating.
  */
-#ifndef GWI_CHANNEL_CHANNEL_H
-#define GWI_CHANNEL_CHANNEL_H
+#pragma once
 
 #include "core/channel/device_payload.h"
 #include "core/channel/header.h"
@@ -63,5 +62,3 @@ gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw
 void gwi_progress_init(gw_channel *channel);
 /* After this, the progress thread no longer touches the channel. */
 void gwi_progress_remove(gw_channel *channel);
-
-#endif

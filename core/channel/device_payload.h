@@ -7,8 +7,7 @@
  * A transfer must never block, but these steps do. So each is a deferred task: it runs on the
  * thread of that group's queue, and the transfer polls for its end.
  */
-#ifndef GWI_CHANNEL_DEVICE_PAYLOAD_H
-#define GWI_CHANNEL_DEVICE_PAYLOAD_H
+#pragma once
 
 #include "core/channel/packer.h"
 #include "core/collective/collective.h"
@@ -65,5 +64,3 @@ gw_status gwi_payload_move(gwi_device_payload *payload);
 gw_status gwi_payload_gather(gwi_device_payload *payload, gw_group *gather_group);
 /* Whether a task is under way. It fails when the channel does, but may take a while to stop. */
 bool gwi_payload_is_in_use(gwi_device_payload *payload);
-
-#endif

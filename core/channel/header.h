@@ -2,8 +2,7 @@
  * The header that describes a message on the wire: a prefix, then a record and a shape for each
  * entry, in the host's byte order. Reading one allocates nothing and trusts nothing.
  */
-#ifndef GWI_CHANNEL_HEADER_H
-#define GWI_CHANNEL_HEADER_H
+#pragma once
 
 #include "core/channel/message.h"
 
@@ -63,5 +62,3 @@ gw_status gwi_message_header_decode(const void *data, size_t bytes, size_t limit
 /* Checks the next entry, and moves past it. */
 gw_status gwi_message_header_read_entry(gwi_message_header_reader *reader,
                                         gwi_message_header_entry *entry);
-
-#endif

@@ -1,6 +1,5 @@
 /* A list of tensors, each with flags, and each perhaps "none". */
-#ifndef GWI_CHANNEL_MESSAGE_H
-#define GWI_CHANNEL_MESSAGE_H
+#pragma once
 
 #include "core/tensor/tensor.h"
 
@@ -40,5 +39,3 @@ gw_status gwi_message_check_rows(const gw_message *message, gw_status status);
 
 /* Puts an entry's number before this thread's message. */
 #define GWI_FAIL_ENTRY(status, index) GWI_FAIL(status, "entry %d: %s", index, gwi_error_message())
-
-#endif

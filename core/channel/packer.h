@@ -3,8 +3,7 @@
  * sequence of spans, each padded to a cache line: a head (the message's header), the indices and
  * values of each host entry in row-major order, and a tail (a small device payload).
  */
-#ifndef GWI_CHANNEL_PACKER_H
-#define GWI_CHANNEL_PACKER_H
+#pragma once
 
 #include "core/base/nontemporal.h"
 #include "core/channel/message.h"
@@ -43,5 +42,3 @@ void gwi_packer_copy_rest(const gwi_packer *packer, int entry, char *copy);
 static inline bool gwi_packer_is_done(const gwi_packer *packer) {
     return packer->span > (packer->message ? 2 * packer->message->count + 1 : 0);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What sending and receiving have in common. Neither ever blocks, so any thread can drive them. */
-#ifndef GWI_CHANNEL_TRANSFER_H
-#define GWI_CHANNEL_TRANSFER_H
+#pragma once
 
 #include "core/channel/channel.h"
 
@@ -38,5 +37,3 @@ gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
 gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status);
 /* Takes the device payload as far as it goes now, unless the transfer `needed` something else. */
 gw_status gwi_transfer_move_payload(gwi_transfer *transfer);
-
-#endif

@@ -1,6 +1,5 @@
 /* One tensor of a checkpoint as this rank holds it, and the blocks in which files hold it. */
-#ifndef GWI_CHECKPOINT_ARRAY_H
-#define GWI_CHECKPOINT_ARRAY_H
+#pragma once
 
 #include "core/tensor/tensor.h"
 
@@ -60,5 +59,3 @@ gw_status gwi_array_gather(const gwi_array *array, const gwi_range *block, char 
 bool gwi_array_needs(const gwi_array *array, const gwi_range *stored);
 /* Copies those elements from a block into the array. */
 gw_status gwi_array_scatter(const gwi_array *array, const gwi_range *block, char *bytes);
-
-#endif

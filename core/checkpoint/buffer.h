@@ -1,6 +1,5 @@
 /* Runs of bytes, and a buffer that grows as they are appended. */
-#ifndef GWI_CHECKPOINT_BUFFER_H
-#define GWI_CHECKPOINT_BUFFER_H
+#pragma once
 
 #include "core/base/memory.h"
 
@@ -44,5 +43,3 @@ void gwi_buffer_free(gwi_buffer *buffer);
 static inline gwi_bytes gwi_buffer_bytes(const gwi_buffer *buffer) {
     return (gwi_bytes){buffer->data, buffer->size};
 }
-
-#endif

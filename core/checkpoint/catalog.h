@@ -2,8 +2,7 @@
  * The catalog: a manifest in memory, as a dictionary. A save merges one from all ranks and writes
  * it out, and a load reads it back.
  */
-#ifndef GWI_CHECKPOINT_CATALOG_H
-#define GWI_CHECKPOINT_CATALOG_H
+#pragma once
 
 #include "core/checkpoint/array.h"
 #include "core/checkpoint/dict.h"
@@ -93,5 +92,3 @@ typedef struct {
 
 bool gwi_piece_walk_next(gwi_piece_walk *walk);
 void gwi_piece_walk_end(gwi_piece_walk *walk);
-
-#endif

@@ -1,6 +1,5 @@
 /* What belongs in a checkpoint. docs/checkpoints.md has the format. */
-#ifndef GWI_CHECKPOINT_CHECKPOINT_H
-#define GWI_CHECKPOINT_CHECKPOINT_H
+#pragma once
 
 #include "core/checkpoint/contents.h"
 
@@ -31,5 +30,3 @@ const char *gwi_checkpoint_get_value(const gw_checkpoint *checkpoint, const char
 gw_status gwi_checkpoint_save(gw_checkpoint *checkpoint, const char *path);
 gw_status gwi_checkpoint_load(gw_checkpoint *checkpoint, const char *path);
 gw_status gwi_checkpoint_read(gw_checkpoint *checkpoint, gw_checkpoint_reader *reader);
-
-#endif

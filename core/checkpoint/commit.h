@@ -7,8 +7,7 @@
  * Each save cancels those that began before it. Data files are removed only once their draft is
  * gone and, after that, the manifest is known not to name them.
  */
-#ifndef GWI_CHECKPOINT_COMMIT_H
-#define GWI_CHECKPOINT_COMMIT_H
+#pragma once
 
 #include "core/checkpoint/folder.h"
 
@@ -33,5 +32,3 @@ gw_status gwi_draft_commit(gwi_draft *draft, const gwi_buffer *manifest);
 gw_status gwi_draft_check(const gwi_draft *draft);
 /* Removes the draft and all ranks' data files, unless they may have been committed. */
 void gwi_draft_end(gwi_draft *draft);
-
-#endif

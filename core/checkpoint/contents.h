@@ -1,6 +1,5 @@
 /* The arrays that a rank has added to a checkpoint, as they are at one save or load. */
-#ifndef GWI_CHECKPOINT_CONTENTS_H
-#define GWI_CHECKPOINT_CONTENTS_H
+#pragma once
 
 #include "core/checkpoint/array.h"
 #include "core/checkpoint/dict.h"
@@ -70,5 +69,3 @@ gw_status gwi_contents_spans(const gwi_contents *contents, gwi_buffer *spans);
 gw_status gwi_state_is_initial(const gwi_contents *contents, uint32_t number, bool *initial);
 /* Gives this rank's slice of a state array the initial value under its group's present rule. */
 gw_status gwi_state_reset(const gwi_contents *contents, uint32_t number);
-
-#endif

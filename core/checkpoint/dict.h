@@ -2,8 +2,7 @@
  * A hash table whose rows lie end to end in one buffer, in the order they were added. So it is
  * small enough for a million rows, and goes to another rank as it is.
  */
-#ifndef GWI_CHECKPOINT_DICT_H
-#define GWI_CHECKPOINT_DICT_H
+#pragma once
 
 #include "core/checkpoint/buffer.h"
 
@@ -54,5 +53,3 @@ void gwi_dict_truncate(gwi_dict *dict, uint32_t count);
 gw_status gwi_dict_index(gwi_dict *dict);
 /* Leaves it empty, to be used again. */
 void gwi_dict_free(gwi_dict *dict);
-
-#endif

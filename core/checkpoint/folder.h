@@ -1,6 +1,5 @@
 /* The files of a checkpoint's folder: their names, and reading and writing them. */
-#ifndef GWI_CHECKPOINT_FOLDER_H
-#define GWI_CHECKPOINT_FOLDER_H
+#pragma once
 
 #include "core/checkpoint/buffer.h"
 
@@ -62,5 +61,3 @@ gw_status gwi_file_open(const gwi_folder *folder, const char *name, gw_status if
                         gwi_file *file);
 gw_status gwi_file_read(const gwi_file *file, size_t offset, void *data, size_t bytes);
 void gwi_file_close(gwi_file *file);
-
-#endif

@@ -2,8 +2,7 @@
  * Jansson, with this library's statuses and limits. Its trees take up to 75 times the memory of
  * their text, so it sees a large document one entry at a time.
  */
-#ifndef GWI_CHECKPOINT_JSON_H
-#define GWI_CHECKPOINT_JSON_H
+#pragma once
 
 #include "core/checkpoint/buffer.h"
 
@@ -57,5 +56,3 @@ gw_status gwi_json_split(gwi_bytes text, const char *const *names, gwi_bytes *fi
 gw_status gwi_json_parse(gwi_bytes text, json_t **value);
 /* json_unpack(). */
 gw_status gwi_json_read(const json_t *value, const char *format, ...);
-
-#endif

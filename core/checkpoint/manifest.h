@@ -1,6 +1,5 @@
 /* The manifest, which says what a checkpoint holds and where. Nothing read from one is trusted. */
-#ifndef GWI_CHECKPOINT_MANIFEST_H
-#define GWI_CHECKPOINT_MANIFEST_H
+#pragma once
 
 #include "core/checkpoint/catalog.h"
 #include "core/checkpoint/safetensors.h"
@@ -55,5 +54,3 @@ void gwi_manifest_close(gwi_manifest *manifest);
 
 /* The checksum that the folder's manifest starts with now, or an empty one. Keeps the message. */
 gwi_checksum gwi_manifest_peek(const gwi_folder *folder);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where in a saved checkpoint each array of a load lies. */
-#ifndef GWI_CHECKPOINT_MATCHES_H
-#define GWI_CHECKPOINT_MATCHES_H
+#pragma once
 
 #include "core/checkpoint/reader.h"
 #include "core/checkpoint/record.h"
@@ -23,5 +22,3 @@ gwi_stored gwi_matches_get(const gwi_matches *matches, uint32_t number);
 
 /* Refuses arrays that share memory, unless the checkpoint has the same bytes for each. */
 gw_status gwi_matches_check_overlaps(const gwi_matches *matches);
-
-#endif

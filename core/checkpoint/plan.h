@@ -3,8 +3,7 @@
  * contents. They are merged in pairs, up a tree, into the global plan, so that no rank reads more
  * than a few. Merging compares the copies that several ranks hold, and picks one to write each.
  */
-#ifndef GWI_CHECKPOINT_PLAN_H
-#define GWI_CHECKPOINT_PLAN_H
+#pragma once
 
 #include "core/checkpoint/catalog.h"
 #include "core/checkpoint/checkpoint.h"
@@ -34,5 +33,3 @@ gw_status gwi_save_plan_finish(gwi_dict *plan);
 /* Appends the uint32_t number in `contents` of each array that `rank` writes, in file order. */
 gw_status gwi_save_plan_share_of(const gwi_dict *plan, const gwi_contents *contents, int rank,
                                  gwi_buffer *numbers);
-
-#endif

@@ -1,6 +1,5 @@
 /* A saved checkpoint that is open: its catalog, and its data files. */
-#ifndef GWI_CHECKPOINT_READER_H
-#define GWI_CHECKPOINT_READER_H
+#pragma once
 
 #include "core/checkpoint/catalog.h"
 #include "core/checkpoint/safetensors.h"
@@ -60,5 +59,3 @@ typedef struct {
 /* Verifies the blocks that the array needs, and if `apply` is set copies them into it. */
 gw_status gwi_stored_read(const gwi_stored *stored, const gwi_array *array, char *buffer,
                           bool apply);
-
-#endif

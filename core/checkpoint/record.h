@@ -1,6 +1,5 @@
 /* What a manifest says of an optimizer: its hyperparameters, step counts and loss scale. */
-#ifndef GWI_CHECKPOINT_RECORD_H
-#define GWI_CHECKPOINT_RECORD_H
+#pragma once
 
 #include "core/checkpoint/contents.h"
 
@@ -21,5 +20,3 @@ gw_status gwi_record_read(const gwi_source *source, const gwi_dict *catalog, uin
                           gwi_record *record);
 gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source);
 void gwi_record_free(gwi_record *record);
-
-#endif

@@ -1,6 +1,5 @@
 /* Writing a safetensors file: the size of a JSON header, the header, then the tensors' bytes. */
-#ifndef GWI_CHECKPOINT_SAFETENSORS_H
-#define GWI_CHECKPOINT_SAFETENSORS_H
+#pragma once
 
 #include "core/checkpoint/contents.h"
 #include "core/checkpoint/folder.h"
@@ -37,5 +36,3 @@ gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan);
 /* Writes and syncs the file. */
 gw_status gwi_safetensors_write(const gwi_folder *folder, const gwi_contents *contents,
                                 const gwi_data_plan *plan);
-
-#endif

@@ -2,8 +2,7 @@
  * Moves descriptions between the ranks of a group. Each call takes this rank's `status` so far, and
  * succeeds on all ranks or on none. The group stays usable.
  */
-#ifndef GWI_CHECKPOINT_TRANSFER_H
-#define GWI_CHECKPOINT_TRANSFER_H
+#pragma once
 
 #include "core/checkpoint/buffer.h"
 #include "core/collective/agree.h"
@@ -17,5 +16,3 @@ gw_status gwi_transfer_to_parent(gw_group *group, const char *name, gw_status st
 /* Gives every rank a copy of rank 0's buffer. */
 gw_status gwi_transfer_from_root(gw_group *group, const char *name, gw_status status,
                                  gwi_buffer *buffer);
-
-#endif

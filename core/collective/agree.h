@@ -1,6 +1,5 @@
 /* Small blocking collectives by which the library's own calls keep their ranks in step. */
-#ifndef GWI_COLLECTIVE_AGREE_H
-#define GWI_COLLECTIVE_AGREE_H
+#pragma once
 
 #include "core/runtime/group.h"
 
@@ -24,5 +23,3 @@ gw_status gwi_refuse_difference(const gw_group *group, const char *subject, cons
 /* Gathers, compares and refuses a value that is its own description. The group stays usable. */
 gw_status gwi_group_compare(gw_group *group, const char *name, const char *subject,
                             const gwi_text *mine);
-
-#endif

@@ -3,8 +3,7 @@
  * what it is about to do, and no data is touched until all agree. A small collective carries its
  * data behind the header and is then done, in one hop. A larger one goes on to run operations.
  */
-#ifndef GWI_COLLECTIVE_COLLECTIVE_H
-#define GWI_COLLECTIVE_COLLECTIVE_H
+#pragma once
 
 #include "core/collective/team.h"
 #include "core/runtime/request.h"
@@ -78,5 +77,3 @@ gw_status gwi_call_submit(gwi_call *call, gw_stream stream, void *first, void *s
                           gw_request **request);
 /* Both, for a blocking call of the library's own. */
 gw_status gwi_call_run(gw_group *group, const char *name, const gwi_op *op, gw_stream stream);
-
-#endif

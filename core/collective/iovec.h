@@ -2,8 +2,7 @@
  * A cursor over scattered spans of memory, taken as one run of bytes: mostly one rank's shards of
  * many operands, which so travel in full frames.
  */
-#ifndef GWI_COLLECTIVE_IOVEC_H
-#define GWI_COLLECTIVE_IOVEC_H
+#pragma once
 
 #include "core/collective/op.h"
 
@@ -31,5 +30,3 @@ size_t gwi_iovec_take(gwi_iovec *iovec, size_t most, char **data);
 /* Copy the next `bytes` into a frame, having had them produced, or out of one. */
 void gwi_iovec_pack(gwi_iovec *iovec, gwi_frame_copier *copier, char *frame, size_t bytes);
 void gwi_iovec_unpack(gwi_iovec *iovec, const char *frame, size_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Naming this rank's shared memory to the other ranks of its host, and mapping theirs. */
-#ifndef GWI_COLLECTIVE_MAPPING_H
-#define GWI_COLLECTIVE_MAPPING_H
+#pragma once
 
 #include "core/runtime/group.h"
 
@@ -24,5 +23,3 @@ typedef struct {
 gw_status gwi_mappings_resolve(gwi_mappings *mappings, size_t limit, const gw_group *group,
                                int rank, gwi_place place, char **address);
 void gwi_mappings_free(gwi_mappings *mappings);
-
-#endif

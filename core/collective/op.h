@@ -3,8 +3,7 @@
  * the reducer, the optimizer and checkpoints all describe their traffic so, and leave the choice of
  * an algorithm to select.c.
  */
-#ifndef GWI_COLLECTIVE_OP_H
-#define GWI_COLLECTIVE_OP_H
+#pragma once
 
 #include "core/collective/shard_spec.h"
 #include "core/runtime/wait.h"
@@ -119,5 +118,3 @@ gw_status gwi_ops_begin(gw_group *group, const gwi_device *device, gwi_event *re
  * work, so that the device has let go of the caller's memory either way.
  */
 gw_status gwi_ops_end(gw_group *group, const gwi_device *device, gw_status status);
-
-#endif

@@ -6,8 +6,7 @@
  * are gathered, which leaves them ascending. With two ranks, or few rows, everyone owns the whole
  * table instead, which saves the gather. The bits are the same either way.
  */
-#ifndef GWI_COLLECTIVE_ROW_ROUTING_H
-#define GWI_COLLECTIVE_ROW_ROUTING_H
+#pragma once
 
 #include "core/collective/team.h"
 #include "core/tensor/indices.h"
@@ -56,5 +55,3 @@ static inline gwi_index_set gwi_routing_range(const gwi_routing *self, int rank,
     return self->replicated ? (gwi_index_set){count, 0, self->table_rows}
                             : (gwi_index_set){count, self->splits[rank], self->splits[rank + 1]};
 }
-
-#endif

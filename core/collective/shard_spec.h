@@ -1,6 +1,5 @@
 /* How a tensor's elements are divided among the ranks of a group. */
-#ifndef GWI_COLLECTIVE_SHARD_SPEC_H
-#define GWI_COLLECTIVE_SHARD_SPEC_H
+#pragma once
 
 #include "core/base/memory.h"
 
@@ -30,5 +29,3 @@ static inline gwi_interval gwi_shard_of(const gwi_shard_spec *shards, int rank) 
     return (gwi_interval){GWI_MIN(begin * shards->granule, shards->elements),
                           GWI_MIN(end * shards->granule, shards->elements)};
 }
-
-#endif

@@ -2,8 +2,7 @@
  * A team is what a group keeps for its collectives, from the first one on. Only the collective that
  * is running touches it.
  */
-#ifndef GWI_COLLECTIVE_TEAM_H
-#define GWI_COLLECTIVE_TEAM_H
+#pragma once
 
 #include "core/collective/iovec.h"
 #include "core/collective/mapping.h"
@@ -63,5 +62,3 @@ static inline void *gwi_carve(char **memory, size_t bytes) {
     *memory += bytes;
     return *memory - bytes;
 }
-
-#endif

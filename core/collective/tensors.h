@@ -1,6 +1,5 @@
 /* The public collectives: each checks its tensors, and describes them as an operation. */
-#ifndef GWI_COLLECTIVE_TENSORS_H
-#define GWI_COLLECTIVE_TENSORS_H
+#pragma once
 
 #include "core/runtime/group.h"
 
@@ -21,5 +20,3 @@ gw_status gwi_named_barrier(gw_group *group, const char *name, gw_tensor *flags,
                             gw_request **request);
 
 gw_status gwi_check_root(const gw_group *group, int root);
-
-#endif

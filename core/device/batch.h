@@ -1,6 +1,5 @@
 /* Collects many small copies and sums within a device's memory, so that they share launches. */
-#ifndef GWI_DEVICE_BATCH_H
-#define GWI_DEVICE_BATCH_H
+#pragma once
 
 #include "core/device/device.h"
 
@@ -22,5 +21,3 @@ void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t b
 void gwi_batch_add(gwi_batch *batch, gw_dtype dtype, void *sum, const void *term, size_t elements);
 /* Queues what is left. The batch may then be used again. */
 gw_status gwi_batch_finish(gwi_batch *batch);
-
-#endif

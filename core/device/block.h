@@ -1,6 +1,5 @@
 /* Scratch that grows and is freed in the order of a stream. A null device is the host. */
-#ifndef GWI_DEVICE_BLOCK_H
-#define GWI_DEVICE_BLOCK_H
+#pragma once
 
 #include "core/device/device.h"
 
@@ -16,5 +15,3 @@ gw_status gwi_device_block_grow(gwi_device_block *block, const gwi_device *devic
                                 gwi_stream stream, size_t bytes, size_t kept, const char *purpose);
 /* All work on the block must have ended, or come before what `stream` gets next. */
 void gwi_device_block_free(gwi_device_block *block, const gwi_device *device, gwi_stream stream);
-
-#endif

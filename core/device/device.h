@@ -1,6 +1,5 @@
 /* GPUs as the core sees them: opened on first use, and kept until the process ends. */
-#ifndef GWI_DEVICE_DEVICE_H
-#define GWI_DEVICE_DEVICE_H
+#pragma once
 
 #include "core/base/deadline.h"
 #include "core/base/memory.h"
@@ -61,5 +60,3 @@ static inline gw_device gwi_device_kind(const gwi_device *device) {
 static inline int gwi_device_index(const gwi_device *device) {
     return device ? device->index : 0;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The CUDA module, opened on first use. */
-#ifndef GWI_DEVICE_MODULE_H
-#define GWI_DEVICE_MODULE_H
+#pragma once
 
 #include "kernels/device.h"
 
@@ -17,5 +16,3 @@ bool gwi_device_module_is_loaded(void);
 
 /* For gw_backend_describe(). */
 gw_status gwi_device_module_probe(const char **detail);
-
-#endif

@@ -2,8 +2,7 @@
  * All of the library's pinned memory. Freeing it waits for every stream of its device, some of
  * which may be waiting for another rank, so buffers of the usual sizes go back to a pool instead.
  */
-#ifndef GWI_DEVICE_PINNED_H
-#define GWI_DEVICE_PINNED_H
+#pragma once
 
 #include "core/device/device.h"
 
@@ -21,5 +20,3 @@ gw_status gwi_pinned_take(const gwi_device *device, size_t bytes, const char *pu
 void gwi_pinned_give_back(gwi_pinned *pinned);
 /* For a size that depends on the model. It is freed only if its event is reached. Accepts null. */
 void gwi_pinned_free(gwi_pinned *pinned, gwi_deadline deadline);
-
-#endif

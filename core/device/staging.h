@@ -2,8 +2,7 @@
  * Passes data between a device and the host in chunks, through a few pinned buffers. A chunk is
  * downloaded, processed on the host and uploaded, while the device copies its neighbours.
  */
-#ifndef GWI_DEVICE_STAGING_H
-#define GWI_DEVICE_STAGING_H
+#pragma once
 
 #include "core/device/pinned.h"
 
@@ -29,5 +28,3 @@ gw_status gwi_staging_run(gwi_staging *staging);
 gw_status gwi_staging_await(const gwi_staging *staging);
 /* Queues the upload of each chunk below `end`, and the download that takes over its buffer. */
 gw_status gwi_staging_recycle(gwi_staging *staging, size_t end);
-
-#endif

@@ -1,6 +1,5 @@
 /* The collective calls that make groups from a group, or end one. */
-#ifndef GWI_MEMBERSHIP_MEMBERSHIP_H
-#define GWI_MEMBERSHIP_MEMBERSHIP_H
+#pragma once
 
 #include "core/runtime/group.h"
 
@@ -11,5 +10,3 @@ gw_status gwi_group_duplicate(gw_group *group, gw_group **copy);
 gw_status gwi_group_grid(gw_group *group, int depth, gw_group **pipeline, gw_group **replicas);
 gw_status gwi_group_shrink(gw_group *group, gw_group **survivors);
 gw_status gwi_group_close(gw_group *group);
-
-#endif

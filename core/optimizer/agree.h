@@ -2,8 +2,7 @@
  * The small record that ranks exchange in a step, before they update. It sums the gradients' norm
  * over the ranks, and checks that they are about to take the same step.
  */
-#ifndef GWI_OPTIMIZER_AGREE_H
-#define GWI_OPTIMIZER_AGREE_H
+#pragma once
 
 #include "core/optimizer/optimizer.h"
 
@@ -32,5 +31,3 @@ gw_status gwi_exchange_with_replicas(const gw_optimizer *optimizer, const char *
 /* The same over `stages`, if there are any, whose rules and work may differ. */
 gw_status gwi_exchange_with_stages(const gw_optimizer *optimizer, gw_status status,
                                    gwi_norm_exchange *norm);
-
-#endif

@@ -1,6 +1,5 @@
 /* An optimizer: groups of parameters, each with a rule, and their state. */
-#ifndef GWI_OPTIMIZER_OPTIMIZER_H
-#define GWI_OPTIMIZER_OPTIMIZER_H
+#pragma once
 
 #include "core/collective/host/fused.h"
 #include "core/device/block.h"
@@ -114,5 +113,3 @@ gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_sca
 
 gw_status gwi_optimizer_report(gw_optimizer *optimizer, gw_step_report *report);
 gw_status gwi_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_request **request);
-
-#endif

@@ -1,6 +1,5 @@
 /* The table of update rules. Checks, state, comparison across ranks and checkpoints read it. */
-#ifndef GWI_OPTIMIZER_RULE_H
-#define GWI_OPTIMIZER_RULE_H
+#pragma once
 
 #include "kernels/coefficients.h"
 
@@ -46,5 +45,3 @@ int gwi_rule_arrays(const gw_rule_options *options);
 gwi_formula gwi_rule_formula(const gw_rule_options *options);
 /* For a parameter's step number `step`, counted from 1. */
 gwi_coefficients gwi_rule_coefficients(const gw_rule_options *options, int64_t step);
-
-#endif

@@ -1,6 +1,5 @@
 /* The options of a whole step, and the decision on it. */
-#ifndef GWI_OPTIMIZER_SCALER_H
-#define GWI_OPTIMIZER_SCALER_H
+#pragma once
 
 #include "core/base/error.h"
 #include "kernels/decision.h"
@@ -15,5 +14,3 @@ gw_status gwi_scaler_check(const gwi_scaler *scaler);
 /* gwi_decide_step(), whatever the caller's floating-point mode. */
 gwi_step_decision gwi_scaler_decide(gwi_scaler *scaler, const gw_optimizer_options *options,
                                     const gwi_exact_sum *squares);
-
-#endif

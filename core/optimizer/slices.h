@@ -2,8 +2,7 @@
  * What an optimizer holds on this rank, for saving and restoring it. Also see optimizer.h for
  * `group_count`, `scaler`, and the functions that get and set rules and step counts.
  */
-#ifndef GWI_OPTIMIZER_SLICES_H
-#define GWI_OPTIMIZER_SLICES_H
+#pragma once
 
 #include "core/optimizer/optimizer.h"
 
@@ -28,5 +27,3 @@ int gwi_optimizer_group_of(const gw_optimizer *optimizer, int32_t index);
 /* Lists a member's state arrays, the same ones on every rank, and returns how many there are. */
 int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
                          gwi_state_slice slices[GWI_MOST_SLICES]);
-
-#endif

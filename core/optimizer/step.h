@@ -1,6 +1,5 @@
 /* What the phases of a step, in step.c, share with the back ends that carry them out. */
-#ifndef GWI_OPTIMIZER_STEP_H
-#define GWI_OPTIMIZER_STEP_H
+#pragma once
 
 #include "core/optimizer/agree.h"
 
@@ -102,5 +101,3 @@ void gwi_part_take_rows(gwi_step *step, gwi_part *part, const int64_t *indices);
 /* The all-gather of the parts' new weights, if they are sharded. `produce` is as in gwi_op. */
 gw_status gwi_step_all_gather(gwi_step *step, const gwi_parts *parts, const gwi_device *device,
                               void (*produce)(void *step, size_t part, size_t bytes));
-
-#endif

@@ -1,6 +1,5 @@
 /* The named parameters of a model, and the gradient that each has now. */
-#ifndef GWI_PARAMETERS_PARAMETERS_H
-#define GWI_PARAMETERS_PARAMETERS_H
+#pragma once
 
 #include "core/collective/shard_spec.h"
 #include "core/runtime/group.h"
@@ -123,5 +122,3 @@ gw_status gwi_parameters_gradient(gw_parameters *list, int32_t index, gw_tensor 
 gw_status gwi_parameters_checksums(const gw_parameters *list, int32_t count, const int32_t *indices,
                                    uint64_t sample, gw_stream stream, uint64_t *weights,
                                    uint64_t *gradients);
-
-#endif

@@ -1,6 +1,5 @@
 /* What one rank of a pipeline does in a step. */
-#ifndef GWI_PIPELINE_SCHEDULE_H
-#define GWI_PIPELINE_SCHEDULE_H
+#pragma once
 
 #include "core/base/object.h"
 
@@ -19,5 +18,3 @@ struct gw_schedule {
 
 gw_status gwi_schedule_create(gw_schedule_kind kind, int rank, int ranks, int stages,
                               int microbatches, gw_schedule **schedule);
-
-#endif

@@ -1,6 +1,5 @@
 /* Sums of 16-bit gradients, kept in float32 behind their rounded copy. */
-#ifndef GWI_REDUCER_ACCUMULATE_H
-#define GWI_REDUCER_ACCUMULATE_H
+#pragma once
 
 #include "core/device/device.h"
 #include "core/runtime/context.h"
@@ -19,5 +18,3 @@ gw_status gwi_accumulate(const gw_context *context, const gwi_device *device, gw
 
 gw_status gwi_tensor_accumulate(const gw_context *context, const gw_tensor *term, gw_tensor *sum,
                                 gw_tensor *master, gw_stream stream);
-
-#endif

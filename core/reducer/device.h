@@ -2,8 +2,7 @@
  * The part of a reducer that lies on its list's GPU. Gradients are packed in the caller's stream,
  * and a bucket is reduced in the communicator's, behind an event, while the backward pass goes on.
  */
-#ifndef GWI_REDUCER_DEVICE_H
-#define GWI_REDUCER_DEVICE_H
+#pragma once
 
 #include "core/device/pinned.h"
 #include "core/reducer/reducer.h"
@@ -39,5 +38,3 @@ gw_status gwi_host_copies_fill(const gwi_bucket *bucket);
 /* Waits for those of the window. */
 gw_status gwi_host_copies_await(gw_reducer *reducer);
 void gwi_host_copies_free(gw_reducer *reducer);
-
-#endif

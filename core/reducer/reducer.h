@@ -4,8 +4,7 @@
  * fixed order, in a group of their own, so neither the order in which gradients arrive nor the
  * caller's own collectives can put ranks out of step.
  */
-#ifndef GWI_REDUCER_REDUCER_H
-#define GWI_REDUCER_REDUCER_H
+#pragma once
 
 #include "core/collective/collective.h"
 #include "core/device/block.h"
@@ -120,5 +119,3 @@ typedef struct {
 
 /* Adds checked gradients to their entries. A failure changes nothing, or else fails the group. */
 gw_status gwi_sums_add(const gwi_submission *call, gw_stream stream);
-
-#endif

@@ -1,6 +1,5 @@
 /* A process's part in a job. */
-#ifndef GWI_RUNTIME_CONTEXT_H
-#define GWI_RUNTIME_CONTEXT_H
+#pragma once
 
 #include "core/base/object.h"
 #include "core/base/thread_pool.h"
@@ -48,5 +47,3 @@ gw_status gwi_threads_default(int local_ranks, int core_sharers, int *threads);
 static inline void gwi_count(_Atomic int64_t *counter, size_t amount) {
     atomic_fetch_add_explicit(counter, (int64_t)amount, memory_order_relaxed);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* An ordered set of ranks, with a lane to each, that succeeds or fails as one. */
-#ifndef GWI_RUNTIME_GROUP_H
-#define GWI_RUNTIME_GROUP_H
+#pragma once
 
 #include "core/base/nontemporal.h"
 #include "core/runtime/context.h"
@@ -59,5 +58,3 @@ gw_status gwi_group_status(gw_group *group);
 gw_status gwi_group_fail(gw_group *group, gw_status status);
 /* Aborts one group, or all of the context's if `group` is null. */
 void gwi_group_abort(gw_context *context, gw_group *group, const char *reason);
-
-#endif

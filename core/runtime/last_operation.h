@@ -1,6 +1,5 @@
 /* What this rank is doing, for others' error messages, and what they were doing, for its own. */
-#ifndef GWI_RUNTIME_LAST_OPERATION_H
-#define GWI_RUNTIME_LAST_OPERATION_H
+#pragma once
 
 #include "core/base/text.h"
 #include "core/runtime/context.h"
@@ -18,5 +17,3 @@ void gwi_last_operation_follow(const gw_context *context, int job_rank);
 
 /* Adds a clause such as "; rank 2 last began barrier" to `text`. */
 void gwi_last_operation_describe(const gw_context *context, int job_rank, gwi_text *text);
-
-#endif

@@ -3,8 +3,7 @@
  * itself, so a blocking call never changes thread. A thread of the library's drives what nobody is
  * waiting for, which is how communication overlaps with computing.
  */
-#ifndef GWI_RUNTIME_QUEUE_H
-#define GWI_RUNTIME_QUEUE_H
+#pragma once
 
 #include "core/base/eventcount.h"
 #include "core/base/object.h"
@@ -100,5 +99,3 @@ bool gwi_queue_is_awaited(const gwi_queue *queue);
 
 /* Returns false if the work is done. Otherwise its holder will be destroyed after it is. */
 bool gwi_queue_abandon(gwi_queue *queue, gwi_work *work);
-
-#endif

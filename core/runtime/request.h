@@ -1,6 +1,5 @@
 /* The handle of asynchronous work. */
-#ifndef GWI_RUNTIME_REQUEST_H
-#define GWI_RUNTIME_REQUEST_H
+#pragma once
 
 #include "core/runtime/queue.h"
 
@@ -30,5 +29,3 @@ gwi_work *gwi_request_work(gw_request *request);
 gw_status gwi_request_create_done(gw_request **request);
 
 gw_status gwi_request_wait(gw_request *request, double timeout);
-
-#endif

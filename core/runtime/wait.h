@@ -1,6 +1,5 @@
 /* Waiting for other ranks: briefly by spinning, then asleep, and never past the deadline. */
-#ifndef GWI_RUNTIME_WAIT_H
-#define GWI_RUNTIME_WAIT_H
+#pragma once
 
 #include "core/runtime/group.h"
 #include "core/runtime/last_operation.h"
@@ -81,5 +80,3 @@ static inline void gwi_member_consume(gw_group *group, int rank, size_t bytes) {
 
 /* Fails unless a frame that has arrived has the size that the algorithm expects. */
 gw_status gwi_member_check_frame(gw_group *group, int rank, size_t bytes, size_t expected);
-
-#endif

@@ -1,6 +1,5 @@
 /* Storage for results, used again once no tensor refers to it. For one thread at a time. */
-#ifndef GWI_TENSOR_BUFFER_POOL_H
-#define GWI_TENSOR_BUFFER_POOL_H
+#pragma once
 
 #include "core/tensor/tensor.h"
 
@@ -16,5 +15,3 @@ gw_status gwi_buffer_pool_take(gwi_buffer_pool *pool, size_t bytes, const char *
 /* Forgets storage until at most `bytes` are kept. What is in use lives on until it is released. */
 void gwi_buffer_pool_trim(gwi_buffer_pool *pool, size_t bytes);
 void gwi_buffer_pool_free(gwi_buffer_pool *pool);
-
-#endif

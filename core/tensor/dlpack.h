@@ -1,6 +1,5 @@
 /* The structs of DLPack, from its specification: 1.x and legacy. */
-#ifndef GWI_TENSOR_DLPACK_H
-#define GWI_TENSOR_DLPACK_H
+#pragma once
 
 #include <stdint.h>
 
@@ -31,5 +30,3 @@ typedef struct dl_versioned {
 enum { DL_READ_ONLY = 1 };
 enum { DL_CPU = 1, DL_CUDA_HOST = 3 };
 enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
-
-#endif

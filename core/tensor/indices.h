@@ -1,6 +1,5 @@
 /* Ascending row indices. On the wire they are a list, or a bitmap of their range if smaller. */
-#ifndef GWI_TENSOR_INDICES_H
-#define GWI_TENSOR_INDICES_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -19,5 +18,3 @@ void gwi_indices_decode(gwi_index_set set, const uint64_t *wire, int64_t *indice
 
 /* How many of the ascending `indices` are less than `index`. */
 size_t gwi_indices_below(const int64_t *indices, size_t count, int64_t index);
-
-#endif

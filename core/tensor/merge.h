@@ -1,6 +1,5 @@
 /* Sums the rows that have the same index. The cost follows the rows, not the table. */
-#ifndef GWI_TENSOR_MERGE_H
-#define GWI_TENSOR_MERGE_H
+#pragma once
 
 #include "core/base/thread_pool.h"
 #include "core/tensor/tensor.h"
@@ -42,5 +41,3 @@ void gwi_merge_sum(const gwi_merge *merge, const gwi_kernels *kernels, gwi_threa
                    void *output);
 
 void gwi_merge_free(gwi_merge *merge);
-
-#endif

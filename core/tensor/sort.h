@@ -1,6 +1,5 @@
 /* Sorting words by some of their bits. Each function returns the array that holds the result. */
-#ifndef GWI_TENSOR_SORT_H
-#define GWI_TENSOR_SORT_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ uint64_t *gwi_sort_by_bits(uint64_t *keys, uint64_t *spare, size_t count, int lo
 
 /* The same for keys whose lower bits ascend and whose higher are 0. One or two runs cost less. */
 uint64_t *gwi_sort_keys(uint64_t *keys, uint64_t *spare, size_t count, int lowest, int bits);
-
-#endif

@@ -1,6 +1,5 @@
 /* The memory that tensors view, with a reference count. */
-#ifndef GWI_TENSOR_STORAGE_H
-#define GWI_TENSOR_STORAGE_H
+#pragma once
 
 #include "core/base/object.h"
 #include "core/device/device.h"
@@ -29,5 +28,3 @@ gw_status gwi_device_storage(const gwi_device *device, gwi_stream stream, size_t
                              const char *purpose, gwi_storage **storage);
 /* Storage whose release calls `deleter`, which a failure does not. */
 gw_status gwi_storage_adopt(gw_deleter_fn deleter, void *user, gwi_storage **storage);
-
-#endif

@@ -1,6 +1,5 @@
 /* Tensors, and the storage that they view. */
-#ifndef GWI_TENSOR_TENSOR_H
-#define GWI_TENSOR_TENSOR_H
+#pragma once
 
 #include "core/base/dtype.h"
 #include "core/base/text.h"
@@ -88,5 +87,3 @@ gw_status gwi_tensor_require_on(const gw_tensor *tensor, const gwi_device *devic
                                 const char *name);
 /* Rows on a device pass: merging them finds a bad index. */
 gw_status gwi_tensor_require_rows_in_range(const gw_tensor *tensor, const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* Kernels round to nearest, keep denormals and trap nothing, whatever mode the caller has set. */
-#ifndef GWI_MODE_H
-#define GWI_MODE_H
+#pragma once
 
 #if defined(__x86_64__)
 typedef unsigned gwi_float_mode;
@@ -31,6 +30,4 @@ static inline gwi_float_mode gwi_float_mode_enter(void) {
 static inline void gwi_float_mode_leave(gwi_float_mode caller) {
     fesetenv(&caller);
 }
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* Element types on the device, with the rounding of the CPU's kernels, and 16-byte accesses. */
-#ifndef GWI_CUDA_ELEMENTS_H
-#define GWI_CUDA_ELEMENTS_H
+#pragma once
 
 #include "kernels/cuda/module.h"
 
@@ -156,5 +155,3 @@ template <class Body> gw_status with_unsigned_type(size_t bytes, Body body) {
 }
 
 } // namespace gwi
-
-#endif

@@ -1,6 +1,5 @@
 /* What every file of the CUDA module uses: errors, the current device, and launches. */
-#ifndef GWI_CUDA_MODULE_H
-#define GWI_CUDA_MODULE_H
+#pragma once
 
 #include <cuda_runtime.h>
 
@@ -103,5 +102,3 @@ gw_status fingerprint(gwi_stream stream, const void *data, size_t bytes, uint64_
 extern const gwi_device_step_ops step_ops;
 
 } // namespace gwi
-
-#endif

@@ -1,6 +1,5 @@
 /* What the kernels of an optimizer step share. */
-#ifndef GWI_CUDA_STEP_H
-#define GWI_CUDA_STEP_H
+#pragma once
 
 #include "kernels/cuda/elements.h"
 
@@ -129,5 +128,3 @@ gw_status refresh(gwi_stream stream, gw_dtype dtype, const void *weights, void *
                   size_t elements);
 
 } // namespace gwi
-
-#endif

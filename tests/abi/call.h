@@ -1,6 +1,5 @@
 /* A call through libffi, with arguments made from nothing but its signature. */
-#ifndef ABI_CALL_H
-#define ABI_CALL_H
+#pragma once
 
 #include "tests/abi/signatures.h"
 
@@ -39,5 +38,3 @@ bool call_takes_handle(const abi_parameter *parameter);
 bool call_is_length(const abi_function *function, const abi_parameter *parameter);
 /* Where the call says how large the struct in argument `index` is. */
 abi_value *call_struct_size(abi_call *call, int index);
-
-#endif

@@ -2,8 +2,7 @@
  * Live handles of every kind. Each is new and as small as can be: one rank, one element, one
  * parameter, one entry. So 0 is a valid index and 1 a valid count everywhere.
  */
-#ifndef ABI_FIXTURES_H
-#define ABI_FIXTURES_H
+#pragma once
 
 /* The name of the parameter, and of the folder that holds a saved checkpoint. */
 #define FIXTURE_NAME "weight"
@@ -19,5 +18,3 @@ void *fixture_dlpack(void);
 void *fixture_keep(const char *kind, void *owned);
 /* Ends pending work, and releases all that was made or kept. */
 void fixtures_release(void);
-
-#endif

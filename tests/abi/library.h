@@ -1,6 +1,5 @@
 /* The library under test. The program does not link it, and reaches it only as a binding does. */
-#ifndef ABI_LIBRARY_H
-#define ABI_LIBRARY_H
+#pragma once
 
 #include "tests/abi/signatures.h"
 
@@ -25,5 +24,3 @@ int library_each_export(void (*visit)(const char *name));
 
 /* Null if the header does not declare it. */
 const abi_function *library_signature(const char *name);
-
-#endif

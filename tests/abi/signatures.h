@@ -1,6 +1,5 @@
 /* What the header declares. The generator writes the tables, in signatures.c. */
-#ifndef ABI_SIGNATURES_H
-#define ABI_SIGNATURES_H
+#pragma once
 
 #include "gradwire.h"
 
@@ -52,5 +51,3 @@ extern const char *const abi_handles[];
 extern const int abi_handle_count;
 extern const abi_function abi_functions[];
 extern const int abi_function_count;
-
-#endif

@@ -2,8 +2,7 @@
  * Stands between the library and the system calls of a save. The program must link the library's
  * objects statically, with the linker's --wrap for each call in calls.c.
  */
-#ifndef TEST_CALLS_H
-#define TEST_CALLS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -22,5 +21,3 @@ bool calls_stop(void);
 /* A letter for each call: Create, Write, Sync of a file, sync of a Folder, Rename, Unlink. */
 const char *calls_log(void);
 size_t calls_bytes_read(void);
-
-#endif

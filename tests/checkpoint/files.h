@@ -1,6 +1,5 @@
 /* A scratch folder that all ranks of a test share, and ways to look at and damage what is in it. */
-#ifndef TEST_FILES_H
-#define TEST_FILES_H
+#pragma once
 
 #include "tests/support/suite.h"
 
@@ -34,5 +33,3 @@ size_t peak_bytes(void);
 
 /* The group of the first `ranks` ranks, or null on the others. */
 gw_group *first_ranks(test_rank *self, int ranks);
-
-#endif

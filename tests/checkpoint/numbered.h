@@ -1,6 +1,5 @@
 /* Checkpoints that hold one number throughout, so that a mixture of two cannot pass for either. */
-#ifndef TEST_NUMBERED_H
-#define TEST_NUMBERED_H
+#pragma once
 
 #include "tests/checkpoint/files.h"
 
@@ -17,5 +16,3 @@ int state_number(const state *s);
 
 gw_status save_number(state *s, const test_path *folder, int number);
 int load_number(gw_group *group, const test_path *folder);
-
-#endif

@@ -1,6 +1,5 @@
 /* A small model in training, whose results are the same on any number of ranks, sharded or not. */
-#ifndef TEST_TRAINER_H
-#define TEST_TRAINER_H
+#pragma once
 
 #include "tests/support/tensors.h"
 
@@ -32,5 +31,3 @@ void trainer_add_to(const test_trainer *trainer, gw_checkpoint *checkpoint);
 void trainer_run(test_trainer *trainer, int steps);
 /* Of every bit that this rank holds. */
 uint64_t trainer_digest(const test_trainer *trainer);
-
-#endif

@@ -1,6 +1,5 @@
 /* One seeded run of the fault test: a job, and what befalls one of its ranks. */
-#ifndef TEST_CHAOS_H
-#define TEST_CHAOS_H
+#pragma once
 
 #include "tests/support/job.h"
 
@@ -31,5 +30,3 @@ extern chaos_run *chaos;
 
 /* The job's body. */
 void chaos_rank(test_rank *self);
-
-#endif

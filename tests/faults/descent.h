@@ -1,6 +1,5 @@
 /* Training whose every weight is known after any number of steps, and whose steps may fail. */
-#ifndef TEST_DESCENT_H
-#define TEST_DESCENT_H
+#pragma once
 
 #include "tests/support/tensors.h"
 
@@ -23,5 +22,3 @@ void descent_free(test_descent *descent);
 gw_status descent_step(test_descent *descent);
 int64_t descent_steps(const test_descent *descent);
 void descent_check(const test_descent *descent);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef TEST_MEMBERS_H
-#define TEST_MEMBERS_H
+#pragma once
 
 #include "tests/support/expect.h"
 
@@ -14,5 +13,3 @@ static inline uint32_t members_of(const gw_group *group) {
     }
     return members;
 }
-
-#endif

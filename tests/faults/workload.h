@@ -1,6 +1,5 @@
 /* Work of one kind on the job's ranks that goes on until it fails. Every success is checked. */
-#ifndef TEST_WORKLOAD_H
-#define TEST_WORKLOAD_H
+#pragma once
 
 #include "tests/faults/descent.h"
 #include "tests/support/job.h"
@@ -26,5 +25,3 @@ void workload_free(test_workload *work);
 
 /* Of the layers that STEPS and SAVES train. */
 int64_t workload_length(uint64_t seed);
-
-#endif

@@ -2,8 +2,7 @@
  * For suites that use a GPU. They run on the test device, unless GRADWIRE_CUDA_MODULE names the
  * real module. A process that forks ranks must not have used a GPU itself.
  */
-#ifndef TEST_GPU_H
-#define TEST_GPU_H
+#pragma once
 
 #include "kernels/device.h"
 #include "tests/gpu/device/controls.h"
@@ -41,5 +40,3 @@ void gpu_write_late(gwi_stream stream, gw_tensor *target, gw_tensor *source);
     } while (0)
 #define EXPECT_GPU_DENSE(tensor, ...) EXPECT_ON_GPU(expect_dense, tensor, __VA_ARGS__)
 #define EXPECT_GPU_ROWS(tensor, ...)  EXPECT_ON_GPU(expect_rows, tensor, __VA_ARGS__)
-
-#endif

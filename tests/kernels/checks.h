@@ -1,6 +1,5 @@
 /* Checks of every kernel table that this CPU can run. No Check, so that they cross-compile. */
-#ifndef TEST_KERNEL_CHECKS_H
-#define TEST_KERNEL_CHECKS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -11,5 +10,3 @@ uint64_t check_sum_rows(void);
 uint64_t check_sum_squares(void);
 uint64_t check_update(void);
 uint64_t check_conversions(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Models on GPU 0, which all ranks of a test share unless it says otherwise. */
-#ifndef TEST_OFFLOAD_SUPPORT_H
-#define TEST_OFFLOAD_SUPPORT_H
+#pragma once
 
 #include "tests/gpu/gpu.h"
 #include "tests/optimizer/trainer.h"
@@ -31,5 +30,3 @@ void gate_close(test_gate *gate, gwi_stream stream, double seconds);
 void gate_open(test_gate *gate);
 /* Queues a copy between dense device tensors. */
 void gpu_queue_copy(gwi_stream stream, gw_tensor *target, const gw_tensor *source);
-
-#endif

@@ -1,6 +1,5 @@
 /* The update rules in double precision, as torch.optim's manual and Lion's paper state them. */
-#ifndef TEST_FORMULAS_H
-#define TEST_FORMULAS_H
+#pragma once
 
 #include "gradwire.h"
 
@@ -11,5 +10,3 @@ typedef struct {
 /* Step number `step`, from 1, of one row. */
 void formula_step(const gw_rule_options *rule, int step, int64_t width, const double *gradient,
                   model_element *row);
-
-#endif

@@ -1,6 +1,5 @@
 /* A model with a reducer and an optimizer, for the tests of whole steps. */
-#ifndef TEST_TRAINER_H
-#define TEST_TRAINER_H
+#pragma once
 
 #include "tests/support/model.h"
 #include "tests/support/suite.h"
@@ -25,5 +24,3 @@ void expect_all(const char *text, const gw_tensor *tensor, double wanted, double
 #define EXPECT_STATE(...) EXPECT_AT(expect_state, __VA_ARGS__)
 void expect_state(gw_optimizer *optimizer, int32_t index, const char *name, double wanted,
                   double within);
-
-#endif

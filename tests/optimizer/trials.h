@@ -2,8 +2,7 @@
  * Seeded training runs that cross every option. Each is run in several ways: all must follow a
  * model in double precision, element by element, and they must give the same bits.
  */
-#ifndef TEST_TRIALS_H
-#define TEST_TRIALS_H
+#pragma once
 
 #include "tests/optimizer/formulas.h"
 #include "tests/optimizer/trainer.h"
@@ -63,5 +62,3 @@ typedef struct {
 } prediction;
 
 void predict_step(const trial *t, int step, prediction *p);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs every rank's instructions against a clock, with transfers that take no time. */
-#ifndef TEST_SIMULATION_H
-#define TEST_SIMULATION_H
+#pragma once
 
 #include "tests/support/expect.h"
 
@@ -17,5 +16,3 @@ typedef struct {
 
 /* Fails the test on a deadlock, or on an instruction that is missing, repeated or out of order. */
 void simulate(simulation *run, gw_schedule_kind kind, int ranks, int stages, int microbatches);
-
-#endif

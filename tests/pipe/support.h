@@ -1,6 +1,5 @@
 /* Short ways to make and check messages and channels. */
-#ifndef TEST_PIPE_SUPPORT_H
-#define TEST_PIPE_SUPPORT_H
+#pragma once
 
 #include "tests/support/suite.h"
 #include "tests/support/tensors.h"
@@ -35,5 +34,3 @@ void send_one(gw_channel *channel, gw_message *message);
 void expect_next(gw_channel *channel, gw_message *wanted);
 
 gw_counters counters_of(const test_rank *self);
-
-#endif

@@ -2,8 +2,7 @@
  * Counts the library's allocations, and fails a chosen one. The program must link the library's
  * objects statically, with the linker's --wrap for calloc, free, mmap and munmap.
  */
-#ifndef TEST_ALLOCATIONS_H
-#define TEST_ALLOCATIONS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -15,5 +14,3 @@ bool allocations_failed(void);
 long allocations_made(void);
 /* How many of all the watched allocations are not freed. */
 long allocations_live(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Assertions that work in a rank's process, on any of its threads, and in a plain Check test. */
-#ifndef TEST_EXPECT_H
-#define TEST_EXPECT_H
+#pragma once
 
 #include "gradwire.h"
 
@@ -53,5 +52,3 @@ void expect_near(const char *text, double got, double wanted, double within);
 void expect_bits(const char *text, gw_dtype dtype, const void *got, const void *wanted,
                  int64_t count);
 void expect_status(const char *text, gw_status got, gw_status wanted, const char *const *words);
-
-#endif

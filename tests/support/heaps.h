@@ -1,6 +1,5 @@
 /* The heaps of shared memory that this process holds: one for each local rank of each context. */
-#ifndef TEST_HEAPS_H
-#define TEST_HEAPS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -13,5 +12,3 @@ typedef struct {
 } test_heaps;
 
 test_heaps heaps_find(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs a function in each of several real rank processes, and reports what became of them. */
-#ifndef TEST_JOB_H
-#define TEST_JOB_H
+#pragma once
 
 #include "tests/support/expect.h"
 #include "tests/support/network.h"
@@ -59,5 +58,3 @@ int32_t rank_exchange(void *user, const void *mine, int64_t bytes, void *all);
 void rank_kill(int victim);
 bool rank_has_exited(int other);
 void rank_await_exit(int other);
-
-#endif

@@ -1,6 +1,5 @@
 /* A parameter list with a reducer, made from a table. */
-#ifndef TEST_MODEL_H
-#define TEST_MODEL_H
+#pragma once
 
 #include "tests/support/tensors.h"
 
@@ -38,5 +37,3 @@ gw_status model_submit(test_model *model, int32_t index, gw_tensor *gradient);
 gw_status model_finish(test_model *model);
 /* The list's gradient, for the caller to release, or null. */
 gw_tensor *model_gradient(test_model *model, int32_t index);
-
-#endif

@@ -4,8 +4,7 @@
  *
  * Host n is named "hostN" and has eth0, with 192.0.2.(n + 1) and 2001:db8::(n + 1).
  */
-#ifndef TEST_NETWORK_H
-#define TEST_NETWORK_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -37,5 +36,3 @@ int64_t network_bytes_sent(void);
 
 /* Unshares a CLONE_NEW* `kind`. Without the privilege, becomes root of a user namespace first. */
 bool namespace_enter(int kind);
-
-#endif

@@ -1,6 +1,5 @@
 /* The arithmetic that results are checked against. It shares no code with the library. */
-#ifndef TEST_REFERENCE_H
-#define TEST_REFERENCE_H
+#pragma once
 
 #include "gradwire.h"
 
@@ -33,5 +32,3 @@ void pattern_fill(gw_dtype dtype, uint64_t seed, int rank, int64_t first, int64_
 /* The same elements of the reduction of those arrays over `ranks` ranks. */
 void pattern_reduce(gw_dtype dtype, uint64_t seed, int ranks, gw_reduction reduction, int64_t first,
                     int64_t count, void *out);
-
-#endif

@@ -13,8 +13,7 @@
  *
  *     TEST_HOSTS=3 CK_INCLUDE_TAGS=hosts tests/collective/suite
  */
-#ifndef TEST_SUITE_H
-#define TEST_SUITE_H
+#pragma once
 
 #include "tests/support/job.h"
 
@@ -55,5 +54,3 @@ __attribute__((format(printf, 1, 2))) void suite_skip(const char *format, ...);
     static void name(test_rank *self);                                                             \
     REGISTER_TEST(name, .body = name, __VA_ARGS__)                                                 \
     static void name(test_rank *self)
-
-#endif

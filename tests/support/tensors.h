@@ -1,6 +1,5 @@
 /* Short ways to make tensors and to check what they hold. */
-#ifndef TEST_TENSORS_H
-#define TEST_TENSORS_H
+#pragma once
 
 #include "tests/support/expect.h"
 #include "tests/support/reference.h"
@@ -34,5 +33,3 @@ gw_tensor *sparse_of(gw_dtype dtype, int64_t height, int rows, const int64_t *in
 void expect_dense(const char *text, const gw_tensor *tensor, int count, const double *values);
 void expect_rows(const char *text, const gw_tensor *tensor, int rows, const int64_t *indices,
                  int value_count, const double *values);
-
-#endif

@@ -1,6 +1,5 @@
 /* One dense collective on patterned data, checked to the bit against the reference. */
-#ifndef TEST_TRIAL_H
-#define TEST_TRIAL_H
+#pragma once
 
 #include "tests/support/job.h"
 
@@ -52,5 +51,3 @@ void trial_free(trial *self);
 
 /* All of those, blocking. */
 void trial_run(gw_context *context, gw_group *group, trial_plan plan);
-
-#endif

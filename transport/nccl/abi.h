@@ -2,8 +2,7 @@
  * The part of NCCL's binary interface that we use. It is declared here because nccl.h needs CUDA's
  * headers, which a build may lack; tests/gpu/nccl/declarations.cpp compares the two.
  */
-#ifndef GWI_NCCL_ABI_H
-#define GWI_NCCL_ABI_H
+#pragma once
 
 #include <stddef.h>
 
@@ -81,5 +80,3 @@ typedef struct CUstream_st *gwi_nccl_stream;
     X(ncclGetErrorString, gwi_nccl_result) \
     X(ncclGetLastError, gwi_nccl_handle)
 // clang-format on
-
-#endif

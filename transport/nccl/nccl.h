@@ -3,8 +3,7 @@
  * gwi_nccl_poll() gives GW_OK, the work may not be in the stream and nothing else may be started.
  * Polling and aborting are thread safe.
  */
-#ifndef GWI_NCCL_H
-#define GWI_NCCL_H
+#pragma once
 
 #include "kernels/device.h"
 #include "transport/nccl/abi.h"
@@ -47,5 +46,3 @@ gw_status gwi_nccl_poll(gwi_nccl *nccl);
 void gwi_nccl_abort(gwi_nccl *nccl);
 /* After gwi_nccl_abort() has returned. */
 void gwi_nccl_free(gwi_nccl *nccl);
-
-#endif

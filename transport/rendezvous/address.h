@@ -1,6 +1,5 @@
 /* Where ranks find rank 0: at a Unix socket named for the job, or at a TCP address. */
-#ifndef GWI_ADDRESS_H
-#define GWI_ADDRESS_H
+#pragma once
 
 #include "core/base/text.h"
 #include "transport/rendezvous/handshake.h"
@@ -34,5 +33,3 @@ gw_status gwi_address_listen(const gwi_address *address, gwi_sockets *listeners)
  */
 gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, double deadline,
                               int *connection);
-
-#endif

@@ -1,6 +1,5 @@
 /* Start-up: rounds in which all ranks exchange a few bytes, before any transport exists. */
-#ifndef GWI_BOOTSTRAP_H
-#define GWI_BOOTSTRAP_H
+#pragma once
 
 #include "transport/rendezvous/star.h"
 
@@ -34,5 +33,3 @@ void gwi_bootstrap_read(const gwi_bootstrap *bootstrap, int rank, void *theirs, 
 /* Agrees on `status`, then gathers every rank's bytes into memory to free() even on failure. */
 gw_status gwi_bootstrap_gather(gwi_bootstrap *bootstrap, gw_status status, const void *mine,
                                size_t bytes, void **all);
-
-#endif

@@ -5,8 +5,7 @@
  *
  * These layouts must stay as they are, so that different versions can tell each other so.
  */
-#ifndef GWI_HANDSHAKE_H
-#define GWI_HANDSHAKE_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -56,5 +55,3 @@ gwi_proof gwi_welcome(const gwi_hello *hello, const gwi_secret *secret,
 
 /* Fails unless a rank's version, of up to 31 bytes, is rank 0's. */
 gw_status gwi_version_check(const char *first, int rank, const char *version);
-
-#endif

@@ -2,8 +2,7 @@
  * Finds the ranks that share this host, and the way to the others. Two ranks share a host if one
  * can reach the other's Unix socket. Host names do not tell: containers share those.
  */
-#ifndef GWI_HOST_H
-#define GWI_HOST_H
+#pragma once
 
 #include "transport/rendezvous/bootstrap.h"
 #include "transport/shm/heap.h"
@@ -22,5 +21,3 @@ gw_status gwi_host_exchange_heaps(gwi_bootstrap *bootstrap, gwi_heap *heaps, int
  */
 gw_status gwi_interface_find(gwi_bootstrap *bootstrap, const int32_t *hosts, const char *chosen,
                              char interface[IF_NAMESIZE]);
-
-#endif

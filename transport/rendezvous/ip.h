@@ -1,6 +1,5 @@
 /* IP addresses, this host's interfaces, and which of them leads where. Nothing here sends. */
-#ifndef GWI_IP_H
-#define GWI_IP_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -38,5 +37,3 @@ gw_status gwi_ip_list_local(gwi_local_ip **all, int *count);
 
 /* The address that this host would send from to reach `ip`. Returns false if it has no route. */
 bool gwi_ip_source_for(gwi_ip ip, gwi_ip *source);
-
-#endif

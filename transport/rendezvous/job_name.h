@@ -3,8 +3,7 @@
  * Otherwise a second job of that name could start after the first's bootstrap, each with the
  * other's ranks. One process may hold a name several times.
  */
-#ifndef GWI_JOB_NAME_H
-#define GWI_JOB_NAME_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -14,5 +13,3 @@ typedef struct gwi_job_name gwi_job_name;
 gw_status gwi_job_name_take(uint64_t name, gwi_job_name **held);
 /* Accepts null. */
 void gwi_job_name_release(gwi_job_name *held);
-
-#endif

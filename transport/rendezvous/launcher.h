@@ -1,6 +1,5 @@
 /* What the launcher's environment variables say about this process. */
-#ifndef GWI_LAUNCHER_H
-#define GWI_LAUNCHER_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -14,5 +13,3 @@ gw_status gwi_launch_read(gwi_launch *launch);
 
 /* A number that the ranks of this job share and other jobs on the host do not. */
 uint64_t gwi_launch_job(void);
-
-#endif

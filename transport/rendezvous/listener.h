@@ -2,8 +2,7 @@
  * Rank 0's side of the handshake. One poll() serves all clients, and the oldest is dropped when
  * there is no room, so none can hold up another. A rank that is dropped connects again.
  */
-#ifndef GWI_LISTENER_H
-#define GWI_LISTENER_H
+#pragma once
 
 #include "transport/rendezvous/handshake.h"
 #include "transport/rendezvous/socket.h"
@@ -24,5 +23,3 @@ void gwi_listener_close(gwi_listener *listener);
 /* Waits for the next genuine hello, and welcomes it. */
 gw_status gwi_listener_admit(gwi_listener *listener, double deadline, gwi_hello *hello,
                              int *connection);
-
-#endif

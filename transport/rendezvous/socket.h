@@ -2,8 +2,7 @@
  * Abstract Unix sockets, for start-up. They leave no file behind, no other machine can reach them,
  * and a process of another user is turned away. A `deadline` is a time on gwi_now()'s clock.
  */
-#ifndef GWI_SOCKET_H
-#define GWI_SOCKET_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -45,5 +44,3 @@ void gwi_socket_close(int *descriptor);
 /* An array of -1s, or null. Freeing one accepts null, and closes what it holds. */
 int *gwi_connections_allocate(int count);
 void gwi_connections_free(int *descriptors, int count);
-
-#endif

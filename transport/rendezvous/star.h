@@ -2,8 +2,7 @@
  * The bootstrap's all-gather when the caller supplies none. The sockets form a star: every rank is
  * connected to rank 0, the root, which collects their parts and sends the whole back.
  */
-#ifndef GWI_STAR_H
-#define GWI_STAR_H
+#pragma once
 
 #include "transport/rendezvous/address.h"
 #include "transport/rendezvous/job_name.h"
@@ -22,5 +21,3 @@ gw_status gwi_star_gather(gwi_star *star, const void *mine, size_t bytes, void *
 /* How many closing it will free. */
 int gwi_star_descriptors(const gwi_star *star);
 void gwi_star_close(gwi_star *star);
-
-#endif

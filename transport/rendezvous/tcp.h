@@ -1,6 +1,5 @@
 /* TCP connections for start-up. Once open, they are used like those of socket.h. */
-#ifndef GWI_TCP_H
-#define GWI_TCP_H
+#pragma once
 
 #include "transport/rendezvous/socket.h"
 
@@ -29,5 +28,3 @@ int gwi_tcp_start_connect(const void *address, socklen_t size);
 int gwi_tcp_connect_result(int connection);
 /* Tries each address in `found`. Fails with GW_ERROR_PEER where trying again may help. */
 gw_status gwi_tcp_connect(const struct addrinfo *found, double deadline, int *connection);
-
-#endif

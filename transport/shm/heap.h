@@ -6,8 +6,7 @@
  * Freed pages go back to the system through a hole in the file. gVisor refuses to punch holes, so
  * freed offsets are used again too.
  */
-#ifndef GWI_HEAP_H
-#define GWI_HEAP_H
+#pragma once
 
 #include "core/base/error.h"
 #include "core/base/eventcount.h"
@@ -93,5 +92,3 @@ gw_status gwi_heap_publish(gwi_heap *heap, uint64_t key, uint64_t offset);
 void gwi_heap_withdraw(gwi_heap *heap, uint64_t key);
 /* The offset under `key`, or 0. */
 uint64_t gwi_heap_find(const gwi_heap *heap, uint64_t key);
-
-#endif

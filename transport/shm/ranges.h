@@ -3,8 +3,7 @@
  * size, and merge with free neighbours. It keeps nothing in the memory itself, which other ranks
  * can write to. The caller locks.
  */
-#ifndef GWI_RANGES_H
-#define GWI_RANGES_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -36,5 +35,3 @@ gwi_heap_range *gwi_ranges_find(const gwi_ranges *ranges, uint64_t bytes);
 gw_status gwi_ranges_take(gwi_ranges *ranges, gwi_heap_range *range, uint64_t bytes);
 /* Returns the free range that it has become part of. */
 gwi_heap_range *gwi_ranges_give_back(gwi_ranges *ranges, gwi_heap_range *range);
-
-#endif

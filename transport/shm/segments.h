@@ -3,8 +3,7 @@
  * segments, and a process may have only some 65,000 mappings. Each new segment holds at least a
  * quarter of what is in use, so their number grows with the logarithm of that.
  */
-#ifndef GWI_SEGMENTS_H
-#define GWI_SEGMENTS_H
+#pragma once
 
 #include "transport/shm/heap.h"
 
@@ -26,5 +25,3 @@ void gwi_segments_free(gwi_segments *segments, gwi_heap *heap, gwi_heap_range *r
 const gwi_region *gwi_segment_of(const gwi_heap_range *range);
 /* The segment that holds this memory, which the caller keeps alive, or null. */
 const gwi_region *gwi_segments_find(gwi_segments *segments, const void *data, size_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Lanes between ranks of one host. */
-#ifndef GWI_SHM_H
-#define GWI_SHM_H
+#pragma once
 
 #include "transport/lane.h"
 #include "transport/shm/heap.h"
@@ -8,5 +7,3 @@
 /* This side's `in_key` is the other side's `out_key`. */
 gw_status gwi_shm_lane_open(gwi_heap *own, gwi_heap *peer, uint64_t in_key, uint64_t out_key,
                             size_t frame_bytes, gwi_lane **lane);
-
-#endif

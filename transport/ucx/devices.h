@@ -1,6 +1,5 @@
 /* The network devices of this host, by UCX's names: "eth0", or "mlx5_0:1" for an RDMA port. */
-#ifndef GWI_UCX_DEVICES_H
-#define GWI_UCX_DEVICES_H
+#pragma once
 
 #include "core/base/error.h"
 
@@ -17,5 +16,3 @@ gwi_ucx_device_list gwi_ucx_devices_with_rdma(const char *interface);
 /* Both accept null. Hosts may differ, so it is enough that one of the names is present. */
 gw_status gwi_ucx_devices_check_count(const char *names);
 gw_status gwi_ucx_devices_check_present(const char *names);
-
-#endif

@@ -1,6 +1,5 @@
 /* UCX, opened at run time: its functions, and its log, which says more than its statuses do. */
-#ifndef GWI_UCX_LIBRARY_H
-#define GWI_UCX_LIBRARY_H
+#pragma once
 
 #include "core/base/text.h"
 
@@ -50,5 +49,3 @@ void gwi_ucx_log_capture(gwi_text *text);
 
 /* Whether UCX has run out of file descriptors after the time `since`, and what it said of that. */
 bool gwi_ucx_log_lacked_descriptors(double since, gwi_text *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* Lanes over UCX. This header needs none of UCX's. */
-#ifndef GWI_UCX_H
-#define GWI_UCX_H
+#pragma once
 
 #include "core/base/text.h"
 #include "transport/lane.h"
@@ -40,5 +39,3 @@ bool gwi_ucx_last_operation(gwi_ucx *ucx, int peer, gwi_last_operation *last);
 
 /* A thread that stops polling its lanes hands them to the progress thread. */
 void gwi_ucx_hand_over(gwi_ucx *ucx);
-
-#endif

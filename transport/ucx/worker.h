@@ -1,6 +1,5 @@
 /* A context's UCX worker: its endpoints and who drives it. */
-#ifndef GWI_UCX_WORKER_H
-#define GWI_UCX_WORKER_H
+#pragma once
 
 #include "core/base/memory.h"
 #include "transport/ucx/library.h"
@@ -90,5 +89,3 @@ void gwi_ucx_heartbeat_connect(gwi_ucx *ucx, int peer);
 /* Takes the heartbeats that have arrived, and answers the pings among them. */
 void gwi_ucx_heartbeat_serve(gwi_ucx *ucx);
 void gwi_ucx_heartbeat_stop(gwi_ucx *ucx);
-
-#endif

@@ -3,8 +3,7 @@
  * through NCCL if each rank has a GPU to itself, and else through the host. It is entered only
  * after the header check, since a mismatched NCCL call can corrupt memory.
  */
-#ifndef GWI_COLLECTIVE_DEVICE_COMM_H
-#define GWI_COLLECTIVE_DEVICE_COMM_H
+#pragma once
 
 #include "core/collective/device/watchdog.h"
 #include "core/collective/team.h"
@@ -63,5 +62,3 @@ gw_status gwi_comm_exchange(gwi_device_comm *comm, gwi_route *routes);
 gw_status gwi_comm_exchange_through_host(gwi_device_comm *comm, const gwi_route *routes);
 /* Whether the shards are equally long and in rank order, as NCCL's own calls need. */
 bool gwi_comm_is_even(const gwi_device_comm *comm, const gwi_operand *operand);
-
-#endif

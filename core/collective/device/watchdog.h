@@ -3,8 +3,7 @@
  * that waits for such a rank would hold up the caller's streams for ever. So while any of its work
  * is unfinished a thread watches it, whether or not a caller waits, and on a failure aborts it.
  */
-#ifndef GWI_COLLECTIVE_DEVICE_WATCHDOG_H
-#define GWI_COLLECTIVE_DEVICE_WATCHDOG_H
+#pragma once
 
 #include "core/device/device.h"
 #include "transport/nccl/nccl.h"
@@ -22,5 +21,3 @@ gw_status gwi_watchdog_drain(gwi_watchdog *watchdog);
 void gwi_watchdog_abort(gwi_watchdog *watchdog);
 /* Aborts and frees. Returns false if the abort hangs: NCCL may then still use the stream. */
 bool gwi_watchdog_close(gwi_watchdog *watchdog);
-
-#endif

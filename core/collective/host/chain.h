@@ -7,8 +7,7 @@
  * The data goes in chunks, of which every rank of a node carries a slice. Where nodes differ in
  * size, a frame holds what the sender's slice and the receiver's have in common.
  */
-#ifndef GWI_COLLECTIVE_HOST_CHAIN_H
-#define GWI_COLLECTIVE_HOST_CHAIN_H
+#pragma once
 
 #include "core/collective/op.h"
 
@@ -29,5 +28,3 @@ typedef struct {
 
 gwi_chain gwi_chain_plan(gw_group *group, const gwi_op *op, const gwi_operand *operand);
 gw_status gwi_chain_reduce(const gwi_chain *chain);
-
-#endif

@@ -3,8 +3,7 @@
  * it updates, a source sums the gradient from all ranks' buckets, and a sink writes the new weights
  * to all ranks, while the block is in the first cache.
  */
-#ifndef GWI_COLLECTIVE_HOST_FUSED_H
-#define GWI_COLLECTIVE_HOST_FUSED_H
+#pragma once
 
 #include "core/collective/team.h"
 
@@ -49,5 +48,3 @@ gw_status gwi_counterparts_map(gwi_counterparts *self, gw_group *group);
 /* An array's address for each other rank, or null unless it is shared on all. */
 char *const *gwi_counterparts_of(const gwi_counterparts *self, const gw_group *group, size_t array);
 void gwi_counterparts_free(gwi_counterparts *self, const gw_group *group);
-
-#endif

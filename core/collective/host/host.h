@@ -1,6 +1,5 @@
 /* The algorithms for host memory. Each runs inside a collective whose headers have agreed. */
-#ifndef GWI_COLLECTIVE_HOST_HOST_H
-#define GWI_COLLECTIVE_HOST_HOST_H
+#pragma once
 
 #include "core/collective/team.h"
 
@@ -35,5 +34,3 @@ gw_status gwi_pipelined_reduce(gw_group *group, const gwi_op *op);
 /* ---- sparse.c ---- */
 
 gw_status gwi_sparse_all_reduce(gw_group *group, const gwi_op *op);
-
-#endif

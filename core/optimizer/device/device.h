@@ -1,6 +1,5 @@
 /* The back end for weights on a device. The offload back end shares all but its update. */
-#ifndef GWI_OPTIMIZER_DEVICE_DEVICE_H
-#define GWI_OPTIMIZER_DEVICE_DEVICE_H
+#pragma once
 
 #include "core/optimizer/device/state.h"
 #include "core/optimizer/step.h"
@@ -13,5 +12,3 @@ gw_status gwi_device_finish(gwi_step *step, gw_status status);
 
 /* Merges each sparse gradient's repeated rows. It waits for the device, to learn their counts. */
 gw_status gwi_device_merge_rows(gwi_step *step);
-
-#endif

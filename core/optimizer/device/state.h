@@ -6,8 +6,7 @@
  * The device's default stream is held behind each step. So whatever has no stream of its own, such
  * as freeing memory or saving a checkpoint, comes after the step by using that one.
  */
-#ifndef GWI_OPTIMIZER_DEVICE_STATE_H
-#define GWI_OPTIMIZER_DEVICE_STATE_H
+#pragma once
 
 #include "core/device/pinned.h"
 #include "core/optimizer/optimizer.h"
@@ -60,5 +59,3 @@ gw_status gwi_device_state_leave(gw_optimizer *optimizer, gwi_stream stream);
 /* After a step that the device decides: whether it may have reached `max_skips`. Never waits. */
 gw_status gwi_device_state_watch_skips(gw_optimizer *optimizer, gwi_stream stream,
                                        bool *may_have_diverged);
-
-#endif

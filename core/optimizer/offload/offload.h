@@ -6,8 +6,7 @@
  * Weights come down in every step, behind the host's work, so one that the caller has overwritten
  * counts just as it does on the host.
  */
-#ifndef GWI_OPTIMIZER_OFFLOAD_OFFLOAD_H
-#define GWI_OPTIMIZER_OFFLOAD_OFFLOAD_H
+#pragma once
 
 #include "core/device/staging.h"
 #include "core/optimizer/step.h"
@@ -59,5 +58,3 @@ gw_status gwi_offload_find_gradients(const gwi_step *step);
 
 /* Updates the parts chunk by chunk, and returns once they are back on the device. */
 gw_status gwi_offload_update(gwi_offload *offload, const gwi_part *parts, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* What round_trip.c times: one implementation is linked in. Each call exits on failure. */
-#ifndef BENCH_CARRIER_H
-#define BENCH_CARRIER_H
+#pragma once
 
 #include <stdint.h>
 
@@ -11,5 +10,3 @@ void carrier_send(void);
 /* The result is valid until the next call. */
 const float *carrier_receive(void);
 void carrier_close(void);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef BENCH_MUST_H
-#define BENCH_MUST_H
+#pragma once
 
 #include <gradwire.h>
 #include <stdio.h>
@@ -18,5 +17,3 @@ static inline gw_tensor_info describe(const gw_tensor *tensor) {
     must(gw_tensor_describe(tensor, &info));
     return info;
 }
-
-#endif

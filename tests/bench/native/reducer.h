@@ -1,6 +1,5 @@
 /* What all_reduce.c times: one implementation is linked in. Each call exits on failure. */
-#ifndef BENCH_REDUCER_H
-#define BENCH_REDUCER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -10,5 +9,3 @@ float *reducer_open(int64_t count, bool shared, int *rank, int *ranks);
 void reducer_barrier(void);
 void reducer_sum(void);
 void reducer_close(void);
-
-#endif

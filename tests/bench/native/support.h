@@ -1,6 +1,5 @@
 /* What the benchmark programs share. */
-#ifndef BENCH_SUPPORT_H
-#define BENCH_SUPPORT_H
+#pragma once
 
 #include <stdint.h>
 #include <stdio.h>
@@ -36,5 +35,3 @@ static inline void print_samples(const double *seconds, long count) {
         printf(" %.9f", seconds[i]);
     printf("\n");
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the test device offers beyond a real one. It exports these as TEST_DEVICE_CONTROLS. */
-#ifndef TEST_DEVICE_CONTROLS_H
-#define TEST_DEVICE_CONTROLS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -44,5 +43,3 @@ typedef struct {
      */
     void (*synchronize_with_lock)(void);
 } test_device_controls;
-
-#endif

@@ -1,6 +1,5 @@
 /* What the test device's files share. */
-#ifndef TEST_DEVICE_SIMULATOR_H
-#define TEST_DEVICE_SIMULATOR_H
+#pragma once
 
 #include "tests/gpu/device/controls.h"
 
@@ -62,5 +61,3 @@ extern region kernel_arguments;
 int owner(const void *address, size_t bytes);
 
 } // namespace simulator
-
-#endif

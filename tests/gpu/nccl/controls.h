@@ -1,6 +1,5 @@
 /* What the NCCL double offers beyond the real one. It exports these as TEST_NCCL_CONTROLS. */
-#ifndef TEST_NCCL_CONTROLS_H
-#define TEST_NCCL_CONTROLS_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -19,5 +18,3 @@ typedef struct {
     atomic_bool fail_kernels;            /* they end at once, with an asynchronous error */
     atomic_bool hang_abort;              /* it ends the kernels, but never returns */
 } test_nccl_controls;
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of the NCCL double share. tests/gpu/README.md says how it behaves. */
-#ifndef TEST_NCCL_DOUBLE_H
-#define TEST_NCCL_DOUBLE_H
+#pragma once
 
 #include "tests/gpu/device/controls.h"
 #include "tests/gpu/nccl/controls.h"
@@ -82,5 +81,3 @@ void let_go(communicator *self);
 
 /* Runs on the stream's thread, and frees the kernel. */
 void run_kernel(void *user);
-
-#endif

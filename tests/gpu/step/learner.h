@@ -1,7 +1,6 @@
 /* A list and an optimizer with no reducer, wherever its tensors lie. A GPU's must equal the host's.
  */
-#ifndef TEST_LEARNER_H
-#define TEST_LEARNER_H
+#pragma once
 
 #include "tests/gpu/gpu.h"
 #include "tests/optimizer/trainer.h"
@@ -75,5 +74,3 @@ void twins_step(twins both, value_source values, uint64_t seed, int spoiled);
 void twins_finish(twins both);
 
 #define ALONE .ranks = {1}, .shm_only = true
-
-#endif

@@ -1,7 +1,6 @@
 /* The two ways that device memory travels. Through NCCL, a real GPU takes as many ranks as cards.
  */
-#ifndef TEST_WAYS_H
-#define TEST_WAYS_H
+#pragma once
 
 #include "tests/gpu/gpu.h"
 #include "tests/gpu/nccl/controls.h"
@@ -25,5 +24,3 @@ test_nccl_controls *nccl_controls(void);
 
 /* Takes over a host tensor, and gives a copy that the way's stream has yet to fill. */
 gw_tensor *way_take(const test_way *way, gw_tensor *tensor);
-
-#endif

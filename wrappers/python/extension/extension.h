@@ -5,8 +5,7 @@
  *
  * It uses CPython's stable ABI and DLPack's C exchange table, so no version of either is built in.
  */
-#ifndef GWP_EXTENSION_H
-#define GWP_EXTENSION_H
+#pragma once
 
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
@@ -84,5 +83,3 @@ gwp_function gwp_send;
 gwp_function gwp_receive;
 /* read(message) is as in gradwire/torch/channel/_message.py. */
 gwp_function gwp_read;
-
-#endif

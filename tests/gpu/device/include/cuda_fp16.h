@@ -1,6 +1,5 @@
 /* CUDA's fp16 conversions, by the host compiler's own type. */
-#ifndef TEST_CUDA_FP16_H
-#define TEST_CUDA_FP16_H
+#pragma once
 
 #include "device_functions.h"
 
@@ -27,5 +26,3 @@ inline float __half2float(__half half) {
 inline __half __float2half_rn(float value) {
     return {decltype(__half::value)(value)};
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* As much of CUDA's runtime as the module uses, on the host. tests/gpu/README.md has the rules. */
-#ifndef TEST_CUDA_RUNTIME_H
-#define TEST_CUDA_RUNTIME_H
+#pragma once
 
 #include "device_functions.h"
 
@@ -133,5 +132,3 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *shape, void (*kernel)(P
         return simulator::launch(*shape, simulator::task_of([=] { kernel(copies...); }));
     }(arguments...);
 }
-
-#endif

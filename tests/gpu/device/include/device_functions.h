@@ -1,6 +1,5 @@
 /* What a kernel sees. One block runs at a time, and its threads change only where they meet. */
-#ifndef TEST_DEVICE_FUNCTIONS_H
-#define TEST_DEVICE_FUNCTIONS_H
+#pragma once
 
 #include <math.h>
 #include <stddef.h>
@@ -103,5 +102,3 @@ inline double __longlong_as_double(long long bits) {
 inline long long __double_as_longlong(double value) {
     return simulator::bits_as<long long>(value);
 }
-
-#endif
