@@ -6,6 +6,10 @@
 
 #ifdef __SSE2__
 #include <emmintrin.h>
+
+static inline void gwi_store_nontemporal(char *target, const char *source) {
+    _mm_stream_si128((__m128i *)target, _mm_loadu_si128((const __m128i *)source));
+}
 #endif
 
 /* For a target that this core will not read soon. Plain memcpy() without SSE2. */
@@ -15,8 +19,15 @@ static inline void gwi_copy_nontemporal(char *target, const char *source, size_t
     const size_t to_cache_line = -(uintptr_t)target % 64;
     at = to_cache_line < bytes ? to_cache_line : bytes;
     memcpy(target, source, at);
-    for (; at + sizeof(__m128i) <= bytes; at += sizeof(__m128i))
-        _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((const __m128i *)(source + at)));
+    const size_t first = at, step = sizeof(__m128i);
+    at += (bytes - at) / step * step;
+    /* 4K aliasing: a load stalls behind a recent store to the same offset in any page. */
+    if (((uintptr_t)target - (uintptr_t)source) % 4096 < 512)
+        for (size_t next = at; next > first; next -= step)
+            gwi_store_nontemporal(target + next - step, source + next - step);
+    else
+        for (size_t next = first; next < at; next += step)
+            gwi_store_nontemporal(target + next, source + next);
     _mm_sfence();
 #endif
     memcpy(target + at, source + at, bytes - at);
