@@ -18,4 +18,4 @@ fuzz message 1024 tests/pipe/fuzz_header.c core/channel/{header,message}.c \
 fuzz checkpoint 4096 tests/checkpoint/fuzz.c core/checkpoint/*.c core/tensor/tensor.c \
     build/tests/.libs/lib{api,internal}.a -ljansson
 fuzz bootstrap 320 tests/hosts/fuzz_bootstrap.c \
-    transport/rendezvous/{handshake,listener,secret,socket,tcp}.c build/tests/.libs/libinternal.a
+    transport/rendezvous/{handshake,listener,socket,tcp}.c build/tests/.libs/libinternal.a

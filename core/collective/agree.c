@@ -13,7 +13,7 @@ gw_status gwi_group_gather(gw_group *group, const char *name, const void *mine, 
     GWI_TRY(gwi_group_status(group));
     gwi_block *gathered = &group->team->gathered;
     if (gwi_block_reserve(gathered, ranks, bytes + 1, name) != GW_OK)
-        return gwi_group_fail(group, GW_ERROR_MEMORY);
+        (void)gwi_group_fail(group, GW_ERROR_MEMORY); /* which the call then reports */
     *all = records.data = gathered->data;
     return gwi_call_submit(&call, GW_STREAM_NONE, NULL, NULL, NULL);
 }

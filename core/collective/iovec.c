@@ -31,7 +31,7 @@ static void advance(gwi_iovec *iovec) {
 }
 
 size_t gwi_iovec_take(gwi_iovec *iovec, size_t most, char **data) {
-    while (!iovec->bytes)
+    while (iovec->op && !iovec->bytes)
         advance(iovec);
     const size_t bytes = GWI_MIN(most, iovec->bytes);
     *data = iovec->data;

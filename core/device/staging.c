@@ -30,6 +30,8 @@ static gw_status await(const gwi_staging *staging, size_t chunk) {
 }
 
 gw_status gwi_staging_run(gwi_staging *staging) {
+    if (!staging->depth) /* an empty copy */
+        return GW_OK;
     for (size_t chunk = 0; chunk < staging->depth; chunk++)
         GWI_TRY(queue(staging, staging->download, staging->down, chunk));
     for (size_t chunk = 0; chunk < staging->chunks; chunk++) {
