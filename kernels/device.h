@@ -90,9 +90,14 @@ typedef struct {
     /* GW_ERROR_UNAVAILABLE if there is no driver or no GPU. */
     gw_status (*count)(int *devices);
     gw_status (*identify)(int device, gwi_device_identity *identity);
+    /* The thread's, or -1 if it has never selected one. */
     gw_status (*current)(int *device);
-    /* The exception: it does change the thread's current device, for libraries that read it. */
+    /* The exception: it does change the current device, and so is for the library's own threads. */
     gw_status (*select)(int device);
+    /* Calls `body` with `device` current, for libraries that read that. */
+    gw_status (*run_on)(int device, gw_status (*body)(void *user), void *user);
+    /* Else each would be loaded by its first launch, which may then wait for the whole device. */
+    gw_status (*load_kernels)(int device);
     /* Whose memory holds `address`, as `device` sees it: a device's index, or -1. */
     gw_status (*locate)(int device, const void *address, int *owner);
 

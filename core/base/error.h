@@ -22,9 +22,9 @@ typedef struct {
 #define GWI_FAIL_ERRNO(...)                                                                        \
     (gwi_error_format_errno(__VA_ARGS__) ? GW_ERROR_MEMORY : GW_ERROR_SYSTEM)
 
-#define GWI_TRY(call)                                                                              \
+#define GWI_TRY(...)                                                                               \
     do {                                                                                           \
-        const gw_status tried = (call);                                                            \
+        const gw_status tried = (__VA_ARGS__);                                                     \
         if (tried != GW_OK)                                                                        \
             return tried;                                                                          \
     } while (0)

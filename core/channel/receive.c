@@ -217,7 +217,7 @@ gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw
     const gwi_device *device = channel->device;
     /* Asking would otherwise start CUDA in programs that have no use for it. */
     if (!device && gwi_device_module_is_loaded())
-        GWI_TRY(gwi_device_open(-1, &device));
+        GWI_TRY(gwi_device_current(&device));
     GWI_SCOPED_RELEASE gw_message *copy = NULL;
     if (forward)
         GWI_TRY(gwi_message_copy(forward, &copy));

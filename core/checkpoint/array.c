@@ -97,7 +97,7 @@ static gw_status pass_through(const gwi_device *device, const gwi_rearrange_job 
     if (job->into_array)
         GWI_TRY(gwi_device_upload(device, stream, job->block, bytes, size));
     GWI_TRY(device->ops->rearrange(stream, job));
-    return job->into_array ? gwi_device_drain(device, stream, device->deadline)
+    return job->into_array ? gwi_device_drain(device, stream, gwi_device_deadline(device))
                            : gwi_device_download(device, stream, bytes, job->block, size);
 }
 

@@ -35,8 +35,9 @@ static gw_status run(copy self, gwi_stream stream) {
     gwi_staging *staging = &self.staging;
     staging->down = staging->up = stream;
     /* A download writes only to our buffers, so an interrupt need not wait for it. */
-    staging->deadline = staging->upload ? self.device->deadline
-                                        : gwi_within_or_interrupt(self.device->deadline.seconds);
+    staging->deadline = staging->upload
+                            ? gwi_device_deadline(self.device)
+                            : gwi_within_or_interrupt(gwi_device_deadline(self.device).seconds);
     staging->buffers = buffers;
     staging->chunks = gwi_divide_up(self.bytes, CHUNK_BYTES);
     staging->depth = GWI_MIN(staging->chunks, 2);

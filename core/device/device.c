@@ -8,29 +8,51 @@
 
 static gwi_device devices[GWI_MOST_DEVICES];
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic double longest_timeout;
 
 static gw_status start(const gwi_device_ops *ops, int index) {
-    gwi_device device = {.ops = ops, .index = index, .deadline = gwi_within(GWI_DEFAULT_TIMEOUT)};
-    GWI_TRY(gwi_setting_seconds("GRADWIRE_TIMEOUT", &device.deadline.seconds));
+    gwi_device device = {.ops = ops, .index = index, .timeout = GWI_DEFAULT_TIMEOUT};
+    GWI_TRY(gwi_setting_seconds("GRADWIRE_TIMEOUT", &device.timeout));
     GWI_TRY(ops->identify(index, &device.identity));
+    GWI_TRY(ops->load_kernels(index));
     GWI_TRY(ops->stream_create(index, &device.own_stream));
     devices[index] = device;
+    return GW_OK;
+}
+
+static gw_status open_index(const gwi_device_module *module, int index, const gwi_device **device) {
+    const int count = GWI_MIN(module->devices, GWI_MOST_DEVICES);
+    if (index < 0 || index >= count)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "GPU %d does not exist: this process sees %d", index,
+                        count);
+    GWI_SCOPED_LOCK(&opening);
+    GWI_TRY(devices[index].ops ? GW_OK : start(module->ops, index));
+    *device = &devices[index];
+    return GW_OK;
+}
+
+gw_status gwi_device_current(const gwi_device **device) {
+    gwi_device_module module;
+    int index, open = 0;
+    GWI_TRY(gwi_device_module_open(&module));
+    GWI_TRY(module.ops->current(&index));
+    if (index >= 0)
+        return open_index(&module, index, device);
+    *device = NULL;
+    GWI_SCOPED_LOCK(&opening);
+    for (index = 0; index < GWI_MOST_DEVICES; index++)
+        if (devices[index].ops)
+            *device = open++ ? NULL : &devices[index];
     return GW_OK;
 }
 
 gw_status gwi_device_open(int index, const gwi_device **device) {
     gwi_device_module module;
     GWI_TRY(gwi_device_module_open(&module));
-    if (index == -1)
-        GWI_TRY(module.ops->current(&index));
-    const int count = GWI_MIN(module.devices, GWI_MOST_DEVICES);
-    if (index < 0 || index >= count)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "GPU %d does not exist: this process sees %d", index,
-                        count);
-    GWI_SCOPED_LOCK(&opening);
-    GWI_TRY(devices[index].ops ? GW_OK : start(module.ops, index));
-    *device = &devices[index];
-    return GW_OK;
+    if (index != -1)
+        return open_index(&module, index, device);
+    GWI_TRY(module.ops->current(&index));
+    return open_index(&module, GWI_MAX(index, 0), device);
 }
 
 gw_status gwi_device_resolve(gw_device kind, int index, const gwi_device **device) {
@@ -79,6 +101,16 @@ gw_status gwi_device_order(const gwi_device *device, gwi_stream earlier, gwi_str
     const gw_status status = device->ops->wait(later, event);
     device->ops->event_destroy(event);
     return status;
+}
+
+gwi_deadline gwi_device_deadline(const gwi_device *device) {
+    return gwi_within(longest_timeout > 0 ? longest_timeout : device->timeout);
+}
+
+void gwi_device_note_timeout(double seconds) {
+    for (double known = longest_timeout; known < seconds;)
+        if (atomic_compare_exchange_weak(&longest_timeout, &known, seconds))
+            break;
 }
 
 /* A device cannot wake a thread. Sleeping for a share of the time waited bounds the delay. */

@@ -9,15 +9,17 @@ typedef struct gwi_device {
     const gwi_device_ops *ops;
     int index;
     gwi_device_identity identity;
-    gwi_stream
-        own_stream; /* never queue behind another stream or rank here: all threads share it */
-    gwi_deadline deadline; /* for waits that have no context */
+    gwi_stream own_stream; /* all threads share it, so never wait for a stream or rank there */
+    double timeout;        /* GRADWIRE_TIMEOUT's */
 } gwi_device;
 
-/* GPU `index`, or with -1 the thread's current one. GW_ERROR_UNAVAILABLE says what is missing. */
+/* GPU `index`, or with -1 the current one, else 0. GW_ERROR_UNAVAILABLE says what is missing. */
 gw_status gwi_device_open(int index, const gwi_device **device);
 
-/* The same for a device as the API names it. The host gives null. */
+/* The thread's current GPU, else the only one that is open, else null. It starts nothing new. */
+gw_status gwi_device_current(const gwi_device **device);
+
+/* The same as gwi_device_open() for a device as the API names it. The host gives null. */
 gw_status gwi_device_resolve(gw_device kind, int index, const gwi_device **device);
 
 /* The stream that a caller names. With GW_STREAM_NONE it is a stream of the library's own. A null
@@ -36,6 +38,10 @@ void gwi_event_destroy(const gwi_device *device, gwi_event **event);
 void gwi_stream_destroy(const gwi_device *device, gwi_stream stream);
 /* Holds back later work in `later` until `earlier` has done what it holds now. */
 gw_status gwi_device_order(const gwi_device *device, gwi_stream earlier, gwi_stream later);
+
+/* For waits that have no context: the longest timeout that was noted, else the default. */
+gwi_deadline gwi_device_deadline(const gwi_device *device);
+void gwi_device_note_timeout(double seconds);
 
 /* Call between polls, with the seconds since the first. */
 void gwi_device_pause(double waited);

@@ -35,7 +35,7 @@ gw_status gwi_pinned_take(const gwi_device *device, size_t bytes, const char *pu
     if (status == GW_OK)
         *pinned = made;
     else
-        gwi_pinned_free(made, device->deadline);
+        gwi_pinned_free(made, gwi_device_deadline(device));
     return status;
 }
 

@@ -92,6 +92,6 @@ gw_status gwi_state_create(gw_optimizer *optimizer, gwi_rule_group *group, int32
     for (int32_t position = 0; position < count && status == GW_OK; position++)
         status = start_sums(&members, gwi_index_at(indices, position));
     if (device)
-        GWI_TRY(gwi_device_drain(device, device->own_stream, device->deadline));
+        GWI_TRY(gwi_device_drain(device, device->own_stream, gwi_device_deadline(device)));
     return status;
 }

@@ -136,6 +136,9 @@ gw_status gwi_context_create(const gw_context_options *options, gw_context **con
         status = gwi_bootstrap_agree(&bootstrap, initialize(made, &bootstrap, &complete));
     gwi_bootstrap_close(&bootstrap);
     GWI_TRY(GWI_KEEP_IF_OK(status, made, context));
+    /* A lone context with no timeout of its own is one that a wrapper made on the side. */
+    if (options->timeout > 0 || made->link.ranks > 1)
+        gwi_device_note_timeout(made->timeout);
     gwi_log("rank %d of %d on %d host(s): transport %s, %s kernels, %d thread(s)", made->link.rank,
             made->link.ranks, made->link.host_count, gwi_link_name(&made->link),
             made->kernels->name, made->threads);

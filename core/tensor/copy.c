@@ -13,7 +13,7 @@ static gw_status copy_between_devices(const gw_tensor *source, gw_tensor *target
                                          bytes));
     else if (from != to)
         GWI_TRY(device->ops->copy(stream, target->data, source->data, bytes));
-    return gwi_device_drain(device, stream, device->deadline);
+    return gwi_device_drain(device, stream, gwi_device_deadline(device));
 }
 
 gw_status gwi_tensor_copy(const gw_tensor *source, gw_tensor *target, gw_stream stream) {

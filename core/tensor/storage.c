@@ -84,6 +84,6 @@ gw_status gwi_storage_create(const gwi_device *device, size_t bytes, const char 
                                &made));
     gw_status status = device ? device->ops->zero(device->own_stream, made->data, bytes) : GW_OK;
     if (device && status == GW_OK)
-        status = gwi_device_drain(device, device->own_stream, device->deadline);
+        status = gwi_device_drain(device, device->own_stream, gwi_device_deadline(device));
     return GWI_KEEP_IF_OK(status, made, storage);
 }

@@ -100,7 +100,7 @@ gw_status convert_by(gwi_stream stream, const gwi_convert_job &job, Rule rule) {
             table.first_block[table.count++] = uint32_t(blocks);
             blocks += divide_up(job.spans[next].elements, tile_for<Rule>);
         }
-        GWI_TRY(launch(stream, convert_tiles<Rule>, blocks, THREADS, table, rule));
+        GWI_TRY(launch<convert_tiles<Rule>>(stream, blocks, THREADS, table, rule));
     }
     return GW_OK;
 }

@@ -43,8 +43,8 @@ __global__ void __launch_bounds__(THREADS)
 
 gw_status fingerprint(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum) {
     const size_t blocks = striding_blocks(divide_up(bytes, ACCESS_BYTES * PACKS_PER_THREAD));
-    return launch(stream, hash_words, blocks, THREADS, static_cast<const uint16_t *>(data),
-                  bytes / 2, reinterpret_cast<unsigned long long *>(sum));
+    return launch<hash_words>(stream, blocks, THREADS, static_cast<const uint16_t *>(data),
+                              bytes / 2, reinterpret_cast<unsigned long long *>(sum));
 }
 
 } // namespace gwi

@@ -63,9 +63,10 @@ gw_status gather(gwi_stream stream, const gwi_gather_job *job) {
     layout.shape[0] /= int64_t(width);
     layout.strides[0] = int64_t(width);
     const auto start = [&](auto unit) {
-        return launch(stream, gather_units<decltype(unit)>, striding_blocks(units),
-                      STRIDING_THREADS, layout, static_cast<const char *>(job->source),
-                      static_cast<decltype(unit) *>(job->target), units);
+        return launch<gather_units<decltype(unit)>>(
+            stream, striding_blocks(units), STRIDING_THREADS, layout,
+            static_cast<const char *>(job->source), static_cast<decltype(unit) *>(job->target),
+            units);
     };
     return width == ACCESS_BYTES ? start(uint4()) : with_unsigned_type(width, start);
 }

@@ -85,8 +85,8 @@ __global__ void __launch_bounds__(STEP_THREADS) measure_blocks(const gwi_device_
 } // namespace
 
 gw_status measure(gwi_stream stream, const gwi_device_step *step) {
-    return launch(stream, measure_blocks, divide_up(step->blocks, STEP_SUBWARPS), STEP_THREADS,
-                  *step);
+    return launch<measure_blocks>(stream, divide_up(step->blocks, STEP_SUBWARPS), STEP_THREADS,
+                                  *step);
 }
 
 } // namespace gwi

@@ -14,9 +14,6 @@ static gw_status create_pool(int device, cudaMemPool_t *pool) {
     kind.location.type = cudaMemLocationTypeDevice;
     kind.location.id = device;
     GWI_TRY(check(cudaMemPoolCreate(pool, &kind), "create a memory pool"));
-    uint64_t kept = KEPT_BYTES;
-    GWI_TRY(check(cudaMemPoolSetAttribute(*pool, cudaMemPoolAttrReleaseThreshold, &kept),
-                  "set up a memory pool"));
     /* Else reuse could make one stream wait for another, which may itself wait for a rank. */
     int allowed = 0;
     return check(
@@ -33,6 +30,16 @@ static gw_status pool_of(int device, cudaMemPool_t *pool) {
     *pool = pools[device];
     pthread_mutex_unlock(&lock);
     return status;
+}
+
+/* A pool's threshold also counts what is in use, so it has to follow that. */
+static gw_status keep_scratch(cudaMemPool_t pool) {
+    uint64_t bytes;
+    GWI_TRY(check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &bytes),
+                  "measure a memory pool"));
+    bytes += KEPT_BYTES;
+    return check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes),
+                 "set up a memory pool");
 }
 
 static gw_status check_allocation(cudaError_t result, const char *kind, int device, size_t bytes,
@@ -52,13 +59,19 @@ gw_status allocate(gwi_stream stream, size_t bytes, const char *purpose, void **
     GWI_TRY(
         check_allocation(cudaMallocFromPoolAsync(&made, bytes ? bytes : 1, pool, stream_of(stream)),
                          "memory on", stream.device, bytes, purpose));
+    (void)keep_scratch(pool); /* it only saves time */
     *memory = made;
     return GW_OK;
 }
 
 void release(gwi_stream stream, void *memory) {
-    if (memory)
-        free_on(stream.device, cudaFreeAsync, memory, stream_of(stream));
+    if (!memory)
+        return;
+    const device_scope scope(stream.device);
+    cudaMemPool_t pool;
+    free_on(stream.device, cudaFreeAsync, memory, stream_of(stream));
+    if (scope.status == GW_OK && pool_of(stream.device, &pool) == GW_OK)
+        (void)keep_scratch(pool);
 }
 
 gw_status allocate_pinned(int device, size_t bytes, const char *purpose, void **memory) {

@@ -122,10 +122,11 @@ template <class Input, class Output, int N>
 gw_status sum_by(gwi_stream stream, const gwi_merge_job &job, const scratch &work) {
     const size_t packs = job.width / N, blocks = divide_up(job.rows, LONG_RUN) * packs;
     const bool shared = job.rows >= LONG_RUN && packs <= MOST_SHARED_PACKS;
-    GWI_TRY(launch(stream, sum_long_runs<Input, Output, N>, shared ? blocks : 0, STRIDING_THREADS,
-                   job, work));
-    return launch(stream, sum_runs<Input, Output, N>, striding_blocks(job.rows * packs),
-                  STRIDING_THREADS, job, work, shared ? uint32_t(LONG_RUN) : UINT32_MAX);
+    GWI_TRY(launch<sum_long_runs<Input, Output, N>>(stream, shared ? blocks : 0, STRIDING_THREADS,
+                                                    job, work));
+    return launch<sum_runs<Input, Output, N>>(stream, striding_blocks(job.rows * packs),
+                                              STRIDING_THREADS, job, work,
+                                              shared ? uint32_t(LONG_RUN) : UINT32_MAX);
 }
 
 template <class Input, class Output>
@@ -162,11 +163,11 @@ gw_status number_runs(gwi_stream stream, const gwi_merge_job &job, const scratch
 gw_status merge_with(gwi_stream stream, const gwi_merge_job &job, scratch work) {
     const size_t blocks = striding_blocks(job.rows);
     GWI_TRY(zero(stream, work.bad_from_end, sizeof *work.bad_from_end));
-    GWI_TRY(launch(stream, list_rows, blocks, STRIDING_THREADS, job, work));
+    GWI_TRY(launch<list_rows>(stream, blocks, STRIDING_THREADS, job, work));
     GWI_TRY(sort_rows(stream, job, work, work.cub_bytes));
-    GWI_TRY(launch(stream, flag_runs, blocks, STRIDING_THREADS, work, job.rows));
+    GWI_TRY(launch<flag_runs>(stream, blocks, STRIDING_THREADS, work, job.rows));
     GWI_TRY(number_runs(stream, job, work, work.cub_bytes));
-    GWI_TRY(launch(stream, list_runs, blocks, STRIDING_THREADS, job, work));
+    GWI_TRY(launch<list_runs>(stream, blocks, STRIDING_THREADS, job, work));
     return with_real_type(job.input_dtype, [&](auto input) {
         return with_real_type(job.output_dtype, [&](auto output) {
             return sum_as<decltype(input), decltype(output)>(stream, job, work);

@@ -79,10 +79,32 @@ device_scope::~device_scope() {
 static gw_status current(int *device) {
     GWI_TRY(check(contexts().found, "reach its driver"));
     void *context = nullptr;
-    *device = 0;
+    *device = -1;
     if (contexts().get(&context) != 0 || !context)
         return GW_OK;
     return check(cudaGetDevice(device), "tell the current GPU");
+}
+
+static gw_status run_on(int device, gw_status (*body)(void *user), void *user) {
+    const device_scope scope(device);
+    GWI_TRY(scope.status);
+    return body(user);
+}
+
+static const listed_kernel *kernels;
+
+listed_kernel::listed_kernel(const void *given) : function(given), next(kernels) {
+    kernels = this;
+}
+
+/* Asking about a kernel loads it. */
+static gw_status load_kernels(int device) {
+    cudaFuncAttributes attributes;
+    const device_scope scope(device);
+    GWI_TRY(scope.status);
+    for (const listed_kernel *each = kernels; each; each = each->next)
+        GWI_TRY(check(cudaFuncGetAttributes(&attributes, each->function), "load a kernel"));
+    return GW_OK;
 }
 
 static gw_status count(int *devices) {
@@ -178,6 +200,8 @@ static const gwi_device_ops ops = {
     .identify = identify,
     .current = current,
     .select = select,
+    .run_on = run_on,
+    .load_kernels = load_kernels,
     .locate = locate,
     .allocate = allocate,
     .free = release,

@@ -53,11 +53,25 @@ __host__ __device__ constexpr size_t divide_up(size_t value, size_t unit) {
 
 enum : size_t { MOST_PARAMETER_BYTES = 4096, MOST_BLOCKS = INT32_MAX };
 
+/* Each kernel that the module can launch enters this list when the module is opened. */
+struct listed_kernel {
+    explicit listed_kernel(const void *function);
+    const void *function;
+    const listed_kernel *next;
+};
+
+template <auto kernel> const listed_kernel listed(reinterpret_cast<const void *>(kernel));
+
+template <class... Parameters> constexpr size_t parameter_bytes(void (*)(Parameters...)) {
+    return (sizeof(Parameters) + ... + 0);
+}
+
 /* Queues a kernel, unless `blocks` is 0. */
-template <class... Parameters, class... Arguments>
-gw_status launch(gwi_stream stream, void (*kernel)(Parameters...), size_t blocks, unsigned threads,
+template <auto kernel, class... Arguments>
+gw_status launch(gwi_stream stream, size_t blocks, unsigned threads,
                  const Arguments &...arguments) {
-    static_assert((sizeof(Parameters) + ... + 0) <= MOST_PARAMETER_BYTES);
+    static_assert(parameter_bytes(kernel) <= MOST_PARAMETER_BYTES);
+    (void)&listed<kernel>;
     if (!blocks)
         return GW_OK;
     if (blocks > MOST_BLOCKS)

@@ -24,8 +24,8 @@ __global__ void rearrange_elements(const __grid_constant__ gwi_rearrange_job job
 
 gw_status rearrange(gwi_stream stream, const gwi_rearrange_job *job) {
     return with_unsigned_type(job->element_bytes, [&](auto element) {
-        return launch(stream, rearrange_elements<decltype(element)>, striding_blocks(job->count),
-                      STRIDING_THREADS, *job);
+        return launch<rearrange_elements<decltype(element)>>(stream, striding_blocks(job->count),
+                                                             STRIDING_THREADS, *job);
     });
 }
 

@@ -98,8 +98,8 @@ gw_status reduce_by(gwi_stream stream, const gwi_reduce_job &job, size_t element
     }
     constexpr int VLEN = vlen_of<typename Rule::element>;
     const size_t packs = aligned ? elements / VLEN : 0, singles = elements - packs * VLEN;
-    return launch(stream, reduce_elements<Rule>, striding_blocks(packs + singles), STRIDING_THREADS,
-                  all, rule, packs, singles);
+    return launch<reduce_elements<Rule>>(stream, striding_blocks(packs + singles), STRIDING_THREADS,
+                                         all, rule, packs, singles);
 }
 
 } // namespace

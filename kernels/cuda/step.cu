@@ -24,8 +24,9 @@ gw_status write(gwi_stream stream, void *target, const void *source, size_t byte
                      count = piece / sizeof(uint64_t);
         word_buffer next = {};
         memcpy(&next, static_cast<const char *>(source) + at, piece);
-        GWI_TRY(launch(stream, write_words, striding_blocks(count), STRIDING_THREADS,
-                       static_cast<uint64_t *>(target) + at / sizeof(uint64_t), count, next));
+        GWI_TRY(launch<write_words>(stream, striding_blocks(count), STRIDING_THREADS,
+                                    static_cast<uint64_t *>(target) + at / sizeof(uint64_t), count,
+                                    next));
     }
     return GW_OK;
 }
@@ -78,7 +79,7 @@ __global__ void __launch_bounds__(STEP_THREADS)
 }
 
 gw_status decide(gwi_stream stream, const gwi_device_step *step) {
-    return launch(stream, decide_step, 1, STEP_THREADS, *step);
+    return launch<decide_step>(stream, 1, STEP_THREADS, *step);
 }
 
 } // namespace

@@ -182,15 +182,18 @@ __global__ void refresh_masters(const void *weights, float *masters, size_t elem
 gw_status update(gwi_stream stream, const gwi_device_step *step) {
     const size_t others = step->count - step->common;
     GWI_TRY(
-        launch(stream, update_tiles<true>, step->common ? step->tiles : 0, STEP_THREADS, *step));
-    return launch(stream, update_tiles<false>, others ? step->tiles : 0, STEP_THREADS, *step);
+        launch<update_tiles<true>>(stream, step->common ? step->tiles : 0, STEP_THREADS, *step));
+    return launch<update_tiles<false>>(stream, others ? step->tiles : 0, STEP_THREADS, *step);
 }
 
 gw_status refresh(gwi_stream stream, gw_dtype dtype, const void *weights, void *masters,
                   size_t elements) {
-    return launch(stream, dtype == GW_FLOAT16 ? refresh_masters<fp16> : refresh_masters<bf16>,
-                  striding_blocks(elements), STRIDING_THREADS, weights,
-                  static_cast<float *>(masters), elements);
+    const auto of = [&](auto weight) {
+        return launch<refresh_masters<decltype(weight)>>(stream, striding_blocks(elements),
+                                                         STRIDING_THREADS, weights,
+                                                         static_cast<float *>(masters), elements);
+    };
+    return dtype == GW_FLOAT16 ? of(fp16{}) : of(bf16{});
 }
 
 } // namespace gwi

@@ -61,9 +61,9 @@ TEST(a_stuck_stream_ends_a_copy_at_the_deadline_and_spoils_no_other) {
     setenv("GRADWIRE_TIMEOUT", "1", 1);
     const gwi_stream stream = gpu_stream(0);
     int gate[2];
-    EXPECT(pipe(gate) == 0 && gpu_controls()->enqueue(0, stream.handle, await_byte, gate));
     gw_tensor *values = vector_of(GW_FLOAT32, VALUES(1, 2)), *held;
     OK(create(&held));
+    EXPECT(pipe(gate) == 0 && gpu_controls()->enqueue(0, stream.handle, await_byte, gate));
     FAILS(gw_tensor_copy(values, held, stream.handle), GW_ERROR_TIMEOUT, "GPU 0", "1 s");
     gw_tensor *other = gpu_take(vector_of(GW_FLOAT32, VALUES(3, 4)), 0);
     EXPECT(write(gate[1], "", 1) == 1);

@@ -107,9 +107,8 @@ static gw_status select_device(const gwi_nccl *nccl, int *before) {
     return *before == nccl->stream.device ? GW_OK : nccl->ops->select(nccl->stream.device);
 }
 
-/* Selecting a device starts a context on it, so the library's threads do not go back to GPU 0. */
 static gw_status restore_device(const gwi_nccl *nccl, int before, gw_status status) {
-    if (before == nccl->stream.device || gwi_thread_is_ours())
+    if (before == nccl->stream.device || before < 0)
         return status;
     const gw_status restored = nccl->ops->select(before);
     return status == GW_OK ? restored : status;

@@ -168,7 +168,7 @@ static gw_status refresh(gw_optimizer *optimizer, const gwi_part *part) {
     const gwi_stream stream = gwi_default_stream(device);
     const gwi_update_job *job = &part->job;
     GWI_TRY(device->ops->step->refresh(stream, job->dtype, job->weights, job->master, part->count));
-    return gwi_device_drain(device, stream, device->deadline);
+    return gwi_device_drain(device, stream, gwi_device_deadline(device));
 }
 
 const gwi_backend gwi_device_backend = {.plan = gwi_device_plan,

@@ -3,13 +3,12 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <unistd.h>
 #include <utility>
 
 namespace simulator {
 
 countdown dropped_wait, early_report, failed_allocation;
-std::atomic<bool> broken, driver_locked;
+std::atomic<bool> broken;
 thread_local cudaError_t last_error;
 std::mutex lock;
 test_device_counts counts;
@@ -119,10 +118,11 @@ cudaError_t cudaGetDevice(int *device) {
 
 /* The module starts every call with this one. */
 cudaError_t cudaSetDevice(int device) {
-    while (driver_locked)
-        usleep(1000);
+    await_driver();
     if (device < 0 || device >= cards())
         return cudaErrorInvalidDevice;
     context = device + 1;
+    const std::lock_guard guard(lock);
+    counts.contexts |= int64_t(1) << device;
     return cudaSuccess;
 }

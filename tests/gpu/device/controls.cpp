@@ -19,6 +19,7 @@ const test_device_controls test_device = {
         counts.peak_bytes = counts.bytes;
     },
     [](int card, int64_t stream, void (*body)(void *), void *user) {
+        await_driver();
         return enqueue_on(card, reinterpret_cast<cudaStream_t>(stream),
                           task_of([=] { body(user); })) == cudaSuccess;
     },
@@ -50,9 +51,16 @@ const test_device_controls test_device = {
         static thread_local std::optional<memory_access> access;
         open ? void(access.emplace()) : access.reset();
     },
-    [] {
-        driver_locked = true;
-        await_all_streams();
-        driver_locked = false;
+    synchronize_with_lock,
+    [](int card, int64_t stream) -> void * {
+        gwi_event *event = nullptr;
+        gwi_cuda_entry.ops->event_create(card, &event);
+        gwi_cuda_entry.ops->record({card, stream}, event);
+        return event;
     },
+    [](int card, int64_t stream, void *event) {
+        gwi_cuda_entry.ops->wait({card, stream}, static_cast<gwi_event *>(event));
+    },
+    [](void *event) { return gwi_cuda_entry.ops->query(static_cast<gwi_event *>(event)) == GW_OK; },
+    [](void *event) { gwi_cuda_entry.ops->event_destroy(static_cast<gwi_event *>(event)); },
 };

@@ -13,6 +13,9 @@ typedef struct {
     int64_t streams, events;                               /* that exist now */
     int64_t allocations, launches, copies, waits, queries; /* calls so far */
     int64_t copied_bytes;
+    int64_t contexts;   /* a bit for each card that has one */
+    int64_t host_waits; /* calls that block, and polls of an event that was pending just before */
+    int64_t mappings;   /* allocations for which a pool had to ask the driver */
 } test_device_counts;
 
 typedef struct {
@@ -39,7 +42,12 @@ typedef struct {
     void (*free)(int card, int64_t stream, void *memory);
     void (*open_memory)(bool open); /* to the calling thread */
 
-    /* Waits for all streams, and meanwhile holds up other threads' calls, as a driver's lock may.
-     */
+    /* Waits for all streams and holds up other threads' calls, as a kernel's first use does. */
     void (*synchronize_with_lock)(void);
+
+    /* Events, for that stand-in. The first gives a new one, recorded in the stream. */
+    void *(*mark)(int card, int64_t stream);
+    void (*wait)(int card, int64_t stream, void *event);
+    bool (*is_reached)(void *event);
+    void (*forget)(void *event);
 } test_device_controls;

@@ -6,6 +6,7 @@
 
 #include <malloc.h>
 #include <memory>
+#include <set>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -148,11 +149,23 @@ uint64_t simulator::exchange(unsigned mask, uint64_t value, unsigned from) {
     return self->taken;
 }
 
-cudaError_t simulator::launch(const cudaLaunchConfig_t &shape, task *thread) {
+/* A kernel is loaded on its first use. */
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, const void *kernel) {
+    static auto &loaded = *new std::set<std::pair<int, const void *>>;
+    std::unique_lock guard(lock);
+    const bool is_first_use = loaded.emplace(current_card(), kernel).second;
+    guard.unlock();
+    if (is_first_use)
+        synchronize_with_lock();
+    return cudaSuccess;
+}
+
+cudaError_t simulator::launch(const cudaLaunchConfig_t &shape, const void *kernel, task *thread) {
     const std::shared_ptr<task> body(thread);
     const dim3 grid = shape.gridDim, block = shape.blockDim;
     if (!grid.x || !block.x || block.x > MOST_THREADS || grid.y * grid.z * block.y * block.z != 1)
         return cudaErrorInvalidConfiguration;
+    cudaFuncGetAttributes(nullptr, kernel);
     {
         const std::lock_guard guard(lock);
         counts.launches++;

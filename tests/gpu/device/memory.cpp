@@ -23,6 +23,12 @@ struct allocation {
     bool freeing;
 };
 
+/* Only its figures. By card. */
+struct pool {
+    uint64_t used, reserved, threshold;
+};
+
+auto &pools = *new std::map<int, pool>;
 auto &allocations = *new std::map<const char *, allocation>;
 const size_t page = size_t(getpagesize());
 const int key = setting("TEST_DEVICE_KEYS", 1) ? pkey_alloc(0, PKEY_DISABLE_ACCESS) : -1;
@@ -100,6 +106,7 @@ size_t begin_freeing(void *memory, bool pinned) {
         misuse("%p was freed, but is not live %s memory", memory, pinned ? "pinned" : "device");
     found->second.freeing = true;
     (pinned ? counts.pinned_bytes : counts.bytes) -= found->second.bytes;
+    pools[found->second.card].used -= found->second.bytes;
     return found->second.bytes;
 }
 
@@ -109,6 +116,14 @@ void enlist(char *memory, size_t bytes, int card) {
     counts.allocations++;
     (card == PINNED ? counts.pinned_bytes : counts.bytes) += bytes;
     counts.peak_bytes = std::max(counts.peak_bytes, counts.bytes);
+    pool &from = pools[card];
+    from.used += bytes;
+    counts.mappings += card != PINNED && from.used > from.reserved;
+    from.reserved = std::max(from.reserved, from.used);
+}
+
+int card_of(cudaMemPool_t pool) {
+    return int(reinterpret_cast<intptr_t>(pool) - 1);
 }
 
 } // namespace
@@ -152,8 +167,23 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool, const cudaMemPoolProps *prope
     return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, int, void *) {
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, int attribute, void *value) {
+    const std::lock_guard guard(lock);
+    if (attribute == cudaMemPoolAttrReleaseThreshold)
+        pools[card_of(pool)].threshold = *static_cast<uint64_t *>(value);
     return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, int attribute, void *value) {
+    const std::lock_guard guard(lock);
+    *static_cast<uint64_t *>(value) = pools[card_of(pool)].used;
+    return attribute == cudaMemPoolAttrUsedMemCurrent ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+/* The threshold counts memory that is in use too. */
+void simulator::trim_pools() {
+    for (auto &[card, each] : pools)
+        each.reserved = std::max(each.used, std::min(each.reserved, each.threshold));
 }
 
 cudaError_t cudaMallocFromPoolAsync(void **memory, size_t bytes, cudaMemPool_t pool,
@@ -163,7 +193,7 @@ cudaError_t cudaMallocFromPoolAsync(void **memory, size_t bytes, cudaMemPool_t p
     if (bytes > CARD_BYTES || failed_allocation.fires())
         return last_error = cudaErrorMemoryAllocation;
     char *made = carve(bytes);
-    enlist(made, bytes, int(reinterpret_cast<intptr_t>(pool) - 1));
+    enlist(made, bytes, card_of(pool));
     *memory = made;
     return cudaSuccess;
 }

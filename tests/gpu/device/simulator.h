@@ -16,7 +16,7 @@ struct countdown {
 };
 
 extern countdown dropped_wait, early_report, failed_allocation;
-extern std::atomic<bool> broken, driver_locked;
+extern std::atomic<bool> broken;
 extern thread_local cudaError_t last_error;
 
 /* Guards the counts, the allocations and every stream's queue. */
@@ -34,6 +34,11 @@ int current_card();
 cudaError_t enqueue_on(int card, cudaStream_t stream, task *work);
 void await_stream(int card, cudaStream_t stream);
 void await_all_streams();
+/* The same, holding the driver's lock. Every call starts by waiting for that. */
+void synchronize_with_lock();
+void await_driver();
+/* What the driver does to its pools at each synchronization. Call with the lock held. */
+void trim_pools();
 /* A number from the sequence of the stream whose thread this is. */
 uint32_t next_random();
 

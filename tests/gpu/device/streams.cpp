@@ -42,6 +42,10 @@ struct stream {
 /* By handle. Never destroyed, since the threads outlive main(). */
 auto &streams = *new std::map<intptr_t, std::shared_ptr<stream>>;
 thread_local uint64_t random_state;
+thread_local bool is_stream;
+std::atomic<int> driver_locks;
+/* What this thread's last call found pending, if that was a query. */
+thread_local const mark *polled;
 
 void dawdle() {
     const uint32_t draw = next_random();
@@ -51,6 +55,7 @@ void dawdle() {
 
 void serve(std::shared_ptr<stream> self, intptr_t handle) {
     fesetenv(FE_DFL_ENV);
+    is_stream = true;
     random_state = uint64_t(setting("TEST_DEVICE_SEED", 1)) << 32 ^ uint64_t(handle);
     std::unique_lock guard(lock);
     for (;;) {
@@ -103,6 +108,7 @@ void push(stream &target, step next) {
 }
 
 cudaError_t push(int card, cudaStream_t handle, step next) {
+    polled = nullptr;
     if (broken)
         return cudaErrorLaunchFailure;
     stream *target = find(card, handle);
@@ -133,6 +139,8 @@ void simulator::await_stream(int card, cudaStream_t stream) {
     const auto end = std::make_shared<mark>();
     if (push(card, stream, {nullptr, end, nullptr}) == cudaSuccess)
         end->changed.wait(guard, [&] { return end->reached; });
+    counts.host_waits++;
+    trim_pools();
 }
 
 void simulator::await_all_streams() {
@@ -142,6 +150,19 @@ void simulator::await_all_streams() {
         push(*each, {nullptr, ends.emplace_back(std::make_shared<mark>()), nullptr});
     for (const auto &end : ends)
         end->changed.wait(guard, [&] { return end->reached; });
+    counts.host_waits++;
+    trim_pools();
+}
+
+void simulator::synchronize_with_lock() {
+    driver_locks++;
+    await_all_streams();
+    driver_locks--;
+}
+
+void simulator::await_driver() {
+    while (driver_locks && !is_stream)
+        usleep(200);
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
@@ -208,5 +229,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
     if (broken)
         return cudaErrorLaunchFailure;
     const bool reached = !event->latest || event->latest->reached;
+    counts.host_waits += !reached && polled == event->latest.get();
+    polled = reached ? nullptr : event->latest.get();
     return reached || early_report.fires() ? cudaSuccess : last_error = cudaErrorNotReady;
 }

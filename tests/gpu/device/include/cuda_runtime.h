@@ -28,7 +28,8 @@ enum {
     cudaMemAllocationTypePinned = 1,
     cudaMemLocationTypeDevice = 1,
     cudaMemPoolReuseAllowInternalDependencies = 3,
-    cudaMemPoolAttrReleaseThreshold = 4
+    cudaMemPoolAttrReleaseThreshold = 4,
+    cudaMemPoolAttrUsedMemCurrent = 7
 };
 
 enum cudaMemoryType {
@@ -62,6 +63,8 @@ struct cudaPointerAttributes {
     int device;
 };
 
+struct cudaFuncAttributes {};
+
 struct cudaLaunchConfig_t {
     dim3 gridDim, blockDim;
     cudaStream_t stream;
@@ -76,6 +79,7 @@ cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device);
 cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaSetDevice(int device);
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *kernel);
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest);
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority);
@@ -88,6 +92,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event);
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool, const cudaMemPoolProps *properties);
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, int attribute, void *value);
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, int attribute, void *value);
 cudaError_t cudaMallocFromPoolAsync(void **memory, size_t bytes, cudaMemPool_t pool,
                                     cudaStream_t stream);
 cudaError_t cudaFreeAsync(void *memory, cudaStream_t stream);
@@ -121,7 +126,7 @@ template <class Body> task *task_of(Body body) {
 
 /* Both own the task. A launch runs it once for each thread of the grid. */
 cudaError_t enqueue(cudaStream_t stream, task *work);
-cudaError_t launch(const cudaLaunchConfig_t &shape, task *thread);
+cudaError_t launch(const cudaLaunchConfig_t &shape, const void *kernel, task *thread);
 
 } // namespace simulator
 
@@ -129,6 +134,7 @@ template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *shape, void (*kernel)(Parameters...),
                                Arguments &&...arguments) {
     return [&](Parameters... copies) {
-        return simulator::launch(*shape, simulator::task_of([=] { kernel(copies...); }));
+        return simulator::launch(*shape, reinterpret_cast<const void *>(kernel),
+                                 simulator::task_of([=] { kernel(copies...); }));
     }(arguments...);
 }
