@@ -63,4 +63,5 @@ const test_device_controls test_device = {
     },
     [](void *event) { return gwi_cuda_entry.ops->query(static_cast<gwi_event *>(event)) == GW_OK; },
     [](void *event) { gwi_cuda_entry.ops->event_destroy(static_cast<gwi_event *>(event)); },
+    await_all_streams,
 };

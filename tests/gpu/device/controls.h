@@ -33,7 +33,7 @@ typedef struct {
     /* From now on every call fails, as after a kernel's fault. */
     void (*break_down)(void);
 
-    /* For a stand-in of a framework, which computes on its own thread. */
+    /* For a stand-in of a framework. */
     void (*select)(int card);
     int64_t (*new_stream)(int card);
     void (*delay)(int card, int64_t stream, int microseconds);
@@ -50,4 +50,7 @@ typedef struct {
     void (*wait)(int card, int64_t stream, void *event);
     bool (*is_reached)(void *event);
     void (*forget)(void *event);
+
+    /* Waits for all streams, but lets other threads' calls go on. */
+    void (*finish_all)(void);
 } test_device_controls;
