@@ -14,7 +14,9 @@
  * "collective" must be made by every rank of the group, in the same order.
  *
  * Work on device memory starts after what `stream` holds when the call is made, and completes once
- * the device has finished it. The caller's current device is left as it was.
+ * the device has finished it. The caller's current device is left as it was. A collective on device
+ * memory may be launched by the calling thread, so even with a request the call may wait until all
+ * ranks have made it, though not for any device. Ranks must make them in one order, across groups.
  *
  * In a forked child, inherited handles return GW_ERROR_STATE and releasing them does nothing.
  */
@@ -437,6 +439,20 @@ enum { GW_UNTIL_DONE = -1 /**< until the work ends, which the context's deadline
 GW_API GW_BLOCKING gw_status gw_request_wait(gw_request *request, double timeout);
 
 /**
+ * Makes later work in `stream` wait for the request, and returns once the request's own work is in
+ * its device's streams. Work on host memory, and any with GW_STREAM_NONE, is waited for to its end.
+ * The request may then be released, and keeps its tensors for as long as the device needs them. A
+ * failure on the device frees the stream, and is reported by the group's next call. Thread safe.
+ */
+GW_API GW_BLOCKING gw_status gw_request_wait_stream(gw_request *request, gw_stream stream);
+
+/**
+ * A request that completes once the tensor's device has run the optimizer steps that are queued so
+ * far, and all that its default stream holds. For host memory it is complete already.
+ */
+GW_API gw_status gw_tensor_ready(gw_tensor *tensor, GW_OUT GW_OWNED gw_request **request);
+
+/**
  * Called about every 50 ms on a thread that has been waiting for another rank or for a device.
  * Returning 0 goes on waiting. Anything else aborts the group that the call waits in, so that the
  * call ends with GW_ERROR_ABORTED. Only thread-safe functions may be called from it, and
@@ -703,6 +719,17 @@ GW_API gw_status gw_reducer_submit(gw_reducer *reducer, int32_t count,
                                    GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
                                    GW_NULLABLE GW_LENGTH(count) gw_tensor *const *gradients,
                                    gw_stream stream);
+
+/**
+ * Says that these parameters' buffers are expected to hold the window's final sums, and with
+ * `is_last` that no others are. It only saves time: through NCCL, buckets for a sharded optimizer
+ * then start, and leave their buffers as they are. The gradients must still be given before the
+ * window ends. Name one again whenever its buffer changes: it is then reduced anew. If one rank
+ * passes `is_last`, all should do so before they wait for a whole device or for each other.
+ */
+GW_API gw_status gw_reducer_expect(gw_reducer *reducer, int32_t count,
+                                   GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
+                                   int32_t is_last, gw_stream stream);
 
 /** Ends the window. When this completes, the list's gradients are the averages. Collective. */
 GW_API GW_BLOCKING gw_status gw_reducer_finish(gw_reducer *reducer, gw_stream stream,

@@ -41,6 +41,12 @@ gw_status gw_reducer_submit(gw_reducer *reducer, int32_t count, const int32_t *i
     return gwi_reducer_give(reducer, count, indices, gradients, true, stream);
 }
 
+gw_status gw_reducer_expect(gw_reducer *reducer, int32_t count, const int32_t *indices,
+                            int32_t is_last, gw_stream stream) {
+    GWI_REQUIRE_HANDLE(reducer, reducer);
+    return gwi_reducer_expect(reducer, count, indices, is_last != 0, stream);
+}
+
 gw_status gw_reducer_finish(gw_reducer *reducer, gw_stream stream, gw_request **request) {
     GWI_REQUIRE_HANDLE(reducer, reducer);
     return gwi_reducer_finish(reducer, false, stream, request);

@@ -1,6 +1,7 @@
 #include "api/arguments.h"
 
 #include "core/runtime/request.h"
+#include "core/tensor/tensor.h"
 
 #include <math.h>
 
@@ -13,6 +14,24 @@ gw_status gw_request_wait(gw_request *request, double timeout) {
     if (timeout != 0 && gwi_interrupt_is_running())
         return GWI_FAIL(GW_ERROR_STATE, "an interrupt callback may poll a request, but not wait");
     return gwi_request_wait(request, timeout);
+}
+
+gw_status gw_request_wait_stream(gw_request *request, gw_stream stream) {
+    GWI_REQUIRE_HANDLE(request, request);
+    if (gwi_interrupt_is_running())
+        return GWI_FAIL(GW_ERROR_STATE, "an interrupt callback may poll a request, but not wait");
+    return gwi_request_wait_stream(request, stream);
+}
+
+/* The default stream is held behind each step. */
+gw_status gw_tensor_ready(gw_tensor *tensor, gw_request **request) {
+    GWI_REQUIRE_HANDLE(tensor, tensor);
+    GWI_REQUIRE(request);
+    gw_request *made;
+    GWI_TRY(gwi_request_create_done(true, &made));
+    return GWI_KEEP_IF_OK(
+        gwi_request_end_behind(made, tensor->device, gwi_default_stream(tensor->device)), made,
+        request);
 }
 
 gw_status gw_set_interrupt(gw_interrupt_fn interrupt, void *user) {

@@ -1,4 +1,4 @@
-libinternal_la_SOURCES += kernels/kernels.h kernels/device.h kernels/dispatch.c kernels/body/vectors.h \
+libinternal_la_SOURCES += kernels/kernels.h kernels/launches.h kernels/device.h kernels/dispatch.c kernels/body/vectors.h \
 	kernels/body/real.h kernels/body/reduce.h kernels/body/rows.h kernels/body/rules.h kernels/body/sweep.h \
 	kernels/body/squares.h kernels/exact.c kernels/exact.h \
 	kernels/anywhere.h kernels/coefficients.h kernels/device_step.h kernels/decision.h \

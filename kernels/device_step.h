@@ -7,6 +7,7 @@
 
 #include "kernels/decision.h"
 #include "kernels/device.h"
+#include "kernels/launches.h"
 
 /* One tensor, as in gwi_update_job. One that has no rows of its own is a single long row. */
 typedef struct {
@@ -22,11 +23,22 @@ typedef struct {
     size_t first_block, first_tile; /* set by gwi_device_step_append() */
 } gwi_device_part;
 
-/* What measuring adds to. Deciding leaves it empty: no squares, and -1. */
+/*
+ * What measuring adds to, and deciding leaves as zeros. Ranks sum theirs as 64-bit integers. So a
+ * minimum over the ranks takes a word for each, which goes on behind this struct.
+ */
 typedef struct {
     gwi_exact_sum squares;
-    int32_t non_finite; /* the lowest `index` of a part with such a gradient */
+    uint32_t non_finite[2]; /* the complement of the lowest `index` with such a gradient, or 0 */
 } gwi_device_tally;
+
+GWI_ANYWHERE uint32_t *gwi_tally_words(gwi_device_tally *tally) {
+    return (uint32_t *)(&tally->squares + 1);
+}
+
+static inline size_t gwi_tally_bytes(int ranks) {
+    return sizeof(gwi_exact_sum) + (size_t)(ranks + 1) / 2 * sizeof(uint64_t);
+}
 
 /* What deciding leaves for the next step and for the report. */
 typedef struct {
@@ -41,13 +53,16 @@ typedef struct {
     double room[11];
 } gwi_device_terms;
 
-/* All pointers are to device memory. Measuring needs only the fields up to `tally`. */
+/* All pointers are to device memory. Measuring needs only the fields up to `rank`. */
 typedef struct {
     const gwi_device_part *parts;
     size_t count, common, blocks, tiles;
     gwi_device_tally *tally;
+    int32_t rank, ranks;
 
-    bool decided; /* by the host: deciding takes `host_outcome`, and not the tally */
+    gwi_launch_mark
+        inputs[2]; /* the gradients' reduction and the norm's: if spoilt, it is a skip */
+    bool decided;  /* by the host: deciding takes `host_outcome`, and not the tally */
     gwi_step_outcome host_outcome;
     gw_optimizer_options options;
     const gw_rule_options *rules;

@@ -11,6 +11,7 @@ libinternal_la_SOURCES += \
     core/channel/packer.h \
     core/channel/progress.c \
     core/channel/receive.c \
+    core/channel/rendezvous.c \
     core/channel/send.c \
     core/channel/transfer.c \
     core/channel/transfer.h

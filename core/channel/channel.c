@@ -44,6 +44,7 @@ static gw_status claim_name(gw_channel *channel, int peer, uint64_t key) {
 static void destroy(gwi_object *object) {
     gw_channel *channel = (gw_channel *)object;
     gwi_progress_remove(channel);
+    gwi_rendezvous_remove(channel);
     if (channel->name) {
         channel->name->openings += channel->pair != NULL;
         channel->name->is_open = false;

@@ -42,6 +42,8 @@ struct gw_channel {
     gw_channel *next;
     uint32_t ticket;
     double idle_until;
+    _Atomic(gw_group *) rendezvous; /* the two ends again, from the first large device payload on */
+    gw_channel *next_with_rendezvous;
     gwi_buffer_pool buffers, copies; /* for receives, and for sends of transient entries */
     pthread_mutex_t copies_lock;
 
@@ -62,3 +64,11 @@ gw_status gwi_channel_receive(gw_channel *channel, gw_message *message, const gw
 void gwi_progress_init(gw_channel *channel);
 /* After this, the progress thread no longer touches the channel. */
 void gwi_progress_remove(gw_channel *channel);
+
+/* Call before posting a large device payload. GW_PENDING means to try again. */
+gw_status gwi_rendezvous_enlist(gw_channel *channel);
+void gwi_rendezvous_remove(gw_channel *channel);
+/* For a caller that waits for a transfer, and either `stays` a while or only polls. */
+void gwi_rendezvous_seek(gwi_direction *direction, bool stays);
+/* For a caller that has started a send and is about to leave. */
+void gwi_rendezvous_linger(const gwi_device_payload *payload);

@@ -33,11 +33,13 @@ void gwi_payload_close(gwi_device_payload *payload) {
         payload->device->ops->stream_destroy(payload->stream);
 }
 
-void gwi_payload_attach(gwi_device_payload *payload, gwi_packer *packer, gwi_event *ready) {
+void gwi_payload_attach(gwi_device_payload *payload, gwi_packer *packer, gwi_event *ready,
+                        gwi_completion *completion) {
     const gw_message *message = payload->message = packer->message;
     payload->part = packer->part;
     payload->parts = packer->parts;
     payload->ready = ready;
+    payload->completion = completion;
     payload->bytes = 0;
     for (int number = 0; number < 2 * message->count; number++) {
         const gwi_message_span span =
@@ -48,13 +50,7 @@ void gwi_payload_attach(gwi_device_payload *payload, gwi_packer *packer, gwi_eve
     packer->tail_bytes = gwi_payload_fits_lane(payload) ? payload->bytes : 0;
 }
 
-bool gwi_payload_receiver_is_ready(const gwi_device_payload *payload) {
-    gwi_lane *lane = payload->group->members[!payload->group->rank].lane;
-    size_t bytes;
-    return payload->task || lane->ops->peek(lane, &bytes);
-}
-
-/* ---- Deferred tasks. Each may block, and returns once the device is done --------------------- */
+/* ---- Work on the device, which may block ---------------------------------------------------- */
 
 static gw_status drain(const gwi_device_payload *payload) {
     return gwi_device_drain(payload->device, payload->stream, gwi_group_deadline(payload->group));
@@ -86,164 +82,148 @@ static gw_status check_rows(const gwi_device_payload *payload) {
     return GW_OK;
 }
 
-static gw_status begin(const gwi_device_payload *payload) {
+gw_status gwi_payload_begin(const gwi_device_payload *payload) {
     if (!payload->sends)
         return GW_OK;
     GWI_TRY(payload->device->ops->wait(payload->stream, payload->ready));
     return check_rows(payload);
 }
 
-/* Where the spans go: to the next place in pinned memory, or if that is null to the other end. */
-typedef struct {
-    const gwi_device_payload *payload;
-    gwi_stream stream;
-    char *pinned;
-} span_route;
-
-static gw_status move_bytes(span_route *route, char *data, size_t bytes) {
-    const gwi_device_payload *payload = route->payload;
-    if (!route->pinned) {
-        const int peer = !payload->group->rank;
-        const gwi_operand span = gwi_operand_of(payload->group, data, bytes, 1);
-        const gwi_op op = {.kind = GWI_SEND_RECEIVE,
-                           .device = payload->device,
-                           .operands = (gwi_operand[]){span, span},
-                           .count = 2,
-                           .to = payload->sends ? peer : -1,
-                           .from = payload->sends ? -1 : peer};
-        return gwi_op_run(payload->group, &op);
-    }
-    char *pinned = route->pinned;
-    route->pinned += gwi_round_up(bytes, GWI_CACHE_LINE);
-    return payload->device->ops->copy(route->stream, payload->sends ? pinned : data,
-                                      payload->sends ? data : pinned, bytes);
+gw_status gwi_payload_end(const gwi_device_payload *payload) {
+    return payload->sends ? GW_OK : check_rows(payload);
 }
 
-static gw_status move_strided(span_route *route, gwi_message_span span) {
-    const gwi_device_ops *ops = route->payload->device->ops;
+static gw_status visit_strided(const gwi_device_payload *payload, gwi_message_span span,
+                               gwi_span_visitor visit, void *user) {
+    const gwi_device_ops *ops = payload->device->ops;
     const gw_tensor *tensor = span.strided;
     void *copy;
     GWI_TRY(
-        ops->allocate(route->stream, gwi_tensor_bytes(tensor), "a strided tensor's copy", &copy));
+        ops->allocate(payload->stream, gwi_tensor_bytes(tensor), "a strided tensor's copy", &copy));
     const gwi_gather_job job = {gwi_dtype_size(tensor->dtype),
                                 tensor->dimensions,
                                 tensor->shape,
                                 tensor->strides,
                                 tensor->data,
                                 copy};
-    gw_status status = ops->gather(route->stream, &job);
+    const gw_status status = ops->gather(payload->stream, &job);
     if (status == GW_OK)
-        status = move_bytes(route, (char *)copy + span.first, span.bytes);
-    ops->free(route->stream, copy);
+        return visit(user, (char *)copy + span.first, span.bytes, copy);
+    ops->free(payload->stream, copy);
     return status;
 }
 
-static gw_status move_spans(span_route *route) {
-    const gwi_device_payload *payload = route->payload;
+gw_status gwi_payload_visit(const gwi_device_payload *payload, gwi_span_visitor visit, void *user) {
     for (int number = 0; number < 2 * payload->message->count; number++) {
         const gwi_message_span span =
             gwi_message_span_at(payload->message, number, payload->part, payload->parts);
         if (span.on_device && span.bytes)
-            GWI_TRY(span.strided ? move_strided(route, span)
-                                 : move_bytes(route, span.data + span.first, span.bytes));
+            GWI_TRY(span.strided ? visit_strided(payload, span, visit, user)
+                                 : visit(user, span.data + span.first, span.bytes, NULL));
     }
     return GW_OK;
 }
 
-static gw_status task_copy(gwi_device_payload *payload) {
-    GWI_TRY(begin(payload));
-    GWI_TRY(move_spans(&(span_route){payload, payload->stream, payload->pinned->data}));
+/* ---- A small payload ------------------------------------------------------------------------- */
+
+typedef struct {
+    const gwi_device_payload *payload;
+    char *next; /* in pinned memory */
+} staging;
+
+static gw_status stage_span(void *user, char *data, size_t bytes, void *copy) {
+    staging *self = user;
+    const gwi_device_payload *payload = self->payload;
+    const gw_status status =
+        payload->device->ops->copy(payload->stream, payload->sends ? self->next : data,
+                                   payload->sends ? data : self->next, bytes);
+    self->next += gwi_round_up(bytes, GWI_CACHE_LINE);
+    payload->device->ops->free(payload->stream, copy);
+    return status;
+}
+
+static gw_status stage_all(const gwi_device_payload *payload) {
+    GWI_TRY(gwi_payload_begin(payload));
+    GWI_TRY(gwi_payload_visit(payload, stage_span, &(staging){payload, payload->pinned->data}));
     GWI_TRY(drain(payload));
-    return payload->sends ? GW_OK : check_rows(payload);
+    return gwi_payload_end(payload);
 }
 
-/* The payload's stream holds the wait for the sender's stream, or the receiver's allocation. */
-static gw_status begin_ops(const gwi_device_payload *payload, gwi_stream *stream) {
-    GWI_TRY(gwi_ops_begin(payload->work.group, payload->device, NULL, stream));
-    return gwi_device_order(payload->device, payload->stream, *stream);
-}
-
-static gw_status task_exchange(gwi_device_payload *payload) {
-    span_route route = {.payload = payload};
-    GWI_TRY(begin(payload));
-    GWI_TRY(begin_ops(payload, &route.stream));
-    GWI_TRY(gwi_ops_end(payload->group, payload->device, move_spans(&route)));
-    return payload->sends ? GW_OK : check_rows(payload);
-}
-
-static gw_status gather_slices(const gwi_device_payload *payload) {
-    const gw_message *message = payload->message;
-    gw_group *group = payload->work.group;
-    for (int i = 0; i < message->count; i++) {
-        const gw_tensor *tensor = message->entries[i].tensor;
-        if (!(message->entries[i].flags & GW_PARTITIONED) || !tensor->device)
-            continue;
-        /* All slices but the last ones are as long as the first. */
-        gwi_operand slices = gwi_operand_of(group, tensor->data, gwi_tensor_bytes(tensor), 1);
-        slices.shards.granule =
-            GWI_MAX(gwi_message_span_at(message, 2 * i + 1, 0, payload->parts).bytes, 1);
-        GWI_TRY(gwi_op_run(group, &(gwi_op){.kind = GWI_ALL_GATHER,
-                                            .device = payload->device,
-                                            .operands = &slices,
-                                            .count = 1}));
-    }
-    return GW_OK;
-}
-
-static gw_status task_gather(gwi_device_payload *payload) {
-    GWI_TRY(begin_ops(payload, &(gwi_stream){0}));
-    return gwi_ops_end(payload->work.group, payload->device, gather_slices(payload));
-}
-
-/* ---- Running them ---------------------------------------------------------------------------- */
-
-static gw_status run_collective(gwi_collective *collective) {
-    gwi_device_payload *payload = (gwi_device_payload *)collective;
-    gw_status status = payload->task(payload);
+static gw_status run_task(gwi_work *task) {
+    gwi_device_payload *payload = (gwi_device_payload *)task;
+    gw_status status = stage_all(payload);
     if (status == GW_OK)
         return GW_OK;
     /* The peer hears at once, but the caller gets its memory back only when the GPU is done. */
-    status = gwi_group_fail(collective->group, status);
-    const gwi_deadline deadline = gwi_within(collective->group->context->timeout);
+    status = gwi_group_fail(payload->group, status);
+    const gwi_deadline deadline = gwi_within(payload->group->context->timeout);
     payload->stuck =
         gwi_device_drain(payload->device, payload->stream, deadline) == GW_ERROR_TIMEOUT;
     return status;
 }
 
-static gw_status run_alone(gwi_work *work) {
-    return run_collective((gwi_collective *)work);
+static bool task_is_running(gwi_device_payload *payload) {
+    payload->has_task = payload->has_task &&
+                        gwi_queue_wait(&payload->group->queue, &payload->task, 0) == GW_PENDING;
+    return payload->has_task;
 }
 
-bool gwi_payload_is_in_use(gwi_device_payload *payload) {
-    gwi_collective *work = &payload->work;
-    if (payload->task && gwi_queue_wait(&work->group->queue, &work->work, 0) != GW_PENDING)
-        payload->task = NULL;
-    return payload->task != NULL;
-}
-
-/* With a `name` the task is a collective of `group`; without, it only runs on its thread. */
-static gw_status defer(gwi_device_payload *payload, gw_group *group, gwi_deferred_task task,
-                       const char *name, size_t bytes) {
-    static const gwi_phases phases = {NULL, NULL, run_collective};
-    if (!payload->task) {
+static gw_status defer(gwi_device_payload *payload) {
+    gw_group *group = payload->group;
+    if (!payload->has_task) {
         GWI_TRY(gwi_queue_prepare(&group->queue));
-        gwi_collective_init(&payload->work, group, &phases, name ? name : "", GW_UINT8, bytes);
-        if (!name)
-            payload->work.work = (gwi_work){.run = run_alone};
-        payload->task = task;
-        gwi_queue_start(&group->queue, &payload->work.work);
+        payload->task = (gwi_work){.run = run_task};
+        payload->has_task = true;
+        gwi_queue_start(&group->queue, &payload->task);
     }
-    if (gwi_payload_is_in_use(payload))
+    if (task_is_running(payload))
         return group->failed ? gwi_group_status(group) : GW_PENDING;
-    return payload->work.work.failed ? gwi_group_status(group) : GW_OK;
+    return payload->task.failed ? gwi_group_status(group) : GW_OK;
+}
+
+/* ---- What is left to a caller ---------------------------------------------------------------- */
+
+static gw_status post(gwi_device_payload *payload, gwi_payload_stage stage) {
+    if (payload->stage == GWI_LAUNCHED) {
+        payload->is_matched = false;
+        payload->stage = GWI_NOT_POSTED;
+        return GW_OK;
+    }
+    if (payload->stage == GWI_NOT_POSTED) {
+        payload->posted += stage == GWI_MOVE_POSTED;
+        payload->polls = 0;
+        payload->stage = stage;
+    }
+    return GW_PENDING;
+}
+
+/* The receiver has the sender's header, so it knows first that both have posted. */
+static void announce(gwi_device_payload *payload) {
+    gwi_lane *lane = payload->group->members[!payload->group->rank].lane;
+    size_t bytes;
+    for (; payload->announced < payload->posted; payload->announced++) {
+        if (payload->sends ? !lane->ops->peek(lane, &bytes) : !lane->ops->reserve(lane))
+            return;
+        payload->sends ? lane->ops->consume(lane) : lane->ops->commit(lane, GWI_CACHE_LINE);
+    }
+    payload->is_matched = true;
 }
 
 gw_status gwi_payload_move(gwi_device_payload *payload) {
     if (gwi_payload_fits_lane(payload))
-        return defer(payload, payload->group, task_copy, NULL, 0);
-    return defer(payload, payload->group, task_exchange, "a message's GPU tensors", payload->bytes);
+        return defer(payload);
+    const gw_status status = post(payload, GWI_MOVE_POSTED);
+    if (status == GW_PENDING)
+        announce(payload);
+    return status;
 }
 
-gw_status gwi_payload_gather(gwi_device_payload *payload, gw_group *gather_group) {
-    return defer(payload, gather_group, task_gather, "gathering slices on a GPU", 0);
+gw_status gwi_payload_gather(gwi_device_payload *payload) {
+    return post(payload, GWI_GATHER_POSTED);
+}
+
+bool gwi_payload_is_in_use(gwi_device_payload *payload) {
+    gwi_payload_stage stage = payload->stage;
+    return task_is_running(payload) || stage == GWI_TAKEN ||
+           !atomic_compare_exchange_strong(&payload->stage, &stage, GWI_NOT_POSTED);
 }

@@ -207,6 +207,10 @@ static void pause_caller(gwi_queue *queue, gwi_progress progress, gwi_wait *wait
     gw_channel *channel = channel_of(queue);
     gwi_direction *other = queue == &channel->sends.queue ? &channel->receives : &channel->sends;
     progress = drive_if_unattended(&other->queue, progress);
+    gwi_direction *own = (gwi_direction *)queue;
+    gwi_rendezvous_seek(own, longest >= GWI_SPIN_CALLER);
+    if (own->payload.stage == GWI_LAUNCHED)
+        progress = GWI_MOVED;
     if (progress >= GWI_MOVED)
         *wait = (gwi_wait){0};
     else if (longest > 0)

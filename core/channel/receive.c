@@ -110,8 +110,11 @@ static gw_status lay_out(receiving *self) {
     buffer buffers[] = {{NULL, on_host, 0}, {self->device, on_device, 0}};
     GWI_TRY(add_entries(self, &header, buffers));
     self->packer.message = self->message;
-    if (header.on_device)
-        gwi_payload_attach(&channel->receives.payload, &self->packer, NULL);
+    if (header.on_device) {
+        gwi_completion *completion = &self->transfer.work.completion;
+        completion->memory = gwi_retain(on_device); /* the message may be cleared meanwhile */
+        gwi_payload_attach(&channel->receives.payload, &self->packer, NULL, completion);
+    }
     return self->forward ? gwi_message_check_reply(self->forward, self->message, GW_ERROR_MISMATCH)
                          : GW_OK;
 }
@@ -198,8 +201,7 @@ static gw_status step(gwi_transfer *transfer) {
         self->gathered = !transfer->needed;
     }
     if (self->gathered && self->has_device_slices)
-        GWI_TRY(gwi_transfer_track(
-            transfer, gwi_payload_gather(&transfer->direction->payload, channel->gather_group)));
+        GWI_TRY(gwi_transfer_track(transfer, gwi_payload_gather(&transfer->direction->payload)));
     return transfer->needed ? GW_OK : gwi_message_check_rows(self->message, GW_ERROR_CORRUPT);
 }
 

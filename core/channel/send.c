@@ -24,22 +24,13 @@ static gw_status step(gwi_transfer *transfer) {
         packer->head_bytes =
             gwi_message_header_encode(packer->message, packer->part, packer->parts, packer->head);
         if (self->device)
-            gwi_payload_attach(payload, packer, self->ready);
+            gwi_payload_attach(payload, packer, self->ready, &transfer->work.completion);
     }
     if (transfer->payload_pending && gwi_payload_fits_lane(payload))
         GWI_TRY(gwi_transfer_move_payload(transfer));
     if (!transfer->needed)
         GWI_TRY(gwi_transfer_push(transfer, channel->pair, channel->peer, packer));
-    if (transfer->needed || !transfer->payload_pending)
-        return GW_OK;
-    /*
-     * A large payload moves in a collective, whose deadline runs from its start. A send's runs only
-     * while a caller waits, so the collective starts once the receiver has started its own.
-     */
-    if (gwi_payload_receiver_is_ready(payload))
-        return gwi_transfer_move_payload(transfer);
-    gwi_transfer_await(transfer, channel->pair, channel->peer, "receive");
-    return gwi_member_check(channel->pair, channel->peer);
+    return gwi_transfer_move_payload(transfer);
 }
 
 static void end(gwi_work *work) {
@@ -177,6 +168,8 @@ gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream s
                                     (gwi_held){{channel, copy}}, request);
     if (status == GW_OK && transient_bytes)
         detach_transient((sending *)gwi_request_work(*request), transient_bytes);
+    if (status == GW_OK && request && self.device)
+        gwi_rendezvous_linger(&channel->sends.payload);
     if (status != GW_OK)
         end(&self.transfer.work);
     return status;

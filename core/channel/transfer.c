@@ -61,18 +61,30 @@ gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
 
 gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status) {
     const gw_channel *channel = transfer->channel;
+    const gwi_device_payload *payload = &transfer->direction->payload;
     transfer->moved |= status == GW_OK;
     if (status != GW_PENDING)
         return status;
+    const bool needs_peer = payload->stage == GWI_MOVE_POSTED;
     gwi_transfer_await(transfer, channel->pair, channel->peer,
-                       "move tensors between GPUs, or for its own GPU");
-    return gwi_group_check(channel->pair);
+                       !needs_peer           ? "move tensors between GPUs, or for its own GPU"
+                       : payload->is_matched ? "wait for its transfer, which large GPU tensors need"
+                                             : "receive");
+    if (!needs_peer)
+        return gwi_group_check(channel->pair);
+    /* The peer may have left because a rendezvous has just moved the payload. */
+    status = gwi_member_check(channel->pair, channel->peer);
+    return payload->stage == GWI_MOVE_POSTED ? status : GW_OK;
 }
 
 gw_status gwi_transfer_move_payload(gwi_transfer *transfer) {
+    gwi_device_payload *payload = &transfer->direction->payload;
     if (transfer->needed || !transfer->payload_pending)
         return GW_OK;
-    const gw_status status = gwi_payload_move(&transfer->direction->payload);
+    gw_status status =
+        gwi_payload_fits_lane(payload) ? GW_OK : gwi_rendezvous_enlist(transfer->channel);
+    if (status == GW_OK)
+        status = gwi_payload_move(payload);
     transfer->payload_pending = status != GW_OK;
     return gwi_transfer_track(transfer, status);
 }

@@ -33,7 +33,7 @@ typedef gw_status (*gwi_frame_reader)(gwi_transfer *transfer, int rank, const ch
 gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
                             const gwi_packer *packer, gwi_frame_reader read);
 
-/* Takes the `status` of a deferred task. If that is GW_PENDING, it sets `needed`. */
+/* Takes the `status` of a device payload's step. If that is GW_PENDING, it sets `needed`. */
 gw_status gwi_transfer_track(gwi_transfer *transfer, gw_status status);
 /* Takes the device payload as far as it goes now, unless the transfer `needed` something else. */
 gw_status gwi_transfer_move_payload(gwi_transfer *transfer);

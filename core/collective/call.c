@@ -91,7 +91,13 @@ static gw_status run(gwi_collective *collective) {
     if (op->kind == GWI_ALL_TO_ALL && op->operands->bounds)
         GWI_TRY(gwi_fence(group));
     GWI_TRY(gwi_ops_begin(group, op->device, call->ready, &(gwi_stream){0}));
-    return gwi_ops_end(group, op->device, gwi_op_run(group, op));
+    if (call->only_opens)
+        return GW_OK;
+    gw_status status = gwi_op_run(group, op);
+    if (status == GW_OK && op->device)
+        status = call->follower ? gwi_ops_hold_back(group, *call->follower)
+                                : gwi_ops_completion(group, &collective->work.completion);
+    return gwi_ops_end(group, op->device, status);
 }
 
 void gwi_call_init(gwi_call *call, gw_group *group, const char *name, gw_dtype dtype, size_t count,
@@ -100,6 +106,8 @@ void gwi_call_init(gwi_call *call, gw_group *group, const char *name, gw_dtype d
     call->op = *op;
     call->storage = NULL;
     call->ready = NULL;
+    call->follower = NULL;
+    call->only_opens = false;
     call->operands = NULL;
     /* In the name, so that host memory on another rank is a mismatch like any other. */
     char *shown = call->collective.header.name;
@@ -137,9 +145,20 @@ static void end(gwi_work *work) {
         call->op.result->reductions--;
 }
 
+/* Which thread may run a call depends on the transport. So a group's first is checked twice. */
+static gw_status open_device(gwi_call call) {
+    call.only_opens = call.collective.work.on_caller = true;
+    call.collective.work.end = NULL;
+    return gwi_collective_submit(&call.collective, 0, NULL, NULL, NULL);
+}
+
 static gw_status prepare(gwi_call *call, gw_stream stream, bool has_request) {
     const gwi_device *device = call->op.device;
-    GWI_TRY(gwi_group_status(call->collective.group));
+    gw_group *group = call->collective.group;
+    GWI_TRY(gwi_group_status(group));
+    if (device && !group->team->comm)
+        GWI_TRY(open_device(*call));
+    call->collective.work.on_caller = device && gwi_ops_use_nccl(group);
     if (has_request)
         GWI_TRY(copy_operands(call));
     return device ? gwi_device_mark(device, gwi_device_stream(device, stream), &call->ready)
@@ -169,4 +188,11 @@ gw_status gwi_call_run(gw_group *group, const char *name, const gwi_op *op, gw_s
     gwi_call call;
     gwi_call_init(&call, group, name, 0, 0, op);
     return gwi_call_submit(&call, stream, NULL, NULL, NULL);
+}
+
+gw_status gwi_call_queue(gw_group *group, const char *name, const gwi_op *op, gwi_stream stream) {
+    gwi_call call;
+    gwi_call_init(&call, group, name, 0, 0, op);
+    call.follower = &stream;
+    return gwi_call_submit(&call, stream.handle, NULL, NULL, NULL);
 }

@@ -66,14 +66,21 @@ typedef struct {
     gwi_op op;
     const gwi_storage *storage; /* of a reduction's one operand, if that may be shared */
     gwi_event *ready;           /* on a device: behind what the caller's stream held */
-    void *operands;             /* a request's own copy */
+    gwi_stream *follower; /* if set, this stream waits for the device in place of the caller */
+    bool only_opens;      /* the group's device communicator */
+    void *operands;       /* a request's own copy */
 } gwi_call;
 
 /* The header shows `count` of `dtype`, which may be 0. */
 void gwi_call_init(gwi_call *call, gw_group *group, const char *name, gw_dtype dtype, size_t count,
                    const gwi_op *op);
-/* As gwi_collective_submit(). On a device it starts behind what `stream` holds now. */
+/*
+ * As gwi_collective_submit(). On a device it starts behind what `stream` holds now. This thread
+ * launches NCCL, so even with a request the call then waits until all ranks have made it.
+ */
 gw_status gwi_call_submit(gwi_call *call, gw_stream stream, void *first, void *second,
                           gw_request **request);
 /* Both, for a blocking call of the library's own. */
 gw_status gwi_call_run(gw_group *group, const char *name, const gwi_op *op, gw_stream stream);
+/* The same, but on a device it only launches: `stream` waits for the result, and the host not. */
+gw_status gwi_call_queue(gw_group *group, const char *name, const gwi_op *op, gwi_stream stream);

@@ -25,7 +25,7 @@ static void advance(gwi_iovec *iovec) {
         iovec->rows = gwi_operand_rows(operand, iovec->rank);
     } else if (operand->shards.elements) {
         const gwi_interval shard = gwi_operand_shard(operand, iovec->rank);
-        iovec->data = operand->data + shard.begin * operand->element_bytes;
+        iovec->data = operand->data ? operand->data + shard.begin * operand->element_bytes : NULL;
         iovec->bytes = gwi_length(shard) * operand->element_bytes;
     }
 }
@@ -35,7 +35,7 @@ size_t gwi_iovec_take(gwi_iovec *iovec, size_t most, char **data) {
         advance(iovec);
     const size_t bytes = GWI_MIN(most, iovec->bytes);
     *data = iovec->data;
-    iovec->data += bytes;
+    iovec->data = iovec->data ? iovec->data + bytes : NULL;
     iovec->bytes -= bytes;
     iovec->left -= bytes;
     iovec->taken += bytes;

@@ -16,7 +16,7 @@
 
 /* An array that an operation reads or writes, and which rank owns which of its elements. */
 typedef struct {
-    char *data;
+    char *data; /* null stands for zeros, in a reduce-scatter on a device that has `own` */
     size_t element_bytes;
     gwi_shard_spec shards;
     const size_t *bounds; /* if set, rank r owns elements bounds[r] up to bounds[r + 1] instead */
@@ -30,7 +30,7 @@ typedef enum {
     GWI_ALL_GATHER,
     GWI_BROADCAST,
     GWI_ALL_TO_ALL,   /* from the first operand's shards to the second's */
-    GWI_SEND_RECEIVE, /* the first operand to rank `to`, and the second from rank `from` */
+    GWI_SEND_RECEIVE, /* of each two operands, the first to rank `to` and the second from `from` */
     GWI_SPARSE_ALL_REDUCE
 } gwi_op_kind;
 
@@ -47,7 +47,7 @@ typedef struct {
     const gwi_operand *operands;
     size_t count;      /* on a device, the same on all ranks */
     size_t host_count; /* with a `device`, the first `host_count` operands are on the host */
-    char *own;         /* if set, this rank's shard of the one operand lies here instead */
+    char *own;         /* if set, this rank's shards lie here instead, end to end */
     int root;          /* of a broadcast */
     int to, from;      /* -1 for nobody */
 
@@ -108,13 +108,24 @@ bool gwi_is_small(const gw_group *group, size_t bytes);
  */
 gw_status gwi_op_run(gw_group *group, const gwi_op *op);
 
-/* ---- device/comm.c. With a null `device` they do nothing. ---- */
+/* ---- device/comm.c. With a null `device` the first two do nothing. ---- */
 
-/* Gives the stream that operations go to, and holds it back until `ready`, unless that is null. */
+/*
+ * Gives the stream that operations go to, and holds it back until `ready`, unless that is null. A
+ * group's first call opens its communicator, and must lie in a collective.
+ */
 gw_status gwi_ops_begin(gw_group *group, const gwi_device *device, gwi_event *ready,
                         gwi_stream *stream);
 /*
- * Takes their `status`, and waits for the stream. A failure fails the group and aborts the stream's
- * work, so that the device has let go of the caller's memory either way.
+ * Takes their `status`, and waits only if that is a failure. It then fails the group and aborts the
+ * stream's work, so that the device has let go of the caller's memory.
  */
 gw_status gwi_ops_end(gw_group *group, const gwi_device *device, gw_status status);
+
+/* Two ways to follow all that is in that stream by now. */
+gw_status gwi_ops_completion(gw_group *group, gwi_completion *completion);
+gw_status gwi_ops_hold_back(gw_group *group, gwi_stream stream);
+
+/* If so, operations wait for no rank, but only a caller's thread may run them. */
+bool gwi_ops_use_nccl(const gw_group *group);
+gwi_launch_mark gwi_ops_last_launch(const gw_group *group);

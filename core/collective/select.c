@@ -69,14 +69,13 @@ static gw_status run_on_host(gw_group *group, const gwi_op *op) {
 
 /* The communicator then chooses between NCCL and the way through the host. */
 static gw_status run_on_device(gwi_device_comm *comm, const gwi_op *op) {
-    const bool is_contiguous = op->count == 1 && !op->operands->rows;
     switch (op->kind) {
     case GWI_ALL_REDUCE:
         return gwi_comm_all_reduce(comm, op);
     case GWI_REDUCE_SCATTER:
-        return is_contiguous ? gwi_comm_reduce_scatter(comm, op) : gwi_comm_coalesce(comm, op);
+        return gwi_comm_reduce_scatter(comm, op);
     case GWI_ALL_GATHER:
-        return is_contiguous ? gwi_comm_all_gather(comm, op) : gwi_comm_coalesce(comm, op);
+        return gwi_comm_all_gather(comm, op);
     case GWI_BROADCAST:
         return gwi_comm_broadcast(comm, op);
     case GWI_SPARSE_ALL_REDUCE:

@@ -18,6 +18,9 @@ typedef struct {
 void gwi_batch_start(gwi_batch *batch, const gwi_device *device, gwi_stream stream);
 /* Keeps every bit. Addresses and `bytes` are even. A null `source` is zeros. */
 void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t bytes);
+/* On a device, and always in a launch. `target` may be `source`. A scale of 1 keeps every bit. */
+void gwi_batch_scale(gwi_batch *batch, gw_dtype dtype, double scale, void *target,
+                     const void *source, size_t elements);
 void gwi_batch_add(gwi_batch *batch, gw_dtype dtype, void *sum, const void *term, size_t elements);
 /* Queues what is left. The batch may then be used again. */
 gw_status gwi_batch_finish(gwi_batch *batch);

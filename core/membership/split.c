@@ -3,10 +3,13 @@
 
 #include "core/base/hash.h"
 #include "core/collective/agree.h"
+#include "core/collective/device/watchdog.h"
 
 gw_status gwi_group_close(gw_group *group) {
     if (group->closed)
         return GW_OK;
+    /* No rank may exit while another's NCCL kernels still need it. */
+    gwi_watchdogs_await(group->context);
     const void *none;
     GWI_TRY(gwi_group_gather(group, "close", NULL, 0, &none));
     group->closed = true;

@@ -75,7 +75,7 @@ static gw_status compare(const gw_optimizer *optimizer, gw_group *group, const r
                          bool replicas) {
     bool scale_is_known = true;
     for (int rank = 0; rank < group->size; rank++)
-        scale_is_known &= !records[rank].norm.scale_is_on_device;
+        scale_is_known &= !records[rank].norm.device_decides;
     for (int i = 0; i < (replicas ? SETTINGS : SETTINGS - STAGES_OWN); i++)
         if (i != LOSS_SCALE || scale_is_known)
             GWI_TRY(compare_number(group, "the optimizer", setting_names[i], &records->settings[i],
@@ -111,8 +111,12 @@ static gw_status exchange(const gw_optimizer *optimizer, gw_group *group, bool r
         else
             norm->squares.non_finite |= theirs->squares.non_finite;
         norm->moved |= theirs->moved;
-        if (replicas)
-            gwi_note_non_finite(norm, theirs->non_finite);
+        if (!replicas)
+            continue;
+        gwi_note_non_finite(norm, theirs->non_finite);
+        norm->measures |= theirs->measures;
+        norm->may_differ |= theirs->may_differ;
+        norm->device_decides &= theirs->device_decides;
     }
     return GW_OK;
 }

@@ -8,11 +8,13 @@
 
 /* What a rank sends, and then what it has learnt. */
 typedef struct {
-    uint64_t work;           /* a digest of what a sharded rank is about to do; must be equal */
-    gwi_exact_sum squares;   /* becomes the sum over the ranks that hold different parts */
-    int32_t non_finite;      /* the first parameter with such a gradient on any rank, or -1 */
-    int32_t moved;           /* becomes whether any rank's shared memory has moved */
-    bool scale_is_on_device; /* so the host's is out of date, and is not compared */
+    uint64_t work;         /* a digest of what a sharded rank is about to do; must be equal */
+    gwi_exact_sum squares; /* becomes the sum over the ranks that hold different parts */
+    int32_t non_finite;    /* the first parameter with such a gradient on any rank, or -1 */
+    int32_t moved;         /* becomes whether any rank's shared memory has moved */
+    bool measures;         /* becomes whether any rank needs the norm */
+    bool may_differ;     /* gradients may, so one rank alone might see a NaN; becomes any rank's */
+    bool device_decides; /* and the host's loss scale is out of date; becomes whether all do */
 } gwi_norm_exchange;
 
 /* Notes a parameter whose gradient is not finite, or with -1 none. */

@@ -28,9 +28,13 @@ static gw_status make_room(gw_optimizer *optimizer) {
         const gwi_parameter *parameter = &list->items[optimizer->trained_count];
         const size_t elements = parameter->tensor->elements;
         const int ranks = gwi_is_sharded(optimizer, parameter) ? list->group->size : 1;
-        optimizer->trained[optimizer->trained_count] = (gwi_trained){
-            .shards = {elements, GWI_NORM_BLOCK, ranks, (int)(optimizer->blocks % (size_t)ranks)}};
-        optimizer->blocks += parameter->local ? 0 : gwi_divide_up(elements, GWI_NORM_BLOCK);
+        const size_t blocks = gwi_divide_up(elements, GWI_NORM_BLOCK);
+        /* With none, the shards lie in rank order, as NCCL's all-gather needs. */
+        const bool in_order = blocks % (size_t)ranks == 0;
+        optimizer->trained[optimizer->trained_count] =
+            (gwi_trained){.shards = {elements, GWI_NORM_BLOCK, ranks,
+                                     in_order ? 0 : (int)(optimizer->blocks % (size_t)ranks)}};
+        optimizer->blocks += parameter->local ? 0 : blocks;
     }
     return GW_OK;
 }
@@ -133,8 +137,10 @@ gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options
         const int32_t index = gwi_index_at(indices, position);
         gwi_optimizer_count_in(optimizer, index, 1);
         optimizer->has_16_bit |= optimizer->trained[index].master != NULL;
-        optimizer->has_local |= optimizer->list->items[index].local;
-        adding.group.is_local &= optimizer->list->items[index].local;
+        const gwi_parameter *parameter = &optimizer->list->items[index];
+        optimizer->has_local |= parameter->local;
+        optimizer->has_replicated_on_device |= !parameter->local && parameter->tensor->device;
+        adding.group.is_local &= parameter->local;
     }
     if (group)
         *group = optimizer->group_count;

@@ -55,7 +55,7 @@ struct gw_optimizer {
     int group_count, trained_count;
     size_t blocks;       /* of the norm, in those parameters */
     uint64_t membership; /* a digest of which parameter is in which group */
-    bool has_16_bit, has_local;
+    bool has_16_bit, has_local, has_replicated_on_device;
 
     struct gwi_device_state *on_device; /* null unless the list has a device */
     struct gwi_offload *offload;        /* made by the first step that needs it */

@@ -73,7 +73,7 @@ gw_status gwi_step_list_parts(gwi_step *step) {
         if (sharded)
             step->norm.work =
                 gwi_hash_number(step->norm.work, (uint64_t)index << 8 | parameter->placement);
-        step->may_differ |= !parameter->known_equal;
+        step->norm.may_differ |= !parameter->known_equal;
         gwi_parts *parts = parameter->tensor->device ? &step->device : &step->host;
         parts->has_shards |= sharded;
         describe(optimizer, index, &parts->parts[parts->count++]);
@@ -126,6 +126,6 @@ gw_status gwi_step_all_gather(gwi_step *step, const gwi_parts *parts, const gwi_
                        .produce = produce,
                        .user = step};
     const gw_status status =
-        gwi_call_run(step->group, "all_gather of weights", &op, step->stream.handle);
+        gwi_call_queue(step->group, "all_gather of weights", &op, step->stream);
     return status == GW_OK ? GW_OK : gwi_group_fail(step->group, status);
 }

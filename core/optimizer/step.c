@@ -45,17 +45,19 @@ static gw_status plan(gwi_step *step) {
     if (!optimizer->list->committed && !gwi_has_other_stages(optimizer))
         return GWI_FAIL(GW_ERROR_STATE,
                         "the optimizer's list has no parameters, so a step would train nothing");
-    step->measures = needs_norm(optimizer);
+    GWI_TRY(gwi_parameters_check_reduction(optimizer->list));
+    step->norm.measures = needs_norm(optimizer);
     GWI_TRY(gwi_step_list_parts(step));
     return EACH_BACKEND(step, plan);
 }
 
 /*
- * Agree: sharded ranks are about to read each other's gradients and write each other's weights, so
- * they first check that all are here with the same plan. Other ranks check that as they measure.
+ * Agree: sharded ranks are about to read each other's gradients and write each other's weights, and
+ * GPUs to decide without their hosts. So these first check that all are here with the same plan.
+ * Other ranks check that as they measure.
  */
 static gw_status agree(gwi_step *step, gw_status status) {
-    if (!step->optimizer->sharded)
+    if (!gwi_agrees_first(step->optimizer))
         return status;
     GWI_TRY(gwi_exchange_with_replicas(step->optimizer, name, status, &step->norm));
     return EACH_BACKEND(step, connect);
@@ -64,14 +66,18 @@ static gw_status agree(gwi_step *step, gw_status status) {
 /* Measure: sum the gradients' squares on this rank, then over its replicas and pipeline stages. */
 static gw_status measure(gwi_step *step, gw_status status) {
     const gw_optimizer *optimizer = step->optimizer;
-    const bool measuring = step->measures && status == GW_OK;
+    const bool measuring = step->norm.measures && status == GW_OK;
     if (measuring)
         status = EACH_BACKEND(step, measure);
     if (measuring && status == GW_OK)
         status = EACH_BACKEND(step, collect);
+    if (step->norm.device_decides)
+        return status;
     /* Even with nothing measured: another learning rate would let the replicas drift apart. */
-    if (measuring || !optimizer->sharded)
+    if (measuring || !gwi_agrees_first(optimizer)) {
         status = gwi_exchange_with_replicas(optimizer, name, status, &step->norm);
+        step->norm.measures = measuring;
+    }
     return gwi_exchange_with_stages(optimizer, status, &step->norm);
 }
 
@@ -79,9 +85,9 @@ static gw_status measure(gwi_step *step, gw_status status) {
 static gw_status decide(gwi_step *step) {
     gw_optimizer *optimizer = step->optimizer;
     gwi_step_outcome *outcome = &optimizer->outcome;
-    if (!step->device_decides) {
+    if (!step->norm.device_decides) {
         outcome->decision = gwi_scaler_decide(&outcome->scaler, &optimizer->options,
-                                              step->measures ? &step->norm.squares : NULL);
+                                              step->norm.measures ? &step->norm.squares : NULL);
         outcome->non_finite = step->norm.non_finite;
         gwi_count(&step->group->context->skipped_steps, outcome->decision.skipped);
         if (optimizer->loss_scale && !optimizer->loss_scale->device)
@@ -104,16 +110,19 @@ static void count_step(const gwi_parts *parts) {
  */
 static gw_status update(gwi_step *step) {
     const gwi_step_decision *decision = &step->optimizer->outcome.decision;
-    if (step->device_decides)
-        return EACH_BACKEND(step, update);
-    if (decision->skipped)
+    const bool host_decided = !step->norm.device_decides;
+    if (host_decided && decision->skipped)
         return GW_OK;
-    scale_gradients(&step->host, decision->factor);
-    scale_gradients(&step->device, decision->factor);
+    if (host_decided) {
+        scale_gradients(&step->host, decision->factor);
+        scale_gradients(&step->device, decision->factor);
+    }
     GWI_TRY(EACH_BACKEND(step, update));
     GWI_TRY(gwi_step_all_gather(step, &step->device, step->optimizer->list->device, NULL));
-    count_step(&step->host);
-    count_step(&step->device);
+    if (host_decided) {
+        count_step(&step->host);
+        count_step(&step->device);
+    }
     return GW_OK;
 }
 
@@ -137,7 +146,7 @@ static gw_status check_skips(const gw_optimizer *optimizer) {
 static gw_status run(gwi_step *step, gw_request **request) {
     gw_status status = plan(step);
     if (status == GW_OK && request)
-        status = gwi_request_create_done(request);
+        status = gwi_request_create_done(false, request);
     status = agree(step, status);
     status = measure(step, status);
     if (status == GW_OK)
@@ -145,13 +154,15 @@ static gw_status run(gwi_step *step, gw_request **request) {
     if (status == GW_OK)
         status = update(step);
     GWI_TRY(device_backend(step)->finish ? device_backend(step)->finish(step, status) : status);
-    return step->device_decides ? GW_OK : check_skips(step->optimizer);
+    if (request && step->has_entered)
+        GWI_TRY(gwi_request_end_behind(*request, step->optimizer->list->device, step->stream));
+    return step->norm.device_decides ? GW_OK : check_skips(step->optimizer);
 }
 
 static const char *remark_on(const gwi_step *step, gw_status status) {
     if (status != GW_OK)
         return gwi_error_message();
-    if (step->device_decides)
+    if (step->norm.device_decides)
         return "queued";
     return step->optimizer->outcome.decision.skipped ? "skipped" : NULL;
 }

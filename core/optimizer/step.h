@@ -32,22 +32,19 @@ typedef struct {
     gw_group *group;
     gw_stream callers_stream;
     gwi_parts host, device; /* by where their weights are */
-    bool may_differ;        /* ranks' gradients may differ, so only one of them might see a NaN */
-    bool measures;
     gwi_norm_exchange norm;
 
     size_t elements, task_elements, tasks, tasks_done; /* the host's parts, divided among threads */
 
     gwi_stream stream;
-    bool has_entered;    /* that stream */
-    bool device_decides; /* and the host does not wait to learn the decision */
+    bool has_entered; /* that stream */
 } gwi_step;
 
 /* A back end's share of each phase. Any but `refresh` may be null. */
 typedef struct {
     /* Merges sparse rows, and makes all the room that the step takes. It changes no result. */
     gw_status (*plan)(gwi_step *step);
-    /* In a sharded step, once all ranks have planned. Collective. */
+    /* Once all ranks have agreed, if they do so first. Collective. */
     gw_status (*connect)(gwi_step *step);
     /* Adds to the step's `norm`. A device does so in `collect`, once the host has measured too. */
     gw_status (*measure)(gwi_step *step), (*collect)(gwi_step *step);
@@ -74,6 +71,11 @@ static inline const gwi_backend *gwi_backend_for(const gw_optimizer *optimizer,
 
 static inline bool gwi_has_other_stages(const gw_optimizer *optimizer) {
     return optimizer->options.stages && optimizer->options.stages->size > 1;
+}
+
+/* Whether the ranks compare their plans before they measure. All of them answer alike. */
+static inline bool gwi_agrees_first(const gw_optimizer *optimizer) {
+    return optimizer->sharded || optimizer->has_replicated_on_device;
 }
 
 /* In host/rows.c: merges the repeated rows of a sparse gradient on the host. */

@@ -28,6 +28,13 @@ gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *
         action);
 }
 
+gw_status gwi_parameters_check_reduction(const gw_parameters *list) {
+    if (!gwi_launch_is_spoilt(list->last_reduction))
+        return GW_OK;
+    GWI_TRY(gwi_group_status(list->reducing));
+    return GWI_FAIL(GW_ERROR_ABORTED, "the reduction of the gradients was aborted");
+}
+
 /* Adds the parameter's name to the thread's message, unless `status` is GW_OK. Returns `status`. */
 static gw_status blame(const gwi_parameter *parameter, gw_status status) {
     return status == GW_OK

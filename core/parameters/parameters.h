@@ -57,9 +57,12 @@ struct gw_parameters {
     gwi_parameter *items;     /* moves when the list grows */
     int count, committed;
     gwi_block item_memory;
-    void *by_name;           /* a tsearch() tree, which owns the names */
-    struct gwi_tie *ties;    /* the first, an object that holds the next */
-    int reduced;             /* how many it had when its reducer was made; 0 if there is none */
+    void *by_name;        /* a tsearch() tree, which owns the names */
+    struct gwi_tie *ties; /* the first, an object that holds the next */
+    int reduced;          /* how many it had when its reducer was made; 0 if there is none */
+    /* Through NCCL, a window ends before its sums are there, and an abort can still spoil them. */
+    gwi_launch_mark last_reduction;
+    gw_group *reducing;      /* the reducer's, if that mark is set */
     atomic_bool window_open; /* their gradients are being reduced, and must not be read */
 };
 
@@ -84,6 +87,9 @@ gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
                                        const int32_t *indices);
 /* Fails while the reducer's window is open. `action` is such as "step". */
 gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *action);
+
+/* Fails if the last window's sums are known to be spoilt. */
+gw_status gwi_parameters_check_reduction(const gw_parameters *list);
 
 /* Checks the place, layout, type, shape and strides of a gradient, but not its rows. */
 gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_tensor *gradient);

@@ -6,6 +6,7 @@ libinternal_la_SOURCES += \
     core/reducer/device.c \
     core/reducer/device.h \
     core/reducer/host_copies.c \
+    core/reducer/launches.c \
     core/reducer/reducer.c \
     core/reducer/reducer.h \
     core/reducer/sums.c \

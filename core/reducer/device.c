@@ -23,7 +23,15 @@ void gwi_reducer_device_free(gw_reducer *reducer) {
     if (!self)
         return;
     const gwi_device *device = self->device;
+    const gwi_stream stream = gwi_default_stream(device);
+    /* Which waits for what is left in its stream. */
+    gwi_release(self->group);
     gwi_host_copies_free(reducer);
+    for (int i = 0; i < reducer->count; i++)
+        gwi_device_block_free(&reducer->entries[i].launch.saved, device, stream);
+    gwi_device_block_free(&self->shards, device, stream);
+    gwi_block_free(&self->operands);
+    gwi_block_free(&self->votes);
     if (self->tail)
         (void)hold_back_frees(self);
     gwi_event_destroy(device, &self->tail);
@@ -66,4 +74,19 @@ gw_status gwi_reducer_device_leave(gw_reducer *reducer, gw_stream stream, bool m
         GWI_TRY(hold_back_frees(self));
     /* With no stream to order it by, the caller could not tell when its memory is free again. */
     return stream == GW_STREAM_NONE ? await_packing(reducer) : GW_OK;
+}
+
+gw_status gwi_reducer_device_end(gw_reducer *reducer, gwi_completion *completion) {
+    const gwi_reducer_device *self = reducer->device;
+    if (!self || !self->group)
+        return GW_OK;
+    gwi_stream stream;
+    GWI_TRY(hold_back_frees(self));
+    GWI_TRY(gwi_ops_begin(self->group, self->device, self->tail, &stream));
+    GWI_TRY(gwi_host_copies_join(reducer, stream, true));
+    /* The next window's packing overwrites what these read. */
+    GWI_TRY(self->device->ops->record(stream, self->tail));
+    reducer->list->last_reduction = gwi_ops_last_launch(self->group);
+    reducer->list->reducing = self->group;
+    return gwi_ops_completion(self->group, completion);
 }

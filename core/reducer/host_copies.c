@@ -77,32 +77,49 @@ gw_status gwi_host_copies_arrange(gw_reducer *reducer) {
     return GW_OK;
 }
 
-gw_status gwi_host_copies_fill(const gwi_bucket *bucket) {
+static bool is_own_shard(const gwi_bucket_entry *entry, gwi_interval range) {
+    const gwi_interval shard = gwi_shard_of(&entry->shards, entry->bucket->reducer->group->rank);
+    return shard.begin == range.begin && shard.end == range.end;
+}
+
+gw_status gwi_host_copies_fill(const gwi_bucket *bucket,
+                               bool (*chosen)(const gwi_bucket_entry *entry)) {
     const gw_reducer *reducer = bucket->reducer;
     const gwi_host_copies *self = &reducer->device->host_copies;
     const gwi_device_ops *ops = bucket->device->ops;
-    for (const gwi_bucket_entry *entry = bucket->first; entry; entry = entry->next) {
+    if (!self->pinned)
+        return GW_OK;
+    GWI_TRY(gwi_ops_hold_back(reducer->device->group, self->stream));
+    GWI_EACH_ENTRY (bucket, entry) {
         const gwi_host_copy *copy = &entry->host_copy;
-        if (!entry->used || !copy->data)
+        const bool is_apart = entry->launch.now == GWI_SCATTERED;
+        if (!chosen(entry) || !copy->data || (is_apart && !is_own_shard(entry, copy->range)))
             continue;
         const size_t element = gwi_dtype_size(bucket->dtype),
                      bytes = gwi_length(copy->range) * element;
-        const char *source = entry->buffer->data + copy->range.begin * element;
+        const char *source =
+            is_apart ? entry->launch.shard : entry->buffer->data + copy->range.begin * element;
+        uint64_t *fingerprint = (uint64_t *)self->fingerprints.data + (entry - reducer->entries);
         GWI_TRY(ops->copy(self->stream, copy->data, source, bytes));
-        GWI_TRY(ops->fingerprint(self->stream, source, bytes,
-                                 (uint64_t *)self->fingerprints.data + (entry - reducer->entries)));
+        if (bucket->is_launched) /* for the second time */
+            GWI_TRY(ops->zero(self->stream, fingerprint, sizeof *fingerprint));
+        GWI_TRY(ops->fingerprint(self->stream, source, bytes, fingerprint));
     }
     return GW_OK;
 }
 
-gw_status gwi_host_copies_await(gw_reducer *reducer) {
+gw_status gwi_host_copies_join(gw_reducer *reducer, gwi_stream stream, bool ends_window) {
     const gwi_host_copies *self = &reducer->device->host_copies;
-    const gwi_device_ops *ops = reducer->device->device->ops;
-    GWI_TRY(ops->copy(self->stream, self->pinned->data, self->fingerprints.data,
-                      fingerprint_bytes(reducer)));
-    GWI_TRY(ops->zero(self->stream, self->fingerprints.data, fingerprint_bytes(reducer)));
-    return gwi_device_drain(reducer->device->device, self->stream,
-                            gwi_group_deadline(reducer->group));
+    const gwi_device *device = reducer->device->device;
+    if (!self->pinned)
+        return GW_OK;
+    if (ends_window) {
+        GWI_TRY(device->ops->copy(self->stream, self->pinned->data, self->fingerprints.data,
+                                  fingerprint_bytes(reducer)));
+        GWI_TRY(
+            device->ops->zero(self->stream, self->fingerprints.data, fingerprint_bytes(reducer)));
+    }
+    return gwi_device_order(device, self->stream, stream);
 }
 
 void gwi_host_copies_free(gw_reducer *reducer) {

@@ -12,20 +12,23 @@ enum { MOST_ENTRIES = GWI_SMALLEST_FRAME / 4 };
 
 static void destroy(gwi_object *object) {
     gw_reducer *reducer = (gw_reducer *)object;
-    if (reducer->started) {
+    if (reducer->started || gwi_launches_have_begun(reducer))
         gwi_group_abort(reducer->group->context, reducer->group,
                         "its reducer was released in the middle of a window");
+    if (reducer->started) {
         (void)gwi_queue_wait(&reducer->group->queue,
                              &reducer->order[reducer->started - 1]->collective.work, GW_UNTIL_DONE);
     }
     if (reducer->group) {
         reducer->list->reduced = 0;
         reducer->list->window_open = false;
+        reducer->list->last_reduction = (gwi_launch_mark){0};
         for (int i = 0; i < reducer->count; i++)
             gwi_parameter_set_has_bucket(&reducer->list->items[i], false);
     }
     const gwi_device *device = reducer->list->device;
     const gwi_stream stream = gwi_default_stream(device);
+    gwi_release(reducer->group);
     gwi_reducer_device_free(reducer);
     for (int i = 0; reducer->entries && i < reducer->count; i++) {
         gwi_bucket_entry *entry = &reducer->entries[i];
@@ -36,7 +39,6 @@ static void destroy(gwi_object *object) {
         gwi_device_block_free(&entry->values, device, stream);
     }
     gwi_release(reducer->arena);
-    gwi_release(reducer->group);
     gwi_release(reducer->list);
     free(reducer->entries);
     free(reducer->buckets);
@@ -106,7 +108,7 @@ static void order_buckets(gw_reducer *reducer, selection chosen, size_t *host_by
             continue;
         reducer->order[ordered++] = bucket;
         size_t *bytes = bucket->device ? device_bytes : host_bytes;
-        for (gwi_bucket_entry *entry = bucket->first; entry; entry = entry->next)
+        GWI_EACH_ENTRY (bucket, entry)
             entry->offset += *bytes;
         *bytes += bucket->bytes;
     }
@@ -197,6 +199,47 @@ static gw_status build(gw_parameters *list, const gw_reducer_options *options, s
     return gwi_queue_prepare(&group->queue);
 }
 
+/* Moves the buckets from `first` on that are on the host, or else dense, before the others. */
+static int move_forward(gw_reducer *reducer, int first, bool those_on_host) {
+    for (int at = first; at < reducer->bucket_count; at++) {
+        gwi_bucket *bucket = reducer->order[at];
+        if (those_on_host ? bucket->device != NULL : bucket->layout != GW_DENSE)
+            continue;
+        memmove(&reducer->order[first + 1], &reducer->order[first],
+                (size_t)(at - first) * sizeof(gwi_bucket *));
+        reducer->order[first++] = bucket;
+    }
+    return first;
+}
+
+/*
+ * Opens the device's communicator, on the group that has the queue. If that turns out to be NCCL's,
+ * the caller's thread launches the device's buckets, so NCCL gets a group apart. Collective.
+ */
+static gw_status open_device(gw_reducer *reducer, gw_group **group) {
+    const gwi_device *device = NULL;
+    for (int at = 0; at < reducer->bucket_count; at++)
+        device = device ? device : reducer->order[at]->device;
+    reducer->queued = reducer->dense_end = reducer->bucket_count;
+    if (!device)
+        return GW_OK;
+    gw_group *opened = reducer->device->group = gwi_retain(*group);
+    GWI_TRY(gwi_call_run(opened, "reducer_create",
+                         &(gwi_op){.kind = GWI_ALL_REDUCE, .device = device}, GW_STREAM_NONE));
+    if (!gwi_ops_use_nccl(opened))
+        return GW_OK;
+    reducer->device->launched = reducer->queued = move_forward(reducer, 0, true);
+    reducer->dense_end = move_forward(reducer, reducer->queued, false);
+    if (!reducer->queued)
+        return GW_OK;
+    gw_group *for_queue;
+    GWI_TRY(gwi_group_split(opened, 0, 0, &for_queue));
+    gwi_group_make_part_of(for_queue, opened);
+    gwi_release(*group);
+    *group = for_queue;
+    return gwi_group_agree(opened, "reducer_create", gwi_queue_prepare(&for_queue->queue));
+}
+
 gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *options, int32_t count,
                              const int32_t *indices, gw_reducer **reducer) {
     const selection chosen = {count, indices};
@@ -206,11 +249,13 @@ gw_status gwi_reducer_create(gw_parameters *list, const gw_reducer_options *opti
     gw_group *group;
     GWI_TRY(gwi_group_duplicate(list->group, &group));
     gw_reducer *made;
-    const gw_status status =
+    gw_status status =
         gwi_group_agree(list->group, "reducer_create", build(list, options, chosen, group, &made));
+    if (status == GW_OK && made)
+        status = open_device(made, &group);
     if (status != GW_OK || !made) {
-        gwi_release(made);
         gwi_release(group);
+        gwi_release(made);
         return status;
     }
     made->group = group;

@@ -29,8 +29,7 @@ static bool sums_in_float32(const gwi_bucket_entry *entry, const gw_tensor *grad
 }
 
 static gw_status make_room(gwi_bucket_entry *entry, const gw_tensor *gradient, gwi_stream stream) {
-    const gw_reducer *reducer = entry->bucket->reducer;
-    const char *name = reducer->list->items[entry - reducer->entries].name;
+    const char *name = gwi_entry_parameter(entry)->name;
     if (gradient->layout == GW_DENSE)
         return entry->master || !sums_in_float32(entry, gradient)
                    ? GW_OK

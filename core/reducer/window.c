@@ -68,6 +68,10 @@ static gw_status admit(gw_reducer *reducer, int32_t index, const gw_tensor *grad
     return GW_OK;
 }
 
+static gwi_work *next_bucket(gw_reducer *reducer) {
+    return gwi_bucket_prepare(reducer->order[reducer->started++], reducer->group);
+}
+
 gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *indices,
                            gw_tensor *const *gradients, bool final, gw_stream stream) {
     GWI_TRY(require_ready(reducer));
@@ -85,6 +89,8 @@ gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *in
     }
     for (int32_t position = 0; position < count; position++) {
         gwi_bucket_entry *entry = &reducer->entries[gwi_index_at(indices, position)];
+        gwi_launches_note_given(entry, gradients && gradients[position] &&
+                                           gradients[position]->data != entry->buffer->data);
         entry->given = true;
         entry->final = final;
         entry->submitted = final && gradients ? gwi_retain(gradients[position]) : NULL;
@@ -92,10 +98,29 @@ gw_status gwi_reducer_give(gw_reducer *reducer, int32_t count, const int32_t *in
     }
     open_window(reducer);
     /* A full bucket starts now, in the fixed order, while the backward pass goes on. */
-    while (reducer->started < reducer->bucket_count && !reducer->order[reducer->started]->missing)
-        gwi_queue_start(&reducer->group->queue,
-                        gwi_bucket_prepare(reducer->order[reducer->started++]));
-    return GW_OK;
+    while (reducer->started < reducer->queued && !reducer->order[reducer->started]->missing)
+        gwi_queue_start(&reducer->group->queue, next_bucket(reducer));
+    return final ? gwi_launches_advance(reducer) : GW_OK;
+}
+
+gw_status gwi_reducer_expect(gw_reducer *reducer, int32_t count, const int32_t *indices,
+                             bool is_last, gw_stream stream) {
+    GWI_TRY(require_ready(reducer));
+    GWI_TRY(gwi_reducer_check_indices(reducer, count, indices));
+    for (int32_t position = 0; position < count; position++)
+        GWI_TRY(gwi_reducer_require_bucket(reducer, gwi_index_at(indices, position)));
+    if (reducer->queued == reducer->dense_end)
+        return GW_OK;
+    GWI_TRY(gwi_reducer_device_enter(reducer, stream));
+    GWI_TRY(gwi_reducer_device_leave(reducer, stream, false));
+    for (int32_t position = 0; position < count; position++) {
+        gwi_bucket_entry *entry = &reducer->entries[gwi_index_at(indices, position)];
+        entry->launch.stale |= entry->launch.expected || (entry->bucket->is_launched &&
+                                                          entry->launch.planned != GWI_NOT_REDUCED);
+        entry->launch.expected = true;
+    }
+    reducer->device->expects_no_more |= is_last;
+    return gwi_launches_advance(reducer);
 }
 
 typedef struct {
@@ -104,6 +129,10 @@ typedef struct {
 } ending;
 
 static void hand_to_list(gw_reducer *reducer) {
+    if (reducer->queued < reducer->bucket_count)
+        reducer->active = reducer->device->active;
+    else if (reducer->queued)
+        reducer->active = reducer->order[0]->active;
     for (int i = 0; i < reducer->count; i++) {
         const gwi_bucket_entry *entry = &reducer->entries[i];
         if (!entry->used)
@@ -111,10 +140,10 @@ static void hand_to_list(gw_reducer *reducer) {
         const gwi_placement placement = !entry->sharded         ? GWI_REPLICATED
                                         : entry->bucket->shared ? GWI_UNSUMMED
                                                                 : GWI_SHARDED;
-        gwi_parameter_set_reduced(&reducer->list->items[i],
-                                  entry->submitted && !entry->sharded ? entry->submitted
-                                                                      : entry->buffer,
-                                  placement, gwi_reducer_scale(reducer), entry->host_copy);
+        gwi_parameter_set_reduced(
+            &reducer->list->items[i],
+            entry->submitted && !entry->sharded ? entry->submitted : entry->buffer, placement,
+            gwi_reducer_scale(reducer, reducer->active), entry->host_copy);
     }
     close_window(reducer);
     reducer->finishing = false;
@@ -123,17 +152,9 @@ static void hand_to_list(gw_reducer *reducer) {
 /* Queued behind the window's last bucket. */
 static gw_status poll_ending(gwi_work *work, gwi_progress *progress) {
     gw_reducer *reducer = ((ending *)work)->reducer;
-    *progress =
-        reducer->device && reducer->device->host_copies.pinned ? GWI_RUNNABLE : GWI_FINISHED;
-    if (*progress == GWI_FINISHED)
-        hand_to_list(reducer);
-    return GW_OK;
-}
-
-static gw_status end_after_downloads(gwi_work *work) {
-    gw_reducer *reducer = ((ending *)work)->reducer;
-    GWI_TRY(gwi_host_copies_await(reducer));
+    GWI_TRY(gwi_reducer_device_end(reducer, &work->completion));
     hand_to_list(reducer);
+    *progress = GWI_FINISHED;
     return GW_OK;
 }
 
@@ -160,7 +181,7 @@ gw_status gwi_reducer_finish(gw_reducer *reducer, bool joined, gw_stream stream,
     GWI_TRY(check_ending(reducer, joined));
     GWI_TRY(gwi_reducer_device_enter(reducer, stream));
     gwi_queue *queue = &reducer->group->queue;
-    ending end = {{.poll = poll_ending, .run = end_after_downloads}, reducer};
+    ending end = {{.poll = poll_ending}, reducer};
     const gwi_held held = {{reducer}};
     if (request)
         GWI_TRY(gwi_request_create(queue, &end.work, sizeof end, held, request));
@@ -168,8 +189,12 @@ gw_status gwi_reducer_finish(gw_reducer *reducer, bool joined, gw_stream stream,
     reducer->finishing = true;
     if (joined)
         reducer->joined = true;
-    while (reducer->started < reducer->bucket_count)
-        gwi_queue_add(queue, gwi_bucket_prepare(reducer->order[reducer->started++]));
+    while (reducer->started < reducer->queued)
+        gwi_queue_add(queue, next_bucket(reducer));
+    /* Another rank may wait for the queue's buckets before it comes to end the window. */
+    if (reducer->queued < reducer->bucket_count)
+        queue->ops->wake_thread(queue);
+    (void)gwi_launches_finish(reducer); /* the ending reports a failure */
     if (!request)
         return gwi_request_submit(queue, &end.work, sizeof end, held, NULL);
     gwi_request_start(*request);
@@ -178,9 +203,11 @@ gw_status gwi_reducer_finish(gw_reducer *reducer, bool joined, gw_stream stream,
 
 gw_status gwi_reducer_clear(gw_reducer *reducer) {
     GWI_TRY(require_ready(reducer));
-    if (reducer->started)
+    if (reducer->started || gwi_launches_have_begun(reducer))
         return GWI_FAIL(GW_ERROR_STATE,
                         "cannot clear the window, since a bucket has started: finish it");
+    for (int i = 0; i < reducer->count; i++)
+        reducer->entries[i].launch.stale |= reducer->entries[i].launch.expected;
     drop_gradients(reducer);
     close_window(reducer);
     return GW_OK;

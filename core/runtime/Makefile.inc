@@ -1,4 +1,6 @@
 libinternal_la_SOURCES += \
+    core/runtime/completion.c \
+    core/runtime/completion.h \
     core/runtime/context.c \
     core/runtime/context.h \
     core/runtime/group.c \

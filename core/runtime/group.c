@@ -129,6 +129,8 @@ static bool descends_from(const gw_group *group, const gw_group *ancestor) {
 /* Fails `target` and its descendants, or every group if it is null. */
 static void fail_groups(gw_context *context, gw_group *target, gw_status status) {
     pthread_mutex_lock(&context->lock);
+    while (target && target->fails_parent)
+        target = target->parent;
     for (gw_group *group = context->groups; group; group = group->next) {
         if (group->failed || (target && !descends_from(group, target)))
             continue;
@@ -170,6 +172,12 @@ void gwi_group_set_failed_parent(gw_group *group, gw_group *parent) {
     group->parent = gwi_retain(parent);
     pthread_mutex_unlock(&parent->context->lock);
     gwi_release(former);
+}
+
+void gwi_group_make_part_of(gw_group *group, gw_group *whole) {
+    gwi_group_set_parent(group, whole);
+    GWI_SCOPED_LOCK(&group->context->lock);
+    group->fails_parent = true;
 }
 
 void gwi_group_set_parent(gw_group *group, gw_group *parent) {

@@ -20,8 +20,9 @@ typedef struct {
 struct gw_group {
     gwi_object object;
     gw_context *context;
-    gw_group *next;   /* in the context's list */
-    gw_group *parent; /* if that group fails, so does this one */
+    gw_group *next;    /* in the context's list */
+    gw_group *parent;  /* if that group fails, so does this one */
+    bool fails_parent; /* and the other way round */
     uint64_t id, splits, shrinks;
     int rank, size;
     bool shares_memory; /* all its ranks can map each other's heaps */
@@ -49,6 +50,8 @@ void gwi_group_destroy(gw_group *group);
 
 /* `group` fails when `parent` does, or at once if that has failed, and keeps it alive. */
 void gwi_group_set_parent(gw_group *group, gw_group *parent);
+/* The same, and each fails with the other. */
+void gwi_group_make_part_of(gw_group *group, gw_group *whole);
 /* The same for a parent that has failed: only aborting it again fails `group`. */
 void gwi_group_set_failed_parent(gw_group *group, gw_group *parent);
 

@@ -48,6 +48,8 @@ void gwi_queue_let_go(gwi_queue *queue) {
 
 static gwi_progress advance(gwi_queue *queue, gwi_work *work, bool may_block) {
     gw_group *group = queue->group;
+    if (work->on_caller && !pthread_equal(work->caller, pthread_self()))
+        return GWI_WAITING;
     if (group->context->tracing && work->describe && queue->head_since == 0)
         queue->head_since = gwi_now();
     gwi_progress progress = work->poll ? GWI_WAITING : GWI_RUNNABLE;
@@ -99,6 +101,7 @@ bool gwi_queue_hold(gwi_queue *queue, const gwi_work *work) {
 void gwi_queue_add(gwi_queue *queue, gwi_work *work) {
     work->next = NULL;
     work->failed = false;
+    work->caller = pthread_self();
     atomic_store_explicit(&work->state, QUEUED, memory_order_relaxed);
     GWI_SCOPED_LOCK(&queue->lock);
     if (queue->head)

@@ -8,6 +8,7 @@
 #include "core/base/eventcount.h"
 #include "core/base/object.h"
 #include "core/base/text.h"
+#include "core/runtime/completion.h"
 
 /* What a poll found, from the least urgent to the most. */
 typedef enum {
@@ -32,6 +33,10 @@ struct gwi_work {
     void (*end)(gwi_work *work);       /* called last, with `failed` set */
     /* For the trace, which leaves the work out if this is null. `row` names its queue. */
     void (*describe)(const gwi_work *work, gwi_text *name, gwi_text *row);
+    /* Only the thread that submits it may drive it, so that it launches NCCL in program order. */
+    bool on_caller;
+    pthread_t caller;
+    gwi_completion completion; /* of what it has left queued on a device, once it is done */
     gwi_work *next;
     gwi_object *holder; /* its request: destroyed after completion, if that was released first */
     atomic_int state;

@@ -5,6 +5,11 @@
 /* How long a wait may stand still after the death of a member that it does not wait for. */
 static const double STALL_SECONDS = 1.5;
 
+/* Nothing wakes a caller for its duty. */
+static const double DUTY_SECONDS = 200e-6;
+
+bool (*_Atomic gwi_wait_duty)(bool may_start);
+
 void gwi_group_poll_interrupt(gw_group *group, double since) {
     /* A wait in a group that has failed is for its work to stop, which nothing can hasten. */
     if (!group->failed && gwi_interrupt_check(since) != GW_OK)
@@ -18,6 +23,10 @@ void gwi_wait_pause(gwi_wait *wait, gw_group *group, double spin, double longest
 
 void gwi_wait_pause_on(gwi_wait *wait, gw_group *group, gwi_eventcount *eventcount, double spin,
                        double longest) {
+    if (gwi_wait_duty && !gwi_thread_is_ours()) {
+        wait->has_seen_duty = gwi_wait_duty(wait->has_seen_duty);
+        longest = wait->has_seen_duty ? 0 : GWI_MIN(longest, DUTY_SECONDS);
+    }
     const double now = gwi_now();
     if (wait->since == 0)
         wait->since = now;

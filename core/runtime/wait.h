@@ -9,6 +9,7 @@ typedef struct gwi_wait {
     double since;          /* the first pause */
     gwi_eventcount *armed; /* on which the next pause sleeps, with `ticket`; or null */
     uint32_t ticket;
+    bool has_seen_duty;
 } gwi_wait;
 
 /* For how long a wait may keep its core: a waiting caller has no other use for it. */
@@ -16,6 +17,13 @@ typedef struct gwi_wait {
 #define GWI_SPIN_BACKGROUND 20e-6
 /* After this long a spinner offers its core, in case the rank that it waits for needs it. */
 #define GWI_BUSY_SECONDS 10e-6
+
+/*
+ * What every caller does between the attempts of its waits, once it is set: work that only a
+ * caller's thread may do, and that another rank waits for. It returns whether any is due, and does
+ * that if `may_start`. So the caller's own wait always gets one more attempt first.
+ */
+extern bool (*_Atomic gwi_wait_duty)(bool may_start);
 
 /* Aborts the group if the thread's interrupt callback says so. See gwi_interrupt_check(). */
 void gwi_group_poll_interrupt(gw_group *group, double since);

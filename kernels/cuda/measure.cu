@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(STEP_THREADS) measure_blocks(const gwi_device_
         const bool leads = threadIdx.x % SUBWARP_THREADS == 0;
         if (leads && term.first < 0) {
             add_atomically(&step.tally->squares.non_finite, 1);
-            atomicMin(reinterpret_cast<unsigned *>(&step.tally->non_finite), unsigned(part.index));
+            atomicMax(gwi_tally_words(step.tally) + step.rank, ~unsigned(part.index));
         } else if (leads && part.counts_in_norm) {
 #pragma unroll
             for (int i = 0; i < 3; i++)

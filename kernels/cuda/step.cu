@@ -37,6 +37,21 @@ GWI_ON_DEVICE void round_terms(gwi_device_terms *terms, const gwi_coefficients &
     *reinterpret_cast<terms_in<Real> *>(terms) = {rules<Real>::prepare_of(&given), Real(factor)};
 }
 
+/* The first parameter with such a gradient on any rank, or -1. */
+GWI_ON_DEVICE int32_t take_non_finite(const gwi_device_step &step) {
+    uint32_t highest = 0, *words = gwi_tally_words(step.tally);
+    for (int rank = 0; step.tally->squares.non_finite && rank < step.ranks; rank++) {
+        highest = words[rank] > highest ? words[rank] : highest;
+        words[rank] = 0;
+    }
+    step.tally->squares.non_finite = 0;
+    return int32_t(~highest);
+}
+
+GWI_ON_DEVICE bool is_spoilt(gwi_launch_mark mark) {
+    return mark.progress && *static_cast<volatile uint64_t *>(&mark.progress->valid) < mark.number;
+}
+
 /* One block: its first thread reaches the decision, and then all prepare the parts. */
 __global__ void __launch_bounds__(STEP_THREADS)
     decide_step(const __grid_constant__ gwi_device_step step) {
@@ -52,13 +67,14 @@ __global__ void __launch_bounds__(STEP_THREADS)
     if (threadIdx.x == 0) {
         squares.non_finite = tally->squares.non_finite;
         outcome = step.decided ? step.host_outcome : *step.outcome;
-        if (!step.decided) {
+        const int32_t non_finite = take_non_finite(step);
+        if (is_spoilt(step.inputs[0]) || is_spoilt(step.inputs[1])) {
+            outcome.decision.skipped = true;
+        } else if (!step.decided) {
             outcome.decision = gwi_decide_step(&outcome.scaler, &step.options, &squares);
-            outcome.non_finite = tally->non_finite;
+            outcome.non_finite = non_finite;
             outcome.device_skips += outcome.decision.skipped;
         }
-        tally->squares.non_finite = 0;
-        tally->non_finite = -1;
         *step.outcome = outcome;
         if (step.loss_scale)
             *step.loss_scale = float(outcome.scaler.loss_scale);

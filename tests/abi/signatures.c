@@ -187,6 +187,14 @@ const abi_function abi_functions[] = {
         {.name = "request", .type = {"gw_request", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "timeout", .type = {"double", ABI_SCALAR, 0, &ffi_type_double}},
     }},
+    {"gw_request_wait_stream", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "request", .type = {"gw_request", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_tensor_ready", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "request", .type = {"gw_request", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
     {"gw_set_interrupt", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "interrupt", .type = {"gw_interrupt_fn", ABI_CALLBACK, 0, &ffi_type_void}, .nullable = true},
         {.name = "user", .type = {"void", ABI_VOID, 1, &ffi_type_void}, .nullable = true},
@@ -357,6 +365,13 @@ const abi_function abi_functions[] = {
         {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
         {.name = "gradients", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .nullable = true, .length = "count"},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_reducer_expect", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+        {.name = "reducer", .type = {"gw_reducer", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
+        {.name = "is_last", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
     }},
     {"gw_reducer_finish", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
@@ -589,4 +604,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 111;
+const int abi_function_count = 114;

@@ -34,23 +34,8 @@ typedef struct {
     char bytes[128];
 } gwi_nccl_id;
 
-/* As of GWI_NCCL_CONFIG_VERSION. Later versions read `size` and `version`, and default the rest. */
-typedef struct {
-    size_t size;
-    unsigned magic, version;
-    int blocking, cluster_size, least_blocks, most_blocks;
-    const char *network;
-    int split_share;
-    int traffic_class; /* came later, in what would be padding */
-} gwi_nccl_config;
-
-/*
- * Earlier versions leave a non-blocking call's state in the calling thread, and crash when that
- * thread goes on to another communicator. Our threads serve many.
- */
-enum { GWI_NCCL_OLDEST = 22700 };
-enum { GWI_NCCL_CONFIG_VERSION = 21800 };
-#define GWI_NCCL_MAGIC 0xcafebeefU
+/* The first with all that is declared here. */
+enum { GWI_NCCL_OLDEST = 21400 };
 
 typedef struct ncclComm *gwi_nccl_handle;
 typedef struct CUstream_st *gwi_nccl_stream;
@@ -65,7 +50,7 @@ typedef struct CUstream_st *gwi_nccl_stream;
       gwi_nccl_stream) \
     X(ncclCommAbort, gwi_nccl_handle) \
     X(ncclCommGetAsyncError, gwi_nccl_handle, gwi_nccl_result *) \
-    X(ncclCommInitRankConfig, gwi_nccl_handle *, int, gwi_nccl_id, int, gwi_nccl_config *) \
+    X(ncclCommInitRank, gwi_nccl_handle *, int, gwi_nccl_id, int) \
     X(ncclGetUniqueId, gwi_nccl_id *) \
     X(ncclGetVersion, int *) \
     X(ncclGroupEnd, void) \

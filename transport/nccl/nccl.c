@@ -1,12 +1,13 @@
 #include "transport/nccl/nccl.h"
 
+#include "core/base/deadline.h"
 #include "core/base/dtype.h"
 #include "core/base/memory.h"
 #include "core/base/object.h"
 #include "core/base/text.h"
 
 #include <dlfcn.h>
-#include <limits.h>
+#include <sched.h>
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define CALL_MEMBER(name, ...) gwi_nccl_result (*name)(__VA_ARGS__);
@@ -25,9 +26,13 @@ static gwi_text version_of(int code) {
     return gwi_text_of("%d.%d.%d", code / major, code % major / 100, code % 100);
 }
 
-/* By soname and late, so that a process has one NCCL: a framework's, if it has brought one. */
+/* A process can have only one NCCL, so a framework's comes first, if it has loaded one. */
 static gw_status load(void) {
-    void *file = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+    static const char soname[] = "libnccl.so.2";
+    const char *path = secure_getenv("GRADWIRE_NCCL_LIBRARY");
+    void *file = dlopen(soname, RTLD_NOW | RTLD_NOLOAD);
+    if (!file)
+        file = dlopen(path && *path ? path : soname, RTLD_NOW | RTLD_LOCAL);
     if (!file)
         return GWI_FAIL(GW_ERROR_UNAVAILABLE, "cannot load NCCL: %s", dlerror());
 #define RESOLVE(name, ...)                                                                         \
@@ -54,12 +59,18 @@ gw_status gwi_nccl_probe(const char **version) {
     return GW_OK;
 }
 
+/* For how long an abort waits for a launch to leave NCCL. */
+static const double LEAVING_SECONDS = 1;
+
+/* Two threads may not be inside NCCL for one GPU, even with different communicators. */
+static pthread_mutex_t launching[GWI_MOST_DEVICES];
+
 struct gwi_nccl {
-    pthread_mutex_t lock;   /* an abort is safe only while no other thread is inside NCCL */
-    gwi_nccl_handle handle; /* null once an abort has begun */
+    gwi_nccl_handle handle;
     const gwi_device_ops *ops;
     gwi_stream stream;
-    int ranks;
+    pthread_mutex_t lock; /* held while a thread is inside NCCL with the handle */
+    atomic_bool aborting;
 };
 
 static gwi_nccl_type type_of(gw_dtype dtype) {
@@ -88,30 +99,31 @@ static bool is_failure(gwi_nccl_result result) {
     return result != GWI_NCCL_SUCCESS && result != GWI_NCCL_IN_PROGRESS;
 }
 
-static gw_status check(gwi_nccl_result result, gwi_nccl_handle handle) {
+static gw_status check(gwi_nccl_result result) {
     if (!is_failure(result))
         return GW_OK;
-    const char *detail = library.ncclGetLastError(handle);
+    const char *detail = library.ncclGetLastError(NULL);
     return GWI_FAIL(result == GWI_NCCL_REMOTE_ERROR ? GW_ERROR_PEER : GW_ERROR_SYSTEM,
                     "NCCL failed: %s%s%s", library.ncclGetErrorString(result),
                     detail && *detail ? ": " : "", detail ? detail : "");
 }
 
+static gwi_nccl_result state_of(const gwi_nccl *nccl) {
+    gwi_nccl_result state = GWI_NCCL_SUCCESS;
+    const gwi_nccl_result asked = library.ncclCommGetAsyncError(nccl->handle, &state);
+    return is_failure(asked) ? asked : state;
+}
+
+/* NCCL_COMM_BLOCKING=0 overrides our choice, and any call may then still be in progress. */
+static gw_status settle(const gwi_nccl *nccl, gwi_nccl_result result) {
+    for (; result == GWI_NCCL_IN_PROGRESS && !nccl->aborting; sched_yield())
+        result = state_of(nccl);
+    return nccl->aborting ? GWI_FAIL(GW_ERROR_ABORTED, "the NCCL communicator was aborted")
+                          : check(result);
+}
+
 gw_status gwi_nccl_make_id(gwi_nccl_id *id) {
-    return check(library.ncclGetUniqueId(id), NULL);
-}
-
-/* NCCL reads the thread's current device. */
-static gw_status select_device(const gwi_nccl *nccl, int *before) {
-    GWI_TRY(nccl->ops->current(before));
-    return *before == nccl->stream.device ? GW_OK : nccl->ops->select(nccl->stream.device);
-}
-
-static gw_status restore_device(const gwi_nccl *nccl, int before, gw_status status) {
-    if (before == nccl->stream.device || before < 0)
-        return status;
-    const gw_status restored = nccl->ops->select(before);
-    return status == GW_OK ? restored : status;
+    return check(library.ncclGetUniqueId(id));
 }
 
 gw_status gwi_nccl_open(const gwi_device_ops *ops, gwi_stream stream, const gwi_nccl_id *id,
@@ -119,98 +131,77 @@ gw_status gwi_nccl_open(const gwi_device_ops *ops, gwi_stream stream, const gwi_
     gwi_nccl *made = *nccl = gwi_allocate(1, sizeof *made, "an NCCL communicator");
     if (!made)
         return GW_ERROR_MEMORY;
-    *made = (gwi_nccl){PTHREAD_MUTEX_INITIALIZER, NULL, ops, stream, ranks};
-    gwi_nccl_config config = {.size = sizeof config,
-                              .magic = GWI_NCCL_MAGIC,
-                              .version = GWI_NCCL_CONFIG_VERSION,
-                              .blocking = 0,
-                              .cluster_size = INT_MIN,
-                              .least_blocks = INT_MIN,
-                              .most_blocks = INT_MIN,
-                              .split_share = INT_MIN,
-                              .traffic_class = INT_MIN};
-    int before;
-    GWI_TRY(select_device(made, &before));
-    const gwi_nccl_result result =
-        library.ncclCommInitRankConfig(&made->handle, ranks, *id, rank, &config);
-    return restore_device(made, before, check(result, made->handle));
-}
-
-/* Sends and receives that must progress together need one group. */
-static gwi_nccl_result exchange(const gwi_nccl *nccl, const gwi_route *routes,
-                                gwi_nccl_stream stream) {
-    gwi_nccl_result result = library.ncclGroupStart();
-    if (is_failure(result))
-        return result;
-    for (int rank = 0; rank < nccl->ranks && !is_failure(result); rank++) {
-        const gwi_route route = routes[rank];
-        if (route.send_bytes)
-            result = library.ncclSend(route.send, route.send_bytes, GWI_NCCL_UINT8, rank,
-                                      nccl->handle, stream);
-        if (route.receive_bytes && !is_failure(result))
-            result = library.ncclRecv(route.receive, route.receive_bytes, GWI_NCCL_UINT8, rank,
-                                      nccl->handle, stream);
-    }
-    const gwi_nccl_result ended = library.ncclGroupEnd();
-    return is_failure(result) ? result : ended;
+    *made = (gwi_nccl){.ops = ops, .stream = stream, .lock = PTHREAD_MUTEX_INITIALIZER};
+    return settle(made, library.ncclCommInitRank(&made->handle, ranks, *id, rank));
 }
 
 static gwi_nccl_result dispatch(const gwi_nccl *nccl, const gwi_nccl_call *call) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a gw_stream is a cudaStream_t
     gwi_nccl_stream stream = (gwi_nccl_stream)(intptr_t)nccl->stream.handle;
+    const gwi_nccl_type type = type_of(call->dtype);
     switch (call->kind) {
     case GWI_NCCL_ALL_REDUCE:
-        return library.ncclAllReduce(call->input, call->output, call->count, type_of(call->dtype),
+        return library.ncclAllReduce(call->input, call->output, call->count, type,
                                      operator_of(call->reduction), nccl->handle, stream);
     case GWI_NCCL_REDUCE_SCATTER:
-        return library.ncclReduceScatter(call->input, call->output, call->count,
-                                         type_of(call->dtype), operator_of(call->reduction),
-                                         nccl->handle, stream);
+        return library.ncclReduceScatter(call->input, call->output, call->count, type,
+                                         operator_of(call->reduction), nccl->handle, stream);
     case GWI_NCCL_ALL_GATHER:
-        return library.ncclAllGather(call->input, call->output, call->count, type_of(call->dtype),
-                                     nccl->handle, stream);
+        return library.ncclAllGather(call->input, call->output, call->count, type, nccl->handle,
+                                     stream);
     case GWI_NCCL_BROADCAST:
-        return library.ncclBroadcast(call->input, call->output, call->count, type_of(call->dtype),
-                                     call->root, nccl->handle, stream);
+        return library.ncclBroadcast(call->input, call->output, call->count, type, call->rank,
+                                     nccl->handle, stream);
+    case GWI_NCCL_SEND:
+        return library.ncclSend(call->input, call->count, type, call->rank, nccl->handle, stream);
     default:
-        return exchange(nccl, call->routes, stream);
+        return library.ncclRecv(call->output, call->count, type, call->rank, nccl->handle, stream);
     }
 }
 
-static gw_status report_aborted(void) {
-    return GWI_FAIL(GW_ERROR_ABORTED, "the NCCL communicator was aborted");
-}
+typedef struct {
+    gwi_nccl *nccl;
+    const gwi_nccl_call *calls;
+    size_t count;
+} call_group;
 
-gw_status gwi_nccl_start(gwi_nccl *nccl, const gwi_nccl_call *call) {
-    int before;
-    GWI_TRY(select_device(nccl, &before));
-    pthread_mutex_lock(&nccl->lock);
-    const gw_status status =
-        nccl->handle ? check(dispatch(nccl, call), nccl->handle) : report_aborted();
-    pthread_mutex_unlock(&nccl->lock);
-    return restore_device(nccl, before, status);
-}
-
-gw_status gwi_nccl_poll(gwi_nccl *nccl) {
+static gw_status launch_group(void *user) {
+    const call_group *group = user;
+    gwi_nccl *nccl = group->nccl;
     GWI_SCOPED_LOCK(&nccl->lock);
-    if (!nccl->handle)
-        return report_aborted();
-    gwi_nccl_result state = GWI_NCCL_SUCCESS;
-    GWI_TRY(check(library.ncclCommGetAsyncError(nccl->handle, &state), nccl->handle));
-    return state == GWI_NCCL_IN_PROGRESS ? GW_PENDING : check(state, nccl->handle);
+    GWI_TRY(settle(nccl, GWI_NCCL_SUCCESS));
+    gwi_nccl_result result = library.ncclGroupStart();
+    GWI_TRY(check(result));
+    for (size_t i = 0; i < group->count && !is_failure(result); i++)
+        result = dispatch(nccl, &group->calls[i]);
+    const gwi_nccl_result ended = library.ncclGroupEnd();
+    return settle(nccl, is_failure(result) ? result : ended);
 }
 
-void gwi_nccl_abort(gwi_nccl *nccl) {
-    pthread_mutex_lock(&nccl->lock);
-    gwi_nccl_handle handle = nccl->handle;
-    nccl->handle = NULL;
+gw_status gwi_nccl_launch(gwi_nccl *nccl, const gwi_nccl_call *calls, size_t count) {
+    GWI_SCOPED_LOCK(&launching[nccl->stream.device]);
+    return nccl->ops->run_on(nccl->stream.device, launch_group, &(call_group){nccl, calls, count});
+}
+
+gw_status gwi_nccl_check(gwi_nccl *nccl) {
+    if (pthread_mutex_trylock(&nccl->lock) != 0)
+        return GW_OK;
+    const gw_status status = nccl->aborting ? GW_OK : check(state_of(nccl));
     pthread_mutex_unlock(&nccl->lock);
-    int before = nccl->stream.device;
-    if (!handle)
-        return;
-    const gw_status selected = select_device(nccl, &before);
-    library.ncclCommAbort(handle);
-    (void)restore_device(nccl, before, selected);
+    return status;
+}
+
+/* A launch that waits to connect to a dead rank leaves only through the abort, so that goes ahead.
+ */
+void gwi_nccl_abort(gwi_nccl *nccl) {
+    nccl->aborting = true;
+    for (const double since = gwi_now(); gwi_now() - since < LEAVING_SECONDS; gwi_sleep(1e-3))
+        if (pthread_mutex_trylock(&nccl->lock) == 0) {
+            pthread_mutex_unlock(&nccl->lock);
+            break;
+        }
+    if (nccl->handle)
+        library.ncclCommAbort(nccl->handle);
 }
 
 void gwi_nccl_free(gwi_nccl *nccl) {

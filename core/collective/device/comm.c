@@ -13,7 +13,7 @@ static const char *const setting_names[SETTINGS] = {"auto", "nccl", "host"};
 
 typedef struct {
     uint8_t gpu[sizeof((gwi_device_identity){0}).uuid];
-    uint8_t setting, has_nccl;
+    uint8_t setting;
 } candidate;
 
 static bool share_a_gpu(const candidate *candidates, int ranks) {
@@ -24,7 +24,19 @@ static bool share_a_gpu(const candidate *candidates, int ranks) {
     return false;
 }
 
-/* NCCL is loaded only where it could be used. */
+/* Ranks with a GPU each would crawl through the host, so they take that way only if told to. */
+static gw_status require_nccl(gw_group *group, bool was_asked_for) {
+    const char *version;
+    if (gwi_nccl_probe(&version) == GW_OK)
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_UNAVAILABLE,
+                    "%s, but on rank %d: %s. Set GRADWIRE_NCCL_LIBRARY to its path, or "
+                    "GRADWIRE_DEVICE_TRANSPORT=host to go without it, slowly",
+                    was_asked_for ? "GRADWIRE_DEVICE_TRANSPORT is nccl"
+                                  : "ranks with a GPU each need NCCL",
+                    group->context->link.rank, gwi_error_message());
+}
+
 static gw_status choose(const gwi_device_comm *comm, candidate *candidates, bool *nccl) {
     gw_group *group = comm->group;
     candidate *mine = &candidates[group->rank];
@@ -38,22 +50,13 @@ static gw_status choose(const gwi_device_comm *comm, candidate *candidates, bool
         return gwi_refuse_difference(group, "GRADWIRE_DEVICE_TRANSPORT",
                                      setting_names[candidates->setting % SETTINGS], other,
                                      setting_names[candidates[other].setting % SETTINGS]);
-    *nccl = mine->setting == NCCL ||
-            (mine->setting == AUTO && group->size > 1 && !share_a_gpu(candidates, group->size));
+    *nccl = setting == NCCL ||
+            (setting == AUTO && group->size > 1 && !share_a_gpu(candidates, group->size));
     if (!*nccl)
         return GW_OK;
-    const char *version;
-    mine->has_nccl = gwi_nccl_probe(&version) == GW_OK;
-    if (!mine->has_nccl && mine->setting == NCCL)
-        return GWI_FAIL(GW_ERROR_UNAVAILABLE,
-                        "GRADWIRE_DEVICE_TRANSPORT is nccl, but on rank %d: %s",
-                        group->context->link.rank, gwi_error_message());
-    if (!mine->has_nccl)
-        gwi_log("%s", gwi_error_message());
-    GWI_TRY(gwi_exchange_equal(group, candidates, sizeof *candidates));
-    for (int rank = 0; rank < group->size; rank++)
-        *nccl &= candidates[rank].has_nccl != 0;
-    return GW_OK;
+    GWI_TRY(require_nccl(group, setting == NCCL));
+    /* Opening cannot be cut short, so none starts unless all can. */
+    return gwi_fence(group);
 }
 
 static gw_status open_comm(gwi_device_comm *comm) {
@@ -61,6 +64,7 @@ static gw_status open_comm(gwi_device_comm *comm) {
     const gwi_device *device = comm->device;
     const size_t size = (size_t)group->size;
     GWI_TRY(device->ops->stream_create(device->index, &comm->stream));
+    GWI_TRY(device->ops->event_create(device->index, &comm->tail));
     candidate *candidates = gwi_allocate(size, sizeof *candidates, "a group's GPU transport");
     bool nccl = false;
     const gw_status status = candidates ? choose(comm, candidates, &nccl) : GW_ERROR_MEMORY;
@@ -72,9 +76,12 @@ static gw_status open_comm(gwi_device_comm *comm) {
 }
 
 gw_status gwi_comm_drain(gwi_device_comm *comm) {
-    if (comm->watchdog)
-        return gwi_watchdog_drain(comm->watchdog);
-    return gwi_device_drain(comm->device, comm->stream, gwi_group_deadline(comm->group));
+    gwi_completion completion = {0};
+    gw_status status = gwi_ops_completion(comm->group, &completion);
+    if (status == GW_OK)
+        status = gwi_completion_wait(&completion, GW_UNTIL_DONE);
+    gwi_completion_free(&completion);
+    return status;
 }
 
 static void empty_stream(gwi_device_comm *comm) {
@@ -97,6 +104,8 @@ gw_status gwi_comm_reserve(gwi_device_comm *comm, int which, size_t bytes, char 
 static void destroy(gwi_object *object) {
     gwi_device_comm *comm = (gwi_device_comm *)object;
     /* A step that is only queued still needs its sums. The watchdog bounds the wait. */
+    if (comm->watchdog && comm->group->failed)
+        gwi_watchdog_abort(comm->watchdog);
     empty_stream(comm);
     const bool closed = !comm->watchdog || gwi_watchdog_close(comm->watchdog);
     if (closed && !comm->stuck) {
@@ -106,6 +115,9 @@ static void destroy(gwi_object *object) {
         gwi_pinned_give_back(comm->staging[1]);
         gwi_stream_destroy(comm->device, comm->stream);
     }
+    gwi_event_destroy(comm->device, &comm->tail);
+    gwi_block_free(&comm->calls);
+    gwi_block_free(&comm->small_operands);
     free(comm);
 }
 
@@ -113,15 +125,14 @@ static void destroy(gwi_object *object) {
 static gw_status create(gw_group *group, const gwi_device *device) {
     static const gwi_kind kind = {"device communicator", destroy};
     const size_t size = (size_t)group->size;
-    gwi_device_comm *comm = group->team->comm = gwi_object_create(
-        &kind, sizeof *comm + 2 * size * (sizeof(gwi_iovec) + sizeof(gwi_transfer_span)));
+    gwi_device_comm *comm = group->team->comm =
+        gwi_object_create(&kind, sizeof *comm + 2 * size * sizeof(gwi_iovec));
     if (!comm)
         return GW_ERROR_MEMORY;
     comm->group = group;
     comm->device = device;
     comm->packing = (gwi_iovec *)(comm + 1);
     comm->unpacking = comm->packing + size;
-    comm->spans = (gwi_transfer_span *)(comm->unpacking + size);
     return gwi_ops_end(group, device, open_comm(comm));
 }
 
@@ -137,32 +148,44 @@ gw_status gwi_ops_begin(gw_group *group, const gwi_device *device, gwi_event *re
                         "rank %d gave memory of GPU %d to a group or channel that it has used with "
                         "GPU %d: each GPU needs its own",
                         group->context->link.rank, device->index, comm->device->index);
-    comm->busy = true;
     *stream = comm->stream;
     return ready ? device->ops->wait(comm->stream, ready) : GW_OK;
 }
 
-static gw_status finish(gwi_device_comm *comm) {
-    comm->busy = false;
-    GWI_TRY(gwi_comm_drain(comm));
-    /* No rank may exit while NCCL still reads or sends its memory for another. */
-    return comm->watchdog ? gwi_fence(comm->group) : GW_OK;
-}
-
 gw_status gwi_ops_end(gw_group *group, const gwi_device *device, gw_status status) {
-    if (!device)
+    if (!device || status == GW_OK)
         return status;
     gwi_device_comm *comm = group->team->comm;
-    if (status == GW_OK && comm->busy)
-        status = finish(comm);
-    if (status == GW_OK)
-        return GW_OK;
     (void)gwi_group_fail(group, status);
-    if (!comm->aborted) {
+    if (comm && !comm->aborted) {
         comm->aborted = true;
         if (comm->watchdog)
             gwi_watchdog_abort(comm->watchdog);
         empty_stream(comm);
     }
     return gwi_group_status(group);
+}
+
+bool gwi_ops_use_nccl(const gw_group *group) {
+    return group->team && group->team->comm && group->team->comm->watchdog;
+}
+
+gwi_launch_mark gwi_ops_last_launch(const gw_group *group) {
+    return gwi_ops_use_nccl(group) ? gwi_watchdog_mark(group->team->comm->watchdog)
+                                   : (gwi_launch_mark){0};
+}
+
+gw_status gwi_ops_completion(gw_group *group, gwi_completion *completion) {
+    const gwi_device_comm *comm = group->team->comm;
+    GWI_TRY(gwi_device_mark(comm->device, comm->stream, &completion->event));
+    completion->device = comm->device;
+    completion->group = group;
+    completion->launch = gwi_ops_last_launch(group);
+    return GW_OK;
+}
+
+gw_status gwi_ops_hold_back(gw_group *group, gwi_stream stream) {
+    const gwi_device_comm *comm = group->team->comm;
+    GWI_TRY(comm->device->ops->record(comm->stream, comm->tail));
+    return comm->device->ops->wait(stream, comm->tail);
 }

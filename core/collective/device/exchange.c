@@ -1,40 +1,82 @@
 /* Moving device memory as it is. */
 #include "core/collective/device/comm.h"
 
+/* From this size on, an operand is worth NCCL calls of its own. */
+enum { IN_PLACE_BYTES = 256 << 10 };
+
 gw_status gwi_comm_copy(gwi_device_comm *comm, void *target, const void *source, size_t bytes) {
     return bytes && target != source ? comm->device->ops->copy(comm->stream, target, source, bytes)
                                      : GW_OK;
 }
 
-gw_status gwi_comm_call(gwi_device_comm *comm, const gwi_nccl_call *call, size_t sent,
-                        size_t received) {
+gw_status gwi_comm_add(gwi_device_comm *comm, gwi_nccl_call call, size_t sent, size_t received) {
+    if (!call.count)
+        return GW_OK;
+    GWI_TRY(gwi_block_grow(&comm->calls, comm->call_count + 1, sizeof call,
+                           comm->call_count * sizeof call, "calls to NCCL"));
+    ((gwi_nccl_call *)comm->calls.data)[comm->call_count++] = call;
     gwi_count(&comm->group->context->bytes_sent, sent);
     gwi_count(&comm->group->context->bytes_received, received);
-    return gwi_watchdog_call(comm->watchdog, call);
+    return GW_OK;
+}
+
+gw_status gwi_comm_launch(gwi_device_comm *comm) {
+    const size_t count = comm->call_count;
+    comm->call_count = 0;
+    return count ? gwi_watchdog_launch(comm->watchdog, comm->calls.data, count) : GW_OK;
+}
+
+/* Through the host the routes are moved at once, and through NCCL by the next launch. */
+static gw_status add_routes(gwi_device_comm *comm, gwi_route *routes) {
+    routes[comm->group->rank] = (gwi_route){0};
+    if (!comm->watchdog)
+        return gwi_comm_exchange_through_host(comm, routes);
+    GWI_EACH_PEER (comm->group, rank) {
+        const gwi_route route = routes[rank];
+        const gwi_nccl_call send = {GWI_NCCL_SEND,    route.send, NULL,
+                                    route.send_bytes, GW_UINT8,   .rank = rank},
+                            receive = {GWI_NCCL_RECEIVE,    NULL,     route.receive,
+                                       route.receive_bytes, GW_UINT8, .rank = rank};
+        GWI_TRY(gwi_comm_add(comm, send, send.count, 0));
+        GWI_TRY(gwi_comm_add(comm, receive, 0, receive.count));
+    }
+    return GW_OK;
 }
 
 gw_status gwi_comm_exchange(gwi_device_comm *comm, gwi_route *routes) {
-    size_t sent = 0, received = 0;
-    routes[comm->group->rank] = (gwi_route){0};
-    GWI_EACH_PEER (comm->group, rank) {
-        sent += routes[rank].send_bytes;
-        received += routes[rank].receive_bytes;
-    }
-    if (!sent && !received)
-        return GW_OK;
-    if (!comm->watchdog)
-        return gwi_comm_exchange_through_host(comm, routes);
-    return gwi_comm_call(comm, &(gwi_nccl_call){GWI_NCCL_EXCHANGE, .routes = routes}, sent,
-                         received);
+    GWI_TRY(add_routes(comm, routes));
+    return gwi_comm_launch(comm);
 }
 
-gw_status gwi_comm_pairwise(gwi_device_comm *comm, const gwi_op *op) {
+static gw_status add_pairwise(gwi_device_comm *comm, const gwi_op *op) {
     const gw_group *group = comm->group;
     gwi_route *routes = group->team->routes, *own = &routes[group->rank];
     for (int rank = 0; rank < group->size; rank++)
         routes[rank] = gwi_op_route(group, op, rank);
     GWI_TRY(gwi_comm_copy(comm, own->receive, own->send, own->receive_bytes));
-    return gwi_comm_exchange(comm, routes);
+    return add_routes(comm, routes);
+}
+
+gw_status gwi_comm_pairwise(gwi_device_comm *comm, const gwi_op *op) {
+    for (gwi_op two = *op; two.operands < op->operands + op->count; two.operands += 2)
+        GWI_TRY(add_pairwise(comm, &two));
+    return gwi_comm_launch(comm);
+}
+
+static gw_status add_broadcast(gwi_device_comm *comm, char *data, size_t bytes, int root) {
+    const gw_group *group = comm->group;
+    const bool is_last = (group->rank + 1) % group->size == root;
+    return gwi_comm_add(
+        comm, (gwi_nccl_call){GWI_NCCL_BROADCAST, data, data, bytes, GW_UINT8, .rank = root},
+        is_last ? 0 : bytes, group->rank == root ? 0 : bytes);
+}
+
+gw_status gwi_comm_broadcast(gwi_device_comm *comm, const gwi_op *op) {
+    for (gwi_op one = *op; one.operands < op->operands + op->count; one.operands++)
+        GWI_TRY(comm->watchdog ? add_broadcast(comm, one.operands->data,
+                                               gwi_operand_bytes(one.operands), op->root)
+                               : add_pairwise(comm, &one));
+    return gwi_comm_launch(comm);
 }
 
 bool gwi_comm_is_even(const gwi_device_comm *comm, const gwi_operand *operand) {
@@ -43,30 +85,42 @@ bool gwi_comm_is_even(const gwi_device_comm *comm, const gwi_operand *operand) {
            gwi_operand_longest(operand, ranks) * (size_t)ranks == operand->shards.elements;
 }
 
-gw_status gwi_comm_all_gather(gwi_device_comm *comm, const gwi_op *op) {
+/* Of one operand, where it lies. Uneven shards are a broadcast each, as in PyTorch. */
+static gw_status add_all_gather(gwi_device_comm *comm, const gwi_op *op) {
     const gw_group *group = comm->group;
+    if (!comm->watchdog)
+        return add_pairwise(comm, op);
     const gwi_route own = gwi_op_route(group, op, group->rank);
-    if (!comm->watchdog || !own.send_bytes || !gwi_comm_is_even(comm, op->operands))
-        return gwi_comm_pairwise(comm, op);
-    GWI_TRY(gwi_comm_copy(comm, own.receive, own.send, own.send_bytes));
-    const gwi_nccl_call call = {GWI_NCCL_ALL_GATHER, own.receive, op->operands->data,
-                                own.send_bytes, .dtype = GW_UINT8};
     const size_t moved = own.send_bytes * (size_t)(group->size - 1);
-    return gwi_comm_call(comm, &call, moved, moved);
-}
-
-gw_status gwi_comm_broadcast(gwi_device_comm *comm, const gwi_op *op) {
-    const gw_group *group = comm->group;
-    const bool is_root = group->rank == op->root,
-               is_last = (group->rank + 1) % group->size == op->root;
-    for (gwi_op one = *op; one.operands < op->operands + op->count; one.operands++) {
-        char *data = one.operands->data;
-        const size_t bytes = gwi_operand_bytes(one.operands);
-        const gwi_nccl_call call = {GWI_NCCL_BROADCAST, data, data, bytes, .dtype = GW_UINT8,
-                                    .root = op->root};
-        GWI_TRY(comm->watchdog && bytes
-                    ? gwi_comm_call(comm, &call, is_last ? 0 : bytes, is_root ? 0 : bytes)
-                    : gwi_comm_pairwise(comm, &one));
+    if (gwi_comm_is_even(comm, op->operands))
+        return gwi_comm_add(comm,
+                            (gwi_nccl_call){GWI_NCCL_ALL_GATHER, own.send, op->operands->data,
+                                            own.send_bytes, .dtype = GW_UINT8},
+                            moved, moved);
+    GWI_TRY(gwi_comm_copy(comm, own.receive, own.send, own.send_bytes));
+    for (int rank = 0; rank < group->size; rank++) {
+        const gwi_route shard = gwi_op_route(group, op, rank);
+        GWI_TRY(add_broadcast(comm, shard.receive, shard.receive_bytes, rank));
     }
     return GW_OK;
+}
+
+/* Large operands are gathered in place. The rest go through scratch, in the same launch. */
+gw_status gwi_comm_all_gather(gwi_device_comm *comm, const gwi_op *op) {
+    if (op->count == 1 && !op->operands->rows) {
+        GWI_TRY(add_all_gather(comm, op));
+        return gwi_comm_launch(comm);
+    }
+    GWI_TRY(
+        gwi_block_reserve(&comm->small_operands, op->count, sizeof(gwi_operand), "an all-gather"));
+    gwi_operand *small = comm->small_operands.data;
+    gwi_op rest = {.kind = GWI_ALL_GATHER, .operands = small};
+    for (gwi_op one = *op; one.operands < op->operands + op->count; one.operands++) {
+        if (one.operands->rows || gwi_operand_bytes(one.operands) < IN_PLACE_BYTES)
+            small[rest.count++] = *one.operands;
+        else
+            GWI_TRY(add_all_gather(comm, &one));
+    }
+    GWI_TRY(gwi_comm_coalesce(comm, &rest));
+    return gwi_comm_launch(comm);
 }

@@ -5,6 +5,8 @@
  */
 #include "core/collective/device/comm.h"
 
+#include "core/device/batch.h"
+
 enum {
     MANY_RANKS = 256, /* a launch of our kernel has room for few more addresses */
     HOST_SCRATCH_BYTES = 4 << 20,
@@ -48,19 +50,14 @@ static gwi_transfer_span piece_for(const reduction *all, int rank, size_t done) 
                                GWI_MIN(all->piece, length - done)};
 }
 
-/* Room for a piece of each rank. */
-static gw_status reserve_pieces(const reduction *all, char **scratch) {
-    const size_t bytes = all->piece * all->unit * (size_t)all->comm->group->size;
-    return gwi_comm_reserve(all->comm, GWI_SCRATCH_PIECES, bytes, scratch);
-}
-
 static gw_status reduce_with_kernel(const reduction *all) {
     gwi_device_comm *comm = all->comm;
     gw_group *group = comm->group;
     gwi_team *team = group->team;
     char *scratch = NULL;
     if (group->size > 1)
-        GWI_TRY(reserve_pieces(all, &scratch));
+        GWI_TRY(gwi_comm_reserve(comm, GWI_SCRATCH_PIECES,
+                                 all->piece * all->unit * (size_t)group->size, &scratch));
     for (size_t done = 0; done < all->longest; done += all->piece) {
         const gwi_transfer_span own = piece_for(all, group->rank, done);
         GWI_EACH_PEER (group, rank) {
@@ -81,104 +78,71 @@ static gw_status reduce_with_kernel(const reduction *all) {
     return GW_OK;
 }
 
-static bool suits_nccl(const gwi_device_comm *comm, gwi_arithmetic arithmetic) {
+bool gwi_comm_reduces_in_nccl(const gwi_device_comm *comm, gwi_arithmetic arithmetic) {
     return comm->watchdog && gwi_nccl_can_reduce(arithmetic.dtype, arithmetic.reduction);
-}
-
-/* Not ncclAvg, which rounds the scale to the element's type: a third is 0.2% high in bfloat16. */
-static gw_status scale(const reduction *all, const gwi_transfer_span *spans, size_t count) {
-    const gwi_arithmetic arithmetic = all->arithmetic;
-    const gwi_convert_job job = {
-        arithmetic.dtype, arithmetic.dtype, arithmetic.scale, false, count, spans};
-    return all->comm->device->ops->convert(all->comm->stream, &job);
-}
-
-static gw_status scatter_evenly(const reduction *all, const void *input, void *output,
-                                size_t count) {
-    const gwi_nccl_call call = {GWI_NCCL_REDUCE_SCATTER,
-                                input,
-                                output,
-                                count,
-                                .dtype = all->arithmetic.dtype,
-                                .reduction = all->arithmetic.reduction};
-    const size_t moved = count * all->unit * (size_t)(all->comm->group->size - 1);
-    return gwi_comm_call(all->comm, &call, moved, moved);
-}
-
-/* NCCL takes equal shards, and the input must not change: so scaled, padded copies go instead. */
-static gw_status scatter_copies(const reduction *all) {
-    gwi_device_comm *comm = all->comm;
-    const gw_group *group = comm->group;
-    char *scratch;
-    GWI_TRY(reserve_pieces(all, &scratch));
-    for (size_t done = 0; done < all->longest; done += all->piece) {
-        const size_t padded =
-            gwi_round_up(GWI_MIN(all->piece, all->longest - done), GWI_CACHE_LINE / all->unit);
-        size_t spans = 0;
-        for (int rank = 0; rank < group->size; rank++) {
-            const gwi_transfer_span piece = piece_for(all, rank, done);
-            const size_t length = piece.elements;
-            char *copy = scratch + (size_t)rank * padded * all->unit;
-            if (length)
-                comm->spans[spans++] = (gwi_transfer_span){piece.source, copy, length};
-            if (length < padded)
-                comm->spans[spans++] =
-                    (gwi_transfer_span){NULL, copy + length * all->unit, padded - length};
-        }
-        GWI_TRY(scale(all, comm->spans, spans));
-        char *reduced = scratch + (size_t)group->rank * padded * all->unit;
-        GWI_TRY(scatter_evenly(all, scratch, reduced, padded));
-        const size_t own = piece_for(all, group->rank, done).elements;
-        if (own)
-            GWI_TRY(gwi_comm_copy(comm, all->output + done * all->unit, reduced, own * all->unit));
-    }
-    return GW_OK;
 }
 
 gw_status gwi_comm_reduce_scatter(gwi_device_comm *comm, const gwi_op *op) {
     const size_t ranks = (size_t)comm->group->size;
+    const gwi_operand *operand = op->operands;
+    if (op->count != 1 || !operand->data)
+        return gwi_comm_coalesce(comm, op);
     const reduction all = plan(comm, op);
-    if (!all.longest)
-        return GW_OK;
     const bool mostly_padding =
-        ranks < MANY_RANKS && all.longest * ranks > 2 * op->operands->shards.elements;
-    if (!suits_nccl(comm, op->arithmetic) || mostly_padding)
-        return reduce_with_kernel(&all);
-    if (op->arithmetic.scale == 1 && gwi_comm_is_even(comm, op->operands))
-        return scatter_evenly(&all, op->operands->data, all.output, all.longest);
-    return scatter_copies(&all);
+        operand->bounds && ranks < MANY_RANKS && all.longest * ranks > 2 * operand->shards.elements;
+    if (!gwi_comm_reduces_in_nccl(comm, op->arithmetic) || mostly_padding)
+        return all.longest ? reduce_with_kernel(&all) : GW_OK;
+    /* NCCL takes equal shards, and the input must not change: so scaled, padded copies go. */
+    if (op->arithmetic.scale != 1 || !gwi_comm_is_even(comm, operand))
+        return gwi_comm_coalesce(comm, op);
+    const gwi_nccl_call call = {GWI_NCCL_REDUCE_SCATTER,
+                                operand->data,
+                                all.output,
+                                all.longest,
+                                op->arithmetic.dtype,
+                                .reduction = op->arithmetic.reduction};
+    const size_t moved = all.longest * all.unit * (ranks - 1);
+    GWI_TRY(gwi_comm_add(comm, call, moved, moved));
+    return gwi_comm_launch(comm);
 }
 
-static gw_status all_reduce_in_nccl(const reduction *all) {
-    const size_t ranks = (size_t)all->comm->group->size, elements = all->longest;
-    if (all->arithmetic.scale != 1)
-        GWI_TRY(scale(all, &(gwi_transfer_span){all->output, all->output, elements}, 1));
-    const gwi_nccl_call call = {GWI_NCCL_ALL_REDUCE,
-                                all->output,
-                                all->output,
-                                elements,
-                                .dtype = all->arithmetic.dtype,
-                                .reduction = all->arithmetic.reduction};
-    const size_t moved = 2 * (elements * all->unit / ranks) * (ranks - 1);
-    return gwi_comm_call(all->comm, &call, moved, moved);
+/* Not ncclAvg, which rounds the scale to the element's type: a third is 0.2% high in bfloat16. */
+static gw_status all_reduce_in_nccl(gwi_device_comm *comm, const gwi_op *op) {
+    const size_t ranks = (size_t)comm->group->size;
+    const gwi_arithmetic arithmetic = op->arithmetic;
+    gwi_batch batch;
+    gwi_batch_start(&batch, comm->device, comm->stream);
+    for (const gwi_operand *each = op->operands; each < op->operands + op->count; each++) {
+        const size_t elements = each->shards.elements,
+                     moved = 2 * (gwi_operand_bytes(each) / ranks) * (ranks - 1);
+        gwi_batch_scale(&batch, arithmetic.dtype, arithmetic.scale, each->data, each->data,
+                        elements);
+        const gwi_nccl_call call = {GWI_NCCL_ALL_REDUCE, each->data,
+                                    each->data,          elements,
+                                    arithmetic.dtype,    .reduction = arithmetic.reduction};
+        GWI_TRY(gwi_comm_add(comm, call, moved, moved));
+    }
+    GWI_TRY(gwi_batch_finish(&batch));
+    return gwi_comm_launch(comm);
 }
 
 static gw_status all_reduce_one(gwi_device_comm *comm, gwi_op op) {
     const reduction all = plan(comm, &op);
     if (!all.longest)
         return GW_OK;
-    if (suits_nccl(comm, op.arithmetic))
-        return all_reduce_in_nccl(&all);
     /* Sending everything to everyone saves the second hop, and between two ranks costs nothing. */
     if (comm->group->size <= 2 || gwi_is_small(comm->group, gwi_operand_bytes(op.operands)))
         return reduce_with_kernel(&all);
     op.kind = GWI_REDUCE_SCATTER;
+    op.count = 1;
     GWI_TRY(gwi_comm_reduce_scatter(comm, &op));
     op.kind = GWI_ALL_GATHER;
     return gwi_comm_all_gather(comm, &op);
 }
 
 gw_status gwi_comm_all_reduce(gwi_device_comm *comm, const gwi_op *op) {
+    if (gwi_comm_reduces_in_nccl(comm, op->arithmetic))
+        return all_reduce_in_nccl(comm, op);
     for (gwi_op one = *op; one.operands < op->operands + op->count; one.operands++)
         GWI_TRY(all_reduce_one(comm, one));
     return GW_OK;

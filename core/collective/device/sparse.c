@@ -183,7 +183,9 @@ static gw_status finish(reduction *self, row_buffer owned, gw_tensor *result) {
                                &storage));
     const row_buffer all = rows_at(storage->data, total);
     /* The result changes only if all has succeeded. */
-    const gw_status status = gwi_ops_end(comm->group, comm->device, fill(self, all, first, owned));
+    gw_status status = fill(self, all, first, owned);
+    status =
+        gwi_ops_end(comm->group, comm->device, status == GW_OK ? gwi_comm_drain(comm) : status);
     if (status == GW_OK)
         gwi_tensor_assign_rows(result, readable(all), storage, storage);
     gwi_release(storage);

@@ -70,13 +70,15 @@ static gw_status upload(gwi_staging *staging, size_t chunk, char *buffer) {
 
 gw_status gwi_comm_exchange_through_host(gwi_device_comm *comm, const gwi_route *routes) {
     gw_group *group = comm->group;
+    size_t longest = 0;
+    GWI_EACH_PEER (group, rank)
+        longest = GWI_MAX(longest, GWI_MAX(routes[rank].send_bytes, routes[rank].receive_bytes));
+    if (!longest)
+        return GW_OK;
     for (int i = 0; i < 2; i++)
         if (!comm->staging[i])
             GWI_TRY(gwi_pinned_take(comm->device, (size_t)2 * HALF_BYTES, "staging a collective",
                                     &comm->staging[i]));
-    size_t longest = 0;
-    GWI_EACH_PEER (group, rank)
-        longest = GWI_MAX(longest, GWI_MAX(routes[rank].send_bytes, routes[rank].receive_bytes));
     const size_t room = HALF_BYTES / (size_t)(group->size - 1) / GWI_CACHE_LINE * GWI_CACHE_LINE;
     exchange self = {{.down = comm->stream,
                       .up = comm->stream,

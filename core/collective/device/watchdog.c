@@ -2,50 +2,76 @@
 
 #include "core/base/settings.h"
 #include "core/collective/host/host.h"
+#include "core/device/pinned.h"
+#include "kernels/device_step.h"
 
-/* How long work may stay unfinished after a rank has gone, which may have done its part. */
+/* How long work may stay unfinished after a rank has died, which may have done its part. */
 static const double GRACE_SECONDS = 2;
 static const double ABORT_SECONDS = 5;
+/* An aborted kernel may feed rubbish to the others, so their watchdogs must hear of it first. */
+static const double WARNING_SECONDS = 3 * GWI_WATCH_SECONDS;
+
+enum { OPENING, WATCHING, ABORTING, ABORTED, LEFT_BEHIND };
 
 struct gwi_watchdog {
     gw_group *group;
     const gwi_device *device;
     gwi_stream stream;
+    gwi_nccl_id id;
+    int rank, ranks;
     gwi_nccl *nccl;
-    atomic_uint calls, finished; /* those that were made, and that a caller has seen end */
+    gwi_error opening; /* its outcome */
+
+    _Atomic uint64_t launches;
+    gwi_pinned *pinned; /* a gwi_launch_progress */
     gwi_eventcount eventcount;
     pthread_t thread;
-    bool started;
-    atomic_bool aborting, watching, aborted;
+    atomic_int state;
+    atomic_bool stopping;
+    gwi_watchdog *next;
 };
+
+static gwi_watchdog *all_open;
+static pthread_mutex_t all_open_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static gwi_launch_progress *progress_of(const gwi_watchdog *self) {
+    return (gwi_launch_progress *)self->pinned->data;
+}
+
+static bool is_idle(const gwi_watchdog *self) {
+    return self->launches == gwi_launches_read(&progress_of(self)->finished);
+}
+
+/* ---- The deadline --------------------------------------------------------------------------- */
 
 typedef struct {
     double since, looked_at, gone_at;
     int gone; /* the job's rank */
-} pending_work;
+    bool has_died;
+} stall;
 
-/* It asks the lanes, since the members' `gone_at` belong to the thread that runs the collective. */
-static void look_for_gone(const gw_group *group, pending_work *wait, double now) {
+/* It asks the lanes, since the members' `gone_at` belong to the thread that runs a collective. */
+static void look_for_gone(const gw_group *group, stall *wait, double now) {
     wait->looked_at = now;
     GWI_EACH_PEER (group, rank) {
         gwi_lane *lane = group->members[rank].lane;
-        if (lane->ops->notice(lane) || lane->ops->is_lost(lane)) {
-            wait->gone = group->members[rank].job_rank;
-            wait->gone_at = now;
-            return;
-        }
+        const bool has_left = lane->ops->notice(lane);
+        if (!wait->has_died && (has_left || lane->ops->is_lost(lane)))
+            *wait = (stall){wait->since, now, now, group->members[rank].job_rank, !has_left};
     }
 }
 
-static gw_status check_deadline(const gw_group *group, pending_work *wait) {
+/* A rank that has left in good order has finished its part, so only the deadline blames it. */
+static gw_status check_deadline(gw_group *group, stall *wait) {
     const gw_context *context = group->context;
     const double now = gwi_now();
+    GWI_TRY(gwi_group_check(group));
     if (wait->since == 0)
         wait->since = wait->looked_at = now;
-    if (wait->gone_at == 0 && now - wait->looked_at >= GWI_WATCH_SECONDS)
+    if (now - wait->looked_at >= GWI_WATCH_SECONDS)
         look_for_gone(group, wait, now);
     const bool late = now - wait->since >= context->timeout;
-    if (wait->gone_at != 0 && (late || now - wait->gone_at >= GRACE_SECONDS))
+    if (wait->gone_at != 0 && (late || (wait->has_died && now - wait->gone_at >= GRACE_SECONDS)))
         return GWI_FAIL(GW_ERROR_PEER, "rank %d died or left while rank %d needed it in NCCL",
                         wait->gone, context->link.rank);
     if (late)
@@ -55,133 +81,186 @@ static gw_status check_deadline(const gw_group *group, pending_work *wait) {
     return GW_OK;
 }
 
-/* Whether NCCL has taken the last call or, with an event, whether the stream has reached that. */
-static gw_status poll_watchdog(gwi_watchdog *watchdog, gwi_event *event, pending_work *wait) {
-    /* The event first: a kernel that failed or was aborted ends like any other. */
-    const gw_status reached = event ? watchdog->device->ops->query(event) : GW_OK;
-    if (reached != GW_OK && reached != GW_PENDING)
-        return reached;
-    const gw_status state = gwi_nccl_poll(watchdog->nccl);
-    GWI_TRY(gwi_group_check(watchdog->group));
-    if (state != GW_OK && state != GW_PENDING)
-        return state;
-    if ((event ? reached : state) == GW_OK)
-        return GW_OK;
-    GWI_TRY(check_deadline(watchdog->group, wait));
-    return GW_PENDING;
-}
-
-static gw_status await(gwi_watchdog *watchdog, gwi_event *event) {
-    pending_work wait = {0};
-    gw_status status;
-    while ((status = poll_watchdog(watchdog, event, &wait)) == GW_PENDING) {
-        gwi_device_pause(gwi_now() - wait.since);
-        gwi_group_poll_interrupt(watchdog->group, wait.since);
-    }
-    return status;
-}
-
-/* Not on the event count, so that calls which keep coming wake nobody. */
-static void pause_briefly(gwi_watchdog *watchdog) {
-    if (!watchdog->aborting)
-        gwi_sleep(GWI_WATCH_SECONDS);
-}
+/* ---- The thread ----------------------------------------------------------------------------- */
 
 /*
  * It never asks CUDA. A thread that waits for the whole GPU may hold a lock of the driver's, and
  * even a query would then wait for the kernel that only this thread can end.
  */
-static gw_status watch_calls(gwi_watchdog *watchdog) {
-    pending_work wait = {0};
-    for (unsigned seen = 0; !watchdog->aborting;) {
-        if (watchdog->calls == watchdog->finished) {
-            const uint32_t ticket = gwi_eventcount_prepare(&watchdog->eventcount);
-            if (watchdog->calls == watchdog->finished && !watchdog->aborting)
-                gwi_eventcount_wait(&watchdog->eventcount, ticket, -1);
+static gw_status watch_launches(gwi_watchdog *self) {
+    gwi_launch_progress *progress = progress_of(self);
+    stall wait = {0};
+    for (uint64_t seen = 0; !self->stopping;) {
+        const uint64_t finished = gwi_launches_read(&progress->finished);
+        if (finished != seen) {
+            GWI_TRY(gwi_group_check(self->group));
+            gwi_launches_verify(progress, seen = finished);
+            wait = (stall){0};
+        }
+        if (finished == self->launches) {
+            const uint32_t ticket = gwi_eventcount_prepare(&self->eventcount);
+            if (finished == self->launches && !self->stopping)
+                gwi_eventcount_wait(&self->eventcount, ticket, -1);
         } else {
-            if (watchdog->calls != seen)
-                wait = (pending_work){0};
-            seen = watchdog->calls;
-            GWI_TRY(gwi_group_check(watchdog->group));
-            GWI_TRY(check_deadline(watchdog->group, &wait));
-            pause_briefly(watchdog);
+            GWI_TRY(gwi_nccl_check(self->nccl));
+            GWI_TRY(check_deadline(self->group, &wait));
+            /* Not on the event count, so that launches which keep coming wake nobody. */
+            gwi_sleep(GWI_WATCH_SECONDS);
         }
     }
     return GW_OK;
 }
 
-/* Each communicator aborts on a thread of its own: one abort may wait for another's kernel. */
-static void watch(void *user) {
-    gwi_watchdog *watchdog = user;
-    /* Now, since by the time of an abort this too might wait. */
-    gw_status status = watchdog->device->ops->select(watchdog->device->index);
-    if (status == GW_OK)
-        status = watch_calls(watchdog);
+static void watch(gwi_watchdog *self) {
+    const gw_status status = watch_launches(self);
+    gwi_launch_progress *progress = progress_of(self);
+    if (status == GW_OK && is_idle(self))
+        return;
+    const uint64_t finished = gwi_launches_read(&progress->finished);
+    __atomic_store_n(&progress->valid, finished, __ATOMIC_RELEASE);
     if (status != GW_OK)
-        (void)gwi_group_fail(watchdog->group, status);
-    watchdog->watching = false;
-    gwi_nccl_abort(watchdog->nccl);
-    watchdog->aborted = true;
+        (void)gwi_group_fail(self->group, status);
+    gwi_sleep(WARNING_SECONDS);
+}
+
+static gw_status open_nccl(gwi_watchdog *self) {
+    GWI_TRY(self->device->ops->select(self->device->index));
+    return gwi_nccl_open(self->device->ops, self->stream, &self->id, self->rank, self->ranks,
+                         &self->nccl);
+}
+
+/* Opening cannot be cut short, and one abort may wait for another's kernel: so each has a thread.
+ */
+static void serve(void *user) {
+    gwi_watchdog *self = user;
+    gwi_error_save(&self->opening, open_nccl(self));
+    const bool is_wanted = atomic_compare_exchange_strong(&self->state, &(int){OPENING}, WATCHING);
+    if (is_wanted && self->opening.status == GW_OK)
+        watch(self);
+    self->state = ABORTING;
+    if (self->nccl)
+        gwi_nccl_abort(self->nccl);
+    self->state = ABORTED;
+}
+
+/* ---- For the communicator ------------------------------------------------------------------- */
+
+static gw_status await_opening(gwi_watchdog *self) {
+    for (stall wait = {0}; self->state == OPENING;) {
+        GWI_TRY(check_deadline(self->group, &wait));
+        gwi_device_pause(gwi_now() - wait.since);
+        gwi_group_poll_interrupt(self->group, wait.since);
+    }
+    return self->opening.status == GW_OK ? GW_OK : gwi_error_raise(&self->opening);
+}
+
+static gw_status start(gwi_watchdog *self) {
+    gw_group *group = self->group;
+    GWI_TRY(gwi_pinned_take(self->device, sizeof(gwi_launch_progress), "an NCCL communicator",
+                            &self->pinned));
+    *progress_of(self) = (gwi_launch_progress){.valid = UINT64_MAX};
+    if (group->rank == 0)
+        GWI_TRY(gwi_nccl_make_id(&self->id));
+    const gwi_operand bytes = gwi_operand_of(group, self->id.bytes, sizeof self->id, 1);
+    GWI_TRY(gwi_ring_broadcast(group, &(gwi_op){.operands = &bytes, .count = 1, .root = 0}));
+    return gwi_thread_start(&self->thread, "gw-nccl", serve, self);
 }
 
 gw_status gwi_watchdog_open(gw_group *group, const gwi_device *device, gwi_stream stream,
                             gwi_watchdog **watchdog) {
-    gwi_watchdog *made = *watchdog = gwi_allocate(1, sizeof *made, "an NCCL communicator");
+    gwi_watchdog *made = gwi_allocate(1, sizeof *made, "an NCCL communicator");
     if (!made)
         return GW_ERROR_MEMORY;
-    *made = (gwi_watchdog){.group = group, .device = device, .stream = stream, .watching = true};
-    gwi_nccl_id id;
-    if (group->rank == 0)
-        GWI_TRY(gwi_nccl_make_id(&id));
-    const gwi_operand bytes = gwi_operand_of(group, id.bytes, sizeof id, 1);
-    GWI_TRY(gwi_ring_broadcast(group, &(gwi_op){.operands = &bytes, .count = 1, .root = 0}));
-    GWI_TRY(gwi_nccl_open(device->ops, stream, &id, group->rank, group->size, &made->nccl));
-    GWI_TRY(gwi_thread_start(&made->thread, "gw-nccl", watch, made));
-    made->started = true;
-    return await(made, NULL);
+    *made = (gwi_watchdog){.group = group,
+                           .device = device,
+                           .stream = stream,
+                           .rank = group->rank,
+                           .ranks = group->size};
+    const gw_status status = start(made);
+    if (status != GW_OK) {
+        gwi_pinned_give_back(made->pinned);
+        free(made);
+        return status;
+    }
+    *watchdog = made;
+    pthread_mutex_lock(&all_open_lock);
+    made->next = all_open;
+    all_open = made;
+    pthread_mutex_unlock(&all_open_lock);
+    return await_opening(made);
 }
 
-gw_status gwi_watchdog_call(gwi_watchdog *watchdog, const gwi_nccl_call *call) {
-    GWI_TRY(gwi_nccl_start(watchdog->nccl, call));
-    GWI_TRY(await(watchdog, NULL));
-    watchdog->calls++;
-    gwi_eventcount_notify(&watchdog->eventcount);
-    return GW_OK;
+gw_status gwi_watchdog_launch(gwi_watchdog *self, const gwi_nccl_call *calls, size_t count) {
+    GWI_TRY(gwi_group_status(self->group));
+    /* First, since the launch itself may wait for a connection. */
+    const uint64_t number = ++self->launches;
+    gwi_eventcount_notify(&self->eventcount);
+    const gw_status status = gwi_nccl_launch(self->nccl, calls, count);
+    if (status != GW_OK)
+        return gwi_group_fail(self->group, status);
+    return self->device->ops->step->write(self->stream, &progress_of(self)->finished, &number,
+                                          sizeof number);
 }
 
-gw_status gwi_watchdog_drain(gwi_watchdog *watchdog) {
-    const unsigned calls = watchdog->calls;
-    gwi_event *event;
-    GWI_TRY(gwi_device_mark(watchdog->device, watchdog->stream, &event));
-    const gw_status status = await(watchdog, event);
-    if (status == GW_OK)
-        watchdog->finished = calls;
-    watchdog->device->ops->event_destroy(event);
-    return status;
+gwi_launch_mark gwi_watchdog_mark(const gwi_watchdog *self) {
+    return (gwi_launch_mark){progress_of(self), self->launches};
 }
 
-void gwi_watchdog_abort(gwi_watchdog *watchdog) {
-    watchdog->aborting = true;
-    gwi_eventcount_notify(&watchdog->eventcount);
+void gwi_watchdog_abort(gwi_watchdog *self) {
+    self->stopping = true;
+    gwi_eventcount_notify(&self->eventcount);
 }
 
-bool gwi_watchdog_close(gwi_watchdog *watchdog) {
-    gwi_watchdog_abort(watchdog);
-    const double since = gwi_now();
-    while (watchdog->started && !watchdog->aborted) {
+static void unlist(const gwi_watchdog *self) {
+    GWI_SCOPED_LOCK(&all_open_lock);
+    gwi_watchdog **link = &all_open;
+    while (*link != self)
+        link = &(*link)->next;
+    *link = self->next;
+}
+
+/* Until the thread is ABORTING, it may use the group. */
+static bool await_abort(gwi_watchdog *self) {
+    if (atomic_compare_exchange_strong(&self->state, &(int){OPENING}, LEFT_BEHIND))
+        return false;
+    for (const double since = gwi_now(); self->state != ABORTED;) {
         const double waited = gwi_now() - since;
-        if (!watchdog->watching && waited >= ABORT_SECONDS) {
-            gwi_log("NCCL has not aborted after %g s, and is left behind", ABORT_SECONDS);
-            pthread_detach(watchdog->thread);
+        if (self->state == ABORTING && waited >= ABORT_SECONDS)
             return false;
-        }
         gwi_device_pause(waited);
     }
-    if (watchdog->started)
-        pthread_join(watchdog->thread, NULL);
-    else if (watchdog->nccl)
-        gwi_nccl_abort(watchdog->nccl);
-    gwi_nccl_free(watchdog->nccl);
-    free(watchdog);
     return true;
+}
+
+bool gwi_watchdog_close(gwi_watchdog *self) {
+    unlist(self);
+    gwi_watchdog_abort(self);
+    if (!await_abort(self)) {
+        gwi_log("NCCL does not return, and is left behind");
+        pthread_detach(self->thread);
+        return false;
+    }
+    pthread_join(self->thread, NULL);
+    gwi_nccl_free(self->nccl);
+    /* A step that is still queued reads it, and the default stream is behind every step. */
+    if (gwi_device_order(self->device, self->stream, gwi_default_stream(self->device)) == GW_OK &&
+        self->device->ops->record(gwi_default_stream(self->device), self->pinned->event) == GW_OK)
+        gwi_pinned_give_back(self->pinned);
+    free(self);
+    return true;
+}
+
+static bool any_is_busy(const gw_context *context) {
+    GWI_SCOPED_LOCK(&all_open_lock);
+    for (const gwi_watchdog *each = all_open; each; each = each->next)
+        if (each->group->context == context && each->state == WATCHING && !is_idle(each))
+            return true;
+    return false;
+}
+
+void gwi_watchdogs_await(const gw_context *context) {
+    for (const double since = gwi_now(); any_is_busy(context);) {
+        gwi_device_pause(gwi_now() - since);
+        gwi_group_poll_interrupt(context->world, since);
+    }
 }

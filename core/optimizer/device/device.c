@@ -1,6 +1,8 @@
 /* The back end for weights on a device. It only queues work, unless the host needs the norm. */
 #include "core/optimizer/device/device.h"
 
+#include "core/collective/collective.h"
+
 static const char purpose[] = "the plan of a step";
 
 static void describe(const gwi_step *step, const gwi_part *part, gwi_device_part *entry) {
@@ -56,7 +58,10 @@ static gw_status send_table(const gwi_step *step) {
     const gw_tensor *loss_scale = optimizer->loss_scale;
     gwi_device_step *queued = &state->step;
     *queued = (gwi_device_step){
-        .tally = &step_state->tally,
+        .tally = (gwi_device_tally *)state->tally.data,
+        .rank = step->group->rank,
+        .ranks = step->group->size,
+        .inputs = {optimizer->list->last_reduction},
         .options = optimizer->options,
         .steps = step_state->steps,
         .terms = (gwi_device_terms *)state->terms.data,
@@ -78,13 +83,12 @@ static gw_status send_table(const gwi_step *step) {
     return GW_OK;
 }
 
-/* Whether nothing on the host and no other rank needs the decision. */
+/* Whether nothing on this rank's host needs the decision. */
 static bool concerns_device_alone(const gwi_step *step) {
     const gw_optimizer *optimizer = step->optimizer;
-    const bool all_decide_alike =
-        step->group->size == 1 || (!step->may_differ && !gwi_norm_is_shared(optimizer));
     return step->device.count && !step->host.count && !optimizer->options.offload &&
-           all_decide_alike && !gwi_has_other_stages(optimizer) &&
+           (step->group->size == 1 || gwi_agrees_first(optimizer)) &&
+           !gwi_has_other_stages(optimizer) &&
            (!optimizer->loss_scale || optimizer->loss_scale->device);
 }
 
@@ -97,9 +101,20 @@ gw_status gwi_device_plan(gwi_step *step) {
     GWI_TRY(gwi_device_state_enter(optimizer, step->stream));
     GWI_TRY(gwi_device_merge_rows(step));
     GWI_TRY(send_table(step));
-    step->norm.scale_is_on_device = step->device_decides =
-        step->measures && concerns_device_alone(step);
-    return step->device_decides ? GW_OK : gwi_device_state_fetch(optimizer);
+    step->norm.device_decides = step->norm.measures && concerns_device_alone(step);
+    return step->norm.device_decides ? GW_OK : gwi_device_state_fetch(optimizer);
+}
+
+/* Other ranks that have agreed must not go on as if this one had followed. */
+static gw_status tell_others(const gwi_step *step, gw_status status) {
+    const bool is_alone = step->norm.device_decides && step->group->size == 1;
+    return status == GW_OK || is_alone ? status : gwi_group_fail(step->group, status);
+}
+
+/* Another rank may need the decision on its host, and then all do. */
+static gw_status follow_others(gwi_step *step) {
+    return step->norm.device_decides ? GW_OK
+                                     : tell_others(step, gwi_device_state_fetch(step->optimizer));
 }
 
 gw_status gwi_device_measure(gwi_step *step) {
@@ -107,34 +122,59 @@ gw_status gwi_device_measure(gwi_step *step) {
     if (!step->device.count)
         return GW_OK;
     state->tallied = true;
-    return state->device->ops->step->measure(step->stream, &state->step);
+    const gw_status status = state->device->ops->step->measure(step->stream, &state->step);
+    return step->norm.device_decides ? tell_others(step, status) : status;
+}
+
+/* Replicas that each have the whole norm need only know whether any has met a NaN. */
+static gw_status all_reduce_tally(gwi_step *step) {
+    gwi_device_state *state = step->optimizer->on_device;
+    const bool is_shared = gwi_norm_is_shared(step->optimizer);
+    if (step->group->size == 1 || !(is_shared || step->norm.may_differ))
+        return GW_OK;
+    const size_t skipped = is_shared ? 0 : offsetof(gwi_exact_sum, non_finite),
+                 words = (gwi_tally_bytes(step->group->size) - skipped) / sizeof(uint64_t);
+    const gwi_operand tally =
+        gwi_operand_of(step->group, state->tally.data + skipped, words, sizeof(uint64_t));
+    const gwi_op op = {.kind = GWI_ALL_REDUCE,
+                       .device = state->device,
+                       .operands = &tally,
+                       .count = 1,
+                       .arithmetic = {GW_UINT64, GW_SUM, 1}};
+    GWI_TRY(
+        tell_others(step, gwi_call_queue(step->group, "the gradients' norm", &op, step->stream)));
+    state->step.inputs[1] = gwi_ops_last_launch(step->group);
+    return GW_OK;
 }
 
 gw_status gwi_device_collect(gwi_step *step) {
     const gwi_device_state *state = step->optimizer->on_device;
-    if (!step->device.count || step->device_decides)
+    if (step->norm.device_decides)
+        return all_reduce_tally(step);
+    if (!step->device.count)
         return GW_OK;
-    gwi_device_tally tally;
-    GWI_TRY(
-        gwi_device_download(state->device, step->stream, &tally, state->step.tally, sizeof tally));
-    gwi_exact_merge(&step->norm.squares, &tally.squares);
-    gwi_note_non_finite(&step->norm, tally.non_finite);
+    gwi_exact_sum squares;
+    uint32_t word = 0;
+    GWI_TRY(gwi_device_download(state->device, step->stream, &squares, state->step.tally,
+                                sizeof squares));
+    GWI_TRY(gwi_parameters_check_reduction(step->optimizer->list));
+    if (squares.non_finite)
+        GWI_TRY(gwi_device_download(state->device, step->stream, &word,
+                                    gwi_tally_words(state->step.tally) + step->group->rank,
+                                    sizeof word));
+    gwi_exact_merge(&step->norm.squares, &squares);
+    gwi_note_non_finite(&step->norm, (int32_t)~word);
     return GW_OK;
-}
-
-/* Other ranks that have decided must not go on as if this one had followed. */
-static gw_status tell_others(const gwi_step *step, gw_status status) {
-    return status == GW_OK || step->device_decides ? status : gwi_group_fail(step->group, status);
 }
 
 gw_status gwi_device_decide(gwi_step *step) {
     gwi_device_state *state = step->optimizer->on_device;
-    state->step.decided = !step->device_decides;
+    state->step.decided = !step->norm.device_decides;
     state->step.host_outcome = step->optimizer->outcome;
     /* The device does not count the steps of parts on the host. */
     state->written &= !step->host.count;
     GWI_TRY(tell_others(step, state->device->ops->step->decide(step->stream, &state->step)));
-    state->ahead = step->device_decides;
+    state->ahead = step->norm.device_decides;
     state->tallied = false;
     return GW_OK;
 }
@@ -147,7 +187,7 @@ static gw_status update(gwi_step *step) {
 gw_status gwi_device_finish(gwi_step *step, gw_status status) {
     gw_optimizer *optimizer = step->optimizer;
     bool may_have_diverged = false;
-    if (status == GW_OK && step->device_decides)
+    if (status == GW_OK && step->norm.device_decides)
         status = gwi_device_state_watch_skips(optimizer, step->stream, &may_have_diverged);
     if (step->has_entered)
         GWI_TRY(gwi_device_state_leave(optimizer, step->stream));
@@ -159,7 +199,7 @@ gw_status gwi_device_finish(gwi_step *step, gw_status status) {
     if (!may_have_diverged)
         return GW_OK;
     /* The host needs the decision after all, to report too many skips. */
-    step->device_decides = false;
+    step->norm.device_decides = false;
     return gwi_device_state_fetch(optimizer);
 }
 
@@ -172,6 +212,7 @@ static gw_status refresh(gw_optimizer *optimizer, const gwi_part *part) {
 }
 
 const gwi_backend gwi_device_backend = {.plan = gwi_device_plan,
+                                        .connect = follow_others,
                                         .measure = gwi_device_measure,
                                         .collect = gwi_device_collect,
                                         .decide = gwi_device_decide,

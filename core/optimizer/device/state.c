@@ -39,6 +39,7 @@ void gwi_device_state_close(gw_optimizer *optimizer) {
     for (int i = 0; i < optimizer->trained_count; i++)
         gwi_device_block_free(&optimizer->trained[i].device_rows, device, stream);
     gwi_device_block_free(&state->step_state, device, stream);
+    gwi_device_block_free(&state->tally, device, stream);
     gwi_device_block_free(&state->table, device, stream);
     gwi_device_block_free(&state->terms, device, stream);
     gwi_device_block_free(&state->merges, device, stream);
@@ -89,7 +90,10 @@ static gw_status write_step_state(gw_optimizer *optimizer, gwi_stream stream) {
     GWI_TRY(gwi_block_reserve(&state->step_state_copy, 1, bytes, purpose));
     GWI_TRY(gwi_device_block_grow(&state->step_state, state->device, stream, bytes, 0, purpose));
     gwi_step_state *step_state = state->step_state_copy.data;
-    step_state->tally = (gwi_device_tally){.non_finite = -1};
+    const size_t tally_bytes = gwi_tally_bytes(optimizer->list->group->size);
+    GWI_TRY(gwi_device_block_grow(&state->tally, state->device, stream, tally_bytes, 0, purpose));
+    if (state->tallied)
+        GWI_TRY(state->device->ops->zero(stream, state->tally.data, tally_bytes));
     step_state->outcome = optimizer->outcome;
     for (int i = 0; i < optimizer->trained_count; i++)
         step_state->steps[i] = optimizer->trained[i].steps;

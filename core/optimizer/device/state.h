@@ -12,7 +12,6 @@
 #include "core/optimizer/optimizer.h"
 
 typedef struct {
-    gwi_device_tally tally;
     gwi_step_outcome outcome;
     int64_t steps[]; /* by index in the list */
 } gwi_step_state;
@@ -20,7 +19,7 @@ typedef struct {
 typedef struct gwi_device_state {
     const gwi_device *device;
     gwi_event *done; /* behind the last step */
-    gwi_device_block step_state;
+    gwi_device_block step_state, tally;
     gwi_block step_state_copy;
     bool ahead;   /* the device has taken steps that the host does not know of */
     bool written; /* the host has made no changes that the device does not know of */

@@ -62,6 +62,8 @@ static gw_status plan(gwi_step *step) {
 static gw_status connect_peers(gwi_step *step) {
     gw_group *group = step->group;
     gwi_counterparts *counterparts = &step->optimizer->counterparts;
+    if (!step->optimizer->sharded)
+        return GW_OK;
     if (step->norm.moved)
         GWI_TRY(gwi_counterparts_map(counterparts, group));
     char *const *buckets = gwi_counterparts_of(counterparts, group, BUCKETS);

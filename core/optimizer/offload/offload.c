@@ -108,6 +108,9 @@ static gw_status give_up_on_failure(gw_optimizer *optimizer, gw_status status) {
 static gw_status update_parts(const gwi_step *step) {
     gwi_offload *self = step->optimizer->offload;
     GWI_TRY(gwi_device_order(self->device, step->stream, self->down));
+    /* The reducer's downloads end in this stream too. */
+    GWI_TRY(drain(self, self->down));
+    GWI_TRY(gwi_parameters_check_reduction(step->optimizer->list));
     GWI_TRY(gwi_offload_find_gradients(step));
     return gwi_offload_update(self, step->device.parts, step->device.count);
 }

@@ -2,7 +2,8 @@
 NCCL_DOUBLE_FILES = \
     tests/gpu/nccl/calls.c \
     tests/gpu/nccl/communicator.c \
-    tests/gpu/nccl/kernel.c
+    tests/gpu/nccl/kernel.c \
+    tests/gpu/nccl/launches.c
 NCCL_DOUBLE_INCLUDED = tests/gpu/nccl/controls.h tests/gpu/nccl/double.h
 EXTRA_DIST += $(NCCL_DOUBLE_FILES) $(NCCL_DOUBLE_INCLUDED) tests/gpu/nccl/declarations.cpp
 CLEANFILES += tests/gpu/nccl/libnccl.so.2

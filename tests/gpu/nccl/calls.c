@@ -1,8 +1,7 @@
-/* Checking calls and grouping them. Each reaches its stream a while after it has returned. */
+/* Checking calls and grouping them. */
 #include "tests/gpu/nccl/double.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 static _Thread_local int depth;
 static _Thread_local kernel *gathered;
@@ -10,18 +9,6 @@ static _Thread_local kernel *gathered;
 size_t type_bytes(int type) {
     static const size_t bytes[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
     return type >= 0 && type <= GWI_NCCL_BFLOAT16 ? bytes[type] : 0;
-}
-
-static void *launch(void *user) {
-    kernel *work = user;
-    communicator *self = work->owner;
-    usleep((unsigned)test_nccl.kernels++ * 7919 % 300);
-    gwi_nccl_result launching = GWI_NCCL_IN_PROGRESS;
-    self->references++;
-    if (!device_controls()->enqueue(self->card, (intptr_t)work->stream, run_kernel, work))
-        misuse("the stream is not one of card %d", self->card);
-    atomic_compare_exchange_strong(&self->state, &launching, GWI_NCCL_SUCCESS);
-    return NULL;
 }
 
 gwi_nccl_result ncclGroupStart(void) {
@@ -37,8 +24,10 @@ gwi_nccl_result ncclGroupEnd(void) {
         return GWI_NCCL_SUCCESS;
     gathered = NULL;
     communicator *self = work->owner;
-    enter(self);
-    return leave(self, continue_later(self, launch, work));
+    if (!is_non_blocking())
+        return launch(work);
+    self->held_back = work;
+    return self->state = GWI_NCCL_IN_PROGRESS;
 }
 
 static bool is_on_card(const communicator *self, const void *address, size_t bytes, size_t unit) {
@@ -51,7 +40,9 @@ static gwi_nccl_result check(const communicator *self, const call *next) {
     const size_t unit = type_bytes(what.type), part = what.count * unit,
                  whole = part * (size_t)self->ranks, own = part * (size_t)self->rank;
     if (self->state != GWI_NCCL_SUCCESS)
-        return refuse(GWI_NCCL_INVALID_ARGUMENT, "the last operation has not succeeded");
+        return self->state == GWI_NCCL_IN_PROGRESS
+                   ? refuse(GWI_NCCL_INVALID_ARGUMENT, "the last operation is in progress")
+                   : self->state;
     if (!unit)
         return refuse(GWI_NCCL_INVALID_ARGUMENT, "no such type");
     if (next->peer < 0 || next->peer >= self->ranks || what.root < 0 || what.root >= self->ranks)
@@ -78,10 +69,11 @@ static gwi_nccl_result add(communicator *self, gwi_nccl_stream stream, call next
     if (!gathered) {
         gathered = malloc(sizeof *gathered);
         *gathered = (kernel){.owner = self, .stream = stream};
-    } else if (gathered->owner != self || gathered->stream != stream || next.what.kind < SEND ||
-               gathered->calls[0].what.kind < SEND || gathered->count == 2 * MOST_RANKS) {
-        misuse("the double groups only sends and receives, of one communicator and stream");
+    } else if (gathered->owner != self || gathered->stream != stream ||
+               (next.what.kind < SEND) != (gathered->calls[0].what.kind < SEND)) {
+        misuse("the double groups only calls of one sort, communicator and stream");
     }
+    gathered->calls = realloc(gathered->calls, (size_t)(gathered->count + 1) * sizeof next);
     gathered->calls[gathered->count++] = next;
     return ncclGroupEnd();
 }
@@ -89,32 +81,33 @@ static gwi_nccl_result add(communicator *self, gwi_nccl_stream stream, call next
 gwi_nccl_result ncclAllReduce(const void *input, void *output, size_t count, gwi_nccl_type type,
                               gwi_nccl_operator reduction, gwi_nccl_handle handle,
                               gwi_nccl_stream stream) {
-    return add(handle, stream, (call){{count, ALL_REDUCE, type, reduction, 0}, input, output, 0});
+    return add(handle, stream,
+               (call){{count, ALL_REDUCE, type, reduction, 0, 0}, input, output, 0});
 }
 
 gwi_nccl_result ncclReduceScatter(const void *input, void *output, size_t count, gwi_nccl_type type,
                                   gwi_nccl_operator reduction, gwi_nccl_handle handle,
                                   gwi_nccl_stream stream) {
     return add(handle, stream,
-               (call){{count, REDUCE_SCATTER, type, reduction, 0}, input, output, 0});
+               (call){{count, REDUCE_SCATTER, type, reduction, 0, 0}, input, output, 0});
 }
 
 gwi_nccl_result ncclAllGather(const void *input, void *output, size_t count, gwi_nccl_type type,
                               gwi_nccl_handle handle, gwi_nccl_stream stream) {
-    return add(handle, stream, (call){{count, ALL_GATHER, type, 0, 0}, input, output, 0});
+    return add(handle, stream, (call){{count, ALL_GATHER, type, 0, 0, 0}, input, output, 0});
 }
 
 gwi_nccl_result ncclBroadcast(const void *input, void *output, size_t count, gwi_nccl_type type,
                               int root, gwi_nccl_handle handle, gwi_nccl_stream stream) {
-    return add(handle, stream, (call){{count, BROADCAST, type, 0, root}, input, output, 0});
+    return add(handle, stream, (call){{count, BROADCAST, type, 0, root, 0}, input, output, 0});
 }
 
 gwi_nccl_result ncclSend(const void *input, size_t count, gwi_nccl_type type, int peer,
                          gwi_nccl_handle handle, gwi_nccl_stream stream) {
-    return add(handle, stream, (call){{count, SEND, type, 0, 0}, input, NULL, peer});
+    return add(handle, stream, (call){{count, SEND, type, 0, 0, 0}, input, NULL, peer});
 }
 
 gwi_nccl_result ncclRecv(void *output, size_t count, gwi_nccl_type type, int peer,
                          gwi_nccl_handle handle, gwi_nccl_stream stream) {
-    return add(handle, stream, (call){{count, RECEIVE, type, 0, 0}, NULL, output, peer});
+    return add(handle, stream, (call){{count, RECEIVE, type, 0, 0, 0}, NULL, output, peer});
 }

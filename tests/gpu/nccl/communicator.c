@@ -83,19 +83,9 @@ gwi_nccl_result leave(communicator *self, gwi_nccl_result result) {
     return result;
 }
 
-static void join_helper(communicator *self) {
-    if (self->has_helper)
-        pthread_join(self->helper, NULL);
-    self->has_helper = false;
-}
-
-gwi_nccl_result continue_later(communicator *self, void *(*body)(void *), void *user) {
-    join_helper(self);
-    self->state = GWI_NCCL_IN_PROGRESS;
-    self->has_helper = pthread_create(&self->helper, NULL, body, user) == 0;
-    if (!self->has_helper)
-        misuse("cannot start a thread");
-    return GWI_NCCL_IN_PROGRESS;
+bool is_non_blocking(void) {
+    const char *blocking = getenv("NCCL_COMM_BLOCKING");
+    return blocking && strcmp(blocking, "0") == 0;
 }
 
 static bool cards_differ(const communicator *self) {
@@ -106,20 +96,18 @@ static bool cards_differ(const communicator *self) {
     return true;
 }
 
-static void *meet(void *user) {
-    communicator *self = user;
+/* Nothing can end this wait. */
+static gwi_nccl_result meet(communicator *self) {
     if (self->shared && !test_nccl.stall_opening) {
         self->shared->cards[self->rank] = self->card;
+        self->shared->processes[self->rank] = getpid();
         self->shared->joined++;
     }
-    while (!self->shared || self->shared->joined < self->ranks) {
-        if (self->aborted)
-            return NULL;
-        usleep(200);
-    }
-    self->state = cards_differ(self) ? GWI_NCCL_SUCCESS
-                                     : refuse(GWI_NCCL_INVALID_USAGE, "Duplicate GPU detected");
-    return NULL;
+    while (!self->shared || self->shared->joined < self->ranks)
+        usleep(1000);
+    test_nccl.opened++;
+    return cards_differ(self) ? GWI_NCCL_SUCCESS
+                              : refuse(GWI_NCCL_INVALID_USAGE, "Duplicate GPU detected");
 }
 
 /* Null if the rank that made the id has gone, which the real one would wait for as well. */
@@ -134,14 +122,11 @@ static fabric *map_fabric(const gwi_nccl_id *id) {
     return shared == MAP_FAILED ? NULL : shared;
 }
 
-gwi_nccl_result ncclCommInitRankConfig(gwi_nccl_handle *handle, int ranks, gwi_nccl_id id, int rank,
-                                       gwi_nccl_config *config) {
-    if (!config || config->magic != GWI_NCCL_MAGIC || config->size != sizeof *config)
-        return refuse(GWI_NCCL_INVALID_ARGUMENT, "the configuration was not initialized");
+gwi_nccl_result ncclCommInitRank(gwi_nccl_handle *handle, int ranks, gwi_nccl_id id, int rank) {
     if (rank < 0 || rank >= ranks || ranks > MOST_RANKS)
         return refuse(GWI_NCCL_INVALID_ARGUMENT, "no such rank");
-    if (config->blocking != 0)
-        misuse("a blocking communicator cannot be aborted safely");
+    if (current_card() < 0)
+        misuse("a thread with no current card would open it on card 0");
     communicator *self = *handle = malloc(sizeof *self);
     char own[32];
     const int length = snprintf(own, sizeof own, "/proc/%d/fd/", getpid());
@@ -152,13 +137,17 @@ gwi_nccl_result ncclCommInitRankConfig(gwi_nccl_handle *handle, int ranks, gwi_n
                            .card = current_card(),
                            .file = made_id ? (int)strtol(id.bytes + length, NULL, 10) : -1,
                            .references = 1};
-    test_nccl.opened++;
-    return continue_later(self, meet, self);
+    self->state = meet(self);
+    return is_non_blocking() ? GWI_NCCL_IN_PROGRESS : self->state;
 }
 
 gwi_nccl_result ncclCommGetAsyncError(gwi_nccl_handle handle, gwi_nccl_result *state) {
     enter(handle);
     *state = handle->state;
+    if (handle->held_back) {
+        handle->state = launch(handle->held_back);
+        handle->held_back = NULL;
+    }
     return leave(handle, GWI_NCCL_SUCCESS);
 }
 
@@ -176,7 +165,6 @@ void let_go(communicator *self) {
 gwi_nccl_result ncclCommAbort(gwi_nccl_handle handle) {
     enter(handle);
     handle->aborted = true;
-    join_helper(handle);
     test_nccl.aborted++;
     let_go(handle);
     while (test_nccl.hang_abort)

@@ -26,7 +26,9 @@ typedef struct {
 /* In memory that the ranks of a communicator share. */
 typedef struct {
     atomic_int joined;
-    int cards[MOST_RANKS];
+    int cards[MOST_RANKS], processes[MOST_RANKS];
+    atomic_bool connected[MOST_RANKS]
+                         [MOST_RANKS]; /* the first rank has made a call with the second */
     rank_pipe pipes[MOST_RANKS][MOST_RANKS];
 } fabric;
 
@@ -35,9 +37,8 @@ typedef struct ncclComm {
     int rank, ranks, card, file;
     _Atomic gwi_nccl_result state;
     atomic_bool aborted, occupied;
-    atomic_int references; /* the handle, and each kernel that has not ended */
-    pthread_t helper;
-    bool has_helper;
+    atomic_int references;    /* the handle, and each kernel that has not ended */
+    struct kernel *held_back; /* the launch that is in progress, with NCCL_COMM_BLOCKING=0 */
 } communicator;
 
 typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, SEND, RECEIVE } call_kind;
@@ -46,6 +47,7 @@ typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, SEND, RECEIVE 
 typedef struct {
     uint64_t count;
     int32_t kind, type, reduction, root;
+    uint64_t launch; /* among all that the two processes have in common */
 } signature;
 
 typedef struct {
@@ -55,12 +57,14 @@ typedef struct {
     int peer;
 } call;
 
-/* One collective, or the sends and receives of one group. */
-typedef struct {
+/* The calls of one group: all collectives, or all sends and receives. */
+typedef struct kernel {
     communicator *owner;
     gwi_nccl_stream stream;
     int count;
-    call calls[2 * MOST_RANKS];
+    call *calls;
+    uint64_t turn;                 /* among this process's kernels on its card */
+    uint64_t launches[MOST_RANKS]; /* the signature's, by peer */
 } kernel;
 
 /* For what hangs or corrupts memory in the real NCCL. */
@@ -75,9 +79,15 @@ size_t type_bytes(int type);
 /* Around each call on a communicator. */
 void enter(communicator *self);
 gwi_nccl_result leave(communicator *self, gwi_nccl_result result);
-/* Leaves the communicator in progress, and runs `body` on another thread. */
-gwi_nccl_result continue_later(communicator *self, void *(*body)(void *), void *user);
 void let_go(communicator *self);
+
+/* With NCCL_COMM_BLOCKING=0. */
+bool is_non_blocking(void);
+/* Connects to the kernel's peers if need be, and puts it in its stream. Takes it over. */
+gwi_nccl_result launch(kernel *work);
+/* Around a kernel's work: a card runs them one at a time, in the order of their launches. */
+void await_turn(const kernel *work);
+void end_turn(const kernel *work);
 
 /* Runs on the stream's thread, and frees the kernel. */
 void run_kernel(void *user);

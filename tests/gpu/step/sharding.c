@@ -138,7 +138,7 @@ static void train_beside_experts(const test_way *way) {
         if (rank == 0)
             OK(gw_parameters_set_gradients(model.parameters, 1, &(int32_t){1}, &gradients[1]));
         OK(gw_reducer_finish(model.reducer, 0, NULL));
-        OK(gw_optimizer_step(optimizer, 0, NULL));
+        OK(gw_optimizer_step(optimizer, GW_STREAM_NONE, NULL));
         for (int i = 0; i < 2; i++) {
             gw_tensor *weights = host_copy_of(model.weights[i]);
             EXPECT_ALL(weights, i && rank ? 0 : -2, 0);

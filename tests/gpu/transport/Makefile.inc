@@ -9,13 +9,8 @@ tests_gpu_transport_suite_SOURCES = \
     tests/gpu/transport/sparse.c \
     tests/gpu/transport/ties.c \
     tests/gpu/transport/training.c \
+    tests/gpu/transport/unfinished.c \
     tests/gpu/transport/ways.c \
     tests/gpu/transport/ways.h \
     tests/pipe/support.c
-
-check_PROGRAMS += tests/gpu/transport/unfinished
-TESTS += tests/gpu/transport/unfinished
-tests_gpu_transport_unfinished_LDADD = tests/gpu/libgpu.a tests/support/libsupport.a libapi.la \
-    libinternal.la $(CHECK_LIBS)
-tests_gpu_transport_unfinished_SOURCES = tests/gpu/transport/unfinished.c tests/gpu/transport/ways.c
 endif

@@ -37,14 +37,16 @@ RANK_TEST(nccl_is_chosen_when_each_rank_has_its_own_card, .ranks = {3}, .shm_onl
           "GRADWIRE_DEVICE_TRANSPORT", "has host", "has nccl");
 }
 
-RANK_TEST(nccl_that_is_asked_for_must_be_there, .ranks = {2}, .shm_only = true) {
+RANK_TEST(ranks_with_a_card_each_never_go_without_nccl_unasked, .ranks = {2}, .shm_only = true) {
     if (!gpu_is_simulated("make NCCL too old"))
         return;
     if (self->rank == 1)
-        setenv("TEST_NCCL_VERSION", "22602", 1);
-    FAILS(sum_on(self, self->rank, "nccl"), GW_ERROR_UNAVAILABLE, "rank 1", "NCCL is 2.26.2",
-          "2.27.0 or later");
-    OK(sum_on(self, self->rank, NULL));
+        setenv("TEST_NCCL_VERSION", "21212", 1);
+    FAILS(sum_on(self, self->rank, "nccl"), GW_ERROR_UNAVAILABLE, "rank 1", "NCCL is 2.12.12",
+          "2.14.0 or later");
+    FAILS(sum_on(self, self->rank, NULL), GW_ERROR_UNAVAILABLE, "a GPU each need NCCL", "rank 1",
+          "GRADWIRE_DEVICE_TRANSPORT=host");
+    OK(sum_on(self, self->rank, "host"));
     EXPECT_EQUAL(nccl_controls()->opened, 0);
 }
 

@@ -200,8 +200,14 @@ static void overlap_in_split_groups(const test_way *way) {
     OK(gw_group_split(way->group, rank % 2, 0, &groups[2]));
     gw_tensor *tensors[3];
     gw_request *requests[3];
+    /* Only through the host may ranks start them in different orders, and not a group's first. */
+    for (int i = 0; i < 3 && !way->nccl; i++) {
+        gw_tensor *first = gpu_take(vector_of(GW_INT32, VALUES(1)), way->card);
+        OK(gw_all_reduce(groups[i], first, GW_SUM, GW_STREAM_NONE, NULL));
+        RELEASE(first);
+    }
     for (int turn = 0; turn < 3; turn++) {
-        const int i = (turn + rank) % 3;
+        const int i = way->nccl ? turn : (turn + rank) % 3;
         tensors[i] = way_take(way, vector_of(GW_INT32, VALUES(1 << rank)));
         OK(gw_all_reduce(groups[i], tensors[i], GW_SUM, way->stream.handle, &requests[i]));
     }

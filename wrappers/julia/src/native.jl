@@ -36,24 +36,24 @@ export
     gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate,
     gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
     gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
-    gw_request_wait, gw_set_interrupt, gw_all_reduce, gw_reduce_scatter, gw_all_gather,
-    gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier, gw_parameters_create,
-    gw_parameters_add, gw_parameters_add_local, gw_parameters_commit, gw_parameters_count,
-    gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
-    gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
-    gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create,
-    gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
-    gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used, gw_reducer_clear,
-    gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
-    gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
-    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_slice,
-    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
-    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
-    gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
-    gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
-    gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value, gw_checkpoint_read,
-    gw_message_create, gw_message_add, gw_message_count, gw_message_get, gw_message_clear,
-    gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
+    gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt, gw_all_reduce,
+    gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier,
+    gw_parameters_create, gw_parameters_add, gw_parameters_add_local, gw_parameters_commit,
+    gw_parameters_count, gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients,
+    gw_parameters_bind, gw_parameters_place_gradients, gw_parameters_checksums,
+    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
+    gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate,
+    gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
+    gw_reducer_used, gw_reducer_clear, gw_rule_options_init, gw_optimizer_options_init,
+    gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule,
+    gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale,
+    gw_optimizer_state, gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps,
+    gw_checkpoint_create, gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer,
+    gw_checkpoint_add_optimizer_as, gw_checkpoint_add_tensor, gw_checkpoint_set_value,
+    gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_load, gw_checkpoint_reader_create,
+    gw_checkpoint_reader_count, gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value,
+    gw_checkpoint_read, gw_message_create, gw_message_add, gw_message_count, gw_message_get,
+    gw_message_clear, gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
     gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get
 
 """
@@ -1482,6 +1482,26 @@ gw_request_wait(request, timeout) =
     @call gw_request_wait(request::Address, timeout::Float64)::gw_status
 
 """
+    gw_request_wait_stream(request, stream)
+
+Makes later work in `stream` wait for the request, and returns once the request's own work is in its
+device's streams. Work on host memory, and any with GW_STREAM_NONE, is waited for to its end. The
+request may then be released, and keeps its tensors for as long as the device needs them. A failure
+on the device frees the stream, and is reported by the group's next call. Thread safe.
+"""
+gw_request_wait_stream(request, stream) =
+    @call gw_request_wait_stream(request::Address, stream::gw_stream)::gw_status
+
+"""
+    gw_tensor_ready(tensor, request)
+
+A request that completes once the tensor's device has run the optimizer steps that are queued so
+far, and all that its default stream holds. For host memory it is complete already.
+"""
+gw_tensor_ready(tensor, request) =
+    @call gw_tensor_ready(tensor::Address, request::Ptr{Address})::gw_status
+
+"""
     gw_set_interrupt(interrupt, user)
 
 Sets the calling thread's interrupt callback, or with null removes it. Thread safe.
@@ -1729,6 +1749,18 @@ now complete. Leave them alone until the window has finished: then each holds th
 """
 gw_reducer_submit(reducer, count, indices, gradients, stream) =
     @call gw_reducer_submit(reducer::Address, count::Int32, indices::Ptr{Int32}, gradients::Ptr{Address}, stream::gw_stream)::gw_status
+
+"""
+    gw_reducer_expect(reducer, count, indices, is_last, stream)
+
+Says that these parameters' buffers are expected to hold the window's final sums, and with `is_last`
+that no others are. It only saves time: through NCCL, buckets for a sharded optimizer then start,
+and leave their buffers as they are. The gradients must still be given before the window ends. Name
+one again whenever its buffer changes: it is then reduced anew. If one rank passes `is_last`, all
+should do so before they wait for a whole device or for each other.
+"""
+gw_reducer_expect(reducer, count, indices, is_last, stream) =
+    @call gw_reducer_expect(reducer::Address, count::Int32, indices::Ptr{Int32}, is_last::Int32, stream::gw_stream)::gw_status
 
 """
     gw_reducer_finish(reducer, stream, request)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,17 @@ def library_path() -> str:
     return _SONAME
 
 
+def offer_torchs_nccl() -> None:
+    """A process has one NCCL. So the library gets the one that PyTorch would load, even before it."""
+    for folder in sys.path:
+        if os.path.isfile(path := os.path.join(folder, "nvidia/nccl/lib/libnccl.so.2")):
+            os.environ.setdefault("GRADWIRE_NCCL_LIBRARY", os.path.abspath(path))
+            return
+
+
 @functools.cache
 def _load() -> ctypes.CDLL:
+    offer_torchs_nccl()
     path = library_path()
     try:
         loaded = ctypes.CDLL(path)

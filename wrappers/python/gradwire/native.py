@@ -395,6 +395,32 @@ def gw_request_wait(request: Address, timeout: float) -> int:
     return result
 
 
+def gw_request_wait_stream(request: Address, stream: int) -> int:
+    """Makes later work in `stream` wait for the request, and returns once the request's own work
+    is in its device's streams. Work on host memory, and any with GW_STREAM_NONE, is waited
+    for to its end. The request may then be released, and keeps its tensors for as long as the
+    device needs them. A failure on the device frees the stream, and is reported by the
+    group's next call. Thread safe.
+    """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_request_wait_stream(request, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_ready(tensor: Address, request: Pointer[ctypes.c_void_p]) -> int:
+    """A request that completes once the tensor's device has run the optimizer steps that are
+    queued so far, and all that its default stream holds. For host memory it is complete
+    already.
+    """
+    result: int = _library.gw_tensor_ready(tensor, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_set_interrupt(interrupt: Any | None, user: Address) -> int:
     """Sets the calling thread's interrupt callback, or with null removes it. Thread safe."""
     result: int = _library.gw_set_interrupt(interrupt, user)
@@ -728,6 +754,26 @@ def gw_reducer_submit(reducer: Address, count: int, indices: Pointer[ctypes.c_in
     if not -(2**63) <= stream < 2**63:
         raise _out_of_range("stream", stream)
     result: int = _library.gw_reducer_submit(reducer, count, indices, gradients, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_reducer_expect(reducer: Address, count: int, indices: Pointer[ctypes.c_int32] | None, is_last: int, stream: int) -> int:
+    """Says that these parameters' buffers are expected to hold the window's final sums, and with
+    `is_last` that no others are. It only saves time: through NCCL, buckets for a sharded
+    optimizer then start, and leave their buffers as they are. The gradients must still be
+    given before the window ends. Name one again whenever its buffer changes: it is then
+    reduced anew. If one rank passes `is_last`, all should do so before they wait for a whole
+    device or for each other.
+    """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    if not -(2**31) <= is_last < 2**31:
+        raise _out_of_range("is_last", is_last)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_reducer_expect(reducer, count, indices, is_last, stream)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

@@ -84,6 +84,15 @@ class Reducer(Handle):
         """Says that these parameters' buffers hold their sums over the whole window."""
         self._give_buffers(native.gw_reducer_submit, keys, stream)
 
+    def expect_buffers(self, keys: Keys, *, last: bool = False, stream: int | None = None) -> None:
+        """Says that these buffers probably hold their final sums, and with `last` that no others do.
+
+        Through NCCL, buckets for a sharded optimizer then start. The gradients must still be given.
+        Name one again whenever its buffer changes.
+        """
+        indices = self.parameters.indices(keys)
+        native.gw_reducer_expect(self.handle, len(indices), indices, last, stream_code(stream))
+
     def finish(self, *, wait: bool = True, stream: int | None = None) -> Request:
         """Ends the window. Once it completes, the list's gradients are the averages. Collective."""
         return start(self._groups, wait, native.gw_reducer_finish, self.handle, stream_code(stream))

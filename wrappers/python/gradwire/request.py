@@ -11,9 +11,17 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from . import abi, native
-from ._interrupts import SLICE_SECONDS, abort_groups, may_delay_signals, takes_signals, unfinished
+from ._interrupts import (
+    SLICE_SECONDS,
+    abort_groups,
+    interruptibly,
+    may_delay_signals,
+    takes_signals,
+    unfinished,
+)
 from .errors import ArgumentError, Error
 from .handle import Handle
+from .tensor import has_seen_a_gpu, stream_code
 
 if TYPE_CHECKING:
     from .group import Group
@@ -21,6 +29,8 @@ if TYPE_CHECKING:
 
 class Request(Handle):
     """Work in flight. Its arrays stay alive until it ends, even if the request is dropped."""
+
+    _groups: Sequence[Group] = ()  #: those that an interrupted `wait_stream` aborts
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits for the work and raises its error, if any. False if `timeout` seconds pass first.
@@ -39,6 +49,14 @@ class Request(Handle):
                 return False
         return True
 
+    def wait_stream(self, stream: int | None = None) -> None:
+        """Makes later work in a CUDA stream wait for this, and does not wait for the GPU itself.
+
+        Work on host memory is waited for. A failure on the GPU is raised by the group's next call.
+        """
+        handle, code = self._handle_now, stream_code(stream)
+        interruptibly(self._groups, lambda: native.gw_request_wait_stream(handle, code))
+
     def done(self) -> bool:
         """Whether the work has ended. Raises its error, if any."""
         return self.wait(0)
@@ -47,6 +65,9 @@ class Request(Handle):
 class _Finished(Request):
     def wait(self, timeout: float | None = None) -> bool:
         return True
+
+    def wait_stream(self, stream: int | None = None) -> None:
+        pass
 
 
 _FINISHED = _Finished()
@@ -58,6 +79,10 @@ def _await_end(request: ctypes.c_void_p) -> None:
             pass
 
 
+def _launch(groups: Sequence[Group], function: Callable[..., int], *arguments: object) -> int:
+    return interruptibly(groups, lambda: function(*arguments))
+
+
 def start(
     groups: Sequence[Group], wait: bool, function: Callable[..., int], *arguments: object
 ) -> Request:
@@ -66,8 +91,12 @@ def start(
     An interrupted caller has no request with which to learn when its arrays are its own again,
     so `groups` are aborted and the work has ended before the interruption is passed on.
     """
+    if has_seen_a_gpu() and may_delay_signals(groups):  # a launch waits for the other ranks
+        function = functools.partial(_launch, groups, function)
     if not wait:
-        return Request._from(function, *arguments)
+        started = Request._from(function, *arguments)
+        started._groups = groups
+        return started
     if not may_delay_signals(groups):
         function(*arguments, None)
         return _FINISHED

@@ -34,6 +34,9 @@ class Array(Protocol):
     def __dlpack__(self) -> Any: ...
 
 
+_gpus_seen: set[int] = set()
+
+
 def _dtype_code(dtype: object) -> int:
     """Takes a name, or a type of NumPy's or PyTorch's."""
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
@@ -63,7 +66,7 @@ def _wrap_options(read_only: bool, cuda_device: int | None) -> bytes:
     how = options(abi.gw_wrap_options)
     how.read_only, how.deleter = read_only, _dlpack.let_go
     if cuda_device is not None:
-        assign(how, {"device": abi.GW_DEVICE_CUDA, "device_index": cuda_device})
+        assign(how, dict(zip(("device", "device_index"), _device_of(cuda_device), strict=True)))
     return bytes(how)
 
 
@@ -96,7 +99,13 @@ def _wrap_numpy(array: Any) -> int | None:
     return wrap(array.ctypes.data, form, array, not array.flags.writeable, None).value
 
 
+def has_seen_a_gpu() -> bool:
+    return bool(_gpus_seen)
+
+
 def _device_of(cuda_device: int | None) -> tuple[int, int]:
+    if cuda_device is not None:
+        _gpus_seen.add(cuda_device)
     return (abi.GW_DEVICE_CPU, 0) if cuda_device is None else (abi.GW_DEVICE_CUDA, cuda_device)
 
 
@@ -104,7 +113,11 @@ class Tensor(Handle):
     """A view of an array's memory, which it keeps alive for as long as the library uses it."""
 
     def __init__(self, array: Array) -> None:
-        self._own(_wrap_numpy(array) or _dlpack.import_array(array))
+        if wrapped := _wrap_numpy(array):
+            self._own(wrapped)
+        else:
+            self._own(_dlpack.import_array(array))
+            _device_of(self.cuda_device)
 
     @classmethod
     def zeros(
@@ -289,6 +302,15 @@ class Tensor(Handle):
         info = self.describe()
         return info.device, info.device_index
 
+    def _hold_back(self, stream: int) -> None:
+        """Makes a consumer's stream wait for the steps that may still write to this tensor."""
+        ready = ctypes.c_void_p()
+        try:
+            native.gw_tensor_ready(self.handle, ready)
+            native.gw_request_wait_stream(ready, stream)
+        finally:
+            native.gw_release(ready)
+
     def __dlpack__(
         self,
         *,
@@ -305,6 +327,9 @@ class Tensor(Handle):
         copied, versioned = bool(copy or moves), max_version is not None and max_version[0] >= 1
         try:
             tensor = self._copy(None if moves else self.cuda_device) if copied else self
+            # -1 asks for no ordering, and None and 1 are the default stream, which has it already.
+            if here[0] == abi.GW_DEVICE_CUDA and isinstance(stream, int) and stream > 1:
+                tensor._hold_back(stream)
             return _dlpack.export(tensor.handle, versioned, copied)
         except (ArgumentError, UnsupportedError) as error:
             raise BufferError(str(error)) from error

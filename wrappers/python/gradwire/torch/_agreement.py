@@ -75,7 +75,8 @@ def broadcast_tensors(group: Group, tensors: Iterable[torch.Tensor], root: int) 
         flat = pack[0].view(-1) if in_place else torch.cat([each.reshape(-1) for each in pack])
         if flat.numel():
             data = from_torch(flat.as_strided(flat.shape, (1,)).view(torch.uint8))
-            group.broadcast(data, root, stream=stream_on(gpu_of(flat)))
+            stream = stream_on(gpu_of(flat))
+            group.broadcast(data, root, wait=stream is None, stream=stream).wait_stream(stream)
         if group.rank != root and not in_place:
             for each, part in zip(pack, torch.split(flat, [t.numel() for t in pack]), strict=True):
                 each.copy_(part.view(each.shape))

@@ -967,6 +967,22 @@ unsafe extern "C" {
     /// May wait for other ranks, up to the deadline.
     pub fn gw_request_wait(request: *mut gw_request, timeout: f64) -> gw_status;
 
+    /// Makes later work in `stream` wait for the request, and returns once the request's own work
+    /// is in its device's streams. Work on host memory, and any with GW_STREAM_NONE, is waited for
+    /// to its end. The request may then be released, and keeps its tensors for as long as the
+    /// device needs them. A failure on the device frees the stream, and is reported by the group's
+    /// next call. Thread safe.
+    ///
+    /// May wait for other ranks, up to the deadline.
+    pub fn gw_request_wait_stream(request: *mut gw_request, stream: gw_stream) -> gw_status;
+
+    /// A request that completes once the tensor's device has run the optimizer steps that are
+    /// queued so far, and all that its default stream holds. For host memory it is complete
+    /// already.
+    ///
+    /// `request` is the caller's to release.
+    pub fn gw_tensor_ready(tensor: *mut gw_tensor, request: *mut *mut gw_request) -> gw_status;
+
     /// Sets the calling thread's interrupt callback, or with null removes it. Thread safe.
     ///
     /// `interrupt` may be null. `user` may be null.
@@ -1283,6 +1299,24 @@ unsafe extern "C" {
     /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
     /// holds its sum over the window so far.
     pub fn gw_reducer_submit(reducer: *mut gw_reducer, count: i32, indices: *const i32, gradients: *const *mut gw_tensor, stream: gw_stream) -> gw_status;
+
+    /// Says that these parameters' buffers are expected to hold the window's final sums, and with
+    /// `is_last` that no others are. It only saves time: through NCCL, buckets for a sharded
+    /// optimizer then start, and leave their buffers as they are. The gradients must still be given
+    /// before the window ends. Name one again whenever its buffer changes: it is then reduced anew.
+    /// If one rank passes `is_last`, all should do so before they wait for a whole device or for
+    /// each other.
+    ///
+    /// `indices` has `count` elements and may be null.
+    ///
+    /// Reducers: A window is the backward passes that lead to one step. In each, give the reducer
+    /// the gradients of earlier passes with [`gw_reducer_accumulate`], those of the last with
+    /// [`gw_reducer_submit`], and end with [`gw_reducer_finish`]. A gradient that some ranks never
+    /// gave counts as zero there; if no rank gave it, the parameter has no gradient.
+    ///
+    /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
+    /// holds its sum over the window so far.
+    pub fn gw_reducer_expect(reducer: *mut gw_reducer, count: i32, indices: *const i32, is_last: i32, stream: gw_stream) -> gw_status;
 
     /// Ends the window. When this completes, the list's gradients are the averages. Collective.
     ///

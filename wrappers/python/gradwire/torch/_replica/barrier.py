@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import enum
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 
 from ...errors import MismatchError, StateError
 from ...group import Group
+from ...request import Request
 from .._agreement import raise_failure_of
 from .._tensors import from_torch
 
@@ -61,17 +63,43 @@ class Barrier:
         failure: Exception | None = None,
     ) -> Outcome:
         """Raises on all ranks if any passes a `failure`. A rank that has joined passes NOTHING."""
-        group = self.group
-        if group.size == 1:
+        if self.group.size == 1:
             if failure is not None:
                 raise failure
             return Outcome(call, key, 0, not call, False, flags)
+        self._start(call, key, digest, flags, failure, wait=True)
+        return self._outcome(failure)
+
+    def enter_during(self, call: Call, flags: Flags, work: Callable[[], object]) -> Outcome:
+        """The same, but does `work` before it waits for the other ranks."""
+        if self.group.size == 1:
+            work()
+            return self.enter(call, flags=flags)
+        request = self._start(call, 0, 0, flags, None, wait=False)
+        work()
+        request.wait()
+        return self._outcome(None)
+
+    def _start(
+        self,
+        call: Call,
+        key: int,
+        digest: int,
+        flags: Flags,
+        failure: Exception | None,
+        *,
+        wait: bool,
+    ) -> Request:
+        group = self.group
         # The barrier gives each value's maximum, so the negated value gives its minimum.
         rank, failed = group.rank, -1 if failure is None else group.rank
         pairs = (call, -call, key, -key, digest, -digest) if call else (0, *[_ABSENT] * 5)
         _VALUES.pack_into(self._values, 0, *pairs, rank if call else -1, not call, failed, *flags)
-        group.named_barrier("join()" if self.joining else _NAMES[call], self._tensor)
-        found = _VALUES.unpack(self._values)
+        name = "join()" if self.joining else _NAMES[call]
+        return group.named_barrier(name, self._tensor, wait=wait)
+
+    def _outcome(self, failure: Exception | None) -> Outcome:
+        group, found = self.group, _VALUES.unpack(self._values)
         last, first, key, lowest_key, digest, lowest_digest, last_active, out, failed = found[:9]
         if last and (last, key) != (-first, -lowest_key):
             cause = f"one rank calls {_NAMES[-first]}, but another calls {_NAMES[last]}"

@@ -8,7 +8,7 @@ import torch
 
 from ... import native
 from ...reducer import Reducer
-from ...tensor import Tensor, stream_code
+from ...tensor import Tensor
 from .. import _extension
 from .._compat import leave_a_copy, tensors_on
 from .._devices import first_gpu, stream_on
@@ -38,6 +38,8 @@ class Buckets:
         self._tables = {info: table_like(info.weights) for info in infos if info.sparse}
         self.gpu = first_gpu(info.weights for info in infos)
         self._copied_bytes, self._non_temporal = 0, False
+        #: The sharded sums that may have left already, each with its `version` at the time.
+        self.expected: dict[ParamInfo, int] = {}
 
     def release(self) -> None:
         """Gradients that are views of the buckets keep their memory."""
@@ -83,17 +85,27 @@ class Buckets:
         if sparse:
             self.reducer.submit(sparse, stream=stream)
 
+    def expect(self, infos: Sequence[ParamInfo], *, last: bool) -> None:
+        """Lets sharded sums travel ahead of the step. One that changes later only travels again."""
+        self.reducer.expect_buffers([i.index for i in infos], last=last, stream=stream_on(self.gpu))
+        self.expected.update((info, info.sharded.version) for info in infos if info.sharded)
+
     def finish(self, *, counted: bool = True) -> list[bool]:
         """Ends the accumulation window. Returns, by index, whether any rank had a gradient.
 
-        The ranks have just passed a barrier, so this waits only briefly. `counted` says whether
-        this rank counts in the average's divisor.
+        On the host the ranks have just passed a barrier, so this waits only briefly. On a GPU only
+        the current stream waits. `counted` says whether this rank counts in the average's divisor.
         """
         # A non-temporal copy uses one thread, and torch's copy all that it has.
         self._non_temporal = self._copied_bytes >= _CACHED_BYTES and torch.get_num_threads() == 1
         self._copied_bytes = 0
-        end = native.gw_reducer_finish if counted else native.gw_reducer_join
-        end(self.reducer.handle, stream_code(stream_on(self.gpu)), None)
+        self.expected.clear()
+        if (stream := stream_on(self.gpu)) is None:
+            end = native.gw_reducer_finish if counted else native.gw_reducer_join
+            end(self.reducer.handle, 0, None)
+        else:
+            queue = self.reducer.finish if counted else self.reducer.join
+            queue(wait=False, stream=stream).wait_stream(stream)
         return self.reducer.used()
 
     def average(self, info: ParamInfo) -> torch.Tensor:

@@ -86,6 +86,7 @@ class Capture:
         self._ready_bytes = 0
         self._streams: set[torch.cuda.Stream] = set()  #: those that write what is ready
         self._sent: set[ParamInfo] = set()
+        self._summed: list[ParamInfo] = []  #: sharded and in their buckets, but not expected yet
         self._graphs: dict[ParamInfo, torch.Tensor] = {}  #: gradients from create_graph=True
         self._ending: weakref.ref[Any] | None = None  #: the callback that autograd holds
 
@@ -131,7 +132,7 @@ class Capture:
                 found += [(part, depth + 1) for part in parts]
 
     def _await_end(self) -> None:
-        if not self.paused and self.averaged and backward_fills_grad():
+        if not self.paused and (self.averaged or self._scatters_early()) and backward_fills_grad():
             self.automatic = True  # whatever later forward passes asked for
             self.look_for_zero_grad()
             self._queue_finish()
@@ -139,7 +140,7 @@ class Capture:
     def _queue_finish(self) -> None:
         if self._ends_with_backward and (self._ending is None or self._ending() is None):
             self.recover()
-            callback = functools.partial(_call, self.finish)
+            callback = functools.partial(_call, self.finish if self.averaged else self._end_sharded)
             self._ending = weakref.ref(callback)
             after_backward(callback)
 
@@ -150,6 +151,8 @@ class Capture:
             raise refuse_step_in_backward(info.name)
         if info.sharded is not None:
             self._put_behind_placeholder(info)
+            if not self.paused and self.automatic and self._scatters_early():
+                self._expect(info)
         elif self.paused or not self.automatic or not self.averaged:
             self.mark_partial(info)
         else:
@@ -159,7 +162,38 @@ class Capture:
             if info not in self._sent and not info.repeats:
                 self._take(info)
                 if self._ready_bytes * 4 >= self.bucket_bytes:
-                    self._send(start=True)
+                    self._send(start=not self._is_joining_on_gpu())
+
+    def _is_joining_on_gpu(self) -> bool:
+        """Joined ranks launch only after the barrier, so no NCCL kernel may wait for them before."""
+        return self._barrier.joining and self.buckets is not None and self.buckets.gpu is not None
+
+    def _scatters_early(self) -> bool:
+        """Whether sharded sums travel during backward(). Averaged ones would end their window."""
+        on_gpu = self.buckets is not None and self.buckets.gpu is not None
+        is_free = self._ends_with_backward and not (self.averaged or self._barrier.joining)
+        return on_gpu and is_free and self._barrier.group.size > 1
+
+    def _expect(self, info: ParamInfo) -> None:
+        assert self.buckets is not None and info.sharded is not None
+        self._queue_finish()
+        if info.weights.is_cuda and info.view is not None and info.sharded.sum is info.view:
+            self._summed.append(info)
+            self._ready_bytes += info.view.nbytes
+            self._streams.add(torch.cuda.current_stream(self.buckets.gpu))
+            if self._ready_bytes * 4 >= self.bucket_bytes:
+                self._send_summed(last=False)
+
+    def _send_summed(self, *, last: bool) -> None:
+        assert self.buckets is not None
+        self._join_streams()
+        self.buckets.expect(self._summed, last=last)
+        self._summed, self._ready_bytes = [], 0
+
+    def _end_sharded(self) -> None:
+        """Launches the rest, so that a rank which waits for its GPU now needs no other's host."""
+        self._send_summed(last=True)
+        self._reset()
 
     def _keep_graph(self, info: ParamInfo) -> None:
         if (gradient := info.weights.grad) is None or not gradient.requires_grad:
@@ -197,12 +231,16 @@ class Capture:
         if weights.is_cuda:
             self._streams.add(torch.cuda.current_stream(self.buckets.gpu))
 
-    def _send(self, *, start: bool) -> None:
+    def _join_streams(self) -> None:
         assert self.buckets is not None
         while self._streams:
             current = torch.cuda.current_stream(self.buckets.gpu)
             if (other := self._streams.pop()) != current:
                 current.wait_stream(other)
+
+    def _send(self, *, start: bool) -> None:
+        assert self.buckets is not None
+        self._join_streams()
         self.buckets.submit(self._ready, start=start)
         for info in self._ready:
             info.weights.grad = None  # a late gradient must not land in a bucket in flight
@@ -217,20 +255,33 @@ class Capture:
         for info in late:
             info.repeats = True
         flags = bool(late), self._continues, False
-        self._average(self._barrier.enter(Call.BACKWARD, flags=flags).flags[0], counted=True)
+        assert self.buckets is not None
+        if self.buckets.gpu is None or self._barrier.joining:
+            self._average(self._barrier.enter(Call.BACKWARD, flags=flags).flags[0], counted=True)
+            return
+        # Launches come first: another rank's host may be waiting for a kernel that needs them.
+        used: list[bool] = []
+        outcome = self._barrier.enter_during(
+            Call.BACKWARD, flags, lambda: used.extend(self._reduce(counted=True))
+        )
+        self._average(outcome.flags[0], counted=True, used=used)
 
-    def _average(self, again: bool, *, counted: bool) -> None:
+    def _reduce(self, *, counted: bool) -> list[bool]:
+        assert self.buckets is not None
+        for info in self.averaged:
+            if info not in self._sent:
+                self._take(info)
+        self._send(start=False)
+        return self.buckets.finish(counted=counted)
+
+    def _average(self, again: bool, *, counted: bool, used: Sequence[bool] = ()) -> None:
         """A gradient is late if it arrives again after its bucket has left. If any rank had one,
-        all average `again`: mean(mean(a) + b) is mean(a + b).
+        all average `again`: mean(mean(a) + b) is mean(a + b). `used` is from a first `_reduce`.
         """
         assert self.buckets is not None
         graphs = self._graphs
         for is_last in (False, True) if again else (True,):
-            for info in self.averaged:
-                if info not in self._sent:
-                    self._take(info)
-            self._send(start=False)
-            used = self.buckets.finish(counted=counted)
+            used = used or self._reduce(counted=counted)
             for info in self.averaged:
                 if not used[info.index]:
                     continue
@@ -244,6 +295,7 @@ class Capture:
                     exact.reset()
                 info.weights.grad, info.average = average, id(average)
             self._reset()
+            used = ()
         with torch.enable_grad():
             for info, term in graphs.items():
                 info.weights.grad = _WithGraph.apply(term, info.weights.grad)  # type: ignore[no-untyped-call]
@@ -312,8 +364,13 @@ class Capture:
     def scatter(self, sums: Mapping[ParamInfo, torch.Tensor], *, counted: bool) -> list[bool]:
         """Reduces `sharded_sums` for their optimizer's step, which uses them up. Collective."""
         assert self.buckets is not None
+        changed = []
         for info in sums:
             assert info.sharded is not None
             info.sharded.spent = True
+            if self.buckets.expected.get(info, info.sharded.version) != info.sharded.version:
+                changed.append(info)
+        if changed:
+            self.buckets.expect(changed, last=False)
         self.buckets.submit(sums, start=False)
         return self.buckets.finish(counted=counted)

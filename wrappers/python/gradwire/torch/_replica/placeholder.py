@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from typing import Any, NoReturn
 
@@ -11,6 +12,8 @@ from ...errors import StateError
 from .. import _compat
 from .accumulation import joined_rows, require_layout
 from .param_info import ParamInfo
+
+_versions = itertools.count()
 
 
 class ShardedGradient:
@@ -24,10 +27,12 @@ class ShardedGradient:
         self.sum: torch.Tensor | None = None
         #: A step has consumed the sum. More gradients may come, as in a GAN, but are ignored.
         self.spent = False
+        self.version = next(_versions)  #: changes with the sum, and is no other sum's
 
     def start(self, info: ParamInfo, first: torch.Tensor) -> None:
         """Starts a sum with the first gradient since `.grad` was None."""
         self.name, self.sum, self.spent = info.name, first, False
+        self.version = next(_versions)
         self._sparse, self._float32_sum = first.is_sparse, info.float32_sum
         if self._float32_sum is not None:
             self._float32_sum.reset(has_terms=True)
@@ -38,6 +43,7 @@ class ShardedGradient:
         assert self.sum is not None
         if self.spent:
             return
+        self.version = next(_versions)
         if self._sparse:
             self.sum = joined_rows(self.sum, gradient)
         elif self._float32_sum is not None:
@@ -48,7 +54,7 @@ class ShardedGradient:
     def zero(self) -> None:
         assert self.sum is not None
         self.sum = torch.zeros_like(self.sum) if self._sparse else self.sum.zero_()
-        self.spent = False
+        self.spent, self.version = False, next(_versions)
         if self._float32_sum is not None:
             self._float32_sum.reset()
 

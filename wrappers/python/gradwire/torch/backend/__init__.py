@@ -4,7 +4,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -17,7 +17,7 @@ from ._bootstrap import StoreExchange, bootstrap, channel_exchange
 from ._buffers import Outputs, source
 from ._collectives import Call, Tensors, only
 from ._p2p import Receive, TagMatcher
-from ._work import Work, Worker
+from ._work import GpuWork, Work, Worker
 
 
 def _abort_at_exit(reference: weakref.ref[Context]) -> None:
@@ -44,7 +44,10 @@ def _collective(issue: Callable[..., Tensors]) -> Callable[..., Work]:
         call = Call(self.context.world, arguments[count] if len(arguments) > count else opts)
         with self._lock:  # so that none of another thread's collectives come between
             results = issue(call, *arguments[:count])
-        work = Work(call.pending, results, self._worker, call.finish)
+        if call.gpu is None:
+            work = Work([each.wait for each in call.requests], results, self._worker, call.finish)
+        else:
+            work = GpuWork(call.gpu, call.requests, results, self._worker, call.finish)
         if call.wait:
             work.wait()
         return self._issued(work)
@@ -126,7 +129,9 @@ class ProcessGroupGradwire(dist.ProcessGroup):
 
     def _end_coalescing(self, device: torch.device) -> Work:
         works, self._coalesced = self._coalesced or [], None
-        return Work([], [], self._worker, [work.wait for work in works])
+        if works and all(isinstance(each, GpuWork) for each in works):
+            return GpuWork.of_all(cast("list[GpuWork]", works))
+        return Work([], [], self._worker, [work.wait_on_host for work in works])
 
     def abort(self) -> None:
         self.context.abort("its process group was aborted")

@@ -14,7 +14,6 @@ from ...request import Request
 from .._devices import first_gpu, stream_on
 from .._tensors import from_rows, from_torch, is_one_byte_float, to_rows, to_torch
 from ._buffers import Outputs, copy_into, joined, source
-from ._work import Wait
 
 Tensors = list[Tensor]
 
@@ -61,13 +60,17 @@ class Call(Outputs):
         super().__init__()
         self.group, self.options = group, options
         self.wait = not getattr(options, "asyncOp", False)
-        self.pending: list[Wait] = []
+        self.requests: list[Request] = []
+        self.gpu: int | None = None
 
     def _start(self, collective: Callable[..., Request], *arguments: Any, **options: Any) -> None:
         if (gpu := first_gpu(arguments)) is not None:
-            options["stream"] = stream_on(gpu)
+            self.gpu = gpu
+        if self.gpu is not None:
+            options["stream"] = stream_on(self.gpu)
         arguments = tuple(from_torch(a) if isinstance(a, Tensor) else a for a in arguments)
-        self.pending.append(collective(*arguments, wait=self.wait, **options).wait)
+        wait = self.wait and self.gpu is None  # on a GPU only a stream waits
+        self.requests.append(collective(*arguments, wait=wait, **options))
 
     def _is_root(self) -> bool:
         return bool(self.group.rank == self.options.rootRank)
@@ -99,8 +102,8 @@ class Call(Outputs):
         operation = _reduce_op(self.options, tensor := only(tensors))
         if tensor.is_sparse:
             rows = from_torch(to_rows(tensor.detach()))
-            stream = stream_on(rows.cuda_device)
-            self._start(self.group.all_reduce, rows, _REDUCTIONS[operation], stream=stream)
+            self.gpu = rows.cuda_device
+            self._start(self.group.all_reduce, rows, _REDUCTIONS[operation])
 
             def copy_back() -> None:
                 merged = to_torch(rows, coalesced=True)
@@ -224,5 +227,7 @@ def sum_in_place(group: Group, tensor: Tensor) -> None:
     """Takes a sparse tensor, or a dense one whose strides may differ from rank to rank."""
     call = Call(group, None)
     call.all_reduce([tensor])
+    for request in call.requests:
+        request.wait_stream(stream_on(call.gpu))
     for step in call.finish:
         step()

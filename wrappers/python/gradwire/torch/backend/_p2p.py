@@ -22,6 +22,7 @@ from ._work import Worker
 
 # The longer that nothing arrives, the less often the background thread polls.
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.5
+_LARGE_GPU_BYTES = 512 << 10
 
 _Key = TypeVar("_Key")
 _Item = TypeVar("_Item")
@@ -43,6 +44,7 @@ class Receive:
     ) -> None:
         self._matcher, self._into = matcher, into
         self._stream = stream_on(gpu_of(into))
+        self.is_large_on_gpu = into.is_cuda and into.nbytes >= _LARGE_GPU_BYTES
         self.sender, self.tag, self.number = sender, tag, number
         self.source: int | None = None
         self.error: Error | None = None
@@ -217,6 +219,15 @@ class TagMatcher:
             f"no rank sent tag {receive.tag} in {self._timeout} s"
         )
 
+    def _poll_large(self, receive: Receive) -> None:
+        """A large tensor from a GPU moves only while its receiver waits in the library."""
+        if receive.is_large_on_gpu:
+            with self._lock:
+                requests = [peer.posted[0][1] for peer in self._peers.values() if peer.posted]
+            for request in requests:
+                with contextlib.suppress(Error):  # _advance() gets it too
+                    request.done()
+
     def wait(self, receive: Receive, timeout: float | None) -> None:
         start, pause, senders = time.monotonic(), 1e-5, self._senders(receive.sender)
         while not receive.has_ended():
@@ -228,6 +239,8 @@ class TagMatcher:
                 if timeout is None and waited > self._timeout and len(senders) > 1:
                     return self._time_out(receive)
                 next_in = self._peers[senders[0]].posted[0][1] if len(senders) == 1 else None
+            if next_in is None or timeout is not None:
+                self._poll_large(receive)
             if timeout is not None and waited >= timeout:
                 return
             if next_in is None:

@@ -2,6 +2,8 @@
 
 import atexit
 import contextlib
+import functools
+import math
 import os
 import queue
 import threading
@@ -14,6 +16,7 @@ import torch.distributed as dist
 from torch.futures import Future
 
 from ...errors import DeadlineError, Error
+from ...request import Request
 from .._devices import first_gpu, synchronize
 
 #: Waits for at most some seconds, and says whether the work has ended, as `Request.wait` does.
@@ -120,6 +123,9 @@ class Work(dist.Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Raises the work's error. As in torch, a timeout of zero means none."""
+        return self.wait_on_host(timeout)
+
+    def wait_on_host(self, timeout: timedelta | None = None) -> bool:
         seconds = timeout.total_seconds() if timeout else None
         if not self._wait_for_end(seconds):
             raise DeadlineError(f"the work has not ended after {seconds} s; it goes on")
@@ -142,7 +148,7 @@ class Work(dist.Work):
         return self._results
 
     def synchronize(self) -> None:
-        """Work ends once the GPU has finished it, so there is no stream to order."""
+        """This work ends on the host, so there is no stream to order."""
 
     def get_future(self) -> Future[list[torch.Tensor]]:
         # `Future.set_exception` crashes DDP's backward, and `_create_work_from_future` swallows
@@ -152,14 +158,74 @@ class Work(dist.Work):
             ended: Future[None] = Future(devices=None if gpu is None else [f"cuda:{gpu}"])
             outcome = [self]  # emptied once used: the collector cannot see a cycle through C++
             self._future = ended.then(lambda _: outcome.pop().result())
-
-            def complete() -> None:
-                self._wait_for_end()
-                ended.set_result(None)
-
-            # A callback may wait for a future of its own, as DDP's PowerSGD hook does.
-            if self._ended or self._worker.is_current():
-                complete()
-            else:
-                self._worker.submit(complete)
+            self._complete(ended)
         return self._future
+
+    def _complete(self, ended: "Future[None]") -> None:
+        def complete() -> None:
+            self._wait_for_end()
+            ended.set_result(None)
+
+        # A callback may wait for a future of its own, as DDP's PowerSGD hook does.
+        if self._ended or self._worker.is_current():
+            complete()
+        else:
+            self._worker.submit(complete)
+
+
+class GpuWork(Work):
+    """A collective on a GPU. As under NCCL, waiting holds back the current stream, not the host."""
+
+    def __init__(
+        self,
+        gpu: int,
+        requests: Sequence[Request],
+        results: list[torch.Tensor],
+        worker: Worker,
+        finish: Sequence[Callable[[], object]],
+    ) -> None:
+        super().__init__([each.wait for each in requests], results, worker, finish)
+        self._gpu, self._requests = gpu, requests
+        self._origin = torch.cuda.current_stream(gpu)
+        self._finished: torch.cuda.Event | None = None  #: behind the steps of `finish`
+
+    @staticmethod
+    def of_all(works: Sequence["GpuWork"]) -> "GpuWork":
+        requests = [each for work in works for each in work._requests]
+        results = [each for work in works for each in work._results]
+        finish = [work.synchronize for work in works if work._finish or work._finished]
+        return GpuWork(works[0]._gpu, requests, results, works[0]._worker, finish)
+
+    def synchronize(self) -> None:
+        """Orders the current stream behind the work."""
+        stream = torch.cuda.current_stream(self._gpu)
+        for request in self._requests:
+            request.wait_stream(stream.cuda_stream)
+        with self._lock:
+            finish, self._finish = self._finish, ()
+            for step in finish:
+                step()
+            if finish:
+                self._finished = finished = stream.record_event()
+                self._pending = [*self._pending, functools.partial(_await_event, finished)]
+                self._origin.wait_event(finished)  # its buffers go back to that stream
+            if self._finished is not None:
+                stream.wait_event(self._finished)
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """With a timeout the host waits, as in torch."""
+        if timeout or self._error is not None:
+            return self.wait_on_host(timeout)
+        self.synchronize()
+        return True
+
+    def _complete(self, ended: "Future[None]") -> None:
+        """At once, so that callbacks launch their own collectives in program order."""
+        ended.set_result(None)
+
+
+def _await_event(event: torch.cuda.Event, timeout: float | None) -> bool:
+    until = math.inf if timeout is None else time.monotonic() + timeout
+    while not (is_reached := event.query()) and time.monotonic() < until:
+        time.sleep(1e-4)
+    return is_reached
