@@ -37,6 +37,7 @@ include tests/gpu/Makefile.inc
 include tests/gpu/nccl/Makefile.inc
 include tests/gpu/transport/Makefile.inc
 include tests/gpu/step/Makefile.inc
+include tests/gpu/waits/Makefile.inc
 include tests/offload/Makefile.inc
 include tests/kernels/Makefile.inc
 include tests/languages/Makefile.inc

@@ -261,7 +261,6 @@ static gw_status launch_rest(gw_reducer *reducer, gwi_stream stream) {
         has_rest |= is_reduced(entry);
     if (!has_rest)
         return GW_OK;
-    GWI_TRY(gwi_host_copies_join(reducer, stream, false));
     GWI_TRY(make_room_for_shards(reducer));
     for (int at = reducer->queued; at < reducer->dense_end; at++)
         GWI_TRY(launch(reducer->order[at], self->active));
@@ -302,6 +301,8 @@ static gw_status finish(gw_reducer *reducer) {
     GWI_TRY(follow_plan(reducer, true));
     GWI_TRY(vote(reducer, &votes));
     GWI_TRY(gwi_ops_begin(self->group, self->device, self->tail, &stream));
+    /* A download and its fingerprint must see the same values. */
+    GWI_TRY(gwi_host_copies_join(reducer, stream, false));
     GWI_TRY(settle_plan(reducer, votes, stream));
     GWI_TRY(launch_rest(reducer, stream));
     GWI_TRY(hand_back(reducer, stream));

@@ -81,33 +81,32 @@ static gwi_nccl_result add(communicator *self, gwi_nccl_stream stream, call next
 gwi_nccl_result ncclAllReduce(const void *input, void *output, size_t count, gwi_nccl_type type,
                               gwi_nccl_operator reduction, gwi_nccl_handle handle,
                               gwi_nccl_stream stream) {
-    return add(handle, stream,
-               (call){{count, ALL_REDUCE, type, reduction, 0, 0}, input, output, 0});
+    return add(handle, stream, (call){{count, ALL_REDUCE, type, reduction, 0}, input, output, 0});
 }
 
 gwi_nccl_result ncclReduceScatter(const void *input, void *output, size_t count, gwi_nccl_type type,
                                   gwi_nccl_operator reduction, gwi_nccl_handle handle,
                                   gwi_nccl_stream stream) {
     return add(handle, stream,
-               (call){{count, REDUCE_SCATTER, type, reduction, 0, 0}, input, output, 0});
+               (call){{count, REDUCE_SCATTER, type, reduction, 0}, input, output, 0});
 }
 
 gwi_nccl_result ncclAllGather(const void *input, void *output, size_t count, gwi_nccl_type type,
                               gwi_nccl_handle handle, gwi_nccl_stream stream) {
-    return add(handle, stream, (call){{count, ALL_GATHER, type, 0, 0, 0}, input, output, 0});
+    return add(handle, stream, (call){{count, ALL_GATHER, type, 0, 0}, input, output, 0});
 }
 
 gwi_nccl_result ncclBroadcast(const void *input, void *output, size_t count, gwi_nccl_type type,
                               int root, gwi_nccl_handle handle, gwi_nccl_stream stream) {
-    return add(handle, stream, (call){{count, BROADCAST, type, 0, root, 0}, input, output, 0});
+    return add(handle, stream, (call){{count, BROADCAST, type, 0, root}, input, output, 0});
 }
 
 gwi_nccl_result ncclSend(const void *input, size_t count, gwi_nccl_type type, int peer,
                          gwi_nccl_handle handle, gwi_nccl_stream stream) {
-    return add(handle, stream, (call){{count, SEND, type, 0, 0, 0}, input, NULL, peer});
+    return add(handle, stream, (call){{count, SEND, type, 0, 0}, input, NULL, peer});
 }
 
 gwi_nccl_result ncclRecv(void *output, size_t count, gwi_nccl_type type, int peer,
                          gwi_nccl_handle handle, gwi_nccl_stream stream) {
-    return add(handle, stream, (call){{count, RECEIVE, type, 0, 0, 0}, NULL, output, peer});
+    return add(handle, stream, (call){{count, RECEIVE, type, 0, 0}, NULL, output, peer});
 }

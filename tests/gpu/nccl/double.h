@@ -15,12 +15,14 @@ GWI_NCCL_CALLS(DECLARE_CALL)
 GWI_NCCL_TEXTS(DECLARE_TEXT)
 EXPORTED extern test_nccl_controls test_nccl;
 
-enum { MOST_RANKS = 12, PIPE_BYTES = 256 << 10 };
+enum { MOST_RANKS = 12, PIPE_BYTES = 256 << 10, KEPT_PLACES = 1024 };
 
 /* Bytes from one rank to another. */
 typedef struct {
     _Atomic uint64_t written, read;
     char data[PIPE_BYTES];
+    /* The writer's launches with the reader, and where the latest came among all of theirs. */
+    _Atomic uint64_t launches, places[KEPT_PLACES];
 } rank_pipe;
 
 /* In memory that the ranks of a communicator share. */
@@ -47,7 +49,6 @@ typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, SEND, RECEIVE 
 typedef struct {
     uint64_t count;
     int32_t kind, type, reduction, root;
-    uint64_t launch; /* among all that the two processes have in common */
 } signature;
 
 typedef struct {
@@ -63,8 +64,7 @@ typedef struct kernel {
     gwi_nccl_stream stream;
     int count;
     call *calls;
-    uint64_t turn;                 /* among this process's kernels on its card */
-    uint64_t launches[MOST_RANKS]; /* the signature's, by peer */
+    uint64_t turn; /* among this process's kernels on its card */
 } kernel;
 
 /* For what hangs or corrupts memory in the real NCCL. */

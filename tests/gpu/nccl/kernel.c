@@ -21,13 +21,8 @@ typedef struct {
     int count;
 } traffic;
 
-/* A kernel was aborted, perhaps one that its peers never launched. */
-static atomic_bool has_lost_count;
-
-static void add_stream(traffic *all, const kernel *work, int peer, bool writes, signature what,
-                       const char *data, size_t bytes) {
-    const communicator *self = work->owner;
-    what.launch = has_lost_count ? 0 : work->launches[peer];
+static void add_stream(traffic *all, const communicator *self, int peer, bool writes,
+                       signature what, const char *data, size_t bytes) {
     all->streams = realloc(all->streams, (size_t)(all->count + 1) * sizeof *all->streams);
     what.kind = what.kind == RECEIVE ? SEND : what.kind;
     rank_pipe *pipe = &self->shared->pipes[writes ? self->rank : peer][writes ? peer : self->rank];
@@ -54,10 +49,7 @@ static size_t advance(stream *self) {
     if (self->done >= lead)
         return pump(self, self->data + (self->done - lead), self->bytes + lead - self->done);
     const size_t moved = pump(self, (char *)&self->sent + self->done, lead - self->done);
-    const uint64_t theirs = self->sent.launch, own = self->wanted.launch;
-    if (self->done == lead && theirs && own && theirs != own)
-        misuse("two ranks launched in different orders");
-    if (self->done == lead && memcmp(&self->sent, &self->wanted, offsetof(signature, launch)) != 0)
+    if (self->done == lead && memcmp(&self->sent, &self->wanted, lead) != 0)
         misuse("call %d of %zu elements of type %d met call %d of %zu of type %d",
                self->wanted.kind, (size_t)self->wanted.count, self->wanted.type, self->sent.kind,
                (size_t)self->sent.count, self->sent.type);
@@ -83,7 +75,6 @@ static bool move_all(const communicator *self, traffic *all) {
         if (!moved)
             usleep(100);
     }
-    has_lost_count = true;
     return false;
 }
 
@@ -130,18 +121,17 @@ static void reduce(const communicator *self, const call *made, const char *parts
 }
 
 /* Every rank gets a part from every other. In a broadcast all but the root's are empty. */
-static void run_collective(const kernel *work, const call *made) {
-    const communicator *self = work->owner;
+static void run_collective(const communicator *self, const call *made) {
     const signature what = made->what;
     const size_t part = what.count * type_bytes(what.type);
     const bool broadcasts = what.kind == BROADCAST;
     char *parts = malloc(part * (size_t)self->ranks + 1);
     traffic all = {0};
     for (int rank = 0; rank < self->ranks; rank++) {
-        add_stream(&all, work, rank, true, what,
+        add_stream(&all, self, rank, true, what,
                    made->input + (what.kind == REDUCE_SCATTER ? part * (size_t)rank : 0),
                    broadcasts && self->rank != what.root ? 0 : part);
-        add_stream(&all, work, rank, false, what, parts + part * (size_t)rank,
+        add_stream(&all, self, rank, false, what, parts + part * (size_t)rank,
                    broadcasts && rank != what.root ? 0 : part);
     }
     if (move_all(self, &all) && part) {
@@ -160,7 +150,8 @@ static void run_exchange(const kernel *work) {
     traffic all = {0};
     for (const call *each = work->calls; each < work->calls + work->count; each++) {
         const bool sends = each->what.kind == SEND;
-        add_stream(&all, work, each->peer, sends, each->what, sends ? each->input : each->output,
+        add_stream(&all, work->owner, each->peer, sends, each->what,
+                   sends ? each->input : each->output,
                    each->what.count * type_bytes(each->what.type));
     }
     move_all(work->owner, &all);
@@ -178,7 +169,7 @@ void run_kernel(void *user) {
     if (work->calls[0].what.kind >= SEND)
         run_exchange(work);
     for (int i = 0; i < work->count && work->calls[0].what.kind < SEND; i++)
-        run_collective(work, &work->calls[i]);
+        run_collective(work->owner, &work->calls[i]);
     end_turn(work);
     let_go(work->owner);
     free(work->calls);

@@ -19,6 +19,8 @@ static struct {
     int process;
     uint64_t launches;
 } peers[MOST_PROCESSES];
+/* A kernel was aborted, perhaps one that its peers never launched. */
+static atomic_bool has_lost_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool involves(const kernel *work, int rank) {
@@ -48,6 +50,20 @@ static uint64_t count_launch_with(int process) {
     return ++peers[at].launches;
 }
 
+/* Whichever of two ranks launches second compares. */
+static void check_order(const communicator *self, int peer) {
+    rank_pipe *own = &self->shared->pipes[self->rank][peer],
+              *theirs = &self->shared->pipes[peer][self->rank];
+    const uint64_t number = own->launches, place = count_launch_with(self->shared->processes[peer]);
+    own->places[number % KEPT_PLACES] = has_lost_count ? 0 : place;
+    own->launches++;
+    if (has_lost_count || theirs->launches <= number || theirs->launches - number >= KEPT_PLACES)
+        return;
+    const uint64_t their_place = theirs->places[number % KEPT_PLACES];
+    if (their_place && their_place != place)
+        misuse("two ranks launched in different orders");
+}
+
 static void take_turn(kernel *work) {
     const communicator *self = work->owner;
     card *own = &cards[self->card];
@@ -59,8 +75,8 @@ static void take_turn(kernel *work) {
     own->thread = pthread_self();
     work->turn = own->launched++;
     for (int rank = 0; rank < self->ranks; rank++)
-        work->launches[rank] =
-            involves(work, rank) ? count_launch_with(self->shared->processes[rank]) : 0;
+        if (involves(work, rank))
+            check_order(self, rank);
     pthread_mutex_unlock(&lock);
 }
 
@@ -93,5 +109,6 @@ void await_turn(const kernel *work) {
 }
 
 void end_turn(const kernel *work) {
+    has_lost_count |= work->owner->aborted;
     cards[work->owner->card].ended++;
 }
