@@ -1,23 +1,16 @@
-"""Times optimizer steps on a GPU beside PyTorch's: AdamW in fp32 and clipped bf16, and sparse Adam.
+"""Times optimizer steps on a GPU beside torch's: AdamW in fp32 and clipped bf16, sparse Adam."""
 
-Each line is `name | measured | target | met` or `missed`. With `--rehearse` it runs small tensors
-on the CPU, which checks this script and measures nothing.
-"""
-
-import argparse
-import statistics
-import sys
-import time
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy
 import torch
+from timing import Race, Work, is_rehearsal, run_each, show_ratio, show_speed
 
 import gradwire.torch as gwt
 
-ROUNDS, STEPS_A_ROUND, RATE = 7, 5, 1e-3
-Work = Callable[[], object]
+RATE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -32,48 +25,12 @@ class Sizes:
 REAL, REHEARSAL = Sizes("cuda", 256, 1 << 20, 1_000_000, 65536), Sizes("cpu", 3, 500, 1000, 200)
 
 
-@dataclass(frozen=True)
-class Timing:
-    """Seconds for one step. The spread is the interquartile range over the median."""
-
-    median: float
-    spread: float
-
-    def __str__(self) -> str:
-        return f"{self.median * 1e3:.3f} ms ({self.spread:.0%})"
-
-
-def race(sizes: Sizes, *contenders: Work) -> list[Timing]:
-    """Times them in turn, after a round to warm up. Each takes the same number of steps."""
-    finish: Work = torch.cuda.synchronize if sizes.device == "cuda" else lambda: None
-    seconds: list[list[float]] = [[] for _ in contenders]
-    for number in range(1 + ROUNDS):
-        for work, samples in list(zip(contenders, seconds, strict=True))[:: (-1) ** number]:
-            finish()
-            start = time.perf_counter()
-            for _ in range(STEPS_A_ROUND):
-                work()
-            finish()
-            samples.append((time.perf_counter() - start) / STEPS_A_ROUND)
-    quartiles = [statistics.quantiles(samples[1:], n=4) for samples in seconds]
-    return [Timing(median, (high - low) / median) for low, median, high in quartiles]
-
-
-def show(name: str, measured: str, ratio: float, target: float) -> None:
-    verdict = "met" if ratio >= target else "missed"
-    print(f"{name} | {ratio:.2f}x: {measured} | {target}x | {verdict}", flush=True)
-
-
-def show_speed(name: str, ours: Timing, theirs: Timing, target: float) -> None:
-    show(name, f"{ours} against {theirs}", theirs.median / ours.median, target)
-
-
 def require_close(
     name: str, ours: Sequence[torch.Tensor], theirs: Sequence[torch.Tensor], within: float
 ) -> None:
     for mine, wanted in zip(ours, theirs, strict=True):
         if not torch.allclose(mine, wanted, rtol=within, atol=1e-4):
-            sys.exit(f"{name}: the weights differ from PyTorch's")
+            raise AssertionError(f"{name}: the weights differ from PyTorch's")
 
 
 def dense_model(sizes: Sizes, dtype: torch.dtype) -> list[torch.nn.Parameter]:
@@ -93,11 +50,12 @@ def race_dense(
     """`moved` is the bytes that our step reads and writes for each parameter."""
     source = torch.zeros(sizes.tensors * sizes.elements, device=sizes.device)
     copied = torch.empty_like(source)
-    ours, theirs, copy = race(sizes, *steps, lambda: copied.copy_(source))
+    ours, theirs, copy = Race(sizes.device)(*steps, lambda: copied.copy_(source))
     show_speed(name, ours, theirs, target)
     rate, best = moved * source.numel() / ours.median, 2 * source.nbytes / copy.median
     measured = f"{rate / 1e9:.0f} GB/s against {best / 1e9:.0f} GB/s"
-    show(f"{name.partition(',')[0]}, against the bandwidth of a copy", measured, rate / best, 0.85)
+    name = f"{name.partition(',')[0]}, against the bandwidth of a copy"
+    show_ratio(name, measured, rate / best, 0.85)
 
 
 def adamw_fp32(sizes: Sizes) -> None:
@@ -142,19 +100,15 @@ def sparse_adam(sizes: Sizes) -> None:
     for table in mine, theirs:
         table.grad = torch.sparse_coo_tensor(ids, values, shape, check_invariants=True)
     ours = gwt.optim.SparseAdam([mine], lr=RATE)
-    timings = race(sizes, ours.step, torch.optim.SparseAdam([theirs], lr=RATE).step)
+    timings = Race(sizes.device)(ours.step, torch.optim.SparseAdam([theirs], lr=RATE).step)
     show_speed(name, timings[0], timings[1], 5.0)
     require_close(name, [mine], [theirs], 1e-5)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rehearse", action="store_true", help="small tensors on the CPU")
-    sizes = REHEARSAL if parser.parse_args().rehearse else REAL
-    if sizes is REAL and not torch.cuda.is_available():
-        sys.exit("PyTorch sees no GPU")
-    for benchmark in adamw_fp32, adamw_bf16_clipped, sparse_adam:
-        benchmark(sizes)
+    sizes = REHEARSAL if is_rehearsal(__doc__) else REAL
+    benchmarks = adamw_fp32, adamw_bf16_clipped, sparse_adam
+    run_each(functools.partial(benchmark, sizes) for benchmark in benchmarks)
 
 
 if __name__ == "__main__":
