@@ -1,5 +1,5 @@
-EXTRA_DIST += tests/gpu/bundle/pack tests/gpu/bundle/run tests/gpu/bundle/through_nccl.py \
-    wrappers/python/tests
+EXTRA_DIST += tests/gpu/bundle/pack tests/gpu/bundle/run tests/gpu/bundle/shared_card.py \
+    tests/gpu/bundle/through_nccl.py tests/gpu/bundle/train_gpt2.py wrappers/python/tests
 
 if HAVE_CHECK
 # All that a machine with a GPU needs to test Gradwire. Another build may supply CUDA_MODULE.
