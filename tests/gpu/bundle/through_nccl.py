@@ -3,16 +3,12 @@
 import os
 
 import numpy as np
+import shared_card
 
 import gradwire
 
-# NCCL refuses two ranks on one card, unless it is new enough or takes them for two hosts.
-os.environ.update(
-    GRADWIRE_DEVICE_TRANSPORT="nccl",
-    GRADWIRE_TIMEOUT="60",
-    NCCL_MULTI_RANK_GPU_ENABLE="1",
-    NCCL_HOSTID=f"rank-{os.environ['RANK']}",
-)
+os.environ.update(GRADWIRE_DEVICE_TRANSPORT="nccl", GRADWIRE_TIMEOUT="60")
+shared_card.allow_nccl()
 
 
 def up(values: np.ndarray) -> gradwire.Tensor:
@@ -29,6 +25,8 @@ def expect(tensor: gradwire.Tensor, wanted: object) -> None:
 
 world = gradwire.default_context().world
 rank, ranks = world.rank, world.size
+if ranks > 1:
+    shared_card.exit_unless_nccl_starts()
 pattern = np.arange(1 << 20) % 100
 for dtype in ("float32", "float16", "int16"):
     world.all_reduce(tensor := up((pattern + rank).astype(dtype)))
