@@ -21,4 +21,7 @@ tar -xzf build/tests/gradwire-gpu-tests.tar.gz -C "$work"
 cd "$work" || exit
 CUDA_VISIBLE_DEVICES='' gradwire-gpu-tests/run >refusal || true
 grep -E "^cuda +missing: NVIDIA's driver" refusal
-gradwire-gpu-tests/run --simulated --only 'suite gpu|NCCL'
+gradwire-gpu-tests/run --simulated --only 'versions|NCCL|GPT-2|suite gpu|benchmark' | tee results
+# The bundle would also pass without these.
+grep -q 'with the extension' results
+grep -qE 'passed +GPT-2.*sharded' results
