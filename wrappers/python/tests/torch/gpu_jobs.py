@@ -10,7 +10,11 @@ from gpus import MUST_BE_REAL, SIMULATED, gpu_environment, has_real_gpu
 from shared_jobs import RANK, on_ranks, prepare_job
 
 TWO_ON_GPUS = (2, "gradwire", "gradwire", "gpu")
+TWO_ON_THE_NCCL_DOUBLE = (2, "gradwire", "gradwire", "nccl")
 prepare_job(TWO_ON_GPUS, lambda: gpu_environment(real=torch.cuda.is_available()))
+prepare_job(
+    TWO_ON_THE_NCCL_DOUBLE, lambda: {**gpu_environment(real=False), "TEST_DEVICE_CARDS": "3"}
+)
 
 
 @functools.cache
@@ -31,8 +35,8 @@ def _is_real():
     return not SIMULATED and torch.cuda.is_available() and has_real_gpu()
 
 
-def on_gpus(check):
-    """Runs the check on the default stream, then on another."""
+def on_gpus(check, jobs=None):
+    """Runs the check on the default stream, then on another. Simulated, it goes both ways too."""
     if MUST_BE_REAL and not _is_real():
         return _skip(check)
 
@@ -44,7 +48,12 @@ def on_gpus(check):
             check()
             torch.cuda.current_stream().synchronize()
 
-    return on_ranks(TWO_ON_GPUS)(on_both_streams)
+    jobs = jobs or ([TWO_ON_GPUS] if _is_real() else [TWO_ON_GPUS, TWO_ON_THE_NCCL_DOUBLE])
+    return on_ranks(*jobs)(on_both_streams)
+
+
+def on_the_nccl_double(check):
+    return _skip(check) if MUST_BE_REAL else on_gpus(check, [TWO_ON_THE_NCCL_DOUBLE])
 
 
 def on_real_gpus(check):

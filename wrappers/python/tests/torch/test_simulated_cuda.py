@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import gradwire
-from gpu_jobs import close, gpu, keep_busy, on_gpus
+from gpu_jobs import TWO_ON_GPUS, close, gpu, keep_busy, on_gpus
 from gpus import MUST_BE_REAL, SIMULATED, gpu_environment, has_real_gpu
 from gradwire.torch._tensors import from_torch, to_torch
 from ranks import run_command
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(_IS_REAL, reason="needs the test device")
 
 def on_the_test_device(check):
     """A check that is merely skipped would still run in the shared job."""
-    return check if _IS_REAL else on_gpus(check)
+    return check if _IS_REAL else on_gpus(check, [TWO_ON_GPUS])
 
 
 def ones_and_a_side_stream():

@@ -4,8 +4,8 @@ import ctypes
 import os
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_bool, c_int, c_int64, c_size_t, c_void_p
 
-#: Not 0, so that a forgotten index shows.
-CARD = 1
+#: Not 0, so that a forgotten index shows. Ranks share it unless there are cards for all.
+CARD = 1 + int(os.environ.get("RANK", 0)) % max(int(os.environ.get("TEST_DEVICE_CARDS", 0)) - 1, 1)
 Body = CFUNCTYPE(None, c_void_p)
 
 
