@@ -122,7 +122,7 @@ gw_status gwi_ops_begin(gw_group *group, const gwi_device *device, gwi_event *re
  */
 gw_status gwi_ops_end(gw_group *group, const gwi_device *device, gw_status status);
 
-/* Two ways to follow all that is in that stream by now. */
+/* Two ways to follow all that is in that stream by now, which the ranks must have agreed on. */
 gw_status gwi_ops_completion(gw_group *group, gwi_completion *completion);
 gw_status gwi_ops_hold_back(gw_group *group, gwi_stream stream);
 

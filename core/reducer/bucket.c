@@ -162,7 +162,7 @@ static gw_status run(gwi_collective *collective) {
     gw_status status =
         bucket->layout == GW_DENSE ? reduce_dense(bucket, op, stream) : reduce_sparse(bucket, op);
     if (status == GW_OK && bucket->device)
-        status = gwi_host_copies_fill(bucket, is_used);
+        status = gwi_host_copies_fill(bucket, stream, is_used);
     return gwi_ops_end(group, bucket->device, status);
 }
 

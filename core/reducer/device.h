@@ -59,8 +59,8 @@ bool gwi_launches_have_begun(const gw_reducer *reducer);
 
 /* Between windows: gives room to the parameters that are offloaded by now. */
 gw_status gwi_host_copies_arrange(gw_reducer *reducer);
-/* Queues the downloads of some entries, behind their reduction. */
-gw_status gwi_host_copies_fill(const gwi_bucket *bucket,
+/* Queues the downloads of some entries, behind the stream that is `reducing` them. */
+gw_status gwi_host_copies_fill(const gwi_bucket *bucket, gwi_stream reducing,
                                bool (*chosen)(const gwi_bucket_entry *entry));
 /* Holds `stream` back behind those downloads. With `ends_window`, the fingerprints follow them. */
 gw_status gwi_host_copies_join(gw_reducer *reducer, gwi_stream stream, bool ends_window);

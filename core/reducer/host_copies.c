@@ -82,14 +82,14 @@ static bool is_own_shard(const gwi_bucket_entry *entry, gwi_interval range) {
     return shard.begin == range.begin && shard.end == range.end;
 }
 
-gw_status gwi_host_copies_fill(const gwi_bucket *bucket,
+gw_status gwi_host_copies_fill(const gwi_bucket *bucket, gwi_stream reducing,
                                bool (*chosen)(const gwi_bucket_entry *entry)) {
     const gw_reducer *reducer = bucket->reducer;
     const gwi_host_copies *self = &reducer->device->host_copies;
     const gwi_device_ops *ops = bucket->device->ops;
     if (!self->pinned)
         return GW_OK;
-    GWI_TRY(gwi_ops_hold_back(reducer->device->group, self->stream));
+    GWI_TRY(gwi_device_order(bucket->device, reducing, self->stream));
     GWI_EACH_ENTRY (bucket, entry) {
         const gwi_host_copy *copy = &entry->host_copy;
         const bool is_apart = entry->launch.now == GWI_SCATTERED;

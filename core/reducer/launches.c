@@ -7,6 +7,7 @@
  * out or got wrong is launched then, as all is in the first window. Nothing that the plan does
  * loses a value, so a wrong one only costs time.
  */
+#include "core/base/trace.h"
 #include "core/device/batch.h"
 #include "core/reducer/device.h"
 
@@ -106,12 +107,15 @@ static gw_status launch(gwi_bucket *bucket, int active) {
     const gwi_op op = {.device = self->device,
                        .operands = self->operands.data,
                        .arithmetic = {bucket->dtype, GW_SUM, gwi_reducer_scale(reducer, active)}};
+    const double since = self->group->context->tracing ? gwi_now() : 0;
     gwi_stream stream;
     GWI_TRY(gwi_ops_begin(self->group, self->device, self->tail, &stream));
     GWI_TRY(reduce_scatter(bucket, op));
     GWI_TRY(all_reduce(bucket, op, stream));
     gwi_count(&self->group->context->collectives, 1);
-    return gwi_host_copies_fill(bucket, is_reduced);
+    if (since != 0)
+        gwi_trace_span(gwi_trace_thread_row(), "the reducer's bucket", since, "queued");
+    return gwi_host_copies_fill(bucket, stream, is_reduced);
 }
 
 /* Call before a round of launches, once every `now` is set. */

@@ -175,8 +175,14 @@ gwi_launch_mark gwi_ops_last_launch(const gw_group *group) {
                                    : (gwi_launch_mark){0};
 }
 
+static const gwi_device_comm *confirmed(const gw_group *group) {
+    if (gwi_ops_use_nccl(group))
+        gwi_watchdog_confirm(group->team->comm->watchdog);
+    return group->team->comm;
+}
+
 gw_status gwi_ops_completion(gw_group *group, gwi_completion *completion) {
-    const gwi_device_comm *comm = group->team->comm;
+    const gwi_device_comm *comm = confirmed(group);
     GWI_TRY(gwi_device_mark(comm->device, comm->stream, &completion->event));
     completion->device = comm->device;
     completion->group = group;
@@ -185,7 +191,7 @@ gw_status gwi_ops_completion(gw_group *group, gwi_completion *completion) {
 }
 
 gw_status gwi_ops_hold_back(gw_group *group, gwi_stream stream) {
-    const gwi_device_comm *comm = group->team->comm;
+    const gwi_device_comm *comm = confirmed(group);
     GWI_TRY(comm->device->ops->record(comm->stream, comm->tail));
     return comm->device->ops->wait(stream, comm->tail);
 }

@@ -5,6 +5,8 @@
 #include "core/device/pinned.h"
 #include "kernels/device_step.h"
 
+#include <unistd.h>
+
 /* How long work may stay unfinished after a rank has died, which may have done its part. */
 static const double GRACE_SECONDS = 2;
 static const double ABORT_SECONDS = 5;
@@ -22,7 +24,7 @@ struct gwi_watchdog {
     gwi_nccl *nccl;
     gwi_error opening; /* its outcome */
 
-    _Atomic uint64_t launches;
+    _Atomic uint64_t launches, confirmed;
     gwi_pinned *pinned; /* a gwi_launch_progress */
     gwi_eventcount eventcount;
     pthread_t thread;
@@ -32,6 +34,7 @@ struct gwi_watchdog {
 };
 
 static gwi_watchdog *all_open;
+static pid_t process; /* that they belong to */
 static pthread_mutex_t all_open_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static gwi_launch_progress *progress_of(const gwi_watchdog *self) {
@@ -143,6 +146,40 @@ static void serve(void *user) {
     self->state = ABORTED;
 }
 
+/* ---- The end of a job ----------------------------------------------------------------------- */
+
+static bool any_is_busy(const gw_context *context) {
+    GWI_SCOPED_LOCK(&all_open_lock);
+    for (const gwi_watchdog *each = all_open; each; each = each->next)
+        if ((!context || each->group->context == context) && each->state == WATCHING &&
+            gwi_launches_read(&progress_of(each)->finished) < each->confirmed)
+            return true;
+    return false;
+}
+
+void gwi_watchdogs_await(const gw_context *context) {
+    for (const double since = gwi_now(); any_is_busy(context);) {
+        gwi_device_pause(gwi_now() - since);
+        if (context)
+            gwi_group_poll_interrupt(context->world, since);
+    }
+}
+
+/* A host may be steps ahead of its GPU, which the other ranks still need. */
+static void await_at_exit(void) {
+    if (process == getpid())
+        gwi_watchdogs_await(NULL);
+}
+
+static void enlist(gwi_watchdog *self) {
+    GWI_SCOPED_LOCK(&all_open_lock);
+    /* CUDA has started by now, so its own handler runs after this one. */
+    if (!process && atexit(await_at_exit) == 0)
+        process = getpid();
+    self->next = all_open;
+    all_open = self;
+}
+
 /* ---- For the communicator ------------------------------------------------------------------- */
 
 static gw_status await_opening(gwi_watchdog *self) {
@@ -183,10 +220,7 @@ gw_status gwi_watchdog_open(gw_group *group, const gwi_device *device, gwi_strea
         return status;
     }
     *watchdog = made;
-    pthread_mutex_lock(&all_open_lock);
-    made->next = all_open;
-    all_open = made;
-    pthread_mutex_unlock(&all_open_lock);
+    enlist(made);
     return await_opening(made);
 }
 
@@ -204,6 +238,10 @@ gw_status gwi_watchdog_launch(gwi_watchdog *self, const gwi_nccl_call *calls, si
 
 gwi_launch_mark gwi_watchdog_mark(const gwi_watchdog *self) {
     return (gwi_launch_mark){progress_of(self), self->launches};
+}
+
+void gwi_watchdog_confirm(gwi_watchdog *self) {
+    self->confirmed = self->launches;
 }
 
 void gwi_watchdog_abort(gwi_watchdog *self) {
@@ -248,19 +286,4 @@ bool gwi_watchdog_close(gwi_watchdog *self) {
         gwi_pinned_give_back(self->pinned);
     free(self);
     return true;
-}
-
-static bool any_is_busy(const gw_context *context) {
-    GWI_SCOPED_LOCK(&all_open_lock);
-    for (const gwi_watchdog *each = all_open; each; each = each->next)
-        if (each->group->context == context && each->state == WATCHING && !is_idle(each))
-            return true;
-    return false;
-}
-
-void gwi_watchdogs_await(const gw_context *context) {
-    for (const double since = gwi_now(); any_is_busy(context);) {
-        gwi_device_pause(gwi_now() - since);
-        gwi_group_poll_interrupt(context->world, since);
-    }
 }

@@ -18,10 +18,12 @@ gw_status gwi_watchdog_open(gw_group *group, const gwi_device *device, gwi_strea
 gw_status gwi_watchdog_launch(gwi_watchdog *watchdog, const gwi_nccl_call *calls, size_t count);
 /* The last launch. */
 gwi_launch_mark gwi_watchdog_mark(const gwi_watchdog *watchdog);
+/* The ranks have agreed on all launches so far, so those are sure to be matched. */
+void gwi_watchdog_confirm(gwi_watchdog *watchdog);
 /* Starts to abort, and does not wait. */
 void gwi_watchdog_abort(gwi_watchdog *watchdog);
 /* Aborts and frees. Returns false if the abort hangs: NCCL may then still use the stream. */
 bool gwi_watchdog_close(gwi_watchdog *watchdog);
 
-/* Waits until all launches for a context's groups have finished or been aborted. */
+/* Waits for the confirmed launches of a context, or with null of all. The exit does so too. */
 void gwi_watchdogs_await(const gw_context *context);

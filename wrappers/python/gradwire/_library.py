@@ -29,7 +29,7 @@ def library_path() -> str:
 
 
 def offer_torchs_nccl() -> None:
-    """A process has one NCCL. So the library gets the one that PyTorch would load, even before it."""
+    """A process has one NCCL, so the library must load the one that PyTorch would."""
     for folder in sys.path:
         if os.path.isfile(path := os.path.join(folder, "nvidia/nccl/lib/libnccl.so.2")):
             os.environ.setdefault("GRADWIRE_NCCL_LIBRARY", os.path.abspath(path))

@@ -85,7 +85,7 @@ class Reducer(Handle):
         self._give_buffers(native.gw_reducer_submit, keys, stream)
 
     def expect_buffers(self, keys: Keys, *, last: bool = False, stream: int | None = None) -> None:
-        """Says that these buffers probably hold their final sums, and with `last` that no others do.
+        """Says that these buffers probably hold final sums, and with `last` that no others do.
 
         Through NCCL, buckets for a sharded optimizer then start. The gradients must still be given.
         Name one again whenever its buffer changes.

@@ -1,11 +1,15 @@
 """The plain package on device memory."""
 
+import ctypes
+import os
+import sys
+
 import numpy as np
 import pytest
 
 import gradwire as gw
 from gpus import gpu_environment
-from ranks import run_ranks
+from ranks import run_ranks, run_script
 
 
 def up(array):
@@ -74,6 +78,25 @@ def use_a_gpu():
 
 def test_two_ranks_reduce_and_train_on_one_gpu():
     run_ranks(2, use_a_gpu, env=gpu_environment())
+
+
+def leave_with_a_sum_in_flight():
+    world = gw.default_context().world
+    tensor = gw.Tensor.zeros([1 << 22], cuda_device=world.rank)
+    tensor.copy_from(np.ones(1 << 22, np.float32))
+    for _ in range(8):
+        (request := world.all_reduce(tensor, wait=False)).wait_stream()
+    if world.rank == 0:
+        ctypes.CDLL(None).exit(0)  # so that nothing is released
+    request.wait()
+    assert set(down(tensor)) == {256}
+
+
+def test_a_rank_does_not_exit_before_its_gpu_has_done_its_part(tmp_path):
+    script = tmp_path / "leave.py"
+    script.write_text(f"import {__name__}\n{__name__}.leave_with_a_sum_in_flight()\n")
+    folders = os.pathsep.join([os.path.dirname(__file__), *sys.path])
+    run_script(2, script, env=gpu_environment(real=False) | {"PYTHONPATH": folders})
 
 
 def ask_for_a_gpu():

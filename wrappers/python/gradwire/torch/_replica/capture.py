@@ -165,7 +165,7 @@ class Capture:
                     self._send(start=not self._is_joining_on_gpu())
 
     def _is_joining_on_gpu(self) -> bool:
-        """Joined ranks launch only after the barrier, so no NCCL kernel may wait for them before."""
+        """Joined ranks launch only after the barrier, so no kernel may wait for them before."""
         return self._barrier.joining and self.buckets is not None and self.buckets.gpu is not None
 
     def _scatters_early(self) -> bool:

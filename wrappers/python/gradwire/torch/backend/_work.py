@@ -228,4 +228,4 @@ def _await_event(event: torch.cuda.Event, timeout: float | None) -> bool:
     until = math.inf if timeout is None else time.monotonic() + timeout
     while not (is_reached := event.query()) and time.monotonic() < until:
         time.sleep(1e-4)
-    return is_reached
+    return bool(is_reached)
