@@ -442,7 +442,8 @@ GW_API GW_BLOCKING gw_status gw_request_wait(gw_request *request, double timeout
  * Makes later work in `stream` wait for the request, and returns once the request's own work is in
  * its device's streams. Work on host memory, and any with GW_STREAM_NONE, is waited for to its end.
  * The request may then be released, and keeps its tensors for as long as the device needs them. A
- * failure on the device frees the stream, and is reported by the group's next call. Thread safe.
+ * failure on the device frees the stream, fills the results with 0xff bytes, which are NaN, and is
+ * reported by the group's next call. Thread safe.
  */
 GW_API GW_BLOCKING gw_status gw_request_wait_stream(gw_request *request, gw_stream stream);
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "kernels/kernels.h"
+#include "kernels/launches.h"
 
 enum { GWI_MOST_DEVICES = 64, GWI_MOST_REDUCE_OPERANDS = 480 };
 
@@ -133,6 +134,13 @@ typedef struct {
     gw_status (*merge_rows)(gwi_stream stream, const gwi_merge_job *job);
     /* Adds a hash of some 16-bit words to `*sum`, which is in device memory too. */
     gw_status (*fingerprint)(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum);
+
+    /*
+     * Goes behind a launch of NCCL's, and counts it as finished. If an abort has spoilt it, the
+     * bytes of its `outputs` all become 0xff, which is a NaN in every floating-point type.
+     */
+    gw_status (*end_launch)(gwi_stream stream, gwi_launch_mark launch, const gwi_output *outputs,
+                            size_t count);
 
     const struct gwi_device_step_ops *step; /* kernels/device_step.h */
 } gwi_device_ops;

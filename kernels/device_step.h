@@ -7,7 +7,6 @@
 
 #include "kernels/decision.h"
 #include "kernels/device.h"
-#include "kernels/launches.h"
 
 /* One tensor, as in gwi_update_job. One that has no rows of its own is a single long row. */
 typedef struct {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /*
@@ -19,6 +20,11 @@ typedef struct {
     gwi_launch_progress *progress;
     uint64_t number;
 } gwi_launch_mark;
+
+typedef struct {
+    char *data;
+    size_t bytes;
+} gwi_output;
 
 static inline uint64_t gwi_launches_read(const uint64_t *field) {
     return __atomic_load_n(field, __ATOMIC_ACQUIRE);

@@ -44,6 +44,7 @@ struct gw_channel {
     double idle_until;
     _Atomic(gw_group *) rendezvous; /* the two ends again, from the first large device payload on */
     gw_channel *next_with_rendezvous;
+    bool has_peers_offer, awaits_ack;
     gwi_buffer_pool buffers, copies; /* for receives, and for sends of transient entries */
     pthread_mutex_t copies_lock;
 
@@ -70,5 +71,7 @@ gw_status gwi_rendezvous_enlist(gw_channel *channel);
 void gwi_rendezvous_remove(gw_channel *channel);
 /* For a caller that waits for a transfer, and either `stays` a while or only polls. */
 void gwi_rendezvous_seek(gwi_direction *direction, bool stays);
-/* For a caller that has started a send and is about to leave. */
-void gwi_rendezvous_linger(const gwi_device_payload *payload);
+/* When that wait ends. */
+void gwi_rendezvous_leave(const gwi_direction *direction);
+/* For a caller that has started a send and is about to return. */
+void gwi_rendezvous_linger(gwi_direction *direction);

@@ -220,8 +220,12 @@ static void pause_caller(gwi_queue *queue, gwi_progress progress, gwi_wait *wait
                           GWI_SPIN_CALLER, longest);
 }
 
+static void leave(gwi_queue *queue) {
+    gwi_rendezvous_leave((gwi_direction *)queue);
+}
+
 void gwi_progress_init(gw_channel *channel) {
-    static const gwi_queue_ops ops = {start_thread, wake_thread, pause_caller};
+    static const gwi_queue_ops ops = {start_thread, wake_thread, pause_caller, leave};
     gwi_queue_init(&channel->sends.queue, channel->pair);
     gwi_queue_init(&channel->receives.queue, channel->pair);
     channel->sends.queue.ops = channel->receives.queue.ops = &ops;

@@ -3,9 +3,9 @@
  * launches what both have posted, in both directions, as one NCCL group call. So no kernel waits
  * for one that the peer has yet to get round to, and both ends launch in one order.
  *
- * A caller that waits for a payload makes an offer. The peer accepts it from within any wait of the
- * library's. A process has one offer open at a time, and meanwhile accepts only on channels with
- * a lower id, so that a ring of ranks cannot all wait for the next.
+ * A caller that waits for a payload makes an offer, and withdraws it if it leaves. The peer accepts
+ * it from within any wait for another rank. A process has one offer open at a time, and meanwhile
+ * accepts only on channels with a lower id, so that a ring of ranks cannot all wait for the next.
  */
 #include "core/channel/channel.h"
 
@@ -14,19 +14,16 @@
 #include <sched.h>
 #include <unistd.h>
 
-/* A caller that only polls makes an offer after so many polls, when it seems set to go on. */
-enum { POLLS_BEFORE_OFFER = 64 };
+/* A caller that only polls starts to linger after so many polls, a little longer each time. */
+enum { POLLS_BEFORE_OFFER = 16 };
+static const double POLL_SECONDS = 100e-6, LONGEST_POLL_SECONDS = 20e-3;
 /* How long a send waits for the offer of a receiver that may be waiting already. */
-static const double LINGER_SECONDS = 500e-6;
+static const double SEND_SECONDS = 500e-6;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held throughout a rendezvous */
 static gw_channel *channels;                             /* all that have had a large payload */
-static gw_channel *offered;                              /* whose offer is open, or null */
+static _Atomic(gwi_direction *) offering;                /* whose offer is open, or null */
 static _Atomic pid_t process;                            /* that these belong to */
-
-static gwi_lane *lane_of(const gw_channel *channel) {
-    return channel->rendezvous->members[channel->peer].lane;
-}
 
 /* ---- The collective -------------------------------------------------------------------------- */
 
@@ -151,45 +148,141 @@ static void meet(gw_channel *channel) {
                       has_run && self.moves[way] ? GWI_LAUNCHED : GWI_MOVE_POSTED);
 }
 
-/* ---- Offers: an empty frame from each end, and then the collective --------------------------- */
+/* ---- Offers --------------------------------------------------------------------------------- */
 
-static bool send_offer(const gw_channel *channel) {
-    gwi_lane *lane = lane_of(channel);
-    if (!lane->ops->reserve(lane))
-        return false;
-    lane->ops->commit(lane, GWI_CACHE_LINE);
-    return true;
+/*
+ * An OFFER gets an ACCEPT, and that gets a GO, after which both ends enter the collective. Or it is
+ * followed by a WITHDRAW, and by no other until that has its ACK. So a lane always has room.
+ */
+typedef enum { OFFER = 1, ACCEPT, GO, WITHDRAW, ACK } signal_kind;
+
+/* A failure fails the channel. */
+static void send_signal(gw_channel *channel, signal_kind kind) {
+    gw_group *group = channel->rendezvous;
+    void *frame;
+    const gw_status status = gwi_member_reserve(group, channel->peer, &frame);
+    if (status != GW_OK) {
+        (void)gwi_group_fail(group, status);
+        return;
+    }
+    *(signal_kind *)frame = kind;
+    gwi_member_commit(group, channel->peer, GWI_CACHE_LINE);
 }
 
-static gw_channel *lowest_with_offer(void) {
-    gw_channel *found = NULL;
-    if (offered && offered->pair->failed)
-        offered = NULL;
-    for (gw_channel *each = channels; each; each = each->next_with_rendezvous) {
-        const gw_channel *bound = found ? found : offered;
-        size_t bytes;
-        if (!each->pair->failed && (!bound || each->pair->id <= bound->pair->id) &&
-            lane_of(each)->ops->peek(lane_of(each), &bytes))
-            found = each;
+static bool is_offered(const gw_channel *channel) {
+    return offering && offering->channel == channel;
+}
+
+/* Stops, and returns true, at one that lets this end go ahead. */
+static bool read_signals(gw_channel *channel) {
+    gwi_lane *lane = channel->rendezvous->members[channel->peer].lane;
+    size_t bytes;
+    for (const signal_kind *frame;
+         !channel->pair->failed && (frame = lane->ops->peek(lane, &bytes));) {
+        const signal_kind kind = *frame;
+        gwi_member_consume(channel->rendezvous, channel->peer, bytes);
+        if (kind == OFFER || kind == WITHDRAW || kind == GO)
+            channel->has_peers_offer = kind == OFFER;
+        channel->awaits_ack &= kind != ACK;
+        if (kind == WITHDRAW) {
+            send_signal(channel, ACK);
+            break; /* so that an end which has accepted sees it, and not the next offer */
+        }
+        if (kind == GO || (kind == ACCEPT && is_offered(channel)))
+            return true;
     }
-    return found;
+    return false;
+}
+
+static void withdraw(void) {
+    gw_channel *channel = offering->channel;
+    offering = NULL;
+    channel->awaits_ack = true;
+    if (!channel->pair->failed)
+        send_signal(channel, WITHDRAW);
+}
+
+/* The peer is waiting, so it soon answers or withdraws. */
+static void accept_offer(gw_channel *channel) {
+    gw_group *group = channel->rendezvous;
+    if (is_offered(channel))
+        withdraw();
+    send_signal(channel, ACCEPT);
+    gwi_wait wait = {0};
+    for (const double since = gwi_now(); !read_signals(channel);) {
+        const gw_status status = gwi_member_check_deadline(group, channel->peer, since);
+        if (!channel->has_peers_offer)
+            return;
+        if (status != GW_OK) {
+            (void)gwi_group_fail(group, status);
+            return;
+        }
+        gwi_wait_pause(&wait, group, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+    }
+    meet(channel);
+}
+
+/* If both ends have offered, the pair's rank 0 gives way. */
+static bool may_accept(const gw_channel *channel) {
+    if (!channel->has_peers_offer || channel->pair->failed)
+        return false;
+    return is_offered(channel) ? channel->pair->rank == 0
+                               : !offering || channel->pair->id < offering->channel->pair->id;
 }
 
 static bool try_lock(void) {
     return process == getpid() && !gwi_interrupt_is_running() && pthread_mutex_trylock(&lock) == 0;
 }
 
-static bool accept_offer(bool may_start) {
+static bool answer_offers(bool may_start) {
     if (!try_lock())
         return false;
-    gw_channel *channel = lowest_with_offer();
-    if (channel && (channel == offered || (may_start && send_offer(channel)))) {
-        offered = channel == offered ? NULL : offered;
-        lane_of(channel)->ops->consume(lane_of(channel));
-        meet(channel);
+    gw_channel *acceptable = NULL, *each = channels;
+    for (; each && !read_signals(each); each = each->next_with_rendezvous)
+        acceptable = may_accept(each) ? each : acceptable;
+    if (each) {
+        offering = NULL;
+        send_signal(each, GO);
+        meet(each);
+    } else if (acceptable && may_start) {
+        accept_offer(acceptable);
     }
     pthread_mutex_unlock(&lock);
-    return channel;
+    return each || acceptable;
+}
+
+static void offer(gwi_direction *direction) {
+    gw_channel *channel = direction->channel;
+    if (direction->payload.stage != GWI_MOVE_POSTED || !direction->payload.is_matched || offering ||
+        !try_lock())
+        return;
+    if (!offering && !channel->awaits_ack) {
+        offering = direction;
+        send_signal(channel, OFFER);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void linger(gwi_direction *direction, double seconds, bool offers) {
+    const double since = gwi_now();
+    while (direction->payload.stage == GWI_MOVE_POSTED && gwi_now() - since < seconds) {
+        if (offers)
+            offer(direction);
+        (void)answer_offers(true);
+        sched_yield();
+    }
+}
+
+void gwi_rendezvous_linger(gwi_direction *direction) {
+    linger(direction, SEND_SECONDS, false);
+}
+
+void gwi_rendezvous_leave(const gwi_direction *direction) {
+    if (offering != direction || gwi_interrupt_is_running())
+        return;
+    GWI_SCOPED_LOCK(&lock);
+    if (offering == direction)
+        withdraw();
 }
 
 gw_status gwi_rendezvous_enlist(gw_channel *channel) {
@@ -210,7 +303,7 @@ gw_status gwi_rendezvous_enlist(gw_channel *channel) {
         channel->next_with_rendezvous = channels;
         channels = channel;
         process = getpid();
-        gwi_wait_duty = accept_offer;
+        gwi_wait_duty = answer_offers;
     }
     pthread_mutex_unlock(&lock);
     return status;
@@ -224,16 +317,9 @@ void gwi_rendezvous_remove(gw_channel *channel) {
     while (*link != channel)
         link = &(*link)->next_with_rendezvous;
     *link = channel->next_with_rendezvous;
-    offered = offered == channel ? NULL : offered;
-    gwi_wait_duty = channels ? accept_offer : NULL;
+    gwi_wait_duty = channels ? answer_offers : NULL;
     pthread_mutex_unlock(&lock);
     gwi_release(channel->rendezvous);
-}
-
-void gwi_rendezvous_linger(const gwi_device_payload *payload) {
-    for (const double since = gwi_now();
-         payload->stage == GWI_MOVE_POSTED && gwi_now() - since < LINGER_SECONDS; sched_yield())
-        (void)accept_offer(true);
 }
 
 /* ---- Completing partitioned entries ---------------------------------------------------------- */
@@ -282,13 +368,12 @@ void gwi_rendezvous_seek(gwi_direction *direction, bool stays) {
     gwi_device_payload *payload = &direction->payload;
     if (payload->stage == GWI_NOT_POSTED || gwi_thread_is_ours() || gwi_interrupt_is_running())
         return;
-    const bool insists = stays || ++payload->polls >= POLLS_BEFORE_OFFER;
-    if (insists && take(payload, GWI_GATHER_POSTED))
+    const int polls = stays ? 0 : ++payload->polls - POLLS_BEFORE_OFFER;
+    if ((stays || polls > 0) && take(payload, GWI_GATHER_POSTED))
         gather(channel);
-    if (insists && payload->stage == GWI_MOVE_POSTED && payload->is_matched && try_lock()) {
-        if (!offered && send_offer(channel))
-            offered = channel;
-        pthread_mutex_unlock(&lock);
-    }
-    (void)accept_offer(true);
+    if (stays)
+        offer(direction);
+    else if (polls > 0 && payload->is_matched)
+        linger(direction, GWI_MIN(polls * POLL_SECONDS, LONGEST_POLL_SECONDS), true);
+    (void)answer_offers(true);
 }

@@ -169,7 +169,7 @@ gw_status gwi_channel_send(gw_channel *channel, gw_message *message, gw_stream s
     if (status == GW_OK && transient_bytes)
         detach_transient((sending *)gwi_request_work(*request), transient_bytes);
     if (status == GW_OK && request && self.device)
-        gwi_rendezvous_linger(&channel->sends.payload);
+        gwi_rendezvous_linger(&channel->sends);
     if (status != GW_OK)
         end(&self.transfer.work);
     return status;

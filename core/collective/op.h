@@ -16,7 +16,7 @@
 
 /* An array that an operation reads or writes, and which rank owns which of its elements. */
 typedef struct {
-    char *data; /* null stands for zeros, in a reduce-scatter on a device that has `own` */
+    char *data;
     size_t element_bytes;
     gwi_shard_spec shards;
     const size_t *bounds; /* if set, rank r owns elements bounds[r] up to bounds[r + 1] instead */
@@ -52,6 +52,8 @@ typedef struct {
     int to, from;      /* -1 for nobody */
 
     gwi_arithmetic arithmetic;
+    /* In a reduce-scatter on a device, with `own`: any rank's operand may be null, for zeros. */
+    bool may_have_holes;
     /* If set, all ranks' operands are in shared memory, at the same offsets as ours from here. */
     const char *shared;
     bool written_since_header; /* some rank wrote them after the header check: wait for it */

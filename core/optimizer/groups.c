@@ -29,7 +29,7 @@ static gw_status make_room(gw_optimizer *optimizer) {
         const size_t elements = parameter->tensor->elements;
         const int ranks = gwi_is_sharded(optimizer, parameter) ? list->group->size : 1;
         const size_t blocks = gwi_divide_up(elements, GWI_NORM_BLOCK);
-        /* With none, the shards lie in rank order, as NCCL's all-gather needs. */
+        /* Blocks that divide evenly go in rank order, as NCCL's all-gather needs. */
         const bool in_order = blocks % (size_t)ranks == 0;
         optimizer->trained[optimizer->trained_count] =
             (gwi_trained){.shards = {elements, GWI_NORM_BLOCK, ranks,

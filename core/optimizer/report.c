@@ -37,6 +37,9 @@ gw_status gwi_optimizer_loss_scale(gw_optimizer *optimizer, gw_tensor **loss_sca
 
 gw_status gwi_optimizer_report(gw_optimizer *optimizer, gw_step_report *report) {
     GWI_TRY(gwi_device_state_await(optimizer));
+    GWI_TRY(gwi_parameters_check_reduction(optimizer->list));
+    if (optimizer->on_device && gwi_launch_is_spoilt(optimizer->on_device->last_launch))
+        GWI_TRY(gwi_group_status(optimizer->list->group));
     GWI_TRY(gwi_device_state_fetch(optimizer));
     const gwi_step_outcome *last = &optimizer->outcome;
     *report = (gw_step_report){.skipped = last->decision.skipped,

@@ -3,6 +3,7 @@
  *
  * Nothing changes before the decision, and a rank that fails before it tells the others, so a step
  * happens on all ranks or on none. That is why those phases pass a status on instead of returning.
+ * (On GPUs a step is only queued, and a failure after that is reported by a later call.)
  * What depends on where the weights lie is left to a back end: see gwi_backend in step.h.
  */
 #include "core/optimizer/step.h"

@@ -24,7 +24,7 @@ void gwi_reducer_device_free(gw_reducer *reducer) {
         return;
     const gwi_device *device = self->device;
     const gwi_stream stream = gwi_default_stream(device);
-    /* Which waits for what is left in its stream. */
+    /* First, since this waits for the reductions that are still queued. */
     gwi_release(self->group);
     gwi_host_copies_free(reducer);
     for (int i = 0; i < reducer->count; i++)
@@ -88,5 +88,6 @@ gw_status gwi_reducer_device_end(gw_reducer *reducer, gwi_completion *completion
     GWI_TRY(self->device->ops->record(stream, self->tail));
     reducer->list->last_reduction = gwi_ops_last_launch(self->group);
     reducer->list->reducing = self->group;
+    completion->holder_waits = true;
     return gwi_ops_completion(self->group, completion);
 }

@@ -5,7 +5,10 @@
  *
  * At the end of the window the ranks tell each other which gradients they had. What the plan left
  * out or got wrong is launched then, as all is in the first window. Nothing that the plan does
- * loses a value, so a wrong one only costs time.
+ * loses a value.
+ *
+ * A rank that lacks a planned gradient launches that bucket later than the others. As under torch's
+ * DDP, NCCL launches of the caller's own in between are then in another order on that rank.
  */
 #include "core/base/trace.h"
 #include "core/device/batch.h"
@@ -77,6 +80,7 @@ static gw_status reduce_scatter(const gwi_bucket *bucket, gwi_op op) {
     gwi_reducer_device *self = bucket->reducer->device;
     gwi_operand *operands = self->operands.data;
     op.kind = GWI_REDUCE_SCATTER;
+    op.may_have_holes = true;
     self->shards_used = gwi_round_up(self->shards_used, GWI_CACHE_LINE);
     GWI_EACH_ENTRY (bucket, entry) {
         gwi_entry_launch *launch = &entry->launch;

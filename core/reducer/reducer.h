@@ -22,10 +22,10 @@ typedef struct {
     gwi_reduction_kind last;    /* what the last window turned out to need */
     gwi_reduction_kind now;     /* in the launch that is being made */
     bool expected;              /* gw_reducer_expect() has named it */
-    bool was_sent;              /* and not zeros, when its bucket was launched */
-    bool stale;                 /* it has changed since either of those */
-    char *shard;                /* where its average lies until the window ends, if scattered */
-    gwi_device_block saved;     /* what its buffer held, while zeros take that place */
+    bool was_sent; /* its bucket's launch read its buffer, and did not take zeros in its place */
+    bool stale;    /* its buffer has changed since it was expected or launched */
+    char *shard;   /* where its average lies until the window ends, if scattered */
+    gwi_device_block saved; /* what its buffer held, while zeros take that place */
 } gwi_entry_launch;
 
 /* One parameter's gradient in its bucket. */

@@ -7,8 +7,8 @@ static const double LEAST_DRAIN_SECONDS = 5;
 
 bool gwi_completion_is_pending(const gwi_completion *completion) {
     const gwi_launch_mark launch = completion->launch;
-    if (launch.progress)
-        return gwi_launches_read(&launch.progress->finished) < launch.number;
+    if (launch.progress && gwi_launches_read(&launch.progress->finished) < launch.number)
+        return true;
     return completion->event && completion->device->ops->query(completion->event) == GW_PENDING;
 }
 

@@ -11,6 +11,8 @@ typedef struct {
     gw_group *group;        /* whose failure can end the work early; or null */
     gwi_launch_mark launch; /* if it went through NCCL, whose watchdog then has the deadline */
     void *memory;           /* an object that the work writes to, held until it ends; or null */
+    bool
+        holder_waits; /* what its request holds waits for the device itself, when it is destroyed */
     _Atomic double since, failed_at; /* when a wait first saw it pending, and its group failed */
 } gwi_completion;
 

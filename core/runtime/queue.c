@@ -133,6 +133,8 @@ static void drive_until_done(gwi_queue *queue, gwi_work *work, double timeout) {
         }
     }
     queue->callers -= can_finish;
+    if (queue->ops->leave)
+        queue->ops->leave(queue);
 }
 
 gw_status gwi_queue_wait(gwi_queue *queue, gwi_work *work, double timeout) {
@@ -199,7 +201,7 @@ static void pause_caller(gwi_queue *queue, gwi_progress progress, gwi_wait *wait
 }
 
 void gwi_queue_init(gwi_queue *queue, gw_group *group) {
-    static const gwi_queue_ops ops = {start_thread, wake_thread, pause_caller};
+    static const gwi_queue_ops ops = {start_thread, wake_thread, pause_caller, NULL};
     queue->group = group;
     queue->ops = &ops;
     pthread_mutex_init(&queue->lock, NULL);

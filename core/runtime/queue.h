@@ -49,6 +49,7 @@ typedef struct {
     void (*wake_thread)(gwi_queue *queue);       /* if there is such work */
     /* What a caller does after a poll that found `progress`. It may sleep if `longest` > 0. */
     void (*pause)(gwi_queue *queue, gwi_progress progress, struct gwi_wait *wait, double longest);
+    void (*leave)(gwi_queue *queue); /* when a caller stops waiting; may be null */
 } gwi_queue_ops;
 
 struct gwi_queue {

@@ -23,7 +23,7 @@ static void destroy(gwi_object *object) {
         return;
     gwi_completion *completion = &gwi_request_work(request)->completion;
     /* What it holds is the device's until then. Each later call looks again. */
-    if (request->queue && gwi_completion_is_pending(completion)) {
+    if (request->queue && !completion->holder_waits && gwi_completion_is_pending(completion)) {
         gwi_object_destroy_later(object);
         return;
     }

@@ -5,7 +5,7 @@
 /* How long a wait may stand still after the death of a member that it does not wait for. */
 static const double STALL_SECONDS = 1.5;
 
-/* Nothing wakes a caller for its duty. */
+/* How often a sleeping caller looks at gwi_wait_duty, for which nobody wakes it. */
 static const double DUTY_SECONDS = 200e-6;
 
 bool (*_Atomic gwi_wait_duty)(bool may_start);

@@ -3,6 +3,7 @@ CUDA_FILES = \
     kernels/cuda/convert.cu \
     kernels/cuda/fingerprint.cu \
     kernels/cuda/gather.cu \
+    kernels/cuda/launches.cu \
     kernels/cuda/measure.cu \
     kernels/cuda/memory.cu \
     kernels/cuda/merge.cu \

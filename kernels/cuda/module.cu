@@ -223,6 +223,7 @@ static const gwi_device_ops ops = {
     .reduce = reduce,
     .merge_rows = merge_rows,
     .fingerprint = fingerprint,
+    .end_launch = end_launch,
     .step = &step_ops,
 };
 

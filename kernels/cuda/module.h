@@ -97,6 +97,10 @@ inline size_t striding_blocks(size_t items) {
     for (size_t item = size_t(blockIdx.x) * blockDim.x + threadIdx.x; item < (items);              \
          item += size_t(gridDim.x) * blockDim.x)
 
+__device__ inline bool is_spoilt(gwi_launch_mark mark) {
+    return mark.progress && *static_cast<volatile uint64_t *>(&mark.progress->valid) < mark.number;
+}
+
 /* Members of gwi_device_ops that other files define or use. */
 gw_status allocate(gwi_stream stream, size_t bytes, const char *purpose, void **memory);
 void release(gwi_stream stream, void *memory);
@@ -113,6 +117,8 @@ gw_status rearrange(gwi_stream stream, const gwi_rearrange_job *job);
 gw_status reduce(gwi_stream stream, const gwi_reduce_job *job, size_t elements);
 gw_status merge_rows(gwi_stream stream, const gwi_merge_job *job);
 gw_status fingerprint(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum);
+gw_status end_launch(gwi_stream stream, gwi_launch_mark mark, const gwi_output *outputs,
+                     size_t count);
 extern const gwi_device_step_ops step_ops;
 
 } // namespace gwi

@@ -48,10 +48,6 @@ GWI_ON_DEVICE int32_t take_non_finite(const gwi_device_step &step) {
     return int32_t(~highest);
 }
 
-GWI_ON_DEVICE bool is_spoilt(gwi_launch_mark mark) {
-    return mark.progress && *static_cast<volatile uint64_t *>(&mark.progress->valid) < mark.number;
-}
-
 /* One block: its first thread reaches the decision, and then all prepare the parts. */
 __global__ void __launch_bounds__(STEP_THREADS)
     decide_step(const __grid_constant__ gwi_device_step step) {

@@ -26,13 +26,10 @@ static gwi_text version_of(int code) {
     return gwi_text_of("%d.%d.%d", code / major, code % major / 100, code % 100);
 }
 
-/* A process can have only one NCCL, so a framework's comes first, if it has loaded one. */
+/* By soname and late, so that a process has one NCCL: a framework's, if it has loaded one. */
 static gw_status load(void) {
-    static const char soname[] = "libnccl.so.2";
     const char *path = secure_getenv("GRADWIRE_NCCL_LIBRARY");
-    void *file = dlopen(soname, RTLD_NOW | RTLD_NOLOAD);
-    if (!file)
-        file = dlopen(path && *path ? path : soname, RTLD_NOW | RTLD_LOCAL);
+    void *file = dlopen(path && *path ? path : "libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     if (!file)
         return GWI_FAIL(GW_ERROR_UNAVAILABLE, "cannot load NCCL: %s", dlerror());
 #define RESOLVE(name, ...)                                                                         \

@@ -85,7 +85,7 @@ bool gwi_comm_reduces_in_nccl(const gwi_device_comm *comm, gwi_arithmetic arithm
 gw_status gwi_comm_reduce_scatter(gwi_device_comm *comm, const gwi_op *op) {
     const size_t ranks = (size_t)comm->group->size;
     const gwi_operand *operand = op->operands;
-    if (op->count != 1 || !operand->data)
+    if (op->count != 1 || op->may_have_holes)
         return gwi_comm_coalesce(comm, op);
     const reduction all = plan(comm, op);
     const bool mostly_padding =

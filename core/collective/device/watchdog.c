@@ -3,13 +3,15 @@
 #include "core/base/settings.h"
 #include "core/collective/host/host.h"
 #include "core/device/pinned.h"
-#include "kernels/device_step.h"
 
 #include <unistd.h>
 
 /* How long work may stay unfinished after a rank has died, which may have done its part. */
 static const double GRACE_SECONDS = 2;
 static const double ABORT_SECONDS = 5;
+/* An abort may wait for the host's other ranks to make theirs, which with no kernels is no matter.
+ */
+static const double CLOSING_SECONDS = 0.5;
 /* An aborted kernel may feed rubbish to the others, so their watchdogs must hear of it first. */
 static const double WARNING_SECONDS = 3 * GWI_WATCH_SECONDS;
 
@@ -26,6 +28,7 @@ struct gwi_watchdog {
 
     _Atomic uint64_t launches, confirmed;
     gwi_pinned *pinned; /* a gwi_launch_progress */
+    gwi_block outputs;  /* scratch, of a launch */
     gwi_eventcount eventcount;
     pthread_t thread;
     atomic_int state;
@@ -224,16 +227,28 @@ gw_status gwi_watchdog_open(gw_group *group, const gwi_device *device, gwi_strea
     return await_opening(made);
 }
 
+static gwi_output output_of(const gwi_watchdog *self, const gwi_nccl_call *call) {
+    const bool only_sends = call->kind == GWI_NCCL_SEND ||
+                            (call->kind == GWI_NCCL_BROADCAST && call->rank == self->rank);
+    const size_t parts = only_sends                          ? 0
+                         : call->kind == GWI_NCCL_ALL_GATHER ? (size_t)self->ranks
+                                                             : 1;
+    return (gwi_output){call->output, parts * call->count * gwi_dtype_size(call->dtype)};
+}
+
 gw_status gwi_watchdog_launch(gwi_watchdog *self, const gwi_nccl_call *calls, size_t count) {
     GWI_TRY(gwi_group_status(self->group));
+    GWI_TRY(gwi_block_reserve(&self->outputs, count, sizeof(gwi_output), "calls to NCCL"));
+    gwi_output *outputs = self->outputs.data;
+    for (size_t i = 0; i < count; i++)
+        outputs[i] = output_of(self, &calls[i]);
     /* First, since the launch itself may wait for a connection. */
-    const uint64_t number = ++self->launches;
+    self->launches++;
     gwi_eventcount_notify(&self->eventcount);
     const gw_status status = gwi_nccl_launch(self->nccl, calls, count);
     if (status != GW_OK)
         return gwi_group_fail(self->group, status);
-    return self->device->ops->step->write(self->stream, &progress_of(self)->finished, &number,
-                                          sizeof number);
+    return self->device->ops->end_launch(self->stream, gwi_watchdog_mark(self), outputs, count);
 }
 
 gwi_launch_mark gwi_watchdog_mark(const gwi_watchdog *self) {
@@ -258,25 +273,25 @@ static void unlist(const gwi_watchdog *self) {
 }
 
 /* Until the thread is ABORTING, it may use the group. */
-static bool await_abort(gwi_watchdog *self) {
+static bool await_abort(gwi_watchdog *self, double seconds) {
     if (atomic_compare_exchange_strong(&self->state, &(int){OPENING}, LEFT_BEHIND))
         return false;
-    for (const double since = gwi_now(); self->state != ABORTED;) {
-        const double waited = gwi_now() - since;
-        if (self->state == ABORTING && waited >= ABORT_SECONDS)
-            return false;
-        gwi_device_pause(waited);
-    }
-    return true;
+    for (const double since = gwi_now(); self->state == WATCHING;)
+        gwi_device_pause(gwi_now() - since);
+    for (const double since = gwi_now(); self->state != ABORTED && gwi_now() - since < seconds;)
+        gwi_device_pause(gwi_now() - since);
+    return self->state == ABORTED;
 }
 
 bool gwi_watchdog_close(gwi_watchdog *self) {
+    const bool was_idle = is_idle(self);
     unlist(self);
+    gwi_block_free(&self->outputs);
     gwi_watchdog_abort(self);
-    if (!await_abort(self)) {
-        gwi_log("NCCL does not return, and is left behind");
+    if (!await_abort(self, was_idle ? CLOSING_SECONDS : ABORT_SECONDS)) {
+        gwi_log("NCCL has not returned yet, and is left to its thread");
         pthread_detach(self->thread);
-        return false;
+        return was_idle;
     }
     pthread_join(self->thread, NULL);
     gwi_nccl_free(self->nccl);

@@ -189,6 +189,7 @@ gw_status gwi_device_finish(gwi_step *step, gw_status status) {
     bool may_have_diverged = false;
     if (status == GW_OK && step->norm.device_decides)
         status = gwi_device_state_watch_skips(optimizer, step->stream, &may_have_diverged);
+    optimizer->on_device->last_launch = gwi_ops_last_launch(step->group);
     if (step->has_entered)
         GWI_TRY(gwi_device_state_leave(optimizer, step->stream));
     GWI_TRY(status);

@@ -30,6 +30,7 @@ typedef struct gwi_device_state {
     gwi_block table_wanted, table_sent;
     size_t table_sent_bytes;
     gwi_device_step step;
+    gwi_launch_mark last_launch; /* on the list's group, when that step had been queued */
 
     /* A bound on the skips in a row, which a probe of a recent outcome lowers without waiting. */
     int64_t most_skips, steps_since_probe;

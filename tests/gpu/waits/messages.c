@@ -97,6 +97,31 @@ RANK_TEST(both_ends_may_only_poll, .ranks = {2}, .shm_only = true) {
     each_way(self, only_poll);
 }
 
+/* The receiver's offer must not outlast its wait, or the sender would stop to accept it. */
+RANK_TEST(a_caller_may_give_up_waiting_and_go_on_to_a_collective, .ranks = {2}) {
+    test_way way;
+    if (!double_open(self, &way))
+        return;
+    gw_channel *channel = channel_to(way.group, !self->rank, "left", NULL);
+    gw_tensor *sum = way_constant(&way, 5, 1);
+    OK(gw_all_reduce(way.group, sum, GW_SUM, GW_STREAM_NONE, NULL));
+    transfer own = {0};
+    if (self->rank == 0)
+        own = start_send(&way, channel, 7);
+    rank_meet(self);
+    if (self->rank == 1) {
+        own = start_receive(channel, 7);
+        for (int slice = 0; slice < 6; slice++)
+            RETURNS(gw_request_wait(own.request, 0.02), GW_PENDING);
+    }
+    rank_meet(self);
+    usleep(100000 * (unsigned)self->rank);
+    OK(gw_all_reduce(way.group, sum, GW_SUM, GW_STREAM_NONE, NULL));
+    EXPECT_GPU_ALL(sum, 4, 0);
+    finish(own);
+    RELEASE(sum, channel, way.group);
+}
+
 /* Each rank trades with both neighbours, and starts and waits in an order of its own. */
 static void trade_round_a_ring(const test_way *way) {
     const int rank = way->self->rank, ranks = way->self->ranks;

@@ -148,3 +148,23 @@ RANK_TEST(a_plan_that_is_wrong_changes_no_result, .ranks = {2, 3}, .shm_only = t
                               1000 * (uint64_t)self->ranks);
     RELEASE(way.group);
 }
+
+/* With nothing to scale and even shards, a rank that has the gradient could do without packing. */
+RANK_TEST(ranks_with_and_without_a_gradient_make_the_same_call, .ranks = {2}, .shm_only = true) {
+    test_way way;
+    if (!way_open(self, true, &way))
+        return;
+    gw_reducer_options options = reducer_defaults();
+    options.divisor = GW_DIVIDE_BY_ONE;
+    test_model model = way_model(&way, &options, false, 1, (int64_t[]){30});
+    gw_optimizer *optimizer =
+        optimizer_of(&model, sharded_options(), rule_of(GW_ROWWISE_ADAGRAD, 1), 1, NULL);
+    gw_tensor *gradient = way_constant(&way, 30, 2);
+    if (self->rank == 0)
+        OK(model_submit(&model, 0, gradient));
+    OK(model_finish(&model));
+    OK(optimizer_step(optimizer));
+    EXPECT_GPU_ALL(model.weights[0], -1, 1e-6);
+    RELEASE(optimizer, gradient, way.group);
+    model_free(&model);
+}

@@ -1,6 +1,7 @@
 /* Collectives are launched within their calls, and streams can wait for them. */
 #include "tests/gpu/waits/support.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { SUMS = 4 };
@@ -90,6 +91,39 @@ RANK_TEST(a_launch_that_waits_to_connect_meets_the_deadline, .ranks = {2}, .shm_
           "for NCCL");
     rank_meet(self);
     RELEASE(sum, way.group);
+}
+
+RANK_TEST(a_stream_that_an_abort_sets_free_finds_nan, .ranks = {2}, .shm_only = true,
+          .timeout = 0.5) {
+    test_way way;
+    if (!double_open(self, &way))
+        return;
+    gw_tensor *sum = way_constant(&way, 3000, 1);
+    gw_request *request;
+    nccl_controls()->stall_kernels = self->rank == 1;
+    OK(gw_all_reduce(way.group, sum, GW_SUM, GW_STREAM_NONE, &request));
+    OK(gw_request_wait_stream(request, way.stream.handle));
+    gpu_finish(way.stream);
+    gw_tensor *found = host_copy_of(sum);
+    EXPECT(isnan(tensor_get(found, 0)) && isnan(tensor_get(found, 2999)));
+    FAILS(gw_request_wait_stream(request, way.stream.handle), GW_ERROR_TIMEOUT, "for NCCL");
+    RELEASE(found, request, sum, way.group);
+}
+
+/* It launches nothing, so NCCL's last launch says nothing about it. */
+RANK_TEST(a_collective_with_only_a_local_copy_keeps_its_input, .ranks = {2}, .shm_only = true) {
+    test_way way;
+    if (!double_open(self, &way))
+        return;
+    gw_tensor *input = way_constant(&way, 9, 1), *output = way_constant(&way, 9, 0);
+    const int64_t counts[] = {9 * !self->rank, 9 * self->rank};
+    gw_request *request;
+    gpu_delay(way.stream, 0.3);
+    OK(gw_all_to_all(way.group, input, output, 2, counts, counts, way.stream.handle, &request));
+    RELEASE(request, input);
+    gpu_controls()->synchronize_with_lock();
+    EXPECT_GPU_ALL(output, 1, 0);
+    RELEASE(output, way.group);
 }
 
 static void count_release(void *calls) {

@@ -52,15 +52,29 @@ static void step(trainer *self, bool overflows) {
     OK(gw_optimizer_step(self->optimizer, self->way->stream.handle, NULL));
 }
 
+static double elements(void) {
+    double count = 0;
+    for (int i = 0; i < LAYERS; i++)
+        count += (double)lengths[i];
+    return count;
+}
+
+static void expect_nan_or(gw_tensor *tensor, double wanted) {
+    gw_tensor *values = host_copy_of(tensor);
+    const float *each = tensor_data(values);
+    for (int64_t left = tensor_info(values).elements; left; left--, each++)
+        if (!isnan(*each))
+            EXPECT_NEAR(*each, wanted, 1e-6);
+    RELEASE(values);
+}
+
 /* All elements' gradients are equal, so a clipped step moves each by one over the root of their
  * number. */
 static void trainer_finish(trainer *self, int steps) {
-    double elements = 0;
-    for (int i = 0; i < LAYERS; i++)
-        elements += (double)lengths[i];
     gpu_finish(self->way->stream);
     for (int i = 0; i < LAYERS; i++) {
-        EXPECT_GPU_ALL(self->model.weights[i], -steps / sqrt(elements), 1e-6);
+        if (steps >= 0)
+            EXPECT_GPU_ALL(self->model.weights[i], -steps / sqrt(elements()), 1e-6);
         RELEASE(self->values[0][i], self->values[1][i], self->gradients[i]);
     }
     RELEASE(self->optimizer);
@@ -137,10 +151,7 @@ RANK_TEST(offloaded_gradients_come_down_behind_their_buckets, .ranks = {2}, .shm
         backward(&offloaded, false);
         const test_device_counts reduced = gpu_controls()->counts();
         OK(gw_optimizer_step(offloaded.optimizer, way.stream.handle, NULL));
-        double all = 0;
-        for (int i = 0; i < LAYERS; i++)
-            all += 4.0 * (double)lengths[i];
-        const double own = shard ? all / 2 : all;
+        const double all = 4 * elements(), own = shard ? all / 2 : all;
         EXPECT_EQUAL(reduced.host_waits, start.host_waits);
         EXPECT_NEAR((double)(reduced.copied_bytes - start.copied_bytes), all + own, 16 << 10);
         /* Only the weights are left, down and up. */
@@ -169,8 +180,13 @@ RANK_TEST(a_queued_step_is_skipped_if_its_reduction_is_aborted, .ranks = {2}, .s
         FAILS(gw_reducer_submit(victim.model.reducer, 1, NULL, NULL, 0), GW_ERROR_TIMEOUT,
               "waited 1 s for NCCL");
         FAILS(optimizer_step(victim.optimizer), GW_ERROR_TIMEOUT, "waited 1 s for NCCL");
+        gw_step_report report = {.size = sizeof report};
+        FAILS(gw_optimizer_report(victim.optimizer, &report), GW_ERROR_TIMEOUT, "for NCCL");
         nccl_controls()->stall_kernels = false;
-        trainer_finish(&victim, 2);
+        /* Weights are gathered in place, so an abort may spoil those too. It must then show. */
+        for (int i = 0; shard && i < LAYERS; i++)
+            expect_nan_or(victim.model.weights[i], -2 / sqrt(elements()));
+        trainer_finish(&victim, shard ? -1 : 2);
         RELEASE(way.group);
     }
 }

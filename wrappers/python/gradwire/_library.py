@@ -1,5 +1,6 @@
 """Finds and loads the C library on first use."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -30,6 +31,9 @@ def library_path() -> str:
 
 def offer_torchs_nccl() -> None:
     """A process has one NCCL, so the library must load the one that PyTorch would."""
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libnccl.so.2", os.RTLD_NOLOAD)
+        return
     for folder in sys.path:
         if os.path.isfile(path := os.path.join(folder, "nvidia/nccl/lib/libnccl.so.2")):
             os.environ.setdefault("GRADWIRE_NCCL_LIBRARY", os.path.abspath(path))

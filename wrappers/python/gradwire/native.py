@@ -399,8 +399,8 @@ def gw_request_wait_stream(request: Address, stream: int) -> int:
     """Makes later work in `stream` wait for the request, and returns once the request's own work
     is in its device's streams. Work on host memory, and any with GW_STREAM_NONE, is waited
     for to its end. The request may then be released, and keeps its tensors for as long as the
-    device needs them. A failure on the device frees the stream, and is reported by the
-    group's next call. Thread safe.
+    device needs them. A failure on the device frees the stream, fills the results with 0xff
+    bytes, which are NaN, and is reported by the group's next call. Thread safe.
     """
     if not -(2**63) <= stream < 2**63:
         raise _out_of_range("stream", stream)

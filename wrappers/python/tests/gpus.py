@@ -29,7 +29,9 @@ def gpu_environment(*, real=True):
     if real and MUST_BE_REAL:
         pytest.skip("needs a GPU")
     built = Path(library_path()).parents[1] / "tests/gpu/test-device.so"
+    module = Path(os.environ.get("TEST_DEVICE", built))
     return {
-        "GRADWIRE_CUDA_MODULE": os.environ.get("TEST_DEVICE", str(built)),
+        "GRADWIRE_CUDA_MODULE": str(module),
+        "GRADWIRE_NCCL_LIBRARY": str(module.parent / "nccl/libnccl.so.2"),  # and not torch's
         "TEST_DEVICE_CARDS": "2",
     }

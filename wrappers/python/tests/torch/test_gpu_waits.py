@@ -45,7 +45,8 @@ def batch(step, rank):
 
 def launches():
     """`kernels` of test_nccl_controls, in tests/gpu/nccl/controls.h."""
-    return (ctypes.c_int * 3).in_dll(ctypes.CDLL("libnccl.so.2"), "test_nccl")[2]
+    double = ctypes.CDLL(os.environ["GRADWIRE_NCCL_LIBRARY"])
+    return (ctypes.c_int * 3).in_dll(double, "test_nccl")[2]
 
 
 def wrapped(**options):
@@ -151,6 +152,11 @@ def _one_rank_takes_another_pass(run, zero):
     run(1, only=0)
 
 
+def _one_rank_takes_no_pass(run, zero):
+    run(0, only=1)
+    torch.cuda.synchronize()
+
+
 def _one_rank_skips_a_layer(run, zero):
     run(0, skip=(2, None))
     torch.cuda.synchronize()
@@ -181,6 +187,7 @@ ONLY_IF_SHARDED = (
     _one_rank_drops_its_batch,
     _one_rank_zeroes_in_place,
     _one_rank_takes_another_pass,
+    _one_rank_takes_no_pass,
 )
 
 
@@ -243,6 +250,24 @@ def test_ranks_may_wait_for_their_gpus_while_another_has_joined():
             (sum(reference(batch(2 * number, rank)) for rank in ranks) / len(ranks)).backward()
             its_optimizer.step()
         same_weights(model, reference)
+
+
+@on_gpus
+def test_a_model_may_change_while_its_gpu_is_behind():
+    model, reference = Model().to(gpu()), Model()
+    for each in (model, reference):
+        each.layers[0].requires_grad_(False)
+    wrapper = gwt.DistributedDataParallel(model)
+    optimizer = gwt.optim.SGD(model.parameters(), lr=0.5)
+    its_optimizer = torch.optim.SGD(reference.parameters(), lr=0.5)
+    for number in range(5):
+        for each in (model, reference):
+            each.layers[0].requires_grad_(number > 2)
+        torch.cuda._sleep(100_000_000)
+        take_step(_is_steady, wrapper, number, RANK)
+        optimizer.step()
+        stock_step(_is_steady, reference, its_optimizer, number)
+    same_weights(model, reference)
 
 
 @on_the_nccl_double

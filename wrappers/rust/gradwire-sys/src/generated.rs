@@ -970,8 +970,8 @@ unsafe extern "C" {
     /// Makes later work in `stream` wait for the request, and returns once the request's own work
     /// is in its device's streams. Work on host memory, and any with GW_STREAM_NONE, is waited for
     /// to its end. The request may then be released, and keeps its tensors for as long as the
-    /// device needs them. A failure on the device frees the stream, and is reported by the group's
-    /// next call. Thread safe.
+    /// device needs them. A failure on the device frees the stream, fills the results with 0xff
+    /// bytes, which are NaN, and is reported by the group's next call. Thread safe.
     ///
     /// May wait for other ranks, up to the deadline.
     pub fn gw_request_wait_stream(request: *mut gw_request, stream: gw_stream) -> gw_status;

@@ -359,6 +359,11 @@ class Capture:
                 if gradient.sum is not info.view:
                     gradient.sum = self._into_bucket(info, gradient.sum)
                 sums[info] = gradient.sum
+        if self.buckets is not None and self._scatters_early():  # even if no backward pass has
+            rest = [
+                i for i, each in sums.items() if each is i.view and i not in self.buckets.expected
+            ]
+            self.buckets.expect(rest, last=True)
         return sums
 
     def scatter(self, sums: Mapping[ParamInfo, torch.Tensor], *, counted: bool) -> list[bool]:
