@@ -57,6 +57,6 @@ void gwi_iovec_unpack(gwi_iovec *iovec, const char *frame, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
         char *data;
         const size_t length = gwi_iovec_take(iovec, bytes - done, &data);
-        done += gwi_copy(data, frame + done, length);
+        done += data ? gwi_copy(data, frame + done, length) : length; /* a hole takes nothing */
     }
 }

@@ -27,7 +27,8 @@ gwi_nccl_result ncclGroupEnd(void) {
     if (!is_non_blocking())
         return launch(work);
     self->held_back = work;
-    return self->state = GWI_NCCL_IN_PROGRESS;
+    self->state = GWI_NCCL_IN_PROGRESS;
+    return GWI_NCCL_IN_PROGRESS;
 }
 
 static bool is_on_card(const communicator *self, const void *address, size_t bytes, size_t unit) {

@@ -17,7 +17,7 @@ test_model way_model(const test_way *way, const gw_reducer_options *options, boo
     test_model model = {.count = count};
     OK(gw_parameters_create(way->group, &model.parameters));
     for (int i = 0; i < count; i++) {
-        char name[16];
+        char name[32];
         (void)snprintf(name, sizeof name, "layer %d", i);
         model.weights[i] = is_mixed && i % 2 ? host_constant(GW_FLOAT32, lengths[i], 0, 0)
                                              : way_constant(way, lengths[i], 0);
