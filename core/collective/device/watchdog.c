@@ -274,6 +274,9 @@ static void unlist(const gwi_watchdog *self) {
 
 /* Until the thread is ABORTING, it may use the group. */
 static bool await_abort(gwi_watchdog *self, double seconds) {
+    /* An opening that has failed on another rank is about to return here too. */
+    for (const double since = gwi_now(); self->state == OPENING && gwi_now() - since < seconds;)
+        gwi_device_pause(gwi_now() - since);
     if (atomic_compare_exchange_strong(&self->state, &(int){OPENING}, LEFT_BEHIND))
         return false;
     for (const double since = gwi_now(); self->state == WATCHING;)
