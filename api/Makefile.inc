@@ -18,6 +18,7 @@ libapi_la_SOURCES = \
     api/reducer.c \
     api/request.c \
     api/schedule.c \
+    api/sharding.c \
     api/tensor.c \
     api/arguments.h
 

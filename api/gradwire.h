@@ -90,6 +90,8 @@ typedef struct gw_request gw_request;
 typedef struct gw_parameters gw_parameters;
 /** Averages the gradients of a parameter list while the backward pass runs. */
 typedef struct gw_reducer gw_reducer;
+/** Sums gradients over the ranks as they arrive, so that no rank keeps them all. */
+typedef struct gw_accumulator gw_accumulator;
 /** Updates some or all parameters of a list from their gradients. */
 typedef struct gw_optimizer gw_optimizer;
 /** What to save to a folder, or to load from one. */
@@ -624,10 +626,10 @@ GW_API gw_status gw_parameters_place_gradients(gw_parameters *parameters, int32_
 
 /**
  * Checksums of weights and of gradients, for ranks to compare. They are 0 for a local parameter,
- * and for a gradient that is absent or sharded. If `sample` is 0, everything is read, and a device
- * is waited for. Otherwise it is about 1 part in 512 of a large model's host memory, and none of a
- * device's: any 512 samples in a row cover all of it, or 16 MiB of a larger sparse table. With null
- * `gradients`, none is read.
+ * for fully sharded weights, and for a gradient that is absent or sharded. If `sample` is 0,
+ * everything is read, and a device is waited for. Otherwise it is about 1 part in 512 of a large
+ * model's host memory, and none of a device's: any 512 samples in a row cover all of it, or 16 MiB
+ * of a larger sparse table. With null `gradients`, none is read.
  */
 GW_API gw_status gw_parameters_checksums(gw_parameters *parameters, int32_t count,
                                          GW_NULLABLE GW_LENGTH(count) const int32_t *indices,
@@ -753,6 +755,70 @@ GW_API gw_status gw_reducer_used(const gw_reducer *reducer, int32_t count,
 
 /** Forgets what has been accumulated. Refused once a bucket of the window has started. */
 GW_API gw_status gw_reducer_clear(gw_reducer *reducer);
+
+/* ---- Full sharding -------------------------------------------------------------------------- */
+/*
+ * A sharded optimizer divides its state among the ranks. These calls do the same for weights and
+ * for gradients. They are for host memory, and for a group whose ranks all share one host's memory:
+ * any other gets GW_ERROR_UNSUPPORTED.
+ */
+
+/**
+ * Allocates a dense row-major tensor of zeros, of which the ranks hold a single copy between them.
+ * Each can read all of it at any time outside a step. Weights that lie in it are fully sharded:
+ * only a sharded optimizer can step them. A checkpoint loads them in place.
+ *
+ * What a rank writes to it goes to private pages, which only that rank sees, until
+ * gw_tensor_commit_writes(). A step refuses weights with such writes. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_tensor_create_sharded(gw_group *group, gw_dtype dtype,
+                                                      int32_t dimensions,
+                                                      GW_LENGTH(dimensions) const int64_t *shape,
+                                                      GW_OUT GW_OWNED gw_tensor **tensor);
+
+/**
+ * Gives all ranks what rank `root` has written to a sharded tensor, or to a part of one with no
+ * gaps, and drops what the others have. With a `root` of -1, all writes are dropped. It covers the
+ * whole pages that the part touches. `group` has the ranks that made the tensor. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_tensor_commit_writes(gw_group *group, gw_tensor *tensor,
+                                                     int32_t root);
+
+/**
+ * Makes an accumulator, which takes the place of the reducer for some dense parameters. The ranks
+ * hold a single average of each gradient, in float32 for 16-bit types, and only a sharded
+ * optimizer can step with it. A list may have several. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_accumulator_create(gw_parameters *parameters, int32_t count,
+                                                   GW_NULLABLE GW_LENGTH(count)
+                                                       const int32_t *indices,
+                                                   GW_OUT GW_OWNED gw_accumulator **accumulator);
+
+/**
+ * Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any order,
+ * and in different numbers of passes. Terms are summed by pass and then by rank, so a gradient may
+ * be held until its turn: do not change it before gw_accumulator_finish(). With over 8 MiB held,
+ * the call waits for other ranks, but goes on if they stand still for 2 s.
+ */
+GW_API GW_BLOCKING gw_status gw_accumulator_add(gw_accumulator *accumulator, int32_t index,
+                                                gw_tensor *gradient);
+
+/** Ends a backward pass, so that no rank waits for a gradient that this one did not give in it. */
+GW_API gw_status gw_accumulator_end_pass(gw_accumulator *accumulator);
+
+/**
+ * Forgets these parameters' gradients. Nothing else does, not even a step. It waits for no rank,
+ * but all must call it equally often: one rank's terms cannot be taken out of a sum.
+ */
+GW_API gw_status gw_accumulator_clear(gw_accumulator *accumulator, int32_t count,
+                                      GW_NULLABLE GW_LENGTH(count) const int32_t *indices);
+
+/**
+ * Completes the sums. The list's gradients are then the averages, and a parameter that no rank gave
+ * one has none. gw_parameters_gradient() gives the ranks' single copy. More passes may follow, and
+ * add to it. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_accumulator_finish(gw_accumulator *accumulator);
 
 /* ---- Optimizers ----------------------------------------------------------------------------- */
 

@@ -90,6 +90,7 @@ tests_faults_allocation_LDFLAGS = -Wl,--wrap=calloc,--wrap=free,--wrap=mmap,--wr
 tests_reducer_suite_LDADD = $(SUITE_LIBS)
 tests_reducer_suite_SOURCES = \
     tests/reducer/buckets.c \
+    tests/reducer/full_sharding.c \
     tests/reducer/parameters.c \
     tests/reducer/training.c \
     tests/reducer/windows.c

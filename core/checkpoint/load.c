@@ -82,11 +82,24 @@ static gw_status require_all_members(const loading *self) {
     return GW_OK;
 }
 
+/* Of fully sharded weights there is one copy to fill, which the first of their ranks does. */
+static gw_status read_array(const loading *self, const gwi_stored *stored, const gwi_array *array,
+                            bool apply) {
+    gw_context *context = self->checkpoint->group->context;
+    const size_t bytes = gwi_range_bytes(&array->range);
+    const gwi_sharded_weights *sharded =
+        apply && !array->device ? gwi_sharded_weights_find(context, array->data, bytes) : NULL;
+    const bool fills = !sharded || sharded->copy.owner == context->link.rank;
+    if (fills)
+        GWI_TRY(gwi_stored_read(stored, array, self->contents.block.data, apply));
+    return sharded ? gwi_sharded_weights_flush(sharded, array->data, bytes, fills) : GW_OK;
+}
+
 static gw_status read_arrays(const loading *self, bool apply) {
     for (uint32_t number = 0; number < self->contents.keys.count; number++) {
         const gwi_stored stored = gwi_matches_get(&self->matches, number);
         const gwi_array array = gwi_contents_array(&self->contents, number);
-        GWI_TRY(gwi_stored_read(&stored, &array, self->contents.block.data, apply));
+        GWI_TRY(read_array(self, &stored, &array, apply));
     }
     return GW_OK;
 }

@@ -32,6 +32,8 @@ libinternal_la_SOURCES += \
     core/collective/row_routing.h \
     core/collective/select.c \
     core/collective/shard_spec.h \
+    core/collective/single_copy.c \
+    core/collective/single_copy.h \
     core/collective/team.c \
     core/collective/team.h \
     core/collective/tensors.c \

@@ -41,7 +41,7 @@ static gw_status make_room(gw_optimizer *optimizer) {
 
 gw_status gwi_optimizer_require_reducer(const gw_optimizer *optimizer, int32_t index) {
     if (!gwi_is_sharded(optimizer, &optimizer->list->items[index]) ||
-        index < optimizer->list->reduced)
+        index < optimizer->list->reduced || optimizer->list->items[index].has_accumulator)
         return GW_OK;
     return GWI_FAIL(GW_ERROR_STATE,
                     "parameter \"%s\" has no reducer, which a sharded optimizer needs: make one "

@@ -17,11 +17,13 @@ static void describe(gw_optimizer *optimizer, int32_t index, gwi_part *part) {
     gwi_trained *trained = &optimizer->trained[index];
     gwi_rule_group *group = &optimizer->groups[trained->group];
     const gw_dtype dtype = parameter->tensor->dtype;
+    const gw_dtype gradient_dtype =
+        parameter->placement == GWI_ACCUMULATED ? parameter->gradient->dtype : dtype;
     trained->touched = true;
     *part = (gwi_part){
         .job = {.formula = group->formula,
                 .dtype = dtype,
-                .gradient_dtype = dtype,
+                .gradient_dtype = gradient_dtype,
                 .gradient_factor = group->rule.maximize ? -1 : 1,
                 .coefficients = coefficients_for(group, trained->steps + 1),
                 .master = trained->master,
@@ -29,17 +31,18 @@ static void describe(gw_optimizer *optimizer, int32_t index, gwi_part *part) {
         .parameter = parameter,
         .trained = trained,
         .index = index,
+        .needs_rounding = gradient_dtype != dtype,
     };
     if (!parameter->tensor->elements)
         return;
     gwi_update_job *job = &part->job;
-    const size_t offset = trained->slice.begin * gwi_dtype_size(dtype);
     memcpy(job->state, trained->state, sizeof job->state);
-    job->weights = (char *)parameter->weights + offset;
+    job->weights = gwi_parameter_writable(parameter) + trained->slice.begin * gwi_dtype_size(dtype);
     job->first_row = trained->slice.begin / job->width;
     if (parameter->gradient_layout == GW_SPARSE)
         return;
-    job->gradient = (const char *)parameter->dense_gradient + offset;
+    job->gradient = (const char *)parameter->dense_gradient +
+                    trained->slice.begin * gwi_dtype_size(gradient_dtype);
     part->count = gwi_length(trained->slice) / job->width;
 }
 
@@ -51,6 +54,34 @@ static gw_status reserve(gw_optimizer *optimizer) {
     return optimizer->sharded
                ? gwi_block_reserve(&optimizer->operand_memory, count, sizeof(gwi_operand), purpose)
                : GW_OK;
+}
+
+static gw_status check_placements(const gw_optimizer *optimizer, const gwi_parameter *parameter) {
+    const gw_group *group = optimizer->list->group;
+    const gwi_placement placement = parameter->placement;
+    const bool sharded = gwi_is_sharded(optimizer, parameter),
+               may_share = sharded || group->size == 1;
+    if (parameter->sharded_weights &&
+        (!may_share || parameter->sharded_weights->copy.ranks != gwi_ranks_digest(group)))
+        return GWI_FAIL(
+            GW_ERROR_STATE,
+            "parameter \"%s\" is fully sharded, so only a sharded optimizer on the same "
+            "ranks can step it",
+            parameter->name);
+    if (placement == GWI_ACCUMULATED
+            ? may_share
+            : sharded && (placement == GWI_UNSUMMED || placement == GWI_SHARDED))
+        return GW_OK;
+    return gwi_parameter_require_replicated(parameter);
+}
+
+/* What the ranks must have alike for a sharded parameter. */
+static uint64_t add_to_digest(uint64_t digest, const gwi_parameter *parameter, int32_t index) {
+    const gwi_sharded_weights *home = parameter->sharded_weights;
+    digest = gwi_hash_number(digest, (uint64_t)index << 8 | parameter->placement);
+    return home ? gwi_hash_number(digest, gwi_single_copy_offset(&home->copy,
+                                                                 gwi_parameter_writable(parameter)))
+                : digest;
 }
 
 gw_status gwi_step_list_parts(gwi_step *step) {
@@ -67,12 +98,9 @@ gw_status gwi_step_list_parts(gwi_step *step) {
         if (!parameter->has_gradient)
             continue;
         const bool sharded = gwi_is_sharded(optimizer, parameter);
-        if (!sharded ||
-            (parameter->placement != GWI_UNSUMMED && parameter->placement != GWI_SHARDED))
-            GWI_TRY(gwi_parameter_require_replicated(parameter));
+        GWI_TRY(check_placements(optimizer, parameter));
         if (sharded)
-            step->norm.work =
-                gwi_hash_number(step->norm.work, (uint64_t)index << 8 | parameter->placement);
+            step->norm.work = add_to_digest(step->norm.work, parameter, index);
         step->norm.may_differ |= !parameter->known_equal;
         gwi_parts *parts = parameter->tensor->device ? &step->device : &step->host;
         parts->has_shards |= sharded;
@@ -113,6 +141,7 @@ gw_status gwi_step_all_gather(gwi_step *step, const gwi_parts *parts, const gwi_
     size_t count = 0;
     for (const gwi_part *part = parts->parts; part < parts->parts + parts->count; part++) {
         const bool travels = !part->sink.copies && !part->parameter->local &&
+                             !part->parameter->sharded_weights &&
                              (!gwi_part_is_sparse(part) || part->rows.count);
         /* Ranks have different local parts. Only `produce` needs an operand in their place. */
         if (produce || !part->parameter->local)

@@ -47,6 +47,7 @@ static gw_status plan(gwi_step *step) {
         return GWI_FAIL(GW_ERROR_STATE,
                         "the optimizer's list has no parameters, so a step would train nothing");
     GWI_TRY(gwi_parameters_check_reduction(optimizer->list));
+    GWI_TRY(gwi_parameters_require_unwritten(optimizer->list));
     step->norm.measures = needs_norm(optimizer);
     GWI_TRY(gwi_step_list_parts(step));
     return EACH_BACKEND(step, plan);

@@ -17,6 +17,7 @@ typedef struct {
     gwi_fused_source source;
     gwi_fused_sink sink;
     atomic_bool non_finite;
+    bool needs_rounding; /* its gradient is an accumulator's float32 sum, for 16-bit weights */
 
     bool downloads_gradient; /* if offloaded: it comes down with the weights */
 } gwi_part;

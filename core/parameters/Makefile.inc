@@ -4,4 +4,6 @@ libinternal_la_SOURCES += \
     core/parameters/gradients.c \
     core/parameters/parameters.c \
     core/parameters/parameters.h \
+    core/parameters/sharded_weights.c \
+    core/parameters/sharded_weights.h \
     core/parameters/ties.c

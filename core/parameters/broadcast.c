@@ -7,7 +7,7 @@
 static size_t list_weights(const gw_parameters *list, bool on_device, gwi_operand *operands) {
     size_t count = 0;
     for (const gwi_parameter *each = list->items; each < list->items + list->count; each++)
-        if (!each->local && (each->tensor->device != NULL) == on_device)
+        if (!each->local && !each->sharded_weights && (each->tensor->device != NULL) == on_device)
             operands[count++] = gwi_operand_of(list->group, each->weights, each->tensor->elements,
                                                gwi_dtype_size(each->tensor->dtype));
     return count;
@@ -17,6 +17,7 @@ gw_status gwi_parameters_broadcast(gw_parameters *list, int root, gw_stream stre
                                    gw_request **request) {
     GWI_TRY(gwi_check_root(list->group, root));
     GWI_TRY(gwi_parameters_check_indices(list, list->count, NULL));
+    GWI_TRY(gwi_parameters_require_unwritten(list));
     GWI_SCOPED_FREE gwi_operand *operands =
         gwi_allocate((size_t)list->count, sizeof *operands, "a broadcast");
     if (!operands)

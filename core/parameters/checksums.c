@@ -54,9 +54,10 @@ static gw_status read_weights(reading *self, const gwi_parameter *parameter, siz
                               ? GWI_MAX(self->period, bytes / BLOCK_BYTES / TABLE_BLOCKS)
                               : self->period;
     *weights = 0;
-    return parameter->local ? GW_OK
-                            : add(self, parameter->tensor->device, parameter->weights, bytes,
-                                  period, position, weights);
+    return parameter->local || parameter->sharded_weights
+               ? GW_OK
+               : add(self, parameter->tensor->device, parameter->weights, bytes, period, position,
+                     weights);
 }
 
 static gw_status read_gradient(reading *self, const gwi_parameter *parameter, size_t position,

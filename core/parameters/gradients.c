@@ -107,6 +107,11 @@ void gwi_parameter_set_has_bucket(gwi_parameter *parameter, bool has_bucket) {
         gwi_parameter_set_gradient(parameter, NULL);
 }
 
+void gwi_parameter_set_has_accumulator(gwi_parameter *parameter, bool has_accumulator) {
+    parameter->has_accumulator = has_accumulator;
+    gwi_parameter_set_gradient(parameter, NULL);
+}
+
 void gwi_parameter_count_optimizer(gwi_parameter *parameter, int change,
                                    const gwi_shard_spec *shards_or_null, bool offloads) {
     parameter->offloaders += offloads ? change : 0;
@@ -152,6 +157,11 @@ static void set_gradient_address(gwi_parameter *parameter, void *address) {
 static gw_status check_binding(const gwi_parameter *parameter, gwi_binding given, int32_t at) {
     if (given.weights)
         GWI_TRY(check_address(parameter, given.weights[at], "the address of its weights"));
+    if ((given.placement || given.tensors || given.addresses) && parameter->has_accumulator)
+        return GWI_FAIL(
+            GW_ERROR_STATE,
+            "parameter \"%s\" has an accumulator: give its gradient to gw_accumulator_add()",
+            parameter->name);
     /* A gradient that bypassed the reducer would let each rank train alone. */
     if (!given.placement && (given.tensors || given.addresses) && parameter->has_bucket)
         return GWI_FAIL(GW_ERROR_STATE,
@@ -175,7 +185,7 @@ gw_status gwi_parameters_bind(gw_parameters *list, int32_t count, const int32_t 
     for (int32_t at = 0; at < count; at++) {
         gwi_parameter *parameter = &list->items[gwi_index_at(indices, at)];
         if (given.weights)
-            parameter->weights = given.weights[at];
+            gwi_parameter_set_weights(list, parameter, given.weights[at]);
         if (given.tensors && given.tensors[at])
             gwi_parameter_set_gradient(parameter, given.tensors[at]);
         else if (given.tensors || given.addresses || given.placement)
@@ -195,7 +205,8 @@ gw_status gwi_parameters_gradient(gw_parameters *list, int32_t index, gw_tensor 
     GWI_TRY(gwi_parameters_check_indices(list, 1, &index));
     GWI_TRY(gwi_parameters_require_settled(list, "read a gradient"));
     const gwi_parameter *parameter = &list->items[index];
-    GWI_TRY(gwi_parameter_require_replicated(parameter));
+    if (parameter->placement != GWI_ACCUMULATED)
+        GWI_TRY(gwi_parameter_require_replicated(parameter));
     if (parameter->has_gradient && !parameter->gradient)
         return gwi_tensor_view_like(parameter->tensor, parameter->tensor->dtype,
                                     parameter->dense_gradient, NULL, gradient);

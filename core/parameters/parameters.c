@@ -10,6 +10,7 @@
 static void destroy(gwi_object *object) {
     gw_parameters *list = (gw_parameters *)object;
     for (int i = 0; i < list->count; i++) {
+        gwi_parameter_set_weights(list, &list->items[i], NULL);
         gwi_release(list->items[i].tensor);
         gwi_release(list->items[i].gradient);
         gwi_release(list->items[i].holders);
@@ -114,9 +115,9 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
     gwi_parameter *added = &list->items[list->count];
     *added = (gwi_parameter){.name = entry->name,
                              .tensor = gwi_retain(weights),
-                             .weights = weights->data,
                              .gradient_layout = gradient_layout,
                              .local = local};
+    gwi_parameter_set_weights(list, added, weights->data);
     const gwi_text text = local ? (gwi_text){0} : describe(added);
     added->digest = gwi_hash(gwi_hash(digest_of_first(list, list->count), name, local ? 0 : length),
                              text.data, strlen(text.data));
@@ -125,6 +126,34 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
     list->count++;
     if (weights->device)
         list->device = weights->device;
+    return GW_OK;
+}
+
+void gwi_parameter_set_weights(const gw_parameters *list, gwi_parameter *parameter, void *weights) {
+    if (weights == parameter->weights)
+        return;
+    const gwi_sharded_weights *old = parameter->sharded_weights;
+    const size_t bytes = gwi_tensor_bytes(parameter->tensor);
+    parameter->weights = weights;
+    parameter->sharded_weights =
+        bytes && !parameter->tensor->device
+            ? gwi_sharded_weights_find(list->group->context, weights, bytes)
+            : NULL;
+    if (parameter->sharded_weights)
+        gwi_retain(parameter->sharded_weights->storage);
+    if (old)
+        gwi_release(old->storage);
+}
+
+gw_status gwi_parameters_require_unwritten(const gw_parameters *list) {
+    for (const gwi_parameter *each = list->items; each < list->items + list->count; each++)
+        if (each->sharded_weights &&
+            gwi_sharded_weights_are_written(each->sharded_weights, each->weights,
+                                            gwi_tensor_bytes(each->tensor)))
+            return GWI_FAIL(GW_ERROR_STATE,
+                            "parameter \"%s\" is fully sharded, and rank %d has written to it: do "
+                            "that inside writing_weights(), or call gw_tensor_commit_writes()",
+                            each->name, list->group->context->link.rank);
     return GW_OK;
 }
 

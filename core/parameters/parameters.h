@@ -2,18 +2,19 @@
 #pragma once
 
 #include "core/collective/shard_spec.h"
-#include "core/runtime/group.h"
+#include "core/parameters/sharded_weights.h"
 #include "core/tensor/tensor.h"
 
 extern const gwi_kind gwi_parameters_kind;
 
 /* How much of the average over the ranks a gradient holds. */
 typedef enum {
-    GWI_REPLICATED, /* all of it */
-    GWI_PARTIAL,    /* none: it is this rank's term, and nothing is going to average it */
-    GWI_UNSUMMED,   /* none: a sharded step will sum its shard from all ranks' buckets */
-    GWI_SHARDED,    /* this rank's shard */
-    GWI_STALE_SHARD /* a shard by a spec that no longer holds */
+    GWI_REPLICATED,  /* all of it */
+    GWI_PARTIAL,     /* none: it is this rank's term, and nothing is going to average it */
+    GWI_UNSUMMED,    /* none: a sharded step will sum its shard from all ranks' buckets */
+    GWI_SHARDED,     /* this rank's shard */
+    GWI_STALE_SHARD, /* a shard by a spec that no longer holds */
+    GWI_ACCUMULATED  /* all of it, in the widened type, in the single copy of an accumulator */
 } gwi_placement;
 
 /*
@@ -31,11 +32,13 @@ typedef struct {
     const char *name;
     gw_tensor *tensor; /* as added: the type, shape and strides */
     void *weights;     /* where they are now; compact, so walk them in storage order */
+    gwi_sharded_weights *sharded_weights; /* that they lie in, or null; its storage is retained */
     gw_layout gradient_layout;
-    uint64_t digest;   /* of this parameter's description and all earlier ones */
-    gw_group *holders; /* if it is tied: the ranks, in several stages, that each have a copy */
-    bool local;        /* each rank has one of its own, and no copy */
-    bool has_bucket;   /* the list's reducer averages it */
+    uint64_t digest;      /* of this parameter's description and all earlier ones */
+    gw_group *holders;    /* if it is tied: the ranks, in several stages, that each have a copy */
+    bool local;           /* each rank has one of its own, and no copy */
+    bool has_bucket;      /* the list's reducer averages it */
+    bool has_accumulator; /* which averages it instead */
 
     bool has_gradient;
     bool known_equal;     /* the caller has placed it as GW_REPLICATED */
@@ -82,6 +85,17 @@ static inline int32_t gwi_index_at(const int32_t *indices, int32_t position) {
     return indices ? indices[position] : position;
 }
 
+/* Says where a parameter's weights are now, and finds out whether they are fully sharded. */
+void gwi_parameter_set_weights(const gw_parameters *list, gwi_parameter *parameter, void *weights);
+/* Where a step writes them. */
+static inline char *gwi_parameter_writable(const gwi_parameter *parameter) {
+    return parameter->sharded_weights
+               ? gwi_sharded_weights_writable(parameter->sharded_weights, parameter->weights)
+               : parameter->weights;
+}
+/* Fails if this rank has written to fully sharded weights, and not committed that. */
+gw_status gwi_parameters_require_unwritten(const gw_parameters *list);
+
 /* Checks that `count` indices all name committed parameters. */
 gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
                                        const int32_t *indices);
@@ -109,6 +123,8 @@ void gwi_parameter_drop_host_copy(gwi_parameter *parameter);
 
 /* Whether the list's reducer averages it. From then on, only the reducer gives it gradients. */
 void gwi_parameter_set_has_bucket(gwi_parameter *parameter, bool has_bucket);
+/* The same for an accumulator. */
+void gwi_parameter_set_has_accumulator(gwi_parameter *parameter, bool has_accumulator);
 /* An optimizer takes a parameter on, with a `change` of 1, or lets it go, with -1. */
 void gwi_parameter_count_optimizer(gwi_parameter *parameter, int change,
                                    const gwi_shard_spec *shards_or_null, bool offloads);

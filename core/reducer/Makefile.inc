@@ -1,6 +1,9 @@
 libinternal_la_SOURCES += \
     core/reducer/accumulate.c \
     core/reducer/accumulate.h \
+    core/reducer/accumulator.c \
+    core/reducer/accumulator.h \
+    core/reducer/accumulator_terms.c \
     core/reducer/bucket.c \
     core/reducer/claims.c \
     core/reducer/device.c \

@@ -75,6 +75,10 @@ static gw_status fill_buckets(gw_reducer *reducer, selection chosen) {
             continue;
         if (entry->bucket)
             return GWI_FAIL(GW_ERROR_ARGUMENT, "parameter \"%s\" is listed twice", parameter->name);
+        if (parameter->has_accumulator)
+            return GWI_FAIL(GW_ERROR_STATE,
+                            "parameter \"%s\" has an accumulator: leave it out of the reducer",
+                            parameter->name);
         gwi_bucket **filling = &open[parameter->tensor->device != NULL][dtype];
         gwi_bucket *bucket = parameter->gradient_layout == GW_DENSE ? *filling : NULL;
         if (bucket && bucket->count < MOST_ENTRIES &&

@@ -26,6 +26,7 @@ struct gw_context {
     struct gwi_progress_thread *progress_thread; /* the channels', from their first request on */
     _Atomic uint64_t failures;                   /* of its groups */
     gwi_segments segments;                       /* for shared storage */
+    struct gwi_sharded_weights *sharded_weights; /* a list, under `lock` */
     _Atomic size_t unchecked_bytes; /* taken from those since the cgroup's limit was last read */
     _Atomic int64_t bytes_sent, bytes_received, collectives, skipped_steps;
     _Atomic int64_t *nanoseconds_waited; /* for each rank of the job to reach collectives */
@@ -40,6 +41,8 @@ gw_status gwi_storage_create_shared(gw_context *context, size_t bytes, const cha
                                     gwi_storage **storage);
 gw_status gwi_tensor_create_shared(gw_context *context, gw_dtype dtype, int dimensions,
                                    const int64_t *shape, gw_tensor **tensor);
+/* Fails if the host's shared memory, which has just grown by `bytes`, cannot fit its cgroup. */
+gw_status gwi_shared_check_cgroup(gw_context *context, size_t bytes, const char *purpose);
 
 /* GRADWIRE_THREADS, else a fair share of the cores. */
 gw_status gwi_threads_default(int local_ranks, int core_sharers, int *threads);

@@ -36,7 +36,7 @@ static void free_allocation(void *user) {
  * The kernel grants memory past a cgroup's limit, and kills a process when it is touched. Ranks
  * allocate at the same time, so each also counts what the others have not yet touched.
  */
-static gw_status check_cgroup(gw_context *context, size_t bytes, const char *purpose) {
+gw_status gwi_shared_check_cgroup(gw_context *context, size_t bytes, const char *purpose) {
     const gwi_memory_limit cgroup = gwi_cgroup_memory();
     if (!cgroup.limit)
         return GW_OK;
@@ -76,7 +76,7 @@ static gw_status allocate(gwi_storage *storage, size_t bytes, const char *purpos
     context->unchecked_bytes += held->range->bytes;
     if (context->unchecked_bytes < BYTES_BETWEEN_CHECKS)
         return GW_OK;
-    GWI_TRY(check_cgroup(context, bytes, purpose));
+    GWI_TRY(gwi_shared_check_cgroup(context, bytes, purpose));
     context->unchecked_bytes = 0;
     return GW_OK;
 }

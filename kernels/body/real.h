@@ -59,5 +59,17 @@ INLINE void NAME(sum_on_vector)(const gwi_partial_sum_job *job, gw_dtype dtype, 
 }
 
 INLINE void NAME(sum_on)(gwi_partial_sum_job job, gw_dtype dtype, size_t at, size_t end) {
+    if (job.sum.source_count == 1) { /* an accumulator's case, whose sum is in shared memory */
+        const void *const source = job.sum.sources[0];
+        void *const target = job.sum.targets[0];
+        const gwi_partial_sum_job one = {
+            {dtype, GW_SUM, job.sum.scale, 1, 1, &source, &target}, job.partial, job.is_last};
+        const size_t ahead = 2048 / sizeof(REAL);
+        for (; at + VLEN <= end; at += VLEN) {
+            prefetch_element(source, at + ahead, size_of(dtype));
+            prefetch_element(target, at + ahead, sizeof(REAL));
+            NAME(sum_on_vector)(&one, dtype, at, VLEN);
+        }
+    }
     FOR_EACH_VECTOR(at, end, VLEN, count, NAME(sum_on_vector)(&job, dtype, at, count));
 }

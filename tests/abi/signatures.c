@@ -9,6 +9,7 @@ const char *const abi_handles[] = {
     "gw_request",
     "gw_parameters",
     "gw_reducer",
+    "gw_accumulator",
     "gw_optimizer",
     "gw_checkpoint",
     "gw_checkpoint_reader",
@@ -16,7 +17,7 @@ const char *const abi_handles[] = {
     "gw_message",
     "gw_schedule",
 };
-const int abi_handle_count = 12;
+const int abi_handle_count = 13;
 
 const abi_function abi_functions[] = {
     {"gw_status_name", {"char", ABI_CHAR, 1, &ffi_type_void}, 1, (const abi_parameter[]){
@@ -396,6 +397,40 @@ const abi_function abi_functions[] = {
     {"gw_reducer_clear", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
         {.name = "reducer", .type = {"gw_reducer", ABI_HANDLE, 1, &ffi_type_void}},
     }},
+    {"gw_tensor_create_sharded", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "dtype", .type = {"gw_dtype", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_FLOAT64, .last = GW_BOOL},
+        {.name = "dimensions", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "shape", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .length = "dimensions"},
+        {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_tensor_commit_writes", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "root", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+    }},
+    {"gw_accumulator_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
+        {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
+        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_accumulator_add", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "gradient", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+    }},
+    {"gw_accumulator_end_pass", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
+        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
+    }},
+    {"gw_accumulator_clear", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
+    }},
+    {"gw_accumulator_finish", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
+        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
+    }},
     {"gw_rule_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "options", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_rule_options), .handles = (const abi_field[]){{0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
@@ -604,4 +639,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 114;
+const int abi_function_count = 121;

@@ -136,10 +136,32 @@ static void run_task(void *user, size_t task) {
 
 /* Where the block that starts at row `begin` ends. With nothing to keep in cache, it takes all. */
 static size_t block_end(const gwi_part *part, size_t begin, size_t end) {
-    if (!part->source.terms && !part->sink.copies)
+    if (!part->source.terms && !part->sink.copies && !part->needs_rounding)
         return end;
     const size_t rows = BLOCK_BYTES / gwi_part_row_bytes(part);
     return GWI_MIN(end, begin + GWI_MAX(rows, 1));
+}
+
+/*
+ * A reducer rounds a 16-bit average to its type, so an accumulator's is rounded too: sharding must
+ * not change a bit. It stays in place, in float32.
+ */
+static void round_gradient(const gwi_step *step, const gwi_part *part, size_t begin, size_t end) {
+    _Alignas(GWI_CACHE_LINE) uint16_t block[BLOCK_BYTES / sizeof(float)];
+    const gwi_kernels *kernels = step->group->context->kernels;
+    const size_t most = sizeof block / sizeof *block, width = part->job.width;
+    for (size_t at = begin * width; at < end * width; at += most) {
+        void *sum = (float *)part->job.gradient + at, *rounded = block;
+        const gwi_partial_sum_job down = {{part->job.dtype, GW_SUM, 1, 0, 1, NULL, &rounded},
+                                          sum,
+                                          true},
+                                  up = {{part->job.dtype, GW_SUM, 1, 1, 1,
+                                         (const void *const *)&rounded, &sum},
+                                        NULL,
+                                        false};
+        kernels->sum_on(&down, 0, GWI_MIN(most, end * width - at));
+        kernels->sum_on(&up, 0, GWI_MIN(most, end * width - at));
+    }
 }
 
 /* ---- Measuring ---- */
@@ -155,6 +177,8 @@ static void measure_rows(gwi_step *step, gwi_part *part, size_t begin, size_t en
         if (part->source.terms)
             gwi_fused_source_read(step->group, &part->source, at * job->width, stop * job->width,
                                   (void *)job->gradient);
+        if (part->needs_rounding)
+            round_gradient(step, part, at, stop);
         step->group->context->kernels->sum_squares(&squares, at * job->width, stop * job->width);
     }
     if (sum.non_finite)
@@ -172,6 +196,7 @@ static gw_status measure(gwi_step *step) {
         if (part->source.terms)
             gwi_parameter_set_summed(part->parameter);
         part->source.terms = NULL;
+        part->needs_rounding = false;
     }
     return GW_OK;
 }
@@ -193,6 +218,8 @@ static void update_rows(gwi_step *step, gwi_part *part, size_t begin, size_t end
         if (part->source.terms)
             gwi_fused_source_read(step->group, &part->source, at * job.width, stop * job.width,
                                   (void *)job.gradient);
+        if (part->needs_rounding)
+            round_gradient(step, part, at, stop);
         step->group->context->kernels->update(&job, at, stop);
         if (part->sink.copies)
             gwi_fused_sink_write(step->group, &part->sink, at, stop);

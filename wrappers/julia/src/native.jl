@@ -44,16 +44,18 @@ export
     gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
     gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate,
     gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
-    gw_reducer_used, gw_reducer_clear, gw_rule_options_init, gw_optimizer_options_init,
-    gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule,
-    gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale,
-    gw_optimizer_state, gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps,
-    gw_checkpoint_create, gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer,
-    gw_checkpoint_add_optimizer_as, gw_checkpoint_add_tensor, gw_checkpoint_set_value,
-    gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_load, gw_checkpoint_reader_create,
-    gw_checkpoint_reader_count, gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value,
-    gw_checkpoint_read, gw_message_create, gw_message_add, gw_message_count, gw_message_get,
-    gw_message_clear, gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
+    gw_reducer_used, gw_reducer_clear, gw_tensor_create_sharded, gw_tensor_commit_writes,
+    gw_accumulator_create, gw_accumulator_add, gw_accumulator_end_pass, gw_accumulator_clear,
+    gw_accumulator_finish, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
+    gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step,
+    gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
+    gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
+    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
+    gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
+    gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
+    gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value, gw_checkpoint_read,
+    gw_message_create, gw_message_add, gw_message_count, gw_message_get, gw_message_clear,
+    gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
     gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get
 
 """
@@ -1664,11 +1666,11 @@ gw_parameters_place_gradients(parameters, count, indices, gradients, addresses, 
 """
     gw_parameters_checksums(parameters, count, indices, sample, stream, weights, gradients)
 
-Checksums of weights and of gradients, for ranks to compare. They are 0 for a local parameter, and
-for a gradient that is absent or sharded. If `sample` is 0, everything is read, and a device is
-waited for. Otherwise it is about 1 part in 512 of a large model's host memory, and none of a
-device's: any 512 samples in a row cover all of it, or 16 MiB of a larger sparse table. With null
-`gradients`, none is read.
+Checksums of weights and of gradients, for ranks to compare. They are 0 for a local parameter, for
+fully sharded weights, and for a gradient that is absent or sharded. If `sample` is 0, everything is
+read, and a device is waited for. Otherwise it is about 1 part in 512 of a large model's host
+memory, and none of a device's: any 512 samples in a row cover all of it, or 16 MiB of a larger
+sparse table. With null `gradients`, none is read.
 """
 gw_parameters_checksums(parameters, count, indices, sample, stream, weights, gradients) =
     @call gw_parameters_checksums(parameters::Address, count::Int32, indices::Ptr{Int32}, sample::UInt64, stream::gw_stream, weights::Ptr{UInt64}, gradients::Ptr{UInt64})::gw_status
@@ -1804,6 +1806,77 @@ Forgets what has been accumulated. Refused once a bucket of the window has start
 """
 gw_reducer_clear(reducer) =
     @call gw_reducer_clear(reducer::Address)::gw_status
+
+"""
+    gw_tensor_create_sharded(group, dtype, dimensions, shape, tensor)
+
+Allocates a dense row-major tensor of zeros, of which the ranks hold a single copy between them.
+Each can read all of it at any time outside a step. Weights that lie in it are fully sharded: only a
+sharded optimizer can step them. A checkpoint loads them in place.
+
+What a rank writes to it goes to private pages, which only that rank sees, until
+gw_tensor_commit_writes(). A step refuses weights with such writes. Collective.
+"""
+gw_tensor_create_sharded(group, dtype, dimensions, shape, tensor) =
+    @call gw_tensor_create_sharded(group::Address, dtype::gw_dtype, dimensions::Int32, shape::Ptr{Int64}, tensor::Ptr{Address})::gw_status
+
+"""
+    gw_tensor_commit_writes(group, tensor, root)
+
+Gives all ranks what rank `root` has written to a sharded tensor, or to a part of one with no gaps,
+and drops what the others have. With a `root` of -1, all writes are dropped. It covers the whole
+pages that the part touches. `group` has the ranks that made the tensor. Collective.
+"""
+gw_tensor_commit_writes(group, tensor, root) =
+    @call gw_tensor_commit_writes(group::Address, tensor::Address, root::Int32)::gw_status
+
+"""
+    gw_accumulator_create(parameters, count, indices, accumulator)
+
+Makes an accumulator, which takes the place of the reducer for some dense parameters. The ranks hold
+a single average of each gradient, in float32 for 16-bit types, and only a sharded optimizer can
+step with it. A list may have several. Collective.
+"""
+gw_accumulator_create(parameters, count, indices, accumulator) =
+    @call gw_accumulator_create(parameters::Address, count::Int32, indices::Ptr{Int32}, accumulator::Ptr{Address})::gw_status
+
+"""
+    gw_accumulator_add(accumulator, index, gradient)
+
+Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any order, and
+in different numbers of passes. Terms are summed by pass and then by rank, so a gradient may be held
+until its turn: do not change it before gw_accumulator_finish(). With over 8 MiB held, the call
+waits for other ranks, but goes on if they stand still for 2 s.
+"""
+gw_accumulator_add(accumulator, index, gradient) =
+    @call gw_accumulator_add(accumulator::Address, index::Int32, gradient::Address)::gw_status
+
+"""
+    gw_accumulator_end_pass(accumulator)
+
+Ends a backward pass, so that no rank waits for a gradient that this one did not give in it.
+"""
+gw_accumulator_end_pass(accumulator) =
+    @call gw_accumulator_end_pass(accumulator::Address)::gw_status
+
+"""
+    gw_accumulator_clear(accumulator, count, indices)
+
+Forgets these parameters' gradients. Nothing else does, not even a step. It waits for no rank, but
+all must call it equally often: one rank's terms cannot be taken out of a sum.
+"""
+gw_accumulator_clear(accumulator, count, indices) =
+    @call gw_accumulator_clear(accumulator::Address, count::Int32, indices::Ptr{Int32})::gw_status
+
+"""
+    gw_accumulator_finish(accumulator)
+
+Completes the sums. The list's gradients are then the averages, and a parameter that no rank gave
+one has none. gw_parameters_gradient() gives the ranks' single copy. More passes may follow, and add
+to it. Collective.
+"""
+gw_accumulator_finish(accumulator) =
+    @call gw_accumulator_finish(accumulator::Address)::gw_status
 
 """
     gw_rule_options_init(options, size, rule)

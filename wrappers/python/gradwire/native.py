@@ -637,10 +637,11 @@ def gw_parameters_place_gradients(parameters: Address, count: int, indices: Poin
 
 def gw_parameters_checksums(parameters: Address, count: int, indices: Pointer[ctypes.c_int32] | None, sample: int, stream: int, weights: Pointer[ctypes.c_uint64], gradients: Pointer[ctypes.c_uint64] | None) -> int:
     """Checksums of weights and of gradients, for ranks to compare. They are 0 for a local
-    parameter, and for a gradient that is absent or sharded. If `sample` is 0, everything is
-    read, and a device is waited for. Otherwise it is about 1 part in 512 of a large model's
-    host memory, and none of a device's: any 512 samples in a row cover all of it, or 16 MiB
-    of a larger sparse table. With null `gradients`, none is read.
+    parameter, for fully sharded weights, and for a gradient that is absent or sharded. If
+    `sample` is 0, everything is read, and a device is waited for. Otherwise it is about 1
+    part in 512 of a large model's host memory, and none of a device's: any 512 samples in a
+    row cover all of it, or 16 MiB of a larger sparse table. With null `gradients`, none is
+    read.
     """
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
@@ -823,6 +824,98 @@ def gw_reducer_used(reducer: Address, count: int, used: Pointer[ctypes.c_uint8])
 def gw_reducer_clear(reducer: Address) -> int:
     """Forgets what has been accumulated. Refused once a bucket of the window has started."""
     result: int = _library.gw_reducer_clear(reducer)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_create_sharded(group: Address, dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], tensor: Pointer[ctypes.c_void_p]) -> int:
+    """Allocates a dense row-major tensor of zeros, of which the ranks hold a single copy between
+    them. Each can read all of it at any time outside a step. Weights that lie in it are fully
+    sharded: only a sharded optimizer can step them. A checkpoint loads them in place.
+
+    What a rank writes to it goes to private pages, which only that rank sees, until
+    gw_tensor_commit_writes(). A step refuses weights with such writes. Collective.
+    """
+    if not -(2**31) <= dtype < 2**31:
+        raise _out_of_range("dtype", dtype)
+    if not -(2**31) <= dimensions < 2**31:
+        raise _out_of_range("dimensions", dimensions)
+    result: int = _library.gw_tensor_create_sharded(group, dtype, dimensions, shape, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_tensor_commit_writes(group: Address, tensor: Address, root: int) -> int:
+    """Gives all ranks what rank `root` has written to a sharded tensor, or to a part of one with
+    no gaps, and drops what the others have. With a `root` of -1, all writes are dropped. It
+    covers the whole pages that the part touches. `group` has the ranks that made the tensor.
+    Collective.
+    """
+    if not -(2**31) <= root < 2**31:
+        raise _out_of_range("root", root)
+    result: int = _library.gw_tensor_commit_writes(group, tensor, root)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_accumulator_create(parameters: Address, count: int, indices: Pointer[ctypes.c_int32] | None, accumulator: Pointer[ctypes.c_void_p]) -> int:
+    """Makes an accumulator, which takes the place of the reducer for some dense parameters. The
+    ranks hold a single average of each gradient, in float32 for 16-bit types, and only a
+    sharded optimizer can step with it. A list may have several. Collective.
+    """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    result: int = _library.gw_accumulator_create(parameters, count, indices, accumulator)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_accumulator_add(accumulator: Address, index: int, gradient: Address) -> int:
+    """Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any
+    order, and in different numbers of passes. Terms are summed by pass and then by rank, so a
+    gradient may be held until its turn: do not change it before gw_accumulator_finish(). With
+    over 8 MiB held, the call waits for other ranks, but goes on if they stand still for 2 s.
+    """
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_accumulator_add(accumulator, index, gradient)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_accumulator_end_pass(accumulator: Address) -> int:
+    """Ends a backward pass, so that no rank waits for a gradient that this one did not give in
+    it.
+    """
+    result: int = _library.gw_accumulator_end_pass(accumulator)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_accumulator_clear(accumulator: Address, count: int, indices: Pointer[ctypes.c_int32] | None) -> int:
+    """Forgets these parameters' gradients. Nothing else does, not even a step. It waits for no
+    rank, but all must call it equally often: one rank's terms cannot be taken out of a sum.
+    """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    result: int = _library.gw_accumulator_clear(accumulator, count, indices)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_accumulator_finish(accumulator: Address) -> int:
+    """Completes the sums. The list's gradients are then the averages, and a parameter that no
+    rank gave one has none. gw_parameters_gradient() gives the ranks' single copy. More passes
+    may follow, and add to it. Collective.
+    """
+    result: int = _library.gw_accumulator_finish(accumulator)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

@@ -246,6 +246,11 @@ pub struct gw_parameters([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 #[derive(Debug)]
 pub struct gw_reducer([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 
+/// Sums gradients over the ranks as they arrive, so that no rank keeps them all.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_accumulator([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
 /// Updates some or all parameters of a list from their gradients.
 #[repr(C)]
 #[derive(Debug)]
@@ -1177,10 +1182,10 @@ unsafe extern "C" {
     pub fn gw_parameters_place_gradients(parameters: *mut gw_parameters, count: i32, indices: *const i32, gradients: *const *mut gw_tensor, addresses: *const *mut c_void, placement: gw_placement) -> gw_status;
 
     /// Checksums of weights and of gradients, for ranks to compare. They are 0 for a local
-    /// parameter, and for a gradient that is absent or sharded. If `sample` is 0, everything is
-    /// read, and a device is waited for. Otherwise it is about 1 part in 512 of a large model's
-    /// host memory, and none of a device's: any 512 samples in a row cover all of it, or 16 MiB of
-    /// a larger sparse table. With null `gradients`, none is read.
+    /// parameter, for fully sharded weights, and for a gradient that is absent or sharded. If
+    /// `sample` is 0, everything is read, and a device is waited for. Otherwise it is about 1 part
+    /// in 512 of a large model's host memory, and none of a device's: any 512 samples in a row
+    /// cover all of it, or 16 MiB of a larger sparse table. With null `gradients`, none is read.
     ///
     /// `indices` has `count` elements and may be null. `weights` is written and has `count`
     /// elements. `gradients` is written and has `count` elements and may be null.
@@ -1384,6 +1389,85 @@ unsafe extern "C" {
     /// A null `gradients` array, or a null entry, says that the parameter's [`gw_reducer_buffer`]
     /// holds its sum over the window so far.
     pub fn gw_reducer_clear(reducer: *mut gw_reducer) -> gw_status;
+
+    /// Allocates a dense row-major tensor of zeros, of which the ranks hold a single copy between
+    /// them. Each can read all of it at any time outside a step. Weights that lie in it are fully
+    /// sharded: only a sharded optimizer can step them. A checkpoint loads them in place.
+    ///
+    /// What a rank writes to it goes to private pages, which only that rank sees, until
+    /// [`gw_tensor_commit_writes`]. A step refuses weights with such writes. Collective.
+    ///
+    /// `shape` has `dimensions` elements. `tensor` is the caller's to release. May wait for other
+    /// ranks, up to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
+    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
+    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    pub fn gw_tensor_create_sharded(group: *mut gw_group, dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
+
+    /// Gives all ranks what rank `root` has written to a sharded tensor, or to a part of one with
+    /// no gaps, and drops what the others have. With a `root` of -1, all writes are dropped. It
+    /// covers the whole pages that the part touches. `group` has the ranks that made the tensor.
+    /// Collective.
+    ///
+    /// May wait for other ranks, up to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
+    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
+    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    pub fn gw_tensor_commit_writes(group: *mut gw_group, tensor: *mut gw_tensor, root: i32) -> gw_status;
+
+    /// Makes an accumulator, which takes the place of the reducer for some dense parameters. The
+    /// ranks hold a single average of each gradient, in float32 for 16-bit types, and only a
+    /// sharded optimizer can step with it. A list may have several. Collective.
+    ///
+    /// `indices` has `count` elements and may be null. `accumulator` is the caller's to release.
+    /// May wait for other ranks, up to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
+    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
+    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    pub fn gw_accumulator_create(parameters: *mut gw_parameters, count: i32, indices: *const i32, accumulator: *mut *mut gw_accumulator) -> gw_status;
+
+    /// Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any
+    /// order, and in different numbers of passes. Terms are summed by pass and then by rank, so a
+    /// gradient may be held until its turn: do not change it before [`gw_accumulator_finish`]. With
+    /// over 8 MiB held, the call waits for other ranks, but goes on if they stand still for 2 s.
+    ///
+    /// May wait for other ranks, up to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
+    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
+    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    pub fn gw_accumulator_add(accumulator: *mut gw_accumulator, index: i32, gradient: *mut gw_tensor) -> gw_status;
+
+    /// Ends a backward pass, so that no rank waits for a gradient that this one did not give in it.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
+    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
+    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    pub fn gw_accumulator_end_pass(accumulator: *mut gw_accumulator) -> gw_status;
+
+    /// Forgets these parameters' gradients. Nothing else does, not even a step. It waits for no
+    /// rank, but all must call it equally often: one rank's terms cannot be taken out of a sum.
+    ///
+    /// `indices` has `count` elements and may be null.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
+    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
+    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    pub fn gw_accumulator_clear(accumulator: *mut gw_accumulator, count: i32, indices: *const i32) -> gw_status;
+
+    /// Completes the sums. The list's gradients are then the averages, and a parameter that no rank
+    /// gave one has none. [`gw_parameters_gradient`] gives the ranks' single copy. More passes may
+    /// follow, and add to it. Collective.
+    ///
+    /// May wait for other ranks, up to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
+    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
+    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    pub fn gw_accumulator_finish(accumulator: *mut gw_accumulator) -> gw_status;
 
     /// Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread
     /// safe.

@@ -1,0 +1,82 @@
+#include "core/collective/single_copy.h"
+
+#include "core/base/hash.h"
+#include "core/collective/agree.h"
+
+#include <unistd.h>
+
+static const char name[] = "allocating sharded memory";
+
+/* The region starts with a flag for each rank of the job: whether it still uses the memory. */
+static atomic_bool *users_of(const gwi_single_copy *copy) {
+    return (atomic_bool *)copy->region.data;
+}
+
+uint64_t gwi_ranks_digest(const gw_group *group) {
+    uint64_t digest = 0;
+    for (int rank = 0; rank < group->size; rank++)
+        digest = gwi_hash_number(digest, (uint64_t)group->members[rank].job_rank + 1);
+    return digest;
+}
+
+static gw_status allocate(gwi_single_copy *copy, size_t bytes, const char *purpose) {
+    gwi_heap *heap = gwi_single_copy_heap(copy);
+    GWI_TRY(gwi_heap_allocate(heap, bytes, purpose, &copy->region));
+    gwi_heap_header(heap)->shared_bytes += copy->region.bytes;
+    users_of(copy)[copy->owner] = true;
+    return gwi_shared_check_cgroup(copy->context, bytes, purpose);
+}
+
+static gw_status attach(gwi_single_copy *copy, uint64_t offset, size_t bytes) {
+    GWI_TRY(gwi_heap_map(gwi_single_copy_heap(copy), offset, bytes, &copy->region));
+    users_of(copy)[copy->context->link.rank] = true;
+    return GW_OK;
+}
+
+gw_status gwi_single_copy_create(gw_group *group, size_t bytes, const char *purpose,
+                                 gwi_single_copy *copy) {
+    *copy = (gwi_single_copy){.context = gwi_retain(group->context),
+                              .owner = group->members[0].job_rank,
+                              .ranks = gwi_ranks_digest(group),
+                              .bytes = bytes};
+    const size_t flags =
+        gwi_round_up((size_t)group->context->link.ranks, (size_t)sysconf(_SC_PAGESIZE));
+    gw_status status = GW_OK;
+    if (group->size > 1 && !group->shares_memory)
+        status = GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                          "%s need all ranks on one host, over shared memory: elsewhere only an "
+                          "optimizer's state can be sharded",
+                          purpose);
+    else if (group->rank == 0)
+        status = allocate(copy, flags + bytes, purpose);
+    GWI_TRY(gwi_group_agree(group, name, status));
+    const void *offsets;
+    GWI_TRY(gwi_group_gather(group, name, &copy->region.offset, sizeof(uint64_t), &offsets));
+    const uint64_t offset = *(const uint64_t *)offsets;
+    GWI_TRY(gwi_group_agree(group, name,
+                            group->rank == 0 ? GW_OK : attach(copy, offset, flags + bytes)));
+    copy->data = copy->region.data + flags;
+    return GW_OK;
+}
+
+static bool has_users(const gwi_single_copy *copy) {
+    const gwi_link *link = &copy->context->link;
+    for (int rank = 0; rank < link->ranks; rank++)
+        if (users_of(copy)[rank] && !gwi_heap_owner_is_gone(&link->heaps[rank]))
+            return true;
+    return false;
+}
+
+/* The owner may not be the last, so it cannot know when the offsets are free: none is reused. */
+void gwi_single_copy_free(gwi_single_copy *copy) {
+    if (copy->region.data) {
+        gwi_heap *heap = gwi_single_copy_heap(copy);
+        if (copy->region.range)
+            gwi_heap_header(heap)->shared_bytes -= copy->region.bytes;
+        users_of(copy)[copy->context->link.rank] = false;
+        if (!has_users(copy))
+            gwi_heap_discard(heap, copy->region.offset, copy->region.bytes);
+        gwi_region_unmap(&copy->region);
+    }
+    gwi_release(copy->context);
+}

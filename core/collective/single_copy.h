@@ -1,0 +1,30 @@
+/* Memory that all ranks of a group on one host map. It lives until the last of them lets it go. */
+#pragma once
+
+#include "core/runtime/group.h"
+
+typedef struct {
+    gw_context *context;
+    int owner;      /* the rank of the job in whose heap it lies: the group's first */
+    uint64_t ranks; /* gwi_ranks_digest() of the group */
+    gwi_region region;
+    char *data; /* at the start of a page */
+    size_t bytes;
+} gwi_single_copy;
+
+/* The same for groups that have the same ranks of a job, in the same order. */
+uint64_t gwi_ranks_digest(const gw_group *group);
+
+/* Zeros. Free `copy` after a failure too. Collective. */
+gw_status gwi_single_copy_create(gw_group *group, size_t bytes, const char *purpose,
+                                 gwi_single_copy *copy);
+void gwi_single_copy_free(gwi_single_copy *copy);
+
+static inline gwi_heap *gwi_single_copy_heap(const gwi_single_copy *copy) {
+    return &copy->context->link.heaps[copy->owner];
+}
+
+/* Where an address within `data` lies in that heap, which is the same on all ranks. */
+static inline uint64_t gwi_single_copy_offset(const gwi_single_copy *copy, const char *address) {
+    return copy->region.offset + (uint64_t)(address - copy->region.data);
+}

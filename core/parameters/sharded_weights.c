@@ -1,0 +1,182 @@
+#include "core/parameters/sharded_weights.h"
+
+#include "core/collective/agree.h"
+#include "core/collective/shard_spec.h"
+#include "core/collective/tensors.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static const char purpose[] = "fully sharded weights";
+
+static size_t page_bytes(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static void destroy(void *user) {
+    gwi_sharded_weights *self = user;
+    if (self->view) {
+        GWI_SCOPED_LOCK(&self->copy.context->lock);
+        gwi_sharded_weights **link = &self->copy.context->sharded_weights;
+        while (*link != self)
+            link = &(*link)->next;
+        *link = self->next;
+        munmap(self->view, self->copy.bytes);
+    }
+    if (self->page_map >= 0)
+        close(self->page_map);
+    gwi_single_copy_free(&self->copy);
+    free(self);
+}
+
+static gw_status map_view(gwi_sharded_weights *self) {
+    const gwi_single_copy *copy = &self->copy;
+    char *view = mmap(NULL, copy->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                      gwi_single_copy_heap(copy)->descriptor,
+                      (off_t)gwi_single_copy_offset(copy, copy->data));
+    if (view == MAP_FAILED)
+        return GWI_FAIL_ERRNO("cannot map %zu bytes for %s", copy->bytes, purpose);
+    self->page_map = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    GWI_SCOPED_LOCK(&copy->context->lock);
+    self->view = view;
+    self->next = copy->context->sharded_weights;
+    copy->context->sharded_weights = self;
+    return GW_OK;
+}
+
+static gw_status give_memory(gw_group *group, gw_tensor *tensor) {
+    static const char name[] = "tensor_create_sharded";
+    const gwi_text form = gwi_tensor_text(tensor);
+    GWI_TRY(gwi_group_compare(group, name, "the sharded tensor", &form));
+    gwi_sharded_weights *self = gwi_allocate(1, sizeof *self, purpose);
+    if (!self || gwi_storage_adopt(destroy, self, &tensor->storage) != GW_OK) {
+        free(self);
+        return gwi_group_fail(group, GW_ERROR_MEMORY);
+    }
+    *self = (gwi_sharded_weights){.page_map = -1, .storage = tensor->storage};
+    GWI_TRY(
+        gwi_single_copy_create(group, GWI_MAX(gwi_tensor_bytes(tensor), 1), purpose, &self->copy));
+    GWI_TRY(gwi_group_agree(group, name, map_view(self)));
+    tensor->data = tensor->storage->data = self->view;
+    return GW_OK;
+}
+
+gw_status gwi_tensor_create_sharded(gw_group *group, gw_dtype dtype, int dimensions,
+                                    const int64_t *shape, gw_tensor **tensor) {
+    gw_tensor *made;
+    GWI_TRY(gwi_tensor_create_bare(dtype, GW_DENSE, dimensions, shape, NULL, &made));
+    return GWI_KEEP_IF_OK(give_memory(group, made), made, tensor);
+}
+
+gwi_sharded_weights *gwi_sharded_weights_find(gw_context *context, const void *data, size_t bytes) {
+    GWI_SCOPED_LOCK(&context->lock);
+    for (gwi_sharded_weights *each = context->sharded_weights; each; each = each->next) {
+        const uintptr_t offset = (uintptr_t)data - (uintptr_t)each->view;
+        if (offset < each->copy.bytes && bytes <= each->copy.bytes - offset)
+            return each;
+    }
+    return NULL;
+}
+
+/* ---- Private pages ---- */
+
+/* The pages of the view that some bytes touch, by number. */
+static gwi_interval pages_of(const gwi_sharded_weights *self, const void *data, size_t bytes) {
+    const size_t offset = (size_t)((const char *)data - self->view);
+    return (gwi_interval){offset / page_bytes(),
+                          bytes ? gwi_divide_up(offset + bytes, page_bytes()) : 0};
+}
+
+/*
+ * Calls `visit` with the offset of each page that may be private, until it returns false. Without
+ * the kernel's page map, as under gVisor, any may be.
+ */
+static bool each_private_page(const gwi_sharded_weights *self, gwi_interval pages,
+                              bool (*visit)(const gwi_sharded_weights *self, size_t offset)) {
+    /* An entry's top three bits say: in memory, swapped out, and a page of the file. */
+    enum { PRESENT_OR_SWAPPED = 62, OF_THE_FILE = 61, BATCH = 1024 };
+    const size_t page = page_bytes(), first = (uintptr_t)self->view / page;
+    uint64_t entries[BATCH];
+    for (size_t at = pages.begin; at < pages.end; at += BATCH) {
+        const size_t count = GWI_MIN(pages.end - at, BATCH), bytes = count * sizeof *entries;
+        const bool is_known = pread(self->page_map, entries, bytes,
+                                    (off_t)((first + at) * sizeof *entries)) == (ssize_t)bytes;
+        for (size_t i = 0; i < count; i++) {
+            const bool may_be_private =
+                !is_known || (entries[i] >> PRESENT_OR_SWAPPED && !(entries[i] >> OF_THE_FILE & 1));
+            if (may_be_private && !visit(self, (at + i) * page))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool is_unchanged(const gwi_sharded_weights *self, size_t offset) {
+    return memcmp(self->view + offset, self->copy.data + offset, page_bytes()) == 0;
+}
+
+static bool stop(const gwi_sharded_weights *self, size_t offset) {
+    (void)self, (void)offset;
+    return false;
+}
+
+static bool has_private(const gwi_sharded_weights *self, gwi_interval pages) {
+    return !each_private_page(self, pages, stop);
+}
+
+static bool keep(const gwi_sharded_weights *self, size_t offset) {
+    if (!is_unchanged(self, offset))
+        memcpy(self->copy.data + offset, self->view + offset, page_bytes());
+    return true;
+}
+
+/* Mapping the file anew frees private pages, even where the caller has locked its memory. */
+static gw_status drop(const gwi_sharded_weights *self, gwi_interval pages) {
+    const size_t offset = pages.begin * page_bytes();
+    if (mmap(self->view + offset, gwi_length(pages) * page_bytes(), PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, gwi_single_copy_heap(&self->copy)->descriptor,
+             (off_t)gwi_single_copy_offset(&self->copy, self->copy.data + offset)) == MAP_FAILED)
+        return GWI_FAIL_ERRNO("cannot drop this rank's writes to %s", purpose);
+    return GW_OK;
+}
+
+gw_status gwi_sharded_weights_flush(const gwi_sharded_weights *self, const void *data, size_t bytes,
+                                    bool keeps) {
+    const gwi_interval pages = pages_of(self, data, bytes);
+    if (!has_private(self, pages))
+        return GW_OK;
+    if (keeps)
+        each_private_page(self, pages, keep);
+    return drop(self, pages);
+}
+
+bool gwi_sharded_weights_are_written(const gwi_sharded_weights *self, const void *data,
+                                     size_t bytes) {
+    const gwi_interval pages = pages_of(self, data, bytes);
+    if (!has_private(self, pages))
+        return false;
+    return !each_private_page(self, pages, is_unchanged) || drop(self, pages) != GW_OK;
+}
+
+gw_status gwi_tensor_commit_writes(gw_group *group, const gw_tensor *tensor, int root) {
+    static const char name[] = "tensor_commit_writes";
+    GWI_TRY(root == -1 ? GW_OK : gwi_check_root(group, root));
+    const size_t bytes = gwi_tensor_bytes(tensor);
+    const gwi_sharded_weights *self =
+        tensor->layout == GW_DENSE && gwi_tensor_is_compact(tensor)
+            ? gwi_sharded_weights_find(group->context, tensor->data, bytes)
+            : NULL;
+    if (!self || self->copy.ranks != gwi_ranks_digest(group))
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "tensor must have no gaps, and lie in one that these ranks made with "
+                        "gw_tensor_create_sharded()");
+    const gwi_text mine = gwi_text_of(
+        "root %d and %zu bytes at %" PRIu64, root, bytes,
+        gwi_single_copy_offset(&self->copy, gwi_sharded_weights_writable(self, tensor->data)));
+    /* No rank may still be reading the old values, or read the new ones before they are whole. */
+    GWI_TRY(gwi_group_compare(group, name, "the writes to commit", &mine));
+    return gwi_group_agree(
+        group, name, gwi_sharded_weights_flush(self, tensor->data, bytes, group->rank == root));
+}
