@@ -1,6 +1,7 @@
 """Gradwire: the work between backward() and the next forward() in distributed training."""
 
 from . import abi
+from .accumulator import Accumulator
 from .channel import Channel, Message
 from .checkpoint import Checkpoint, CheckpointReader, SavedTensor
 from .context import Context, ContextInfo, Counters, default_context, set_default_context
@@ -33,6 +34,7 @@ __version__ = f"{abi.GW_VERSION_MAJOR}.{abi.GW_VERSION_MINOR}.{abi.GW_VERSION_PA
 
 __all__ = [
     "AbortedError",
+    "Accumulator",
     "ArgumentError",
     "Array",
     "Backend",

@@ -4,15 +4,17 @@ from . import optim
 from .backend import average_hook
 from .backend._world import shrink
 from .channel import Channel, Incoming, Received, Sent
-from .checkpoint import load, save
+from .checkpoint import full_state_dict, load, save
 from .grid import Grid
 from .parallel import DistributedDataParallel
+from .parallel.fully_sharded import FullyShardedDataParallel
 from .pipeline import Pipeline
 from .pipeline._batches import Microbatches
 
 __all__ = [
     "Channel",
     "DistributedDataParallel",
+    "FullyShardedDataParallel",
     "Grid",
     "Incoming",
     "Microbatches",
@@ -20,6 +22,7 @@ __all__ = [
     "Received",
     "Sent",
     "average_hook",
+    "full_state_dict",
     "load",
     "optim",
     "save",

@@ -59,6 +59,14 @@ def leave_a_copy(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     return cast(torch.UntypedStorage, memory)
 
 
+def swap_keeping_hooks(tensor: torch.Tensor, other: torch.Tensor) -> None:
+    """swap_tensors leaves `tensor` its tables of hooks, but autograd no longer looks at them."""
+    torch.utils.swap_tensors(tensor, other)
+    for name in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+        if (hooks := getattr(tensor, name)) is not None:
+            setattr(tensor, name, hooks)
+
+
 def moved_to(value: Any, device: torch.device) -> Any:
     """`value` with each tensor in it on `device`."""
     return _recursive_to(value, device, False)[0]

@@ -19,7 +19,7 @@ from ._compat import indices_of, nnz_of, values_of
 from ._devices import DeviceMemoryOwner, gpu_of
 
 LIBRARY_DTYPES = {getattr(torch, name) for name in get_args(DType)}
-_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _strided_form = functools.lru_cache(maxsize=4096)(strided_form)
 
 
@@ -87,9 +87,15 @@ def as_bytes(tensor: torch.Tensor) -> bytes:
     return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
 
 
+def is_aligned(tensor: torch.Tensor) -> bool:
+    """A tensor that maps a file may not be, as from_pretrained leaves GPT-2's."""
+    return tensor.data_ptr() % tensor.itemsize == 0
+
+
 def row_major(tensor: torch.Tensor) -> torch.Tensor:
     """Its values in contiguous memory, which is its own if that will do."""
-    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+    values = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return values if is_aligned(values) else values.clone()
 
 
 def is_one_byte_float(dtype: torch.dtype) -> bool:
@@ -147,8 +153,8 @@ def require_dense(tensor: torch.Tensor, what: str) -> None:
 
 def require_trainable(weights: torch.Tensor, name: str) -> None:
     require_dense(weights, what := f'parameter "{name}"')
-    if weights.dtype not in _FLOATS:
-        known = ", ".join(map(str, _FLOATS))
+    if weights.dtype not in FLOATS:
+        known = ", ".join(map(str, FLOATS))
         raise UnsupportedError(f"{what} is {weights.dtype}, but must be one of {known}")
     if weights.is_neg():
         raise UnsupportedError(f"{what} has a pending negation: call resolve_neg()")

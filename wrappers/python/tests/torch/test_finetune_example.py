@@ -1,4 +1,4 @@
-"""The fine-tuning example, stopped on 2 ranks and resumed on 3, against one process of PyTorch.
+"""The fine-tuning examples, stopped and resumed on other ranks, against one process of PyTorch.
 
 The model is a very small GPT-2, unless FINETUNE_MODEL names one, such as distilbert/distilgpt2.
 """
@@ -28,10 +28,10 @@ def small_model(folder):
     return folder
 
 
-def stock_run(name, rate):
-    """The loss and norm of each step, with fp32 masters whose bf16 roundings are the weights."""
+def stock_run(name, rate, dtype):
+    """The loss and norm of each step, with fp32 masters whose roundings are the weights."""
     tokens = transformers.AutoTokenizer.from_pretrained(name)(TEXT.read_text()).input_ids
-    net = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16).float()
+    net = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).float()
     masters = [weights.detach().clone() for weights in net.parameters()]
     optimizer = torch.optim.AdamW(masters, rate)
     for step in range(1, STEPS + 1):
@@ -46,22 +46,28 @@ def stock_run(name, rate):
         norm = torch.nn.utils.clip_grad_norm_(masters, 1.0)
         optimizer.step()
         for weights, master in zip(net.parameters(), masters, strict=True):
-            weights.data.copy_(master.bfloat16())
+            weights.data.copy_(master.to(dtype))
         yield loss.item(), norm.item()
 
 
-def test_the_loss_follows_stock_pytorch_across_a_change_of_ranks(tmp_path):
+@pytest.mark.parametrize(
+    ("example", "first_ranks", "dtype"),
+    [("finetune.py", 2, torch.bfloat16), ("fully_sharded.py", 4, torch.float32)],
+)
+def test_the_loss_follows_stock_pytorch_across_a_change_of_ranks(
+    tmp_path, example, first_ranks, dtype
+):
     name = os.environ.get("FINETUNE_MODEL")
     name, rate = (name, 1e-4) if name else (small_model(tmp_path / "model"), 1e-2)
-    command = [ROOT / "examples/pytorch/finetune.py", TEXT, tmp_path / "run", f"--model={name}"]
+    command = [ROOT / "examples/pytorch" / example, TEXT, tmp_path / "run", f"--model={name}"]
     command += [f"--rate={rate}", f"--batch={BATCH}", f"--length={LENGTH}"]
     output = "".join(
         run_script(ranks, *command, f"--steps={steps}", timeout=600).stdout
-        for ranks, steps in [(2, STOP), (3, STEPS)]
+        for ranks, steps in [(first_ranks, STOP), (3, STEPS)]
     )
     found = re.findall(r"step (\d+): loss ([\d.]+), norm ([\d.]+)", output)
     assert [int(step) for step, *_ in found] == list(range(1, STEPS + 1))
-    for (step, loss, norm), expected in zip(found, stock_run(name, rate), strict=True):
+    for (step, loss, norm), expected in zip(found, stock_run(name, rate, dtype), strict=True):
         print(f"step {step}: loss {loss}, norm {norm}; stock {expected[0]:.4f}, {expected[1]:.3f}")
         assert float(loss) == pytest.approx(expected[0], rel=2e-3)
         assert float(norm) == pytest.approx(expected[1], rel=2e-2)

@@ -97,6 +97,23 @@ def test_the_pytorch_page():
 
 
 @on_ranks(TWO)
+def test_the_page_on_full_sharding():
+    loop, filling, writing = shown("full-sharding.md", 3)
+    net, batches = nn.Linear(3, 3), make_batches()
+    expected = trained_by_torch(net, batches).state_dict()
+    weights = run(loop, net=apart(net), batches=share(batches))["weights"]
+    torch.testing.assert_close(weights, {} if RANK else expected)
+
+    folder = job_folder() / "pretrained"
+    if RANK == 0:
+        folder.mkdir()
+        safetensors.torch.save_file(weights, folder / "model.safetensors")
+    model = run(filling, torch=torch, make_net=lambda: nn.Linear(3, 3), folder=folder)["model"]
+    run(writing, torch=torch, model=model)
+    torch.testing.assert_close(model.module.state_dict(), {k: v / 2 for k, v in expected.items()})
+
+
+@on_ranks(TWO)
 def test_the_two_lines_of_the_readme():
     (lines,) = shown("../README.md", 1)
     net, batches = nn.Linear(3, 3), make_batches()

@@ -12,7 +12,7 @@ from torch import nn
 import gradwire
 import gradwire.torch as gwt
 from one_weight import KINDS, OURS, Weights, sgd, step, wrapped
-from shared_jobs import RANK, TWO, exactly, on_ranks
+from shared_jobs import RANK, TWO, exactly, job_folder, on_ranks
 
 
 @on_ranks(TWO)
@@ -337,3 +337,25 @@ def test_a_wrapper_lets_go_of_the_other_parameters_of_an_optimizer_that_is_gone(
         gone.append(weakref.ref(other))
     gc.collect()
     assert [each() is None for each in gone] == [True, True, False]
+
+
+@on_ranks(TWO)
+def test_weights_may_lie_unaligned_in_a_file():
+    def make():
+        net = nn.Linear(2, 1)
+        for each in net.parameters():
+            memory = torch.frombuffer(bytearray(1 + each.nbytes), dtype=each.dtype, offset=1)
+            each.data = memory.view(each.shape)
+        net.bias.requires_grad_(False).data += 3
+        return net
+
+    for wrap in (gwt.DistributedDataParallel, gwt.FullyShardedDataParallel, lambda net: net):
+        model, loaded = wrap(make()), make()
+        optimizer = gwt.optim.SGD(model.parameters(), lr=1)
+        model(torch.tensor([1.0, 2.0])).backward()
+        optimizer.step()
+        gwt.save(folder := job_folder() / "unaligned", model)
+        loaded.bias.data.zero_()
+        gwt.load(folder, loaded)
+        exactly(loaded.weight, [[-1, -2]])
+        exactly(loaded.bias, [3])

@@ -49,8 +49,14 @@ class GradientHooks:
 
     __torch_unserializable__ = True  # or pickling the weights would warn of it
 
-    def __init__(self, info: ParamInfo, after: Callable[[Gradients, Gradients], None]) -> None:
-        self._info, self._after = info, after
+    def __init__(
+        self,
+        info: ParamInfo,
+        before: Callable[[Gradients], None],
+        after: Callable[[Gradients, Gradients], None],
+    ) -> None:
+        """`before` is only for a fully sharded gradient."""
+        self._info, self._before, self._after = info, before, after
         self._node: Any = None
         self._on_node = contextlib.ExitStack()
         self._on_tensor = info.weights.register_hook(self)
@@ -67,7 +73,9 @@ class GradientHooks:
             return
         self.detach()
         self._node = node
-        if info.sparse or info.float32_sum is not None or info.parts > 1:
+        if info.accumulated:
+            self._on_node.enter_context(node.register_prehook(self._before))
+        elif info.sparse or info.float32_sum is not None or info.parts > 1:
             before = functools.partial(_before_accumulating, info)
             self._on_node.enter_context(node.register_prehook(before))
         if not info.local:

@@ -14,11 +14,12 @@ from torch import nn
 from ...errors import StateError, UnsupportedError
 from .._compat import after_backward, backward_fills_grad, hook_not_compiled, version_of
 from .accumulation import joined_rows, require_layout
+from .accumulators import Accumulators
 from .autograd_hooks import GradientHooks, Gradients, remove_all
 from .barrier import Barrier, Call
 from .buckets import Buckets
 from .param_info import ParamInfo
-from .placeholder import Placeholder
+from .placeholder import Placeholder, ShardedGradient
 
 
 def refuse_step_in_backward(name: str) -> UnsupportedError:
@@ -26,6 +27,12 @@ def refuse_step_in_backward(name: str) -> UnsupportedError:
         f'parameter "{name}" is stepped, or its gradient taken, inside backward(), before the '
         "ranks have averaged it: call optimizer.step() after backward()"
     )
+
+
+@hook_not_compiled
+def _before_accumulating(reference: weakref.ref[Capture], info: ParamInfo, _: Gradients) -> None:
+    if (capture := reference()) is not None:
+        capture.accumulators.before_accumulating(info)
 
 
 @hook_not_compiled
@@ -55,8 +62,9 @@ class _WithGraph(torch.autograd.Function):
 
 
 class Capture:
-    """Owns a model's gradients. Each has one of three placements:
+    """Owns a model's gradients. Each has one of four placements:
 
+    - fully sharded: it goes to `accumulators` at once, and leaves a placeholder;
     - sharded: a sharded optimizer has claimed it, and it adds up behind a placeholder;
     - partial: it is this rank's alone, because `automatic` is false or `paused` true;
     - replicated: `finish` has averaged it.
@@ -68,6 +76,7 @@ class Capture:
     def __init__(self, barrier: Barrier, bucket_bytes: int, *, ends_with_backward: bool) -> None:
         self.automatic, self.paused = ends_with_backward, False
         self.buckets: Buckets | None = None
+        self.accumulators = Accumulators()
         self.averaged: list[ParamInfo] = []  #: those that `finish` averages
         self.bucket_bytes = bucket_bytes
         self._barrier, self._ends_with_backward = barrier, ends_with_backward
@@ -99,9 +108,9 @@ class Capture:
             if info in self._hooks:
                 self._hooks[info].detach()
             elif info.weights.requires_grad:
-                self._hooks[info] = GradientHooks(
-                    info, functools.partial(_after_accumulating, weakref.ref(self), info)
-                )
+                before = functools.partial(_before_accumulating, weakref.ref(self), info)
+                after = functools.partial(_after_accumulating, weakref.ref(self), info)
+                self._hooks[info] = GradientHooks(info, before, after)
 
     def recover(self) -> None:
         """Cleans up after a backward pass that failed. Call it before the next one starts."""
@@ -132,6 +141,8 @@ class Capture:
                 found += [(part, depth + 1) for part in parts]
 
     def _await_end(self) -> None:
+        if self.accumulators and backward_fills_grad():
+            self.accumulators.begin_pass()
         if not self.paused and (self.averaged or self._scatters_early()) and backward_fills_grad():
             self.automatic = True  # whatever later forward passes asked for
             self.look_for_zero_grad()
@@ -149,7 +160,9 @@ class Capture:
         self._last_average = None
         if has_gradient and info.weights.grad is None:
             raise refuse_step_in_backward(info.name)
-        if info.sharded is not None:
+        if info.accumulated:
+            self.accumulators.after_accumulating(info)
+        elif info.sharded is not None:
             self._put_behind_placeholder(info)
             if not self.paused and self.automatic and self._scatters_early():
                 self._expect(info)
@@ -354,8 +367,11 @@ class Capture:
         for info in infos:
             self._put_behind_placeholder(info)
             if isinstance(placeholder := info.weights.grad, Placeholder):
-                (gradient := placeholder.gradient).require_unspent()
+                gradient = placeholder.gradient
+                if not isinstance(gradient, ShardedGradient):
+                    raise StateError(f'the gradient of "{info.name}" is gone: call zero_grad()')
                 assert gradient.sum is not None
+                gradient.require_unspent()
                 if gradient.sum is not info.view:
                     gradient.sum = self._into_bucket(info, gradient.sum)
                 sums[info] = gradient.sum

@@ -31,6 +31,7 @@ class ParamInfo:
     repeats: bool = False  #: its gradient has come twice in a pass, so it is sent at the end
     float32_sum: Float32Sum | None = None
     sharded: ShardedGradient | None = None  #: set while a sharded optimizer takes its gradients
+    accumulated: bool = False  #: its gradient is fully sharded
 
     holders: Group | None = None  #: the ranks, one in each of several stages, that it is tied on
     parts: int = 1  #: the tensor-parallel parts that each compute its whole gradient

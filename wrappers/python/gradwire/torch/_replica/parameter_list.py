@@ -11,7 +11,7 @@ from ...group import Group
 from ...parameters import Parameters
 from ...tensor import Tensor
 from .._devices import gpu_of
-from .._tensors import is_compact, require_trainable
+from .._tensors import is_aligned, is_compact, require_trainable
 
 
 def form_of(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -69,6 +69,8 @@ class ParameterList:
         require_trainable(weights, name)
         if name in self._names:
             name = f"{name} ({index})"
+        if not is_aligned(weights):
+            weights.data = weights.data.clone()
         target = weights
         if not is_compact(weights) or (entry.sparse and not weights.is_contiguous()):
             target = self.compact_copies[index] = weights.new_empty(weights.shape)

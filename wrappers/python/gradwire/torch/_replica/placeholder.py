@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import torch
 
@@ -16,11 +16,27 @@ from .param_info import ParamInfo
 _versions = itertools.count()
 
 
+class Hidden(Protocol):
+    """What lies behind a placeholder."""
+
+    name: str
+    advice: str  #: why it cannot be read, and what to do instead
+
+    def add(self, gradient: torch.Tensor) -> None: ...
+
+    def zero(self) -> None: ...
+
+
 class ShardedGradient:
     """This rank's sum of one parameter's gradients, kept for a sharded optimizer.
 
     It counts only while `.grad` is its placeholder, so zero_grad() on anything clears it.
     """
+
+    advice = (
+        "with shard=True no rank has the whole average. Give the optimizer max_grad_norm in place "
+        "of clip_grad_norm_, and loss_scale in place of GradScaler; its `report` has the norm"
+    )
 
     def __init__(self, optimizer: object) -> None:
         self.optimizer: weakref.ref[Any] = weakref.ref(optimizer)
@@ -72,10 +88,10 @@ class Placeholder(torch.Tensor):
     __torch_function__ = _compat.no_torch_function
 
     @staticmethod
-    def __new__(cls: type[Placeholder], gradient: ShardedGradient, like: torch.Tensor) -> Any:
+    def __new__(cls: type[Placeholder], gradient: Hidden, like: torch.Tensor) -> Any:
         return _compat.tensor_without_memory(cls, like)
 
-    def __init__(self, gradient: ShardedGradient, like: torch.Tensor) -> None:
+    def __init__(self, gradient: Hidden, like: torch.Tensor) -> None:
         self.gradient = gradient
 
     @classmethod
@@ -102,14 +118,11 @@ class Placeholder(torch.Tensor):
         return found[0]
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise StateError(
-            f'the gradient of "{self.gradient.name}" cannot be used: with shard=True no rank has '
-            "the whole average. Give the optimizer max_grad_norm in place of clip_grad_norm_, and "
-            "loss_scale in place of GradScaler; its `report` has the norm"
-        )
+        name, advice = self.gradient.name, self.gradient.advice
+        raise StateError(f'the gradient of "{name}" cannot be used: {advice}')
 
     # These would read memory without passing through torch's dispatcher.
     data_ptr = numpy = tolist = __dlpack__ = __reduce_ex__ = _refuse
 
     def __repr__(self, *, tensor_contents: Any = None) -> Any:  # type: ignore[override]
-        return f'<the gradient of "{self.gradient.name}", which shard=True spreads over the ranks>'
+        return f'<the gradient of "{self.gradient.name}", which is sharded over the ranks>'

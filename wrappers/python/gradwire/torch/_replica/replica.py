@@ -16,8 +16,10 @@ from torch import nn
 from ...context import Context
 from ...errors import ArgumentError, StateError
 from ...group import Group
+from ...tensor import Tensor
 from .. import _compat
 from .._agreement import gather_values
+from .._tensors import FLOATS
 from . import max_norm
 from .accumulation import Float32Sum
 from .barrier import Barrier
@@ -54,7 +56,8 @@ class Replica:
     """Owns the model's one parameter list, on the group of the ranks that hold the other copies.
 
     Making it is collective over those `ranks`. `roots` are the model's modules, by the prefix of
-    their parameters' names. Replicas with the same `ranks_key` have the same ranks.
+    their parameters' names. Replicas with the same `ranks_key` have the same ranks. With
+    `shards_gradients`, dense gradients are fully sharded.
     """
 
     changes = 0  #: counts changes to any replica's parameters, so a step need not look at each
@@ -69,6 +72,7 @@ class Replica:
         bucket_bytes: int = BUCKET_BYTES,
         accumulate_dtype: torch.dtype = torch.float32,
         stages: Stages | None = None,
+        shards_gradients: bool = False,
     ) -> None:
         if accumulate_dtype not in (torch.float32, torch.bfloat16, torch.float16):
             raise ArgumentError(
@@ -79,7 +83,10 @@ class Replica:
         assert group is not None
         self.context, self.group, self.ranks_key, self.stages = context, group, ranks_key, stages
         self.roots, self._accumulate_dtype = roots, accumulate_dtype
+        self.shards_gradients = shards_gradients
         self.barrier = Barrier(group)
+        #: The memory of its fully sharded weights, if it has any.
+        self.sharded_weights: Tensor | None = None
         self.capture = Capture(self.barrier, bucket_bytes, ends_with_backward=stages is None)
         self.buffers = Buffers(self.barrier)
         self.max_norm_tables = max_norm.MaxNormTables(self.barrier)
@@ -107,6 +114,12 @@ class Replica:
             return replica.lost is None and not unknown.isdisjoint(map(id, own))
 
         return [r for r in list(_replicas) if r in owners or (unknown and has_gained(r))]
+
+    def is_sharded(self, weights: torch.Tensor) -> bool:
+        """Whether these weights still lie in `sharded_weights`."""
+        if (memory := self.sharded_weights) is None or not weights.is_cpu or weights.is_sparse:
+            return False
+        return 0 <= weights.data_ptr() - memory.address < memory.shape[0]
 
     def _snapshot(self) -> object:
         members = [member for each in self._dicts for member in each.values()]
@@ -186,6 +199,7 @@ class Replica:
             assert older is not None
             older.lost = old.name
             older.capture.hook([])
+            older.capture.accumulators.release()
             older._release(old)
         info = infos[id(weights)] = ParamInfo(weights, weakref.ref(self))
         return info
@@ -196,9 +210,12 @@ class Replica:
         info.local = ignored or _compat.is_ignored(weights)
         if not info.trains and (weights.requires_grad or weights.grad is not None):
             info.trains = True
-            self.capture.mark_partial(info)  # it may have a gradient that no hook has seen
+            if self.shards_gradients and not (sparse or info.local):
+                info.accumulated = True
+            else:
+                self.capture.mark_partial(info)  # it may have a gradient that no hook has seen
         is_narrow = weights.dtype in (torch.float16, torch.bfloat16) and not sparse
-        if not is_narrow or self._accumulate_dtype != torch.float32:
+        if not is_narrow or info.accumulated or self._accumulate_dtype != torch.float32:
             info.float32_sum = None
         elif info.float32_sum is None:
             info.float32_sum = Float32Sum(self.context)
@@ -219,7 +236,13 @@ class Replica:
         if not (still_there and all(map(listed.fits, (*own, *entries)))):
             listed = ParameterList(self.group)
         count = len(listed.entries)
-        trained = [entry_of(info) for info in self.infos.values() if info.trains and not info.local]
+        # A step checks for writes to the listed weights, so frozen sharded ones are listed too.
+        trained = [
+            entry_of(info)
+            for info in self.infos.values()
+            if not info.local
+            and (info.trains or (self.is_sharded(info.weights) and info.weights.dtype in FLOATS))
+        ]
         try:
             listed.extend({id(each.weights): each for each in (*trained, *entries)}.values())
         except BaseException:
@@ -245,6 +268,8 @@ class Replica:
         if self._has_buckets:
             return
         capture, order = self.capture, self._sort()
+        accumulated = [info for info in self.infos.values() if info.accumulated]
+        capture.accumulators.update(self.listed, accumulated)
         old = capture.buckets
         # A sharded optimizer needs a reducer that has seen all of its parameters, frozen ones too.
         fits = old and old.listed is self.listed and old.infos == order
@@ -259,7 +284,8 @@ class Replica:
 
     def _sort(self) -> list[ParamInfo]:
         """Buckets fill from the end, so gradients that travel during backward() come last."""
-        trained = [info for info in self.infos.values() if info.trains and not info.local]
+        everyone = self.infos.values()
+        trained = [i for i in everyone if i.trains and not (i.local or i.accumulated)]
         whole = [info for info in trained if info.sharded is None]
         self.capture.averaged = whole if self.stages is None or self.group.size > 1 else []
         return [info for info in trained if info.sharded is not None] + whole
@@ -280,6 +306,8 @@ class Replica:
             info.sharded, self._has_buckets = ShardedGradient(optimizer), False
         self._claimants.add(weakref.ref(optimizer))
         self._sort()
+        if self.shards_gradients:  # now, since its next forward pass may be one rank's alone
+            self.assign_buckets()
 
     def release_claims_of(self, optimizer: Any, *, but: Collection[ParamInfo] = ()) -> None:
         """With None, releases the claims of optimizers that have been deleted."""
@@ -300,7 +328,7 @@ class Replica:
         if (claim := info.sharded) is None:
             return
         info.sharded, self._has_buckets = None, False
-        if isinstance(info.weights.grad, Placeholder):
+        if isinstance(info.weights.grad, Placeholder) and not info.accumulated:
             info.weights.grad = None if claim.spent or claim.sum is None else claim.sum.detach()
             self.capture.mark_partial(info)
         _count_change()

@@ -17,6 +17,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from ...errors import UnsupportedError
 from .._compat import not_compiled
 from .binding import Outdated
 from .param_info import ParamInfo, info_of, infos
@@ -63,6 +64,11 @@ class _Checks:
             changed.refresh()
         found = [[info for each in group if (info := info_of(each))] for group in groups]
         members = [info for group in found for info in group]
+        if sharded := next((info for info in members if info.accumulated), None):
+            raise UnsupportedError(
+                f'parameter "{sharded.name}" is fully sharded, which {type(optimizer).__name__} '
+                "cannot step: use one of gwt.optim's optimizers"
+            )
         for replica in {info.owner() for info in members if info.sharded}:
             assert replica is not None
             replica.release_dead_claims(collect=True)

@@ -9,8 +9,12 @@ from typing import Any
 from torch import nn
 
 from ...checkpoint import CheckpointReader
+from ...errors import UnsupportedError
+from .._agreement import all_or_none
+from .._replica.replica import Replica
 from ..optim import Optimizer
 from ._model import Model
+from ._module_loading import copy_on_host
 from ._reading import Reader
 from ._writing import Writer
 
@@ -38,4 +42,26 @@ def load(
     with CheckpointReader(folder, part.group) as opened:
         reader = Reader(part, opened, optimizers)
         reader.fill()
+    for replica in Replica.holding(model.parameters()):
+        if replica.sharded_weights is not None:  # which a module's own code may have loaded
+            replica.sharded_weights.commit_writes(replica.group)
     return reader.values
+
+
+def full_state_dict(model: nn.Module) -> dict[str, Any]:
+    """On rank 0, a copy of the model's state dict on the CPU; elsewhere {}. Collective.
+
+    Its keys have nothing that a wrapper adds, and tied entries stay tied.
+    """
+    part = Model(model, "gwt.full_state_dict")
+    if part.group is not part.replicas:
+        raise UnsupportedError("gwt.full_state_dict cannot take a pipeline: use gwt.save")
+    (root,) = part.roots
+    copies: dict[int, Any] = {}
+    state = {}
+    with all_or_none(part.group, part.call):
+        for name, value in root.state_dict().items() if part.group.rank == 0 else ():
+            if id(value) not in copies:
+                copies[id(value)] = copy_on_host(value)
+            state[root.key(name)] = copies[id(value)]
+    return state

@@ -212,7 +212,7 @@ class ModuleLoader:
             if not _is_lazy(each) and (id(each) in wanted or not are_all_live)
         }
         before = {
-            key: kept[id(value)] if id(value) in kept else _copy_of(value)
+            key: kept[id(value)] if id(value) in kept else copy_on_host(value)
             for key in keys
             if not _is_lazy(value := self.state[key])
         }
@@ -243,7 +243,7 @@ class ModuleLoader:
                 )
 
 
-def _copy_of(value: Any) -> Any:
+def copy_on_host(value: Any) -> Any:
     return _on_host(value) if isinstance(value, torch.Tensor) else copy.deepcopy(value)
 
 

@@ -17,7 +17,15 @@ import torch
 from ...abi import GW_MAX_DIMENSIONS
 from ...checkpoint import Checkpoint, CheckpointReader
 from ...errors import ArgumentError, CorruptError
-from .._tensors import LIBRARY_DTYPES, as_bytes, from_torch, has_own_dispatch, is_compact, row_major
+from .._tensors import (
+    LIBRARY_DTYPES,
+    as_bytes,
+    from_torch,
+    has_own_dispatch,
+    is_aligned,
+    is_compact,
+    row_major,
+)
 
 _DEEPEST = 64
 _MOST_BYTES_IN_MANIFEST = 16 << 10
@@ -51,7 +59,9 @@ def fits_safetensors(value: Any) -> bool:
 
 
 def is_usable_in_place(value: Any) -> bool:
-    return fits_safetensors(value) and is_compact(value) and not value.is_neg()
+    return (
+        fits_safetensors(value) and is_compact(value) and is_aligned(value) and not value.is_neg()
+    )
 
 
 def memory_of(tensor: torch.Tensor) -> object:

@@ -43,7 +43,8 @@ class Optimizer(TrackingOptimizer):
     loss_scale: a number or "dynamic". Call backward() on `scale(loss)`.
     min_loss_scale: a dynamic scale falls no further than this; by default 1.
     max_skips: this many skipped steps in a row are an error; 0 means never.
-    shard: each rank keeps state for its slice only. `.grad` is then a placeholder.
+    shard: each rank keeps state for its slice only. `.grad` is then a placeholder. It is implied
+        for a fully sharded model.
     offload: the parameters are on a GPU, but their state stays on the host, which updates them.
     """
 
@@ -144,6 +145,8 @@ class Optimizer(TrackingOptimizer):
         for check in self._checks:
             if check is not self._check:
                 check.bind_and_run()
+        if self._owner is not None and self._accumulated:
+            self._owner.capture.accumulators.finish()
         failure, sums = None, {}
         try:
             sums = self._bind()
@@ -192,9 +195,14 @@ class Optimizer(TrackingOptimizer):
     def _require_scaled(self, sums: dict[ParamInfo, torch.Tensor]) -> None:
         """A pipeline checks this itself, since only its last stage has a loss."""
         assert self._engine is not None
-        if self._scale_was_read or (self._check and self._check.replica.stages):
+        if not self._options["dynamic_loss_scale"] or self._scale_was_read:
             return
-        if self._options["dynamic_loss_scale"] and (sums or self._engine.whole.with_gradients):
+        if self._check and self._check.replica.stages:
+            return
+        has_gradients = bool(sums or self._engine.whole.with_gradients)
+        if self._owner is not None and self._accumulated:
+            has_gradients |= self._owner.capture.accumulators.has_had_a_pass()
+        if has_gradients:
             raise StateError(
                 'loss_scale is "dynamic", but no loss has been multiplied by it: call '
                 "optimizer.scale(loss).backward()"
@@ -202,7 +210,7 @@ class Optimizer(TrackingOptimizer):
 
     def _apply(self, engine: Engine, sums: dict[ParamInfo, torch.Tensor], *, counted: bool) -> None:
         """Reduces any sharded gradients, and has the library update the weights."""
-        changing = engine.whole.with_gradients
+        changing = engine.whole.with_gradients + self._accumulated
         if self._owner is not None and self._sliced:
             used = self._owner.capture.scatter(sums, counted=counted)
             changing = changing + [info.weights for info in self._sliced if used[info.index]]

@@ -60,7 +60,8 @@ class TrackingOptimizer(StatefulOptimizer):
         self._changes = -1
         self._check: StepCheck | None = None  #: of the main replica
         self._checks: list[StepCheck] = []  #: that one, then those of any other replicas
-        self._sliced: list[ParamInfo] = []  #: those with sharded gradients
+        self._sliced: list[ParamInfo] = []  #: those with sharded gradients in the reducer
+        self._accumulated: list[torch.Tensor] = []  #: weights with fully sharded ones
         self._unshared: list[torch.Tensor] = []  #: weights that have yet to move to shared memory
         _optimizers[self] = None
 
@@ -68,6 +69,9 @@ class TrackingOptimizer(StatefulOptimizer):
         """Checks new groups, and claims their gradients if sharded. The rest waits for a step."""
         self._validate([self._rule_of(number) for number in numbers])
         named = [each for n in numbers for each in named_weights(self.param_groups[n], n)]
+        if not self._is_made and not self._shard:
+            replicas = Replica.holding([weights for _, weights in named])
+            self._shard = any(each.shards_gradients for each in replicas)
         if not self._shard:
             return
         if not all(info_of(weights) for _, weights in named):
@@ -78,6 +82,11 @@ class TrackingOptimizer(StatefulOptimizer):
 
     def _require_info(self, name: str, weights: torch.Tensor) -> ParamInfo:
         if (info := info_of(weights)) is None or info.owner() is not self._owner:
+            if self._owner is not None and self._owner.shards_gradients:
+                raise UnsupportedError(
+                    f'an optimizer of a fully sharded model cannot step "{name}", which is not in '
+                    "that model: wrap them together, or give it another optimizer"
+                )
             raise UnsupportedError(
                 "shard=True needs the parameters of one gwt.DistributedDataParallel or "
                 f'gwt.Pipeline, made before the optimizer, but "{name}" is not among them'
@@ -93,10 +102,10 @@ class TrackingOptimizer(StatefulOptimizer):
 
     def _share_weights(self) -> None:
         assert self._owner is not None
-        is_alone = self._owner.group.size == 1
-        self._unshared = (
-            [] if is_alone else _shared_weights.share(self._owner.context, self._unshared)
-        )
+        owner = self._owner
+        private = [each for each in self._unshared if not owner.is_sharded(each)]
+        is_alone = owner.group.size == 1
+        self._unshared = [] if is_alone else _shared_weights.share(owner.context, private)
 
     def _give_up_to_newer(self, name: str) -> None:
         """A newer optimizer has claimed one of its parameters."""
@@ -171,7 +180,8 @@ class TrackingOptimizer(StatefulOptimizer):
         self._check = StepCheck(main, own, engine.whole, sliced, is_ours=True) if main else None
         in_others = (info_of(each.entry.weights) for each in members if each.entry.outside)
         self._checks = [*filter(None, [self._check]), *checks_for(filter(None, in_others))]
-        self._sliced = [info for info in own if info.sharded and info.trains]
+        self._sliced = [i for i in own if i.sharded and i.trains and not i.accumulated]
+        self._accumulated = [info.weights for info in own if info.accumulated]
         self._built_for = [list(group["params"]) for group in self.param_groups]
         self._changes = Replica.changes
         return engine
@@ -193,6 +203,11 @@ class TrackingOptimizer(StatefulOptimizer):
     def _require_unclaimed(self, members: Sequence[Member]) -> None:
         infos = filter(None, (info_of(member.entry.weights) for member in members))
         for info in infos:
+            if (replica := info.owner()) is not None and replica.shards_gradients:
+                raise StateError(
+                    f'parameter "{info.name}" is fully sharded: make its optimizer after '
+                    "gwt.FullyShardedDataParallel, with that model's parameters only"
+                )
             if info.sharded is not None and (replica := info.owner()) is not None:
                 replica.release_dead_claims(collect=True)
             if info.sharded is not None:

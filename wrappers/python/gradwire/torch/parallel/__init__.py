@@ -14,6 +14,7 @@ from torch import nn
 
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
+from ...tensor import Tensor
 from .._compat import in_backward, moved_to, not_compiled
 from .._devices import gpu_of
 from .._replica import torch_optimizers
@@ -73,6 +74,7 @@ class DistributedDataParallel(nn.Module):
     """
 
     module: nn.Module
+    _shards_gradients = False
 
     def __init__(
         self,
@@ -126,7 +128,7 @@ class DistributedDataParallel(nn.Module):
         if init_sync and broadcast_buffers is not False:
             self._replica.buffers.broadcast()
 
-    def _make_replica(self, *, broadcast: bool) -> Replica:
+    def _make_replica(self, *, broadcast: bool, sharded_weights: Tensor | None = None) -> Replica:
         context = context_of(self.process_group)
         replica = Replica(
             context,
@@ -135,7 +137,9 @@ class DistributedDataParallel(nn.Module):
             ranks_key=global_ranks(self.process_group, context.world),
             bucket_bytes=self.bucket_bytes_cap,
             accumulate_dtype=self.accumulate_dtype,
+            shards_gradients=self._shards_gradients,
         )
+        replica.sharded_weights = sharded_weights
         replica.scan(broadcast=broadcast)
         torch_optimizers.install_hooks()
         return replica
