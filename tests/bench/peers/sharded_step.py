@@ -1,0 +1,124 @@
+"""Measures a sharded training step: sharded_step.py STACK time|memory LAYERS WIDTH STORE.
+
+It also prints a sample of how the model's output moved, which must be the same under all stacks.
+"""
+
+import importlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+WARM_UP, REPEATS, BATCH = 2, 12, 24
+stack, measure, layers, width = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
+rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+Step = Callable[[torch.Tensor], object]
+Trainer = tuple[nn.Module, Step]
+
+
+def make_net(count: int) -> nn.Sequential:
+    torch.manual_seed(0)
+    linear = [nn.Linear(width, width) for _ in range(count)]
+    for layer in linear:
+        nn.init.normal_(layer.weight, std=width**-0.5)
+    return nn.Sequential(*linear)
+
+
+def plain_loop(model: nn.Module, optimizer: torch.optim.Optimizer) -> Trainer:
+    def step(loss: torch.Tensor) -> None:
+        torch.autograd.backward(loss)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return model, step
+
+
+def fully_sharded(net: nn.Sequential) -> Trainer:
+    gwt = importlib.import_module("gradwire.torch")
+    return plain_loop(gwt.FullyShardedDataParallel(net), gwt.optim.AdamW(net.parameters()))
+
+
+def sharded_state(net: nn.Sequential) -> Trainer:
+    gwt = importlib.import_module("gradwire.torch")
+    model = gwt.DistributedDataParallel(net)
+    return plain_loop(model, gwt.optim.AdamW(net.parameters(), shard=True))
+
+
+def fsdp2(net: nn.Sequential) -> Trainer:
+    fully_shard = importlib.import_module("torch.distributed.fsdp").fully_shard
+    mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
+    for each in (*net, net):
+        fully_shard(each, mesh=mesh)
+    return plain_loop(net, torch.optim.AdamW(net.parameters(), fused=True))
+
+
+def zero3(net: nn.Sequential) -> Trainer:
+    os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
+    os.environ.update(DS_ACCELERATOR="cpu", RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    config = {"train_micro_batch_size_per_gpu": BATCH, "zero_optimization": {"stage": 3}}
+    config["gradient_clipping"] = 0
+    optimizer = torch.optim.AdamW(net.parameters(), fused=True)
+    initialize = importlib.import_module("deepspeed").initialize
+    engine: Any = initialize(model=net, optimizer=optimizer, config=config)[0]
+    return engine, lambda loss: (engine.backward(loss), engine.step())
+
+
+def mebibytes(processes: list[Any]) -> float:
+    """Their proportional set sizes, in which a page that they share counts once."""
+    rollups = (Path(f"/proc/{each}/smaps_rollup").read_text() for each in processes)
+    return sum(int(each.partition("\nPss:")[2].split()[0]) for each in rollups) / 1024
+
+
+def timed(trainer: Trainer) -> float:
+    model, step = trainer
+    dist.barrier()
+    start = time.perf_counter()
+    step(model(batch).square().mean())
+    return time.perf_counter() - start
+
+
+def watch(processes: list[Any], seen: list[float], done: threading.Event) -> None:
+    while not done.wait(0.002):
+        seen.append(mebibytes(processes))
+
+
+torch.set_num_threads(1)
+dist.init_process_group("gloo", f"file://{sys.argv[-1]}", rank=rank, world_size=2)
+make = {each.__name__: each for each in (fully_sharded, sharded_state, fsdp2, zero3)}[stack]
+batches = torch.randn(2, BATCH, width, generator=torch.manual_seed(1))
+batch, processes = batches[rank], [0, 0]
+dist.all_gather_object(processes, os.getpid())
+if measure == "memory":  # so that the stack's code is not counted
+    timed(small := make(nn.Sequential(nn.Linear(width, 2))))
+dist.barrier()
+idle = mebibytes(processes)
+dist.barrier()
+
+trainer = make(make_net(layers))
+with torch.no_grad():
+    before = trainer[0](batches[0])
+for _ in range(WARM_UP):
+    timed(trainer)
+with torch.no_grad():
+    moved = (trainer[0](batches[0]) - before)[:, :16].flatten()
+sizes: list[float] = []
+watcher = threading.Thread(target=watch, args=(processes, sizes, done := threading.Event()))
+if measure == "memory" and rank == 0:
+    watcher.start()
+seconds = [timed(trainer) for _ in range(4 if measure == "memory" else REPEATS)]
+done.set()
+if watcher.is_alive():
+    watcher.join()
+if rank == 0:
+    print("moved:", *moved.tolist())
+    print("seconds:", *seconds)
+    print("peak:", max(sizes, default=idle) - idle, flush=True)
+dist.barrier()
+os._exit(0)  # DeepSpeed leaves threads of Gloo's running, which abort an ordinary exit
