@@ -97,6 +97,10 @@ static void *sparse_tensor(void) {
     return MAKE(gw_tensor, gw_tensor_create_sparse, GW_FLOAT32, 1, one);
 }
 
+static void *sharded_tensor(void) {
+    return MAKE(gw_tensor, gw_tensor_create_sharded, lone_group(), GW_FLOAT32, 1, one);
+}
+
 static void *narrow_tensor(void) {
     return MAKE(gw_tensor, gw_tensor_create, GW_BFLOAT16, 1, one);
 }
@@ -124,6 +128,10 @@ static void *parameters(void) {
 
 static void *reducer(void) {
     return MAKE(gw_reducer, gw_reducer_create, parameters(), NULL);
+}
+
+static void *accumulator(void) {
+    return MAKE(gw_accumulator, gw_accumulator_create, parameters(), 1, NULL);
 }
 
 static void *empty_optimizer(void) {
@@ -168,7 +176,7 @@ static void *schedule(void) {
     return MAKE(gw_schedule, gw_schedule_create, GW_SCHEDULE_GPIPE, 0, 1, 1, 1);
 }
 
-enum { MOST_VARIANTS = 4 };
+enum { MOST_VARIANTS = 5 };
 
 typedef struct {
     const char *kind;
@@ -178,10 +186,11 @@ typedef struct {
 static const fixture fixtures[] = {
     {"gw_context", {context}},
     {"gw_group", {lone_group, pair_group}},
-    {"gw_tensor", {dense_tensor, sparse_tensor, index_tensor, narrow_tensor}},
+    {"gw_tensor", {dense_tensor, sparse_tensor, index_tensor, narrow_tensor, sharded_tensor}},
     {"gw_request", {request}},
     {"gw_parameters", {parameters}},
     {"gw_reducer", {reducer}},
+    {"gw_accumulator", {accumulator}},
     {"gw_optimizer", {adam_optimizer, empty_optimizer}},
     {"gw_checkpoint", {empty_checkpoint, saved_checkpoint}},
     {"gw_checkpoint_reader", {checkpoint_reader}},
