@@ -125,4 +125,4 @@ class Placeholder(torch.Tensor):
     data_ptr = numpy = tolist = __dlpack__ = __reduce_ex__ = _refuse
 
     def __repr__(self, *, tensor_contents: Any = None) -> Any:  # type: ignore[override]
-        return f'<the gradient of "{self.gradient.name}", which is sharded over the ranks>'
+        return f'<the gradient of "{self.gradient.name}", which is hidden: {self.gradient.advice}>'
