@@ -3,8 +3,6 @@
 #include "core/base/hash.h"
 #include "core/collective/agree.h"
 
-#include <unistd.h>
-
 static const char name[] = "allocating sharded memory";
 
 /* The region starts with a flag for each rank of the job: whether it still uses the memory. */
@@ -39,8 +37,7 @@ gw_status gwi_single_copy_create(gw_group *group, size_t bytes, const char *purp
                               .owner = group->members[0].job_rank,
                               .ranks = gwi_ranks_digest(group),
                               .bytes = bytes};
-    const size_t flags =
-        gwi_round_up((size_t)group->context->link.ranks, (size_t)sysconf(_SC_PAGESIZE));
+    const size_t flags = gwi_round_up((size_t)group->context->link.ranks, gwi_page_bytes());
     gw_status status = GW_OK;
     if (group->size > 1 && !group->shares_memory)
         status = GWI_FAIL(GW_ERROR_UNSUPPORTED,

@@ -11,10 +11,6 @@
 
 static const char purpose[] = "fully sharded weights";
 
-static size_t page_bytes(void) {
-    return (size_t)sysconf(_SC_PAGESIZE);
-}
-
 static void destroy(void *user) {
     gwi_sharded_weights *self = user;
     if (self->view) {
@@ -85,8 +81,8 @@ gwi_sharded_weights *gwi_sharded_weights_find(gw_context *context, const void *d
 /* The pages of the view that some bytes touch, by number. */
 static gwi_interval pages_of(const gwi_sharded_weights *self, const void *data, size_t bytes) {
     const size_t offset = (size_t)((const char *)data - self->view);
-    return (gwi_interval){offset / page_bytes(),
-                          bytes ? gwi_divide_up(offset + bytes, page_bytes()) : 0};
+    return (gwi_interval){offset / gwi_page_bytes(),
+                          bytes ? gwi_divide_up(offset + bytes, gwi_page_bytes()) : 0};
 }
 
 /*
@@ -97,7 +93,7 @@ static bool each_private_page(const gwi_sharded_weights *self, gwi_interval page
                               bool (*visit)(const gwi_sharded_weights *self, size_t offset)) {
     /* An entry's top three bits say: in memory, swapped out, and a page of the file. */
     enum { PRESENT_OR_SWAPPED = 62, OF_THE_FILE = 61, BATCH = 1024 };
-    const size_t page = page_bytes(), first = (uintptr_t)self->view / page;
+    const size_t page = gwi_page_bytes(), first = (uintptr_t)self->view / page;
     uint64_t entries[BATCH];
     for (size_t at = pages.begin; at < pages.end; at += BATCH) {
         const size_t count = GWI_MIN(pages.end - at, BATCH), bytes = count * sizeof *entries;
@@ -114,7 +110,7 @@ static bool each_private_page(const gwi_sharded_weights *self, gwi_interval page
 }
 
 static bool is_unchanged(const gwi_sharded_weights *self, size_t offset) {
-    return memcmp(self->view + offset, self->copy.data + offset, page_bytes()) == 0;
+    return memcmp(self->view + offset, self->copy.data + offset, gwi_page_bytes()) == 0;
 }
 
 static bool stop(const gwi_sharded_weights *self, size_t offset) {
@@ -128,14 +124,14 @@ static bool has_private(const gwi_sharded_weights *self, gwi_interval pages) {
 
 static bool keep(const gwi_sharded_weights *self, size_t offset) {
     if (!is_unchanged(self, offset))
-        memcpy(self->copy.data + offset, self->view + offset, page_bytes());
+        memcpy(self->copy.data + offset, self->view + offset, gwi_page_bytes());
     return true;
 }
 
 /* Mapping the file anew frees private pages, even where the caller has locked its memory. */
 static gw_status drop(const gwi_sharded_weights *self, gwi_interval pages) {
-    const size_t offset = pages.begin * page_bytes();
-    if (mmap(self->view + offset, gwi_length(pages) * page_bytes(), PROT_READ | PROT_WRITE,
+    const size_t offset = pages.begin * gwi_page_bytes();
+    if (mmap(self->view + offset, gwi_length(pages) * gwi_page_bytes(), PROT_READ | PROT_WRITE,
              MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, gwi_single_copy_heap(&self->copy)->descriptor,
              (off_t)gwi_single_copy_offset(&self->copy, self->copy.data + offset)) == MAP_FAILED)
         return GWI_FAIL_ERRNO("cannot drop this rank's writes to %s", purpose);

@@ -33,8 +33,8 @@ class Scorer(nn.Module):
         return scores
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def make_parser(doc: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
     parser.add_argument("text", type=Path, help="a UTF-8 file")
     parser.add_argument("folder", type=Path, help="the checkpoint, which is loaded if it exists")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a hub name or a folder")
@@ -42,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=6, help="passages in a step, over all ranks")
     parser.add_argument("--length", type=int, default=32, help="tokens in a passage")
     parser.add_argument("--rate", type=float, default=1e-4)
-    return parser.parse_args()
+    return parser
 
 
 def read_tokens(path: Path, model: str, length: int) -> Tensor:
@@ -64,7 +64,7 @@ def passages(tokens: Tensor, step: int, batch: int, length: int) -> Tensor:
 
 
 def main() -> None:
-    options = parse_arguments()
+    options = make_parser(__doc__).parse_args()
     transformers.logging.disable_progress_bar()
     tokens = read_tokens(options.text, options.model, options.length)
     world = gradwire.default_context().world

@@ -13,7 +13,7 @@ from pathlib import Path
 import huggingface_hub
 import torch
 import transformers
-from finetune import passages, read_tokens
+from finetune import make_parser, passages, read_tokens
 from torch import nn
 
 import gradwire
@@ -21,14 +21,8 @@ import gradwire.torch as gwt
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("text", type=Path, help="a UTF-8 file")
-    parser.add_argument("folder", type=Path, help="the checkpoint, which is loaded if it exists")
-    parser.add_argument("--model", default="openai-community/gpt2", help="a hub name or a folder")
-    parser.add_argument("--steps", type=int, default=10, help="in all, earlier runs included")
-    parser.add_argument("--batch", type=int, default=4, help="passages in a step, over all ranks")
-    parser.add_argument("--length", type=int, default=32, help="tokens in a passage")
-    parser.add_argument("--rate", type=float, default=1e-4)
+    parser = make_parser(__doc__)
+    parser.set_defaults(model="openai-community/gpt2", steps=10, batch=4)
     parser.add_argument("--replicated", action="store_true", help="to compare the memory")
     return parser.parse_args()
 

@@ -18,12 +18,12 @@ typedef struct gwi_deferred_free {
     STAILQ_ENTRY(gwi_deferred_free) queued;
 } deferred_free;
 
-static size_t page_bytes(void) {
+size_t gwi_page_bytes(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
 static size_t whole_pages(size_t bytes) {
-    return gwi_round_up(GWI_MAX(bytes, 1), page_bytes());
+    return gwi_round_up(GWI_MAX(bytes, 1), gwi_page_bytes());
 }
 
 gw_status gwi_heap_map(const gwi_heap *heap, uint64_t offset, size_t bytes, gwi_region *region) {
@@ -43,8 +43,8 @@ void gwi_region_unmap(gwi_region *region) {
 }
 
 void gwi_heap_discard(gwi_heap *heap, uint64_t offset, uint64_t bytes) {
-    const uint64_t begin = gwi_round_up(offset, page_bytes()),
-                   end = (offset + bytes) / page_bytes() * page_bytes();
+    const uint64_t begin = gwi_round_up(offset, gwi_page_bytes()),
+                   end = (offset + bytes) / gwi_page_bytes() * gwi_page_bytes();
     if (begin >= end || fallocate(heap->descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                                   (off_t)begin, (off_t)(end - begin)) == 0)
         return;
@@ -56,9 +56,9 @@ void gwi_heap_discard(gwi_heap *heap, uint64_t offset, uint64_t bytes) {
 /* A page that these bytes share with others was not discarded. */
 void gwi_heap_zero(const gwi_heap *heap, char *data, uint64_t offset, size_t bytes) {
     const uint64_t undiscarded_end = heap->undiscarded_end;
-    const uint64_t clean = GWI_MAX(gwi_round_up(offset, page_bytes()), undiscarded_end);
+    const uint64_t clean = GWI_MAX(gwi_round_up(offset, gwi_page_bytes()), undiscarded_end);
     const size_t head = GWI_MIN(clean - offset, bytes),
-                 tail = GWI_MIN((offset + bytes) % page_bytes(), bytes - head);
+                 tail = GWI_MIN((offset + bytes) % gwi_page_bytes(), bytes - head);
     memset(data, 0, head);
     memset(data + bytes - tail, 0, tail);
 }

@@ -57,6 +57,9 @@ typedef struct {
     STAILQ_HEAD(, gwi_deferred_free) deferred;
 } gwi_heap;
 
+/* The system's page size, in which heaps are mapped and freed. */
+size_t gwi_page_bytes(void);
+
 gw_status gwi_heap_create(gwi_heap *heap);
 /* Opens another rank's heap. Takes the descriptor, also on failure. */
 gw_status gwi_heap_attach(gwi_heap *heap, int descriptor, bool in_this_process);

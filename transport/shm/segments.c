@@ -2,8 +2,6 @@
 
 #include "core/base/object.h"
 
-#include <unistd.h>
-
 enum { SMALLEST_SEGMENT = 1 << 20 };
 
 typedef struct gwi_segment {
@@ -78,7 +76,7 @@ gw_status gwi_segments_allocate(gwi_segments *segments, gwi_heap *heap, size_t b
 void gwi_segments_free(gwi_segments *segments, gwi_heap *heap, gwi_heap_range *range,
                        bool reusable) {
     segment *home = range->owner;
-    const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+    const uint64_t page = gwi_page_bytes();
     const uint64_t first_page = range->offset / page * page,
                    end_of_pages = gwi_round_up(range->offset + range->bytes, page);
     GWI_SCOPED_LOCK(&segments->lock);
