@@ -90,6 +90,8 @@ typedef struct gw_request gw_request;
 typedef struct gw_parameters gw_parameters;
 /** Averages the gradients of a parameter list while the backward pass runs. */
 typedef struct gw_reducer gw_reducer;
+/** A model's weights, of which several ranks hold a single copy between them. */
+typedef struct gw_sharding gw_sharding;
 /** Sums gradients over the ranks as they arrive, so that no rank keeps them all. */
 typedef struct gw_accumulator gw_accumulator;
 /** Updates some or all parameters of a list from their gradients. */
@@ -758,36 +760,113 @@ GW_API gw_status gw_reducer_clear(gw_reducer *reducer);
 
 /* ---- Full sharding -------------------------------------------------------------------------- */
 /*
- * A sharded optimizer divides its state among the ranks. These calls do the same for weights and
- * for gradients. They are for host memory, and for a group whose ranks all share one host's memory:
- * any other gets GW_ERROR_UNSUPPORTED.
- */
-
-/**
- * Allocates a dense row-major tensor of zeros, of which the ranks hold a single copy between them.
- * Each can read all of it at any time outside a step. Weights that lie in it are fully sharded:
- * only a sharded optimizer can step them. A checkpoint loads them in place.
+ * A sharded optimizer divides its state among the ranks. A sharding does the same for weights, and
+ * an accumulator for gradients.
  *
- * What a rank writes to it goes to private pages, which only that rank sees, until
- * gw_tensor_commit_writes(). A step refuses weights with such writes. Collective.
+ * Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop it.
+ * On the CPUs of one host, over shared memory, the ranks map a single copy: gathering costs nothing
+ * and is not collective. Anywhere else each rank keeps its shard, and all ranks that share a copy
+ * must gather the same units in the same order. If they do not, they get GW_ERROR_MISMATCH, which
+ * names both units.
  */
-GW_API GW_BLOCKING gw_status gw_tensor_create_sharded(gw_group *group, gw_dtype dtype,
-                                                      int32_t dimensions,
-                                                      GW_LENGTH(dimensions) const int64_t *shape,
-                                                      GW_OUT GW_OWNED gw_tensor **tensor);
+
+/** For a sharding's `ranks`. */
+enum { GW_EACH_HOST = -1 /**< as many ranks as each host has */ };
+
+/** Where sharded weights lie. All ranks must pass the same, but for `device_index`. */
+typedef struct gw_sharding_options {
+    uint64_t size;        /**< set by gw_sharding_options_init() */
+    gw_device device;     /**< where gathered weights are; default GW_DEVICE_CPU */
+    int32_t device_index; /**< which device of that kind */
+    /** Each so many consecutive ranks hold one copy; may be GW_EACH_HOST; default 0: all. */
+    int32_t ranks;
+    /** 1: shards of weights and gradients stay on the host, which updates them; default 0. */
+    int32_t offload;
+} gw_sharding_options;
+
+/** How a sharding turned out. */
+typedef struct gw_sharding_info {
+    uint64_t size;          /**< set by the caller to the size of this struct */
+    int32_t ranks;          /**< how many ranks hold one copy */
+    int32_t is_single_copy; /**< 1: they map it, so all weights can be read at any time */
+} gw_sharding_info;
+
+/** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
+GW_API gw_status gw_sharding_options_init(GW_OUT gw_sharding_options *options, uint64_t size);
+
+/** Makes a sharding with no units yet. Collective. */
+GW_API GW_BLOCKING gw_status gw_sharding_create(gw_group *group,
+                                                GW_NULLABLE const gw_sharding_options *options,
+                                                GW_OUT GW_OWNED gw_sharding **sharding);
+
+/** Describes a sharding. */
+GW_API gw_status gw_sharding_describe(const gw_sharding *sharding, GW_OUT gw_sharding_info *info);
+
+/** Starts a unit. Errors call it `name`. Units are numbered from 0. */
+GW_API gw_status gw_sharding_add_unit(gw_sharding *sharding, const char *name,
+                                      GW_OUT GW_NULLABLE int32_t *unit);
 
 /**
- * Gives all ranks what rank `root` has written to a sharded tensor, or to a part of one with no
- * gaps, and drops what the others have. With a `root` of -1, all writes are dropped. It covers the
- * whole pages that the part touches. `group` has the ranks that made the tensor. Collective.
+ * Adds a tensor to the newest unit. It has no gaps, and null `strides` are row-major. Unless it is
+ * in a single copy, its type is floating-point. Tensors are numbered from 0, over all units.
  */
-GW_API GW_BLOCKING gw_status gw_tensor_commit_writes(gw_group *group, gw_tensor *tensor,
-                                                     int32_t root);
+GW_API gw_status gw_sharding_add_tensor(gw_sharding *sharding, gw_dtype dtype, int32_t dimensions,
+                                        GW_LENGTH(dimensions) const int64_t *shape,
+                                        GW_NULLABLE GW_LENGTH(dimensions) const int64_t *strides,
+                                        GW_OUT GW_NULLABLE int32_t *tensor);
+
+/** Checks that all ranks added the same, and allocates it as zeros. No more can be. Collective. */
+GW_API GW_BLOCKING gw_status gw_sharding_commit(gw_sharding *sharding);
 
 /**
- * Makes an accumulator, which takes the place of the reducer for some dense parameters. The ranks
- * hold a single average of each gradient, in float32 for 16-bit types, and only a sharded
- * optimizer can step with it. A list may have several. Collective.
+ * Makes a unit's weights whole, for work that `stream` gets next, and prefetches the unit that
+ * followed it last time. A unit that is gathered already stays so. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_sharding_gather(gw_sharding *sharding, int32_t unit,
+                                                gw_stream stream);
+
+/**
+ * One tensor of a gathered unit. In each gather a unit's tensors lie at the same distances from its
+ * first, and any one keeps the memory of all. One that outlives the drop keeps its values, but does
+ * not follow steps, unless it is in a single copy.
+ *
+ * A write reaches no other rank before gw_sharding_commit_writes(). A step refuses a single copy
+ * that has such writes. Elsewhere they are not noticed, so never write without committing.
+ */
+GW_API gw_status gw_sharding_weights(gw_sharding *sharding, int32_t tensor,
+                                     GW_OUT GW_OWNED gw_tensor **weights);
+
+/**
+ * Lets other units have a unit's memory, once `stream` has done what it holds now. Steps and loads
+ * need all units dropped.
+ */
+GW_API gw_status gw_sharding_drop(gw_sharding *sharding, int32_t unit, gw_stream stream);
+
+/**
+ * Gives all ranks what rank `root` has written to some tensors, whose units are gathered, and drops
+ * what the others have. Null `tensors` means the first `count`. Collective. With a `root` of -1 all
+ * writes are dropped, and no rank is waited for: the next gather has the old values.
+ */
+GW_API GW_BLOCKING gw_status gw_sharding_commit_writes(gw_sharding *sharding, int32_t count,
+                                                       GW_NULLABLE GW_LENGTH(count)
+                                                           const int32_t *tensors,
+                                                       int32_t root, gw_stream stream);
+
+/**
+ * Like gw_parameters_add(), for a tensor of a committed sharding. Only a sharded optimizer on the
+ * same ranks can step it. Its gradients can be sparse, or go to a reducer, only if all ranks map
+ * a single copy. Checkpoints save and load it without gathering it.
+ */
+GW_API gw_status gw_parameters_add_sharded(gw_parameters *parameters, const char *name,
+                                           gw_sharding *sharding, int32_t tensor,
+                                           gw_layout gradient_layout,
+                                           GW_OUT GW_NULLABLE int32_t *index);
+
+/**
+ * Makes an accumulator, which takes the place of the reducer for some dense parameters. They are
+ * all of one sharding, or else all of none and in one place. The ranks hold a single average of
+ * each gradient, which adds up in float32 for 16-bit types. Only a sharded optimizer can step with
+ * it. A list may have several. Collective.
  */
 GW_API GW_BLOCKING gw_status gw_accumulator_create(gw_parameters *parameters, int32_t count,
                                                    GW_NULLABLE GW_LENGTH(count)
@@ -795,16 +874,42 @@ GW_API GW_BLOCKING gw_status gw_accumulator_create(gw_parameters *parameters, in
                                                    GW_OUT GW_OWNED gw_accumulator **accumulator);
 
 /**
- * Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any order,
- * and in different numbers of passes. Terms are summed by pass and then by rank, so a gradient may
- * be held until its turn: do not change it before gw_accumulator_finish(). With over 8 MiB held,
- * the call waits for other ranks, but goes on if they stand still for 2 s.
+ * Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any order. It
+ * may be held for a while: do not change it before gw_accumulator_finish().
+ *
+ * On the CPUs of one host, terms are summed by pass and then by rank. With over 8 MiB held, the
+ * call waits for its turn, but goes on if other ranks stand still for 2 s.
  */
 GW_API GW_BLOCKING gw_status gw_accumulator_add(gw_accumulator *accumulator, int32_t index,
                                                 gw_tensor *gradient);
 
-/** Ends a backward pass, so that no rank waits for a gradient that this one did not give in it. */
-GW_API gw_status gw_accumulator_end_pass(gw_accumulator *accumulator);
+/**
+ * Starts sending the gradients that are held to their owners, behind what `stream` holds now, and
+ * lets go of those that the last call sent. Call it after each unit's backward pass. Collective,
+ * except on the CPUs of one host; a rank that is in one of the next two calls takes part too.
+ */
+GW_API GW_BLOCKING gw_status gw_accumulator_flush(gw_accumulator *accumulator, gw_stream stream);
+
+/**
+ * Ends a backward pass, and sends all that is held. On the CPUs of one host it waits for no rank.
+ * Elsewhere it waits until each is here, or in the next call.
+ */
+GW_API GW_BLOCKING gw_status gw_accumulator_end_pass(gw_accumulator *accumulator, gw_stream stream);
+
+/**
+ * Completes the sums, for work that `stream` gets next. The list's gradients are then the averages,
+ * and a parameter that no rank gave one has none. Ranks may have made different numbers of passes.
+ * More may follow, and add to the sums. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_accumulator_finish(gw_accumulator *accumulator, gw_stream stream);
+
+/**
+ * After gw_accumulator_finish(), this rank's shard of an average, with one dimension; or null if
+ * there is no gradient. The caller may change it, as clipping does. If so, on the CPUs of one host
+ * all ranks must pass a barrier before the next pass.
+ */
+GW_API gw_status gw_accumulator_shard(gw_accumulator *accumulator, int32_t index,
+                                      GW_OUT GW_OWNED gw_tensor **shard);
 
 /**
  * Forgets these parameters' gradients. Nothing else does, not even a step. It waits for no rank,
@@ -812,13 +917,6 @@ GW_API gw_status gw_accumulator_end_pass(gw_accumulator *accumulator);
  */
 GW_API gw_status gw_accumulator_clear(gw_accumulator *accumulator, int32_t count,
                                       GW_NULLABLE GW_LENGTH(count) const int32_t *indices);
-
-/**
- * Completes the sums. The list's gradients are then the averages, and a parameter that no rank gave
- * one has none. gw_parameters_gradient() gives the ranks' single copy. More passes may follow, and
- * add to it. Collective.
- */
-GW_API GW_BLOCKING gw_status gw_accumulator_finish(gw_accumulator *accumulator);
 
 /* ---- Optimizers ----------------------------------------------------------------------------- */
 

@@ -23,6 +23,8 @@ tests_support_libsupport_a_SOURCES = \
     tests/support/network.h \
     tests/support/reference.c \
     tests/support/reference.h \
+    tests/support/sharded.c \
+    tests/support/sharded.h \
     tests/support/suite.c \
     tests/support/suite.h \
     tests/support/tensors.c \
@@ -91,6 +93,7 @@ tests_reducer_suite_LDADD = $(SUITE_LIBS)
 tests_reducer_suite_SOURCES = \
     tests/reducer/buckets.c \
     tests/reducer/full_sharding.c \
+    tests/reducer/gathering.c \
     tests/reducer/parameters.c \
     tests/reducer/training.c \
     tests/reducer/windows.c

@@ -115,6 +115,15 @@ gwi_origin gwi_contents_origin(const gwi_contents *contents, uint32_t number) {
         gwi_optimizer_slices(origin.optimizer, origin.index, slices);
         origin.slice = slices[listed->slice];
         origin.parameter = &origin.optimizer->list->items[origin.index];
+        const gwi_trained *trained = &origin.optimizer->trained[origin.index];
+        const size_t span = origin.slice.per_row ? GWI_MAX(trained->row_width, 1) : 1;
+        origin.owners = trained->owners;
+        origin.shards = trained->shards;
+        origin.shards.elements /= span;
+        origin.shards.granule /= span;
+    } else if (origin.parameter && origin.parameter->is_scattered) {
+        origin.owners = origin.parameter->sharding->owners;
+        origin.shards = origin.parameter->shards;
     }
     return origin;
 }
@@ -140,6 +149,11 @@ gwi_array gwi_contents_array(const gwi_contents *contents, uint32_t number) {
                        .range = all_of(tensor),
                        .data = origin.parameter ? origin.parameter->weights : tensor->data,
                        .device = tensor->device};
+    if (origin.owners) {
+        const gwi_interval own = gwi_shard_of(&origin.shards, origin.owners->rank);
+        array.range.begin = own.begin;
+        array.range.end = own.end;
+    }
     if (!origin.optimizer)
         return array;
     const gwi_state_slice *slice = &origin.slice;
@@ -149,8 +163,6 @@ gwi_array gwi_contents_array(const gwi_contents *contents, uint32_t number) {
                                         .strides = {1},
                                         .elements = slice->length};
     array.range.whole.dtype = slice->dtype;
-    array.range.begin = slice->begin;
-    array.range.end = slice->end;
     array.data = slice->data;
     array.device = slice->device;
     return array;

@@ -44,6 +44,10 @@ typedef struct {
     gw_optimizer *optimizer;        /* null unless it is state; if so, the rest is set too */
     int32_t index;
     gwi_state_slice slice;
+
+    /* If ranks may hold slices of it: those ranks, and how it is cut, in its own elements. */
+    const gw_group *owners;
+    gwi_shard_spec shards;
 } gwi_origin;
 
 gwi_origin gwi_contents_origin(const gwi_contents *contents, uint32_t number);

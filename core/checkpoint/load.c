@@ -51,6 +51,10 @@ static gw_status read_records(loading *self) {
 /* All that needs no data file, so that a mismatch is refused at once. */
 static gw_status match(loading *self) {
     const gw_checkpoint *checkpoint = self->checkpoint;
+    for (size_t i = 0; i < checkpoint->source_count; i++)
+        if (checkpoint->sources[i].handle->kind == &gwi_parameters_kind)
+            GWI_TRY(gwi_parameters_settle((gw_parameters *)checkpoint->sources[i].handle,
+                                          GW_STREAM_NONE));
     GWI_TRY(read_records(self));
     GWI_TRY(gwi_contents_list(checkpoint->sources, checkpoint->source_count, &self->contents));
     GWI_TRY(gwi_matches_find(self->reader, &self->contents, self->records, &self->matches));
@@ -82,7 +86,7 @@ static gw_status require_all_members(const loading *self) {
     return GW_OK;
 }
 
-/* Of fully sharded weights there is one copy to fill, which the first of their ranks does. */
+/* A single copy of weights is filled by the first of its ranks. */
 static gw_status read_array(const loading *self, const gwi_stored *stored, const gwi_array *array,
                             bool apply) {
     gw_context *context = self->checkpoint->group->context;

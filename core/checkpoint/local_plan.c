@@ -11,17 +11,6 @@ gwi_key gwi_shard_owner_key(uint64_t group, int rank) {
     return gwi_key_format("%" PRIx64 " %d", group, rank);
 }
 
-/*
- * How a state array is divided among the ranks of its optimizer, in its own elements. One that
- * this rank has whole is stored whole, whatever this says.
- */
-static gwi_shard_spec shard_spec_of(const gwi_origin *origin) {
-    gwi_shard_spec shards = origin->optimizer->trained[origin->index].shards;
-    if (origin->slice.per_row)
-        shards = (gwi_shard_spec){origin->slice.length, 1, shards.ranks, shards.first};
-    return shards;
-}
-
 /* The tensors' rows come first in a local plan, so they are numbered as in the contents. */
 static gw_status add_tensor(gwi_contents *contents, uint32_t number, int rank, gwi_dict *plan) {
     const gwi_origin origin = gwi_contents_origin(contents, number);
@@ -36,8 +25,8 @@ static gw_status add_tensor(gwi_contents *contents, uint32_t number, int rank, g
     if (!entry.initial)
         GWI_TRY(gwi_contents_checksums(contents, number, &checksums));
     entry.digest = gwi_hash(stored.begin, checksums.data, checksums.size);
-    if (origin.optimizer && !gwi_range_is_whole(&stored)) {
-        const gwi_shard_spec shards = shard_spec_of(&origin);
+    if (!gwi_range_is_whole(&stored)) {
+        const gwi_shard_spec shards = origin.shards;
         entry.file = GWI_NO_FILE;
         if (shards.elements > shards.granule) {
             entry.storing = GWI_IN_SLICES;
@@ -55,12 +44,17 @@ static gw_status add_slice(const gwi_contents *contents, uint32_t number, gwi_di
     const gwi_row *row = gwi_dict_row(plan, number);
     const gwi_catalog_entry *entry = gwi_row_entry(row);
     const gwi_origin origin = gwi_contents_origin(contents, number);
-    if (entry->storing != GWI_IN_SLICES || origin.slice.begin == origin.slice.end)
+    if (entry->storing != GWI_IN_SLICES)
         return GW_OK;
-    const gwi_slices slice = {origin.optimizer->list->group->id, entry->digest,
-                              origin.slice.end - origin.slice.begin};
-    const gwi_key key = gwi_key_format("%" PRIx64 " %s", slice.group, gwi_row_key(row));
-    return gwi_dict_add(plan, GWI_SLICES_ROW, key.text, &slice, sizeof slice);
+    const gw_group *owners = origin.owners;
+    const gwi_slices slice = {owners->id, entry->digest,
+                              gwi_length(gwi_shard_of(&origin.shards, owners->rank))};
+    const gwi_key key = gwi_key_format("%" PRIx64 " %s", slice.group, gwi_row_key(row)),
+                  place = gwi_shard_owner_key(owners->id, owners->rank);
+    if (!gwi_dict_find(plan, GWI_SHARD_OWNER_ROW, place.text))
+        GWI_TRY(gwi_dict_add(plan, GWI_SHARD_OWNER_ROW, place.text, NULL, 0));
+    return slice.elements ? gwi_dict_add(plan, GWI_SLICES_ROW, key.text, &slice, sizeof slice)
+                          : GW_OK;
 }
 
 /* Gives the arrays over one piece of memory the same tie, which is named after the first. */
@@ -82,15 +76,6 @@ static gw_status tie_shared_memory(const gwi_contents *contents, const gwi_dict 
     return GW_OK;
 }
 
-static gw_status add_optimizer(const gwi_source *source, gwi_dict *plan) {
-    const gw_optimizer *optimizer = gwi_source_optimizer(source);
-    const gwi_key key =
-        gwi_shard_owner_key(optimizer->list->group->id, optimizer->list->group->rank);
-    if (optimizer->sharded && !gwi_dict_find(plan, GWI_SHARD_OWNER_ROW, key.text))
-        GWI_TRY(gwi_dict_add(plan, GWI_SHARD_OWNER_ROW, key.text, NULL, 0));
-    return gwi_record_make(source, plan);
-}
-
 static gw_status add_values(json_t *values, uint32_t kind, gwi_dict *plan) {
     const char *key;
     json_t *value;
@@ -110,7 +95,7 @@ gw_status gwi_save_plan_make_local(const gw_checkpoint *checkpoint, gwi_contents
     GWI_TRY(tie_shared_memory(contents, plan));
     for (size_t i = 0; i < checkpoint->source_count; i++)
         if (gwi_source_optimizer(&checkpoint->sources[i]))
-            GWI_TRY(add_optimizer(&checkpoint->sources[i], plan));
+            GWI_TRY(gwi_record_make(&checkpoint->sources[i], plan));
     GWI_TRY(add_values(checkpoint->set_values, GWI_VALUE_ROW, plan));
     GWI_TRY(add_values(checkpoint->loaded_values, GWI_LOADED_VALUE_ROW, plan));
     for (uint32_t number = 0; number < plan->count; number++)

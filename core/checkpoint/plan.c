@@ -125,11 +125,11 @@ gw_status gwi_save_plan_merge(gwi_dict *plan, const gwi_dict *theirs, int ranks)
 static gw_status refuse_partial(const char *key) {
     return GWI_FAIL(GW_ERROR_MISMATCH,
                     "some of tensor \"%.200s\" is on no rank: the checkpoint's group must hold all "
-                    "slices of each optimizer, under the same prefix and names",
+                    "slices of it, under the same prefix and names",
                     key);
 }
 
-/* The row that says which rank writes each slice of a group's optimizers. */
+/* The row that says which rank writes each slice of a group's sharded tensors. */
 static gw_status find_shards(gwi_dict *plan, uint64_t group, int ranks, uint32_t *number) {
     const gwi_key key = gwi_shard_owner_key(group, ranks);
     const gwi_row *known = gwi_dict_find(plan, GWI_SHARDS_ROW, key.text);
@@ -203,8 +203,8 @@ static bool is_writer(const gwi_dict *plan, const gwi_catalog_entry *entry, gwi_
     if (entry->storing != GWI_IN_SLICES)
         return entry->file == rank;
     const int32_t *writers = (const int32_t *)gwi_dict_row(plan, entry->row)->payload;
-    return origin.slice.begin < origin.slice.end &&
-           writers[origin.optimizer->list->group->rank] == rank;
+    return gwi_length(gwi_shard_of(&origin.shards, origin.owners->rank)) &&
+           writers[origin.owners->rank] == rank;
 }
 
 gw_status gwi_save_plan_share_of(const gwi_dict *plan, const gwi_contents *contents, int rank,

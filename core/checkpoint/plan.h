@@ -8,7 +8,7 @@
 #include "core/checkpoint/catalog.h"
 #include "core/checkpoint/checkpoint.h"
 
-/* Rows that only a plan has. Those about a sharded optimizer's group are keyed by its id. */
+/* Rows that only a plan has. Those about a group that holds slices are keyed by its id. */
 enum {
     GWI_SLICES_ROW = GWI_CATALOG_KINDS, /* by group and tensor: a gwi_slices */
     GWI_SHARD_OWNER_ROW,                /* by group and rank in it: nothing but the holder */

@@ -5,11 +5,11 @@
 gw_status gwi_group_gather(gw_group *group, const char *name, const void *mine, size_t bytes,
                            const void **all) {
     const size_t ranks = (size_t)group->size;
-    gwi_operand records = {.element_bytes = bytes, .shards = {ranks, 1, group->size, 0}};
+    gwi_operand records = {
+        .element_bytes = bytes, .shards = {ranks, 1, group->size, 0}, .own = (char *)mine};
     gwi_call call;
-    gwi_call_init(
-        &call, group, name, 0, bytes,
-        &(gwi_op){.kind = GWI_ALL_GATHER, .operands = &records, .count = 1, .own = (char *)mine});
+    gwi_call_init(&call, group, name, 0, bytes,
+                  &(gwi_op){.kind = GWI_ALL_GATHER, .operands = &records, .count = 1});
     GWI_TRY(gwi_group_status(group));
     gwi_block *gathered = &group->team->gathered;
     if (gwi_block_reserve(gathered, ranks, bytes + 1, name) != GW_OK)

@@ -117,16 +117,20 @@ void gwi_call_init(gwi_call *call, gw_group *group, const char *name, gw_dtype d
         call->collective.header.root = op->root;
 }
 
-/* A request outlives the caller's arrays of operands and bounds. */
+/* A request outlives the caller's label, and its arrays of operands and bounds. */
 static gw_status copy_operands(gwi_call *call) {
     gwi_op *op = &call->op;
     const size_t bounds = op->count && op->operands->bounds
                               ? ((size_t)call->collective.group->size + 1) * sizeof(size_t)
                               : 0;
+    const gwi_text *label = call->collective.label;
+    const size_t bytes = op->count * (sizeof(gwi_operand) + bounds);
     gwi_operand *copies = call->operands =
-        gwi_allocate(op->count, sizeof *copies + bounds, "a collective");
+        gwi_allocate(1, bytes + (label ? sizeof *label : 0), "a collective");
     if (!copies)
         return GW_ERROR_MEMORY;
+    if (label)
+        call->collective.label = memcpy((char *)copies + bytes, label, sizeof *label);
     for (size_t i = 0; i < op->count; i++) {
         copies[i] = op->operands[i];
         if (bounds)
@@ -170,7 +174,8 @@ gw_status gwi_call_submit(gwi_call *call, gw_stream stream, void *first, void *s
     static const gwi_phases eager = {pack_data, unpack_data, NULL},
                             rendezvous = {pack_preamble, unpack_preamble, run};
     gwi_collective *collective = &call->collective;
-    const size_t trailer = collective->header.digest ? sizeof(gwi_digested) : 0;
+    const size_t trailer = (collective->header.digest ? sizeof(gwi_digested) : 0) +
+                           (collective->label ? sizeof(gwi_text) : 0);
     collective->phases =
         gwi_op_is_eager(collective->group, &call->op, trailer) ? &eager : &rendezvous;
     collective->work.end = request ? end : NULL;
@@ -195,4 +200,11 @@ gw_status gwi_call_queue(gw_group *group, const char *name, const gwi_op *op, gw
     gwi_call_init(&call, group, name, 0, 0, op);
     call.follower = &stream;
     return gwi_call_submit(&call, stream.handle, NULL, NULL, NULL);
+}
+
+gw_status gwi_call_open_device(gw_group *group, const char *name, const gwi_device *device) {
+    if (!device || (group->team && group->team->comm))
+        return GW_OK;
+    return gwi_call_run(group, name, &(gwi_op){.kind = GWI_BROADCAST, .device = device},
+                        GW_STREAM_NONE);
 }

@@ -6,9 +6,11 @@ _Static_assert(sizeof(gwi_header) == GWI_CACHE_LINE, "payloads must stay aligned
 
 enum { NEW, CHECKING, SETTLING, READY };
 
-static gwi_text describe(const gwi_header *header) {
+static gwi_text describe(const gwi_header *header, const gwi_text *label) {
     static const char *const reductions[] = {"", "sum", "mean", "min", "max"};
     gwi_text text = gwi_text_of("%.31s", header->name);
+    if (label)
+        gwi_text_add(&text, " %.360s", label->data);
     if (header->reduction >= GW_SUM && header->reduction <= GW_MAX)
         gwi_text_add(&text, " (%s)", reductions[header->reduction]);
     if (header->dtype)
@@ -43,7 +45,10 @@ static void describe_digested(const gwi_collective *self, const gwi_header *head
 
 static gw_status report_mismatch(const gwi_collective *self, int rank, const gwi_header *theirs,
                                  size_t bytes) {
-    gwi_text mine = describe(&self->header), other = describe(theirs);
+    const gwi_text *their_label = theirs->has_label && bytes >= sizeof *theirs + sizeof(gwi_text)
+                                      ? (const gwi_text *)((const char *)theirs + bytes) - 1
+                                      : NULL;
+    gwi_text mine = describe(&self->header, self->label), other = describe(theirs, their_label);
     if (self->list_digested && theirs->digest != self->header.digest &&
         memcmp(theirs->name, self->header.name, sizeof theirs->name) == 0 &&
         (!theirs->digest || bytes >= sizeof *theirs + sizeof(gwi_digested))) {
@@ -73,7 +78,7 @@ static gw_status report_absent(const gwi_collective *self) {
     return GWI_FAIL(GW_ERROR_TIMEOUT,
                     "rank %d waited %g s for %s to reach collective %" PRIu64 ", %s%s",
                     group->context->link.rank, group->context->timeout, absent.data,
-                    self->header.sequence, describe(&self->header).data, doing.data);
+                    self->header.sequence, describe(&self->header, self->label).data, doing.data);
 }
 
 static void note_last_operation(const gwi_collective *self, int awaited) {
@@ -115,6 +120,8 @@ static bool send_header(gwi_collective *self, int rank) {
     *frame = self->header;
     size_t payload = self->phases->pack ? self->phases->pack(self, rank, frame + 1) : 0;
     payload += pack_digested(self, (char *)(frame + 1) + payload);
+    if (self->label)
+        payload += gwi_copy((char *)(frame + 1) + payload, self->label, sizeof *self->label);
     gwi_member_commit(self->group, rank, sizeof *frame + payload);
     return true;
 }
@@ -193,6 +200,7 @@ static gw_status poll_collective(gwi_work *work, gwi_progress *progress) {
         /* A rank that gave up may have left its header behind, which must not count. */
         GWI_TRY(gwi_group_check(self->group));
         self->header.sequence = ++self->group->team->sequence;
+        self->header.has_label = self->label;
         self->state = CHECKING;
         note_last_operation(self, -1);
     }
@@ -217,7 +225,7 @@ static gw_status run_collective(gwi_work *work) {
 
 static void describe_collective(const gwi_work *work, gwi_text *name, gwi_text *row) {
     const gwi_collective *self = (const gwi_collective *)work;
-    *name = describe(&self->header);
+    *name = describe(&self->header, self->label);
     gwi_text_add(row, "group %04x of %d", (unsigned)(self->group->id & 0xffff), self->group->size);
 }
 

@@ -12,10 +12,12 @@
 typedef struct {
     char name[32];
     uint64_t sequence;
-    uint64_t count;           /* elements */
-    uint64_t digest;          /* of whatever else must agree */
-    int32_t root;             /* or -1 */
-    int16_t dtype, reduction; /* or 0 */
+    uint64_t count;   /* elements */
+    uint64_t digest;  /* of whatever else must agree */
+    int32_t root;     /* or -1 */
+    int16_t dtype;    /* or 0 */
+    int8_t reduction; /* or 0 */
+    bool has_label;   /* at the end of the frame */
 } gwi_header;
 
 typedef struct gwi_collective gwi_collective;
@@ -45,6 +47,7 @@ struct gwi_collective {
     /* Lists the numbers behind the header's digest, to name a mismatch. 0 means equal shards. */
     void (*list_digested)(const gwi_collective *collective, gwi_digested *numbers);
     const char *digested_are; /* such as "with counts" */
+    const gwi_text *label;    /* if set, follows the name in messages; it is not compared */
     int state;
     double since;
     double waiting_since, looked_at; /* for the counters: when somebody first and last waited */
@@ -68,7 +71,7 @@ typedef struct {
     gwi_event *ready;           /* on a device: behind what the caller's stream held */
     gwi_stream *follower; /* if set, this stream waits for the device in place of the caller */
     bool only_opens;      /* the group's device communicator */
-    void *operands;       /* a request's own copy */
+    void *operands;       /* a request's own copy, and that of the label */
 } gwi_call;
 
 /* The header shows `count` of `dtype`, which may be 0. */
@@ -84,3 +87,5 @@ gw_status gwi_call_submit(gwi_call *call, gw_stream stream, void *first, void *s
 gw_status gwi_call_run(gw_group *group, const char *name, const gwi_op *op, gw_stream stream);
 /* The same, but on a device it only launches: `stream` waits for the result, and the host not. */
 gw_status gwi_call_queue(gw_group *group, const char *name, const gwi_op *op, gwi_stream stream);
+/* Opens a group's device communicator, unless it is open or `device` is null. Collective. */
+gw_status gwi_call_open_device(gw_group *group, const char *name, const gwi_device *device);

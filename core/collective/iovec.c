@@ -24,9 +24,9 @@ static void advance(gwi_iovec *iovec) {
     if (operand->rows) {
         iovec->rows = gwi_operand_rows(operand, iovec->rank);
     } else if (operand->shards.elements) {
-        const gwi_interval shard = gwi_operand_shard(operand, iovec->rank);
-        iovec->data = operand->data ? operand->data + shard.begin * operand->element_bytes : NULL;
-        iovec->bytes = gwi_length(shard) * operand->element_bytes;
+        iovec->data =
+            iovec->is_own && operand->own ? operand->own : gwi_operand_place(operand, iovec->rank);
+        iovec->bytes = gwi_operand_shard_bytes(operand, iovec->rank);
     }
 }
 

@@ -13,6 +13,7 @@ typedef struct {
 
     const gwi_op *op; /* null if there is just one span */
     int rank;
+    bool is_own;       /* it takes an operand's `own` in place of its shard */
     size_t entered;    /* operands, the current one included */
     size_t taken;      /* bytes of that one */
     gwi_interval rows; /* its rows that are still to come */

@@ -50,9 +50,9 @@ gwi_route gwi_op_route(const gw_group *group, const gwi_op *op, int rank) {
     const gwi_operand *first = op->operands;
     switch (op->kind) {
     case GWI_REDUCE_SCATTER:
-        return route(shard_of(first, rank, NULL), shard_of(first, group->rank, op->own));
+        return route(shard_of(first, rank, NULL), shard_of(first, group->rank, first->own));
     case GWI_ALL_GATHER:
-        return route(shard_of(first, group->rank, op->own), shard_of(first, rank, NULL));
+        return route(shard_of(first, group->rank, first->own), shard_of(first, rank, NULL));
     case GWI_BROADCAST:
         return route(whole_if(group->rank == op->root, first), whole_if(rank == op->root, first));
     case GWI_ALL_TO_ALL:

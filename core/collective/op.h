@@ -22,6 +22,8 @@ typedef struct {
     const size_t *bounds; /* if set, rank r owns elements bounds[r] up to bounds[r + 1] instead */
     const int64_t *rows;  /* if set, an all-gather moves only these granules, which ascend */
     size_t row_count;
+    char *own; /* if set, an all-gather reads this rank's shard here, and a reduce-scatter writes it
+                */
 } gwi_operand;
 
 typedef enum {
@@ -47,12 +49,11 @@ typedef struct {
     const gwi_operand *operands;
     size_t count;      /* on a device, the same on all ranks */
     size_t host_count; /* with a `device`, the first `host_count` operands are on the host */
-    char *own;         /* if set, this rank's shards lie here instead, end to end */
     int root;          /* of a broadcast */
     int to, from;      /* -1 for nobody */
 
     gwi_arithmetic arithmetic;
-    /* In a reduce-scatter on a device, with `own`: any rank's operand may be null, for zeros. */
+    /* In a reduce-scatter on a device: an operand that has an `own` may be null, for zeros. */
     bool may_have_holes;
     /* If set, all ranks' operands are in shared memory, at the same offsets as ours from here. */
     const char *shared;
@@ -83,6 +84,17 @@ static inline size_t gwi_operand_bytes(const gwi_operand *operand) {
 static inline gwi_interval gwi_operand_shard(const gwi_operand *operand, int rank) {
     return operand->bounds ? (gwi_interval){operand->bounds[rank], operand->bounds[rank + 1]}
                            : gwi_shard_of(&operand->shards, rank);
+}
+
+/* Where an operand's shard of `rank` lies within it. Null if it has no memory. */
+static inline char *gwi_operand_place(const gwi_operand *operand, int rank) {
+    return operand->data
+               ? operand->data + gwi_operand_shard(operand, rank).begin * operand->element_bytes
+               : NULL;
+}
+
+static inline size_t gwi_operand_shard_bytes(const gwi_operand *operand, int rank) {
+    return gwi_length(gwi_operand_shard(operand, rank)) * operand->element_bytes;
 }
 
 /* Which of the operand's `rows` a rank owns. */

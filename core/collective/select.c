@@ -57,7 +57,7 @@ static gw_status run_on_host(gw_group *group, const gwi_op *op) {
         return group->shares_memory ? gwi_pipelined_reduce(group, op)
                                     : reduce_across_hosts(group, op);
     case GWI_ALL_GATHER:
-        return op->own ? gwi_pairwise(group, op) : gwi_all_gather_in_place(group, op);
+        return gwi_all_gather_in_place(group, op);
     case GWI_BROADCAST:
         return gwi_ring_broadcast(group, op);
     case GWI_SPARSE_ALL_REDUCE:

@@ -1,6 +1,5 @@
 #include "core/collective/single_copy.h"
 
-#include "core/base/hash.h"
 #include "core/collective/agree.h"
 
 static const char name[] = "allocating sharded memory";
@@ -8,13 +7,6 @@ static const char name[] = "allocating sharded memory";
 /* The region starts with a flag for each rank of the job: whether it still uses the memory. */
 static atomic_bool *users_of(const gwi_single_copy *copy) {
     return (atomic_bool *)copy->region.data;
-}
-
-uint64_t gwi_ranks_digest(const gw_group *group) {
-    uint64_t digest = 0;
-    for (int rank = 0; rank < group->size; rank++)
-        digest = gwi_hash_number(digest, (uint64_t)group->members[rank].job_rank + 1);
-    return digest;
 }
 
 static gw_status allocate(gwi_single_copy *copy, size_t bytes, const char *purpose) {
@@ -33,20 +25,11 @@ static gw_status attach(gwi_single_copy *copy, uint64_t offset, size_t bytes) {
 
 gw_status gwi_single_copy_create(gw_group *group, size_t bytes, const char *purpose,
                                  gwi_single_copy *copy) {
-    *copy = (gwi_single_copy){.context = gwi_retain(group->context),
-                              .owner = group->members[0].job_rank,
-                              .ranks = gwi_ranks_digest(group),
-                              .bytes = bytes};
+    *copy = (gwi_single_copy){
+        .context = gwi_retain(group->context), .owner = group->members[0].job_rank, .bytes = bytes};
     const size_t flags = gwi_round_up((size_t)group->context->link.ranks, gwi_page_bytes());
-    gw_status status = GW_OK;
-    if (group->size > 1 && !group->shares_memory)
-        status = GWI_FAIL(GW_ERROR_UNSUPPORTED,
-                          "%s need all ranks on one host, over shared memory: elsewhere only an "
-                          "optimizer's state can be sharded",
-                          purpose);
-    else if (group->rank == 0)
-        status = allocate(copy, flags + bytes, purpose);
-    GWI_TRY(gwi_group_agree(group, name, status));
+    GWI_TRY(gwi_group_agree(group, name,
+                            group->rank == 0 ? allocate(copy, flags + bytes, purpose) : GW_OK));
     const void *offsets;
     GWI_TRY(gwi_group_gather(group, name, &copy->region.offset, sizeof(uint64_t), &offsets));
     const uint64_t offset = *(const uint64_t *)offsets;

@@ -5,15 +5,15 @@
 
 typedef struct {
     gw_context *context;
-    int owner;      /* the rank of the job in whose heap it lies: the group's first */
-    uint64_t ranks; /* gwi_ranks_digest() of the group */
+    int owner; /* the rank of the job in whose heap it lies: the group's first */
     gwi_region region;
     char *data; /* at the start of a page */
     size_t bytes;
 } gwi_single_copy;
 
-/* The same for groups that have the same ranks of a job, in the same order. */
-uint64_t gwi_ranks_digest(const gw_group *group);
+static inline bool gwi_can_have_single_copy(const gw_group *group) {
+    return group->size == 1 || group->shares_memory;
+}
 
 /* Zeros. Free `copy` after a failure too. Collective. */
 gw_status gwi_single_copy_create(gw_group *group, size_t bytes, const char *purpose,

@@ -68,7 +68,7 @@ gw_status gwi_all_reduce(gw_group *group, gw_tensor *tensor, gw_reduction reduct
         gwi_call_init(&call, group, "all_reduce", tensor->dtype, tensor->elements, &op);
         call.storage = tensor->storage;
     }
-    call.collective.header.reduction = (int16_t)reduction;
+    call.collective.header.reduction = (int8_t)reduction;
     return gwi_call_submit(&call, stream, tensor, NULL, request);
 }
 
@@ -190,7 +190,7 @@ static gw_status describe_shards(two_sided *self, gwi_operand *operand, gwi_call
         own->data != operand->data + shard.begin * operand->element_bytes)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "%s overlaps %s without being this rank's part of it",
                         side_names[!whole], side_names[whole]);
-    self->op.own = own->data;
+    operand->own = own->data;
     gwi_call_init(call, group, self->name, own->dtype, operand->shards.elements, &self->op);
     /* Equal counts are the same as none. */
     if (operand->bounds &&
@@ -240,7 +240,7 @@ static gw_status submit(two_sided self, gw_stream stream, gw_request **request) 
     gwi_call call;
     gw_status status = self.op.kind == GWI_ALL_TO_ALL ? describe_all_to_all(&self, operands, &call)
                                                       : describe_shards(&self, operands, &call);
-    call.collective.header.reduction = (int16_t)self.reduction;
+    call.collective.header.reduction = (int8_t)self.reduction;
     if (status == GW_OK)
         status = gwi_call_submit(&call, stream, input, output, request);
     free(self.bounds);

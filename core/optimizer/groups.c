@@ -49,6 +49,56 @@ gw_status gwi_optimizer_require_reducer(const gw_optimizer *optimizer, int32_t i
                     optimizer->list->items[index].name);
 }
 
+gw_status gwi_optimizer_check_sharding(const gw_optimizer *optimizer, int32_t index) {
+    const gwi_parameter *parameter = &optimizer->list->items[index];
+    const gw_group *group = optimizer->list->group;
+    const gw_group *owners = gwi_parameter_owners(optimizer->list, parameter);
+    if (gwi_is_sharded(optimizer, parameter) &&
+        optimizer->trained[index].shards.ranks != owners->size)
+        return GWI_FAIL(GW_ERROR_STATE,
+                        "parameter \"%s\" has moved into or out of a sharding since its optimizer "
+                        "was made",
+                        parameter->name);
+    if (!parameter->sharding || ((gwi_is_sharded(optimizer, parameter) || group->size == 1) &&
+                                 gwi_sharding_has_ranks_of(parameter->sharding, group)))
+        return GW_OK;
+    return GWI_FAIL(GW_ERROR_STATE,
+                    "parameter \"%s\" is fully sharded, so only a sharded optimizer on the same "
+                    "ranks can step it",
+                    parameter->name);
+}
+
+/* Follows the shards that its weights, its gradient or another optimizer have already. */
+static gw_status choose_shards(const gw_optimizer *optimizer, int32_t index) {
+    const gwi_parameter *parameter = &optimizer->list->items[index];
+    gwi_trained *trained = &optimizer->trained[index];
+    gwi_shard_spec *shards = &trained->shards;
+    shards->granule = trained->row_width ? trained->row_width : GWI_NORM_BLOCK;
+    if (!gwi_is_sharded(optimizer, parameter))
+        return GW_OK;
+    shards->ranks = gwi_parameter_owners(optimizer->list, parameter)->size;
+    shards->first %= shards->ranks;
+    if (!parameter->sharders)
+        return GW_OK;
+    const bool can_follow = parameter->has_accumulator || parameter->is_scattered
+                                ? parameter->shards.granule % shards->granule == 0
+                                : parameter->shards.granule == shards->granule;
+    if (can_follow) {
+        *shards = parameter->shards;
+        return GW_OK;
+    }
+    if (trained->row_width && (parameter->has_accumulator || parameter->is_scattered))
+        return GWI_FAIL(
+            GW_ERROR_UNSUPPORTED,
+            "parameter \"%s\" is fully sharded in the middle of its rows, so a row-wise "
+            "rule cannot step it: give it a width that is a multiple of 64",
+            parameter->name);
+    return GWI_FAIL(GW_ERROR_STATE,
+                    "parameter \"%s\" is sharded by another optimizer, and only one of the two "
+                    "cuts it by rows: release that first",
+                    parameter->name);
+}
+
 static gw_status join(const addition *adding, int32_t index) {
     const gw_optimizer *optimizer = adding->optimizer;
     const gwi_parameter *parameter = &optimizer->list->items[index];
@@ -67,15 +117,14 @@ static gw_status join(const addition *adding, int32_t index) {
         return GWI_FAIL(GW_ERROR_UNSUPPORTED,
                         "parameter \"%s\" is %s, but %s needs a row-major table", parameter->name,
                         gwi_tensor_text(weights).data, rule->name);
-    trained->by_rows = weights->elements && (rowwise || parameter->gradient_layout == GW_SPARSE);
-    trained->shards.granule = trained->by_rows ? gwi_tensor_row_width(weights) : GWI_NORM_BLOCK;
-    if (optimizer->sharded && parameter->sharders &&
-        parameter->shards.granule != trained->shards.granule)
-        return GWI_FAIL(GW_ERROR_STATE,
-                        "parameter \"%s\" is sharded by another optimizer, and only one of the two "
-                        "cuts it by rows: release that first",
-                        parameter->name);
-    trained->slice = gwi_shard_of(&trained->shards, optimizer->list->group->rank);
+    const bool by_rows = weights->elements && (rowwise || parameter->gradient_layout == GW_SPARSE);
+    trained->row_width = by_rows ? gwi_tensor_row_width(weights) : 0;
+    GWI_TRY(choose_shards(optimizer, index));
+    if (parameter->is_scattered)
+        GWI_TRY(gwi_optimizer_check_sharding(optimizer, index));
+    trained->sharding = gwi_retain(parameter->sharding);
+    trained->owners = gwi_parameter_owners(optimizer->list, parameter);
+    trained->slice = gwi_shard_of(&trained->shards, trained->owners->rank);
     trained->device = optimizer->options.offload ? NULL : weights->device;
     trained->group = optimizer->group_count;
     trained->member = true;
@@ -104,6 +153,7 @@ static gw_status prepare(addition *adding, uint64_t *membership) {
 static void abandon(const addition *adding) {
     for (int32_t position = 0; position < adding->joined; position++) {
         gwi_trained *trained = &adding->optimizer->trained[gwi_index_at(adding->indices, position)];
+        gwi_release(trained->sharding);
         *trained = (gwi_trained){.shards = trained->shards};
     }
     gwi_release(adding->group.storage);

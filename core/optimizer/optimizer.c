@@ -12,6 +12,7 @@ static void destroy(gwi_object *object) {
     for (int i = 0; i < optimizer->trained_count; i++) {
         if (optimizer->trained[i].member)
             gwi_optimizer_count_in(optimizer, i, -1);
+        gwi_release(optimizer->trained[i].sharding);
         gwi_merge_free(&optimizer->trained[i].merge);
         gwi_block_free(&optimizer->trained[i].merged_rows);
     }

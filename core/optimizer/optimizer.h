@@ -29,7 +29,9 @@ typedef struct {
     int64_t steps;
     gwi_shard_spec shards;    /* over one rank unless sharded */
     gwi_interval slice;       /* this rank's */
-    bool by_rows;             /* a granule of `shards` is a row */
+    const gw_group *owners;   /* the ranks of `shards`; the list or `sharding` keeps it alive */
+    gw_sharding *sharding;    /* that its weights were in when it joined; retained */
+    size_t row_width;         /* if it is updated by rows, on which `shards` then falls; else 0 */
     const gwi_device *device; /* that has its state and updates it, or null for the host */
     void *master, *state[GWI_MOST_ARRAYS]; /* of the slice */
     gwi_merge merge;                       /* scratch for a sparse gradient's repeated rows */
@@ -39,7 +41,7 @@ typedef struct {
 
 /* How many weights one element of state stands for. */
 static inline size_t gwi_state_span(const gwi_rule_group *group, const gwi_trained *trained) {
-    return gwi_rule_of(group->rule.rule)->state_is_per_row ? trained->shards.granule : 1;
+    return gwi_rule_of(group->rule.rule)->state_is_per_row ? GWI_MAX(trained->row_width, 1) : 1;
 }
 
 struct gw_optimizer {
@@ -73,11 +75,13 @@ static inline bool gwi_norm_is_shared(const gw_optimizer *optimizer) {
     return optimizer->sharded || optimizer->has_local;
 }
 
-/* Where tied stages or replicas hold copies of one gradient, only the first counts. */
+/* Where tied stages, replicas or a grid hold copies of one gradient, only the first counts. */
 static inline bool gwi_counts_in_norm(const gw_optimizer *optimizer,
                                       const gwi_parameter *parameter) {
     if (parameter->holders && parameter->holders->rank != 0)
         return false;
+    if (parameter->sharding && parameter->sharding->replicas)
+        return parameter->sharding->replicas->rank == 0;
     return !optimizer->has_local || optimizer->sharded || parameter->local ||
            optimizer->list->group->rank == 0;
 }
@@ -105,6 +109,8 @@ gw_status gwi_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_
 
 /* Fails unless a parameter of the list is in one of the groups. */
 gw_status gwi_optimizer_require_member(const gw_optimizer *optimizer, int32_t index);
+/* Fails if the parameter's weights are fully sharded, and the optimizer is not sharded alike. */
+gw_status gwi_optimizer_check_sharding(const gw_optimizer *optimizer, int32_t index);
 /* Fails if the optimizer is sharded and the parameter has no reducer. */
 gw_status gwi_optimizer_require_reducer(const gw_optimizer *optimizer, int32_t index);
 

@@ -27,7 +27,7 @@ static void describe(gw_optimizer *optimizer, int32_t index, gwi_part *part) {
                 .gradient_factor = group->rule.maximize ? -1 : 1,
                 .coefficients = coefficients_for(group, trained->steps + 1),
                 .master = trained->master,
-                .width = trained->by_rows ? trained->shards.granule : 1},
+                .width = GWI_MAX(trained->row_width, 1)},
         .parameter = parameter,
         .trained = trained,
         .index = index,
@@ -37,12 +37,13 @@ static void describe(gw_optimizer *optimizer, int32_t index, gwi_part *part) {
         return;
     gwi_update_job *job = &part->job;
     memcpy(job->state, trained->state, sizeof job->state);
-    job->weights = gwi_parameter_writable(parameter) + trained->slice.begin * gwi_dtype_size(dtype);
+    job->weights = gwi_parameter_writable(parameter, trained->slice.begin);
     job->first_row = trained->slice.begin / job->width;
     if (parameter->gradient_layout == GW_SPARSE)
         return;
-    job->gradient = (const char *)parameter->dense_gradient +
-                    trained->slice.begin * gwi_dtype_size(gradient_dtype);
+    const size_t before = parameter->placement == GWI_SHARD_ALONE ? 0 : trained->slice.begin;
+    job->gradient =
+        (const char *)parameter->dense_gradient + before * gwi_dtype_size(gradient_dtype);
     part->count = gwi_length(trained->slice) / job->width;
 }
 
@@ -56,20 +57,11 @@ static gw_status reserve(gw_optimizer *optimizer) {
                : GW_OK;
 }
 
-static gw_status check_placements(const gw_optimizer *optimizer, const gwi_parameter *parameter) {
-    const gw_group *group = optimizer->list->group;
+static gw_status check_placement(const gw_optimizer *optimizer, const gwi_parameter *parameter) {
     const gwi_placement placement = parameter->placement;
-    const bool sharded = gwi_is_sharded(optimizer, parameter),
-               may_share = sharded || group->size == 1;
-    if (parameter->sharded_weights &&
-        (!may_share || parameter->sharded_weights->copy.ranks != gwi_ranks_digest(group)))
-        return GWI_FAIL(
-            GW_ERROR_STATE,
-            "parameter \"%s\" is fully sharded, so only a sharded optimizer on the same "
-            "ranks can step it",
-            parameter->name);
-    if (placement == GWI_ACCUMULATED
-            ? may_share
+    const bool sharded = gwi_is_sharded(optimizer, parameter);
+    if (placement == GWI_ACCUMULATED || placement == GWI_SHARD_ALONE
+            ? sharded || optimizer->list->group->size == 1
             : sharded && (placement == GWI_UNSUMMED || placement == GWI_SHARDED))
         return GW_OK;
     return gwi_parameter_require_replicated(parameter);
@@ -77,11 +69,12 @@ static gw_status check_placements(const gw_optimizer *optimizer, const gwi_param
 
 /* What the ranks must have alike for a sharded parameter. */
 static uint64_t add_to_digest(uint64_t digest, const gwi_parameter *parameter, int32_t index) {
-    const gwi_sharded_weights *home = parameter->sharded_weights;
+    const gw_sharding *sharding = parameter->sharding;
     digest = gwi_hash_number(digest, (uint64_t)index << 8 | parameter->placement);
-    return home ? gwi_hash_number(digest, gwi_single_copy_offset(&home->copy,
-                                                                 gwi_parameter_writable(parameter)))
-                : digest;
+    if (!sharding || parameter->is_scattered)
+        return digest;
+    const uint64_t offset = (uint64_t)((char *)parameter->weights - sharding->single.view);
+    return gwi_hash_number(digest, sharding->digest + offset);
 }
 
 gw_status gwi_step_list_parts(gwi_step *step) {
@@ -98,12 +91,14 @@ gw_status gwi_step_list_parts(gwi_step *step) {
         if (!parameter->has_gradient)
             continue;
         const bool sharded = gwi_is_sharded(optimizer, parameter);
-        GWI_TRY(check_placements(optimizer, parameter));
+        GWI_TRY(gwi_optimizer_check_sharding(optimizer, index));
+        GWI_TRY(check_placement(optimizer, parameter));
         if (sharded)
             step->norm.work = add_to_digest(step->norm.work, parameter, index);
         step->norm.may_differ |= !parameter->known_equal;
         gwi_parts *parts = parameter->tensor->device ? &step->device : &step->host;
-        parts->has_shards |= sharded;
+        parts->has_shards |= sharded && !parameter->is_scattered;
+        step->has_single_copy |= sharded && parameter->sharding && !parameter->is_scattered;
         describe(optimizer, index, &parts->parts[parts->count++]);
     }
     return GW_OK;
@@ -141,7 +136,7 @@ gw_status gwi_step_all_gather(gwi_step *step, const gwi_parts *parts, const gwi_
     size_t count = 0;
     for (const gwi_part *part = parts->parts; part < parts->parts + parts->count; part++) {
         const bool travels = !part->sink.copies && !part->parameter->local &&
-                             !part->parameter->sharded_weights &&
+                             !part->parameter->sharding &&
                              (!gwi_part_is_sparse(part) || part->rows.count);
         /* Ranks have different local parts. Only `produce` needs an operand in their place. */
         if (produce || !part->parameter->local)

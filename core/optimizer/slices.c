@@ -45,8 +45,7 @@ static gw_status refresh_masters(gw_optimizer *optimizer, int32_t index) {
     const gw_dtype dtype = parameter->tensor->dtype;
     if (!trained->master || trained->slice.begin == trained->slice.end)
         return GW_OK;
-    char *weights =
-        gwi_parameter_writable(parameter) + trained->slice.begin * gwi_dtype_size(dtype);
+    char *weights = gwi_parameter_writable(parameter, trained->slice.begin);
     const gwi_part part = {.job = {.formula = {GWI_REFRESH, 0},
                                    .dtype = dtype,
                                    .gradient_dtype = dtype,

@@ -46,6 +46,7 @@ static gw_status plan(gwi_step *step) {
     if (!optimizer->list->committed && !gwi_has_other_stages(optimizer))
         return GWI_FAIL(GW_ERROR_STATE,
                         "the optimizer's list has no parameters, so a step would train nothing");
+    GWI_TRY(gwi_parameters_settle(optimizer->list, step->callers_stream));
     GWI_TRY(gwi_parameters_check_reduction(optimizer->list));
     GWI_TRY(gwi_parameters_require_unwritten(optimizer->list));
     step->norm.measures = needs_norm(optimizer);

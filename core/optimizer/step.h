@@ -34,6 +34,7 @@ typedef struct {
     gw_stream callers_stream;
     gwi_parts host, device; /* by where their weights are */
     gwi_norm_exchange norm;
+    bool has_single_copy; /* of any part's weights */
 
     size_t elements, task_elements, tasks, tasks_done; /* the host's parts, divided among threads */
 

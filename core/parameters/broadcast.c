@@ -7,7 +7,7 @@
 static size_t list_weights(const gw_parameters *list, bool on_device, gwi_operand *operands) {
     size_t count = 0;
     for (const gwi_parameter *each = list->items; each < list->items + list->count; each++)
-        if (!each->local && !each->sharded_weights && (each->tensor->device != NULL) == on_device)
+        if (!each->local && !each->sharding && (each->tensor->device != NULL) == on_device)
             operands[count++] = gwi_operand_of(list->group, each->weights, each->tensor->elements,
                                                gwi_dtype_size(each->tensor->dtype));
     return count;

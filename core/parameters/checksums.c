@@ -54,7 +54,7 @@ static gw_status read_weights(reading *self, const gwi_parameter *parameter, siz
                               ? GWI_MAX(self->period, bytes / BLOCK_BYTES / TABLE_BLOCKS)
                               : self->period;
     *weights = 0;
-    return parameter->local || parameter->sharded_weights
+    return parameter->local || parameter->sharding
                ? GW_OK
                : add(self, parameter->tensor->device, parameter->weights, bytes, period, position,
                      weights);

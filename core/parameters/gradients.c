@@ -28,6 +28,11 @@ gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *
         action);
 }
 
+void gwi_parameters_note_reduction(gw_parameters *list, gw_group *group) {
+    list->last_reduction = group ? gwi_ops_last_launch(group) : (gwi_launch_mark){0};
+    list->reducing = group;
+}
+
 gw_status gwi_parameters_check_reduction(const gw_parameters *list) {
     if (!gwi_launch_is_spoilt(list->last_reduction))
         return GW_OK;
@@ -46,7 +51,8 @@ gw_status gwi_parameter_check_gradient(const gwi_parameter *parameter, const gw_
     GWI_TRY(
         blame(parameter, gwi_object_check(gradient, &gwi_tensor_kind, "its entry in gradients")));
     const gw_tensor *weights = parameter->tensor;
-    GWI_TRY(blame(parameter, gwi_tensor_require_on(gradient, weights->device, "its gradient")));
+    GWI_TRY(blame(parameter, gwi_tensor_require_on(gradient, gwi_parameter_computed_on(parameter),
+                                                   "its gradient")));
     if (gradient->layout == parameter->gradient_layout && gradient->dtype == weights->dtype &&
         gwi_tensor_same_shape(gradient, weights) && gwi_tensor_same_strides(gradient, weights))
         return GW_OK;
@@ -155,6 +161,11 @@ static void set_gradient_address(gwi_parameter *parameter, void *address) {
 }
 
 static gw_status check_binding(const gwi_parameter *parameter, gwi_binding given, int32_t at) {
+    if (parameter->is_scattered)
+        return GWI_FAIL(GW_ERROR_STATE,
+                        "parameter \"%s\" is fully sharded, so nothing can be bound to it: give "
+                        "its gradient to an accumulator",
+                        parameter->name);
     if (given.weights)
         GWI_TRY(check_address(parameter, given.weights[at], "the address of its weights"));
     if ((given.placement || given.tensors || given.addresses) && parameter->has_accumulator)

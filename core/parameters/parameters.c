@@ -10,7 +10,7 @@
 static void destroy(gwi_object *object) {
     gw_parameters *list = (gw_parameters *)object;
     for (int i = 0; i < list->count; i++) {
-        gwi_parameter_set_weights(list, &list->items[i], NULL);
+        gwi_release(list->items[i].sharding);
         gwi_release(list->items[i].tensor);
         gwi_release(list->items[i].gradient);
         gwi_release(list->items[i].holders);
@@ -129,32 +129,82 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
     return GW_OK;
 }
 
+gw_status gwi_parameters_add_sharded(gw_parameters *list, const char *name, gw_sharding *sharding,
+                                     int32_t tensor, gw_layout gradient_layout, int32_t *index) {
+    GWI_TRY(gwi_sharding_check(sharding, "tensor", tensor, sharding->tensor_count));
+    if (sharding->group->context != list->group->context)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "the sharding and the list are of different contexts");
+    if (gradient_layout == GW_SPARSE && (!sharding->is_single_copy || sharding->replicas))
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                        "parameter \"%.200s\" has sparse gradients, so its weights can be sharded "
+                        "only over all ranks, on the CPUs of one host",
+                        name);
+    if (sharding->is_single_copy) {
+        GWI_SCOPED_RELEASE gw_tensor *view = NULL;
+        GWI_TRY(gwi_sharding_weights(sharding, tensor, &view));
+        return gwi_parameters_add(list, name, view, gradient_layout, false, index);
+    }
+    const gwi_sharded_tensor *source = &sharding->tensors[tensor];
+    GWI_TRY(gwi_parameters_add(list, name, source->form, gradient_layout, false, index));
+    gwi_parameter *added = &list->items[list->count - 1];
+    added->sharding = gwi_retain(sharding);
+    added->is_scattered = true;
+    added->weights = source->shard;
+    added->digest = gwi_hash_number(added->digest, sharding->digest + (uint64_t)tensor);
+    gwi_parameter_count_optimizer(added, 1, &source->shards, false);
+    return GW_OK;
+}
+
 void gwi_parameter_set_weights(const gw_parameters *list, gwi_parameter *parameter, void *weights) {
     if (weights == parameter->weights)
         return;
-    const gwi_sharded_weights *old = parameter->sharded_weights;
+    gw_sharding *old = parameter->sharding;
     const size_t bytes = gwi_tensor_bytes(parameter->tensor);
+    const gwi_sharded_weights *found =
+        parameter->tensor->device ? NULL
+                                  : gwi_sharded_weights_find(list->group->context, weights, bytes);
     parameter->weights = weights;
-    parameter->sharded_weights =
-        bytes && !parameter->tensor->device
-            ? gwi_sharded_weights_find(list->group->context, weights, bytes)
-            : NULL;
-    if (parameter->sharded_weights)
-        gwi_retain(parameter->sharded_weights->storage);
-    if (old)
-        gwi_release(old->storage);
+    parameter->sharding = found ? gwi_retain(found->sharding) : NULL;
+    gwi_release(old);
+}
+
+char *gwi_parameter_writable(const gwi_parameter *parameter, size_t begin) {
+    if (parameter->is_scattered)
+        return parameter->weights;
+    char *shard = (char *)parameter->weights + begin * gwi_dtype_size(parameter->tensor->dtype);
+    return parameter->sharding ? gwi_sharded_weights_writable(&parameter->sharding->single, shard)
+                               : shard;
 }
 
 gw_status gwi_parameters_require_unwritten(const gw_parameters *list) {
     for (const gwi_parameter *each = list->items; each < list->items + list->count; each++)
-        if (each->sharded_weights &&
-            gwi_sharded_weights_are_written(each->sharded_weights, each->weights,
+        if (each->sharding && !each->is_scattered &&
+            gwi_sharded_weights_are_written(&each->sharding->single, each->weights,
                                             gwi_tensor_bytes(each->tensor)))
             return GWI_FAIL(GW_ERROR_STATE,
                             "parameter \"%s\" is fully sharded, and rank %d has written to it: do "
-                            "that inside writing_weights(), or call gw_tensor_commit_writes()",
+                            "that inside writing_weights(), or call gw_sharding_commit_writes()",
                             each->name, list->group->context->link.rank);
     return GW_OK;
+}
+
+gw_status gwi_parameters_settle(const gw_parameters *list, gw_stream stream) {
+    const gw_sharding *settled = NULL;
+    for (const gwi_parameter *each = list->items; each < list->items + list->count; each++) {
+        if (!each->is_scattered || each->sharding == settled)
+            continue;
+        settled = each->sharding;
+        GWI_TRY(gwi_sharding_settle(each->sharding, stream));
+    }
+    return GW_OK;
+}
+
+/* Of its weights, on this rank. */
+static size_t bytes_held(const gwi_parameter *parameter) {
+    if (!parameter->is_scattered)
+        return gwi_tensor_bytes(parameter->tensor);
+    return gwi_length(gwi_shard_of(&parameter->shards, parameter->sharding->owners->rank)) *
+           gwi_dtype_size(parameter->tensor->dtype);
 }
 
 static int by_address(const void *left, const void *right) {
@@ -171,11 +221,11 @@ static gw_status check_distinct(const gw_parameters *list) {
         return GW_ERROR_MEMORY;
     size_t count = 0;
     for (int i = 0; i < list->count; i++)
-        if (list->items[i].tensor->elements)
+        if (bytes_held(&list->items[i]))
             sorted[count++] = list->items[i];
     qsort(sorted, count, sizeof *sorted, by_address);
     for (size_t i = 1; i < count; i++)
-        if ((uintptr_t)sorted[i - 1].weights + gwi_tensor_bytes(sorted[i - 1].tensor) >
+        if ((uintptr_t)sorted[i - 1].weights + bytes_held(&sorted[i - 1]) >
             (uintptr_t)sorted[i].weights)
             return GWI_FAIL(GW_ERROR_ARGUMENT,
                             "parameters \"%s\" and \"%s\" share memory: add tied weights once",

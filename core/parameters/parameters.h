@@ -1,9 +1,7 @@
 /* The named parameters of a model, and the gradient that each has now. */
 #pragma once
 
-#include "core/collective/shard_spec.h"
-#include "core/parameters/sharded_weights.h"
-#include "core/tensor/tensor.h"
+#include "core/parameters/sharding.h"
 
 extern const gwi_kind gwi_parameters_kind;
 
@@ -14,6 +12,7 @@ typedef enum {
     GWI_UNSUMMED,    /* none: a sharded step will sum its shard from all ranks' buckets */
     GWI_SHARDED,     /* this rank's shard */
     GWI_STALE_SHARD, /* a shard by a spec that no longer holds */
+    GWI_SHARD_ALONE, /* this rank's shard, and it has no memory for the rest */
     GWI_ACCUMULATED  /* all of it, in the widened type, in the single copy of an accumulator */
 } gwi_placement;
 
@@ -30,9 +29,10 @@ typedef struct {
 /* Other folders read it, and change it through the functions below. */
 typedef struct {
     const char *name;
-    gw_tensor *tensor; /* as added: the type, shape and strides */
-    void *weights;     /* where they are now; compact, so walk them in storage order */
-    gwi_sharded_weights *sharded_weights; /* that they lie in, or null; its storage is retained */
+    gw_tensor *tensor;     /* as added: the type, shape and strides */
+    void *weights;         /* where they are now; compact, so walk them in storage order */
+    gw_sharding *sharding; /* that they lie in, or null; retained */
+    bool is_scattered;     /* there, so `weights` is only this rank's shard */
     gw_layout gradient_layout;
     uint64_t digest;      /* of this parameter's description and all earlier ones */
     gw_group *holders;    /* if it is tied: the ranks, in several stages, that each have a copy */
@@ -47,7 +47,7 @@ typedef struct {
     gwi_placement placement;
     double gradient_scale; /* for each rank's term, if GWI_UNSUMMED */
 
-    atomic_int sharders;   /* optimizers that have taken over its reduction */
+    atomic_int sharders; /* optimizers that have taken over its reduction, and what is scattered */
     gwi_shard_spec shards; /* theirs */
     atomic_int offloaders; /* optimizers that update it on the host, though it is on a device */
     gwi_host_copy host_copy;
@@ -65,13 +65,15 @@ struct gw_parameters {
     int reduced;          /* how many it had when its reducer was made; 0 if there is none */
     /* Through NCCL, a window ends before its sums are there, and an abort can still spoil them. */
     gwi_launch_mark last_reduction;
-    gw_group *reducing;      /* the reducer's, if that mark is set */
+    gw_group *reducing;      /* the group of that mark, if it is set */
     atomic_bool window_open; /* their gradients are being reduced, and must not be read */
 };
 
 gw_status gwi_parameters_create(gw_group *group, gw_parameters **parameters);
 gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *weights,
                              gw_layout gradient_layout, bool local, int32_t *index);
+gw_status gwi_parameters_add_sharded(gw_parameters *list, const char *name, gw_sharding *sharding,
+                                     int32_t tensor, gw_layout gradient_layout, int32_t *index);
 gw_status gwi_parameters_commit(gw_parameters *list);
 /* The index, or -1. */
 int gwi_parameters_find(const gw_parameters *list, const char *name);
@@ -87,14 +89,21 @@ static inline int32_t gwi_index_at(const int32_t *indices, int32_t position) {
 
 /* Says where a parameter's weights are now, and finds out whether they are fully sharded. */
 void gwi_parameter_set_weights(const gw_parameters *list, gwi_parameter *parameter, void *weights);
-/* Where a step writes them. */
-static inline char *gwi_parameter_writable(const gwi_parameter *parameter) {
-    return parameter->sharded_weights
-               ? gwi_sharded_weights_writable(parameter->sharded_weights, parameter->weights)
-               : parameter->weights;
+/* Where a step writes this rank's shard of them, which starts at element `begin`. */
+char *gwi_parameter_writable(const gwi_parameter *parameter, size_t begin);
+/* The ranks that hold one copy of its sharded weights, gradient or state between them. */
+static inline gw_group *gwi_parameter_owners(const gw_parameters *list,
+                                             const gwi_parameter *parameter) {
+    return parameter->sharding ? parameter->sharding->owners : list->group;
 }
-/* Fails if this rank has written to fully sharded weights, and not committed that. */
+/* Where its gradients are computed, which offloaded weights are not kept. */
+static inline const gwi_device *gwi_parameter_computed_on(const gwi_parameter *parameter) {
+    return parameter->sharding ? parameter->sharding->device : parameter->tensor->device;
+}
+/* Fails if this rank has written to a single copy of weights, and not committed that. */
 gw_status gwi_parameters_require_unwritten(const gw_parameters *list);
+/* gwi_sharding_settle() for the list's scattered weights. */
+gw_status gwi_parameters_settle(const gw_parameters *list, gw_stream stream);
 
 /* Checks that `count` indices all name committed parameters. */
 gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
@@ -102,6 +111,8 @@ gw_status gwi_parameters_check_indices(const gw_parameters *list, int32_t count,
 /* Fails while the reducer's window is open. `action` is such as "step". */
 gw_status gwi_parameters_require_settled(const gw_parameters *list, const char *action);
 
+/* The gradients depend on all that `group` has launched through NCCL so far; with null, on none. */
+void gwi_parameters_note_reduction(gw_parameters *list, gw_group *group);
 /* Fails if the last window's sums are known to be spoilt. */
 gw_status gwi_parameters_check_reduction(const gw_parameters *list);
 

@@ -2,17 +2,14 @@
 
 #include "core/collective/agree.h"
 #include "core/collective/shard_spec.h"
-#include "core/collective/tensors.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 static const char purpose[] = "fully sharded weights";
 
-static void destroy(void *user) {
-    gwi_sharded_weights *self = user;
+void gwi_sharded_weights_free(gwi_sharded_weights *self) {
     if (self->view) {
         GWI_SCOPED_LOCK(&self->copy.context->lock);
         gwi_sharded_weights **link = &self->copy.context->sharded_weights;
@@ -20,11 +17,10 @@ static void destroy(void *user) {
             link = &(*link)->next;
         *link = self->next;
         munmap(self->view, self->copy.bytes);
+        if (self->page_map >= 0)
+            close(self->page_map);
     }
-    if (self->page_map >= 0)
-        close(self->page_map);
     gwi_single_copy_free(&self->copy);
-    free(self);
 }
 
 static gw_status map_view(gwi_sharded_weights *self) {
@@ -42,28 +38,12 @@ static gw_status map_view(gwi_sharded_weights *self) {
     return GW_OK;
 }
 
-static gw_status give_memory(gw_group *group, gw_tensor *tensor) {
-    static const char name[] = "tensor_create_sharded";
-    const gwi_text form = gwi_tensor_text(tensor);
-    GWI_TRY(gwi_group_compare(group, name, "the sharded tensor", &form));
-    gwi_sharded_weights *self = gwi_allocate(1, sizeof *self, purpose);
-    if (!self || gwi_storage_adopt(destroy, self, &tensor->storage) != GW_OK) {
-        free(self);
-        return gwi_group_fail(group, GW_ERROR_MEMORY);
-    }
-    *self = (gwi_sharded_weights){.page_map = -1, .storage = tensor->storage};
-    GWI_TRY(
-        gwi_single_copy_create(group, GWI_MAX(gwi_tensor_bytes(tensor), 1), purpose, &self->copy));
-    GWI_TRY(gwi_group_agree(group, name, map_view(self)));
-    tensor->data = tensor->storage->data = self->view;
-    return GW_OK;
-}
-
-gw_status gwi_tensor_create_sharded(gw_group *group, gw_dtype dtype, int dimensions,
-                                    const int64_t *shape, gw_tensor **tensor) {
-    gw_tensor *made;
-    GWI_TRY(gwi_tensor_create_bare(dtype, GW_DENSE, dimensions, shape, NULL, &made));
-    return GWI_KEEP_IF_OK(give_memory(group, made), made, tensor);
+gw_status gwi_sharded_weights_create(gw_sharding *sharding, gw_group *group, size_t bytes,
+                                     gwi_sharded_weights *self) {
+    self->sharding = sharding;
+    /* With the extra byte, an empty tensor at the end still lies within it. */
+    GWI_TRY(gwi_single_copy_create(group, bytes + 1, purpose, &self->copy));
+    return gwi_group_agree(group, "mapping sharded weights", map_view(self));
 }
 
 gwi_sharded_weights *gwi_sharded_weights_find(gw_context *context, const void *data, size_t bytes) {
@@ -154,25 +134,4 @@ bool gwi_sharded_weights_are_written(const gwi_sharded_weights *self, const void
     if (!has_private(self, pages))
         return false;
     return !each_private_page(self, pages, is_unchanged) || drop(self, pages) != GW_OK;
-}
-
-gw_status gwi_tensor_commit_writes(gw_group *group, const gw_tensor *tensor, int root) {
-    static const char name[] = "tensor_commit_writes";
-    GWI_TRY(root == -1 ? GW_OK : gwi_check_root(group, root));
-    const size_t bytes = gwi_tensor_bytes(tensor);
-    const gwi_sharded_weights *self =
-        tensor->layout == GW_DENSE && gwi_tensor_is_compact(tensor)
-            ? gwi_sharded_weights_find(group->context, tensor->data, bytes)
-            : NULL;
-    if (!self || self->copy.ranks != gwi_ranks_digest(group))
-        return GWI_FAIL(GW_ERROR_ARGUMENT,
-                        "tensor must have no gaps, and lie in one that these ranks made with "
-                        "gw_tensor_create_sharded()");
-    const gwi_text mine = gwi_text_of(
-        "root %d and %zu bytes at %" PRIu64, root, bytes,
-        gwi_single_copy_offset(&self->copy, gwi_sharded_weights_writable(self, tensor->data)));
-    /* No rank may still be reading the old values, or read the new ones before they are whole. */
-    GWI_TRY(gwi_group_compare(group, name, "the writes to commit", &mine));
-    return gwi_group_agree(
-        group, name, gwi_sharded_weights_flush(self, tensor->data, bytes, group->rank == root));
 }

@@ -12,14 +12,16 @@
 typedef struct gwi_sharded_weights {
     gwi_single_copy copy;
     char *view;
-    int page_map;         /* /proc/self/pagemap, or -1 */
-    gwi_storage *storage; /* whose release frees this */
+    int page_map;          /* /proc/self/pagemap, or -1 */
+    gw_sharding *sharding; /* that this is a part of */
     struct gwi_sharded_weights *next;
 } gwi_sharded_weights;
 
-gw_status gwi_tensor_create_sharded(gw_group *group, gw_dtype dtype, int dimensions,
-                                    const int64_t *shape, gw_tensor **tensor);
-gw_status gwi_tensor_commit_writes(gw_group *group, const gw_tensor *tensor, int root);
+/* Zeros. Call the next function after a failure too. Collective. */
+gw_status gwi_sharded_weights_create(gw_sharding *sharding, gw_group *group, size_t bytes,
+                                     gwi_sharded_weights *self);
+/* Accepts zeros. */
+void gwi_sharded_weights_free(gwi_sharded_weights *self);
 
 /* Those whose view holds this memory, which the caller keeps alive; or null. */
 gwi_sharded_weights *gwi_sharded_weights_find(gw_context *context, const void *data, size_t bytes);

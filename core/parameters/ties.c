@@ -33,9 +33,9 @@ gw_status gwi_parameters_tie(gw_parameters *list, int32_t index, gw_group *holde
     gwi_parameter *parameter = &list->items[index];
     if (parameter->holders)
         return GWI_FAIL(GW_ERROR_STATE, "parameter \"%s\" is tied already", parameter->name);
-    if (parameter->has_accumulator)
+    if (parameter->has_accumulator || parameter->is_scattered)
         return GWI_FAIL(GW_ERROR_UNSUPPORTED,
-                        "parameter \"%s\" has an accumulator, so it cannot be tied across stages",
+                        "parameter \"%s\" is fully sharded, so it cannot be tied across stages",
                         parameter->name);
     gwi_tie *tie = gwi_object_create(&kind, sizeof *tie), **place = &list->ties;
     if (!tie)

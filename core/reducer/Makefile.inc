@@ -3,7 +3,9 @@ libinternal_la_SOURCES += \
     core/reducer/accumulate.h \
     core/reducer/accumulator.c \
     core/reducer/accumulator.h \
-    core/reducer/accumulator_terms.c \
+    core/reducer/accumulator_finish.c \
+    core/reducer/accumulator_rounds.c \
+    core/reducer/accumulator_turns.c \
     core/reducer/bucket.c \
     core/reducer/claims.c \
     core/reducer/device.c \

@@ -1,31 +1,57 @@
-/* An accumulator's calls: its memory, the turn that each term gets, and agreeing on the result. */
+/* An accumulator's memory, and the terms that it holds. */
 #include "core/reducer/accumulator.h"
 
 #include "core/base/hash.h"
 #include "core/collective/agree.h"
+#include "core/collective/collective.h"
 
 #include <inttypes.h>
 
-enum { MOST_HELD_BYTES = 8 << 20 };
+enum { MOST_HELD_BYTES = 8 << 20, DEVICE_LINE = 128 };
 static const char purpose[] = "fully sharded gradients";
 
-static gwi_parameter *parameter_of(const gw_accumulator *self, const gwi_sum_entry *entry) {
-    return &self->list->items[entry->index];
+gw_tensor *gwi_term_take(gw_accumulator *self, gwi_term *term) {
+    gw_tensor *gradient = term->gradient;
+    TAILQ_REMOVE(&self->terms, term, listed);
+    term->entry->held--;
+    self->held_bytes -= GWI_MAX(gwi_tensor_bytes(gradient), 1);
+    free(term);
+    return gradient;
 }
 
-/* Sets `entry` to each in turn. */
-#define EACH_SUM(self)                                                                             \
-    for (gwi_sum_entry *entry = (self)->entries; entry < (self)->entries + (self)->count; entry++)
+/* Releases those of one entry, or with null of all, without adding them. */
+static void drop_terms(gw_accumulator *self, const gwi_sum_entry *entry) {
+    for (gwi_term *term = TAILQ_FIRST(&self->terms), *next; term; term = next) {
+        next = TAILQ_NEXT(term, listed);
+        if (!entry || term->entry == entry)
+            gwi_release(gwi_term_take(self, term));
+    }
+}
+
+/* Its parameters are told when it comes, with a `change` of 1, and when it goes, with -1. */
+static void count_in(const gw_accumulator *self, int change) {
+    GWI_EACH_SUM(self) {
+        gwi_parameter *parameter = gwi_sum_parameter(self, entry);
+        gwi_parameter_set_has_accumulator(parameter, change > 0);
+        gwi_parameter_count_optimizer(parameter, change, self->positions ? NULL : &entry->shards,
+                                      false);
+    }
+}
 
 static void destroy(gwi_object *object) {
     gw_accumulator *self = (gw_accumulator *)object;
-    gwi_terms_drop(self, NULL);
-    EACH_SUM (self) {
-        if (self->group)
-            gwi_parameter_set_has_accumulator(parameter_of(self, entry), false);
-        gwi_release(entry->sum);
-    }
+    gwi_rounds_free(self);
+    drop_terms(self, NULL);
+    if (self->group)
+        count_in(self, -1);
+    if (self->group && self->device)
+        gwi_parameters_note_reduction(self->list, NULL);
+    GWI_EACH_SUM(self)
+    gwi_release(entry->sum);
+    if (!self->positions)
+        free(self->filled);
     gwi_release(self->storage);
+    gwi_release(self->sharding);
     gwi_release(self->list);
     free(self->entries);
     free((void *)self->by_index);
@@ -43,19 +69,37 @@ static gw_status check_parameter(const gw_accumulator *self, int32_t index) {
     if (parameter->has_bucket || parameter->has_accumulator)
         return GWI_FAIL(GW_ERROR_STATE, "parameter \"%s\" has a reducer or an accumulator already",
                         parameter->name);
-    const char *unfit = parameter->tensor->device                 ? "is on a GPU"
-                        : parameter->gradient_layout == GW_SPARSE ? "has sparse gradients"
-                        : parameter->local                        ? "is each rank's own"
-                        : parameter->holders                      ? "is tied across stages"
-                                                                  : NULL;
+    const char *unfit = NULL;
+    if (parameter->gradient_layout == GW_SPARSE)
+        unfit = "has sparse gradients";
+    else if (parameter->local)
+        unfit = "is each rank's own";
+    else if (parameter->holders)
+        unfit = "is tied across stages";
+    else if (parameter->sharding &&
+             !gwi_sharding_has_ranks_of(parameter->sharding, self->list->group))
+        unfit = "is sharded over other ranks than the list's";
+    else if (parameter->sharding != self->sharding ||
+             gwi_parameter_computed_on(parameter) != self->device)
+        unfit = "is in another place or sharding than the first";
     return unfit ? GWI_FAIL(GW_ERROR_UNSUPPORTED,
-                            "parameter \"%s\" %s, so it can have no accumulator", parameter->name,
-                            unfit)
+                            "parameter \"%s\" %s, so it cannot have this accumulator",
+                            parameter->name, unfit)
                  : GW_OK;
 }
 
-static gw_status lay_out(gw_accumulator *self, int32_t count, const int32_t *indices, size_t *bytes,
-                         uint64_t *digest) {
+static gw_group *owners_of(const gw_accumulator *self) {
+    return self->sharding ? self->sharding->owners : self->list->group;
+}
+
+static bool has_single_copy(const gw_accumulator *self) {
+    return self->sharding ? self->sharding->is_single_copy
+                          : !self->device && gwi_can_have_single_copy(self->list->group);
+}
+
+/* A single copy starts with `filled` and `positions`. */
+static gw_status lay_out(gw_accumulator *self, int32_t count, const int32_t *indices,
+                         size_t *bytes) {
     const gw_parameters *list = self->list;
     GWI_TRY(gwi_parameters_check_indices(list, count, indices));
     self->entries = gwi_allocate((size_t)count, sizeof *self->entries, purpose);
@@ -64,18 +108,55 @@ static gw_status lay_out(gw_accumulator *self, int32_t count, const int32_t *ind
     if (!self->entries || !self->by_index)
         return GW_ERROR_MEMORY;
     self->known = list->committed;
-    *bytes = ((size_t)list->group->size + 1) * (size_t)count * sizeof(uint64_t);
+    if (count) {
+        const gwi_parameter *first = &list->items[gwi_index_at(indices, 0)];
+        self->sharding = gwi_retain(first->sharding);
+        self->device = gwi_parameter_computed_on(first);
+    }
+    const gw_group *owners = owners_of(self);
+    const bool is_single = has_single_copy(self);
+    size_t dealt = 0;
+    *bytes = is_single ? ((size_t)owners->size + 1) * (size_t)count * sizeof(uint64_t) : 0;
     for (; self->count < count; self->count++) {
         const int32_t index = gwi_index_at(indices, self->count);
-        const gw_tensor *weights = list->items[index].tensor;
+        const gwi_parameter *parameter = &list->items[index];
+        const gw_tensor *weights = parameter->tensor;
         GWI_TRY(check_parameter(self, index));
         gwi_sum_entry *entry = self->by_index[index] = &self->entries[self->count];
-        *entry = (gwi_sum_entry){.index = index, .offset = gwi_round_up(*bytes, GWI_CACHE_LINE)};
-        *bytes =
-            entry->offset + weights->elements * gwi_dtype_size(gwi_dtype_widened(weights->dtype));
-        *digest = gwi_hash_number(*digest, (uint64_t)index);
+        *entry = (gwi_sum_entry){index,
+                                 parameter->sharders && !is_single
+                                     ? parameter->shards
+                                     : gwi_scattered_shards(weights, owners->size, &dealt),
+                                 .offset = gwi_round_up(*bytes, DEVICE_LINE)};
+        *bytes = entry->offset +
+                 (is_single ? weights->elements * gwi_dtype_size(gwi_dtype_widened(weights->dtype))
+                            : gwi_length(gwi_shard_of(&entry->shards, owners->rank)) *
+                                  gwi_dtype_size(weights->dtype));
+        self->digest = gwi_hash(gwi_hash_number(self->digest, (uint64_t)index), &entry->shards,
+                                sizeof entry->shards);
     }
     return GW_OK;
+}
+
+static gw_status view_flat(const gw_accumulator *self, const gwi_device *device, gw_dtype dtype,
+                           char *data, size_t elements, gw_tensor **view) {
+    const gw_tensor flat = {
+        .device = device, .dimensions = 1, .shape = {(int64_t)elements}, .strides = {1}};
+    return gwi_tensor_view_like(&flat, dtype, data, self->storage, view);
+}
+
+static gw_status allocate_shards(gw_accumulator *self, size_t bytes) {
+    const gwi_device *device = self->sharding && self->sharding->offloads ? NULL : self->device;
+    self->filled = gwi_allocate((size_t)self->count, sizeof *self->filled, purpose);
+    if (!self->filled)
+        return GW_ERROR_MEMORY;
+    GWI_TRY(gwi_storage_create(device, bytes + 1, purpose, &self->storage));
+    GWI_EACH_SUM(self)
+    GWI_TRY(view_flat(self, device, gwi_sum_parameter(self, entry)->tensor->dtype,
+                      self->storage->data + entry->offset,
+                      gwi_length(gwi_shard_of(&entry->shards, owners_of(self)->rank)),
+                      &entry->sum));
+    return gwi_rounds_create(self);
 }
 
 static void free_copy(void *copy) {
@@ -83,13 +164,19 @@ static void free_copy(void *copy) {
     free(copy);
 }
 
-static gw_status view_sums(gw_accumulator *self, char *data) {
-    self->filled = (_Atomic uint64_t *)data;
+static gw_status map_single_copy(gw_accumulator *self, size_t bytes) {
+    gwi_single_copy *copy = gwi_allocate(1, sizeof *copy, purpose);
+    if (!copy || gwi_storage_adopt(free_copy, copy, &self->storage) != GW_OK) {
+        free(copy);
+        return gwi_group_fail(owners_of(self), GW_ERROR_MEMORY);
+    }
+    GWI_TRY(gwi_single_copy_create(owners_of(self), bytes, purpose, copy));
+    self->filled = (_Atomic uint64_t *)copy->data;
     self->positions = self->filled + self->count;
-    EACH_SUM (self) {
-        const gw_tensor *weights = parameter_of(self, entry)->tensor;
+    GWI_EACH_SUM(self) {
+        const gw_tensor *weights = gwi_sum_parameter(self, entry)->tensor;
         GWI_TRY(gwi_tensor_view_like(weights, gwi_dtype_widened(weights->dtype),
-                                     data + entry->offset, self->storage, &entry->sum));
+                                     copy->data + entry->offset, self->storage, &entry->sum));
     }
     return GW_OK;
 }
@@ -98,20 +185,15 @@ static gw_status build(gw_accumulator *self, int32_t count, const int32_t *indic
     static const char name[] = "accumulator_create";
     gw_group *group = self->list->group;
     size_t bytes = 0;
-    uint64_t digest = 0;
-    GWI_TRY(gwi_group_agree(group, name, lay_out(self, count, indices, &bytes, &digest)));
-    const gwi_text mine = gwi_text_of("%d parameters (digest %" PRIx64 ")", count, digest);
+    GWI_TRY(gwi_group_agree(group, name, lay_out(self, count, indices, &bytes)));
+    const gwi_text mine = gwi_text_of("%d parameters (digest %" PRIx64 ")", count, self->digest);
     GWI_TRY(gwi_group_compare(group, name, "the accumulator", &mine));
-    gwi_single_copy *copy = gwi_allocate(1, sizeof *copy, purpose);
-    if (!copy || gwi_storage_adopt(free_copy, copy, &self->storage) != GW_OK) {
-        free(copy);
-        return gwi_group_fail(group, GW_ERROR_MEMORY);
-    }
-    GWI_TRY(gwi_single_copy_create(group, bytes, purpose, copy));
-    GWI_TRY(gwi_group_agree(group, name, view_sums(self, copy->data)));
-    self->group = group;
-    EACH_SUM (self)
-        gwi_parameter_set_has_accumulator(parameter_of(self, entry), true);
+    GWI_TRY(gwi_group_agree(group, name,
+                            has_single_copy(self) ? map_single_copy(self, bytes)
+                                                  : allocate_shards(self, bytes)));
+    GWI_TRY(gwi_call_open_device(owners_of(self), name, self->device));
+    self->group = owners_of(self);
+    count_in(self, 1);
     return GW_OK;
 }
 
@@ -145,30 +227,51 @@ static gw_status require_room(const gwi_sum_entry *entry) {
                     "there have been a million passes or clears since gw_accumulator_finish()");
 }
 
+void gwi_sum_set_turn(gw_accumulator *self, gwi_sum_entry *entry, gwi_position turn) {
+    entry->turn = turn;
+    if (self->positions && !entry->held)
+        *gwi_position_of(self, self->group->rank, entry) = turn;
+}
+
+static gw_status take_turns(gw_accumulator *self, size_t most_bytes) {
+    return self->positions ? gwi_turns_take(self, most_bytes, GWI_WHILE_MOVING) : GW_OK;
+}
+
 gw_status gwi_accumulator_add(gw_accumulator *self, int32_t index, gw_tensor *gradient) {
     GWI_TRY(require_entry(self, index));
     gwi_sum_entry *entry = self->by_index[index];
-    gwi_parameter *parameter = parameter_of(self, entry);
+    gwi_parameter *parameter = gwi_sum_parameter(self, entry);
     GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
     GWI_TRY(gwi_group_status(self->group));
     GWI_TRY(require_room(entry));
-    GWI_TRY(gwi_terms_hold(self, entry, gradient));
-    gwi_terms_set_turn(self, entry, entry->turn + GWI_ONE_PASS);
-    entry->is_in_pass = entry->has_terms = true;
+    gwi_term *term = gwi_allocate(1, sizeof *term, "a gradient");
+    if (!term)
+        return GW_ERROR_MEMORY;
+    *term = (gwi_term){.entry = entry, .gradient = gwi_retain(gradient), .turn = entry->turn};
+    TAILQ_INSERT_TAIL(&self->terms, term, listed);
+    entry->held++;
+    self->held_bytes += GWI_MAX(gwi_tensor_bytes(gradient), 1);
+    gwi_sum_set_turn(self, entry, entry->turn + GWI_ONE_PASS);
+    entry->is_in_pass = entry->has_terms = entry->has_new = true;
     gwi_parameter_set_reduced(parameter, entry->sum, GWI_PARTIAL, 1, (gwi_host_copy){0});
-    return gwi_terms_add(self, MOST_HELD_BYTES, GWI_WHILE_MOVING);
+    return take_turns(self, MOST_HELD_BYTES);
 }
 
-gw_status gwi_accumulator_end_pass(gw_accumulator *self) {
+gw_status gwi_accumulator_flush(gw_accumulator *self, gw_stream stream) {
     GWI_TRY(gwi_group_status(self->group));
-    EACH_SUM (self)
-        GWI_TRY(require_room(entry));
-    EACH_SUM (self) {
+    return self->rounds ? gwi_rounds_run(self, GWI_IN_PASS, stream) : take_turns(self, SIZE_MAX);
+}
+
+gw_status gwi_accumulator_end_pass(gw_accumulator *self, gw_stream stream) {
+    GWI_TRY(gwi_group_status(self->group));
+    GWI_EACH_SUM(self)
+    GWI_TRY(require_room(entry));
+    GWI_EACH_SUM(self) {
         if (!entry->is_in_pass)
-            gwi_terms_set_turn(self, entry, entry->turn + GWI_ONE_PASS);
+            gwi_sum_set_turn(self, entry, entry->turn + GWI_ONE_PASS);
         entry->is_in_pass = false;
     }
-    return gwi_terms_add(self, SIZE_MAX, GWI_WHILE_MOVING);
+    return self->rounds ? gwi_rounds_run(self, GWI_AFTER_PASS, stream) : take_turns(self, SIZE_MAX);
 }
 
 /* No memory is touched: the first term after a clear overwrites the sum. */
@@ -182,79 +285,37 @@ gw_status gwi_accumulator_clear(gw_accumulator *self, int32_t count, const int32
     for (int32_t at = 0; at < count; at++) {
         gwi_sum_entry *entry = self->by_index[gwi_index_at(indices, at)];
         if (entry->held)
-            gwi_terms_drop(self, entry);
-        gwi_terms_set_turn(self, entry, (entry->turn / GWI_ONE_CLEAR + 1) * GWI_ONE_CLEAR);
-        entry->is_in_pass = entry->has_terms = entry->is_lost = false;
-        gwi_parameter_set_gradient(parameter_of(self, entry), NULL);
+            drop_terms(self, entry);
+        gwi_sum_set_turn(self, entry, (entry->turn / GWI_ONE_CLEAR + 1) * GWI_ONE_CLEAR);
+        entry->is_in_pass = entry->has_terms = entry->has_new = false;
+        entry->has_average = entry->is_lost = false;
+        gwi_parameter_set_gradient(gwi_sum_parameter(self, entry), NULL);
     }
-    return gwi_terms_add(self, SIZE_MAX, GWI_WHILE_MOVING);
+    return take_turns(self, SIZE_MAX);
 }
 
-/* ---- Finishing ---- */
+/* ---- The result ---- */
 
-/* What each rank tells the others of each entry. */
-typedef struct {
-    uint32_t clears, has_terms;
-} summary;
-
-/* Gives the list an entry's sum, from the ranks' summaries of it. Returns whether there is one. */
-static bool conclude(gw_accumulator *self, gwi_sum_entry *entry, const summary *all) {
-    const size_t stride = (size_t)self->count;
-    const summary mine = all[(size_t)self->group->rank * stride];
-    uint32_t clears = 0;
-    bool is_used = false;
-    for (size_t rank = 0; rank < (size_t)self->group->size; rank++)
-        clears = GWI_MAX(clears, all[rank * stride].clears);
-    for (size_t rank = 0; rank < (size_t)self->group->size; rank++)
-        is_used |= all[rank * stride].has_terms && all[rank * stride].clears == clears;
-    entry->is_lost |= mine.has_terms && mine.clears < clears;
-    entry->is_in_pass = false;
-    gwi_terms_set_turn(self, entry, 0);
-    if (entry->is_lost)
-        gwi_parameter_set_reduced(parameter_of(self, entry), entry->sum, GWI_PARTIAL, 1,
-                                  (gwi_host_copy){0});
-    else
-        gwi_parameter_set_reduced(parameter_of(self, entry), is_used ? entry->sum : NULL,
-                                  is_used ? GWI_ACCUMULATED : GWI_REPLICATED, 1,
-                                  (gwi_host_copy){0});
-    return is_used;
+gwi_operand gwi_sum_shard(const gw_accumulator *self, const gwi_sum_entry *entry) {
+    const gwi_interval shard = gwi_shard_of(&entry->shards, self->group->rank);
+    const size_t size = gwi_dtype_size(entry->sum->dtype);
+    const gw_group *replicas = self->sharding ? self->sharding->replicas : NULL;
+    return gwi_operand_of(replicas ? replicas : self->group,
+                          entry->sum->data + (self->positions ? shard.begin * size : 0),
+                          gwi_length(shard), size);
 }
 
-static gw_status require_nothing_lost(const gw_accumulator *self) {
-    EACH_SUM (self)
-        if (entry->is_lost)
-            return GWI_FAIL(GW_ERROR_MISMATCH,
-                            "rank %d's gradient of parameter \"%s\" is lost, since another rank "
-                            "zeroed their sum more often: a pass that is thrown away must be made "
-                            "on all ranks, or be followed by a step",
-                            self->group->context->link.rank, parameter_of(self, entry)->name);
-    return GW_OK;
-}
-
-gw_status gwi_accumulator_finish(gw_accumulator *self) {
-    static const char name[] = "accumulator_finish";
-    gw_group *group = self->group;
-    GWI_TRY(gwi_group_status(group));
-    GWI_SCOPED_FREE summary *mine = gwi_allocate((size_t)self->count, sizeof *mine, purpose);
-    if (!mine)
-        return gwi_group_fail(group, GW_ERROR_MEMORY);
-    EACH_SUM (self) {
-        mine[entry - self->entries] =
-            (summary){(uint32_t)(entry->turn / GWI_ONE_CLEAR), entry->has_terms};
-        gwi_terms_set_turn(self, entry, GWI_LAST_TURN);
+gw_status gwi_accumulator_shard(gw_accumulator *self, int32_t index, gw_tensor **shard) {
+    GWI_TRY(require_entry(self, index));
+    const gwi_sum_entry *entry = self->by_index[index];
+    const gwi_parameter *parameter = gwi_sum_parameter(self, entry);
+    if (parameter->placement == GWI_PARTIAL)
+        return gwi_parameter_require_replicated(parameter);
+    if (!parameter->has_gradient) {
+        *shard = NULL;
+        return GW_OK;
     }
-    /* Only once all ranks are known to be here is it safe to wait for a turn without giving up. */
-    GWI_TRY(gwi_terms_add(self, 0, GWI_UNTIL_CALLED));
-    GWI_TRY(gwi_group_agree(group, name, GW_OK));
-    GWI_TRY(gwi_terms_add(self, 0, GWI_UNTIL_ADDED));
-    const void *all;
-    GWI_TRY(gwi_group_gather(group, name, mine, (size_t)self->count * sizeof *mine, &all));
-    for (int at = 0; at < self->count; at++) {
-        const bool is_used = conclude(self, &self->entries[at], (const summary *)all + at);
-        if (group->rank == 0)
-            self->filled[at] = is_used;
-    }
-    self->has_given_up = false;
-    /* No rank may start a pass while another still shows its last turn. */
-    return gwi_group_agree(group, name, require_nothing_lost(self));
+    const gwi_operand own = gwi_sum_shard(self, entry);
+    return view_flat(self, entry->sum->device, entry->sum->dtype, own.data, own.shards.elements,
+                     shard);
 }

@@ -1,17 +1,15 @@
 /*
- * Fully sharded gradients on one host. The ranks share one sum for each parameter, and each adds
- * its own terms to it, straight from where the backward pass left them. They take turns, by pass
- * and then by rank, so the bits never depend on timing. A term whose turn has not come is held, and
- * the backward pass goes on.
+ * Fully sharded gradients. Each rank's gradient from one backward pass is a "term", which is held
+ * where autograd left it until it has been added to the parameter's sum. That happens in one of two
+ * ways, and in neither do the bits depend on timing.
  *
- * Each rank shows the others one position for each parameter: how far it has got. Only that rank
- * writes it, so there are no locks.
+ * On the CPUs of one host the ranks share a single copy of each sum, and take turns to add to it:
+ * accumulator_turns.c. Anywhere else the sums are scattered, and terms go to their owners in rounds
+ * of reduce-scatters: accumulator_rounds.c.
  */
 #pragma once
 
 #include "core/parameters/parameters.h"
-
-#include <sys/queue.h>
 
 extern const gwi_kind gwi_accumulator_kind;
 
@@ -25,14 +23,17 @@ typedef uint64_t gwi_position;
 #define GWI_LAST_TURN (0 - GWI_ONE_PASS)
 
 typedef struct {
-    int32_t index;     /* in the list */
+    int32_t index; /* in the list */
+    gwi_shard_spec shards;
     size_t offset;     /* of its sum, in bytes */
-    gw_tensor *sum;    /* in the widened type */
+    gw_tensor *sum;    /* a single copy in the widened type, or else this rank's shard */
     gwi_position turn; /* of this rank's next term */
     int held;          /* terms */
     bool is_in_pass;   /* it has had a term in this pass */
     bool has_terms;    /* of this rank's, since it was cleared */
-    bool is_lost;      /* another rank has cleared those */
+    bool has_new;      /* the same, since the last finish */
+    bool has_average;  /* from that finish, and not cleared since */
+    bool is_lost;      /* another rank has cleared this one's terms */
 } gwi_sum_entry;
 
 typedef struct gwi_term {
@@ -46,35 +47,58 @@ typedef struct gwi_term {
 struct gw_accumulator {
     gwi_object object;
     gw_parameters *list;
-    gw_group *group; /* the list's; null until the accumulator is whole */
+    gw_group *group;          /* the ranks that hold one copy of the sums; null until it is whole */
+    gw_sharding *sharding;    /* of its parameters, or null */
+    const gwi_device *device; /* of the terms */
     int count, known;
+    uint64_t digest;
     gwi_sum_entry *entries;
-    gwi_sum_entry **by_index;        /* for the list's first `known` parameters */
-    gwi_storage *storage;            /* a single copy: these two arrays, then the sums */
-    _Atomic gwi_position *positions; /* for each rank, for each entry */
+    gwi_sum_entry **by_index; /* for the list's first `known` parameters */
+    gwi_storage *storage;     /* of the sums */
     /* For each entry: 0 if its sum is empty, else 1 more than the clears before its first term. */
     _Atomic uint64_t *filled;
 
     TAILQ_HEAD(, gwi_term) terms; /* those held, oldest first */
     size_t held_bytes;
-    bool has_given_up; /* waiting, until a term has its turn again */
+
+    /* In a single copy, for each rank, for each entry. Only that rank writes it, so no lock. */
+    _Atomic gwi_position *positions;
+    bool has_given_up; /* waiting for a turn, until one comes again */
+
+    struct gwi_rounds *rounds; /* if scattered */
 };
+
+static inline gwi_parameter *gwi_sum_parameter(const gw_accumulator *self,
+                                               const gwi_sum_entry *entry) {
+    return &self->list->items[entry->index];
+}
+
+/* Sets `entry` to each in turn. */
+#define GWI_EACH_SUM(self)                                                                         \
+    for (gwi_sum_entry *entry = (self)->entries; entry < (self)->entries + (self)->count; entry++)
 
 gw_status gwi_accumulator_create(gw_parameters *list, int32_t count, const int32_t *indices,
                                  gw_accumulator **accumulator);
 gw_status gwi_accumulator_add(gw_accumulator *self, int32_t index, gw_tensor *gradient);
-gw_status gwi_accumulator_end_pass(gw_accumulator *self);
+gw_status gwi_accumulator_flush(gw_accumulator *self, gw_stream stream);
+gw_status gwi_accumulator_end_pass(gw_accumulator *self, gw_stream stream);
 gw_status gwi_accumulator_clear(gw_accumulator *self, int32_t count, const int32_t *indices);
-gw_status gwi_accumulator_finish(gw_accumulator *self);
+gw_status gwi_accumulator_shard(gw_accumulator *self, int32_t index, gw_tensor **shard);
+gw_status gwi_accumulator_finish(gw_accumulator *self, gw_stream stream);
 
-/* ---- accumulator_terms.c ---- */
-
-/* Holds a term for the entry's next turn. */
-gw_status gwi_terms_hold(gw_accumulator *self, gwi_sum_entry *entry, gw_tensor *gradient);
-/* Releases those of one entry, or with null of all, without adding them. */
-void gwi_terms_drop(gw_accumulator *self, const gwi_sum_entry *entry);
+/* This rank's shard of an entry's sum, in the sum's type. */
+gwi_operand gwi_sum_shard(const gw_accumulator *self, const gwi_sum_entry *entry);
 /* Sets the turn of an entry's next term. The others see that once the held ones are added. */
-void gwi_terms_set_turn(gw_accumulator *self, gwi_sum_entry *entry, gwi_position turn);
+void gwi_sum_set_turn(gw_accumulator *self, gwi_sum_entry *entry, gwi_position turn);
+/* Stops holding a term. The caller gets the reference to its gradient. */
+gw_tensor *gwi_term_take(gw_accumulator *self, gwi_term *term);
+
+/* ---- accumulator_turns.c ---- */
+
+static inline _Atomic gwi_position *gwi_position_of(const gw_accumulator *self, int rank,
+                                                    const gwi_sum_entry *entry) {
+    return &self->positions[(size_t)rank * (size_t)self->count + (size_t)(entry - self->entries)];
+}
 
 /* A rank whose turn it is may be waiting for this one, in a collective or in the user's code. */
 typedef enum {
@@ -84,4 +108,15 @@ typedef enum {
 } gwi_patience;
 
 /* Adds the terms whose turn has come, and waits while more than `most_bytes` are held. */
-gw_status gwi_terms_add(gw_accumulator *self, size_t most_bytes, gwi_patience patience);
+gw_status gwi_turns_take(gw_accumulator *self, size_t most_bytes, gwi_patience patience);
+
+/* ---- accumulator_rounds.c ---- */
+
+/* How far a rank has got. */
+typedef enum { GWI_IN_PASS, GWI_AFTER_PASS, GWI_FINISHING } gwi_pass_stage;
+
+gw_status gwi_rounds_create(gw_accumulator *self);
+/* Waits for the last round. */
+void gwi_rounds_free(gw_accumulator *self);
+/* In a pass, starts one round. Else runs them until all ranks have sent all and got as far. */
+gw_status gwi_rounds_run(gw_accumulator *self, gwi_pass_stage stage, gw_stream stream);

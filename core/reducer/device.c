@@ -86,8 +86,7 @@ gw_status gwi_reducer_device_end(gw_reducer *reducer, gwi_completion *completion
     GWI_TRY(gwi_host_copies_join(reducer, stream, true));
     /* The next window's packing overwrites what these read. */
     GWI_TRY(self->device->ops->record(stream, self->tail));
-    reducer->list->last_reduction = gwi_ops_last_launch(self->group);
-    reducer->list->reducing = self->group;
+    gwi_parameters_note_reduction(reducer->list, self->group);
     completion->holder_waits = true;
     return gwi_ops_completion(self->group, completion);
 }

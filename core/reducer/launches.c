@@ -89,10 +89,9 @@ static gw_status reduce_scatter(const gwi_bucket *bucket, gwi_op op) {
         launch->was_sent = entry->given || (launch->expected && !bucket->is_launched);
         launch->shard = self->shards.data + self->shards_used;
         self->shards_used += shard_bytes(entry);
-        op.own = op.count ? op.own : launch->shard;
-        operands[op.count++] =
-            (gwi_operand){launch->was_sent ? entry->buffer->data : NULL,
-                          gwi_dtype_size(bucket->dtype), .shards = entry->shards};
+        operands[op.count++] = (gwi_operand){launch->was_sent ? entry->buffer->data : NULL,
+                                             gwi_dtype_size(bucket->dtype), .shards = entry->shards,
+                                             .own = launch->shard};
     }
     return op.count ? gwi_op_run(self->group, &op) : GW_OK;
 }

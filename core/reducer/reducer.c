@@ -22,7 +22,7 @@ static void destroy(gwi_object *object) {
     if (reducer->group) {
         reducer->list->reduced = 0;
         reducer->list->window_open = false;
-        reducer->list->last_reduction = (gwi_launch_mark){0};
+        gwi_parameters_note_reduction(reducer->list, NULL);
         for (int i = 0; i < reducer->count; i++)
             gwi_parameter_set_has_bucket(&reducer->list->items[i], false);
     }
@@ -78,6 +78,11 @@ static gw_status fill_buckets(gw_reducer *reducer, selection chosen) {
         if (parameter->has_accumulator)
             return GWI_FAIL(GW_ERROR_STATE,
                             "parameter \"%s\" has an accumulator: leave it out of the reducer",
+                            parameter->name);
+        if (parameter->is_scattered || (parameter->sharding && parameter->sharding->replicas))
+            return GWI_FAIL(GW_ERROR_STATE,
+                            "parameter \"%s\" is fully sharded: give it an accumulator, and leave "
+                            "it out of the reducer",
                             parameter->name);
         gwi_bucket **filling = &open[parameter->tensor->device != NULL][dtype];
         gwi_bucket *bucket = parameter->gradient_layout == GW_DENSE ? *filling : NULL;

@@ -97,8 +97,17 @@ static void *sparse_tensor(void) {
     return MAKE(gw_tensor, gw_tensor_create_sparse, GW_FLOAT32, 1, one);
 }
 
-static void *sharded_tensor(void) {
-    return MAKE(gw_tensor, gw_tensor_create_sharded, lone_group(), GW_FLOAT32, 1, one);
+static void *new_sharding(void) {
+    gw_sharding *made = MAKE(gw_sharding, gw_sharding_create, lone_group(), NULL);
+    MUST(gw_sharding_add_unit, made, "unit", NULL);
+    MUST(gw_sharding_add_tensor, made, GW_FLOAT32, 1, one, NULL, NULL);
+    return made;
+}
+
+static void *sharding(void) {
+    gw_sharding *made = new_sharding();
+    MUST(gw_sharding_commit, made);
+    return made;
 }
 
 static void *narrow_tensor(void) {
@@ -186,10 +195,11 @@ typedef struct {
 static const fixture fixtures[] = {
     {"gw_context", {context}},
     {"gw_group", {lone_group, pair_group}},
-    {"gw_tensor", {dense_tensor, sparse_tensor, index_tensor, narrow_tensor, sharded_tensor}},
+    {"gw_tensor", {dense_tensor, sparse_tensor, index_tensor, narrow_tensor}},
     {"gw_request", {request}},
     {"gw_parameters", {parameters}},
     {"gw_reducer", {reducer}},
+    {"gw_sharding", {sharding, new_sharding}},
     {"gw_accumulator", {accumulator}},
     {"gw_optimizer", {adam_optimizer, empty_optimizer}},
     {"gw_checkpoint", {empty_checkpoint, saved_checkpoint}},

@@ -9,6 +9,7 @@ const char *const abi_handles[] = {
     "gw_request",
     "gw_parameters",
     "gw_reducer",
+    "gw_sharding",
     "gw_accumulator",
     "gw_optimizer",
     "gw_checkpoint",
@@ -17,7 +18,7 @@ const char *const abi_handles[] = {
     "gw_message",
     "gw_schedule",
 };
-const int abi_handle_count = 13;
+const int abi_handle_count = 14;
 
 const abi_function abi_functions[] = {
     {"gw_status_name", {"char", ABI_CHAR, 1, &ffi_type_void}, 1, (const abi_parameter[]){
@@ -397,17 +398,64 @@ const abi_function abi_functions[] = {
     {"gw_reducer_clear", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
         {.name = "reducer", .type = {"gw_reducer", ABI_HANDLE, 1, &ffi_type_void}},
     }},
-    {"gw_tensor_create_sharded", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+    {"gw_sharding_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "options", .type = {"gw_sharding_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_sharding_options), .handles = (const abi_field[]){{0}}},
+        {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
+    }},
+    {"gw_sharding_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "options", .type = {"gw_sharding_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_sharding_options), .handles = (const abi_field[]){{0}}},
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_sharding_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "info", .type = {"gw_sharding_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_sharding_info), .handles = (const abi_field[]){{0}}},
+    }},
+    {"gw_sharding_add_unit", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "unit", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true, .nullable = true},
+    }},
+    {"gw_sharding_add_tensor", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 6, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "dtype", .type = {"gw_dtype", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_FLOAT64, .last = GW_BOOL},
         {.name = "dimensions", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "shape", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .length = "dimensions"},
-        {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+        {.name = "strides", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .nullable = true, .length = "dimensions"},
+        {.name = "tensor", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true, .nullable = true},
     }},
-    {"gw_tensor_commit_writes", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
-        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+    {"gw_sharding_commit", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+    }},
+    {"gw_sharding_gather", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "unit", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_sharding_weights", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "tensor", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "weights", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_sharding_drop", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "unit", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_sharding_commit_writes", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "tensors", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
         {.name = "root", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_parameters_add_sharded", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 6, (const abi_parameter[]){
+        {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "tensor", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "gradient_layout", .type = {"gw_layout", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_DENSE, .last = GW_SPARSE},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true, .nullable = true},
     }},
     {"gw_accumulator_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
         {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
@@ -420,16 +468,27 @@ const abi_function abi_functions[] = {
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "gradient", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
     }},
-    {"gw_accumulator_end_pass", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
+    {"gw_accumulator_flush", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_accumulator_end_pass", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_accumulator_finish", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_accumulator_shard", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "shard", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
     }},
     {"gw_accumulator_clear", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
-    }},
-    {"gw_accumulator_finish", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
-        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
     }},
     {"gw_rule_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "options", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_rule_options), .handles = (const abi_field[]){{0}}},
@@ -639,4 +698,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 121;
+const int abi_function_count = 132;

@@ -14,6 +14,7 @@ tests_checkpoint_suite_SOURCES = \
     tests/checkpoint/contents.c \
     tests/checkpoint/refusals.c \
     tests/checkpoint/resume.c \
+    tests/checkpoint/shards.c \
     tests/checkpoint/sharing.c \
     tests/checkpoint/sizes.c
 

@@ -57,8 +57,7 @@ gw_status gwi_comm_coalesce(gwi_device_comm *comm, const gwi_op *op) {
         comm->packing[rank] = comm->unpacking[rank] = gwi_iovec_of_shards(op, rank);
         left = GWI_MAX(left, comm->packing[rank].left);
     }
-    if (op->own)
-        comm->unpacking[group->rank] = gwi_iovec_of(op->own, comm->packing[group->rank].left);
+    comm->unpacking[group->rank].is_own = true;
     while (left) {
         const size_t room = gwi_round_up(GWI_MIN(left, most), GWI_CACHE_LINE);
         GWI_TRY(run_round(comm, op, room));

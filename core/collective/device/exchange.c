@@ -1,6 +1,8 @@
 /* Moving device memory as it is. */
 #include "core/collective/device/comm.h"
 
+#include "core/device/batch.h"
+
 /* From this size on, an operand is worth NCCL calls of its own. */
 enum { IN_PLACE_BYTES = 256 << 10 };
 
@@ -115,12 +117,21 @@ gw_status gwi_comm_all_gather(gwi_device_comm *comm, const gwi_op *op) {
         gwi_block_reserve(&comm->small_operands, op->count, sizeof(gwi_operand), "an all-gather"));
     gwi_operand *small = comm->small_operands.data;
     gwi_op rest = {.kind = GWI_ALL_GATHER, .operands = small};
+    const int rank = comm->group->rank;
+    gwi_batch batch;
+    gwi_batch_start(&batch, comm->device, comm->stream);
     for (gwi_op one = *op; one.operands < op->operands + op->count; one.operands++) {
-        if (one.operands->rows || gwi_operand_bytes(one.operands) < IN_PLACE_BYTES)
-            small[rest.count++] = *one.operands;
-        else
+        const gwi_operand *each = one.operands;
+        if (!each->rows && gwi_operand_bytes(each) >= IN_PLACE_BYTES) {
             GWI_TRY(add_all_gather(comm, &one));
+            continue;
+        }
+        small[rest.count++] = *each;
+        if (each->own)
+            gwi_batch_copy(&batch, gwi_operand_place(each, rank), each->own,
+                           gwi_operand_shard_bytes(each, rank));
     }
+    GWI_TRY(gwi_batch_finish(&batch));
     GWI_TRY(gwi_comm_coalesce(comm, &rest));
     return gwi_comm_launch(comm);
 }

@@ -34,9 +34,9 @@ static char *input_at(const gwi_chain *chain, size_t element) {
 }
 
 static char *result_at(const gwi_chain *chain, size_t element) {
-    if (!chain->op->own)
+    if (!chain->operand->own)
         return input_at(chain, element);
-    return chain->op->own +
+    return chain->operand->own +
            (element - gwi_operand_shard(chain->operand, chain->group->rank).begin) *
                chain->element_bytes;
 }

@@ -80,6 +80,10 @@ gw_status gwi_pairwise(gw_group *group, const gwi_op *op) {
 }
 
 gw_status gwi_all_gather_in_place(gw_group *group, const gwi_op *op) {
+    for (const gwi_operand *each = op->operands; each < op->operands + op->count; each++)
+        if (each->own)
+            gwi_copy(gwi_operand_place(each, group->rank), each->own,
+                     gwi_operand_shard_bytes(each, group->rank));
     const gwi_iovec own = gwi_iovec_of_shards(op, group->rank);
     GWI_EACH_PEER (group, rank) {
         group->team->sends[rank] = own;

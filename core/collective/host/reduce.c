@@ -26,7 +26,7 @@ static void reduce_shard(gw_group *group, const gwi_op *op, const gwi_operand *o
     char *own = operand->data + shard.begin * operand->element_bytes;
     int targets = 0;
     team->sources[group->rank] = own;
-    team->targets[targets++] = op->own ? op->own : own;
+    team->targets[targets++] = operand->own ? operand->own : own;
     GWI_EACH_PEER (group, rank) {
         char *theirs = team->peers[rank].mapped + (own - op->shared);
         team->sources[rank] = theirs;
@@ -60,7 +60,8 @@ static void sum_spans(gw_group *group, const gwi_op *op, gwi_iovec *own, size_t 
         char *data;
         const size_t length = gwi_iovec_take(own, bytes, &data);
         team->sources[group->rank] = data;
-        team->targets[0] = op->own ? op->own + own->taken - length : data;
+        char *elsewhere = op->operands[own->entered - 1].own;
+        team->targets[0] = elsewhere ? elsewhere + own->taken - length : data;
         group->context->kernels->reduce(&job, 0, length / op->operands->element_bytes);
         GWI_EACH_PEER (group, rank)
             team->sources[rank] = (const char *)team->sources[rank] + length;

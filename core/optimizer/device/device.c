@@ -7,7 +7,7 @@ static const char purpose[] = "the plan of a step";
 
 static void describe(const gwi_step *step, const gwi_part *part, gwi_device_part *entry) {
     const gwi_update_job *job = &part->job;
-    const bool by_rows = part->trained->by_rows;
+    const bool by_rows = part->trained->row_width;
     entry->gradient = job->gradient;
     entry->weights = job->weights;
     entry->master = job->master;

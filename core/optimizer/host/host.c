@@ -4,6 +4,8 @@
  */
 #include "core/optimizer/step.h"
 
+#include "core/collective/agree.h"
+
 /* In elements. Parts and tasks start at blocks of the norm, so two never share a cache line. */
 enum { SMALLEST_TASK = 16 << 10, LARGEST_TASK = 512 << 10, TASKS_PER_THREAD = 8 };
 /* A block is summed, used and copied while it is still in the first cache. */
@@ -29,7 +31,7 @@ static gw_status locate_shared_memory(gwi_step *step) {
     GWI_TRY(gwi_counterparts_resize(counterparts, step->group, FIRST_WEIGHTS + count));
     for (const gwi_part *part = step->host.parts; part < end_of(step); part++) {
         const gwi_parameter *parameter = part->parameter;
-        if (parameter->local)
+        if (parameter->local || parameter->is_scattered)
             continue;
         gwi_counterparts_locate(counterparts, step->group, FIRST_WEIGHTS + (size_t)part->index,
                                 parameter->weights, gwi_tensor_bytes(parameter->tensor));
@@ -170,8 +172,8 @@ static void round_gradient(const gwi_step *step, const gwi_part *part, size_t be
 static void measure_rows(gwi_step *step, gwi_part *part, size_t begin, size_t end) {
     const gwi_update_job *job = &part->job;
     gwi_exact_sum sum = {0};
-    const gwi_squares_job squares = {job->gradient_dtype, job->gradient,
-                                     part->trained->by_rows ? job->width : 0, &sum};
+    const gwi_squares_job squares = {job->gradient_dtype, job->gradient, part->trained->row_width,
+                                     &sum};
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = block_end(part, at, end);
         if (part->source.terms)
@@ -250,9 +252,13 @@ static gw_status update(gwi_step *step) {
             gwi_parameter_set_summed(part->parameter);
     /* The all-gather asks for each frame's weights, so one travels while the next is updated. */
     if (step->host.has_shards)
-        return gwi_step_all_gather(step, &step->host, NULL, update_up_to);
-    update_up_to(step, step->host.count, 0);
-    return GW_OK;
+        GWI_TRY(gwi_step_all_gather(step, &step->host, NULL, update_up_to));
+    else
+        update_up_to(step, step->host.count, 0);
+    /* No rank may read a single copy before it is whole. On one host the all-gather saw to that. */
+    if (!step->has_single_copy || step->group->shares_memory)
+        return GW_OK;
+    return gwi_group_agree(step->group, "the end of a step", GW_OK);
 }
 
 static gw_status refresh(gw_optimizer *optimizer, const gwi_part *part) {

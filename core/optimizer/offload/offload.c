@@ -46,8 +46,7 @@ static size_t wanted_half(const gw_optimizer *optimizer) {
             continue;
         const size_t element = gwi_dtype_size(weights->dtype);
         bytes += gwi_length(trained->slice) * element;
-        if (trained->by_rows)
-            widest = GWI_MAX(widest, trained->shards.granule * element);
+        widest = GWI_MAX(widest, trained->row_width * element);
     }
     return gwi_round_up(GWI_MAX(widest, GWI_MIN(bytes / FEWEST_CHUNKS, LARGEST_HALF)), GWI_PAGE);
 }

@@ -1,4 +1,4 @@
-"""A fully sharded step on one host, and its peak memory, beside FSDP2 and DeepSpeed's ZeRO-3."""
+"""A fully sharded step, on one host and over TCP, and its peak memory, beside FSDP2 and ZeRO-3."""
 
 from functools import partial
 
@@ -27,8 +27,8 @@ def output(stack: str, *arguments: Word, settings: str, bound: bool = True) -> s
         return ranks_output(*with_gradwire(), *settings.split(), *command, bound=bound)
 
 
-def step(stack: str, *, bound: bool = True) -> list[float]:
-    printed = output(stack, "time", 14, 1100, settings="", bound=bound)
+def step(stack: str, settings: str = "", *, bound: bool = True) -> list[float]:
+    printed = output(stack, "time", 14, 1100, settings=settings, bound=bound)
     return checked("14 layers of 1100", printed)
 
 
@@ -48,7 +48,10 @@ def cases(quick: bool) -> list[Case]:
         "shard=True": {"": partial(step, "sharded_state")},
     }
     targets = {"FSDP2": 4.0, "ZeRO-3": 3, "shard=True": 1}
+    gathered = partial(step, "fully_sharded", "GRADWIRE_TRANSPORT=ucx UCX_TLS=tcp,self")
+    on_gloo: Peers = {name: steps[name] for name in ("FSDP2", "ZeRO-3")}
     return [
         Case("fully_sharded_step", partial(step, "fully_sharded"), steps, targets),
         Case("fully_sharded_peak", partial(peak, "fully_sharded"), peaks, {"FSDP2": 1}, "MiB"),
+        Case("fully_sharded_step_tcp", gathered, on_gloo, {"FSDP2": 1.5}),
     ]

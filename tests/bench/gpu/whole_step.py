@@ -24,6 +24,8 @@ import gradwire.torch as gwt
 RATE, CLASSES_USED = 1e-4, 8
 #: How far the last losses may differ, as a share of how far the peer's has fallen.
 TOLERANCE = 0.1
+REPLICATED, SHARDED = "replicated, against DDP", "shard=True, against FSDP2"
+FULLY_SHARDED = "fully sharded, against FSDP2"
 Model = ResNet | Transformer
 
 
@@ -72,19 +74,24 @@ class Trainer:
         return losses.tolist()
 
 
-def with_gradwire(model: Model, batch: list[torch.Tensor], shard: bool) -> Trainer:
-    # FSDP2 leaves buffers alone, so no contender broadcasts them.
-    wrapped = gwt.DistributedDataParallel(model, broadcast_buffers=False)
+def with_gradwire(model: Model, batch: list[torch.Tensor], way: str) -> Trainer:
+    wrapped: nn.Module
+    if way == FULLY_SHARDED:
+        wrapped = gwt.FullyShardedDataParallel(model, units=list(model.blocks))
+    else:  # FSDP2 leaves buffers alone, so no contender broadcasts them
+        wrapped = gwt.DistributedDataParallel(model, broadcast_buffers=False)
+    shard = way != REPLICATED
     return Trainer(wrapped, gwt.optim.AdamW(wrapped.parameters(), RATE, shard=shard), batch)
 
 
-def with_torch(model: Model, batch: list[torch.Tensor], shard: bool) -> Trainer:
+def with_torch(model: Model, batch: list[torch.Tensor], way: str) -> Trainer:
     wrapped: nn.Module = model
-    if shard:
+    if way != REPLICATED:
         mesh = init_device_mesh(batch[0].device.type, (dist.get_world_size(),))
         for unit in (*model.blocks, model):
-            # Like shard=True, it then gathers the weights once a step.
-            fully_shard(unit, mesh=mesh, reshard_after_forward=False)
+            # Without resharding it gathers the weights once a step, as shard=True does.
+            reshards = way == FULLY_SHARDED and unit is not model
+            fully_shard(unit, mesh=mesh, reshard_after_forward=reshards)
     else:
         wrapped = nn.parallel.DistributedDataParallel(
             model, broadcast_buffers=False, gradient_as_bucket_view=True
@@ -92,7 +99,7 @@ def with_torch(model: Model, batch: list[torch.Tensor], shard: bool) -> Trainer:
     return Trainer(wrapped, torch.optim.AdamW(wrapped.parameters(), RATE, fused=True), batch)
 
 
-def compare(race: Race, task: Task, shard: bool) -> None:
+def compare(race: Race, task: Task, way: str) -> None:
     torch.manual_seed(0)
     with torch.device(race.device):
         model = task.model()
@@ -100,11 +107,10 @@ def compare(race: Race, task: Task, shard: bool) -> None:
         inputs = task.inputs()
         shape = inputs.shape[:1] if isinstance(model, ResNet) else inputs.shape
         batch = [inputs, torch.randint(CLASSES_USED, shape)]
-    ours = with_gradwire(copy.deepcopy(model), batch, shard)
-    theirs = with_torch(model, batch, shard)
+    ours = with_gradwire(copy.deepcopy(model), batch, way)
+    theirs = with_torch(model, batch, way)
     timings = race(ours.step, theirs.step)
 
-    way = "shard=True, against FSDP2" if shard else "replicated, against DDP"
     name = f"{task.name} step on {dist.get_world_size()} rank(s), {way}"
     if dist.get_rank() == 0:
         show_speed(name, timings[0], timings[1], 1.0)
@@ -127,8 +133,8 @@ def main() -> None:
     race, tasks = (Race("cpu", 2, 2), REHEARSAL) if rehearse else (Race("cuda"), REAL)
     try:
         run_each(
-            functools.partial(compare, race, task, shard)
-            for shard in (False, True)
+            functools.partial(compare, race, task, way)
+            for way in (REPLICATED, FULLY_SHARDED, SHARDED)
             for task in tasks
         )
     finally:

@@ -8,6 +8,7 @@ tests_gpu_waits_suite_SOURCES = \
     tests/gpu/waits/messages.c \
     tests/gpu/waits/plans.c \
     tests/gpu/waits/requests.c \
+    tests/gpu/waits/sharding.c \
     tests/gpu/waits/steady.c \
     tests/gpu/waits/strictness.c \
     tests/gpu/waits/support.c \

@@ -20,33 +20,36 @@ export
     GW_SPARSE, GW_DEVICE_CPU, GW_DEVICE_CUDA, GW_STREAM_NONE, GW_TRANSPORT_AUTO, GW_TRANSPORT_SHM,
     GW_TRANSPORT_UCX, GW_DLPACK_LEGACY, GW_DLPACK_VERSIONED, GW_UNTIL_DONE, GW_SUM, GW_MEAN, GW_MIN,
     GW_MAX, GW_REPLICATED, GW_PARTIAL, GW_DIVIDE_BY_RANKS, GW_DIVIDE_BY_ACTIVE, GW_DIVIDE_BY_ONE,
-    GW_ADAM, GW_ADAMW, GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD, GW_LION,
-    GW_CHECK_AUTO, GW_CHECK_ALWAYS, GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED, GW_TRANSIENT,
-    GW_METADATA, GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED,
+    GW_EACH_HOST, GW_ADAM, GW_ADAMW, GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD,
+    GW_LION, GW_CHECK_AUTO, GW_CHECK_ALWAYS, GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED,
+    GW_TRANSIENT, GW_METADATA, GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED,
     GW_SCHEDULE_ZERO_BUBBLE, GW_SCHEDULE_FORWARD, GW_RECEIVE_ACTIVATIONS, GW_FORWARD,
     GW_SEND_ACTIVATIONS, GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS,
     GW_SEND_GRADIENTS, gw_library_info, gw_backend_info, gw_context_options, gw_context_info,
-    gw_counters, gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_rule_options,
-    gw_optimizer_options, gw_step_report, gw_saved_tensor, gw_channel_options, gw_instruction,
-    gw_status_name, gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe,
-    gw_backend_describe, gw_context_options_init, gw_context_create, gw_context_describe,
-    gw_context_counters, gw_context_world, gw_context_close, gw_context_abort, gw_group_rank,
-    gw_group_size, gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink,
-    gw_group_close, gw_group_abort, gw_tensor_create, gw_tensor_create_shared,
-    gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate,
-    gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
-    gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
-    gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt, gw_all_reduce,
-    gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier,
-    gw_parameters_create, gw_parameters_add, gw_parameters_add_local, gw_parameters_commit,
-    gw_parameters_count, gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients,
-    gw_parameters_bind, gw_parameters_place_gradients, gw_parameters_checksums,
-    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
-    gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate,
-    gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
-    gw_reducer_used, gw_reducer_clear, gw_tensor_create_sharded, gw_tensor_commit_writes,
-    gw_accumulator_create, gw_accumulator_add, gw_accumulator_end_pass, gw_accumulator_clear,
-    gw_accumulator_finish, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
+    gw_counters, gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_sharding_options,
+    gw_sharding_info, gw_rule_options, gw_optimizer_options, gw_step_report, gw_saved_tensor,
+    gw_channel_options, gw_instruction, gw_status_name, gw_last_error, gw_retain, gw_release,
+    gw_version, gw_library_describe, gw_backend_describe, gw_context_options_init,
+    gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
+    gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
+    gw_group_grid, gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create,
+    gw_tensor_create_shared, gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy,
+    gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows,
+    gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack,
+    gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt,
+    gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier,
+    gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
+    gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
+    gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_place_gradients,
+    gw_parameters_checksums, gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied,
+    gw_reducer_options_init, gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer,
+    gw_reducer_accumulate, gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join,
+    gw_reducer_active, gw_reducer_used, gw_reducer_clear, gw_sharding_options_init,
+    gw_sharding_create, gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor,
+    gw_sharding_commit, gw_sharding_gather, gw_sharding_weights, gw_sharding_drop,
+    gw_sharding_commit_writes, gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add,
+    gw_accumulator_flush, gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard,
+    gw_accumulator_clear, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
     gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step,
     gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
     gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
@@ -458,6 +461,13 @@ What a sum over ranks is divided by.
 nothing: gradients are summed
 """
 const GW_DIVIDE_BY_ONE = gw_divisor(2)
+
+"""
+For a sharding's `ranks`.
+
+as many ranks as each host has
+"""
+const GW_EACH_HOST = Int32(-1)
 
 """
 An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
@@ -998,6 +1008,44 @@ mutable struct gw_reducer_options
     accumulate_in_16_bits::Int64
 
     gw_reducer_options() = new(sizeof(gw_reducer_options), 0, 0, 0, 0)
+end
+
+"""
+    gw_sharding_options()
+
+Where sharded weights lie. All ranks must pass the same, but for `device_index`. It starts as zeros.
+
+- `size`: set by gw_sharding_options_init()
+- `device`: where gathered weights are; default GW_DEVICE_CPU
+- `device_index`: which device of that kind
+- `ranks`: Each so many consecutive ranks hold one copy; may be GW_EACH_HOST; default 0: all.
+- `offload`: 1: shards of weights and gradients stay on the host, which updates them; default 0.
+"""
+mutable struct gw_sharding_options
+    size::UInt64
+    device::gw_device
+    device_index::Int32
+    ranks::Int32
+    offload::Int32
+
+    gw_sharding_options() = new(sizeof(gw_sharding_options), 0, 0, 0, 0)
+end
+
+"""
+    gw_sharding_info()
+
+How a sharding turned out. It starts as zeros.
+
+- `size`: set by the caller to the size of this struct
+- `ranks`: how many ranks hold one copy
+- `is_single_copy`: 1: they map it, so all weights can be read at any time
+"""
+mutable struct gw_sharding_info
+    size::UInt64
+    ranks::Int32
+    is_single_copy::Int32
+
+    gw_sharding_info() = new(sizeof(gw_sharding_info), 0, 0)
 end
 
 """
@@ -1808,34 +1856,112 @@ gw_reducer_clear(reducer) =
     @call gw_reducer_clear(reducer::Address)::gw_status
 
 """
-    gw_tensor_create_sharded(group, dtype, dimensions, shape, tensor)
+    gw_sharding_options_init(options, size)
 
-Allocates a dense row-major tensor of zeros, of which the ranks hold a single copy between them.
-Each can read all of it at any time outside a step. Weights that lie in it are fully sharded: only a
-sharded optimizer can step them. A checkpoint loads them in place.
-
-What a rank writes to it goes to private pages, which only that rank sees, until
-gw_tensor_commit_writes(). A step refuses weights with such writes. Collective.
+Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
 """
-gw_tensor_create_sharded(group, dtype, dimensions, shape, tensor) =
-    @call gw_tensor_create_sharded(group::Address, dtype::gw_dtype, dimensions::Int32, shape::Ptr{Int64}, tensor::Ptr{Address})::gw_status
+gw_sharding_options_init(options, size) =
+    @call gw_sharding_options_init(options::Ref{gw_sharding_options}, size::UInt64)::gw_status
 
 """
-    gw_tensor_commit_writes(group, tensor, root)
+    gw_sharding_create(group, options, sharding)
 
-Gives all ranks what rank `root` has written to a sharded tensor, or to a part of one with no gaps,
-and drops what the others have. With a `root` of -1, all writes are dropped. It covers the whole
-pages that the part touches. `group` has the ranks that made the tensor. Collective.
+Makes a sharding with no units yet. Collective.
 """
-gw_tensor_commit_writes(group, tensor, root) =
-    @call gw_tensor_commit_writes(group::Address, tensor::Address, root::Int32)::gw_status
+gw_sharding_create(group, options, sharding) =
+    @call gw_sharding_create(group::Address, options::Ref{gw_sharding_options}, sharding::Ptr{Address})::gw_status
+
+"""
+    gw_sharding_describe(sharding, info)
+
+Describes a sharding.
+"""
+gw_sharding_describe(sharding, info) =
+    @call gw_sharding_describe(sharding::Address, info::Ref{gw_sharding_info})::gw_status
+
+"""
+    gw_sharding_add_unit(sharding, name, unit)
+
+Starts a unit. Errors call it `name`. Units are numbered from 0.
+"""
+gw_sharding_add_unit(sharding, name, unit) =
+    @call gw_sharding_add_unit(sharding::Address, name::Cstring, unit::Ptr{Int32})::gw_status
+
+"""
+    gw_sharding_add_tensor(sharding, dtype, dimensions, shape, strides, tensor)
+
+Adds a tensor to the newest unit. It has no gaps, and null `strides` are row-major. Unless it is in
+a single copy, its type is floating-point. Tensors are numbered from 0, over all units.
+"""
+gw_sharding_add_tensor(sharding, dtype, dimensions, shape, strides, tensor) =
+    @call gw_sharding_add_tensor(sharding::Address, dtype::gw_dtype, dimensions::Int32, shape::Ptr{Int64}, strides::Ptr{Int64}, tensor::Ptr{Int32})::gw_status
+
+"""
+    gw_sharding_commit(sharding)
+
+Checks that all ranks added the same, and allocates it as zeros. No more can be. Collective.
+"""
+gw_sharding_commit(sharding) =
+    @call gw_sharding_commit(sharding::Address)::gw_status
+
+"""
+    gw_sharding_gather(sharding, unit, stream)
+
+Makes a unit's weights whole, for work that `stream` gets next, and prefetches the unit that
+followed it last time. A unit that is gathered already stays so. Collective.
+"""
+gw_sharding_gather(sharding, unit, stream) =
+    @call gw_sharding_gather(sharding::Address, unit::Int32, stream::gw_stream)::gw_status
+
+"""
+    gw_sharding_weights(sharding, tensor, weights)
+
+One tensor of a gathered unit. In each gather a unit's tensors lie at the same distances from its
+first, and any one keeps the memory of all. One that outlives the drop keeps its values, but does
+not follow steps, unless it is in a single copy.
+
+A write reaches no other rank before gw_sharding_commit_writes(). A step refuses a single copy that
+has such writes. Elsewhere they are not noticed, so never write without committing.
+"""
+gw_sharding_weights(sharding, tensor, weights) =
+    @call gw_sharding_weights(sharding::Address, tensor::Int32, weights::Ptr{Address})::gw_status
+
+"""
+    gw_sharding_drop(sharding, unit, stream)
+
+Lets other units have a unit's memory, once `stream` has done what it holds now. Steps and loads
+need all units dropped.
+"""
+gw_sharding_drop(sharding, unit, stream) =
+    @call gw_sharding_drop(sharding::Address, unit::Int32, stream::gw_stream)::gw_status
+
+"""
+    gw_sharding_commit_writes(sharding, count, tensors, root, stream)
+
+Gives all ranks what rank `root` has written to some tensors, whose units are gathered, and drops
+what the others have. Null `tensors` means the first `count`. Collective. With a `root` of -1 all
+writes are dropped, and no rank is waited for: the next gather has the old values.
+"""
+gw_sharding_commit_writes(sharding, count, tensors, root, stream) =
+    @call gw_sharding_commit_writes(sharding::Address, count::Int32, tensors::Ptr{Int32}, root::Int32, stream::gw_stream)::gw_status
+
+"""
+    gw_parameters_add_sharded(parameters, name, sharding, tensor, gradient_layout, index)
+
+Like gw_parameters_add(), for a tensor of a committed sharding. Only a sharded optimizer on the same
+ranks can step it. Its gradients can be sparse, or go to a reducer, only if all ranks map a single
+copy. Checkpoints save and load it without gathering it.
+"""
+gw_parameters_add_sharded(parameters, name, sharding, tensor, gradient_layout, index) =
+    @call gw_parameters_add_sharded(parameters::Address, name::Cstring, sharding::Address, tensor::Int32, gradient_layout::gw_layout, index::Ptr{Int32})::gw_status
 
 """
     gw_accumulator_create(parameters, count, indices, accumulator)
 
-Makes an accumulator, which takes the place of the reducer for some dense parameters. The ranks hold
-a single average of each gradient, in float32 for 16-bit types, and only a sharded optimizer can
-step with it. A list may have several. Collective.
+Makes an accumulator, which takes the place of the reducer for some dense parameters. They are all
+of one sharding, or else all of none and in one place. The ranks hold a single average of each
+gradient, which adds up in float32 for 16-bit types. Only a sharded optimizer can step with it. A
+list may have several. Collective.
 """
 gw_accumulator_create(parameters, count, indices, accumulator) =
     @call gw_accumulator_create(parameters::Address, count::Int32, indices::Ptr{Int32}, accumulator::Ptr{Address})::gw_status
@@ -1843,21 +1969,53 @@ gw_accumulator_create(parameters, count, indices, accumulator) =
 """
     gw_accumulator_add(accumulator, index, gradient)
 
-Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any order, and
-in different numbers of passes. Terms are summed by pass and then by rank, so a gradient may be held
-until its turn: do not change it before gw_accumulator_finish(). With over 8 MiB held, the call
-waits for other ranks, but goes on if they stand still for 2 s.
+Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any order. It
+may be held for a while: do not change it before gw_accumulator_finish().
+
+On the CPUs of one host, terms are summed by pass and then by rank. With over 8 MiB held, the call
+waits for its turn, but goes on if other ranks stand still for 2 s.
 """
 gw_accumulator_add(accumulator, index, gradient) =
     @call gw_accumulator_add(accumulator::Address, index::Int32, gradient::Address)::gw_status
 
 """
-    gw_accumulator_end_pass(accumulator)
+    gw_accumulator_flush(accumulator, stream)
 
-Ends a backward pass, so that no rank waits for a gradient that this one did not give in it.
+Starts sending the gradients that are held to their owners, behind what `stream` holds now, and lets
+go of those that the last call sent. Call it after each unit's backward pass. Collective, except on
+the CPUs of one host; a rank that is in one of the next two calls takes part too.
 """
-gw_accumulator_end_pass(accumulator) =
-    @call gw_accumulator_end_pass(accumulator::Address)::gw_status
+gw_accumulator_flush(accumulator, stream) =
+    @call gw_accumulator_flush(accumulator::Address, stream::gw_stream)::gw_status
+
+"""
+    gw_accumulator_end_pass(accumulator, stream)
+
+Ends a backward pass, and sends all that is held. On the CPUs of one host it waits for no rank.
+Elsewhere it waits until each is here, or in the next call.
+"""
+gw_accumulator_end_pass(accumulator, stream) =
+    @call gw_accumulator_end_pass(accumulator::Address, stream::gw_stream)::gw_status
+
+"""
+    gw_accumulator_finish(accumulator, stream)
+
+Completes the sums, for work that `stream` gets next. The list's gradients are then the averages,
+and a parameter that no rank gave one has none. Ranks may have made different numbers of passes.
+More may follow, and add to the sums. Collective.
+"""
+gw_accumulator_finish(accumulator, stream) =
+    @call gw_accumulator_finish(accumulator::Address, stream::gw_stream)::gw_status
+
+"""
+    gw_accumulator_shard(accumulator, index, shard)
+
+After gw_accumulator_finish(), this rank's shard of an average, with one dimension; or null if there
+is no gradient. The caller may change it, as clipping does. If so, on the CPUs of one host all ranks
+must pass a barrier before the next pass.
+"""
+gw_accumulator_shard(accumulator, index, shard) =
+    @call gw_accumulator_shard(accumulator::Address, index::Int32, shard::Ptr{Address})::gw_status
 
 """
     gw_accumulator_clear(accumulator, count, indices)
@@ -1867,16 +2025,6 @@ all must call it equally often: one rank's terms cannot be taken out of a sum.
 """
 gw_accumulator_clear(accumulator, count, indices) =
     @call gw_accumulator_clear(accumulator::Address, count::Int32, indices::Ptr{Int32})::gw_status
-
-"""
-    gw_accumulator_finish(accumulator)
-
-Completes the sums. The list's gradients are then the averages, and a parameter that no rank gave
-one has none. gw_parameters_gradient() gives the ranks' single copy. More passes may follow, and add
-to it. Collective.
-"""
-gw_accumulator_finish(accumulator) =
-    @call gw_accumulator_finish(accumulator::Address)::gw_status
 
 """
     gw_rule_options_init(options, size, rule)

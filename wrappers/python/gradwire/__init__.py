@@ -28,6 +28,7 @@ from .parameters import Batch, Parameters, address_array
 from .reducer import Reducer
 from .request import Request
 from .schedule import Instruction, Schedule
+from .sharding import Sharding
 from .tensor import Array, Tensor, as_tensor
 
 __version__ = f"{abi.GW_VERSION_MAJOR}.{abi.GW_VERSION_MINOR}.{abi.GW_VERSION_PATCH}"
@@ -65,6 +66,7 @@ __all__ = [
     "Request",
     "SavedTensor",
     "Schedule",
+    "Sharding",
     "StateError",
     "StepReport",
     "Tensor",

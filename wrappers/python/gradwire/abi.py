@@ -87,6 +87,9 @@ GW_DIVIDE_BY_RANKS: Final = 0  # all ranks of the group
 GW_DIVIDE_BY_ACTIVE: Final = 1  # the ranks that still have data
 GW_DIVIDE_BY_ONE: Final = 2  # nothing: gradients are summed
 
+# For a sharding's `ranks`.
+GW_EACH_HOST: Final = -1  # as many ranks as each host has
+
 # An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
 GW_ADAM: Final = 1  # weight decay is added to the gradient
 GW_ADAMW: Final = 2  # weight decay is decoupled
@@ -404,6 +407,46 @@ class gw_reducer_options(ctypes.Structure):
     )
 
 
+class gw_sharding_options(ctypes.Structure):
+    """Where sharded weights lie. All ranks must pass the same, but for `device_index`."""
+
+    #: set by gw_sharding_options_init()
+    size: int
+    #: where gathered weights are; default GW_DEVICE_CPU
+    device: int
+    #: which device of that kind
+    device_index: int
+    #: Each so many consecutive ranks hold one copy; may be GW_EACH_HOST; default 0: all.
+    ranks: int
+    #: 1: shards of weights and gradients stay on the host, which updates them; default 0.
+    offload: int
+
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("device", ctypes.c_int32),
+        ("device_index", ctypes.c_int32),
+        ("ranks", ctypes.c_int32),
+        ("offload", ctypes.c_int32),
+    )
+
+
+class gw_sharding_info(ctypes.Structure):
+    """How a sharding turned out."""
+
+    #: set by the caller to the size of this struct
+    size: int
+    #: how many ranks hold one copy
+    ranks: int
+    #: 1: they map it, so all weights can be read at any time
+    is_single_copy: int
+
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("ranks", ctypes.c_int32),
+        ("is_single_copy", ctypes.c_int32),
+    )
+
+
 class gw_rule_options(ctypes.Structure):
     """The rule and hyperparameters of a parameter group. Setting one that the rule lacks is
     refused.
@@ -681,13 +724,24 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_reducer_active": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
     "gw_reducer_used": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_uint8)],
     "gw_reducer_clear": [ctypes.c_int32, ctypes.c_void_p],
-    "gw_tensor_create_sharded": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_void_p)],
-    "gw_tensor_commit_writes": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32],
+    "gw_sharding_options_init": [ctypes.c_int32, ctypes.POINTER(gw_sharding_options), ctypes.c_uint64],
+    "gw_sharding_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_sharding_options), ctypes.POINTER(ctypes.c_void_p)],
+    "gw_sharding_describe": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_sharding_info)],
+    "gw_sharding_add_unit": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int32)],
+    "gw_sharding_add_tensor": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_int32)],
+    "gw_sharding_commit": [ctypes.c_int32, ctypes.c_void_p],
+    "gw_sharding_gather": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64],
+    "gw_sharding_weights": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_sharding_drop": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64],
+    "gw_sharding_commit_writes": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32), ctypes.c_int32, ctypes.c_int64],
+    "gw_parameters_add_sharded": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
     "gw_accumulator_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32), ctypes.POINTER(ctypes.c_void_p)],
     "gw_accumulator_add": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p],
-    "gw_accumulator_end_pass": [ctypes.c_int32, ctypes.c_void_p],
+    "gw_accumulator_flush": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64],
+    "gw_accumulator_end_pass": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64],
+    "gw_accumulator_finish": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64],
+    "gw_accumulator_shard": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
     "gw_accumulator_clear": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
-    "gw_accumulator_finish": [ctypes.c_int32, ctypes.c_void_p],
     "gw_rule_options_init": [ctypes.c_int32, ctypes.POINTER(gw_rule_options), ctypes.c_uint64, ctypes.c_int32],
     "gw_optimizer_options_init": [ctypes.c_int32, ctypes.POINTER(gw_optimizer_options), ctypes.c_uint64],
     "gw_optimizer_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_optimizer_options), ctypes.POINTER(ctypes.c_void_p)],

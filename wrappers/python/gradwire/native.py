@@ -829,42 +829,148 @@ def gw_reducer_clear(reducer: Address) -> int:
     return result
 
 
-def gw_tensor_create_sharded(group: Address, dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], tensor: Pointer[ctypes.c_void_p]) -> int:
-    """Allocates a dense row-major tensor of zeros, of which the ranks hold a single copy between
-    them. Each can read all of it at any time outside a step. Weights that lie in it are fully
-    sharded: only a sharded optimizer can step them. A checkpoint loads them in place.
-
-    What a rank writes to it goes to private pages, which only that rank sees, until
-    gw_tensor_commit_writes(). A step refuses weights with such writes. Collective.
-    """
-    if not -(2**31) <= dtype < 2**31:
-        raise _out_of_range("dtype", dtype)
-    if not -(2**31) <= dimensions < 2**31:
-        raise _out_of_range("dimensions", dimensions)
-    result: int = _library.gw_tensor_create_sharded(group, dtype, dimensions, shape, tensor)
+def gw_sharding_options_init(options: Pointer[abi.gw_sharding_options], size: int) -> int:
+    """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    if not 0 <= size < 2**64:
+        raise _out_of_range("size", size)
+    result: int = _library.gw_sharding_options_init(options, size)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
 
 
-def gw_tensor_commit_writes(group: Address, tensor: Address, root: int) -> int:
-    """Gives all ranks what rank `root` has written to a sharded tensor, or to a part of one with
-    no gaps, and drops what the others have. With a `root` of -1, all writes are dropped. It
-    covers the whole pages that the part touches. `group` has the ranks that made the tensor.
+def gw_sharding_create(group: Address, options: Pointer[abi.gw_sharding_options] | None, sharding: Pointer[ctypes.c_void_p]) -> int:
+    """Makes a sharding with no units yet. Collective."""
+    result: int = _library.gw_sharding_create(group, options, sharding)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_describe(sharding: Address, info: Pointer[abi.gw_sharding_info]) -> int:
+    """Describes a sharding."""
+    result: int = _library.gw_sharding_describe(sharding, info)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_add_unit(sharding: Address, name: bytes, unit: Pointer[ctypes.c_int32] | None) -> int:
+    """Starts a unit. Errors call it `name`. Units are numbered from 0."""
+    result: int = _library.gw_sharding_add_unit(sharding, name, unit)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_add_tensor(sharding: Address, dtype: int, dimensions: int, shape: Pointer[ctypes.c_int64], strides: Pointer[ctypes.c_int64] | None, tensor: Pointer[ctypes.c_int32] | None) -> int:
+    """Adds a tensor to the newest unit. It has no gaps, and null `strides` are row-major. Unless
+    it is in a single copy, its type is floating-point. Tensors are numbered from 0, over all
+    units.
+    """
+    if not -(2**31) <= dtype < 2**31:
+        raise _out_of_range("dtype", dtype)
+    if not -(2**31) <= dimensions < 2**31:
+        raise _out_of_range("dimensions", dimensions)
+    result: int = _library.gw_sharding_add_tensor(sharding, dtype, dimensions, shape, strides, tensor)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_commit(sharding: Address) -> int:
+    """Checks that all ranks added the same, and allocates it as zeros. No more can be.
     Collective.
     """
+    result: int = _library.gw_sharding_commit(sharding)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_gather(sharding: Address, unit: int, stream: int) -> int:
+    """Makes a unit's weights whole, for work that `stream` gets next, and prefetches the unit
+    that followed it last time. A unit that is gathered already stays so. Collective.
+    """
+    if not -(2**31) <= unit < 2**31:
+        raise _out_of_range("unit", unit)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_sharding_gather(sharding, unit, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_weights(sharding: Address, tensor: int, weights: Pointer[ctypes.c_void_p]) -> int:
+    """One tensor of a gathered unit. In each gather a unit's tensors lie at the same distances
+    from its first, and any one keeps the memory of all. One that outlives the drop keeps its
+    values, but does not follow steps, unless it is in a single copy.
+
+    A write reaches no other rank before gw_sharding_commit_writes(). A step refuses a single
+    copy that has such writes. Elsewhere they are not noticed, so never write without
+    committing.
+    """
+    if not -(2**31) <= tensor < 2**31:
+        raise _out_of_range("tensor", tensor)
+    result: int = _library.gw_sharding_weights(sharding, tensor, weights)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_drop(sharding: Address, unit: int, stream: int) -> int:
+    """Lets other units have a unit's memory, once `stream` has done what it holds now. Steps and
+    loads need all units dropped.
+    """
+    if not -(2**31) <= unit < 2**31:
+        raise _out_of_range("unit", unit)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_sharding_drop(sharding, unit, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_commit_writes(sharding: Address, count: int, tensors: Pointer[ctypes.c_int32] | None, root: int, stream: int) -> int:
+    """Gives all ranks what rank `root` has written to some tensors, whose units are gathered,
+    and drops what the others have. Null `tensors` means the first `count`. Collective. With a
+    `root` of -1 all writes are dropped, and no rank is waited for: the next gather has the
+    old values.
+    """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
     if not -(2**31) <= root < 2**31:
         raise _out_of_range("root", root)
-    result: int = _library.gw_tensor_commit_writes(group, tensor, root)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_sharding_commit_writes(sharding, count, tensors, root, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_parameters_add_sharded(parameters: Address, name: bytes, sharding: Address, tensor: int, gradient_layout: int, index: Pointer[ctypes.c_int32] | None) -> int:
+    """Like gw_parameters_add(), for a tensor of a committed sharding. Only a sharded optimizer
+    on the same ranks can step it. Its gradients can be sparse, or go to a reducer, only if
+    all ranks map a single copy. Checkpoints save and load it without gathering it.
+    """
+    if not -(2**31) <= tensor < 2**31:
+        raise _out_of_range("tensor", tensor)
+    if not -(2**31) <= gradient_layout < 2**31:
+        raise _out_of_range("gradient_layout", gradient_layout)
+    result: int = _library.gw_parameters_add_sharded(parameters, name, sharding, tensor, gradient_layout, index)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
 
 
 def gw_accumulator_create(parameters: Address, count: int, indices: Pointer[ctypes.c_int32] | None, accumulator: Pointer[ctypes.c_void_p]) -> int:
-    """Makes an accumulator, which takes the place of the reducer for some dense parameters. The
-    ranks hold a single average of each gradient, in float32 for 16-bit types, and only a
-    sharded optimizer can step with it. A list may have several. Collective.
+    """Makes an accumulator, which takes the place of the reducer for some dense parameters. They
+    are all of one sharding, or else all of none and in one place. The ranks hold a single
+    average of each gradient, which adds up in float32 for 16-bit types. Only a sharded
+    optimizer can step with it. A list may have several. Collective.
     """
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
@@ -876,9 +982,10 @@ def gw_accumulator_create(parameters: Address, count: int, indices: Pointer[ctyp
 
 def gw_accumulator_add(accumulator: Address, index: int, gradient: Address) -> int:
     """Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any
-    order, and in different numbers of passes. Terms are summed by pass and then by rank, so a
-    gradient may be held until its turn: do not change it before gw_accumulator_finish(). With
-    over 8 MiB held, the call waits for other ranks, but goes on if they stand still for 2 s.
+    order. It may be held for a while: do not change it before gw_accumulator_finish().
+
+    On the CPUs of one host, terms are summed by pass and then by rank. With over 8 MiB held,
+    the call waits for its turn, but goes on if other ranks stand still for 2 s.
     """
     if not -(2**31) <= index < 2**31:
         raise _out_of_range("index", index)
@@ -888,11 +995,53 @@ def gw_accumulator_add(accumulator: Address, index: int, gradient: Address) -> i
     return result
 
 
-def gw_accumulator_end_pass(accumulator: Address) -> int:
-    """Ends a backward pass, so that no rank waits for a gradient that this one did not give in
-    it.
+def gw_accumulator_flush(accumulator: Address, stream: int) -> int:
+    """Starts sending the gradients that are held to their owners, behind what `stream` holds
+    now, and lets go of those that the last call sent. Call it after each unit's backward
+    pass. Collective, except on the CPUs of one host; a rank that is in one of the next two
+    calls takes part too.
     """
-    result: int = _library.gw_accumulator_end_pass(accumulator)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_accumulator_flush(accumulator, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_accumulator_end_pass(accumulator: Address, stream: int) -> int:
+    """Ends a backward pass, and sends all that is held. On the CPUs of one host it waits for no
+    rank. Elsewhere it waits until each is here, or in the next call.
+    """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_accumulator_end_pass(accumulator, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_accumulator_finish(accumulator: Address, stream: int) -> int:
+    """Completes the sums, for work that `stream` gets next. The list's gradients are then the
+    averages, and a parameter that no rank gave one has none. Ranks may have made different
+    numbers of passes. More may follow, and add to the sums. Collective.
+    """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_accumulator_finish(accumulator, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_accumulator_shard(accumulator: Address, index: int, shard: Pointer[ctypes.c_void_p]) -> int:
+    """After gw_accumulator_finish(), this rank's shard of an average, with one dimension; or
+    null if there is no gradient. The caller may change it, as clipping does. If so, on the
+    CPUs of one host all ranks must pass a barrier before the next pass.
+    """
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_accumulator_shard(accumulator, index, shard)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
@@ -905,17 +1054,6 @@ def gw_accumulator_clear(accumulator: Address, count: int, indices: Pointer[ctyp
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
     result: int = _library.gw_accumulator_clear(accumulator, count, indices)
-    if result > abi.GW_PENDING:
-        raise _last_error(result)
-    return result
-
-
-def gw_accumulator_finish(accumulator: Address) -> int:
-    """Completes the sums. The list's gradients are then the averages, and a parameter that no
-    rank gave one has none. gw_parameters_gradient() gives the ranks' single copy. More passes
-    may follow, and add to it. Collective.
-    """
-    result: int = _library.gw_accumulator_finish(accumulator)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import ctypes
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -15,8 +15,9 @@ from ._interrupts import interruptibly
 from .context import group_or_world
 from .errors import ArgumentError, Error
 from .group import Group
-from .handle import Handle
+from .handle import Handle, require
 from .request import Request, start
+from .sharding import Sharding
 from .tensor import Array, Tensor, as_tensor, optional_tensor, stream_code, tensor_array
 
 #: A parameter's name or index.
@@ -105,13 +106,24 @@ class Parameters(Handle):
         `local` weights are each rank's own: they are never broadcast, reduced or sharded.
         """
         tensor = _named_tensor(name, weights)
-        layout = abi.GW_SPARSE if sparse else abi.GW_DENSE
         add = native.gw_parameters_add_local if local else native.gw_parameters_add
-        index = output(ctypes.c_int32, add, self.handle, text(name, "name"), tensor.handle, layout)
-        self._names.append(name)
-        self._indices[name] = index
+        index = self._add(add, name, sparse, tensor.handle)
         if local:
             self._local.add(index)
+        return index
+
+    def add_sharded(
+        self, name: str, sharding: Sharding, tensor: int, *, sparse: bool = False
+    ) -> int:
+        """Adds a tensor of a committed `Sharding`, which only a sharded optimizer can step."""
+        handle = require(sharding, Sharding, "sharding").handle
+        return self._add(native.gw_parameters_add_sharded, name, sparse, handle, tensor)
+
+    def _add(self, add: Callable[..., int], name: str, sparse: bool, *weights: int) -> int:
+        layout = abi.GW_SPARSE if sparse else abi.GW_DENSE
+        index = output(ctypes.c_int32, add, self.handle, text(name, "name"), *weights, layout)
+        self._names.append(name)
+        self._indices[name] = index
         return index
 
     def commit(self) -> None:

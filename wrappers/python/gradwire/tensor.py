@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from . import _dlpack, abi, native
 from ._convert import Choices, assign, filled, integers, options
-from ._interrupts import interruptibly
 from .errors import ArgumentError, Error, UnsupportedError
 from .handle import Handle
 
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from .context import Context
-    from .group import Group
 
     Form = tuple[int, int, ctypes.Array[ctypes.c_int64], ctypes.Array[ctypes.c_int64] | None]
 
@@ -137,25 +135,6 @@ class Tensor(Handle):
         if cuda_device is not None:
             raise ArgumentError("shared memory is the host's, so it cannot be on a cuda_device")
         return cls._from(native.gw_tensor_create_shared, shared.handle, *_form(dtype, shape))
-
-    @classmethod
-    def sharded(cls, group: Group, shape: Sequence[int], dtype: object = "float32") -> Tensor:
-        """Zeros, of which the ranks of one host hold a single copy between them. Collective.
-
-        Weights in it are fully sharded. A rank's writes are its own until `commit_writes`.
-        """
-        arguments = group.handle, *_form(dtype, shape)
-        return interruptibly(
-            [group], lambda: cls._from(native.gw_tensor_create_sharded, *arguments)
-        )
-
-    def commit_writes(self, group: Group, root: int | None = 0) -> None:
-        """In a sharded tensor, gives all ranks what `root` has written. Collective.
-
-        The other ranks' writes are dropped, and with None all are.
-        """
-        arguments = group.handle, self.handle, -1 if root is None else root
-        interruptibly([group], lambda: native.gw_tensor_commit_writes(*arguments))
 
     @classmethod
     def sparse(

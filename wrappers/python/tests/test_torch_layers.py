@@ -12,8 +12,8 @@ PACKAGE = ROOT / "wrappers/python/gradwire"
 #: Each part may import only those before it.
 LAYERS = [
     *("_compat", "_extension", "_devices", "_tensors", "_agreement"),
-    *("_replica", "backend", "grid", "channel", "optim", "parallel", "pipeline", "checkpoint"),
-    "__init__",
+    *("_sharding", "_replica", "backend", "grid", "channel", "optim", "parallel", "pipeline"),
+    *("checkpoint", "__init__"),
 ]
 #: Private in torch, though Gradwire has something of the same name.
 ALSO_TORCHS = {"_buffers", "_indices", "_metadata", "_modules", "_parameters", "_values"}

@@ -34,7 +34,13 @@ is_lazy_zeros = torch.Tensor._is_zerotensor  #: such a tensor has no memory
 #: Counts the in-place changes of a tensor and of its views, but not those through `.data`.
 version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
 no_torch_function: Any = torch._C._disabled_torch_function_impl
+have_compatible_types = torch._has_compatible_shallow_copy_type  #: as `Module.to` asks
 foreach_zero = torch.ops.aten._foreach_zero_.default
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """The same for all tensors on one storage, and 0 for one that has none."""
+    return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else 0
 
 
 def tensor_without_memory(subclass: Any, like: torch.Tensor) -> Any:
@@ -76,6 +82,15 @@ def moved_to(value: Any, device: torch.device) -> Any:
 
 current_node: Callable[[], Any] = torch._C._current_autograd_node  #: that autograd is running
 sequence_number = operator.methodcaller("_sequence_nr")  #: of a node: later ones have higher ones
+next_sequence_number: Callable[[], int] = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
+#: Identifies the backward pass that is running, of which a nested one has its own; or -1.
+backward_id: Callable[[], int] = torch._C._current_graph_task_id
+
+
+def pack_hook() -> Any:
+    """That of the innermost `saved_tensors_hooks`, or None."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks and hooks[0]
 
 
 def saved_by(node: Any, name: str) -> Any:
@@ -89,7 +104,7 @@ def output_shape(node: Any, number: int = 0) -> list[int]:
 
 
 def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return backward_id() != -1
 
 
 def backward_fills_grad() -> bool:

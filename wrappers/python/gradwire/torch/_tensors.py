@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
 import torch
@@ -160,6 +160,19 @@ def require_trainable(weights: torch.Tensor, name: str) -> None:
         raise UnsupportedError(f"{what} has a pending negation: call resolve_neg()")
     if has_own_dispatch(weights):
         raise UnsupportedError(f"{what} is a {type(weights).__name__}, not a plain tensor")
+
+
+def tensors_in(output: object) -> Iterator[torch.Tensor]:
+    """The tensors in what a module returns: in containers, and in objects' attributes."""
+    found, seen = [(output, 0)], set()
+    for each, depth in found:
+        if isinstance(each, torch.Tensor):
+            yield each
+        elif depth < 8 and id(each) not in seen and not isinstance(each, torch.nn.Module):
+            seen.add(id(each))
+            named = each if isinstance(each, Mapping) else getattr(each, "__dict__", {})
+            parts = each if isinstance(each, list | tuple) else named.values()
+            found += [(part, depth + 1) for part in parts]
 
 
 def is_compact(tensor: torch.Tensor) -> bool:

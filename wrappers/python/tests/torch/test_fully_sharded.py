@@ -1,85 +1,39 @@
-"""FullyShardedDataParallel on one host, beside one process of stock PyTorch."""
+"""FullyShardedDataParallel on one host, and what holds as well where weights are gathered."""
 
 import contextlib
 import copy
 import gc
-import json
+import os
 import random
 import time
 
 import pytest
-import safetensors.torch
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 import gradwire
 import gradwire.torch as gwt
-from shared_jobs import RANK, RANKS, TWO, exactly, job_folder, on_ranks, same_on_all_ranks
+from sharded_models import (
+    FSDP,
+    THREE_OVER_UCX,
+    TWO_OVER_UCX,
+    Net,
+    batch,
+    optimizers,
+    pair,
+    private_megabytes,
+    reference_pass,
+    same_weights,
+    saved_in_parts,
+    train,
+)
+from shared_jobs import RANK, RANKS, THREE, TWO, exactly, job_folder, on_ranks, same_on_all_ranks
 
-FSDP = gwt.FullyShardedDataParallel
-
-
-class Net(nn.Module):
-    """`path` names the layers that a batch goes through, so ranks can differ in them."""
-
-    def __init__(self, width=40):
-        super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(4))
-        self.attention = nn.MultiheadAttention(width, 2)  # reads out_proj's weights itself
-        self.twin = nn.Linear(width, width, bias=False)
-        self.twin.weight = self.layers[0].weight
-        self.scale = nn.Parameter(torch.tensor(0.5))
-
-    def forward(self, x, path=(0, 1, 2, 3, 4, 5), reentrant=None):
-        steps = [*self.layers, lambda x: self.attention(x, x, x)[0], self.twin]
-        for at in path:
-            if reentrant is None:
-                x = steps[at](x).tanh()
-            else:
-                x = checkpoint(steps[at], x.requires_grad_(), use_reentrant=reentrant).tanh()
-        return (x * self.scale).float().square().mean()
+EVERYWHERE = TWO, THREE, TWO_OVER_UCX, THREE_OVER_UCX
 
 
-def pair(make=Net, **options):
-    torch.manual_seed(0)
-    reference = make()
-    torch.manual_seed(RANK)  # rank 0's weights must win
-    return FSDP(make(), **options), reference
-
-
-def batch(seed, rank=RANK, width=40):
-    return torch.randn(3, width, generator=torch.Generator().manual_seed(100 * seed + rank))
-
-
-def same_weights(model, reference):
-    torch.testing.assert_close(model.module.state_dict(), reference.state_dict())
-
-
-def train(model, optimizer, reference, its_optimizer, steps, **options):
-    for seed in steps:
-        optimizer.zero_grad()
-        model(batch(seed), **options).backward()
-        optimizer.step()
-        its_optimizer.zero_grad()
-        (sum(reference(batch(seed, rank)) for rank in range(RANKS)) / RANKS).backward()
-        its_optimizer.step()
-    same_weights(model, reference)
-
-
-def optimizers(model, reference, **options):
-    settings = {"lr": 0.5, "momentum": 0.9, "weight_decay": 0.01}
-    ours = gwt.optim.SGD(model.parameters(), **settings, **options)
-    return ours, torch.optim.SGD(reference.parameters(), **settings)
-
-
-def private_megabytes():
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if "RssAnon" in line) / 1024
-
-
-@on_ranks()
+@on_ranks(*EVERYWHERE)
 def test_it_has_the_bits_of_a_sharded_optimizer():
     def make(dtype):
         torch.manual_seed(0)
@@ -108,7 +62,9 @@ def test_it_has_the_bits_of_a_sharded_optimizer():
             reports.append(optimizer.report)
         assert reports[0] == reports[1] == reports[2] and not reports[0].skipped
         for model in models[1:]:
-            torch.testing.assert_close(model.state_dict(), models[0].state_dict(), rtol=0, atol=0)
+            with model.gathered_weights():
+                weights = model.state_dict()
+            torch.testing.assert_close(weights, models[0].state_dict(), rtol=0, atol=0)
 
 
 @on_ranks(TWO)
@@ -200,7 +156,7 @@ def test_no_rank_has_the_weights_or_their_gradients_to_itself():
     assert max(*peaks, private_megabytes()) - before < 3 * 34
 
 
-@on_ranks()
+@on_ranks(*EVERYWHERE)
 def test_two_optimizers_may_zero_each_others_gradients():
     model, reference = pair()
     made = [
@@ -212,7 +168,7 @@ def test_two_optimizers_may_zero_each_others_gradients():
         train(model, ours, reference, theirs, [seed])
 
 
-@on_ranks(TWO)
+@on_ranks(TWO, TWO_OVER_UCX)
 def test_a_gradient_that_one_rank_alone_zeroes_is_an_error():
     model, reference = pair()
     optimizer, its_optimizer = optimizers(model, reference)
@@ -225,7 +181,7 @@ def test_a_gradient_that_one_rank_alone_zeroes_is_an_error():
     train(model, optimizer, reference, its_optimizer, range(2))
 
 
-@on_ranks()
+@on_ranks(*EVERYWHERE)
 def test_clipping_follows_torch():
     model, reference = pair()
     optimizer, its_optimizer = optimizers(model, reference)
@@ -233,7 +189,7 @@ def test_clipping_follows_torch():
         for each in (optimizer, its_optimizer):
             each.zero_grad()
         model(batch(seed)).backward()
-        (sum(reference(batch(seed, rank)) for rank in range(RANKS)) / RANKS).backward()
+        reference_pass(reference, seed)
         norm = nn.utils.clip_grad_norm_(reference.parameters(), most, order)
         torch.testing.assert_close(model.clip_grad_norm_(most, order), norm, rtol=1e-5, atol=0)
         optimizer.step()
@@ -245,7 +201,7 @@ def test_clipping_follows_torch():
         torch.optim.AdamW(model.parameters()).step()
 
 
-@on_ranks()
+@on_ranks(*EVERYWHERE)
 def test_frozen_weights_may_be_recomputed_saved_and_thawed_within_a_window():
     def make():
         net = Net()
@@ -261,7 +217,7 @@ def test_frozen_weights_may_be_recomputed_saved_and_thawed_within_a_window():
         assert RANK or whole["twin.weight"] is whole["layers.0.weight"]
         for seed in range(2):
             model(batch(seed)).backward()
-            (sum(reference(batch(seed, rank)) for rank in range(RANKS)) / RANKS).backward()
+            reference_pass(reference, seed)
             for net in (model, reference):
                 net.layers[2].requires_grad_(True)
         optimizer.step()
@@ -371,7 +327,7 @@ def test_a_rank_may_be_alone_in_the_first_pass_and_under_a_loss_scale():
     exactly(model.weight, before - 0.5)
 
 
-@on_ranks()
+@on_ranks(*EVERYWHERE)
 def test_checkpoints_move_between_kinds_of_sharding():
     class Hooked(Net):
         def __init__(self):
@@ -408,18 +364,6 @@ def test_a_copy_and_a_second_wrapper_train_on_their_own():
         optimizer, its_optimizer = optimizers(model, reference)
         train(model, optimizer, reference, its_optimizer, range(2))
     torch.testing.assert_close(frozen.state_dict(), before, rtol=0, atol=0)
-
-
-def saved_in_parts(state, folder):
-    if RANK == 0:
-        folder.mkdir()
-        files = {key: f"part {at % 2}.safetensors" for at, key in enumerate(state)}
-        for file in set(files.values()):
-            part = {key: state[key] for key in files if files[key] == file}
-            safetensors.torch.save_file(part, folder / file)
-        (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
-    dist.barrier()
-    return folder
 
 
 @on_ranks()
@@ -475,7 +419,7 @@ def test_a_hook_from_the_meta_device_still_runs():
     exactly(net.weight, [[-3]])
 
 
-@on_ranks(TWO)
+@on_ranks(TWO, TWO_OVER_UCX)
 def test_what_cannot_be_sharded_is_refused_by_name_on_all_ranks():
     state = {"weight": torch.ones(2, 2), "0": torch.ones(1, dtype=torch.int8)}
     folder = saved_in_parts(state, job_folder() / "few")
@@ -500,7 +444,7 @@ def test_what_cannot_be_sharded_is_refused_by_name_on_all_ranks():
             FSDP(net, **options)
 
 
-@on_ranks(TWO)
+@on_ranks(TWO, TWO_OVER_UCX)
 def test_a_hugging_face_model_trains_and_generates_unchanged():
     from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -512,11 +456,12 @@ def test_a_hugging_face_model_trains_and_generates_unchanged():
     with torch.device("meta"):
         net = GPT2LMHeadModel(config)
     net.tie_weights()
-    model = FSDP(net, weights=folder)
-    net.gradient_checkpointing_enable()
+    model = FSDP(net, weights=folder, units=[*net.transformer.h, net.lm_head])
     net.transformer.h[0].compile(backend="aot_eager")
     optimizer, its_optimizer = optimizers(model, reference)
-    for seed in range(3):
+    for seed in range(4):
+        if seed == 2:
+            net.gradient_checkpointing_enable()
         ids = torch.randint(60, (RANKS, 2, 9), generator=torch.manual_seed(seed))
         for each in (optimizer, its_optimizer):
             each.zero_grad()
@@ -526,7 +471,11 @@ def test_a_hugging_face_model_trains_and_generates_unchanged():
         its_optimizer.step()
     same_weights(model, reference)
     options = {"max_new_tokens": 2 + 5 * RANK, "do_sample": False}
-    texts = [each.eval().generate(ids[RANK], **options) for each in (model, reference)]
+    gathers = "GRADWIRE_TRANSPORT" in os.environ  # on one host, ranks need not keep in step
+    texts = [
+        each.eval().generate(ids[RANK], synced_gpus=gathers and each is model, **options)
+        for each in (model, reference)
+    ]
     exactly(*texts)
     with torch.autocast("cpu"):
         losses = [each(ids[0], labels=ids[0]).loss for each in (model, reference)]

@@ -99,6 +99,38 @@ def test_a_steady_step_only_queues_work():
 
 
 @on_the_nccl_double
+def test_a_steady_fully_sharded_step_only_queues_work():
+    model = gwt.FullyShardedDataParallel(Model(), device=gpu(), units=[nn.Linear])
+    optimizer = gwt.optim.SGD(model.parameters(), lr=0.5, momentum=0.9)
+    reference, its_optimizer = stock()
+    batches = [batch(step, RANK).to(gpu()) for step in range(6)]
+
+    def step(values):
+        optimizer.zero_grad()
+        model(values).backward()
+        model.clip_grad_norm_(0.1)
+        optimizer.step()
+
+    for values in batches[:3]:
+        step(values)
+    torch.cuda.synchronize()
+    with stream_held():
+        waits, before = counts().host_waits, launches()
+        for values in batches[3:]:
+            step(values)
+        assert counts().host_waits == waits
+        # Gathers, of which the backward pass finds two in their buffers; gradients; the norm.
+        assert launches() - before == 3 * (2 * LAYERS - 2 + LAYERS + 1)
+    for number in range(6):
+        its_optimizer.zero_grad()
+        (sum(reference(batch(number, rank)) for rank in range(RANKS)) / RANKS).backward()
+        nn.utils.clip_grad_norm_(reference.parameters(), 0.1)
+        its_optimizer.step()
+    with model.gathered_weights():
+        same_weights(model, reference)
+
+
+@on_the_nccl_double
 def test_offloaded_gradients_come_down_during_backward():
     for shard in (False, True):
         large = nn.Linear(256, 256, bias=False).to(gpu())

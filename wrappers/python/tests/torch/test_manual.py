@@ -5,14 +5,17 @@ import copy
 import pathlib
 import re
 
+import numpy
 import pytest
 import safetensors.torch
 import torch
 import torch.distributed as dist
 from torch import nn
 
+import gradwire
 import gradwire.torch as gwt
 from ranks import ROOT
+from sharded_models import TWO_OVER_UCX
 from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, RANKS, TWO, exactly, job_folder, on_ranks
 
 
@@ -96,9 +99,9 @@ def test_the_pytorch_page():
         exactly(run(reading, pathlib=pathlib, safetensors=safetensors)["weights"]["bias"], net.bias)
 
 
-@on_ranks(TWO)
+@on_ranks(TWO, TWO_OVER_UCX)
 def test_the_page_on_full_sharding():
-    loop, filling, writing = shown("full-sharding.md", 3)
+    loop, filling, reading, writing, with_numpy = shown("full-sharding.md", 5)
     net, batches = nn.Linear(3, 3), make_batches()
     expected = trained_by_torch(net, batches).state_dict()
     weights = run(loop, net=apart(net), batches=share(batches))["weights"]
@@ -110,7 +113,15 @@ def test_the_page_on_full_sharding():
         safetensors.torch.save_file(weights, folder / "model.safetensors")
     model = run(filling, torch=torch, make_net=lambda: nn.Linear(3, 3), folder=folder)["model"]
     run(writing, torch=torch, model=model)
-    torch.testing.assert_close(model.module.state_dict(), {k: v / 2 for k, v in expected.items()})
+    halved = {key: each / 2 for key, each in expected.items()}
+    torch.testing.assert_close(gwt.full_state_dict(model), {} if RANK else halved)
+    total = run(reading, model=model, net=model.module)["total"]
+    torch.testing.assert_close(total, sum(each.square().sum() for each in halved.values()))
+
+    names = {"gradwire": gradwire, "numpy": numpy, "gradient_of": lambda w: w + 1 + 2 * RANK}
+    sharding = run(with_numpy, **names)["sharding"]
+    with sharding.gathered(1):
+        numpy.testing.assert_allclose(numpy.from_dlpack(sharding.weights(1)), -0.2)
 
 
 @on_ranks(TWO)

@@ -147,6 +147,9 @@ pub const GW_DIVIDE_BY_ACTIVE: gw_divisor = 1;
 /// nothing: gradients are summed
 pub const GW_DIVIDE_BY_ONE: gw_divisor = 2;
 
+/// as many ranks as each host has
+pub const GW_EACH_HOST: i32 = -1;
+
 /// An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
 pub type gw_rule = i32;
 /// weight decay is added to the gradient
@@ -245,6 +248,11 @@ pub struct gw_parameters([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 #[repr(C)]
 #[derive(Debug)]
 pub struct gw_reducer([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// A model's weights, of which several ranks hold a single copy between them.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_sharding([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 
 /// Sums gradients over the ranks as they arrive, so that no rank keeps them all.
 #[repr(C)]
@@ -566,6 +574,50 @@ const _: () = {
     assert!(offset_of!(gw_reducer_options, divisor) == 16);
     assert!(offset_of!(gw_reducer_options, require_all) == 20);
     assert!(offset_of!(gw_reducer_options, accumulate_in_16_bits) == 24);
+};
+
+/// Where sharded weights lie. All ranks must pass the same, but for `device_index`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_sharding_options {
+    /// set by [`gw_sharding_options_init`]
+    pub size: u64,
+    /// where gathered weights are; default GW_DEVICE_CPU
+    pub device: gw_device,
+    /// which device of that kind
+    pub device_index: i32,
+    /// Each so many consecutive ranks hold one copy; may be GW_EACH_HOST; default 0: all.
+    pub ranks: i32,
+    /// 1: shards of weights and gradients stay on the host, which updates them; default 0.
+    pub offload: i32,
+}
+
+const _: () = {
+    assert!(size_of::<gw_sharding_options>() == 24);
+    assert!(offset_of!(gw_sharding_options, size) == 0);
+    assert!(offset_of!(gw_sharding_options, device) == 8);
+    assert!(offset_of!(gw_sharding_options, device_index) == 12);
+    assert!(offset_of!(gw_sharding_options, ranks) == 16);
+    assert!(offset_of!(gw_sharding_options, offload) == 20);
+};
+
+/// How a sharding turned out.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_sharding_info {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// how many ranks hold one copy
+    pub ranks: i32,
+    /// 1: they map it, so all weights can be read at any time
+    pub is_single_copy: i32,
+}
+
+const _: () = {
+    assert!(size_of::<gw_sharding_info>() == 16);
+    assert!(offset_of!(gw_sharding_info, size) == 0);
+    assert!(offset_of!(gw_sharding_info, ranks) == 8);
+    assert!(offset_of!(gw_sharding_info, is_single_copy) == 12);
 };
 
 /// The rule and hyperparameters of a parameter group. Setting one that the rule lacks is refused.
@@ -1390,84 +1442,290 @@ unsafe extern "C" {
     /// holds its sum over the window so far.
     pub fn gw_reducer_clear(reducer: *mut gw_reducer) -> gw_status;
 
-    /// Allocates a dense row-major tensor of zeros, of which the ranks hold a single copy between
-    /// them. Each can read all of it at any time outside a step. Weights that lie in it are fully
-    /// sharded: only a sharded optimizer can step them. A checkpoint loads them in place.
+    /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
     ///
-    /// What a rank writes to it goes to private pages, which only that rank sees, until
-    /// [`gw_tensor_commit_writes`]. A step refuses weights with such writes. Collective.
+    /// `options` is written.
     ///
-    /// `shape` has `dimensions` elements. `tensor` is the caller's to release. May wait for other
-    /// ranks, up to the deadline.
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
     ///
-    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
-    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
-    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
-    pub fn gw_tensor_create_sharded(group: *mut gw_group, dtype: gw_dtype, dimensions: i32, shape: *const i64, tensor: *mut *mut gw_tensor) -> gw_status;
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_options_init(options: *mut gw_sharding_options, size: u64) -> gw_status;
 
-    /// Gives all ranks what rank `root` has written to a sharded tensor, or to a part of one with
-    /// no gaps, and drops what the others have. With a `root` of -1, all writes are dropped. It
-    /// covers the whole pages that the part touches. `group` has the ranks that made the tensor.
-    /// Collective.
+    /// Makes a sharding with no units yet. Collective.
+    ///
+    /// `options` may be null. `sharding` is the caller's to release. May wait for other ranks, up
+    /// to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_create(group: *mut gw_group, options: *const gw_sharding_options, sharding: *mut *mut gw_sharding) -> gw_status;
+
+    /// Describes a sharding.
+    ///
+    /// `info` is written.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_describe(sharding: *const gw_sharding, info: *mut gw_sharding_info) -> gw_status;
+
+    /// Starts a unit. Errors call it `name`. Units are numbered from 0.
+    ///
+    /// `unit` is written and may be null.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_add_unit(sharding: *mut gw_sharding, name: *const c_char, unit: *mut i32) -> gw_status;
+
+    /// Adds a tensor to the newest unit. It has no gaps, and null `strides` are row-major. Unless
+    /// it is in a single copy, its type is floating-point. Tensors are numbered from 0, over all
+    /// units.
+    ///
+    /// `shape` has `dimensions` elements. `strides` has `dimensions` elements and may be null.
+    /// `tensor` is written and may be null.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_add_tensor(sharding: *mut gw_sharding, dtype: gw_dtype, dimensions: i32, shape: *const i64, strides: *const i64, tensor: *mut i32) -> gw_status;
+
+    /// Checks that all ranks added the same, and allocates it as zeros. No more can be. Collective.
     ///
     /// May wait for other ranks, up to the deadline.
     ///
-    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
-    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
-    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
-    pub fn gw_tensor_commit_writes(group: *mut gw_group, tensor: *mut gw_tensor, root: i32) -> gw_status;
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_commit(sharding: *mut gw_sharding) -> gw_status;
 
-    /// Makes an accumulator, which takes the place of the reducer for some dense parameters. The
-    /// ranks hold a single average of each gradient, in float32 for 16-bit types, and only a
-    /// sharded optimizer can step with it. A list may have several. Collective.
+    /// Makes a unit's weights whole, for work that `stream` gets next, and prefetches the unit that
+    /// followed it last time. A unit that is gathered already stays so. Collective.
+    ///
+    /// May wait for other ranks, up to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_gather(sharding: *mut gw_sharding, unit: i32, stream: gw_stream) -> gw_status;
+
+    /// One tensor of a gathered unit. In each gather a unit's tensors lie at the same distances
+    /// from its first, and any one keeps the memory of all. One that outlives the drop keeps its
+    /// values, but does not follow steps, unless it is in a single copy.
+    ///
+    /// A write reaches no other rank before [`gw_sharding_commit_writes`]. A step refuses a single
+    /// copy that has such writes. Elsewhere they are not noticed, so never write without
+    /// committing.
+    ///
+    /// `weights` is the caller's to release.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_weights(sharding: *mut gw_sharding, tensor: i32, weights: *mut *mut gw_tensor) -> gw_status;
+
+    /// Lets other units have a unit's memory, once `stream` has done what it holds now. Steps and
+    /// loads need all units dropped.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_drop(sharding: *mut gw_sharding, unit: i32, stream: gw_stream) -> gw_status;
+
+    /// Gives all ranks what rank `root` has written to some tensors, whose units are gathered, and
+    /// drops what the others have. Null `tensors` means the first `count`. Collective. With a
+    /// `root` of -1 all writes are dropped, and no rank is waited for: the next gather has the old
+    /// values.
+    ///
+    /// `tensors` has `count` elements and may be null. May wait for other ranks, up to the
+    /// deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_sharding_commit_writes(sharding: *mut gw_sharding, count: i32, tensors: *const i32, root: i32, stream: gw_stream) -> gw_status;
+
+    /// Like [`gw_parameters_add`], for a tensor of a committed sharding. Only a sharded optimizer
+    /// on the same ranks can step it. Its gradients can be sparse, or go to a reducer, only if all
+    /// ranks map a single copy. Checkpoints save and load it without gathering it.
+    ///
+    /// `index` is written and may be null.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_parameters_add_sharded(parameters: *mut gw_parameters, name: *const c_char, sharding: *mut gw_sharding, tensor: i32, gradient_layout: gw_layout, index: *mut i32) -> gw_status;
+
+    /// Makes an accumulator, which takes the place of the reducer for some dense parameters. They
+    /// are all of one sharding, or else all of none and in one place. The ranks hold a single
+    /// average of each gradient, which adds up in float32 for 16-bit types. Only a sharded
+    /// optimizer can step with it. A list may have several. Collective.
     ///
     /// `indices` has `count` elements and may be null. `accumulator` is the caller's to release.
     /// May wait for other ranks, up to the deadline.
     ///
-    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
-    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
-    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
     pub fn gw_accumulator_create(parameters: *mut gw_parameters, count: i32, indices: *const i32, accumulator: *mut *mut gw_accumulator) -> gw_status;
 
     /// Adds one backward pass's gradient of a parameter. Ranks may give different ones, in any
-    /// order, and in different numbers of passes. Terms are summed by pass and then by rank, so a
-    /// gradient may be held until its turn: do not change it before [`gw_accumulator_finish`]. With
-    /// over 8 MiB held, the call waits for other ranks, but goes on if they stand still for 2 s.
+    /// order. It may be held for a while: do not change it before [`gw_accumulator_finish`].
+    ///
+    /// On the CPUs of one host, terms are summed by pass and then by rank. With over 8 MiB held,
+    /// the call waits for its turn, but goes on if other ranks stand still for 2 s.
     ///
     /// May wait for other ranks, up to the deadline.
     ///
-    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
-    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
-    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
     pub fn gw_accumulator_add(accumulator: *mut gw_accumulator, index: i32, gradient: *mut gw_tensor) -> gw_status;
 
-    /// Ends a backward pass, so that no rank waits for a gradient that this one did not give in it.
+    /// Starts sending the gradients that are held to their owners, behind what `stream` holds now,
+    /// and lets go of those that the last call sent. Call it after each unit's backward pass.
+    /// Collective, except on the CPUs of one host; a rank that is in one of the next two calls
+    /// takes part too.
     ///
-    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
-    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
-    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
-    pub fn gw_accumulator_end_pass(accumulator: *mut gw_accumulator) -> gw_status;
+    /// May wait for other ranks, up to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_accumulator_flush(accumulator: *mut gw_accumulator, stream: gw_stream) -> gw_status;
+
+    /// Ends a backward pass, and sends all that is held. On the CPUs of one host it waits for no
+    /// rank. Elsewhere it waits until each is here, or in the next call.
+    ///
+    /// May wait for other ranks, up to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_accumulator_end_pass(accumulator: *mut gw_accumulator, stream: gw_stream) -> gw_status;
+
+    /// Completes the sums, for work that `stream` gets next. The list's gradients are then the
+    /// averages, and a parameter that no rank gave one has none. Ranks may have made different
+    /// numbers of passes. More may follow, and add to the sums. Collective.
+    ///
+    /// May wait for other ranks, up to the deadline.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_accumulator_finish(accumulator: *mut gw_accumulator, stream: gw_stream) -> gw_status;
+
+    /// After [`gw_accumulator_finish`], this rank's shard of an average, with one dimension; or
+    /// null if there is no gradient. The caller may change it, as clipping does. If so, on the CPUs
+    /// of one host all ranks must pass a barrier before the next pass.
+    ///
+    /// `shard` is the caller's to release.
+    ///
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
+    pub fn gw_accumulator_shard(accumulator: *mut gw_accumulator, index: i32, shard: *mut *mut gw_tensor) -> gw_status;
 
     /// Forgets these parameters' gradients. Nothing else does, not even a step. It waits for no
     /// rank, but all must call it equally often: one rank's terms cannot be taken out of a sum.
     ///
     /// `indices` has `count` elements and may be null.
     ///
-    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
-    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
-    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
+    /// Full sharding: A sharded optimizer divides its state among the ranks. A sharding does the
+    /// same for weights, and an accumulator for gradients.
+    ///
+    /// Weights are in units, such as a model's layers. Gather a unit to compute with it, then drop
+    /// it. On the CPUs of one host, over shared memory, the ranks map a single copy: gathering
+    /// costs nothing and is not collective. Anywhere else each rank keeps its shard, and all ranks
+    /// that share a copy must gather the same units in the same order. If they do not, they get
+    /// GW_ERROR_MISMATCH, which names both units.
     pub fn gw_accumulator_clear(accumulator: *mut gw_accumulator, count: i32, indices: *const i32) -> gw_status;
-
-    /// Completes the sums. The list's gradients are then the averages, and a parameter that no rank
-    /// gave one has none. [`gw_parameters_gradient`] gives the ranks' single copy. More passes may
-    /// follow, and add to it. Collective.
-    ///
-    /// May wait for other ranks, up to the deadline.
-    ///
-    /// Full sharding: A sharded optimizer divides its state among the ranks. These calls do the
-    /// same for weights and for gradients. They are for host memory, and for a group whose ranks
-    /// all share one host's memory: any other gets GW_ERROR_UNSUPPORTED.
-    pub fn gw_accumulator_finish(accumulator: *mut gw_accumulator) -> gw_status;
 
     /// Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread
     /// safe.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +13,8 @@ import torch
 from ...accumulator import Accumulator
 from ...errors import StateError
 from .._compat import after_backward, hook_not_compiled, is_lazy_zeros
+from .._devices import gpu_of, stream_on
+from .._sharding.calls import Calls
 from .._tensors import from_torch, to_torch
 from .accumulation import require_layout
 from .param_info import ParamInfo
@@ -59,6 +62,20 @@ def _is_zeroed(gradient: torch.Tensor | None) -> bool:
     return isinstance(gradient, Placeholder) and getattr(gradient.gradient, "is_zeroed", False)
 
 
+def _zeros_for(infos: list[ParamInfo]) -> list[tuple[ParamInfo, torch.Tensor]]:
+    """They may all be held at once, so they share their memory."""
+    zeros: dict[object, torch.Tensor] = {}
+    terms = []
+    for info in sorted(infos, key=lambda each: -each.weights.numel()):
+        weights = info.weights
+        if (key := (weights.dtype, weights.device)) not in zeros:
+            zeros[key] = weights.new_zeros(weights.numel())
+        strides = torch.empty_strided(weights.shape, weights.stride(), device="meta")
+        like = torch.empty_like(strides)  # the same, unless the weights have gaps
+        terms.append((info, zeros[key].as_strided(like.shape, like.stride())))
+    return terms
+
+
 @hook_not_compiled
 def _call(method: Callable[[], None]) -> None:
     method()
@@ -71,29 +88,45 @@ class Accumulators:
     not, and each rank sees each zero_grad(): at its next pass or `finish`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, bucket_bytes: int) -> None:
         self._listed: ParameterList | None = None
-        self._all: list[Accumulator] = []
+        self._all: dict[Accumulator, int | None] = {}  #: with the GPU of each
+        self._bucket_bytes: float = bucket_bytes
+        self._held_bytes = 0  #: since the last flush
+        self._streams: set[torch.cuda.Stream] = set()  #: in which the terms of this pass were made
         self._members: dict[ParamInfo, _Member] = {}
         self._ending: weakref.ref[Callable[[], None]] | None = None  #: autograd holds it
 
     def __bool__(self) -> bool:
         return bool(self._all)
 
-    def update(self, listed: ParameterList, infos: Iterable[ParamInfo]) -> None:
+    def follow(self, calls: Calls) -> None:
+        """Sends after each unit. By size, ranks with other gradients would not meet a gather."""
+        calls.on_backward, calls.on_next_unit = self.begin_pass, self.flush
+        self._bucket_bytes = math.inf
+
+    def update(
+        self,
+        listed: ParameterList,
+        infos: Iterable[ParamInfo],
+        is_sharded: Callable[[torch.Tensor], bool],
+    ) -> None:
         """Gives each of these an accumulator on `listed`. Collective if any has none yet."""
         if listed is not self._listed:
             self.release()
             self._listed = listed
-        if new := [info for info in infos if info not in self._members]:
-            indices = [listed.index[id(info.weights)] for info in new]
-            self._all.append(Accumulator(listed.parameters, indices))
-            for info, index in zip(new, indices, strict=True):
-                self._members[info] = _Member(self._all[-1], index)
+        alike: dict[tuple[int | None, bool], dict[ParamInfo, int]] = {}
+        for info in (info for info in infos if info not in self._members):
+            place = gpu_of(info.weights), is_sharded(info.weights)
+            alike.setdefault(place, {})[info] = listed.index[id(info.weights)]
+        for (gpu, _), indices in alike.items():
+            accumulator = Accumulator(listed.parameters, list(indices.values()))
+            self._all[accumulator] = gpu
+            self._members.update((info, _Member(accumulator, at)) for info, at in indices.items())
 
     def release(self) -> None:
         """Drops the sums. Their placeholders stay, so that using one is an error."""
-        self._all, self._members = [], {}
+        self._all, self._members = {}, {}
 
     def begin_pass(self) -> None:
         """Does nothing if this backward pass has begun already."""
@@ -116,11 +149,11 @@ class Accumulators:
             if isinstance(found, Placeholder) and not _is_zeroed(found):
                 raise _Sum(info.name).gone()
         cleared: dict[Accumulator, list[int]] = {}
-        terms = []
+        terms, zeroed = [], []
         for info, member, found in changed:
             if isinstance(found, Placeholder):  # zeros are a gradient, unlike None
-                had_one = member.has_terms or self._sum(member) is not None
-                terms += [(info, torch.zeros_like(info.weights))] if had_one else []
+                had_one = member.has_terms or member.accumulator.shard(member.index) is not None
+                zeroed += [info] if had_one else []
             elif found is not None:
                 terms.append((info, found.clone()))
                 if member.is_arriving and found.any():  # a hook failed, and nobody has zeroed it
@@ -131,7 +164,7 @@ class Accumulators:
             info.weights.grad = member.placeholder = Placeholder(_Sum(info.name), info.weights)
         for accumulator, indices in cleared.items():
             accumulator.clear(indices)
-        for info, term in terms:
+        for info, term in (*terms, *_zeros_for(zeroed)):
             self._add(info, term)
 
     def before_accumulating(self, info: ParamInfo) -> None:
@@ -142,6 +175,8 @@ class Accumulators:
     def after_accumulating(self, info: ParamInfo) -> None:
         self._members[info].is_from_backward = True
         self._add(info, info.weights.grad)
+        if self._held_bytes >= self._bucket_bytes:
+            self.flush()
 
     def _add(self, info: ParamInfo, term: torch.Tensor | None) -> None:
         member = self._members[info]
@@ -152,30 +187,43 @@ class Accumulators:
         assert self._listed is not None
         target = self._listed.target(member.index)
         if term.stride() != target.stride() or term.is_neg() or is_lazy_zeros(term):
-            term = torch.empty_like(target).copy_(term.detach())
+            term = term.new_empty_strided(target.shape, target.stride()).copy_(term.detach())
         member.accumulator.add(member.index, from_torch(term))
         member.has_terms = True
+        self._held_bytes += term.nbytes
+        if term.is_cuda:
+            self._streams.add(torch.cuda.current_stream(term.device))
+
+    def _send(self, method: Callable[..., None]) -> None:
+        """The library orders its work by the current stream, so any others follow that."""
+        self._held_bytes = 0
+        for accumulator, gpu in self._all.items():
+            current = None if gpu is None else torch.cuda.current_stream(gpu)
+            others = self._streams - {current} if current else ()
+            for other in others:
+                current.wait_stream(other)  # type: ignore[union-attr]
+            method(accumulator, stream=stream_on(gpu))
+            for other in others:
+                other.wait_stream(current)  # type: ignore[arg-type]
+
+    def flush(self) -> None:
+        self._send(Accumulator.flush)
 
     def _end_pass(self) -> None:
         self._ending = None
-        for accumulator in self._all:
-            accumulator.end_pass()
+        self._send(Accumulator.end_pass)
 
     def finish(self) -> None:
-        """Completes the averages, for a step or for `averages`. Collective."""
+        """Completes the averages, for a step or for `shards`. Collective."""
         self._take_changes()
-        for accumulator in self._all:
-            accumulator.finish()
+        self._send(Accumulator.finish)
+        self._streams.clear()
 
     def has_had_a_pass(self) -> bool:
         """Whether a backward pass of this rank's has added to any sum."""
         return any(member.is_from_backward for member in self._members.values())
 
-    def _sum(self, member: _Member) -> torch.Tensor | None:
-        assert self._listed is not None
-        found = self._listed.parameters.gradient(member.index)
-        return None if found is None else to_torch(found)
-
-    def averages(self) -> Sequence[torch.Tensor]:
-        """After `finish`, the ranks' single copy of each gradient that there is."""
-        return [each for each in map(self._sum, self._members.values()) if each is not None]
+    def shards(self) -> dict[ParamInfo, torch.Tensor]:
+        """After `finish`, this rank's part of each gradient that there is."""
+        found = ((info, each.accumulator.shard(each.index)) for info, each in self._members.items())
+        return {info: to_torch(shard) for info, shard in found if shard is not None}

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import nn
 
 from ...errors import StateError, UnsupportedError
 from .._compat import after_backward, backward_fills_grad, hook_not_compiled, version_of
+from .._tensors import tensors_in
 from .accumulation import joined_rows, require_layout
 from .accumulators import Accumulators
 from .autograd_hooks import GradientHooks, Gradients, remove_all
@@ -76,7 +76,7 @@ class Capture:
     def __init__(self, barrier: Barrier, bucket_bytes: int, *, ends_with_backward: bool) -> None:
         self.automatic, self.paused = ends_with_backward, False
         self.buckets: Buckets | None = None
-        self.accumulators = Accumulators()
+        self.accumulators = Accumulators(bucket_bytes)
         self.averaged: list[ParamInfo] = []  #: those that `finish` averages
         self.bucket_bytes = bucket_bytes
         self._barrier, self._ends_with_backward = barrier, ends_with_backward
@@ -129,16 +129,9 @@ class Capture:
         Reentrant checkpointing nests backward passes, and a callback runs at the end of the one
         that queues it. So it is queued from the outputs, which the outermost pass reaches.
         """
-        found, seen = [(output, 0)], set()
-        for each, depth in found:
-            if isinstance(each, torch.Tensor):
-                if each.grad_fn is not None:
-                    each.grad_fn.register_prehook(functools.partial(_call, self._await_end))
-            elif depth < 8 and id(each) not in seen and not isinstance(each, nn.Module):
-                seen.add(id(each))
-                named = each if isinstance(each, Mapping) else getattr(each, "__dict__", {})
-                parts = each if isinstance(each, list | tuple) else named.values()
-                found += [(part, depth + 1) for part in parts]
+        for each in tensors_in(output):
+            if each.grad_fn is not None:
+                each.grad_fn.register_prehook(functools.partial(_call, self._await_end))
 
     def _await_end(self) -> None:
         if self.accumulators and backward_fills_grad():

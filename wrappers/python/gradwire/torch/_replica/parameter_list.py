@@ -11,6 +11,7 @@ from ...group import Group
 from ...parameters import Parameters
 from ...tensor import Tensor
 from .._devices import gpu_of
+from .._sharding.parameter import scattered
 from .._tensors import is_aligned, is_compact, require_trainable
 
 
@@ -38,7 +39,7 @@ class ParameterList:
         self.compact_copies: dict[int, torch.Tensor] = {}
         self.moves = 0  #: counts the calls of `bind_weights`
         self._names: set[str] = set()
-        self._addresses: list[int] = []
+        self._addresses: dict[int, int] = {}  #: by index; scattered weights have none
         self._held: dict[int, torch.UntypedStorage] = {}
 
     def fits(self, entry: Entry) -> bool:
@@ -58,7 +59,7 @@ class ParameterList:
         if not (new := [each for each in entries if id(each.weights) not in self.index]):
             return
         # The library refuses overlaps, and a new tensor may lie where an old one used to.
-        known = enumerate(self._addresses)
+        known = self._addresses.items()
         self.bind_weights([i for i, address in known if self.target(i).data_ptr() != address])
         for entry in new:
             self._add(entry)
@@ -69,19 +70,25 @@ class ParameterList:
         require_trainable(weights, name)
         if name in self._names:
             name = f"{name} ({index})"
+        if member := scattered.get(id(weights)):
+            self.parameters.add_sharded(name, member.sharding, member.index)
+        else:
+            self._add_whole(entry, name, index)
+        self.entries.append(entry)
+        self._names.add(name)
+        self.forms.append(form_of(weights))
+        self.index[id(weights)] = index
+
+    def _add_whole(self, entry: Entry, name: str, index: int) -> None:
+        target = weights = entry.weights
         if not is_aligned(weights):
             weights.data = weights.data.clone()
-        target = weights
         if not is_compact(weights) or (entry.sparse and not weights.is_contiguous()):
             target = self.compact_copies[index] = weights.new_empty(weights.shape)
         form = target.data_ptr(), target.dtype, target.shape, target.stride()
         tensor = Tensor.from_address(*form, owner=None, cuda_device=gpu_of(target))
         self.parameters.add(name, tensor, sparse=entry.sparse, local=entry.local)
-        self.entries.append(entry)
-        self._names.add(name)
-        self.forms.append(form_of(weights))
-        self.index[id(weights)] = index
-        self._addresses.append(target.data_ptr())
+        self._addresses[index] = target.data_ptr()
 
     def bind_weights(self, indices: Sequence[int]) -> None:
         """Points the library at weights, and holds their memory for as long as it does."""

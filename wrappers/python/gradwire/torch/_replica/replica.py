@@ -7,7 +7,7 @@ import gc
 import itertools
 import operator
 import weakref
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -16,9 +16,9 @@ from torch import nn
 from ...context import Context
 from ...errors import ArgumentError, StateError
 from ...group import Group
-from ...tensor import Tensor
 from .. import _compat
 from .._agreement import gather_values
+from .._sharding.calls import Calls
 from .._tensors import FLOATS
 from . import max_norm
 from .accumulation import Float32Sum
@@ -57,7 +57,8 @@ class Replica:
 
     Making it is collective over those `ranks`. `roots` are the model's modules, by the prefix of
     their parameters' names. Replicas with the same `ranks_key` have the same ranks. With
-    `shards_gradients`, dense gradients are fully sharded.
+    `shard`, dense gradients are fully sharded, except for the parameters that `stay_whole`. It is
+    called with the replica's group, and may shard the weights too.
     """
 
     changes = 0  #: counts changes to any replica's parameters, so a step need not look at each
@@ -72,7 +73,8 @@ class Replica:
         bucket_bytes: int = BUCKET_BYTES,
         accumulate_dtype: torch.dtype = torch.float32,
         stages: Stages | None = None,
-        shards_gradients: bool = False,
+        shard: Callable[[Group], Calls | None] | None = None,
+        stay_whole: Iterable[torch.Tensor] = (),
     ) -> None:
         if accumulate_dtype not in (torch.float32, torch.bfloat16, torch.float16):
             raise ArgumentError(
@@ -83,11 +85,12 @@ class Replica:
         assert group is not None
         self.context, self.group, self.ranks_key, self.stages = context, group, ranks_key, stages
         self.roots, self._accumulate_dtype = roots, accumulate_dtype
-        self.shards_gradients = shards_gradients
+        self.shards_gradients, self._stay_whole = shard is not None, set(map(id, stay_whole))
         self.barrier = Barrier(group)
-        #: The memory of its fully sharded weights, if it has any.
-        self.sharded_weights: Tensor | None = None
+        self.sharded = shard(group) if shard else None  #: its fully sharded weights
         self.capture = Capture(self.barrier, bucket_bytes, ends_with_backward=stages is None)
+        if self.sharded is not None and self.sharded.weights.is_scattered:
+            self.capture.accumulators.follow(self.sharded)
         self.buffers = Buffers(self.barrier)
         self.max_norm_tables = max_norm.MaxNormTables(self.barrier)
         self.listed = ParameterList(group)
@@ -116,10 +119,14 @@ class Replica:
         return [r for r in list(_replicas) if r in owners or (unknown and has_gained(r))]
 
     def is_sharded(self, weights: torch.Tensor) -> bool:
-        """Whether these weights still lie in `sharded_weights`."""
-        if (memory := self.sharded_weights) is None or not weights.is_cpu or weights.is_sparse:
-            return False
-        return 0 <= weights.data_ptr() - memory.address < memory.shape[0]
+        """Whether these weights are fully sharded."""
+        return self.sharded is not None and self.sharded.weights.has(weights)
+
+    def is_in_first_copy(self, weights: torch.Tensor) -> bool:
+        """False if a lower rank has the same shards of these weights, as in a grid."""
+        if self.sharded is None or not self.is_sharded(weights):
+            return True
+        return self.group.rank < self.sharded.weights.sharding.ranks
 
     def _snapshot(self) -> object:
         members = [member for each in self._dicts for member in each.values()]
@@ -177,6 +184,7 @@ class Replica:
         self.max_norm_tables.scan([each for _, each in modules])
         if broadcast:
             new = [info for key, info in self.infos.items() if key not in before and not info.local]
+            new = [info for info in new if not self.is_sharded(info.weights)]
             self._broadcast_new(new, were_added=bool(before))
         self._dicts = [own for _, each in modules for own in _compat.member_dicts(each)]
         self.weights = [info.weights for info in self.infos.values()]
@@ -210,7 +218,9 @@ class Replica:
         info.local = ignored or _compat.is_ignored(weights)
         if not info.trains and (weights.requires_grad or weights.grad is not None):
             info.trains = True
-            if self.shards_gradients and not (sparse or info.local):
+            if self.shards_gradients and not (
+                sparse or info.local or id(weights) in self._stay_whole
+            ):
                 info.accumulated = True
             else:
                 self.capture.mark_partial(info)  # it may have a gradient that no hook has seen
@@ -269,7 +279,7 @@ class Replica:
             return
         capture, order = self.capture, self._sort()
         accumulated = [info for info in self.infos.values() if info.accumulated]
-        capture.accumulators.update(self.listed, accumulated)
+        capture.accumulators.update(self.listed, accumulated, self.is_sharded)
         old = capture.buckets
         # A sharded optimizer needs a reducer that has seen all of its parameters, frozen ones too.
         fits = old and old.listed is self.listed and old.infos == order

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +12,8 @@ from torch import nn
 from ...checkpoint import CheckpointReader
 from ...errors import UnsupportedError
 from .._agreement import all_or_none
-from .._replica.replica import Replica
+from .._sharding.parameter import scattered
+from .._sharding.weights import Unit
 from ..optim import Optimizer
 from ._model import Model
 from ._module_loading import copy_on_host
@@ -42,9 +44,8 @@ def load(
     with CheckpointReader(folder, part.group) as opened:
         reader = Reader(part, opened, optimizers)
         reader.fill()
-    for replica in Replica.holding(model.parameters()):
-        if replica.sharded_weights is not None:  # which a module's own code may have loaded
-            replica.sharded_weights.commit_writes(replica.group)
+    for each in part.sharded:
+        each.weights.unfilled = None
     return reader.values
 
 
@@ -57,11 +58,19 @@ def full_state_dict(model: nn.Module) -> dict[str, Any]:
     if part.group is not part.replicas:
         raise UnsupportedError("gwt.full_state_dict cannot take a pipeline: use gwt.save")
     (root,) = part.roots
-    copies: dict[int, Any] = {}
-    state = {}
     with all_or_none(part.group, part.call):
-        for name, value in root.state_dict().items() if part.group.rank == 0 else ():
-            if id(value) not in copies:
-                copies[id(value)] = copy_on_host(value)
-            state[root.key(name)] = copies[id(value)]
-    return state
+        part.require_filled()
+        state = part.state_dict(root)
+    by_unit: dict[Unit | None, dict[int, Any]] = {}
+    for value in state.values():
+        member = scattered.get(id(value))
+        by_unit.setdefault(member.unit if member else None, {})[id(value)] = value
+    copies = {}
+    for unit, values in by_unit.items():
+        with (
+            unit.owner.holding(unit) if unit else contextlib.nullcontext(),
+            all_or_none(part.group, part.call),
+        ):
+            if part.group.rank == 0:
+                copies.update({key: copy_on_host(value) for key, value in values.items()})
+    return {root.key(name): copies[id(each)] for name, each in state.items()} if copies else {}

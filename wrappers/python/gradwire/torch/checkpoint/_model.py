@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from .. import _compat
 from .._devices import first_gpu, gpu_of
 from .._replica.param_info import info_of
 from .._replica.replica import Replica
+from .._sharding.calls import Calls
 from .._tensors import has_own_dispatch
 from ..backend._world import context_of
 from ..optim._tracking import live_optimizers
@@ -98,10 +100,12 @@ class Model:
         else:
             process_group = model.process_group if isinstance(model, WRAPPERS) else None
             self.group = self.replicas = context_of(process_group).world
+        self.sharded: list[Calls] = []
         for replica in Replica.holding(model.parameters()):
             replica.group.named_barrier(call)  # where a rank that trains on would be waiting
             replica.refresh()
             replica.max_norm_tables.share_rows()
+            self.sharded += filter(None, [replica.sharded])
         self.roots = [Root(*each) for each in roots.items()]
         self.prefix = self.roots[0].prefix  #: of what belongs to this part as a whole
         self.gpu = first_gpu(itertools.chain(model.parameters(), model.buffers()))
@@ -118,6 +122,25 @@ class Model:
         self.ties: dict[str, str] = {}
         for ties in model._ranks.ties.by_holders.values() if isinstance(model, Pipeline) else ():
             self.ties.update((self.keys[id(info.weights)], name) for name, info in ties.items())
+
+    def require_filled(self) -> None:
+        for each in self.sharded:
+            each.weights.require_filled()
+
+    def state_dict(self, root: Root) -> dict[str, Any]:
+        """Collective if a module's own code reads scattered weights, which gathers them."""
+        with contextlib.ExitStack() as scopes:
+            for each in self.sharded:
+                scopes.enter_context(each.holding([]))
+            return root.state_dict()
+
+    @contextlib.contextmanager
+    def writing(self, tensors: Collection[torch.Tensor]) -> Iterator[None]:
+        """Lets the block write to these, even if they are fully sharded. Collective."""
+        with contextlib.ExitStack() as scopes:
+            for each in self.sharded:
+                scopes.enter_context(each.writing(each.weights.members_among(tensors)))
+            yield
 
     def _scan(self, root: Root) -> None:
         self.local.update(map(root.key, _compat.ignored_names(root.modules)))

@@ -76,7 +76,7 @@ class ModuleLoader:
         self._modules: dict[str, tuple[Root, str]] = {}  #: by what starts their keys
         for root in model.roots:
             self._modules.update((root.key(path), (root, path)) for path in root.modules)
-            for name, value in root.state_dict().items():
+            for name, value in model.state_dict(root).items():
                 self.state[key := root.key(name)], self._names[key] = value, name
         self._live = live = {id(each) for root in model.roots for each in _live_in(root.module)}
         custom = {
@@ -99,6 +99,13 @@ class ModuleLoader:
                 by_memory[memory_of(value)].append(key)
         #: For each key of a tensor that has several, all of them.
         self.ties = {key: keys for keys in by_memory.values() if len(keys) > 1 for key in keys}
+
+    def written(self) -> list[torch.Tensor]:
+        """The tensors that `load` may write to."""
+        tops = (root.modules[path] for root, path in map(self._modules.__getitem__, self._tops))
+        entries = (self.state[key] for key in self.buffered)
+        own = [each for each in entries if isinstance(each, torch.Tensor)]
+        return own + [each for module in tops for each in module.parameters()]
 
     def _owner(self, key: str) -> str | None:
         return next(

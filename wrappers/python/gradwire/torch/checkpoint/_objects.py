@@ -17,6 +17,7 @@ import torch
 from ...abi import GW_MAX_DIMENSIONS
 from ...checkpoint import Checkpoint, CheckpointReader
 from ...errors import ArgumentError, CorruptError
+from .._sharding.parameter import scattered
 from .._tensors import (
     LIBRARY_DTYPES,
     as_bytes,
@@ -59,14 +60,14 @@ def fits_safetensors(value: Any) -> bool:
 
 
 def is_usable_in_place(value: Any) -> bool:
-    return (
+    return id(value) in scattered or (
         fits_safetensors(value) and is_compact(value) and is_aligned(value) and not value.is_neg()
     )
 
 
 def memory_of(tensor: torch.Tensor) -> object:
     """The same for tensors that are tied."""
-    if not is_dense(tensor) or not tensor.numel():
+    if not is_dense(tensor) or not tensor.numel() or id(tensor) in scattered:
         return id(tensor)
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 

@@ -12,9 +12,11 @@ import torch
 
 from ...checkpoint import Checkpoint, CheckpointReader
 from ...errors import ArgumentError, MismatchError
+from ...parameters import Parameters
 from .._agreement import all_or_none, gather_values
 from .._devices import synchronize
 from .._replica.param_info import info_of
+from .._sharding.parameter import scattered
 from .._tensors import from_torch
 from ..optim import Optimizer
 from . import _format_1, _optimizers, _random_state
@@ -130,8 +132,14 @@ class Reader:
             with all_or_none(model.group, model.call):
                 for each, saved in optimizers:
                     _optimizers.begin_load(each, saved, undo)
-            with all_or_none(model.group, model.call):
-                loader.load(buffered, absent, self._versions)
+            # Undoing writes needs a scope too, which opens before them and closes after them.
+            undoing, written = contextlib.ExitStack(), loader.written()
+            undo.callback(undoing.close)
+            try:
+                with model.writing(written), all_or_none(model.group, model.call):
+                    loader.load(buffered, absent, self._versions)
+            finally:
+                undo.callback(undoing.enter_context, model.writing(written))
             self._read(in_place)
             undo.pop_all()
         torch.autograd.graph.increment_version(list(in_place.values()))
@@ -182,8 +190,15 @@ class Reader:
     ) -> Checkpoint:
         model, checkpoint = self._model, Checkpoint(self._model.group)
         with all_or_none(model.group, model.call):
+            for each in model.sharded:
+                each.settle()
+            shards = Parameters(group=model.group)
             for key, tensor in tensors.items():
-                checkpoint.add_tensor(key, from_torch(tensor, f'"{key}"'))
+                if member := scattered.get(id(tensor)):
+                    shards.add_sharded(key, member.sharding, member.index)
+                else:
+                    checkpoint.add_tensor(key, from_torch(tensor, f'"{key}"'))
+            checkpoint.add_parameters(shards)
             engines = map(_optimizers.engine_of, self._optimizers)
             by_id = {at: names[key] for at, key in model.keys.items() if key in names}
             _optimizers.add_state(checkpoint, self._prefix, engines, by_id)

@@ -14,6 +14,7 @@ from .._agreement import all_or_none, broadcast_value, find_difference, gather_v
 from .._compat import STATE_DICT_VERSIONS
 from .._devices import synchronize
 from .._replica.param_info import info_of
+from .._sharding.parameter import scattered
 from .._tensors import from_torch, row_major
 from ..optim import Optimizer
 from . import _optimizers, _random_state
@@ -46,6 +47,7 @@ class Writer:
         model, checkpoint = self._model, self._checkpoint
         with all_or_none(model.group, model.call):
             _optimizers.require_ours(optimizers)
+            model.require_filled()
             if not isinstance(values, Mapping):
                 raise ArgumentError(f"values must be a dict, not {type(values).__name__}")
             saved = {
@@ -78,7 +80,7 @@ class Writer:
         return checkpoint
 
     def _sort(self, root: Root) -> None:
-        model, state, objects = self._model, root.state_dict(), {}
+        model, state, objects = self._model, self._model.state_dict(root), {}
         for name, value in state.items():
             if (key := root.key(name)) in self._keys:
                 raise UnsupportedError(f'two entries of the state dict would be saved as "{key}"')
@@ -106,7 +108,9 @@ class Writer:
 
     def _add_weights(self, key: str, weights: torch.Tensor) -> None:
         """The library checks that the copies of a listed parameter are equal."""
-        if memory_of(weights) in self._listed:
+        if member := scattered.get(id(weights)):
+            self._weights.add_sharded(key, member.sharding, member.index)
+        elif memory_of(weights) in self._listed:
             self._checkpoint.add_tensor(key, from_torch(weights))
         else:
             self._weights.add(key, from_torch(weights))

@@ -19,6 +19,7 @@ from .._devices import first_gpu, gpu_of, stream_on
 from .._replica.binding import Binding
 from .._replica.param_info import info_of
 from .._replica.parameter_list import Entry, ParameterList
+from .._sharding.parameter import scattered
 from .._tensors import from_torch, to_torch
 from ._rules import GroupRule
 
@@ -64,6 +65,11 @@ def check_state(name: str, weights: torch.Tensor, rule: GroupRule, state: ParamS
             )
 
 
+def _is_in_first_copy(weights: torch.Tensor) -> bool:
+    replica = info.owner() if (info := info_of(weights)) else None
+    return replica is None or replica.is_in_first_copy(weights)
+
+
 class Engine:
     """Groups can be added to it. Any other change needs a new one, which copies its state."""
 
@@ -100,10 +106,16 @@ class Engine:
         is_sharded = [
             self.shard and info is not None and info.sharded is not None for info in infos
         ]
-        pairs = list(zip(map(self.index, members), is_sharded, strict=True))
+        pairs = [
+            (self.index(member), sliced)
+            for member, sliced in zip(members, is_sharded, strict=True)
+            if id(member.entry.weights) not in scattered  # the library has those itself
+        ]
         self.whole = Binding(self.listed, [index for index, sliced in pairs if not sliced])
         self.sliced = Binding(self.listed, [index for index, sliced in pairs if sliced])
         self.gpu = first_gpu(member.entry.weights for member in members)
+        sharded = filter(None, (scattered.get(id(member.entry.weights)) for member in members))
+        self._offload |= any(each.sharding.offload for each in sharded)
 
     @property
     def steps_on_gpu(self) -> bool:
@@ -164,7 +176,8 @@ class Engine:
         state: dict[str, Any] = self.arrays(member)
         for key, own in state.items() if self.shard else ():
             state[key], flat, part = self._whole_like(member, key, own)
-            part.copy_(own)
+            if _is_in_first_copy(member.entry.weights):
+                part.copy_(own)
             if not member.entry.local:
                 stream = stream_on(gpu_of(flat))
                 self.listed.parameters.group.all_reduce(from_torch(flat), stream=stream)

@@ -124,6 +124,9 @@ class Optimizer(TrackingOptimizer):
     def _step(self) -> None:
         self._is_stepping = True
         try:
+            if self._owner is not None and (self._engine is None or self._groups_changed()):
+                # Making the engine is collective, and other ranks may still be sending gradients.
+                self._owner.capture.accumulators.finish()
             self._prepare()
             if (stages := self._check.replica.stages if self._check else None) is None:
                 ready = self._check_step()
@@ -149,6 +152,8 @@ class Optimizer(TrackingOptimizer):
             self._owner.capture.accumulators.finish()
         failure, sums = None, {}
         try:
+            if self._owner is not None and self._owner.sharded is not None:
+                self._owner.sharded.settle()
             sums = self._bind()
             self._require_scaled(sums)
         except Error as error:

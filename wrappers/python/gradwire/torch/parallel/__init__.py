@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -14,11 +14,11 @@ from torch import nn
 
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
-from ...tensor import Tensor
 from .._compat import in_backward, moved_to, not_compiled
 from .._devices import gpu_of
 from .._replica import torch_optimizers
 from .._replica.replica import BUCKET_BYTES, Replica
+from .._sharding.calls import Calls
 from ..backend._world import context_of
 from ._join import joining
 
@@ -74,7 +74,6 @@ class DistributedDataParallel(nn.Module):
     """
 
     module: nn.Module
-    _shards_gradients = False
 
     def __init__(
         self,
@@ -128,7 +127,9 @@ class DistributedDataParallel(nn.Module):
         if init_sync and broadcast_buffers is not False:
             self._replica.buffers.broadcast()
 
-    def _make_replica(self, *, broadcast: bool, sharded_weights: Tensor | None = None) -> Replica:
+    def _make_replica(
+        self, *, broadcast: bool, shard: Callable[[Group], Calls | None] | None = None
+    ) -> Replica:
         context = context_of(self.process_group)
         replica = Replica(
             context,
@@ -137,9 +138,8 @@ class DistributedDataParallel(nn.Module):
             ranks_key=global_ranks(self.process_group, context.world),
             bucket_bytes=self.bucket_bytes_cap,
             accumulate_dtype=self.accumulate_dtype,
-            shards_gradients=self._shards_gradients,
+            shard=shard,
         )
-        replica.sharded_weights = sharded_weights
         replica.scan(broadcast=broadcast)
         torch_optimizers.install_hooks()
         return replica

@@ -5,28 +5,46 @@ Rank 0 writes each value, and the others get it by a commit or, later, by the re
 
 from __future__ import annotations
 
-import itertools
-import math
-import mmap
+import contextlib
+import gc
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import torch
 from torch import nn
 
-from ...errors import ArgumentError, MismatchError, UnsupportedError
+from ...errors import ArgumentError, Error, MismatchError, StateError, UnsupportedError
 from ...group import Group
-from ...tensor import Tensor
+from ...sharding import Sharding, ShardRanks
 from .. import _compat
 from .._agreement import all_or_none, broadcast_value, find_difference
-from .._tensors import FLOATS, from_torch, has_own_dispatch, is_compact, to_torch
+from .._devices import first_gpu, gpu_of
+from .._replica.param_info import info_of
+from .._sharding.calls import Calls
+from .._sharding.parameter import scattered
+from .._sharding.units import Roots, UnitChoice, UnitPlan
+from .._sharding.weights import ShardedWeights, replace
+from .._tensors import FLOATS, has_own_dispatch
+from ._initialize import initialize, mark_unfilled, named_tensors, plain_name
 from ._safetensors import SavedWeights
 
 _CALL = "FullyShardedDataParallel()"
-#: Put in a tensor's last element, to see whether `init` fills it: NaN, or an unlikely number.
-_MARK = torch.tensor([0xA7, 0xFF] * 8, dtype=torch.uint8, device="cpu")
+
+
+@dataclass
+class Layout:
+    """The arguments of FullyShardedDataParallel that say where weights go, and come from."""
+
+    shard_weights: bool = True
+    weights: str | os.PathLike[str] | None = None
+    init: Callable[[nn.Module], object] | None = None
+    strict: bool = True
+    device: torch.device | str | int | None = None
+    units: UnitChoice = None
+    shard_ranks: ShardRanks = None
+    offload_weights: bool = False
 
 
 @dataclass(eq=False)
@@ -34,7 +52,7 @@ class _Item:
     """A parameter or a buffer."""
 
     tensor: torch.Tensor
-    is_empty: bool  #: it was on the meta device
+    is_empty: bool  #: it was on the meta device, or its shards are lost
     is_local: bool = False
     names: list[str] = field(default_factory=list)  #: several if it is tied
     is_sharded: bool = False
@@ -47,14 +65,13 @@ class _Item:
 
 def _items_of(module: nn.Module) -> dict[int, _Item]:
     modules = {path and f"{path}.": each for path, each in module.named_modules()}
-    ignored = set(_compat.ignored_names(modules))
+    ignored = set(map(plain_name, _compat.ignored_names(modules)))
     items: dict[int, _Item] = {}
-    for name, tensor in itertools.chain(
-        module.named_parameters(remove_duplicate=False),
-        module.named_buffers(remove_duplicate=False),
-    ):
-        item = items.setdefault(id(tensor), _Item(tensor, tensor.is_meta))
-        item.names.append(_compat.without_activation_wrappers(_compat.uncompiled_name(name)))
+    for name, tensor in named_tensors(module):
+        item = items.setdefault(
+            id(tensor), _Item(tensor, tensor.is_meta or id(tensor) in scattered)
+        )
+        item.names.append(name)
         item.is_local |= name in ignored or _compat.is_ignored(tensor)
     return items
 
@@ -63,8 +80,8 @@ def _require_supported(item: _Item) -> None:
     tensor, name = item.tensor, f'"{item.names[0]}"'
     if nn.parameter.is_lazy(tensor):
         raise UnsupportedError(f"{name} has no shape yet: run one forward pass first")
-    if not (tensor.is_cpu or tensor.is_meta):
-        raise UnsupportedError(f"{name} is on {tensor.device}, but full sharding needs the CPU")
+    if not tensor.is_meta:
+        gpu_of(tensor, name)
     if item.is_empty and item.is_local:
         raise UnsupportedError(f"{name} is each rank's own, so it cannot be on the meta device")
     if item.is_parameter and not (item.is_local or _is_plain(tensor)):
@@ -89,7 +106,8 @@ def _require_movable(module: nn.Module, items: Mapping[int, _Item]) -> None:
                 named.setdefault(id(value), (f"{path}.{name}".lstrip("."), value))
     spans = []
     for key, (name, tensor) in named.items():
-        if tensor.is_cpu and _is_plain(tensor) and tensor.numel():
+        has_memory = not tensor.is_meta and key not in scattered
+        if has_memory and _is_plain(tensor) and tensor.numel():
             last = sum(map(operator.mul, (size - 1 for size in tensor.shape), tensor.stride()))
             start, moves = tensor.data_ptr(), key in items and items[key].is_sharded
             spans.append((start, start + (last + 1) * tensor.itemsize, name, moves))
@@ -129,97 +147,104 @@ def _match(
                 f'"{name}" is not in {saved.path}, whose unused keys start with: {unused}. Pass '
                 "strict=False if it is new"
             )
-        if item.is_empty and not has_init:
+        if item.tensor.is_meta and not has_init:
             cure = "init=" if saved else "weights= or init="
             raise ArgumentError(f'"{name}" is on the meta device: pass {cure} to fill it')
     return keys
 
 
-def _strides(tensor: torch.Tensor) -> tuple[int, ...]:
-    return (
-        tensor if is_compact(tensor) else tensor.new_empty(tensor.shape, device="meta")
-    ).stride()
+def _leave_older_sharding(items: Iterable[_Item]) -> None:
+    """Its ranks must have failed, as before a shrink, since the weights' values stay behind."""
+    older = {m.sharding: m for item in items if (m := scattered.get(id(item.tensor)))}
+    for sharding, member in older.items():
+        try:
+            sharding.group.barrier()
+        except Error:
+            if (info := info_of(member.weights)) and (replica := info.owner()) and replica.sharded:
+                replica.sharded.remove_hooks()
+        else:
+            raise StateError(
+                f'"{member.name}" is fully sharded already: save it with gwt.save, and load it '
+                "into a new model"
+            )
 
 
-def _replace(tensor: torch.Tensor, memory: torch.Tensor) -> None:
-    """Keeps the tensor's identity, and so its ties and the user's references to it."""
-    if not tensor.is_meta:
-        tensor.data = memory
-        return
-    if isinstance(tensor, nn.Parameter):
-        memory = nn.Parameter(memory, tensor.requires_grad)
-    memory.__class__, memory.__dict__ = type(tensor), tensor.__dict__
-    _compat.swap_keeping_hooks(tensor, memory)
+def _device_for(items: Iterable[_Item], layout: Layout) -> torch.device:
+    if layout.device is None:
+        gpu = first_gpu(item.tensor for item in items if item.is_parameter)
+        return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+    probe = torch.empty(1, device=layout.device)
+    gpu_of(probe, "the model's device")
+    return probe.device
 
 
-def _commit(group: Group, tensor: torch.Tensor, root: int | None = 0) -> None:
-    in_bytes = tensor.detach().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
-    from_torch(in_bytes).commit_writes(group, root)
-
-
-def _allocate(group: Group, items: list[_Item]) -> Tensor | None:
-    """Each sharded tensor starts a page, so that a write to one never affects another."""
-    sharded = [item for item in items if item.is_sharded]
-    pages = (math.ceil(item.tensor.nbytes / mmap.PAGESIZE) for item in sharded)
-    offsets = [0, *(count * mmap.PAGESIZE for count in itertools.accumulate(pages))]
-    memory = Tensor.sharded(group, (offsets[-1],), "uint8") if sharded else None
-    for item, offset in zip(sharded, offsets, strict=False):
-        assert memory is not None
-        old = item.tensor
-        own = Tensor.from_address(memory.address + offset, "uint8", (old.nbytes,), owner=memory)
-        new = to_torch(own).view(old.dtype).as_strided(old.shape, _strides(old))
-        if not item.is_empty and item.key is None:
-            if group.rank == 0:
-                new.copy_(old.detach())
-            _commit(group, new)
-        _replace(old, new)
-    for item in items:
-        if item.tensor.is_meta:
-            _replace(item.tensor, torch.zeros_like(item.tensor, device="cpu"))
-    return memory
-
-
-def _last_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach()[(-1,) * tensor.dim()].view(1).view(torch.uint8)
-
-
-def _initialize(
-    module: nn.Module, group: Group, items: dict[int, _Item], init: Callable[[nn.Module], object]
+def _choose_sharded(
+    module: nn.Module, items: Iterable[_Item], sharding: Sharding, device: torch.device | None
 ) -> None:
-    """As `module.apply(init)`, for the modules that have an empty tensor in them or below."""
-    empty = {key for key, item in items.items() if item.is_empty and item.key is None}
-    marked = [item for key, item in items.items() if key in empty and item.tensor.numel()]
-    for item in marked if group.rank == 0 else ():
-        _last_bytes(item.tensor).copy_(_MARK[: item.tensor.itemsize])
-    modules: list[nn.Module] = []
-    module.apply(modules.append)
-    for each in modules:
-        own = [items[id(t)] for t in (*each.parameters(), *each.buffers()) if id(t) in items]
-        if not any(id(item.tensor) in empty for item in own):
-            continue
-        # A tensor that has values keeps them, though `init` may write to all of its module's.
-        kept = [item for item in own if not item.is_empty and item.key is None]
-        with all_or_none(group, _CALL), torch.no_grad():
-            if group.rank == 0:
-                before = [(item, item.tensor.clone()) for item in kept if not item.is_sharded]
-                init(each)
-                for item, values in before:
-                    item.tensor.copy_(values)
-        for item in own:
-            if item.is_sharded:
-                _commit(group, item.tensor, None if item in kept else 0)
+    """`device` is where they must be already, unless it is None."""
+    takes_tables = sharding.is_single_copy and sharding.ranks == sharding.group.size
+    dense = {
+        id(weights)
+        for each in module.modules()
+        if not (isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.sparse)
+        for weights in each.parameters(recurse=False)
+    }
+    for item in items:
+        tensor = item.tensor
+        item.is_sharded = (
+            item.is_parameter
+            and tensor.numel() > 0
+            and (sharding.is_single_copy or tensor.dtype in FLOATS)
+            and (takes_tables or id(tensor) in dense)
+            and (device is None or tensor.is_meta or tensor.device == device)
+        )
+
+
+def _compare(group: Group, items: Iterable[_Item], layout: Layout, plan: UnitPlan) -> None:
+    forms = {
+        item.names[0]: f"{item.tensor.dtype}{list(item.tensor.shape)}"
+        + " on the meta device" * item.is_empty
+        + f' in unit "{plan.unit_of.get(id(item.tensor))}"' * item.is_sharded
+        for item in items
+        if item.is_empty or item.is_parameter
+    }
+    if difference := find_difference(group, {"init=": layout.init is not None, **forms}, _CALL):
+        raise MismatchError(f'"{difference.key}" is {difference.values}')
+
+
+def _find_keys(
+    module: nn.Module, group: Group, items: list[_Item], layout: Layout
+) -> SavedWeights | None:
+    """Only rank 0 opens the files."""
+    saved, keys = None, []
     with all_or_none(group, _CALL):
-        now = {name: each.tensor for each in _items_of(module).values() for name in each.names}
-        for item in items.values():
-            tensor = now.get(item.names[0], item.tensor)
-            if item.is_parameter and tensor is not item.tensor:
-                raise ArgumentError(f'init replaced "{item.names[0]}", but must fill it in place')
-            item.tensor = tensor
-        for item in marked if group.rank == 0 else ():
-            if _last_bytes(item.tensor).equal(_MARK[: item.tensor.itemsize]):
-                raise ArgumentError(
-                    f'"{item.names[0]}" is on the meta device, and init left it out'
-                )
+        if group.rank == 0:
+            prefix = getattr(_compat.uncompiled(module), "base_model_prefix", "")
+            saved = None if layout.weights is None else SavedWeights(layout.weights, prefix)
+            keys = _match(items, saved, has_init=layout.init is not None, strict=layout.strict)
+    found = {item.names[0]: key for item, key in zip(items, keys, strict=False)}
+    found = broadcast_value(group, found, 0)
+    for item in items:
+        item.key = found.get(item.names[0])
+    return saved
+
+
+def _shard(
+    sharding: Sharding, gpu: int | None, items: Mapping[int, _Item], plan: UnitPlan
+) -> ShardedWeights:
+    units: dict[str, list[tuple[str, torch.Tensor]]] = {}
+    for key, item in items.items():
+        if item.is_sharded:
+            units.setdefault(plan.unit_of[key], []).append((item.names[0], item.tensor))
+    sharded = ShardedWeights(sharding, gpu, units)
+    for unit in sharded.units:
+        own = {member: items[id(member.weights)] for member in unit.members}
+        kept = [member for member, item in own.items() if not item.is_empty and item.key is None]
+        with sharded.adopt(unit, kept):
+            for item in own.values() if sharding.group.rank == 0 else ():
+                if item.is_empty and item.key is None:
+                    mark_unfilled(item.tensor)
+    return sharded
 
 
 def _read(group: Group, saved: SavedWeights | None, items: Iterable[_Item]) -> None:
@@ -230,48 +255,71 @@ def _read(group: Group, saved: SavedWeights | None, items: Iterable[_Item]) -> N
                 item.tensor.copy_(saved.read(item.key))
 
 
+def _read_sharded(calls: Calls, saved: SavedWeights | None, items: Mapping[int, _Item]) -> None:
+    """A single copy is filled a tensor at a time, and scattered weights a unit at a time."""
+    for unit in calls.weights.units:
+        wanted = [each for each in unit.members if items[id(each.weights)].key is not None]
+        for members in [wanted] if calls.weights.is_scattered else ([each] for each in wanted):
+            with calls.writing(members) if members else contextlib.nullcontext():
+                _read(calls.weights.sharding.group, saved, [items[id(m.weights)] for m in members])
+
+
 def materialize(
     module: nn.Module,
+    roots: Roots,
     group: Group,
-    shard_weights: bool,
-    weights: str | os.PathLike[str] | None,
-    init: Callable[[nn.Module], object] | None,
-    strict: bool,
-) -> Tensor | None:
-    """Returns the memory of the sharded weights, if there are any. Collective."""
-    saved, keys = None, []
+    layout: Layout,
+    whole: Collection[torch.Tensor] = (),
+) -> Calls | None:
+    """Returns the sharded weights, if any. `roots` are what is called of `module`. Collective."""
+    gc.collect()  # a sharded model that was deleted is in a cycle with its replica
+    items, sharding = _items_of(module), None
+    common = [item for item in items.values() if not item.is_local]
+    _leave_older_sharding(common)
     with all_or_none(group, _CALL):
-        items = _items_of(module)
         for item in items.values():
             _require_supported(item)
-        common = [item for item in items.values() if not item.is_local]
-        if shard_weights:
-            for item in common:
-                item.is_sharded = item.is_parameter and item.tensor.numel() > 0
+        if not layout.shard_weights and (layout.shard_ranks or layout.offload_weights):
+            raise ArgumentError("shard_ranks and offload_weights need shard_weights=True")
+        device, plan = _device_for(common, layout), UnitPlan(roots, layout.units)
+        gpu = device.index if device.type == "cuda" else None
+        if layout.offload_weights and gpu is None:
+            raise UnsupportedError("offload_weights=True is for a model on a GPU: pass device=")
+    if difference := find_difference(group, {"shard_weights": layout.shard_weights}, _CALL):
+        raise MismatchError(f"shard_weights is {difference.values}")
+    if layout.shard_weights:
+        ranks, offload = layout.shard_ranks, layout.offload_weights
+        sharding = Sharding(group=group, ranks=ranks, cuda_device=gpu, offload=offload)
+        with all_or_none(group, _CALL):
+            left_out = set(map(id, whole))
+            candidates = [item for item in common if id(item.tensor) not in left_out]
+            place = device if layout.device is None else None
+            _choose_sharded(module, candidates, sharding, place)
             _require_movable(module, items)
-    forms = {
-        item.names[0]: f"{item.tensor.dtype}{list(item.tensor.shape)}"
-        + " on the meta device" * item.is_empty
-        + " sharded" * item.is_sharded
-        for item in common
-        if item.is_empty or item.is_parameter
-    }
-    if difference := find_difference(group, {"init=": init is not None, **forms}, _CALL):
-        raise MismatchError(f'"{difference.key}" is {difference.values}')
-    with all_or_none(group, _CALL):
-        if group.rank == 0:
-            prefix = getattr(_compat.uncompiled(module), "base_model_prefix", "")
-            saved = None if weights is None else SavedWeights(weights, prefix)
-            keys = _match(common, saved, has_init=init is not None, strict=strict)
-    found = {item.names[0]: key for item, key in zip(common, keys, strict=False)}
-    found = broadcast_value(group, found, 0)
-    for item in common:
-        item.key = found.get(item.names[0])
-    memory = _allocate(group, common)
-    if init is not None:
-        _initialize(module, group, items, init)
-    for item in (item for item in common if item.is_sharded and item.key is not None):
-        _read(group, saved, [item])
-        _commit(group, item.tensor)
+    _compare(group, common, layout, plan)
+    saved = _find_keys(module, group, common, layout)
+    lost = [item for item in common if id(item.tensor) in scattered and item.key is None]
+
+    calls = None
+    if sharding is not None and any(item.is_sharded for item in common):
+        calls = Calls(_shard(sharding, gpu, items, plan), plan.needs)
+    for item in (item for item in items.values() if not item.is_sharded):
+        if id(item.tensor) in scattered:
+            raise StateError(f'"{item.names[0]}" has lost its shards: make a new model')
+        if item.is_empty:
+            replace(item.tensor, torch.zeros_like(item.tensor, device=device))
+        elif layout.device is not None:
+            replace(item.tensor, item.tensor.detach().to(device))
+    if layout.init is not None:
+        empty = {i.names[0]: i.tensor for i in common if i.is_empty and i.key is None}
+        kept = [item.tensor for item in items.values() if not item.is_empty and item.key is None]
+        initialize(module, group, calls.weights if calls else None, layout.init, empty, kept)
+        now = dict(named_tensors(module))
+        for item in common:  # it may have replaced buffers
+            item.tensor = now.get(item.names[0], item.tensor)
+    elif calls is not None and lost:
+        calls.weights.unfilled = f'the shards of "{lost[0].names[0]}" were lost with their ranks'
+    if calls is not None:
+        _read_sharded(calls, saved, items)
     _read(group, saved, [item for item in common if not item.is_sharded])
-    return memory
+    return calls

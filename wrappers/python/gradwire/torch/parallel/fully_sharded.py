@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.linalg import vector_norm
 
 from ...errors import ArgumentError, UnsupportedError
-from .._agreement import all_or_none, gather_values
+from ...group import Group
+from ...sharding import ShardRanks
 from .._compat import not_compiled
-from .._replica.broadcast import broadcast_weights
+from .._devices import first_gpu, stream_on
 from .._replica.replica import Replica
-from ..backend._world import context_of
+from .._sharding.units import UnitChoice
+from .._tensors import from_torch
 from ..optim._tracking import optimizers_of
 from . import DistributedDataParallel
-from ._materialize import materialize
+from ._materialize import Layout, materialize
+from ._scopes import WeightScopes
 
 
 class _Attached:
@@ -34,19 +35,39 @@ class _Attached:
         return tuple, ()
 
 
-class FullyShardedDataParallel(DistributedDataParallel):
-    """Shards `module` in place, over ranks that share one CPU host. Making it is collective.
+def _norm_over_ranks(
+    group: Group, shards: Iterable[torch.Tensor], order: float, gpu: int | None
+) -> torch.Tensor:
+    """Each rank fills one element, so that all compute the same bits, and keep a NaN."""
+    norms = torch.zeros(group.size, dtype=torch.float64, device="cpu" if gpu is None else gpu)
+    own = [
+        vector_norm(each, order, dtype=torch.promote_types(each.dtype, torch.float32)).to(norms)
+        for each in shards
+        if len(each)
+    ]
+    if own:
+        norms[group.rank] = vector_norm(torch.stack(own), order)
+    stream = stream_on(gpu)
+    group.all_reduce(from_torch(norms), wait=gpu is None, stream=stream).wait_stream(stream)
+    norm: torch.Tensor = vector_norm(norms, order)
+    return norm
 
-    Parameters keep their names, shapes and identity, and every rank can read them all. Only steps
-    are collective: ranks may take different paths through the model, or evaluate it alone.
+
+class FullyShardedDataParallel(DistributedDataParallel, WeightScopes):  # type: ignore[override]
+    """Shards `module` in place. Parameters keep their names, shapes and identity. Collective.
+
+    On the CPUs of one host every rank can read all weights, and only steps are collective. Anywhere
+    else each unit is gathered while its module runs, so all ranks must call the same units.
 
     shard_weights: if false, each rank keeps all weights, as in ZeRO stage 2.
     weights: a safetensors file, an index of several or their folder, to fill the model from.
     init: is called on each module, as by `apply`, to fill what is on the meta device and not there.
     strict: if false, `weights` may lack parameters, which then keep their values or get `init`'s.
+    device: where the model and its inputs go. By default they stay, and the meta device is the CPU.
+    units: the modules, or classes of them, that are gathered as one. By default, its blocks.
+    shard_ranks: how many ranks hold one copy, or "host" for those of each. By default, all.
+    offload_weights: the shards of weights, gradients and state stay on the host.
     """
-
-    _shards_gradients = True
 
     def __init__(
         self,
@@ -57,18 +78,25 @@ class FullyShardedDataParallel(DistributedDataParallel):
         weights: str | os.PathLike[str] | None = None,
         init: Callable[[nn.Module], object] | None = None,
         strict: bool = True,
+        device: torch.device | str | int | None = None,
+        units: UnitChoice = None,
+        shard_ranks: ShardRanks = None,
+        offload_weights: bool = False,
     ) -> None:
-        self._source = shard_weights, weights, init, strict
+        self._layout = Layout(
+            shard_weights, weights, init, strict, device, units, shard_ranks, offload_weights
+        )
         super().__init__(module, process_group=process_group, forward_sync_buffers=False)
+        if device is not None and (gpu := first_gpu(module.parameters())) is not None:
+            self.device_ids = [gpu]
 
-    def _make_replica(self, *, broadcast: bool, sharded_weights: Any = None) -> Replica:
+    def _make_replica(self, *, broadcast: bool, shard: Any = None) -> Replica:
         """A copy of the wrapper has whole weights of its own, and shards only its gradients."""
-        if broadcast:
-            gc.collect()  # a sharded model that was deleted is in a cycle with its replica
-            group = context_of(self.process_group).world
-            sharded_weights = materialize(self.module, group, *vars(self).pop("_source"))
+        layout = vars(self).pop("_layout", None)
         replica = super()._make_replica(
-            broadcast=broadcast and sharded_weights is None, sharded_weights=sharded_weights
+            broadcast=broadcast,
+            shard=lambda group: layout
+            and materialize(self.module, {"": self.module}, group, layout),
         )
         vars(self.module)["_gradwire"] = _Attached(replica)  # it may train without the wrapper
         return replica
@@ -82,34 +110,6 @@ class FullyShardedDataParallel(DistributedDataParallel):
                 raise
             return getattr(self.module, name)
 
-    @contextlib.contextmanager
-    def writing_weights(self) -> Iterator[None]:
-        """Inside it weights and buffers may be changed, and rank 0's count, once. Collective.
-
-        If it ends with an exception on any rank, nothing changes. Until it ends, each rank has a
-        copy of the sharded weights that it wrote, and of all that is not sharded.
-        """
-        replica = self._replica
-        group, memory = replica.group, replica.sharded_weights
-        tensors = *self.module.parameters(), *self.module.buffers()
-        before = [(each, each.detach().clone()) for each in tensors if not replica.is_sharded(each)]
-        try:
-            with all_or_none(group, "writing_weights()"):
-                yield
-        except Exception:
-            for each, values in before:
-                each.data.copy_(values)
-            if memory is not None:
-                memory.commit_writes(group, None)
-            raise
-        if memory is not None:
-            memory.commit_writes(group, 0)
-        replica.refresh()
-        shared = [info for info in replica.infos.values() if not info.local]
-        private = {i.name: i.weights for i in shared if not replica.is_sharded(i.weights)}
-        broadcast_weights(group, private, 0)
-        replica.buffers.broadcast()
-
     @not_compiled
     def clip_grad_norm_(self, max_norm: float, norm_type: float = 2.0) -> torch.Tensor:
         """As torch's function, on the averaged gradients. Returns their norm. Collective.
@@ -122,21 +122,16 @@ class FullyShardedDataParallel(DistributedDataParallel):
         replica.refresh()
         self._require_plain_gradients()
         replica.capture.accumulators.finish()
-        group, shards = replica.group, []
-        for average in replica.capture.accumulators.averages():
-            flat = average.as_strided((average.numel(),), (1,))
-            shards.append(flat.tensor_split(group.size)[group.rank])
-        own = [float(torch.linalg.vector_norm(each, order)) for each in shards if len(each)]
-        norms = [n for each in gather_values(group, own, "clip_grad_norm_()") for n in each]
-        norm = float(
-            torch.linalg.vector_norm(torch.tensor([0, *norms], dtype=torch.float64), order)
-        )
-        factor = max_norm / (norm + 1e-6)
-        if factor < 1 or math.isnan(factor):
-            for each in shards:
-                each.mul_(factor)
-            group.named_barrier("clip_grad_norm_()")
-        return torch.tensor(norm)
+        shards = replica.capture.accumulators.shards()
+        counted = [each for info, each in shards.items() if replica.is_in_first_copy(info.weights)]
+        gpu = first_gpu(shards.values())
+        norm = _norm_over_ranks(replica.group, counted, order, gpu)
+        factor = (max_norm / (norm + 1e-6)).clamp(max=1)
+        if gpu is not None or factor != 1:  # a GPU is not waited for
+            for each in shards.values():
+                each.mul_(factor.to(each.device))
+            replica.group.named_barrier("clip_grad_norm_()")
+        return norm.float()
 
     def _require_plain_gradients(self) -> None:
         for info in self._replica.infos.values():
@@ -153,6 +148,6 @@ class FullyShardedDataParallel(DistributedDataParallel):
 
     def join(self, *_: object, **__: object) -> NoReturn:
         raise UnsupportedError(
-            "FullyShardedDataParallel has no join(): a rank that has no batch only needs to call "
-            "optimizer.step()"
+            "FullyShardedDataParallel has no join(): give a rank that has no batch one whose loss "
+            "counts for nothing, or on the CPUs of one host, let it just call optimizer.step()"
         )

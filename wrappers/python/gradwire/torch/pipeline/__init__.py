@@ -23,6 +23,8 @@ from ..channel import Channel
 from ..grid import Grid, split
 from ..optim._tracking import live_optimizers
 from ..parallel import WRAPPERS, global_ranks
+from ..parallel._materialize import Layout, materialize
+from ..parallel._scopes import WeightScopes
 from ._batches import CallInfo, Microbatches, Upstream, agree, as_arguments, cut, loss_weights
 from ._loss_weights import Divisors, LabelCounts, divisors_in, require_even, weights_of
 from ._ranks import PipelineRanks
@@ -43,7 +45,7 @@ def _program(kind: str, rank: int, ranks: int, stages: int, count: int) -> list[
     return list(Schedule(named, rank=rank, ranks=ranks, stages=stages, microbatches=count))
 
 
-class Pipeline(nn.Module):
+class Pipeline(WeightScopes):
     """This rank's stages of a model. Making it and each of its steps are collective over `grid`.
 
     `stages` is one module, or for the interleaved schedule those that `Grid.stages` numbers. What a
@@ -55,6 +57,9 @@ class Pipeline(nn.Module):
 
     With tensor-parallel parts, `partitioned` lists the positions of a stage's tuple that all parts
     have alike, and `replicated` the parameters that they do.
+
+    With `fully_sharded`, each stage is sharded over its replicas. It is True, or has arguments of
+    FullyShardedDataParallel.
     """
 
     stages: nn.ModuleDict
@@ -76,6 +81,7 @@ class Pipeline(nn.Module):
         replicated: Iterable[torch.Tensor] = (),
         loss_weight: Callable[[Any], Any] | None = None,
         accumulate_dtype: torch.dtype = torch.float32,
+        fully_sharded: bool | Mapping[str, Any] = False,
     ) -> None:
         super().__init__()
         self.grid = grid = Grid() if grid is None else grid
@@ -90,7 +96,10 @@ class Pipeline(nn.Module):
             # Keyed by their place in the whole model, so that no name repeats between ranks.
             part = f"_part{grid.part}" if grid.parts > 1 else ""
             self.stages = nn.ModuleDict({f"{at}{part}": each for at, each in numbered.items()})
-            self._connect(numbered, partitioned, accumulate_dtype)
+            replicated = list(replicated)
+            whole = [*(tied or {}).values(), *(replicated if grid.parts > 1 else ())]
+            self._replicate(accumulate_dtype, self._layout_for(fully_sharded), whole)
+            self._connect(numbered, partitioned)
             self._tie(tied or {}, replicated)
 
     def _check(self, modules: Sequence[nn.Module]) -> None:
@@ -109,28 +118,53 @@ class Pipeline(nn.Module):
         if difference := find_difference(self._ranks.everyone, mine, "making a Pipeline"):
             raise MismatchError(f"the pipeline is {difference.values}")
 
-    def _connect(
-        self,
-        modules: Mapping[int, nn.Module],
-        partitioned: Collection[int],
-        accumulate_dtype: torch.dtype,
+    def _layout_for(self, fully_sharded: bool | Mapping[str, Any]) -> Layout | None:
+        if not isinstance(fully_sharded, Mapping):
+            return Layout() if fully_sharded else None
+        known = vars(Layout()).keys() - {"weights", "strict"}  # a file's keys are not a stage's
+        if unknown := fully_sharded.keys() - known:
+            raise ArgumentError(f"fully_sharded has {min(unknown)!r}, but takes {sorted(known)}")
+        return Layout(**fully_sharded)
+
+    def _replicate(
+        self, accumulate_dtype: torch.dtype, layout: Layout | None, whole: Sequence[torch.Tensor]
     ) -> None:
+        """`whole` parameters are not sharded: their gradients are summed over stages or parts."""
         grid, ranks = self.grid, self._ranks
-        line, replicas = split(ranks.everyone, grid.part).grid(grid.depth)
+        self._line, replicas = split(ranks.everyone, grid.part).grid(grid.depth)
         ranks.model = split(ranks.everyone, grid.replica)
-        partition = split(ranks.model, grid.place) if grid.parts > 1 else None
-        self._replica = Replica(
+        roots = {f"stages.{key}.": stage for key, stage in self.stages.items()}
+        shard = None
+        if layout is not None:
+            shard = functools.partial(materialize, self, roots, layout=layout, whole=whole)
+        self._replica = replica = Replica(
             grid.context,
             replicas,
-            {f"stages.{key}.": stage for key, stage in self.stages.items()},
+            roots,
             ranks_key=global_ranks(grid._process_group, replicas),
             accumulate_dtype=accumulate_dtype,
             stages=ranks,
+            shard=shard,
+            stay_whole=whole,
         )
-        ranks.groups += filter(None, [line, ranks.model, partition, self._replica.group])
-        self._replica.scan()
-        self._replica.buffers.broadcast()
+        ranks.groups += [self._line, ranks.model, replica.group]
+        if (
+            self.schedule == "zero_bubble"
+            and replica.sharded
+            and replica.sharded.weights.is_scattered
+        ):
+            raise UnsupportedError(
+                "the zero-bubble schedule would gather each unit twice in a backward pass: choose "
+                'another, or pass fully_sharded={"shard_weights": False}'
+            )
+        replica.scan()
+        replica.buffers.broadcast()
         torch_optimizers.install_hooks()
+
+    def _connect(self, modules: Mapping[int, nn.Module], partitioned: Collection[int]) -> None:
+        grid, ranks, line = self.grid, self._ranks, self._line
+        partition = split(ranks.model, grid.place) if grid.parts > 1 else None
+        ranks.groups += filter(None, [partition])
         if grid.depth == 1:
             self._stages = Stages({0: _InTurn(modules.values())}, {}, 1, ())
             return
@@ -210,6 +244,12 @@ class Pipeline(nn.Module):
             call_info = CallInfo(call, given, expected, counts, isinstance(inputs, Microbatches))
             calls = gather_values(ranks.begin_call(_CALL), call_info, _CALL)
         sizes = agree(grid, calls)
+        if self._replica.shards_gradients and len(set(map(len, sizes))) > 1:
+            with ranks.abort_on_error():
+                raise MismatchError(
+                    f"replicas have {sorted(set(map(len, sizes)))} micro-batches, but those of a "
+                    "fully sharded pipeline need the same number"
+                )
         weights = loss_weights(grid, calls, sizes)
         own, whole = weights[grid.replica], sum(map(sum, weights))
         checks_divisors = counts is None and sum(map(len, sizes)) > 1

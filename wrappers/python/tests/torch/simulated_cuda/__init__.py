@@ -11,6 +11,7 @@ import functools
 import threading
 
 import torch
+from torch.utils._device import _device_constructors
 
 from gradwire.torch import _extension
 from gradwire.torch.backend import _work
@@ -128,12 +129,13 @@ def _patch_tensors():
     tensor.is_cuda = property(lambda self: card_of(self) >= 0)
     tensor.is_cpu = property(lambda self: is_cpu(self) and not self.is_cuda)
     tensor.device = property(lambda self: _GPU if self.is_cuda else device(self))
-    tensor.to = _to
+    tensor.to = functools.wraps(tensor.to)(_to)
     tensor.cpu = lambda self: self.to("cpu")
     tensor.cuda = lambda self, device=None, non_blocking=False: self.to(_GPU)
     tensor.tolist = lambda self: tolist(self.cpu())
     tensor.record_stream = memory.record_stream
     tensor._make_wrapper_subclass = staticmethod(_taking_a_device(tensor._make_wrapper_subclass))
+    _device_constructors()  # caches torch's own, which `with torch.device(...)` looks for
     for name in _FACTORIES:
         setattr(torch, name, _taking_a_device(getattr(torch, name)))
     for owner, names in ((torch, _FACTORIES_LIKE), (tensor, _FACTORY_METHODS)):

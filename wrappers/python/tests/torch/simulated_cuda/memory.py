@@ -6,6 +6,7 @@ import weakref
 from typing import NamedTuple
 
 import torch
+from torch._C import DisableTorchFunctionSubclass
 from torch._C import _DisableTorchDispatch as without_modes
 from torch.utils.dlpack import DLDeviceType
 
@@ -36,7 +37,7 @@ def card_of(tensor):
         return CARD
     if tensor.is_meta:
         return -1
-    with without_modes():
+    with without_modes(), DisableTorchFunctionSubclass():
         dense = tensor._values() if tensor.is_sparse else tensor
         return controls.owner(dense.untyped_storage().data_ptr(), 0)
 
@@ -71,7 +72,7 @@ class Borrowed(NamedTuple):
 
 
 def meta_like(tensor):
-    with without_modes():
+    with without_modes(), DisableTorchFunctionSubclass():
         storage = torch.UntypedStorage(tensor.untyped_storage().nbytes(), device="meta")
         return _over(storage, tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
 

@@ -1,4 +1,7 @@
-/* The terms that a rank holds: whose turn it is, and adding them. */
+/*
+ * Adding terms to a single copy of the sums. Ranks take turns, by pass and then by rank, and each
+ * shows the others how far it has got. A term whose turn has not come is held.
+ */
 #include "core/reducer/accumulator.h"
 
 #include "core/runtime/wait.h"
@@ -6,11 +9,6 @@
 /* In elements. The next rank can start on a large term as soon as its first chunks are added. */
 enum { CHUNK = 64 << 10, CHUNKS_PER_THREAD = 4 };
 static const double STANDSTILL_SECONDS = 2;
-
-static _Atomic gwi_position *position_of(const gw_accumulator *self, int rank,
-                                         const gwi_sum_entry *entry) {
-    return &self->positions[(size_t)rank * (size_t)self->count + (size_t)(entry - self->entries)];
-}
 
 static void wake_others(const gw_accumulator *self) {
     const gw_group *group = self->group;
@@ -21,39 +19,6 @@ static void wake_others(const gw_accumulator *self) {
                      ->eventcount);
 }
 
-void gwi_terms_set_turn(gw_accumulator *self, gwi_sum_entry *entry, gwi_position turn) {
-    entry->turn = turn;
-    if (!entry->held)
-        *position_of(self, self->group->rank, entry) = turn;
-}
-
-gw_status gwi_terms_hold(gw_accumulator *self, gwi_sum_entry *entry, gw_tensor *gradient) {
-    gwi_term *term = gwi_allocate(1, sizeof *term, "a gradient");
-    if (!term)
-        return GW_ERROR_MEMORY;
-    *term = (gwi_term){.entry = entry, .gradient = gwi_retain(gradient), .turn = entry->turn};
-    TAILQ_INSERT_TAIL(&self->terms, term, listed);
-    entry->held++;
-    self->held_bytes += GWI_MAX(gwi_tensor_bytes(gradient), 1);
-    return GW_OK;
-}
-
-static void release(gw_accumulator *self, gwi_term *term) {
-    TAILQ_REMOVE(&self->terms, term, listed);
-    term->entry->held--;
-    self->held_bytes -= GWI_MAX(gwi_tensor_bytes(term->gradient), 1);
-    gwi_release(term->gradient);
-    free(term);
-}
-
-void gwi_terms_drop(gw_accumulator *self, const gwi_sum_entry *entry) {
-    for (gwi_term *term = TAILQ_FIRST(&self->terms), *next; term; term = next) {
-        next = TAILQ_NEXT(term, listed);
-        if (!entry || term->entry == entry)
-            release(self, term);
-    }
-}
-
 /*
  * How many of a term's `chunks` may be added by now: those that the lower ranks have added in this
  * pass, once the higher ones are past all earlier passes. If not all, `awaited` is a rank to blame.
@@ -61,7 +26,7 @@ void gwi_terms_drop(gw_accumulator *self, const gwi_sum_entry *entry) {
 static size_t chunks_in_turn(const gw_accumulator *self, const gwi_term *term, size_t chunks,
                              int *awaited) {
     for (int rank = 0; rank < self->group->size && chunks; rank++) {
-        const gwi_position theirs = *position_of(self, rank, term->entry);
+        const gwi_position theirs = *gwi_position_of(self, rank, term->entry);
         if (theirs < term->turn || (rank < self->group->rank && theirs - term->turn < chunks)) {
             chunks = theirs < term->turn ? 0 : theirs - term->turn;
             if (rank != self->group->rank)
@@ -112,7 +77,7 @@ static gwi_position turn_after(const gwi_term *term) {
 /* Adds what it may of a term, and releases it once that is all. Returns whether it added any. */
 static bool advance(gw_accumulator *self, gwi_term *term, int *awaited) {
     const gw_group *group = self->group;
-    _Atomic gwi_position *position = position_of(self, group->rank, term->entry);
+    _Atomic gwi_position *position = gwi_position_of(self, group->rank, term->entry);
     const size_t chunks = GWI_MAX(gwi_divide_up(term->gradient->elements, CHUNK), 1);
     const size_t allowed = chunks_in_turn(self, term, chunks, awaited);
     size_t done = *position - term->turn;
@@ -132,7 +97,7 @@ static bool advance(gw_accumulator *self, gwi_term *term, int *awaited) {
         wake_others(self);
     }
     if (done == chunks)
-        release(self, term);
+        gwi_release(gwi_term_take(self, term));
     return true;
 }
 
@@ -142,7 +107,7 @@ static bool is_in_collective(const gw_group *group, int rank) {
     return lane->ops->peek(lane, &bytes) != NULL;
 }
 
-gw_status gwi_terms_add(gw_accumulator *self, size_t most_bytes, gwi_patience patience) {
+gw_status gwi_turns_take(gw_accumulator *self, size_t most_bytes, gwi_patience patience) {
     gw_group *group = self->group;
     wake_others(self); /* which may be waiting for a turn that has just been set */
     for (gwi_wait wait = {0};;) {

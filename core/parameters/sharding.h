@@ -1,0 +1,98 @@
+/*
+ * A model's fully sharded weights, in units. They lie in one of two ways. On the CPUs of one host
+ * there is a single copy that all ranks map: see sharded_weights.h. Anywhere else they are
+ * "scattered": each rank keeps its shard of each tensor, and gather.c makes a unit whole in a
+ * buffer for as long as it is needed.
+ */
+#pragma once
+
+#include "core/collective/op.h"
+#include "core/parameters/sharded_weights.h"
+#include "core/tensor/tensor.h"
+
+#include <sys/queue.h>
+
+extern const gwi_kind gwi_sharding_kind;
+
+typedef struct {
+    gw_tensor *form; /* its type, shape and strides, and the place of its shards; no memory */
+    int unit;
+    size_t offset; /* in the single copy, or else in its unit's buffer */
+    gwi_shard_spec shards;
+    char *shard; /* this rank's, if scattered */
+} gwi_sharded_tensor;
+
+enum { GWI_SUCCESSORS = 4 };
+
+typedef struct {
+    char *name;
+    int first, count; /* its tensors */
+    size_t bytes;     /* when gathered */
+    bool is_gathered;
+    struct gwi_unit_buffer *buffer; /* that holds its weights or soon will, even after a drop */
+    /* Which unit came after it, by the one that came before: that tells forward from backward. */
+    struct {
+        int before, after;
+    } successors[GWI_SUCCESSORS];
+    unsigned successor_count;
+} gwi_unit;
+
+struct gw_sharding {
+    gwi_object object;
+    gw_group *group;
+    gw_group *owners;   /* those of `group` that hold this rank's copy between them */
+    gw_group *replicas; /* those that hold this rank's shard in each copy; null if there is one */
+    const gwi_device *device; /* of gathered weights */
+    bool offloads, is_single_copy, is_committed;
+
+    gwi_unit *units;
+    gwi_sharded_tensor *tensors;
+    int unit_count, tensor_count;
+    gwi_block unit_memory, tensor_memory;
+    uint64_t digest; /* of all that was added */
+
+    gwi_sharded_weights single;
+    gwi_storage *storage; /* of the scattered shards */
+
+    TAILQ_HEAD(, gwi_unit_buffer) buffers; /* the one that was used longest ago is first */
+    int last, before_last, ahead;          /* the units last gathered and last prefetched, or -1 */
+    gwi_stream uploads;                    /* of offloaded shards */
+    gwi_block operands;
+};
+
+/*
+ * How scattered weights or gradients are cut. An optimizer must follow it, so it falls on the
+ * blocks of the norm and, unless that is too uneven, on rows. `dealt` counts the granules so far.
+ */
+gwi_shard_spec gwi_scattered_shards(const gw_tensor *form, int ranks, size_t *dealt);
+
+gw_status gwi_sharding_create(gw_group *group, const gw_sharding_options *options,
+                              gw_sharding **sharding);
+gw_status gwi_sharding_add_unit(gw_sharding *self, const char *name, int32_t *unit);
+gw_status gwi_sharding_add_tensor(gw_sharding *self, gw_tensor *form, int32_t *tensor);
+gw_status gwi_sharding_commit(gw_sharding *self);
+/* Fails unless it is committed and has that `number` among `count`. `what` is such as "unit". */
+gw_status gwi_sharding_check(const gw_sharding *self, const char *what, int32_t number, int count);
+/* Whether `group` has the sharding's ranks, in the same order. */
+bool gwi_sharding_has_ranks_of(const gw_sharding *self, const gw_group *group);
+
+/* ---- gather.c ---- */
+
+gw_status gwi_sharding_gather(gw_sharding *self, int32_t unit, gw_stream stream);
+gw_status gwi_sharding_drop(gw_sharding *self, int32_t unit, gw_stream stream);
+gw_status gwi_sharding_weights(gw_sharding *self, int32_t tensor, gw_tensor **weights);
+/* A tensor as a whole, and with `own` as its shard. Fails if it is scattered and not gathered. */
+gw_status gwi_sharding_operand(const gw_sharding *self, int32_t tensor, gwi_operand *operand);
+/* The unit's buffer has been written to, so it must not serve another gather. */
+void gwi_sharding_spoil(gw_sharding *self, int unit);
+/*
+ * Before the shards change, behind `stream`: forgets the buffers' contents, and lets prefetches
+ * end. Fails if a unit is still gathered.
+ */
+gw_status gwi_sharding_settle(gw_sharding *self, gw_stream stream);
+void gwi_sharding_free_buffers(gw_sharding *self);
+
+/* ---- writes.c ---- */
+
+gw_status gwi_sharding_commit_writes(gw_sharding *self, int32_t count, const int32_t *tensors,
+                                     int root, gw_stream stream);

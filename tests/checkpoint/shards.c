@@ -1,0 +1,45 @@
+/* Fully sharded weights, which are saved and loaded without being gathered. */
+#include "tests/checkpoint/files.h"
+#include "tests/support/sharded.h"
+
+#include <string.h>
+
+static gw_checkpoint *checkpoint_of(const sharded_model *model) {
+    gw_checkpoint *checkpoint;
+    OK(gw_checkpoint_create(model->group, &checkpoint));
+    OK(gw_checkpoint_add_parameters(checkpoint, "", model->list));
+    OK(gw_checkpoint_add_optimizer(checkpoint, "", model->optimizer));
+    return checkpoint;
+}
+
+RANK_TEST(fully_sharded_weights_move_between_ranks_and_grids, .ranks = {4},
+          .placements = {"0011"}) {
+    static const struct {
+        int ranks, in_a_copy;
+    } layouts[] = {{4, 0}, {3, 0}, {4, 2}, {1, 0}, {2, 0}};
+    const test_path folder = folder_create(self);
+    double weights[SHARDED_TENSORS] = {0};
+    for (int i = 0; i < COUNT(layouts); i++) {
+        gw_group *group = first_ranks(self, layouts[i].ranks);
+        if (group) {
+            gw_sharding_options options = sharding_defaults();
+            options.ranks = layouts[i].in_a_copy;
+            sharded_model model = sharded_create(group, options, false, GW_STREAM_NONE);
+            gw_checkpoint *checkpoint = checkpoint_of(&model);
+            sharded_expect_unit(&model, 0); /* which the load must not leave in a buffer */
+            if (i)
+                OK(gw_checkpoint_load(checkpoint, folder.text));
+            memcpy(model.weights, weights, sizeof weights);
+            sharded_train(&model, (uint64_t)i, 1);
+            memcpy(weights, model.weights, sizeof weights);
+            OK(gw_checkpoint_save(checkpoint, folder.text));
+            RELEASE(checkpoint, group);
+            sharded_free(&model);
+        }
+        gw_tensor *shared = vector_of(GW_FLOAT64, SHARDED_TENSORS, weights);
+        OK(gw_broadcast(self->world, shared, 0, GW_STREAM_NONE, NULL));
+        memcpy(weights, tensor_data(shared), sizeof weights);
+        RELEASE(shared);
+    }
+    folder_remove(self, &folder);
+}

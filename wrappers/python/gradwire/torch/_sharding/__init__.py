@@ -1,0 +1,10 @@
+"""Fully sharded weights, as torch's parameters.
+
+On the CPUs of one host they are plain tensors on shared memory. Anywhere else they are "scattered",
+and have values only while their unit is gathered:
+
+parameter.py   what such a parameter is, while it is gathered and while it is not
+weights.py     units: gathering, dropping and writing them
+calls.py       when that happens, in the forward and the backward pass
+units.py       which parameters make up a unit
+"""
