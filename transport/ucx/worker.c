@@ -10,6 +10,9 @@
 /* How long releasing a context waits for its hang-up notices to be sent. */
 static const double LINGER_SECONDS = 0.25;
 
+static atomic_bool exiting;
+static atomic_int threads_in_ucx, process; /* a forked child has the count, but not the threads */
+
 void gwi_ucx_lock(gwi_ucx *ucx) {
     pthread_mutex_lock(&ucx->lock);
 }
@@ -51,21 +54,30 @@ static void await_events(gwi_ucx *ucx, bool from_network, int milliseconds) {
         (void)eventfd_read(ucx->wakeup, &wakeups);
 }
 
+/* UCX's own destructors run after this, and abort a thread that is still inside it. */
+static void stop_threads_at_exit(void) {
+    exiting = true;
+    while (threads_in_ucx && process == getpid())
+        sched_yield();
+}
+
 /* Acknowledges and receives while the caller computes, and stays out of the way while it polls. */
 static void progress_thread(void *user) {
     gwi_ucx *ucx = user;
-    while (!ucx->stopping) {
+    while (!ucx->stopping && !exiting) {
         if (atomic_exchange(&ucx->polled, false)) {
             await_events(ucx, false, 2);
             continue;
         }
         gwi_ucx_lock(ucx);
-        const bool idle = !gwi_ucp.ucp_worker_progress(ucx->worker) &&
+        threads_in_ucx++;
+        const bool idle = !exiting && !gwi_ucp.ucp_worker_progress(ucx->worker) &&
                           gwi_ucp.ucp_worker_arm(ucx->worker) == UCS_OK;
         /* Not every transport signals that room for a pending send has come free. */
         const int patience = ucx->sends ? 5 : -1;
         ucx->sleeping = idle;
         gwi_ucx_unlock(ucx);
+        threads_in_ucx--;
         if (idle)
             await_events(ucx, true, patience);
         else
@@ -114,6 +126,11 @@ static gw_status create(const gwi_ucx_options *options, int ranks, gwi_ucx **ucx
     gwi_ucx_log_capture(NULL);
     if (status != GW_OK)
         return GWI_FAIL(status, "%s%s", gwi_error_message(), made->start_log.data);
+    const int earlier = atomic_exchange(&process, getpid());
+    if (earlier != getpid())
+        threads_in_ucx = 0;
+    if (!earlier)
+        (void)atexit(stop_threads_at_exit);
     GWI_TRY(gwi_thread_start(&made->thread, "gw-ucx", progress_thread, made));
     made->started = true;
     return GW_OK;

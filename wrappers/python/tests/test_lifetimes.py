@@ -187,6 +187,24 @@ def test_a_rank_exits_in_silence_with_work_in_flight(transport):
     assert run_script(2, "-X", "dev", "-c", LEAVING, transport=transport).stdout == ""
 
 
+LEAKING = """
+import ctypes, sys, time, gradwire
+context = gradwire.default_context()
+context.world.barrier()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+ctypes.CDLL(sys.argv[1])
+time.sleep(0.1 * context.world.rank)
+"""
+
+
+def test_a_context_that_is_never_released_leaves_ucx_alone_once_that_has_shut_down(tmp_path):
+    slow = "int usleep(unsigned); __attribute__((destructor)) void end(void) { usleep(300000); }"
+    (source := tmp_path / "slow.c").write_text(slow)
+    run_command(["cc", "-shared", "-fPIC", source, "-o", library := tmp_path / "slow.so"])
+    for _ in range(3):
+        assert run_script(3, "-c", LEAKING, library, transport="ucx").stdout == ""
+
+
 def test_a_script_that_raises_shows_only_its_own_error():
     result = run_command([sys.executable, "-c", LEAVING + "1 / 0"], check=False)
     assert result.returncode == 1
