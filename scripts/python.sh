@@ -19,7 +19,7 @@ make_python_environment() {
 # use_python_environment: makes it if it is missing, and puts it first on PATH.
 use_python_environment() {
     local folder=${XDG_CACHE_HOME:-$HOME/.cache}/gradwire/python
-    local packages=(pytest numpy cffi safetensors mypy transformers peft)
+    local packages=(pytest numpy cffi safetensors mypy transformers peft trl accelerate lightning hjson)
     mkdir -p "${folder%/*}"
     (
         flock 9

@@ -110,11 +110,11 @@ def mpi_program(main: str, back_end: str) -> Path:
     return program
 
 
-def python_with(module: str, *others: str) -> Path:
+def python_with(*modules: str) -> Path:
     """The peers' Python, with these packages installed."""
     python = peer_tool("python")
-    if not any(PEERS.glob(f"lib/python*/site-packages/{module}")):
-        run("env", "DS_BUILD_OPS=0", python, "-m", "pip", "install", module, *others)
+    if not all(any(PEERS.glob(f"lib/python*/site-packages/{each}")) for each in modules):
+        run("env", "DS_BUILD_OPS=0", python, "-m", "pip", "install", *modules)
     return python
 
 

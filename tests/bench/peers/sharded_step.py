@@ -3,24 +3,21 @@
 It also prints a sample of how the model's output moved, which must be the same under all stacks.
 """
 
-import importlib
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from sharded_stacks import STACKS, Trainer
 from torch import nn
 
 WARM_UP, REPEATS, BATCH = 2, 12, 24
 stack, measure, layers, width = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
 rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
-Step = Callable[[torch.Tensor], object]
-Trainer = tuple[nn.Module, Step]
 
 
 def make_net(count: int) -> nn.Sequential:
@@ -31,43 +28,8 @@ def make_net(count: int) -> nn.Sequential:
     return nn.Sequential(*linear)
 
 
-def plain_loop(model: nn.Module, optimizer: torch.optim.Optimizer) -> Trainer:
-    def step(loss: torch.Tensor) -> None:
-        torch.autograd.backward(loss)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return model, step
-
-
-def fully_sharded(net: nn.Sequential) -> Trainer:
-    gwt = importlib.import_module("gradwire.torch")
-    return plain_loop(gwt.FullyShardedDataParallel(net), gwt.optim.AdamW(net.parameters()))
-
-
-def sharded_state(net: nn.Sequential) -> Trainer:
-    gwt = importlib.import_module("gradwire.torch")
-    model = gwt.DistributedDataParallel(net)
-    return plain_loop(model, gwt.optim.AdamW(net.parameters(), shard=True))
-
-
-def fsdp2(net: nn.Sequential) -> Trainer:
-    fully_shard = importlib.import_module("torch.distributed.fsdp").fully_shard
-    mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
-    for each in (*net, net):
-        fully_shard(each, mesh=mesh)
-    return plain_loop(net, torch.optim.AdamW(net.parameters(), fused=True))
-
-
-def zero3(net: nn.Sequential) -> Trainer:
-    os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
-    os.environ.update(DS_ACCELERATOR="cpu", RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
-    config = {"train_micro_batch_size_per_gpu": BATCH, "zero_optimization": {"stage": 3}}
-    config["gradient_clipping"] = 0
-    optimizer = torch.optim.AdamW(net.parameters(), fused=True)
-    initialize = importlib.import_module("deepspeed").initialize
-    engine: Any = initialize(model=net, optimizer=optimizer, config=config)[0]
-    return engine, lambda loss: (engine.backward(loss), engine.step())
+def make(net: nn.Sequential) -> Trainer:
+    return STACKS[stack](net, net, 0)
 
 
 def mebibytes(processes: list[Any]) -> float:
@@ -91,7 +53,6 @@ def watch(processes: list[Any], seen: list[float], done: threading.Event) -> Non
 
 torch.set_num_threads(1)
 dist.init_process_group("gloo", f"file://{sys.argv[-1]}", rank=rank, world_size=2)
-make = {each.__name__: each for each in (fully_sharded, sharded_state, fsdp2, zero3)}[stack]
 batches = torch.randn(2, BATCH, width, generator=torch.manual_seed(1))
 batch, processes = batches[rank], [0, 0]
 dist.all_gather_object(processes, os.getpid())

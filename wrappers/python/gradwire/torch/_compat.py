@@ -87,10 +87,9 @@ next_sequence_number: Callable[[], int] = torch.autograd._get_sequence_nr  # typ
 backward_id: Callable[[], int] = torch._C._current_graph_task_id
 
 
-def pack_hook() -> Any:
-    """That of the innermost `saved_tensors_hooks`, or None."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return hooks and hooks[0]
+def saving_hooks() -> tuple[Any, Any]:
+    """Those of the innermost `saved_tensors_hooks`, or None twice."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) or (None, None)
 
 
 def saved_by(node: Any, name: str) -> Any:
@@ -131,6 +130,42 @@ def hook_not_compiled(function: _Function) -> _Function:
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return function
+
+
+def profiled(name: str) -> Callable[[_Function], _Function]:
+    """Shows a function's calls in torch.profiler. It costs next to nothing when none runs."""
+    span, label = torch._C._profiler._RecordFunctionFast, f"gradwire:{name}"
+
+    def decorate(function: _Function) -> _Function:
+        @functools.wraps(function)
+        @hook_not_compiled
+        def wrapped(*arguments: Any, **named: Any) -> Any:
+            with span(label):
+                return function(*arguments, **named)
+
+        return cast(_Function, wrapped)
+
+    return decorate
+
+
+# Optimizers.
+
+
+def carry_over_optimizer(before: Mapping[str, Any], optimizer: torch.optim.Optimizer) -> None:
+    """Gives a remade optimizer the hooks and the user's own attributes that it had `before`."""
+    for name, value in before.items():
+        if name.endswith("_hooks") or (name != "step" and name not in vars(optimizer)):
+            vars(optimizer)[name] = value
+    if hasattr(before.get("step"), "_wrapped_by_lr_sched"):  # it would call the old class's
+        reference = weakref.ref(optimizer)
+
+        def step(*arguments: Any, **named: Any) -> Any:
+            found: Any = reference()
+            found._opt_called = True
+            return type(found).step(found, *arguments, **named)
+
+        step._wrapped_by_lr_sched = True  # type: ignore[attr-defined]
+        vars(optimizer)["step"] = step
 
 
 # Modules.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -171,6 +172,8 @@ def tensors_in(output: object) -> Iterator[torch.Tensor]:
         elif depth < 8 and id(each) not in seen and not isinstance(each, torch.nn.Module):
             seen.add(id(each))
             named = each if isinstance(each, Mapping) else getattr(each, "__dict__", {})
+            if not named and dataclasses.is_dataclass(each):  # with slots
+                named = {at: getattr(each, at.name, None) for at in dataclasses.fields(each)}
             parts = each if isinstance(each, list | tuple) else named.values()
             found += [(part, depth + 1) for part in parts]
 

@@ -1,5 +1,6 @@
 """Prints the public names and signatures of the package, which api/names/python.txt keeps."""
 
+import importlib
 import inspect
 import itertools
 
@@ -23,7 +24,7 @@ def _signature(function):
 def _describe(name, value):
     value = getattr(value, "__func__", value)
     yield name + (_signature(value) if inspect.isfunction(value) else "")
-    if inspect.ismodule(value):
+    if inspect.ismodule(value) and value.__name__.startswith("gradwire"):
         for member in getattr(value, "__all__", []):
             yield from _describe(f"{name}.{member}", getattr(value, member))
     elif inspect.isclass(value):
@@ -44,7 +45,10 @@ def _is_public(kind):
 
 
 def public_names():
-    return sorted({*_describe("gradwire", gradwire), *_describe("gradwire.torch", gradwire.torch)})
+    parts = "torch", "accelerate", "deepspeed", "lightning", "transformers"
+    names = "gradwire", *(f"gradwire.{each}" for each in parts)
+    modules = {name: importlib.import_module(name) for name in names}
+    return sorted({line for name, each in modules.items() for line in _describe(name, each)})
 
 
 if __name__ == "__main__":

@@ -191,6 +191,18 @@ def reads_and_writes_are_right_or_named(device):
         {0: "is fine"}[RANK]
     with pytest.raises(gradwire.StateError, match="has written to it"), model.gathered_weights():
         weights.data.zero_()
+    for write in (
+        lambda: model.layers[3].weight.data.zero_(),
+        lambda: model.layers[1].state_dict()["bias"].data.zero_(),  # which no version counts
+    ):
+        scope = model.gathered_weights(model.layers[1])
+        with pytest.raises(gradwire.StateError, match="has written to it"), scope:
+            write()
+    with model.gathered_weights():
+        with pytest.raises(KeyError), model.writing_weights():
+            weights.data.zero_()
+            raise KeyError
+        exactly(weights.cpu(), reference.layers[1].weight)
     hook = model.layers[2].register_forward_pre_hook(
         lambda layer, _: [layer.bias.data.zero_()] * 0 or None
     )

@@ -1,7 +1,9 @@
 """Jobs whose ranks use a GPU: a real one if torch and the library have one, else a simulation."""
 
+import contextlib
 import functools
 import importlib
+from unittest import mock
 
 import pytest
 import torch
@@ -26,6 +28,14 @@ def gpu():
         torch.cuda.set_device(RANK % torch.cuda.device_count())
         torch.backends.cudnn.allow_tf32 = False
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def as_a_framework_finds_it():
+    """Torch's own code goes on to the driver if it sees a GPU, so the simulation mostly hides."""
+    if not SIMULATED:
+        return contextlib.nullcontext()
+    answers = {"is_available": True, "device_count": 1, "set_device": None}
+    return mock.patch.multiple(torch.cuda, **{k: lambda *_, v=v: v for k, v in answers.items()})
 
 
 _skip = pytest.mark.skip("needs a GPU, and torch built for CUDA")

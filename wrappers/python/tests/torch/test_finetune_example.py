@@ -3,6 +3,7 @@
 The model is a very small GPT-2, unless FINETUNE_MODEL names one, such as distilbert/distilgpt2.
 """
 
+import json
 import os
 import re
 
@@ -72,3 +73,31 @@ def test_the_loss_follows_stock_pytorch_across_a_change_of_ranks(
         assert float(loss) == pytest.approx(expected[0], rel=2e-3)
         assert float(norm) == pytest.approx(expected[1], rel=2e-2)
     assert float(found[-1][1]) < float(found[0][1]) - 0.2
+
+
+def test_trainer_follows_the_stock_one_across_a_change_of_ranks(tmp_path):
+    name = os.environ.get("FINETUNE_MODEL")
+    name, rate = (name, 1e-4) if name else (small_model(tmp_path / "model"), 1e-3)
+    steady = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
+    net = transformers.AutoModelForCausalLM.from_pretrained(name, **steady)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    for each in net, tokenizer:
+        each.save_pretrained(tmp_path / "steady")
+    command = [ROOT / "examples/pytorch/trainer.py", TEXT, tmp_path / "run", f"--rate={rate}"]
+    for ranks, steps in (2, STOP), (3, STEPS):
+        run_script(ranks, *command, f"--model={tmp_path}/steady", f"--steps={steps}", timeout=600)
+
+    passages = torch.tensor(tokenizer(TEXT.read_text()).input_ids).unfold(0, LENGTH, LENGTH)
+    options = {"per_device_train_batch_size": 6, "max_steps": STEPS, "logging_steps": 1}
+    options |= {"learning_rate": rate, "lr_scheduler_type": "constant", "use_cpu": True}
+    data = [{"input_ids": each, "labels": each} for each in passages[len(passages) % 6 :]]
+    args = transformers.TrainingArguments(tmp_path / "stock", save_strategy="no", **options)
+    (stock := transformers.Trainer(net, args, train_dataset=data)).train()
+    state = json.loads((tmp_path / f"run/checkpoint-{STEPS}/trainer_state.json").read_text())
+    for found, expected in zip(state["log_history"], stock.state.log_history[:STEPS], strict=True):
+        print(f"loss {found['loss']:.6f}; stock {expected['loss']:.6f}")
+        for key in "step", "loss", "grad_norm":
+            assert found[key] == pytest.approx(expected[key], rel=1e-3)
+    trained = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "run")
+    scores = [each(passages[:2]).logits.log_softmax(-1) for each in (trained, net)]
+    torch.testing.assert_close(*scores, rtol=0, atol=1e-2)

@@ -1,16 +1,22 @@
 """FullyShardedDataParallel over UCX, where each rank has shards and gathers a unit at a time."""
 
+import contextlib
 import copy
+import dataclasses
 import os
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import gathering_cases as cases
 import gradwire
 import gradwire.torch as gwt
+from gradwire.torch._sharding import weights as sharded_weights
+from gradwire.torch._sharding.units import UnitPlan
 from sharded_models import (
     FOUR_OVER_UCX,
     FSDP,
@@ -63,6 +69,71 @@ def test_reads_and_writes_are_right_or_named_errors():
 @on_ranks(THREE_OVER_UCX)
 def test_checkpoints_move_between_layouts():
     cases.checkpoints_move(CPU)
+
+
+@dataclasses.dataclass(slots=True)
+class Output:
+    hidden: torch.Tensor
+
+
+class Tapped(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(40, 40), nn.LayerNorm(40))
+
+    def forward(self, x):
+        self.feature = super().forward(x)
+        return Output(self.feature.tanh())
+
+
+@on_ranks(TWO_OVER_UCX)
+def test_hooks_of_others_keep_no_weights_that_are_then_dropped():
+    def gradient(blocks, call, scope):
+        x = hidden = batch(0).requires_grad_()
+        with scope():
+            for each in blocks:
+                hidden = call(each, hidden).hidden
+        return torch.autograd.grad(sum(each.feature[:, :9].sum() for each in blocks), x)
+
+    def make():
+        return nn.Sequential(Tapped(), Tapped()).requires_grad_(False)
+
+    model, reference = pair(make, units=[Tapped])
+    for way in (
+        (lambda block, x: checkpoint(block, x, use_reentrant=False), contextlib.nullcontext),
+        (lambda block, x: block(x), torch.autograd.graph.save_on_cpu),
+    ):
+        torch.testing.assert_close(gradient(model.module, *way), gradient(reference, *way))
+
+
+@on_ranks(TWO_OVER_UCX)
+def test_training_goes_on_after_ctrl_c_in_a_gather_or_a_drop():
+    set_data = sharded_weights.set_data
+    for point in range(0, 40, 3):
+        model, reference = pair()
+        optimizer, its_optimizer = optimizers(model, reference)
+        left = iter(range(point, -1000, -1))
+
+        def interrupting(*arguments, left=left):
+            set_data(*arguments)
+            if not next(left):
+                raise KeyboardInterrupt
+
+        patch = mock.patch.object(sharded_weights, "set_data", interrupting)
+        with patch, pytest.raises(KeyboardInterrupt):
+            model(batch(0)).backward()
+        train(model, optimizer, reference, its_optimizer, range(2))
+
+
+def test_the_largest_stage_of_a_model_is_divided_into_its_blocks():
+    import transformers
+
+    with torch.device("meta"):
+        net = transformers.SwinModel(transformers.SwinConfig())
+    plan, sizes = UnitPlan({"": net}, None), {}
+    for each in net.parameters():
+        unit = plan.unit_of[id(each)]
+        sizes[unit] = sizes.get(unit, 0) + each.numel()
+    assert max(sizes.values()) < 0.3 * sum(sizes.values())
 
 
 @on_ranks(TWO_OVER_UCX)

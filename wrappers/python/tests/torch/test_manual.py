@@ -14,6 +14,7 @@ from torch import nn
 
 import gradwire
 import gradwire.torch as gwt
+from framework_jobs import ON_ONE_HOST, forget_accelerate, new_folder, passages, small_gpt2
 from ranks import ROOT
 from sharded_models import TWO_OVER_UCX
 from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, RANKS, TWO, exactly, job_folder, on_ranks
@@ -122,6 +123,55 @@ def test_the_page_on_full_sharding():
     sharding = run(with_numpy, **names)["sharding"]
     with sharding.gathered(1):
         numpy.testing.assert_allclose(numpy.from_dlpack(sharding.weights(1)), -0.2)
+
+
+@on_ranks(ON_ONE_HOST)
+def test_the_pages_on_deepspeed_accelerate_and_lightning():
+    import lightning
+
+    net, batches = nn.Linear(3, 3), make_batches()
+    expected, mine = trained_by_torch(net, batches).state_dict(), share(batches)
+    optimizer = {"type": "AdamW", "params": {"weight_decay": 0.01}}
+    names = {"config": {"train_batch_size": 16, "optimizer": optimizer}, "folder": new_folder()}
+    run(*shown("deepspeed.md", 1), net=(model := copy.deepcopy(net)), batches=mine, **names)
+    torch.testing.assert_close(model.state_dict(), expected)
+
+    forget_accelerate()
+    model = copy.deepcopy(net)
+    names = {"optimizer": torch.optim.AdamW(model.parameters()), "options": {"cpu": True}}
+    weights = run(*shown("accelerate.md", 1), model=model, batches=mine, **names)["weights"]
+    torch.testing.assert_close(weights, {} if RANK else expected)
+
+    class Model(lightning.LightningModule):
+        def training_step(self, batch):
+            return nn.functional.mse_loss(self.net(batch[0]), batch[1])
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    (model := Model()).net, path = net, new_folder()
+    options = {"accelerator": "cpu", "devices": 2, "max_epochs": 1, "barebones": True}
+    names = {"lightning": lightning, "options": options, "path": path}
+    run(*shown("lightning.md", 1), model=model, batches=iter(mine), **names)
+    saved = torch.load(path)["state_dict"]
+    torch.testing.assert_close(saved, {f"net.{key}": each for key, each in expected.items()})
+
+
+@on_ranks(ON_ONE_HOST)
+def test_the_page_on_trainer():
+    import transformers
+    import trl
+
+    training, mixing = shown("trainer.md", 2)
+    forget_accelerate()
+    options = {"use_cpu": True, "learning_rate": 0.01, "save_strategy": "no"}
+    names = {"folder": (folder := new_folder()), "options": options, "dataset": passages()}
+    run(training, model=small_gpt2(), **names)
+    dist.barrier()
+    tokens = {key: each[None] for key, each in passages()[0].items()}
+    trained = transformers.GPT2LMHeadModel.from_pretrained(folder)
+    assert trained(**tokens).loss < small_gpt2()(**tokens).loss - 0.5
+    assert issubclass(run(mixing, trl=trl)["SFTTrainer"], trl.SFTTrainer)
 
 
 @on_ranks(TWO)

@@ -12,7 +12,7 @@ import torch
 
 from ...accumulator import Accumulator
 from ...errors import StateError
-from .._compat import after_backward, hook_not_compiled, is_lazy_zeros
+from .._compat import after_backward, hook_not_compiled, is_lazy_zeros, profiled
 from .._devices import gpu_of, stream_on
 from .._sharding.calls import Calls
 from .._tensors import from_torch, to_torch
@@ -194,6 +194,7 @@ class Accumulators:
         if term.is_cuda:
             self._streams.add(torch.cuda.current_stream(term.device))
 
+    @profiled("reduce_scatter_gradients")
     def _send(self, method: Callable[..., None]) -> None:
         """The library orders its work by the current stream, so any others follow that."""
         self._held_bytes = 0

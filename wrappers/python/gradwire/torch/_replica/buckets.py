@@ -10,7 +10,7 @@ from ... import native
 from ...reducer import Reducer
 from ...tensor import Tensor
 from .. import _extension
-from .._compat import leave_a_copy, tensors_on
+from .._compat import leave_a_copy, profiled, tensors_on
 from .._devices import first_gpu, stream_on
 from .._tensors import set_rows, table_like, to_torch
 from .param_info import ParamInfo
@@ -65,6 +65,7 @@ class Buckets:
         if is_visible:
             info.weights.grad = view.detach()
 
+    @profiled("submit_gradients")
     def submit(self, gradients: Mapping[ParamInfo, torch.Tensor], *, start: bool) -> None:
         """Gives the reducer sparse gradients, and dense ones that are in their views already.
 
@@ -90,6 +91,7 @@ class Buckets:
         self.reducer.expect_buffers([i.index for i in infos], last=last, stream=stream_on(self.gpu))
         self.expected.update((info, info.sharded.version) for info in infos if info.sharded)
 
+    @profiled("await_gradients")
     def finish(self, *, counted: bool = True) -> list[bool]:
         """Ends the accumulation window. Returns, by index, whether any rank had a gradient.
 

@@ -11,7 +11,7 @@ import torch
 
 from ...errors import Error, MismatchError, UnsupportedError
 from .._agreement import compare_within_rounding, digest_of, find_difference
-from .._compat import in_backward, version_of
+from .._compat import in_backward, profiled, version_of
 from .._devices import first_gpu, stream_on
 from .._tensors import from_torch
 from .barrier import Call, Outcome
@@ -90,6 +90,7 @@ class StepCheck:
         replica.assign_buckets()
         replica.max_norm_tables.share_rows()
 
+    @profiled("compare_replicas")
     def run(self, failure: Exception | None = None, settings: Settings | None = None) -> Outcome:
         """Collective. A `failure` is raised on all ranks. Their `settings()` must be equal too."""
         replica = self.replica

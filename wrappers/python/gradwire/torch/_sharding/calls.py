@@ -2,8 +2,8 @@
 
 Each call of a hooked module holds its units. Autograd runs nodes from the newest to the oldest, so
 a hook on the call's outputs holds them again for the backward pass, until a node runs that is older
-than the call. That much is the same on all ranks, whichever weights of a unit each uses. Anything
-else that reads a dropped weight, in a call or in a backward pass, gathers it then.
+than the call. That much is the same on all ranks, whichever weights of a unit each uses. Any other
+Python that reads a dropped weight, in a call or in a backward pass, gathers it then.
 """
 
 from __future__ import annotations
@@ -124,16 +124,19 @@ class Calls:
         if not (self._stack or _compat.in_backward()):
             self._close_all()  # which a backward pass that failed has left
         self._stack.append(call := _Call(module, _compat.next_sequence_number()))
-        # Under activation checkpointing, which has hooks of its own, no weight is saved.
-        if _compat.pack_hook() is None:
-            call.saving = saved_tensors_hooks(self._pack, self._unpack)
+        pack, unpack = _compat.saving_hooks()
+        if not any(each.saving and each.saving.pack_hook is pack for each in self._stack):
+            # Hooks that are set already, as by activation checkpointing, get all but the weights.
+            call.saving = saved_tensors_hooks(
+                functools.partial(self._pack, pack), functools.partial(self._unpack, unpack)
+            )
             call.saving.__enter__()
         for unit in units:
             self._hold(call, unit)
 
     def _leave(self) -> None:
         call = self._stack.pop()
-        if call.saving is not None and _compat.pack_hook() == self._pack:
+        if call.saving is not None and _compat.saving_hooks()[0] is call.saving.pack_hook:
             call.saving.__exit__()
         self._release(call)
 
@@ -163,6 +166,7 @@ class Calls:
         depth = len(self._stack)
         try:
             self._enter(None, units)
+            self.weights.watch(units)
             yield
         finally:
             while len(self._stack) > depth:
@@ -171,10 +175,15 @@ class Calls:
     @contextlib.contextmanager
     def writing(self, members: Collection[Member]) -> Iterator[None]:
         """Commits rank 0's writes to these, unless the block fails on all ranks."""
+        # An outer scope would go on seeing what a failed block wrote.
+        held = [each.weights for each in members if each.unit.holds and self.weights.is_scattered]
+        before = [(each, each.detach().clone()) for each in held]
         with self.holding(units_of(members)):
             try:
                 yield
             except BaseException:
+                for each, values in before:
+                    each.detach().copy_(values)
                 self.weights.commit(members, None)
                 raise
             self.weights.commit(members)
@@ -182,23 +191,23 @@ class Calls:
     # What autograd saves.
 
     @_compat.hook_not_compiled
-    def _pack(self, tensor: torch.Tensor) -> Any:
+    def _pack(self, outer: Any, tensor: torch.Tensor) -> Any:
         if isinstance(tensor, Dropped):
             need(tensor)
         unit = self.weights.by_storage.get(_compat.storage_id(tensor))
         if unit is None or tensor.is_conj() or tensor.is_neg():
-            return tensor.detach(), _compat.version_of(tensor)
+            return outer(tensor) if outer else (tensor.detach(), _compat.version_of(tensor))
         offset = int(tensor.storage_offset()) * tensor.itemsize
         member = unit.members[bisect.bisect(unit.members, offset, key=lambda m: m.offset) - 1]
         view = tensor.dtype, tensor.shape, tensor.stride(), offset
         return _SavedWeights(member, member.version, view)
 
     @_compat.hook_not_compiled
-    def _unpack(self, saved: Any) -> torch.Tensor:
+    def _unpack(self, outer: Any, saved: Any) -> torch.Tensor:
         """With hooks, autograd no longer looks for changes in place itself."""
         if type(saved) is not _SavedWeights:
-            tensor: torch.Tensor = saved[0]
-            if _compat.version_of(tensor) != saved[1]:
+            tensor: torch.Tensor = outer(saved) if outer else saved[0]
+            if not outer and _compat.version_of(tensor) != saved[1]:
                 raise _refuse_changed(f"a tensor of {tensor.dtype}{list(tensor.shape)}")
             return tensor
         member = saved.member
@@ -245,4 +254,7 @@ class Calls:
         self._close_all()
         while self._stack and self._stack[-1].module is not None:
             self._leave()
+        for unit in () if self._stack else self.weights.units:
+            while unit.holds:
+                self.weights.release(unit)
         self.weights.expect_change(self._modules)

@@ -32,6 +32,7 @@ class Member:
     kind: type[torch.Tensor]  #: the parameter's own class
     offset: int = 0  #: in its unit, in bytes
     version: int | None = None  #: after the last change that was allowed; None until gathered
+    checksum: torch.Tensor | None = None  #: the same, while the program's own scope holds it
 
     @property
     def sharding(self) -> Sharding:
@@ -40,6 +41,7 @@ class Member:
 
 #: By the id of the weights, which their Member keeps alive.
 scattered: weakref.WeakValueDictionary[int, Member] = weakref.WeakValueDictionary()
+_get_data = torch.Tensor.data.__get__  # type: ignore[attr-defined]
 set_data = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 
 # Torch's functions and methods, by name.
@@ -107,8 +109,11 @@ class Dropped(nn.Parameter):
         for each in _compat.tree_leaves((arguments, named)):
             if isinstance(each, Dropped):
                 need(each)
-        if function == set_data:  # which would pass over the gathered class's own
+        # Both would pass over the gathered class's own `data`.
+        if function == set_data:
             return setattr(arguments[0], "data", arguments[1])
+        if function == _get_data:
+            return arguments[0].data
         return function(*arguments, **named)
 
     def __repr__(self, *, tensor_contents: Any = None) -> Any:  # type: ignore[override]

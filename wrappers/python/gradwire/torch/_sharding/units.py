@@ -17,7 +17,9 @@ UnitChoice = Collection[nn.Module | type[nn.Module]] | None
 
 
 def _is_callable(module: nn.Module) -> bool:
-    """A compiled module's `forward` is an attribute, and no method."""
+    """And can be hooked. A compiled module's `forward` is an attribute, and no method."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return False
     return getattr(module.forward, "__func__", None) is not nn.Module.forward
 
 
@@ -29,14 +31,21 @@ def _is_large(module: nn.Module) -> bool:
     return _bytes_of(module) >= _SMALLEST_BYTES
 
 
+def _largest_block_in(module: nn.Module) -> float:
+    """The backbone in Sequential(backbone, head) is no block, nor are Swin's largest stages."""
+    sizes = list(map(_bytes_of, module.children()))
+    if isinstance(module, nn.Sequential):
+        return sum(sizes) / 2
+    return sum(sizes) / 3 if len(set(sizes)) > 2 else math.inf
+
+
 def _blocks_below(module: nn.Module) -> Iterator[nn.Module]:
     """The outermost items of lists, and modules outside those that have no children, if large.
 
     A block is not divided further, so that ranks may take different paths through its experts.
     """
     is_list = isinstance(module, nn.ModuleList | nn.Sequential)
-    # In Sequential(backbone, head), the backbone is no block.
-    most = _bytes_of(module) / 2 if isinstance(module, nn.Sequential) else math.inf
+    most = _largest_block_in(module)
     for child in filter(_is_large, module.children()):
         is_leaf = not any(map(_is_large, child.children()))
         is_item = is_list and type(child) is not nn.Sequential and _bytes_of(child) <= most

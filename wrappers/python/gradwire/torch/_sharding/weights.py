@@ -12,7 +12,7 @@ from typing import NoReturn
 import torch
 from torch import nn
 
-from ...errors import StateError
+from ...errors import Error, StateError
 from ...sharding import Sharding
 from ...tensor import Tensor
 from .. import _compat
@@ -54,6 +54,11 @@ class Unit:
 def _form_of(weights: torch.Tensor) -> torch.Tensor:
     form = torch.empty_strided(weights.shape, weights.stride(), dtype=weights.dtype, device="meta")
     return form if is_compact(form) else torch.empty(form.shape, dtype=form.dtype, device="meta")
+
+
+def _checksum(member: Member) -> torch.Tensor:
+    words = math.ceil(member.form.nbytes / 8)
+    return member.unit.view(torch.int64, (words,), (1,), member.offset).sum()
 
 
 def replace(tensor: torch.Tensor, memory: torch.Tensor) -> None:
@@ -120,6 +125,7 @@ class ShardedWeights:
         self._addresses[member] = own.data_ptr()
         return own.view(form.dtype).as_strided(form.shape, form.stride())
 
+    @_compat.profiled("gather_weights")
     def _gather(self, unit: Unit) -> None:
         self.sharding.gather(unit.number, stream=stream_on(self.gpu))
         first = self.sharding.weights(unit.members[0].index)
@@ -150,7 +156,7 @@ class ShardedWeights:
             if self.is_scattered:
                 scattered[id(weights)] = member
                 weights.__class__ = class_of(Gathered, member.kind)
-                # Should anything get past its class, it reads NaN.
+                # TorchScript and C++ get past its class, and read NaN.
                 self._placeholders[member] = memory.new_full((), math.nan).expand_as(memory)
         unit.holds = 1
         try:
@@ -164,13 +170,23 @@ class ShardedWeights:
         if not unit.holds and self.is_scattered:
             self._require_unwritten(unit)
             outside = torch.is_inference_mode_enabled()
-            with torch.inference_mode(False) if outside else contextlib.nullcontext():
-                self._gather(unit)
-                for member in unit.members:
-                    member.weights.__class__ = class_of(Gathered, member.kind)
-                    set_data(member.weights, self._view(member))
-                    member.version = _compat.version_of(member.weights)
+            try:
+                with torch.inference_mode(False) if outside else contextlib.nullcontext():
+                    self._gather(unit)
+                    for member in unit.members:
+                        member.weights.__class__ = class_of(Gathered, member.kind)
+                        set_data(member.weights, self._view(member))
+                        member.version = _compat.version_of(member.weights)
+            except BaseException:
+                self._finish_dropping(unit)
+                raise
         unit.holds += 1
+
+    def watch(self, units: Iterable[Unit]) -> None:
+        """Until these are dropped, also finds writes that versions miss, as through NumPy."""
+        for member in (member for unit in units for member in unit.members):
+            if member.checksum is None:
+                member.checksum = _checksum(member)
 
     def release(self, unit: Unit) -> None:
         """Drops it with its last hold. A write that was not committed is lost, and an error."""
@@ -181,13 +197,25 @@ class ShardedWeights:
             if written := self._written(unit):
                 self.commit(written, None)
                 raise self._refuse_write(written[0])
-        finally:
+            self._drop(unit)
+        except BaseException:
+            self._finish_dropping(unit)
+            raise
+
+    def _drop(self, unit: Unit) -> None:
+        self.by_storage = {key: each for key, each in self.by_storage.items() if each is not unit}
+        with _compat.DisableTorchFunctionSubclass():
             for member in unit.members:
                 set_data(member.weights, self._placeholders[member])
-                member.weights.__class__ = class_of(Dropped, member.kind)
-            del self.by_storage[_compat.storage_id(unit.memory[torch.uint8])]
-            unit.memory.clear()
-            self.sharding.drop(unit.number, stream=stream_on(self.gpu))
+                member.weights.__class__, member.checksum = class_of(Dropped, member.kind), None
+        unit.memory.clear()
+        torch.clear_autocast_cache()  # which has a copy of each weight
+        self.sharding.drop(unit.number, stream=stream_on(self.gpu))
+
+    def _finish_dropping(self, unit: Unit) -> None:
+        """After an error or Ctrl-C at any point of a gather or a drop."""
+        with contextlib.suppress(Error):
+            self._drop(unit)
 
     @contextlib.contextmanager
     def holding(self, unit: Unit) -> Iterator[None]:
@@ -200,8 +228,12 @@ class ShardedWeights:
 
     def _written(self, unit: Unit) -> list[Member]:
         with _compat.DisableTorchFunctionSubclass():
-            versions = ((each, _compat.version_of(each.weights)) for each in unit.members)
-            return [each for each, now in versions if each.version not in (None, now)]
+            return [
+                each
+                for each in unit.members
+                if each.version not in (None, _compat.version_of(each.weights))
+                or (each.checksum is not None and each.checksum != _checksum(each))
+            ]
 
     def _refuse_write(self, member: Member) -> StateError:
         return StateError(
@@ -221,6 +253,7 @@ class ShardedWeights:
         self.sharding.commit_writes(numbers, root, stream=stream_on(self.gpu))
         for member in members if self.is_scattered else ():
             member.version = _compat.version_of(member.weights)
+            member.checksum = None if member.checksum is None else _checksum(member)
 
     def _require_no_outdated_views(self, modules: Iterable[nn.Module]) -> None:
         """In one process a module's own view of a weight would follow the steps."""

@@ -19,7 +19,7 @@ from .._sharding.calls import Calls
 from .._tensors import has_own_dispatch
 from ..backend._world import context_of
 from ..optim._tracking import live_optimizers
-from ..parallel import WRAPPERS, DistributedDataParallel
+from ..parallel import WRAPPER, DistributedDataParallel
 from ..pipeline import Pipeline
 
 # The keys that Gradwire adds to a checkpoint. A pipeline's stages put a prefix before the last 3.
@@ -35,7 +35,7 @@ def key_of_rank(key: str, rank: int) -> str:
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:
-    inner = module.module if isinstance(module, WRAPPERS) else module
+    inner = module.module if isinstance(module, WRAPPER) else module
     inner = _compat.inside_activation_wrapper(_compat.uncompiled(inner))
     return module if inner is module else _unwrapped(inner)
 
@@ -51,9 +51,9 @@ class Root:
             for path, each in self.module.named_modules(remove_duplicate=False)
         }
         self._wrapped = {
-            path + ("module" if isinstance(each, WRAPPERS) else _compat.COMPILED_CHILD)
+            path + ("module" if isinstance(each, WRAPPER) else _compat.COMPILED_CHILD)
             for path, each in self.modules.items()
-            if isinstance(each, WRAPPERS) or _compat.uncompiled(each) is not each
+            if isinstance(each, WRAPPER) or _compat.uncompiled(each) is not each
         }
 
     def key(self, name: str) -> str:
@@ -98,7 +98,7 @@ class Model:
         elif isinstance(model, DistributedDataParallel):
             self.group = self.replicas = model._replica.group
         else:
-            process_group = model.process_group if isinstance(model, WRAPPERS) else None
+            process_group = model.process_group if isinstance(model, WRAPPER) else None
             self.group = self.replicas = context_of(process_group).world
         self.sharded: list[Calls] = []
         for replica in Replica.holding(model.parameters()):

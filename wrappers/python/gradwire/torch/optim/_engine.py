@@ -15,6 +15,7 @@ from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
 from ...optimizer import Optimizer
 from ...tensor import stream_code
+from .._compat import profiled
 from .._devices import first_gpu, gpu_of, stream_on
 from .._replica.binding import Binding
 from .._replica.param_info import info_of
@@ -143,6 +144,7 @@ class Engine:
                 self.optimizer.set_hyperparameters(group, **rule.values)
                 self.rules[group] = rule
 
+    @profiled("step")
     def step(self) -> None:
         """The replicas have just passed a barrier, so only another stage can keep this waiting."""
         if self._waits_for_stages:

@@ -63,7 +63,7 @@ def _check_device_ids(module: nn.Module, device_ids: Any) -> list[int] | None:
     return [wanted.index]
 
 
-class DistributedDataParallel(nn.Module):
+class DistributedDataParallel(nn.parallel.DistributedDataParallel):
     """Leaves in each `.grad` the average over the ranks, after every backward pass.
 
     The arguments are torch's. Unused parameters are always handled, and `.grad` is always a view
@@ -71,6 +71,8 @@ class DistributedDataParallel(nn.Module):
 
     16-bit gradients add up over passes in float32, or in their own type if `accumulate_dtype` is a
     16-bit one.
+
+    It has torch's class only so that code which unwraps that, as Accelerate does, unwraps it too.
     """
 
     module: nn.Module
@@ -99,7 +101,7 @@ class DistributedDataParallel(nn.Module):
         forward_sync_buffers: bool | None = None,
         accumulate_dtype: torch.dtype = torch.float32,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         for name, value in {
             "dim": dim or None,
             "delay_all_reduce_named_params": delay_all_reduce_named_params,
@@ -115,7 +117,8 @@ class DistributedDataParallel(nn.Module):
             process_group = device_mesh.get_group(0)
         self.device_ids = _check_device_ids(module, device_ids)
         self.output_device = output_device
-        self.module, self.process_group = module, process_group
+        self.module = module
+        self.process_group: Any = process_group
         self.require_backward_grad_sync = True
         self.forward_sync_buffers = (
             broadcast_buffers is not False if forward_sync_buffers is None else forward_sync_buffers
@@ -155,6 +158,8 @@ class DistributedDataParallel(nn.Module):
         state = {**vars(self), "process_group": None, "_buffers_are_due": False}
         state.pop("_replica", None)
         return state
+
+    __setstate__ = nn.Module.__setstate__
 
     @not_compiled
     def _before_forward(self) -> None:
@@ -215,8 +220,11 @@ class DistributedDataParallel(nn.Module):
             yield
         self._buffers_are_due = True
 
+    def join_hook(self, **_: object) -> NoReturn:
+        raise UnsupportedError("in place of Join([model]), use model.join()")
+
     def register_comm_hook(self, state: object, hook: object) -> NoReturn:
         raise UnsupportedError("Gradwire's DistributedDataParallel has no communication hooks")
 
 
-WRAPPERS = DistributedDataParallel | nn.parallel.DistributedDataParallel
+WRAPPER = nn.parallel.DistributedDataParallel  #: torch's, and ours

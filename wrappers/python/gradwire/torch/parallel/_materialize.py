@@ -116,7 +116,8 @@ def _require_movable(module: nn.Module, items: Mapping[int, _Item]) -> None:
         reaching = [each for each in reaching if each[1] > span[0]]
         if first := next((each for each in reaching if each[3] or span[3]), None):
             raise UnsupportedError(
-                f'"{first[2]}" and "{span[2]}" share memory: tie them by using one Parameter'
+                f'"{first[2]}" and "{span[2]}" share memory: tie them by using one Parameter, or '
+                "take spectral_norm from torch.nn.utils.parametrizations"
             )
         reaching.append(span)
 
@@ -145,7 +146,7 @@ def _match(
             unused = ", ".join(f'"{key}"' for key in saved.others(keys)[:3]) or "none"
             raise MismatchError(
                 f'"{name}" is not in {saved.path}, whose unused keys start with: {unused}. Pass '
-                "strict=False if it is new"
+                "strict=False only if it is new. If from_pretrained renames it, load the model so"
             )
         if item.tensor.is_meta and not has_init:
             cure = "init=" if saved else "weights= or init="
@@ -300,9 +301,9 @@ def materialize(
     saved = _find_keys(module, group, common, layout)
     lost = [item for item in common if id(item.tensor) in scattered and item.key is None]
 
-    calls = None
+    sharded = None
     if sharding is not None and any(item.is_sharded for item in common):
-        calls = Calls(_shard(sharding, gpu, items, plan), plan.needs)
+        sharded = _shard(sharding, gpu, items, plan)
     for item in (item for item in items.values() if not item.is_sharded):
         if id(item.tensor) in scattered:
             raise StateError(f'"{item.names[0]}" has lost its shards: make a new model')
@@ -313,12 +314,13 @@ def materialize(
     if layout.init is not None:
         empty = {i.names[0]: i.tensor for i in common if i.is_empty and i.key is None}
         kept = [item.tensor for item in items.values() if not item.is_empty and item.key is None]
-        initialize(module, group, calls.weights if calls else None, layout.init, empty, kept)
+        initialize(module, group, sharded, layout.init, empty, kept)
         now = dict(named_tensors(module))
         for item in common:  # it may have replaced buffers
             item.tensor = now.get(item.names[0], item.tensor)
-    elif calls is not None and lost:
-        calls.weights.unfilled = f'the shards of "{lost[0].names[0]}" were lost with their ranks'
+    elif sharded is not None and lost:
+        sharded.unfilled = f'the shards of "{lost[0].names[0]}" were lost with their ranks'
+    calls = Calls(sharded, plan.needs) if sharded else None  # after `init`, which may call modules
     if calls is not None:
         _read_sharded(calls, saved, items)
     _read(group, saved, [item for item in common if not item.is_sharded])

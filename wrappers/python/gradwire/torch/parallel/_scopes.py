@@ -47,7 +47,7 @@ class WeightScopes(nn.Module):
                 all_or_none(group, "writing_weights()"),
             ):
                 yield
-        except Exception:
+        except BaseException:
             for each, values in before:
                 each.data.copy_(values)
             raise

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.linalg import vector_norm
 
-from ...errors import ArgumentError, UnsupportedError
-from ...group import Group
+from ...errors import UnsupportedError
 from ...sharding import ShardRanks
-from .._compat import not_compiled
-from .._devices import first_gpu, stream_on
+from .._devices import first_gpu
 from .._replica.replica import Replica
 from .._sharding.units import UnitChoice
-from .._tensors import from_torch
 from ..optim._tracking import optimizers_of
 from . import DistributedDataParallel
+from ._clipping import clip_gradients
 from ._materialize import Layout, materialize
 from ._scopes import WeightScopes
 
@@ -33,24 +30,6 @@ class _Attached:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, ()
-
-
-def _norm_over_ranks(
-    group: Group, shards: Iterable[torch.Tensor], order: float, gpu: int | None
-) -> torch.Tensor:
-    """Each rank fills one element, so that all compute the same bits, and keep a NaN."""
-    norms = torch.zeros(group.size, dtype=torch.float64, device="cpu" if gpu is None else gpu)
-    own = [
-        vector_norm(each, order, dtype=torch.promote_types(each.dtype, torch.float32)).to(norms)
-        for each in shards
-        if len(each)
-    ]
-    if own:
-        norms[group.rank] = vector_norm(torch.stack(own), order)
-    stream = stream_on(gpu)
-    group.all_reduce(from_torch(norms), wait=gpu is None, stream=stream).wait_stream(stream)
-    norm: torch.Tensor = vector_norm(norms, order)
-    return norm
 
 
 class FullyShardedDataParallel(DistributedDataParallel, WeightScopes):  # type: ignore[override]
@@ -110,41 +89,18 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes):  # type: 
                 raise
             return getattr(self.module, name)
 
-    @not_compiled
     def clip_grad_norm_(self, max_norm: float, norm_type: float = 2.0) -> torch.Tensor:
         """As torch's function, on the averaged gradients. Returns their norm. Collective.
 
         The optimizer's `max_grad_norm` is faster, and takes sparse gradients and a loss scale too.
         """
-        replica, order = self._replica, float(norm_type)
-        if not order > 0:
-            raise ArgumentError(f"norm_type is {norm_type}, but must be positive")
-        replica.refresh()
-        self._require_plain_gradients()
-        replica.capture.accumulators.finish()
-        shards = replica.capture.accumulators.shards()
-        counted = [each for info, each in shards.items() if replica.is_in_first_copy(info.weights)]
-        gpu = first_gpu(shards.values())
-        norm = _norm_over_ranks(replica.group, counted, order, gpu)
-        factor = (max_norm / (norm + 1e-6)).clamp(max=1)
-        if gpu is not None or factor != 1:  # a GPU is not waited for
-            for each in shards.values():
-                each.mul_(factor.to(each.device))
-            replica.group.named_barrier("clip_grad_norm_()")
-        return norm.float()
-
-    def _require_plain_gradients(self) -> None:
-        for info in self._replica.infos.values():
-            if info.trains and not info.accumulated:
-                raise UnsupportedError(
-                    f'the gradient of "{info.name}" is sparse or each rank\'s own, which '
-                    "clip_grad_norm_ cannot take: give the optimizer max_grad_norm"
-                )
         if any(each._options["loss_scale"] for each in optimizers_of(self._replica)):
             raise UnsupportedError(
                 "clip_grad_norm_ would clip scaled gradients: give the optimizer with loss_scale "
                 "max_grad_norm too"
             )
+        self._replica.refresh()
+        return clip_gradients(self._replica.weights, max_norm, norm_type)
 
     def join(self, *_: object, **__: object) -> NoReturn:
         raise UnsupportedError(

@@ -15,14 +15,14 @@ from ... import abi
 from ...errors import ArgumentError, MismatchError, UnsupportedError
 from ...schedule import Instruction, Schedule, ScheduleKind
 from .._agreement import find_difference, gather_values
-from .._compat import tree_map_only
+from .._compat import profiled, tree_map_only
 from .._devices import first_gpu
 from .._replica import torch_optimizers
 from .._replica.replica import Replica
 from ..channel import Channel
 from ..grid import Grid, split
 from ..optim._tracking import live_optimizers
-from ..parallel import WRAPPERS, global_ranks
+from ..parallel import WRAPPER, global_ranks
 from ..parallel._materialize import Layout, materialize
 from ..parallel._scopes import WeightScopes
 from ._batches import CallInfo, Microbatches, Upstream, agree, as_arguments, cut, loss_weights
@@ -109,7 +109,7 @@ class Pipeline(WeightScopes):
             raise ArgumentError(f"microbatches is {self.microbatches!r}, but must be 1 or more")
         if len(modules) > 1 and self.schedule != "interleaved":
             raise ArgumentError('several stages on a rank need schedule="interleaved"')
-        if any(isinstance(module, WRAPPERS) for module in modules):
+        if any(isinstance(module, WRAPPER) for module in modules):
             raise UnsupportedError(
                 "give Pipeline the bare stage: with grid=gwt.Grid(depth) it averages over replicas"
             )
@@ -225,6 +225,7 @@ class Pipeline(WeightScopes):
         with torch.no_grad():
             return self._run("forward", inputs, None)[1]
 
+    @profiled("pipeline")
     def _run(
         self, call: str, inputs: Any, targets: Any, scale: Callable[..., Any] | None = None
     ) -> tuple[torch.Tensor, list[Any]]:

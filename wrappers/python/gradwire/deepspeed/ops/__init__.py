@@ -1,0 +1,5 @@
+"""As deepspeed.ops."""
+
+from . import adam
+
+__all__ = ["adam"]

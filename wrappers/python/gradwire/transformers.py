@@ -1,0 +1,191 @@
+"""Gradwire under Hugging Face's Trainer: `Trainer(..., gradwire=config)`."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+import transformers
+from torch import nn
+from transformers.trainer import SCHEDULER_NAME
+
+from . import torch as gwt
+from ._frameworks.config import ACCUMULATION, MICRO_BATCH, Config, Source
+from ._frameworks.optimizers import make_optimizer, make_scheduler
+from ._frameworks.setup import is_checkpoint
+from .accelerate import Accelerator
+from .errors import ArgumentError, UnsupportedError
+
+__all__ = ["ArgumentsMixin", "Trainer", "TrainerMixin", "TrainingArguments"]
+
+_FOLDER = "gradwire"  #: in a checkpoint
+_Base: Any = transformers.Trainer if TYPE_CHECKING else object
+
+
+class ArgumentsMixin:
+    """Goes before TrainingArguments or a subclass, and keeps `deepspeed=` for our Trainer."""
+
+    deepspeed: Any
+    gradwire: Source | None = None
+
+    def __post_init__(self) -> None:
+        self.gradwire, self.deepspeed = self.deepspeed or self.gradwire, None
+        super().__post_init__()  # type: ignore[misc]
+
+
+@dataclass
+class TrainingArguments(ArgumentsMixin, transformers.TrainingArguments):
+    """As Hugging Face's, but `deepspeed=` needs no DeepSpeed."""
+
+
+class TrainerMixin(_Base):  # type: ignore[misc]
+    """Goes before Trainer or a subclass, as in `class Mine(TrainerMixin, trl.SFTTrainer)`.
+
+    `gradwire` is a DeepSpeed configuration, as a dict or a path. An absent or "auto" key takes
+    the training arguments' setting, and one that contradicts it is refused.
+    """
+
+    def __init__(self, *arguments: Any, gradwire: Source | None = None, **named: Any) -> None:
+        self._source = gradwire
+        super().__init__(*arguments, **named)
+
+    def _read_config(self) -> Config:
+        args, in_arguments = self.args, getattr(self.args, "gradwire", None)
+        if args.deepspeed or args.fsdp:
+            raise UnsupportedError(
+                "Gradwire takes the place of deepspeed= and fsdp=: use gradwire.transformers' "
+                "TrainingArguments, or pass the configuration to Trainer as gradwire="
+            )
+        if self._source is not None and in_arguments is not None:
+            raise ArgumentError("both deepspeed= and gradwire= have a configuration")
+        config = Config(in_arguments if self._source is None else self._source)
+        micro, steps = args.per_device_train_batch_size, args.gradient_accumulation_steps
+        for path, own, name in (
+            (MICRO_BATCH, micro, "per_device_train_batch_size"),
+            (ACCUMULATION, steps, "gradient_accumulation_steps"),
+            ("train_batch_size", micro * steps * args.world_size, "the arguments' whole batch"),
+            ("gradient_clipping", args.max_grad_norm, "max_grad_norm"),
+        ):
+            config.reconcile(path, own, name)
+        config.reconcile_precision("fp16" if args.fp16 else "bf16" if args.bf16 else "no")
+        if config.stage and args.auto_find_batch_size:
+            raise UnsupportedError("auto_find_batch_size cannot retry a step that ranks share")
+        return config
+
+    def create_accelerator_and_postprocess(self) -> None:
+        config = self._read_config()
+        super().create_accelerator_and_postprocess()
+        self.accelerator.__class__ = Accelerator  # Trainer has no other way to choose it
+        # It logs the norm even if it does not clip.
+        max_norm = config["gradient_clipping"] or math.inf
+        self.accelerator._start(config, max_norm, clips_before_step=False)
+        self.accelerator._has_checked_batches = True
+        self._setup = self.accelerator._setup
+
+    def _move_model_to_device(self, model: nn.Module, device: torch.device) -> None:
+        if self._setup.stage < 3:  # at which it may not fit
+            super()._move_model_to_device(model, device)
+
+    def create_optimizer(self, *arguments: Any, **named: Any) -> torch.optim.Optimizer:
+        """The configuration's has no group without decay, as under DeepSpeed."""
+        args, config = self.args, self._setup.config
+        is_chosen = self.optimizer is not None or self.optimizer_cls_and_kwargs is not None
+        if config["optimizer.type"] and not is_chosen:
+            own = {
+                "lr": (args.learning_rate, "learning_rate"),
+                "betas": ((args.adam_beta1, args.adam_beta2), "(adam_beta1, adam_beta2)"),
+                "eps": (args.adam_epsilon, "adam_epsilon"),
+                "weight_decay": (args.weight_decay, "weight_decay"),
+            }
+            trained = [each for each in self.model.parameters() if each.requires_grad]
+            self.optimizer: Any = make_optimizer(config, trained, own)
+        made: torch.optim.Optimizer = super().create_optimizer(*arguments, **named)
+        return made
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        args, config = self.args, self._setup.config
+        if config["scheduler.type"] and self.lr_scheduler is None:
+            own = {
+                "warmup_max_lr": (args.learning_rate, "learning_rate"),
+                "warmup_num_steps": (
+                    max(args.get_warmup_steps(num_training_steps), 1),
+                    "warmup_steps",
+                ),
+                "total_num_steps": (num_training_steps, "the number of training steps"),
+            }
+            self.lr_scheduler: Any = make_scheduler(config, optimizer or self.optimizer, own)
+            self._created_lr_scheduler = True
+        return super().create_scheduler(num_training_steps, optimizer)
+
+    # The optimizer clips in its own pass, so the norm is known only after the step.
+
+    def _clip_grad_norm(self, model: nn.Module) -> None:
+        return None
+
+    def _get_grad_norm(self, model: nn.Module, grad_norm: Any = None) -> None:
+        return None
+
+    def _maybe_log_save_evaluate(
+        self, tr_loss: Any, grad_norm: Any, *rest: Any, **named: Any
+    ) -> None:
+        super()._maybe_log_save_evaluate(tr_loss, self.optimizer.stepper.norm, *rest, **named)
+
+    # Saving and loading.
+
+    def _wrapper(self) -> nn.Module:
+        wrapper: nn.Module = self.accelerator._wrappers.get(self.model, self.model)
+        return wrapper
+
+    def _writing_weights(self) -> AbstractContextManager[None]:
+        if isinstance(wrapper := self._wrapper(), gwt.FullyShardedDataParallel):
+            return wrapper.writing_weights()
+        return contextlib.nullcontext()
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """At stage 3 it is collective, and the main process needs room for the whole model."""
+        state = None
+        if self._setup.stage == 3 and self._wrapper() is not self.model:
+            state = gwt.full_state_dict(self._wrapper())
+        self._whole_state = state
+        try:
+            super().save_model(output_dir, _internal_call)
+        finally:
+            del self._whole_state
+
+    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        super()._save(output_dir, state_dict or getattr(self, "_whole_state", None))
+
+    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+        folder = os.path.join(output_dir, _FOLDER)
+        self._setup.save(folder, self._wrapper(), [self.optimizer.optimizer])
+        if self.args.should_save:
+            torch.save(self.lr_scheduler.state_dict(), os.path.join(output_dir, SCHEDULER_NAME))
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        """Our own checkpoint has the weights too, and is loaded once there is an optimizer."""
+        if not is_checkpoint(os.path.join(resume_from_checkpoint, _FOLDER)):
+            with self._writing_weights():
+                super()._load_from_checkpoint(resume_from_checkpoint, model)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        if checkpoint is None or not is_checkpoint(folder := os.path.join(checkpoint, _FOLDER)):
+            return super()._load_optimizer_and_scheduler(checkpoint)  # type: ignore[no-any-return]
+        self._setup.load(folder, self._wrapper(), [self.optimizer.optimizer])
+        self.lr_scheduler.load_state_dict(torch.load(os.path.join(checkpoint, SCHEDULER_NAME)))
+
+    def _load_best_model(self) -> None:
+        self.accelerator.wait_for_everyone()
+        if is_checkpoint(folder := os.path.join(self.state.best_model_checkpoint, _FOLDER)):
+            self._setup.load(folder, self._wrapper(), [])
+            return
+        with self._writing_weights():
+            super()._load_best_model()
+
+
+class Trainer(TrainerMixin, transformers.Trainer):
+    """Hugging Face's Trainer, with Gradwire between its backward passes and its steps."""
