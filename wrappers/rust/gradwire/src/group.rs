@@ -1,6 +1,6 @@
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::error::check;
 use crate::ffi::{Handle, integer, number, reason};
@@ -20,6 +20,7 @@ struct Shared {
     rank: usize,
     size: usize,
     busy: AtomicBool,
+    shardings: AtomicU64,
 }
 
 // SAFETY: the calls that are not thread safe are made only by the holder of the turn.
@@ -52,7 +53,8 @@ impl Group {
         let rank = number(|rank| unsafe { sys::gw_group_rank(handle.raw(), rank) })?;
         // SAFETY: likewise.
         let size = number(|size| unsafe { sys::gw_group_size(handle.raw(), size) })?;
-        Ok(Self(Arc::new(Shared { handle, rank, size, busy: AtomicBool::new(false) })))
+        let (busy, shardings) = Default::default();
+        Ok(Self(Arc::new(Shared { handle, rank, size, busy, shardings })))
     }
 
     pub(crate) fn turn(&self) -> Result<Turn<'_>> {
@@ -63,6 +65,11 @@ impl Group {
             ));
         }
         Ok(Turn(&self.0))
+    }
+
+    /// Numbers a new sharding, from 1. Making one is collective, so all ranks get the same number.
+    pub(crate) fn count_sharding(&self) -> u64 {
+        self.0.shardings.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     /// This process's rank in the group.

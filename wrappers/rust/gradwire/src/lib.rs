@@ -24,6 +24,7 @@
 //!
 //! A method marked "collective" must be called by every rank of the group, in the same order.
 
+mod accumulator;
 mod buffer;
 mod channel;
 mod checkpoint;
@@ -45,8 +46,10 @@ mod reducer;
 mod request;
 mod rule;
 mod schedule;
+mod sharding;
 mod tensor;
 
+pub use accumulator::Accumulator;
 pub use buffer::{Buffer, OwnedBuffer};
 pub use channel::{Channel, ChannelBuilder, Receiver, Sender};
 pub use checkpoint::{Checkpoint, CheckpointReader, SavedTensor};
@@ -67,4 +70,5 @@ pub use reducer::{Divisor, Reducer, ReducerBuilder};
 pub use request::Request;
 pub use rule::{Hyperparameters, Rule};
 pub use schedule::{Action, Instruction, Schedule, ScheduleKind};
+pub use sharding::{Gathered, ShardedTensor, Sharding, ShardingBuilder, Unit};
 pub use tensor::{AnyTensor, SparseTensor, Tensor};

@@ -1,4 +1,4 @@
-//! The library's parameter list, which a reducer, optimizers and checkpoints all change.
+//! The library's parameter list, which checkpoints and all that is made from it change.
 //!
 //! Each of them may be on a thread of its own, so every call on any of them, its release included,
 //! holds the list's lock. Turns of groups are never waited for, so the two cannot deadlock.
@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::error::check;
 use crate::ffi::{Handle, integer};
+use crate::sharding::Fence;
 use crate::{AnyKey, Error, Group, Result, sys};
 
 pub(crate) type Lock<'a> = MutexGuard<'a, Handle<sys::gw_parameters>>;
@@ -17,6 +18,7 @@ pub(crate) struct List {
     handle: Mutex<Handle<sys::gw_parameters>>,
     pub group: Group,
     pub id: u64,
+    pub fence: Fence,
 }
 
 impl List {
@@ -27,7 +29,12 @@ impl List {
         let handle =
             unsafe { Handle::new(|list| sys::gw_parameters_create(group.as_raw(), list))? };
         let id = LISTS.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(Self { handle: Mutex::new(handle), group: group.clone(), id }))
+        Ok(Arc::new(Self {
+            handle: Mutex::new(handle),
+            group: group.clone(),
+            id,
+            fence: Fence::default(),
+        }))
     }
 
     pub fn lock(&self) -> Lock<'_> {
@@ -51,7 +58,7 @@ impl List {
         Ok((integer(indices.len(), "the number of keys")?, indices))
     }
 
-    /// Checks that a reducer or optimizer was given the list that it was made from.
+    /// Checks that a reducer, optimizer or sharding was given the list that it was made from.
     pub fn require_same(&self, other: &Self) -> Result<()> {
         if self.id == other.id {
             return Ok(());

@@ -1,6 +1,6 @@
 mod reader;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -11,7 +11,7 @@ pub use reader::{CheckpointReader, SavedTensor};
 
 use crate::error::check;
 use crate::ffi::{Handle, integer, string, text};
-use crate::group::turns;
+use crate::group::{Turn, turns};
 use crate::list::Dependent;
 use crate::{Buffer, Error, Group, Optimizer, Parameters, Result, sys};
 
@@ -28,7 +28,9 @@ pub struct Checkpoint<'a> {
     borrow: PhantomData<&'a mut ()>,
 }
 
-type Visit = unsafe extern "C" fn(*mut sys::gw_checkpoint, *const c_char) -> sys::gw_status;
+fn path(folder: impl AsRef<Path>) -> Result<CString> {
+    text(folder.as_ref().as_os_str().as_bytes(), "folder")
+}
 
 impl<'a> Checkpoint<'a> {
     /// An empty description. `group` is every rank that holds a part of the model.
@@ -124,19 +126,24 @@ impl<'a> Checkpoint<'a> {
     /// Saves to a folder that all ranks can reach. A checkpoint that is there stays whole until the
     /// new one is complete. Collective.
     pub fn save(&mut self, folder: impl AsRef<Path>) -> Result<()> {
-        self.visit(sys::gw_checkpoint_save, folder.as_ref())
+        let (folder, _turns) = (path(folder)?, self.turns()?);
+        // SAFETY: the lists are locked, it is this thread's turn, and `'a` has not ended.
+        self.handle.call(|it| unsafe { sys::gw_checkpoint_save(it, folder.as_ptr()) })
     }
 
     /// Loads what was added, and all values. A refused load changes nothing. Collective.
     pub fn load(&mut self, folder: impl AsRef<Path>) -> Result<()> {
-        self.visit(sys::gw_checkpoint_load, folder.as_ref())
+        let (folder, _turns) = (path(folder)?, self.turns()?);
+        // SAFETY: the lists are locked, it is this thread's turn, and `'a` has not ended.
+        self.handle.change(|it| unsafe { sys::gw_checkpoint_load(it, folder.as_ptr()) })
     }
 
     /// [`load`](Self::load), from a checkpoint that is open. A reader serves any number of reads.
     /// Collective.
     pub fn read(&mut self, reader: &mut CheckpointReader) -> Result<()> {
+        let _turns = self.turns()?;
         // SAFETY: the lists are locked, it is this thread's turn, and `'a` has not ended.
-        self.collectively(|it| unsafe { sys::gw_checkpoint_read(it, reader.as_raw()) })
+        self.handle.change(|it| unsafe { sys::gw_checkpoint_read(it, reader.as_raw()) })
     }
 
     /// The C handle, which stays this value's.
@@ -159,18 +166,7 @@ impl<'a> Checkpoint<'a> {
         Ok(self)
     }
 
-    fn visit(&mut self, call: Visit, folder: &Path) -> Result<()> {
-        let folder = text(folder.as_os_str().as_bytes(), "folder")?;
-        // SAFETY: the lists are locked, it is this thread's turn, and `'a` has not ended.
-        self.collectively(|it| unsafe { call(it, folder.as_ptr()) })
-    }
-
-    fn collectively(
-        &mut self,
-        call: impl FnOnce(*mut sys::gw_checkpoint) -> sys::gw_status,
-    ) -> Result<()> {
-        let _turns =
-            turns(self.handle.lists().iter().map(|list| &list.group).chain([&self.group]))?;
-        self.handle.call(call)
+    fn turns(&self) -> Result<Vec<Turn<'_>>> {
+        turns(self.handle.lists().iter().map(|list| &list.group).chain([&self.group]))
     }
 }

@@ -101,7 +101,7 @@ impl Optimizer {
         // SAFETY: the list is locked, it is this thread's turn, and neither the weights nor the
         // reducer's buffers are borrowed.
         let step = |it| unsafe { sys::gw_optimizer_step(it, NO_STREAM, ptr::null_mut()) };
-        self.handle.call(step).inspect_err(|error| {
+        self.handle.change(step).inspect_err(|error| {
             if self.sharded && error.interrupted_work() {
                 parameters.abandon_shared_weights(error);
             }

@@ -12,6 +12,7 @@ use crate::{AnyKey, AnyTensor, Element, Error, Group, Key, Request, Result, Tens
 
 mod checksums;
 mod gradients;
+mod sharded;
 
 pub use gradients::Placement;
 
@@ -26,7 +27,8 @@ type Add = unsafe extern "C" fn(
 /// The named weights of a model, of which every rank of a group holds a copy.
 ///
 /// The list owns the weights: `parameters[key]` is their slice, and whatever changes them takes
-/// `&mut Parameters`. Indexing panics if the key is from another list.
+/// `&mut Parameters`. Indexing panics if the key is from another list, or is of
+/// [sharded](Self::add_sharded) weights.
 #[derive(Debug)]
 pub struct Parameters {
     pub(crate) list: Arc<List>,
@@ -40,6 +42,8 @@ pub struct Parameters {
 struct Item {
     name: String,
     weights: AnyTensor,
+    /// The shape of weights that are in a sharding. `weights` is then empty.
+    sharded_shape: Option<Vec<usize>>,
     gradient: Option<AnyTensor>,
     /// Whether that came with a placement, and so may stand beside a reducer.
     placed: bool,
@@ -88,14 +92,24 @@ impl Parameters {
         weights: Tensor<T>,
         layout: sys::gw_layout,
     ) -> Result<Key<T>> {
-        let (key, list) = (text(name, "name")?, self.list.lock());
+        let key = text(name, "name")?;
         // SAFETY: the list is locked, and the weights move into it.
-        let index = number(|index| unsafe {
-            add(list.raw(), key.as_ptr(), weights.as_raw(), layout, index)
+        check(unsafe {
+            add(self.list.lock().raw(), key.as_ptr(), weights.as_raw(), layout, ptr::null_mut())
         })?;
+        Ok(self.push(name, weights, None))
+    }
+
+    /// Records the parameter that the library has just added.
+    fn push<T: Element>(
+        &mut self,
+        name: &str,
+        weights: Tensor<T>,
+        sharded_shape: Option<Vec<usize>>,
+    ) -> Key<T> {
         let (name, weights) = (name.into(), weights.into());
-        self.items.push(Item { name, weights, gradient: None, placed: false });
-        Ok(Key(self.key_at(index), PhantomData))
+        self.items.push(Item { name, weights, sharded_shape, gradient: None, placed: false });
+        Key(self.key_at(self.len() - 1), PhantomData)
     }
 
     /// Checks that all ranks added the same, and makes it usable. More may follow. Collective.
@@ -120,7 +134,7 @@ impl Parameters {
         self.items.is_empty()
     }
 
-    /// Each parameter's key, name and weights, in order.
+    /// Each parameter's key, name and weights, in order. Sharded weights are empty.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (AnyKey, &str, &AnyTensor)> {
         self.items
             .iter()
@@ -138,6 +152,7 @@ impl Parameters {
     }
 
     /// Ends the list and gives its weights back, in order: for a new list, after [`Group::shrink`].
+    /// Sharded weights are empty, and come back from a checkpoint.
     pub fn into_weights(self) -> Vec<(String, AnyTensor)> {
         self.items.into_iter().map(|item| (item.name, item.weights)).collect()
     }
@@ -171,6 +186,11 @@ impl Parameters {
         AnyKey { list: self.list.id, index }
     }
 
+    pub(crate) fn shape(&self, key: AnyKey) -> &[usize] {
+        let item = &self.items[key.index];
+        item.sharded_shape.as_deref().unwrap_or(item.weights.shape())
+    }
+
     pub(crate) fn require_attached(&self) -> Result<()> {
         self.abandoned.clone().map_or(Ok(()), Err)
     }
@@ -187,7 +207,9 @@ impl Parameters {
 
     fn weights<T: Element>(&self, key: Key<T>) -> *mut [T] {
         let index = self.list.index(key).unwrap_or_else(|error| panic!("{error}"));
-        self.items[index].weights.values()
+        let Item { name, weights, sharded_shape, .. } = &self.items[index];
+        assert!(sharded_shape.is_none(), "parameter {name:?} is sharded: gather its unit");
+        weights.values()
     }
 }
 

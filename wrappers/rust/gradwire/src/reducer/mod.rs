@@ -47,10 +47,10 @@ impl Reducer {
     }
 
     fn adopt(handle: Handle<sys::gw_reducer>, parameters: &Parameters) -> Self {
-        let entries = parameters.iter().map(|(_, name, weights)| Entry {
+        let entries = parameters.iter().map(|(key, name, weights)| Entry {
             name: name.into(),
             dtype: weights.dtype(),
-            shape: weights.shape().into(),
+            shape: parameters.shape(key).into(),
             buffer: None,
             in_flight: false,
         });

@@ -9,5 +9,6 @@ mod pipelines;
 mod recovery;
 mod reducers;
 mod replicas;
+mod sharding;
 mod support;
 mod tensors;

@@ -23,7 +23,35 @@ macro_rules! on_ranks {
     )*};
 }
 
-pub(crate) use on_ranks;
+/// Like `on_ranks!`, and defines each test twice: over shared memory, and over UCX.
+macro_rules! on_both_transports {
+    ($(fn $name:ident($context:ident: $ranks:literal) $body:block)*) => {$(
+        mod $name {
+            use gradwire::Transport;
+
+            use super::*;
+
+            fn body($context: gradwire::Context) -> gradwire::Result<()> {
+                $body
+                Ok(())
+            }
+
+            #[test]
+            fn shm() {
+                let path = concat!(module_path!(), "::shm");
+                $crate::support::run(path, $ranks, |it| body(it.transport(Transport::Shm).build()?));
+            }
+
+            #[test]
+            fn ucx() {
+                let path = concat!(module_path!(), "::ucx");
+                $crate::support::run(path, $ranks, |it| body(it.transport(Transport::Ucx).build()?));
+            }
+        }
+    )*};
+}
+
+pub(crate) use {on_both_transports, on_ranks};
 
 /// Starts this program again for each rank, with only the test at `path`. In those it runs `body`.
 pub fn run(path: &str, ranks: usize, body: fn(ContextBuilder) -> Result<()>) {

@@ -12,6 +12,9 @@ pub fn threads() {
     send_and_sync::<(Tensor<f32>, SparseTensor<f32>, AnyTensor, Request<Tensor<f32>>)>();
     send::<(Reducer, Optimizer, Checkpoint, Message, Request<Message>)>();
     send::<(Channel, Sender, Receiver, CheckpointReader)>();
+    send::<(Sharding, Accumulator)>();
+    send_and_sync::<Sharding>(); //~ E0277
+    send_and_sync::<Accumulator>(); //~ E0277
     send_and_sync::<Reducer>(); //~ E0277
     send_and_sync::<Optimizer>(); //~ E0277
     send_and_sync::<Checkpoint>(); //~ E0277
