@@ -28,6 +28,8 @@ public Parameters, add!, add_local!, commit!, batch, set_gradients!, place_gradi
     checksums, tie!, sum_tied!
 public Reducer, buffer, accumulate!, submit!, accumulate_buffers!, submit_buffers!, finish!, join!,
     active, used
+public Sharding, add_unit!, add_sharded!, gather!, drop!, weights, gathered, commit_writes!, writing
+public Accumulator, flush!, end_pass!, shard
 public Optimizer, add_group!, rule, hyperparameters, set_hyperparameters!, step!, report,
     set_loss_scale!, state, slice, steps, set_steps!
 public Checkpoint, add_parameters!, add_optimizer!, add_tensor!, set_value!, value, save, load!
@@ -56,14 +58,17 @@ include("trees.jl")
 include("parameters.jl")
 include("gradients.jl")
 include("reducer.jl")
+include("sharding.jl")
+include("gathering.jl")
+include("accumulator.jl")
 include("optimizer.jl")
 include("checkpoint.jl")
 include("message.jl")
 include("channel.jl")
 include("schedule.jl")
 
-for T in (:Tensor, :SparseTensor, :Parameters, :Reducer, :Optimizer, :Checkpoint,
-          :CheckpointReader, :Message, :Channel, :Schedule)
+for T in (:Tensor, :SparseTensor, :Parameters, :Reducer, :Sharding, :Accumulator, :Optimizer,
+          :Checkpoint, :CheckpointReader, :Message, :Channel, :Schedule)
     @eval $T(body::Function, arguments...; options...) = scoped(body, $T(arguments...; options...))
 end
 

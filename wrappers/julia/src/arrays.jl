@@ -49,9 +49,8 @@ function has_strides(layout::Layout, steps::Vector{Int})
     all(i -> layout.size[i] <= 1 || layout.strides[i] == steps[i], eachindex(steps))
 end
 
-function is_column_major(layout::Layout)
-    has_strides(layout, Int[prod(layout.size[1:i-1]) for i in eachindex(layout.size)])
-end
+column_major(size::Vector{Int}) = Layout(size, Int[prod(size[1:i-1]) for i in eachindex(size)])
+is_column_major(layout::Layout) = has_strides(layout, column_major(layout.size).strides)
 
 # The offsets from the first element to the lowest and the highest.
 function reach(layout::Layout)

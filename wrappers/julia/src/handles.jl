@@ -52,7 +52,8 @@ end
 """
     release!(handle)
 
-Drops the reference now. It never waits for another rank, and may be repeated.
+Drops the reference now, and may be repeated. It never waits for another rank, except that an
+[`Accumulator`](@ref) waits for its last [`flush!`](@ref) to arrive.
 """
 release!(handle::Handle) = release!(handle.reference)
 release!(::Nothing) = nothing

@@ -83,11 +83,15 @@ end
 
 function add_with!(call, parameters::Parameters, name::Name, @nospecialize(weights), sparse::Bool)
     text, layout = String(name), sparse ? GW_SPARSE : GW_DENSE
-    index = scoped(own_tensor(text, weights)) do tensor
-        added = output(call, Int32, parameters, text, tensor, layout)
-        push!(parameters.layouts, Layout(tensor))
-        added
+    return scoped(own_tensor(text, weights)) do tensor
+        index = output(call, Int32, parameters, text, tensor, layout)
+        register!(parameters, index, text, Layout(tensor))
     end
+end
+
+# Records the parameter that the library has just added, and returns its place.
+function register!(parameters::Parameters, index::Int32, text::String, layout::Layout)
+    push!(parameters.layouts, layout)
     push!(parameters.names, text)
     parameters.by_name[text] = index
     for dot in pushfirst!(filter!(>(1), findall('.', text)), 1)

@@ -39,7 +39,6 @@ collect_all() = (GC.gc(); GC.gc())
 end
 
 @testset "messages that are dropped do not pile up, though Julia allocates little" begin
-    resident() = parse(Int, split(read("/proc/self/statm", String))[2]) * @ccall(getpagesize()::Cint)
     payload, count = ones(UInt8, 32 << 20), 32
     before = resident()
     results = job() do context

@@ -5,10 +5,10 @@ import Gradwire as gw
 using Test
 
 "Runs `body(context)` as each of `ranks` ranks, and returns what each returned."
-function job(@nospecialize(body), ranks::Int=2)
+function job(@nospecialize(body), ranks::Int=2; transport::Symbol=:auto)
     name = "julia tests $(getpid()) $(time_ns())"
     tasks = map(0:ranks-1) do rank
-        @async gw.Context(; rank, ranks, job=name, timeout=60, threads=1) do context
+        @async gw.Context(; rank, ranks, job=name, timeout=60, threads=1, transport) do context
             Base.inferencebarrier(body)(context)
         end
     end
@@ -28,7 +28,11 @@ function refusal(@nospecialize(body))
     return "nothing was thrown"
 end
 
-const FILES = ["arrays", "collectives", "training", "replicas", "pipelines", "tasks", "lifetimes"]
+"The bytes of memory that this process holds."
+resident() = parse(Int, split(read("/proc/self/statm", String))[2]) * @ccall(getpagesize()::Cint)
+
+const FILES = ["arrays", "collectives", "training", "replicas", "sharding", "pipelines", "tasks",
+               "lifetimes"]
 
 @testset "Gradwire" verbose = true begin
     @testset "$name" for name in (isempty(ARGS) ? FILES : ARGS)
