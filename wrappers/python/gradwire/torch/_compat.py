@@ -274,3 +274,26 @@ def let_reducers_keep_their_work() -> None:
         kept[reducer] = work
 
     c10d.Reducer._set_forward_pass_work_handle = keep  # type: ignore[assignment, method-assign]
+
+
+def is_profiling() -> bool:
+    return torch.autograd.profiler._is_profiler_enabled
+
+
+def record_until(ended: torch.futures.Future[None], name: str, inputs: list[torch.Tensor]) -> None:
+    """Starts an event in the profiler, which the thread that completes `ended` ends."""
+    record = torch.autograd._record_function_with_args_enter(name, *inputs)
+    with DisableTorchFunctionSubclass():
+        torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(record, ended)
+
+
+def before_profilers_stop(callback: Callable[[], None]) -> Callable[[], None]:
+    profiler: Any = torch.autograd.profiler
+    original = profiler._disable_profiler
+
+    def stop() -> Any:
+        callback()
+        return original()
+
+    profiler._disable_profiler = stop
+    return callback

@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import math
 from datetime import timedelta
+from fractions import Fraction
 
 import pytest
 import torch
@@ -88,6 +90,101 @@ def test_averages_and_tensors_of_every_size_and_kind():
         work = dist.all_reduce(tensor := with_gaps(torch.ones(2)), async_op=True)
     work.get_future().wait()
     exactly(tensor, [3, 3])
+
+
+def check_every_reduction(op, given, expected):
+    """`given` has a matrix for each rank, whose rows divide among the ranks."""
+    for layout, call in each_way():
+        call(dist.all_reduce, tensor := layout(given[RANK]), op)
+        exactly(tensor, expected)
+        call(dist.reduce, tensor := layout(given[RANK]), 1, op)
+        exactly(tensor, expected if RANK == 1 else given[RANK])
+        part = layout(torch.zeros_like(expected.chunk(RANKS)[RANK]))
+        call(dist.reduce_scatter_single, part, tensor := layout(given[RANK]), op)
+        exactly(part, expected.chunk(RANKS)[RANK])
+        exactly(tensor, given[RANK])
+
+
+@on_the_backend
+def test_an_average_of_integers_rounds_toward_zero_and_does_not_overflow():
+    for dtype in (torch.int64, torch.int8, torch.uint8):
+        low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        choices = [low, low + 1, max(low, -4), max(low, -1), 0, 5, high - 1, high]
+        cases = list(itertools.product(choices, repeat=RANKS))[: 510 // RANKS * RANKS]
+        cases[-1] = (high,) * RANKS
+        means = [math.trunc(Fraction(sum(case), RANKS)) for case in cases]
+        given = torch.tensor(cases, dtype=dtype).t().reshape(RANKS, RANKS, -1).contiguous()
+        check_every_reduction(ReduceOp.AVG, given, torch.tensor(means, dtype=dtype).view(RANKS, -1))
+    dist.all_reduce(logged := torch.tensor(2 * RANK), ReduceOp.AVG)
+    exactly(logged, 2)
+
+
+@on_the_backend
+def test_a_premultiplied_sum_takes_each_ranks_own_factor():
+    factor = 2.0**-RANK
+    for dtype in (torch.float64, torch.bfloat16):
+        given = [values(rank, 2 * RANKS, 3, dtype=dtype) for rank in ALL]
+        expected = sum(given[rank] / 2**rank for rank in ALL)
+        for each in (factor, torch.tensor([factor])):
+            check_every_reduction(ReduceOp.PREMUL_SUM(each), given, expected)
+
+
+@on_the_backend
+def test_a_coalesced_all_reduce_reads_all_its_tensors_before_it_writes_any():
+    for op, expected in [(ReduceOp.SUM, 6), (ReduceOp.PRODUCT, 8), (ReduceOp.PREMUL_SUM(0.5), 3)]:
+        for views in (lambda x: [x, x], lambda x: [x[2:], x[:3]], lambda x: [x, x[::2]]):
+            dist.all_reduce_coalesced(views(tensor := torch.full([4], 2.0)), op)
+            exactly(tensor, [expected] * 4)
+    first, second = torch.ones(2), torch.ones(2)
+    dist.all_reduce_coalesced([first, first if RANK == 0 else second])
+    exactly(first, [3, 3])
+
+
+@on_the_backend
+def test_a_groups_own_methods_take_all_of_torchs_overloads():
+    minute, options = timedelta(minutes=1), dist.AllreduceOptions()
+    options.reduceOp = ReduceOp.MIN
+    calls = [
+        lambda group, x, _: group.broadcast(x, root=0),
+        lambda group, x, _: group.broadcast(x, 2, minute),
+        lambda group, x, _: group.broadcast(tensor=x, root=1),
+        lambda group, x, _: group.broadcast([x]),
+        lambda group, x, _: group.allreduce(x),
+        lambda group, x, _: group.allreduce(x, ReduceOp.MAX),
+        lambda group, x, _: group.allreduce([x], op=ReduceOp.PRODUCT, timeout=minute),
+        lambda group, x, _: group.allreduce(tensors=[x], opts=options),
+        lambda group, x, _: group.reduce(x, 1, ReduceOp.MIN),
+        lambda group, x, parts: group.allgather(parts, x),
+        lambda group, x, parts: group.gather(parts if RANK == 1 else [], x, root=1),
+        lambda group, x, parts: group.scatter(x, parts if RANK == 2 else [], 2),
+        lambda group, x, parts: group.reduce_scatter(x, parts, op=ReduceOp.MAX),
+        lambda group, x, parts: group.alltoall_base(x, parts[0], [], [], minute),
+        lambda group, x, _: group.barrier(timeout=minute),
+    ]
+    gloo = dist.new_group(backend="gloo")
+    for number, call in enumerate(calls):
+        results = []
+        for group in (dist.group.WORLD, gloo):
+            results.append(data := values(RANK, 1 + RANKS, RANKS))
+            call(group, data[0], list(data[1:])).wait()
+        if number != 8 or RANK == 1:  # away from the root, Gloo's reduce leaves partial results
+            exactly(*results)
+    dist.destroy_process_group(gloo)
+    for wrong in ({"root": 0}, {"op": ReduceOp.SUM, "opts": options}):
+        with pytest.raises(TypeError, match="op, timeout"):
+            dist.group.WORLD.allreduce(torch.ones(1), **wrong)
+
+
+@on_the_backend
+def test_a_calls_own_timeout_fails_the_group():
+    group = dist.new_group()
+    if RANK == 0:
+        with pytest.raises(gradwire.DeadlineError, match=r"timeout of 0\.05 s"):
+            dist.barrier(group, timeout=timedelta(milliseconds=50))
+    dist.barrier()
+    with pytest.raises(gradwire.AbortedError, match=r"timeout of 0\.05 s"):
+        dist.barrier(group)
+    dist.destroy_process_group(group)
 
 
 @on_the_backend
@@ -222,9 +319,9 @@ def test_new_groups():
 def test_what_has_no_right_answer_is_refused_by_name_and_the_group_goes_on():
     ones = torch.ones(3)
     for tensor, op, words in [
-        (ones, dist._make_nccl_premul_sum(2.0), "PREMUL_SUM"),
+        (ones.int(), dist._make_nccl_premul_sum(2.0), "PREMUL_SUM.*int32"),
         (ones, ReduceOp.BXOR, "BXOR.*float32"),
-        (ones.int(), ReduceOp.AVG, "AVG.*int32"),
+        (ones.bool(), ReduceOp.AVG, "AVG.*bool"),
         (ones.to(torch.float8_e5m2), ReduceOp.SUM, "float8_e5m2"),
         (ones.to_sparse(), ReduceOp.MAX, "MAX.*sparse"),
         (ones[None].to_sparse_csr(), ReduceOp.SUM, "sparse_csr"),

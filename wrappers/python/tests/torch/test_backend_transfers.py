@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 import gradwire
-from shared_jobs import RANK, RANKS, THREE_ON_THE_BACKEND, exactly, on_ranks
+from shared_jobs import RANK, RANKS, THREE_ON_THE_BACKEND, exactly, job_folder, on_ranks
 
 on_the_backend = on_ranks(THREE_ON_THE_BACKEND)
 NEXT, PREVIOUS = (RANK + 1) % RANKS, (RANK - 1) % RANKS
@@ -124,3 +124,34 @@ def test_a_tensor_of_another_size_or_type_is_an_error_and_is_left_alone():
             dist.recv(got := torch.zeros(2), PREVIOUS)
         exactly(got, [0, 0])
         work.wait()
+
+
+@on_the_backend
+def test_a_monitored_barrier_waits_for_all_and_leaves_other_transfers_alone():
+    work = dist.isend(torch.tensor([RANK]), NEXT)
+    for turn in range(RANKS):
+        if turn == RANK:
+            time.sleep(0.05)
+            (job_folder() / f"monitored {turn}").touch()
+        dist.monitored_barrier(timeout=timedelta(minutes=1) if turn else None)
+        assert (job_folder() / f"monitored {turn}").exists()
+    dist.recv(got := torch.tensor([-1]), PREVIOUS)
+    assert work.wait() and got == PREVIOUS
+
+
+@on_the_backend
+def test_a_monitored_barrier_tells_every_rank_which_were_late():
+    group, moment = dist.new_group(), timedelta(seconds=0.5)
+    for late, names_all, names in [
+        ([2], False, "rank 2"),
+        ([1, 2], False, "rank 1"),
+        ([1, 2], True, "rank 1, rank 2"),
+    ]:
+        dist.barrier()
+        for is_late in (False, True):
+            if is_late == (RANK in late):
+                with pytest.raises(gradwire.DeadlineError, match=f"^{names} did not reach"):
+                    dist.monitored_barrier(group, moment, names_all)
+            dist.barrier()
+    dist.monitored_barrier(group)
+    dist.destroy_process_group(group)

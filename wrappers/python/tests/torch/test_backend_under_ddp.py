@@ -122,6 +122,37 @@ def test_ranks_that_have_not_joined_can_average_among_themselves():
     wrapped(torch.ones(1)).backward()  # torch waits for the last count of ranks again
 
 
+@on_ranks(THREE_ON_THE_BACKEND)
+def test_ranks_join_while_others_leave_parameters_unused():
+    model = nn.Linear(1, 1, bias=False)
+    model.register_parameter("unused", nn.Parameter(torch.ones(1)))
+    wrapped = DistributedDataParallel(model, find_unused_parameters=True)
+    with wrapped.join():
+        for _ in range(RANK + 1):
+            model.zero_grad()
+            wrapped(torch.tensor([6.0])).backward()
+    exactly(model.weight.grad, [[6 - 2 * RANK]])
+    assert model.unused.grad is None
+
+
+@on_ranks(THREE_ON_THE_BACKEND)
+def test_a_compiled_model_with_buffers_trains_as_on_gloo():
+    gloo, states = dist.new_group(backend="gloo"), []
+    for group in (None, gloo):
+        torch.manual_seed(RANK)
+        model = nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)).double()
+        wrapped = DistributedDataParallel(model, process_group=group)
+        wrapped = wrapped if group else torch.compile(wrapped, backend="aot_eager")
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for batch in torch.randn(3, 5, 2, dtype=torch.float64):
+            optimizer.zero_grad()
+            wrapped(batch).square().mean().backward()
+            optimizer.step()
+        states.append(model.state_dict())
+    torch.testing.assert_close(*states, rtol=1e-12, atol=1e-12)
+    dist.destroy_process_group(gloo)
+
+
 def test_a_lost_peer_raises_in_backward_and_a_group_can_be_made_twice(tmp_path):
     output = run_script(2, __file__, tmp_path, launcher="torchrun", check=False).stdout
     assert (tmp_path / "raised").exists(), output

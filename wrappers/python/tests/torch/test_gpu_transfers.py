@@ -37,6 +37,24 @@ def test_the_backend_reduces():
 
 
 @on_gpus
+def test_the_backend_scales_rounds_and_coalesces():
+    for factor in (RANK + 0.5, late([RANK + 0.5])):
+        dist.all_reduce(scaled := late([2, 4]), dist.ReduceOp.PREMUL_SUM(factor))
+        close(scaled, [4, 8])
+        dist.reduce_scatter_single(
+            part := late([0]), late([2, 4]), dist.ReduceOp.PREMUL_SUM(factor)
+        )
+        close(part, [[4], [8]][RANK])
+    dist.all_reduce(counts := late([RANK + 1, -RANK - 1], torch.int64), dist.ReduceOp.AVG)
+    close(counts, [1, -1])
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        dist.all_reduce_coalesced([twice := late([1, 1]), twice])
+    close(twice, [2, 2])
+    assert [each.name for each in profile.events()].count("gradwire:all_reduce") == 1
+    dist.monitored_barrier()
+
+
+@on_gpus
 def test_the_backend_moves():
     dist.broadcast(shared := late([RANK == 1], torch.bool), 1)
     close(shared, [True])

@@ -1,23 +1,37 @@
 """The torch.distributed backend "gradwire". Importing this module registers it."""
 
 import functools
+import itertools
 import threading
 import weakref
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, cast
 
 import torch
 import torch.distributed as dist
 
 from ...context import Context
-from ...errors import StateError
+from ...errors import StateError, UnsupportedError
 from ...group import Group
-from .._compat import BackendOptions, c10d, let_reducers_keep_their_work
+from .._compat import (
+    BackendOptions,
+    c10d,
+    hook_not_compiled,
+    intercept,
+    is_profiling,
+    let_reducers_keep_their_work,
+)
 from ._bootstrap import StoreExchange, bootstrap, channel_exchange
 from ._buffers import Outputs, source
 from ._collectives import Call, Tensors, only
+from ._monitored_barrier import monitored_barrier
+from ._overloads import Overloads
 from ._p2p import Receive, TagMatcher
+from ._profiling import Span
 from ._work import GpuWork, Work, Worker
+
+_DEVICES = ["cpu", "cuda"]
 
 
 def _abort_at_exit(reference: weakref.ref[Context]) -> None:
@@ -36,18 +50,36 @@ class _ReceiveWork(Work):
     source_rank = _source_rank
 
 
-def _collective(issue: Callable[..., Tensors]) -> Callable[..., Work]:
-    """A method of `Call` as one of the process group, to which torch passes its options last."""
-    count = issue.__code__.co_argcount - 1
+def _profiled(operation: str, inputs: Any, start: Callable[[], Work], *, watch: bool) -> Work:
+    if not is_profiling():
+        return start()
+    span = Span(operation, inputs)
+    try:
+        work = start()
+    except BaseException:
+        span.end()
+        raise
+    work.profile(span, watch=watch)
+    return work
 
-    def method(self: "ProcessGroupGradwire", *arguments: Any, opts: Any = None) -> Work:
-        call = Call(self.context.world, arguments[count] if len(arguments) > count else opts)
-        with self._lock:  # so that none of another thread's collectives come between
-            results = issue(call, *arguments[:count])
-        if call.gpu is None:
-            work = Work([each.wait for each in call.requests], results, self._worker, call.finish)
-        else:
-            work = GpuWork(call.gpu, call.requests, results, self._worker, call.finish)
+
+def _collective(issue: Callable[..., Tensors]) -> Callable[..., Work]:
+    """A method of `Call` as one of the process group."""
+    resolve = Overloads(issue.__name__)
+    operation = issue.__name__.removesuffix("_coalesced").removesuffix("_single")
+
+    @hook_not_compiled  # torch's C++ calls it from inside compiled modules
+    def method(self: "ProcessGroupGradwire", *arguments: Any, **named: Any) -> Work:
+        data, options = resolve(arguments, named)
+        call = Call(self.context.world, options)
+
+        def start() -> Work:
+            with self._lock:  # so that none of another thread's collectives come between
+                results = issue(call, *data)
+            parts = call.waits(), results, self._worker, call.finish
+            return Work(*parts) if call.gpu is None else GpuWork(call.gpu, call.requests, *parts)
+
+        work = _profiled(operation, data[1:2] or data, start, watch=not call.wait)
         if call.wait:
             work.wait()
         return self._issued(work)
@@ -59,7 +91,10 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     """A process group on a context's ranks. The implicit default group uses the default context.
 
     The methods are those that torch.distributed calls. Its C++ knows some by a second name.
+    It is also its own `Backend`, a class that Python cannot derive from in torch 2.13.
     """
+
+    supports_coalescing = supports_shrinking = supports_splitting = supports_time_estimate = False
 
     def __init__(self, context: Context, *, is_implicit: bool = False) -> None:
         super().__init__(context.world.rank, context.world.size)  # type: ignore[call-arg]
@@ -74,6 +109,7 @@ class ProcessGroupGradwire(dist.ProcessGroup):
         self._lock = threading.Lock()
         self._coalesced: list[Work] | None = None
         self._name = self._description = ""
+        self._barrier_tags = itertools.count(1 << 62)  # torch's own tags have 32 bits
 
     @property
     def context(self) -> Context:
@@ -109,20 +145,39 @@ class ProcessGroupGradwire(dist.ProcessGroup):
         assert self.context and self._matcher
         return self._matcher
 
+    @hook_not_compiled
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
-        request = self._open_matcher().send(rank, tag, source(only(tensors)))
-        # A worker each, since transfers end in no fixed order. It has no thread until it is used.
-        return self._issued(Work([request.wait], tensors, Worker(self._abort_at_exit)))
+        def start() -> Work:
+            request = self._open_matcher().send(rank, tag, source(only(tensors)))
+            # A worker each, since transfers end in no fixed order. Its thread starts on first use.
+            return Work([request.wait], tensors, Worker(self._abort_at_exit))
 
+        # Watching a transfer would hold its peer to the deadline before the program does.
+        return self._issued(_profiled("send", tensors, start, watch=False))
+
+    @hook_not_compiled
     def recv(self, tensors: Tensors, rank: int | None, tag: int = 0) -> Work:
-        outputs = Outputs()
-        receive = self._open_matcher().receive(rank, tag, outputs.target(only(tensors)))
-        work = _ReceiveWork([receive.wait], tensors, Worker(self._abort_at_exit), outputs.finish)
-        work.receive = receive
-        return self._issued(work)
+        def start() -> Work:
+            outputs, worker = Outputs(), Worker(self._abort_at_exit)
+            receive = self._open_matcher().receive(rank, tag, outputs.target(only(tensors)))
+            work = _ReceiveWork([receive.wait], tensors, worker, outputs.finish)
+            work.receive = receive
+            return work
 
+        operation = "recvAnySource" if rank is None else "recv"  # Gloo's names
+        return self._issued(_profiled(operation, tensors, start, watch=False))
+
+    @hook_not_compiled
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         return self.recv(tensors, None, tag)
+
+    @hook_not_compiled
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        seconds = self.context.info.timeout if timeout is None else timeout.total_seconds()
+        tag = next(self._barrier_tags)
+        monitored_barrier(self.context.world, self._open_matcher(), tag, seconds, wait_all_ranks)
 
     def _start_coalescing(self, device: torch.device) -> None:
         self._coalesced = []
@@ -139,6 +194,18 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     def shutdown(self) -> None:
         """Waits for nobody. Work in flight keeps what it needs."""
         self._context = self.world = self._matcher = None
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device(each) for each in _DEVICES]
+
+    def _get_backend(self, device: torch.device) -> "ProcessGroupGradwire":
+        if (kind := torch.device(device).type) not in _DEVICES:
+            raise UnsupportedError(f"the gradwire backend takes no tensors on {kind}")
+        return self
+
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
 
     def getBackendName(self) -> str:
         return "gradwire"
@@ -182,5 +249,24 @@ def _create(options: BackendOptions, default: object) -> ProcessGroupGradwire:
         return ProcessGroupGradwire(bootstrap(channels, rank, size, timeout))
 
 
-dist.Backend.register_backend("gradwire", _create, extended_api=True, devices=["cpu", "cuda"])
+def _monitored_barrier_on_any(
+    group: dist.ProcessGroup | None = None,
+    timeout: timedelta | float | None = None,
+    wait_all_ranks: bool = False,
+) -> None:
+    """Torch 2.13 refuses every backend but Gloo, by its name."""
+    if isinstance(chosen := group or dist.group.WORLD, ProcessGroupGradwire):
+        timeout = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
+        chosen.monitored_barrier(timeout, wait_all_ranks)
+    else:
+        _torchs_monitored_barrier(group, timeout, wait_all_ranks)
+
+
+def register() -> None:
+    """The entry point in `torch.distributed.backends`."""
+    dist.Backend.register_backend("gradwire", _create, extended_api=True, devices=_DEVICES)
+
+
+register()
+_torchs_monitored_barrier = intercept(dist.monitored_barrier, _monitored_barrier_on_any)
 let_reducers_keep_their_work()

@@ -1,5 +1,6 @@
 """Fits any torch tensor to a collective, which takes contiguous memory of the library's types."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -45,15 +46,31 @@ def joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     return torch.cat([source(each).view(-1) for each in tensors])
 
 
+def may_overlap(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether one dense tensor starts between the first and the last byte of another."""
+    extents = []
+    for each in tensors:
+        if each.layout == torch.strided and each.numel():
+            steps = zip(each.shape, each.stride(), strict=True)
+            length = 1 + sum((size - 1) * stride for size, stride in steps)
+            extents.append((each.data_ptr(), each.data_ptr() + length * each.itemsize))
+    return any(start < end for (_, end), (start, _) in itertools.pairwise(sorted(extents)))
+
+
 class Outputs:
     """The outputs of one call. `finish` lists what remains to do once the library has written."""
 
     def __init__(self) -> None:
         self.finish: list[Callable[[], object]] = []
 
-    def target(self, tensor: torch.Tensor, *, keep: bool = False) -> torch.Tensor:
-        """Memory to write `tensor`'s new value to. With `keep`, it starts with the old value."""
-        if _is_ready(tensor):
+    def target(
+        self, tensor: torch.Tensor, *, keep: bool = False, apart: bool = False
+    ) -> torch.Tensor:
+        """Memory to write `tensor`'s new value to. With `keep`, it starts with the old value.
+
+        With `apart`, it is never the tensor's own.
+        """
+        if _is_ready(tensor) and not apart:
             return in_library_dtype(tensor)
         buffer = tensor.new_empty(tensor.shape)
         if keep:

@@ -2,28 +2,46 @@
 
 import functools
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...errors import ArgumentError, UnsupportedError
+from ...errors import ArgumentError, DeadlineError, UnsupportedError
 from ...group import Group, Reduction
 from ...request import Request
 from .._devices import first_gpu, stream_on
 from .._tensors import from_rows, from_torch, is_one_byte_float, to_rows, to_torch
-from ._buffers import Outputs, copy_into, joined, source
+from ._buffers import Outputs, copy_into, joined, may_overlap, source
+from ._work import Wait
 
 Tensors = list[Tensor]
 
-_REDUCTIONS: dict[str, Reduction] = {"SUM": "sum", "AVG": "mean", "MIN": "min", "MAX": "max"}
-# The library lacks these, so the values travel whole and are combined here, in rank order.
-_FOLDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "PRODUCT": torch.mul,
-    "BAND": torch.bitwise_and,
-    "BOR": torch.bitwise_or,
-    "BXOR": torch.bitwise_xor,
+
+def _integer_mean(values: Tensor) -> Tensor:
+    """Rounds toward zero, as NCCL does. Dividing before adding keeps it from overflowing."""
+    values, ranks = values.long(), len(values)
+    rest = (values % ranks).sum(0)
+    floor = (values // ranks).sum(0) + rest // ranks
+    return floor + ((floor < 0) & (rest % ranks != 0))
+
+
+_REDUCTIONS: dict[str, Reduction] = {
+    "SUM": "sum",
+    "PREMUL_SUM": "sum",
+    "AVG": "mean",
+    "MIN": "min",
+    "MAX": "max",
+}
+# The library lacks these, so the values travel whole and are combined here: a row for each rank.
+_FOLDS: dict[str, Callable[[Tensor], Tensor]] = {
+    "PRODUCT": functools.partial(functools.reduce, torch.mul),
+    "BAND": functools.partial(functools.reduce, torch.bitwise_and),
+    "BOR": functools.partial(functools.reduce, torch.bitwise_or),
+    "BXOR": functools.partial(functools.reduce, torch.bitwise_xor),
+    "integer AVG": _integer_mean,
 }
 
 
@@ -39,15 +57,17 @@ def _reduce_op(options: Any, tensor: Tensor) -> str:
     dtype = tensor.dtype
     if name not in _REDUCTIONS and name not in _FOLDS:
         raise UnsupportedError(f"the gradwire backend has no ReduceOp.{name}")
+    is_integer_mean = name == "AVG" and not (dtype.is_floating_point or dtype.is_complex)
     if (
         is_one_byte_float(dtype)
         or (name not in ("SUM", "AVG") and (dtype.is_complex or tensor.is_sparse))
         or (name.startswith("B") and dtype.is_floating_point)
-        or (name == "AVG" and not (dtype.is_floating_point or dtype.is_complex))
+        or (name == "PREMUL_SUM" and not dtype.is_floating_point)
+        or (is_integer_mean and (dtype in (torch.bool, torch.uint64) or tensor.is_sparse))
     ):
         kind = "sparse " * tensor.is_sparse + str(dtype)
         raise UnsupportedError(f"ReduceOp.{name} does not apply to a tensor of {kind}")
-    return name
+    return "integer AVG" if is_integer_mean else name
 
 
 class Call(Outputs):
@@ -60,6 +80,8 @@ class Call(Outputs):
         super().__init__()
         self.group, self.options = group, options
         self.wait = not getattr(options, "asyncOp", False)
+        timeout = getattr(options, "timeout", None)  # negative if the caller gave none
+        self.seconds: float = max(timeout.total_seconds(), 0) if timeout else 0
         self.requests: list[Request] = []
         self.gpu: int | None = None
 
@@ -69,8 +91,33 @@ class Call(Outputs):
         if self.gpu is not None:
             options["stream"] = stream_on(self.gpu)
         arguments = tuple(from_torch(a) if isinstance(a, Tensor) else a for a in arguments)
-        wait = self.wait and self.gpu is None  # on a GPU only a stream waits
+        wait = self.wait and not self.seconds and self.gpu is None  # on a GPU only a stream waits
         self.requests.append(collective(*arguments, wait=wait, **options))
+
+    def waits(self) -> list[Wait]:
+        """For the requests. The call's own timeout fails the group, as its deadline does."""
+        if not self.seconds:
+            return [each.wait for each in self.requests]
+        until = time.monotonic() + self.seconds
+
+        def wait(request: Request, timeout: float | None) -> bool:
+            left = max(until - time.monotonic(), 0)
+            if timeout is not None and timeout < left:
+                return request.wait(timeout)
+            if not request.wait(left):
+                reason = f"a collective has not ended within its timeout of {self.seconds:g} s"
+                self.group.abort(reason)
+                raise DeadlineError(reason)
+            return True
+
+        return [functools.partial(wait, each) for each in self.requests]
+
+    def _premultiplied(self, values: Tensor) -> Tensor:
+        """A copy, times this rank's factor of PREMUL_SUM."""
+        factor: float | Tensor = self.options.reduceOp.factor
+        if isinstance(factor, Tensor):
+            factor = factor.detach().reshape(()).to(values.device)
+        return values * factor
 
     def _is_root(self) -> bool:
         return bool(self.group.rank == self.options.rootRank)
@@ -93,12 +140,12 @@ class Call(Outputs):
         wide = torch.float32 if output.dtype in (torch.float16, torch.bfloat16) else output.dtype
 
         def fold() -> None:
-            copy_into(output, functools.reduce(_FOLDS[operation], values.to(wide)))
+            copy_into(output, _FOLDS[operation](values.to(wide)))
 
         self.finish.insert(0, fold)
         return values
 
-    def all_reduce(self, tensors: Tensors) -> Tensors:
+    def all_reduce(self, tensors: Tensors, *, apart: bool = False) -> Tensors:
         operation = _reduce_op(self.options, tensor := only(tensors))
         if tensor.is_sparse:
             rows = from_torch(to_rows(tensor.detach()))
@@ -111,21 +158,28 @@ class Call(Outputs):
 
             self.finish.append(copy_back)
         elif operation in _FOLDS:
-            values = self.target(tensor, keep=True)
+            values = self.target(tensor, keep=True, apart=apart)
             self._start(self.group.all_gather, values, self._fold_into(values, operation))
+        elif operation == "PREMUL_SUM":
+            values = self._premultiplied(source(tensor))
+            self._start(self.group.all_reduce, values, _REDUCTIONS[operation])
+            self.finish.append(lambda: copy_into(tensor, values))
         else:
-            values = self.target(tensor, keep=True)
+            values = self.target(tensor, keep=True, apart=apart)
             self._start(self.group.all_reduce, values, _REDUCTIONS[operation])
         return [tensor]
 
     def all_reduce_coalesced(self, tensors: Tensors) -> Tensors:
+        apart = may_overlap(tensors)  # or one's result would be another's input
         for each in tensors:
-            self.all_reduce([each])
+            self.all_reduce([each], apart=apart)
         return tensors
 
     def _reduce_scatter(
         self, operation: str, input: Tensor, output: Tensor, parts: list[int] | None
     ) -> None:
+        if operation == "PREMUL_SUM":
+            input = self._premultiplied(input)
         if operation in _FOLDS:
             into = self._fold_into(output, operation)
             mine = None if parts is None else [output.numel()] * self.group.size

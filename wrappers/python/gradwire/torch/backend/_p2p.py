@@ -211,13 +211,14 @@ class TagMatcher:
             return None
         return errors[0] if errors else PeerError("there is no other rank to receive from")
 
-    def _time_out(self, receive: Receive) -> None:
-        receives = self._pending[receive.sender, receive.tag]
-        receives.remove(receive)
-        receives.appendleft(receive)
-        self._pop_receive(receive.sender, receive.tag).error = DeadlineError(
-            f"no rank sent tag {receive.tag} in {self._timeout} s"
-        )
+    def cancel(self, receive: Receive, reason: str) -> None:
+        """Fails the receive with a DeadlineError, unless it has ended."""
+        with self._lock:
+            if not receive.has_ended():
+                receives = self._pending[receive.sender, receive.tag]
+                receives.remove(receive)
+                receives.appendleft(receive)
+                self._pop_receive(receive.sender, receive.tag).error = DeadlineError(reason)
 
     def _poll_large(self, receive: Receive) -> None:
         """A large tensor from a GPU moves only while its receiver waits in the library."""
@@ -235,10 +236,10 @@ class TagMatcher:
                 self._advance()
                 if receive.has_ended():
                     return
-                waited = time.monotonic() - start
-                if timeout is None and waited > self._timeout and len(senders) > 1:
-                    return self._time_out(receive)
                 next_in = self._peers[senders[0]].posted[0][1] if len(senders) == 1 else None
+            waited = time.monotonic() - start
+            if timeout is None and waited > self._timeout and len(senders) > 1:
+                return self.cancel(receive, f"no rank sent tag {receive.tag} in {self._timeout} s")
             if next_in is None or timeout is not None:
                 self._poll_large(receive)
             if timeout is not None and waited >= timeout:

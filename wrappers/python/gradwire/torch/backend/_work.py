@@ -17,7 +17,9 @@ from torch.futures import Future
 
 from ...errors import DeadlineError, Error
 from ...request import Request
+from .._compat import hook_not_compiled
 from .._devices import first_gpu, synchronize
+from ._profiling import Span
 
 #: Waits for at most some seconds, and says whether the work has ended, as `Request.wait` does.
 Wait = Callable[[float | None], bool]
@@ -87,6 +89,8 @@ def _stop_workers() -> None:
 class Work(dist.Work):
     """Waits for `pending`, then runs `finish` once to put the results where the caller wants."""
 
+    _span: Span | None = None
+
     def __init__(
         self,
         pending: Sequence[Wait],
@@ -101,6 +105,7 @@ class Work(dist.Work):
         self._error: Exception | None = None
         self._future: Future[list[torch.Tensor]] | None = None
 
+    @hook_not_compiled
     def _wait_for_end(self, timeout: float | None = None) -> bool:
         """Whether the work has ended, well or badly, within `timeout` seconds."""
         if self._ended:
@@ -118,9 +123,18 @@ class Work(dist.Work):
                     synchronize(first_gpu(self._results))
         except Exception as error:
             self._error = self._error or error
+        if self._span is not None:
+            self._span.end()
         self._ended, self._pending = True, ()
         return True
 
+    def profile(self, span: Span, *, watch: bool) -> None:
+        """The span ends when a wait sees that the work has. With `watch`, a thread waits."""
+        self._span = span
+        if watch:
+            self._worker.submit(self._wait_for_end)
+
+    @hook_not_compiled
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Raises the work's error. As in torch, a timeout of zero means none."""
         return self.wait_on_host(timeout)
@@ -150,6 +164,7 @@ class Work(dist.Work):
     def synchronize(self) -> None:
         """This work ends on the host, so there is no stream to order."""
 
+    @hook_not_compiled
     def get_future(self) -> Future[list[torch.Tensor]]:
         # `Future.set_exception` crashes DDP's backward, and `_create_work_from_future` swallows
         # errors. A callback that raises is the one way of failing that C++ callers see.
@@ -180,11 +195,12 @@ class GpuWork(Work):
         self,
         gpu: int,
         requests: Sequence[Request],
+        pending: Sequence[Wait],
         results: list[torch.Tensor],
         worker: Worker,
         finish: Sequence[Callable[[], object]],
     ) -> None:
-        super().__init__([each.wait for each in requests], results, worker, finish)
+        super().__init__(pending, results, worker, finish)
         self._gpu, self._requests = gpu, requests
         self._origin = torch.cuda.current_stream(gpu)
         self._finished: torch.cuda.Event | None = None  #: behind the steps of `finish`
@@ -192,9 +208,14 @@ class GpuWork(Work):
     @staticmethod
     def of_all(works: Sequence["GpuWork"]) -> "GpuWork":
         requests = [each for work in works for each in work._requests]
+        pending = [each for work in works for each in work._pending]
         results = [each for work in works for each in work._results]
         finish = [work.synchronize for work in works if work._finish or work._finished]
-        return GpuWork(works[0]._gpu, requests, results, works[0]._worker, finish)
+        return GpuWork(works[0]._gpu, requests, pending, results, works[0]._worker, finish)
+
+    def profile(self, span: Span, *, watch: bool) -> None:
+        """As under NCCL, the host's event covers the launch."""
+        span.end_here()
 
     def synchronize(self) -> None:
         """Orders the current stream behind the work."""
@@ -212,6 +233,7 @@ class GpuWork(Work):
             if self._finished is not None:
                 stream.wait_event(self._finished)
 
+    @hook_not_compiled
     def wait(self, timeout: timedelta | None = None) -> bool:
         """With a timeout the host waits, as in torch."""
         if timeout or self._error is not None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
+import traceback
 import weakref
 from typing import Any
 
@@ -160,4 +161,7 @@ def _new_group_with_store(*arguments: Any, **options: Any) -> Any:
 
 _init_process_group = intercept(dist.init_process_group, _init_replacing_implicit)
 _new_group = intercept(dist.new_group, _new_group_with_store)
-reconcile_with_torch()  # the default context may be older than the import of torch
+# The default context may be older than the import of torch. But if init_process_group is importing
+# the backend, it is halfway through making the default group.
+if all(frame.f_code is not _init_process_group.__code__ for frame, _ in traceback.walk_stack(None)):
+    reconcile_with_torch()
