@@ -243,6 +243,11 @@ BackendOptions = c10d._DistributedBackendOptions
 store_of = torch.distributed.distributed_c10d._get_process_group_store
 
 
+def is_registered(group: torch.distributed.ProcessGroup) -> bool:
+    """Whether torch has finished making the group, and has not destroyed it."""
+    return group in torch.distributed.distributed_c10d._world.pg_map
+
+
 def _redirect(*arguments: Any, _target: Callable[..., Any], **options: Any) -> Any:
     return _target(*arguments, **options)
 
@@ -282,7 +287,7 @@ def is_profiling() -> bool:
 
 def record_until(ended: torch.futures.Future[None], name: str, inputs: list[torch.Tensor]) -> None:
     """Starts an event in the profiler, which the thread that completes `ended` ends."""
-    record = torch.autograd._record_function_with_args_enter(name, *inputs)
+    record = torch._C._autograd._record_function_with_args_enter(name, *inputs)
     with DisableTorchFunctionSubclass():
         torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(record, ended)
 

@@ -54,6 +54,21 @@ def test_receives_from_any_rank_and_from_one_are_met_in_the_order_they_were_post
     exactly(got, [[1], [2], [3]])
 
 
+@on_the_backend
+def test_a_rank_may_send_to_itself_but_does_not_wait_for_itself_forever():
+    sent, got = torch.ones(2), torch.zeros(2, 2)
+    early = dist.irecv(got[0], RANK)
+    for _ in range(2):
+        dist.isend(sent, RANK).wait()
+        sent += 1
+    assert dist.recv(got[1], RANK) == RANK and early.wait()
+    exactly(got, [[1, 1], [2, 2]])
+    alone = dist.new_group([RANK], timedelta(seconds=0.2), use_local_synchronization=True)
+    with pytest.raises(gradwire.DeadlineError, match="no rank sent tag 3"):
+        dist.recv(sent, RANK, alone, tag=3)
+    dist.destroy_process_group(alone)
+
+
 def lines_run_for_transfers(count):
     """Of the backend's matching, which stands for its time."""
     got, lines = torch.zeros(count, 1), itertools.count()

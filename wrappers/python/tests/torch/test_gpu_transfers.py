@@ -69,6 +69,9 @@ def test_the_backend_moves():
     dist.recv(arrived := late([9, 9]), 1 - RANK)
     sending.wait()
     close(arrived, [1 - RANK, 5])
+    dist.isend(late([3, 4]), RANK).wait()
+    dist.recv(arrived, RANK)
+    close(arrived, [3, 4])
 
 
 @on_gpus

@@ -20,6 +20,7 @@ from .._compat import (
     hook_not_compiled,
     intercept,
     is_profiling,
+    is_registered,
     let_reducers_keep_their_work,
 )
 from ._bootstrap import StoreExchange, bootstrap, channel_exchange
@@ -148,9 +149,9 @@ class ProcessGroupGradwire(dist.ProcessGroup):
     @hook_not_compiled
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
         def start() -> Work:
-            request = self._open_matcher().send(rank, tag, source(only(tensors)))
+            wait = self._open_matcher().send(rank, tag, source(only(tensors)))
             # A worker each, since transfers end in no fixed order. Its thread starts on first use.
-            return Work([request.wait], tensors, Worker(self._abort_at_exit))
+            return Work([wait], tensors, Worker(self._abort_at_exit))
 
         # Watching a transfer would hold its peer to the deadline before the program does.
         return self._issued(_profiled("send", tensors, start, watch=False))
@@ -197,7 +198,8 @@ class ProcessGroupGradwire(dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device(each) for each in _DEVICES]
+        # To a new group with devices torch 2.16 attaches a recorder, which needs a C++ backend.
+        return [torch.device(each) for each in _DEVICES] if is_registered(self) else []
 
     def _get_backend(self, device: torch.device) -> "ProcessGroupGradwire":
         if (kind := torch.device(device).type) not in _DEVICES:

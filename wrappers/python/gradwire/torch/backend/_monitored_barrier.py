@@ -32,7 +32,8 @@ def monitored_barrier(
                 with contextlib.suppress(Error):  # it may be gone; if not, it fails when it comes
                     matcher.send(rank, tag, is_late)
             else:
-                matcher.send(rank, tag, is_late).wait()
+                wait = matcher.send(rank, tag, is_late)
+                wait(None)
     else:
         matcher.send(0, tag, is_late.new_empty(0))
         matcher.receive(0, tag, is_late).wait()

@@ -6,7 +6,7 @@ import itertools
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
@@ -18,7 +18,7 @@ from ...request import Request
 from ...tensor import Tensor
 from .._devices import current_gpu, gpu_of, stream_on
 from .._tensors import from_torch, to_torch
-from ._work import Worker
+from ._work import Wait, Worker
 
 # The longer that nothing arrives, the less often the background thread polls.
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.5
@@ -76,7 +76,6 @@ class _Peer:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.posted: deque[tuple[Message, Request]] = deque()
-        self.unexpected: dict[int, deque[Tensor]] = {}  #: arrived before their receive, by tag
         self.error: Error | None = None
 
     def post(self) -> None:
@@ -107,6 +106,8 @@ class TagMatcher:
         # The unmatched receives by sender and tag, and their number by sender. None is any sender.
         self._pending: dict[tuple[int | None, int], deque[Receive]] = {}
         self._counts: Counter[int | None] = Counter()
+        #: What arrived before its receive, by sender and tag.
+        self._unexpected: dict[tuple[int, int], deque[Tensor]] = {}
         self._numbers = itertools.count()
         self._poller = Worker(abort)
         self._polling = False
@@ -125,20 +126,27 @@ class TagMatcher:
             return [rank]
         return [each for each in range(self._group.size) if each != self._group.rank]
 
-    def send(self, rank: int, tag: int, tensor: torch.Tensor) -> Request:
+    def send(self, rank: int, tag: int, tensor: torch.Tensor) -> Wait:
+        if rank == self._group.rank:  # on the host, the copy is ready for any stream
+            copy = from_torch(tensor.to("cpu", copy=True))
+            with self._lock:
+                self._match(rank, tag, copy, (rank,))
+            return lambda _: True
         message = Message([from_torch(torch.tensor(tag)), from_torch(tensor)])
         with self._lock:
-            return self._peer(rank, tensor).channel.send(
-                message, wait=False, stream=stream_on(gpu_of(tensor))
-            )
+            channel = self._peer(rank, tensor).channel
+            return channel.send(message, wait=False, stream=stream_on(gpu_of(tensor))).wait
 
     def receive(self, rank: int | None, tag: int, into: torch.Tensor) -> Receive:
-        """With no `rank`, from any. `into` is contiguous."""
+        """With no `rank`, from any other. `into` is contiguous."""
         with self._lock:
             receive = Receive(self, rank, tag, into, next(self._numbers))
-            for number, peer in [(each, self._peer(each, into)) for each in self._senders(rank)]:
-                if tag in peer.unexpected:
-                    receive.deliver(number, _pop_oldest(peer.unexpected, tag))
+            for sender in (senders := self._senders(rank)):
+                if sender != self._group.rank:
+                    self._peer(sender, into)
+            for sender in senders:
+                if (sender, tag) in self._unexpected:
+                    receive.deliver(sender, _pop_oldest(self._unexpected, (sender, tag)))
                     return receive
             receive.error = self._error_for(rank)
             if receive.error is not None:
@@ -167,16 +175,14 @@ class TagMatcher:
         self._counts[sender] -= 1
         return _pop_oldest(self._pending, (sender, tag))
 
-    def _match(self, rank: int, message: Message) -> None:
-        label, tensor = message
-        assert label is not None and tensor is not None
-        tag = ctypes.c_int64.from_address(label.address).value
+    def _match(self, rank: int, tag: int, tensor: Tensor, names: Sequence[int | None]) -> None:
+        """Gives it to the oldest receive that has one of these `names` for its sender."""
         self._active_at = time.monotonic()
-        if senders := [each for each in (rank, None) if (each, tag) in self._pending]:
+        if senders := [each for each in names if (each, tag) in self._pending]:
             first = min(senders, key=lambda each: self._pending[each, tag][0].number)
             self._pop_receive(first, tag).deliver(rank, tensor)
         else:
-            self._peers[rank].unexpected.setdefault(tag, deque()).append(tensor)
+            self._unexpected.setdefault((rank, tag), deque()).append(tensor)
 
     def _advance(self) -> None:
         """Matches what has arrived, and keeps a channel receive posted for each unmatched one."""
@@ -184,7 +190,10 @@ class TagMatcher:
             try:
                 while peer.error is None and (receives := self._counts[rank] + self._counts[None]):
                     if (message := peer.take()) is not None:
-                        self._match(rank, message)
+                        label, tensor = message
+                        assert label is not None and tensor is not None
+                        tag = ctypes.c_int64.from_address(label.address).value
+                        self._match(rank, tag, tensor, (rank, None))
                     elif len(peer.posted) < receives:
                         peer.post()
                     else:
@@ -236,9 +245,10 @@ class TagMatcher:
                 self._advance()
                 if receive.has_ended():
                     return
-                next_in = self._peers[senders[0]].posted[0][1] if len(senders) == 1 else None
+                peer = self._peers.get(senders[0]) if len(senders) == 1 else None
+                next_in = peer.posted[0][1] if peer else None
             waited = time.monotonic() - start
-            if timeout is None and waited > self._timeout and len(senders) > 1:
+            if timeout is None and waited > self._timeout and next_in is None:
                 return self.cancel(receive, f"no rank sent tag {receive.tag} in {self._timeout} s")
             if next_in is None or timeout is not None:
                 self._poll_large(receive)
