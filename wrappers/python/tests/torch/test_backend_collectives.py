@@ -169,7 +169,6 @@ def test_a_groups_own_methods_take_all_of_torchs_overloads():
             call(group, data[0], list(data[1:])).wait()
         if number != 8 or RANK == 1:  # away from the root, Gloo's reduce leaves partial results
             exactly(*results)
-    dist.destroy_process_group(gloo)
     for wrong in ({"root": 0}, {"op": ReduceOp.SUM, "opts": options}):
         with pytest.raises(TypeError, match="op, timeout"):
             dist.group.WORLD.allreduce(torch.ones(1), **wrong)

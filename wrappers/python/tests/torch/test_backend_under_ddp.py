@@ -137,6 +137,7 @@ def test_ranks_join_while_others_leave_parameters_unused():
 
 @on_ranks(THREE_ON_THE_BACKEND)
 def test_a_compiled_model_with_buffers_trains_as_on_gloo():
+    # It is kept: freeing a Gloo group just after its work can deadlock with its threads.
     gloo, states = dist.new_group(backend="gloo"), []
     for group in (None, gloo):
         torch.manual_seed(RANK)
@@ -150,7 +151,6 @@ def test_a_compiled_model_with_buffers_trains_as_on_gloo():
             optimizer.step()
         states.append(model.state_dict())
     torch.testing.assert_close(*states, rtol=1e-12, atol=1e-12)
-    dist.destroy_process_group(gloo)
 
 
 def test_a_lost_peer_raises_in_backward_and_a_group_can_be_made_twice(tmp_path):

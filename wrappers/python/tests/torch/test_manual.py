@@ -72,7 +72,7 @@ def assert_norm(opt, gradients):
 
 @on_ranks(TWO)
 def test_the_pytorch_page():
-    loop, groups, scaling, saving, *_ = shown("pytorch.md", 5)
+    loop, groups, scaling, saving, *_ = shown("pytorch.md", 4)
     net, batches = nn.Linear(3, 3), make_batches()
     expected = trained_by_torch(net, batches)
     model = run(loop, model=apart(net), batches=share(batches))["model"]
@@ -189,8 +189,8 @@ def test_the_two_lines_of_the_readme():
 
 
 @on_ranks(FOUR_WITHOUT_A_GROUP)
-def test_the_backend_of_the_pytorch_page():
-    run(shown("pytorch.md", 5)[-1], dist=dist)
+def test_the_backend_page():
+    run(shown("backend.md", 1)[0])
     dist.all_reduce(total := torch.tensor([10.0**RANK]))
     exactly(total, [1111])
     dist.destroy_process_group()
