@@ -58,7 +58,7 @@ def _named(folder):
     import torch
     import torch.distributed as dist
 
-    assert "gradwire" not in sys.modules
+    assert "gradwire" not in sys.modules and dist.is_backend_available("gradwire")
     gpu = torch.device("cuda", 0)
     # Torch checks `device_id` against these before a backend sees it.
     with mock.patch.multiple(

@@ -13,7 +13,9 @@ from typing import Any
 def install() -> None:
     """Registering the backend now would change how torch sets up groups such as "cpu:gloo"."""
     with contextlib.suppress(Exception):  # a build of torch may have no torch.distributed
-        names = sys.modules["torch.distributed"].Backend
+        dist: Any = sys.modules["torch.distributed"]
+        dist.is_gradwire_available = lambda: True  # what is_backend_available looks for
+        names = dist.Backend
         parse = names.__new__
 
         def import_and_parse(cls: type, name: Any) -> Any:

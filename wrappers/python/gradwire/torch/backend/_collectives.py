@@ -28,6 +28,8 @@ def _integer_mean(values: Tensor) -> Tensor:
     return floor + ((floor < 0) & (rest % ranks != 0))
 
 
+#: An op's own `name` takes microseconds to read.
+_NAMES = {op.value: name for name, op in torch.distributed.ReduceOp.RedOpType.__members__.items()}
 _REDUCTIONS: dict[str, Reduction] = {
     "SUM": "sum",
     "PREMUL_SUM": "sum",
@@ -53,7 +55,7 @@ def only(items: Sequence[Any]) -> Any:
 
 def _reduce_op(options: Any, tensor: Tensor) -> str:
     """The name of the ReduceOp, if it has a right answer for this tensor."""
-    name: str = "SUM" if options is None else options.reduceOp.op.name
+    name = "SUM" if options is None else _NAMES[int(options.reduceOp.op)]
     dtype = tensor.dtype
     if name not in _REDUCTIONS and name not in _FOLDS:
         raise UnsupportedError(f"the gradwire backend has no ReduceOp.{name}")
