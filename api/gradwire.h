@@ -111,8 +111,9 @@ typedef struct gw_schedule gw_schedule;
 GW_API gw_status gw_retain(void *handle);
 
 /**
- * Drops a reference to a handle of any kind. Never waits for another rank. Thread safe: a reducer
- * or optimizer whose list is in use on another thread is destroyed when that call returns.
+ * Drops a reference to a handle of any kind. Never waits for another rank, but for the flush that
+ * an accumulator has in flight. Thread safe: a reducer or optimizer whose list is in use on another
+ * thread is destroyed when that call returns.
  */
 GW_API gw_status gw_release(GW_NULLABLE GW_OWNED void *handle);
 
@@ -845,7 +846,8 @@ GW_API gw_status gw_sharding_drop(gw_sharding *sharding, int32_t unit, gw_stream
 /**
  * Gives all ranks what rank `root` has written to some tensors, whose units are gathered, and drops
  * what the others have. Null `tensors` means the first `count`. Collective. With a `root` of -1 all
- * writes are dropped, and no rank is waited for: the next gather has the old values.
+ * writes are dropped, and the next gather has the old values. All ranks must call it then too, but
+ * none is waited for.
  */
 GW_API GW_BLOCKING gw_status gw_sharding_commit_writes(gw_sharding *sharding, int32_t count,
                                                        GW_NULLABLE GW_LENGTH(count)
@@ -905,8 +907,8 @@ GW_API GW_BLOCKING gw_status gw_accumulator_finish(gw_accumulator *accumulator, 
 
 /**
  * After gw_accumulator_finish(), this rank's shard of an average, with one dimension; or null if
- * there is no gradient. The caller may change it, as clipping does. If so, on the CPUs of one host
- * all ranks must pass a barrier before the next pass.
+ * there is no gradient. The caller may change it, as clipping does. On the CPUs of one host a
+ * 16-bit type's is float32, and all ranks must step or pass a barrier before any starts a pass.
  */
 GW_API gw_status gw_accumulator_shard(gw_accumulator *accumulator, int32_t index,
                                       GW_OUT GW_OWNED gw_tensor **shard);

@@ -108,7 +108,21 @@ static gw_status read_arrays(const loading *self, bool apply) {
     return GW_OK;
 }
 
+/* A rank that stayed out would be reading weights as they change, or keep its old shard. */
+static gw_status require_all_owners(const loading *self) {
+    const int ranks = self->checkpoint->group->size;
+    for (uint32_t number = 0; number < self->contents.keys.count; number++) {
+        const gwi_parameter *parameter = gwi_contents_origin(&self->contents, number).parameter;
+        if (parameter && parameter->sharding && parameter->sharding->group->size > ranks)
+            return GWI_FAIL(GW_ERROR_ARGUMENT,
+                            "parameter \"%.200s\" is sharded over %d ranks, but only %d load it",
+                            parameter->name, parameter->sharding->group->size, ranks);
+    }
+    return GW_OK;
+}
+
 static gw_status verify(const loading *self) {
+    GWI_TRY(require_all_owners(self));
     GWI_TRY(read_arrays(self, false));
     return gwi_matches_check_overlaps(&self->matches);
 }

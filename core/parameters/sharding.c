@@ -251,6 +251,8 @@ gw_status gwi_sharding_commit(gw_sharding *self) {
     const gwi_text mine = gwi_text_of("%d tensors in %d units (digest %" PRIx64 ")",
                                       self->tensor_count, self->unit_count, self->digest);
     GWI_TRY(gwi_group_compare(self->group, name, "the sharded weights", &mine));
+    /* So that two shardings of the same shapes are not taken for each other. */
+    self->digest = gwi_hash_number(self->digest, self->group->id + self->group->shardings++);
     size_t bytes = 0;
     GWI_TRY(lay_out(self, &bytes));
     const gw_status status = gwi_group_agree(

@@ -49,7 +49,7 @@ struct gw_sharding {
     gwi_sharded_tensor *tensors;
     int unit_count, tensor_count;
     gwi_block unit_memory, tensor_memory;
-    uint64_t digest; /* of all that was added */
+    uint64_t digest; /* of all that was added, and then of which sharding it is */
 
     gwi_sharded_weights single;
     gwi_storage *storage; /* of the scattered shards */

@@ -23,7 +23,7 @@ struct gw_group {
     gw_group *next;    /* in the context's list */
     gw_group *parent;  /* if that group fails, so does this one */
     bool fails_parent; /* and the other way round */
-    uint64_t id, splits, shrinks;
+    uint64_t id, splits, shrinks, shardings;
     int rank, size;
     bool shares_memory; /* all its ranks can map each other's heaps */
     size_t frame_bytes;

@@ -43,3 +43,20 @@ RANK_TEST(fully_sharded_weights_move_between_ranks_and_grids, .ranks = {4},
     }
     folder_remove(self, &folder);
 }
+
+RANK_TEST(a_rank_cannot_load_fully_sharded_weights_alone, .ranks = {2}, .one_host = true) {
+    const test_path folder = folder_create(self);
+    sharded_model model = sharded_create(self->world, sharding_defaults(), false, GW_STREAM_NONE);
+    gw_checkpoint *together = checkpoint_of(&model), *alone;
+    OK(gw_checkpoint_save(together, folder.text));
+    sharded_train(&model, 1, 1);
+    gw_group *own;
+    OK(gw_group_split(self->world, self->rank, 0, &own));
+    OK(gw_checkpoint_create(own, &alone));
+    OK(gw_checkpoint_add_parameters(alone, "", model.list));
+    FAILS(gw_checkpoint_load(alone, folder.text), GW_ERROR_ARGUMENT, "over 2 ranks, but only 1");
+    sharded_expect_unit(&model, 0);
+    RELEASE(together, alone, own);
+    sharded_free(&model);
+    folder_remove(self, &folder);
+}

@@ -54,6 +54,14 @@ RANK_TEST(a_grid_that_does_not_fit_is_refused, .placements = {"001"}) {
           "1 ranks");
 }
 
+RANK_TEST(two_shardings_of_the_same_shapes_are_told_apart, .ranks = {2}, .one_host = true) {
+    sharded_model models[] = {model_on(self->world, 0), model_on(self->world, 0)};
+    FAILS(gw_sharding_commit_writes(models[self->rank].sharding, 0, NULL, 0, GW_STREAM_NONE),
+          GW_ERROR_MISMATCH, "the writes to commit");
+    sharded_free(&models[0]);
+    sharded_free(&models[1]);
+}
+
 RANK_TEST(ranks_that_gather_different_units_are_told_both, .ranks = {2}, .one_host = true) {
     for (int has_history = 0; has_history < 2; has_history++) {
         gw_group *group = rank_new_group(self);

@@ -1244,8 +1244,9 @@ gw_retain(handle) =
 """
     gw_release(handle)
 
-Drops a reference to a handle of any kind. Never waits for another rank. Thread safe: a reducer or
-optimizer whose list is in use on another thread is destroyed when that call returns.
+Drops a reference to a handle of any kind. Never waits for another rank, but for the flush that an
+accumulator has in flight. Thread safe: a reducer or optimizer whose list is in use on another
+thread is destroyed when that call returns.
 """
 gw_release(handle) =
     @call gw_release(handle::Address)::gw_status
@@ -1940,7 +1941,8 @@ gw_sharding_drop(sharding, unit, stream) =
 
 Gives all ranks what rank `root` has written to some tensors, whose units are gathered, and drops
 what the others have. Null `tensors` means the first `count`. Collective. With a `root` of -1 all
-writes are dropped, and no rank is waited for: the next gather has the old values.
+writes are dropped, and the next gather has the old values. All ranks must call it then too, but
+none is waited for.
 """
 gw_sharding_commit_writes(sharding, count, tensors, root, stream) =
     @call gw_sharding_commit_writes(sharding::Address, count::Int32, tensors::Ptr{Int32}, root::Int32, stream::gw_stream)::gw_status
@@ -2011,8 +2013,8 @@ gw_accumulator_finish(accumulator, stream) =
     gw_accumulator_shard(accumulator, index, shard)
 
 After gw_accumulator_finish(), this rank's shard of an average, with one dimension; or null if there
-is no gradient. The caller may change it, as clipping does. If so, on the CPUs of one host all ranks
-must pass a barrier before the next pass.
+is no gradient. The caller may change it, as clipping does. On the CPUs of one host a 16-bit type's
+is float32, and all ranks must step or pass a barrier before any starts a pass.
 """
 gw_accumulator_shard(accumulator, index, shard) =
     @call gw_accumulator_shard(accumulator::Address, index::Int32, shard::Ptr{Address})::gw_status

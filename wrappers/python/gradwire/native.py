@@ -40,9 +40,9 @@ def gw_retain(handle: Address) -> int:
 
 
 def gw_release(handle: Address) -> int:
-    """Drops a reference to a handle of any kind. Never waits for another rank. Thread safe: a
-    reducer or optimizer whose list is in use on another thread is destroyed when that call
-    returns.
+    """Drops a reference to a handle of any kind. Never waits for another rank, but for the flush
+    that an accumulator has in flight. Thread safe: a reducer or optimizer whose list is in
+    use on another thread is destroyed when that call returns.
     """
     result: int = _library.gw_release(handle)
     if result > abi.GW_PENDING:
@@ -936,8 +936,8 @@ def gw_sharding_drop(sharding: Address, unit: int, stream: int) -> int:
 def gw_sharding_commit_writes(sharding: Address, count: int, tensors: Pointer[ctypes.c_int32] | None, root: int, stream: int) -> int:
     """Gives all ranks what rank `root` has written to some tensors, whose units are gathered,
     and drops what the others have. Null `tensors` means the first `count`. Collective. With a
-    `root` of -1 all writes are dropped, and no rank is waited for: the next gather has the
-    old values.
+    `root` of -1 all writes are dropped, and the next gather has the old values. All ranks
+    must call it then too, but none is waited for.
     """
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
@@ -1036,8 +1036,9 @@ def gw_accumulator_finish(accumulator: Address, stream: int) -> int:
 
 def gw_accumulator_shard(accumulator: Address, index: int, shard: Pointer[ctypes.c_void_p]) -> int:
     """After gw_accumulator_finish(), this rank's shard of an average, with one dimension; or
-    null if there is no gradient. The caller may change it, as clipping does. If so, on the
-    CPUs of one host all ranks must pass a barrier before the next pass.
+    null if there is no gradient. The caller may change it, as clipping does. On the CPUs of
+    one host a 16-bit type's is float32, and all ranks must step or pass a barrier before any
+    starts a pass.
     """
     if not -(2**31) <= index < 2**31:
         raise _out_of_range("index", index)

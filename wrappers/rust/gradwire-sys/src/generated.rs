@@ -840,9 +840,9 @@ unsafe extern "C" {
     /// Adds a reference to a handle of any kind. Thread safe.
     pub fn gw_retain(handle: *mut c_void) -> gw_status;
 
-    /// Drops a reference to a handle of any kind. Never waits for another rank. Thread safe: a
-    /// reducer or optimizer whose list is in use on another thread is destroyed when that call
-    /// returns.
+    /// Drops a reference to a handle of any kind. Never waits for another rank, but for the flush
+    /// that an accumulator has in flight. Thread safe: a reducer or optimizer whose list is in use
+    /// on another thread is destroyed when that call returns.
     ///
     /// `handle` is given up and may be null.
     pub fn gw_release(handle: *mut c_void) -> gw_status;
@@ -1580,8 +1580,8 @@ unsafe extern "C" {
 
     /// Gives all ranks what rank `root` has written to some tensors, whose units are gathered, and
     /// drops what the others have. Null `tensors` means the first `count`. Collective. With a
-    /// `root` of -1 all writes are dropped, and no rank is waited for: the next gather has the old
-    /// values.
+    /// `root` of -1 all writes are dropped, and the next gather has the old values. All ranks must
+    /// call it then too, but none is waited for.
     ///
     /// `tensors` has `count` elements and may be null. May wait for other ranks, up to the
     /// deadline.
@@ -1697,8 +1697,9 @@ unsafe extern "C" {
     pub fn gw_accumulator_finish(accumulator: *mut gw_accumulator, stream: gw_stream) -> gw_status;
 
     /// After [`gw_accumulator_finish`], this rank's shard of an average, with one dimension; or
-    /// null if there is no gradient. The caller may change it, as clipping does. If so, on the CPUs
-    /// of one host all ranks must pass a barrier before the next pass.
+    /// null if there is no gradient. The caller may change it, as clipping does. On the CPUs of one
+    /// host a 16-bit type's is float32, and all ranks must step or pass a barrier before any starts
+    /// a pass.
     ///
     /// `shard` is the caller's to release.
     ///
