@@ -169,7 +169,9 @@ static gw_status agree_on_pass(const loading *self, gw_status status, progress *
 static gw_status load(loading *self, progress *made) {
     gw_group *group = self->checkpoint->group;
     GWI_TRY(gwi_reader_compare(self->reader, group));
-    GWI_TRY(gwi_group_agree(group, GWI_LOAD, match(self)));
+    const gw_status matched = match(self);
+    GWI_TRY(gwi_group_agree(group, GWI_LOAD, matched));
+    GWI_TRY(matched); /* the ranks have failed already, but an analyser cannot know that */
     GWI_TRY(require_all_members(self));
     GWI_TRY(agree_on_pass(self, verify(self), made));
     made->changed = true;

@@ -208,7 +208,8 @@ void sharded_train(sharded_model *self, uint64_t seed, int windows) {
         }
         sharded_step(self);
         const int32_t index = (int32_t)random_below(&seed, SHARDED_TENSORS);
-        sharded_write(self, index, (int)random_below(&seed, (uint64_t)self->ranks + 1) - 1, window);
+        const int root = (int)random_below(&seed, self->ranks + 1) - 1;
+        sharded_write(self, index, root, window);
     }
     for (int unit = 0; unit < SHARDED_UNITS; unit++)
         sharded_expect_unit(self, unit);
