@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import accelerate
@@ -13,6 +13,7 @@ import torch
 from accelerate.optimizer import AcceleratedOptimizer
 from accelerate.scheduler import AcceleratedScheduler
 from accelerate.utils.deepspeed import DummyOptim, DummyScheduler
+from safetensors.torch import load_file
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -20,24 +21,42 @@ from . import torch as gwt
 from ._frameworks.config import ACCUMULATION, MICRO_BATCH, Config, Source, agree
 from ._frameworks.loss_scaler import LossScaler
 from ._frameworks.optimizers import make_optimizer, make_scheduler
-from ._frameworks.setup import Setup, is_checkpoint, load_torch_state
+from ._frameworks.setup import Setup, load_torch_state, own_state_in
 from ._frameworks.stepper import Stepper, clip
+from ._frameworks.weights import load_weights, loading_by_unit, wrapper_of
 from .context import default_context
-from .errors import ArgumentError, MismatchError, UnsupportedError
+from .errors import ArgumentError, MismatchError, StateError, UnsupportedError
+from .torch._replica.param_info import info_of
+from .torch.optim._members import weights_in
 
 # Accelerate offers the dummies only where DeepSpeed is installed.
 __all__ = ["Accelerator", "DummyOptim", "DummyScheduler"]
 
-_FOLDER = "gradwire"  #: in a saved state
+_STOCK_FILE = "optimizer.bin"
 _DDP_OPTIONS = "broadcast_buffers", "bucket_cap_mb"
 
 
+def _stock_weights(folder: str, at: int) -> dict[str, Any]:
+    ending = f"_{at}" if at else ""
+    if os.path.exists(path := os.path.join(folder, f"model{ending}.safetensors")):
+        return load_file(path)
+    state: dict[str, Any] = torch.load(os.path.join(folder, f"pytorch_model{ending}.bin"), "cpu")
+    return state
+
+
 class _Optimizer(AcceleratedOptimizer):  # type: ignore[misc]
-    def __init__(self, stepper: Stepper) -> None:
+    """`frozen` are its parameters whose model had none to train, and so got no wrapper."""
+
+    def __init__(self, stepper: Stepper, frozen: list[torch.Tensor]) -> None:
         super().__init__(stepper.optimizer, device_placement=False)
-        self.stepper = stepper
+        self.stepper, self._frozen = stepper, frozen
 
     def step(self, closure: Any = None) -> None:
+        if any(each.grad is not None and not info_of(each) for each in self._frozen):
+            raise StateError(
+                "a model was wholly frozen when it was prepared, so its gradients are not "
+                "averaged: prepare it again after unfreezing it"
+            )
         if self.gradient_state.sync_gradients:
             self.stepper.step(closure)
 
@@ -61,7 +80,8 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
 
     def __init__(self, *arguments: Any, gradwire: Source | None = None, **named: Any) -> None:
         config = Config(gradwire)
-        own = named.get("mixed_precision") or os.environ.get("ACCELERATE_MIXED_PRECISION")
+        launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")  # "no" is also its default
+        own = named.get("mixed_precision") or (None if launched == "no" else launched)
         precision = config.reconcile_precision(own and str(own))
         if precision != own:
             named["mixed_precision"] = precision
@@ -164,6 +184,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         if known is not None:
             self._models += [known] * (known not in self._models)
             return known
+        setup.expect(model, ())
         self.native_amp &= not setup.casts_weights
         trains = not evaluation_mode and any(each.requires_grad for each in model.parameters())
         if not trains and setup.stage < 3:
@@ -179,7 +200,10 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
     def prepare_optimizer(self, optimizer: Any, device_placement: Any = None) -> Any:
         """Torch's Adam, AdamW, SGD, Adagrad and SparseAdam become Gradwire's, in place."""
         if not isinstance(optimizer, _Optimizer):
-            optimizer = _Optimizer(self._setup.stepper(optimizer, self._max_norm))
+            bare = (each for each in self._models if each not in self._wrappers.values())
+            ids = {id(weights) for each in bare for weights in each.parameters()}
+            frozen = [each for each in weights_in(optimizer.param_groups) if id(each) in ids]
+            optimizer = _Optimizer(self._setup.stepper(optimizer, self._max_norm), frozen)
         self._optimizers += [optimizer] * (optimizer not in self._optimizers)
         return optimizer
 
@@ -216,9 +240,8 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
 
     def get_state_dict(self, model: nn.Module, unwrap: bool = True) -> dict[str, Any]:
         """At stage 3 it is collective, and only the main process gets the weights."""
-        model = self._wrappers.get(model, model)
-        if isinstance(model, gwt.FullyShardedDataParallel) and self._setup.stage == 3:
-            return gwt.full_state_dict(model)
+        if (wrapper := wrapper_of(model)) is not None:
+            return gwt.full_state_dict(wrapper)
         state: dict[str, Any] = super().get_state_dict(model, unwrap)
         return state
 
@@ -226,47 +249,50 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         return self._models[0] if len(self._models) == 1 else nn.ModuleList(self._models)
 
     @contextlib.contextmanager
-    def _leaving_out_models(self, hooks: Any, own: Any) -> Iterator[None]:
-        """Accelerate handles the rest of a state. `own` is its first hook, and gets a folder."""
-        models, optimizers = self._models, self._optimizers
-
-        def hook(*arguments: Any) -> None:
-            self._models = models
-            own(os.path.join(arguments[-1], _FOLDER), [each.optimizer for each in optimizers])
-
-        self._models, self._optimizers, hooks[_FOLDER] = [], [], hook
-        hooks.move_to_end(_FOLDER, last=False)
+    def _last_hook(self, hooks: dict[Any, Any], hook: Callable[..., None]) -> Iterator[None]:
+        """Accelerate leaves out what `hook` takes from its lists, which are copies meanwhile."""
+        kept = self._models, self._optimizers
+        self._models, self._optimizers, hooks[hook] = [*kept[0]], [*kept[1]], hook
         try:
             yield
         finally:
-            self._models, self._optimizers = models, optimizers
-            del hooks[_FOLDER]
+            self._models, self._optimizers = kept
+            del hooks[hook]
+
+    def _take_optimizers(self) -> list[torch.optim.Optimizer]:
+        taken = [each.optimizer for each in self._optimizers]
+        self._optimizers.clear()
+        return taken
 
     def save_state(self, *arguments: Any, **named: Any) -> Any:
         """Any number of ranks can load it, at any stage. Collective."""
+        model, hooks = self._all_models(), self._save_model_state_pre_hook
 
-        def save(folder: str, optimizers: list[torch.optim.Optimizer]) -> None:
-            self._setup.save(folder, self._all_models(), optimizers)
+        def save(_: object, weights: list[Any], folder: str) -> None:
+            weights.clear()
+            self._setup.save_into(folder, _STOCK_FILE, model, self._take_optimizers())
 
-        with self._leaving_out_models(self._save_model_state_pre_hook, save):
+        with self._last_hook(hooks, save):
+            if len(hooks) == 1:  # only a program's hooks need whole weights
+                self._models.clear()
             found = super().save_state(*arguments, **named)
         self.wait_for_everyone()
         return found
 
-    def load_state(self, input_dir: str | None = None, *arguments: Any, **named: Any) -> None:
+    def load_state(self, *arguments: Any, **named: Any) -> None:
         """Also loads what stock Accelerate has saved. Collective."""
+        model, modules = self._all_models(), list(map(self.unwrap_model, self._models))
 
-        def load(folder: str, optimizers: list[torch.optim.Optimizer]) -> None:
-            self._setup.load(folder, self._all_models(), optimizers)
+        def load(left: list[nn.Module], folder: str) -> None:
+            if own := own_state_in(folder, _STOCK_FILE):
+                self._setup.load(own, model, self._take_optimizers())
+            else:
+                for at, each in enumerate(map(self.unwrap_model, left)):
+                    load_weights(each, _stock_weights(folder, at), named.get("strict", True))
+            left.clear()
 
         with contextlib.ExitStack() as scopes:
-            if input_dir is None or is_checkpoint(os.path.join(input_dir, _FOLDER)):
-                hooks = self._load_model_state_pre_hook
-                scopes.enter_context(self._leaving_out_models(hooks, load))
-            else:
-                scopes.callback(setattr, self, "_models", self._models)
-                for each in self._models:
-                    if isinstance(each, gwt.FullyShardedDataParallel):
-                        scopes.enter_context(each.writing_weights())
-                self._models = list(map(self.unwrap_model, self._models))
-            super().load_state(input_dir, *arguments, **named)
+            scopes.enter_context(self._last_hook(self._load_model_state_pre_hook, load))
+            for each in modules:
+                scopes.enter_context(loading_by_unit(each))
+            super().load_state(*arguments, **named)

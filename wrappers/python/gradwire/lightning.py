@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import shutil
+import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import lightning.pytorch as pl
 import torch
-from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.plugins import AsyncCheckpointIO, MixedPrecision
 from lightning.pytorch.strategies import DDPStrategy, StrategyRegistry
 from lightning.pytorch.strategies.strategy import _ForwardRedirection
 from lightning.pytorch.trainer.states import TrainerFn
-from torch import nn
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from . import torch as gwt
 from ._frameworks.config import ACCUMULATION, Config, Source
 from ._frameworks.keys import ZERO
 from ._frameworks.loss_scaler import LossScaler
-from ._frameworks.setup import Setup, is_checkpoint, load_torch_state
+from ._frameworks.setup import Setup, load_torch_state
 from ._frameworks.stepper import Stepper, clip
+from ._frameworks.weights import load_weights, loading_by_unit, wrapper_of
 from .errors import ArgumentError, UnsupportedError
 from .torch.optim._members import weights_in
 
 __all__ = ["Strategy"]
 
 _PRECISIONS = {"16-mixed": "fp16", "bf16-mixed": "bf16"}
-_REST = "lightning.ckpt"  #: in a checkpoint's folder: all but the weights and the optimizers
-_SCALER = "gradwire_loss_scale"
+_STATE, _SCALER = "gradwire_state", "gradwire_loss_scale"  #: keys of a checkpoint
+
+
+def _states_of(filepath: Any) -> Path:
+    return Path(f"{filepath}.gradwire")
 
 
 class Strategy(DDPStrategy):
@@ -67,7 +73,6 @@ class Strategy(DDPStrategy):
                     f'"{section}" from the DeepSpeed configuration'
                 )
         self._steppers: dict[torch.optim.Optimizer, Stepper] = {}
-        self._loading: str | None = None  #: the folder of a checkpoint of ours
 
     # Setting up.
 
@@ -84,11 +89,6 @@ class Strategy(DDPStrategy):
             plugin.scaler = None
         return Setup(config, self.root_device, precision, clips_before_step=True, scaler=scaler)
 
-    def _wrapper(self) -> Any:
-        """It stays with the module from one run to the next, since its weights may be sharded."""
-        assert self.lightning_module is not None
-        return vars(self.lightning_module).get("_gradwire_wrapper", _Kept(None)).wrapper
-
     def setup(self, trainer: pl.Trainer) -> None:
         module, is_fitting = self.lightning_module, trainer.state.fn == TrainerFn.FITTING
         assert self.accelerator is not None and module is not None
@@ -101,12 +101,8 @@ class Strategy(DDPStrategy):
         if is_fitting:
             self.setup_optimizers(trainer)
         self._setup.expect(module, self.optimizers if is_fitting else ())
-        if (wrapper := self._wrapper()) is None:
-            wrapper = self._setup.wrap(module, **self._ddp_kwargs)
-            if self._setup.stage == 3:
-                vars(module)["_gradwire_wrapper"] = _Kept(wrapper)
+        self.model = self._setup.wrap(module, **self._ddp_kwargs)
         module._device = self.root_device
-        self.model = wrapper
         self.setup_precision_plugin()
         if not is_fitting:
             return
@@ -120,8 +116,8 @@ class Strategy(DDPStrategy):
 
     def teardown(self) -> None:
         assert self.accelerator is not None
-        if self._layer_sync and self._wrapper() is None and self.lightning_module is not None:
-            self._layer_sync.revert(self.lightning_module)
+        if self._layer_sync and (module := self.lightning_module) and not wrapper_of(module):
+            self._layer_sync.revert(module)
         self.precision_plugin.teardown()
         self.accelerator.teardown()
         self.checkpoint_io.teardown()
@@ -161,14 +157,12 @@ class Strategy(DDPStrategy):
             raise UnsupportedError(f"Gradwire's step takes no {min(named)}")
         return self._steppers[optimizer].step(with_hooks)
 
-    # Checkpoints. With sharding, one that has optimizers is a folder.
-
-    @property
-    def restore_checkpoint_after_setup(self) -> bool:
-        return True
+    # Checkpoints. Each is Lightning's usual file, which names the folder of any sharded state.
 
     def lightning_module_state_dict(self) -> dict[str, Any]:
-        return {} if self._setup.stage == 3 else super().lightning_module_state_dict()
+        assert self.lightning_module is not None
+        wrapper = wrapper_of(self.lightning_module)
+        return gwt.full_state_dict(wrapper) if wrapper else super().lightning_module_state_dict()
 
     def optimizer_state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
         return {} if self._setup.stage else super().optimizer_state(optimizer)
@@ -176,53 +170,54 @@ class Strategy(DDPStrategy):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any = None
     ) -> None:
+        """The state goes to a new folder first, so that the old file keeps its own till the end."""
         assert self.model is not None
-        setup, filepath = self._setup, self.broadcast(filepath)
-        if setup.stage and "optimizer_states" in checkpoint:
-            setup.save(filepath, self.model, self.optimizers)
-            checkpoint, filepath = {**checkpoint, "state_dict": {}}, os.path.join(filepath, _REST)
-        elif setup.stage == 3:
-            checkpoint = {**checkpoint, "state_dict": gwt.full_state_dict(self.model)}
-        elif setup.scaler:
-            checkpoint = {**checkpoint, _SCALER: setup.scaler.state_dict()}
+        has_state, kept = bool(checkpoint.get("optimizer_states")), 0
+        if has_state and self._setup.stage:
+            if "://" in str(filepath):
+                raise UnsupportedError(f"sharded state needs a mounted folder, not {filepath}")
+            folder = self.broadcast(_states_of(filepath) / str(time.time_ns()))
+            self._setup.save(folder, self.model, self.optimizers)
+            checkpoint = {**checkpoint, _STATE: f"{folder.parent.name}/{folder.name}"}
+            kept = 2 if isinstance(self.checkpoint_io, AsyncCheckpointIO) else 1
+        elif has_state and self._setup.scaler:
+            checkpoint = {**checkpoint, _SCALER: self._setup.scaler.state_dict()}
         super().save_checkpoint(checkpoint, filepath, storage_options)
+        self._remove_states(filepath, kept)
+
+    def _remove_states(self, filepath: Any, kept: int) -> None:
+        if self.is_global_zero and (states := _states_of(filepath)).is_dir():
+            newest_first = sorted(states.iterdir(), key=os.path.getmtime, reverse=True)
+            for each in newest_first[kept:] if kept else [states]:
+                shutil.rmtree(each)
+
+    def remove_checkpoint(self, filepath: Any) -> None:
+        super().remove_checkpoint(filepath)
+        self._remove_states(filepath, 0)
 
     def load_checkpoint(
         self, checkpoint_path: Any, *arguments: Any, **named: Any
     ) -> dict[str, Any]:
-        path = self.broadcast(checkpoint_path)
-        self._loading = path if is_checkpoint(path) else None
-        path = os.path.join(path, _REST) if self._loading else path
-        return super().load_checkpoint(path, *arguments, **named)
+        self._loaded_from = Path(checkpoint_path).resolve().parent
+        return super().load_checkpoint(checkpoint_path, *arguments, **named)
 
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
-        assert self.model is not None and self.lightning_module is not None
-        if self._loading is None:
-            is_sharded = isinstance(self.model, gwt.FullyShardedDataParallel)
-            with self.model.writing_weights() if is_sharded else contextlib.nullcontext():  # type: ignore[operator]
-                super().load_model_state_dict(checkpoint, strict)
-        elif self.lightning_module.trainer.state.fn != TrainerFn.FITTING:
-            self._setup.load(self._loading, self.model, [])
+        assert self.lightning_module is not None
+        with loading_by_unit(self.lightning_module):
+            super().load_model_state_dict(checkpoint, strict)
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
-        assert self.model is not None
-        if self._loading is not None:
-            self._setup.load(self._loading, self.model, self.optimizers)
+        assert self.model is not None and self.lightning_module is not None
+        if _STATE in checkpoint:
+            self._setup.load(self._loaded_from / checkpoint[_STATE], self.model, self.optimizers)
+            if is_overridden("on_load_checkpoint", self.lightning_module):  # it may change weights
+                weights = checkpoint.get("current_model_state", checkpoint["state_dict"])
+                load_weights(self.lightning_module, weights, strict=False)
             return
         for optimizer, state in zip(self.optimizers, checkpoint["optimizer_states"], strict=True):
             load_torch_state(optimizer, state)
         if self._setup.scaler and _SCALER in checkpoint:
             self._setup.scaler.load_state_dict(checkpoint[_SCALER])
-
-
-class _Kept:
-    """Holds a module's wrapper, but stays out of the module's copies."""
-
-    def __init__(self, wrapper: nn.Module | None) -> None:
-        self.wrapper = wrapper
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Kept, (None,)
 
 
 Strategy.register_strategies(StrategyRegistry)

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
-from contextlib import AbstractContextManager
+import shutil
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
 from torch import nn
-from transformers.trainer import SCHEDULER_NAME
+from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 
 from . import torch as gwt
 from ._frameworks.config import ACCUMULATION, MICRO_BATCH, Config, Source
 from ._frameworks.optimizers import make_optimizer, make_scheduler
-from ._frameworks.setup import is_checkpoint
+from ._frameworks.setup import MANIFEST, OWN_FOLDER, own_state_in
+from ._frameworks.weights import loading_by_unit, wrapper_of
 from .accelerate import Accelerator
 from .errors import ArgumentError, UnsupportedError
 
 __all__ = ["ArgumentsMixin", "Trainer", "TrainerMixin", "TrainingArguments"]
 
-_FOLDER = "gradwire"  #: in a checkpoint
 _Base: Any = transformers.Trainer if TYPE_CHECKING else object
 
 
@@ -75,6 +74,9 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         config.reconcile_precision("fp16" if args.fp16 else "bf16" if args.bf16 else "no")
         if config.stage and args.auto_find_batch_size:
             raise UnsupportedError("auto_find_batch_size cannot retry a step that ranks share")
+        for name in ("fp16_full_eval", "bf16_full_eval", "sync_ref_model"):
+            if config.stage == 3 and getattr(args, name, False):
+                raise UnsupportedError(f"{name} writes to weights, which stage 3 has sharded")
         return config
 
     def create_accelerator_and_postprocess(self) -> None:
@@ -88,7 +90,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self._setup = self.accelerator._setup
 
     def _move_model_to_device(self, model: nn.Module, device: torch.device) -> None:
-        if self._setup.stage < 3:  # at which it may not fit
+        if self._setup.stage < 3 and not wrapper_of(model):  # else it may not fit
             super()._move_model_to_device(model, device)
 
     def create_optimizer(self, *arguments: Any, **named: Any) -> torch.optim.Optimizer:
@@ -137,21 +139,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     # Saving and loading.
 
-    def _wrapper(self) -> nn.Module:
-        wrapper: nn.Module = self.accelerator._wrappers.get(self.model, self.model)
-        return wrapper
-
-    def _writing_weights(self) -> AbstractContextManager[None]:
-        if isinstance(wrapper := self._wrapper(), gwt.FullyShardedDataParallel):
-            return wrapper.writing_weights()
-        return contextlib.nullcontext()
-
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """At stage 3 it is collective, and the main process needs room for the whole model."""
-        state = None
-        if self._setup.stage == 3 and self._wrapper() is not self.model:
-            state = gwt.full_state_dict(self._wrapper())
-        self._whole_state = state
+        wrapper = wrapper_of(self.model)
+        self._whole_state = gwt.full_state_dict(wrapper) if wrapper else None
         try:
             super().save_model(output_dir, _internal_call)
         finally:
@@ -159,31 +150,34 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         super()._save(output_dir, state_dict or getattr(self, "_whole_state", None))
+        own = os.path.join(output_dir or self.args.output_dir, OWN_FOLDER)
+        if self.args.save_only_model and os.path.exists(os.path.join(own, MANIFEST)):
+            shutil.rmtree(own)  # an earlier run's, which would win over these weights
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        folder = os.path.join(output_dir, _FOLDER)
-        self._setup.save(folder, self._wrapper(), [self.optimizer.optimizer])
+        optimizers = [self.optimizer.optimizer]
+        self._setup.save_into(output_dir, OPTIMIZER_NAME, self.model_wrapped, optimizers)
         if self.args.should_save:
             torch.save(self.lr_scheduler.state_dict(), os.path.join(output_dir, SCHEDULER_NAME))
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        """Our own checkpoint has the weights too, and is loaded once there is an optimizer."""
-        if not is_checkpoint(os.path.join(resume_from_checkpoint, _FOLDER)):
-            with self._writing_weights():
+        """Our own state has the weights too, and is loaded once there is an optimizer."""
+        if not own_state_in(resume_from_checkpoint, OPTIMIZER_NAME):
+            with loading_by_unit(self.model):
                 super()._load_from_checkpoint(resume_from_checkpoint, model)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        if checkpoint is None or not is_checkpoint(folder := os.path.join(checkpoint, _FOLDER)):
+        if checkpoint is None or not (own := own_state_in(checkpoint, OPTIMIZER_NAME)):
             return super()._load_optimizer_and_scheduler(checkpoint)  # type: ignore[no-any-return]
-        self._setup.load(folder, self._wrapper(), [self.optimizer.optimizer])
+        self._setup.load(own, self.model_wrapped, [self.optimizer.optimizer])
         self.lr_scheduler.load_state_dict(torch.load(os.path.join(checkpoint, SCHEDULER_NAME)))
 
     def _load_best_model(self) -> None:
         self.accelerator.wait_for_everyone()
-        if is_checkpoint(folder := os.path.join(self.state.best_model_checkpoint, _FOLDER)):
-            self._setup.load(folder, self._wrapper(), [])
+        if own := own_state_in(self.state.best_model_checkpoint, OPTIMIZER_NAME):
+            self._setup.load(own, self.model_wrapped, [])
             return
-        with self._writing_weights():
+        with loading_by_unit(self.model):
             super()._load_best_model()
 
 

@@ -5,6 +5,7 @@ config.py       reading one, and reconciling it with a framework's own settings
 optimizers.py   the optimizer and the scheduler that it names
 schedulers.py   DeepSpeed's warm-up schedules
 loss_scaler.py  its loss scale
+weights.py      converting weights, and loading whole ones into a sharded model
 setup.py        wrapping a model as it says, and saving it
 stepper.py      clipping and stepping an optimizer, ours or not
 """

@@ -42,6 +42,7 @@ REFUSED: dict[str, Any] = {
     "fp16.fp16_master_weights_and_grads": False,
     "data_types.param_dtype": None,
     "data_types.buffer_dtype": None,
+    "data_types.keep_in_fp32_modules": "auto",
     "tensor_parallel.autotp_size": (0, 1),
     "tensor_parallel.tp.tp_size": 1,
     "sequence_parallel_size": 1,

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..errors import DivergedError
+from ..errors import DivergedError, StateError
 from .config import Config
 
 _LARGEST = torch.finfo(torch.float32).max
@@ -28,7 +28,7 @@ class LossScaler:
     is_consecutive: bool = False  #: each clean step forgives the overflows so far
 
     def __post_init__(self) -> None:
-        self.used = self.scale  #: by the last backward pass
+        self._used: float | None = None
         self._overflows, self._clean = 0, -self.late_steps
 
     @classmethod
@@ -45,8 +45,18 @@ class LossScaler:
         )
 
     def multiply(self, loss: torch.Tensor) -> torch.Tensor:
-        self.used = self.scale
+        self._used = self.scale
         return loss.float() * self.scale
+
+    @property
+    def used(self) -> float:
+        """By the last backward pass."""
+        if self._used is None:
+            raise StateError(
+                "in fp16 the loss must be scaled: call the engine's or the accelerator's "
+                "backward(loss), not loss.backward()"
+            )
+        return self._used
 
     def update(self, overflowed: bool) -> None:
         if not self.is_dynamic:

@@ -13,7 +13,9 @@ import torch
 from torch import nn
 
 from .. import torch as gwt
+from ..context import default_context
 from ..errors import StateError, UnsupportedError
+from ..torch._agreement import all_or_none
 from ..torch._replica.param_info import info_of
 from ..torch.optim._adopt import adopt, can_adopt, load_whole_state
 from ..torch.optim._members import weights_in
@@ -21,14 +23,19 @@ from .config import Config, refuse
 from .keys import ZERO
 from .loss_scaler import LossScaler
 from .stepper import Stepper
+from .weights import cast_weights, keep_wrapper, wrapper_of
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _DTYPES["bfp16"] = torch.bfloat16
 _VALUES = "gradwire.setup"
+OWN_FOLDER, MANIFEST = "gradwire", "gradwire-manifest.json"
 
 
-def is_checkpoint(folder: str | os.PathLike[str]) -> bool:
-    return (Path(folder) / "gradwire-manifest.json").is_file()
+def own_state_in(folder: str | os.PathLike[str], stock_file: str) -> Path | None:
+    """Our part of a framework's checkpoint. `save_into` removes `stock_file`, so if that is there
+    the stock framework has saved over it since."""
+    own = Path(folder, OWN_FOLDER)
+    return own if (own / MANIFEST).exists() and not Path(folder, stock_file).exists() else None
 
 
 def _has_sparse(module: nn.Module) -> bool:
@@ -74,6 +81,8 @@ class Setup:
     def expect(self, module: nn.Module, optimizers: Iterable[torch.optim.Optimizer]) -> None:
         """Before `wrap`: gives up what these optimizers cannot do, if the results stay the same."""
         self._has_sparse |= _has_sparse(module)
+        if wrapper_of(module) is not None:
+            self.stage = 3
         for each in optimizers:
             if self.can_adopt(each):
                 continue
@@ -96,13 +105,13 @@ class Setup:
 
     def convert(self, module: nn.Module) -> None:
         """To the weights' type, and to the device unless sharding will move it there."""
-        if self.casts_weights:
-            module.to(self.dtype)
+        if self.casts_weights and self.dtype:
+            cast_weights(module, self.dtype)
         if self.stage < 3:
             module.to(self.device)
         wanted = self.config["communication_data_type"]
         types = {each.dtype for each in module.parameters() if each.requires_grad}
-        if wanted not in (None, "fp32") and types - {_DTYPES[wanted]}:
+        if wanted not in (None, "fp32") and types and _DTYPES[wanted] not in types:
             raise refuse("communication_data_type", wanted)
 
     def full_sharding(self) -> dict[str, Any]:
@@ -122,12 +131,16 @@ class Setup:
 
     def wrap(self, module: nn.Module, **options: Any) -> gwt.DistributedDataParallel:
         """`options` are for DistributedDataParallel. Collective."""
+        if (kept := wrapper_of(module)) is not None:
+            return kept
         self.convert(module)
         if self.stage < 2:
             return gwt.DistributedDataParallel(
                 module, accumulate_dtype=self.accumulate_dtype, **options
             )
         model = gwt.FullyShardedDataParallel(module, **self.full_sharding())
+        if self.stage == 3:
+            keep_wrapper(model)
         if (sharded := model._replica.sharded) and sharded.weights.is_scattered:
             # By these marks, Hugging Face's generate() goes on until all ranks have finished.
             for each in module.modules():
@@ -171,6 +184,15 @@ class Setup:
         own = {"optimizers": others, "scaler": self.scaler and self.scaler.state_dict()}
         os.makedirs(Path(folder).parent, exist_ok=True)
         gwt.save(folder, model, *ours, values={**(values or {}), _VALUES: own})
+
+    def save_into(
+        self, folder: str, stock_file: str, model: nn.Module, optimizers: Sequence[Any]
+    ) -> None:
+        """In a framework's checkpoint, in place of `stock_file`. Collective."""
+        self.save(Path(folder, OWN_FOLDER), model, optimizers)
+        with all_or_none(world := default_context().world, "saving"):
+            if world.rank == 0:
+                Path(folder, stock_file).unlink(missing_ok=True)
 
     def load(
         self,

@@ -62,7 +62,7 @@ class DeepSpeedEngine(nn.Module):
         self.training_dataloader: Any = None
         self.collate_fn: Callable[..., Any] | None = None
         self._is_boundary: bool | None = None  #: if the program has said
-        self._was_applied = False
+        self._was_applied = self._has_divided = False
 
     def _place(self) -> tuple[int, int]:
         """Which of how many copies of the model this rank works on."""
@@ -118,6 +118,7 @@ class DeepSpeedEngine(nn.Module):
         **_: object,
     ) -> torch.Tensor:
         """Returns the loss over the number of accumulation steps."""
+        self._has_divided = True
         if scale_wrt_gas:
             loss = loss / self._sizes.accumulation
         is_last = self.is_gradient_accumulation_boundary()
@@ -132,6 +133,8 @@ class DeepSpeedEngine(nn.Module):
 
     def step(self, lr_kwargs: dict[str, Any] | None = None) -> None:
         """Call it after each backward pass. It acts after the last of each accumulation."""
+        if self._sizes.accumulation > 1 and not self._has_divided:
+            raise StateError("with accumulation, call engine.backward(loss), not loss.backward()")
         self._was_applied = False
         if self.is_gradient_accumulation_boundary():
             self._update(lr_kwargs or {})
@@ -201,6 +204,9 @@ class DeepSpeedEngine(nn.Module):
 
     def gradient_accumulation_steps(self) -> int:
         return self._sizes.accumulation
+
+    def steps_per_print(self) -> Any:
+        return self.config.get("steps_per_print")
 
     def gradient_clipping(self) -> float:
         return float(self._setup.config["gradient_clipping"])

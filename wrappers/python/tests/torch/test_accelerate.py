@@ -21,9 +21,9 @@ from framework_jobs import (
     passages,
     small_gpt2,
 )
-from gradwire import ArgumentError
+from gradwire import ArgumentError, StateError
 from gradwire.accelerate import Accelerator, DummyOptim, DummyScheduler
-from shared_jobs import on_ranks
+from shared_jobs import RANK, on_ranks
 
 
 def accelerator_for(config, **options):
@@ -105,6 +105,40 @@ def test_a_key_that_contradicts_the_program_is_refused():
     ):
         with pytest.raises(ArgumentError, match=cause):
             run(config)
+
+
+def prepared(config, seed=0, **options):
+    accelerator, net = accelerator_for(config, **options), small_gpt2(seed)
+    return accelerator, *accelerator.prepare(net, torch.optim.SGD(net.parameters(), 0.1))
+
+
+@on_ranks(OVER_UCX)
+def test_hooks_get_the_models_and_the_newest_state_is_loaded():
+    (accelerator, model, _), folder, seen = prepared(at_stage(3)), new_folder(), []
+    accelerator.register_save_state_pre_hook(lambda _, weights, __: seen.append(weights.pop()))
+    accelerator.register_load_state_pre_hook(lambda models, _: seen.append([*models]))
+    accelerator.save_state(folder)
+    accelerator.load_state(folder)
+    close(seen[0], {} if RANK else small_gpt2().state_dict())
+    assert seen[1] == [model]
+    prepared(None, seed=1)[0].save_state(folder)
+    dist.barrier()
+    accelerator.load_state(folder)
+    close(accelerator.get_state_dict(model), {} if RANK else small_gpt2(1).state_dict())
+
+
+@on_ranks(ON_ONE_HOST)
+def test_gradients_that_are_not_averaged_or_scaled_are_refused():
+    batch = {key: each[None] for key, each in passages()[RANK].items()}
+    accelerator, net = accelerator_for({}), small_gpt2().requires_grad_(False)
+    model, optimizer = accelerator.prepare(net, torch.optim.SGD(net.parameters(), 0.1))
+    accelerator.backward(model.requires_grad_()(**batch).loss)
+    with pytest.raises(StateError, match="wholly frozen"):
+        optimizer.step()
+    _, model, optimizer = prepared({"fp16": {"enabled": True}})
+    model(**batch).loss.backward()
+    with pytest.raises(StateError, match="must be scaled"):
+        optimizer.step()
 
 
 @on_ranks(ON_ONE_HOST)

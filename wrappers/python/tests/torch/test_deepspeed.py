@@ -11,7 +11,7 @@ import gradwire.deepspeed as deepspeed
 import gradwire.torch as gwt
 from framework_jobs import ON_ONE_HOST, OVER_UCX, at_stage, close, new_folder
 from gpu_jobs import as_a_framework_finds_it, gpu, on_gpus
-from gradwire import ArgumentError, UnsupportedError
+from gradwire import ArgumentError, StateError, UnsupportedError
 from gradwire.deepspeed.pipe import LayerSpec, PipelineModule, TiedLayerSpec
 from sharded_models import Net, batch, same_weights
 from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, RANKS, on_ranks
@@ -138,6 +138,19 @@ def test_16_bit_weights_follow_float32_and_an_overflow_is_skipped():
             assert each.dtype == torch.float16
             close(each.float(), expected[key], 1e-3)
     assert (first["scale"] - expected["scale"]).abs() > 5e-3
+
+
+@on_ranks(ON_ONE_HOST)
+def test_buffers_and_batch_norms_keep_their_type_and_a_bare_backward_is_refused():
+    net = nn.Sequential(nn.Linear(40, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+    net.register_buffer("frequencies", torch.tensor([1 / 3]))
+    config = CONFIG | at_stage(3) | {"bf16": {"enabled": True}}
+    engine = deepspeed.initialize(model=net, config=config)[0]
+    assert [each.weight.dtype for each in net] == [torch.bfloat16, torch.float32, torch.bfloat16]
+    assert net.frequencies == torch.tensor([1 / 3])
+    engine(batch(0).bfloat16()).sum().backward()
+    with pytest.raises(StateError, match=r"call engine\.backward"):
+        engine.step()
 
 
 @on_ranks(ON_ONE_HOST)

@@ -4,7 +4,7 @@ import lightning.pytorch as pl
 import pytest
 import torch
 import torch.distributed as dist
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch.utils.data import DataLoader
 
@@ -12,6 +12,14 @@ from framework_jobs import ON_ONE_HOST, OVER_UCX, close, new_folder, passages, s
 from gradwire import ArgumentError, UnsupportedError
 from gradwire.lightning import Strategy
 from shared_jobs import on_ranks
+
+QUIET = {
+    "accelerator": "cpu",
+    "devices": 2,
+    "plugins": [TorchElasticEnvironment()],
+    "logger": False,
+}
+QUIET |= {f"enable_{each}": False for each in ("progress_bar", "model_summary", "checkpointing")}
 
 
 class Model(pl.LightningModule):
@@ -51,17 +59,21 @@ class ByHand(Model):
         optimizer.zero_grad()
 
 
-def run(strategy, resume=None, kind=Model, **options):
+def run(strategy, resume=None, kind=Model, callbacks=(), folder=None, **options):
     """Returns the last epoch's logs, the weights, and the checkpoint before that epoch."""
-    if kind is Model:
+    if kind is not ByHand:
         options = {"accumulate_grad_batches": 3, "gradient_clip_val": 1.0} | options
-    model, folder = kind(seed=bool(resume)), new_folder()
+    model, folder = kind(seed=bool(resume)), folder or new_folder()
     trainer = pl.Trainer(
-        **{"accelerator": "cpu", "devices": 2, "strategy": strategy, "max_epochs": 2},
-        **{"logger": False, "enable_progress_bar": False, "enable_model_summary": False},
-        plugins=[TorchElasticEnvironment()],
-        callbacks=[ModelCheckpoint(folder, "{epoch}", save_top_k=-1, save_last=True)],
-        **options,
+        strategy=strategy,
+        max_epochs=2,
+        callbacks=[
+            *callbacks,
+            ModelCheckpoint(
+                folder, "{epoch}", save_top_k=-1, save_last=True, enable_version_counter=False
+            ),
+        ],
+        **QUIET | {"enable_checkpointing": True} | options,
     )
     held_out = DataLoader(passages(8), 2)
     trainer.fit(model, DataLoader(passages(), 2), held_out, ckpt_path=resume)
@@ -91,6 +103,36 @@ def test_manual_optimization_and_the_configurations_clipping():
     close(run(Strategy(stage=3), kind=ByHand)[:2], run("ddp", kind=ByHand)[:2])
     clipped = run(Strategy({"gradient_clipping": 1.0}, stage=2), gradient_clip_val=None)
     close(clipped[:2], run("ddp")[:2])
+
+
+class Halving(Model):
+    def on_load_checkpoint(self, checkpoint):
+        checkpoint["state_dict"] = {key: each / 2 for key, each in checkpoint["state_dict"].items()}
+
+
+@on_ranks(ON_ONE_HOST, OVER_UCX)
+def test_what_hooks_do_to_a_checkpoints_weights_counts():
+    def twice(strategy, kind, callbacks):
+        *first, checkpoint = run(strategy, kind=kind, callbacks=callbacks())
+        return first, run(strategy, checkpoint, kind, callbacks())[:2]
+
+    for stage, *how in (2, Model, lambda: [EMAWeightAveraging(decay=0.5)]), (3, Halving, list):
+        close(twice(f"gradwire_stage_{stage}", *how), twice("ddp", *how), 1e-4)
+
+
+@on_ranks(ON_ONE_HOST)
+def test_a_checkpoint_replaces_another_with_its_state():
+    *expected, checkpoint = run("ddp")
+    close(run(Strategy(stage=2), checkpoint, folder=(folder := checkpoint.parent))[:2], expected)
+    assert len([*(folder / "last.ckpt.gradwire").iterdir()]) == 1
+    trainer = pl.Trainer(strategy=Strategy(stage=2), max_steps=1, **QUIET)
+    trainer.fit(Model(), DataLoader(passages(), 2))
+    for weights_only in False, False, True:
+        trainer.save_checkpoint(folder / "last.ckpt", weights_only)
+        assert len([*folder.glob("last.ckpt.gradwire/*")]) == (not weights_only)
+        dist.barrier()
+    with pytest.raises(UnsupportedError, match="needs a mounted folder"):
+        trainer.save_checkpoint("memory://bucket/last.ckpt")
 
 
 @on_ranks(ON_ONE_HOST)

@@ -40,12 +40,12 @@ AUTOMATIC = {
 def trainer(config=None, model=None, named=None, **options):
     """Ours, or with no `config` the stock one."""
     forget_accelerate()
-    options = OPTIONS | options
+    options = {"output_dir": new_folder()} | OPTIONS | options
     data = {"train_dataset": passages(), "eval_dataset": passages(11), **(named or {})}
     if config is None:
-        args = transformers.TrainingArguments(new_folder(), **options)
+        args = transformers.TrainingArguments(**options)
         return transformers.Trainer(model or small_gpt2(), args, **data)
-    args = ours.TrainingArguments(new_folder(), deepspeed=config, **options)
+    args = ours.TrainingArguments(deepspeed=config, **options)
     return ours.Trainer(model or small_gpt2(), args, **data)
 
 
@@ -95,6 +95,12 @@ def test_evaluating_first_and_keeping_the_best_model():
     assert made.evaluate()["eval_loss"] == pytest.approx(first)
     same(outcome(made), expected)
     close(made.predict(passages(5)).predictions, last, 1e-4)
+    close(trainer({}, made.model).predict(passages(5)).predictions, last, 1e-4)
+
+    # What an earlier run has left in the same folders must not count.
+    options |= {"save_only_model": True, "learning_rate": 0.02}
+    expected = outcome(trainer(**options))
+    same(outcome(trainer(at_stage(3), output_dir=made.args.output_dir, **options)), expected, 1e-4)
 
 
 @functools.partial(on_gpus, jobs=[TWO_ON_GPUS])
