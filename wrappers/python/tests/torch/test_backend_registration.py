@@ -22,7 +22,8 @@ def installed(tmp_path):
     groups = project["project"]["entry-points"]
     lines = [f"[{group}]\ngradwire = {names['gradwire']}\n" for group, names in groups.items()]
     (metadata / "entry_points.txt").write_text("".join(lines))
-    return {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
+    folders = tmp_path, ROOT / "wrappers/python/tests", os.environ.get("PYTHONPATH", "")
+    return {"PYTHONPATH": os.pathsep.join(map(str, folders))}
 
 
 def test_a_program_only_names_the_backend(installed, tmp_path):
