@@ -18,7 +18,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from . import torch as gwt
-from ._frameworks.config import ACCUMULATION, MICRO_BATCH, Config, Source, agree
+from ._frameworks.config import ACCUMULATION, MICRO_BATCH, Config, Source, agree, is_auto
 from ._frameworks.loss_scaler import LossScaler
 from ._frameworks.optimizers import make_optimizer, make_scheduler
 from ._frameworks.setup import Setup, load_torch_state, own_state_in
@@ -162,7 +162,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
     def _for_auto(self, section: str, **values: Any) -> dict[str, tuple[Any, str]]:
         """A dummy has defaults that nobody chose, so it fills in keys and contradicts none."""
         params = self._setup.config[f"{section}.params"] or {}
-        fixed = {key.lower() for key, value in params.items() if str(value).lower() != "auto"}
+        fixed = {key.lower() for key, value in params.items() if not is_auto(value)}
         return {key: (value, key) for key, value in values.items() if key not in fixed}
 
     def _check_batches(self, loaders: list[DataLoader[Any]]) -> None:
@@ -187,10 +187,11 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         setup.expect(model, ())
         self.native_amp &= not setup.casts_weights
         trains = not evaluation_mode and any(each.requires_grad for each in model.parameters())
-        if not trains and setup.stage < 3:
+        stays_bare = not trains and setup.stage < 3
+        if stays_bare:
             setup.convert(model)
         inner: nn.Module = super().prepare_model(model, False, evaluation_mode=True)
-        if not trains and setup.stage < 3:
+        if stays_bare:
             return inner
         given = self.ddp_handler.to_kwargs() if self.ddp_handler else {}
         wrapper = setup.wrap(inner, **{key: given[key] for key in _DDP_OPTIONS if key in given})

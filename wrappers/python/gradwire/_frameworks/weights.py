@@ -14,30 +14,21 @@ from torch import nn
 from .. import torch as gwt
 from ..errors import MismatchError
 from ..torch._agreement import all_or_none
+from ..torch.parallel._wrapping import Attached
 
 _KEPT = "_gradwire_wrapper"
 
 
-class _Kept:
-    """Holds a module's wrapper, but stays out of the module's copies."""
-
-    def __init__(self, wrapper: gwt.FullyShardedDataParallel | None = None) -> None:
-        self.wrapper = wrapper
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Kept, ()
-
-
 def keep_wrapper(wrapper: gwt.FullyShardedDataParallel) -> None:
     """Its module stays sharded, so the next trainer must find it."""
-    vars(wrapper.module)[_KEPT] = _Kept(wrapper)
+    vars(wrapper.module)[_KEPT] = Attached(wrapper)
 
 
 def wrapper_of(module: nn.Module) -> gwt.FullyShardedDataParallel | None:
     if isinstance(module, gwt.FullyShardedDataParallel):
         module = module.module
-    kept: _Kept = vars(module).get(_KEPT, _Kept())
-    return kept.wrapper
+    kept = vars(module).get(_KEPT)
+    return kept.value if isinstance(kept, Attached) else None
 
 
 def cast_weights(module: nn.Module, dtype: torch.dtype) -> None:

@@ -20,6 +20,7 @@ from ..context import default_context
 from ..errors import ArgumentError, StateError, UnsupportedError
 from ..torch._agreement import all_or_none, broadcast_value
 from ..torch._compat import tree_map_only
+from ..torch.parallel._wrapping import PassesOnAttributes
 
 _COUNTERS = "global_steps", "global_samples", "micro_steps", "skipped_steps"
 _LATEST = "latest"
@@ -33,7 +34,7 @@ def local_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
-class DeepSpeedEngine(nn.Module):
+class DeepSpeedEngine(PassesOnAttributes):
     """Made by `initialize`. Attributes that it lacks are the model's."""
 
     module: nn.Module
@@ -80,14 +81,6 @@ class DeepSpeedEngine(nn.Module):
             return optimizer(list(parameters))
         config = self._setup.config
         return make_optimizer(config, list(parameters), {}) if config["optimizer.type"] else None
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if name == "module" or name.startswith("_"):
-                raise
-            return getattr(self.module, name)
 
     # Training.
 

@@ -14,6 +14,7 @@ from sharded_models import (
     FSDP,
     Net,
     batch,
+    net_with_buffers,
     optimizers,
     pair,
     reference_pass,
@@ -92,11 +93,7 @@ def other_paths_are_right_or_named(device):
 
 
 def from_the_meta_device(device):
-    def make(place="meta"):
-        with torch.device(place):
-            net = Net()
-            net.norm = nn.BatchNorm1d(3)
-        return net
+    make = net_with_buffers
 
     def init(module):
         for weights in module.parameters(recurse=False):

@@ -76,6 +76,23 @@ def train(model, optimizer, reference, its_optimizer, steps, **options):
     same_weights(model, reference)
 
 
+def step_on_tokens(model, optimizer, reference, its_optimizer, ids):
+    """For language models. `ids` has a batch for each rank."""
+    for each in (optimizer, its_optimizer):
+        each.zero_grad()
+    model(ids[RANK], labels=ids[RANK]).loss.backward()
+    (sum(reference(each, labels=each).loss for each in ids) / RANKS).backward()
+    optimizer.step()
+    its_optimizer.step()
+
+
+def net_with_buffers(device="meta"):
+    with torch.device(device):
+        net = Net()
+        net.norm = nn.BatchNorm1d(3)
+    return net
+
+
 def optimizers(model, reference, **options):
     settings = {"lr": 0.5, "momentum": 0.9, "weight_decay": 0.01}
     ours = gwt.optim.SGD(model.parameters(), **settings, **options)

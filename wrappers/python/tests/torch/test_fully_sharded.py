@@ -20,12 +20,14 @@ from sharded_models import (
     TWO_OVER_UCX,
     Net,
     batch,
+    net_with_buffers,
     optimizers,
     pair,
     private_megabytes,
     reference_pass,
     same_weights,
     saved_in_parts,
+    step_on_tokens,
     train,
 )
 from shared_jobs import RANK, RANKS, THREE, TWO, exactly, job_folder, on_ranks, same_on_all_ranks
@@ -368,11 +370,7 @@ def test_a_copy_and_a_second_wrapper_train_on_their_own():
 
 @on_ranks()
 def test_a_model_on_the_meta_device_is_filled_from_files_or_by_a_function():
-    def make(device="meta"):
-        with torch.device(device):
-            net = Net()
-            net.norm = nn.BatchNorm1d(3)
-        return net
+    make = net_with_buffers
 
     def init(module):
         for weights in module.parameters(recurse=False):
@@ -463,12 +461,7 @@ def test_a_hugging_face_model_trains_and_generates_unchanged():
         if seed == 2:
             net.gradient_checkpointing_enable()
         ids = torch.randint(60, (RANKS, 2, 9), generator=torch.manual_seed(seed))
-        for each in (optimizer, its_optimizer):
-            each.zero_grad()
-        model(ids[RANK], labels=ids[RANK]).loss.backward()
-        (sum(reference(each, labels=each).loss for each in ids) / RANKS).backward()
-        optimizer.step()
-        its_optimizer.step()
+        step_on_tokens(model, optimizer, reference, its_optimizer, ids)
     same_weights(model, reference)
     options = {"max_new_tokens": 2 + 5 * RANK, "do_sample": False}
     gathers = "GRADWIRE_TRANSPORT" in os.environ  # on one host, ranks need not keep in step

@@ -28,6 +28,7 @@ from sharded_models import (
     private_megabytes,
     reference_pass,
     same_weights,
+    step_on_tokens,
     train,
 )
 from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, RANKS, TWO, exactly, on_ranks
@@ -298,12 +299,7 @@ def test_a_hugging_face_model_with_lora_trains_and_generates_unchanged():
         optimizer, its_optimizer = optimizers(model, reference)
         for seed in range(3):
             ids = torch.randint(2100, (RANKS, 2, 9), generator=torch.manual_seed(seed))
-            for each in (optimizer, its_optimizer):
-                each.zero_grad()
-            model(ids[RANK], labels=ids[RANK]).loss.backward()
-            (sum(reference(each, labels=each).loss for each in ids) / RANKS).backward()
-            optimizer.step()
-            its_optimizer.step()
+            step_on_tokens(model, optimizer, reference, its_optimizer, ids)
         same_weights(model, reference)
     options = {"max_new_tokens": 4, "min_new_tokens": 4, "do_sample": False}
     exactly(*(each.eval().generate(input_ids=ids[RANK], **options) for each in (model, reference)))

@@ -20,19 +20,10 @@ from . import DistributedDataParallel
 from ._clipping import clip_gradients
 from ._materialize import Layout, materialize
 from ._scopes import WeightScopes
+from ._wrapping import Attached, PassesOnAttributes
 
 
-class _Attached:
-    """Keeps a replica alive for as long as its model, but stays out of the model's copies."""
-
-    def __init__(self, replica: Replica) -> None:
-        self.replica = replica
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, ()
-
-
-class FullyShardedDataParallel(DistributedDataParallel, WeightScopes):  # type: ignore[override]
+class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAttributes):  # type: ignore[override]
     """Shards `module` in place. Parameters keep their names, shapes and identity. Collective.
 
     On the CPUs of one host every rank can read all weights, and only steps are collective. Anywhere
@@ -77,17 +68,8 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes):  # type: 
             shard=lambda group: layout
             and materialize(self.module, {"": self.module}, group, layout),
         )
-        vars(self.module)["_gradwire"] = _Attached(replica)  # it may train without the wrapper
+        vars(self.module)["_gradwire"] = Attached(replica)  # it may train without the wrapper
         return replica
-
-    def __getattr__(self, name: str) -> Any:
-        """Falls back to the model's attributes, such as `config` and `generate`."""
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if name == "module" or name.startswith("_"):
-                raise
-            return getattr(self.module, name)
 
     def clip_grad_norm_(self, max_norm: float, norm_type: float = 2.0) -> torch.Tensor:
         """As torch's function, on the averaged gradients. Returns their norm. Collective.
