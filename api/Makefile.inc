@@ -19,6 +19,7 @@ libapi_la_SOURCES = \
     api/request.c \
     api/schedule.c \
     api/sharding.c \
+    api/table.c \
     api/tensor.c \
     api/arguments.h
 

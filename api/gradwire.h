@@ -94,6 +94,8 @@ typedef struct gw_reducer gw_reducer;
 typedef struct gw_sharding gw_sharding;
 /** Sums gradients over the ranks as they arrive, so that no rank keeps them all. */
 typedef struct gw_accumulator gw_accumulator;
+/** One look-up of ids in a sharded table, and what its backward pass needs. */
+typedef struct gw_lookup gw_lookup;
 /** Updates some or all parameters of a list from their gradients. */
 typedef struct gw_optimizer gw_optimizer;
 /** What to save to a folder, or to load from one. */
@@ -856,8 +858,9 @@ GW_API GW_BLOCKING gw_status gw_sharding_commit_writes(gw_sharding *sharding, in
 
 /**
  * Like gw_parameters_add(), for a tensor of a committed sharding. Only a sharded optimizer on the
- * same ranks can step it. Its gradients can be sparse, or go to a reducer, only if all ranks map
- * a single copy. Checkpoints save and load it without gathering it.
+ * same ranks can step it. A table's gradients are always sparse, and go to an accumulator. Another
+ * tensor's can be sparse, or go to a reducer, only if all ranks map a single copy. Checkpoints save
+ * and load it without gathering it.
  */
 GW_API gw_status gw_parameters_add_sharded(gw_parameters *parameters, const char *name,
                                            gw_sharding *sharding, int32_t tensor,
@@ -865,10 +868,10 @@ GW_API gw_status gw_parameters_add_sharded(gw_parameters *parameters, const char
                                            GW_OUT GW_NULLABLE int32_t *index);
 
 /**
- * Makes an accumulator, which takes the place of the reducer for some dense parameters. They are
- * all of one sharding, or else all of none and in one place. The ranks hold a single average of
- * each gradient, which adds up in float32 for 16-bit types. Only a sharded optimizer can step with
- * it. A list may have several. Collective.
+ * Makes an accumulator, which takes the place of the reducer for some dense parameters or some
+ * tables. They are all of one sharding, or else all of none and in one place. The ranks hold a
+ * single average of each gradient, which adds up in float32 for 16-bit types. Only a sharded
+ * optimizer can step with it. A list may have several. Collective.
  */
 GW_API GW_BLOCKING gw_status gw_accumulator_create(gw_parameters *parameters, int32_t count,
                                                    GW_NULLABLE GW_LENGTH(count)
@@ -908,7 +911,8 @@ GW_API GW_BLOCKING gw_status gw_accumulator_finish(gw_accumulator *accumulator, 
 /**
  * After gw_accumulator_finish(), this rank's shard of an average, with one dimension; or null if
  * there is no gradient. The caller may change it, as clipping does. On the CPUs of one host a
- * 16-bit type's is float32, and all ranks must step or pass a barrier before any starts a pass.
+ * 16-bit type's is float32, and all ranks must step or pass a barrier before any starts a pass. A
+ * table's has this rank's rows that were touched, and is float32 for a 16-bit type anywhere.
  */
 GW_API gw_status gw_accumulator_shard(gw_accumulator *accumulator, int32_t index,
                                       GW_OUT GW_OWNED gw_tensor **shard);
@@ -919,6 +923,112 @@ GW_API gw_status gw_accumulator_shard(gw_accumulator *accumulator, int32_t index
  */
 GW_API gw_status gw_accumulator_clear(gw_accumulator *accumulator, int32_t count,
                                       GW_NULLABLE GW_LENGTH(count) const int32_t *indices);
+
+/* ---- Tables --------------------------------------------------------------------------------- */
+/*
+ * A table is a tensor of a sharding that is split by row, and looked up rather than gathered. Rows
+ * are interleaved over the ranks by a hash, so that neither low nor strided ids favour one owner.
+ *
+ * In a single copy, rows are read in place and a look-up is not collective. Anywhere else ids go to
+ * their owners, and rows or partial sums come back. Gradients go to an accumulator of tables. That
+ * sends nothing before gw_accumulator_finish(), and then the ids and pooled gradients of all its
+ * tables at once.
+ */
+
+/** How the rows of a bag of ids combine. An empty bag gives zeros. */
+typedef int32_t gw_pooling;
+enum {
+    GW_POOL_NONE = 0, /**< there are no bags: each id gives its row */
+    GW_POOL_SUM = 1,
+    GW_POOL_MEAN = 2,
+    GW_POOL_MAX = 3 /**< of each column; the first of equal values gets the gradient */
+};
+
+/** How to look ids up. The fields follow torch's embedding and embedding_bag. */
+typedef struct gw_lookup_options {
+    uint64_t size;               /**< set by gw_lookup_options_init() */
+    gw_pooling pooling;          /**< default GW_POOL_NONE */
+    int32_t include_last_offset; /**< 1: the last offset ends the last bag; default 0 */
+    /** This id gets no gradient, and a bag leaves it out; default -1: none. */
+    int64_t padding_index;
+    /** Rows with a larger norm are first scaled down to this, for good; default 0: never. */
+    double max_norm;
+    double norm_type; /**< the p of that norm, which may be infinity; default 2 */
+    /** 1: it belongs to a training step, which its failure ends on all ranks; default 0. */
+    int32_t is_training;
+    /** 1: the gradient of the sample weights will be asked for; default 0. */
+    int32_t trains_sample_weights;
+} gw_lookup_options;
+
+/**
+ * Adds a table of floating-point rows, as a unit of its own with one tensor. The sharding must hold
+ * one copy over all its ranks, and not be offloaded. Gathering the unit makes the whole table.
+ */
+GW_API gw_status gw_sharding_add_table(gw_sharding *sharding, const char *name, gw_dtype dtype,
+                                       int64_t rows, int64_t width,
+                                       GW_OUT GW_NULLABLE int32_t *unit,
+                                       GW_OUT GW_NULLABLE int32_t *table);
+
+/**
+ * Sets a table's rows from `first` on to rank `root`'s `values`, so that it can be filled a slice
+ * at a time. They are contiguous, on the host. Other ranks' `first` and `values` are ignored.
+ * Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_sharding_write_rows(gw_sharding *sharding, int32_t table,
+                                                    int64_t first, GW_NULLABLE gw_tensor *values,
+                                                    int32_t root, gw_stream stream);
+
+/** The ids of the rows that this rank owns, in the order of its optimizer state: int64, ascending.
+ */
+GW_API gw_status gw_sharding_own_rows(const gw_sharding *sharding, int32_t table,
+                                      GW_OUT GW_OWNED gw_tensor **ids);
+
+/** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
+GW_API gw_status gw_lookup_options_init(GW_OUT gw_lookup_options *options, uint64_t size);
+
+/**
+ * Describes a look-up, and reads nothing yet. All tensors are contiguous. `output` is where the
+ * table is, and has its type and a row for each bag. The others are there or on the host.
+ *
+ * `ids` and `offsets` are int32 or int64. Each offset starts a bag; with null, the last dimension
+ * of `ids` is one. Under GW_POOL_SUM, `sample_weights` may give each id a factor, of the table's
+ * type.
+ */
+GW_API gw_status gw_lookup_create(gw_sharding *sharding, int32_t table, gw_tensor *ids,
+                                  GW_NULLABLE gw_tensor *offsets,
+                                  GW_NULLABLE gw_tensor *sample_weights, gw_tensor *output,
+                                  GW_NULLABLE const gw_lookup_options *options,
+                                  GW_OUT GW_OWNED gw_lookup **lookup);
+
+/**
+ * Runs look-ups, each once and all in one exchange. Ranks may pass different ones, or none. It lets
+ * go of their tensors, and waits for a device to read the ids. Collective, but in a single copy
+ * only with a `max_norm`, which all ranks must then have; without one it is thread safe there.
+ *
+ * An id or offset out of range is GW_ERROR_ARGUMENT, changes nothing, and leaves the group usable.
+ * A collective call reports it on every rank. Otherwise, with `is_training`, the failure takes the
+ * place of this rank's next gw_accumulator_finish() of tables, and the other ranks get it there.
+ */
+GW_API GW_BLOCKING gw_status gw_sharding_look_up(gw_sharding *sharding, int32_t count,
+                                                 GW_LENGTH(count) gw_lookup *const *lookups,
+                                                 gw_stream stream);
+
+/**
+ * Like gw_accumulator_add(), for a look-up in parameter `index`, given the gradient of its output.
+ * Do not change that before gw_accumulator_finish().
+ */
+GW_API gw_status gw_accumulator_add_lookup(gw_accumulator *accumulator, int32_t index,
+                                           gw_lookup *lookup, gw_tensor *output_gradient);
+
+/**
+ * This rank's gradients from a look-up, given that of its output and before the table changes.
+ * Either may be null. `table_gradient` is a sparse tensor of the table's type and shape, and gets a
+ * row for each id: an accumulator has no need of it. The other is laid out as the sample weights.
+ */
+GW_API gw_status gw_lookup_gradients(gw_lookup *lookup, gw_tensor *output_gradient,
+                                     GW_NULLABLE gw_tensor *table_gradient,
+                                     GW_NULLABLE gw_tensor *sample_weight_gradient,
+                                     gw_stream stream);
 
 /* ---- Optimizers ----------------------------------------------------------------------------- */
 
@@ -1063,7 +1173,10 @@ GW_API gw_status gw_optimizer_set_loss_scale(gw_optimizer *optimizer, double los
 GW_API gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
                                     GW_OUT GW_OWNED gw_tensor **state);
 
-/** Which of a parameter's elements, counted in storage order, this rank keeps state for. */
+/**
+ * Which of a parameter's elements, counted in storage order, this rank keeps state for. A table's
+ * are counted owner by owner: see gw_sharding_own_rows().
+ */
 GW_API gw_status gw_optimizer_slice(const gw_optimizer *optimizer, int32_t index,
                                     GW_OUT int64_t *begin, GW_OUT int64_t *end);
 

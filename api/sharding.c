@@ -87,7 +87,7 @@ gw_status gw_accumulator_create(gw_parameters *parameters, int32_t count, const 
 gw_status gw_accumulator_add(gw_accumulator *accumulator, int32_t index, gw_tensor *gradient) {
     GWI_REQUIRE_HANDLE(accumulator, accumulator);
     GWI_REQUIRE_HANDLE(gradient, tensor);
-    return gwi_accumulator_add(accumulator, index, gradient);
+    return gwi_accumulator_add(accumulator, index, NULL, gradient);
 }
 
 gw_status gw_accumulator_flush(gw_accumulator *accumulator, gw_stream stream) {

@@ -6,6 +6,7 @@ include core/runtime/Makefile.inc
 include core/collective/Makefile.inc
 include core/membership/Makefile.inc
 include core/parameters/Makefile.inc
+include core/table/Makefile.inc
 include core/reducer/Makefile.inc
 include core/optimizer/Makefile.inc
 include core/channel/Makefile.inc

@@ -54,18 +54,28 @@ typedef struct {
 } gwi_gather_job;
 
 /*
- * Copies between a block of a checkpoint and an array, which order a tensor's elements differently.
- * `block` has `count` of them from `first` on, in the order of these axes, innermost first. `array`
- * has those whose offset by `strides` is from `begin` up to `end`. Any that one lacks is left out.
+ * Copies between a block and an array, which order a tensor's elements differently. `block` has
+ * `count` of them from `first` on, in the order of these axes, innermost first. `array` has those
+ * whose offset by `strides` is from `begin` up to `end`. Any that one lacks is left out. Either
+ * side that is row-major may have its rows interleaved, and is then counted in that order.
  */
 typedef struct {
     size_t element_bytes;
     int axes;
     size_t extents[GW_MAX_DIMENSIONS], strides[GW_MAX_DIMENSIONS];
+    gwi_interleaving block_order, array_order;
     size_t first, count, begin, end;
     void *block, *array;
     bool into_array;
 } gwi_rearrange_job;
+
+/* The offset in the array of the block's element `at`, which may lie outside `begin` and `end`. */
+GWI_ANYWHERE size_t gwi_rearranged_offset(const gwi_rearrange_job *job, size_t at) {
+    size_t offset = 0, left = gwi_natural_offset(job->block_order, job->first + at);
+    for (int axis = 0; axis < job->axes; left /= job->extents[axis++])
+        offset += left % job->extents[axis] * job->strides[axis];
+    return gwi_interleaved_offset(job->array_order, offset);
+}
 
 /* In device memory. `bad_index` is valid if `has_bad_index`, and the rows are then unusable. */
 typedef struct {
@@ -132,6 +142,8 @@ typedef struct {
     /* gwi_kernels.reduce, with the same bits, for up to GWI_MOST_REDUCE_OPERANDS addresses. */
     gw_status (*reduce)(gwi_stream stream, const gwi_reduce_job *job, size_t elements);
     gw_status (*merge_rows)(gwi_stream stream, const gwi_merge_job *job);
+    /* gwi_kernels.bags for `count` bags. The job's arrays are in device memory too. */
+    gw_status (*bags)(gwi_stream stream, const gwi_bag_job *job, size_t count);
     /* Adds a hash of some 16-bit words to `*sum`, which is in device memory too. */
     gw_status (*fingerprint)(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum);
 

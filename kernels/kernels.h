@@ -3,7 +3,9 @@
 
 #include "core/base/error.h"
 #include "kernels/exact.h"
+#include "kernels/interleaving.h"
 
+#include <math.h>
 #include <stddef.h>
 
 /*
@@ -52,10 +54,52 @@ typedef struct {
      */
     const uint32_t *targets;
     const void *input;
+    /* Either may be set unless `targets` is. */
+    const double *scales; /* one for each of `rows`, in place of `scale` */
+    void *const *outputs; /* where each output row goes, in place of `output` */
 } gwi_row_sum_job;
 
 /* A target is an output row, shifted, with flags for the first and last row that is added to it. */
 enum { GWI_FIRST_ADDEND = 1, GWI_LAST_ADDEND = 2, GWI_TARGET_SHIFT = 2 };
+
+/* What is computed for each bag: row r of a gwi_row_sum_job, whose `rows` are the bag's entries. */
+typedef enum {
+    GWI_BAG_SUM,
+    /* Output row r is the largest of each column. `winners` gets each one's place in its bag. */
+    GWI_BAG_MAX,
+    /* An output row for each entry: the bag's `gradient` where it won, else 0. Reads no rows. */
+    GWI_BAG_MAX_GRADIENT,
+    /* An output element for each entry: its row, or 0 if null, times the bag's `gradient`. */
+    GWI_BAG_DOTS,
+    /* Scales the bag's one row down to `max_norm`, in place. */
+    GWI_BAG_RENORM
+} gwi_bag_kind;
+
+/* Winners are numbers of the widened type, which holds places up to this exactly. */
+enum { GWI_LONGEST_MAX_BAG = 1 << 24 };
+
+typedef struct {
+    gwi_bag_kind kind;
+    gwi_row_sum_job sum;
+    const void *gradient; /* a row for each bag, of the output's type */
+    void *winners;
+    double max_norm, norm_type;
+    bool is_aligned; /* for a device: all rows and outputs start at multiples of 16 bytes */
+} gwi_bag_job;
+
+/* Adds an element to the p-th power of a norm, or to the norm itself if p is infinite. */
+GWI_ANYWHERE double gwi_norm_add(double total, double value, double p) {
+    const double size = fabs(value);
+    if (isinf(p))
+        return size > total ? size : total;
+    return total + (p == 2 ? size * size : p == 1 ? size : pow(size, p));
+}
+
+/* What a row is multiplied by, as in torch. */
+GWI_ANYWHERE double gwi_renorm_factor(double total, double p, double max_norm) {
+    const double norm = isinf(p) ? total : p == 2 ? sqrt(total) : pow(total, 1 / p);
+    return norm > max_norm ? max_norm / (norm + 1e-7) : 1;
+}
 
 /* Within a block, squares are summed in GWI_SQUARE_BYTES of partial sums on any processor. */
 enum { GWI_NORM_BLOCK = 1024, GWI_SQUARE_BYTES = 128 };
@@ -119,14 +163,21 @@ typedef struct {
     const int64_t *indices; /* null if dense; else the distinct table rows that `gradient` holds */
     size_t width;           /* elements in a row; any will do if dense, unless GW_ROWWISE_ADAGRAD */
     size_t first_row;       /* the table row at which weights, masters and state start, if sparse */
+    /*
+     * On the host: if set, `weights` is a whole table in its natural order. All else is the shard
+     * of the owner at `place`, and `indices` are positions.
+     */
+    gwi_interleaving order;
+    size_t place;
 } gwi_update_job;
 
-/* Each kernel works on [begin, end): the rows of sum_rows and update, else elements. */
+/* Each kernel works on [begin, end): rows or bags if it has any, else elements. */
 typedef struct {
     const char *name;
     void (*reduce)(const gwi_reduce_job *job, size_t begin, size_t end);
     void (*sum_on)(const gwi_partial_sum_job *job, size_t begin, size_t end);
     void (*sum_rows)(const gwi_row_sum_job *job, size_t begin, size_t end);
+    void (*bags)(const gwi_bag_job *job, size_t begin, size_t end);
     void (*sum_squares)(const gwi_squares_job *job, size_t begin, size_t end);
     void (*update)(const gwi_update_job *job, size_t begin, size_t end);
 } gwi_kernels;

@@ -10,6 +10,7 @@ enum { GWI_BLOCK_BYTES = 1 << 20, GWI_CHECKSUM_DIGITS = 16 };
 typedef struct {
     gw_tensor whole; /* the type, shape and strides only: it is no handle */
     size_t begin, end;
+    int interleaved_over; /* unless 0, it is a row-major table, in gwi_interleaving's order */
 } gwi_range;
 
 typedef struct {

@@ -26,7 +26,7 @@ gwi_range gwi_entry_range(const gwi_catalog_entry *entry) {
             entry->strided ? entry->shape[whole.dimensions + i] : (int64_t)whole.elements;
         whole.elements *= (size_t)whole.shape[i];
     }
-    return (gwi_range){whole, 0, whole.elements};
+    return (gwi_range){whole, 0, whole.elements, entry->interleaved ? entry->ranks : 0};
 }
 
 bool gwi_entry_same_shape(const gwi_catalog_entry *a, const gwi_catalog_entry *b) {

@@ -35,6 +35,7 @@ enum { GWI_NO_FILE = -1 };
 typedef struct {
     uint8_t storing, dimensions;
     bool strided, is_state;
+    bool interleaved; /* over the ranks of its slices */
     gw_dtype dtype;
     int32_t file;
     uint32_t row;         /* that of its shards, or of the tensor that it is an alias of */

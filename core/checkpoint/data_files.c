@@ -113,7 +113,9 @@ static gw_status read_piece(const gwi_stored *stored, const gwi_file_piece *piec
         GWI_TRY(check_header(data));
         data->verified = true;
     }
-    const gwi_range range = {gwi_entry_range(stored->entry).whole, piece->begin, piece->end};
+    gwi_range range = gwi_entry_range(stored->entry);
+    range.begin = piece->begin;
+    range.end = piece->end;
     for (size_t index = 0; index < gwi_range_blocks(&range); index++) {
         const gwi_range block = gwi_range_block(&range, index);
         if (!gwi_array_needs(array, &block))

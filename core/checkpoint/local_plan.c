@@ -33,6 +33,7 @@ static gw_status add_tensor(gwi_contents *contents, uint32_t number, int rank, g
             entry.ranks = shards.ranks;
             entry.first = shards.first;
             entry.granule = shards.granule;
+            entry.interleaved = stored.interleaved_over;
         } else { /* another rank has all of it */
             stored = gwi_range_row_major(&stored);
         }

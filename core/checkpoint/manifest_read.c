@@ -176,6 +176,10 @@ static gw_status read_tensor(manifest_reader *self, const char *key, gwi_bytes t
         return add_alias(self, key, json_object_get(fields, "same_as"), &whole);
     } else if (json_object_get(fields, "slices")) {
         GWI_TRY(read_slices(self, json_object_get(fields, "slices"), &entry));
+        entry.interleaved = json_is_true(json_object_get(fields, "interleaved"));
+        if (entry.interleaved &&
+            !(whole.dimensions && whole.elements && gwi_tensor_is_contiguous(&whole)))
+            return GWI_FAIL(GW_ERROR_CORRUPT, "it is interleaved, but no row-major table");
     } else {
         json_int_t file;
         GWI_TRY(gwi_json_read(json_object_get(fields, "file"), "I", &file));

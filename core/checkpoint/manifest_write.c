@@ -60,6 +60,7 @@ static gw_status write_tensor(const manifest_writer *self, const gwi_row *row) {
     } else if (entry->storing == GWI_IN_SLICES) {
         gwi_buffer_print(text, ",\"slices\":[%u,%d,%zu]", self->links[entry->row], entry->first,
                          entry->granule);
+        gwi_buffer_text(text, entry->interleaved ? ",\"interleaved\":true" : "");
     } else {
         gwi_json_write_key(text, "same_as");
         gwi_json_write(text,

@@ -29,7 +29,7 @@ static gw_status merge_tensor(gwi_buffer *choices, const gwi_row *row,
         return refuse("tensor", key, "has another type or shape", rank);
     if (ours->storing != theirs->storing || ours->ranks != theirs->ranks ||
         ours->first != theirs->first || ours->granule != theirs->granule ||
-        !gwi_entry_same_layout(ours, theirs))
+        ours->interleaved != theirs->interleaved || !gwi_entry_same_layout(ours, theirs))
         return refuse("tensor", key, "is sliced in another way", rank);
     ours->initial &= theirs->initial;
     if (theirs->file == GWI_NO_FILE)

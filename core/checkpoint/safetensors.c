@@ -29,9 +29,10 @@ static gw_status describe(const gwi_contents *contents, const gwi_array *array, 
                           gwi_buffer *header) {
     const gwi_range *range = &array->range;
     const bool whole = gwi_range_is_whole(range);
-    const gwi_key name = whole
-                             ? gwi_key_format("%s", array->key)
-                             : gwi_key_format("%s[%zu:%zu]", array->key, range->begin, range->end);
+    const gwi_key name = whole ? gwi_key_format("%s", array->key)
+                               : gwi_key_format("%s[%s%zu:%zu]", array->key,
+                                                range->interleaved_over ? "interleaved " : "",
+                                                range->begin, range->end);
     if (!whole && gwi_dict_find(&contents->keys, 0, name.text))
         return GWI_FAIL(GW_ERROR_ARGUMENT, "the key \"%.200s\" is also the name of a slice",
                         name.text);

@@ -120,7 +120,7 @@ static gw_status join(const addition *adding, int32_t index) {
     const bool by_rows = weights->elements && (rowwise || parameter->gradient_layout == GW_SPARSE);
     trained->row_width = by_rows ? gwi_tensor_row_width(weights) : 0;
     GWI_TRY(choose_shards(optimizer, index));
-    if (parameter->is_scattered)
+    if (parameter->is_scattered || parameter->table)
         GWI_TRY(gwi_optimizer_check_sharding(optimizer, index));
     trained->sharding = gwi_retain(parameter->sharding);
     trained->owners = gwi_parameter_owners(optimizer->list, parameter);

@@ -17,8 +17,9 @@ static void describe(gw_optimizer *optimizer, int32_t index, gwi_part *part) {
     gwi_trained *trained = &optimizer->trained[index];
     gwi_rule_group *group = &optimizer->groups[trained->group];
     const gw_dtype dtype = parameter->tensor->dtype;
+    const bool is_accumulated = parameter->placement == GWI_ACCUMULATED;
     const gw_dtype gradient_dtype =
-        parameter->placement == GWI_ACCUMULATED ? parameter->gradient->dtype : dtype;
+        is_accumulated || parameter->table ? parameter->gradient->dtype : dtype;
     trained->touched = true;
     *part = (gwi_part){
         .job = {.formula = group->formula,
@@ -31,14 +32,20 @@ static void describe(gw_optimizer *optimizer, int32_t index, gwi_part *part) {
         .parameter = parameter,
         .trained = trained,
         .index = index,
-        .needs_rounding = gradient_dtype != dtype,
+        .needs_rounding = is_accumulated && gradient_dtype != dtype,
     };
     if (!parameter->tensor->elements)
         return;
     gwi_update_job *job = &part->job;
     memcpy(job->state, trained->state, sizeof job->state);
-    job->weights = gwi_parameter_writable(parameter, trained->slice.begin);
+    gwi_parameter_locate_shard(parameter, trained->slice.begin, job);
     job->first_row = trained->slice.begin / job->width;
+    if (parameter->table) {
+        /* Its accumulator has merged this rank's rows. */
+        part->count = parameter->gradient->rows.count;
+        job->indices = part->count ? parameter->gradient->rows.indices : NULL;
+        job->gradient = parameter->gradient->rows.values;
+    }
     if (parameter->gradient_layout == GW_SPARSE)
         return;
     const size_t before = parameter->placement == GWI_SHARD_ALONE ? 0 : trained->slice.begin;

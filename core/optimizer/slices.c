@@ -45,15 +45,14 @@ static gw_status refresh_masters(gw_optimizer *optimizer, int32_t index) {
     const gw_dtype dtype = parameter->tensor->dtype;
     if (!trained->master || trained->slice.begin == trained->slice.end)
         return GW_OK;
-    char *weights = gwi_parameter_writable(parameter, trained->slice.begin);
-    const gwi_part part = {.job = {.formula = {GWI_REFRESH, 0},
-                                   .dtype = dtype,
-                                   .gradient_dtype = dtype,
-                                   .gradient = weights,
-                                   .weights = weights,
-                                   .master = trained->master,
-                                   .width = 1},
-                           .count = gwi_length(trained->slice)};
+    gwi_part part = {.job = {.formula = {GWI_REFRESH, 0},
+                             .dtype = dtype,
+                             .gradient_dtype = dtype,
+                             .master = trained->master}};
+    gwi_parameter_locate_shard(parameter, trained->slice.begin, &part.job);
+    part.job.gradient = part.job.weights;
+    part.job.width = GWI_MAX(part.job.order.width, 1);
+    part.count = gwi_length(trained->slice) / part.job.width;
     return gwi_backend_for(optimizer, parameter->tensor->device)->refresh(optimizer, &part);
 }
 

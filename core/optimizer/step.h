@@ -88,8 +88,11 @@ gw_status gwi_host_merge_rows(const gwi_step *step, gwi_part *part);
 /* Lists a part for each member that has a gradient. A sparse one has no rows yet. */
 gw_status gwi_step_list_parts(gwi_step *step);
 
+/* Whether it has a whole sparse gradient, whose rows the step must merge. */
 static inline bool gwi_part_is_sparse(const gwi_part *part) {
-    return part->parameter->gradient_layout == GW_SPARSE && part->parameter->tensor->elements;
+    const gwi_parameter *parameter = part->parameter;
+    return parameter->gradient_layout == GW_SPARSE && parameter->tensor->elements &&
+           !parameter->table;
 }
 
 static inline size_t gwi_part_row_bytes(const gwi_part *part) {

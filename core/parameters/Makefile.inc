@@ -9,5 +9,6 @@ libinternal_la_SOURCES += \
     core/parameters/sharded_weights.h \
     core/parameters/sharding.c \
     core/parameters/sharding.h \
+    core/parameters/tables.c \
     core/parameters/ties.c \
     core/parameters/writes.c

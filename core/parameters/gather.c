@@ -7,6 +7,7 @@
 
 #include "core/base/hash.h"
 #include "core/collective/collective.h"
+#include "core/tensor/rearrange.h"
 
 /* Enough for an outer unit, an inner one and a prefetch. More are made only while they are held. */
 enum { MOST_IDLE = 3 };
@@ -146,6 +147,8 @@ static gw_status start(gw_sharding *self, int number, int needed, gw_stream call
     gwi_operand *operands = self->operands.data;
     for (int i = 0; i < unit->count; i++)
         operands[i] = operand_of(self, &self->tensors[unit->first + i]);
+    if (unit->is_table)
+        operands->data += unit->bytes / 2;
     if (self->offloads)
         GWI_TRY(upload(self, operands, unit->count, &stream));
     gwi_call call;
@@ -185,8 +188,29 @@ static int predict(gw_sharding *self, int number) {
     return *successor(&self->units[number], self->before_last);
 }
 
+/* A whole table may be huge, so it is never prefetched or kept. */
+static gw_status gather_table(gw_sharding *self, int number, gw_stream callers) {
+    gwi_unit *unit = &self->units[number];
+    const gwi_sharded_tensor *table = &self->tensors[unit->first];
+    GWI_TRY(start(self, number, number, callers));
+    unit->is_gathered = true;
+    GWI_TRY(gwi_request_wait_stream(unit->buffer->request, callers));
+    gwi_rearrange_job job = gwi_table_shard_job(self, table, unit->buffer->storage->data);
+    job.array = unit->buffer->storage->data + unit->bytes / 2;
+    job.begin = 0;
+    job.end = job.count;
+    job.into_array = false;
+    const gwi_stream stream = stream_of(self, callers);
+    GWI_TRY(gwi_rearrange(self->device, stream, &job));
+    return callers == GW_STREAM_NONE
+               ? gwi_device_drain(self->device, stream, gwi_group_deadline(self->owners))
+               : GW_OK;
+}
+
 static gw_status gather(gw_sharding *self, int number, gw_stream stream) {
     gwi_unit *unit = &self->units[number];
+    if (unit->is_table)
+        return gather_table(self, number, stream);
     if (!unit->buffer)
         GWI_TRY(start(self, number, number, stream));
     unit->is_gathered = true;
@@ -234,6 +258,8 @@ gw_status gwi_sharding_drop(gw_sharding *self, int32_t unit, gw_stream stream) {
     if (used->is_spoilt)
         vacate(used);
     make_newest(self, used);
+    if (self->units[unit].is_table)
+        free_buffer(self, used);
     free_surplus(self);
     return GW_OK;
 }

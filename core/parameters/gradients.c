@@ -161,7 +161,7 @@ static void set_gradient_address(gwi_parameter *parameter, void *address) {
 }
 
 static gw_status check_binding(const gwi_parameter *parameter, gwi_binding given, int32_t at) {
-    if (parameter->is_scattered)
+    if (parameter->is_scattered || parameter->table)
         return GWI_FAIL(GW_ERROR_STATE,
                         "parameter \"%s\" is fully sharded, so nothing can be bound to it: give "
                         "its gradient to an accumulator",

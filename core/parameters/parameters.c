@@ -134,22 +134,28 @@ gw_status gwi_parameters_add_sharded(gw_parameters *list, const char *name, gw_s
     GWI_TRY(gwi_sharding_check(sharding, "tensor", tensor, sharding->tensor_count));
     if (sharding->group->context != list->group->context)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "the sharding and the list are of different contexts");
-    if (gradient_layout == GW_SPARSE && (!sharding->is_single_copy || sharding->replicas))
-        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
-                        "parameter \"%.200s\" has sparse gradients, so its weights can be sharded "
-                        "only over all ranks, on the CPUs of one host",
-                        name);
-    if (sharding->is_single_copy) {
-        GWI_SCOPED_RELEASE gw_tensor *view = NULL;
-        GWI_TRY(gwi_sharding_weights(sharding, tensor, &view));
-        return gwi_parameters_add(list, name, view, gradient_layout, false, index);
-    }
     const gwi_sharded_tensor *source = &sharding->tensors[tensor];
-    GWI_TRY(gwi_parameters_add(list, name, source->form, gradient_layout, false, index));
+    const bool is_table = gwi_is_table(source);
+    if (gradient_layout == GW_SPARSE && !is_table &&
+        (!sharding->is_single_copy || sharding->replicas))
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                        "parameter \"%.200s\" has sparse gradients, so here it can be sharded only "
+                        "by gw_sharding_add_table()",
+                        name);
+    GWI_SCOPED_RELEASE gw_tensor *view = NULL;
+    if (sharding->is_single_copy)
+        GWI_TRY(gwi_sharding_weights(sharding, tensor, &view));
+    GWI_TRY(gwi_parameters_add(list, name, view ? view : source->form,
+                               is_table ? GW_SPARSE : gradient_layout, false, index));
+    if (view && !is_table)
+        return GW_OK;
     gwi_parameter *added = &list->items[list->count - 1];
-    added->sharding = gwi_retain(sharding);
-    added->is_scattered = true;
-    added->weights = source->shard;
+    added->table = is_table ? source : NULL;
+    if (!view) {
+        added->sharding = gwi_retain(sharding);
+        added->is_scattered = true;
+        added->weights = source->shard;
+    }
     added->digest = gwi_hash_number(added->digest, sharding->digest + (uint64_t)tensor);
     gwi_parameter_count_optimizer(added, 1, &source->shards, false);
     return GW_OK;
@@ -168,12 +174,18 @@ void gwi_parameter_set_weights(const gw_parameters *list, gwi_parameter *paramet
     gwi_release(old);
 }
 
-char *gwi_parameter_writable(const gwi_parameter *parameter, size_t begin) {
+void gwi_parameter_locate_shard(const gwi_parameter *parameter, size_t begin, gwi_update_job *job) {
+    job->weights = parameter->weights;
     if (parameter->is_scattered)
-        return parameter->weights;
-    char *shard = (char *)parameter->weights + begin * gwi_dtype_size(parameter->tensor->dtype);
-    return parameter->sharding ? gwi_sharded_weights_writable(&parameter->sharding->single, shard)
-                               : shard;
+        return;
+    if (parameter->table) {
+        job->order = parameter->table->order;
+        job->place = gwi_table_place(parameter->table, parameter->sharding->owners->rank);
+    } else {
+        job->weights = (char *)job->weights + begin * gwi_dtype_size(parameter->tensor->dtype);
+    }
+    if (parameter->sharding)
+        job->weights = gwi_sharded_weights_writable(&parameter->sharding->single, job->weights);
 }
 
 gw_status gwi_parameters_require_unwritten(const gw_parameters *list) {

@@ -33,6 +33,7 @@ typedef struct {
     void *weights;         /* where they are now; compact, so walk them in storage order */
     gw_sharding *sharding; /* that they lie in, or null; retained */
     bool is_scattered;     /* there, so `weights` is only this rank's shard */
+    const gwi_sharded_tensor *table; /* of that sharding, if it is one */
     gw_layout gradient_layout;
     uint64_t digest;      /* of this parameter's description and all earlier ones */
     gw_group *holders;    /* if it is tied: the ranks, in several stages, that each have a copy */
@@ -89,8 +90,8 @@ static inline int32_t gwi_index_at(const int32_t *indices, int32_t position) {
 
 /* Says where a parameter's weights are now, and finds out whether they are fully sharded. */
 void gwi_parameter_set_weights(const gw_parameters *list, gwi_parameter *parameter, void *weights);
-/* Where a step writes this rank's shard of them, which starts at element `begin`. */
-char *gwi_parameter_writable(const gwi_parameter *parameter, size_t begin);
+/* Points a job at this rank's shard of them, which starts at element `begin`, for writing. */
+void gwi_parameter_locate_shard(const gwi_parameter *parameter, size_t begin, gwi_update_job *job);
 /* The ranks that hold one copy of its sharded weights, gradient or state between them. */
 static inline gw_group *gwi_parameter_owners(const gw_parameters *list,
                                              const gwi_parameter *parameter) {

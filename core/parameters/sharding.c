@@ -27,6 +27,7 @@ static void destroy(gwi_object *object) {
     gwi_block_free(&self->unit_memory);
     gwi_block_free(&self->tensor_memory);
     gwi_block_free(&self->operands);
+    gwi_buffer_pool_free(&self->row_buffers);
     gwi_release(self->replicas);
     gwi_release(self->owners);
     gwi_release(self->group);
@@ -35,17 +36,21 @@ static void destroy(gwi_object *object) {
 
 const gwi_kind gwi_sharding_kind = {"sharding", destroy};
 
+/* Granules that divide evenly go in rank order, as NCCL's all-gather needs. */
+static gwi_shard_spec deal(size_t elements, size_t granule, int ranks, size_t *dealt) {
+    const size_t odd = gwi_divide_up(elements, granule) % (size_t)ranks,
+                 first = odd ? *dealt % (size_t)ranks : 0;
+    *dealt += odd;
+    return (gwi_shard_spec){elements, granule, ranks, (int)first};
+}
+
 gwi_shard_spec gwi_scattered_shards(const gw_tensor *form, int ranks, size_t *dealt) {
     const size_t width = form->elements && form->dimensions ? gwi_tensor_row_width(form) : 1;
     /* The least common multiple, since a block is a power of two. */
     size_t granule = width * (GWI_NORM_BLOCK / GWI_MIN(width & -width, GWI_NORM_BLOCK));
     if (granule > GWI_MAX(SMALL_GRANULE, form->elements / FEWEST_GRANULES / (size_t)ranks))
         granule = GWI_NORM_BLOCK;
-    /* Granules that divide evenly go in rank order, as NCCL's all-gather needs. */
-    const size_t odd = gwi_divide_up(form->elements, granule) % (size_t)ranks,
-                 first = odd ? *dealt % (size_t)ranks : 0;
-    *dealt += odd;
-    return (gwi_shard_spec){form->elements, granule, ranks, (int)first};
+    return deal(form->elements, granule, ranks, dealt);
 }
 
 /* ---- Groups ---- */
@@ -164,10 +169,19 @@ gw_status gwi_sharding_add_unit(gw_sharding *self, const char *name, int32_t *un
     return GW_OK;
 }
 
+static gw_status reserve_tensor(gw_sharding *self) {
+    const size_t count = (size_t)self->tensor_count;
+    GWI_TRY(gwi_block_grow(&self->tensor_memory, count + 1, sizeof(gwi_sharded_tensor),
+                           count * sizeof(gwi_sharded_tensor), purpose));
+    self->tensors = self->tensor_memory.data;
+    return GW_OK;
+}
+
 gw_status gwi_sharding_add_tensor(gw_sharding *self, gw_tensor *form, int32_t *tensor) {
     GWI_TRY(require_uncommitted(self));
-    if (!self->unit_count)
-        return GWI_FAIL(GW_ERROR_STATE, "the sharding has no unit: call gw_sharding_add_unit()");
+    if (!self->unit_count || self->units[self->unit_count - 1].is_table)
+        return GWI_FAIL(GW_ERROR_STATE,
+                        "the sharding has no unit for a tensor: call gw_sharding_add_unit()");
     const gwi_text text = gwi_tensor_text(form);
     if (!(self->is_single_copy || gwi_dtype_is_float(form->dtype)) || !gwi_tensor_is_compact(form))
         return GWI_FAIL(
@@ -176,9 +190,7 @@ gw_status gwi_sharding_add_tensor(gw_sharding *self, gw_tensor *form, int32_t *t
             "the CPUs of one host, a floating-point type",
             text.data);
     const size_t count = (size_t)self->tensor_count;
-    GWI_TRY(gwi_block_grow(&self->tensor_memory, count + 1, sizeof(gwi_sharded_tensor),
-                           count * sizeof(gwi_sharded_tensor), purpose));
-    self->tensors = self->tensor_memory.data;
+    GWI_TRY(reserve_tensor(self));
     form->device = self->offloads ? NULL : self->device;
     self->tensors[count] = (gwi_sharded_tensor){gwi_retain(form), .unit = self->unit_count - 1};
     self->units[self->unit_count - 1].count++;
@@ -186,6 +198,29 @@ gw_status gwi_sharding_add_tensor(gw_sharding *self, gw_tensor *form, int32_t *t
     if (tensor)
         *tensor = self->tensor_count;
     self->tensor_count++;
+    return GW_OK;
+}
+
+gw_status gwi_sharding_add_table(gw_sharding *self, const char *name, gw_tensor *form,
+                                 int32_t *unit, int32_t *table) {
+    if (!gwi_dtype_is_float(form->dtype) || !form->elements)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "table \"%.200s\" is %s, but needs a floating-point type and an element",
+                        name, gwi_tensor_text(form).data);
+    if (self->replicas || self->offloads)
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                        "table \"%.200s\" needs a sharding that has one copy over all its ranks, "
+                        "and is not offloaded: make another, which may be on the host",
+                        name);
+    /* Room first, so that no unit is left without its table. */
+    const size_t count = (size_t)self->tensor_count;
+    GWI_TRY(reserve_tensor(self));
+    GWI_TRY(gwi_sharding_add_unit(self, name, unit));
+    GWI_TRY(gwi_sharding_add_tensor(self, form, table));
+    self->units[self->unit_count - 1].is_table = true;
+    self->tensors[count].order = gwi_interleaving_of((size_t)form->shape[0], (size_t)form->shape[1],
+                                                     (size_t)self->owners->size);
+    self->digest = gwi_hash_number(self->digest, count);
     return GW_OK;
 }
 
@@ -207,9 +242,12 @@ static gw_status lay_out(gw_sharding *self, size_t *bytes) {
         const size_t own = gwi_tensor_bytes(each->form);
         if (own > SIZE_MAX / 16 || whole > SIZE_MAX / 16)
             return GWI_FAIL(GW_ERROR_MEMORY, "unit \"%s\" is too large to address", unit->name);
-        each->shards = gwi_scattered_shards(each->form, self->owners->size, &dealt);
+        const int ranks = self->owners->size;
+        each->shards = unit->is_table ? deal(each->form->elements, each->order.width, ranks, &dealt)
+                                      : gwi_scattered_shards(each->form, ranks, &dealt);
         each->offset = self->is_single_copy ? whole : unit->bytes;
-        unit->bytes += gwi_round_up(own, ALIGNMENT);
+        /* A table's shards are gathered into a second half, and put in order from there. */
+        unit->bytes += gwi_round_up(own, ALIGNMENT) * (unit->is_table ? 2 : 1);
         whole += gwi_round_up(own, gwi_page_bytes());
         *bytes = self->is_single_copy ? whole : *bytes + shard_bytes(self, each);
     }

@@ -3,12 +3,14 @@
  * there is a single copy that all ranks map: see sharded_weights.h. Anywhere else they are
  * "scattered": each rank keeps its shard of each tensor, and gather.c makes a unit whole in a
  * buffer for as long as it is needed.
+ *
+ * A table's shards are interleaved rows. A single copy has it in the natural order all the same.
  */
 #pragma once
 
 #include "core/collective/op.h"
 #include "core/parameters/sharded_weights.h"
-#include "core/tensor/tensor.h"
+#include "core/tensor/buffer_pool.h"
 
 #include <sys/queue.h>
 
@@ -19,8 +21,13 @@ typedef struct {
     int unit;
     size_t offset; /* in the single copy, or else in its unit's buffer */
     gwi_shard_spec shards;
-    char *shard; /* this rank's, if scattered */
+    char *shard;            /* this rank's, if scattered */
+    gwi_interleaving order; /* set for a table */
 } gwi_sharded_tensor;
+
+static inline bool gwi_is_table(const gwi_sharded_tensor *tensor) {
+    return tensor->order.ranks;
+}
 
 enum { GWI_SUCCESSORS = 4 };
 
@@ -28,7 +35,7 @@ typedef struct {
     char *name;
     int first, count; /* its tensors */
     size_t bytes;     /* when gathered */
-    bool is_gathered;
+    bool is_gathered, is_table;
     struct gwi_unit_buffer *buffer; /* that holds its weights or soon will, even after a drop */
     /* Which unit came after it, by the one that came before: that tells forward from backward. */
     struct {
@@ -58,6 +65,7 @@ struct gw_sharding {
     int last, before_last, ahead;          /* the units last gathered and last prefetched, or -1 */
     gwi_stream uploads;                    /* of offloaded shards */
     gwi_block operands;
+    gwi_buffer_pool row_buffers; /* for rows of tables, on the host */
 };
 
 /*
@@ -70,6 +78,8 @@ gw_status gwi_sharding_create(gw_group *group, const gw_sharding_options *option
                               gw_sharding **sharding);
 gw_status gwi_sharding_add_unit(gw_sharding *self, const char *name, int32_t *unit);
 gw_status gwi_sharding_add_tensor(gw_sharding *self, gw_tensor *form, int32_t *tensor);
+gw_status gwi_sharding_add_table(gw_sharding *self, const char *name, gw_tensor *form,
+                                 int32_t *unit, int32_t *table);
 gw_status gwi_sharding_commit(gw_sharding *self);
 /* Fails unless it is committed and has that `number` among `count`. `what` is such as "unit". */
 gw_status gwi_sharding_check(const gw_sharding *self, const char *what, int32_t number, int count);
@@ -91,6 +101,25 @@ void gwi_sharding_spoil(gw_sharding *self, int unit);
  */
 gw_status gwi_sharding_settle(gw_sharding *self, gw_stream stream);
 void gwi_sharding_free_buffers(gw_sharding *self);
+
+/* ---- tables.c ---- */
+
+/* Fails unless tensor `table` is one. */
+gw_status gwi_sharding_check_table(const gw_sharding *self, int32_t table);
+gw_status gwi_sharding_own_rows(const gw_sharding *self, int32_t table, gw_tensor **ids);
+gw_status gwi_sharding_write_rows(gw_sharding *self, int32_t table, int64_t first,
+                                  const gw_tensor *values, int root, gw_stream stream);
+/* A job that copies this rank's rows into its scattered shard, from all the table's at `rows`. */
+gwi_rearrange_job gwi_table_shard_job(const gw_sharding *self, const gwi_sharded_tensor *table,
+                                      void *rows);
+
+static inline size_t gwi_table_place(const gwi_sharded_tensor *table, int rank) {
+    return (size_t)(rank + table->shards.ranks - table->shards.first) % table->order.ranks;
+}
+
+static inline size_t gwi_table_row_bytes(const gwi_sharded_tensor *table, gw_dtype dtype) {
+    return table->order.width * gwi_dtype_size(dtype);
+}
 
 /* ---- writes.c ---- */
 

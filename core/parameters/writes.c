@@ -5,6 +5,7 @@
 #include "core/collective/agree.h"
 #include "core/collective/collective.h"
 #include "core/collective/tensors.h"
+#include "core/tensor/rearrange.h"
 
 #include <inttypes.h>
 
@@ -68,9 +69,15 @@ static gw_status commit_single_copy(const commit *self) {
 static gw_status keep_shards(const commit *self, gwi_stream stream) {
     const gwi_device *device = self->sharding->device;
     const int rank = self->sharding->owners->rank;
-    for (const gwi_operand *each = self->operands; each < self->operands + self->count; each++) {
+    for (int32_t at = 0; at < self->count; at++) {
+        const gwi_operand *each = &self->operands[at];
+        const gwi_sharded_tensor *tensor =
+            &self->sharding->tensors[gwi_index_at(self->tensors, at)];
         const size_t bytes = gwi_operand_shard_bytes(each, rank);
-        if (!device)
+        if (gwi_is_table(tensor)) {
+            const gwi_rearrange_job job = gwi_table_shard_job(self->sharding, tensor, each->data);
+            GWI_TRY(gwi_rearrange(device, stream, &job));
+        } else if (!device)
             gwi_copy(each->own, gwi_operand_place(each, rank), bytes);
         else if (bytes)
             GWI_TRY(device->ops->copy(stream, each->own, gwi_operand_place(each, rank), bytes));

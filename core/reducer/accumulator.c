@@ -15,12 +15,12 @@ gw_tensor *gwi_term_take(gw_accumulator *self, gwi_term *term) {
     TAILQ_REMOVE(&self->terms, term, listed);
     term->entry->held--;
     self->held_bytes -= GWI_MAX(gwi_tensor_bytes(gradient), 1);
+    gwi_release(term->lookup);
     free(term);
     return gradient;
 }
 
-/* Releases those of one entry, or with null of all, without adding them. */
-static void drop_terms(gw_accumulator *self, const gwi_sum_entry *entry) {
+void gwi_terms_drop(gw_accumulator *self, const gwi_sum_entry *entry) {
     for (gwi_term *term = TAILQ_FIRST(&self->terms), *next; term; term = next) {
         next = TAILQ_NEXT(term, listed);
         if (!entry || term->entry == entry)
@@ -41,7 +41,7 @@ static void count_in(const gw_accumulator *self, int change) {
 static void destroy(gwi_object *object) {
     gw_accumulator *self = (gw_accumulator *)object;
     gwi_rounds_free(self);
-    drop_terms(self, NULL);
+    gwi_terms_drop(self, NULL);
     if (self->group)
         count_in(self, -1);
     if (self->group && self->device)
@@ -70,8 +70,10 @@ static gw_status check_parameter(const gw_accumulator *self, int32_t index) {
         return GWI_FAIL(GW_ERROR_STATE, "parameter \"%s\" has a reducer or an accumulator already",
                         parameter->name);
     const char *unfit = NULL;
-    if (parameter->gradient_layout == GW_SPARSE)
-        unfit = "has sparse gradients";
+    if (parameter->gradient_layout == GW_SPARSE && !parameter->table)
+        unfit = "has sparse gradients, but is no table of a sharding";
+    else if (self->has_tables != (parameter->table != NULL))
+        unfit = self->has_tables ? "is no table, unlike the first" : "is a table, unlike the first";
     else if (parameter->local)
         unfit = "is each rank's own";
     else if (parameter->holders)
@@ -93,7 +95,7 @@ static gw_group *owners_of(const gw_accumulator *self) {
 }
 
 static bool has_single_copy(const gw_accumulator *self) {
-    return self->sharding ? self->sharding->is_single_copy
+    return self->sharding ? self->sharding->is_single_copy && !self->has_tables
                           : !self->device && gwi_can_have_single_copy(self->list->group);
 }
 
@@ -112,6 +114,7 @@ static gw_status lay_out(gw_accumulator *self, int32_t count, const int32_t *ind
         const gwi_parameter *first = &list->items[gwi_index_at(indices, 0)];
         self->sharding = gwi_retain(first->sharding);
         self->device = gwi_parameter_computed_on(first);
+        self->has_tables = first->table;
     }
     const gw_group *owners = owners_of(self);
     const bool is_single = has_single_copy(self);
@@ -128,21 +131,24 @@ static gw_status lay_out(gw_accumulator *self, int32_t count, const int32_t *ind
                                      ? parameter->shards
                                      : gwi_scattered_shards(weights, owners->size, &dealt),
                                  .offset = gwi_round_up(*bytes, DEVICE_LINE)};
-        *bytes = entry->offset +
-                 (is_single ? weights->elements * gwi_dtype_size(gwi_dtype_widened(weights->dtype))
-                            : gwi_length(gwi_shard_of(&entry->shards, owners->rank)) *
-                                  gwi_dtype_size(weights->dtype));
+        *bytes = self->has_tables
+                     ? 0
+                     : entry->offset +
+                           (is_single ? weights->elements *
+                                            gwi_dtype_size(gwi_dtype_widened(weights->dtype))
+                                      : gwi_length(gwi_shard_of(&entry->shards, owners->rank)) *
+                                            gwi_dtype_size(weights->dtype));
         self->digest = gwi_hash(gwi_hash_number(self->digest, (uint64_t)index), &entry->shards,
                                 sizeof entry->shards);
     }
     return GW_OK;
 }
 
-static gw_status view_flat(const gw_accumulator *self, const gwi_device *device, gw_dtype dtype,
+static gw_status view_flat(gwi_storage *storage, const gwi_device *device, gw_dtype dtype,
                            char *data, size_t elements, gw_tensor **view) {
     const gw_tensor flat = {
         .device = device, .dimensions = 1, .shape = {(int64_t)elements}, .strides = {1}};
-    return gwi_tensor_view_like(&flat, dtype, data, self->storage, view);
+    return gwi_tensor_view_like(&flat, dtype, data, storage, view);
 }
 
 static gw_status allocate_shards(gw_accumulator *self, size_t bytes) {
@@ -152,11 +158,21 @@ static gw_status allocate_shards(gw_accumulator *self, size_t bytes) {
         return GW_ERROR_MEMORY;
     GWI_TRY(gwi_storage_create(device, bytes + 1, purpose, &self->storage));
     GWI_EACH_SUM(self)
-    GWI_TRY(view_flat(self, device, gwi_sum_parameter(self, entry)->tensor->dtype,
+    GWI_TRY(view_flat(self->storage, device, gwi_sum_parameter(self, entry)->tensor->dtype,
                       self->storage->data + entry->offset,
                       gwi_length(gwi_shard_of(&entry->shards, owners_of(self)->rank)),
                       &entry->sum));
     return gwi_rounds_create(self);
+}
+
+static gw_status allocate_tables(gw_accumulator *self) {
+    self->filled = gwi_allocate((size_t)self->count, sizeof *self->filled, purpose);
+    GWI_EACH_SUM(self) {
+        const gw_tensor *form = gwi_sum_parameter(self, entry)->tensor;
+        GWI_TRY(gwi_tensor_create(self->device, GW_SPARSE, gwi_dtype_widened(form->dtype),
+                                  form->dimensions, form->shape, &entry->sum));
+    }
+    return self->filled ? GW_OK : GW_ERROR_MEMORY;
 }
 
 static void free_copy(void *copy) {
@@ -189,8 +205,9 @@ static gw_status build(gw_accumulator *self, int32_t count, const int32_t *indic
     const gwi_text mine = gwi_text_of("%d parameters (digest %" PRIx64 ")", count, self->digest);
     GWI_TRY(gwi_group_compare(group, name, "the accumulator", &mine));
     GWI_TRY(gwi_group_agree(group, name,
-                            has_single_copy(self) ? map_single_copy(self, bytes)
-                                                  : allocate_shards(self, bytes)));
+                            self->has_tables        ? allocate_tables(self)
+                            : has_single_copy(self) ? map_single_copy(self, bytes)
+                                                    : allocate_shards(self, bytes)));
     GWI_TRY(gwi_call_open_device(owners_of(self), name, self->device));
     self->group = owners_of(self);
     count_in(self, 1);
@@ -237,17 +254,34 @@ static gw_status take_turns(gw_accumulator *self, size_t most_bytes) {
     return self->positions ? gwi_turns_take(self, most_bytes, GWI_WHILE_MOVING) : GW_OK;
 }
 
-gw_status gwi_accumulator_add(gw_accumulator *self, int32_t index, gw_tensor *gradient) {
+static gw_status check_term(const gwi_parameter *parameter, const gw_lookup *lookup,
+                            const gw_tensor *gradient) {
+    if (!lookup) {
+        GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
+        return gwi_parameter_check_rows(parameter, gradient);
+    }
+    if (lookup->table == parameter->table)
+        return gwi_lookup_check_gradient(lookup, gradient);
+    return GWI_FAIL(GW_ERROR_ARGUMENT,
+                    "the look-up is in table \"%s\", which is not parameter \"%s\"",
+                    gwi_lookup_name(lookup), parameter->name);
+}
+
+gw_status gwi_accumulator_add(gw_accumulator *self, int32_t index, gw_lookup *lookup,
+                              gw_tensor *gradient) {
     GWI_TRY(require_entry(self, index));
     gwi_sum_entry *entry = self->by_index[index];
     gwi_parameter *parameter = gwi_sum_parameter(self, entry);
-    GWI_TRY(gwi_parameter_check_gradient(parameter, gradient));
+    GWI_TRY(check_term(parameter, lookup, gradient));
     GWI_TRY(gwi_group_status(self->group));
     GWI_TRY(require_room(entry));
     gwi_term *term = gwi_allocate(1, sizeof *term, "a gradient");
     if (!term)
         return GW_ERROR_MEMORY;
-    *term = (gwi_term){.entry = entry, .gradient = gwi_retain(gradient), .turn = entry->turn};
+    *term = (gwi_term){.entry = entry,
+                       .gradient = gwi_retain(gradient),
+                       .lookup = gwi_retain(lookup),
+                       .turn = entry->turn};
     TAILQ_INSERT_TAIL(&self->terms, term, listed);
     entry->held++;
     self->held_bytes += GWI_MAX(gwi_tensor_bytes(gradient), 1);
@@ -285,7 +319,7 @@ gw_status gwi_accumulator_clear(gw_accumulator *self, int32_t count, const int32
     for (int32_t at = 0; at < count; at++) {
         gwi_sum_entry *entry = self->by_index[gwi_index_at(indices, at)];
         if (entry->held)
-            drop_terms(self, entry);
+            gwi_terms_drop(self, entry);
         gwi_sum_set_turn(self, entry, (entry->turn / GWI_ONE_CLEAR + 1) * GWI_ONE_CLEAR);
         entry->is_in_pass = entry->has_terms = entry->has_new = false;
         entry->has_average = entry->is_lost = false;
@@ -315,7 +349,10 @@ gw_status gwi_accumulator_shard(gw_accumulator *self, int32_t index, gw_tensor *
         *shard = NULL;
         return GW_OK;
     }
+    const gw_tensor *sum = entry->sum;
+    if (self->has_tables)
+        return view_flat(sum->storage, sum->device, sum->dtype, (char *)sum->rows.values,
+                         sum->rows.count * gwi_tensor_row_width(sum), shard);
     const gwi_operand own = gwi_sum_shard(self, entry);
-    return view_flat(self, entry->sum->device, entry->sum->dtype, own.data, own.shards.elements,
-                     shard);
+    return view_flat(self->storage, sum->device, sum->dtype, own.data, own.shards.elements, shard);
 }

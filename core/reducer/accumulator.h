@@ -5,11 +5,13 @@
  *
  * On the CPUs of one host the ranks share a single copy of each sum, and take turns to add to it:
  * accumulator_turns.c. Anywhere else the sums are scattered, and terms go to their owners in rounds
- * of reduce-scatters: accumulator_rounds.c.
+ * of reduce-scatters: accumulator_rounds.c. The terms of tables are small, so in either layout they
+ * are held until the finish, and sent then: core/table/gradients.h.
  */
 #pragma once
 
 #include "core/parameters/parameters.h"
+#include "core/table/gradients.h"
 
 extern const gwi_kind gwi_accumulator_kind;
 
@@ -26,7 +28,7 @@ typedef struct {
     int32_t index; /* in the list */
     gwi_shard_spec shards;
     size_t offset;     /* of its sum, in bytes */
-    gw_tensor *sum;    /* a single copy in the widened type, or else this rank's shard */
+    gw_tensor *sum;    /* a single copy in the widened type, or else this rank's shard or rows */
     gwi_position turn; /* of this rank's next term */
     int held;          /* terms */
     bool is_in_pass;   /* it has had a term in this pass */
@@ -39,6 +41,7 @@ typedef struct {
 typedef struct gwi_term {
     gwi_sum_entry *entry;
     gw_tensor *gradient;
+    gw_lookup *lookup; /* if set, `gradient` is that of its output */
     gwi_position turn;
     bool is_first; /* of all ranks' terms, so it overwrites the sum */
     TAILQ_ENTRY(gwi_term) listed;
@@ -50,6 +53,7 @@ struct gw_accumulator {
     gw_group *group;          /* the ranks that hold one copy of the sums; null until it is whole */
     gw_sharding *sharding;    /* of its parameters, or null */
     const gwi_device *device; /* of the terms */
+    bool has_tables;          /* and nothing else */
     int count, known;
     uint64_t digest;
     gwi_sum_entry *entries;
@@ -79,7 +83,9 @@ static inline gwi_parameter *gwi_sum_parameter(const gw_accumulator *self,
 
 gw_status gwi_accumulator_create(gw_parameters *list, int32_t count, const int32_t *indices,
                                  gw_accumulator **accumulator);
-gw_status gwi_accumulator_add(gw_accumulator *self, int32_t index, gw_tensor *gradient);
+/* `lookup` may be null. */
+gw_status gwi_accumulator_add(gw_accumulator *self, int32_t index, gw_lookup *lookup,
+                              gw_tensor *gradient);
 gw_status gwi_accumulator_flush(gw_accumulator *self, gw_stream stream);
 gw_status gwi_accumulator_end_pass(gw_accumulator *self, gw_stream stream);
 gw_status gwi_accumulator_clear(gw_accumulator *self, int32_t count, const int32_t *indices);
@@ -92,6 +98,8 @@ gwi_operand gwi_sum_shard(const gw_accumulator *self, const gwi_sum_entry *entry
 void gwi_sum_set_turn(gw_accumulator *self, gwi_sum_entry *entry, gwi_position turn);
 /* Stops holding a term. The caller gets the reference to its gradient. */
 gw_tensor *gwi_term_take(gw_accumulator *self, gwi_term *term);
+/* Releases those of one entry, or with null of all, without adding them. */
+void gwi_terms_drop(gw_accumulator *self, const gwi_sum_entry *entry);
 
 /* ---- accumulator_turns.c ---- */
 

@@ -38,13 +38,15 @@ static outcome conclude(gw_accumulator *self, gwi_sum_entry *entry, const summar
             found.is_own_used |= theirs.has_terms || theirs.has_average;
     }
     entry->is_lost |= mine.has_terms && mine.clears < clears;
+    if (self->has_tables && (!mine.has_average || mine.clears < clears))
+        gwi_tensor_assign_rows(entry->sum, (gwi_rows){0}, NULL, NULL);
     entry->is_in_pass = entry->has_new = false;
     entry->has_average = found.is_used;
     gwi_sum_set_turn(self, entry, 0);
-    if (self->rounds || self->group->rank == 0)
+    if (!self->positions || self->group->rank == 0)
         self->filled[entry - self->entries] = found.is_used;
     gwi_parameter *parameter = gwi_sum_parameter(self, entry);
-    const gwi_placement whole = self->rounds ? GWI_SHARD_ALONE : GWI_ACCUMULATED;
+    const gwi_placement whole = self->positions ? GWI_ACCUMULATED : GWI_SHARD_ALONE;
     if (entry->is_lost || found.is_used)
         gwi_parameter_set_reduced(parameter, entry->sum, entry->is_lost ? GWI_PARTIAL : whole, 1,
                                   (gwi_host_copy){0});
@@ -103,6 +105,8 @@ static gw_status require_nothing_lost(const gw_accumulator *self) {
 }
 
 static gw_status add_all_terms(gw_accumulator *self, gw_stream stream) {
+    if (self->has_tables)
+        return GW_OK;
     if (self->rounds)
         return gwi_rounds_run(self, GWI_FINISHING, stream);
     /* Only once all ranks are known to be here is it safe to wait for a turn without giving up. */
@@ -113,7 +117,15 @@ static gw_status add_all_terms(gw_accumulator *self, gw_stream stream) {
     return GW_OK;
 }
 
-gw_status gwi_accumulator_finish(gw_accumulator *self, gw_stream stream) {
+static gw_status sum_tables(gw_accumulator *self, const gwi_table_exchange *received) {
+    GWI_EACH_SUM(self)
+    GWI_TRY(gwi_table_sum(received, gwi_sum_parameter(self, entry)->table, entry->sum));
+    return GW_OK;
+}
+
+/* `received` has the terms of tables, and is otherwise null. */
+static gw_status complete(gw_accumulator *self, const gwi_table_exchange *received,
+                          gw_stream stream) {
     gw_group *everyone = self->list->group;
     const size_t count = (size_t)self->count;
     GWI_TRY(gwi_group_status(self->group));
@@ -134,11 +146,41 @@ gw_status gwi_accumulator_finish(gw_accumulator *self, gw_stream stream) {
         outcomes[at] = conclude(self, &self->entries[at], (const summary *)all + at);
     if (self->device)
         gwi_parameters_note_reduction(self->list, self->group);
-    if (self->sharding && self->sharding->replicas) {
-        const gw_status status = average_copies(self, outcomes, stream);
+    if (received || (self->sharding && self->sharding->replicas)) {
+        const gw_status status =
+            received ? sum_tables(self, received) : average_copies(self, outcomes, stream);
         if (status != GW_OK)
             return gwi_group_fail(everyone, status);
     }
     /* No rank may start a pass while another still shows its last turn. */
     return gwi_group_agree(everyone, name, require_nothing_lost(self));
+}
+
+/* If another rank's look-up has failed, this fails too, and all terms are still held. */
+static gw_status send_table_terms(gw_accumulator *self, gwi_table_exchange *exchange) {
+    size_t count = 0;
+    GWI_EACH_SUM(self)
+    count += (size_t)entry->held;
+    GWI_SCOPED_FREE gwi_table_term *terms = gwi_allocate(count, sizeof *terms, name);
+    count = 0;
+    for (gwi_term *term = TAILQ_FIRST(&self->terms); terms && term; term = TAILQ_NEXT(term, listed))
+        terms[count++] = (gwi_table_term){gwi_sum_parameter(self, term->entry)->table,
+                                          .lookup = term->lookup, .gradient = term->gradient};
+    const gw_status status =
+        gwi_table_call_end(exchange->call, gwi_table_terms_send(exchange, terms, count,
+                                                                terms ? GW_OK : GW_ERROR_MEMORY));
+    while (count)
+        gwi_table_term_free(&terms[--count]);
+    if (status == GW_OK)
+        gwi_terms_drop(self, NULL);
+    return status;
+}
+
+gw_status gwi_accumulator_finish(gw_accumulator *self, gw_stream stream) {
+    if (!self->has_tables)
+        return complete(self, NULL, stream);
+    const gwi_table_call call = gwi_table_call_begin(self->sharding, stream);
+    GWI_SCOPED(gwi_table_exchange_free) gwi_table_exchange exchange = {.call = &call};
+    GWI_TRY(send_table_terms(self, &exchange));
+    return gwi_table_call_end(&call, complete(self, &exchange, stream));
 }

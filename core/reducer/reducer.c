@@ -79,7 +79,8 @@ static gw_status fill_buckets(gw_reducer *reducer, selection chosen) {
             return GWI_FAIL(GW_ERROR_STATE,
                             "parameter \"%s\" has an accumulator: leave it out of the reducer",
                             parameter->name);
-        if (parameter->is_scattered || (parameter->sharding && parameter->sharding->replicas))
+        if (parameter->is_scattered || parameter->table ||
+            (parameter->sharding && parameter->sharding->replicas))
             return GWI_FAIL(GW_ERROR_STATE,
                             "parameter \"%s\" is fully sharded: give it an accumulator, and leave "
                             "it out of the reducer",

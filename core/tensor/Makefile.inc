@@ -10,6 +10,8 @@ libinternal_la_SOURCES += \
     core/tensor/merge.c \
     core/tensor/merge.h \
     core/tensor/merge_sum.c \
+    core/tensor/rearrange.c \
+    core/tensor/rearrange.h \
     core/tensor/rows.c \
     core/tensor/sort.c \
     core/tensor/sort.h \

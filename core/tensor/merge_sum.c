@@ -1,21 +1,17 @@
 /* Carries out a merge that has been planned. */
 #include "core/tensor/merge.h"
 
-enum {
-    TASK_BYTES = 128 << 10,
-    /* Memory is taken to have left the cache once this much has been used after it. */
-    CACHED_BYTES = 4 << 20
-};
+enum { TASK_BYTES = 128 << 10 };
 
 typedef struct {
     const gwi_kernels *kernels;
-    gwi_row_sum_job job;
+    const gwi_bag_job *job;
     size_t count, tasks;
 } summing;
 
 /* Tasks get about equal numbers of input rows, however skewed the indices. */
 static size_t first_row_of(const summing *all, size_t task) {
-    const uint32_t *starts = all->job.starts;
+    const uint32_t *starts = all->job->sum.starts;
     const uint64_t wanted = (uint64_t)starts[all->count] * task / all->tasks;
     size_t low = 0, high = all->count;
     while (low < high) {
@@ -30,14 +26,23 @@ static size_t first_row_of(const summing *all, size_t task) {
 
 static void sum_task(void *user, size_t task) {
     const summing *all = user;
-    all->kernels->sum_rows(&all->job, first_row_of(all, task), first_row_of(all, task + 1));
+    all->kernels->bags(all->job, first_row_of(all, task),
+                       task + 1 < all->tasks ? first_row_of(all, task + 1) : all->count);
+}
+
+void gwi_bags_on_threads(const gwi_kernels *kernels, gwi_thread_pool *pool, const gwi_bag_job *job,
+                         size_t count) {
+    const gwi_row_sum_job *sum = &job->sum;
+    const size_t bytes = sum->starts[count] * sum->width * gwi_dtype_size(sum->input_dtype);
+    summing all = {kernels, job, count, GWI_MIN(bytes / TASK_BYTES + 1, count)};
+    gwi_thread_pool_run(pool, all.tasks, sum_task, &all);
 }
 
 /* One thread is faster reading a large input in order. */
 static bool should_scatter(const gwi_merge *merge, const gwi_row_sum_job *job) {
     const size_t row_bytes = job->width * gwi_dtype_size(job->output_dtype);
     return merge->input.keys && job->output_dtype == gwi_dtype_widened(job->output_dtype) &&
-           merge->starts[merge->count] * row_bytes >= CACHED_BYTES &&
+           gwi_overfills_cache(merge->starts[merge->count] * row_bytes) &&
            merge->count <= UINT32_MAX >> GWI_TARGET_SHIFT;
 }
 
@@ -61,22 +66,17 @@ static void scatter(const gwi_merge *merge, const gwi_kernels *kernels, gwi_row_
 void gwi_merge_sum(const gwi_merge *merge, const gwi_kernels *kernels, gwi_thread_pool *pool,
                    gw_dtype input_dtype, gw_dtype output_dtype, size_t width, double scale,
                    void *output) {
-    const size_t total = merge->starts[merge->count];
-    summing all = {
-        kernels,
-        {.input_dtype = input_dtype,
-         .output_dtype = output_dtype,
-         .scale = scale,
-         .width = width,
-         .rows = merge->rows,
-         .starts = merge->starts,
-         .output = output,
-         .nontemporal = merge->count * width * gwi_dtype_size(output_dtype) >= CACHED_BYTES},
-        merge->count,
-        GWI_MIN(gwi_divide_up(total * width * gwi_dtype_size(input_dtype), TASK_BYTES),
-                merge->count)};
-    if (gwi_thread_pool_size(pool) == 1 && should_scatter(merge, &all.job))
-        scatter(merge, kernels, all.job);
+    const gwi_row_sum_job sum = {
+        .input_dtype = input_dtype,
+        .output_dtype = output_dtype,
+        .scale = scale,
+        .width = width,
+        .rows = merge->rows,
+        .starts = merge->starts,
+        .output = output,
+        .nontemporal = gwi_overfills_cache(merge->count * width * gwi_dtype_size(output_dtype))};
+    if (gwi_thread_pool_size(pool) == 1 && should_scatter(merge, &sum))
+        scatter(merge, kernels, sum);
     else
-        gwi_thread_pool_run(pool, all.tasks, sum_task, &all);
+        gwi_bags_on_threads(kernels, pool, &(gwi_bag_job){GWI_BAG_SUM, .sum = sum}, merge->count);
 }

@@ -11,21 +11,22 @@ INLINE void NAME(sum_columns)(const gwi_row_sum_job *job, gw_dtype dtype, size_t
     for (size_t i = job->starts[row]; i < job->starts[row + 1]; i++) {
         if (!at && i + ROWS_AHEAD < last)
             prefetch_row(job->rows[i + ROWS_AHEAD], 0, job->width * size_of(dtype));
+        const REAL scale = (REAL)(job->scales ? job->scales[i] : job->scale);
 #pragma GCC unroll 8
         for (size_t v = 0; v < vectors; v++)
-            totals[v] += NAME(load)(dtype, job->rows[i], at + v * VLEN, count) * (REAL)job->scale;
+            totals[v] += NAME(load)(dtype, job->rows[i], at + v * VLEN, count) * scale;
     }
-    const size_t first = row * job->width + at;
+    void *output = job->outputs ? job->outputs[row] : job->output;
+    const size_t first = job->outputs ? at : row * job->width + at;
     if (job->nontemporal) {
 #pragma GCC unroll 8
         for (size_t v = 0; v < vectors; v++)
-            store_nontemporal((REAL *)job->output + first + v * VLEN,
-                              (words)NAME(one_nan)(totals[v]));
+            store_nontemporal((REAL *)output + first + v * VLEN, (words)NAME(one_nan)(totals[v]));
         return;
     }
 #pragma GCC unroll 8
     for (size_t v = 0; v < vectors; v++)
-        NAME(store)(job->output_dtype, job->output, first + v * VLEN, count, totals[v]);
+        NAME(store)(job->output_dtype, output, first + v * VLEN, count, totals[v]);
 }
 
 INLINE void NAME(gather_rows)(const gwi_row_sum_job *job, gw_dtype dtype, size_t begin,

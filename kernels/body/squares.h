@@ -4,16 +4,17 @@
 #define SQUARE_VECTORS (GWI_SQUARE_BYTES / VECTOR_BYTES)
 
 /* Over `total` elements. `values` gives the `count` from `done` on, padded with zeros. */
-#define SUM_OF_SQUARES(total, values)                                                              \
+#define SUM_OF_SQUARES(total, values) SUM_OF_TERMS(total, NAME(square)(values))
+#define SUM_OF_TERMS(total, values)                                                                \
     ({                                                                                             \
         REALS sums[SQUARE_VECTORS] = {0};                                                          \
         size_t done = 0, count = VLEN;                                                             \
         while (done + SQUARE_VECTORS * VLEN <= (total))                                            \
             _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += VLEN)         \
-                sums[v] += NAME(square)(values);                                                   \
+                sums[v] += (values);                                                               \
         for (int v = 0; done < (total); v++, done += VLEN) {                                       \
             count = (total)-done < VLEN ? (total)-done : VLEN;                                     \
-            sums[v] += NAME(square)(values);                                                       \
+            sums[v] += (values);                                                                   \
         }                                                                                          \
         NAME(fold)(sums);                                                                          \
     })

@@ -72,8 +72,13 @@ INLINE void NAME(accumulate_row)(NAME(sweeping) * sweep, size_t row, size_t from
     NAME(store)(REAL_DTYPE, job->state[0], row, 1, NAME(flush)(sweep->row_state));
 }
 
-INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, size_t row) {
-    prefetch_row(job->weights, row, job->width * size_of(job->dtype));
+/* The row of `weights` that belongs to a row of the state. */
+INLINE size_t NAME(row_of_weights)(const gwi_update_job *job, size_t row) {
+    return job->order.ranks ? gwi_row_of_stripe(job->order, job->place, row) : row;
+}
+
+INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, const void *weights, size_t row) {
+    prefetch_row(weights, NAME(row_of_weights)(job, row), job->width * size_of(job->dtype));
     if (is_16_bit(job->dtype))
         prefetch_row(job->master, row, job->width * sizeof(REAL));
     if (job->formula.body == GW_ROWWISE_ADAGRAD)
@@ -97,13 +102,16 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
     const int64_t *indices = job->indices;
     const size_t width = job->width, first_row = job->first_row;
     /* Rows that lie end to end, with no state of their own, are one long run. */
-    const size_t rows = indices || formula.body == GW_ROWWISE_ADAGRAD ? 1 : end - begin,
-                 length = rows * width;
+    const bool by_rows = indices || job->order.ranks || formula.body == GW_ROWWISE_ADAGRAD;
+    const size_t rows = by_rows ? 1 : end - begin, length = rows * width;
     for (size_t i = begin; i < end && length; i += rows) {
         const size_t row = indices ? (size_t)indices[i] - first_row : i;
         const size_t at = row * width, from = i * width;
         if (indices && i + ROWS_AHEAD < end)
-            NAME(prefetch_table_row)(&sweep.job, (size_t)indices[i + ROWS_AHEAD] - first_row);
+            NAME(prefetch_table_row)
+        (&sweep.job, job->weights, (size_t)indices[i + ROWS_AHEAD] - first_row);
+        sweep.job.weights =
+            (char *)job->weights + (NAME(row_of_weights)(job, row) - row) * width * size_of(dtype);
         if (formula.body == GW_ROWWISE_ADAGRAD)
             NAME(accumulate_row)(&sweep, row, from);
         size_t done = 0;

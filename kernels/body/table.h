@@ -32,6 +32,13 @@
 
 #include "kernels/body/reduce.h"
 
+KERNEL void bag_range(const gwi_bag_job *job, size_t begin, size_t end) {
+    if (job->kind == GWI_BAG_SUM)
+        sum_row_range(&job->sum, begin, end);
+    else
+        WITH_FLOAT_DTYPE(bags, job, job->sum.input_dtype, begin, end);
+}
+
 KERNEL void sum_square_range(const gwi_squares_job *job, size_t begin, size_t end) {
     WITH_FLOAT_DTYPE(sum_squares, job, job->dtype, begin, end);
 }
@@ -88,8 +95,9 @@ KERNEL void update_range(const gwi_update_job *job, size_t begin, size_t end) {
 IN_DEFAULT_MODE(reduce, gwi_reduce_job, reduce_range)
 IN_DEFAULT_MODE(sum_on, gwi_partial_sum_job, sum_on_range)
 IN_DEFAULT_MODE(sum_rows, gwi_row_sum_job, sum_row_range)
+IN_DEFAULT_MODE(bags, gwi_bag_job, bag_range)
 IN_DEFAULT_MODE(sum_squares, gwi_squares_job, sum_square_range)
 IN_DEFAULT_MODE(update, gwi_update_job, update_range)
 
 #define KERNEL_TABLE(name)                                                                         \
-    { name, reduce, sum_on, sum_rows, sum_squares, update }
+    { name, reduce, sum_on, sum_rows, bags, sum_squares, update }

@@ -7,6 +7,8 @@
 #include "kernels/body/squares.h"
 #include "kernels/body/sweep.h"
 
+#include "kernels/body/bags.h"
+
 #undef VLEN
 #undef NAME
 #undef REAL

@@ -1,5 +1,6 @@
 # The CUDA module. The test device of tests/gpu compiles the same sources for the host.
 CUDA_FILES = \
+    kernels/cuda/bags.cu \
     kernels/cuda/convert.cu \
     kernels/cuda/fingerprint.cu \
     kernels/cuda/gather.cu \

@@ -222,6 +222,7 @@ static const gwi_device_ops ops = {
     .rearrange = rearrange,
     .reduce = reduce,
     .merge_rows = merge_rows,
+    .bags = bags,
     .fingerprint = fingerprint,
     .end_launch = end_launch,
     .step = &step_ops,

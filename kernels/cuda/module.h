@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_runtime.h>
+#include <math.h>
 
 extern "C" {
 #include "core/base/dtype.h"
@@ -116,6 +117,7 @@ gw_status gather(gwi_stream stream, const gwi_gather_job *job);
 gw_status rearrange(gwi_stream stream, const gwi_rearrange_job *job);
 gw_status reduce(gwi_stream stream, const gwi_reduce_job *job, size_t elements);
 gw_status merge_rows(gwi_stream stream, const gwi_merge_job *job);
+gw_status bags(gwi_stream stream, const gwi_bag_job *job, size_t count);
 gw_status fingerprint(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum);
 gw_status end_launch(gwi_stream stream, gwi_launch_mark mark, const gwi_output *outputs,
                      size_t count);

@@ -1,4 +1,4 @@
-/* Moves a block of a tensor between two orders of its dimensions. */
+/* Moves a block of a tensor between two orders of its elements. */
 #include "kernels/cuda/elements.h"
 
 namespace gwi {
@@ -8,9 +8,7 @@ template <class Element>
 __global__ void rearrange_elements(const __grid_constant__ gwi_rearrange_job job) {
     Element *block = static_cast<Element *>(job.block), *array = static_cast<Element *>(job.array);
     GWI_EACH_ITEM (i, job.count) {
-        size_t place = 0, left = job.first + i;
-        for (int axis = 0; axis < job.axes; left /= job.extents[axis++])
-            place += left % job.extents[axis] * job.strides[axis];
+        const size_t place = gwi_rearranged_offset(&job, i);
         if (place < job.begin || place >= job.end)
             continue;
         if (job.into_array)

@@ -84,13 +84,18 @@ abi_value call_run(abi_call *call) {
     return result;
 }
 
+/* Such a handle is first tried as null. */
+static bool is_optional(const abi_parameter *parameter) {
+    return parameter->nullable && !parameter->length;
+}
+
 static int count_choices(const abi_function *function, int index) {
     const abi_parameter *parameter = &function->parameters[index];
     if (parameter->out || call_is_length(function, parameter) || is_struct_size(function, index))
         return 1;
     switch (parameter->type.kind) {
     case ABI_HANDLE:
-        return fixture_variants(parameter->type.name);
+        return fixture_variants(parameter->type.name) + is_optional(parameter);
     case ABI_CHAR:
         return COUNT(strings);
     case ABI_SCALAR:
@@ -137,7 +142,9 @@ static abi_value make_input(const abi_parameter *parameter, int choice) {
     case ABI_CHAR:
         return (abi_value){.pointer = (void *)strings[choice]};
     case ABI_HANDLE:
-        return (abi_value){.pointer = fixture_make(parameter->type.name, choice)};
+        choice -= is_optional(parameter);
+        return (abi_value){.pointer =
+                               choice < 0 ? NULL : fixture_make(parameter->type.name, choice)};
     case ABI_VOID:
         return (abi_value){.pointer = make_opaque(parameter)};
     default:

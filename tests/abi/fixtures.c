@@ -13,6 +13,7 @@ static struct {
 static int kept_count;
 
 static gw_context *lone;
+static gw_sharding *lone_table;
 static const int64_t one[] = {1};
 
 void *fixture_keep(const char *kind, void *owned) {
@@ -46,6 +47,7 @@ void fixtures_release(void) {
     }
     kept_count = 0;
     lone = NULL;
+    lone_table = NULL;
 }
 
 static void *context(void) {
@@ -118,6 +120,31 @@ static void *index_tensor(void) {
     return MAKE(gw_tensor, gw_tensor_create, GW_INT64, 1, one);
 }
 
+static void *matrix(void) {
+    return MAKE(gw_tensor, gw_tensor_create, GW_FLOAT32, 2, (int64_t[]){1, 1});
+}
+
+/* There is one, so that look-ups fit the sharding and the accumulator that they are given with. */
+static void *table(void) {
+    if (lone_table)
+        return lone_table;
+    lone_table = MAKE(gw_sharding, gw_sharding_create, lone_group(), NULL);
+    MUST(gw_sharding_add_table, lone_table, "table", GW_FLOAT32, 2, 1, NULL, NULL);
+    MUST(gw_sharding_commit, lone_table);
+    return lone_table;
+}
+
+static void *new_lookup(void) {
+    return MAKE(gw_lookup, gw_lookup_create, table(), 0, index_tensor(), NULL, NULL, dense_tensor(),
+                NULL);
+}
+
+static void *lookup(void) {
+    gw_lookup *made = new_lookup();
+    MUST(gw_sharding_look_up, table(), 1, &made, GW_STREAM_NONE);
+    return made;
+}
+
 void *fixture_dlpack(void) {
     void *managed = NULL;
     MUST(gw_tensor_to_dlpack, dense_tensor(), GW_DLPACK_LEGACY, &managed);
@@ -141,6 +168,13 @@ static void *reducer(void) {
 
 static void *accumulator(void) {
     return MAKE(gw_accumulator, gw_accumulator_create, parameters(), 1, NULL);
+}
+
+static void *table_accumulator(void) {
+    gw_parameters *list = MAKE(gw_parameters, gw_parameters_create, lone_group());
+    MUST(gw_parameters_add_sharded, list, FIXTURE_NAME, table(), 0, GW_SPARSE, NULL);
+    MUST(gw_parameters_commit, list);
+    return MAKE(gw_accumulator, gw_accumulator_create, list, 1, NULL);
 }
 
 static void *empty_optimizer(void) {
@@ -195,12 +229,13 @@ typedef struct {
 static const fixture fixtures[] = {
     {"gw_context", {context}},
     {"gw_group", {lone_group, pair_group}},
-    {"gw_tensor", {dense_tensor, sparse_tensor, index_tensor, narrow_tensor}},
+    {"gw_tensor", {dense_tensor, sparse_tensor, index_tensor, narrow_tensor, matrix}},
     {"gw_request", {request}},
     {"gw_parameters", {parameters}},
     {"gw_reducer", {reducer}},
-    {"gw_sharding", {sharding, new_sharding}},
-    {"gw_accumulator", {accumulator}},
+    {"gw_sharding", {sharding, new_sharding, table}},
+    {"gw_accumulator", {accumulator, table_accumulator}},
+    {"gw_lookup", {lookup, new_lookup}},
     {"gw_optimizer", {adam_optimizer, empty_optimizer}},
     {"gw_checkpoint", {empty_checkpoint, saved_checkpoint}},
     {"gw_checkpoint_reader", {checkpoint_reader}},

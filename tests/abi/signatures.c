@@ -11,6 +11,7 @@ const char *const abi_handles[] = {
     "gw_reducer",
     "gw_sharding",
     "gw_accumulator",
+    "gw_lookup",
     "gw_optimizer",
     "gw_checkpoint",
     "gw_checkpoint_reader",
@@ -18,7 +19,7 @@ const char *const abi_handles[] = {
     "gw_message",
     "gw_schedule",
 };
-const int abi_handle_count = 14;
+const int abi_handle_count = 15;
 
 const abi_function abi_functions[] = {
     {"gw_status_name", {"char", ABI_CHAR, 1, &ffi_type_void}, 1, (const abi_parameter[]){
@@ -490,6 +491,61 @@ const abi_function abi_functions[] = {
         {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "indices", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .nullable = true, .length = "count"},
     }},
+    {"gw_sharding_add_table", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 7, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "dtype", .type = {"gw_dtype", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_FLOAT64, .last = GW_BOOL},
+        {.name = "rows", .type = {"int64_t", ABI_SCALAR, 0, &ffi_type_sint64}},
+        {.name = "width", .type = {"int64_t", ABI_SCALAR, 0, &ffi_type_sint64}},
+        {.name = "unit", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true, .nullable = true},
+        {.name = "table", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true, .nullable = true},
+    }},
+    {"gw_sharding_write_rows", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 6, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "table", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "first", .type = {"int64_t", ABI_SCALAR, 0, &ffi_type_sint64}},
+        {.name = "values", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}, .nullable = true},
+        {.name = "root", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_sharding_own_rows", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "table", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "ids", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_lookup_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "options", .type = {"gw_lookup_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_lookup_options), .handles = (const abi_field[]){{0}}},
+        {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
+    }},
+    {"gw_lookup_create", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 8, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "table", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "ids", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "offsets", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}, .nullable = true},
+        {.name = "sample_weights", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}, .nullable = true},
+        {.name = "output", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "options", .type = {"gw_lookup_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_lookup_options), .handles = (const abi_field[]){{0}}},
+        {.name = "lookup", .type = {"gw_lookup", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_sharding_look_up", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
+        {.name = "sharding", .type = {"gw_sharding", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "count", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "lookups", .type = {"gw_lookup", ABI_HANDLE, 2, &ffi_type_void}, .length = "count"},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
+    {"gw_accumulator_add_lookup", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
+        {.name = "accumulator", .type = {"gw_accumulator", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "lookup", .type = {"gw_lookup", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "output_gradient", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+    }},
+    {"gw_lookup_gradients", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+        {.name = "lookup", .type = {"gw_lookup", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "output_gradient", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "table_gradient", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}, .nullable = true},
+        {.name = "sample_weight_gradient", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}, .nullable = true},
+        {.name = "stream", .type = {"gw_stream", ABI_ENUM, 0, &ffi_type_sint64}, .first = GW_STREAM_NONE, .last = GW_STREAM_NONE},
+    }},
     {"gw_rule_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "options", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_rule_options), .handles = (const abi_field[]){{0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
@@ -698,4 +754,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 132;
+const int abi_function_count = 140;

@@ -31,7 +31,7 @@ static gw_status locate_shared_memory(gwi_step *step) {
     GWI_TRY(gwi_counterparts_resize(counterparts, step->group, FIRST_WEIGHTS + count));
     for (const gwi_part *part = step->host.parts; part < end_of(step); part++) {
         const gwi_parameter *parameter = part->parameter;
-        if (parameter->local || parameter->is_scattered)
+        if (parameter->local || parameter->is_scattered || parameter->table)
             continue;
         gwi_counterparts_locate(counterparts, step->group, FIRST_WEIGHTS + (size_t)part->index,
                                 parameter->weights, gwi_tensor_bytes(parameter->tensor));

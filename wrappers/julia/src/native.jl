@@ -20,39 +20,42 @@ export
     GW_SPARSE, GW_DEVICE_CPU, GW_DEVICE_CUDA, GW_STREAM_NONE, GW_TRANSPORT_AUTO, GW_TRANSPORT_SHM,
     GW_TRANSPORT_UCX, GW_DLPACK_LEGACY, GW_DLPACK_VERSIONED, GW_UNTIL_DONE, GW_SUM, GW_MEAN, GW_MIN,
     GW_MAX, GW_REPLICATED, GW_PARTIAL, GW_DIVIDE_BY_RANKS, GW_DIVIDE_BY_ACTIVE, GW_DIVIDE_BY_ONE,
-    GW_EACH_HOST, GW_ADAM, GW_ADAMW, GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD,
-    GW_LION, GW_CHECK_AUTO, GW_CHECK_ALWAYS, GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED,
-    GW_TRANSIENT, GW_METADATA, GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED,
-    GW_SCHEDULE_ZERO_BUBBLE, GW_SCHEDULE_FORWARD, GW_RECEIVE_ACTIVATIONS, GW_FORWARD,
-    GW_SEND_ACTIVATIONS, GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS,
-    GW_SEND_GRADIENTS, gw_library_info, gw_backend_info, gw_context_options, gw_context_info,
-    gw_counters, gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_sharding_options,
-    gw_sharding_info, gw_rule_options, gw_optimizer_options, gw_step_report, gw_saved_tensor,
-    gw_channel_options, gw_instruction, gw_status_name, gw_last_error, gw_retain, gw_release,
-    gw_version, gw_library_describe, gw_backend_describe, gw_context_options_init,
-    gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
-    gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
-    gw_group_grid, gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create,
-    gw_tensor_create_shared, gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy,
-    gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows,
-    gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack,
-    gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt,
-    gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier,
-    gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
-    gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
-    gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_place_gradients,
-    gw_parameters_checksums, gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied,
-    gw_reducer_options_init, gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer,
-    gw_reducer_accumulate, gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join,
-    gw_reducer_active, gw_reducer_used, gw_reducer_clear, gw_sharding_options_init,
-    gw_sharding_create, gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor,
-    gw_sharding_commit, gw_sharding_gather, gw_sharding_weights, gw_sharding_drop,
-    gw_sharding_commit_writes, gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add,
-    gw_accumulator_flush, gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard,
-    gw_accumulator_clear, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
-    gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step,
-    gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
-    gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
+    GW_EACH_HOST, GW_POOL_NONE, GW_POOL_SUM, GW_POOL_MEAN, GW_POOL_MAX, GW_ADAM, GW_ADAMW,
+    GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD, GW_LION, GW_CHECK_AUTO, GW_CHECK_ALWAYS,
+    GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED, GW_TRANSIENT, GW_METADATA, GW_SCHEDULE_GPIPE,
+    GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED, GW_SCHEDULE_ZERO_BUBBLE, GW_SCHEDULE_FORWARD,
+    GW_RECEIVE_ACTIVATIONS, GW_FORWARD, GW_SEND_ACTIVATIONS, GW_RECEIVE_GRADIENTS, GW_BACKWARD,
+    GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS, gw_library_info, gw_backend_info,
+    gw_context_options, gw_context_info, gw_counters, gw_wrap_options, gw_tensor_info,
+    gw_reducer_options, gw_sharding_options, gw_sharding_info, gw_lookup_options, gw_rule_options,
+    gw_optimizer_options, gw_step_report, gw_saved_tensor, gw_channel_options, gw_instruction,
+    gw_status_name, gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe,
+    gw_backend_describe, gw_context_options_init, gw_context_create, gw_context_describe,
+    gw_context_counters, gw_context_world, gw_context_close, gw_context_abort, gw_group_rank,
+    gw_group_size, gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink,
+    gw_group_close, gw_group_abort, gw_tensor_create, gw_tensor_create_shared,
+    gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate,
+    gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
+    gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
+    gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt, gw_all_reduce,
+    gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier,
+    gw_parameters_create, gw_parameters_add, gw_parameters_add_local, gw_parameters_commit,
+    gw_parameters_count, gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients,
+    gw_parameters_bind, gw_parameters_place_gradients, gw_parameters_checksums,
+    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
+    gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate,
+    gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
+    gw_reducer_used, gw_reducer_clear, gw_sharding_options_init, gw_sharding_create,
+    gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor, gw_sharding_commit,
+    gw_sharding_gather, gw_sharding_weights, gw_sharding_drop, gw_sharding_commit_writes,
+    gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add, gw_accumulator_flush,
+    gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard, gw_accumulator_clear,
+    gw_sharding_add_table, gw_sharding_write_rows, gw_sharding_own_rows, gw_lookup_options_init,
+    gw_lookup_create, gw_sharding_look_up, gw_accumulator_add_lookup, gw_lookup_gradients,
+    gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
+    gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
+    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_slice,
+    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
     gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
     gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
     gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
@@ -470,6 +473,35 @@ as many ranks as each host has
 const GW_EACH_HOST = Int32(-1)
 
 """
+How the rows of a bag of ids combine. An empty bag gives zeros.
+"""
+const gw_pooling = Int32
+
+"""
+How the rows of a bag of ids combine. An empty bag gives zeros.
+
+there are no bags: each id gives its row
+"""
+const GW_POOL_NONE = gw_pooling(0)
+
+"""
+How the rows of a bag of ids combine. An empty bag gives zeros.
+"""
+const GW_POOL_SUM = gw_pooling(1)
+
+"""
+How the rows of a bag of ids combine. An empty bag gives zeros.
+"""
+const GW_POOL_MEAN = gw_pooling(2)
+
+"""
+How the rows of a bag of ids combine. An empty bag gives zeros.
+
+of each column; the first of equal values gets the gradient
+"""
+const GW_POOL_MAX = gw_pooling(3)
+
+"""
 An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
 """
 const gw_rule = Int32
@@ -749,6 +781,12 @@ const CHOICES = Dict{Symbol,Vector{Pair{Symbol,Int32}}}(
         Symbol("ranks") => GW_DIVIDE_BY_RANKS,
         Symbol("active") => GW_DIVIDE_BY_ACTIVE,
         Symbol("one") => GW_DIVIDE_BY_ONE,
+    ],
+    :gw_pooling => [
+        Symbol("none") => GW_POOL_NONE,
+        Symbol("sum") => GW_POOL_SUM,
+        Symbol("mean") => GW_POOL_MEAN,
+        Symbol("max") => GW_POOL_MAX,
     ],
     :gw_rule => [
         Symbol("adam") => GW_ADAM,
@@ -1046,6 +1084,33 @@ mutable struct gw_sharding_info
     is_single_copy::Int32
 
     gw_sharding_info() = new(sizeof(gw_sharding_info), 0, 0)
+end
+
+"""
+    gw_lookup_options()
+
+How to look ids up. The fields follow torch's embedding and embedding_bag. It starts as zeros.
+
+- `size`: set by gw_lookup_options_init()
+- `pooling`: default GW_POOL_NONE
+- `include_last_offset`: 1: the last offset ends the last bag; default 0
+- `padding_index`: This id gets no gradient, and a bag leaves it out; default -1: none.
+- `max_norm`: Rows with a larger norm are first scaled down to this, for good; default 0: never.
+- `norm_type`: the p of that norm, which may be infinity; default 2
+- `is_training`: 1: it belongs to a training step, which its failure ends on all ranks; default 0.
+- `trains_sample_weights`: 1: the gradient of the sample weights will be asked for; default 0.
+"""
+mutable struct gw_lookup_options
+    size::UInt64
+    pooling::gw_pooling
+    include_last_offset::Int32
+    padding_index::Int64
+    max_norm::Float64
+    norm_type::Float64
+    is_training::Int32
+    trains_sample_weights::Int32
+
+    gw_lookup_options() = new(sizeof(gw_lookup_options), 0, 0, 0, 0, 0, 0, 0)
 end
 
 """
@@ -1951,8 +2016,9 @@ gw_sharding_commit_writes(sharding, count, tensors, root, stream) =
     gw_parameters_add_sharded(parameters, name, sharding, tensor, gradient_layout, index)
 
 Like gw_parameters_add(), for a tensor of a committed sharding. Only a sharded optimizer on the same
-ranks can step it. Its gradients can be sparse, or go to a reducer, only if all ranks map a single
-copy. Checkpoints save and load it without gathering it.
+ranks can step it. A table's gradients are always sparse, and go to an accumulator. Another tensor's
+can be sparse, or go to a reducer, only if all ranks map a single copy. Checkpoints save and load it
+without gathering it.
 """
 gw_parameters_add_sharded(parameters, name, sharding, tensor, gradient_layout, index) =
     @call gw_parameters_add_sharded(parameters::Address, name::Cstring, sharding::Address, tensor::Int32, gradient_layout::gw_layout, index::Ptr{Int32})::gw_status
@@ -1960,10 +2026,10 @@ gw_parameters_add_sharded(parameters, name, sharding, tensor, gradient_layout, i
 """
     gw_accumulator_create(parameters, count, indices, accumulator)
 
-Makes an accumulator, which takes the place of the reducer for some dense parameters. They are all
-of one sharding, or else all of none and in one place. The ranks hold a single average of each
-gradient, which adds up in float32 for 16-bit types. Only a sharded optimizer can step with it. A
-list may have several. Collective.
+Makes an accumulator, which takes the place of the reducer for some dense parameters or some tables.
+They are all of one sharding, or else all of none and in one place. The ranks hold a single average
+of each gradient, which adds up in float32 for 16-bit types. Only a sharded optimizer can step with
+it. A list may have several. Collective.
 """
 gw_accumulator_create(parameters, count, indices, accumulator) =
     @call gw_accumulator_create(parameters::Address, count::Int32, indices::Ptr{Int32}, accumulator::Ptr{Address})::gw_status
@@ -2014,7 +2080,8 @@ gw_accumulator_finish(accumulator, stream) =
 
 After gw_accumulator_finish(), this rank's shard of an average, with one dimension; or null if there
 is no gradient. The caller may change it, as clipping does. On the CPUs of one host a 16-bit type's
-is float32, and all ranks must step or pass a barrier before any starts a pass.
+is float32, and all ranks must step or pass a barrier before any starts a pass. A table's has this
+rank's rows that were touched, and is float32 for a 16-bit type anywhere.
 """
 gw_accumulator_shard(accumulator, index, shard) =
     @call gw_accumulator_shard(accumulator::Address, index::Int32, shard::Ptr{Address})::gw_status
@@ -2027,6 +2094,85 @@ all must call it equally often: one rank's terms cannot be taken out of a sum.
 """
 gw_accumulator_clear(accumulator, count, indices) =
     @call gw_accumulator_clear(accumulator::Address, count::Int32, indices::Ptr{Int32})::gw_status
+
+"""
+    gw_sharding_add_table(sharding, name, dtype, rows, width, unit, table)
+
+Adds a table of floating-point rows, as a unit of its own with one tensor. The sharding must hold
+one copy over all its ranks, and not be offloaded. Gathering the unit makes the whole table.
+"""
+gw_sharding_add_table(sharding, name, dtype, rows, width, unit, table) =
+    @call gw_sharding_add_table(sharding::Address, name::Cstring, dtype::gw_dtype, rows::Int64, width::Int64, unit::Ptr{Int32}, table::Ptr{Int32})::gw_status
+
+"""
+    gw_sharding_write_rows(sharding, table, first, values, root, stream)
+
+Sets a table's rows from `first` on to rank `root`'s `values`, so that it can be filled a slice at a
+time. They are contiguous, on the host. Other ranks' `first` and `values` are ignored. Collective.
+"""
+gw_sharding_write_rows(sharding, table, first, values, root, stream) =
+    @call gw_sharding_write_rows(sharding::Address, table::Int32, first::Int64, values::Address, root::Int32, stream::gw_stream)::gw_status
+
+"""
+    gw_sharding_own_rows(sharding, table, ids)
+
+The ids of the rows that this rank owns, in the order of its optimizer state: int64, ascending.
+"""
+gw_sharding_own_rows(sharding, table, ids) =
+    @call gw_sharding_own_rows(sharding::Address, table::Int32, ids::Ptr{Address})::gw_status
+
+"""
+    gw_lookup_options_init(options, size)
+
+Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+"""
+gw_lookup_options_init(options, size) =
+    @call gw_lookup_options_init(options::Ref{gw_lookup_options}, size::UInt64)::gw_status
+
+"""
+    gw_lookup_create(sharding, table, ids, offsets, sample_weights, output, options, lookup)
+
+Describes a look-up, and reads nothing yet. All tensors are contiguous. `output` is where the table
+is, and has its type and a row for each bag. The others are there or on the host.
+
+`ids` and `offsets` are int32 or int64. Each offset starts a bag; with null, the last dimension of
+`ids` is one. Under GW_POOL_SUM, `sample_weights` may give each id a factor, of the table's type.
+"""
+gw_lookup_create(sharding, table, ids, offsets, sample_weights, output, options, lookup) =
+    @call gw_lookup_create(sharding::Address, table::Int32, ids::Address, offsets::Address, sample_weights::Address, output::Address, options::Ref{gw_lookup_options}, lookup::Ptr{Address})::gw_status
+
+"""
+    gw_sharding_look_up(sharding, count, lookups, stream)
+
+Runs look-ups, each once and all in one exchange. Ranks may pass different ones, or none. It lets go
+of their tensors, and waits for a device to read the ids. Collective, but in a single copy only with
+a `max_norm`, which all ranks must then have; without one it is thread safe there.
+
+An id or offset out of range is GW_ERROR_ARGUMENT, changes nothing, and leaves the group usable. A
+collective call reports it on every rank. Otherwise, with `is_training`, the failure takes the place
+of this rank's next gw_accumulator_finish() of tables, and the other ranks get it there.
+"""
+gw_sharding_look_up(sharding, count, lookups, stream) =
+    @call gw_sharding_look_up(sharding::Address, count::Int32, lookups::Ptr{Address}, stream::gw_stream)::gw_status
+
+"""
+    gw_accumulator_add_lookup(accumulator, index, lookup, output_gradient)
+
+Like gw_accumulator_add(), for a look-up in parameter `index`, given the gradient of its output. Do
+not change that before gw_accumulator_finish().
+"""
+gw_accumulator_add_lookup(accumulator, index, lookup, output_gradient) =
+    @call gw_accumulator_add_lookup(accumulator::Address, index::Int32, lookup::Address, output_gradient::Address)::gw_status
+
+"""
+    gw_lookup_gradients(lookup, output_gradient, table_gradient, sample_weight_gradient, stream)
+
+This rank's gradients from a look-up, given that of its output and before the table changes. Either
+may be null. `table_gradient` is a sparse tensor of the table's type and shape, and gets a row for
+each id: an accumulator has no need of it. The other is laid out as the sample weights.
+"""
+gw_lookup_gradients(lookup, output_gradient, table_gradient, sample_weight_gradient, stream) =
+    @call gw_lookup_gradients(lookup::Address, output_gradient::Address, table_gradient::Address, sample_weight_gradient::Address, stream::gw_stream)::gw_status
 
 """
     gw_rule_options_init(options, size, rule)
@@ -2128,7 +2274,8 @@ gw_optimizer_state(optimizer, index, name, state) =
 """
     gw_optimizer_slice(optimizer, index, begin_, end_)
 
-Which of a parameter's elements, counted in storage order, this rank keeps state for.
+Which of a parameter's elements, counted in storage order, this rank keeps state for. A table's are
+counted owner by owner: see gw_sharding_own_rows().
 """
 gw_optimizer_slice(optimizer, index, begin_, end_) =
     @call gw_optimizer_slice(optimizer::Address, index::Int32, begin_::Ptr{Int64}, end_::Ptr{Int64})::gw_status

@@ -23,6 +23,7 @@ from .errors import (
 from .group import Group
 from .handle import Handle
 from .info import Backend, LibraryInfo, library_info
+from .lookup import Lookup
 from .optimizer import Hyperparameters, Optimizer, StepReport
 from .parameters import Batch, Parameters, address_array
 from .reducer import Reducer
@@ -55,6 +56,7 @@ __all__ = [
     "Hyperparameters",
     "Instruction",
     "LibraryInfo",
+    "Lookup",
     "Message",
     "MismatchError",
     "OperatingSystemError",

@@ -90,6 +90,12 @@ GW_DIVIDE_BY_ONE: Final = 2  # nothing: gradients are summed
 # For a sharding's `ranks`.
 GW_EACH_HOST: Final = -1  # as many ranks as each host has
 
+# How the rows of a bag of ids combine. An empty bag gives zeros.
+GW_POOL_NONE: Final = 0  # there are no bags: each id gives its row
+GW_POOL_SUM: Final = 1
+GW_POOL_MEAN: Final = 2
+GW_POOL_MAX: Final = 3  # of each column; the first of equal values gets the gradient
+
 # An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
 GW_ADAM: Final = 1  # weight decay is added to the gradient
 GW_ADAMW: Final = 2  # weight decay is decoupled
@@ -447,6 +453,38 @@ class gw_sharding_info(ctypes.Structure):
     )
 
 
+class gw_lookup_options(ctypes.Structure):
+    """How to look ids up. The fields follow torch's embedding and embedding_bag."""
+
+    #: set by gw_lookup_options_init()
+    size: int
+    #: default GW_POOL_NONE
+    pooling: int
+    #: 1: the last offset ends the last bag; default 0
+    include_last_offset: int
+    #: This id gets no gradient, and a bag leaves it out; default -1: none.
+    padding_index: int
+    #: Rows with a larger norm are first scaled down to this, for good; default 0: never.
+    max_norm: float
+    #: the p of that norm, which may be infinity; default 2
+    norm_type: float
+    #: 1: it belongs to a training step, which its failure ends on all ranks; default 0.
+    is_training: int
+    #: 1: the gradient of the sample weights will be asked for; default 0.
+    trains_sample_weights: int
+
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("pooling", ctypes.c_int32),
+        ("include_last_offset", ctypes.c_int32),
+        ("padding_index", ctypes.c_int64),
+        ("max_norm", ctypes.c_double),
+        ("norm_type", ctypes.c_double),
+        ("is_training", ctypes.c_int32),
+        ("trains_sample_weights", ctypes.c_int32),
+    )
+
+
 class gw_rule_options(ctypes.Structure):
     """The rule and hyperparameters of a parameter group. Setting one that the rule lacks is
     refused.
@@ -742,6 +780,14 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_accumulator_finish": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64],
     "gw_accumulator_shard": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
     "gw_accumulator_clear": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
+    "gw_sharding_add_table": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int32, ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_int32), ctypes.POINTER(ctypes.c_int32)],
+    "gw_sharding_write_rows": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64],
+    "gw_sharding_own_rows": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_lookup_options_init": [ctypes.c_int32, ctypes.POINTER(gw_lookup_options), ctypes.c_uint64],
+    "gw_lookup_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.POINTER(gw_lookup_options), ctypes.POINTER(ctypes.c_void_p)],
+    "gw_sharding_look_up": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64],
+    "gw_accumulator_add_lookup": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p],
+    "gw_lookup_gradients": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64],
     "gw_rule_options_init": [ctypes.c_int32, ctypes.POINTER(gw_rule_options), ctypes.c_uint64, ctypes.c_int32],
     "gw_optimizer_options_init": [ctypes.c_int32, ctypes.POINTER(gw_optimizer_options), ctypes.c_uint64],
     "gw_optimizer_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_optimizer_options), ctypes.POINTER(ctypes.c_void_p)],

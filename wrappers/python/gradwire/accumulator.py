@@ -6,12 +6,13 @@ from collections.abc import Callable
 from . import native
 from ._interrupts import interruptibly
 from .handle import Handle, require
+from .lookup import Lookup
 from .parameters import Key, Keys, Parameters
 from .tensor import Array, Tensor, as_tensor, stream_code
 
 
 class Accumulator(Handle):
-    """Takes the reducer's place for some dense parameters, of one `Sharding` or of none.
+    """Takes the reducer's place for dense parameters or for tables, of one `Sharding` or of none.
 
     The ranks hold a single average of each gradient, which a sharded optimizer steps with. They may
     give different gradients, in any order and in different numbers of passes. Making one is
@@ -30,6 +31,12 @@ class Accumulator(Handle):
         """Adds one backward pass's gradient. Do not change it before `finish`."""
         tensor = as_tensor(gradient)
         native.gw_accumulator_add(self.handle, self.parameters.index(key), tensor.handle)
+
+    def add_lookup(self, key: Key, lookup: Lookup, output_gradient: Array) -> None:
+        """The same for a look-up in a table, given the gradient of its output."""
+        tensor, handle = as_tensor(output_gradient), require(lookup, Lookup, "lookup").handle
+        index = self.parameters.index(key)
+        native.gw_accumulator_add_lookup(self.handle, index, handle, tensor.handle)
 
     def _call(self, function: Callable[..., int], stream: int | None) -> None:
         arguments = self.handle, stream_code(stream)

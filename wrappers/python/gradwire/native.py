@@ -953,8 +953,9 @@ def gw_sharding_commit_writes(sharding: Address, count: int, tensors: Pointer[ct
 
 def gw_parameters_add_sharded(parameters: Address, name: bytes, sharding: Address, tensor: int, gradient_layout: int, index: Pointer[ctypes.c_int32] | None) -> int:
     """Like gw_parameters_add(), for a tensor of a committed sharding. Only a sharded optimizer
-    on the same ranks can step it. Its gradients can be sparse, or go to a reducer, only if
-    all ranks map a single copy. Checkpoints save and load it without gathering it.
+    on the same ranks can step it. A table's gradients are always sparse, and go to an
+    accumulator. Another tensor's can be sparse, or go to a reducer, only if all ranks map a
+    single copy. Checkpoints save and load it without gathering it.
     """
     if not -(2**31) <= tensor < 2**31:
         raise _out_of_range("tensor", tensor)
@@ -967,10 +968,10 @@ def gw_parameters_add_sharded(parameters: Address, name: bytes, sharding: Addres
 
 
 def gw_accumulator_create(parameters: Address, count: int, indices: Pointer[ctypes.c_int32] | None, accumulator: Pointer[ctypes.c_void_p]) -> int:
-    """Makes an accumulator, which takes the place of the reducer for some dense parameters. They
-    are all of one sharding, or else all of none and in one place. The ranks hold a single
-    average of each gradient, which adds up in float32 for 16-bit types. Only a sharded
-    optimizer can step with it. A list may have several. Collective.
+    """Makes an accumulator, which takes the place of the reducer for some dense parameters or
+    some tables. They are all of one sharding, or else all of none and in one place. The ranks
+    hold a single average of each gradient, which adds up in float32 for 16-bit types. Only a
+    sharded optimizer can step with it. A list may have several. Collective.
     """
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
@@ -1038,7 +1039,8 @@ def gw_accumulator_shard(accumulator: Address, index: int, shard: Pointer[ctypes
     """After gw_accumulator_finish(), this rank's shard of an average, with one dimension; or
     null if there is no gradient. The caller may change it, as clipping does. On the CPUs of
     one host a 16-bit type's is float32, and all ranks must step or pass a barrier before any
-    starts a pass.
+    starts a pass. A table's has this rank's rows that were touched, and is float32 for a
+    16-bit type anywhere.
     """
     if not -(2**31) <= index < 2**31:
         raise _out_of_range("index", index)
@@ -1055,6 +1057,128 @@ def gw_accumulator_clear(accumulator: Address, count: int, indices: Pointer[ctyp
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)
     result: int = _library.gw_accumulator_clear(accumulator, count, indices)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_add_table(sharding: Address, name: bytes, dtype: int, rows: int, width: int, unit: Pointer[ctypes.c_int32] | None, table: Pointer[ctypes.c_int32] | None) -> int:
+    """Adds a table of floating-point rows, as a unit of its own with one tensor. The sharding
+    must hold one copy over all its ranks, and not be offloaded. Gathering the unit makes the
+    whole table.
+    """
+    if not -(2**31) <= dtype < 2**31:
+        raise _out_of_range("dtype", dtype)
+    if not -(2**63) <= rows < 2**63:
+        raise _out_of_range("rows", rows)
+    if not -(2**63) <= width < 2**63:
+        raise _out_of_range("width", width)
+    result: int = _library.gw_sharding_add_table(sharding, name, dtype, rows, width, unit, table)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_write_rows(sharding: Address, table: int, first: int, values: Address, root: int, stream: int) -> int:
+    """Sets a table's rows from `first` on to rank `root`'s `values`, so that it can be filled a
+    slice at a time. They are contiguous, on the host. Other ranks' `first` and `values` are
+    ignored. Collective.
+    """
+    if not -(2**31) <= table < 2**31:
+        raise _out_of_range("table", table)
+    if not -(2**63) <= first < 2**63:
+        raise _out_of_range("first", first)
+    if not -(2**31) <= root < 2**31:
+        raise _out_of_range("root", root)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_sharding_write_rows(sharding, table, first, values, root, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_own_rows(sharding: Address, table: int, ids: Pointer[ctypes.c_void_p]) -> int:
+    """The ids of the rows that this rank owns, in the order of its optimizer state: int64,
+    ascending.
+    """
+    if not -(2**31) <= table < 2**31:
+        raise _out_of_range("table", table)
+    result: int = _library.gw_sharding_own_rows(sharding, table, ids)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_lookup_options_init(options: Pointer[abi.gw_lookup_options], size: int) -> int:
+    """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    if not 0 <= size < 2**64:
+        raise _out_of_range("size", size)
+    result: int = _library.gw_lookup_options_init(options, size)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_lookup_create(sharding: Address, table: int, ids: Address, offsets: Address, sample_weights: Address, output: Address, options: Pointer[abi.gw_lookup_options] | None, lookup: Pointer[ctypes.c_void_p]) -> int:
+    """Describes a look-up, and reads nothing yet. All tensors are contiguous. `output` is where
+    the table is, and has its type and a row for each bag. The others are there or on the
+    host.
+
+    `ids` and `offsets` are int32 or int64. Each offset starts a bag; with null, the last
+    dimension of `ids` is one. Under GW_POOL_SUM, `sample_weights` may give each id a factor,
+    of the table's type.
+    """
+    if not -(2**31) <= table < 2**31:
+        raise _out_of_range("table", table)
+    result: int = _library.gw_lookup_create(sharding, table, ids, offsets, sample_weights, output, options, lookup)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_sharding_look_up(sharding: Address, count: int, lookups: Pointer[ctypes.c_void_p], stream: int) -> int:
+    """Runs look-ups, each once and all in one exchange. Ranks may pass different ones, or none.
+    It lets go of their tensors, and waits for a device to read the ids. Collective, but in a
+    single copy only with a `max_norm`, which all ranks must then have; without one it is
+    thread safe there.
+
+    An id or offset out of range is GW_ERROR_ARGUMENT, changes nothing, and leaves the group
+    usable. A collective call reports it on every rank. Otherwise, with `is_training`, the
+    failure takes the place of this rank's next gw_accumulator_finish() of tables, and the
+    other ranks get it there.
+    """
+    if not -(2**31) <= count < 2**31:
+        raise _out_of_range("count", count)
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_sharding_look_up(sharding, count, lookups, stream)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_accumulator_add_lookup(accumulator: Address, index: int, lookup: Address, output_gradient: Address) -> int:
+    """Like gw_accumulator_add(), for a look-up in parameter `index`, given the gradient of its
+    output. Do not change that before gw_accumulator_finish().
+    """
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_accumulator_add_lookup(accumulator, index, lookup, output_gradient)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_lookup_gradients(lookup: Address, output_gradient: Address, table_gradient: Address, sample_weight_gradient: Address, stream: int) -> int:
+    """This rank's gradients from a look-up, given that of its output and before the table
+    changes. Either may be null. `table_gradient` is a sparse tensor of the table's type and
+    shape, and gets a row for each id: an accumulator has no need of it. The other is laid out
+    as the sample weights.
+    """
+    if not -(2**63) <= stream < 2**63:
+        raise _out_of_range("stream", stream)
+    result: int = _library.gw_lookup_gradients(lookup, output_gradient, table_gradient, sample_weight_gradient, stream)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
@@ -1186,7 +1310,9 @@ def gw_optimizer_state(optimizer: Address, index: int, name: bytes, state: Point
 
 
 def gw_optimizer_slice(optimizer: Address, index: int, begin: Pointer[ctypes.c_int64], end: Pointer[ctypes.c_int64]) -> int:
-    """Which of a parameter's elements, counted in storage order, this rank keeps state for."""
+    """Which of a parameter's elements, counted in storage order, this rank keeps state for. A
+    table's are counted owner by owner: see gw_sharding_own_rows().
+    """
     if not -(2**31) <= index < 2**31:
         raise _out_of_range("index", index)
     result: int = _library.gw_optimizer_slice(optimizer, index, begin, end)

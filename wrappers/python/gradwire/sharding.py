@@ -13,8 +13,9 @@ from ._interrupts import interruptibly
 from .context import group_or_world
 from .errors import ArgumentError
 from .group import Group
-from .handle import Handle
-from .tensor import Tensor, stream_code, strided_form
+from .handle import Handle, require
+from .lookup import Lookup
+from .tensor import Array, Tensor, as_tensor, stream_code, strided_form
 
 ShardRanks = int | Literal["host"] | None
 
@@ -33,6 +34,7 @@ class Sharding(Handle):
     ranks: int
     offload: bool
     is_single_copy: bool  #: the ranks map it, so all weights can be read at any time
+    table_units: dict[int, int]  #: by each table, the unit that gathers all of it
 
     def __init__(
         self,
@@ -57,6 +59,7 @@ class Sharding(Handle):
         interruptibly(self._groups, lambda: self._create(native.gw_sharding_create, *arguments))
         info = filled(abi.gw_sharding_info, native.gw_sharding_describe, self.handle)
         self.ranks, self.is_single_copy = info.ranks, bool(info.is_single_copy)
+        self.table_units = {}
 
     def add_unit(self, name: str) -> int:
         """Starts a unit, such as a layer, and returns its number."""
@@ -68,6 +71,16 @@ class Sharding(Handle):
         """Adds a tensor to the newest unit, and returns its number. Strides are in elements."""
         form = strided_form(dtype, shape, strides)
         return output(ctypes.c_int32, native.gw_sharding_add_tensor, self.handle, *form)
+
+    def add_table(self, name: str, shape: Sequence[int], dtype: object = "float32") -> int:
+        """Adds a table that is split by row and looked up, and returns its number as a tensor."""
+        if len(shape) != 2:
+            raise ArgumentError(f"a table has rows and a width, but its shape is {list(shape)}")
+        unit, code = ctypes.c_int32(), strided_form(dtype, shape, None)[0]
+        arguments = self.handle, text(name, "name"), code, *shape, unit
+        table = output(ctypes.c_int32, native.gw_sharding_add_table, *arguments)
+        self.table_units[table] = unit.value
+        return table
 
     def commit(self) -> None:
         """Checks that all ranks added the same, and allocates it as zeros. Collective."""
@@ -107,3 +120,31 @@ class Sharding(Handle):
         code = -1 if root is None else root
         arguments = self.handle, len(numbers), numbers, code, stream_code(stream)
         interruptibly(self._groups, lambda: native.gw_sharding_commit_writes(*arguments))
+
+    def write_rows(
+        self,
+        table: int,
+        first: int,
+        values: Array | None,
+        root: int = 0,
+        *,
+        stream: int | None = None,
+    ) -> None:
+        """Sets a table's rows from `first` on to `root`'s `values`, on the host. Collective."""
+        given = None if values is None else as_tensor(values)
+        handle = None if given is None else given.handle
+        arguments = self.handle, table, first, handle, root, stream_code(stream)
+        interruptibly(self._groups, lambda: native.gw_sharding_write_rows(*arguments))
+
+    def own_rows(self, table: int) -> Tensor:
+        """The ids of this rank's rows of a table, in the order of its optimizer state."""
+        return Tensor._from(native.gw_sharding_own_rows, self.handle, table)
+
+    def look_up(self, lookups: Iterable[Lookup], *, stream: int | None = None) -> None:
+        """Runs them all in one exchange. Collective, but in a single copy only with `max_norm`."""
+        lookups = [require(each, Lookup, "each of lookups") for each in lookups]
+        handles = integers(ctypes.c_void_p, [each.handle for each in lookups], "lookups")
+        is_alone = self.is_single_copy and not any(each.has_max_norm for each in lookups)
+        arguments = self.handle, len(handles), handles, stream_code(stream)
+        groups = () if is_alone else self._groups
+        interruptibly(groups, lambda: native.gw_sharding_look_up(*arguments))

@@ -150,6 +150,17 @@ pub const GW_DIVIDE_BY_ONE: gw_divisor = 2;
 /// as many ranks as each host has
 pub const GW_EACH_HOST: i32 = -1;
 
+/// How the rows of a bag of ids combine. An empty bag gives zeros.
+pub type gw_pooling = i32;
+/// there are no bags: each id gives its row
+pub const GW_POOL_NONE: gw_pooling = 0;
+/// How the rows of a bag of ids combine. An empty bag gives zeros.
+pub const GW_POOL_SUM: gw_pooling = 1;
+/// How the rows of a bag of ids combine. An empty bag gives zeros.
+pub const GW_POOL_MEAN: gw_pooling = 2;
+/// of each column; the first of equal values gets the gradient
+pub const GW_POOL_MAX: gw_pooling = 3;
+
 /// An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
 pub type gw_rule = i32;
 /// weight decay is added to the gradient
@@ -258,6 +269,11 @@ pub struct gw_sharding([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 #[repr(C)]
 #[derive(Debug)]
 pub struct gw_accumulator([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
+
+/// One look-up of ids in a sharded table, and what its backward pass needs.
+#[repr(C)]
+#[derive(Debug)]
+pub struct gw_lookup([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 
 /// Updates some or all parameters of a list from their gradients.
 #[repr(C)]
@@ -618,6 +634,40 @@ const _: () = {
     assert!(offset_of!(gw_sharding_info, size) == 0);
     assert!(offset_of!(gw_sharding_info, ranks) == 8);
     assert!(offset_of!(gw_sharding_info, is_single_copy) == 12);
+};
+
+/// How to look ids up. The fields follow torch's embedding and embedding_bag.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_lookup_options {
+    /// set by [`gw_lookup_options_init`]
+    pub size: u64,
+    /// default GW_POOL_NONE
+    pub pooling: gw_pooling,
+    /// 1: the last offset ends the last bag; default 0
+    pub include_last_offset: i32,
+    /// This id gets no gradient, and a bag leaves it out; default -1: none.
+    pub padding_index: i64,
+    /// Rows with a larger norm are first scaled down to this, for good; default 0: never.
+    pub max_norm: f64,
+    /// the p of that norm, which may be infinity; default 2
+    pub norm_type: f64,
+    /// 1: it belongs to a training step, which its failure ends on all ranks; default 0.
+    pub is_training: i32,
+    /// 1: the gradient of the sample weights will be asked for; default 0.
+    pub trains_sample_weights: i32,
+}
+
+const _: () = {
+    assert!(size_of::<gw_lookup_options>() == 48);
+    assert!(offset_of!(gw_lookup_options, size) == 0);
+    assert!(offset_of!(gw_lookup_options, pooling) == 8);
+    assert!(offset_of!(gw_lookup_options, include_last_offset) == 12);
+    assert!(offset_of!(gw_lookup_options, padding_index) == 16);
+    assert!(offset_of!(gw_lookup_options, max_norm) == 24);
+    assert!(offset_of!(gw_lookup_options, norm_type) == 32);
+    assert!(offset_of!(gw_lookup_options, is_training) == 40);
+    assert!(offset_of!(gw_lookup_options, trains_sample_weights) == 44);
 };
 
 /// The rule and hyperparameters of a parameter group. Setting one that the rule lacks is refused.
@@ -1597,8 +1647,9 @@ unsafe extern "C" {
     pub fn gw_sharding_commit_writes(sharding: *mut gw_sharding, count: i32, tensors: *const i32, root: i32, stream: gw_stream) -> gw_status;
 
     /// Like [`gw_parameters_add`], for a tensor of a committed sharding. Only a sharded optimizer
-    /// on the same ranks can step it. Its gradients can be sparse, or go to a reducer, only if all
-    /// ranks map a single copy. Checkpoints save and load it without gathering it.
+    /// on the same ranks can step it. A table's gradients are always sparse, and go to an
+    /// accumulator. Another tensor's can be sparse, or go to a reducer, only if all ranks map a
+    /// single copy. Checkpoints save and load it without gathering it.
     ///
     /// `index` is written and may be null.
     ///
@@ -1612,9 +1663,9 @@ unsafe extern "C" {
     /// GW_ERROR_MISMATCH, which names both units.
     pub fn gw_parameters_add_sharded(parameters: *mut gw_parameters, name: *const c_char, sharding: *mut gw_sharding, tensor: i32, gradient_layout: gw_layout, index: *mut i32) -> gw_status;
 
-    /// Makes an accumulator, which takes the place of the reducer for some dense parameters. They
-    /// are all of one sharding, or else all of none and in one place. The ranks hold a single
-    /// average of each gradient, which adds up in float32 for 16-bit types. Only a sharded
+    /// Makes an accumulator, which takes the place of the reducer for some dense parameters or some
+    /// tables. They are all of one sharding, or else all of none and in one place. The ranks hold a
+    /// single average of each gradient, which adds up in float32 for 16-bit types. Only a sharded
     /// optimizer can step with it. A list may have several. Collective.
     ///
     /// `indices` has `count` elements and may be null. `accumulator` is the caller's to release.
@@ -1699,7 +1750,8 @@ unsafe extern "C" {
     /// After [`gw_accumulator_finish`], this rank's shard of an average, with one dimension; or
     /// null if there is no gradient. The caller may change it, as clipping does. On the CPUs of one
     /// host a 16-bit type's is float32, and all ranks must step or pass a barrier before any starts
-    /// a pass.
+    /// a pass. A table's has this rank's rows that were touched, and is float32 for a 16-bit type
+    /// anywhere.
     ///
     /// `shard` is the caller's to release.
     ///
@@ -1727,6 +1779,139 @@ unsafe extern "C" {
     /// that share a copy must gather the same units in the same order. If they do not, they get
     /// GW_ERROR_MISMATCH, which names both units.
     pub fn gw_accumulator_clear(accumulator: *mut gw_accumulator, count: i32, indices: *const i32) -> gw_status;
+
+    /// Adds a table of floating-point rows, as a unit of its own with one tensor. The sharding must
+    /// hold one copy over all its ranks, and not be offloaded. Gathering the unit makes the whole
+    /// table.
+    ///
+    /// `unit` is written and may be null. `table` is written and may be null.
+    ///
+    /// Tables: A table is a tensor of a sharding that is split by row, and looked up rather than
+    /// gathered. Rows are interleaved over the ranks by a hash, so that neither low nor strided ids
+    /// favour one owner.
+    ///
+    /// In a single copy, rows are read in place and a look-up is not collective. Anywhere else ids
+    /// go to their owners, and rows or partial sums come back. Gradients go to an accumulator of
+    /// tables. That sends nothing before [`gw_accumulator_finish`], and then the ids and pooled
+    /// gradients of all its tables at once.
+    pub fn gw_sharding_add_table(sharding: *mut gw_sharding, name: *const c_char, dtype: gw_dtype, rows: i64, width: i64, unit: *mut i32, table: *mut i32) -> gw_status;
+
+    /// Sets a table's rows from `first` on to rank `root`'s `values`, so that it can be filled a
+    /// slice at a time. They are contiguous, on the host. Other ranks' `first` and `values` are
+    /// ignored. Collective.
+    ///
+    /// `values` may be null. May wait for other ranks, up to the deadline.
+    ///
+    /// Tables: A table is a tensor of a sharding that is split by row, and looked up rather than
+    /// gathered. Rows are interleaved over the ranks by a hash, so that neither low nor strided ids
+    /// favour one owner.
+    ///
+    /// In a single copy, rows are read in place and a look-up is not collective. Anywhere else ids
+    /// go to their owners, and rows or partial sums come back. Gradients go to an accumulator of
+    /// tables. That sends nothing before [`gw_accumulator_finish`], and then the ids and pooled
+    /// gradients of all its tables at once.
+    pub fn gw_sharding_write_rows(sharding: *mut gw_sharding, table: i32, first: i64, values: *mut gw_tensor, root: i32, stream: gw_stream) -> gw_status;
+
+    /// The ids of the rows that this rank owns, in the order of its optimizer state: int64,
+    /// ascending.
+    ///
+    /// `ids` is the caller's to release.
+    ///
+    /// Tables: A table is a tensor of a sharding that is split by row, and looked up rather than
+    /// gathered. Rows are interleaved over the ranks by a hash, so that neither low nor strided ids
+    /// favour one owner.
+    ///
+    /// In a single copy, rows are read in place and a look-up is not collective. Anywhere else ids
+    /// go to their owners, and rows or partial sums come back. Gradients go to an accumulator of
+    /// tables. That sends nothing before [`gw_accumulator_finish`], and then the ids and pooled
+    /// gradients of all its tables at once.
+    pub fn gw_sharding_own_rows(sharding: *const gw_sharding, table: i32, ids: *mut *mut gw_tensor) -> gw_status;
+
+    /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+    ///
+    /// `options` is written.
+    ///
+    /// Tables: A table is a tensor of a sharding that is split by row, and looked up rather than
+    /// gathered. Rows are interleaved over the ranks by a hash, so that neither low nor strided ids
+    /// favour one owner.
+    ///
+    /// In a single copy, rows are read in place and a look-up is not collective. Anywhere else ids
+    /// go to their owners, and rows or partial sums come back. Gradients go to an accumulator of
+    /// tables. That sends nothing before [`gw_accumulator_finish`], and then the ids and pooled
+    /// gradients of all its tables at once.
+    pub fn gw_lookup_options_init(options: *mut gw_lookup_options, size: u64) -> gw_status;
+
+    /// Describes a look-up, and reads nothing yet. All tensors are contiguous. `output` is where
+    /// the table is, and has its type and a row for each bag. The others are there or on the host.
+    ///
+    /// `ids` and `offsets` are int32 or int64. Each offset starts a bag; with null, the last
+    /// dimension of `ids` is one. Under GW_POOL_SUM, `sample_weights` may give each id a factor, of
+    /// the table's type.
+    ///
+    /// `offsets` may be null. `sample_weights` may be null. `options` may be null. `lookup` is the
+    /// caller's to release.
+    ///
+    /// Tables: A table is a tensor of a sharding that is split by row, and looked up rather than
+    /// gathered. Rows are interleaved over the ranks by a hash, so that neither low nor strided ids
+    /// favour one owner.
+    ///
+    /// In a single copy, rows are read in place and a look-up is not collective. Anywhere else ids
+    /// go to their owners, and rows or partial sums come back. Gradients go to an accumulator of
+    /// tables. That sends nothing before [`gw_accumulator_finish`], and then the ids and pooled
+    /// gradients of all its tables at once.
+    pub fn gw_lookup_create(sharding: *mut gw_sharding, table: i32, ids: *mut gw_tensor, offsets: *mut gw_tensor, sample_weights: *mut gw_tensor, output: *mut gw_tensor, options: *const gw_lookup_options, lookup: *mut *mut gw_lookup) -> gw_status;
+
+    /// Runs look-ups, each once and all in one exchange. Ranks may pass different ones, or none. It
+    /// lets go of their tensors, and waits for a device to read the ids. Collective, but in a
+    /// single copy only with a `max_norm`, which all ranks must then have; without one it is thread
+    /// safe there.
+    ///
+    /// An id or offset out of range is GW_ERROR_ARGUMENT, changes nothing, and leaves the group
+    /// usable. A collective call reports it on every rank. Otherwise, with `is_training`, the
+    /// failure takes the place of this rank's next [`gw_accumulator_finish`] of tables, and the
+    /// other ranks get it there.
+    ///
+    /// `lookups` has `count` elements. May wait for other ranks, up to the deadline.
+    ///
+    /// Tables: A table is a tensor of a sharding that is split by row, and looked up rather than
+    /// gathered. Rows are interleaved over the ranks by a hash, so that neither low nor strided ids
+    /// favour one owner.
+    ///
+    /// In a single copy, rows are read in place and a look-up is not collective. Anywhere else ids
+    /// go to their owners, and rows or partial sums come back. Gradients go to an accumulator of
+    /// tables. That sends nothing before [`gw_accumulator_finish`], and then the ids and pooled
+    /// gradients of all its tables at once.
+    pub fn gw_sharding_look_up(sharding: *mut gw_sharding, count: i32, lookups: *const *mut gw_lookup, stream: gw_stream) -> gw_status;
+
+    /// Like [`gw_accumulator_add`], for a look-up in parameter `index`, given the gradient of its
+    /// output. Do not change that before [`gw_accumulator_finish`].
+    ///
+    /// Tables: A table is a tensor of a sharding that is split by row, and looked up rather than
+    /// gathered. Rows are interleaved over the ranks by a hash, so that neither low nor strided ids
+    /// favour one owner.
+    ///
+    /// In a single copy, rows are read in place and a look-up is not collective. Anywhere else ids
+    /// go to their owners, and rows or partial sums come back. Gradients go to an accumulator of
+    /// tables. That sends nothing before [`gw_accumulator_finish`], and then the ids and pooled
+    /// gradients of all its tables at once.
+    pub fn gw_accumulator_add_lookup(accumulator: *mut gw_accumulator, index: i32, lookup: *mut gw_lookup, output_gradient: *mut gw_tensor) -> gw_status;
+
+    /// This rank's gradients from a look-up, given that of its output and before the table changes.
+    /// Either may be null. `table_gradient` is a sparse tensor of the table's type and shape, and
+    /// gets a row for each id: an accumulator has no need of it. The other is laid out as the
+    /// sample weights.
+    ///
+    /// `table_gradient` may be null. `sample_weight_gradient` may be null.
+    ///
+    /// Tables: A table is a tensor of a sharding that is split by row, and looked up rather than
+    /// gathered. Rows are interleaved over the ranks by a hash, so that neither low nor strided ids
+    /// favour one owner.
+    ///
+    /// In a single copy, rows are read in place and a look-up is not collective. Anywhere else ids
+    /// go to their owners, and rows or partial sums come back. Gradients go to an accumulator of
+    /// tables. That sends nothing before [`gw_accumulator_finish`], and then the ids and pooled
+    /// gradients of all its tables at once.
+    pub fn gw_lookup_gradients(lookup: *mut gw_lookup, output_gradient: *mut gw_tensor, table_gradient: *mut gw_tensor, sample_weight_gradient: *mut gw_tensor, stream: gw_stream) -> gw_status;
 
     /// Fills `options` with a rule's defaults. `size` is the size of the caller's struct. Thread
     /// safe.
@@ -1792,7 +1977,8 @@ unsafe extern "C" {
     /// `state` is the caller's to release.
     pub fn gw_optimizer_state(optimizer: *mut gw_optimizer, index: i32, name: *const c_char, state: *mut *mut gw_tensor) -> gw_status;
 
-    /// Which of a parameter's elements, counted in storage order, this rank keeps state for.
+    /// Which of a parameter's elements, counted in storage order, this rank keeps state for. A
+    /// table's are counted owner by owner: see [`gw_sharding_own_rows`].
     ///
     /// `begin` is written. `end` is written.
     pub fn gw_optimizer_slice(optimizer: *const gw_optimizer, index: i32, begin: *mut i64, end: *mut i64) -> gw_status;

@@ -1,0 +1,34 @@
+/* The backward pass of look-ups, and the sum of a table's gradient on its owners. */
+#pragma once
+
+#include "core/table/exchange.h"
+#include "core/table/lookup.h"
+
+gw_status gwi_lookup_gradients(gw_lookup *lookup, const gw_tensor *output_gradient,
+                               gw_tensor *table_gradient, gw_tensor *weight_gradient,
+                               gw_stream stream);
+
+/* A rank's gradient from one backward pass. Set the first three, and start the rest from zeros. */
+typedef struct {
+    const gwi_sharded_tensor *table;
+    gw_lookup *lookup;         /* or null */
+    const gw_tensor *gradient; /* of its output, or else a sparse one of the table */
+
+    gw_tensor *rows; /* a row for each id, where a bag's gradient does not say enough */
+    gwi_ids ids;     /* of a sparse gradient's rows */
+} gwi_table_term;
+
+/*
+ * Sends terms to their owners, divided by the number of ranks. It takes a `status`, and fails, as
+ * gwi_table_exchange_begin() does. Collective.
+ */
+gw_status gwi_table_terms_send(gwi_table_exchange *exchange, gwi_table_term *terms, size_t count,
+                               gw_status status);
+void gwi_table_term_free(gwi_table_term *term);
+
+/*
+ * Adds what has come for a table to `sum`, in rank order. That is sparse, in the widened type, and
+ * has this rank's rows by ascending position.
+ */
+gw_status gwi_table_sum(const gwi_table_exchange *exchange, const gwi_sharded_tensor *table,
+                        gw_tensor *sum);
