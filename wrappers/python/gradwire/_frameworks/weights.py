@@ -68,7 +68,7 @@ def load_weights(module: nn.Module, state: dict[str, Any], strict: bool = True) 
     if sharded is not None:
         for unit in sharded.weights.units:
             members = [each for each in unit.members if id(each.weights) in given]
-            group = sharded.weights.sharding.group
+            group = sharded.weights.group
             with sharded.writing(members), all_or_none(group, "loading"), torch.no_grad():
                 for each in members if group.rank == 0 else ():
                     each.weights.copy_(state[given[id(each.weights)]])

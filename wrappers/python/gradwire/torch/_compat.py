@@ -43,9 +43,9 @@ def storage_id(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else 0
 
 
-def tensor_without_memory(subclass: Any, like: torch.Tensor) -> Any:
+def tensor_without_memory(subclass: Any, like: torch.Tensor, device: torch.device) -> Any:
     make = torch.Tensor._make_wrapper_subclass
-    return make(subclass, like.shape, like.stride(), dtype=like.dtype, device=like.device)
+    return make(subclass, like.shape, like.stride(), dtype=like.dtype, device=device)
 
 
 def is_held_by_torch(tensor: torch.Tensor) -> bool:
@@ -109,6 +109,26 @@ def in_backward() -> bool:
 def backward_fills_grad() -> bool:
     """False in autograd.grad(), which leaves `.grad` alone."""
     return bool(torch.autograd._is_checkpoint_valid())
+
+
+def backward_keeps_graph() -> bool:
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+
+
+def will_accumulate(node: Any) -> bool:
+    """Whether the running backward pass adds to the `.grad` of this AccumulateGrad node."""
+    return backward_fills_grad() and bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
+
+
+def gradient_hooks_of(weights: torch.Tensor) -> int:
+    """How many hooks see its gradient."""
+    tables = weights._backward_hooks, weights._post_accumulate_grad_hooks
+    return sum(len(each) for each in tables if each)
+
+
+def writes_first_argument(operator: Any) -> bool:
+    alias = operator._schema.arguments[0].alias_info
+    return alias is not None and bool(alias.is_write)
 
 
 def after_backward(callback: Callable[[], None]) -> None:

@@ -23,6 +23,10 @@ def gpu_of(tensor: torch.Tensor, what: str = "a tensor") -> int | None:
     return tensor.get_device()
 
 
+def device_of(gpu: int | None) -> torch.device:
+    return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+
+
 def first_gpu(tensors: Iterable[object]) -> int | None:
     """The GPU of the first that is a tensor on one."""
     on_gpu = (each for each in tensors if isinstance(each, torch.Tensor) and each.is_cuda)

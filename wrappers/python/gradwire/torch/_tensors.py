@@ -16,7 +16,7 @@ from .. import _dlpack, abi
 from ..errors import ArgumentError, UnsupportedError
 from ..tensor import DType, Tensor, strided_form, wrap
 from . import _extension
-from ._compat import indices_of, nnz_of, values_of
+from ._compat import indices_of, member_dicts, nnz_of, values_of
 from ._devices import DeviceMemoryOwner, gpu_of
 
 LIBRARY_DTYPES = {getattr(torch, name) for name in get_args(DType)}
@@ -176,6 +176,12 @@ def tensors_in(output: object) -> Iterator[torch.Tensor]:
                 named = {at: getattr(each, at.name, None) for at in dataclasses.fields(each)}
             parts = each if isinstance(each, list | tuple) else named.values()
             found += [(part, depth + 1) for part in parts]
+
+
+def sparse_weight_of(module: torch.nn.Module) -> torch.Tensor | None:
+    """The parameter that an embedding with sparse=True looks up."""
+    is_sparse = isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.sparse
+    return member_dicts(module)[0].get("weight") if is_sparse else None
 
 
 def is_compact(tensor: torch.Tensor) -> bool:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
 
 from ...accumulator import Accumulator
 from ...errors import StateError
+from ...lookup import Lookup
+from ...sharding import Sharding
 from .._compat import after_backward, hook_not_compiled, is_lazy_zeros, profiled
 from .._devices import gpu_of, stream_on
 from .._sharding.calls import Calls
-from .._tensors import from_torch, to_torch
+from .._tensors import from_torch, table_like, to_torch
 from .accumulation import require_layout
-from .param_info import ParamInfo
+from .param_info import ParamInfo, info_of
 from .parameter_list import ParameterList
 from .placeholder import Placeholder
 
@@ -68,6 +70,9 @@ def _zeros_for(infos: list[ParamInfo]) -> list[tuple[ParamInfo, torch.Tensor]]:
     terms = []
     for info in sorted(infos, key=lambda each: -each.weights.numel()):
         weights = info.weights
+        if info.sparse:
+            terms.append((info, to_torch(table_like(weights))))
+            continue
         if (key := (weights.dtype, weights.device)) not in zeros:
             zeros[key] = weights.new_zeros(weights.numel())
         strides = torch.empty_strided(weights.shape, weights.stride(), device="meta")
@@ -90,7 +95,9 @@ class Accumulators:
 
     def __init__(self, bucket_bytes: int) -> None:
         self._listed: ParameterList | None = None
-        self._all: dict[Accumulator, int | None] = {}  #: with the GPU of each
+        self._dense: dict[Accumulator, int | None] = {}  #: with the GPU of each
+        #: The same for those of tables, which send nothing before they finish.
+        self._of_tables: dict[Accumulator, int | None] = {}
         self._bucket_bytes: float = bucket_bytes
         self._held_bytes = 0  #: since the last flush
         self._streams: set[torch.cuda.Stream] = set()  #: in which the terms of this pass were made
@@ -98,7 +105,10 @@ class Accumulators:
         self._ending: weakref.ref[Callable[[], None]] | None = None  #: autograd holds it
 
     def __bool__(self) -> bool:
-        return bool(self._all)
+        return bool(self._members)
+
+    def has_tables(self) -> bool:
+        return bool(self._of_tables)
 
     def follow(self, calls: Calls) -> None:
         """Sends after each unit. By size, ranks with other gradients would not meet a gather."""
@@ -109,24 +119,24 @@ class Accumulators:
         self,
         listed: ParameterList,
         infos: Iterable[ParamInfo],
-        is_sharded: Callable[[torch.Tensor], bool],
+        sharding_of: Callable[[torch.Tensor], Sharding | None],
     ) -> None:
         """Gives each of these an accumulator on `listed`. Collective if any has none yet."""
         if listed is not self._listed:
             self.release()
             self._listed = listed
-        alike: dict[tuple[int | None, bool], dict[ParamInfo, int]] = {}
+        alike: dict[tuple[int | None, bool, Sharding | None], dict[ParamInfo, int]] = {}
         for info in (info for info in infos if info not in self._members):
-            place = gpu_of(info.weights), is_sharded(info.weights)
+            place = gpu_of(info.weights), info.sparse, sharding_of(info.weights)
             alike.setdefault(place, {})[info] = listed.index[id(info.weights)]
-        for (gpu, _), indices in alike.items():
+        for (gpu, are_tables, _), indices in alike.items():
             accumulator = Accumulator(listed.parameters, list(indices.values()))
-            self._all[accumulator] = gpu
+            (self._of_tables if are_tables else self._dense)[accumulator] = gpu
             self._members.update((info, _Member(accumulator, at)) for info, at in indices.items())
 
     def release(self) -> None:
         """Drops the sums. Their placeholders stay, so that using one is an error."""
-        self._all, self._members = {}, {}
+        self._dense, self._of_tables, self._members = {}, {}, {}
 
     def begin_pass(self) -> None:
         """Does nothing if this backward pass has begun already."""
@@ -135,6 +145,10 @@ class Accumulators:
             callback = functools.partial(_call, self._end_pass)
             self._ending = weakref.ref(callback)
             after_backward(callback)
+
+    def skip_pass(self) -> None:
+        """For a forward pass that has failed on this rank alone: it clears sums as others do."""
+        self._take_changes()
 
     def _take_changes(self) -> None:
         """Follows what the user has done to each `.grad`. A tensor there is this rank's term."""
@@ -183,22 +197,37 @@ class Accumulators:
         info.weights.grad, member.is_arriving = member.placeholder, False
         if term is None:
             return
-        require_layout(info.name, term, sparse=False)
+        require_layout(info.name, term, info.sparse)
         assert self._listed is not None
         target = self._listed.target(member.index)
-        if term.stride() != target.stride() or term.is_neg() or is_lazy_zeros(term):
+        if info.sparse:
+            term = term.detach().clone()  # its indices may be the program's own ids
+        elif term.stride() != target.stride() or term.is_neg() or is_lazy_zeros(term):
             term = term.new_empty_strided(target.shape, target.stride()).copy_(term.detach())
         member.accumulator.add(member.index, from_torch(term))
+        self._held_bytes += 0 if info.sparse else term.nbytes
+        self._note(member, term)
+
+    def add_lookup(self, weights: torch.Tensor, lookup: Lookup, gradient: torch.Tensor) -> bool:
+        """Adds a table's term, given the gradient of a look-up's output, if the table is here."""
+        if (info := info_of(weights)) is None or (member := self._members.get(info)) is None:
+            return False
+        self.begin_pass()
+        member.accumulator.add_lookup(member.index, lookup, from_torch(gradient))
+        member.is_from_backward = True
+        self._note(member, gradient)
+        return True
+
+    def _note(self, member: _Member, term: torch.Tensor) -> None:
         member.has_terms = True
-        self._held_bytes += term.nbytes
         if term.is_cuda:
             self._streams.add(torch.cuda.current_stream(term.device))
 
     @profiled("reduce_scatter_gradients")
-    def _send(self, method: Callable[..., None]) -> None:
+    def _send(self, method: Callable[..., None], chosen: Mapping[Accumulator, int | None]) -> None:
         """The library orders its work by the current stream, so any others follow that."""
         self._held_bytes = 0
-        for accumulator, gpu in self._all.items():
+        for accumulator, gpu in chosen.items():
             current = None if gpu is None else torch.cuda.current_stream(gpu)
             others = self._streams - {current} if current else ()
             for other in others:
@@ -208,16 +237,17 @@ class Accumulators:
                 other.wait_stream(current)  # type: ignore[arg-type]
 
     def flush(self) -> None:
-        self._send(Accumulator.flush)
+        self._send(Accumulator.flush, self._dense)
 
     def _end_pass(self) -> None:
         self._ending = None
-        self._send(Accumulator.end_pass)
+        self._send(Accumulator.end_pass, self._dense)
 
     def finish(self) -> None:
         """Completes the averages, for a step or for `shards`. Collective."""
         self._take_changes()
-        self._send(Accumulator.finish)
+        # Tables come first: that is where ranks hear of another's failed look-up.
+        self._send(Accumulator.finish, self._of_tables | self._dense)
         self._streams.clear()
 
     def has_had_a_pass(self) -> bool:

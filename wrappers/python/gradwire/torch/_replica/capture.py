@@ -11,7 +11,9 @@ from typing import Any
 import torch
 
 from ...errors import StateError, UnsupportedError
+from ...lookup import Lookup
 from .._compat import after_backward, backward_fills_grad, hook_not_compiled, version_of
+from .._sharding.lookups import Lookups
 from .._tensors import tensors_in
 from .accumulation import joined_rows, require_layout
 from .accumulators import Accumulators
@@ -111,6 +113,17 @@ class Capture:
                 before = functools.partial(_before_accumulating, weakref.ref(self), info)
                 after = functools.partial(_after_accumulating, weakref.ref(self), info)
                 self._hooks[info] = GradientHooks(info, before, after)
+
+    def take_lookups(self, lookups: Lookups) -> None:
+        """Takes the gradients of a model's tables as they are, without a row for each id."""
+        accumulators, lock = self.accumulators, self._lock
+
+        def add(weights: torch.Tensor, lookup: Lookup, gradient: torch.Tensor) -> bool:
+            with lock:
+                return accumulators.add_lookup(weights, lookup, gradient)
+
+        lookups.on_gradient, lookups.is_trained = add, accumulators.has_tables
+        lookups.on_failure = accumulators.skip_pass
 
     def recover(self) -> None:
         """Cleans up after a backward pass that failed. Call it before the next one starts."""

@@ -12,6 +12,7 @@ from torch import nn
 
 from .._agreement import gather_values
 from .._compat import member_dicts, not_compiled
+from .._sharding.parameter import tables
 from .barrier import Barrier, Call
 from .param_info import ParamInfo, info_of
 
@@ -42,7 +43,7 @@ class MaxNormTables:
         for each in modules if self._barrier.group.size > 1 else ():
             if not isinstance(each, nn.Embedding | nn.EmbeddingBag) or each.max_norm is None:
                 continue
-            if (info := info_of(each.weight)) is None or info.local:
+            if (info := info_of(each.weight)) is None or info.local or id(each.weight) in tables:
                 continue
             flags = each.weight.new_zeros(len(each.weight), dtype=torch.bool)
             if info.rows_read is not None and info.rows_read.shape == flags.shape:

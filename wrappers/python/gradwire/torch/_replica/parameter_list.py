@@ -11,7 +11,7 @@ from ...group import Group
 from ...parameters import Parameters
 from ...tensor import Tensor
 from .._devices import gpu_of
-from .._sharding.parameter import scattered
+from .._sharding.parameter import scattered, tables
 from .._tensors import is_aligned, is_compact, require_trainable
 
 
@@ -39,7 +39,7 @@ class ParameterList:
         self.compact_copies: dict[int, torch.Tensor] = {}
         self.moves = 0  #: counts the calls of `bind_weights`
         self._names: set[str] = set()
-        self._addresses: dict[int, int] = {}  #: by index; scattered weights have none
+        self._addresses: dict[int, int] = {}  #: by index; not of tables or scattered weights
         self._held: dict[int, torch.UntypedStorage] = {}
 
     def fits(self, entry: Entry) -> bool:
@@ -70,7 +70,7 @@ class ParameterList:
         require_trainable(weights, name)
         if name in self._names:
             name = f"{name} ({index})"
-        if member := scattered.get(id(weights)):
+        if member := scattered.get(id(weights)) or tables.get(id(weights)):
             self.parameters.add_sharded(name, member.sharding, member.index)
         else:
             self._add_whole(entry, name, index)

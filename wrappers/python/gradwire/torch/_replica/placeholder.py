@@ -89,7 +89,7 @@ class Placeholder(torch.Tensor):
 
     @staticmethod
     def __new__(cls: type[Placeholder], gradient: Hidden, like: torch.Tensor) -> Any:
-        return _compat.tensor_without_memory(cls, like)
+        return _compat.tensor_without_memory(cls, like, like.device)
 
     def __init__(self, gradient: Hidden, like: torch.Tensor) -> None:
         self.gradient = gradient

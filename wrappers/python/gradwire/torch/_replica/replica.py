@@ -16,10 +16,12 @@ from torch import nn
 from ...context import Context
 from ...errors import ArgumentError, StateError
 from ...group import Group
+from ...sharding import Sharding
 from .. import _compat
 from .._agreement import gather_values
 from .._sharding.calls import Calls
-from .._tensors import FLOATS
+from .._sharding.parameter import tables
+from .._tensors import FLOATS, sparse_weight_of
 from . import max_norm
 from .accumulation import Float32Sum
 from .barrier import Barrier
@@ -91,6 +93,8 @@ class Replica:
         self.capture = Capture(self.barrier, bucket_bytes, ends_with_backward=stages is None)
         if self.sharded is not None and self.sharded.weights.is_scattered:
             self.capture.accumulators.follow(self.sharded)
+        if self.sharded is not None:
+            self.capture.take_lookups(self.sharded.lookups)
         self.buffers = Buffers(self.barrier)
         self.max_norm_tables = max_norm.MaxNormTables(self.barrier)
         self.listed = ParameterList(group)
@@ -124,9 +128,13 @@ class Replica:
 
     def is_in_first_copy(self, weights: torch.Tensor) -> bool:
         """False if a lower rank has the same shards of these weights, as in a grid."""
+        sharding = self._sharding_of(weights)
+        return sharding is None or self.group.rank < sharding.ranks
+
+    def _sharding_of(self, weights: torch.Tensor) -> Sharding | None:
         if self.sharded is None or not self.is_sharded(weights):
-            return True
-        return self.group.rank < self.sharded.weights.sharding.ranks
+            return None
+        return self.sharded.weights.members[id(weights)].sharding
 
     def _snapshot(self) -> object:
         members = [member for each in self._dicts for member in each.values()]
@@ -162,7 +170,7 @@ class Replica:
         for path, each in modules:
             for name, weights in each.named_parameters(recurse=False):
                 named.setdefault(id(weights), (path + name, weights))
-                if not (isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.sparse):
+                if weights is not sparse_weight_of(each):
                     dense.add(id(weights))
         if not all(isinstance(weights, nn.Parameter) for _, weights in named.values()):
             return  # torch.func has swapped others in for this call
@@ -209,18 +217,20 @@ class Replica:
             older.capture.hook([])
             older.capture.accumulators.release()
             older._release(old)
+            if older.sharded is not None:
+                older.sharded.weights.give_up_tables()
         info = infos[id(weights)] = ParamInfo(weights, weakref.ref(self))
         return info
 
     def _describe(self, info: ParamInfo, name: str, *, sparse: bool, ignored: bool) -> None:
         weights = info.weights
-        info.name, info.sparse = name, sparse
+        is_table = id(weights) in tables
+        info.name, info.sparse = name, sparse or is_table
         info.local = ignored or _compat.is_ignored(weights)
         if not info.trains and (weights.requires_grad or weights.grad is not None):
             info.trains = True
-            if self.shards_gradients and not (
-                sparse or info.local or id(weights) in self._stay_whole
-            ):
+            stays = (sparse and not is_table) or info.local or id(weights) in self._stay_whole
+            if self.shards_gradients and not stays:
                 info.accumulated = True
             else:
                 self.capture.mark_partial(info)  # it may have a gradient that no hook has seen
@@ -279,7 +289,7 @@ class Replica:
             return
         capture, order = self.capture, self._sort()
         accumulated = [info for info in self.infos.values() if info.accumulated]
-        capture.accumulators.update(self.listed, accumulated, self.is_sharded)
+        capture.accumulators.update(self.listed, accumulated, self._sharding_of)
         old = capture.buckets
         # A sharded optimizer needs a reducer that has seen all of its parameters, frozen ones too.
         fits = old and old.listed is self.listed and old.infos == order

@@ -20,10 +20,12 @@ import torch
 from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from ...errors import UnsupportedError
 from .. import _compat
-from .._tensors import tensors_in
-from .parameter import Dropped, Member, need
-from .weights import ShardedWeights, Unit, refuse_read, units_of
+from .._tensors import sparse_weight_of, tensors_in
+from .lookups import Lookups
+from .parameter import Dropped, LookedUp, Member, class_of, need, tables
+from .weights import ShardedWeights, Unit, refuse_changed, refuse_read, units_of
 
 
 @dataclass(eq=False)
@@ -57,11 +59,24 @@ class _Hook:
         return _Hook, ()
 
 
-def _refuse_changed(what: str) -> RuntimeError:
-    return RuntimeError(
-        f"one of the variables needed for gradient computation has been modified by an inplace "
-        f"operation: {what}"
-    )
+def _change_class(table: Member, kind: type[torch.Tensor], *_: object) -> None:
+    if tables.get(id(table.weights)) is table:  # unless a newer wrapper has it
+        table.weights.__class__ = kind
+
+
+def _refuse_nested(
+    table: Member, _: object, given: Sequence[Any], named: Mapping[str, Any]
+) -> None:
+    """A nested tensor takes the call for itself, and would read the table's placeholder."""
+    if any(getattr(each, "is_nested", False) for each in (*given, *named.values())):
+        raise UnsupportedError(
+            f'table "{table.name}" is sharded by row, and takes no nested ids: pass their '
+            "values(), and to a bag their offsets()"
+        )
+
+
+def _is_gathered_for_calls(unit: Unit) -> bool:
+    return unit.is_scattered and not unit.is_table
 
 
 class Calls:
@@ -79,15 +94,33 @@ class Calls:
         self._last_unit: Unit | None = None  #: that a backward pass has gathered
         self._hooks = contextlib.ExitStack()
         self._modules = {each for module in needs for each in module.modules()}
+        self.lookups = Lookups(weights, self._is_in_pass)
+        for module in self._modules:
+            table = weights.members.get(id(sparse_weight_of(module)))
+            if table is None or not table.unit.is_table:
+                continue
+            if table.unit.is_scattered:
+                check = _Hook(functools.partial(_refuse_nested, table))
+                hook = module.register_forward_pre_hook(check, with_kwargs=True)
+                self._hooks.callback(hook.remove)
+            else:
+                kinds = class_of(LookedUp, table.kind), table.kind
+                self._hook(module, *(functools.partial(_change_class, table, k) for k in kinds))
         if not weights.is_scattered:
             return
-        self._units = {m: units_of(weights.members_among(own)) for m, own in needs.items()}
+        self._units = {
+            module: [u for u in units_of(weights.members_among(own)) if _is_gathered_for_calls(u)]
+            for module, own in needs.items()
+        }
         weights.on_read = self._on_read
         for module in needs:
-            before = module.register_forward_pre_hook(_Hook(self._before), prepend=True)
-            after = module.register_forward_hook(_Hook(self._after), always_call=True)
-            self._hooks.callback(before.remove)
-            self._hooks.callback(after.remove)
+            self._hook(module, self._before, self._after)
+
+    def _hook(
+        self, module: nn.Module, before: Callable[..., None], after: Callable[..., None]
+    ) -> None:
+        self._hooks.callback(module.register_forward_pre_hook(_Hook(before), prepend=True).remove)
+        self._hooks.callback(module.register_forward_hook(_Hook(after), always_call=True).remove)
 
     def remove_hooks(self) -> None:
         self._hooks.close()
@@ -110,7 +143,9 @@ class Calls:
                 each.callback(self.weights.release, unit)
 
     def _on_read(self, member: Member) -> None:
-        if self._stack:
+        if member.unit.is_table and (self._is_in_pass() or not self._stack):
+            refuse_read(member)
+        elif self._stack:
             self._hold(self._stack[-1], member.unit)
         elif _compat.in_backward():
             self._await_end().append(call := _Call(None, math.inf))
@@ -119,6 +154,9 @@ class Calls:
             refuse_read(member)
 
     # The forward pass.
+
+    def _is_in_pass(self) -> bool:
+        return any(call.module is not None for call in self._stack)
 
     def _enter(self, module: nn.Module | None, units: Sequence[Unit]) -> None:
         if not (self._stack or _compat.in_backward()):
@@ -156,6 +194,8 @@ class Calls:
                 if node is not None and _compat.sequence_number(node) >= call.start:
                     node.register_prehook(hook)
         self._leave()
+        if self.weights.tables and not self._is_in_pass():
+            self.lookups.end_pass(output)
 
     @contextlib.contextmanager
     def holding(self, units: Sequence[Unit]) -> Iterator[None]:
@@ -176,7 +216,7 @@ class Calls:
     def writing(self, members: Collection[Member]) -> Iterator[None]:
         """Commits rank 0's writes to these, unless the block fails on all ranks."""
         # An outer scope would go on seeing what a failed block wrote.
-        held = [each.weights for each in members if each.unit.holds and self.weights.is_scattered]
+        held = [each.weights for each in members if each.unit.holds and each.unit.is_scattered]
         before = [(each, each.detach().clone()) for each in held]
         with self.holding(units_of(members)):
             try:
@@ -208,13 +248,13 @@ class Calls:
         if type(saved) is not _SavedWeights:
             tensor: torch.Tensor = outer(saved) if outer else saved[0]
             if not outer and _compat.version_of(tensor) != saved[1]:
-                raise _refuse_changed(f"a tensor of {tensor.dtype}{list(tensor.shape)}")
+                raise refuse_changed(f"a tensor of {tensor.dtype}{list(tensor.shape)}")
             return tensor
         member = saved.member
         if not member.unit.holds:
             self._on_read(member)
         if _compat.version_of(member.weights) != saved.version:
-            raise _refuse_changed(f'parameter "{member.name}"')
+            raise refuse_changed(f'parameter "{member.name}"')
         return member.unit.view(*saved.view)
 
     # The backward pass.
@@ -252,6 +292,7 @@ class Calls:
     def settle(self) -> None:
         """Before a step or a load: drops what a failed or interrupted pass has left gathered."""
         self._close_all()
+        self.lookups.discard()
         while self._stack and self._stack[-1].module is not None:
             self._leave()
         for unit in () if self._stack else self.weights.units:

@@ -36,11 +36,14 @@ class Member:
 
     @property
     def sharding(self) -> Sharding:
-        return self.unit.owner.sharding
+        return self.unit.sharding
 
 
 #: By the id of the weights, which their Member keeps alive.
 scattered: weakref.WeakValueDictionary[int, Member] = weakref.WeakValueDictionary()
+#: The same for tables, in either layout.
+tables: weakref.WeakValueDictionary[int, Member] = weakref.WeakValueDictionary()
+_LOOKUPS = (nn.functional.embedding, nn.functional.embedding_bag)
 _get_data = torch.Tensor.data.__get__  # type: ignore[attr-defined]
 set_data = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 
@@ -59,7 +62,7 @@ _NEED_NO_VALUES = {
 }
 
 
-def _needs_values(function: Any, name: str, arguments: Any, named: Any) -> bool:
+def needs_values(function: Any, name: str, arguments: Any, named: Any) -> bool:
     if name in _ACCESSORS:
         return getattr(function.__self__, "__name__", "") in _READING_PROPERTIES
     # As in x.new_tensor(weights), which reads its second argument.
@@ -89,7 +92,9 @@ class Dropped(nn.Parameter):
         cls, function: Any, types: Any, arguments: Any = (), named: Any = None
     ) -> Any:
         named, name = named or {}, getattr(function, "__name__", "")
-        if not _needs_values(function, name, arguments, named):
+        if function in _LOOKUPS and (table := tables.get(id(arguments[1]))):
+            return table.unit.owner.on_lookup(table, function, arguments[0], named)
+        if not needs_values(function, name, arguments, named):
             with _compat.DisableTorchFunctionSubclass():
                 return function(*arguments, **named)
         first = arguments[0] if arguments and isinstance(arguments[0], Dropped) else None
@@ -126,6 +131,20 @@ def need(weights: torch.Tensor) -> None:
     member.unit.owner.on_read(member)
 
 
+class LookedUp(nn.Parameter):
+    """A table in a single copy, while its module runs. Otherwise it is a plain parameter."""
+
+    @classmethod
+    @_compat.not_compiled
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Any = (), named: Any = None
+    ) -> Any:
+        if function in _LOOKUPS and (table := tables.get(id(arguments[1]))):
+            return table.unit.owner.on_lookup(table, function, arguments[0], named)
+        with _compat.DisableTorchFunctionSubclass():
+            return function(*arguments, **named or {})
+
+
 class Gathered(nn.Parameter):
     """A plain parameter, except that writes through `.data` count in its version too."""
 
@@ -157,5 +176,5 @@ class Gathered(nn.Parameter):
 
 @functools.cache
 def class_of(state: type[torch.Tensor], kind: type[torch.Tensor]) -> Any:
-    """`state` is Dropped or Gathered, and `kind` the parameter's own class."""
+    """`state` is one of the classes above, and `kind` the parameter's own class."""
     return state if kind is nn.Parameter else types.new_class(kind.__name__, (state, kind))

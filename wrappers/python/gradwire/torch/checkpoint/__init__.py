@@ -12,6 +12,7 @@ from torch import nn
 from ...checkpoint import CheckpointReader
 from ...errors import UnsupportedError
 from .._agreement import all_or_none
+from .._sharding import rows
 from .._sharding.parameter import scattered
 from .._sharding.weights import Unit
 from ..optim import Optimizer
@@ -67,10 +68,15 @@ def full_state_dict(model: nn.Module) -> dict[str, Any]:
         by_unit.setdefault(member.unit if member else None, {})[id(value)] = value
     copies = {}
     for unit, values in by_unit.items():
+        if unit is not None and unit.is_table and not unit.holds:
+            copies.update(dict.fromkeys(values, rows.whole_on_host(unit.members[0], part.call)))
+            continue
         with (
             unit.owner.holding(unit) if unit else contextlib.nullcontext(),
             all_or_none(part.group, part.call),
         ):
             if part.group.rank == 0:
                 copies.update({key: copy_on_host(value) for key, value in values.items()})
-    return {root.key(name): copies[id(each)] for name, each in state.items()} if copies else {}
+    if part.group.rank:
+        return {}
+    return {root.key(name): copies[id(each)] for name, each in state.items()}

@@ -20,11 +20,13 @@ from .._devices import first_gpu, gpu_of, stream_on
 from .._replica.binding import Binding
 from .._replica.param_info import info_of
 from .._replica.parameter_list import Entry, ParameterList
-from .._sharding.parameter import scattered
+from .._sharding.parameter import Member as Sharded
+from .._sharding.parameter import scattered, tables
 from .._tensors import from_torch, to_torch
 from ._rules import GroupRule
 
 ParamState = Mapping[str, Any]  #: of one parameter, as torch has it
+_OPTIONAL = {"master", "max_exp_avg_sq", "momentum_buffer"}
 
 
 def lone_context() -> Context:
@@ -57,7 +59,7 @@ def check_state(name: str, weights: torch.Tensor, rule: GroupRule, state: ParamS
     """Refuses arrays of the wrong shape, which torch's copy_ would broadcast in silence."""
     for key, shape in shapes_of(weights, rule).items():
         value = state.get(key)
-        if value is None and key in ("master", "max_exp_avg_sq", "momentum_buffer"):
+        if value is None and key in _OPTIONAL:
             continue
         found = list(value.shape) if isinstance(value, torch.Tensor) else value
         if found != list(shape):
@@ -83,6 +85,7 @@ class Engine:
         self._waits_for_stages = stages is not None
         self._offload = bool(options.get("offload"))
         self._layouts: dict[int, torch.Tensor] = {}  #: of the weights, as they were when added
+        self._tables: dict[int, Sharded] = {}  #: by index
         self.optimizer = Optimizer(listed.parameters, shard=shard, stages=stages, **options)
 
     def index(self, member: Member) -> int:
@@ -97,6 +100,8 @@ class Engine:
             self._layouts[self.index(member)] = torch.empty_strided(
                 target.shape, target.stride(), dtype=target.dtype, device="meta"
             )
+            if table := tables.get(id(member.entry.weights)):
+                self._tables[self.index(member)] = table
         for group, own in indices.items():
             self.optimizer.add_group(rules[group].rule, own, **rules[group].to_add())
             self.rules.append(rules[group]._replace(values={}))
@@ -110,7 +115,8 @@ class Engine:
         pairs = [
             (self.index(member), sliced)
             for member, sliced in zip(members, is_sharded, strict=True)
-            if id(member.entry.weights) not in scattered  # the library has those itself
+            # The library has the others itself.
+            if id(member.entry.weights) not in scattered and self.index(member) not in self._tables
         ]
         self.whole = Binding(self.listed, [index for index, sliced in pairs if not sliced])
         self.sliced = Binding(self.listed, [index for index, sliced in pairs if sliced])
@@ -160,15 +166,35 @@ class Engine:
 
     def _whole_like(
         self, member: Member, key: str, own: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Zeros for a whole state array, the same in storage order, and this rank's slice."""
+    ) -> tuple[torch.Tensor, torch.Tensor, slice | torch.Tensor]:
+        """Zeros for a whole state array, the same in storage order, and where `own` lies there."""
         index = self.index(member)
         layout, elements = self._layouts[index], self.optimizer.slice(index)
         shape = shapes_of(layout, self.rules[member.group])[key]
-        span = max(layout.numel() // max(shape.numel(), 1), 1)
         flat = own.new_zeros(shape.numel())
         whole = flat.as_strided(shape, layout.stride()) if shape == layout.shape else flat
-        return whole, flat, flat[elements.start // span :][: len(own)]
+        if table := self._tables.get(index):
+            rows = to_torch(table.sharding.own_rows(table.index)).to(own.device)
+            return whole, flat.view(len(layout), -1), rows
+        first = elements.start // max(layout.numel() // max(shape.numel(), 1), 1)
+        return whole, flat, slice(first, first + len(own))
+
+    def take_over(self, member: Member, old: Engine, kept: Member) -> None:
+        """Copies a member's state from an older engine. A table's is never made whole for that."""
+        index, before = self.index(member), old.index(kept)
+        if (table := self._tables.get(index)) is None or table is not old._tables.get(before):
+            if state := old.export(kept):
+                self.absorb(member, state)
+            return
+        earlier, arrays = old.arrays(kept), self.arrays(member)
+        if arrays.keys() - earlier.keys() - _OPTIONAL or any(
+            arrays[key].shape != earlier[key].shape for key in arrays.keys() & earlier.keys()
+        ):
+            raise ArgumentError(f'table "{table.name}" has the state of another rule')
+        for key in arrays.keys() & earlier.keys():
+            arrays[key].copy_(earlier[key])
+        started = all(key in earlier for key in self.rules[member.group].state[:1])
+        self.optimizer.set_steps(index, old.optimizer.steps(before) if started else 0)
 
     def export(self, member: Member) -> dict[str, Any]:
         """Its state as torch lays it out. If sharded, that is gathered, which is collective."""
@@ -179,7 +205,7 @@ class Engine:
         for key, own in state.items() if self.shard else ():
             state[key], flat, part = self._whole_like(member, key, own)
             if _is_in_first_copy(member.entry.weights):
-                part.copy_(own)
+                flat[part] = own.view(-1, *flat.shape[1:])
             if not member.entry.local:
                 stream = stream_on(gpu_of(flat))
                 self.listed.parameters.group.all_reduce(from_torch(flat), stream=stream)
@@ -202,9 +228,12 @@ class Engine:
         for key, own in self.arrays(member).items():
             if state.get(key) is None:
                 continue
-            whole, _, part = self._whole_like(member, key, own) if self.shard else (own, own, own)
+            if not self.shard:
+                own.copy_(state[key].detach())
+                continue
+            whole, flat, part = self._whole_like(member, key, own)
             whole.copy_(state[key].detach())
-            own.copy_(part)
+            own.copy_(flat[part].view(-1))
         # Torch's SGD counts no steps: its first is the one that finds no buffer.
         started = not rule.state or state.get(rule.state[0]) is not None
         self.optimizer.set_steps(self.index(member), int(state.get("step", 1)) if started else 0)

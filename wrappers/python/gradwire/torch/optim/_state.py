@@ -109,10 +109,12 @@ class StatefulOptimizer(torch.optim.Optimizer):
         engine.extend(members, rules)
         for member in members[known:]:
             kept = earlier.get(id(member.entry.weights))
-            if old and kept and not old.optimizer.steps(old.index(kept)):
-                continue
-            state = old.export(kept) if old and kept else self._state.get(member.entry.weights)
-            if state and not state.keys().isdisjoint(_KEYS):
+            if old and kept:
+                if old.optimizer.steps(old.index(kept)):
+                    engine.take_over(member, old, kept)
+            elif (state := self._state.get(member.entry.weights)) and not state.keys().isdisjoint(
+                _KEYS
+            ):
                 engine.absorb(member, state)
         self._forget_arrays(members)
         self._had_momentum = {n for n, rule in enumerate(rules) if "momentum_buffer" in rule.state}

@@ -11,7 +11,7 @@ from torch.linalg import vector_norm
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
 from .._compat import not_compiled, values_of
-from .._devices import first_gpu, stream_on
+from .._devices import device_of, first_gpu, stream_on
 from .._replica.param_info import ParamInfo, info_of
 from .._replica.replica import Replica
 from .._tensors import from_torch
@@ -68,7 +68,7 @@ def clip_gradients(
     shards = {replica: _shards_of(replica, infos) for replica, infos in sharded.items()}
     gradients = [*whole, *(each for own in shards.values() for each in own.values())]
     gpu = first_gpu(gradients)
-    device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+    device = device_of(gpu)
     norm_of = functools.partial(_norm_of, order=order, device=device)
     parts = [values_of(each.coalesce()) if each.is_sparse else each for each in whole]
     for replica, own in shards.items():

@@ -20,13 +20,14 @@ from ...group import Group
 from ...sharding import Sharding, ShardRanks
 from .. import _compat
 from .._agreement import all_or_none, broadcast_value, find_difference
-from .._devices import first_gpu, gpu_of
+from .._devices import device_of, first_gpu, gpu_of
 from .._replica.param_info import info_of
+from .._sharding import rows
 from .._sharding.calls import Calls
 from .._sharding.parameter import scattered
 from .._sharding.units import Roots, UnitChoice, UnitPlan
 from .._sharding.weights import ShardedWeights, replace
-from .._tensors import FLOATS, has_own_dispatch
+from .._tensors import FLOATS, has_own_dispatch, sparse_weight_of
 from ._initialize import initialize, mark_unfilled, named_tensors, plain_name
 from ._safetensors import SavedWeights
 
@@ -45,6 +46,7 @@ class Layout:
     units: UnitChoice = None
     shard_ranks: ShardRanks = None
     offload_weights: bool = False
+    table_device: torch.device | str | int | None = None
 
 
 @dataclass(eq=False)
@@ -56,6 +58,7 @@ class _Item:
     is_local: bool = False
     names: list[str] = field(default_factory=list)  #: several if it is tied
     is_sharded: bool = False
+    table_device: torch.device | None = None  #: set if it is sharded by row
     key: str | None = None  #: in the saved weights
 
     @property
@@ -97,10 +100,12 @@ def _require_movable(module: nn.Module, items: Mapping[int, _Item]) -> None:
     named = {key: (item.names[0], item.tensor) for key, item in items.items()}
     for path, each in module.named_modules():
         if isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.max_norm is not None:
-            raise UnsupportedError(
-                f'"{path}" has max_norm, so its forward pass writes weights: pass '
-                "shard_weights=False"
-            )
+            item = items.get(id(each.weight))
+            if item is None or not (item.table_device or item.is_local):
+                raise UnsupportedError(
+                    f'"{path}" has max_norm, so its forward pass writes weights: give it '
+                    "sparse=True and leave it untied, or pass shard_weights=False"
+                )
         for name, value in vars(each).items():
             if isinstance(value, torch.Tensor):
                 named.setdefault(id(value), (f"{path}.{name}".lstrip("."), value))
@@ -172,40 +177,52 @@ def _leave_older_sharding(items: Iterable[_Item]) -> None:
 
 def _device_for(items: Iterable[_Item], layout: Layout) -> torch.device:
     if layout.device is None:
-        gpu = first_gpu(item.tensor for item in items if item.is_parameter)
-        return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
-    probe = torch.empty(1, device=layout.device)
-    gpu_of(probe, "the model's device")
-    return probe.device
+        return device_of(first_gpu(item.tensor for item in items if item.is_parameter))
+    return _resolved(layout.device, "the model's device")
+
+
+def _resolved(device: torch.device | str | int, what: str) -> torch.device:
+    return device_of(gpu_of(torch.empty(1, device=device), what))
+
+
+def _table_device(layout: Layout, device: torch.device, table: torch.Tensor) -> torch.device:
+    if layout.table_device is not None:
+        return _resolved(layout.table_device, "table_device")
+    if layout.offload_weights:
+        return torch.device("cpu")
+    return device if table.is_meta or layout.device is not None else table.device
 
 
 def _choose_sharded(
-    module: nn.Module, items: Iterable[_Item], sharding: Sharding, device: torch.device | None
+    module: nn.Module,
+    items: Iterable[_Item],
+    sharding: Sharding,
+    device: torch.device,
+    layout: Layout,
 ) -> None:
-    """`device` is where they must be already, unless it is None."""
-    takes_tables = sharding.is_single_copy and sharding.ranks == sharding.group.size
+    """A table is a weight that only embeddings with sparse=True have."""
     dense = {
         id(weights)
         for each in module.modules()
-        if not (isinstance(each, nn.Embedding | nn.EmbeddingBag) and each.sparse)
         for weights in each.parameters(recurse=False)
+        if weights is not sparse_weight_of(each)
     }
-    for item in items:
+    for item in (item for item in items if item.is_parameter and item.tensor.numel()):
         tensor = item.tensor
-        item.is_sharded = (
-            item.is_parameter
-            and tensor.numel() > 0
-            and (sharding.is_single_copy or tensor.dtype in FLOATS)
-            and (takes_tables or id(tensor) in dense)
-            and (device is None or tensor.is_meta or tensor.device == device)
-        )
+        if id(tensor) in dense:
+            is_there = layout.device is not None or tensor.is_meta or tensor.device == device
+            item.is_sharded = is_there and (sharding.is_single_copy or tensor.dtype in FLOATS)
+        elif tensor.dtype in FLOATS and tensor.dim() == 2:
+            item.is_sharded, item.table_device = True, _table_device(layout, device, tensor)
 
 
 def _compare(group: Group, items: Iterable[_Item], layout: Layout, plan: UnitPlan) -> None:
     forms = {
         item.names[0]: f"{item.tensor.dtype}{list(item.tensor.shape)}"
         + " on the meta device" * item.is_empty
-        + f' in unit "{plan.unit_of.get(id(item.tensor))}"' * item.is_sharded
+        + f' in unit "{plan.unit_of.get(id(item.tensor))}"'
+        * (item.is_sharded and not item.table_device)
+        + f" in a table on {item.table_device and item.table_device.type}" * bool(item.table_device)
         for item in items
         if item.is_empty or item.is_parameter
     }
@@ -234,15 +251,27 @@ def _shard(
     sharding: Sharding, gpu: int | None, items: Mapping[int, _Item], plan: UnitPlan
 ) -> ShardedWeights:
     units: dict[str, list[tuple[str, torch.Tensor]]] = {}
+    tables: dict[torch.device, list[tuple[str, torch.Tensor]]] = {}
     for key, item in items.items():
-        if item.is_sharded:
+        if item.table_device:
+            tables.setdefault(item.table_device, []).append((item.names[0], item.tensor))
+        elif item.is_sharded:
             units.setdefault(plan.unit_of[key], []).append((item.names[0], item.tensor))
-    sharded = ShardedWeights(sharding, gpu, units)
+    sharded = ShardedWeights(group := sharding.group)
+    if units:
+        sharded.add_units(sharding, gpu, units)
+    for device, named in tables.items():
+        sharded.add_tables(Sharding(group=group, cuda_device=device.index), device.index, named)
     for unit in sharded.units:
         own = {member: items[id(member.weights)] for member in unit.members}
         kept = [member for member, item in own.items() if not item.is_empty and item.key is None]
+        if unit.is_table:
+            if kept:
+                rows.fill(kept[0], kept[0].weights.detach, _CALL)
+            sharded.adopt_table(unit.members[0])
+            continue
         with sharded.adopt(unit, kept):
-            for item in own.values() if sharding.group.rank == 0 else ():
+            for item in own.values() if group.rank == 0 else ():
                 if item.is_empty and item.key is None:
                     mark_unfilled(item.tensor)
     return sharded
@@ -257,12 +286,16 @@ def _read(group: Group, saved: SavedWeights | None, items: Iterable[_Item]) -> N
 
 
 def _read_sharded(calls: Calls, saved: SavedWeights | None, items: Mapping[int, _Item]) -> None:
-    """A single copy is filled a tensor at a time, and scattered weights a unit at a time."""
+    """A single copy is filled by tensor, scattered weights by unit, and tables by slice."""
     for unit in calls.weights.units:
         wanted = [each for each in unit.members if items[id(each.weights)].key is not None]
-        for members in [wanted] if calls.weights.is_scattered else ([each] for each in wanted):
+        if unit.is_table and wanted:
+            key = items[id(wanted[0].weights)].key
+            rows.fill(wanted[0], lambda key=key: saved.read(key), _CALL)  # type: ignore[misc,union-attr]
+            continue
+        for members in [wanted] if unit.is_scattered else ([each] for each in wanted):
             with calls.writing(members) if members else contextlib.nullcontext():
-                _read(calls.weights.sharding.group, saved, [items[id(m.weights)] for m in members])
+                _read(calls.weights.group, saved, [items[id(m.weights)] for m in members])
 
 
 def materialize(
@@ -280,8 +313,11 @@ def materialize(
     with all_or_none(group, _CALL):
         for item in items.values():
             _require_supported(item)
-        if not layout.shard_weights and (layout.shard_ranks or layout.offload_weights):
-            raise ArgumentError("shard_ranks and offload_weights need shard_weights=True")
+        places = layout.shard_ranks or layout.offload_weights or layout.table_device is not None
+        if places and not layout.shard_weights:
+            raise ArgumentError(
+                "shard_ranks, offload_weights and table_device need shard_weights=True"
+            )
         device, plan = _device_for(common, layout), UnitPlan(roots, layout.units)
         gpu = device.index if device.type == "cuda" else None
         if layout.offload_weights and gpu is None:
@@ -294,8 +330,7 @@ def materialize(
         with all_or_none(group, _CALL):
             left_out = set(map(id, whole))
             candidates = [item for item in common if id(item.tensor) not in left_out]
-            place = device if layout.device is None else None
-            _choose_sharded(module, candidates, sharding, place)
+            _choose_sharded(module, candidates, sharding, device, layout)
             _require_movable(module, items)
     _compare(group, common, layout, plan)
     saved = _find_keys(module, group, common, layout)

@@ -37,6 +37,8 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAt
     units: the modules, or classes of them, that are gathered as one. By default, its blocks.
     shard_ranks: how many ranks hold one copy, or "host" for those of each. By default, all.
     offload_weights: the shards of weights, gradients and state stay on the host.
+    table_device: where the tables go, which are the weights of embeddings with sparse=True. Those
+        are split by row over all ranks, and looked up without being gathered.
     """
 
     def __init__(
@@ -52,9 +54,18 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAt
         units: UnitChoice = None,
         shard_ranks: ShardRanks = None,
         offload_weights: bool = False,
+        table_device: torch.device | str | int | None = None,
     ) -> None:
         self._layout = Layout(
-            shard_weights, weights, init, strict, device, units, shard_ranks, offload_weights
+            shard_weights,
+            weights,
+            init,
+            strict,
+            device,
+            units,
+            shard_ranks,
+            offload_weights,
+            table_device,
         )
         super().__init__(module, process_group=process_group, forward_sync_buffers=False)
         if device is not None and (gpu := first_gpu(module.parameters())) is not None:
@@ -74,7 +85,7 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAt
     def clip_grad_norm_(self, max_norm: float, norm_type: float = 2.0) -> torch.Tensor:
         """As torch's function, on the averaged gradients. Returns their norm. Collective.
 
-        The optimizer's `max_grad_norm` is faster, and takes sparse gradients and a loss scale too.
+        The optimizer's `max_grad_norm` is faster, and takes a loss scale too.
         """
         if any(each._options["loss_scale"] for each in optimizers_of(self._replica)):
             raise UnsupportedError(
