@@ -1,9 +1,11 @@
 use crate::ffi::{Handle, NO_STREAM};
 use crate::list::{Dependent, List};
-use crate::{AnyKey, AnyTensor, Element, Key, Parameters, Result, Tensor, sys};
+use crate::{
+    AnyKey, AnyTensor, Element, Key, Lookup, Parameters, Result, SparseTensor, Tensor, sys,
+};
 
-/// Takes the reducer's place for some dense parameters, of one [`Sharding`](crate::Sharding) or of
-/// none.
+/// Takes the reducer's place for some dense parameters or some tables, of one
+/// [`Sharding`](crate::Sharding) or of none.
 ///
 /// The ranks hold a single average of each gradient, which only a sharded optimizer can step with.
 /// They may give different gradients, in any order and in different numbers of passes. Dropping it
@@ -42,6 +44,30 @@ impl Accumulator {
         self.in_turn(|it| unsafe { sys::gw_accumulator_add(it, index, gradient.as_raw()) })
     }
 
+    /// Like [`Self::add`], for a look-up in a table, given the gradient of its output. That has a
+    /// row for each bag, and is held until [`Self::finish`].
+    pub fn add_lookup<T: Element>(
+        &mut self,
+        key: Key<T>,
+        lookup: &Lookup,
+        output_gradient: Tensor<T>,
+    ) -> Result<()> {
+        let index = self.list().index(key)? as i32;
+        self.list().require_same(lookup.list())?;
+        // SAFETY: the list is locked, which covers the look-up. It is this thread's turn, and the
+        // gradient moves into it.
+        self.in_turn(|it| unsafe {
+            sys::gw_accumulator_add_lookup(it, index, lookup.as_raw(), output_gradient.as_raw())
+        })
+    }
+
+    /// Like [`Self::add`], for some rows of a [table](crate::Sharding::add_table).
+    pub fn add_sparse<T: Element>(&mut self, key: Key<T>, gradient: SparseTensor<T>) -> Result<()> {
+        let index = self.list().index(key)? as i32;
+        // SAFETY: the list is locked, it is this thread's turn, and the gradient moves into it.
+        self.in_turn(|it| unsafe { sys::gw_accumulator_add(it, index, gradient.as_raw()) })
+    }
+
     /// Starts sending what it holds, as after each unit's backward pass. Collective, except in
     /// shared memory; a rank that is in [`Self::end_pass`] or [`Self::finish`] takes part too.
     pub fn flush(&mut self) -> Result<()> {
@@ -64,7 +90,8 @@ impl Accumulator {
     /// After [`Self::finish`], a copy of this rank's part of an average, with one dimension.
     ///
     /// In shared memory, 16-bit gradients give `f32`. There another rank's next pass adds to it, so
-    /// all ranks must step or pass a barrier first.
+    /// all ranks must step or pass a barrier first. A table's has this rank's rows that were
+    /// touched, and is `f32` for a 16-bit type anywhere.
     pub fn shard(&self, key: impl Into<AnyKey>) -> Result<Option<AnyTensor>> {
         let index = self.list().index(key)? as i32;
         self.handle.with(|it| {

@@ -70,5 +70,7 @@ pub use reducer::{Divisor, Reducer, ReducerBuilder};
 pub use request::Request;
 pub use rule::{Hyperparameters, Rule};
 pub use schedule::{Action, Instruction, Schedule, ScheduleKind};
-pub use sharding::{Gathered, ShardedTensor, Sharding, ShardingBuilder, Unit};
+pub use sharding::{
+    Gathered, Id, Lookup, LookupBuilder, Pooling, ShardedTensor, Sharding, ShardingBuilder, Unit,
+};
 pub use tensor::{AnyTensor, SparseTensor, Tensor};

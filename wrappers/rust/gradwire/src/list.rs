@@ -58,7 +58,7 @@ impl List {
         Ok((integer(indices.len(), "the number of keys")?, indices))
     }
 
-    /// Checks that a reducer, optimizer or sharding was given the list that it was made from.
+    /// Checks that a reducer, optimizer, sharding or look-up got the list that it was made from.
     pub fn require_same(&self, other: &Self) -> Result<()> {
         if self.id == other.id {
             return Ok(());

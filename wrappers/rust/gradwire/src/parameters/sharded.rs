@@ -18,8 +18,8 @@ impl Parameters {
         self.add_sharded_with(name, sharding, tensor, sys::GW_DENSE)
     }
 
-    /// Like [`Self::add_sharded`], for a table whose gradients are some of its rows. They go to a
-    /// reducer, and all ranks must map a single copy.
+    /// Like [`Self::add_sharded`], for a tensor whose gradients are some of its rows. They go to a
+    /// reducer, and all ranks must map a single copy. [`Sharding::add_table`] has no such limit.
     pub fn add_sharded_sparse<T: Element>(
         &mut self,
         name: &str,

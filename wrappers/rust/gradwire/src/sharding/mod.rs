@@ -8,17 +8,20 @@ use crate::{Element, Error, Parameters, Result, sys};
 
 mod fence;
 mod gathering;
+mod lookup;
 mod options;
+mod tables;
 
 pub(crate) use fence::Fence;
 pub use gathering::Gathered;
+pub use lookup::{Id, Lookup, LookupBuilder, Pooling};
 pub use options::ShardingBuilder;
 
 /// Weights of which the ranks of a list hold one copy between them.
 ///
 /// Add units and their tensors, commit, and give the tensors to [`Parameters::add_sharded`]. Then
-/// [gather](Self::gather) a unit whenever it is needed. The methods that touch weights take the
-/// list that it was made from, and refuse any other.
+/// [gather](Self::gather) a unit whenever it is needed, or [look ids up](Self::look_up) in a table.
+/// The methods that touch weights take the list that it was made from, and refuse any other.
 #[derive(Debug)]
 pub struct Sharding {
     handle: Dependent<sys::gw_sharding>,
@@ -99,10 +102,15 @@ impl Sharding {
                 )
             })
         })?;
+        Ok(self.push(index, shape))
+    }
+
+    /// Records the tensor that the library has just added to the newest unit.
+    fn push<T: Element>(&mut self, index: usize, shape: &[usize]) -> ShardedTensor<T> {
         let unit = Unit { sharding: self.id, index: self.units.len() - 1 };
         self.units[unit.index].end += 1;
         self.shapes.push(shape.into());
-        Ok(ShardedTensor { unit, index, element: PhantomData })
+        ShardedTensor { unit, index, element: PhantomData }
     }
 
     /// Checks that all ranks added the same, and allocates it as zeros. No more can be added.

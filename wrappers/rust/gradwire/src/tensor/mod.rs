@@ -132,10 +132,23 @@ impl Memory {
         Self { data, length: values.len(), dtype: T::DTYPE, read_only: false }
     }
 
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
     /// A dense tensor over it. Passing that to the library is sound while the memory is borrowed.
     pub fn wrap(&self, shape: &[usize]) -> Result<TensorHandle> {
         // SAFETY: there is no deleter.
         unsafe { self.wrap_with_deleter(shape, None, ptr::null_mut()) }
+    }
+
+    /// Like `wrap`, as rows of `width`. If it is not whole rows it stays flat, for the library to
+    /// refuse, which in a collective call it does on all ranks.
+    pub fn wrap_matrix(&self, width: usize) -> Result<TensorHandle> {
+        match self.length % width {
+            0 => self.wrap(&[self.length / width, width]),
+            _ => self.wrap(&[self.length]),
+        }
     }
 
     /// # Safety

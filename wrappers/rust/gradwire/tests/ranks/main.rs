@@ -11,4 +11,5 @@ mod reducers;
 mod replicas;
 mod sharding;
 mod support;
+mod tables;
 mod tensors;
