@@ -30,6 +30,7 @@ public Reducer, buffer, accumulate!, submit!, accumulate_buffers!, submit_buffer
     active, used
 public Sharding, add_unit!, add_sharded!, gather!, drop!, weights, gathered, commit_writes!, writing
 public Accumulator, flush!, end_pass!, shard
+public add_table!, write_rows!, own_rows, Lookup, look_up!, add_lookup!, gradients!
 public Optimizer, add_group!, rule, hyperparameters, set_hyperparameters!, step!, report,
     set_loss_scale!, state, slice, steps, set_steps!
 public Checkpoint, add_parameters!, add_optimizer!, add_tensor!, set_value!, value, save, load!
@@ -61,14 +62,15 @@ include("reducer.jl")
 include("sharding.jl")
 include("gathering.jl")
 include("accumulator.jl")
+include("tables.jl")
 include("optimizer.jl")
 include("checkpoint.jl")
 include("message.jl")
 include("channel.jl")
 include("schedule.jl")
 
-for T in (:Tensor, :SparseTensor, :Parameters, :Reducer, :Sharding, :Accumulator, :Optimizer,
-          :Checkpoint, :CheckpointReader, :Message, :Channel, :Schedule)
+for T in (:Tensor, :SparseTensor, :Parameters, :Reducer, :Sharding, :Accumulator, :Lookup,
+          :Optimizer, :Checkpoint, :CheckpointReader, :Message, :Channel, :Schedule)
     @eval $T(body::Function, arguments...; options...) = scoped(body, $T(arguments...; options...))
 end
 

@@ -1,9 +1,9 @@
 """
     Accumulator(parameters; keys=all)
 
-Takes the reducer's place for some dense parameters, of one [`Sharding`](@ref) or of none. The ranks
-hold a single average of each gradient, which only an optimizer with `shard=true` can step with.
-Making one is collective.
+Takes the reducer's place for some dense parameters or some tables, of one [`Sharding`](@ref) or of
+none. The ranks hold a single average of each gradient, which only an optimizer with `shard=true`
+can step with. Making one is collective.
 
 In each backward pass, [`add!`](@ref) gradients, [`flush!`](@ref) after each unit, and
 [`end_pass!`](@ref). Then [`finish!`](@ref), step, and [`empty!`](@ref) it. Ranks may give different
@@ -68,7 +68,11 @@ end_pass!(accumulator::Accumulator) = advance!(gw_accumulator_end_pass, accumula
 
 Makes the list's gradients the averages. More passes may follow, and add to them. Collective.
 """
-finish!(accumulator::Accumulator) = advance!(gw_accumulator_finish, accumulator)
+function finish!(accumulator::Accumulator)
+    # Another rank's bad id may arrive here.
+    counting_from_one(() -> advance!(gw_accumulator_finish, accumulator))
+    return accumulator
+end
 
 """
     shard(accumulator, key) -> Union{Vector,Nothing}
@@ -76,7 +80,8 @@ finish!(accumulator::Accumulator) = advance!(gw_accumulator_finish, accumulator)
 After [`finish!`](@ref), a writable view of this rank's part of an average, if there is one.
 
 In shared memory, 16-bit gradients give `Float32`. There another rank's next pass adds to it, so all
-ranks must step or pass a barrier first.
+ranks must step or pass a barrier first. A table's has this rank's rows that were touched, and is
+`Float32` for a 16-bit type anywhere.
 """
 function shard(accumulator::Accumulator, key::Key)
     index = index_of(accumulator.parameters, key)

@@ -52,6 +52,11 @@ end
 column_major(size::Vector{Int}) = Layout(size, Int[prod(size[1:i-1]) for i in eachindex(size)])
 is_column_major(layout::Layout) = has_strides(layout, column_major(layout.size).strides)
 
+# The same array if it is one column-major block, and else a copy that is.
+contiguous(array::AbstractArray) =
+    is_strided(array) && is_column_major(Layout(array)) ? array : collect(array)
+contiguous(other) = other
+
 # The offsets from the first element to the lowest and the highest.
 function reach(layout::Layout)
     spans = (layout.size .- 1) .* layout.strides

@@ -16,6 +16,7 @@ struct Sharding <: Member
     units::Vector{Vector{Int}}  # the tensors of each
     unit_bytes::Vector{Int}
     layouts::Vector{Layout}
+    table_units::Dict{Int,Int}
 
     function Sharding(; group::Group=default_context().world, ranks=group.size)
         ranks === :host || (ranks isa Integer && ranks > 0) ||
@@ -25,7 +26,8 @@ struct Sharding <: Member
         reference = collectively(() -> create(gw_sharding_create, group, options), (group,))
         info = gw_sharding_info()
         gw_sharding_describe(reference, info)
-        return new(reference, own(group), info.ranks, info.is_single_copy != 0, [], [], [])
+        return new(reference, own(group), info.ranks, info.is_single_copy != 0, [], [], [],
+                   Dict{Int,Int}())
     end
 end
 
@@ -80,7 +82,8 @@ end
     add_sharded!(parameters, name, sharding, tensor; sparse=false) -> Int
 
 Like [`add!`](@ref), for a tensor of a committed sharding. Only an optimizer with `shard=true` can
-step it. It can be `sparse`, or have a reducer, only if all ranks map a single copy.
+step it. A table's gradients are always sparse, and go to an [`Accumulator`](@ref). Another tensor
+can be `sparse`, or have a reducer, only if all ranks map a single copy.
 """
 function add_sharded!(parameters::Parameters, name::Name, sharding::Sharding, tensor::Integer;
                       sparse::Bool=false)

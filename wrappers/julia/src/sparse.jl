@@ -1,4 +1,4 @@
-# The rows of sparse tensors. Only this file knows that the library counts them from 0.
+# The rows of sparse tensors. Only this file and tables.jl know that the library counts them from 0.
 
 SparseTensor(T::Type, size::Dims) = SparseTensor(create(gw_tensor_create_sparse, form(T, size)...))
 
@@ -32,9 +32,8 @@ function set_rows!(tensor::SparseTensor, indices::AbstractVector{<:Integer}, val
     expected = (table[1:end-1]..., length(indices))
     size(values) == expected || throw(ArgumentError("values have size $(size(values)), but " *
         "$(length(indices)) rows of a table of size $table have size $expected"))
-    block = is_strided(values) && is_column_major(Layout(values)) ? values : collect(values)
     with_tensor(from_zero(indices, table[end])) do shifted
-        with_tensor(wrapped -> gw_tensor_set_rows(tensor, shifted, wrapped), block)
+        with_tensor(wrapped -> gw_tensor_set_rows(tensor, shifted, wrapped), contiguous(values))
     end
     return tensor
 end

@@ -62,6 +62,13 @@ details(tensor::AnyTensor) = "$(eltype(tensor)), $(size(tensor))"
 with_tensor(body, array::AbstractArray) = scoped(body, Tensor(array))
 with_tensor(body, tensor::Union{AnyTensor,Nothing}) = body(tensor)
 
+# The same for several, as `body(tensors...)`.
+function with_tensors(@nospecialize(body), arrays::Vector{Any}, tensors::Vector{Any}=Any[])
+    length(tensors) == length(arrays) && return body(tensors...)
+    return with_tensor(next -> with_tensors(body, arrays, push!(tensors, next)),
+                       arrays[length(tensors)+1])
+end
+
 # At exit Julia runs all finalizers, also those of arrays that another thread is still using.
 const EXITING = Ref(false)
 
