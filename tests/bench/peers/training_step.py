@@ -1,6 +1,7 @@
-"""Times a PyTorch training step: training_step.py WORK stock|gradwire REPEATS [MORE...].
+"""Times a PyTorch training step: training_step.py WORK STACK REPEATS [MORE...].
 
-It also prints a sample of how the weights moved, which must be the same under both stacks.
+The stack is stock, gradwire or fully_sharded.
+It also prints a sample of how the weights moved, which must be the same under all.
 """
 
 import importlib
@@ -27,7 +28,10 @@ def distribute(net: nn.Module) -> nn.Module:
     dist.init_process_group("gloo", f"file://{sys.argv[-1]}", rank=rank, world_size=2)
     if stock:
         return nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
-    model: nn.Module = gwt.DistributedDataParallel(net)
+    is_sharded = sys.argv[2] == "fully_sharded"
+    model: nn.Module = (
+        gwt.FullyShardedDataParallel if is_sharded else gwt.DistributedDataParallel
+    )(net)
     return model
 
 

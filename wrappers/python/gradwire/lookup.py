@@ -77,5 +77,6 @@ class Lookup(Handle):
 
         To train the table, call `Accumulator.add_lookup` instead, which sends much less.
         """
-        tensors = list(map(_optional, (output_gradient, table, sample_weights)))
-        native.gw_lookup_gradients(self.handle, *_handles(*tensors), stream_code(stream))
+        given, wanted = as_tensor(output_gradient), _optional(sample_weights)
+        rows, weights = _handles(table, wanted)
+        native.gw_lookup_gradients(self.handle, given.handle, rows, weights, stream_code(stream))

@@ -117,7 +117,7 @@ def backward_keeps_graph() -> bool:
 
 def will_accumulate(node: Any) -> bool:
     """Whether the running backward pass adds to the `.grad` of this AccumulateGrad node."""
-    return backward_fills_grad() and bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
+    return backward_fills_grad() and bool(torch._C._will_engine_execute_node(node))
 
 
 def gradient_hooks_of(weights: torch.Tensor) -> int:

@@ -152,9 +152,9 @@ class Batch:
             if found := _owners.get(id(each)):
                 found[1].is_seen = True
         self._has_watched |= bool(self.discard())
-        for each in jobs:
-            outcome = _SEEN if each.is_seen and len(jobs) > 1 else _MISSED
-            self._found[each.table] = min(self._found[each.table], outcome)
+        for job in jobs:
+            outcome = _SEEN if job.is_seen and len(jobs) > 1 else _MISSED
+            self._found[job.table] = min(self._found[job.table], outcome)
 
 
 def _unmark(job: Job) -> None:

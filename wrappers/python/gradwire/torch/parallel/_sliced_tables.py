@@ -74,10 +74,11 @@ class _Rows(torch.Tensor):
             def part_of(tensor: torch.Tensor, each: range = each) -> torch.Tensor:
                 at = slice(each.start - rows.start, each.stop - rows.start)
                 if isinstance(tensor, _Rows):
-                    is_alike = tensor.shape == self.shape and self.dim() == 2
-                    tensor = (tensor[at] if is_alike else tensor)._read()  # type: ignore[attr-defined]
-                    if is_alike:
-                        return tensor
+                    if tensor.shape == self.shape:
+                        return _Rows(
+                            tensor.place._replace(rows=tensor.place.rows[at]), (len(each), width)
+                        )._read()
+                    tensor = tensor._read()
                 return tensor.expand(len(rows), width)[at] if tensor.dim() else tensor
 
             if overwrites:
