@@ -3,7 +3,7 @@
 build_for_tests build/tests
 runs=({reducer,pipe}/2 {collective,checkpoint}/3)
 [[ -z ${EVERY_SUITE_ON_HOSTS:-} ]] ||
-    runs=({checkpoint,collective,core,faults,optimizer,pipe,reducer}/{2,3})
+    runs=({checkpoint,collective,core,faults,optimizer,pipe,reducer,table}/{2,3})
 for run in "${runs[@]}"; do
     suite=tests/${run%/*}/suite
     quietly make -C build/tests -j"$(nproc)" "$suite"
