@@ -128,6 +128,10 @@ gw_tensor *gpu_take(gw_tensor *tensor, int card) {
 }
 
 void gpu_write_late(gwi_stream stream, gw_tensor *target, gw_tensor *source) {
+    gpu_write_after(stream, 0.02, target, source);
+}
+
+void gpu_write_after(gwi_stream stream, double seconds, gw_tensor *target, gw_tensor *source) {
     const gw_tensor_info info = tensor_info(source);
     const size_t bytes = (size_t)info.elements * dtype_bytes(info.dtype);
     const gwi_device_ops *ops = gpu_ops();
@@ -138,7 +142,7 @@ void gpu_write_late(gwi_stream stream, gw_tensor *target, gw_tensor *source) {
     OK(gw_tensor_wrap(memory, info.dtype, info.dimensions, info.shape, info.strides, &options,
                       &staged));
     OK(gw_tensor_copy(source, staged, stream.handle));
-    gpu_delay(stream, 0.02);
+    gpu_delay(stream, seconds);
     OK(ops->copy(stream, tensor_data(target), memory, bytes));
     ops->free(stream, memory);
     RELEASE(staged);

@@ -31,6 +31,7 @@ gw_tensor *gpu_take(gw_tensor *tensor, int card);
 
 /* Queues a copy of a host tensor into a device one, behind a delay, and does not wait for it. */
 void gpu_write_late(gwi_stream stream, gw_tensor *target, gw_tensor *source);
+void gpu_write_after(gwi_stream stream, double seconds, gw_tensor *target, gw_tensor *source);
 
 #define EXPECT_ON_GPU(check, tensor, ...)                                                          \
     do {                                                                                           \
