@@ -57,6 +57,98 @@ TEST(reductions_have_the_bits_of_the_cpu) {
     }
 }
 
+enum { BAGS = 9, ENTRIES = 30, WIDEST = 104, PITCH = 8 * WIDEST + 16 };
+
+/* All that a job of bags reads or writes. Its rows are a little further apart than they are long.
+ */
+typedef struct {
+    char rows[ENTRIES * PITCH], output[ENTRIES * PITCH], gradient[BAGS * PITCH],
+        winners[BAGS * PITCH];
+    const void *row_list[ENTRIES];
+    void *output_list[BAGS];
+    double scales[ENTRIES];
+    uint32_t starts[BAGS + 1];
+} bag_memory;
+
+/* Writes the lists into `host`, for a job whose memory is at `base`. */
+static gwi_bag_job aim_bags(gwi_bag_job job, bag_memory *host, bag_memory *base, uint64_t state) {
+    const size_t shift = job.is_aligned ? 0 : 8;
+    const bool is_renorm = job.kind == GWI_BAG_RENORM;
+    host->starts[0] = 0;
+    for (int bag = 0; bag < BAGS; bag++) {
+        host->starts[bag + 1] = host->starts[bag] + (is_renorm ? 1 : random_below(&state, 4));
+        host->output_list[bag] = base->output + (BAGS - bag) * PITCH + shift;
+    }
+    for (int i = 0; i < ENTRIES; i++) {
+        const int64_t row = is_renorm ? i : random_below(&state, 8);
+        host->row_list[i] =
+            job.kind == GWI_BAG_DOTS && !row ? NULL : base->rows + row * PITCH + shift;
+        host->scales[i] = (double)random_below(&state, 9) / 3 - 1;
+    }
+    for (size_t i = 0; i < BAGS * job.sum.width; i++)
+        element_set(job.sum.input_dtype == GW_FLOAT64 ? GW_FLOAT64 : GW_FLOAT32, host->winners,
+                    (int64_t)i, (double)random_below(&state, 3));
+    job.sum.rows = base->row_list;
+    job.sum.starts = base->starts;
+    job.sum.output = base->output + shift;
+    job.sum.scales = job.kind == GWI_BAG_SUM && random_below(&state, 2) ? base->scales : NULL;
+    job.sum.outputs = job.kind == GWI_BAG_SUM && random_below(&state, 2) ? base->output_list : NULL;
+    job.gradient = base->gradient;
+    job.winners = base->winners;
+    return job;
+}
+
+static void check_bags(gwi_stream stream, gwi_bag_job job, bool is_tame, uint64_t *state) {
+    const gwi_kernels *cpu[GWI_MAX_KERNEL_TABLES];
+    gwi_kernels_list(cpu);
+    const twins memory = random_bytes(state, sizeof(bag_memory));
+    bag_memory *host = (bag_memory *)memory.host, *gpu = (bag_memory *)memory.gpu;
+    const gw_dtype input = job.sum.input_dtype, output = job.sum.output_dtype;
+    if (is_tame) { /* among random bits, one huge term hides the order of a sum */
+        pattern_fill(input, *state, 0, 0, (int64_t)(sizeof host->rows / dtype_bytes(input)),
+                     host->rows);
+        pattern_fill(output, *state, 1, 0, (int64_t)(sizeof host->gradient / dtype_bytes(output)),
+                     host->gradient);
+    }
+    const gwi_bag_job on_gpu = aim_bags(job, host, gpu, *state);
+    OK(gw_tensor_copy(memory.on_host, memory.on_gpu, stream.handle));
+    OK(gpu_ops()->bags(stream, &on_gpu, BAGS));
+    const gwi_bag_job on_host = aim_bags(job, host, host, *state);
+    cpu[0]->bags(&on_host, 0, BAGS);
+    gpu_finish(stream);
+    gw_tensor *got = host_copy_of(memory.on_gpu);
+    EXPECT_BITS(GW_UINT64, tensor_data(got), host, offsetof(bag_memory, row_list) / 8);
+    RELEASE(got, memory.on_host, memory.on_gpu);
+}
+
+TEST(bags_have_the_bits_of_the_cpu) {
+    static const gw_dtype pairs[][2] = {{GW_FLOAT64, GW_FLOAT64}, {GW_FLOAT32, GW_FLOAT32},
+                                        {GW_FLOAT16, GW_FLOAT16}, {GW_BFLOAT16, GW_BFLOAT16},
+                                        {GW_FLOAT32, GW_FLOAT16}, {GW_FLOAT32, GW_BFLOAT16},
+                                        {GW_FLOAT16, GW_FLOAT32}, {GW_BFLOAT16, GW_FLOAT32}};
+    static const int pair_counts[] = {[GWI_BAG_SUM] = 8,
+                                      [GWI_BAG_MAX] = 6,
+                                      [GWI_BAG_MAX_GRADIENT] = 4,
+                                      [GWI_BAG_DOTS] = 6,
+                                      [GWI_BAG_RENORM] = 4};
+    static const size_t widths[] = {1, 3, 17, 64, 100, WIDEST};
+    const gwi_stream stream = gpu_stream(0);
+    uint64_t state = 4;
+    for (int kind = 0; kind < COUNT(pair_counts); kind++)
+        for (int round = 0; round < pair_counts[kind] * COUNT(widths); round++) {
+            const gw_dtype *pair = pairs[round / COUNT(widths)];
+            const gwi_bag_job job = {
+                kind,
+                {pair[0], pair[1], 1.0 / 3, .width = widths[round % COUNT(widths)]},
+                .max_norm = 100,
+                .norm_type = (double[]){1, 2, INFINITY}[random_below(&state, 3)],
+                .is_aligned = random_below(&state, 3) != 0};
+            expect_note("kind %d, dtype %d to %d, width %zu", kind, pair[0], pair[1],
+                        job.sum.width);
+            check_bags(stream, job, round % 5 < 3, &state);
+        }
+}
+
 static void convert_real(const gwi_convert_job *job, const void *source, void *target, int64_t at) {
     const double value = source ? element_get(job->source_dtype, source, at) : 0;
     const double old = element_get(job->target_dtype, target, at);

@@ -78,9 +78,16 @@ static const void *old(const void *pointer) {
     return (const unsigned char *)before + ((const unsigned char *)pointer - (unsigned char *)live);
 }
 
+/* One of them is set. */
+typedef struct {
+    const gwi_reduce_job *reduce;
+    const gwi_row_sum_job *rows;
+    const gwi_bag_job *bags;
+    const gwi_update_job *update;
+} any_job;
+
 /* Runs each table, also under a caller's odd floating-point mode, and compares all bits. */
-static void run(const gwi_reduce_job *reduce, const gwi_row_sum_job *rows,
-                const gwi_update_job *update, size_t begin, size_t end) {
+static void run(any_job job, size_t begin, size_t end) {
     const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES];
     for (int i = 0, count = gwi_kernels_list(tables); i < 2 * count; i++) {
         memcpy(live, before, sizeof live);
@@ -93,12 +100,14 @@ static void run(const gwi_reduce_job *reduce, const gwi_row_sum_job *rows,
             __asm__ volatile("mrs %0, fpcr; orr %0, %0, #0x1000000; msr fpcr, %0" : "=r"(control));
 #endif
         }
-        if (reduce)
-            tables[i / 2]->reduce(reduce, begin, end);
-        else if (rows)
-            tables[i / 2]->sum_rows(rows, begin, end);
+        if (job.reduce)
+            tables[i / 2]->reduce(job.reduce, begin, end);
+        else if (job.rows)
+            tables[i / 2]->sum_rows(job.rows, begin, end);
+        else if (job.bags)
+            tables[i / 2]->bags(job.bags, begin, end);
         else
-            tables[i / 2]->update(update, begin, end);
+            tables[i / 2]->update(job.update, begin, end);
         require(fegetround() == (i % 2 ? FE_UPWARD : FE_TONEAREST), "mode afterwards");
         fesetenv(FE_DFL_ENV);
         if (i == 0)
@@ -172,7 +181,7 @@ static void reduce_trial(gw_dtype dtype, size_t length, size_t offset, bool extr
                                 1 + (int)(choice / 4 % 2),
                                 (const void *[]){arrays[0], arrays[1], arrays[2]},
                                 (void *[]){arrays[3], arrays[0]}};
-    run(&job, NULL, NULL, 1, 1 + length);
+    run((any_job){.reduce = &job}, 1, 1 + length);
     for (size_t i = 1; i <= length; i++)
         for (int t = 0; t < job.target_count; t++) {
             const bool real = gwi_dtype_is_float(dtype);
@@ -241,12 +250,138 @@ static void rows_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme
                                  .nontemporal = draw() % 4,
                                  .targets = scatters ? targets : NULL,
                                  .input = block};
-    run(NULL, &job, NULL, 0, scatters ? 4 : 2);
+    run((any_job){.rows = &job}, 0, scatters ? 4 : 2);
     for (size_t i = 0; i < 2 * width; i++) {
         double sum = 0;
         for (size_t r = job.starts[i / width]; r < job.starts[i / width + 1]; r++)
             sum += value_at(input, rows[r], i % width) / 3;
         settle(output, job.output, i, sum, extreme);
+    }
+}
+
+/* Arrays 0 to 2 are rows. The first of the two bags repeats one, and the second may be empty. */
+static gwi_bag_job draw_bags(gwi_bag_kind kind, gw_dtype dtype, size_t width, size_t offset,
+                             bool extreme) {
+    static const void *rows[5];
+    static uint32_t starts[3] = {0, 4};
+    const gw_dtype input = draw() % 2 ? gwi_dtype_widened(dtype) : dtype;
+    for (int i = 0; i < 3; i++)
+        rows[i] = fill(i, input, offset + i, extreme, false);
+    rows[3] = rows[1];
+    rows[4] = rows[2];
+    starts[2] = 4 + draw() % 2;
+    return (gwi_bag_job){kind, .sum = {input, dtype, 1, width, rows, starts,
+                                       .output = fill(3, dtype, offset % 8, false, false)}};
+}
+
+static void scaled_sum_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme) {
+    static const double scales[] = {1.0 / 3, -1, 0, 0.7, 1};
+    gwi_bag_job job = draw_bags(GWI_BAG_SUM, dtype, width, offset, extreme);
+    gwi_row_sum_job *sum = &job.sum;
+    if (sum->input_dtype == dtype && draw() % 2)
+        sum->output_dtype = gwi_dtype_widened(dtype);
+    void *outputs[] = {fill(5, sum->output_dtype, offset, false, false),
+                       fill(4, sum->output_dtype, 1, false, false)};
+    sum->scales = draw() % 4 ? scales : NULL;
+    sum->outputs = draw() % 2 ? outputs : NULL;
+    sum->output = sum->outputs ? NULL : fill(3, sum->output_dtype, offset % 8, false, false);
+    run((any_job){.bags = &job}, 0, 2);
+    for (size_t bag = 0; bag < 2; bag++)
+        for (size_t i = 0; i < width; i++) {
+            double total = 0;
+            for (size_t r = sum->starts[bag]; r < sum->starts[bag + 1]; r++)
+                total +=
+                    value_at(sum->input_dtype, sum->rows[r], i) * (sum->scales ? scales[r] : 1);
+            settle(sum->output_dtype, sum->outputs ? outputs[bag] : sum->output,
+                   sum->outputs ? i : bag * width + i, total, extreme);
+        }
+}
+
+static void max_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme) {
+    gwi_bag_job job = draw_bags(GWI_BAG_MAX, dtype, width, offset, extreme);
+    const gwi_row_sum_job *sum = &job.sum;
+    job.winners = fill(4, gwi_dtype_widened(dtype), 1, false, false);
+    run((any_job){.bags = &job}, 0, 2);
+    for (size_t bag = 0; bag < 2; bag++)
+        for (size_t i = 0; i < width; i++) {
+            double best = 0, winner = 0;
+            for (size_t first = sum->starts[bag], r = first; r < sum->starts[bag + 1]; r++)
+                if (r == first || value_at(sum->input_dtype, sum->rows[r], i) > best) {
+                    best = value_at(sum->input_dtype, sum->rows[r], i);
+                    winner = (double)(r - first);
+                }
+            settle(dtype, sum->output, bag * width + i, best, extreme);
+            settle(gwi_dtype_widened(dtype), job.winners, bag * width + i, winner, false);
+        }
+}
+
+/* The output has a row for each entry, so there is room for only two. */
+static void max_gradient_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme) {
+    const gw_dtype wide = gwi_dtype_widened(dtype);
+    const size_t bag = draw() % 2;
+    const gwi_bag_job job = {GWI_BAG_MAX_GRADIENT,
+                             {dtype, dtype, 1, width, NULL, (uint32_t[]){0, bag ? 0 : 2, 2},
+                              .output = fill(0, dtype, offset % 8, false, false)},
+                             fill(1, dtype, offset % 8, extreme, false),
+                             .winners = fill(2, wide, 1, false, false)};
+    for (size_t i = 0; i < 2 * width; i++) {
+        const double winner = (double)(draw() % 2);
+        memcpy((char *)old(job.winners) + i * gwi_dtype_size(wide),
+               wide == GW_FLOAT64 ? (const void *)&winner : &(float){(float)winner},
+               gwi_dtype_size(wide));
+    }
+    run((any_job){.bags = &job}, 0, 2);
+    for (size_t entry = 0; entry < 2; entry++)
+        for (size_t i = 0; i < width; i++) {
+            const bool won = value_at(wide, job.winners, bag * width + i) == (double)entry;
+            settle(dtype, job.sum.output, entry * width + i,
+                   won ? value_at(dtype, job.gradient, bag * width + i) : 0, won && extreme);
+        }
+}
+
+static void dots_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme) {
+    gwi_bag_job job = draw_bags(GWI_BAG_DOTS, dtype, width, offset, extreme);
+    const gwi_row_sum_job *sum = &job.sum;
+    const void *rows[] = {sum->rows[0], NULL, sum->rows[2], sum->rows[3], sum->rows[4]};
+    job.sum.rows = rows;
+    job.gradient = fill(4, dtype, offset % 8, extreme, false);
+    run((any_job){.bags = &job}, 0, 2);
+    for (size_t r = 0; r < sum->starts[2]; r++) {
+        double dot = 0, size = 0;
+        for (size_t i = 0; rows[r] && i < width; i++) {
+            const double term = value_at(sum->input_dtype, rows[r], i) *
+                                value_at(dtype, job.gradient, r / 4 * width + i);
+            dot += term;
+            size += fabs(term);
+        }
+        const double within = ldexp(fabs(dot), -1 - formats[dtype].fraction) +
+                              size * (dtype == GW_FLOAT64 ? 1e-15 : 5e-7);
+        require((extreme && rows[r]) || fabs(value_at(dtype, sum->output, r) - dot) <= within,
+                "dot product");
+        settle(dtype, sum->output, r, 0, true);
+    }
+}
+
+/* Other powers go through the C library's pow(), whose last bit may differ between hosts. */
+static void renorm_trial(gw_dtype dtype, size_t width, size_t offset, bool extreme) {
+    const double p = (double[]){1, 2, INFINITY}[draw() % 3];
+    void *rows[] = {fill(0, dtype, offset, extreme, false), fill(1, dtype, 1, extreme, false)};
+    const gwi_bag_job job = {
+        GWI_BAG_RENORM,
+        .sum = {dtype, dtype, 1, width, (const void **)rows, .starts = (uint32_t[]){0, 1, 2}},
+        .max_norm = isinf(p) ? 1.8 : pow(0.9 * (double)width, 1 / p), .norm_type = p};
+    run((any_job){.bags = &job}, 0, 2);
+    for (int r = 0; r < 2; r++) {
+        double norm = 0;
+        for (size_t i = 0; i < width; i++) {
+            const double size = fabs(value_at(dtype, old(rows[r]), i));
+            norm = p == 1 ? norm + size : p == 2 ? hypot(norm, size) : fmax(norm, size);
+        }
+        /* A row within the limit is left to the check of the guard bytes. */
+        for (size_t i = 0; i < width && (extreme || norm > job.max_norm * (1 - 1e-12)); i++)
+            settle(dtype, rows[r], i,
+                   value_at(dtype, old(rows[r]), i) * job.max_norm / (norm + 1e-7),
+                   extreme || norm < job.max_norm * (1 + 1e-12));
     }
 }
 
@@ -350,7 +485,7 @@ static void update_trial(gw_dtype dtype, size_t length, size_t offset, bool extr
         const float master = (float)(value_at(dtype, old(job.weights), i) * 1.0001);
         memcpy((float *)old(job.master) + i, &master, sizeof master);
     }
-    run(NULL, NULL, &job, 1, by_rows ? 2 : 1 + length);
+    run((any_job){.update = &job}, 1, by_rows ? 2 : 1 + length);
     check_updated(&job, sparse ? 0 : 1, job.width, length, extreme);
 }
 
@@ -404,16 +539,23 @@ uint64_t check_sum_rows(void) {
     return each_trial(rows_trial, GW_BFLOAT16);
 }
 
+uint64_t check_bags(void) {
+    each_trial(scaled_sum_trial, GW_BFLOAT16);
+    each_trial(max_trial, GW_BFLOAT16);
+    each_trial(max_gradient_trial, GW_BFLOAT16);
+    each_trial(dots_trial, GW_BFLOAT16);
+    return each_trial(renorm_trial, GW_BFLOAT16);
+}
+
 uint64_t check_update(void) {
     return each_trial(update_trial, GW_BFLOAT16);
 }
 
 static void convert(gw_dtype from, gw_dtype to, const void *values, size_t count) {
     memcpy(before[0], values, count * gwi_dtype_size(from));
-    run(NULL,
-        &(gwi_row_sum_job){from, to, 1, count, (const void *[]){live[0]}, (uint32_t[]){0, 1},
-                           .output = live[1]},
-        NULL, 0, 1);
+    const gwi_row_sum_job job = {
+        from, to, 1, count, (const void *[]){live[0]}, (uint32_t[]){0, 1}, .output = live[1]};
+    run((any_job){.rows = &job}, 0, 1);
 }
 
 /* Each pattern widens exactly, and each midpoint and its two neighbours round to nearest even. */

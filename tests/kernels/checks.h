@@ -7,6 +7,7 @@
 uint64_t check_reduce(void);
 uint64_t check_sum_on(void);
 uint64_t check_sum_rows(void);
+uint64_t check_bags(void);
 uint64_t check_sum_squares(void);
 uint64_t check_update(void);
 uint64_t check_conversions(void);

@@ -12,6 +12,7 @@ int main(void) {
     check_reduce();
     check_sum_on();
     check_sum_rows();
+    check_bags();
     check_sum_squares();
     check_update();
     printf("%s %016" PRIx64 "\n", kernels->name, check_conversions());

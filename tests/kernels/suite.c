@@ -14,6 +14,10 @@ TEST(sum_rows_matches_scalar_and_the_reference) {
     check_sum_rows();
 }
 
+TEST(bags_match_scalar_and_the_reference) {
+    check_bags();
+}
+
 TEST(sum_squares_matches_scalar_and_the_reference) {
     check_sum_squares();
 }
