@@ -82,6 +82,10 @@ static void start_messaging(messaging *self, gw_sharding *sharding, const char *
                             gw_status status) {
     static const gwi_phases phases = {pack, unpack, run};
     *self = (messaging){.digest = sharding->digest};
+    /* Every rank will report it, and only a bad id or offset says by itself whose it is. */
+    if (status != GW_OK && status != GW_ERROR_ARGUMENT && sharding->group->size > 1)
+        gwi_error_attribute(GWI_NAMES_RANK,
+                            gwi_text_of("rank %d", sharding->group->context->link.rank).data);
     if (status != GW_OK)
         gwi_error_save(&self->failure, status);
     gwi_collective_init(&self->collective, sharding->group, &phases, name, 0, 0);

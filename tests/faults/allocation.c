@@ -25,12 +25,21 @@ typedef struct {
     gw_optimizer *optimizer, *sharded;
     gw_tensor *head;
     gw_request *request;
+    /* For a sharded table. */
+    gw_sharding *sharding;
+    gw_parameters *tables;
+    gw_accumulator *accumulator;
+    gw_optimizer *table_optimizer;
+    gw_lookup *lookups[3];
+    gw_tensor *ids, *factors, *pooled, *own_rows;
 } run;
 
 static void release_run(run *r) {
     RELEASE(r->group, r->part, r->survivors, r->table, r->layer, r->rows, r->dense, r->large,
             r->shared, r->wrapped, r->indices, r->values, r->result, r->parameters, r->reducer,
             r->optimizer, r->sharded, r->head, r->request);
+    RELEASE(r->sharding, r->tables, r->accumulator, r->table_optimizer, r->lookups[0],
+            r->lookups[1], r->lookups[2], r->ids, r->factors, r->pooled, r->own_rows);
 }
 
 static gw_status set_up(run *r, gw_context *context) {
@@ -73,6 +82,56 @@ static gw_status step(run *r) {
     return gw_optimizer_step(r->optimizer, GW_STREAM_NONE, NULL);
 }
 
+static gw_status set_up_table(run *r) {
+    TRY(gw_sharding_create(r->group, NULL, &r->sharding));
+    TRY(gw_sharding_add_table(r->sharding, "table", GW_FLOAT32, HEIGHT, WIDTH, NULL, NULL));
+    TRY(gw_sharding_commit(r->sharding));
+    tensor_fill(r->table, 1);
+    TRY(gw_sharding_write_rows(r->sharding, 0, 0, r->table, 0, GW_STREAM_NONE));
+    TRY(gw_sharding_own_rows(r->sharding, 0, &r->own_rows));
+    TRY(gw_parameters_create(r->group, &r->tables));
+    TRY(gw_parameters_add_sharded(r->tables, "table", r->sharding, 0, GW_SPARSE, NULL));
+    TRY(gw_parameters_commit(r->tables));
+    TRY(gw_accumulator_create(r->tables, 1, NULL, &r->accumulator));
+    gw_rule_options rule;
+    TRY(gw_rule_options_init(&rule, sizeof rule, GW_ROWWISE_ADAGRAD));
+    gw_optimizer_options options;
+    TRY(gw_optimizer_options_init(&options, sizeof options));
+    options.shard = 1;
+    TRY(gw_optimizer_create(r->tables, &options, &r->table_optimizer));
+    return gw_optimizer_add_group(r->table_optimizer, &rule, 1, NULL, NULL);
+}
+
+/* The look-ups share an output, which the last one leaves with sums of three rows times 2. */
+static gw_status step_table(run *r) {
+    static int32_t ids[2][3] = {{7, 3, 7}, {1, 49, 2}};
+    TRY(gw_tensor_wrap(ids, GW_INT32, INTS(2, 3), NULL, NULL, &r->ids));
+    TRY(gw_tensor_create(GW_FLOAT32, INTS(2, 3), &r->factors));
+    TRY(gw_tensor_create(GW_FLOAT32, INTS(2, WIDTH), &r->pooled));
+    tensor_fill(r->factors, 2);
+    for (int i = 0; i < 3; i++) {
+        gw_lookup_options options;
+        TRY(gw_lookup_options_init(&options, sizeof options));
+        options.pooling = GW_POOL_MAX - i;
+        options.max_norm = i ? 0 : 100;
+        options.trains_sample_weights = i == 2;
+        TRY(gw_lookup_create(r->sharding, 0, r->ids, NULL, i == 2 ? r->factors : NULL, r->pooled,
+                             &options, &r->lookups[i]));
+    }
+    TRY(gw_sharding_look_up(r->sharding, 1, r->lookups, GW_STREAM_NONE));
+    TRY(gw_sharding_look_up(r->sharding, 2, r->lookups + 1, GW_STREAM_NONE));
+    EXPECT_DENSE(r->pooled, VALUES(6, 6, 6, 6, 6, 6, 6, 6));
+    TRY(gw_lookup_gradients(r->lookups[2], r->pooled, r->rows, r->factors, GW_STREAM_NONE));
+    EXPECT_DENSE(r->factors, VALUES(24, 24, 24, 24, 24, 24));
+    TRY(gw_accumulator_add(r->accumulator, 0, r->rows));
+    for (int i = 0; i < 3; i++)
+        TRY(gw_accumulator_add_lookup(r->accumulator, 0, r->lookups[i], r->pooled));
+    TRY(gw_accumulator_finish(r->accumulator, GW_STREAM_NONE));
+    TRY(gw_optimizer_step(r->table_optimizer, GW_STREAM_NONE, NULL));
+    TRY(gw_sharding_gather(r->sharding, 0, GW_STREAM_NONE));
+    return gw_sharding_drop(r->sharding, 0, GW_STREAM_NONE);
+}
+
 static gw_status use_everything(run *r, gw_context *context) {
     static float memory[8];
     TRY(set_up(r, context));
@@ -82,6 +141,8 @@ static gw_status use_everything(run *r, gw_context *context) {
     TRY(gw_tensor_set_rows(r->rows, r->indices, r->values));
     TRY(gw_all_reduce(r->group, r->rows, GW_MEAN, GW_STREAM_NONE, NULL));
     EXPECT_ROWS(r->rows, INTS(3, 7), VALUES(4, 0, 0, 0, 10, 0, 0, 0));
+    TRY(set_up_table(r));
+    TRY(step_table(r));
     TRY(gw_tensor_wrap(memory, GW_FLOAT32, INTS(8), NULL, NULL, &r->wrapped));
     TRY(gw_tensor_create(GW_FLOAT32, INTS(LARGE), &r->large));
     TRY(gw_tensor_create_shared(context, GW_FLOAT32, INTS(LARGE), &r->shared));
