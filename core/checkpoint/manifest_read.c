@@ -176,16 +176,18 @@ static gw_status read_tensor(manifest_reader *self, const char *key, gwi_bytes t
         return add_alias(self, key, json_object_get(fields, "same_as"), &whole);
     } else if (json_object_get(fields, "slices")) {
         GWI_TRY(read_slices(self, json_object_get(fields, "slices"), &entry));
-        entry.interleaved = json_is_true(json_object_get(fields, "interleaved"));
-        if (entry.interleaved &&
-            !(whole.dimensions && whole.elements && gwi_tensor_is_contiguous(&whole)))
-            return GWI_FAIL(GW_ERROR_CORRUPT, "it is interleaved, but no row-major table");
     } else {
         json_int_t file;
         GWI_TRY(gwi_json_read(json_object_get(fields, "file"), "I", &file));
         GWI_TRY(check_file(self, file));
         entry.file = (int32_t)file;
     }
+    entry.interleaved = json_is_true(json_object_get(fields, "interleaved"));
+    if (entry.interleaved &&
+        !(whole.dimensions && whole.elements && gwi_tensor_is_contiguous(&whole) &&
+          entry.granule == gwi_tensor_row_width(&whole)))
+        return GWI_FAIL(GW_ERROR_CORRUPT,
+                        "it is interleaved, but no row-major table that is sliced by row");
     return gwi_catalog_add_tensor(self->catalog, key, &entry, &whole);
 }
 

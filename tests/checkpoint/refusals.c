@@ -121,6 +121,9 @@ RANK_TEST(damage_that_one_rank_meets_stops_all, .ranks = {3}) {
 #define FIRST_TENSOR "\"shards\":[],\"tensors\":{"
 #define SLICED(slices)                                                                             \
     "\"shards\":[[0,-1]],\"tensors\":{\"x\":{\"dtype\":\"U8\",\"shape\":[2],\"slices\":" slices "},"
+#define INTERLEAVED(layout, granule)                                                               \
+    "\"shards\":[[0,-1]],\"tensors\":{\"x\":{\"dtype\":\"U8\"," layout                             \
+    ",\"slices\":[0,0," #granule "],\"interleaved\":true},"
 
 RANK_TEST(a_manifest_with_the_right_checksum_is_still_not_trusted, .ranks = {1}, .shm_only = true) {
     static const struct {
@@ -155,6 +158,11 @@ RANK_TEST(a_manifest_with_the_right_checksum_is_still_not_trusted, .ranks = {1},
         {FIRST_TENSOR, SLICED("[0,2,1]"), "out of range"},
         {FIRST_TENSOR, SLICED("[0,0,0]"), "out of range"},
         {FIRST_TENSOR, SLICED("[0,0,1]"), "slice 1 is in no file"},
+        {FIRST_TENSOR, INTERLEAVED("\"shape\":[]", 1), "no row-major table"},
+        {FIRST_TENSOR, INTERLEAVED("\"shape\":[2,0]", 1), "no row-major table"},
+        {FIRST_TENSOR, INTERLEAVED("\"shape\":[2,2],\"strides\":[1,2]", 2), "no row-major table"},
+        {FIRST_TENSOR, INTERLEAVED("\"shape\":[2,2]", 4), "sliced by row"},
+        {"\"file\":0", "\"file\":0,\"interleaved\":true", "sliced by row"},
         {"\"beta1\":0.9", "\"beta1\":1.9", "beta1"},
         {"\"steps\":", "\"steps\":-", "step count"},
         {"\"loss_scale\":", "\"loss_scale\":-", "loss_scale"},
