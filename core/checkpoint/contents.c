@@ -153,8 +153,8 @@ gwi_array gwi_contents_array(const gwi_contents *contents, uint32_t number) {
         const gwi_interval own = gwi_shard_of(&origin.shards, origin.owners->rank);
         array.range.begin = own.begin;
         array.range.end = own.end;
-        if (origin.parameter->table && origin.parameter->table->order.stripes &&
-            origin.owners->size > 1)
+        const gwi_sharded_tensor *table = origin.parameter ? origin.parameter->table : NULL;
+        if (table && table->order.stripes && origin.owners->size > 1)
             array.range.interleaved_over = origin.owners->size;
     }
     if (!origin.optimizer)

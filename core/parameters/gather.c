@@ -47,7 +47,7 @@ static void make_newest(gw_sharding *self, buffer *each) {
 
 /* A device frees it in the default stream, which must not overtake its last use. */
 static void free_memory(const gw_sharding *self, buffer *each) {
-    if (each->dropped)
+    if (self->device && each->dropped)
         (void)self->device->ops->wait(gwi_default_stream(self->device), each->dropped);
     gwi_release(each->lease);
     gwi_release(each->storage);

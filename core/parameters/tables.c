@@ -102,7 +102,7 @@ gw_status gwi_sharding_write_rows(gw_sharding *self, int32_t table, int64_t firs
     if (self->is_single_copy) {
         const gwi_sharded_tensor *target = &self->tensors[table];
         const size_t size = gwi_dtype_size(target->form->dtype);
-        if (mine.count) /* `values` may be a view of this very table */
+        if (data && mine.count) /* `values` may be a view of this very table */
             memmove(self->single.copy.data + target->offset + mine.first * size, data,
                     mine.count * size);
         return gwi_group_agree(group, name, GW_OK);
