@@ -13,7 +13,8 @@ static const table_recipe SHAPES[] = {
 void look_up_at_random(const table_site *site, int rounds) {
     for (int shapes = 0; shapes < COUNT(SHAPES); shapes++) {
         table_model model = tables_create(site, SHAPES[shapes]);
-        uint64_t state = mix((uint64_t)(shapes + 2 * model.ranks), site->stream == GW_STREAM_NONE);
+        uint64_t state =
+            mix((uint64_t)shapes + 2 * (uint64_t)model.ranks, site->stream == GW_STREAM_NONE);
         for (int round = 0; round < rounds; round++) {
             expect_note("shapes %d, round %d", shapes, round);
             tables_random_pass(&model, &state);

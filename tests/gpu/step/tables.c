@@ -1,5 +1,6 @@
 /* The scenarios of tests/table, with the tables on GPUs. */
 #include "tests/gpu/transport/ways.h"
+#include "tests/support/sharded.h"
 #include "tests/table/scenarios.h"
 
 /* The stream has yet to fill it, so work that does not wait for the stream reads zeros. */
@@ -101,4 +102,15 @@ RANK_TEST(a_checkpoint_moves_between_gpus_and_hosts_and_to_other_ranks, .ranks =
                             {.ranks = 3, .on_host = true}, {.ranks = 2},
                             {.ranks = 1, .is_plain = true}, {.ranks = 3}));
     RELEASE(way.group);
+}
+
+RANK_TEST(an_offloaded_sharding_takes_no_table, .ranks = {1}, .shm_only = true) {
+    gw_sharding_options options = sharding_defaults();
+    options.device = GW_DEVICE_CUDA;
+    options.offload = 1;
+    gw_sharding *sharding;
+    OK(gw_sharding_create(self->world, &options, &sharding));
+    FAILS(gw_sharding_add_table(sharding, "t", GW_FLOAT32, 4, 4, NULL, NULL), GW_ERROR_UNSUPPORTED,
+          "\"t\"", "not offloaded");
+    RELEASE(sharding);
 }
