@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20 };
-
 static gw_status refuse_size(size_t count, size_t size, const char *purpose) {
     return GWI_FAIL(GW_ERROR_MEMORY, "out of memory: %.0f bytes for %s",
                     (double)count * (double)size, purpose);
@@ -33,18 +31,18 @@ static char *align_up(char *address, size_t unit) {
 gw_status gwi_block_allocate(gwi_block *block, size_t bytes, const char *purpose) {
     if (bytes > SIZE_MAX / 2)
         return refuse_size(bytes, 1, purpose);
-    if (bytes < HUGE_PAGE) {
+    if (bytes < GWI_HUGE_PAGE) {
         char *base = gwi_allocate(bytes + GWI_CACHE_LINE, 1, purpose);
         if (!base)
             return GW_ERROR_MEMORY;
         *block = (gwi_block){align_up(base, GWI_CACHE_LINE), bytes, base, 0};
         return GW_OK;
     }
-    const size_t mapped = bytes + HUGE_PAGE + GWI_PAGE;
+    const size_t mapped = bytes + GWI_HUGE_PAGE + GWI_PAGE;
     char *base = mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (base == MAP_FAILED)
         return refuse_size(bytes, 1, purpose);
-    char *start = align_up(base, HUGE_PAGE);
+    char *start = align_up(base, GWI_HUGE_PAGE);
     (void)madvise(start, bytes, MADV_HUGEPAGE);
     *block = (gwi_block){start + gwi_stagger(), bytes, base, mapped};
     return GW_OK;

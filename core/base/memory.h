@@ -10,7 +10,7 @@
 #define GWI_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define GWI_MAX(a, b) ((a) > (b) ? (a) : (b))
 
-enum { GWI_CACHE_LINE = 64, GWI_PAGE = 4096 };
+enum { GWI_CACHE_LINE = 64, GWI_PAGE = 4096, GWI_HUGE_PAGE = 2 << 20 };
 
 static inline size_t gwi_divide_up(size_t value, size_t unit) {
     return (value + unit - 1) / unit;

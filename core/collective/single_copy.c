@@ -2,6 +2,9 @@
 
 #include "core/collective/agree.h"
 
+#include <errno.h>
+#include <sys/mman.h>
+
 static const char name[] = "allocating sharded memory";
 
 /* The region starts with a flag for each rank of the job: whether it still uses the memory. */
@@ -37,6 +40,17 @@ gw_status gwi_single_copy_create(gw_group *group, size_t bytes, const char *purp
                             group->rank == 0 ? GW_OK : attach(copy, offset, flags + bytes)));
     copy->data = copy->region.data + flags;
     return GW_OK;
+}
+
+void gwi_single_copy_use_huge_pages(const gw_group *group, char *data, size_t bytes) {
+    enum { COLLAPSE = 25 }; /* MADV_COLLAPSE, which older headers lack */
+    const size_t skipped = -(uintptr_t)data % GWI_HUGE_PAGE;
+    for (size_t at = skipped + (size_t)group->rank * GWI_HUGE_PAGE; at + GWI_HUGE_PAGE <= bytes;
+         at += (size_t)group->size * GWI_HUGE_PAGE) {
+        (void)*(volatile char *)(data + at); /* the kernel collapses no range that is all a hole */
+        if (madvise(data + at, GWI_HUGE_PAGE, COLLAPSE) != 0 && errno != EAGAIN)
+            return;
+    }
 }
 
 static bool has_users(const gwi_single_copy *copy) {

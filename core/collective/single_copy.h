@@ -19,6 +19,11 @@ static inline bool gwi_can_have_single_copy(const gw_group *group) {
 gw_status gwi_single_copy_create(gw_group *group, size_t bytes, const char *purpose,
                                  gwi_single_copy *copy);
 void gwi_single_copy_free(gwi_single_copy *copy);
+/*
+ * Asks for huge pages for this rank's share of some bytes, which takes their memory now. Scattered
+ * reads are then faster. It needs Linux 6.1, and otherwise changes nothing.
+ */
+void gwi_single_copy_use_huge_pages(const gw_group *group, char *data, size_t bytes);
 
 static inline gwi_heap *gwi_single_copy_heap(const gwi_single_copy *copy) {
     return &copy->context->link.heaps[copy->owner];

@@ -4,6 +4,7 @@
 #include "core/collective/shard_spec.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -98,8 +99,30 @@ static bool stop(const gwi_sharded_weights *self, size_t offset) {
     return false;
 }
 
+/*
+ * From Linux 6.7 on, the kernel can look itself, and passes over what is not mapped at no cost. So
+ * a table's size does not slow its steps. The struct is pm_scan_arg, which older headers lack.
+ */
+static bool kernel_finds_none(const gwi_sharded_weights *self, gwi_interval pages) {
+    enum { OF_THE_FILE = 1 << 2, PRESENT = 1 << 3, SWAPPED = 1 << 4 };
+    uint64_t found[3];
+    struct {
+        uint64_t size, flags, start, end, walk_end, regions, region_count, most_pages;
+        uint64_t inverted, all_of, any_of, reported;
+    } scan = {.size = sizeof scan,
+              .start = (uintptr_t)self->view + pages.begin * gwi_page_bytes(),
+              .end = (uintptr_t)self->view + pages.end * gwi_page_bytes(),
+              .regions = (uintptr_t)found,
+              .region_count = 1,
+              .most_pages = 1,
+              .inverted = OF_THE_FILE,
+              .all_of = OF_THE_FILE,
+              .any_of = PRESENT | SWAPPED};
+    return ioctl(self->page_map, _IOWR('f', 16, scan), &scan) == 0;
+}
+
 static bool has_private(const gwi_sharded_weights *self, gwi_interval pages) {
-    return !each_private_page(self, pages, stop);
+    return pages.begin < pages.end && !kernel_finds_none(self, pages) && !each_private_page(self, pages, stop);
 }
 
 static bool keep(const gwi_sharded_weights *self, size_t offset) {

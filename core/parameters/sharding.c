@@ -283,6 +283,15 @@ static gw_status allocate_shards(gw_sharding *self, size_t bytes) {
     return GW_OK;
 }
 
+static gw_status map_single_copy(gw_sharding *self, size_t bytes) {
+    GWI_TRY(gwi_sharded_weights_create(self, self->owners, bytes, &self->single));
+    for (gwi_sharded_tensor *each = self->tensors; each < self->tensors + self->tensor_count; each++)
+        if (gwi_is_table(each))
+            gwi_single_copy_use_huge_pages(self->owners, self->single.copy.data + each->offset,
+                                           gwi_tensor_bytes(each->form));
+    return GW_OK;
+}
+
 gw_status gwi_sharding_commit(gw_sharding *self) {
     static const char name[] = "sharding_commit";
     GWI_TRY(require_uncommitted(self));
@@ -295,7 +304,7 @@ gw_status gwi_sharding_commit(gw_sharding *self) {
     GWI_TRY(lay_out(self, &bytes));
     const gw_status status = gwi_group_agree(
         self->group, name,
-        self->is_single_copy ? gwi_sharded_weights_create(self, self->owners, bytes, &self->single)
+        self->is_single_copy ? map_single_copy(self, bytes)
                              : allocate_shards(self, bytes));
     self->is_committed = status == GW_OK;
     if (self->is_committed)

@@ -7,15 +7,17 @@
 #define SUM_OF_SQUARES(total, values) SUM_OF_TERMS(total, NAME(square)(values))
 #define SUM_OF_TERMS(total, values)                                                                \
     ({                                                                                             \
-        REALS sums[SQUARE_VECTORS] = {0};                                                          \
+        REALS sums[SQUARE_VECTORS]; \
+ _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++) sums[v] = (REALS){0};                                                          \
         size_t done = 0, count = VLEN;                                                             \
         while (done + SQUARE_VECTORS * VLEN <= (total))                                            \
             _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += VLEN)         \
                 sums[v] += (values);                                                               \
-        for (int v = 0; done < (total); v++, done += VLEN) {                                       \
-            count = (total)-done < VLEN ? (total)-done : VLEN;                                     \
-            sums[v] += (values);                                                                   \
-        }                                                                                          \
+        _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += VLEN) { \
+            count = (total)-done < VLEN ? (total)-done : VLEN; \
+            if (done < (total)) \
+                sums[v] += (values); \
+        } \
         NAME(fold)(sums);                                                                          \
     })
 #endif

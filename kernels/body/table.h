@@ -78,6 +78,8 @@ KERNEL void update_range(const gwi_update_job *job, size_t begin, size_t end) {
         update_by((gwi_formula){GW_SGD, 1}, job, begin, end);
     else if (formula.body == GW_LION)
         update_by((gwi_formula){GW_LION, 1}, job, begin, end);
+    else if (formula.body == GW_ROWWISE_ADAGRAD && job->dtype == GW_FLOAT32)
+        update_floats(job, (gwi_formula){GW_ROWWISE_ADAGRAD, 0}, GW_FLOAT32, GW_FLOAT32, begin, end);
     else if (job->dtype == GW_FLOAT32)
         update_floats(job, job->formula, GW_FLOAT32, GW_FLOAT32, begin, end);
     else

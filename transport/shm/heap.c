@@ -26,10 +26,21 @@ static size_t whole_pages(size_t bytes) {
     return gwi_round_up(GWI_MAX(bytes, 1), gwi_page_bytes());
 }
 
+/* An address that is free now, and as far into a huge page as `offset` is. */
+static void *address_for(uint64_t offset, size_t bytes) {
+    if (bytes < 2 * GWI_HUGE_PAGE)
+        return NULL;
+    char *room = mmap(NULL, bytes + GWI_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return NULL;
+    munmap(room, bytes + GWI_HUGE_PAGE);
+    return room + (offset - (uintptr_t)room) % GWI_HUGE_PAGE;
+}
+
 gw_status gwi_heap_map(const gwi_heap *heap, uint64_t offset, size_t bytes, gwi_region *region) {
     bytes = whole_pages(bytes);
     char *data =
-        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, heap->descriptor, (off_t)offset);
+        mmap(address_for(offset, bytes), bytes, PROT_READ | PROT_WRITE, MAP_SHARED, heap->descriptor, (off_t)offset);
     if (data == MAP_FAILED)
         return GWI_FAIL_ERRNO("cannot map %zu bytes of shared memory", bytes);
     *region = (gwi_region){data, offset, bytes, NULL};
