@@ -1,4 +1,6 @@
 libinternal_la_SOURCES += \
+    core/base/arena.c \
+    core/base/arena.h \
     core/base/cgroup.c \
     core/base/cgroup.h \
     core/base/cores.c \

@@ -3,6 +3,7 @@
 
 #include "core/base/hash.h"
 #include "core/collective/collective.h"
+#include "core/table/sum.h"
 
 static gwi_coefficients coefficients_for(gwi_rule_group *group, int64_t step) {
     if (group->coefficient_step != step) {
@@ -45,6 +46,7 @@ static void describe(gw_optimizer *optimizer, int32_t index, gwi_part *part) {
         part->count = parameter->gradient->rows.count;
         job->indices = part->count ? parameter->gradient->rows.indices : NULL;
         job->gradient = parameter->gradient->rows.values;
+        part->addends = gwi_table_sum_addends(parameter->gradient);
     }
     if (parameter->gradient_layout == GW_SPARSE)
         return;

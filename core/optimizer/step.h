@@ -13,7 +13,8 @@ typedef struct {
     gwi_rows rows; /* of the whole sparse gradient, without repeats */
 
     /* On the host. */
-    size_t start; /* with all parts laid end to end, in elements */
+    size_t start;                   /* with all parts laid end to end, in elements */
+    const gwi_row_sum_job *addends; /* of a table's gradient that has not been written out */
     gwi_fused_source source;
     gwi_fused_sink sink;
     atomic_bool non_finite;

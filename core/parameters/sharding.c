@@ -28,6 +28,8 @@ static void destroy(gwi_object *object) {
     gwi_block_free(&self->tensor_memory);
     gwi_block_free(&self->operands);
     gwi_buffer_pool_free(&self->row_buffers);
+    gwi_arena_free(&self->arena);
+    gwi_merge_free(&self->merge);
     gwi_release(self->replicas);
     gwi_release(self->owners);
     gwi_release(self->group);
@@ -285,7 +287,8 @@ static gw_status allocate_shards(gw_sharding *self, size_t bytes) {
 
 static gw_status map_single_copy(gw_sharding *self, size_t bytes) {
     GWI_TRY(gwi_sharded_weights_create(self, self->owners, bytes, &self->single));
-    for (gwi_sharded_tensor *each = self->tensors; each < self->tensors + self->tensor_count; each++)
+    for (gwi_sharded_tensor *each = self->tensors; each < self->tensors + self->tensor_count;
+         each++)
         if (gwi_is_table(each))
             gwi_single_copy_use_huge_pages(self->owners, self->single.copy.data + each->offset,
                                            gwi_tensor_bytes(each->form));
@@ -302,10 +305,9 @@ gw_status gwi_sharding_commit(gw_sharding *self) {
     self->digest = gwi_hash_number(self->digest, self->group->id + self->group->shardings++);
     size_t bytes = 0;
     GWI_TRY(lay_out(self, &bytes));
-    const gw_status status = gwi_group_agree(
-        self->group, name,
-        self->is_single_copy ? map_single_copy(self, bytes)
-                             : allocate_shards(self, bytes));
+    const gw_status status = gwi_group_agree(self->group, name,
+                                             self->is_single_copy ? map_single_copy(self, bytes)
+                                                                  : allocate_shards(self, bytes));
     self->is_committed = status == GW_OK;
     if (self->is_committed)
         return GW_OK;

@@ -8,9 +8,11 @@
  */
 #pragma once
 
+#include "core/base/arena.h"
 #include "core/collective/op.h"
 #include "core/parameters/sharded_weights.h"
 #include "core/tensor/buffer_pool.h"
+#include "core/tensor/merge.h"
 
 #include <sys/queue.h>
 
@@ -65,7 +67,11 @@ struct gw_sharding {
     int last, before_last, ahead;          /* the units last gathered and last prefetched, or -1 */
     gwi_stream uploads;                    /* of offloaded shards */
     gwi_block operands;
-    gwi_buffer_pool row_buffers; /* for rows of tables, on the host */
+
+    /* Scratch on the host, for the collective calls of tables. */
+    gwi_buffer_pool row_buffers;
+    gwi_arena arena;
+    gwi_merge merge;
 };
 
 /*

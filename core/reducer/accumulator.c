@@ -350,9 +350,11 @@ gw_status gwi_accumulator_shard(gw_accumulator *self, int32_t index, gw_tensor *
         return GW_OK;
     }
     const gw_tensor *sum = entry->sum;
-    if (self->has_tables)
+    if (self->has_tables) {
+        GWI_TRY(gwi_table_sum_write(self->sharding, parameter->table, entry->sum));
         return view_flat(sum->storage, sum->device, sum->dtype, (char *)sum->rows.values,
                          sum->rows.count * gwi_tensor_row_width(sum), shard);
+    }
     const gwi_operand own = gwi_sum_shard(self, entry);
     return view_flat(self->storage, sum->device, sum->dtype, own.data, own.shards.elements, shard);
 }

@@ -12,6 +12,7 @@
 
 #include "core/parameters/parameters.h"
 #include "core/table/gradients.h"
+#include "core/table/sum.h"
 
 extern const gwi_kind gwi_accumulator_kind;
 

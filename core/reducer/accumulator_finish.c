@@ -119,7 +119,7 @@ static gw_status add_all_terms(gw_accumulator *self, gw_stream stream) {
 
 static gw_status sum_tables(gw_accumulator *self, const gwi_table_exchange *received) {
     GWI_EACH_SUM(self)
-    GWI_TRY(gwi_table_sum(received, gwi_sum_parameter(self, entry)->table, entry->sum));
+    GWI_TRY(gwi_table_sum_add(received, gwi_sum_parameter(self, entry)->table, entry->sum));
     return GW_OK;
 }
 
@@ -161,26 +161,27 @@ static gw_status send_table_terms(gw_accumulator *self, gwi_table_exchange *exch
     size_t count = 0;
     GWI_EACH_SUM(self)
     count += (size_t)entry->held;
-    GWI_SCOPED_FREE gwi_table_term *terms = gwi_allocate(count, sizeof *terms, name);
+    gwi_table_term *terms = gwi_arena_take(exchange->call->arena, count, sizeof *terms, name);
     count = 0;
     for (gwi_term *term = TAILQ_FIRST(&self->terms); terms && term; term = TAILQ_NEXT(term, listed))
         terms[count++] = (gwi_table_term){gwi_sum_parameter(self, term->entry)->table,
                                           .lookup = term->lookup, .gradient = term->gradient};
     const gw_status status =
-        gwi_table_call_end(exchange->call, gwi_table_terms_send(exchange, terms, count,
-                                                                terms ? GW_OK : GW_ERROR_MEMORY));
+        gwi_table_terms_send(exchange, terms, count, terms ? GW_OK : GW_ERROR_MEMORY);
+    const gw_status released = gwi_table_call_release(exchange->call);
     while (count)
-        gwi_table_term_free(&terms[--count]);
+        gwi_release(terms[--count].rows);
     if (status == GW_OK)
         gwi_terms_drop(self, NULL);
-    return status;
+    return status == GW_OK ? released : status;
 }
 
 gw_status gwi_accumulator_finish(gw_accumulator *self, gw_stream stream) {
     if (!self->has_tables)
         return complete(self, NULL, stream);
-    const gwi_table_call call = gwi_table_call_begin(self->sharding, stream);
+    const gwi_table_call call =
+        gwi_table_call_begin(self->sharding, &self->sharding->arena, stream);
     GWI_SCOPED(gwi_table_exchange_free) gwi_table_exchange exchange = {.call = &call};
-    GWI_TRY(send_table_terms(self, &exchange));
-    return gwi_table_call_end(&call, complete(self, &exchange, stream));
+    const gw_status status = send_table_terms(self, &exchange);
+    return gwi_table_call_end(&call, status == GW_OK ? complete(self, &exchange, stream) : status);
 }

@@ -11,4 +11,6 @@ libinternal_la_SOURCES += \
     core/table/lookup.c \
     core/table/lookup.h \
     core/table/plan.c \
-    core/table/plan.h
+    core/table/plan.h \
+    core/table/sum.c \
+    core/table/sum.h

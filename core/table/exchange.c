@@ -19,6 +19,7 @@ typedef struct {
     uint64_t digest;
     gwi_error failure; /* this rank's, and then the lowest rank's */
     /* Null if this rank has failed. */
+    gwi_arena *arena;
     const char *sent;
     const size_t *sent_bounds;
     size_t *received_bounds;
@@ -69,7 +70,8 @@ static gw_status run(gwi_collective *collective) {
     messaging *self = (messaging *)collective;
     if (self->failure.status != GW_OK)
         return GW_OK;
-    self->received = gwi_allocate(self->received_bounds[collective->group->size], 1, purpose);
+    self->received =
+        gwi_arena_take(self->arena, self->received_bounds[collective->group->size], 1, purpose);
     if (!self->received)
         return GW_ERROR_MEMORY;
     gwi_operand operands[2];
@@ -119,9 +121,10 @@ static size_t slot_bytes(const gwi_sharded_tensor *table) {
 }
 
 static size_t append(char *message, size_t used, const void *data, size_t bytes) {
+    const size_t padded = gwi_round_up(bytes, sizeof(int64_t));
     if (message)
-        gwi_copy(message + used, data, bytes);
-    return used + gwi_round_up(bytes, sizeof(int64_t));
+        memset(message + used + gwi_copy(message + used, data, bytes), 0, padded - bytes);
+    return used + padded;
 }
 
 /* Appends the message for `rank`, or with a null `message` only measures it. */
@@ -162,10 +165,10 @@ static gwi_owned_slots read_slots(const gw_sharding *sharding, char **message) {
 static gw_status write_messages(const gwi_table_exchange *self, size_t *bounds, char **messages) {
     const int ranks = self->call->sharding->group->size;
     for (size_t i = 0; i < self->plan_count; i++)
-        GWI_TRY(gwi_table_plan_make(&self->plans[i]));
+        GWI_TRY(gwi_table_plan_make(self->call, &self->plans[i]));
     for (int rank = 0; rank < ranks; rank++)
         bounds[rank + 1] = write_message(self, rank, NULL, bounds[rank]);
-    *messages = gwi_allocate(bounds[ranks], 1, purpose);
+    *messages = gwi_arena_take(self->call->arena, bounds[ranks], 1, purpose);
     for (int rank = 0; *messages && rank < ranks; rank++)
         write_message(self, rank, *messages, bounds[rank]);
     return *messages ? GW_OK : GW_ERROR_MEMORY;
@@ -214,7 +217,8 @@ static gw_status place_slots(gwi_table_exchange *self, const size_t *message_bou
     place_owned(self, ranks, message_bounds);
     GWI_TRY(gwi_table_storage(self->call, self->plan_bounds[ranks], &self->plan_rows));
     GWI_TRY(gwi_table_storage(self->call, self->owned_bounds[ranks], &self->owned_rows));
-    self->owned = gwi_allocate(self->owned_count, sizeof *self->owned, purpose);
+    self->owned =
+        gwi_arena_take(self->call->arena, self->owned_count, sizeof *self->owned, purpose);
     if (!self->owned)
         return GW_ERROR_MEMORY;
     place_plans(self, ranks);
@@ -227,15 +231,17 @@ gw_status gwi_table_exchange_begin(gwi_table_exchange *self, const char *name, g
     gw_group *group = self->call->sharding->group;
     const size_t each = (size_t)group->size + 1;
     size_t *bounds = NULL;
-    GWI_SCOPED_FREE char *messages = NULL;
+    char *messages = NULL;
     if (status == GW_OK) {
-        bounds = self->plan_bounds = gwi_allocate(4 * each, sizeof *bounds, purpose);
+        bounds = self->plan_bounds =
+            gwi_arena_zeros(self->call->arena, 4 * each, sizeof *bounds, purpose);
         status = bounds ? write_messages(self, bounds + 2 * each, &messages) : GW_ERROR_MEMORY;
     }
     messaging told;
     start_messaging(&told, self->call->sharding, name, status);
     if (messages) {
         self->owned_bounds = bounds + each;
+        told.arena = self->call->arena;
         told.sent = messages;
         told.sent_bounds = bounds + 2 * each;
         told.received_bounds = bounds + 3 * each;
@@ -264,12 +270,6 @@ gw_status gwi_table_exchange_rows(gwi_table_exchange *self, const char *name, bo
 }
 
 void gwi_table_exchange_free(gwi_table_exchange *self) {
-    for (size_t i = 0; i < self->plan_count; i++)
-        gwi_table_plan_free(&self->plans[i]);
-    free(self->plans);
-    free(self->owned);
-    free(self->plan_bounds);
-    free(self->received);
     gwi_release(self->plan_rows);
     gwi_release(self->owned_rows);
 }

@@ -20,7 +20,7 @@ typedef struct {
 } gwi_owned_slots;
 
 typedef struct {
-    /* Set these, and start the rest from zeros. It owns the plans. */
+    /* Set these, and start the rest from zeros. */
     const gwi_table_call *call;
     gwi_table_plan *plans;
     size_t plan_count;

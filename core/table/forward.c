@@ -1,7 +1,6 @@
 /* Running look-ups: in place in a single copy, and anywhere else through an exchange. */
 #include "core/table/exchange.h"
 #include "core/table/lookup.h"
-#include "core/tensor/merge.h"
 
 static const char name[] = "look_up";
 
@@ -17,11 +16,12 @@ static int64_t left_out(const gw_lookup *lookup) {
  * what is left out is a null row.
  */
 static gw_status list_rows(const gw_lookup *lookup, const gwi_table_plan *plan, bool has_gaps,
-                           gwi_bags *listed) {
+                           gwi_arena *arena, gwi_bags *listed) {
     const gwi_ids *ids = &lookup->ids;
     gwi_bags bags;
     GWI_TRY(gwi_bags_create(
-        (gwi_bags_room){ids->count, ids->length, ids->weights || ids->averages, false}, &bags));
+        arena, (gwi_bags_room){ids->count, ids->length, ids->weights || ids->averages, false},
+        &bags));
     const char *table = plan ? NULL : lookup->sharding->single.copy.data + lookup->table->offset;
     const size_t row_bytes = gwi_table_row_bytes(lookup->table, lookup->table->form->dtype);
     const int64_t skipped = left_out(lookup);
@@ -59,9 +59,9 @@ static gw_status pool(const gwi_table_call *call, gw_lookup *lookup, const gwi_t
         job.winners = lookup->winners->data;
     }
     if (lookup->options.trains_sample_weights)
-        GWI_TRY(list_rows(lookup, plan, true, &lookup->rows));
-    GWI_SCOPED(gwi_bags_free) gwi_bags bags = {0};
-    GWI_TRY(list_rows(lookup, plan, false, &bags));
+        GWI_TRY(list_rows(lookup, plan, true, &lookup->arena, &lookup->rows));
+    gwi_bags bags;
+    GWI_TRY(list_rows(lookup, plan, false, call->arena, &bags));
     return gwi_bags_run(call, &bags, job);
 }
 
@@ -98,15 +98,16 @@ static bool has_same_norm(const gwi_owned_slots *a, const gwi_owned_slots *b) {
 /* Rescales each row that these slots stand for, once. They have one table and norm. */
 static gw_status renorm(const gwi_table_call *call, const gwi_owned_slots *first, size_t count) {
     const gwi_sharded_tensor *table = first->table;
-    GWI_SCOPED_FREE gwi_rows *parts = gwi_allocate(count, sizeof *parts, name);
+    gwi_rows *parts = gwi_arena_take(call->arena, count, sizeof *parts, name);
     if (!parts)
         return GW_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++)
         parts[i] = (gwi_rows){first[i].length, first[i].positions, NULL};
-    GWI_SCOPED(gwi_merge_free) gwi_merge distinct = {0};
-    GWI_TRY(gwi_merge_plan(&distinct, parts, (int)count, 0, table->form->shape[0]));
-    GWI_SCOPED(gwi_bags_free) gwi_bags bags = {0};
-    GWI_TRY(gwi_bags_create((gwi_bags_room){distinct.count, distinct.count, false, false}, &bags));
+    GWI_TRY(gwi_merge_plan(&call->sharding->merge, parts, (int)count, 0, table->form->shape[0]));
+    const gwi_merge distinct = call->sharding->merge;
+    gwi_bags bags;
+    GWI_TRY(gwi_bags_create(call->arena,
+                            (gwi_bags_room){distinct.count, distinct.count, false, false}, &bags));
     const own_rows own = own_rows_of(call->sharding, table);
     for (size_t i = 0; i < distinct.count; i++) {
         gwi_bags_add(&bags, row_at(&own, distinct.indices[i]), 1);
@@ -134,8 +135,8 @@ static gw_status serve(const gwi_table_call *call, const gwi_owned_slots *first,
             GWI_TRY(renorm(call, alike, (size_t)(each + 1 - alike)));
         alike = each + 1;
     }
-    GWI_SCOPED(gwi_bags_free) gwi_bags bags = {0};
-    GWI_TRY(gwi_bags_create(room, &bags));
+    gwi_bags bags;
+    GWI_TRY(gwi_bags_create(call->arena, room, &bags));
     const own_rows own = own_rows_of(call->sharding, table);
     const size_t slot_bytes = gwi_table_row_bytes(table, wide);
     for (const gwi_owned_slots *each = first; each < end; each++)
@@ -162,10 +163,10 @@ static gw_status read_ids(const gwi_table_call *call, gw_lookup *lookup) {
         return GWI_FAIL(GW_ERROR_STATE, "a look-up in table \"%s\" has run already",
                         gwi_lookup_name(lookup));
     if (lookup->sharding != call->sharding)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "table \"%s\" is of another sharding",
-                        gwi_lookup_name(lookup));
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "rank %d's table \"%s\" is of another sharding",
+                        call->sharding->group->context->link.rank, gwi_lookup_name(lookup));
     lookup->is_running = true;
-    GWI_TRY(gwi_ids_read(call, lookup->table, lookup->given, &lookup->ids));
+    GWI_TRY(gwi_ids_read(call, lookup->table, lookup->given, &lookup->arena, &lookup->ids));
     const gwi_ids *ids = &lookup->ids;
     for (size_t bag = 0; lookup->options.pooling == GW_POOL_MAX && bag < ids->count; bag++)
         if (ids->starts[bag + 1] - ids->starts[bag] > GWI_LONGEST_MAX_BAG)
@@ -191,7 +192,8 @@ static gwi_table_plan plan_for(const gw_lookup *lookup) {
 static gw_status fetch(gwi_table_exchange *exchange, size_t count, gw_lookup *const *lookups,
                        gw_status status) {
     if (status == GW_OK) {
-        exchange->plans = gwi_allocate(count, sizeof *exchange->plans, name);
+        exchange->plans =
+            gwi_arena_take(exchange->call->arena, count, sizeof *exchange->plans, name);
         status = exchange->plans ? GW_OK : GW_ERROR_MEMORY;
     }
     for (; status == GW_OK && exchange->plan_count < count; exchange->plan_count++)
@@ -217,8 +219,7 @@ static void conclude(gw_lookup *lookup, gw_status status) {
         gwi_lookup_end(lookup);
         return;
     }
-    gwi_ids_free(&lookup->ids);
-    gwi_bags_free(&lookup->rows);
+    gwi_arena_free(&lookup->arena);
     gwi_release(lookup->winners);
     gwi_release(lookup->fetched);
     lookup->winners = lookup->fetched = NULL;
@@ -226,14 +227,17 @@ static void conclude(gw_lookup *lookup, gw_status status) {
 
 gw_status gwi_sharding_look_up(gw_sharding *sharding, int32_t count, gw_lookup *const *lookups,
                                gw_stream stream) {
-    const gwi_table_call call = gwi_table_call_begin(sharding, stream);
     bool is_collective = !sharding->is_single_copy, is_training = false;
-    gw_status status = GW_OK;
     for (int32_t i = 0; i < count; i++) {
         is_collective |= lookups[i]->options.max_norm > 0;
         is_training |= lookups[i]->options.is_training != 0;
-        status = status == GW_OK ? read_ids(&call, lookups[i]) : status;
     }
+    GWI_SCOPED(gwi_arena_free) gwi_arena own = {0};
+    const gwi_table_call call =
+        gwi_table_call_begin(sharding, is_collective ? &sharding->arena : &own, stream);
+    gw_status status = GW_OK;
+    for (int32_t i = 0; i < count && status == GW_OK; i++)
+        status = read_ids(&call, lookups[i]);
     GWI_SCOPED(gwi_table_exchange_free) gwi_table_exchange exchange = {.call = &call};
     if (is_collective)
         status = fetch(&exchange, (size_t)count, lookups, status);

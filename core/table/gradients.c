@@ -1,25 +1,6 @@
 #include "core/table/gradients.h"
 
-#include "core/tensor/merge.h"
-
 static const char purpose[] = "the gradient of a table";
-
-/* Lays out `count` rows with these indices in `storage`. Their values are still to be written. */
-static gw_status make_rows(const gwi_table_call *call, gwi_storage *storage, const int64_t *indices,
-                           size_t count, gwi_rows *rows) {
-    const gwi_device *device = call->sharding->device;
-    const size_t bytes = count * sizeof *indices;
-    *rows = (gwi_rows){count, (int64_t *)storage->data,
-                       storage->data + gwi_round_up(bytes, GWI_CACHE_LINE)};
-    if (device && count)
-        return gwi_device_upload(device, call->stream, storage->data, indices, bytes);
-    gwi_copy(storage->data, indices, bytes);
-    return GW_OK;
-}
-
-static size_t room_for_rows(const gwi_sharded_tensor *table, gw_dtype dtype, size_t count) {
-    return count * (sizeof(int64_t) + gwi_table_row_bytes(table, dtype)) + GWI_CACHE_LINE;
-}
 
 /* ---- A rank's own gradients ---- */
 
@@ -30,10 +11,11 @@ static gw_status expand(const gwi_table_call *call, const gw_lookup *lookup,
     const gwi_ids *ids = &lookup->ids;
     const gw_dtype dtype = gradient->dtype;
     const bool is_max = lookup->winners;
-    GWI_SCOPED(gwi_bags_free) gwi_bags bags = {0};
+    gwi_bags bags;
     GWI_TRY(gwi_bags_create(
-        (gwi_bags_room){is_max ? ids->count : ids->length, ids->length, true, false}, &bags));
-    GWI_SCOPED_FREE int64_t *kept = gwi_allocate(ids->length, sizeof *kept, purpose);
+        call->arena, (gwi_bags_room){is_max ? ids->count : ids->length, ids->length, true, false},
+        &bags));
+    int64_t *kept = gwi_arena_take(call->arena, ids->length, sizeof *kept, purpose);
     if (!kept)
         return GW_ERROR_MEMORY;
     for (size_t bag = 0; bag < ids->count; bag++) {
@@ -52,10 +34,10 @@ static gw_status expand(const gwi_table_call *call, const gw_lookup *lookup,
     }
     GWI_SCOPED_RELEASE gwi_storage *storage = NULL;
     GWI_TRY(gwi_device_storage(call->sharding->device, call->stream,
-                               room_for_rows(lookup->table, dtype, bags.length), purpose,
+                               gwi_table_rows_bytes(lookup->table, dtype, bags.length), purpose,
                                &storage));
     gwi_rows rows;
-    GWI_TRY(make_rows(call, storage, kept, bags.length, &rows));
+    GWI_TRY(gwi_table_rows_at(call, storage, kept, bags.length, &rows));
     gwi_bag_job job =
         gwi_bag_job_of(is_max ? GWI_BAG_MAX_GRADIENT : GWI_BAG_SUM, lookup->table, dtype, dtype);
     job.sum.output = (void *)rows.values;
@@ -111,7 +93,8 @@ gw_status gwi_lookup_gradients(gw_lookup *lookup, const gw_tensor *output_gradie
                                gw_stream stream) {
     GWI_TRY(gwi_lookup_check_gradient(lookup, output_gradient));
     GWI_TRY(check_results(lookup, table_gradient, weight_gradient));
-    const gwi_table_call call = gwi_table_call_begin(lookup->sharding, stream);
+    GWI_SCOPED(gwi_arena_free) gwi_arena arena = {0};
+    const gwi_table_call call = gwi_table_call_begin(lookup->sharding, &arena, stream);
     gw_status status = GW_OK;
     if (weight_gradient)
         status = weigh(&call, lookup, output_gradient, weight_gradient);
@@ -121,11 +104,6 @@ gw_status gwi_lookup_gradients(gw_lookup *lookup, const gw_tensor *output_gradie
 }
 
 /* ---- Sending ---- */
-
-void gwi_table_term_free(gwi_table_term *term) {
-    gwi_release(term->rows);
-    gwi_ids_free(&term->ids);
-}
 
 /* A sparse gradient is that of a look-up of its indices, without pooling. */
 static gw_status plan_term(const gwi_table_call *call, gwi_table_term *term, gwi_table_plan *plan) {
@@ -148,7 +126,7 @@ static gw_status plan_term(const gwi_table_call *call, gwi_table_term *term, gwi
                                .data = (char *)rows.indices};
     *plan = (gwi_table_plan){term->table, &term->ids, .skipped = -1};
     return gwi_ids_read(call, term->table, (gwi_id_tensors){rows.count, .ids = &indices},
-                        &term->ids);
+                        call->arena, &term->ids);
 }
 
 /* Each slot gets the sum of the gradients of the bags that use it: a counting sort by slot. */
@@ -157,7 +135,7 @@ static gw_status fill_slots(const gwi_table_call *call, const gwi_table_plan *pl
     const gwi_ids *ids = plan->ids;
     const char *rows = gradient->layout == GW_SPARSE ? gradient->rows.values : gradient->data;
     const size_t row_bytes = gwi_table_row_bytes(plan->table, gradient->dtype);
-    GWI_SCOPED_FREE uint32_t *next = gwi_allocate(plan->slot_count, sizeof *next, purpose);
+    uint32_t *next = gwi_arena_zeros(call->arena, plan->slot_count, sizeof *next, purpose);
     if (!next)
         return GW_ERROR_MEMORY;
     size_t length = 0;
@@ -166,8 +144,9 @@ static gw_status fill_slots(const gwi_table_call *call, const gwi_table_plan *pl
             next[plan->slot_of[at] >> GWI_SLOT_SHIFT]++;
             length++;
         }
-    GWI_SCOPED(gwi_bags_free) gwi_bags bags = {0};
-    GWI_TRY(gwi_bags_create((gwi_bags_room){plan->slot_count, length, true, true}, &bags));
+    gwi_bags bags;
+    GWI_TRY(
+        gwi_bags_create(call->arena, (gwi_bags_room){plan->slot_count, length, true, true}, &bags));
     for (size_t slot = 0; slot < plan->slot_count; slot++) {
         bags.length += next[slot];
         next[slot] = bags.starts[slot];
@@ -191,101 +170,15 @@ static gw_status fill_slots(const gwi_table_call *call, const gwi_table_plan *pl
 gw_status gwi_table_terms_send(gwi_table_exchange *exchange, gwi_table_term *terms, size_t count,
                                gw_status status) {
     if (status == GW_OK) {
-        exchange->plans = gwi_allocate(count, sizeof *exchange->plans, purpose);
+        exchange->plans =
+            gwi_arena_take(exchange->call->arena, count, sizeof *exchange->plans, purpose);
         status = exchange->plans ? GW_OK : GW_ERROR_MEMORY;
     }
     for (size_t i = 0; i < count && status == GW_OK; exchange->plan_count = ++i)
         status = plan_term(exchange->call, &terms[i], &exchange->plans[i]);
     GWI_TRY(gwi_table_exchange_begin(exchange, GWI_TABLE_GRADIENTS, status));
-    for (size_t i = 0; i < count && status == GW_OK; i++)
+    gwi_arena *arena = exchange->call->arena;
+    for (size_t i = 0, used = arena->used; i < count && status == GW_OK; i++, arena->used = used)
         status = fill_slots(exchange->call, &exchange->plans[i], terms[i].gradient);
     return gwi_table_exchange_rows(exchange, GWI_TABLE_GRADIENTS, true, status);
-}
-
-/* ---- Summing, on the owner ---- */
-
-typedef struct {
-    const void *row;
-    double scale;
-} addend;
-
-/* The sum so far, and then each rank's slots, as parts to merge. */
-typedef struct {
-    gwi_rows *parts;
-    addend *addends;
-    int64_t *earlier; /* the host's copy of the sum's indices */
-    bool has_scales;
-} addition;
-
-static void free_addition(addition *self) {
-    free(self->parts);
-    free(self->addends);
-    free(self->earlier);
-}
-
-static gw_status list_addends(const gwi_table_call *call, const gw_tensor *sum,
-                              const gwi_owned_slots *first, size_t count, addition *self) {
-    const size_t row_bytes = gwi_table_row_bytes(first->table, sum->dtype);
-    const gwi_rows earlier = sum->rows;
-    size_t length = earlier.count;
-    for (size_t i = 0; i < count; i++)
-        length += first[i].length;
-    self->parts = gwi_allocate(count + 1, sizeof *self->parts, purpose);
-    addend *next = self->addends = gwi_allocate(length, sizeof *next, purpose);
-    self->earlier = gwi_allocate(sum->device ? earlier.count : 0, sizeof(int64_t), purpose);
-    if (!self->parts || !next || !self->earlier)
-        return GW_ERROR_MEMORY;
-    if (sum->device && earlier.count)
-        GWI_TRY(gwi_device_download(sum->device, call->stream, self->earlier, earlier.indices,
-                                    earlier.count * sizeof(int64_t)));
-    self->parts[0] = (gwi_rows){earlier.count, sum->device ? self->earlier : earlier.indices, next};
-    for (size_t row = 0; row < earlier.count; row++)
-        *next++ = (addend){(const char *)earlier.values + row * row_bytes, 1};
-    for (const gwi_owned_slots *each = first; each < first + count; each++) {
-        self->parts[each - first + 1] = (gwi_rows){each->length, each->positions, next};
-        self->has_scales |= each->weights != NULL;
-        for (size_t slot = 0, at = 0; slot < each->count; slot++)
-            for (; at < each->starts[slot + 1] - each->starts[0]; at++)
-                *next++ =
-                    (addend){each->rows + slot * row_bytes, each->weights ? each->weights[at] : 1};
-    }
-    return GW_OK;
-}
-
-gw_status gwi_table_sum(const gwi_table_exchange *exchange, const gwi_sharded_tensor *table,
-                        gw_tensor *sum) {
-    const gwi_table_call *call = exchange->call;
-    const gwi_owned_slots *first = exchange->owned, *last = first + exchange->owned_count;
-    while (first < last && first->table != table)
-        first++;
-    if (first == last)
-        return GW_OK;
-    const size_t count = (size_t)(gwi_table_exchange_next(exchange, first) - first);
-    GWI_SCOPED(free_addition) addition adding = {0};
-    GWI_TRY(list_addends(call, sum, first, count, &adding));
-    GWI_SCOPED(gwi_merge_free) gwi_merge merge = {0};
-    GWI_TRY(gwi_merge_plan(&merge, adding.parts, (int)count + 1, sizeof(addend), sum->shape[0]));
-
-    GWI_SCOPED(gwi_bags_free) gwi_bags bags = {0};
-    GWI_TRY(gwi_bags_create(
-        (gwi_bags_room){merge.count, merge.starts[merge.count], adding.has_scales, false}, &bags));
-    for (size_t i = 0; i < merge.starts[merge.count]; i++) {
-        const addend *each = merge.rows[i];
-        gwi_bags_add(&bags, each->row, each->scale);
-    }
-    gwi_copy(bags.starts, merge.starts, (merge.count + 1) * sizeof *bags.starts);
-    bags.count = merge.count;
-
-    GWI_SCOPED_RELEASE gwi_storage *storage = NULL;
-    const size_t bytes = room_for_rows(table, sum->dtype, merge.count);
-    GWI_TRY(gwi_table_storage(call, bytes, &storage));
-    gwi_rows rows;
-    GWI_TRY(make_rows(call, storage, merge.indices, merge.count, &rows));
-    gwi_bag_job job = gwi_bag_job_of(GWI_BAG_SUM, table, sum->dtype, sum->dtype);
-    job.sum.output = (void *)rows.values;
-    job.sum.nontemporal = gwi_overfills_cache(bytes);
-    GWI_TRY(gwi_bags_run(call, &bags, job));
-    GWI_TRY(gwi_table_call_release(call));
-    gwi_tensor_assign_rows(sum, rows, storage, storage);
-    return GW_OK;
 }

@@ -1,4 +1,4 @@
-/* The backward pass of look-ups, and the sum of a table's gradient on its owners. */
+/* The backward pass of look-ups, as far as the owners. */
 #pragma once
 
 #include "core/table/exchange.h"
@@ -14,7 +14,7 @@ typedef struct {
     gw_lookup *lookup;         /* or null */
     const gw_tensor *gradient; /* of its output, or else a sparse one of the table */
 
-    gw_tensor *rows; /* a row for each id, where a bag's gradient does not say enough */
+    gw_tensor *rows; /* one for each id, where a bag's gradient is not enough; release it */
     gwi_ids ids;     /* of a sparse gradient's rows */
 } gwi_table_term;
 
@@ -24,11 +24,3 @@ typedef struct {
  */
 gw_status gwi_table_terms_send(gwi_table_exchange *exchange, gwi_table_term *terms, size_t count,
                                gw_status status);
-void gwi_table_term_free(gwi_table_term *term);
-
-/*
- * Adds what has come for a table to `sum`, in rank order. That is sparse, in the widened type, and
- * has this rank's rows by ascending position.
- */
-gw_status gwi_table_sum(const gwi_table_exchange *exchange, const gwi_sharded_tensor *table,
-                        gw_tensor *sum);

@@ -7,6 +7,7 @@ static const char purpose[] = "the ids of a look-up";
 typedef struct {
     const gwi_table_call *call;
     const gwi_sharded_tensor *table;
+    gwi_arena *arena;
 } reading;
 
 static const char *name_of(reading self) {
@@ -27,7 +28,7 @@ static gw_status to_host(reading self, const gw_tensor *tensor, void *copy) {
 
 /* Narrow numbers are widened in place, from the last one down. */
 static gw_status read_integers(reading self, const gw_tensor *tensor, int64_t **numbers) {
-    char *memory = gwi_allocate(tensor->elements, sizeof **numbers, purpose);
+    char *memory = gwi_arena_take(self.arena, tensor->elements, sizeof **numbers, purpose);
     *numbers = (int64_t *)memory;
     GWI_TRY(memory ? to_host(self, tensor, memory) : GW_ERROR_MEMORY);
     for (size_t i = tensor->dtype == GW_INT32 ? tensor->elements : 0; i-- > 0;) {
@@ -40,8 +41,8 @@ static gw_status read_integers(reading self, const gw_tensor *tensor, int64_t **
 
 static gw_status read_weights(reading self, const gw_tensor *tensor, double **weights) {
     const size_t count = tensor->elements;
-    GWI_SCOPED_FREE float *singles = gwi_allocate(2 * count, sizeof *singles, purpose);
-    *weights = gwi_allocate(count, sizeof **weights, purpose);
+    float *singles = gwi_arena_take(self.call->arena, 2 * count, sizeof *singles, purpose);
+    *weights = gwi_arena_take(self.arena, count, sizeof **weights, purpose);
     if (!singles || !*weights)
         return GW_ERROR_MEMORY;
     if (tensor->dtype == GW_FLOAT64)
@@ -59,7 +60,7 @@ static gw_status read_weights(reading self, const gw_tensor *tensor, double **we
 
 /* Ids after a last offset that ends the bags are in none. */
 static gw_status read_offsets(reading self, const gw_tensor *tensor, gwi_ids *ids) {
-    GWI_SCOPED_FREE int64_t *offsets = NULL;
+    int64_t *offsets = NULL;
     GWI_TRY(read_integers(self, tensor, &offsets));
     for (size_t i = 0; i < tensor->elements; i++) {
         const int64_t least = i ? offsets[i - 1] : 0, most = i ? (int64_t)ids->length : 0;
@@ -76,11 +77,11 @@ static gw_status read_offsets(reading self, const gw_tensor *tensor, gwi_ids *id
 }
 
 gw_status gwi_ids_read(const gwi_table_call *call, const gwi_sharded_tensor *table,
-                       gwi_id_tensors given, gwi_ids *ids) {
-    const reading self = {call, table};
+                       gwi_id_tensors given, gwi_arena *arena, gwi_ids *ids) {
+    const reading self = {call, table, arena};
     ids->count = given.bags;
     ids->length = given.ids->elements;
-    ids->starts = gwi_allocate(ids->count + 1, sizeof *ids->starts, purpose);
+    ids->starts = gwi_arena_zeros(self.arena, ids->count + 1, sizeof *ids->starts, purpose);
     GWI_TRY(ids->starts ? read_integers(self, given.ids, &ids->ids) : GW_ERROR_MEMORY);
     if (given.offsets)
         GWI_TRY(read_offsets(self, given.offsets, ids));
@@ -96,13 +97,4 @@ gw_status gwi_ids_read(const gwi_table_call *call, const gwi_sharded_tensor *tab
                             "%" PRId64 " rows",
                             ids->ids[at], own_rank(self), name_of(self), rows);
     return given.weights ? read_weights(self, given.weights, &ids->weights) : GW_OK;
-}
-
-void gwi_ids_free(gwi_ids *ids) {
-    free(ids->ids);
-    free(ids->starts);
-    free(ids->weights);
-    ids->ids = NULL;
-    ids->starts = NULL;
-    ids->weights = NULL;
 }

@@ -19,11 +19,10 @@ typedef struct {
     const gw_tensor *ids, *offsets, *weights;
 } gwi_id_tensors;
 
-/* Fills the first five fields. Refuses ids and offsets out of range. Free it after a failure too.
+/* Fills the first five fields. Its arrays come from `arena`. Refuses what is out of range.
  */
 gw_status gwi_ids_read(const gwi_table_call *call, const gwi_sharded_tensor *table,
-                       gwi_id_tensors given, gwi_ids *ids);
-void gwi_ids_free(gwi_ids *ids);
+                       gwi_id_tensors given, gwi_arena *arena, gwi_ids *ids);
 
 /* What all of a bag's rows are multiplied by. */
 static inline double gwi_bag_factor(const gwi_ids *ids, size_t bag) {

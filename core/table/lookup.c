@@ -18,8 +18,7 @@ void gwi_lookup_end(gw_lookup *self) {
 static void destroy(gwi_object *object) {
     gw_lookup *self = (gw_lookup *)object;
     gwi_lookup_end(self);
-    gwi_ids_free(&self->ids);
-    gwi_bags_free(&self->rows);
+    gwi_arena_free(&self->arena);
     gwi_release(self->winners);
     gwi_release(self->fetched);
     gwi_release(self->sharding);

@@ -15,6 +15,7 @@ struct gw_lookup {
     bool is_running;      /* so that one that is listed twice is noticed */
     size_t id_count;      /* in the caller's tensor */
 
+    gwi_arena arena; /* of `ids` and `rows` */
     gwi_ids ids;
     gwi_storage *winners; /* under GW_POOL_MAX */
     /* For the sample weights' gradient: each id's row or null, and the memory that came for them.

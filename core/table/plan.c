@@ -1,7 +1,5 @@
 #include "core/table/plan.h"
 
-#include "core/tensor/merge.h"
-
 static const char purpose[] = "the plan of a look-up";
 
 /* First counts, and then the next free places. An owner's own slots come before its bags'. */
@@ -12,6 +10,7 @@ typedef struct {
 } owner;
 
 typedef struct {
+    const gwi_table_call *call;
     gwi_table_plan *plan;
     int64_t *positions; /* of each id; a skipped one's is past the table */
     uint16_t *places;
@@ -46,9 +45,9 @@ static gw_status find_frequent(const planning *self) {
     const gwi_table_plan *plan = self->plan;
     const int64_t rows = plan->table->form->shape[0];
     const size_t least = plan->needs_rows ? 1 : GWI_MAX(frequent_count(plan), 2);
-    GWI_SCOPED(gwi_merge_free) gwi_merge runs = {0};
     const gwi_rows all = {plan->ids->length, self->positions, plan->slot_of};
-    GWI_TRY(gwi_merge_plan(&runs, &all, 1, sizeof *plan->slot_of, rows + 1));
+    GWI_TRY(gwi_merge_plan(&self->call->sharding->merge, &all, 1, sizeof *plan->slot_of, rows + 1));
+    const gwi_merge runs = self->call->sharding->merge;
     for (size_t run = 0; run < runs.count && runs.indices[run] < rows; run++) {
         const size_t first = runs.starts[run], end = runs.starts[run + 1];
         if (end - first < least)
@@ -87,11 +86,13 @@ static gw_status lay_out(const planning *self) {
         entries += counted.own_slots + counted.entries;
     }
     plan->slot_count = slots;
-    plan->starts = gwi_allocate((size_t)slots + 1, sizeof *plan->starts, purpose);
-    plan->addresses = (char **)gwi_allocate(slots, sizeof *plan->addresses, purpose);
-    plan->positions = gwi_allocate(entries, sizeof *plan->positions, purpose);
+    plan->starts =
+        gwi_arena_take(self->call->arena, (size_t)slots + 1, sizeof *plan->starts, purpose);
+    plan->addresses =
+        (char **)gwi_arena_take(self->call->arena, slots, sizeof *plan->addresses, purpose);
+    plan->positions = gwi_arena_take(self->call->arena, entries, sizeof *plan->positions, purpose);
     if (plan->ids->weights)
-        plan->weights = gwi_allocate(entries, sizeof *plan->weights, purpose);
+        plan->weights = gwi_arena_take(self->call->arena, entries, sizeof *plan->weights, purpose);
     if (!plan->starts || !plan->addresses || !plan->positions ||
         (plan->ids->weights && !plan->weights))
         return GW_ERROR_MEMORY;
@@ -121,17 +122,17 @@ static void place_id(const planning *self, size_t bag, size_t at) {
         plan->weights[entry] = has_own_slot ? 1 : plan->ids->weights[at];
 }
 
-gw_status gwi_table_plan_make(gwi_table_plan *plan) {
+gw_status gwi_table_plan_make(const gwi_table_call *call, gwi_table_plan *plan) {
     const gwi_ids *ids = plan->ids;
     const size_t ranks = plan->table->order.ranks;
-    GWI_SCOPED_FREE int64_t *positions = gwi_allocate(ids->length, sizeof *positions, purpose);
-    GWI_SCOPED_FREE uint16_t *places = gwi_allocate(ids->length, sizeof *places, purpose);
-    GWI_SCOPED_FREE owner *owners = gwi_allocate(ranks, sizeof *owners, purpose);
-    plan->slot_of = gwi_allocate(ids->length, sizeof *plan->slot_of, purpose);
-    plan->first_slots = gwi_allocate(ranks + 1, sizeof *plan->first_slots, purpose);
+    int64_t *positions = gwi_arena_take(call->arena, ids->length, sizeof *positions, purpose);
+    uint16_t *places = gwi_arena_take(call->arena, ids->length, sizeof *places, purpose);
+    owner *owners = gwi_arena_zeros(call->arena, ranks, sizeof *owners, purpose);
+    plan->slot_of = gwi_arena_take(call->arena, ids->length, sizeof *plan->slot_of, purpose);
+    plan->first_slots = gwi_arena_zeros(call->arena, ranks + 1, sizeof *plan->first_slots, purpose);
     if (!positions || !places || !owners || !plan->slot_of || !plan->first_slots)
         return GW_ERROR_MEMORY;
-    const planning self = {plan, positions, places, owners};
+    const planning self = {call, plan, positions, places, owners};
     locate(&self);
     GWI_TRY(find_frequent(&self));
     count_bag_slots(&self);
@@ -141,13 +142,4 @@ gw_status gwi_table_plan_make(gwi_table_plan *plan) {
             if (ids->ids[at] != plan->skipped)
                 place_id(&self, bag, at);
     return GW_OK;
-}
-
-void gwi_table_plan_free(gwi_table_plan *plan) {
-    free(plan->slot_of);
-    free(plan->first_slots);
-    free(plan->starts);
-    free(plan->positions);
-    free(plan->weights);
-    free((void *)plan->addresses);
 }

@@ -31,9 +31,7 @@ typedef struct {
     char **addresses; /* of each slot's row, which an exchange sets */
 } gwi_table_plan;
 
-/* Free it after a failure too. */
-gw_status gwi_table_plan_make(gwi_table_plan *plan);
-void gwi_table_plan_free(gwi_table_plan *plan);
+gw_status gwi_table_plan_make(const gwi_table_call *call, gwi_table_plan *plan);
 
 /* The sample weight between id `at` and its slot. The owner applies those within a bag's slot. */
 static inline double gwi_slot_weight(const gwi_table_plan *plan, size_t at) {

@@ -5,6 +5,7 @@
 #include "core/optimizer/step.h"
 
 #include "core/collective/agree.h"
+#include "core/table/sum.h"
 
 /* In elements. Parts and tasks start at blocks of the norm, so two never share a cache line. */
 enum { SMALLEST_TASK = 16 << 10, LARGEST_TASK = 512 << 10, TASKS_PER_THREAD = 8 };
@@ -93,8 +94,9 @@ static gw_status connect_peers(gwi_step *step) {
 
 /* ---- A pass ---- */
 
-/* Works on a part's rows from `begin` to `end`. */
-typedef void (*visitor)(gwi_step *step, gwi_part *part, size_t begin, size_t end);
+/* Works on a part's rows from `begin` to `end`. `gradient` is where its row 0 would be. */
+typedef void (*visitor)(gwi_step *step, gwi_part *part, const void *gradient, size_t begin,
+                        size_t end);
 
 typedef struct {
     gwi_step *step;
@@ -122,6 +124,19 @@ static size_t rows_before(const gwi_part *part, size_t element) {
     return GWI_MIN(gwi_divide_up(element - part->start, part->job.width), part->count);
 }
 
+/* Sums a table's gradient a block at a time, for a visitor that then finds it in the cache. */
+static void visit_sums(const pass *self, gwi_part *part, size_t begin, size_t end) {
+    _Alignas(GWI_CACHE_LINE) char block[GWI_SUMMED_BLOCK_BYTES];
+    gwi_row_sum_job sum = *part->addends;
+    const size_t row_bytes = sum.width * gwi_dtype_size(sum.output_dtype);
+    for (size_t at = begin, stop; at < end; at = stop) {
+        stop = GWI_MIN(end, at + sizeof block / row_bytes);
+        sum.output = (void *)((uintptr_t)block - at * row_bytes);
+        self->step->group->context->kernels->sum_rows(&sum, at, stop);
+        self->visit(self->step, part, sum.output, at, stop);
+    }
+}
+
 static void run_task(void *user, size_t task) {
     const pass *self = user;
     gwi_step *step = self->step;
@@ -131,8 +146,10 @@ static void run_task(void *user, size_t task) {
          i++) {
         gwi_part *part = &step->host.parts[i];
         const size_t begin = rows_before(part, low), end = rows_before(part, high);
-        if (begin < end)
-            self->visit(step, part, begin, end);
+        if (part->addends)
+            visit_sums(self, part, begin, end);
+        else if (begin < end)
+            self->visit(step, part, part->job.gradient, begin, end);
     }
 }
 
@@ -169,11 +186,11 @@ static void round_gradient(const gwi_step *step, const gwi_part *part, size_t be
 /* ---- Measuring ---- */
 
 /* Only this rank reads its own shard of its own bucket, so the average can replace it. */
-static void measure_rows(gwi_step *step, gwi_part *part, size_t begin, size_t end) {
+static void measure_rows(gwi_step *step, gwi_part *part, const void *gradient, size_t begin,
+                         size_t end) {
     const gwi_update_job *job = &part->job;
     gwi_exact_sum sum = {0};
-    const gwi_squares_job squares = {job->gradient_dtype, job->gradient, part->trained->row_width,
-                                     &sum};
+    const gwi_squares_job squares = {job->gradient_dtype, gradient, part->trained->row_width, &sum};
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = block_end(part, at, end);
         if (part->source.terms)
@@ -210,9 +227,11 @@ static bool averages_in_place(const gwi_part *part) {
     return part->source.terms && gwi_part_row_bytes(part) > BLOCK_BYTES;
 }
 
-static void update_rows(gwi_step *step, gwi_part *part, size_t begin, size_t end) {
+static void update_rows(gwi_step *step, gwi_part *part, const void *gradient, size_t begin,
+                        size_t end) {
     _Alignas(GWI_CACHE_LINE) char block[BLOCK_BYTES];
     gwi_update_job job = part->job;
+    job.gradient = gradient;
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = block_end(part, at, end);
         if (part->source.terms && !averages_in_place(part))
