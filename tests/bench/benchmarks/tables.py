@@ -44,7 +44,7 @@ def step(
 
 
 def memory(rows: int) -> list[float]:
-    return 2 * numbers(output("gradwire", rows, 0), "memory")
+    return 2 * numbers(output("gradwire", rows, 0, "MALLOC_MMAP_THRESHOLD_=65536"), "memory")
 
 
 def cases(quick: bool) -> list[Case]:

@@ -82,7 +82,7 @@ def main() -> None:
         torch.autograd.backward(look_up(ids), gradient)
         finish()
         seconds.append(time.perf_counter() - start)
-    grown = megabytes("RssAnon") - before
+    grown = megabytes("RssAnon") - before - rows * 4 / 2 / 2**20  # this rank's sums of squares
     with torch.no_grad():
         moved = look_up(batches[0])[:4].flatten() - 0.01 * BAG
     dist.destroy_process_group()

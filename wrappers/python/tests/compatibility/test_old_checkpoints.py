@@ -8,7 +8,9 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
+import gradwire
 import gradwire.torch as gwt
+import table_specimen
 import torch_specimen
 from ranks import run_ranks
 from specimen import Specimen, load_and_save
@@ -49,6 +51,15 @@ def test_it_loads_on_one_rank(folder):
 def test_it_passes_through_three_sharded_ranks(folder, tmp_path):
     run_ranks(3, load_and_save, folder / "saved", tmp_path, int(folder.name))
     assert_whole(tmp_path, folder)
+
+
+@pytest.mark.parametrize("folder", KEPT[1:], ids=lambda folder: folder.name)
+def test_the_rows_of_a_sharded_table_come_back_in_their_order(folder):
+    parameters = gradwire.Parameters({"table": (weights := np.zeros((20, 2)))}, sparse=["table"])
+    optimizer = gradwire.Optimizer(parameters)
+    table_specimen.checkpoint_of(parameters, optimizer).load(folder / "table")
+    assert_array_equal(weights, table_specimen.WEIGHTS)
+    np.testing.assert_allclose(optimizer.state("table", "sum").numpy(), table_specimen.SUMS)
 
 
 @each_version

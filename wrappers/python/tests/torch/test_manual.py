@@ -125,6 +125,29 @@ def test_the_page_on_full_sharding():
         numpy.testing.assert_allclose(numpy.from_dlpack(sharding.weights(1)), -0.2)
 
 
+@on_ranks(TWO, TWO_OVER_UCX)
+def test_the_page_on_tables():
+    loop, with_numpy = shown("tables.md", 2)
+    batches = [(torch.randint(90, (RANKS, 4, 3)), torch.randn(RANKS, 4, 1)) for _ in range(3)]
+    torch.manual_seed(0)
+    mine = [(ids[RANK], y[RANK]) for ids, y in batches]
+    model = run(loop, torch=torch, nn=nn, rows=90, batches=mine, loss_fn=nn.MSELoss())["model"]
+    torch.manual_seed(0)
+    reference = nn.Sequential(nn.EmbeddingBag(90, 16), nn.Linear(16, 1))
+    optimizer = torch.optim.Adagrad(reference.parameters(), lr=0.1)
+    for ids, y in batches:
+        optimizer.zero_grad()
+        nn.MSELoss()(reference(ids.flatten(0, 1)), y.flatten(0, 1)).backward()
+        nn.utils.clip_grad_norm_(reference.parameters(), 1.0)
+        optimizer.step()
+    torch.testing.assert_close(gwt.full_state_dict(model), {} if RANK else reference.state_dict())
+
+    found = run(with_numpy, gradwire=gradwire, numpy=numpy, gradient_of=lambda sums: sums + RANK)
+    rows, sharding = numpy.empty((3, 8), "float32"), found["sharding"]
+    sharding.look_up([gradwire.Lookup(sharding, found["table"], numpy.array([0, 3, 7]), rows)])
+    numpy.testing.assert_allclose(rows[:, 0], [1, 0.75, 0.5])
+
+
 @on_ranks(ON_ONE_HOST)
 def test_the_pages_on_deepspeed_accelerate_and_lightning():
     import lightning
