@@ -1006,8 +1006,8 @@ GW_API gw_status gw_lookup_create(gw_sharding *sharding, int32_t table, gw_tenso
  * only with a `max_norm`, which all ranks must then have; without one it is thread safe there.
  *
  * An id or offset out of range is GW_ERROR_ARGUMENT, changes nothing, and leaves the group usable.
- * A collective call reports it on every rank. Otherwise, with `is_training`, the failure takes the
- * place of this rank's next gw_accumulator_finish() of tables, and the other ranks get it there.
+ * A collective call reports it on every rank. Otherwise, with `is_training`, every rank gets it
+ * from the next gw_accumulator_finish() of tables, which this rank must therefore call too.
  */
 GW_API GW_BLOCKING gw_status gw_sharding_look_up(gw_sharding *sharding, int32_t count,
                                                  GW_LENGTH(count) gw_lookup *const *lookups,

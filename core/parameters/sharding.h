@@ -72,6 +72,10 @@ struct gw_sharding {
     gwi_buffer_pool row_buffers;
     gwi_arena arena;
     gwi_merge merge;
+
+    /* The first of a step's look-ups to fail on this rank alone, until the others have heard. */
+    atomic_bool has_lookup_failure;
+    gwi_error lookup_failure;
 };
 
 /*

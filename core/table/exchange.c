@@ -93,15 +93,6 @@ static void start_messaging(messaging *self, gw_sharding *sharding, const char *
     gwi_collective_init(&self->collective, sharding->group, &phases, name, 0, 0);
 }
 
-gw_status gwi_table_exchange_refuse(gw_sharding *sharding, const char *name, gw_status status) {
-    messaging refusal;
-    start_messaging(&refusal, sharding, name, status);
-    GWI_SCOPED_RELEASE gw_request *request = NULL;
-    if (gwi_collective_submit(&refusal.collective, sizeof refusal, NULL, NULL, &request) != GW_OK)
-        (void)gwi_group_fail(sharding->group, gwi_error_raise(&refusal.failure));
-    return gwi_error_raise(&refusal.failure);
-}
-
 /* ---- Messages: for each plan that has slots at the owner, this and then three arrays ---- */
 
 typedef struct {

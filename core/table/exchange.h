@@ -32,9 +32,6 @@ typedef struct {
     char *received;
 } gwi_table_exchange;
 
-/* What the first collective of an exchange of gradients is called. */
-#define GWI_TABLE_GRADIENTS "the gradients of tables"
-
 /*
  * Makes the plans, tells their owners, and gives all slots memory. If `status` is a failure on any
  * rank, all return that, and the group stays usable. Collective.
@@ -44,9 +41,6 @@ gw_status gwi_table_exchange_begin(gwi_table_exchange *self, const char *name, g
 gw_status gwi_table_exchange_rows(gwi_table_exchange *self, const char *name, bool to_owners,
                                   gw_status status);
 void gwi_table_exchange_free(gwi_table_exchange *self);
-
-/* Takes part in the others' next gwi_table_exchange_begin() with a failure, and does not wait. */
-gw_status gwi_table_exchange_refuse(gw_sharding *sharding, const char *name, gw_status status);
 
 /* Where the run of `owned` ends that has the table of `first`. */
 const gwi_owned_slots *gwi_table_exchange_next(const gwi_table_exchange *self,

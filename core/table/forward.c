@@ -243,8 +243,9 @@ gw_status gwi_sharding_look_up(gw_sharding *sharding, int32_t count, gw_lookup *
         status = fetch(&exchange, (size_t)count, lookups, status);
     for (int32_t i = 0; !is_collective && i < count && status == GW_OK; i++)
         status = pool(&call, lookups[i], NULL);
-    if (!is_collective && status != GW_OK && is_training)
-        status = gwi_table_exchange_refuse(sharding, GWI_TABLE_GRADIENTS, status);
+    if (!is_collective && status != GW_OK && is_training &&
+        !atomic_exchange(&sharding->has_lookup_failure, true))
+        gwi_error_save(&sharding->lookup_failure, status);
     status = gwi_table_call_end(&call, status);
     for (int32_t i = 0; i < count; i++)
         conclude(lookups[i], status);

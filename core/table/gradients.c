@@ -169,6 +169,10 @@ static gw_status fill_slots(const gwi_table_call *call, const gwi_table_plan *pl
 
 gw_status gwi_table_terms_send(gwi_table_exchange *exchange, gwi_table_term *terms, size_t count,
                                gw_status status) {
+    static const char name[] = "the gradients of tables";
+    gw_sharding *sharding = exchange->call->sharding;
+    if (atomic_exchange(&sharding->has_lookup_failure, false) && status == GW_OK)
+        status = gwi_error_raise(&sharding->lookup_failure);
     if (status == GW_OK) {
         exchange->plans =
             gwi_arena_take(exchange->call->arena, count, sizeof *exchange->plans, purpose);
@@ -176,9 +180,9 @@ gw_status gwi_table_terms_send(gwi_table_exchange *exchange, gwi_table_term *ter
     }
     for (size_t i = 0; i < count && status == GW_OK; exchange->plan_count = ++i)
         status = plan_term(exchange->call, &terms[i], &exchange->plans[i]);
-    GWI_TRY(gwi_table_exchange_begin(exchange, GWI_TABLE_GRADIENTS, status));
+    GWI_TRY(gwi_table_exchange_begin(exchange, name, status));
     gwi_arena *arena = exchange->call->arena;
     for (size_t i = 0, used = arena->used; i < count && status == GW_OK; i++, arena->used = used)
         status = fill_slots(exchange->call, &exchange->plans[i], terms[i].gradient);
-    return gwi_table_exchange_rows(exchange, GWI_TABLE_GRADIENTS, true, status);
+    return gwi_table_exchange_rows(exchange, name, true, status);
 }

@@ -55,10 +55,10 @@ static void fail_once(table_model *model, uint64_t *state, int fault, manner how
     } else {
         OK(gw_sharding_look_up(model->sharding, 2, lookups, stream));
         tables_expect_output(model, &batches[1], posed[1]);
-        if (how == IN_TRAINING)
-            FAILS(gw_accumulator_finish(model->accumulator, stream), GW_ERROR_ARGUMENT,
-                  "\"table 1\"", FAULTS[fault].complaint, rank);
     }
+    if (how == IN_TRAINING && model->is_single_copy)
+        FAILS(gw_accumulator_finish(model->accumulator, stream), GW_ERROR_ARGUMENT, "\"table 1\"",
+              FAULTS[fault].complaint, rank);
     RELEASE(posed[0].lookup, posed[0].output, posed[1].lookup, posed[1].output);
     batches_free(2, batches);
 }

@@ -2149,8 +2149,8 @@ of their tensors, and waits for a device to read the ids. Collective, but in a s
 a `max_norm`, which all ranks must then have; without one it is thread safe there.
 
 An id or offset out of range is GW_ERROR_ARGUMENT, changes nothing, and leaves the group usable. A
-collective call reports it on every rank. Otherwise, with `is_training`, the failure takes the place
-of this rank's next gw_accumulator_finish() of tables, and the other ranks get it there.
+collective call reports it on every rank. Otherwise, with `is_training`, every rank gets it from the
+next gw_accumulator_finish() of tables, which this rank must therefore call too.
 """
 gw_sharding_look_up(sharding, count, lookups, stream) =
     @call gw_sharding_look_up(sharding::Address, count::Int32, lookups::Ptr{Address}, stream::gw_stream)::gw_status

@@ -129,8 +129,8 @@ different ones, or none. Collective, but in a single copy only with a `max_norm`
 must then have.
 
 An id or offset out of range changes nothing, and a collective call throws on every rank. Otherwise,
-with `is_training`, the failure takes the place of this rank's next [`finish!`](@ref) of tables, and
-the other ranks get it there.
+with `is_training`, every rank gets it from the next [`finish!`](@ref) of tables, which this rank
+must therefore call too.
 """
 look_up!(sharding::Sharding, lookups::Lookup...) = look_up!(sharding, Lookup[lookups...])
 

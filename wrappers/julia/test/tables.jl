@@ -179,8 +179,12 @@ end
                 words = refusal() do
                     lookup = gw.Lookup(sharding, 1, [id], zeros(3, 2); pooling=:sum,
                                        offsets=[1, offset], is_training=true)
-                    gw.look_up!(sharding, lookup)
-                    gw.finish!(gw.add_lookup!(accumulator, 1, lookup, ones(3, 2)))
+                    try
+                        gw.look_up!(sharding, lookup)
+                        gw.add_lookup!(accumulator, 1, lookup, ones(3, 2))
+                    finally
+                        gw.finish!(accumulator)
+                    end
                 end
                 empty!(accumulator)
                 words

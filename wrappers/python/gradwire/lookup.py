@@ -29,7 +29,7 @@ class Lookup(Handle):
 
     The arguments follow torch's embedding and embedding_bag. `output` gets a row for each bag, or
     without `pooling` for each id. Each of `offsets` starts a bag; with None, the last dimension of
-    `ids` is one. With `is_training`, a bad id ends the step on all ranks.
+    `ids` is one. With `is_training`, a bad id fails the accumulator's next `finish` on all ranks.
     """
 
     has_max_norm: bool

@@ -1144,9 +1144,9 @@ def gw_sharding_look_up(sharding: Address, count: int, lookups: Pointer[ctypes.c
     thread safe there.
 
     An id or offset out of range is GW_ERROR_ARGUMENT, changes nothing, and leaves the group
-    usable. A collective call reports it on every rank. Otherwise, with `is_training`, the
-    failure takes the place of this rank's next gw_accumulator_finish() of tables, and the
-    other ranks get it there.
+    usable. A collective call reports it on every rank. Otherwise, with `is_training`, every
+    rank gets it from the next gw_accumulator_finish() of tables, which this rank must
+    therefore call too.
     """
     if not -(2**31) <= count < 2**31:
         raise _out_of_range("count", count)

@@ -65,6 +65,11 @@ def leave_a_copy(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     return cast(torch.UntypedStorage, memory)
 
 
+#: swap_tensors without its checks, and without swapping classes and attributes.
+swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = torch._C._swap_tensor_impl
+without_dispatch: Any = torch._C._DisableTorchDispatch
+
+
 def swap_keeping_hooks(tensor: torch.Tensor, other: torch.Tensor) -> None:
     """swap_tensors leaves `tensor` its tables of hooks, but autograd no longer looks at them."""
     torch.utils.swap_tensors(tensor, other)
@@ -126,9 +131,21 @@ def gradient_hooks_of(weights: torch.Tensor) -> int:
     return sum(len(each) for each in tables if each)
 
 
-def writes_first_argument(operator: Any) -> bool:
-    alias = operator._schema.arguments[0].alias_info
-    return alias is not None and bool(alias.is_write)
+def written_arguments(operator: Any, arguments: Any, named: Any) -> list[Any]:
+    """The tensors that a call of this operator changes, in order."""
+    schema = operator._schema.arguments
+    given = {each.name: value for each, value in zip(schema, arguments, strict=False)} | named
+    return tree_leaves([given.get(each.name) for each in schema if each.is_write])
+
+
+def in_function_forward() -> bool:
+    """Whether it is an autograd.Function's forward that has turned gradients off."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def is_being_traced() -> bool:
+    """Whether torch.compile is looking at a function, and not running it."""
+    return torch._guards.CompileContext.try_get() is not None
 
 
 def after_backward(callback: Callable[[], None]) -> None:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import warnings
 
 import pytest
 import torch
@@ -232,8 +233,10 @@ def a_bad_id_is_everyones_error(device):
             users, items, offsets = batch(seed)
             items[5] = bad if RANK == 1 else 0
             message = f'id {bad} on rank 1 is out of range for table "items.weight"'
-            with pytest.raises(gradwire.ArgumentError, match=message):
-                model(users, items, offsets).backward()
+            with pytest.raises(gradwire.ArgumentError, match=message), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", message)
+                (loss := model(users, items, offsets)).backward()
+                dist.all_reduce(loss.detach())  # which no rank may be left waiting in
                 optimizers[0].step()
             optimizers[0].zero_grad()
         same_weights(model, reference)
@@ -246,6 +249,7 @@ def initialize(module):
         nn.init.xavier_uniform_(module.weight)
         module.weight.data[:7].mul_(torch.arange(WIDTH, device=module.weight.device))
         module.weight[-1] = 2.0
+        torch._foreach_mul_([module.weight], 0.5)
     elif isinstance(module, nn.Linear):
         nn.init.constant_(module.weight, 0.1)
         nn.init.zeros_(module.bias)

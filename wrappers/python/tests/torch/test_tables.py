@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import gradwire
 import gradwire.torch as gwt
@@ -125,11 +126,119 @@ def collectives_of_a_step(count, combine):
 
 
 @on_ranks(TWO_OVER_UCX)
-def test_tables_share_one_exchange_unless_torchscript_reads_them():
-    assert collectives_of_a_step(9, torch.hstack) == collectives_of_a_step(1, torch.hstack)
+def test_tables_share_one_exchange():
+    shared = collectives_of_a_step(1, torch.hstack)
+    assert collectives_of_a_step(9, torch.hstack) == shared
     with warnings.catch_warnings(action="ignore"):
         unit = torch.jit.CompilationUnit("def join(x: List[Tensor]):\n  return torch.cat(x, 1)\n")
-    assert collectives_of_a_step(3, unit.join) > collectives_of_a_step(3, torch.hstack)
+    assert collectives_of_a_step(3, unit.join) == shared
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, how):
+        return how(x)
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient, None
+
+
+FIRST_USES = [
+    lambda x: torch.as_tensor(x, dtype=torch.float64).float(),
+    lambda x: torch.asarray(x, copy=True, requires_grad=True),
+    lambda x: torch.Tensor(x) * 2,
+    lambda x: x.as_subclass(torch.Tensor) * 2,
+    lambda x: nn.Parameter(x) * 2,
+    lambda x: (x.retain_grad(), x)[1],
+    lambda x: Reversed.apply(x, lambda y: y),
+    lambda x: Reversed.apply(x, torch.Tensor.detach),
+    lambda x: Reversed.apply(x, lambda y: torch.from_numpy(y.numpy() * 2)),
+]
+
+
+@on_ranks(TWO_OVER_UCX)
+def test_a_result_that_is_put_off_has_its_values_for_any_first_use():
+    for use in FIRST_USES:
+        collectives_of_a_step(2, lambda parts, use=use: use(parts[0]) + parts[0] * parts[1])
+
+
+class Transposing(Many):
+    def forward(self, ids):
+        first = self.tables[0](ids).transpose(0, 1).contiguous()
+        return (first * self.tables[1](ids).transpose(0, 1)).sum()
+
+
+@on_ranks(TWO_OVER_UCX)
+def test_a_short_batch_does_not_move_the_exchange():
+    model, reference = pair(CPU, lambda: Transposing(2, None))
+    passes(model, reference, range(3), lambda _, rank=RANK: [torch.arange(3).repeat(rank + 1, 1)])
+    step(*sgd(model, reference))
+    same_weights(model, reference)
+
+
+class Compiled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tower = nn.Sequential(nn.Embedding(50, 600, sparse=True), nn.Tanh())
+        self.table, self.block = nn.Embedding(50, 600, sparse=True), nn.Linear(600, 600)
+
+    def forward(self, users, *_):
+        rows = self.table(users)
+        return (self.block(rows) * self.tower(users)).mean()
+
+
+@in_both_layouts
+def test_tables_and_blocks_that_read_them_can_be_compiled():
+    torch.manual_seed(0)
+    reference = Compiled()
+    net = copy.deepcopy(reference)
+    net.tower.compile(backend="eager")
+    net.block = torch.compile(net.block, fullgraph=True, backend="eager")
+    model = FSDP(net, units=[net.block])
+    optimizers = sgd(model, reference)
+    for seed in range(3):
+        passes(model, reference, [seed])
+        step(*optimizers)
+    with model.gathered_weights():
+        torch.testing.assert_close(list(model.parameters()), list(reference.parameters()))
+
+
+class Indirect(nn.Module):
+    def __init__(self, call):
+        super().__init__()
+        self.table, self.head, self.call = nn.Embedding(9, 4, sparse=True), nn.Linear(4, 1), call
+
+    def forward(self, ids):
+        return self.head(self.call(self.table, ids)).square().sum()
+
+
+INDIRECT_CALLS = [
+    lambda table, ids: torch.no_grad()(table)(ids),
+    lambda table, ids: nn.functional.embedding(ids, table.weight, sparse=True),
+    lambda table, ids: checkpoint(
+        lambda x: x * table(ids), torch.ones(1, requires_grad=True), use_reentrant=True
+    ),
+]
+
+
+@in_both_layouts
+def test_all_ranks_skip_the_batch_of_a_bad_id_however_it_is_looked_up():
+    for call in INDIRECT_CALLS:
+        model, reference = pair(CPU, lambda call=call: Indirect(call))
+        optimizers = sgd(model, reference)
+        for seed in range(4):
+            if seed % 2:
+                passes(model, reference, [seed], lambda at, rank=RANK: [torch.tensor([at + rank])])
+                step(*optimizers)
+                continue
+            message = f"id 9 on rank {seed // 2}"
+            with pytest.raises(gradwire.ArgumentError, match=message), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", message)
+                model(torch.tensor([9 * (seed // 2 == RANK)])).backward()
+                optimizers[0].step()
+            optimizers[0].zero_grad()
+        same_weights(model, reference)
 
 
 @on_ranks(TWO_OVER_UCX)
@@ -186,6 +295,9 @@ def test_what_a_table_cannot_do_is_refused_by_name():
         model.module.items(ids.float()[None])
     with torch.no_grad(), pytest.raises(gradwire.ArgumentError, match="offset 1 of rank"):
         model.module.items(ids, torch.tensor([0, 3]))
+    users.scale_grad_by_freq = False
+    with pytest.raises(gradwire.UnsupportedError, match='"users.weight" .* create_graph'):
+        torch.autograd.grad(users(ids).sum(), users.weight, create_graph=True)
     with pytest.raises(gradwire.Error, match='"tags.weight"'):
         model.module.tags.double()(ids[None] * 0)
 

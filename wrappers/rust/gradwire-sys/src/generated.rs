@@ -1867,9 +1867,9 @@ unsafe extern "C" {
     /// safe there.
     ///
     /// An id or offset out of range is GW_ERROR_ARGUMENT, changes nothing, and leaves the group
-    /// usable. A collective call reports it on every rank. Otherwise, with `is_training`, the
-    /// failure takes the place of this rank's next [`gw_accumulator_finish`] of tables, and the
-    /// other ranks get it there.
+    /// usable. A collective call reports it on every rank. Otherwise, with `is_training`, every
+    /// rank gets it from the next [`gw_accumulator_finish`] of tables, which this rank must
+    /// therefore call too.
     ///
     /// `lookups` has `count` elements. May wait for other ranks, up to the deadline.
     ///

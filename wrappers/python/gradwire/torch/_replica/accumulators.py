@@ -146,10 +146,6 @@ class Accumulators:
             self._ending = weakref.ref(callback)
             after_backward(callback)
 
-    def skip_pass(self) -> None:
-        """For a forward pass that has failed on this rank alone: it clears sums as others do."""
-        self._take_changes()
-
     def _take_changes(self) -> None:
         """Follows what the user has done to each `.grad`. A tensor there is this rank's term."""
         changed = [

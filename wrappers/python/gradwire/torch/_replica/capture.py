@@ -123,7 +123,6 @@ class Capture:
                 return accumulators.add_lookup(weights, lookup, gradient)
 
         lookups.on_gradient, lookups.is_trained = add, accumulators.has_tables
-        lookups.on_failure = accumulators.skip_pass
 
     def recover(self) -> None:
         """Cleans up after a backward pass that failed. Call it before the next one starts."""

@@ -23,8 +23,9 @@ from torch.autograd.graph import saved_tensors_hooks
 from ...errors import UnsupportedError
 from .. import _compat
 from .._tensors import sparse_weight_of, tensors_in
+from .batching import fill
 from .lookups import Lookups
-from .parameter import Dropped, LookedUp, Member, class_of, need, tables
+from .parameter import Dropped, Member, need
 from .weights import ShardedWeights, Unit, refuse_changed, refuse_read, units_of
 
 
@@ -57,11 +58,6 @@ class _Hook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Hook, ()
-
-
-def _change_class(table: Member, kind: type[torch.Tensor], *_: object) -> None:
-    if tables.get(id(table.weights)) is table:  # unless a newer wrapper has it
-        table.weights.__class__ = kind
 
 
 def _refuse_nested(
@@ -104,8 +100,9 @@ class Calls:
                 hook = module.register_forward_pre_hook(check, with_kwargs=True)
                 self._hooks.callback(hook.remove)
             else:
-                kinds = class_of(LookedUp, table.kind), table.kind
-                self._hook(module, *(functools.partial(_change_class, table, k) for k in kinds))
+                self._watch(module, [table])
+        if in_place := [each for each in weights.tables if not each.unit.is_scattered]:
+            self._watch(max(needs, key=lambda each: len(list(each.modules()))), in_place)
         if not weights.is_scattered:
             return
         self._units = {
@@ -121,6 +118,9 @@ class Calls:
     ) -> None:
         self._hooks.callback(module.register_forward_pre_hook(_Hook(before), prepend=True).remove)
         self._hooks.callback(module.register_forward_hook(_Hook(after), always_call=True).remove)
+
+    def _watch(self, module: nn.Module, in_place: Sequence[Member]) -> None:
+        self._hook(module, lambda *_: self.lookups.enter(in_place), lambda *_: self.lookups.leave())
 
     def remove_hooks(self) -> None:
         self._hooks.close()
@@ -178,8 +178,10 @@ class Calls:
             call.saving.__exit__()
         self._release(call)
 
-    def _before(self, module: nn.Module, _: object) -> None:
+    def _before(self, module: nn.Module, inputs: object) -> None:
         self.weights.require_filled()
+        if self.weights.tables:  # a block that is compiled whole takes only plain tensors
+            fill(inputs)
         self._enter(module, self._units[module])
 
     def _after(self, module: nn.Module, _: object, output: object) -> None:
@@ -292,7 +294,7 @@ class Calls:
     def settle(self) -> None:
         """Before a step or a load: drops what a failed or interrupted pass has left gathered."""
         self._close_all()
-        self.lookups.discard()
+        self.lookups.settle()
         while self._stack and self._stack[-1].module is not None:
             self._leave()
         for unit in () if self._stack else self.weights.units:

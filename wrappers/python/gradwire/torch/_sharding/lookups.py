@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import nn
-from torch.autograd.function import once_differentiable
 
 from ...errors import ArgumentError, UnsupportedError
 from ...lookup import Lookup
@@ -16,7 +16,7 @@ from .._agreement import all_or_none
 from .._devices import device_of, stream_on
 from .._tensors import from_torch, row_major, table_like, to_torch
 from .batching import Batch, Job, run
-from .parameter import Member
+from .parameter import LookedUp, Member, class_of, tables
 from .weights import ShardedWeights, refuse_changed
 
 Given = dict[str, torch.Tensor | None]
@@ -68,9 +68,13 @@ class _LookUp(torch.autograd.Function):
 
     @staticmethod
     @_compat.hook_not_compiled
-    @once_differentiable
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         table, lookup = context.table, context.lookup
+        if torch.is_grad_enabled():
+            raise UnsupportedError(
+                f'table "{table.name}" is sharded by row, so its gradient cannot be taken with '
+                "create_graph=True"
+            )
         if lookup is None:
             raise RuntimeError("Trying to backward through the graph a second time")
         if not _compat.backward_keeps_graph():
@@ -103,15 +107,21 @@ class _LookUp(torch.autograd.Function):
         )
 
 
+def _change_class(table: Member, kind: type[torch.Tensor]) -> None:
+    if tables.get(id(table.weights)) is table:  # unless a newer wrapper has it
+        table.weights.__class__ = kind
+
+
 class Lookups:
     """A model's. A table on the host gives its results to the GPU that the ids are on."""
 
     def __init__(self, weights: ShardedWeights, is_in_pass: Callable[[], bool]) -> None:
         #: Takes the gradient of a look-up's output for a table's weights, or returns False.
         self.on_gradient: Callable[[torch.Tensor, Lookup, torch.Tensor], bool] = lambda *_: False
-        #: Whether a step would hear of a look-up that fails on this rank alone, and what follows.
+        #: Whether a step would hear of a look-up that fails on this rank alone.
         self.is_trained: Callable[[], bool] = bool
-        self.on_failure: Callable[[], object] = int
+        #: For each module that is running, its tables in place and whether gradients were on.
+        self._running: list[tuple[Sequence[Member], bool]] = []
         self._weights, self._is_in_pass = weights, is_in_pass
         self._batches = {
             sharding: Batch(sharding, [t for t in weights.tables if t.sharding is sharding])
@@ -119,6 +129,17 @@ class Lookups:
             if not sharding.is_single_copy
         }
         weights.on_lookup = self._look_up
+
+    def enter(self, in_place: Sequence[Member]) -> None:
+        """Makes look-ups in these tables come here, until the outermost module's `leave`."""
+        self._running.append((in_place, torch.is_grad_enabled()))
+        for each in in_place:
+            _change_class(each, class_of(LookedUp, each.kind))
+
+    def leave(self) -> None:
+        in_place = self._running.pop()[0] if self._running else ()
+        for each in in_place if not self._running else ():
+            _change_class(each, each.kind)
 
     @_compat.profiled("look_up")
     def _look_up(
@@ -136,14 +157,17 @@ class Lookups:
         factors = given.get("sample_weights")
         options["trains_sample_weights"] = is_training and getattr(factors, "requires_grad", False)
         is_alone = not (self._weights.is_scattered or options["max_norm"])
-        options["is_training"] = is_training and is_alone and self.is_trained()
+        is_in_step = is_training or _compat.in_function_forward()
+        is_in_step |= any(had_gradients for _, had_gradients in self._running)
+        options["is_training"] = is_in_step and is_alone and self.is_trained()
         copies = batch is not None and batch.will_defer(table)
         job = self._describe(table, shape, {"ids": ids, **given}, options, copies=copies)
         result: torch.Tensor = _LookUp.apply(table.weights, factors, self, job)  # type: ignore[no-untyped-call]
         if batch is not None:
-            batch.add(job, result, may_wait=self._is_in_pass())
-        elif is_alone:
-            self._run_alone(job, is_training=is_training)
+            return batch.add(job, result, may_wait=self._is_in_pass())
+        if is_alone:
+            if not self._run_alone(job, is_in_step=is_in_step):
+                return torch.zeros_like(result).requires_grad_(result.requires_grad).clone()
         else:  # the ranks' passes go in step, so none may leave its pass alone
             with all_or_none(self._weights.group, "look_up"):
                 run([job])
@@ -167,16 +191,19 @@ class Lookups:
         lookup = Lookup(table.sharding, table.index, output=from_torch(rows), **options)
         return Job(table, lookup, rows, output)
 
-    def _run_alone(self, job: Job, *, is_training: bool) -> None:
-        """Other ranks go on to their step, where they must hear of a failure here."""
+    def _run_alone(self, job: Job, *, is_in_step: bool) -> bool:
+        """False if it has failed, but this rank must go on with the others to their step."""
         try:
             run([job])
         except ArgumentError as error:
-            if is_training and self.is_trained():
-                self.on_failure()
-            elif is_training and self._weights.group.size > 1:
+            if is_in_step and self.is_trained():
+                message = f"{error}: the result is zeros, and the next step will fail"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+                return False
+            if is_in_step and self._weights.group.size > 1:
                 self._weights.group.abort(str(error))
             raise
+        return True
 
     def end_pass(self, output: object) -> None:
         """When the outermost module has returned `output`. Collective if any look-up is left."""
@@ -185,6 +212,12 @@ class Lookups:
                 batch.end_pass(output)
         finally:
             self.discard()
+
+    def settle(self) -> None:
+        """After a pass that was interrupted."""
+        while self._running:
+            self.leave()
+        self.discard()
 
     def discard(self) -> None:
         for batch in self._batches.values():

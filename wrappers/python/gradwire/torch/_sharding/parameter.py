@@ -94,7 +94,9 @@ class Dropped(nn.Parameter):
         named, name = named or {}, getattr(function, "__name__", "")
         if function in _LOOKUPS and (table := tables.get(id(arguments[1]))):
             return table.unit.owner.on_lookup(table, function, arguments[0], named)
-        if not needs_values(function, name, arguments, named):
+        # torch.compile inspects a table before it finds that it must leave the look-up alone.
+        is_inspected = bool(arguments) and id(arguments[0]) in tables and _compat.is_being_traced()
+        if is_inspected or not needs_values(function, name, arguments, named):
             with _compat.DisableTorchFunctionSubclass():
                 return function(*arguments, **named)
         first = arguments[0] if arguments and isinstance(arguments[0], Dropped) else None
@@ -132,7 +134,7 @@ def need(weights: torch.Tensor) -> None:
 
 
 class LookedUp(nn.Parameter):
-    """A table in a single copy, while its module runs. Otherwise it is a plain parameter."""
+    """A table in a single copy, while its model runs. Otherwise it is a plain parameter."""
 
     @classmethod
     @_compat.not_compiled

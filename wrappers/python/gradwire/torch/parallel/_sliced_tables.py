@@ -96,7 +96,8 @@ class _Rows(torch.Tensor):
         named, first = named or {}, arguments[0]
         if operator.is_view:
             return first._view(operator, arguments)
-        writes = isinstance(first, _Rows) and _compat.writes_first_argument(operator)
+        targets = _compat.written_arguments(operator, arguments, named)
+        writes = isinstance(first, _Rows) and len(targets) == 1 and targets[0] is first
         is_elementwise = operator.overloadpacket in _OVERWRITING or not {
             torch.Tag.pointwise,
             torch.Tag.nondeterministic_seeded,
@@ -105,10 +106,14 @@ class _Rows(torch.Tensor):
             first._update(operator, arguments, named)
             return first
         # Anything else needs these rows whole.
-        target = first if writes else named.get("out")
         arguments, named = _compat.tree_map_only(_Rows, _Rows._read, (arguments, named))
         result = operator(*arguments, **named)
-        return target.copy_(result) if isinstance(target, _Rows) else result
+        changed = _compat.written_arguments(operator, arguments, named)
+        for target, values in zip(targets, changed, strict=True):
+            if isinstance(target, _Rows):
+                target.copy_(values)
+                result = target if result is values else result
+        return result
 
 
 #: By the id of each table's parameter, while `init` runs.

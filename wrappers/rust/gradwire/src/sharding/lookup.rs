@@ -62,9 +62,9 @@ impl<'a> LookupBuilder<'a> {
         norm_type: f64,
         /// Says that the gradient of the sample weights will be asked for.
         trains_sample_weights: bool,
-        /// Makes a bad id end the step on all ranks. Where the look-up is not collective, its
-        /// failure takes the place of this rank's next [`finish`](crate::Accumulator::finish) of
-        /// tables, and the other ranks get it there.
+        /// Makes a bad id end the step on all ranks. Where the look-up is not collective, every
+        /// rank gets its failure from the next [`finish`](crate::Accumulator::finish) of tables,
+        /// which this rank must therefore call too.
         is_training: bool,
     }
 

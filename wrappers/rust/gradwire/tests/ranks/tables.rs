@@ -352,9 +352,11 @@ on_both_transports! {
         if model.sharding.is_single_copy() && !is_guilty {
             let gradient = Tensor::from_vec(vec![1.0; 5], &[1, 5])?;
             model.accumulator.add_lookup(model.keys[0], &found?[0], gradient)?;
-            assert_fails(model.accumulator.finish(), Argument, words);
         } else {
             assert_fails(found, Argument, words);
+        }
+        if model.sharding.is_single_copy() {
+            assert_fails(model.accumulator.finish(), Argument, words);
         }
         model.accumulator.clear()?;
         let lookup = Lookup::builder(table, &ids, &mut output).max_norm(0.1);
