@@ -29,6 +29,8 @@ dnl Before 0.8, XXH3 gave other values, so checkpoints would not pass between bu
 AC_COMPILE_IFELSE([AC_LANG_SOURCE([[#include <xxhash.h>
                                     _Static_assert(XXH_VERSION_NUMBER >= 800, "");]])], [],
                   [AC_MSG_ERROR([xxHash 0.8 or later is missing: install libxxhash-dev])])
+AC_CHECK_HEADER([Random123/philox.h], [],
+                [AC_MSG_ERROR([Random123 is missing: install librandom123-dev])])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla"

@@ -1041,7 +1041,8 @@ enum {
     GW_SGD = 4,             /**< with momentum, dampening and Nesterov's variant */
     GW_ADAGRAD = 5,         /**< one sum of squares for each element */
     GW_ROWWISE_ADAGRAD = 6, /**< one for each row of a table: of its mean square */
-    GW_LION = 7             /**< as in its paper, with sign(0) = 0 and decoupled decay */
+    GW_LION = 7,            /**< as in its paper, with sign(0) = 0 and decoupled decay */
+    GW_MUON = 8             /**< momentum, orthogonalised matrix by matrix; decoupled decay */
 };
 
 /**
@@ -1054,14 +1055,30 @@ typedef struct gw_rule_options {
     double learning_rate;       /**< default 0.001; Adagrad 0.01; Lion 0.0001 */
     double beta1;               /**< Adam and Lion; default 0.9 */
     double beta2;               /**< Adam 0.999; Lion 0.99 */
-    double epsilon;             /**< Adam 1e-8; Adagrad 1e-10 */
-    double weight_decay;        /**< default 0.01 under GW_ADAMW, else 0 */
-    double momentum;            /**< SGD; default 0 */
+    double epsilon;             /**< Adam 1e-8; Adagrad 1e-10; Muon 1e-7 */
+    double weight_decay;        /**< AdamW 0.01; Muon 0.1; else 0 */
+    double momentum;            /**< SGD 0; Muon 0.95 */
     double dampening;           /**< SGD; default 0 */
     double learning_rate_decay; /**< Adagrad; default 0 */
     double initial_accumulator; /**< Adagrad; default 0 */
-    int32_t nesterov;           /**< SGD; default 0 */
+    int32_t nesterov;           /**< SGD 0; Muon 1 */
     int32_t amsgrad;            /**< Adam and AdamW; default 0 */
+    /**
+     * Adam, SGD and Lion: 8 keeps moments and masters in a byte each, but for small tensors and
+     * float64. It cannot change later. Default 32, which 0 means too.
+     */
+    int32_t state_bits;
+    int32_t ns_steps; /**< Muon: rounds of the Newton-Schulz iteration; default 5 */
+    double ns_a;      /**< Muon: a round maps singular value s to a s + b s^3 + c s^5; 3.4445 */
+    double ns_b;      /**< Muon; default -4.775 */
+    double ns_c;      /**< Muon; default 2.0315 */
+    /** Muon: 1 sizes the update as AdamW's, and 0, the default, by sqrt(max(1, rows / columns)). */
+    int32_t match_rms_adamw;
+    /**
+     * Muon: a tensor is a stack of matrices, each of this many of its last dimensions. The first of
+     * those counts the rows. Default 0: two of three, as for experts, and else all, as for filters.
+     */
+    int32_t matrix_dimensions;
 } gw_rule_options;
 
 /** Whether a step looks for gradients that are not finite, and is skipped if there are any. */
@@ -1168,10 +1185,22 @@ GW_API gw_status gw_optimizer_set_loss_scale(gw_optimizer *optimizer, double los
 /**
  * A writable view of a parameter's state, by torch's name for it: "exp_avg", "exp_avg_sq",
  * "max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it is
- * this rank's slice, with one dimension.
+ * this rank's slice, with one dimension. 8-bit state is all in one array of words, "packed".
  */
 GW_API gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
                                     GW_OUT GW_OWNED gw_tensor **state);
+
+/** A copy on the host of what gw_optimizer_state() views, or would view if it had 32 bits. */
+GW_API gw_status gw_optimizer_get_state(gw_optimizer *optimizer, int32_t index, const char *name,
+                                        GW_OUT GW_OWNED gw_tensor **values);
+
+/** Sets that state from values on the host, which have the copy's type, shape and strides. */
+GW_API gw_status gw_optimizer_set_state(gw_optimizer *optimizer, int32_t index, const char *name,
+                                        gw_tensor *values);
+
+/** How many bits a parameter's state has for each number: 8, 32 or 64. */
+GW_API gw_status gw_optimizer_state_bits(const gw_optimizer *optimizer, int32_t index,
+                                         GW_OUT int32_t *bits);
 
 /**
  * Which of a parameter's elements, counted in storage order, this rank keeps state for. A table's

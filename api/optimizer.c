@@ -1,6 +1,6 @@
 #include "api/arguments.h"
 
-#include "core/optimizer/optimizer.h"
+#include "core/optimizer/slices.h"
 
 gw_status gw_rule_options_init(gw_rule_options *options, uint64_t size, gw_rule rule) {
     gw_rule_options known;
@@ -25,7 +25,9 @@ gw_status gw_optimizer_create(gw_parameters *parameters, const gw_optimizer_opti
 static gw_status read_rule(const gw_rule_options *rule, gw_rule_options *known) {
     GWI_REQUIRE(rule);
     *known = (gw_rule_options){0};
-    return GWI_READ_STRUCT(rule, known, amsgrad);
+    GWI_TRY(GWI_READ_STRUCT(rule, known, amsgrad));
+    known->state_bits = known->state_bits ? known->state_bits : 32;
+    return GW_OK;
 }
 
 gw_status gw_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options *rule,
@@ -91,6 +93,31 @@ gw_status gw_optimizer_state(gw_optimizer *optimizer, int32_t index, const char 
     GWI_REQUIRE(name);
     GWI_REQUIRE(state);
     return gwi_optimizer_state(optimizer, index, name, state);
+}
+
+gw_status gw_optimizer_get_state(gw_optimizer *optimizer, int32_t index, const char *name,
+                                 gw_tensor **values) {
+    GWI_REQUIRE_HANDLE(optimizer, optimizer);
+    GWI_REQUIRE(name);
+    GWI_REQUIRE(values);
+    return gwi_optimizer_get_state(optimizer, index, name, values);
+}
+
+gw_status gw_optimizer_set_state(gw_optimizer *optimizer, int32_t index, const char *name,
+                                 gw_tensor *values) {
+    GWI_REQUIRE_HANDLE(optimizer, optimizer);
+    GWI_REQUIRE(name);
+    GWI_REQUIRE_HANDLE(values, tensor);
+    return gwi_optimizer_set_state(optimizer, index, name, values);
+}
+
+gw_status gw_optimizer_state_bits(const gw_optimizer *optimizer, int32_t index, int32_t *bits) {
+    GWI_REQUIRE_HANDLE(optimizer, optimizer);
+    GWI_REQUIRE(bits);
+    GWI_TRY(gwi_optimizer_require_member(optimizer, index));
+    const bool is_double = optimizer->list->items[index].tensor->dtype == GW_FLOAT64;
+    *bits = optimizer->trained[index].is_packed ? 8 : is_double ? 64 : 32;
+    return GW_OK;
 }
 
 gw_status gw_optimizer_slice(const gw_optimizer *optimizer, int32_t index, int64_t *begin,

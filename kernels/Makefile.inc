@@ -2,6 +2,7 @@ libinternal_la_SOURCES += kernels/kernels.h kernels/launches.h kernels/device.h 
 	kernels/body/real.h kernels/body/reduce.h kernels/body/rows.h kernels/body/rules.h kernels/body/sweep.h \
 	kernels/body/squares.h kernels/body/bags.h kernels/interleaving.h kernels/exact.c kernels/exact.h \
 	kernels/anywhere.h kernels/coefficients.h kernels/device_step.h kernels/decision.h \
+	kernels/packed.h kernels/body/blocks.h kernels/body/codes.h kernels/body/planes.h \
 	kernels/body/table.h kernels/body/typed.h kernels/cpu/mode.h kernels/cpu/scalar.c
 
 if HOST_X86_64

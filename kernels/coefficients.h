@@ -19,7 +19,8 @@ enum {
     GWI_DECOUPLED_DECAY = 1, /* weight decay shrinks the weight, and is not added to the gradient */
     GWI_MOMENTUM = 2,        /* `momentum` and `dampening` stand for beta1 */
     GWI_BIAS_CORRECTION = 4, /* Adam's, of `step_size` for beta1 and of `root_scale` for beta2 */
-    GWI_EARLY_EPSILON = 8    /* epsilon is added before that correction */
+    GWI_EARLY_EPSILON = 8,   /* epsilon is added before that correction */
+    GWI_ORTHOGONALISED = 16  /* Muon's stage keeps the state, and gives the kernel its direction */
 };
 
 /* For a parameter's step number `step`, counted from 1. */

@@ -77,6 +77,19 @@ GWI_ANYWHERE size_t gwi_rearranged_offset(const gwi_rearrange_job *job, size_t a
     return gwi_interleaved_offset(job->array_order, offset);
 }
 
+/* BLAS's gemm, on column-major matrices of fp32 or fp64: c = alpha * a * b + beta * c. */
+typedef struct {
+    gw_dtype dtype;
+    bool transposes_a, transposes_b;
+    int m, n, k;
+    double alpha, beta;
+    const void *a, *b;
+    void *c;
+    int lda, ldb, ldc;
+} gwi_product_job;
+
+enum { GWI_NORMALIZE_SCRATCH = 2048 }; /* bytes */
+
 /* In device memory. `bad_index` is valid if `has_bad_index`, and the rows are then unusable. */
 typedef struct {
     int64_t rows, has_bad_index, bad_index;
@@ -144,6 +157,12 @@ typedef struct {
     gw_status (*merge_rows)(gwi_stream stream, const gwi_merge_job *job);
     /* gwi_kernels.bags for `count` bags. The job's arrays are in device memory too. */
     gw_status (*bags)(gwi_stream stream, const gwi_bag_job *job, size_t count);
+    /* Loads cuBLAS for the next function. It may wait for the device. */
+    gw_status (*open_blas)(int device);
+    gw_status (*multiply)(gwi_stream stream, const gwi_product_job *job);
+    /* Divides fp32 or fp64 values by their L2 norm, or by `least` if that is larger. */
+    gw_status (*normalize)(gwi_stream stream, gw_dtype dtype, void *values, size_t count,
+                           double least, void *scratch);
     /* Adds a hash of some 16-bit words to `*sum`, which is in device memory too. */
     gw_status (*fingerprint)(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum);
 

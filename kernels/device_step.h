@@ -7,16 +7,19 @@
 
 #include "kernels/decision.h"
 #include "kernels/device.h"
+#include "kernels/packed.h"
 
 /* One tensor, as in gwi_update_job. One that has no rows of its own is a single long row. */
 typedef struct {
     const void *gradient;
     void *weights, *master, *state[GWI_MOST_ARRAYS];
+    void *packed;
     const int64_t *indices;
-    size_t rows, width, first_row;
+    size_t rows, width, first_row, place;
+    gwi_interleaving order;
     int32_t index, group; /* its places in `steps` and `rules` */
     gwi_formula formula;
-    uint8_t traits, dtype, gradient_dtype;
+    uint8_t traits, dtype, gradient_dtype, planes;
     bool counts_in_norm;
 
     size_t first_block, first_tile; /* set by gwi_device_step_append() */
@@ -55,7 +58,7 @@ typedef struct {
 /* All pointers are to device memory. Measuring needs only the fields up to `rank`. */
 typedef struct {
     const gwi_device_part *parts;
-    size_t count, common, blocks, tiles;
+    size_t count, common, packed, blocks, tiles;
     gwi_device_tally *tally;
     int32_t rank, ranks;
 
@@ -76,7 +79,8 @@ enum { GWI_PACK_BYTES = 16, GWI_TILE_PACKS = 1024, GWI_TILE_ROWS = 32 };
 
 GWI_ANYWHERE size_t gwi_device_row_packs(const gwi_device_part *part) {
     const size_t vlen = GWI_PACK_BYTES / (part->dtype == GW_FLOAT64 ? 8 : 4);
-    return (part->width + vlen - 1) / vlen;
+    const size_t unit = part->packed ? (size_t)GWI_PACKED_BLOCK : vlen;
+    return (part->width + unit - 1) / unit * (unit / vlen);
 }
 
 GWI_ANYWHERE size_t gwi_device_row_blocks(const gwi_device_part *part) {
@@ -85,7 +89,7 @@ GWI_ANYWHERE size_t gwi_device_row_blocks(const gwi_device_part *part) {
 
 /* These get a launch of their own, which needs fewer registers. */
 GWI_ANYWHERE bool gwi_device_part_is_common(const gwi_device_part *part) {
-    return gwi_is_plain_adam(part->formula) && part->dtype != GW_FLOAT64;
+    return gwi_is_plain_adam(part->formula) && part->dtype != GW_FLOAT64 && !part->packed;
 }
 
 /* Gives the host's copy of the table's next part its share of the work. */
@@ -94,6 +98,7 @@ static inline void gwi_device_step_append(gwi_device_step *step, gwi_device_part
     part->first_tile = step->tiles;
     step->count++;
     step->common += gwi_device_part_is_common(part);
+    step->packed += part->packed != NULL;
     step->blocks += part->rows * gwi_device_row_blocks(part);
     step->tiles +=
         part->formula.body == GW_ROWWISE_ADAGRAD

@@ -48,6 +48,12 @@ GWI_ANYWHERE size_t gwi_row_of_stripe(gwi_interleaving order, size_t place, size
     return stripe * order.ranks + place - rotation + (place < rotation ? order.ranks : 0);
 }
 
+/* The number in its table of row `row` of a shard, which starts at `first` unless interleaved. */
+GWI_ANYWHERE size_t gwi_natural_row(gwi_interleaving order, size_t place, size_t first,
+                                    size_t row) {
+    return order.ranks ? gwi_row_of_stripe(order, place, row) : first + row;
+}
+
 /* Where an element of the row-major table lies in this order, and the other way round. */
 GWI_ANYWHERE size_t gwi_interleaved_offset(gwi_interleaving order, size_t natural) {
     size_t place;

@@ -125,12 +125,16 @@ typedef struct {
  * w = shrink * w - step_size * d, where the direction d comes from a body in kernels/body/rules.h.
  */
 typedef struct {
-    gw_rule body; /* the rule whose case there it uses, or GWI_REFRESH */
+    gw_rule body; /* the rule whose case there it uses, or one of the next */
     int arrays;   /* of state with an element for each weight; GW_ROWWISE_ADAGRAD's is not one */
 } gwi_formula;
 
-/* No step: only replaces the masters of overwritten weights. */
-enum { GWI_REFRESH = 0 };
+/* In place of a rule, for what is no step. */
+enum {
+    GWI_REFRESH = 0, /* replaces the masters of overwritten weights */
+    GWI_UNPACK = -1, /* from `packed` to each of `master` and `state` that is not null */
+    GWI_PACK = -2    /* the other way */
+};
 
 /* The formula that most weights take, which gets the fastest code. */
 GWI_ANYWHERE bool gwi_is_plain_adam(gwi_formula formula) {
@@ -162,13 +166,19 @@ typedef struct {
     void *weights, *master, *state[GWI_MOST_ARRAYS];
     const int64_t *indices; /* null if dense; else the distinct table rows that `gradient` holds */
     size_t width;           /* elements in a row; any will do if dense, unless GW_ROWWISE_ADAGRAD */
-    size_t first_row;       /* the table row at which weights, masters and state start, if sparse */
-    /*
-     * On the host: if set, `weights` is a whole table in its natural order. All else is the shard
-     * of the owner at `place`, and `indices` are positions.
-     */
+    size_t first_row;       /* the table row at which weights, masters and state start */
+    /* If set, this is the shard of a table's owner at `place`, and `indices` are positions. */
     gwi_interleaving order;
     size_t place;
+    bool
+        has_whole_table; /* on the host: `weights` alone is not that shard, but the natural table */
+    /*
+     * If set, it stands for `master` and `state`, as kernels/packed.h has it. Then `width` is 1
+     * unless blocks start anew in each row, and if it is 1, `first_row` and ranges start at blocks.
+     */
+    void *packed;
+    int planes;
+    int64_t step; /* counted from 1 */
 } gwi_update_job;
 
 /* Each kernel works on [begin, end): rows or bags if it has any, else elements. */

@@ -31,7 +31,7 @@ quietly() {
 
 install_build_tools() {
     install_packages gcc libc6-dev make autoconf automake libtool pkg-config libxxhash-dev \
-        libjansson-dev
+        libjansson-dev librandom123-dev
 }
 
 # configure_in FOLDER [OPTION...]: configures, unless FOLDER already has these options.

@@ -115,12 +115,8 @@ gwi_origin gwi_contents_origin(const gwi_contents *contents, uint32_t number) {
         gwi_optimizer_slices(origin.optimizer, origin.index, slices);
         origin.slice = slices[listed->slice];
         origin.parameter = &origin.optimizer->list->items[origin.index];
-        const gwi_trained *trained = &origin.optimizer->trained[origin.index];
-        const size_t span = origin.slice.per_row ? GWI_MAX(trained->row_width, 1) : 1;
-        origin.owners = trained->owners;
-        origin.shards = trained->shards;
-        origin.shards.elements /= span;
-        origin.shards.granule /= span;
+        origin.owners = origin.optimizer->trained[origin.index].owners;
+        origin.shards = origin.slice.shards;
     } else if (origin.parameter && origin.parameter->is_scattered) {
         origin.owners = origin.parameter->sharding->owners;
         origin.shards = origin.parameter->shards;
@@ -160,11 +156,13 @@ gwi_array gwi_contents_array(const gwi_contents *contents, uint32_t number) {
     if (!origin.optimizer)
         return array;
     const gwi_state_slice *slice = &origin.slice;
-    if (slice->per_row)
-        array.range.whole = (gw_tensor){.dimensions = 1,
-                                        .shape = {(int64_t)slice->length},
-                                        .strides = {1},
-                                        .elements = slice->length};
+    const int64_t length = (int64_t)slice->shards.elements,
+                  width = (int64_t)GWI_MAX(slice->row_length, 1);
+    if (slice->dimensions)
+        array.range.whole = (gw_tensor){.dimensions = slice->dimensions,
+                                        .shape = {length / width, width},
+                                        .strides = {width, 1},
+                                        .elements = slice->shards.elements};
     array.range.whole.dtype = slice->dtype;
     array.data = slice->data;
     array.device = slice->device;

@@ -1,6 +1,6 @@
 /*
  * A load reads the files twice: to verify them, and once all ranks have, to apply them. That needs
- * no second copy of the state, and the second pass allocates nothing.
+ * no second copy of the state, and the second pass allocates only to convert state on a device.
  */
 #include "core/checkpoint/checkpoint.h"
 #include "core/checkpoint/matches.h"
@@ -99,11 +99,36 @@ static gw_status read_array(const loading *self, const gwi_stored *stored, const
     return sharded ? gwi_sharded_weights_flush(sharded, array->data, bytes, fills) : GW_OK;
 }
 
+static bool is_in_other_encoding(gwi_origin origin) {
+    return origin.optimizer && origin.optimizer->trained[origin.index].other_encoding.data;
+}
+
 static gw_status read_arrays(const loading *self, bool apply) {
     for (uint32_t number = 0; number < self->contents.keys.count; number++) {
+        if (apply && is_in_other_encoding(gwi_contents_origin(&self->contents, number)))
+            continue;
         const gwi_stored stored = gwi_matches_get(&self->matches, number);
         const gwi_array array = gwi_contents_array(&self->contents, number);
         GWI_TRY(read_array(self, &stored, &array, apply));
+    }
+    return GW_OK;
+}
+
+/* One parameter at a time, so that only its state is held twice. Masters need the new weights. */
+static gw_status convert_state(const loading *self) {
+    for (uint32_t number = 0, count; number < self->contents.keys.count; number += count) {
+        const gwi_origin origin = gwi_contents_origin(&self->contents, number);
+        count = 1;
+        if (!is_in_other_encoding(origin))
+            continue;
+        gwi_state_slice slices[GWI_MOST_SLICES];
+        count = (uint32_t)gwi_optimizer_slices(origin.optimizer, origin.index, slices);
+        for (uint32_t each = number; each < number + count; each++) {
+            const gwi_stored stored = gwi_matches_get(&self->matches, each);
+            const gwi_array array = gwi_contents_array(&self->contents, each);
+            GWI_TRY(read_array(self, &stored, &array, true));
+        }
+        GWI_TRY(gwi_other_encoding_adopt(origin.optimizer, origin.index));
     }
     return GW_OK;
 }
@@ -175,7 +200,8 @@ static gw_status load(loading *self, progress *made) {
     GWI_TRY(require_all_members(self));
     GWI_TRY(agree_on_pass(self, verify(self), made));
     made->changed = true;
-    return agree_on_pass(self, apply(self), made);
+    GWI_TRY(agree_on_pass(self, apply(self), made));
+    return agree_on_pass(self, convert_state(self), made);
 }
 
 static gw_status read_once(gw_checkpoint *checkpoint, const gw_checkpoint_reader *reader,
@@ -183,7 +209,7 @@ static gw_status read_once(gw_checkpoint *checkpoint, const gw_checkpoint_reader
     loading self = {.checkpoint = checkpoint, .reader = reader};
     const gw_status status = load(&self, made);
     for (size_t i = 0; self.records && i < checkpoint->source_count; i++)
-        gwi_record_free(&self.records[i]);
+        gwi_record_free(&self.records[i], &checkpoint->sources[i]);
     free(self.records);
     gwi_release(self.claimed);
     gwi_matches_free(&self.matches);

@@ -7,13 +7,19 @@
 #include <inttypes.h>
 
 /* Each hyperparameter, with its letter in Jansson's formats. */
-#define LETTER_AMOUNT        "f"
-#define LETTER_FRACTION      "f"
-#define LETTER_SWITCH        "b"
-#define LETTERS(field, kind) "s" LETTER_##kind
-#define VALUE(field, kind)   , #field, rule->field
-#define ADDRESS(field, kind) , #field, &rule->field
-#define RULE_FORMAT          "{ss" GWI_HYPERPARAMETERS(LETTERS) "}"
+#define LETTER_AMOUNT         "f"
+#define LETTER_FRACTION       "f"
+#define LETTER_SWITCH         "b"
+#define LETTER_COUNT          "i"
+#define LETTER_NUMBER         "f"
+#define LETTER_BITS           "i"
+#define LETTERS(field, kind)  "s" LETTER_##kind
+#define OPTIONAL(field, kind) "s?" LETTER_##kind
+#define VALUE(field, kind)    , #field, rule->field
+#define ADDRESS(field, kind)  , #field, &rule->field
+#define RULE_FORMAT           "{ss" GWI_HYPERPARAMETERS(LETTERS) "}"
+#define ANY_RULE_FORMAT                                                                            \
+    "{ss" GWI_FIRST_HYPERPARAMETERS(LETTERS) GWI_LATER_HYPERPARAMETERS(OPTIONAL) "}"
 
 static json_t *describe_rule(const gw_rule_options *rule) {
     return json_pack(RULE_FORMAT, "rule", gwi_rule_of(rule->rule)->name GWI_HYPERPARAMETERS(VALUE));
@@ -36,6 +42,15 @@ static gw_status add_optimizer(const gwi_source *source, gwi_buffer *text, gwi_d
     return gwi_dict_add(catalog, GWI_OPTIMIZER_ROW, source->prefix, text->data, text->size);
 }
 
+/* Which weights share a block of packed state: its row width or 0, and the strides. */
+static json_t *describe_blocks(const gw_optimizer *optimizer, int index) {
+    const gw_tensor *weights = optimizer->list->items[index].tensor;
+    gwi_text text = gwi_text_of("%zu", optimizer->trained[index].row_width);
+    for (int i = 0; i < weights->dimensions; i++)
+        gwi_text_add(&text, " %" PRId64, weights->shape[i] > 1 ? weights->strides[i] : 0);
+    return json_string(text.data);
+}
+
 static gw_status add_members(const gwi_source *source, gwi_buffer *text, gwi_dict *catalog) {
     gw_optimizer *optimizer = gwi_source_optimizer(source);
     for (int index = 0; index < optimizer->list->committed; index++) {
@@ -48,9 +63,15 @@ static gw_status add_members(const gwi_source *source, gwi_buffer *text, gwi_dic
         gwi_buffer_print(text, "{\"group\":%d,\"steps\":%" PRId64 ",\"state\":[",
                          gwi_optimizer_group_of(optimizer, index), steps);
         gwi_state_slice slices[GWI_MOST_SLICES];
-        for (int i = 0, count = gwi_optimizer_slices(optimizer, index, slices); i < count; i++)
+        const int count = gwi_optimizer_slices_as(optimizer, index, false, slices);
+        for (int i = 0; i < count; i++)
             gwi_buffer_print(text, "%s\"%s\"", i ? "," : "", slices[i].name);
-        GWI_TRY(gwi_buffer_text(text, "]}"));
+        gwi_buffer_text(text, "]");
+        if (optimizer->trained[index].is_packed) {
+            gwi_buffer_text(text, ",\"packed\":");
+            gwi_json_write(text, describe_blocks(optimizer, index));
+        }
+        GWI_TRY(gwi_buffer_text(text, "}"));
         GWI_TRY(gwi_dict_add(catalog, GWI_MEMBER_ROW,
                              gwi_member_key(source->prefix, name.text).text, text->data,
                              text->size));
@@ -69,7 +90,9 @@ static gw_status read_rule(const gw_optimizer *optimizer, int group, const json_
                            gw_rule_options *rule) {
     GWI_TRY(gwi_optimizer_get_rule(optimizer, group, rule));
     const char *name;
-    GWI_TRY(gwi_json_read(entry, RULE_FORMAT, "rule", &name GWI_HYPERPARAMETERS(ADDRESS)));
+    const int32_t state_bits = rule->state_bits;
+    GWI_TRY(gwi_json_read(entry, ANY_RULE_FORMAT, "rule", &name GWI_HYPERPARAMETERS(ADDRESS)));
+    rule->state_bits = state_bits; /* to which the state is converted */
     if (strcmp(name, gwi_rule_of(rule->rule)->name) != 0)
         return GWI_FAIL(GW_ERROR_MISMATCH, "group %d was saved under %.40s, but is under %s", group,
                         name, gwi_rule_of(rule->rule)->name);
@@ -101,7 +124,7 @@ static gw_status read_groups(const gw_optimizer *optimizer, gwi_bytes text, gwi_
 
 static bool has_state(const gw_optimizer *optimizer, int index, const json_t *names) {
     gwi_state_slice slices[GWI_MOST_SLICES];
-    const int count = gwi_optimizer_slices(optimizer, index, slices);
+    const int count = gwi_optimizer_slices_as(optimizer, index, false, slices);
     for (int i = 0; i < count; i++) {
         const char *name = json_string_value(json_array_get(names, (size_t)i));
         if (!name || strcmp(name, slices[i].name) != 0)
@@ -110,11 +133,29 @@ static bool has_state(const gw_optimizer *optimizer, int index, const json_t *na
     return json_array_size(names) == (size_t)count;
 }
 
-static gw_status read_member(const gw_optimizer *optimizer, int index, const char *name,
+/* `blocks` is null unless the state was saved packed. */
+static gw_status expect_encoding(gw_optimizer *optimizer, int index, const char *name,
+                                 const json_t *blocks) {
+    json_auto_t *own = describe_blocks(optimizer, index);
+    GWI_TRY(gwi_json_made(own));
+    const bool is_double = optimizer->list->items[index].tensor->dtype == GW_FLOAT64;
+    if (blocks && (is_double || !json_equal(blocks, own)))
+        return GWI_FAIL(GW_ERROR_MISMATCH,
+                        "parameter \"%.200s\" was saved with 8-bit state, which needs the same "
+                        "type, shape and memory format, and a gradient as sparse or dense",
+                        name);
+    const gwi_trained *trained = &optimizer->trained[index];
+    return trained->is_packed == (blocks != NULL) || trained->other_encoding.data
+               ? GW_OK
+               : gwi_other_encoding_create(optimizer, index);
+}
+
+static gw_status read_member(gw_optimizer *optimizer, int index, const char *name,
                              const json_t *entry, int64_t *steps) {
     json_int_t group, count;
-    json_t *state;
-    GWI_TRY(gwi_json_read(entry, "{sI sI so}", "group", &group, "steps", &count, "state", &state));
+    json_t *state, *blocks = NULL;
+    GWI_TRY(gwi_json_read(entry, "{sI sI so s?o}", "group", &group, "steps", &count, "state",
+                          &state, "packed", &blocks));
     if (group != gwi_optimizer_group_of(optimizer, index))
         return GWI_FAIL(GW_ERROR_MISMATCH,
                         "parameter \"%.200s\" was saved in group %lld, but is in group %d", name,
@@ -124,7 +165,7 @@ static gw_status read_member(const gw_optimizer *optimizer, int index, const cha
                         name);
     *steps = count;
     return has_state(optimizer, index, state)
-               ? GW_OK
+               ? expect_encoding(optimizer, index, name, blocks)
                : GWI_FAIL(GW_ERROR_MISMATCH,
                           "parameter \"%.200s\" was saved with other state: its type, momentum or "
                           "amsgrad differs",
@@ -133,7 +174,7 @@ static gw_status read_member(const gw_optimizer *optimizer, int index, const cha
 
 static gw_status read_members(const gwi_source *source, const gwi_dict *catalog, uint8_t *claimed,
                               gwi_record *record) {
-    const gw_optimizer *optimizer = gwi_source_optimizer(source);
+    gw_optimizer *optimizer = gwi_source_optimizer(source);
     record->steps =
         gwi_allocate((size_t)optimizer->list->committed, sizeof *record->steps, "a checkpoint");
     if (!record->steps)
@@ -203,7 +244,10 @@ gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source) {
     return gwi_optimizer_set_scaler(optimizer, record->scaler);
 }
 
-void gwi_record_free(gwi_record *record) {
+void gwi_record_free(gwi_record *record, const gwi_source *source) {
+    gw_optimizer *optimizer = gwi_source_optimizer(source);
+    for (int index = 0; optimizer && index < optimizer->trained_count; index++)
+        gwi_block_free(&optimizer->trained[index].other_encoding);
     free(record->rules);
     free(record->steps);
 }

@@ -19,4 +19,4 @@ gw_status gwi_record_make(const gwi_source *source, gwi_dict *catalog);
 gw_status gwi_record_read(const gwi_source *source, const gwi_dict *catalog, uint8_t *claimed,
                           gwi_record *record);
 gw_status gwi_record_apply(const gwi_record *record, const gwi_source *source);
-void gwi_record_free(gwi_record *record);
+void gwi_record_free(gwi_record *record, const gwi_source *source);

@@ -6,9 +6,16 @@ libinternal_la_SOURCES += \
     core/optimizer/device/rows.c \
     core/optimizer/device/state.c \
     core/optimizer/device/state.h \
+    core/optimizer/encoding.c \
     core/optimizer/groups.c \
     core/optimizer/host/host.c \
     core/optimizer/host/rows.c \
+    core/optimizer/muon/blas.c \
+    core/optimizer/muon/blas.h \
+    core/optimizer/muon/matrices.c \
+    core/optimizer/muon/matrices.h \
+    core/optimizer/muon/muon.c \
+    core/optimizer/muon/muon.h \
     core/optimizer/offload/chunks.c \
     core/optimizer/offload/gradients.c \
     core/optimizer/offload/offload.c \

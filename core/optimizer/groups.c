@@ -3,6 +3,7 @@
 
 #include "core/base/hash.h"
 #include "core/optimizer/device/state.h"
+#include "core/optimizer/muon/muon.h"
 
 /* A group that is being added. */
 typedef struct {
@@ -99,6 +100,15 @@ static gw_status choose_shards(const gw_optimizer *optimizer, int32_t index) {
                     parameter->name);
 }
 
+/* Biases and norms take little memory, and are the most sensitive. A narrow row would save none. */
+static bool is_worth_packing(const gwi_rule_group *group, const gw_tensor *weights,
+                             size_t row_width) {
+    enum { FEWEST_ELEMENTS = 4096, NARROWEST_ROW = 8 };
+    return group->rule.state_bits == 8 && weights->dtype != GW_FLOAT64 &&
+           weights->elements >= FEWEST_ELEMENTS && (!row_width || row_width >= NARROWEST_ROW) &&
+           gwi_state_planes(group, weights);
+}
+
 static gw_status join(const addition *adding, int32_t index) {
     const gw_optimizer *optimizer = adding->optimizer;
     const gwi_parameter *parameter = &optimizer->list->items[index];
@@ -112,6 +122,8 @@ static gw_status join(const addition *adding, int32_t index) {
                               parameter->name, trained->group);
     GWI_TRY(gwi_optimizer_require_reducer(optimizer, index));
     const gwi_rule *rule = gwi_rule_of(adding->group.rule.rule);
+    if (rule->traits & GWI_ORTHOGONALISED)
+        GWI_TRY(gwi_muon_admit(parameter, &adding->group.rule));
     const bool rowwise = rule->state_is_per_row;
     if (rowwise && (!weights->dimensions || !gwi_tensor_is_contiguous(weights)))
         return GWI_FAIL(GW_ERROR_UNSUPPORTED,
@@ -119,6 +131,7 @@ static gw_status join(const addition *adding, int32_t index) {
                         gwi_tensor_text(weights).data, rule->name);
     const bool by_rows = weights->elements && (rowwise || parameter->gradient_layout == GW_SPARSE);
     trained->row_width = by_rows ? gwi_tensor_row_width(weights) : 0;
+    trained->is_packed = is_worth_packing(&adding->group, weights, trained->row_width);
     GWI_TRY(choose_shards(optimizer, index));
     if (parameter->is_scattered || parameter->table)
         GWI_TRY(gwi_optimizer_check_sharding(optimizer, index));
@@ -183,10 +196,11 @@ gw_status gwi_optimizer_add_group(gw_optimizer *optimizer, const gw_rule_options
         return status;
     }
     adding.group.is_local = count > 0;
+    optimizer->has_muon |= rule->rule == GW_MUON;
     for (int32_t position = 0; position < count; position++) {
         const int32_t index = gwi_index_at(indices, position);
         gwi_optimizer_count_in(optimizer, index, 1);
-        optimizer->has_16_bit |= optimizer->trained[index].master != NULL;
+        optimizer->has_16_bit |= gwi_dtype_size(optimizer->list->items[index].tensor->dtype) == 2;
         const gwi_parameter *parameter = &optimizer->list->items[index];
         optimizer->has_local |= parameter->local;
         optimizer->has_replicated_on_device |= !parameter->local && parameter->tensor->device;

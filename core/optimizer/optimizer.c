@@ -1,5 +1,6 @@
 #include "core/optimizer/device/state.h"
 
+#include "core/optimizer/muon/muon.h"
 #include "core/optimizer/offload/offload.h"
 
 #include <inttypes.h>
@@ -7,6 +8,7 @@
 
 static void destroy(gwi_object *object) {
     gw_optimizer *optimizer = (gw_optimizer *)object;
+    gwi_muon_free(optimizer);
     gwi_offload_free(optimizer->offload);
     gwi_device_state_close(optimizer);
     for (int i = 0; i < optimizer->trained_count; i++) {
@@ -91,6 +93,10 @@ gw_status gwi_optimizer_check_rule(const gw_optimizer *optimizer, int32_t group,
             GW_ERROR_ARGUMENT,
             "the rule of group %d is %s and cannot become %s: only hyperparameters can change",
             group, gwi_rule_of(changed->rule.rule)->name, gwi_rule_of(rule->rule)->name);
+    if (rule->state_bits != changed->rule.state_bits)
+        return GWI_FAIL(GW_ERROR_ARGUMENT,
+                        "group %d was added with state_bits of %d, which cannot become %d", group,
+                        changed->rule.state_bits, rule->state_bits);
     if (gwi_rule_arrays(rule) > changed->arrays)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "group %d was added without %s, so it has no state for it", group,

@@ -34,14 +34,23 @@ typedef struct {
     size_t row_width;         /* if it is updated by rows, on which `shards` then falls; else 0 */
     const gwi_device *device; /* that has its state and updates it, or null for the host */
     void *master, *state[GWI_MOST_ARRAYS]; /* of the slice */
-    gwi_merge merge;                       /* scratch for a sparse gradient's repeated rows */
+    bool is_packed;                        /* if so, it has `packed` and not those */
+    void *packed;
+    gwi_block other_encoding; /* while a load brings the state in the one that it does not have */
+    gwi_merge merge;          /* scratch for a sparse gradient's repeated rows */
     gwi_block merged_rows;
     gwi_device_block device_rows;
+    gwi_device_block direction; /* under Muon: of the slice, beside the weights and in their type */
 } gwi_trained;
 
 /* How many weights one element of state stands for. */
 static inline size_t gwi_state_span(const gwi_rule_group *group, const gwi_trained *trained) {
     return gwi_rule_of(group->rule.rule)->state_is_per_row ? GWI_MAX(trained->row_width, 1) : 1;
+}
+
+/* Those of kernels/packed.h. Without packing, they are arrays. */
+static inline int gwi_state_planes(const gwi_rule_group *group, const gw_tensor *weights) {
+    return group->arrays + (gwi_dtype_size(weights->dtype) == 2);
 }
 
 struct gw_optimizer {
@@ -57,10 +66,11 @@ struct gw_optimizer {
     int group_count, trained_count;
     size_t blocks;       /* of the norm, in those parameters */
     uint64_t membership; /* a digest of which parameter is in which group */
-    bool has_16_bit, has_local, has_replicated_on_device;
+    bool has_16_bit, has_local, has_replicated_on_device, has_muon;
 
     struct gwi_device_state *on_device; /* null unless the list has a device */
     struct gwi_offload *offload;        /* made by the first step that needs it */
+    struct gwi_muon *muon;              /* the same */
     gwi_counterparts counterparts;
     gwi_block group_memory, trained_memory, part_memory, source_memory, operand_memory;
 };
@@ -102,8 +112,6 @@ gw_status gwi_optimizer_check_rule(const gw_optimizer *optimizer, int32_t group,
                                    const gw_rule_options *rule);
 gw_status gwi_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
                                  const gw_rule_options *rule);
-gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
-                              gw_tensor **state);
 gw_status gwi_optimizer_get_steps(gw_optimizer *optimizer, int32_t index, int64_t *steps);
 gw_status gwi_optimizer_set_steps(gw_optimizer *optimizer, int32_t index, int64_t steps);
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* Every rule also takes learning_rate and maximize. */
-#define TAKES_ADAM    .beta1 = 1, .beta2 = 1, .epsilon = 1
+#define TAKES_ADAM    .beta1 = 1, .beta2 = 1, .epsilon = 1, .state_bits = 1
 #define ADAM_DEFAULTS .learning_rate = 0.001, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8
 #define TAKES_ADAGRAD                                                                              \
     .epsilon = 1, .weight_decay = 1, .learning_rate_decay = 1, .initial_accumulator = 1
@@ -28,7 +28,11 @@ static const gwi_rule rules[] = {
                         .defaults = {ADAM_DEFAULTS}},
     [GW_SGD] = {"GW_SGD", .body = GW_SGD, .traits = GWI_MOMENTUM, .state = {"momentum_buffer"},
                 .last_state_needs = "momentum",
-                .takes = {.weight_decay = 1, .momentum = 1, .dampening = 1, .nesterov = 1},
+                .takes = {.weight_decay = 1,
+                          .momentum = 1,
+                          .dampening = 1,
+                          .nesterov = 1,
+                          .state_bits = 1},
                 .defaults = {.learning_rate = 0.001}},
     [GW_ADAGRAD] = {"GW_ADAGRAD", .body = GW_ADAGRAD, .state = {"sum"}, .takes = {TAKES_ADAGRAD},
                     .defaults = {.learning_rate = 0.01, .epsilon = 1e-10}},
@@ -36,8 +40,29 @@ static const gwi_rule rules[] = {
                             .state_is_per_row = true, .takes = {TAKES_ADAGRAD},
                             .defaults = {.learning_rate = 0.01, .epsilon = 1e-10}},
     [GW_LION] = {"GW_LION", .body = GW_LION, .traits = GWI_DECOUPLED_DECAY, .state = {"exp_avg"},
-                 .takes = {.beta1 = 1, .beta2 = 1, .weight_decay = 1},
+                 .takes = {.beta1 = 1, .beta2 = 1, .weight_decay = 1, .state_bits = 1},
                  .defaults = {.learning_rate = 0.0001, .beta1 = 0.9, .beta2 = 0.99}},
+    [GW_MUON] = {"GW_MUON", .body = GW_SGD, .traits = GWI_DECOUPLED_DECAY | GWI_ORTHOGONALISED,
+                 .state = {"momentum_buffer"},
+                 .takes = {.epsilon = 1,
+                           .weight_decay = 1,
+                           .momentum = 1,
+                           .nesterov = 1,
+                           .ns_steps = 1,
+                           .ns_a = 1,
+                           .ns_b = 1,
+                           .ns_c = 1,
+                           .match_rms_adamw = 1,
+                           .matrix_dimensions = 1},
+                 .defaults = {.learning_rate = 0.001,
+                              .epsilon = 1e-7,
+                              .weight_decay = 0.1,
+                              .momentum = 0.95,
+                              .nesterov = 1,
+                              .ns_steps = 5,
+                              .ns_a = 3.4445,
+                              .ns_b = -4.775,
+                              .ns_c = 2.0315}},
 };
 
 static gw_status require_known(gw_rule rule) {
@@ -54,21 +79,29 @@ gw_status gwi_rule_defaults(gw_rule rule, gw_rule_options *options) {
     GWI_TRY(require_known(rule));
     *options = rules[rule].defaults;
     options->rule = rule;
+    options->state_bits = 32;
     return GW_OK;
 }
 
-typedef enum { AMOUNT, FRACTION, SWITCH } value_kind;
+typedef enum { AMOUNT, FRACTION, SWITCH, COUNT, NUMBER, BITS } value_kind;
 
 static gw_status check_value(gw_rule rule, const char *name, double value, value_kind kind,
                              bool applies) {
-    static const char *const ranges[] = {"at least 0 and finite in float32",
-                                         "at least 0 and below 1", "0 or 1"};
-    if (!applies && value != 0)
-        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but %s has none", name, value,
-                        rules[rule].name);
-    if (value >= 0 && (kind == FRACTION ? value < 1 : value <= (kind == SWITCH ? 1 : FLT_MAX)))
-        return GW_OK;
-    return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but must be %s", name, value, ranges[kind]);
+    const struct {
+        bool holds;
+        const char *text;
+    } ranges[] = {[AMOUNT] = {value >= 0 && value <= FLT_MAX, "at least 0 and finite in float32"},
+                  [FRACTION] = {value >= 0 && value < 1, "at least 0 and below 1"},
+                  [SWITCH] = {value == 0 || value == 1, "0 or 1"},
+                  [COUNT] = {value >= 0 && value < 100, "from 0 to 99"},
+                  [NUMBER] = {fabs(value) <= FLT_MAX, "finite in float32"},
+                  [BITS] = {value == 8 || value == 32, "8 or 32"}};
+    if (!applies && value != (kind == BITS ? 32 : 0))
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but %s has %s", name, value, rules[rule].name,
+                        kind == BITS ? "only 32" : "none");
+    return ranges[kind].holds ? GW_OK
+                              : GWI_FAIL(GW_ERROR_ARGUMENT, "%s is %g, but must be %s", name, value,
+                                         ranges[kind].text);
 }
 
 gw_status gwi_rule_check(const gw_rule_options *options) {
@@ -79,7 +112,9 @@ gw_status gwi_rule_check(const gw_rule_options *options) {
 #define CHECK(field, kind)                                                                         \
     GWI_TRY(check_value(rule, #field, options->field, kind, takes.field != 0));
     GWI_HYPERPARAMETERS(CHECK)
-    if (options->nesterov && (options->momentum == 0 || options->dampening != 0))
+    if (options->matrix_dimensions == 1)
+        return GWI_FAIL(GW_ERROR_ARGUMENT, "matrix_dimensions is 1, but a matrix has at least 2");
+    if (rule == GW_SGD && options->nesterov && (options->momentum == 0 || options->dampening != 0))
         return GWI_FAIL(GW_ERROR_ARGUMENT, "nesterov needs a momentum, and no dampening");
     return GW_OK;
 }
@@ -95,7 +130,8 @@ int gwi_rule_arrays(const gw_rule_options *options) {
 
 gwi_formula gwi_rule_formula(const gw_rule_options *options) {
     const gwi_rule *rule = &rules[options->rule];
-    return (gwi_formula){rule->body, rule->state_is_per_row ? 0 : gwi_rule_arrays(options)};
+    const bool is_elementwise = !rule->state_is_per_row && !(rule->traits & GWI_ORTHOGONALISED);
+    return (gwi_formula){rule->body, is_elementwise ? gwi_rule_arrays(options) : 0};
 }
 
 /* Not inlined, so that no arithmetic moves across a change of floating-point mode. */

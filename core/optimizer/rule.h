@@ -4,7 +4,8 @@
 #include "kernels/coefficients.h"
 
 /* Every field of gw_rule_options that a rule may take, and the values that it allows. */
-#define GWI_HYPERPARAMETERS(X)                                                                     \
+#define GWI_HYPERPARAMETERS(X) GWI_FIRST_HYPERPARAMETERS(X) GWI_LATER_HYPERPARAMETERS(X)
+#define GWI_FIRST_HYPERPARAMETERS(X)                                                               \
     X(learning_rate, AMOUNT)                                                                       \
     X(beta1, FRACTION)                                                                             \
     X(beta2, FRACTION)                                                                             \
@@ -17,8 +18,18 @@
     X(maximize, SWITCH)                                                                            \
     X(nesterov, SWITCH)                                                                            \
     X(amsgrad, SWITCH)
+/* Those that a checkpoint of format 1 lacks. */
+#define GWI_LATER_HYPERPARAMETERS(X)                                                               \
+    X(state_bits, BITS)                                                                            \
+    X(ns_steps, COUNT)                                                                             \
+    X(ns_a, NUMBER)                                                                                \
+    X(ns_b, NUMBER)                                                                                \
+    X(ns_c, NUMBER)                                                                                \
+    X(match_rms_adamw, SWITCH)                                                                     \
+    X(matrix_dimensions, COUNT)
 
-_Static_assert(sizeof(gw_rule_options) == offsetof(gw_rule_options, amsgrad) + sizeof(int32_t),
+_Static_assert(sizeof(gw_rule_options) ==
+                   offsetof(gw_rule_options, matrix_dimensions) + sizeof(int32_t),
                "a new field belongs in GWI_HYPERPARAMETERS");
 
 typedef struct {

@@ -9,13 +9,36 @@ int gwi_optimizer_group_of(const gw_optimizer *optimizer, int32_t index) {
                : -1;
 }
 
-int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
-                         gwi_state_slice slices[GWI_MOST_SLICES]) {
+static gwi_state_slice packed_slice(const gwi_trained *trained, int planes) {
+    const size_t width = trained->row_width;
+    const size_t elements[] = {trained->shards.elements, trained->shards.granule,
+                               trained->slice.begin, trained->slice.end, width};
+    size_t words[5];
+    for (int i = 0; i < 5; i++)
+        words[i] = gwi_packed_bytes(elements[i], width, planes) / sizeof(uint32_t);
+    return (gwi_state_slice){
+        .name = "packed",
+        .dtype = GW_INT32,
+        .dimensions = width ? 2 : 1,
+        .row_length = words[4],
+        .shards = {words[0], words[1], trained->shards.ranks, trained->shards.first},
+        .begin = words[2],
+        .end = words[3],
+        .data = trained->packed,
+        .device = trained->device};
+}
+
+int gwi_optimizer_slices_as(const gw_optimizer *optimizer, int32_t index, bool packed,
+                            gwi_state_slice slices[GWI_MOST_SLICES]) {
     const gwi_trained *trained = &optimizer->trained[index];
     const gw_tensor *weights = optimizer->list->items[index].tensor;
     const gwi_rule_group *group = &optimizer->groups[trained->group];
     const gwi_rule *rule = gwi_rule_of(group->rule.rule);
-    const int count = group->arrays + (trained->master != NULL);
+    const int count = gwi_state_planes(group, weights);
+    if (packed) {
+        slices[0] = packed_slice(trained, count);
+        return 1;
+    }
     for (int i = 0; i < count; i++) {
         const bool is_master = i == group->arrays;
         const size_t span = is_master ? 1 : gwi_state_span(group, trained);
@@ -24,14 +47,64 @@ int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
                               .dtype = gwi_dtype_widened(weights->dtype),
                               .is_master = is_master,
                               .is_accumulator = i == 0 && rule->takes.initial_accumulator != 0,
-                              .per_row = !is_master && rule->state_is_per_row,
-                              .length = weights->elements / span,
+                              .dimensions = !is_master && rule->state_is_per_row,
+                              .shards = trained->shards,
                               .begin = trained->slice.begin / span,
                               .end = trained->slice.end / span,
                               .data = is_master ? trained->master : trained->state[i],
                               .device = trained->device};
+        slices[i].shards.elements /= span;
+        slices[i].shards.granule /= span;
     }
     return count;
+}
+
+int gwi_optimizer_slices(const gw_optimizer *optimizer, int32_t index,
+                         gwi_state_slice slices[GWI_MOST_SLICES]) {
+    const gwi_trained *trained = &optimizer->trained[index];
+    char *other = trained->other_encoding.data;
+    const int count =
+        gwi_optimizer_slices_as(optimizer, index, trained->is_packed != (other != NULL), slices);
+    for (int i = 0; other && i < count; other += gwi_slice_bytes(&slices[i++])) {
+        slices[i].data = other;
+        slices[i].device = NULL;
+    }
+    return count;
+}
+
+gw_status gwi_optimizer_find_slice(const gw_optimizer *optimizer, int32_t index, bool packed,
+                                   const char *name, gwi_state_slice *slice, int *number) {
+    gwi_state_slice slices[GWI_MOST_SLICES];
+    const int count = gwi_optimizer_slices_as(optimizer, index, packed, slices);
+    gwi_text known = {0};
+    for (*number = 0; *number < count; ++*number) {
+        *slice = slices[*number];
+        if (strcmp(name, slice->name) == 0)
+            return GW_OK;
+        gwi_text_list(&known, "\"%s\"", slice->name);
+    }
+    return GWI_FAIL(
+        GW_ERROR_ARGUMENT, "parameter \"%s\" has no state \"%.60s\" under %s: it has %s%s",
+        optimizer->list->items[index].name, name,
+        gwi_rule_of(optimizer->groups[optimizer->trained[index].group].rule.rule)->name,
+        count ? known.data : "none", packed ? ", whose 8-bit values get_state copies out" : "");
+}
+
+gw_tensor gwi_slice_form(const gw_optimizer *optimizer, int32_t index,
+                         const gwi_state_slice *slice) {
+    const gw_tensor *weights = optimizer->list->items[index].tensor;
+    const size_t length = slice->end - slice->begin;
+    gw_tensor form = {.dtype = slice->dtype,
+                      .dimensions = 1,
+                      .shape = {(int64_t)length},
+                      .strides = {1},
+                      .elements = length};
+    if (optimizer->options.shard || slice->dimensions)
+        return form;
+    form.dimensions = weights->dimensions;
+    memcpy(form.shape, weights->shape, sizeof form.shape);
+    memcpy(form.strides, weights->strides, sizeof form.strides);
+    return form;
 }
 
 /*
@@ -51,43 +124,27 @@ static gw_status refresh_masters(gw_optimizer *optimizer, int32_t index) {
                              .master = trained->master}};
     gwi_parameter_locate_shard(parameter, trained->slice.begin, &part.job);
     part.job.gradient = part.job.weights;
-    part.job.width = GWI_MAX(part.job.order.width, 1);
+    part.job.width = part.job.has_whole_table ? part.job.order.width : 1;
     part.count = gwi_length(trained->slice) / part.job.width;
     return gwi_backend_for(optimizer, parameter->tensor->device)->refresh(optimizer, &part);
-}
-
-static gw_status view(gw_optimizer *optimizer, int32_t index, const gwi_state_slice *slice,
-                      gw_tensor **state) {
-    const gwi_trained *trained = &optimizer->trained[index];
-    const gw_tensor flat = {
-        .dimensions = 1, .shape = {(int64_t)(slice->end - slice->begin)}, .strides = {1}};
-    const gwi_rule_group *group = &optimizer->groups[trained->group];
-    if (slice->device)
-        GWI_TRY(gwi_device_state_await(optimizer));
-    if (slice->is_master)
-        GWI_TRY(refresh_masters(optimizer, index));
-    GWI_TRY(gwi_tensor_view_like(
-        optimizer->options.shard || slice->per_row ? &flat : optimizer->list->items[index].tensor,
-        slice->dtype, slice->data, slice->device ? group->device_storage : group->storage, state));
-    (*state)->device = slice->device;
-    return GW_OK;
 }
 
 gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char *name,
                               gw_tensor **state) {
     GWI_TRY(gwi_optimizer_require_member(optimizer, index));
-    optimizer->trained[index].touched = true;
-    gwi_state_slice slices[GWI_MOST_SLICES];
-    const int count = gwi_optimizer_slices(optimizer, index, slices);
-    gwi_text known = {0};
-    for (int i = 0; i < count; i++) {
-        if (strcmp(name, slices[i].name) == 0)
-            return view(optimizer, index, &slices[i], state);
-        gwi_text_list(&known, "\"%s\"", slices[i].name);
-    }
-    return GWI_FAIL(GW_ERROR_ARGUMENT,
-                    "parameter \"%s\" has no state \"%.60s\" under %s: it has %s",
-                    optimizer->list->items[index].name, name,
-                    gwi_rule_of(optimizer->groups[optimizer->trained[index].group].rule.rule)->name,
-                    count ? known.data : "none");
+    gwi_trained *trained = &optimizer->trained[index];
+    gwi_state_slice slice;
+    GWI_TRY(
+        gwi_optimizer_find_slice(optimizer, index, trained->is_packed, name, &slice, &(int){0}));
+    trained->touched = true;
+    if (slice.device)
+        GWI_TRY(gwi_device_state_await(optimizer));
+    if (slice.is_master)
+        GWI_TRY(refresh_masters(optimizer, index));
+    const gw_tensor form = gwi_slice_form(optimizer, index, &slice);
+    const gwi_rule_group *group = &optimizer->groups[trained->group];
+    GWI_TRY(gwi_tensor_view_like(&form, slice.dtype, slice.data,
+                                 slice.device ? group->device_storage : group->storage, state));
+    (*state)->device = slice.device;
+    return GW_OK;
 }

@@ -31,6 +31,13 @@ static gw_status lay_out(const new_group *members, const gwi_device *device, cha
             return GWI_FAIL(GW_ERROR_MEMORY,
                             "the optimizer state of parameter \"%s\" is too large to address",
                             parameter->name);
+        if (trained->is_packed) {
+            trained->packed = memory ? memory + (size_t)arrays * stride + *masters : NULL;
+            *masters += gwi_round_up(gwi_packed_bytes(elements, trained->row_width,
+                                                      gwi_state_planes(members->group, weights)),
+                                     DEVICE_LINE);
+            continue;
+        }
         for (int array = 0; memory && array < arrays; array++)
             trained->state[array] = memory + (size_t)array * stride + *plane;
         *plane += wide_bytes(weights, elements / gwi_state_span(members->group, trained));
@@ -44,7 +51,7 @@ static gw_status lay_out(const new_group *members, const gwi_device *device, cha
 
 /*
  * One block holds a group's state, so that small tensors get huge pages too. It has a plane for
- * each array and one for masters, each at another offset within a page.
+ * each array and one for masters and packed state, each at another offset within a page.
  */
 static gw_status allocate_state(const new_group *members, const gwi_device *device,
                                 gwi_storage **storage) {

@@ -9,6 +9,7 @@
 #include "core/optimizer/step.h"
 
 #include "core/base/trace.h"
+#include "core/optimizer/muon/muon.h"
 #include "core/runtime/request.h"
 
 static const char name[] = "optimizer_step";
@@ -31,7 +32,8 @@ static gw_status in_turn(gwi_step *step, gw_status (*on_device)(gwi_step *),
 /* Measuring costs a pass over the gradients, so it is done only if something depends on it. */
 static bool needs_norm(const gw_optimizer *optimizer) {
     const gw_optimizer_options *options = &optimizer->options;
-    if (options->max_gradient_norm > 0)
+    /* Muon needs the gradients summed, which measuring sees to. */
+    if (options->max_gradient_norm > 0 || optimizer->has_muon)
         return true;
     if (options->finite_check != GW_CHECK_AUTO)
         return options->finite_check == GW_CHECK_ALWAYS;
@@ -51,7 +53,8 @@ static gw_status plan(gwi_step *step) {
     GWI_TRY(gwi_parameters_require_unwritten(optimizer->list));
     step->norm.measures = needs_norm(optimizer);
     GWI_TRY(gwi_step_list_parts(step));
-    return EACH_BACKEND(step, plan);
+    GWI_TRY(EACH_BACKEND(step, plan));
+    return gwi_muon_plan(step);
 }
 
 /*
@@ -120,6 +123,7 @@ static gw_status update(gwi_step *step) {
         scale_gradients(&step->host, decision->factor);
         scale_gradients(&step->device, decision->factor);
     }
+    GWI_TRY(gwi_muon_run(step));
     GWI_TRY(EACH_BACKEND(step, update));
     GWI_TRY(gwi_step_all_gather(step, &step->device, step->optimizer->list->device, NULL));
     if (host_decided) {

@@ -176,14 +176,15 @@ void gwi_parameter_set_weights(const gw_parameters *list, gwi_parameter *paramet
 
 void gwi_parameter_locate_shard(const gwi_parameter *parameter, size_t begin, gwi_update_job *job) {
     job->weights = parameter->weights;
-    if (parameter->is_scattered)
-        return;
     if (parameter->table) {
         job->order = parameter->table->order;
         job->place = gwi_table_place(parameter->table, parameter->sharding->owners->rank);
-    } else {
-        job->weights = (char *)job->weights + begin * gwi_dtype_size(parameter->tensor->dtype);
     }
+    if (parameter->is_scattered)
+        return;
+    job->has_whole_table = parameter->table != NULL;
+    if (!parameter->table)
+        job->weights = (char *)job->weights + begin * gwi_dtype_size(parameter->tensor->dtype);
     if (parameter->sharding)
         job->weights = gwi_sharded_weights_writable(&parameter->sharding->single, job->weights);
 }

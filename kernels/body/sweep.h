@@ -74,7 +74,7 @@ INLINE void NAME(accumulate_row)(NAME(sweeping) * sweep, size_t row, size_t from
 
 /* The row of `weights` that belongs to a row of the state. */
 INLINE size_t NAME(row_of_weights)(const gwi_update_job *job, size_t row) {
-    return job->order.ranks ? gwi_row_of_stripe(job->order, job->place, row) : row;
+    return job->has_whole_table ? gwi_row_of_stripe(job->order, job->place, row) : row;
 }
 
 INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, const void *weights, size_t row) {
@@ -102,7 +102,7 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
     const int64_t *indices = job->indices;
     const size_t width = job->width, first_row = job->first_row;
     /* Rows that lie end to end, with no state of their own, are one long run. */
-    const bool by_rows = indices || job->order.ranks || formula.body == GW_ROWWISE_ADAGRAD;
+    const bool by_rows = indices || job->has_whole_table || formula.body == GW_ROWWISE_ADAGRAD;
     const size_t rows = by_rows ? 1 : end - begin, length = rows * width;
     for (size_t i = begin; i < end && length; i += rows) {
         const size_t row = indices ? (size_t)indices[i] - first_row : i;

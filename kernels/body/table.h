@@ -30,6 +30,7 @@
      : (dtype) == GW_FLOAT16 ? name##_floats(job, GW_FLOAT16, begin, end)                          \
                              : name##_floats(job, GW_BFLOAT16, begin, end))
 
+#include "kernels/body/blocks.h"
 #include "kernels/body/reduce.h"
 
 KERNEL void bag_range(const gwi_bag_job *job, size_t begin, size_t end) {
@@ -45,7 +46,9 @@ KERNEL void sum_square_range(const gwi_squares_job *job, size_t begin, size_t en
 
 /* Chooses the formula and types as it goes. A loop for every combination is slow to compile. */
 KERNEL void update_any(const gwi_update_job *job, size_t begin, size_t end) {
-    if (job->dtype == GW_FLOAT64)
+    if (job->packed)
+        update_packed(job, job->formula, job->dtype, job->gradient_dtype, false, begin, end);
+    else if (job->dtype == GW_FLOAT64)
         update_doubles(job, job->formula, GW_FLOAT64, GW_FLOAT64, begin, end);
     else
         update_floats(job, job->formula, job->dtype, job->gradient_dtype, begin, end);
@@ -68,9 +71,35 @@ INLINE void update_by(gwi_formula formula, const gwi_update_job *job, size_t beg
         update_any(job, begin, end);
 }
 
-KERNEL void update_range(const gwi_update_job *job, size_t begin, size_t end) {
+INLINE void update_packed_by(gwi_formula formula, const gwi_update_job *job, size_t begin,
+                             size_t end) {
+    if (job->dtype == GW_FLOAT32)
+        update_packed(job, formula, GW_FLOAT32, GW_FLOAT32, true, begin, end);
+    else if (job->dtype == GW_BFLOAT16 && job->gradient_dtype == GW_BFLOAT16)
+        update_packed(job, formula, GW_BFLOAT16, GW_BFLOAT16, true, begin, end);
+    else if (job->dtype == GW_BFLOAT16)
+        update_packed(job, formula, GW_BFLOAT16, GW_FLOAT32, true, begin, end);
+    else
+        update_packed(job, formula, GW_FLOAT16, job->gradient_dtype, true, begin, end);
+}
+
+KERNEL void update_packed_range(const gwi_update_job *job, size_t begin, size_t end) {
     const gwi_formula formula = job->formula;
     if (gwi_is_plain_adam(formula))
+        update_packed_by((gwi_formula){GW_ADAM, 2}, job, begin, end);
+    else if (formula.body == GW_SGD && formula.arrays == 1)
+        update_packed_by((gwi_formula){GW_SGD, 1}, job, begin, end);
+    else if (formula.body == GW_LION)
+        update_packed_by((gwi_formula){GW_LION, 1}, job, begin, end);
+    else
+        update_any(job, begin, end);
+}
+
+KERNEL void update_range(const gwi_update_job *job, size_t begin, size_t end) {
+    const gwi_formula formula = job->formula;
+    if (job->packed)
+        update_packed_range(job, begin, end);
+    else if (gwi_is_plain_adam(formula))
         update_by((gwi_formula){GW_ADAM, 2}, job, begin, end);
     else if (formula.body == GW_SGD && formula.arrays == 0)
         update_by((gwi_formula){GW_SGD, 0}, job, begin, end);
@@ -79,7 +108,8 @@ KERNEL void update_range(const gwi_update_job *job, size_t begin, size_t end) {
     else if (formula.body == GW_LION)
         update_by((gwi_formula){GW_LION, 1}, job, begin, end);
     else if (formula.body == GW_ROWWISE_ADAGRAD && job->dtype == GW_FLOAT32)
-        update_floats(job, (gwi_formula){GW_ROWWISE_ADAGRAD, 0}, GW_FLOAT32, GW_FLOAT32, begin, end);
+        update_floats(job, (gwi_formula){GW_ROWWISE_ADAGRAD, 0}, GW_FLOAT32, GW_FLOAT32, begin,
+                      end);
     else if (job->dtype == GW_FLOAT32)
         update_floats(job, job->formula, GW_FLOAT32, GW_FLOAT32, begin, end);
     else

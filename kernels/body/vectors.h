@@ -13,11 +13,17 @@
 typedef VECTOR(float) floats;
 typedef VECTOR(double) doubles;
 typedef VECTOR(uint32_t) words;
+typedef VECTOR(int32_t) signed_words;
 typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef uint8_t quarters __attribute__((vector_size(VECTOR_BYTES / 4)));
 
 /* An instruction set supplies VECTOR_BYTES and these. */
 INLINE words widen_bits(halves value);
 INLINE halves narrow_bits(words value); /* each is below 2^16 */
+INLINE words widen_bytes(quarters value, bool is_signed);
+INLINE quarters narrow_bytes(words value); /* keeps each one's low byte */
+INLINE signed_words least(signed_words a, signed_words b);
+INLINE signed_words greatest(signed_words a, signed_words b);
 INLINE bool any_set(words mask);
 INLINE floats widen_fp16(halves value);
 INLINE halves narrow_fp16(floats value);

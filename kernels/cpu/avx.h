@@ -10,6 +10,22 @@ INLINE words widen_bits(halves value) {
     return (words)INTRINSIC(cvtepu16_epi32)((half_register)value);
 }
 
+INLINE words widen_bytes(quarters value, bool is_signed) {
+    __m128i low = {0};
+    memcpy(&low, &value, sizeof value);
+    return (words)(is_signed ? INTRINSIC(cvtepi8_epi32)(low) : INTRINSIC(cvtepu8_epi32)(low));
+}
+
+typedef long long whole_register __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE signed_words least(signed_words a, signed_words b) {
+    return (signed_words)INTRINSIC(min_epi32)((whole_register)a, (whole_register)b);
+}
+
+INLINE signed_words greatest(signed_words a, signed_words b) {
+    return (signed_words)INTRINSIC(max_epi32)((whole_register)a, (whole_register)b);
+}
+
 INLINE floats widen_fp16(halves value) {
     return INTRINSIC(cvtph_ps)((half_register)value);
 }

@@ -8,6 +8,12 @@ INLINE halves narrow_bits(words value) {
                                     _mm256_extracti128_si256((__m256i)value, 1));
 }
 
+INLINE quarters narrow_bytes(words value) {
+    const __m256i fours = _mm256_shuffle_epi8((__m256i)value, _mm256_set1_epi32(0x0c080400));
+    return (quarters)_mm_cvtsi128_si64(
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
+}
+
 INLINE bool any_set(words mask) {
     return _mm256_movemask_ps((__m256)mask);
 }

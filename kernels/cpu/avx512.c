@@ -7,6 +7,10 @@ INLINE halves narrow_bits(words value) {
     return (halves)_mm512_cvtepi32_epi16((__m512i)value);
 }
 
+INLINE quarters narrow_bytes(words value) {
+    return (quarters)_mm512_cvtepi32_epi8((__m512i)value);
+}
+
 INLINE bool any_set(words mask) {
     return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
 }

@@ -12,6 +12,23 @@ INLINE halves narrow_bits(words value) {
     return (halves)vmovn_u32((uint32x4_t)value);
 }
 
+INLINE words widen_bytes(quarters value, bool is_signed) {
+    const words wide = widen_bits(__builtin_convertvector(value, halves));
+    return is_signed ? (wide ^ 0x80) - 0x80 : wide;
+}
+
+INLINE quarters narrow_bytes(words value) {
+    return __builtin_convertvector(narrow_bits(value), quarters);
+}
+
+INLINE signed_words least(signed_words a, signed_words b) {
+    return vminq_s32(a, b);
+}
+
+INLINE signed_words greatest(signed_words a, signed_words b) {
+    return vmaxq_s32(a, b);
+}
+
 INLINE bool any_set(words mask) {
     return vmaxvq_u32((uint32x4_t)mask);
 }

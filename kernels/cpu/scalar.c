@@ -13,6 +13,23 @@ INLINE halves narrow_bits(words value) {
     return __builtin_convertvector(value, halves);
 }
 
+INLINE words widen_bytes(quarters value, bool is_signed) {
+    const words wide = __builtin_convertvector(value, words);
+    return is_signed ? (wide ^ 0x80) - 0x80 : wide;
+}
+
+INLINE quarters narrow_bytes(words value) {
+    return __builtin_convertvector(value, quarters);
+}
+
+INLINE signed_words least(signed_words a, signed_words b) {
+    return SELECT(a < b, a, b);
+}
+
+INLINE signed_words greatest(signed_words a, signed_words b) {
+    return SELECT(a > b, a, b);
+}
+
 INLINE bool any_set(words mask) {
     return mask[0] | mask[1] | mask[2] | mask[3];
 }

@@ -1,6 +1,7 @@
 # The CUDA module. The test device of tests/gpu compiles the same sources for the host.
 CUDA_FILES = \
     kernels/cuda/bags.cu \
+    kernels/cuda/blas.cu \
     kernels/cuda/convert.cu \
     kernels/cuda/fingerprint.cu \
     kernels/cuda/gather.cu \
@@ -9,6 +10,8 @@ CUDA_FILES = \
     kernels/cuda/memory.cu \
     kernels/cuda/merge.cu \
     kernels/cuda/module.cu \
+    kernels/cuda/normalize.cu \
+    kernels/cuda/packed.cu \
     kernels/cuda/rearrange.cu \
     kernels/cuda/reduce.cu \
     kernels/cuda/step.cu \

@@ -118,6 +118,10 @@ gw_status rearrange(gwi_stream stream, const gwi_rearrange_job *job);
 gw_status reduce(gwi_stream stream, const gwi_reduce_job *job, size_t elements);
 gw_status merge_rows(gwi_stream stream, const gwi_merge_job *job);
 gw_status bags(gwi_stream stream, const gwi_bag_job *job, size_t count);
+gw_status open_blas(int device);
+gw_status multiply(gwi_stream stream, const gwi_product_job *job);
+gw_status normalize(gwi_stream stream, gw_dtype dtype, void *values, size_t count, double least,
+                    void *scratch);
 gw_status fingerprint(gwi_stream stream, const void *data, size_t bytes, uint64_t *sum);
 gw_status end_launch(gwi_stream stream, gwi_launch_mark mark, const gwi_output *outputs,
                      size_t count);

@@ -82,7 +82,9 @@ __global__ void __launch_bounds__(STEP_THREADS)
         const gw_rule_options *rule = &step.rules[part.group];
         const gwi_coefficients given =
             gwi_coefficients_at(rule, part.traits, ++step.steps[part.index]);
-        const double factor = rule->maximize ? -outcome.decision.factor : outcome.decision.factor;
+        const double factor = part.traits & GWI_ORTHOGONALISED ? 1
+                              : rule->maximize                 ? -outcome.decision.factor
+                                                               : outcome.decision.factor;
         if (part.dtype == GW_FLOAT64)
             round_terms<double>(&step.terms[i], given, factor);
         else

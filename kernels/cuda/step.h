@@ -3,6 +3,8 @@
 
 #include "kernels/cuda/elements.h"
 
+#include "kernels/packed.h" /* first, since Random123 has templates */
+
 extern "C" {
 #include "kernels/device_step.h"
 }
@@ -124,6 +126,7 @@ GWI_ON_DEVICE Real sum_squares(size_t length, bool packed, Values values) {
 /* Members of gwi_device_step_ops that other files define. */
 gw_status measure(gwi_stream stream, const gwi_device_step *step);
 gw_status update(gwi_stream stream, const gwi_device_step *step);
+gw_status update_packed(gwi_stream stream, const gwi_device_step *step); /* a part of that */
 gw_status refresh(gwi_stream stream, gw_dtype dtype, const void *weights, void *masters,
                   size_t elements);
 

@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(STEP_THREADS, Common ? 4 : 3)
     const size_t found = find_part<&gwi_device_part::first_tile>(step, blockIdx.x);
     const gwi_device_part &part = step.parts[found];
     const gwi_device_terms &terms = step.terms[found];
-    if (step.outcome->decision.skipped || gwi_device_part_is_common(&part) != Common)
+    if (step.outcome->decision.skipped || part.packed || gwi_device_part_is_common(&part) != Common)
         return;
     const bool widened = part.gradient_dtype != part.dtype;
     if (part.dtype == GW_FLOAT32)
@@ -180,7 +180,8 @@ __global__ void refresh_masters(const void *weights, float *masters, size_t elem
 } // namespace
 
 gw_status update(gwi_stream stream, const gwi_device_step *step) {
-    const size_t others = step->count - step->common;
+    const size_t others = step->count - step->common - step->packed;
+    GWI_TRY(update_packed(stream, step));
     GWI_TRY(
         launch<update_tiles<true>>(stream, step->common ? step->tiles : 0, STEP_THREADS, *step));
     return launch<update_tiles<false>>(stream, others ? step->tiles : 0, STEP_THREADS, *step);

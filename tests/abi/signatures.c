@@ -549,7 +549,7 @@ const abi_function abi_functions[] = {
     {"gw_rule_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "options", .type = {"gw_rule_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_rule_options), .handles = (const abi_field[]){{0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
-        {.name = "rule", .type = {"gw_rule", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_ADAM, .last = GW_LION},
+        {.name = "rule", .type = {"gw_rule", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_ADAM, .last = GW_MUON},
     }},
     {"gw_optimizer_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "options", .type = {"gw_optimizer_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_optimizer_options), .handles = (const abi_field[]){{"stages", "gw_group", offsetof(gw_optimizer_options, stages)}, {0}}},
@@ -601,6 +601,23 @@ const abi_function abi_functions[] = {
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
         {.name = "state", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_optimizer_get_state", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
+        {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "values", .type = {"gw_tensor", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_optimizer_set_state", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
+        {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "values", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
+    }},
+    {"gw_optimizer_state_bits", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "bits", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true},
     }},
     {"gw_optimizer_slice", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 4, (const abi_parameter[]){
         {.name = "optimizer", .type = {"gw_optimizer", ABI_HANDLE, 1, &ffi_type_void}},
@@ -754,4 +771,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 140;
+const int abi_function_count = 143;

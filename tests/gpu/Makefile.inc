@@ -3,6 +3,7 @@ TEST_DEVICE_FILES = \
     tests/gpu/device/accesses.cpp \
     tests/gpu/device/cards.cpp \
     tests/gpu/device/controls.cpp \
+    tests/gpu/device/cublas.cpp \
     tests/gpu/device/grid.cpp \
     tests/gpu/device/memory.cpp \
     tests/gpu/device/streams.cpp

@@ -9,6 +9,8 @@
 
 __attribute__((constructor)) static void choose_module(void) {
     setenv("GRADWIRE_CUDA_MODULE", TEST_DEVICE_PATH, 0);
+    if (strstr(getenv("GRADWIRE_CUDA_MODULE"), "test-device")) /* which stands in for cuBLAS too */
+        setenv("GRADWIRE_CUBLAS_LIBRARY", getenv("GRADWIRE_CUDA_MODULE"), 1);
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
 }
 

@@ -12,6 +12,10 @@ static void describe(const gwi_step *step, const gwi_part *part, gwi_device_part
     entry->weights = job->weights;
     entry->master = job->master;
     memcpy(entry->state, job->state, sizeof entry->state);
+    entry->packed = job->packed;
+    entry->planes = (uint8_t)job->planes;
+    entry->order = job->order;
+    entry->place = job->place;
     entry->indices = job->indices;
     entry->rows = by_rows ? part->count : part->count > 0;
     entry->width = by_rows ? job->width : part->count;
@@ -44,8 +48,7 @@ static gw_status send_changes(gwi_device_state *state, gwi_stream stream, size_t
     return GW_OK;
 }
 
-/* Describes the rules and parts to the device. */
-static gw_status send_table(const gwi_step *step) {
+gw_status gwi_device_describe(const gwi_step *step) {
     const gw_optimizer *optimizer = step->optimizer;
     gwi_device_state *state = optimizer->on_device;
     const size_t rule_bytes = (size_t)optimizer->group_count * sizeof(gw_rule_options),
@@ -87,7 +90,7 @@ static gw_status send_table(const gwi_step *step) {
 static bool concerns_device_alone(const gwi_step *step) {
     const gw_optimizer *optimizer = step->optimizer;
     return step->device.count && !step->host.count && !optimizer->options.offload &&
-           (step->group->size == 1 || gwi_agrees_first(optimizer)) &&
+           !optimizer->has_muon && (step->group->size == 1 || gwi_agrees_first(optimizer)) &&
            !gwi_has_other_stages(optimizer) &&
            (!optimizer->loss_scale || optimizer->loss_scale->device);
 }
@@ -100,7 +103,7 @@ gw_status gwi_device_plan(gwi_step *step) {
     step->has_entered = true;
     GWI_TRY(gwi_device_state_enter(optimizer, step->stream));
     GWI_TRY(gwi_device_merge_rows(step));
-    GWI_TRY(send_table(step));
+    GWI_TRY(gwi_device_describe(step));
     step->norm.device_decides = step->norm.measures && concerns_device_alone(step);
     return step->norm.device_decides ? GW_OK : gwi_device_state_fetch(optimizer);
 }

@@ -10,5 +10,8 @@ gw_status gwi_device_collect(gwi_step *step);
 gw_status gwi_device_decide(gwi_step *step);
 gw_status gwi_device_finish(gwi_step *step, gw_status status);
 
+/* Tells the device of the rules and parts, as they are now. */
+gw_status gwi_device_describe(const gwi_step *step);
+
 /* Merges each sparse gradient's repeated rows. It waits for the device, to learn their counts. */
 gw_status gwi_device_merge_rows(gwi_step *step);

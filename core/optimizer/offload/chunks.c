@@ -33,7 +33,8 @@ static void choose_rows(pipeline *self, gwi_chunk *chunk) {
             self->row = 0;
             continue;
         }
-        const size_t room = (half - chunk->weight_bytes) / gwi_part_row_bytes(part),
+        const size_t fitting = (half - chunk->weight_bytes) / gwi_part_row_bytes(part),
+                     room = part->job.width > 1 ? fitting : fitting - fitting % GWI_PACKED_BLOCK,
                      task_rows = gwi_divide_up(self->task_bytes, gwi_part_row_bytes(part)),
                      rows = GWI_MIN(GWI_MIN(room, task_rows), part->count - self->row),
                      bytes = gwi_round_up(rows * gwi_part_row_bytes(part), GWI_CACHE_LINE);

@@ -21,40 +21,41 @@ export
     GW_TRANSPORT_UCX, GW_DLPACK_LEGACY, GW_DLPACK_VERSIONED, GW_UNTIL_DONE, GW_SUM, GW_MEAN, GW_MIN,
     GW_MAX, GW_REPLICATED, GW_PARTIAL, GW_DIVIDE_BY_RANKS, GW_DIVIDE_BY_ACTIVE, GW_DIVIDE_BY_ONE,
     GW_EACH_HOST, GW_POOL_NONE, GW_POOL_SUM, GW_POOL_MEAN, GW_POOL_MAX, GW_ADAM, GW_ADAMW,
-    GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD, GW_LION, GW_CHECK_AUTO, GW_CHECK_ALWAYS,
-    GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED, GW_TRANSIENT, GW_METADATA, GW_SCHEDULE_GPIPE,
-    GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED, GW_SCHEDULE_ZERO_BUBBLE, GW_SCHEDULE_FORWARD,
-    GW_RECEIVE_ACTIVATIONS, GW_FORWARD, GW_SEND_ACTIVATIONS, GW_RECEIVE_GRADIENTS, GW_BACKWARD,
-    GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS, gw_library_info, gw_backend_info,
-    gw_context_options, gw_context_info, gw_counters, gw_wrap_options, gw_tensor_info,
-    gw_reducer_options, gw_sharding_options, gw_sharding_info, gw_lookup_options, gw_rule_options,
-    gw_optimizer_options, gw_step_report, gw_saved_tensor, gw_channel_options, gw_instruction,
-    gw_status_name, gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe,
-    gw_backend_describe, gw_context_options_init, gw_context_create, gw_context_describe,
-    gw_context_counters, gw_context_world, gw_context_close, gw_context_abort, gw_group_rank,
-    gw_group_size, gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink,
-    gw_group_close, gw_group_abort, gw_tensor_create, gw_tensor_create_shared,
-    gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate,
-    gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
-    gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
-    gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt, gw_all_reduce,
-    gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier,
-    gw_parameters_create, gw_parameters_add, gw_parameters_add_local, gw_parameters_commit,
-    gw_parameters_count, gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients,
-    gw_parameters_bind, gw_parameters_place_gradients, gw_parameters_checksums,
-    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
-    gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate,
-    gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
-    gw_reducer_used, gw_reducer_clear, gw_sharding_options_init, gw_sharding_create,
-    gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor, gw_sharding_commit,
-    gw_sharding_gather, gw_sharding_weights, gw_sharding_drop, gw_sharding_commit_writes,
-    gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add, gw_accumulator_flush,
-    gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard, gw_accumulator_clear,
-    gw_sharding_add_table, gw_sharding_write_rows, gw_sharding_own_rows, gw_lookup_options_init,
-    gw_lookup_create, gw_sharding_look_up, gw_accumulator_add_lookup, gw_lookup_gradients,
-    gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
-    gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
-    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_slice,
+    GW_SPARSE_ADAM, GW_SGD, GW_ADAGRAD, GW_ROWWISE_ADAGRAD, GW_LION, GW_MUON, GW_CHECK_AUTO,
+    GW_CHECK_ALWAYS, GW_CHECK_NEVER, GW_NEEDS_GRADIENT, GW_PARTITIONED, GW_TRANSIENT, GW_METADATA,
+    GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED, GW_SCHEDULE_ZERO_BUBBLE,
+    GW_SCHEDULE_FORWARD, GW_RECEIVE_ACTIVATIONS, GW_FORWARD, GW_SEND_ACTIVATIONS,
+    GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS,
+    gw_library_info, gw_backend_info, gw_context_options, gw_context_info, gw_counters,
+    gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_sharding_options, gw_sharding_info,
+    gw_lookup_options, gw_rule_options, gw_optimizer_options, gw_step_report, gw_saved_tensor,
+    gw_channel_options, gw_instruction, gw_status_name, gw_last_error, gw_retain, gw_release,
+    gw_version, gw_library_describe, gw_backend_describe, gw_context_options_init,
+    gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
+    gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
+    gw_group_grid, gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create,
+    gw_tensor_create_shared, gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy,
+    gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows,
+    gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack,
+    gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt,
+    gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier,
+    gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
+    gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
+    gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_place_gradients,
+    gw_parameters_checksums, gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied,
+    gw_reducer_options_init, gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer,
+    gw_reducer_accumulate, gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join,
+    gw_reducer_active, gw_reducer_used, gw_reducer_clear, gw_sharding_options_init,
+    gw_sharding_create, gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor,
+    gw_sharding_commit, gw_sharding_gather, gw_sharding_weights, gw_sharding_drop,
+    gw_sharding_commit_writes, gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add,
+    gw_accumulator_flush, gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard,
+    gw_accumulator_clear, gw_sharding_add_table, gw_sharding_write_rows, gw_sharding_own_rows,
+    gw_lookup_options_init, gw_lookup_create, gw_sharding_look_up, gw_accumulator_add_lookup,
+    gw_lookup_gradients, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
+    gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step,
+    gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
+    gw_optimizer_get_state, gw_optimizer_set_state, gw_optimizer_state_bits, gw_optimizer_slice,
     gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
     gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
     gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
@@ -556,6 +557,13 @@ as in its paper, with sign(0) = 0 and decoupled decay
 const GW_LION = gw_rule(7)
 
 """
+An update formula, as in torch.optim. Under each, a sparse gradient touches only its rows.
+
+momentum, orthogonalised matrix by matrix; decoupled decay
+"""
+const GW_MUON = gw_rule(8)
+
+"""
 Whether a step looks for gradients that are not finite, and is skipped if there are any.
 """
 const gw_finite_check = Int32
@@ -796,6 +804,7 @@ const CHOICES = Dict{Symbol,Vector{Pair{Symbol,Int32}}}(
         Symbol("adagrad") => GW_ADAGRAD,
         Symbol("rowwise_adagrad") => GW_ROWWISE_ADAGRAD,
         Symbol("lion") => GW_LION,
+        Symbol("muon") => GW_MUON,
     ],
     :gw_finite_check => [
         Symbol("auto") => GW_CHECK_AUTO,
@@ -1125,14 +1134,25 @@ starts as zeros.
 - `learning_rate`: default 0.001; Adagrad 0.01; Lion 0.0001
 - `beta1`: Adam and Lion; default 0.9
 - `beta2`: Adam 0.999; Lion 0.99
-- `epsilon`: Adam 1e-8; Adagrad 1e-10
-- `weight_decay`: default 0.01 under GW_ADAMW, else 0
-- `momentum`: SGD; default 0
+- `epsilon`: Adam 1e-8; Adagrad 1e-10; Muon 1e-7
+- `weight_decay`: AdamW 0.01; Muon 0.1; else 0
+- `momentum`: SGD 0; Muon 0.95
 - `dampening`: SGD; default 0
 - `learning_rate_decay`: Adagrad; default 0
 - `initial_accumulator`: Adagrad; default 0
-- `nesterov`: SGD; default 0
+- `nesterov`: SGD 0; Muon 1
 - `amsgrad`: Adam and AdamW; default 0
+- `state_bits`: Adam, SGD and Lion: 8 keeps moments and masters in a byte each, but for small
+  tensors and float64. It cannot change later. Default 32, which 0 means too.
+- `ns_steps`: Muon: rounds of the Newton-Schulz iteration; default 5
+- `ns_a`: Muon: a round maps singular value s to a s + b s^3 + c s^5; 3.4445
+- `ns_b`: Muon; default -4.775
+- `ns_c`: Muon; default 2.0315
+- `match_rms_adamw`: Muon: 1 sizes the update as AdamW's, and 0, the default, by sqrt(max(1, rows /
+  columns)).
+- `matrix_dimensions`: Muon: a tensor is a stack of matrices, each of this many of its last
+  dimensions. The first of those counts the rows. Default 0: two of three, as for experts, and else
+  all, as for filters.
 """
 mutable struct gw_rule_options
     size::UInt64
@@ -1149,8 +1169,15 @@ mutable struct gw_rule_options
     initial_accumulator::Float64
     nesterov::Int32
     amsgrad::Int32
+    state_bits::Int32
+    ns_steps::Int32
+    ns_a::Float64
+    ns_b::Float64
+    ns_c::Float64
+    match_rms_adamw::Int32
+    matrix_dimensions::Int32
 
-    gw_rule_options() = new(sizeof(gw_rule_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    gw_rule_options() = new(sizeof(gw_rule_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 end
 
 """
@@ -2266,10 +2293,34 @@ gw_optimizer_set_loss_scale(optimizer, loss_scale, steps_since_growth, skips_in_
 
 A writable view of a parameter's state, by torch's name for it: "exp_avg", "exp_avg_sq",
 "max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it is this
-rank's slice, with one dimension.
+rank's slice, with one dimension. 8-bit state is all in one array of words, "packed".
 """
 gw_optimizer_state(optimizer, index, name, state) =
     @call gw_optimizer_state(optimizer::Address, index::Int32, name::Cstring, state::Ptr{Address})::gw_status
+
+"""
+    gw_optimizer_get_state(optimizer, index, name, values)
+
+A copy on the host of what gw_optimizer_state() views, or would view if it had 32 bits.
+"""
+gw_optimizer_get_state(optimizer, index, name, values) =
+    @call gw_optimizer_get_state(optimizer::Address, index::Int32, name::Cstring, values::Ptr{Address})::gw_status
+
+"""
+    gw_optimizer_set_state(optimizer, index, name, values)
+
+Sets that state from values on the host, which have the copy's type, shape and strides.
+"""
+gw_optimizer_set_state(optimizer, index, name, values) =
+    @call gw_optimizer_set_state(optimizer::Address, index::Int32, name::Cstring, values::Address)::gw_status
+
+"""
+    gw_optimizer_state_bits(optimizer, index, bits)
+
+How many bits a parameter's state has for each number: 8, 32 or 64.
+"""
+gw_optimizer_state_bits(optimizer, index, bits) =
+    @call gw_optimizer_state_bits(optimizer::Address, index::Int32, bits::Ptr{Int32})::gw_status
 
 """
     gw_optimizer_slice(optimizer, index, begin_, end_)

@@ -104,6 +104,7 @@ GW_SGD: Final = 4  # with momentum, dampening and Nesterov's variant
 GW_ADAGRAD: Final = 5  # one sum of squares for each element
 GW_ROWWISE_ADAGRAD: Final = 6  # one for each row of a table: of its mean square
 GW_LION: Final = 7  # as in its paper, with sign(0) = 0 and decoupled decay
+GW_MUON: Final = 8  # momentum, orthogonalised matrix by matrix; decoupled decay
 Rule = Literal[
     "adam",
     "adamw",
@@ -112,6 +113,7 @@ Rule = Literal[
     "adagrad",
     "rowwise_adagrad",
     "lion",
+    "muon",
 ]
 
 # Whether a step looks for gradients that are not finite, and is skipped if there are any.
@@ -502,11 +504,11 @@ class gw_rule_options(ctypes.Structure):
     beta1: float
     #: Adam 0.999; Lion 0.99
     beta2: float
-    #: Adam 1e-8; Adagrad 1e-10
+    #: Adam 1e-8; Adagrad 1e-10; Muon 1e-7
     epsilon: float
-    #: default 0.01 under GW_ADAMW, else 0
+    #: AdamW 0.01; Muon 0.1; else 0
     weight_decay: float
-    #: SGD; default 0
+    #: SGD 0; Muon 0.95
     momentum: float
     #: SGD; default 0
     dampening: float
@@ -514,10 +516,26 @@ class gw_rule_options(ctypes.Structure):
     learning_rate_decay: float
     #: Adagrad; default 0
     initial_accumulator: float
-    #: SGD; default 0
+    #: SGD 0; Muon 1
     nesterov: int
     #: Adam and AdamW; default 0
     amsgrad: int
+    #: Adam, SGD and Lion: 8 keeps moments and masters in a byte each, but for small tensors and
+    #: float64. It cannot change later. Default 32, which 0 means too.
+    state_bits: int
+    #: Muon: rounds of the Newton-Schulz iteration; default 5
+    ns_steps: int
+    #: Muon: a round maps singular value s to a s + b s^3 + c s^5; 3.4445
+    ns_a: float
+    #: Muon; default -4.775
+    ns_b: float
+    #: Muon; default 2.0315
+    ns_c: float
+    #: Muon: 1 sizes the update as AdamW's, and 0, the default, by sqrt(max(1, rows / columns)).
+    match_rms_adamw: int
+    #: Muon: a tensor is a stack of matrices, each of this many of its last dimensions. The first of
+    #: those counts the rows. Default 0: two of three, as for experts, and else all, as for filters.
+    matrix_dimensions: int
 
     _fields_ = (
         ("size", ctypes.c_uint64),
@@ -534,6 +552,13 @@ class gw_rule_options(ctypes.Structure):
         ("initial_accumulator", ctypes.c_double),
         ("nesterov", ctypes.c_int32),
         ("amsgrad", ctypes.c_int32),
+        ("state_bits", ctypes.c_int32),
+        ("ns_steps", ctypes.c_int32),
+        ("ns_a", ctypes.c_double),
+        ("ns_b", ctypes.c_double),
+        ("ns_c", ctypes.c_double),
+        ("match_rms_adamw", ctypes.c_int32),
+        ("matrix_dimensions", ctypes.c_int32),
     )
 
 
@@ -799,6 +824,9 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_optimizer_loss_scale": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_optimizer_set_loss_scale": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_double, ctypes.c_int32, ctypes.c_int32],
     "gw_optimizer_state": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_optimizer_get_state": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_optimizer_set_state": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p],
+    "gw_optimizer_state_bits": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
     "gw_optimizer_slice": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_int64)],
     "gw_optimizer_get_steps": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64)],
     "gw_optimizer_set_steps": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64],

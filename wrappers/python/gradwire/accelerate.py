@@ -138,6 +138,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
 
     def _replace_dummies(self, items: list[Any]) -> list[Any]:
         config, made = self._setup.config, {}
+        models = [*self._models, *(each for each in items if isinstance(each, nn.Module))]
         for kind, section in ((DummyOptim, "optimizer"), (DummyScheduler, "scheduler")):
             for each in (each for each in items if isinstance(each, kind)):
                 make = getattr(each, "lr_scheduler_callable", None)
@@ -145,7 +146,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
                     raise ArgumentError(f'a {kind.__name__} needs "{section}" in the configuration')
                 if kind is DummyOptim:
                     own = self._for_auto("optimizer", lr=each.lr, weight_decay=each.weight_decay)
-                    made[each] = make_optimizer(config, each.params, own)
+                    made[each] = make_optimizer(config, each.params, own, models)
                     continue
                 optimizer = made.get(each.optimizer, each.optimizer)
                 own = self._for_auto(

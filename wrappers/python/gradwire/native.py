@@ -1299,11 +1299,42 @@ def gw_optimizer_set_loss_scale(optimizer: Address, loss_scale: float, steps_sin
 def gw_optimizer_state(optimizer: Address, index: int, name: bytes, state: Pointer[ctypes.c_void_p]) -> int:
     """A writable view of a parameter's state, by torch's name for it: "exp_avg", "exp_avg_sq",
     "max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it
-    is this rank's slice, with one dimension.
+    is this rank's slice, with one dimension. 8-bit state is all in one array of words,
+    "packed".
     """
     if not -(2**31) <= index < 2**31:
         raise _out_of_range("index", index)
     result: int = _library.gw_optimizer_state(optimizer, index, name, state)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_get_state(optimizer: Address, index: int, name: bytes, values: Pointer[ctypes.c_void_p]) -> int:
+    """A copy on the host of what gw_optimizer_state() views, or would view if it had 32 bits."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_optimizer_get_state(optimizer, index, name, values)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_set_state(optimizer: Address, index: int, name: bytes, values: Address) -> int:
+    """Sets that state from values on the host, which have the copy's type, shape and strides."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_optimizer_set_state(optimizer, index, name, values)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_optimizer_state_bits(optimizer: Address, index: int, bits: Pointer[ctypes.c_int32]) -> int:
+    """How many bits a parameter's state has for each number: 8, 32 or 64."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_optimizer_state_bits(optimizer, index, bits)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

@@ -15,7 +15,7 @@ from .group import Group
 from .handle import Handle, require
 from .parameters import Key, Keys, Parameters
 from .request import Request, start
-from .tensor import Tensor, stream_code
+from .tensor import Array, Tensor, as_tensor, stream_code
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -44,6 +44,16 @@ class Hyperparameters(TypedDict, total=False):
     nesterov: bool
     amsgrad: bool
     maximize: bool
+    state_bits: int
+    ns_steps: int
+    ns_a: float
+    ns_b: float
+    ns_c: float
+    match_rms_adamw: bool
+    matrix_dimensions: int
+
+
+_FLAGS = "nesterov", "amsgrad", "maximize", "match_rms_adamw"
 
 
 @dataclass(frozen=True)
@@ -129,8 +139,7 @@ class Optimizer(Handle):
     def hyperparameters(self, group: int = 0) -> Hyperparameters:
         rule = self._rule(group)
         values = {name: getattr(rule, name) for name in Hyperparameters.__annotations__}
-        flags = {name: bool(value) for name, value in values.items() if isinstance(value, int)}
-        return cast(Hyperparameters, values | flags)
+        return cast(Hyperparameters, values | {name: bool(values[name]) for name in _FLAGS})
 
     def set_hyperparameters(self, group: int = 0, **values: Unpack[Hyperparameters]) -> None:
         """Changes some of a group's, as a learning-rate schedule does."""
@@ -176,6 +185,21 @@ class Optimizer(Handle):
         """A writable view of state, by torch's name for it, or "master". If sharded, a slice."""
         index = self.parameters.index(key)
         return Tensor._from(native.gw_optimizer_state, self.handle, index, text(name, "name"))
+
+    def get_state(self, key: Key, name: str) -> Tensor:
+        """A copy on the host of what `state` views, or would view if it had 32 bits."""
+        index = self.parameters.index(key)
+        return Tensor._from(native.gw_optimizer_get_state, self.handle, index, text(name, "name"))
+
+    def set_state(self, key: Key, name: str, values: Array) -> None:
+        """Takes values on the host, with the type, shape and strides that `get_state` gives."""
+        index, given = self.parameters.index(key), as_tensor(values)
+        native.gw_optimizer_set_state(self.handle, index, text(name, "name"), given.handle)
+
+    def state_bits(self, key: Key) -> int:
+        """8, 32 or 64. With 8, `state` has only "packed"."""
+        index = self.parameters.index(key)
+        return output(ctypes.c_int32, native.gw_optimizer_state_bits, self.handle, index)
 
     def slice(self, key: Key) -> range:
         """Which of a parameter's elements, in storage order, this rank keeps state for."""

@@ -24,6 +24,10 @@ from .errors import ArgumentError, UnsupportedError
 __all__ = ["ArgumentsMixin", "Trainer", "TrainerMixin", "TrainingArguments"]
 
 _Base: Any = transformers.Trainer if TYPE_CHECKING else object
+_OUR_OPTIMIZERS = {
+    *("adamw_8bit", "adamw_bnb_8bit", "adamw_torch_8bit", "paged_adamw_8bit", "paged_adamw_32bit"),
+    *("lion_8bit", "lion_32bit", "paged_lion_8bit", "paged_lion_32bit"),
+}
 
 
 class ArgumentsMixin:
@@ -105,9 +109,21 @@ class TrainerMixin(_Base):  # type: ignore[misc]
                 "weight_decay": (args.weight_decay, "weight_decay"),
             }
             trained = [each for each in self.model.parameters() if each.requires_grad]
-            self.optimizer: Any = make_optimizer(config, trained, own)
+            self.optimizer: Any = make_optimizer(config, trained, own, [self.model])
         made: torch.optim.Optimizer = super().create_optimizer(*arguments, **named)
         return made
+
+    @staticmethod
+    def get_optimizer_cls_and_kwargs(args: Any, model: Any = None) -> tuple[Any, Any]:
+        """The names of bitsandbytes' and torchao's AdamW and Lion give ours, and need neither."""
+        name = getattr(args.optim, "value", args.optim)
+        if name not in _OUR_OPTIMIZERS:
+            return transformers.Trainer.get_optimizer_cls_and_kwargs(args, model)
+        named = {"lr": args.learning_rate, "betas": (args.adam_beta1, args.adam_beta2)}
+        named["state_bits"] = 8 if name.endswith("8bit") else 32
+        if "lion" in name:
+            return gwt.optim.Lion, named
+        return gwt.optim.AdamW, named | {"eps": args.adam_epsilon}
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         args, config = self.args, self._setup.config

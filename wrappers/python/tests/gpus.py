@@ -33,5 +33,6 @@ def gpu_environment(*, real=True):
     return {
         "GRADWIRE_CUDA_MODULE": str(module),
         "GRADWIRE_NCCL_LIBRARY": str(module.parent / "nccl/libnccl.so.2"),  # and not torch's
+        "GRADWIRE_CUBLAS_LIBRARY": str(module),
         "TEST_DEVICE_CARDS": "2",
     }

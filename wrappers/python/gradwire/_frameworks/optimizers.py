@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
+from torch import nn
 from torch.optim import Optimizer, lr_scheduler
 from torch.optim.optimizer import ParamsT
 
@@ -17,8 +19,16 @@ from .config import AUTO, Config, agree, convert, is_auto, refuse, refuse_unknow
 
 #: A framework's settings, by the key that each stands for: its value, and its own name.
 Own = Mapping[str, tuple[Any, str]]
-_FLAGS = {"adam_w_mode", "torch_adam", "bias_correction", "amsgrad", "nesterov", "maximize"}
-_COUNTS = {"warmup_num_steps", "total_num_steps", "last_batch_iteration"}
+_FLAGS = {
+    "adam_w_mode",
+    "torch_adam",
+    "bias_correction",
+    "amsgrad",
+    "nesterov",
+    "maximize",
+    "per_head_muon",
+}
+_COUNTS = {"warmup_num_steps", "total_num_steps", "last_batch_iteration", "state_bits"}
 
 
 def _classes_in(module: object, base: type) -> dict[str, Any]:
@@ -72,6 +82,7 @@ def _adam(
     bias_correction: bool = True,
     adam_w_mode: bool = True,
     torch_adam: bool = False,
+    state_bits: int = 32,
     *,
     is_adamw: bool = False,
 ) -> Optimizer:
@@ -82,7 +93,7 @@ def _adam(
     if weight_decay is None:
         weight_decay = 0.01 if torch_adam and is_decoupled else 0.0
     return (optim.AdamW if is_decoupled else optim.Adam)(
-        params, lr, betas, eps, weight_decay, amsgrad
+        params, lr, betas, eps, weight_decay, amsgrad, state_bits=state_bits
     )
 
 
@@ -91,15 +102,79 @@ def _lion(
     lr: float = 1e-3,
     betas: tuple[float, float] = (0.9, 0.999),
     weight_decay: float = 0.0,
+    state_bits: int = 32,
 ) -> Optimizer:
-    return optim.Lion(params, lr, betas, weight_decay)
+    return optim.Lion(params, lr, betas, weight_decay, state_bits=state_bits)
 
 
-def make_optimizer(config: Config, params: ParamsT, own: Own) -> Optimizer:
-    """DeepSpeed's Adam, AdamW or Lion, or else one of torch's."""
+def _sgd(
+    params: ParamsT,
+    lr: float = 1e-3,
+    momentum: float = 0,
+    dampening: float = 0,
+    weight_decay: float = 0,
+    nesterov: bool = False,
+    maximize: bool = False,
+    state_bits: int = 32,
+) -> Optimizer:
+    """With 32 bits it stays torch's, whose momentum differs under sparse gradients."""
+    given = params, lr, momentum, dampening, weight_decay, nesterov
+    if state_bits == 32:
+        return torch.optim.SGD(*given, maximize=maximize)
+    return optim.SGD(*given, maximize=maximize, state_bits=state_bits)
+
+
+def _muon(
+    models: Iterable[nn.Module],
+    params: ParamsT,
+    lr: float | None = None,
+    muon_lr: float | None = None,
+    adam_lr: float | None = None,
+    momentum: float = 0.95,
+    betas: tuple[float, float] = (0.9, 0.95),
+    eps: float = 1e-10,
+    weight_decay: float = 0.0,
+    adam_w_mode: bool = True,
+    torch_adam: bool = False,
+    ns_method: str = "gram",
+    per_head_muon: bool = False,
+    state_bits: int = 32,
+) -> Optimizer:
+    """DeepSpeed's is for matrices, but for embeddings and the head. The rest get Adam."""
+    if per_head_muon or ns_method not in ("gram", "standard"):  # two ways to one polynomial
+        key, value = ("per_head_muon", True) if per_head_muon else ("ns_method", ns_method)
+        raise refuse(f"optimizer.params.{key}", value)
+    names = {id(each): name.lower() for model in models for name, each in model.named_parameters()}
+
+    def is_for_muon(weights: torch.Tensor) -> bool:
+        if (name := names.get(id(weights))) is None:
+            raise ArgumentError("Muon chooses by a parameter's name, so it needs the model too")
+        return weights.dim() >= 2 and "embed" not in name and "lm_head" not in name
+
+    def rate(*choices: float | None) -> float:
+        return next(each for each in choices if each is not None)
+
+    muon = {"lr": rate(muon_lr, lr, 0.02), "momentum": momentum}
+    adam = {"lr": rate(adam_lr, lr, 3e-4), "betas": betas, "eps": eps, "state_bits": state_bits}
+    adam["rule"] = "AdamW" if adam_w_mode else "Adam"  # type: ignore[assignment]
+    given: list[Any] = list(params)
+    groups = []
+    for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
+        members = list(group["params"])
+        for wanted, own, other in ((True, muon, adam), (False, adam, muon)):
+            kept = {key: value for key, value in group.items() if key in own or key not in other}
+            if half := [each for each in members if is_for_muon(each) == wanted]:
+                groups.append({"weight_decay": weight_decay, **own, **kept, "params": half})
+    return optim.Muon(groups)
+
+
+def make_optimizer(
+    config: Config, params: ParamsT, own: Own, models: Iterable[nn.Module]
+) -> Optimizer:
+    """DeepSpeed's Adam, AdamW, Lion or Muon, or else one of torch's. `models` name `params`."""
     name = config["optimizer.type"]
     known = {**_classes_in(torch.optim, Optimizer), "adam": _adam, "adamw": _adam, "lion": _lion}
-    known.pop("muon", None)  # DeepSpeed's is not torch's
+    known |= {"sgd": _sgd, "muon": functools.partial(_muon, models)}
     if name not in known:
         raise refuse("optimizer.type", name)
     arguments = _arguments(config, "optimizer", known[name], own)

@@ -99,8 +99,8 @@ class Setup:
     def _refuse(self, optimizer: torch.optim.Optimizer) -> UnsupportedError:
         return UnsupportedError(
             f"Gradwire has no rule for this {type(optimizer).__name__}, so it cannot shard or "
-            "offload it, or give it float32 masters: use Adam, AdamW, SGD, Adagrad or Lion, or "
-            "stage 0 with float32 weights"
+            "offload it, or give it float32 masters: use Adam, AdamW, SGD, Adagrad, Lion or Muon, "
+            "or stage 0 with float32 weights"
         )
 
     def convert(self, module: nn.Module) -> None:

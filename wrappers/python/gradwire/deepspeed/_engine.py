@@ -80,7 +80,9 @@ class DeepSpeedEngine(PassesOnAttributes):
         if optimizer is not None:
             return optimizer(list(parameters))
         config = self._setup.config
-        return make_optimizer(config, list(parameters), {}) if config["optimizer.type"] else None
+        if not config["optimizer.type"]:
+            return None
+        return make_optimizer(config, list(parameters), {}, [self.module])
 
     # Training.
 

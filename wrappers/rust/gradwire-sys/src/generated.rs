@@ -177,6 +177,8 @@ pub const GW_ADAGRAD: gw_rule = 5;
 pub const GW_ROWWISE_ADAGRAD: gw_rule = 6;
 /// as in its paper, with sign(0) = 0 and decoupled decay
 pub const GW_LION: gw_rule = 7;
+/// momentum, orthogonalised matrix by matrix; decoupled decay
+pub const GW_MUON: gw_rule = 8;
 
 /// Whether a step looks for gradients that are not finite, and is skipped if there are any.
 pub type gw_finite_check = i32;
@@ -686,11 +688,11 @@ pub struct gw_rule_options {
     pub beta1: f64,
     /// Adam 0.999; Lion 0.99
     pub beta2: f64,
-    /// Adam 1e-8; Adagrad 1e-10
+    /// Adam 1e-8; Adagrad 1e-10; Muon 1e-7
     pub epsilon: f64,
-    /// default 0.01 under GW_ADAMW, else 0
+    /// AdamW 0.01; Muon 0.1; else 0
     pub weight_decay: f64,
-    /// SGD; default 0
+    /// SGD 0; Muon 0.95
     pub momentum: f64,
     /// SGD; default 0
     pub dampening: f64,
@@ -698,14 +700,31 @@ pub struct gw_rule_options {
     pub learning_rate_decay: f64,
     /// Adagrad; default 0
     pub initial_accumulator: f64,
-    /// SGD; default 0
+    /// SGD 0; Muon 1
     pub nesterov: i32,
     /// Adam and AdamW; default 0
     pub amsgrad: i32,
+    /// Adam, SGD and Lion: 8 keeps moments and masters in a byte each, but for small tensors and
+    /// float64. It cannot change later. Default 32, which 0 means too.
+    pub state_bits: i32,
+    /// Muon: rounds of the Newton-Schulz iteration; default 5
+    pub ns_steps: i32,
+    /// Muon: a round maps singular value s to a s + b s^3 + c s^5; 3.4445
+    pub ns_a: f64,
+    /// Muon; default -4.775
+    pub ns_b: f64,
+    /// Muon; default 2.0315
+    pub ns_c: f64,
+    /// Muon: 1 sizes the update as AdamW's, and 0, the default, by sqrt(max(1, rows / columns)).
+    pub match_rms_adamw: i32,
+    /// Muon: a tensor is a stack of matrices, each of this many of its last dimensions. The first
+    /// of those counts the rows. Default 0: two of three, as for experts, and else all, as for
+    /// filters.
+    pub matrix_dimensions: i32,
 }
 
 const _: () = {
-    assert!(size_of::<gw_rule_options>() == 96);
+    assert!(size_of::<gw_rule_options>() == 136);
     assert!(offset_of!(gw_rule_options, size) == 0);
     assert!(offset_of!(gw_rule_options, rule) == 8);
     assert!(offset_of!(gw_rule_options, maximize) == 12);
@@ -720,6 +739,13 @@ const _: () = {
     assert!(offset_of!(gw_rule_options, initial_accumulator) == 80);
     assert!(offset_of!(gw_rule_options, nesterov) == 88);
     assert!(offset_of!(gw_rule_options, amsgrad) == 92);
+    assert!(offset_of!(gw_rule_options, state_bits) == 96);
+    assert!(offset_of!(gw_rule_options, ns_steps) == 100);
+    assert!(offset_of!(gw_rule_options, ns_a) == 104);
+    assert!(offset_of!(gw_rule_options, ns_b) == 112);
+    assert!(offset_of!(gw_rule_options, ns_c) == 120);
+    assert!(offset_of!(gw_rule_options, match_rms_adamw) == 128);
+    assert!(offset_of!(gw_rule_options, matrix_dimensions) == 132);
 };
 
 /// What applies to a whole step. All ranks must pass the same.
@@ -1972,10 +1998,24 @@ unsafe extern "C" {
 
     /// A writable view of a parameter's state, by torch's name for it: "exp_avg", "exp_avg_sq",
     /// "max_exp_avg_sq", "momentum_buffer" or "sum"; or "master". If the optimizer is sharded, it
-    /// is this rank's slice, with one dimension.
+    /// is this rank's slice, with one dimension. 8-bit state is all in one array of words,
+    /// "packed".
     ///
     /// `state` is the caller's to release.
     pub fn gw_optimizer_state(optimizer: *mut gw_optimizer, index: i32, name: *const c_char, state: *mut *mut gw_tensor) -> gw_status;
+
+    /// A copy on the host of what [`gw_optimizer_state`] views, or would view if it had 32 bits.
+    ///
+    /// `values` is the caller's to release.
+    pub fn gw_optimizer_get_state(optimizer: *mut gw_optimizer, index: i32, name: *const c_char, values: *mut *mut gw_tensor) -> gw_status;
+
+    /// Sets that state from values on the host, which have the copy's type, shape and strides.
+    pub fn gw_optimizer_set_state(optimizer: *mut gw_optimizer, index: i32, name: *const c_char, values: *mut gw_tensor) -> gw_status;
+
+    /// How many bits a parameter's state has for each number: 8, 32 or 64.
+    ///
+    /// `bits` is written.
+    pub fn gw_optimizer_state_bits(optimizer: *const gw_optimizer, index: i32, bits: *mut i32) -> gw_status;
 
     /// Which of a parameter's elements, counted in storage order, this rank keeps state for. A
     /// table's are counted owner by owner: see [`gw_sharding_own_rows`].

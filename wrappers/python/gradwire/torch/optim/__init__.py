@@ -13,7 +13,7 @@ from torch.optim.optimizer import ParamsT
 from ._optimizer import Optimizer, Report
 
 __all__ = [
-    "SGD", "Adagrad", "Adam", "AdamW", "Lion", "Optimizer", "Report", "RowwiseAdagrad",
+    "SGD", "Adagrad", "Adam", "AdamW", "Lion", "Muon", "Optimizer", "Report", "RowwiseAdagrad",
     "SparseAdam",
 ]  # fmt: skip
 
@@ -132,6 +132,31 @@ class Lion(Optimizer, rule="lion", state=("exp_avg",)):
         betas: tuple[float, float] = (0.9, 0.99),
         weight_decay: float = 0,
         *,
+        maximize: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(params, self._defaults_in(locals()), **options)
+
+
+class Muon(Optimizer, rule="muon", state=("momentum_buffer",)):
+    """As torch.optim.Muon, but in float32, and for stacks of matrices and for filters too.
+
+    Each matrix is a tensor's last `matrix_dimensions`: by default two of three, and else all.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+        *,
+        matrix_dimensions: int | None = None,
         maximize: bool = False,
         **options: Any,
     ) -> None:

@@ -11,10 +11,12 @@ import torch
 
 from ...errors import StateError
 from .. import _compat
-from . import SGD, Adagrad, Adam, AdamW, Optimizer, SparseAdam
+from . import SGD, Adagrad, Adam, AdamW, Muon, Optimizer, SparseAdam
 
 _OURS: dict[type, type[Optimizer]] = {
-    getattr(torch.optim, each.__name__): each for each in (Adam, AdamW, SparseAdam, SGD, Adagrad)
+    getattr(torch.optim, each.__name__): each
+    for each in (Adam, AdamW, SparseAdam, SGD, Adagrad, Muon)
+    if hasattr(torch.optim, each.__name__)  # Muon came with 2.9
 }
 
 

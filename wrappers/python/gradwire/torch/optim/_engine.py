@@ -131,8 +131,8 @@ class Engine:
 
     def can_take(self, rules: Sequence[GroupRule]) -> bool:
         """Whether its groups differ from the first of these only in their hyperparameters."""
-        forms = [(rule.rule, rule.state) for rule in rules[: len(self.rules)]]
-        return forms == [(rule.rule, rule.state) for rule in self.rules]
+        forms = [(rule.rule, rule.state, rule.state_bits) for rule in rules[: len(self.rules)]]
+        return forms == [(rule.rule, rule.state, rule.state_bits) for rule in self.rules]
 
     def require_unconverted(self) -> None:
         for member in self.members:
@@ -159,10 +159,21 @@ class Engine:
             native.gw_optimizer_step(self.optimizer.handle, stream_code(stream_on(self.gpu)), None)
 
     def arrays(self, member: Member) -> dict[str, torch.Tensor]:
-        """Views of its state: if sharded, this rank's slices."""
+        """Views of its state, or copies on the host if packed. If sharded, this rank's slices."""
         index = self.index(member)
         keys = shapes_of(self._layouts[index], self.rules[member.group])
-        return {key: to_torch(self.optimizer.state(index, key)) for key in keys}
+        get = self.optimizer.get_state if self.is_packed(member) else self.optimizer.state
+        return {key: to_torch(get(index, key)) for key in keys}
+
+    def is_packed(self, member: Member) -> bool:
+        """Whether its state has 8 bits."""
+        is_wanted = self.rules[member.group].state_bits == 8
+        return is_wanted and self.optimizer.state_bits(self.index(member)) == 8
+
+    def put_back(self, member: Member, key: str, own: torch.Tensor) -> None:
+        """After a change to one of `arrays`."""
+        if self.is_packed(member):
+            self.optimizer.set_state(self.index(member), key, from_torch(own.detach()))
 
     def _whole_like(
         self, member: Member, key: str, own: torch.Tensor
@@ -192,7 +203,7 @@ class Engine:
         ):
             raise ArgumentError(f'table "{table.name}" has the state of another rule')
         for key in arrays.keys() & earlier.keys():
-            arrays[key].copy_(earlier[key])
+            self.put_back(member, key, arrays[key].copy_(earlier[key]))
         started = all(key in earlier for key in self.rules[member.group].state[:1])
         self.optimizer.set_steps(index, old.optimizer.steps(before) if started else 0)
 
@@ -219,7 +230,9 @@ class Engine:
         if rule.rule == "sparse_adam":
             return {"step": steps, **state}
         exact = torch.float32 if steps <= 1 << 24 else torch.float64
-        return state if rule.rule == "sgd" else {"step": torch.tensor(steps, dtype=exact), **state}
+        if rule.rule in ("sgd", "muon"):
+            return state
+        return {"step": torch.tensor(steps, dtype=exact), **state}
 
     def absorb(self, member: Member, state: ParamState) -> None:
         """Copies in state of the form that `export` gives, with no cast to the parameter's type."""
@@ -228,12 +241,13 @@ class Engine:
         for key, own in self.arrays(member).items():
             if state.get(key) is None:
                 continue
-            if not self.shard:
+            if self.shard:
+                whole, flat, part = self._whole_like(member, key, own)
+                whole.copy_(state[key].detach())
+                own.copy_(flat[part].view(-1))
+            else:
                 own.copy_(state[key].detach())
-                continue
-            whole, flat, part = self._whole_like(member, key, own)
-            whole.copy_(state[key].detach())
-            own.copy_(flat[part].view(-1))
+            self.put_back(member, key, own)
         # Torch's SGD counts no steps: its first is the one that finds no buffer.
         started = not rule.state or state.get(rule.state[0]) is not None
         self.optimizer.set_steps(self.index(member), int(state.get("step", 1)) if started else 0)

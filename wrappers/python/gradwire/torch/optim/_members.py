@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...errors import UnsupportedError
+from ...errors import ArgumentError, UnsupportedError
 from .._compat import is_ignored
 from .._replica.param_info import info_of
 from .._replica.parameter_list import Entry
@@ -33,6 +33,16 @@ def named_weights(group: Mapping[str, Any], number: int) -> list[tuple[str, torc
             require_trainable(weights, name)
             named.append((name, weights))
     return named
+
+
+def require_matrices(named: Iterable[tuple[str, torch.Tensor]]) -> None:
+    """As torch's Muon does, when it is made."""
+    for name, weights in named:
+        if weights.dim() < 2:
+            raise ArgumentError(
+                f'parameter "{name}" has the shape {list(weights.shape)}, but Muon needs matrices: '
+                'put it in a group with "rule": "AdamW"'
+            )
 
 
 def replicas_of(groups: Sequence[Mapping[str, Any]]) -> list[Replica]:

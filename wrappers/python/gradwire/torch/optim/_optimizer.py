@@ -20,7 +20,7 @@ from .._tensors import to_torch
 from . import _shared_weights
 from ._engine import Engine
 from ._members import replicas_of, weights_in
-from ._rules import HINTS, defaults_of, refuse_foreign_keys, register
+from ._rules import HINTS, defaults_of, refuse_foreign_keys, register, takes_state_bits
 from ._tracking import TrackingOptimizer, optimizers_of
 
 _FIRST_DYNAMIC_SCALE = 65536.0
@@ -46,6 +46,8 @@ class Optimizer(TrackingOptimizer):
     shard: each rank keeps state for its slice only. `.grad` is then a placeholder. It is implied
         for a fully sharded model.
     offload: the parameters are on a GPU, but their state stays on the host, which updates them.
+    state_bits: 8 keeps the state of Adam, SGD and Lion in a quarter of the memory. A parameter
+        group may have its own.
     """
 
     _checks_its_own_steps: ClassVar[bool] = True
@@ -73,6 +75,7 @@ class Optimizer(TrackingOptimizer):
         shard: bool = False,
         offload: bool = False,
         min_loss_scale: float | None = None,
+        state_bits: int = 32,
     ) -> None:
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise ArgumentError(f"max_grad_norm is {max_grad_norm}, but must be positive, or None")
@@ -88,7 +91,12 @@ class Optimizer(TrackingOptimizer):
             "offload": offload,
         }
         self._start(shard=shard)
-        super().__init__(params, defaults)
+        super().__init__(
+            params, defaults | ({} if state_bits == 32 else {"state_bits": state_bits})
+        )
+        names = [group.get("rule", self._RULE) for group in self.param_groups]
+        if state_bits != 32 and not any(map(takes_state_bits, names)):
+            raise ArgumentError(f"state_bits is {state_bits}, but {names[0]} has only 32")
         if offload and not any(each.is_cuda for each in weights_in(self.param_groups)):
             raise UnsupportedError("offload=True is for parameters on a GPU, but none is on one")
         self._accept_groups(range(len(self.param_groups)))
@@ -98,7 +106,11 @@ class Optimizer(TrackingOptimizer):
         """As in torch. The key "rule" gives the group another optimizer's rule and defaults."""
         if isinstance(param_group, dict):
             name = param_group.get("rule", self._RULE)
-            inherited = self.defaults.keys() if name != self._RULE else ()
+            inherited = (
+                self.defaults.keys()
+                if name != self._RULE
+                else self.defaults.keys() & {"state_bits"}
+            )
             refuse_foreign_keys({k: v for k, v in param_group.items() if k not in inherited}, name)
             if name != self._RULE:
                 for key, value in defaults_of(name).items():

@@ -20,20 +20,24 @@ _RENAMED = {
     "lr_decay": "learning_rate_decay",
     "initial_accumulator_value": "initial_accumulator",
 }
-_FLAGS = {"maximize", "amsgrad", "nesterov"}
+_FLAGS = {"maximize", "amsgrad", "nesterov", "match_rms_adamw"}
+_COUNTS = {"ns_steps", "matrix_dimensions"}
+_WITH_8_BITS = {"adam", "adamw", "sparse_adam", "sgd", "lion"}
+_ADJUSTMENTS = None, "original", "match_rms_adamw"
 
 
 class GroupRule(NamedTuple):
     rule: Rule
     values: Hyperparameters
     state: tuple[str, ...]  #: the arrays that it keeps, by torch's names
+    state_bits: int
 
     def to_add(self) -> Hyperparameters:
         """The values that decide a new group's state. Steps compare the rest between ranks."""
-        if "momentum_buffer" in self.state:
-            return {"momentum": 1.0}
-        lasting = self.values.keys() & {"amsgrad", "initial_accumulator"}
-        return cast(Hyperparameters, {k: v for k, v in self.values.items() if k in lasting})
+        lasting = self.values.keys() & {"amsgrad", "initial_accumulator", "matrix_dimensions"}
+        values = {key: value for key, value in self.values.items() if key in lasting}
+        values |= {"momentum": 1.0} if "momentum_buffer" in self.state else {}
+        return cast(Hyperparameters, values | {"state_bits": self.state_bits})
 
 
 def register(kind: type[Any], rule: Rule, state: tuple[str, ...], fixed: Mapping[str, Any]) -> None:
@@ -51,6 +55,10 @@ def defaults_of(name: str) -> dict[str, Any]:
     return _RULES[name][2]
 
 
+def takes_state_bits(name: str) -> bool:
+    return _RULES[name][0] in _WITH_8_BITS
+
+
 def refuse_foreign_keys(group: Mapping[str, Any], name: str) -> None:
     """Refuses another rule's keys. Unknown ones, such as a label, are the user's own."""
     for key in sorted(_WHOLE_STEP & group.keys()):
@@ -59,6 +67,8 @@ def refuse_foreign_keys(group: Mapping[str, Any], name: str) -> None:
     for key in sorted((every_key - defaults_of(name).keys()) & group.keys()):
         if group[key]:
             raise ArgumentError(f"a parameter group sets {key}, which {name} does not have")
+    if group.get("state_bits", 32) != 32 and not takes_state_bits(name):
+        raise ArgumentError(f"a parameter group sets state_bits, but {name} has only 32")
 
 
 def rule_of(group: Mapping[str, Any], default: str) -> GroupRule:
@@ -72,9 +82,26 @@ def rule_of(group: Mapping[str, Any], default: str) -> GroupRule:
         rule = "adamw" if given.pop("decoupled_weight_decay") else "adam"
     if "betas" in given:
         given["beta1"], given["beta2"] = given.pop("betas")
+    if rule == "muon":
+        _spell_out_muon(given)
     values = {
-        _RENAMED.get(key, key): bool(value) if key in _FLAGS else float(value)
+        _RENAMED.get(key, key): (
+            bool(value) if key in _FLAGS else value if key in _COUNTS else float(value)
+        )
         for key, value in given.items()
     }
-    state = tuple([each for each in arrays if each not in _ONLY_WITH or values[_ONLY_WITH[each]]])
-    return GroupRule(rule, cast(Hyperparameters, values), state)
+    off = () if rule == "muon" else _ONLY_WITH
+    state = tuple([each for each in arrays if each not in off or values[_ONLY_WITH[each]]])
+    bits = group.get("state_bits", 32) if rule in _WITH_8_BITS else 32
+    return GroupRule(rule, cast(Hyperparameters, values), state, bits)
+
+
+def _spell_out_muon(given: dict[str, Any]) -> None:
+    coefficients, adjustment = given.pop("ns_coefficients"), given.pop("adjust_lr_fn")
+    if len(coefficients) != 3:
+        raise ArgumentError(f"ns_coefficients is {coefficients}, but must be three numbers")
+    if adjustment not in _ADJUSTMENTS:
+        raise ArgumentError(f"adjust_lr_fn is {adjustment!r}, but must be one of {_ADJUSTMENTS}")
+    given["ns_a"], given["ns_b"], given["ns_c"] = coefficients
+    given["match_rms_adamw"] = adjustment == "match_rms_adamw"
+    given["matrix_dimensions"] = given["matrix_dimensions"] or 0

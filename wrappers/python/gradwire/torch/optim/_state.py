@@ -13,6 +13,7 @@ from ...errors import UnsupportedError
 from ...optimizer import Optimizer as LibraryOptimizer
 from ...optimizer import StepReport
 from ...parameters import Parameters
+from .._compat import version_of
 from ._engine import Engine, Member, check_state, lone_context, shapes_of
 from ._members import named_weights, weights_in
 from ._rules import GroupRule, rule_of
@@ -21,10 +22,11 @@ State = defaultdict[torch.Tensor, Any]
 Scaler = tuple[float, int, int]
 #: The keys of a parameter's state that the engine has. Any other is the user's own.
 _KEYS = {"step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum", "master"}
+_NOT_SAVED = "params", "param_names", "state_bits"
 
 
 def _fingerprint(state: State) -> list[tuple[int, str, int, int]]:
-    """Changes if an entry is replaced or a count edited. Arrays are views, so edits just work."""
+    """Changes if an entry is replaced or a count edited. An array may be edited in place."""
     return [
         (id(weights), key, id(value), int(value) if key == "step" else 0)
         for weights, entry in state.items()
@@ -61,7 +63,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
         """Tries the values on an empty optimizer, so that bad ones are refused before a step."""
         trial = LibraryOptimizer(Parameters(group=lone_context().world), **self._options)
         for rule in rules:
-            trial.add_group(rule.rule, [], **rule.values)
+            trial.add_group(rule.rule, [], **(rule.values | {"state_bits": rule.state_bits}))
         return trial
 
     def _last_report(self) -> StepReport:
@@ -100,6 +102,20 @@ class StatefulOptimizer(torch.optim.Optimizer):
             # Held so that the ids in the fingerprint are not used again.
             self._exported_values = [list(each.values()) for each in self._state.values()]
 
+    def _take_copies_back(self) -> None:
+        """8-bit state is exported as copies, which the user may have edited in place."""
+        if (engine := self._engine) is None or self._exported is None:
+            return
+        packed = [member for member in engine.members if engine.is_packed(member)]
+        for member in packed:
+            entry = self._state.get(member.entry.weights, {})
+            for key in entry.keys() & _KEYS - {"step"}:
+                # An unchanged master would forget which weights the user keeps writing to.
+                if key != "master" or version_of(entry[key]):
+                    engine.put_back(member, key, entry[key])
+        if packed:
+            self._forget_arrays(packed)
+
     def _extend(
         self, engine: Engine, members: Sequence[Member], rules: Sequence[GroupRule]
     ) -> None:
@@ -129,7 +145,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
     def _saved_groups(self, keys: Mapping[int, str]) -> dict[str, Any]:
         """What a checkpoint needs beside the library's state. `keys` are by the weights' ids."""
         groups = [
-            {key: value for key, value in group.items() if key not in ("params", "param_names")}
+            {key: value for key, value in group.items() if key not in _NOT_SAVED}
             for group in self.param_groups
         ]
         users_state = {
@@ -172,9 +188,9 @@ class StatefulOptimizer(torch.optim.Optimizer):
         for number, rule in enumerate(self._rules()):
             yield from [(*each, rule) for each in named_weights(self.param_groups[number], number)]
 
-    def _array(self, weights: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    def _array(self, weights: torch.Tensor, shape: torch.Size, rule: GroupRule) -> torch.Tensor:
         wide = torch.promote_types(weights.dtype, torch.float32)
-        device = "cpu" if self._options["offload"] else weights.device
+        device = "cpu" if self._options["offload"] or rule.state_bits == 8 else weights.device
         return torch.empty(shape, dtype=wide, device=device)
 
     def _start_sums(self) -> None:
@@ -183,7 +199,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
             return
         for _, weights, rule in self._named_with_rules():
             if "sum" in rule.state and "sum" not in self._state[weights]:
-                sums = self._array(weights, shapes_of(weights, rule)["sum"])
+                sums = self._array(weights, shapes_of(weights, rule)["sum"], rule)
                 sums.fill_(rule.values["initial_accumulator"])
                 self._state[weights].update(step=torch.tensor(0.0), sum=sums)
 
@@ -206,6 +222,9 @@ class StatefulOptimizer(torch.optim.Optimizer):
             return {**loaded, "state": {}}
 
         def install(_: object) -> None:
+            for group, old in zip(self.param_groups, before[1], strict=True):
+                group.pop("state_bits", None)  # the state is converted to this optimizer's
+                group.update(each for each in old.items() if each[0] == "state_bits")
             try:
                 self._install(held)
             except BaseException:
@@ -233,7 +252,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
                 check_state(name, weights, rule, entry)
                 for key, shape in shapes_of(weights, rule).items():
                     if entry.get(key) is not None:
-                        entry[key] = self._array(weights, shape).copy_(entry[key].detach())
+                        entry[key] = self._array(weights, shape, rule).copy_(entry[key].detach())
                 if isinstance(entry.get("step"), torch.Tensor):
                     entry["step"] = entry["step"].clone()
         if self._options["dynamic_loss_scale"] and "loss_scale" in loaded:

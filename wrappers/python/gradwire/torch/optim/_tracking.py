@@ -17,7 +17,14 @@ from .._replica.replica import Replica
 from .._replica.step_check import StepCheck, checks_for
 from . import _shared_weights
 from ._engine import Engine, Member, lone_context
-from ._members import main_replica_of, members_of, named_weights, replicas_of, weights_in
+from ._members import (
+    main_replica_of,
+    members_of,
+    named_weights,
+    replicas_of,
+    require_matrices,
+    weights_in,
+)
 from ._rules import GroupRule
 from ._state import StatefulOptimizer
 
@@ -69,6 +76,8 @@ class TrackingOptimizer(StatefulOptimizer):
         """Checks new groups, and claims their gradients if sharded. The rest waits for a step."""
         self._validate([self._rule_of(number) for number in numbers])
         named = [each for n in numbers for each in named_weights(self.param_groups[n], n)]
+        for number in (each for each in numbers if self._rule_of(each).rule == "muon"):
+            require_matrices(named_weights(self.param_groups[number], number))
         if not self._is_made and not self._shard:
             replicas = Replica.holding([weights for _, weights in named])
             self._shard = any(each.shards_gradients for each in replicas)
@@ -131,6 +140,7 @@ class TrackingOptimizer(StatefulOptimizer):
         rules = self._rules() if rules is None else rules
         if self._state_was_edited():
             self._drop_engine()
+        self._take_copies_back()
         engine = self._engine
         if (
             engine is None
