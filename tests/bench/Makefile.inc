@@ -19,7 +19,7 @@ tests_bench_sparse_all_reduce_LDADD = libgradwire.la
 tests_bench_usage_SOURCES = tests/bench/native/usage.c
 tests_bench_usage_LDADD = libgradwire.la
 
-EXTRA_DIST += tests/bench/plot.py tests/bench/run tests/bench/driver.py tests/bench/harness.py \
+EXTRA_DIST += tests/bench/convergence.py tests/bench/plot.py tests/bench/run tests/bench/driver.py tests/bench/harness.py \
     tests/bench/benchmarks tests/bench/gpu tests/bench/peers tests/bench/native/reducer_mpi.c \
     tests/bench/native/must.h tests/bench/native/reducer.h tests/bench/native/support.h \
     tests/bench/native/probe.c tests/bench/native/carrier_mpi.c

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import gradwire
 import gradwire.torch as gwt
+import packed_specimen
 import table_specimen
 import torch_specimen
 from ranks import run_ranks
@@ -60,6 +61,18 @@ def test_the_rows_of_a_sharded_table_come_back_in_their_order(folder):
     table_specimen.checkpoint_of(parameters, optimizer).load(folder / "table")
     assert_array_equal(weights, table_specimen.WEIGHTS)
     np.testing.assert_allclose(optimizer.state("table", "sum").numpy(), table_specimen.SUMS)
+
+
+@pytest.mark.parametrize("folder", KEPT[1:], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("state_bits", [8, 32])
+def test_8_bit_state_comes_back_with_its_values(folder, state_bits):
+    weights, optimizer, checkpoint = packed_specimen.make(state_bits=state_bits)
+    checkpoint.load(folder / "packed")
+    for name, shape in packed_specimen.SHAPES.items():
+        expected, state = packed_specimen.values(shape)
+        assert_array_equal(weights[name], expected)
+        for key, each in state.items():
+            assert_array_equal(optimizer.get_state(name, key).numpy(), each)
 
 
 @each_version

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from framework_jobs import ON_ONE_HOST, OVER_UCX, at_stage, close, new_folder
 from gpu_jobs import as_a_framework_finds_it, gpu, on_gpus
 from gradwire import ArgumentError, StateError, UnsupportedError
 from gradwire.deepspeed.pipe import LayerSpec, PipelineModule, TiedLayerSpec
+from rule_cases import PlainMuon
 from sharded_models import Net, batch, same_weights
 from shared_jobs import FOUR_WITHOUT_A_GROUP, RANK, RANKS, on_ranks
 
@@ -247,3 +249,33 @@ def test_a_pipeline_with_tuples_and_tied_layers_follows_one_process():
         engine.train_batch(iter(mine))
         engine.load_checkpoint(folder)
         close(engine.eval_batch(iter(mine)), before)
+
+
+@on_ranks(ON_ONE_HOST, OVER_UCX)
+def test_muon_takes_the_matrices_but_for_embeddings_and_the_head():
+    def make():
+        torch.manual_seed(0)
+        layers = {"embed": nn.Linear(40, 40), "body": nn.Linear(40, 6), "lm_head": nn.Linear(6, 1)}
+        return nn.Sequential(OrderedDict(layers))
+
+    reference = make()
+    rest = [each for each in reference.parameters() if each is not reference.body.weight]
+    plain = [PlainMuon([reference.body.weight], 0.02, 0)]
+    plain += [torch.optim.AdamW(rest, 0.01, (0.9, 0.95), 1e-10, 0)]
+    for seed in range(2):
+        (sum(reference(batch(seed, r)).sin().sum() for r in range(RANKS)) / RANKS).backward()
+        for each in plain:
+            each.step()
+            each.zero_grad()
+    config = {"train_micro_batch_size_per_gpu": 3, "gradient_clipping": 0}
+    config["optimizer"] = {"type": "Muon", "params": {"adam_lr": 0.01, "state_bits": 8}}
+    for stage in (0, 3):
+        engine = deepspeed.initialize(model=make(), config=config | at_stage(stage))[0]
+        for seed in range(2):
+            engine.backward(engine(batch(seed)).sin().sum())
+            engine.step()
+        assert [each.get("state_bits") for each in engine.optimizer.param_groups] == [None, 8]
+        close(gwt.full_state_dict(engine.module), {} if RANK else reference.state_dict(), 1e-4)
+    config["optimizer"]["params"]["per_head_muon"] = True
+    with pytest.raises(UnsupportedError, match="per_head_muon"):
+        deepspeed.initialize(model=make(), config=config)

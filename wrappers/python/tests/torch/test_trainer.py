@@ -197,3 +197,16 @@ def test_trls_trainer_with_lora_follows_the_stock_one():
     same(run(first := make(Sharded, gradwire=at_stage(3))), expected)
     resumed = make(Sharded, gradwire=at_stage(2))
     same(run(resumed, f"{first.args.output_dir}/checkpoint-4"), expected)
+
+
+@on_ranks(ON_ONE_HOST)
+def test_the_8_bit_names_give_our_optimizers_at_any_stage():
+    expected = stock()[0]
+    eight = outcome(first := trainer(at_stage(0), optim="adamw_bnb_8bit"))
+    assert {each["state_bits"] for each in first.optimizer.param_groups} == {8}
+    assert eight[0] != expected[0]
+    torch.testing.assert_close(eight[0][6, "loss"], expected[0][6, "loss"], rtol=1e-3, atol=0)
+    resumed = trainer(at_stage(3), small_gpt2(seed=1), optim="paged_adamw_8bit")
+    same(outcome(resumed, f"{first.args.output_dir}/checkpoint-4"), eight, 1e-3)
+    lion = trainer(at_stage(2), optim="lion_8bit").create_optimizer()
+    assert type(lion).__name__ == "Lion" and lion.defaults["state_bits"] == 8
