@@ -89,7 +89,7 @@ def halves(net):
     return matrices, [each for each in net.parameters() if each.dim() == 1]
 
 
-def muon_follows_one_process(device):
+def muon_follows_one_process(device, within=2e-5):
     """Each run takes a step from the last one's checkpoint. Its clip covers both rules."""
     torch.manual_seed(0)
     reference, folder = Mixed(), new_folder()
@@ -117,7 +117,7 @@ def muon_follows_one_process(device):
         for each in plain:
             each.step()
             each.zero_grad()
-        torch.testing.assert_close(weights_of(model), reference.state_dict(), rtol=0, atol=2e-5)
+        torch.testing.assert_close(weights_of(model), reference.state_dict(), rtol=0, atol=within)
         gwt.save(folder, model, optimizer)
 
 

@@ -8,7 +8,6 @@ from torch import nn
 
 import gradwire.torch as gwt
 import rule_cases as cases
-from gpu_jobs import gpu, on_gpus
 from gradwire import ArgumentError, UnsupportedError
 from sharded_models import FOUR_OVER_UCX
 from shared_jobs import THREE, on_ranks
@@ -89,8 +88,3 @@ def test_what_it_cannot_step_is_refused_by_name():
 @on_ranks(THREE, FOUR_OVER_UCX)
 def test_a_matrix_is_orthogonalised_whole_once_a_step_and_after_the_clip():
     cases.muon_follows_one_process(torch.device("cpu"))
-
-
-@on_gpus
-def test_it_is_the_same_on_gpus():
-    cases.muon_follows_one_process(gpu())

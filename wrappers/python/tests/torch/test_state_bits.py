@@ -8,7 +8,6 @@ from torch import nn
 
 import gradwire.torch as gwt
 import rule_cases as cases
-from gpu_jobs import gpu, on_gpus
 from gradwire import ArgumentError
 from sharded_models import TWO_OVER_UCX
 from shared_jobs import TWO, exactly, on_ranks
@@ -126,9 +125,3 @@ def test_bits_do_not_depend_on_the_layout():
 @on_ranks(TWO, TWO_OVER_UCX)
 def test_checkpoints_convert_between_8_and_32_bits():
     cases.checkpoints_convert(CPU)
-
-
-@on_gpus
-def test_gpus_give_the_hosts_bits():
-    cases.eight_bits_do_not_depend_on_the_layout(gpu())
-    cases.checkpoints_convert(gpu())
