@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The Julia package, its examples, and a user's installation of it.
 . scripts/julia.sh
-install_packages git
+install_packages git libopenblas0
 build_for_tests build/tests
 use_julia_package build/tests
 

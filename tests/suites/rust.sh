@@ -2,6 +2,7 @@
 . scripts/rust.sh
 . wrappers/rust/tests/outside.sh
 command -v python3 >/dev/null || install_packages python3
+install_packages libopenblas0
 build_for_tests build/tests
 use_rust build/tests
 scratch=build/rust/scratch

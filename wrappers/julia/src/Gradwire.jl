@@ -32,7 +32,7 @@ public Sharding, add_unit!, add_sharded!, gather!, drop!, weights, gathered, com
 public Accumulator, flush!, end_pass!, shard
 public add_table!, write_rows!, own_rows, Lookup, look_up!, add_lookup!, gradients!
 public Optimizer, add_group!, rule, hyperparameters, set_hyperparameters!, step!, report,
-    set_loss_scale!, state, slice, steps, set_steps!
+    set_loss_scale!, state, get_state, set_state!, state_bits, slice, steps, set_steps!
 public Checkpoint, add_parameters!, add_optimizer!, add_tensor!, set_value!, value, save, load!
 public CheckpointReader, tensors
 public Message, needs_gradient, partitioned, reply, Channel, send, receive, receive!
@@ -64,6 +64,7 @@ include("gathering.jl")
 include("accumulator.jl")
 include("tables.jl")
 include("optimizer.jl")
+include("muon.jl")
 include("checkpoint.jl")
 include("message.jl")
 include("channel.jl")

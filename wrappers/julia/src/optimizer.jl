@@ -1,3 +1,10 @@
+# A group of the library's that the user does not see: see muon.jl. Both numbers count from 0.
+struct Subgroup
+    number::Int
+    head::Int
+    size::Vector{Int}
+end
+
 """
     Optimizer(parameters; max_gradient_norm, loss_scale, dynamic_loss_scale=false, growth_factor,
               backoff_factor, growth_interval, min_loss_scale, finite_check=:auto, max_skips,
@@ -11,6 +18,8 @@ struct Optimizer <: Member
     groups::Vector{Group}
     parameters::Parameters
     sharded::Bool
+    members::BitSet
+    subgroups::Vector{Subgroup}
 
     function Optimizer(parameters::Parameters; finite_check::Name=:auto,
                        stages::Union{Group,Nothing}=nothing, others...)
@@ -22,31 +31,60 @@ struct Optimizer <: Member
             create(gw_optimizer_create, parameters, options)
         end
         parameters.has_reader = true
-        return new(reference, own(group_of(parameters), stages), parameters, options.shard != 0)
+        return new(reference, own(group_of(parameters), stages), parameters, options.shard != 0,
+                   BitSet(), Subgroup[])
     end
 end
 
 """
     add_group!(optimizer, rule, keys=all; hyperparameters...) -> Int
 
-Adds parameters under `:adam`, `:adamw`, `:sparse_adam`, `:sgd`, `:adagrad`, `:rowwise_adagrad` or
-`:lion`, and returns the group's number. The hyperparameters are those of
+Adds parameters under `:adam`, `:adamw`, `:sparse_adam`, `:sgd`, `:adagrad`, `:rowwise_adagrad`,
+`:lion` or `:muon`, and returns the group's number. The hyperparameters are those of
 [`Native.gw_rule_options`](@ref); one that the rule lacks is refused. Collective if sharded.
+
+`:muon` reads an array as Flux and Lux lay it out, and scales each matrix's update by
+`sqrt(max(1, out / in))`:
+
+| size                  | is                                                |
+|:----------------------|:--------------------------------------------------|
+| `(out, in)`           | one matrix, as in `Dense`                         |
+| `(out, in, experts)`  | a stack of those                                  |
+| `(k, k, ..., c, out)` | filters: one matrix, whose `in` is all but `out`  |
+
+`matrix_dimensions=n` makes a matrix of the first `n` dimensions, and a stack of the rest. Two are
+`(out, in)`, and more are filters, so those of a 1-D convolution need `matrix_dimensions=3`.
 """
 function add_group!(optimizer::Optimizer, rule::Name, keys=1:length(optimizer.parameters);
                     given...)
     options = defaults(gw_rule_options_init, gw_rule_options(), code_of(:gw_rule, rule))
     assign!(options, values(given), :rule)
     indices = indices_of(optimizer.parameters, keys)
-    return collectively(optimizer.sharded ? optimizer.groups : Group[]) do
-        count_of(gw_optimizer_add_group, optimizer, options, length(indices), indices) + 1
+    hidden = length(optimizer.subgroups)
+    add = options.rule == GW_MUON ? add_muon_group! : add_library_group!
+    return add(optimizer, options, indices) + 1 - hidden
+end
+
+function add_library_group!(optimizer::Optimizer, options::gw_rule_options, indices::Vector{Int32})
+    number = collectively(optimizer.sharded ? optimizer.groups : Group[]) do
+        count_of(gw_optimizer_add_group, optimizer, options, length(indices), indices)
     end
+    union!(optimizer.members, indices)
+    return number
+end
+
+function library_number(optimizer::Optimizer, group::Integer)
+    number = group - 1
+    for subgroup in optimizer.subgroups
+        number += subgroup.number <= number
+    end
+    return number
 end
 
 function rule_options(optimizer::Optimizer, group::Integer)
     options = gw_rule_options()
     try
-        gw_optimizer_get_rule(optimizer, group - 1, options)
+        gw_optimizer_get_rule(optimizer, library_number(optimizer, group), options)
     catch error
         error isa ArgumentError || rethrow()
         rethrow(ArgumentError("the optimizer has no group $group"))
@@ -69,7 +107,8 @@ A group's hyperparameters, as [`set_hyperparameters!`](@ref) takes them.
 """
 function hyperparameters(optimizer::Optimizer, group::Integer=1)
     fields = Base.structdiff(record(rule_options(optimizer, group)), NamedTuple{(:rule,)})
-    return map(value -> value isa Integer ? value != 0 : value, fields)
+    flags = fields[(:maximize, :nesterov, :amsgrad, :match_rms_adamw)]
+    return merge(fields, map(!iszero, flags))
 end
 
 """
@@ -79,7 +118,8 @@ Changes some of a group's, as a learning-rate schedule does.
 """
 function set_hyperparameters!(optimizer::Optimizer, group::Integer=1; given...)
     options = assign!(rule_options(optimizer, group), values(given), :rule)
-    gw_optimizer_set_rule(optimizer, group - 1, options)
+    gw_optimizer_set_rule(optimizer, library_number(optimizer, group), options)
+    update_subgroups!(optimizer)
     return optimizer
 end
 
@@ -89,8 +129,13 @@ end
 Unscales, checks, clips and updates. All ranks apply the step or all skip it. Collective.
 """
 function step!(optimizer::Optimizer)
-    # On the host, the library steps within the call even if it is asked for a request.
-    collectively(() -> gw_optimizer_step(optimizer, GW_STREAM_NONE, nothing), optimizer.groups)
+    try
+        update_subgroups!(optimizer; corrected=true)
+        # On the host, the library steps within the call even if it is asked for a request.
+        collectively(() -> gw_optimizer_step(optimizer, GW_STREAM_NONE, nothing), optimizer.groups)
+    finally
+        update_subgroups!(optimizer)
+    end
     return optimizer
 end
 
@@ -132,11 +177,44 @@ end
 
 A writable view of a parameter's `:exp_avg`, `:exp_avg_sq`, `:max_exp_avg_sq`, `:momentum_buffer`,
 `:sum` or `:master`. If the optimizer is sharded, it is this rank's slice, as a vector.
+8-bit state is all in one vector of `Int32`, `:packed`: see [`get_state`](@ref).
 """
 function state(optimizer::Optimizer, key::Key, name::Name)
     index = index_of(optimizer.parameters, key)
     return adopt_array(create(gw_optimizer_state, optimizer, index, name))
 end
+
+"""
+    get_state(optimizer, key, name) -> AbstractArray
+
+A copy of what [`state`](@ref) views, or would view if it had 32 bits.
+"""
+function get_state(optimizer::Optimizer, key::Key, name::Name)
+    index = index_of(optimizer.parameters, key)
+    return adopt_array(create(gw_optimizer_get_state, optimizer, index, name))
+end
+
+"""
+    set_state!(optimizer, key, name, values) -> optimizer
+
+Sets state from an array with the element type and size that [`get_state`](@ref) gives.
+"""
+function set_state!(optimizer::Optimizer, key::Key, name::Name, values::AbstractArray)
+    index = index_of(optimizer.parameters, key)
+    weights = optimizer.parameters.layouts[index+1]
+    is_whole = !optimizer.sharded && collect(Int, size(values)) == weights.size
+    given = is_whole ? conform(values, String(name), weights, Set{Address}()) : contiguous(values)
+    with_tensor(tensor -> gw_optimizer_set_state(optimizer, index, name, tensor), given)
+    return optimizer
+end
+
+"""
+    state_bits(optimizer, key) -> Int
+
+How many bits a parameter's state has for each number: 8, 32 or 64.
+"""
+state_bits(optimizer::Optimizer, key::Key) =
+    count_of(gw_optimizer_state_bits, optimizer, index_of(optimizer.parameters, key))
 
 """
     slice(optimizer, key) -> UnitRange

@@ -18,6 +18,9 @@ c_enum! {
         RowwiseAdagrad = GW_ROWWISE_ADAGRAD,
         /// As in its paper, with sign(0) = 0 and decoupled decay.
         Lion = GW_LION,
+        /// Momentum, orthogonalised matrix by matrix, with decoupled decay. It takes dense weights
+        /// of two or more dimensions, and loads a BLAS.
+        Muon = GW_MUON,
     }
 }
 
@@ -43,6 +46,7 @@ impl From<Rule> for Hyperparameters {
 macro_rules! hyperparameters {
     (
         numbers { $($(#[$number_doc:meta])* $number:ident,)* }
+        counts { $($(#[$count_doc:meta])* $count:ident,)* }
         flags { $($(#[$flag_doc:meta])* $flag:ident,)* }
     ) => {
         /// A rule and its hyperparameters, from [`Rule::defaults`]. An optimizer refuses them if
@@ -54,6 +58,7 @@ macro_rules! hyperparameters {
             /// The formula.
             pub rule: Rule,
             $($(#[$number_doc])* pub $number: f64,)*
+            $($(#[$count_doc])* pub $count: usize,)*
             $($(#[$flag_doc])* pub $flag: bool,)*
         }
 
@@ -62,18 +67,28 @@ macro_rules! hyperparameters {
                 Self { $number, ..self }
             })*
 
+            $($(#[$count_doc])* pub fn $count(self, $count: usize) -> Self {
+                Self { $count, ..self }
+            })*
+
             $($(#[$flag_doc])* pub fn $flag(self, $flag: bool) -> Self {
                 Self { $flag, ..self }
             })*
 
             pub(crate) fn from_c(raw: &sys::gw_rule_options) -> Result<Self> {
                 let rule = Rule::from_code(raw.rule).ok_or_else(|| unknown("rule", raw.rule))?;
-                Ok(Self { rule, $($number: raw.$number,)* $($flag: raw.$flag != 0,)* })
+                Ok(Self {
+                    rule,
+                    $($number: raw.$number,)*
+                    $($count: raw.$count as usize,)*
+                    $($flag: raw.$flag != 0,)*
+                })
             }
 
             pub(crate) fn to_c(self) -> sys::gw_rule_options {
                 sys::gw_rule_options {
                     $($number: self.$number,)*
+                    $($count: self.$count.to_c(),)*
                     $($flag: self.$flag.to_c(),)*
                     ..self.rule.raw_defaults()
                 }
@@ -90,11 +105,11 @@ hyperparameters! {
         beta1,
         /// By default 0.999 for Adam, and 0.99 for Lion.
         beta2,
-        /// By default 1e-8 for Adam, and 1e-10 for Adagrad.
+        /// By default 1e-8 for Adam, 1e-10 for Adagrad, and 1e-7 for Muon.
         epsilon,
-        /// By default 0.01 for AdamW, else 0.
+        /// By default 0.01 for AdamW, 0.1 for Muon, else 0.
         weight_decay,
-        /// SGD. By default 0.
+        /// By default 0 for SGD, and 0.95 for Muon.
         momentum,
         /// SGD. By default 0.
         dampening,
@@ -102,13 +117,31 @@ hyperparameters! {
         learning_rate_decay,
         /// Adagrad. By default 0.
         initial_accumulator,
+        /// Muon: a round maps a singular value s to a s + b s³ + c s⁵. By default 3.4445.
+        ns_a,
+        /// Muon. By default -4.775.
+        ns_b,
+        /// Muon. By default 2.0315.
+        ns_c,
+    }
+    counts {
+        /// Adam, SGD and Lion: 8 keeps moments and masters in a byte each, but for small tensors
+        /// and `f64`. It cannot change later. By default 32.
+        state_bits,
+        /// Muon: rounds of the Newton-Schulz iteration. By default 5.
+        ns_steps,
+        /// Muon: a tensor is a stack of matrices, each of this many of its last dimensions. The
+        /// first of those counts the rows. By default 0: two of three, and else all.
+        matrix_dimensions,
     }
     flags {
-        /// SGD: Nesterov's variant.
+        /// SGD and Muon: Nesterov's variant, which is Muon's default.
         nesterov,
         /// Adam and AdamW: AMSGrad.
         amsgrad,
         /// Steps up the gradient.
         maximize,
+        /// Muon: sizes the update as AdamW's, rather than by sqrt(max(1, rows / columns)).
+        match_rms_adamw,
     }
 }

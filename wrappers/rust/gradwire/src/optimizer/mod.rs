@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::ffi::{Handle, NO_STREAM, filled, integer, number, text};
 use crate::group::turns;
 use crate::list::{Dependent, List};
-use crate::{AnyKey, AnyTensor, Element, Group, Hyperparameters, Parameters, Result, sys};
+use crate::{AnyKey, AnyTensor, Element, Group, Hyperparameters, Parameters, Result, Tensor, sys};
 
 mod options;
 
@@ -140,7 +140,8 @@ impl Optimizer {
     }
 
     /// A parameter's state, by torch's name for it, or "master". If sharded, this rank's slice.
-    /// `T` is `f64` for `f64` weights, else `f32`.
+    /// `T` is `f64` for `f64` weights, else `f32`. [8-bit state](Self::state_bits) is all in one
+    /// array of `i32`, "packed".
     pub fn state<T: Element>(
         &mut self,
         parameters: &Parameters,
@@ -156,6 +157,46 @@ impl Optimizer {
         state.require::<T>(false)?;
         // SAFETY: it holds `T`, and whatever else uses it needs this optimizer.
         Ok(unsafe { &mut *self.state.insert(state).values() })
+    }
+
+    /// A copy of what [`Self::state`] lends, or would lend if it had 32 bits.
+    pub fn get_state<T: Element>(
+        &self,
+        parameters: &Parameters,
+        key: impl Into<AnyKey>,
+        name: &str,
+    ) -> Result<Tensor<T>> {
+        self.list().require_same(&parameters.list)?;
+        let (index, name) = (self.index(key)?, text(name, "name")?);
+        // SAFETY: the list is locked, weights are only read, and nothing else has the copy.
+        let values = self.handle.with(|it| unsafe {
+            Handle::new(|values| sys::gw_optimizer_get_state(it, index, name.as_ptr(), values))
+        })?;
+        AnyTensor::describe(values)?.try_into()
+    }
+
+    /// Sets state from values with the type and shape that [`Self::get_state`] gives.
+    pub fn set_state<T: Element>(
+        &mut self,
+        parameters: &Parameters,
+        key: impl Into<AnyKey>,
+        name: &str,
+        values: &Tensor<T>,
+    ) -> Result<()> {
+        self.list().require_same(&parameters.list)?;
+        let (index, name) = (self.index(key)?, text(name, "name")?);
+        // SAFETY: the list is locked, no state is lent, and the values are only read, in the call.
+        self.handle.call(|it| unsafe {
+            sys::gw_optimizer_set_state(it, index, name.as_ptr(), values.as_raw())
+        })
+    }
+
+    /// How many bits a parameter's state has for each number: 8, 32 or 64.
+    pub fn state_bits(&self, key: impl Into<AnyKey>) -> Result<usize> {
+        let index = self.index(key)?;
+        // SAFETY: the list is locked.
+        self.handle
+            .with(|it| unsafe { number(|bits| sys::gw_optimizer_state_bits(it, index, bits)) })
     }
 
     /// Which of a parameter's elements this rank keeps [state](Self::state) for.

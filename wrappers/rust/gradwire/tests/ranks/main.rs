@@ -4,6 +4,7 @@ mod checkpoints;
 mod collectives;
 mod joining;
 mod lifetimes;
+mod muon;
 mod optimizers;
 mod pipelines;
 mod recovery;

@@ -46,6 +46,73 @@ on_ranks! {
         }
     }
 
+    fn eight_bit_state_is_close_and_survives_a_copy(context: 2) {
+        const SHAPE: [usize; 2] = [100, 200];
+        const LENGTH: usize = SHAPE[0] * SHAPE[1];
+        let rule = Rule::Adam.defaults().learning_rate(0.01);
+        let gradient = |i: usize, step: i32| (1.5 + (i as f32 * step as f32).sin()) * [1.0, -1.0][i % 2];
+        let (mut expected, mut moments) = (vec![0.0f32; LENGTH], vec![(0.0, 0.0); LENGTH]);
+        for step in 1..=6 {
+            for (i, (weight, (mean, square))) in expected.iter_mut().zip(&mut moments).enumerate() {
+                *mean = 0.9 * *mean + 0.1 * gradient(i, step);
+                *square = 0.999 * *square + 0.001 * gradient(i, step).powi(2);
+                let root = (*square / (1.0 - 0.999f32.powi(step))).sqrt() + 1e-8;
+                *weight -= 0.01 * *mean / (1.0 - 0.9f32.powi(step)) / root;
+            }
+        }
+        for shard in [false, true] {
+            let mut results = Vec::new();
+            for (bits, moves) in [(32, true), (8, false), (8, true)] {
+                let mut parameters = Parameters::new(context.world())?;
+                let key = parameters.add("weight", Tensor::<f32>::zeros(&SHAPE)?)?;
+                let small = parameters.add("small", Tensor::<f32>::zeros(&[4095])?)?;
+                let wide = parameters.add("wide", Tensor::<f64>::zeros(&[4096])?)?;
+                parameters.commit()?;
+                let mut reducer = Reducer::new(&parameters)?;
+                let fresh = |parameters: &Parameters| {
+                    let mut optimizer = Optimizer::builder().shard(shard).build(parameters)?;
+                    optimizer.add_group(parameters, rule.state_bits(bits)).map(|_| optimizer)
+                };
+                let mut optimizer = fresh(&parameters)?;
+                for step in 1..=6 {
+                    let share = 0.5 + context.rank() as f32;
+                    let mine = Vec::from_iter((0..LENGTH).map(|i| share * gradient(i, step)));
+                    reducer.submit([Gradient::dense(key, &mine)])?;
+                    reducer.finish()?;
+                    optimizer.step(&mut parameters)?;
+                    if moves && step == 3 {
+                        let mut next = fresh(&parameters)?;
+                        for name in ["exp_avg", "exp_avg_sq"] {
+                            let values = optimizer.get_state::<f32>(&parameters, key, name)?;
+                            next.set_state(&parameters, key, name, &values)?;
+                        }
+                        next.set_steps(key, 3)?;
+                        optimizer = next;
+                    }
+                }
+                assert_eq!(optimizer.hyperparameters(0)?.state_bits, bits);
+                let found = [optimizer.state_bits(key)?, optimizer.state_bits(small)?, optimizer.state_bits(wide)?];
+                assert_eq!(found, [bits, 32, 64]);
+
+                let tolerance = if bits == 8 { 0.05 } else { 1e-4 };
+                let close = |a: f32, b: f32| (a - b).abs() < tolerance * b.abs();
+                assert!(parameters[key].iter().zip(&expected).all(|(&a, &b)| close(a, b)));
+                let (slice, means) = (optimizer.slice(key)?, optimizer.get_state::<f32>(&parameters, key, "exp_avg")?);
+                assert_eq!(means.shape(), if shard { vec![slice.len()] } else { SHAPE.to_vec() });
+                assert!(means.iter().zip(&moments[slice]).all(|(&a, &(b, _))| close(a, b)));
+                if bits == 8 {
+                    assert!(optimizer.state::<i32>(&parameters, key, "packed")?.len() < means.len());
+                    assert_fails(optimizer.state::<f32>(&parameters, key, "exp_avg"), Argument, "get_state");
+                    assert_fails(optimizer.set_hyperparameters(0, rule), Argument, "state_bits");
+                }
+                assert_fails(optimizer.get_state::<f64>(&parameters, key, "exp_avg"), Argument, "Float32");
+                assert_fails(optimizer.set_state(&parameters, key, "exp_avg", &vector(&[0.0f32])), Argument, "values is");
+                results.push(Vec::from_iter(parameters[key].iter().map(|weight| weight.to_bits())));
+            }
+            assert!(results[0] != results[1] && results[1] == results[2]);
+        }
+    }
+
     fn groups_have_rules_of_their_own(context: 1) {
         let mut parameters = Parameters::new(context.world())?;
         let table = parameters.add_sparse("table", vector(&[1.0f32; 3]))?;
