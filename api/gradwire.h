@@ -1067,11 +1067,11 @@ typedef struct gw_rule_options {
      * Adam, SGD and Lion: 8 keeps moments and masters in a byte each, but for small tensors and
      * float64. It cannot change later. Default 32, which 0 means too.
      */
-    int32_t state_bits;
-    int32_t ns_steps; /**< Muon: rounds of the Newton-Schulz iteration; default 5 */
+    int64_t state_bits;
     double ns_a;      /**< Muon: a round maps singular value s to a s + b s^3 + c s^5; 3.4445 */
     double ns_b;      /**< Muon; default -4.775 */
     double ns_c;      /**< Muon; default 2.0315 */
+    int32_t ns_steps; /**< Muon: rounds of the Newton-Schulz iteration; default 5 */
     /** Muon: 1 sizes the update as AdamW's, and 0, the default, by sqrt(max(1, rows / columns)). */
     int32_t match_rms_adamw;
     /**
@@ -1079,6 +1079,8 @@ typedef struct gw_rule_options {
      * those counts the rows. Default 0: two of three, as for experts, and else all, as for filters.
      */
     int32_t matrix_dimensions;
+    /** Muon: 1 if a matrix of two dimensions is [inputs, outputs], so its rows come second. */
+    int32_t transposed;
 } gw_rule_options;
 
 /** Whether a step looks for gradients that are not finite, and is skipped if there are any. */

@@ -12,7 +12,7 @@
 #define LETTER_SWITCH         "b"
 #define LETTER_COUNT          "i"
 #define LETTER_NUMBER         "f"
-#define LETTER_BITS           "i"
+#define LETTER_BITS           "I"
 #define LETTERS(field, kind)  "s" LETTER_##kind
 #define OPTIONAL(field, kind) "s?" LETTER_##kind
 #define VALUE(field, kind)    , #field, rule->field
@@ -90,7 +90,7 @@ static gw_status read_rule(const gw_optimizer *optimizer, int group, const json_
                            gw_rule_options *rule) {
     GWI_TRY(gwi_optimizer_get_rule(optimizer, group, rule));
     const char *name;
-    const int32_t state_bits = rule->state_bits;
+    const int64_t state_bits = rule->state_bits;
     GWI_TRY(gwi_json_read(entry, ANY_RULE_FORMAT, "rule", &name GWI_HYPERPARAMETERS(ADDRESS)));
     rule->state_bits = state_bits; /* to which the state is converted */
     if (strcmp(name, gwi_rule_of(rule->rule)->name) != 0)

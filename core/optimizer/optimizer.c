@@ -96,7 +96,7 @@ gw_status gwi_optimizer_check_rule(const gw_optimizer *optimizer, int32_t group,
     if (rule->state_bits != changed->rule.state_bits)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "group %d was added with state_bits of %d, which cannot become %d", group,
-                        changed->rule.state_bits, rule->state_bits);
+                        (int)changed->rule.state_bits, (int)rule->state_bits);
     if (gwi_rule_arrays(rule) > changed->arrays)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "group %d was added without %s, so it has no state for it", group,

@@ -26,10 +26,10 @@
     X(ns_b, NUMBER)                                                                                \
     X(ns_c, NUMBER)                                                                                \
     X(match_rms_adamw, SWITCH)                                                                     \
-    X(matrix_dimensions, COUNT)
+    X(matrix_dimensions, COUNT)                                                                    \
+    X(transposed, SWITCH)
 
-_Static_assert(sizeof(gw_rule_options) ==
-                   offsetof(gw_rule_options, matrix_dimensions) + sizeof(int32_t),
+_Static_assert(sizeof(gw_rule_options) == offsetof(gw_rule_options, transposed) + sizeof(int32_t),
                "a new field belongs in GWI_HYPERPARAMETERS");
 
 typedef struct {

@@ -25,6 +25,8 @@ gw_status gwi_matrices_of(const gw_tensor *weights, const gw_rule_options *rule,
     bool fits = (!matrices->is_transposed || row_stride == 1) && each <= INT32_MAX;
     for (int i = 0; i < first; i++)
         fits &= weights->shape[i] == 1 || (size_t)weights->strides[i] % each == 0;
+    if (rule->transposed && own == 2)
+        *matrices = (gwi_matrices){count, each / rows, rows, !matrices->is_transposed};
     return fits ? GW_OK
                 : GWI_FAIL(GW_ERROR_UNSUPPORTED,
                            "parameter \"%s\" is %s, but Muon needs each matrix in one piece of "

@@ -1144,15 +1144,16 @@ starts as zeros.
 - `amsgrad`: Adam and AdamW; default 0
 - `state_bits`: Adam, SGD and Lion: 8 keeps moments and masters in a byte each, but for small
   tensors and float64. It cannot change later. Default 32, which 0 means too.
-- `ns_steps`: Muon: rounds of the Newton-Schulz iteration; default 5
 - `ns_a`: Muon: a round maps singular value s to a s + b s^3 + c s^5; 3.4445
 - `ns_b`: Muon; default -4.775
 - `ns_c`: Muon; default 2.0315
+- `ns_steps`: Muon: rounds of the Newton-Schulz iteration; default 5
 - `match_rms_adamw`: Muon: 1 sizes the update as AdamW's, and 0, the default, by sqrt(max(1, rows /
   columns)).
 - `matrix_dimensions`: Muon: a tensor is a stack of matrices, each of this many of its last
   dimensions. The first of those counts the rows. Default 0: two of three, as for experts, and else
   all, as for filters.
+- `transposed`: Muon: 1 if a matrix of two dimensions is [inputs, outputs], so its rows come second.
 """
 mutable struct gw_rule_options
     size::UInt64
@@ -1169,15 +1170,16 @@ mutable struct gw_rule_options
     initial_accumulator::Float64
     nesterov::Int32
     amsgrad::Int32
-    state_bits::Int32
-    ns_steps::Int32
+    state_bits::Int64
     ns_a::Float64
     ns_b::Float64
     ns_c::Float64
+    ns_steps::Int32
     match_rms_adamw::Int32
     matrix_dimensions::Int32
+    transposed::Int32
 
-    gw_rule_options() = new(sizeof(gw_rule_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    gw_rule_options() = new(sizeof(gw_rule_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 end
 
 """

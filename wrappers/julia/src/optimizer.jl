@@ -1,10 +1,3 @@
-# A group of the library's that the user does not see: see muon.jl. Both numbers count from 0.
-struct Subgroup
-    number::Int
-    head::Int
-    size::Vector{Int}
-end
-
 """
     Optimizer(parameters; max_gradient_norm, loss_scale, dynamic_loss_scale=false, growth_factor,
               backoff_factor, growth_interval, min_loss_scale, finite_check=:auto, max_skips,
@@ -18,8 +11,6 @@ struct Optimizer <: Member
     groups::Vector{Group}
     parameters::Parameters
     sharded::Bool
-    members::BitSet
-    subgroups::Vector{Subgroup}
 
     function Optimizer(parameters::Parameters; finite_check::Name=:auto,
                        stages::Union{Group,Nothing}=nothing, others...)
@@ -31,8 +22,7 @@ struct Optimizer <: Member
             create(gw_optimizer_create, parameters, options)
         end
         parameters.has_reader = true
-        return new(reference, own(group_of(parameters), stages), parameters, options.shard != 0,
-                   BitSet(), Subgroup[])
+        return new(reference, own(group_of(parameters), stages), parameters, options.shard != 0)
     end
 end
 
@@ -58,33 +48,18 @@ Adds parameters under `:adam`, `:adamw`, `:sparse_adam`, `:sgd`, `:adagrad`, `:r
 function add_group!(optimizer::Optimizer, rule::Name, keys=1:length(optimizer.parameters);
                     given...)
     options = defaults(gw_rule_options_init, gw_rule_options(), code_of(:gw_rule, rule))
+    options.transposed = options.rule == GW_MUON  # the library sees (out, in) as [in, out]
     assign!(options, values(given), :rule)
     indices = indices_of(optimizer.parameters, keys)
-    hidden = length(optimizer.subgroups)
-    add = options.rule == GW_MUON ? add_muon_group! : add_library_group!
-    return add(optimizer, options, indices) + 1 - hidden
-end
-
-function add_library_group!(optimizer::Optimizer, options::gw_rule_options, indices::Vector{Int32})
-    number = collectively(optimizer.sharded ? optimizer.groups : Group[]) do
-        count_of(gw_optimizer_add_group, optimizer, options, length(indices), indices)
+    return collectively(optimizer.sharded ? optimizer.groups : Group[]) do
+        count_of(gw_optimizer_add_group, optimizer, options, length(indices), indices) + 1
     end
-    union!(optimizer.members, indices)
-    return number
-end
-
-function library_number(optimizer::Optimizer, group::Integer)
-    number = group - 1
-    for subgroup in optimizer.subgroups
-        number += subgroup.number <= number
-    end
-    return number
 end
 
 function rule_options(optimizer::Optimizer, group::Integer)
     options = gw_rule_options()
     try
-        gw_optimizer_get_rule(optimizer, library_number(optimizer, group), options)
+        gw_optimizer_get_rule(optimizer, group - 1, options)
     catch error
         error isa ArgumentError || rethrow()
         rethrow(ArgumentError("the optimizer has no group $group"))
@@ -107,7 +82,7 @@ A group's hyperparameters, as [`set_hyperparameters!`](@ref) takes them.
 """
 function hyperparameters(optimizer::Optimizer, group::Integer=1)
     fields = Base.structdiff(record(rule_options(optimizer, group)), NamedTuple{(:rule,)})
-    flags = fields[(:maximize, :nesterov, :amsgrad, :match_rms_adamw)]
+    flags = fields[(:maximize, :nesterov, :amsgrad, :match_rms_adamw, :transposed)]
     return merge(fields, map(!iszero, flags))
 end
 
@@ -118,8 +93,7 @@ Changes some of a group's, as a learning-rate schedule does.
 """
 function set_hyperparameters!(optimizer::Optimizer, group::Integer=1; given...)
     options = assign!(rule_options(optimizer, group), values(given), :rule)
-    gw_optimizer_set_rule(optimizer, library_number(optimizer, group), options)
-    update_subgroups!(optimizer)
+    gw_optimizer_set_rule(optimizer, group - 1, options)
     return optimizer
 end
 
@@ -129,13 +103,8 @@ end
 Unscales, checks, clips and updates. All ranks apply the step or all skip it. Collective.
 """
 function step!(optimizer::Optimizer)
-    try
-        update_subgroups!(optimizer; corrected=true)
-        # On the host, the library steps within the call even if it is asked for a request.
-        collectively(() -> gw_optimizer_step(optimizer, GW_STREAM_NONE, nothing), optimizer.groups)
-    finally
-        update_subgroups!(optimizer)
-    end
+    # On the host, the library steps within the call even if it is asked for a request.
+    collectively(() -> gw_optimizer_step(optimizer, GW_STREAM_NONE, nothing), optimizer.groups)
     return optimizer
 end
 

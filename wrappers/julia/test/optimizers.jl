@@ -124,7 +124,7 @@ end
         optimizer = gw.Optimizer(parameters)
         @test contains(refusal(() -> gw.add_group!(optimizer, :muon)), "needs matrices")
         @test gw.add_group!(optimizer, :muon, :b) == 1
-        @test contains(refusal(() -> gw.add_group!(optimizer, :muon, [:a, :b])), "a group already")
+        @test contains(refusal(() -> gw.add_group!(optimizer, :muon, [:a, :b])), "group 0 already")
         @test gw.add_group!(optimizer, :adamw, [:a, :bias]) == 2
         @test gw.rule(optimizer, 1) == :muon && gw.rule(optimizer, 2) == :adamw
         @test contains(refusal(() -> gw.rule(optimizer, 3)), "no group 3")

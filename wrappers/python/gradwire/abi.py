@@ -523,19 +523,21 @@ class gw_rule_options(ctypes.Structure):
     #: Adam, SGD and Lion: 8 keeps moments and masters in a byte each, but for small tensors and
     #: float64. It cannot change later. Default 32, which 0 means too.
     state_bits: int
-    #: Muon: rounds of the Newton-Schulz iteration; default 5
-    ns_steps: int
     #: Muon: a round maps singular value s to a s + b s^3 + c s^5; 3.4445
     ns_a: float
     #: Muon; default -4.775
     ns_b: float
     #: Muon; default 2.0315
     ns_c: float
+    #: Muon: rounds of the Newton-Schulz iteration; default 5
+    ns_steps: int
     #: Muon: 1 sizes the update as AdamW's, and 0, the default, by sqrt(max(1, rows / columns)).
     match_rms_adamw: int
     #: Muon: a tensor is a stack of matrices, each of this many of its last dimensions. The first of
     #: those counts the rows. Default 0: two of three, as for experts, and else all, as for filters.
     matrix_dimensions: int
+    #: Muon: 1 if a matrix of two dimensions is [inputs, outputs], so its rows come second.
+    transposed: int
 
     _fields_ = (
         ("size", ctypes.c_uint64),
@@ -552,13 +554,14 @@ class gw_rule_options(ctypes.Structure):
         ("initial_accumulator", ctypes.c_double),
         ("nesterov", ctypes.c_int32),
         ("amsgrad", ctypes.c_int32),
-        ("state_bits", ctypes.c_int32),
-        ("ns_steps", ctypes.c_int32),
+        ("state_bits", ctypes.c_int64),
         ("ns_a", ctypes.c_double),
         ("ns_b", ctypes.c_double),
         ("ns_c", ctypes.c_double),
+        ("ns_steps", ctypes.c_int32),
         ("match_rms_adamw", ctypes.c_int32),
         ("matrix_dimensions", ctypes.c_int32),
+        ("transposed", ctypes.c_int32),
     )
 
 

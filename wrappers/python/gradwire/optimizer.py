@@ -51,9 +51,10 @@ class Hyperparameters(TypedDict, total=False):
     ns_c: float
     match_rms_adamw: bool
     matrix_dimensions: int
+    transposed: bool
 
 
-_FLAGS = "nesterov", "amsgrad", "maximize", "match_rms_adamw"
+_FLAGS = "nesterov", "amsgrad", "maximize", "match_rms_adamw", "transposed"
 
 
 @dataclass(frozen=True)

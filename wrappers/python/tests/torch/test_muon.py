@@ -67,6 +67,13 @@ def test_matrix_dimensions_makes_a_filter_of_three():
     torch.testing.assert_close(ours.flatten(1), plain)
 
 
+def test_transposed_sizes_the_step_by_the_second_dimension():
+    (ours,), (plain,) = matrices((4, 16)), matrices((4, 16))
+    before = plain.detach().clone()
+    step(0, gwt.optim.Muon([ours], 0.1, 0, transposed=True), cases.PlainMuon([plain], 0.1, 0))
+    torch.testing.assert_close(ours - before, 2 * (plain - before))
+
+
 def test_what_it_cannot_step_is_refused_by_name():
     with pytest.raises(ArgumentError, match=r'"bias" has the shape \[3\].*AdamW'):
         gwt.optim.Muon(nn.Linear(2, 3).named_parameters())

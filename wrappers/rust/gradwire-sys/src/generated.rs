@@ -706,25 +706,27 @@ pub struct gw_rule_options {
     pub amsgrad: i32,
     /// Adam, SGD and Lion: 8 keeps moments and masters in a byte each, but for small tensors and
     /// float64. It cannot change later. Default 32, which 0 means too.
-    pub state_bits: i32,
-    /// Muon: rounds of the Newton-Schulz iteration; default 5
-    pub ns_steps: i32,
+    pub state_bits: i64,
     /// Muon: a round maps singular value s to a s + b s^3 + c s^5; 3.4445
     pub ns_a: f64,
     /// Muon; default -4.775
     pub ns_b: f64,
     /// Muon; default 2.0315
     pub ns_c: f64,
+    /// Muon: rounds of the Newton-Schulz iteration; default 5
+    pub ns_steps: i32,
     /// Muon: 1 sizes the update as AdamW's, and 0, the default, by sqrt(max(1, rows / columns)).
     pub match_rms_adamw: i32,
     /// Muon: a tensor is a stack of matrices, each of this many of its last dimensions. The first
     /// of those counts the rows. Default 0: two of three, as for experts, and else all, as for
     /// filters.
     pub matrix_dimensions: i32,
+    /// Muon: 1 if a matrix of two dimensions is \[inputs, outputs\], so its rows come second.
+    pub transposed: i32,
 }
 
 const _: () = {
-    assert!(size_of::<gw_rule_options>() == 136);
+    assert!(size_of::<gw_rule_options>() == 144);
     assert!(offset_of!(gw_rule_options, size) == 0);
     assert!(offset_of!(gw_rule_options, rule) == 8);
     assert!(offset_of!(gw_rule_options, maximize) == 12);
@@ -740,12 +742,13 @@ const _: () = {
     assert!(offset_of!(gw_rule_options, nesterov) == 88);
     assert!(offset_of!(gw_rule_options, amsgrad) == 92);
     assert!(offset_of!(gw_rule_options, state_bits) == 96);
-    assert!(offset_of!(gw_rule_options, ns_steps) == 100);
     assert!(offset_of!(gw_rule_options, ns_a) == 104);
     assert!(offset_of!(gw_rule_options, ns_b) == 112);
     assert!(offset_of!(gw_rule_options, ns_c) == 120);
-    assert!(offset_of!(gw_rule_options, match_rms_adamw) == 128);
-    assert!(offset_of!(gw_rule_options, matrix_dimensions) == 132);
+    assert!(offset_of!(gw_rule_options, ns_steps) == 128);
+    assert!(offset_of!(gw_rule_options, match_rms_adamw) == 132);
+    assert!(offset_of!(gw_rule_options, matrix_dimensions) == 136);
+    assert!(offset_of!(gw_rule_options, transposed) == 140);
 };
 
 /// What applies to a whole step. All ranks must pass the same.

@@ -143,5 +143,7 @@ hyperparameters! {
         maximize,
         /// Muon: sizes the update as AdamW's, rather than by sqrt(max(1, rows / columns)).
         match_rms_adamw,
+        /// Muon: a matrix of two dimensions is inputs by outputs, so its rows come second.
+        transposed,
     }
 }

@@ -142,6 +142,7 @@ class Muon(Optimizer, rule="muon", state=("momentum_buffer",)):
     """As torch.optim.Muon, but in float32, and for stacks of matrices and for filters too.
 
     Each matrix is a tensor's last `matrix_dimensions`: by default two of three, and else all.
+    With `transposed`, one of two dimensions is [inputs, outputs], as in GPT-2's layers.
     """
 
     def __init__(
@@ -157,6 +158,7 @@ class Muon(Optimizer, rule="muon", state=("momentum_buffer",)):
         adjust_lr_fn: str | None = None,
         *,
         matrix_dimensions: int | None = None,
+        transposed: bool = False,
         maximize: bool = False,
         **options: Any,
     ) -> None:

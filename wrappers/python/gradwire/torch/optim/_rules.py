@@ -20,7 +20,7 @@ _RENAMED = {
     "lr_decay": "learning_rate_decay",
     "initial_accumulator_value": "initial_accumulator",
 }
-_FLAGS = {"maximize", "amsgrad", "nesterov", "match_rms_adamw"}
+_FLAGS = {"maximize", "amsgrad", "nesterov", "match_rms_adamw", "transposed"}
 _COUNTS = {"ns_steps", "matrix_dimensions"}
 _WITH_8_BITS = {"adam", "adamw", "sparse_adam", "sgd", "lion"}
 _ADJUSTMENTS = None, "original", "match_rms_adamw"
