@@ -40,7 +40,8 @@ INLINE WORDS moment_dither(uint32_t header, WORDS random) {
 INLINE WORDS encode_moment(REALS value, uint32_t header, bool is_signed, WORDS dither) {
     const INTEGERS above = (INTEGERS)(size_of_moment(value, is_signed) + dither);
     const WORDS size = (WORDS)greatest(above >> (header & 31), all_of(0));
-    return is_signed ? size | (BITS_OF(value) >> 24 & 0x80) : size;
+    /* Zero gets no sign, since that of a zero gradient depends on where it was summed. */
+    return is_signed ? size | (BITS_OF(value) >> 24 & (size + 0x7f) & 0x80) : size;
 }
 
 /* ---- Masters. An "extended" magnitude is a weight's bits, and as many more as a float has ---- */
