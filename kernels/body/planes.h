@@ -142,8 +142,9 @@ INLINE void store_moments(packed_block block, int plane, uint32_t header, bool i
 
 INLINE floats unpack_master(gw_dtype dtype, words weight, words residual) {
     const floats master = decode_master(dtype, weight, residual);
-    /* A tie would round to even, and so perhaps to another weight. */
-    return (floats)((words)master | ((words)((signed_words)residual == -128) & 1));
+    /* A tie would round to even, and so perhaps to another weight. No tie lies below zero. */
+    const words is_tie = (words)((signed_words)residual == -128) & (words)((weight & 0x7fff) != 0);
+    return (floats)((words)master | (is_tie & 1));
 }
 
 INLINE words pack_master(gw_dtype dtype, floats master, words *residual) {
