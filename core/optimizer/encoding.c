@@ -48,10 +48,10 @@ static void convert_rows(void *user, size_t task) {
 
 /*
  * GWI_PACK or GWI_UNPACK, between `packed` and those of `wide` that have data. Those are as
- * gwi_optimizer_slices_as() lists them.
+ * gwi_optimizer_slices_as() lists them. With `afresh`, nothing that was packed before is kept.
  */
 static gw_status convert(gw_optimizer *optimizer, int32_t index, gw_rule direction,
-                         const gwi_state_slice *packed, const gwi_state_slice *wide) {
+                         const gwi_state_slice *packed, const gwi_state_slice *wide, bool afresh) {
     enum { TASK_ELEMENTS = 1 << 18 };
     const gwi_trained *trained = &optimizer->trained[index];
     const gwi_parameter *parameter = &optimizer->list->items[index];
@@ -78,6 +78,8 @@ static gw_status convert(gw_optimizer *optimizer, int32_t index, gw_rule directi
     }
     GWI_TRY(bring(packed->device, packed->data, gwi_slice_bytes(packed), &codes));
     job->packed = codes.data;
+    if (afresh)
+        memset(codes.data, 0, gwi_slice_bytes(packed));
     gwi_thread_pool_run(context->pool, gwi_divide_up(self.rows, self.task_rows), convert_rows,
                         &self);
     return direction == GWI_PACK && packed->device
@@ -102,7 +104,7 @@ static gw_status transfer(gw_optimizer *optimizer, int32_t index, int number, vo
     }
     gwi_optimizer_slices_as(optimizer, index, true, packed);
     wide[number].data = values;
-    return convert(optimizer, index, to_host ? GWI_UNPACK : GWI_PACK, packed, wide);
+    return convert(optimizer, index, to_host ? GWI_UNPACK : GWI_PACK, packed, wide, false);
 }
 
 static gw_status find(const gw_optimizer *optimizer, int32_t index, const char *name,
@@ -156,7 +158,7 @@ static gw_status unpack_one(gw_optimizer *optimizer, int32_t index, const gwi_st
     GWI_TRY(bring(target.device, target.data, gwi_slice_bytes(&target), &values));
     for (int i = 0; i < count; i++)
         wide[i].data = i == number ? values.data : NULL;
-    GWI_TRY(convert(optimizer, index, GWI_UNPACK, packed, wide));
+    GWI_TRY(convert(optimizer, index, GWI_UNPACK, packed, wide, false));
     return target.device
                ? copy(target.device, target.data, values.data, gwi_slice_bytes(&target), false)
                : GW_OK;
@@ -172,7 +174,7 @@ gw_status gwi_other_encoding_adopt(gw_optimizer *optimizer, int32_t index) {
     if (!trained->touched) /* both are zeros */
         return GW_OK;
     if (trained->is_packed)
-        return convert(optimizer, index, GWI_PACK, own, other);
+        return convert(optimizer, index, GWI_PACK, own, other, true);
     for (int number = 0; number < count; number++)
         GWI_TRY(unpack_one(optimizer, index, other, number));
     return GW_OK;

@@ -175,17 +175,22 @@ KERNEL void unpack_block(const gwi_update_job *job, packed_block block) {
                                                        !array, done, count)));
 }
 
-/* Masters need no weights: the header tells a step whether they are of the weights that it finds.
+/*
+ * Masters need no weights: the header tells a step whether they are of the weights that it finds.
+ * A header that suits them stays, since it also remembers the user's writes.
  */
 KERNEL void pack_block(const gwi_update_job *job, packed_block block) {
     if (job->master) {
-        words sum = {0}, residual;
+        words sum = {0}, any = {0}, residual;
         FOR_BLOCK(block, {
             const floats master = load_floats(GW_FLOAT32, job->master, block.from + done, count);
             sum += pack_master(job->dtype, one_nan_floats(master), &residual);
             store_codes(block, 0, done, count, residual);
+            any |= (words)(residual != 0);
         });
-        *header_of(block, 0) = gwi_master_header(0, 0, FOLD(added, sum));
+        const uint32_t total = FOLD(added, sum);
+        if (any_set(any) && !gwi_keeps_residuals(*header_of(block, 0), total))
+            *header_of(block, 0) = gwi_master_header(0, 0, total);
     }
     for (int array = 0, plane = is_16_bit(job->dtype); plane < job->planes; array++, plane++) {
         if (!job->state[array])
