@@ -45,6 +45,7 @@ include tests/optimizer/Makefile.inc
 include transport/Makefile.inc
 include tests/checkpoint/Makefile.inc
 include tests/table/Makefile.inc
+include tests/rules/Makefile.inc
 include tests/pipe/Makefile.inc
 include tests/abi/Makefile.inc
 include tests/gpu/bundle/Makefile.inc

@@ -8,7 +8,7 @@ read -ra mpi < <(mpicc.openmpi --showme:compile)
 project_files '*.c' ':!kernels/cpu/avx*.c' ':!kernels/cpu/neon.c' |
     xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- -std=gnu11 -D_GNU_SOURCE \
         -include build/tests/config.h -I. -Iapi -Ibuild/tidy "${mpi[@]}" "${python[@]}" \
-        -DSOURCE_ROOT='""' -DTEST_DEVICE_PATH='""'
+        -DSOURCE_ROOT='""' -DTEST_DEVICE_PATH='""' -DBLAS_DOUBLE_PATH='""'
 
 # tidy_kernels ISA FLAG...
 tidy_kernels() {
