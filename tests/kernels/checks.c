@@ -2,6 +2,7 @@
 
 #include "core/base/dtype.h"
 #include "kernels/kernels.h"
+#include "kernels/packed.h"
 
 #include <fenv.h>
 #include <float.h>
@@ -489,6 +490,42 @@ static void update_trial(gw_dtype dtype, size_t length, size_t offset, bool extr
     check_updated(&job, sparse ? 0 : 1, job.width, length, extreme);
 }
 
+/* Packs drawn state, steps twice and unpacks it. tests/rules judges the values. */
+static void packed_trial(gw_dtype dtype, size_t length, size_t offset, bool extreme) {
+    enum { PACKED_AT = 512 }; /* behind the masters */
+    static const gwi_formula formulas[] = {{GW_ADAM, 2}, {GW_ADAM, 3}, {GW_SGD, 1}, {GW_LION, 1}};
+    if (dtype == GW_FLOAT64 || offset >= sizeof formulas / sizeof *formulas)
+        return;
+    const gwi_formula formula = formulas[offset];
+    gwi_update_job job = {.dtype = dtype,
+                          .gradient_dtype = draw() % 2 ? dtype : GW_FLOAT32,
+                          .gradient_factor = -0.75,
+                          .coefficients = {0.1, 0.99, 0.9, 0.2, 0.95, 1.5, 0.01, 0.1, draw() % 2},
+                          .width = 1,
+                          .first_row = 3 * (size_t)GWI_PACKED_BLOCK,
+                          .packed = &live[2][PACKED_AT],
+                          .planes = formula.arrays + (dtype != GW_FLOAT32)};
+    job.gradient = fill(0, job.gradient_dtype, draw() % 8, extreme, false);
+    job.weights = fill(1, dtype, draw() % 16, extreme, false);
+    void *master = fill(2, GW_FLOAT32, 1, extreme, false);
+    job.master = dtype == GW_FLOAT32 ? NULL : master;
+    for (int array = 0; array < GWI_MOST_ARRAYS; array++)
+        job.state[array] = fill(3 + array, GW_FLOAT32, 2 + (size_t)array, extreme, array);
+    const size_t end = PACKED_AT + gwi_packed_bytes(length, 1, job.planes);
+    memset(&before[2][PACKED_AT], 0, end - PACKED_AT);
+    const gwi_formula stages[] = {{GWI_PACK, 0}, formula, formula, {GWI_UNPACK, 0}};
+    for (job.step = 0; job.step < 4; job.step++) {
+        job.formula = stages[job.step];
+        run((any_job){.update = &job}, 0, length);
+        const size_t bytes = length * gwi_dtype_size(dtype);
+        require(memcmp(&live[2][end], &before[2][end], BYTES - end) == 0 &&
+                    memcmp((char *)job.weights + bytes, (const char *)old(job.weights) + bytes,
+                           64) == 0,
+                "guard");
+        memcpy(before, live, sizeof live);
+    }
+}
+
 /* The norm of drawn values, and that it has the same bits when its blocks come in another order. */
 static void squares_trial(gw_dtype dtype, size_t length, size_t offset, bool extreme) {
     static _Alignas(8) unsigned char values[8 * 3 * (GWI_NORM_BLOCK + LONGEST)];
@@ -549,6 +586,10 @@ uint64_t check_bags(void) {
 
 uint64_t check_update(void) {
     return each_trial(update_trial, GW_BFLOAT16);
+}
+
+uint64_t check_packed(void) {
+    return each_trial(packed_trial, GW_BFLOAT16);
 }
 
 static void convert(gw_dtype from, gw_dtype to, const void *values, size_t count) {

@@ -10,4 +10,5 @@ uint64_t check_sum_rows(void);
 uint64_t check_bags(void);
 uint64_t check_sum_squares(void);
 uint64_t check_update(void);
+uint64_t check_packed(void);
 uint64_t check_conversions(void);

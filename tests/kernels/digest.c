@@ -15,6 +15,7 @@ int main(void) {
     check_bags();
     check_sum_squares();
     check_update();
+    check_packed();
     printf("%s %016" PRIx64 "\n", kernels->name, check_conversions());
     return 0;
 }

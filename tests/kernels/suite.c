@@ -26,6 +26,10 @@ TEST(update_matches_scalar_and_the_reference) {
     check_update();
 }
 
+TEST(packed_state_matches_scalar) {
+    check_packed();
+}
+
 TEST(every_16_bit_pattern_converts) {
     check_conversions();
 }
