@@ -32,6 +32,11 @@ typedef struct {
     gw_optimizer *table_optimizer;
     gw_lookup *lookups[3];
     gw_tensor *ids, *factors, *pooled, *own_rows;
+    /* For 8-bit state and Muon. */
+    gw_tensor *matrices[2], *moment;
+    gw_parameters *matrix_list;
+    gw_reducer *matrix_reducer;
+    gw_optimizer *matrix_optimizer;
 } run;
 
 static void release_run(run *r) {
@@ -40,6 +45,8 @@ static void release_run(run *r) {
             r->optimizer, r->sharded, r->head, r->request);
     RELEASE(r->sharding, r->tables, r->accumulator, r->table_optimizer, r->lookups[0],
             r->lookups[1], r->lookups[2], r->ids, r->factors, r->pooled, r->own_rows);
+    RELEASE(r->matrices[0], r->matrices[1], r->moment, r->matrix_list, r->matrix_reducer,
+            r->matrix_optimizer);
 }
 
 static gw_status set_up(run *r, gw_context *context) {
@@ -132,6 +139,34 @@ static gw_status step_table(run *r) {
     return gw_sharding_drop(r->sharding, 0, GW_STREAM_NONE);
 }
 
+static gw_status set_up_matrices(run *r) {
+    TRY(gw_parameters_create(r->group, &r->matrix_list));
+    for (int i = 0; i < 2; i++) {
+        TRY(gw_tensor_create(GW_BFLOAT16, INTS(8, 600), &r->matrices[i]));
+        TRY(gw_parameters_add(r->matrix_list, i ? "muon" : "packed", r->matrices[i], GW_DENSE,
+                              NULL));
+    }
+    TRY(gw_parameters_commit(r->matrix_list));
+    TRY(gw_reducer_create(r->matrix_list, NULL, &r->matrix_reducer));
+    gw_optimizer_options options;
+    TRY(gw_optimizer_options_init(&options, sizeof options));
+    options.shard = 1;
+    TRY(gw_optimizer_create(r->matrix_list, &options, &r->matrix_optimizer));
+    for (int32_t i = 0; i < 2; i++) {
+        gw_rule_options rule;
+        TRY(gw_rule_options_init(&rule, sizeof rule, i ? GW_MUON : GW_ADAMW));
+        rule.state_bits = i ? 32 : 8;
+        TRY(gw_optimizer_add_group(r->matrix_optimizer, &rule, 1, &i, NULL));
+    }
+    return GW_OK;
+}
+
+static gw_status step_matrices(run *r) {
+    TRY(gw_reducer_submit(r->matrix_reducer, 2, NULL, NULL, GW_STREAM_NONE));
+    TRY(gw_reducer_finish(r->matrix_reducer, GW_STREAM_NONE, NULL));
+    return gw_optimizer_step(r->matrix_optimizer, GW_STREAM_NONE, NULL);
+}
+
 static gw_status use_everything(run *r, gw_context *context) {
     static float memory[8];
     TRY(set_up(r, context));
@@ -143,6 +178,10 @@ static gw_status use_everything(run *r, gw_context *context) {
     EXPECT_ROWS(r->rows, INTS(3, 7), VALUES(4, 0, 0, 0, 10, 0, 0, 0));
     TRY(set_up_table(r));
     TRY(step_table(r));
+    TRY(set_up_matrices(r));
+    TRY(step_matrices(r));
+    TRY(gw_optimizer_get_state(r->matrix_optimizer, 0, "master", &r->moment));
+    TRY(gw_optimizer_set_state(r->matrix_optimizer, 0, "master", r->moment));
     TRY(gw_tensor_wrap(memory, GW_FLOAT32, INTS(8), NULL, NULL, &r->wrapped));
     TRY(gw_tensor_create(GW_FLOAT32, INTS(LARGE), &r->large));
     TRY(gw_tensor_create_shared(context, GW_FLOAT32, INTS(LARGE), &r->shared));
@@ -250,11 +289,16 @@ RANK_TEST(joining_a_job_survives_each_failed_allocation, .ranks = {2}, .unjoined
 RANK_TEST(a_steady_training_step_allocates_nothing, .ranks = {1, 2, 4}) {
     run r = {.group = rank_new_group(self)};
     OK(set_up(&r, self->context));
-    for (int i = 0; i < 5; i++)
+    OK(set_up_matrices(&r));
+    for (int i = 0; i < 5; i++) {
         OK(step(&r));
+        OK(step_matrices(&r));
+    }
     allocations_watch(-1);
-    for (int i = 0; i < 30; i++)
+    for (int i = 0; i < 30; i++) {
         OK(step(&r));
+        OK(step_matrices(&r));
+    }
     EXPECT_EQUAL(allocations_made(), 0);
     release_run(&r);
 }
