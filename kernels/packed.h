@@ -16,7 +16,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { GWI_PACKED_BLOCK = 64, GWI_PACKED_HEADER = 4 };
+enum { GWI_PACKED_BLOCK = 64, GWI_PACKED_HEADER = 4, GWI_MOST_MOMENTS = 2 };
 
 /* Of one plane of one row, or of all its blocks before element `elements`, if that starts one. */
 GWI_ANYWHERE size_t gwi_plane_bytes(size_t elements) {
@@ -87,19 +87,14 @@ GWI_ANYWHERE uint32_t gwi_moment_header(uint32_t least, uint32_t greatest, bool 
  * A master is its 16-bit weight and a signed byte, the "residual", that goes on where the weight's
  * bits end. So it rounds to that weight, whatever the user has written there.
  *
- * The header has the sum of the weights' bits, and in its low byte a countdown. Another sum means
- * that the user has written to the block, whose residuals are then dropped. But a mask or a clamp
- * writes in every step, and must not cost the other weights their small updates. So residuals are
- * kept if the last write was recent, as the countdown tells.
+ * The header has the sum of the weights' bits. Another sum means that the user has written to the
+ * block, whose residuals are then dropped, but only the first time: a mask or a clamp writes again
+ * and again, and must not cost the other weights their small updates. The lowest bit remembers it.
  */
-enum { GWI_RECENT_STEPS = 255 };
-
 GWI_ANYWHERE bool gwi_keeps_residuals(uint32_t header, uint32_t sum) {
-    return header >> 8 == sum || (header & 0xff);
+    return header >> 8 == sum || (header & 1);
 }
 
 GWI_ANYWHERE uint32_t gwi_master_header(uint32_t header, uint32_t sum_before, uint32_t sum) {
-    const uint32_t countdown = header & 0xff;
-    const bool was_written = header && header >> 8 != sum_before;
-    return sum << 8 | (was_written ? (uint32_t)GWI_RECENT_STEPS : countdown - (countdown > 0));
+    return sum << 8 | (header && header >> 8 != sum_before) | (header & 1);
 }

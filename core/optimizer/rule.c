@@ -113,6 +113,10 @@ gw_status gwi_rule_check(const gw_rule_options *options) {
 #define CHECK(field, kind)                                                                         \
     GWI_TRY(check_value(rule, #field, options->field, kind, takes.field != 0));
     GWI_HYPERPARAMETERS(CHECK)
+    if (options->amsgrad && options->state_bits == 8)
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                        "amsgrad needs a state_bits of 32: its maximum would keep every upward "
+                        "rounding, and slow the weights down");
     if (options->matrix_dimensions == 1)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "matrix_dimensions is 1, but a matrix has at least 2");
     if (rule == GW_SGD && options->nesterov && (options->momentum == 0 || options->dampening != 0))

@@ -8,9 +8,9 @@ enum { BATCH = 8 }; /* blocks */
 
 /* A block between its decoding and its encoding. */
 typedef struct {
-    block_values weights, moments[GWI_MOST_ARRAYS];
+    block_values weights, moments[GWI_MOST_MOMENTS];
     philox2x32_ctr_t random;
-    uint32_t sum_before, headers[GWI_MOST_ARRAYS];
+    uint32_t sum_before, headers[GWI_MOST_MOMENTS];
 } open_block;
 
 INLINE packed_block block_after(packed_block block, size_t blocks, int planes) {
@@ -44,14 +44,14 @@ INLINE words advance_vector(const sweeping_floats *sweep, packed_block block,
     const size_t from = block.from + v * LANES;
     floats state[GWI_MOST_ARRAYS] = {0};
 #pragma GCC unroll 4
-    for (int array = 0; array < GWI_MOST_ARRAYS && array < arrays; array++)
+    for (int array = 0; array < GWI_MOST_MOMENTS && array < arrays; array++)
         state[array] = load_moments(block, first + array, headers[array], !array, v * LANES, count);
     const floats weight =
         advance_floats(sweep->job.formula, &sweep->constants, open->weights[v],
                        gradient_vector_floats(sweep, open->weights[v], from, count), state);
     open->weights[v] = (floats)first_lanes((words)weight, count);
 #pragma GCC unroll 4
-    for (int array = 0; array < GWI_MOST_ARRAYS && array < arrays; array++)
+    for (int array = 0; array < GWI_MOST_MOMENTS && array < arrays; array++)
         open->moments[array][v] = (floats)first_lanes((words)state[array], count);
     return (words)(weight != weight);
 }
@@ -62,12 +62,12 @@ INLINE void choose_headers(const gwi_update_job *job, packed_block block, open_b
     const int arrays = job->formula.arrays;
     for (size_t v = 0; __builtin_expect(has_nan, 0) && v * LANES < block.count; v++)
         open->weights[v] = one_nan_floats(open->weights[v]);
+    bool fits = !has_nan;
 #pragma GCC unroll 4
-    for (int array = 0; array < GWI_MOST_ARRAYS && array < arrays; array++)
-        if (__builtin_expect(has_nan || !choose_header(block, open->moments[array], !array,
-                                                       &open->headers[array]),
-                             0))
-            open->headers[array] = saturate_block(block, open->moments[array], !array);
+    for (int array = 0; array < GWI_MOST_MOMENTS && array < arrays; array++)
+        fits &= choose_header(block, open->moments[array], !array, &open->headers[array]);
+    if (__builtin_expect(!fits, 0))
+        clear_overflows(block, open->moments, 0, arrays, open->headers);
 }
 
 INLINE void store_masters(const gwi_update_job *job, packed_block block, const open_block *open) {
@@ -95,7 +95,7 @@ INLINE void encode_block(const gwi_update_job *job, packed_block block, const op
         FOR_BLOCK(block, store_plain_floats(GW_FLOAT32, job->weights, block.at + done, count,
                                             open->weights[v]));
 #pragma GCC unroll 4
-    for (int array = 0; array < GWI_MOST_ARRAYS && array < arrays; array++)
+    for (int array = 0; array < GWI_MOST_MOMENTS && array < arrays; array++)
         store_moments(block, first + array, open->headers[array], !array, open->moments[array],
                       &open->random.v[(first + array) % 2]);
 }
@@ -122,9 +122,9 @@ INLINE void step_blocks(const sweeping_floats *sweep, packed_block first, size_t
         const packed_block block = block_after(first, b, job->planes);
         if (!job->indices)
             prefetch_block(job, block_after(block, 2 * BATCH, job->planes));
-        uint32_t headers[GWI_MOST_ARRAYS] = {0};
+        uint32_t headers[GWI_MOST_MOMENTS] = {0};
 #pragma GCC unroll 4
-        for (int array = 0; array < GWI_MOST_ARRAYS && array < arrays; array++)
+        for (int array = 0; array < GWI_MOST_MOMENTS && array < arrays; array++)
             headers[array] = *header_of(block, is_16_bit(job->dtype) + array);
         open[b].random = gwi_block_randomness(job->step, block.element);
         FOR_BLOCK(block, nan |= advance_vector(sweep, block, headers, &open[b], v, count));

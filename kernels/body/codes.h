@@ -19,15 +19,15 @@ INLINE REALS decode_moment(WORDS code, uint32_t header, bool is_signed) {
     return FROM_BITS(is_signed ? bits | (code & 0x80000000) : bits);
 }
 
-/* What is not finite has reached the weight already, and is kept as the largest moment. */
-INLINE REALS saturated(REALS value, bool is_signed) {
-    const WORDS size =
-        (WORDS)least((INTEGERS)(BITS_OF(value) & 0x7fffffff), all_of(GWI_LARGEST_MOMENT));
-    return FROM_BITS(
-        is_signed ? size | SELECT(value == value, BITS_OF(value) & 0x80000000, (WORDS){0}) : size);
+/*
+ * An element with such a moment starts again from zeros. Kept as the largest, it would coarsen the
+ * codes of its neighbours. What is not finite has reached the weight already.
+ */
+INLINE INTEGERS overflows(REALS value) {
+    return (INTEGERS)(BITS_OF(value) & 0x7fffffff) > GWI_LARGEST_MOMENT;
 }
 
-/* These take saturated values. */
+/* These take values that do not overflow. */
 INLINE WORDS size_of_moment(REALS value, bool is_signed) {
     return is_signed ? BITS_OF(value) & 0x7fffffff : BITS_OF(value);
 }

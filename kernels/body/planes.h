@@ -102,7 +102,7 @@ INLINE floats load_moments(packed_block block, int plane, uint32_t header, bool 
 /* One array's values in a block, with zeros past its end. */
 typedef floats block_values[BLOCK_VECTORS];
 
-/* False if they must be saturated first. */
+/* False if one of them overflows. */
 INLINE bool choose_header(packed_block block, const floats *values, bool is_signed,
                           uint32_t *header) {
     signed_words low = all_of(INT32_MAX), high = all_of(0);
@@ -116,12 +116,18 @@ INLINE bool choose_header(packed_block block, const floats *values, bool is_sign
     return largest <= GWI_LARGEST_MOMENT;
 }
 
-KERNEL uint32_t saturate_block(packed_block block, floats *values, bool is_signed) {
-    for (size_t v = 0; v * LANES < block.count; v++)
-        values[v] = saturated(values[v], is_signed);
-    uint32_t header;
-    choose_header(block, values, is_signed, &header);
-    return header;
+/* The same for the arrays from number `first` on, once the elements that overflow are cleared. */
+KERNEL void clear_overflows(packed_block block, block_values *values, int first, int arrays,
+                            uint32_t *headers) {
+    for (size_t v = 0; v * LANES < block.count; v++) {
+        signed_words lost = {0};
+        for (int array = 0; array < arrays; array++)
+            lost |= overflows(values[array][v]);
+        for (int array = 0; array < arrays; array++)
+            values[array][v] = (floats)((signed_words)values[array][v] & ~lost);
+    }
+    for (int array = 0; array < arrays; array++)
+        choose_header(block, values[array], first + array == 0, &headers[array]);
 }
 
 /* With no `random` word, it rounds to the nearest. */
@@ -198,6 +204,8 @@ KERNEL void pack_block(const gwi_update_job *job, packed_block block) {
         block_values values;
         FOR_BLOCK(block,
                   values[v] = load_floats(GW_FLOAT32, job->state[array], block.from + done, count));
-        store_moments(block, plane, saturate_block(block, values, !array), !array, values, NULL);
+        uint32_t header;
+        clear_overflows(block, &values, array, 1, &header);
+        store_moments(block, plane, header, !array, values, NULL);
     }
 }

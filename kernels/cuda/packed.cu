@@ -155,9 +155,9 @@ GWI_ON_DEVICE void advance(const gwi_device_part &part, const terms_in<float> &t
     const int arrays = part.formula.arrays;
     pack<Weight, VLEN> weights = mine.load<Weight>(part.weights, mine.at);
     const pack<Gradient, VLEN> gradient = mine.load<Gradient>(part.gradient, mine.from);
-    uint32_t headers[first + GWI_MOST_ARRAYS] = {}, codes[first + GWI_MOST_ARRAYS] = {};
+    uint32_t headers[first + GWI_MOST_MOMENTS] = {}, codes[first + GWI_MOST_MOMENTS] = {};
 #pragma unroll
-    for (int plane = 0; plane < first + GWI_MOST_ARRAYS; plane++)
+    for (int plane = 0; plane < first + GWI_MOST_MOMENTS; plane++)
         if (plane < first + arrays) {
             headers[plane] = mine.header(plane);
             codes[plane] = mine.load_codes(plane);
@@ -169,25 +169,26 @@ GWI_ON_DEVICE void advance(const gwi_device_part &part, const terms_in<float> &t
         codes[0] = gwi_keeps_residuals(headers[0], sum) ? codes[0] : 0;
     }
 
-    pack<float, VLEN> moments[GWI_MOST_ARRAYS];
+    pack<float, VLEN> moments[GWI_MOST_MOMENTS];
 #pragma unroll
     for (int i = 0; i < VLEN; i++) {
-        float weight, state[GWI_MOST_ARRAYS];
+        float weight, state[GWI_MOST_ARRAYS] = {};
         if constexpr (first)
             weight = decode_master(dtype, weights.item[i].bits, code_at(codes[0], i, true));
         else
             weight = weights.item[i];
 #pragma unroll
-        for (int array = 0; array < GWI_MOST_ARRAYS; array++)
+        for (int array = 0; array < GWI_MOST_MOMENTS; array++)
             state[array] = decode_moment(code_at(codes[first + array], i, array == 0),
                                          headers[first + array], array == 0);
         const float given = rule::effective_of(&terms.constants, terms.gradient_factor, weight,
                                                widen(gradient.item[i]));
         weight =
             narrow<float>(rule::advance_of(part.formula, &terms.constants, weight, given, state));
+        const bool is_lost = overflows(state[0]) || overflows(state[1]);
 #pragma unroll
-        for (int array = 0; array < GWI_MOST_ARRAYS; array++)
-            moments[array].item[i] = saturated(state[array], array == 0);
+        for (int array = 0; array < GWI_MOST_MOMENTS; array++)
+            moments[array].item[i] = is_lost ? 0 : state[array];
         if constexpr (first) {
             uint32_t residual;
             weights.item[i].bits = uint16_t(encode_master(
@@ -202,7 +203,7 @@ GWI_ON_DEVICE void advance(const gwi_device_part &part, const terms_in<float> &t
     if constexpr (first)
         mine.store(0, gwi_master_header(headers[0], sum, sum_of(mine, weights)), residuals);
 #pragma unroll
-    for (int array = 0; array < GWI_MOST_ARRAYS; array++)
+    for (int array = 0; array < GWI_MOST_MOMENTS; array++)
         if (array < arrays)
             store_moments(mine, first + array, array == 0, moments[array]);
 }

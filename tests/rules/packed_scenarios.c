@@ -7,7 +7,7 @@ gw_rule_options packed_rule_number(int number) {
     static const gw_rule rules[PACKED_RULES] = {GW_ADAMW, GW_ADAM, GW_ADAMW, GW_SPARSE_ADAM,
                                                 GW_SGD,   GW_SGD,  GW_LION};
     gw_rule_options rule = packed_rule(rules[number], 0.003);
-    rule.amsgrad = number == 2;
+    rule.maximize = number == 2;
     rule.momentum = number == 4 ? 0.9 : 0; /* with none, only masters are left to pack */
     rule.nesterov = number == 4;
     rule.weight_decay = rule.rule == GW_SPARSE_ADAM ? 0 : 0.05;
@@ -55,8 +55,7 @@ void packed_agrees(course plan, int count, const setting *settings) {
     pupil whole = pupil_create((setting){.group = alone}, plan);
     study(&whole, false);
     for (int i = 0; i < count; i++) {
-        expect_note("rule %d, amsgrad %d, setting %d", plan.rules[0].rule, plan.rules[0].amsgrad,
-                    i);
+        expect_note("rule %d, setting %d", plan.rules[0].rule, i);
         pupil other = pupil_create(settings[i], plan);
         study(&other, true);
         pupil_expect_same(&other, &whole);
@@ -75,7 +74,7 @@ static gw_tensor *packed_bytes(pupil *self, int index) {
     return copy;
 }
 
-/* The mask starts the headers' countdown, which a skipped step must not move either. */
+/* The mask marks the headers, which a skipped step must not touch either. */
 void packed_skips(setting where) {
     course plan = {TENSORS({GW_BFLOAT16, SHAPE(4999)}, {GW_FLOAT32, SHAPE(4100)},
                            {GW_FLOAT16, SHAPE(217, 19), .layout = GW_SPARSE}),

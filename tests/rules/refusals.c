@@ -34,6 +34,9 @@ RANK_TEST(state_has_8_or_32_bits_and_only_under_some_rules, ALONE) {
           "state_bits", "GW_ROWWISE_ADAGRAD");
     FAILS(adding(self, MATRIX, packed_rule(GW_MUON, 0.1)), GW_ERROR_ARGUMENT, "state_bits",
           "GW_MUON");
+    rule = packed_rule(GW_ADAM, 0.1);
+    rule.amsgrad = 1;
+    FAILS(adding(self, MATRIX, rule), GW_ERROR_UNSUPPORTED, "amsgrad", "state_bits");
 }
 
 static pupil pupil_of(test_rank *self, form own, int bits) {

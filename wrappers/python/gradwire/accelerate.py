@@ -202,12 +202,26 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
     def prepare_optimizer(self, optimizer: Any, device_placement: Any = None) -> Any:
         """Torch's Adam, AdamW, SGD, Adagrad and SparseAdam become Gradwire's, in place."""
         if not isinstance(optimizer, _Optimizer):
+            self._require_one_clip(optimizer)
             bare = (each for each in self._models if each not in self._wrappers.values())
             ids = {id(weights) for each in bare for weights in each.parameters()}
             frozen = [each for each in weights_in(optimizer.param_groups) if id(each) in ids]
             optimizer = _Optimizer(self._setup.stepper(optimizer, self._max_norm), frozen)
         self._optimizers += [optimizer] * (optimizer not in self._optimizers)
         return optimizer
+
+    def _require_one_clip(self, optimizer: torch.optim.Optimizer) -> None:
+        """An optimizer clips what it steps, which must not be a mere share of a model."""
+        own = set(map(id, weights_in(optimizer.param_groups)))
+        others = {id(w) for each in self._optimizers for w in weights_in(each.param_groups)} - own
+        for model in self._models if self._max_norm and math.isfinite(self._max_norm) else ():
+            ids = set(map(id, model.parameters()))
+            if ids & own and ids & others:
+                raise UnsupportedError(
+                    'with two optimizers for one model, "gradient_clipping" would give each its '
+                    "own norm: leave the key out and call clip_grad_norm_, or use one optimizer "
+                    "with several rules"
+                )
 
     def free_memory(self, *objects: Any) -> Any:
         """A model that is prepared again keeps its wrapper, since its weights may be sharded."""

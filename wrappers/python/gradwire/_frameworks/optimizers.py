@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -144,12 +145,20 @@ def _muon(
     if per_head_muon or ns_method not in ("gram", "standard"):  # two ways to one polynomial
         key, value = ("per_head_muon", True) if per_head_muon else ("ns_method", ns_method)
         raise refuse(f"optimizer.params.{key}", value)
-    names = {id(each): name.lower() for model in models for name, each in model.named_parameters()}
+    modules = [each for model in models for each in model.named_modules(remove_duplicate=False)]
+    known = {id(weights) for _, module in modules for weights in module.parameters(False)}
+    for_adam = {
+        id(weights)
+        for prefix, module in modules
+        for name, weights in module.named_parameters(prefix, recurse=False)
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag)
+        or re.search("(?i)embed|lm_head", name)
+    }
 
     def is_for_muon(weights: torch.Tensor) -> bool:
-        if (name := names.get(id(weights))) is None:
+        if id(weights) not in known:
             raise ArgumentError("Muon chooses by a parameter's name, so it needs the model too")
-        return weights.dim() >= 2 and "embed" not in name and "lm_head" not in name
+        return weights.dim() >= 2 and id(weights) not in for_adam
 
     def rate(*choices: float | None) -> float:
         return next(each for each in choices if each is not None)
@@ -194,4 +203,9 @@ def make_scheduler(config: Config, optimizer: Optimizer, own: Own) -> Any:
     params = config["scheduler.params"] or {}
     if any(key.lower() == "warmup_min_lr" and is_auto(value) for key, value in params.items()):
         own = {"warmup_min_lr": (0.0, ""), **own}
-    return known[name](optimizer, **_arguments(config, "scheduler", known[name], own))
+    arguments = _arguments(config, "scheduler", known[name], own)
+    has_own_rates = {"muon_lr", "adam_lr"} & set(map(str.lower, config["optimizer.params"] or {}))
+    is_fixed = any(key.lower() == "warmup_max_lr" and not is_auto(params[key]) for key in params)
+    if has_own_rates and not is_fixed:  # each group then rises to its own
+        arguments.pop("warmup_max_lr", None)
+    return known[name](optimizer, **arguments)

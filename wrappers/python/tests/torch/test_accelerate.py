@@ -21,7 +21,7 @@ from framework_jobs import (
     passages,
     small_gpt2,
 )
-from gradwire import ArgumentError, StateError
+from gradwire import ArgumentError, StateError, UnsupportedError
 from gradwire.accelerate import Accelerator, DummyOptim, DummyScheduler
 from shared_jobs import RANK, on_ranks
 
@@ -139,6 +139,15 @@ def test_gradients_that_are_not_averaged_or_scaled_are_refused():
     model(**batch).loss.backward()
     with pytest.raises(StateError, match="must be scaled"):
         optimizer.step()
+
+
+@on_ranks(ON_ONE_HOST)
+def test_one_models_gradients_are_not_clipped_in_shares():
+    accelerator = accelerator_for({"gradient_clipping": 1.0})
+    one, other = (torch.nn.Linear(2, 2) for _ in "12")
+    accelerator.prepare(one, other, *(torch.optim.SGD([each.weight]) for each in (one, other)))
+    with pytest.raises(UnsupportedError, match="two optimizers for one model"):
+        accelerator.prepare(torch.optim.SGD([one.bias]))
 
 
 @on_ranks(ON_ONE_HOST)

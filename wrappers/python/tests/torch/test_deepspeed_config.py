@@ -80,7 +80,7 @@ def test_a_mistake_is_named(tmp_path, text, cause):
 )
 def test_what_would_change_results_is_refused_by_name(source, key):
     with pytest.raises(UnsupportedError, match=key):
-        make_optimizer(Config(source), [torch.zeros(1)], {})
+        make_optimizer(Config(source), [torch.zeros(1)], {}, [])
 
 
 def sizes(total, micro, steps):
@@ -110,7 +110,7 @@ def test_two_batch_sizes_give_the_third():
 def test_an_optimizer_has_deepspeeds_meaning(kind, params, stock, decay):
     ours, theirs = (torch.tensor([1.0, -2.0], requires_grad=True) for _ in range(2))
     config = Config({"optimizer": {"type": kind, "params": {"lr": "1e-1", **params}}})
-    for each in make_optimizer(config, [ours], {}), stock([theirs], 0.1, weight_decay=decay):
+    for each in make_optimizer(config, [ours], {}, []), stock([theirs], 0.1, weight_decay=decay):
         for gradient in (0.5, -3):
             each.param_groups[0]["params"][0].grad = torch.full((2,), float(gradient))
             each.step()
@@ -158,3 +158,19 @@ def test_the_loss_scale_has_deepspeeds_hysteresis():
     assert found == [4, 2, 2, 2, 4, 4, 8, 8, 4, 2, 1]
     with pytest.raises(DivergedError, match="lowest loss scale"):
         scaler.update(overflowed=True)
+
+
+def test_muon_leaves_embeddings_of_any_name_and_keeps_its_two_rates():
+    net = torch.nn.ModuleDict(
+        {"wte": torch.nn.Embedding(4, 4), "body": torch.nn.Linear(4, 4, False)}
+    )
+    config = Config(
+        {
+            "optimizer": {"type": "Muon", "params": {"muon_lr": 0.02, "adam_lr": 3e-4}},
+            "scheduler": {"type": "WarmupLR", "params": {"warmup_max_lr": "auto"}},
+        }
+    )
+    optimizer = make_optimizer(config, net.parameters(), {}, [net])
+    make_scheduler(config, optimizer, {"warmup_max_lr": (1e-3, "learning_rate")}).step(2000)
+    found = [(*each["params"], each["lr"]) for each in optimizer.param_groups]
+    assert found == [(net.body.weight, 0.02), (net.wte.weight, 3e-4)]

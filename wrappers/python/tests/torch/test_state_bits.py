@@ -8,7 +8,7 @@ from torch import nn
 
 import gradwire.torch as gwt
 import rule_cases as cases
-from gradwire import ArgumentError
+from gradwire import ArgumentError, UnsupportedError
 from sharded_models import TWO_OVER_UCX
 from shared_jobs import TWO, exactly, on_ranks
 
@@ -68,6 +68,29 @@ def test_a_written_weight_wins_and_a_mask_costs_the_rest_nothing():
     assert (master[::2] + 2**-12).abs().max() < 1e-30
 
 
+def test_rare_writes_cost_the_neighbours_nothing():
+    optimizer = gwt.optim.SGD(weights := ones(), 2**-17, state_bits=8)
+    for _ in range(8):
+        weights[0].grad = -torch.ones_like(weights[0])
+        for _ in range(300):
+            optimizer.step()
+        weights[0].data[::64] = 0
+    moved = optimizer.state[weights[0]]["master"][1::2] - 1
+    assert ((moved - 2400 * 2**-17).abs() <= 2**-8 + 2**-10).all()  # the first write and noise
+
+
+@pytest.mark.parametrize("spike", [1e25, float("inf")])
+def test_an_overflow_spares_the_neighbours(spike):
+    def gradient(step, generator):
+        values = noisy(step, generator) * 1e-3
+        return values.index_fill_(0, torch.arange(0, COUNT, 64), spike) if step == 9 else values
+
+    pair = [gwt.optim.Adam(ones(torch.float32), state_bits=bits) for bits in (8, 32)]
+    moved, expected = (1 - run(each, gradient, range(100)) for each in pair)
+    assert (moved - expected)[1::2].norm() < 0.03 * expected[1::2].norm()
+    assert not (moved[::64].abs() > 100 * 1e-3).any()
+
+
 def test_state_dicts_have_torchs_form_and_lose_nothing():
     first = gwt.optim.AdamW(weights := ones(), state_bits=8)
     run(first, noisy, range(5))
@@ -92,6 +115,35 @@ def test_an_edit_of_the_state_counts_and_its_copies_are_let_go():
     exactly(weights[0].detach().double(), before)
 
 
+def test_copies_outlast_a_save_and_may_come_from_inference_mode(tmp_path):
+    net = nn.ParameterList(ones())
+    optimizer = gwt.optim.SGD(net.parameters(), 0.1, 0.9, state_bits=8)
+    before = run(optimizer, noisy, range(3))
+    momentum = optimizer.state[net[0]]["momentum_buffer"]
+    gwt.save(tmp_path / "saved", net, optimizer)
+    momentum.zero_()
+    net[0].grad.zero_()
+    optimizer.step()
+    with torch.inference_mode():
+        optimizer.state_dict()
+    exactly(run(optimizer, lambda *_: torch.zeros(COUNT), [0]), before)
+
+
+def test_a_table_with_no_wrapper_resumes_before_it_has_a_gradient(tmp_path):
+    ends = []
+    for resumes in (False, True):
+        table = nn.Embedding(500, 20, sparse=True)
+        optimizer = gwt.optim.SparseAdam(table.parameters(), state_bits=8)
+        for step in range(resumes, 2):
+            if step:
+                (gwt.load if resumes else gwt.save)(tmp_path / "saved", table, optimizer)
+            table(torch.arange(9)).sin().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        ends.append(table.weight)
+    exactly(*ends)
+
+
 def test_small_tensors_and_other_groups_keep_32_bits():
     shapes = {"small": 4095, "asked": COUNT, "packed": COUNT}
     ours, wide = ({k: torch.ones(n, requires_grad=True) for k, n in shapes.items()} for _ in "12")
@@ -109,6 +161,8 @@ def test_small_tensors_and_other_groups_keep_32_bits():
 
 
 def test_what_has_no_8_bits_is_refused_by_name():
+    with pytest.raises(UnsupportedError, match="amsgrad needs a state_bits of 32"):
+        gwt.optim.Adam(ones(), amsgrad=True, state_bits=8)
     with pytest.raises(ArgumentError, match="state_bits is 4, but must be 8 or 32"):
         gwt.optim.Adam(ones(), state_bits=4)
     with pytest.raises(ArgumentError, match="Adagrad has only 32"):

@@ -34,7 +34,7 @@ def require_ours(optimizers: Sequence[object]) -> None:
 
 def engine_of(optimizer: Optimizer) -> Engine:
     """Up to date, and with the weights' current addresses. Collective."""
-    optimizer._prepare()
+    optimizer._prepare(to_step=False)
     optimizer._bind(gradients=False)
     assert optimizer._engine is not None
     return optimizer._engine
@@ -54,7 +54,9 @@ def add_state(
         checkpoint.add_optimizer(engine.optimizer, f"{prefix}optimizer{number}.", own)
 
 
-def begin_load(optimizer: Optimizer, saved: Mapping[str, Any], undo: contextlib.ExitStack) -> None:
+def begin_load(
+    optimizer: Optimizer, saved: Mapping[str, Any], model: Model, undo: contextlib.ExitStack
+) -> None:
     """Loads the parameter groups first, since they decide what state there is. Collective."""
     optimizer._forget_arrays(optimizer._prepare().members)
     undo.callback(vars(optimizer).update, dict(vars(optimizer)), _changes=-1)
@@ -65,6 +67,11 @@ def begin_load(optimizer: Optimizer, saved: Mapping[str, Any], undo: contextlib.
         # The rule stays, so that the library refuses the state of another.
         group.update(e for e in values.items() if e[0] not in ("rule", "decoupled_weight_decay"))
     optimizer._had_momentum = set(saved.get("had_momentum", ()))
+    # With no wrapper, only a gradient would tell these, and 8-bit state is laid out by their rows.
+    tables = {
+        id(model.parameters[key]) for key in saved.get("tables", ()) if key in model.parameters
+    }
+    optimizer._tables, optimizer._changes = optimizer._tables | tables, -1
     optimizer._prepare()
 
 

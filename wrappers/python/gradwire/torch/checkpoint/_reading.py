@@ -131,7 +131,7 @@ class Reader:
             # Before any weight changes: a changed weight would replace its float32 master.
             with all_or_none(model.group, model.call):
                 for each, saved in optimizers:
-                    _optimizers.begin_load(each, saved, undo)
+                    _optimizers.begin_load(each, saved, model, undo)
             # Undoing writes needs a scope too, which opens before them and closes after them.
             undoing, written = contextlib.ExitStack(), loader.written()
             undo.callback(undoing.close)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -65,12 +65,11 @@ def main_replica_of(groups: Sequence[Mapping[str, Any]]) -> Replica | None:
 def members_of(
     groups: Sequence[Mapping[str, Any]],
     main: Replica | None,
-    before: Sequence[Member],
+    tables: Container[int],
     *,
     clips: bool,
 ) -> list[Member]:
-    """`before` are the last engine's members, which remember who had sparse gradients."""
-    tables = {id(member.entry.weights) for member in before if member.entry.sparse}
+    """`tables` are the ids of the weights that have had sparse gradients."""
     members, places = [], {key: at for at, key in enumerate(main.infos if main else ())}
     for number, group in enumerate(groups):
         # In the model's order, since the group's may have come from a set.

@@ -13,7 +13,6 @@ from ...errors import UnsupportedError
 from ...optimizer import Optimizer as LibraryOptimizer
 from ...optimizer import StepReport
 from ...parameters import Parameters
-from .._compat import version_of
 from ._engine import Engine, Member, check_state, lone_context, shapes_of
 from ._members import named_weights, weights_in
 from ._rules import GroupRule, rule_of
@@ -48,6 +47,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
         self._exported: list[tuple[int, str, int, int]] | None = None
         self._report = self._validate([]).report  #: as last read from the engine
         self._scale_was_read = False
+        self._tables: set[int] = set()  #: the ids of the weights known to have sparse gradients
         self._had_momentum: set[int] = set()  #: SGD groups, which keep their buffers at 0
 
     def _rule_of(self, number: int) -> GroupRule:
@@ -102,7 +102,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
             # Held so that the ids in the fingerprint are not used again.
             self._exported_values = [list(each.values()) for each in self._state.values()]
 
-    def _take_copies_back(self) -> None:
+    def _take_copies_back(self, *, forget: bool) -> None:
         """8-bit state is exported as copies, which the user may have edited in place."""
         if (engine := self._engine) is None or self._exported is None:
             return
@@ -110,10 +110,8 @@ class StatefulOptimizer(torch.optim.Optimizer):
         for member in packed:
             entry = self._state.get(member.entry.weights, {})
             for key in entry.keys() & _KEYS - {"step"}:
-                # An unchanged master would forget which weights the user keeps writing to.
-                if key != "master" or version_of(entry[key]):
-                    engine.put_back(member, key, entry[key])
-        if packed:
+                engine.put_back(member, key, entry[key])
+        if packed and forget:
             self._forget_arrays(packed)
 
     def _extend(
@@ -157,6 +155,7 @@ class StatefulOptimizer(torch.optim.Optimizer):
             "groups": groups,
             "had_momentum": sorted(self._had_momentum),
             "users_state": users_state,
+            "tables": [key for weights, key in keys.items() if weights in self._tables],
         }
 
     def _replace_engine(

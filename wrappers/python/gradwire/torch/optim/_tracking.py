@@ -133,14 +133,14 @@ class TrackingOptimizer(StatefulOptimizer):
             all(map(operator.is_, *pair)) for pair in zip(now, self._built_for, strict=True)
         )
 
-    def _prepare(self, rules: Sequence[GroupRule] | None = None) -> Engine:
+    def _prepare(self, rules: Sequence[GroupRule] | None = None, *, to_step: bool = True) -> Engine:
         """Brings the engine up to date with all that the user may have changed. Collective."""
         if self._taken is not None:
             raise StateError(f'a newer optimizer has taken parameter "{self._taken}" over')
         rules = self._rules() if rules is None else rules
         if self._state_was_edited():
             self._drop_engine()
-        self._take_copies_back()
+        self._take_copies_back(forget=to_step)
         engine = self._engine
         if (
             engine is None
@@ -161,7 +161,8 @@ class TrackingOptimizer(StatefulOptimizer):
         main = self._owner or main_replica_of(self.param_groups)
         old, before = self._engine, self._engine.members if self._engine else []
         clips = self._options["max_gradient_norm"] is not None
-        members = members_of(self.param_groups, main, before, clips=clips)
+        members = members_of(self.param_groups, main, self._tables, clips=clips)
+        self._tables = {id(each.entry.weights) for each in members if each.entry.sparse}
         own = [info for m in members if not m.entry.outside and (info := info_of(m.entry.weights))]
         if self._shard:
             self._claim_exactly(members, own)
