@@ -243,6 +243,9 @@ typedef struct gw_counters {
     double wait_seconds;         /**< spent waiting for other ranks to reach a collective */
     int64_t slowest_rank;        /**< the job's rank that most of that time was spent on, or -1 */
     double slowest_rank_seconds; /**< how much of it */
+    int64_t messages_sent;       /**< frames sent to other ranks, not counting NCCL's */
+    int64_t connections;         /**< ranks that this one has connected to through UCX */
+    int64_t window_bytes;        /**< memory that is held now to keep slow links full */
 } gw_counters;
 
 /** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
@@ -579,6 +582,12 @@ GW_API gw_status gw_parameters_add(gw_parameters *parameters, const char *name, 
 GW_API gw_status gw_parameters_add_local(gw_parameters *parameters, const char *name,
                                          gw_tensor *weights, gw_layout gradient_layout,
                                          GW_OUT GW_NULLABLE int32_t *index);
+
+/**
+ * With GW_BFLOAT16, dense float32 gradients cross between hosts in that type. They are still summed
+ * in float32, and all ranks get the same bits. Call it before the first commit, on all ranks alike.
+ */
+GW_API gw_status gw_parameters_set_wire_dtype(gw_parameters *parameters, gw_dtype dtype);
 
 /**
  * Checks that all ranks added the same names, shapes, types and layouts, and makes those

@@ -26,6 +26,11 @@ gw_status gw_parameters_add_local(gw_parameters *parameters, const char *name, g
     return add(parameters, name, weights, gradient_layout, true, index);
 }
 
+gw_status gw_parameters_set_wire_dtype(gw_parameters *parameters, gw_dtype dtype) {
+    GWI_REQUIRE_HANDLE(parameters, parameters);
+    return gwi_parameters_set_wire_dtype(parameters, dtype);
+}
+
 gw_status gw_parameters_commit(gw_parameters *parameters) {
     GWI_REQUIRE_HANDLE(parameters, parameters);
     return gwi_parameters_commit(parameters);

@@ -3,6 +3,7 @@ gradwire_LDADD = libgradwire.la
 gradwire_SOURCES = \
     cli/bench/bench.c \
     cli/bench/collectives.c \
+    cli/bench/links.c \
     cli/bench/steps.c \
     cli/bench/table.c \
     cli/bench/workload.h \

@@ -25,6 +25,8 @@ tests_support_libsupport_a_SOURCES = \
     tests/support/reference.h \
     tests/support/sharded.c \
     tests/support/sharded.h \
+    tests/support/slow_switch.c \
+    tests/support/slow_switch.h \
     tests/support/suite.c \
     tests/support/suite.h \
     tests/support/tensors.c \

@@ -52,7 +52,7 @@ libinternal_la_SOURCES += \
     transport/ucx/library.h \
     transport/ucx/setup.c \
     transport/ucx/worker.c \
-    transport/ucx/worker.h
+    transport/ucx/worker.h transport/ucx/window.h
 else
 libinternal_la_SOURCES += transport/ucx/absent.c
 endif

@@ -13,12 +13,15 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Pipelined reductions keep up to four frames in flight each way. */
+/* Slots each way. A lane over a network adds more, until they cover its bandwidth times its delay.
+ */
 enum { GWI_LANE_SLOTS = 4, GWI_LARGEST_FRAME = 512 << 10 };
 
 typedef struct gwi_lane gwi_lane;
 
 typedef struct {
+    /* Gives it its slots, before the next five are used. It may be null, and be called again. */
+    gw_status (*prepare)(gwi_lane *lane);
     /* Room for the next frame, aligned to a cache line, or null if there is none yet. */
     void *(*reserve)(gwi_lane *lane);
     void (*commit)(gwi_lane *lane, size_t bytes);

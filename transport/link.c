@@ -70,6 +70,7 @@ static gw_status start_ucx(gwi_link *link, gwi_bootstrap *bootstrap,
         .devices = devices,
         .interface = interface,
         .connections = link->ranks - (link->transport == GW_TRANSPORT_UCX ? 1 : link->local_ranks),
+        .local_ranks = link->local_ranks,
         .freed_descriptors = gwi_star_descriptors(&bootstrap->star),
         .heap = gwi_link_heap(link),
         .heartbeat = given->heartbeat};
@@ -141,6 +142,11 @@ gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame
 
 gwi_eventcount *gwi_link_eventcount(const gwi_link *link) {
     return &gwi_heap_header(gwi_link_heap(link))->eventcount;
+}
+
+void gwi_link_count(const gwi_link *link, gw_counters *counters) {
+    if (link->ucx)
+        gwi_ucx_count(link->ucx, counters);
 }
 
 void gwi_link_hand_over(gwi_link *link) {

@@ -44,6 +44,8 @@ static inline gwi_heap *gwi_link_heap(const gwi_link *link) {
 gwi_eventcount *gwi_link_eventcount(const gwi_link *link);
 /* Call before sleeping on that or a lane's event count, so that the lanes keep moving. */
 void gwi_link_hand_over(gwi_link *link);
+/* Fills in `connections` and `window_bytes`. */
+void gwi_link_count(const gwi_link *link, gw_counters *counters);
 
 /* A rank of another host is unresponsive once it has left a ping unanswered for too long. */
 gwi_liveness gwi_link_liveness(const gwi_link *link, int peer);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 enum { DEFAULT_RANKS = 2, LARGEST_FACTOR = 1024 };
+static const char LINKS[] = "links";
 static const int64_t largest_size = (int64_t)1 << 40;
 
 typedef struct {
@@ -41,6 +42,7 @@ static void print_usage(FILE *file) {
           file);
     EACH_WORKLOAD (work)
         fprintf(file, "  %-18s %s\n", work->name, work->about);
+    fprintf(file, "  %-18s %s\n", LINKS, "each pair of hosts, at the last size");
 }
 
 static bool parse_option(int option, request *asked) {
@@ -78,7 +80,7 @@ static bool parse(int argc, char **argv, request *asked) {
     }
     asked->names = argv + optind;
     for (char **name = asked->names; *name; name++)
-        if (!find_workload(*name)) {
+        if (!find_workload(*name) && strcmp(*name, LINKS) != 0) {
             fprintf(stderr, "gradwire: there is no benchmark '%s'\n", *name);
             print_usage(stderr);
             return false;
@@ -110,7 +112,11 @@ static gw_status print_tables(gw_context *context, const gw_context_info *job, c
         printf("# ranks %d, hosts %d, transport %s, kernels %s, threads a rank %d\n", job->ranks,
                job->hosts, job->transport, job->isa, job->threads);
     for (char **name = asked->names; *name; name++)
-        TRY(print_table(context, world, find_workload(*name), asked->sizes, wrong));
+        TRY(find_workload(*name)
+                ? print_table(context, world, find_workload(*name), asked->sizes, wrong)
+                : print_link_table(job, world, asked->sizes.last_bytes));
+    if (!*asked->names && job->hosts > 1)
+        TRY(print_link_table(job, world, asked->sizes.last_bytes));
     if (!*asked->names)
         EACH_WORKLOAD (work)
             TRY(print_table(context, world, work, asked->sizes, wrong));

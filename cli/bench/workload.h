@@ -54,3 +54,5 @@ typedef struct {
 /* Collective; rank 0 prints. Adds the elements that came out wrong, on any rank, to `wrong`. */
 gw_status print_table(gw_context *context, gw_group *world, const workload *work, size_range sizes,
                       int64_t *wrong);
+/* The same for the links between hosts, each of which carries `bytes`. */
+gw_status print_link_table(const gw_context_info *job, gw_group *world, int64_t bytes);

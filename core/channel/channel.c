@@ -121,7 +121,7 @@ static gw_status connect_ends(gw_channel *channel, int peer) {
     int job_ranks[2];
     job_ranks[channel->peer] = parent->members[peer].job_rank;
     job_ranks[!channel->peer] = parent->context->link.rank;
-    const gw_status status = gwi_group_open(parent->context, id, 2, job_ranks, &channel->pair);
+    const gw_status status = gwi_group_open_pair(parent->context, id, job_ranks, &channel->pair);
     if (status != GW_OK)
         return channel->gather_group ? gwi_group_fail(channel->gather_group, status) : status;
     gwi_group_set_parent(channel->pair, parent);

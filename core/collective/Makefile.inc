@@ -8,26 +8,31 @@ libinternal_la_SOURCES += \
     core/collective/device/comm.c \
     core/collective/device/comm.h \
     core/collective/device/exchange.c \
+    core/collective/device/narrowed.c \
     core/collective/device/reduce.c \
     core/collective/device/sparse.c \
     core/collective/device/through_host.c \
     core/collective/device/watchdog.c \
     core/collective/device/watchdog.h \
+    core/collective/host/all_gather.c \
     core/collective/host/chain.c \
-    core/collective/host/chain.h \
-    core/collective/host/chain_plan.c \
     core/collective/host/exchange.c \
     core/collective/host/fused.c \
     core/collective/host/fused.h \
     core/collective/host/host.h \
+    core/collective/host/poller.c \
+    core/collective/host/poller.h \
     core/collective/host/reduce.c \
     core/collective/host/sparse.c \
+    core/collective/host/sparse_chain.c \
     core/collective/iovec.c \
     core/collective/iovec.h \
     core/collective/mapping.c \
     core/collective/mapping.h \
     core/collective/op.c \
     core/collective/op.h \
+    core/collective/relay.c \
+    core/collective/relay.h \
     core/collective/row_routing.c \
     core/collective/row_routing.h \
     core/collective/select.c \

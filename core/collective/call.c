@@ -178,6 +178,10 @@ gw_status gwi_call_submit(gwi_call *call, gw_stream stream, void *first, void *s
                            (collective->label ? sizeof(gwi_text) : 0);
     collective->phases =
         gwi_op_is_eager(collective->group, &call->op, trailer) ? &eager : &rendezvous;
+    const gwi_op_kind kind = call->op.kind;
+    collective->payloads_differ =
+        kind == GWI_ALL_TO_ALL ||
+        (collective->phases == &eager && (kind == GWI_REDUCE_SCATTER || kind == GWI_SEND_RECEIVE));
     collective->work.end = request ? end : NULL;
     if (call->op.result)
         call->op.result->reductions++;

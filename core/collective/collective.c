@@ -70,10 +70,16 @@ static gw_status report_absent(const gwi_collective *self) {
     gwi_text absent = {0}, doing = {0};
     for (int rank = 0; rank < group->size; rank++) {
         const gwi_peer *peer = &group->team->peers[rank];
-        if (rank == group->rank || (peer->has_our_header && peer->payload))
+        const bool is_missing = group->topology.is_flat ? !peer->has_our_header || !peer->payload
+                                                        : rank == group->team->relay.awaited;
+        if (rank == group->rank || !is_missing)
             continue;
-        gwi_text_list(&absent, "rank %d", group->members[rank].job_rank);
-        gwi_last_operation_describe(group->context, group->members[rank].job_rank, &doing);
+        const int awaited = group->members[rank].job_rank,
+                  culprit = group->topology.is_flat
+                                ? awaited
+                                : gwi_last_operation_culprit(group->context, awaited);
+        gwi_text_list(&absent, "rank %d", culprit);
+        gwi_last_operation_describe(group->context, culprit, &doing);
     }
     return GWI_FAIL(GW_ERROR_TIMEOUT,
                     "rank %d waited %g s for %s to reach collective %" PRIu64 ", %s%s",
@@ -112,43 +118,57 @@ static void count_wait(const gwi_collective *self) {
         gwi_count(&context->nanoseconds_waited[self->laggard], (size_t)(1e9 * seconds));
 }
 
-static bool send_header(gwi_collective *self, int rank) {
-    gwi_lane *lane = self->group->members[rank].lane;
-    gwi_header *frame = lane->ops->reserve(lane);
-    if (!frame)
-        return false;
+/* Writes the header, the payload for `rank` unless that is -1, and what explains a mismatch. */
+static size_t write_header(gwi_collective *self, int rank, gwi_header *frame) {
     *frame = self->header;
-    size_t payload = self->phases->pack ? self->phases->pack(self, rank, frame + 1) : 0;
+    size_t payload =
+        self->phases->pack && rank >= 0 ? self->phases->pack(self, rank, frame + 1) : 0;
     payload += pack_digested(self, (char *)(frame + 1) + payload);
     if (self->label)
         payload += gwi_copy((char *)(frame + 1) + payload, self->label, sizeof *self->label);
-    gwi_member_commit(self->group, rank, sizeof *frame + payload);
-    return true;
+    return sizeof *frame + payload;
+}
+
+static gw_status accept_header(gwi_collective *self, int rank, const gwi_header *theirs,
+                               size_t bytes) {
+    if (bytes < sizeof *theirs)
+        return gwi_member_check_frame(self->group, rank, bytes, sizeof *theirs);
+    if (memcmp(theirs, &self->header, sizeof *theirs) != 0)
+        return report_mismatch(self, rank, theirs, bytes);
+    self->group->team->peers[rank].payload = (const char *)(theirs + 1);
+    return GW_OK;
+}
+
+static bool send_header(gwi_collective *self, int rank) {
+    gwi_lane *lane = self->group->members[rank].lane;
+    gwi_header *frame = lane->ops->reserve(lane);
+    if (frame)
+        gwi_member_commit(self->group, rank, write_header(self, rank, frame));
+    return frame;
 }
 
 static gw_status receive_header(gwi_collective *self, int rank) {
-    gwi_peer *peer = &self->group->team->peers[rank];
     gwi_lane *lane = self->group->members[rank].lane;
     size_t bytes;
     const gwi_header *theirs = lane->ops->peek(lane, &bytes);
     if (!theirs)
         return GW_OK;
-    if (bytes < sizeof *theirs)
-        return gwi_member_check_frame(self->group, rank, bytes, sizeof *theirs);
-    if (memcmp(theirs, &self->header, sizeof *theirs) != 0)
-        return report_mismatch(self, rank, theirs, bytes);
-    peer->payload = (const char *)(theirs + 1);
     gwi_count(&self->group->context->bytes_received, bytes);
-    return GW_OK;
+    return accept_header(self, rank, theirs, bytes);
 }
 
-static gw_status check_headers(gwi_collective *self, gwi_progress *progress) {
+/* How far an exchange of headers is. */
+typedef struct {
+    bool is_complete, has_done_its_part;
+} exchange;
+
+static gw_status exchange_directly(gwi_collective *self, exchange *found) {
     gw_group *group = self->group;
-    bool all_sent = true, complete = true;
+    *found = (exchange){true, true};
     GWI_EACH_PEER (group, rank) {
         gwi_peer *peer = &group->team->peers[rank];
         peer->has_our_header = peer->has_our_header || send_header(self, rank);
-        all_sent &= peer->has_our_header;
+        found->has_done_its_part &= peer->has_our_header;
     }
     GWI_EACH_PEER (group, rank) {
         const gwi_peer *peer = &group->team->peers[rank];
@@ -156,20 +176,63 @@ static gw_status check_headers(gwi_collective *self, gwi_progress *progress) {
             GWI_TRY(receive_header(self, rank));
         if (!peer->payload || !peer->has_our_header) {
             GWI_TRY(gwi_member_check(group, rank));
-            complete = false;
+            found->is_complete = false;
             self->laggard = group->members[rank].job_rank;
         }
     }
-    if (!complete) {
-        *progress = all_sent && !self->phases->run ? GWI_POSTED : GWI_WAITING;
+    return GW_OK;
+}
+
+static gw_status begin_relay(gwi_collective *self) {
+    gw_group *group = self->group;
+    gwi_relay *relay = &group->team->relay;
+    void *room;
+    GWI_TRY(gwi_relay_begin(group, relay));
+    GWI_TRY(gwi_relay_reserve(group, relay, &room));
+    gwi_relay_add(group, relay, GWI_TO_ALL,
+                  write_header(self, self->payloads_differ ? -1 : group->rank, room));
+    for (int rank = 0; self->payloads_differ && rank < group->size; rank++) {
+        GWI_TRY(gwi_relay_reserve(group, relay, &room));
+        if (rank != group->rank)
+            gwi_relay_add(group, relay, rank, self->phases->pack(self, rank, room));
+    }
+    return GW_OK;
+}
+
+static gw_status exchange_by_relay(gwi_collective *self, exchange *found) {
+    gw_group *group = self->group;
+    gwi_relay *relay = &group->team->relay;
+    GWI_TRY(gwi_relay_poll(group, relay, &found->is_complete));
+    found->has_done_its_part = gwi_relay_has_done_its_part(group, relay);
+    self->laggard = group->members[found->is_complete ? relay->latest : relay->awaited].job_rank;
+    if (!found->is_complete)
+        return GW_OK;
+    GWI_EACH_PEER (group, rank) {
+        size_t bytes;
+        const char *theirs = gwi_relay_record(relay, rank, true, &bytes);
+        GWI_TRY(accept_header(self, rank, (const gwi_header *)theirs, bytes));
+        if (self->payloads_differ)
+            group->team->peers[rank].payload = gwi_relay_record(relay, rank, false, &bytes);
+    }
+    return GW_OK;
+}
+
+static gw_status check_headers(gwi_collective *self, gwi_progress *progress) {
+    gw_group *group = self->group;
+    exchange found;
+    GWI_TRY(group->topology.is_flat ? exchange_directly(self, &found)
+                                    : exchange_by_relay(self, &found));
+    if (!found.is_complete) {
+        *progress = found.has_done_its_part && !self->phases->run ? GWI_POSTED : GWI_WAITING;
         return keep_waiting(self);
     }
-    if (self->waiting_since != 0)
+    if (self->waiting_since != 0 && self->laggard != group->context->link.rank)
         count_wait(self);
     if (self->phases->unpack)
         GWI_TRY(self->phases->unpack(self));
     GWI_EACH_PEER (group, rank) {
-        gwi_member_consume(group, rank, 0);
+        if (group->topology.is_flat)
+            gwi_member_consume(group, rank, 0);
         group->team->peers[rank].has_our_header = false;
         group->team->peers[rank].payload = NULL;
     }
@@ -203,6 +266,8 @@ static gw_status poll_collective(gwi_work *work, gwi_progress *progress) {
         self->header.has_label = self->label;
         self->state = CHECKING;
         note_last_operation(self, -1);
+        if (!self->group->topology.is_flat)
+            GWI_TRY(begin_relay(self));
     }
     if (self->state == CHECKING)
         GWI_TRY(check_headers(self, progress));

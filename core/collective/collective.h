@@ -2,6 +2,7 @@
  * Every collective starts with the header check: each rank sends each other one a header that says
  * what it is about to do, and no data is touched until all agree. A small collective carries its
  * data behind the header and is then done, in one hop. A larger one goes on to run operations.
+ * Unless the group is flat, headers and that data go through relay.h.
  */
 #pragma once
 
@@ -48,6 +49,7 @@ struct gwi_collective {
     void (*list_digested)(const gwi_collective *collective, gwi_digested *numbers);
     const char *digested_are; /* such as "with counts" */
     const gwi_text *label;    /* if set, follows the name in messages; it is not compared */
+    bool payloads_differ;     /* `pack` writes each rank another */
     int state;
     double since;
     double waiting_since, looked_at; /* for the counters: when somebody first and last waited */

@@ -13,6 +13,9 @@ typedef struct {
 
     const gwi_op *op; /* null if there is just one span */
     int rank;
+    const int *ranks; /* whose shards follow those of `rank`; if null, the next ranks' do */
+    int skipped,
+        producer;      /* a rank that is left out, and one whose shards must be produced; or -1 */
     bool is_own;       /* it takes an operand's `own` in place of its shard */
     size_t entered;    /* operands, the current one included */
     size_t taken;      /* bytes of that one */
@@ -20,6 +23,8 @@ typedef struct {
 } gwi_iovec;
 
 gwi_iovec gwi_iovec_of_shards(const gwi_op *op, int rank);
+/* Those of `count` ranks in turn, but for `skipped`. With null `ranks`, of the first so many. */
+gwi_iovec gwi_iovec_of_ranks(const gwi_op *op, const int *ranks, int count, int skipped);
 
 static inline gwi_iovec gwi_iovec_of(const void *data, size_t bytes) {
     return (gwi_iovec){.data = (char *)data, .bytes = bytes, .left = bytes};
@@ -27,6 +32,8 @@ static inline gwi_iovec gwi_iovec_of(const void *data, size_t bytes) {
 
 /* Passes from 1 to `most` adjacent bytes, and returns how many. Some must be left. */
 size_t gwi_iovec_take(gwi_iovec *iovec, size_t most, char **data);
+
+void gwi_iovec_skip(gwi_iovec *iovec, size_t bytes);
 
 /* Copy the next `bytes` into a frame, having had them produced, or out of one. */
 void gwi_iovec_pack(gwi_iovec *iovec, gwi_frame_copier *copier, char *frame, size_t bytes);

@@ -40,6 +40,7 @@ typedef struct {
     gw_dtype dtype;
     gw_reduction reduction; /* not GW_MEAN, which is a scaled sum */
     double scale;
+    gw_dtype wire_dtype; /* unless 0, a sum of float32 crosses between hosts in this type */
 } gwi_arithmetic;
 
 /* The first four kinds work in place on any number of operands, which share frames and launches. */
@@ -72,6 +73,13 @@ typedef struct {
     int part_count;
     gw_tensor *result;
 } gwi_op;
+
+/* Whether a reduction uses its wire type. */
+static inline bool gwi_op_is_narrowed(const gw_group *group, const gwi_op *op) {
+    const gwi_arithmetic how = op->arithmetic;
+    return how.wire_dtype && how.dtype == GW_FLOAT32 && how.reduction == GW_SUM &&
+           group->topology.nodes > 1;
+}
 
 /* An array whose shards are as even as whole cache lines allow. */
 gwi_operand gwi_operand_of(const gw_group *group, void *data, size_t elements,

@@ -54,26 +54,26 @@ static void sort_samples(sample *samples, size_t count) {
     }
 }
 
-static void choose_splits(gwi_routing *self, uint64_t total_rows) {
-    const size_t size = (size_t)self->group->size, count = size * SAMPLES;
+void gwi_routing_split(gwi_routing *self, size_t ranges, int64_t *splits) {
+    const size_t count = (size_t)self->group->size * SAMPLES;
     for (size_t i = 0; i < count; i++) {
         const summary *from = &self->summaries[i / SAMPLES];
         self->samples[i] = (sample){from->samples[i % SAMPLES], from->count};
     }
     sort_samples(self->samples, count);
-    self->splits[0] = 0;
+    splits[0] = 0;
     size_t next = 0;
     uint64_t passed = 0;
-    for (size_t rank = 1; rank < size; rank++) {
-        while (next < count - 1 && passed < total_rows * SAMPLES * rank / size)
+    for (size_t range = 1; range < ranges; range++) {
+        while (next < count - 1 && passed < self->total_rows * SAMPLES * range / ranges)
             passed += self->samples[next++].weight;
-        self->splits[rank] = self->samples[next].index;
+        splits[range] = self->samples[next].index;
     }
-    self->splits[size] = self->table_rows;
+    splits[ranges] = self->table_rows;
 }
 
-gw_status gwi_routing_choose_owners(gwi_routing *self, const int64_t *indices, size_t count,
-                                    bool has_repeats) {
+gw_status gwi_routing_sample(gwi_routing *self, const int64_t *indices, size_t count,
+                             bool has_repeats) {
     gw_group *group = self->group;
     GWI_TRY(make_tables(self));
     summary *mine = &self->summaries[group->rank];
@@ -81,19 +81,25 @@ gw_status gwi_routing_choose_owners(gwi_routing *self, const int64_t *indices, s
     for (size_t i = 0; i < SAMPLES && count; i++)
         mine->samples[i] = indices[count * i / SAMPLES];
     GWI_TRY(gwi_exchange_equal(group, self->summaries, sizeof *mine));
-    uint64_t total_rows = 0;
     self->wire_dtype = self->dtype;
     for (int rank = 0; rank < group->size; rank++) {
-        total_rows += self->summaries[rank].count;
+        self->total_rows += self->summaries[rank].count;
         /* A partial sum must not be rounded to 16 bits. */
         if (self->summaries[rank].has_repeats)
             self->wire_dtype = gwi_dtype_widened(self->dtype);
     }
+    return GW_OK;
+}
+
+gw_status gwi_routing_choose_owners(gwi_routing *self, const int64_t *indices, size_t count,
+                                    bool has_repeats) {
+    GWI_TRY(gwi_routing_sample(self, indices, count, has_repeats));
     self->replicated =
-        group->size == 2 ||
-        total_rows <= FEW_BYTES / (gwi_routing_row_bytes(self, self->wire_dtype) + sizeof(int64_t));
+        self->group->size == 2 ||
+        self->total_rows <=
+            FEW_BYTES / (gwi_routing_row_bytes(self, self->wire_dtype) + sizeof(int64_t));
     if (!self->replicated)
-        choose_splits(self, total_rows);
+        gwi_routing_split(self, (size_t)self->group->size, self->splits);
     return GW_OK;
 }
 
@@ -113,7 +119,7 @@ gw_status gwi_routing_to_owners(gwi_routing *self, const int64_t *indices, size_
     GWI_EACH_PEER (group, rank)
         routes[rank] = (gwi_route){(char *)&self->outgoing[rank], (char *)&self->incoming[rank],
                                    sizeof(gwi_row_range), sizeof(gwi_row_range)};
-    return gwi_exchange(group, routes);
+    return gwi_exchange_small(group, routes);
 }
 
 gw_status gwi_routing_from_owners(gwi_routing *self, size_t owned, size_t *first, size_t *total) {

@@ -23,6 +23,7 @@ typedef struct {
     size_t width;
     gw_dtype dtype, wire_dtype;
     bool replicated;
+    uint64_t total_rows; /* of all ranks, each merged */
     /* By rank, once owners have been chosen. */
     struct gwi_summary *summaries;
     int64_t *splits; /* size + 1 */
@@ -34,7 +35,13 @@ typedef struct {
 
 /* Enough for a group of one rank. Larger ones go on to the next two. */
 gwi_routing gwi_routing_of(gw_group *group, const gw_tensor *table);
-/* Chooses ranges and `wire_dtype`, from this rank's merged `indices`. */
+/* Gathers samples of each rank's merged `indices`, and chooses `wire_dtype`. */
+gw_status gwi_routing_sample(gwi_routing *self, const int64_t *indices, size_t count,
+                             bool has_repeats);
+/* Then cuts the table into ranges with about equally many rows. `splits` gets one more than those.
+ */
+void gwi_routing_split(gwi_routing *self, size_t ranges, int64_t *splits);
+/* Both, for a range on each rank, unless all are to own everything. */
 gw_status gwi_routing_choose_owners(gwi_routing *self, const int64_t *indices, size_t count,
                                     bool has_repeats);
 /* Sets `outgoing` and `incoming` for the way to the owners. The caller places what comes in. */

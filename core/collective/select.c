@@ -5,11 +5,12 @@
  */
 #include "core/collective/collective.h"
 #include "core/collective/device/comm.h"
-#include "core/collective/host/chain.h"
 #include "core/collective/host/host.h"
 
 /* Above this, sending everything to everyone costs more than a second hop does. */
 enum { ONE_HOP_BYTES = 96 << 10 };
+/* Records that ranks compare are this small. They are mostly equal, and so relayed as one. */
+enum { RECORD_BYTES = 1 << 10 };
 
 bool gwi_is_small(const gw_group *group, size_t bytes) {
     return bytes <= group->frame_bytes - sizeof(gwi_header) &&
@@ -20,48 +21,56 @@ bool gwi_op_is_eager(const gw_group *group, const gwi_op *op, size_t trailer) {
     if (op->device || op->produce)
         return false;
     const gwi_operand *operand = op->operands;
-    if (op->kind == GWI_ALL_REDUCE || op->kind == GWI_BROADCAST)
-        return op->count == 1 && gwi_is_small(group, gwi_operand_bytes(operand) + trailer);
     /* With counts, a rank knows only its own part of an all-to-all. */
-    const bool all_know_sizes =
-        op->kind == GWI_ALL_TO_ALL ? !operand->bounds : op->count == 1 && !operand->rows;
-    return all_know_sizes &&
-           gwi_is_small(group, gwi_operand_longest(operand, group->size) * operand->element_bytes +
-                                   trailer);
+    if (op->kind == GWI_ALL_TO_ALL ? operand->bounds != NULL : op->count != 1 || operand->rows)
+        return false;
+    const bool is_whole = op->kind == GWI_ALL_REDUCE || op->kind == GWI_BROADCAST;
+    const size_t bytes =
+        trailer + (is_whole ? gwi_operand_bytes(operand)
+                            : gwi_operand_longest(operand, group->size) * operand->element_bytes);
+    /* A relay carries what is for all ranks once, however many they are. */
+    const size_t relayed = op->kind == GWI_BROADCAST    ? GWI_SMALLEST_FRAME - sizeof(gwi_header)
+                           : op->kind == GWI_ALL_GATHER ? RECORD_BYTES
+                                                        : 0;
+    return gwi_is_small(group, bytes) || (!group->topology.is_flat && bytes <= relayed);
 }
 
-/* A chain sends fewer bytes between hosts, but takes time to fill. Small operands share frames. */
-static gw_status reduce_across_hosts(gw_group *group, const gwi_op *op) {
-    gwi_block *memory = &group->team->operands;
-    GWI_TRY(gwi_block_reserve(memory, op->count, sizeof(gwi_operand), "a reduction"));
-    gwi_operand *unchained = memory->data;
-    gwi_op rest = *op;
-    rest.operands = unchained;
-    rest.count = 0;
-    for (const gwi_operand *each = op->operands; each < op->operands + op->count; each++) {
-        const gwi_chain chain = gwi_chain_plan(group, op, each);
-        if (chain.saves_bytes && (op->count == 1 || each->shards.elements >= chain.chunk))
-            GWI_TRY(gwi_chain_reduce(&chain));
-        else
-            unchained[rest.count++] = *each;
-    }
-    return gwi_pipelined_reduce(group, &rest);
+/*
+ * Sending each shard straight to its owner connects all pairs, so only a flat group may. There it
+ * wins unless a chain's busiest node sends less. Costs are in bytes for an element.
+ */
+static bool takes_chain(const gw_group *group, const gwi_op *op) {
+    const gwi_topology *topology = &group->topology;
+    if (topology->nodes == 1 || !op->count)
+        return false;
+    if (!topology->is_flat || gwi_op_is_narrowed(group, op))
+        return true;
+    const double ranks = group->size, local = topology->largest_node,
+                 back = (double)gwi_dtype_size(gwi_chain_dtype(group, op, true)),
+                 there = (double)gwi_dtype_size(gwi_chain_dtype(group, op, false));
+    const double straight =
+        (op->kind == GWI_ALL_REDUCE ? 2 : 1) * back * local * (ranks - local) / ranks;
+    return there + (topology->nodes > 2 ? back : 0) < straight;
 }
 
 static gw_status run_on_host(gw_group *group, const gwi_op *op) {
+    const gwi_topology *topology = &group->topology;
     switch (op->kind) {
     case GWI_ALL_REDUCE:
     case GWI_REDUCE_SCATTER:
         if (op->shared)
             return gwi_direct_reduce(group, op);
-        return group->shares_memory ? gwi_pipelined_reduce(group, op)
-                                    : reduce_across_hosts(group, op);
+        return takes_chain(group, op) ? gwi_chain_reduce(group, op)
+                                      : gwi_pipelined_reduce(group, op);
     case GWI_ALL_GATHER:
         return gwi_all_gather_in_place(group, op);
     case GWI_BROADCAST:
         return gwi_ring_broadcast(group, op);
     case GWI_SPARSE_ALL_REDUCE:
-        return gwi_sparse_all_reduce(group, op);
+        /* Only the chain merges a node's rows before they leave it. */
+        return topology->nodes > 1 && (!topology->is_flat || topology->largest_node > 1)
+                   ? gwi_sparse_chain_reduce(group, op)
+                   : gwi_sparse_all_reduce(group, op);
     default:
         return gwi_pairwise(group, op);
     }
@@ -69,6 +78,9 @@ static gw_status run_on_host(gw_group *group, const gwi_op *op) {
 
 /* The communicator then chooses between NCCL and the way through the host. */
 static gw_status run_on_device(gwi_device_comm *comm, const gwi_op *op) {
+    const bool is_dense_sum = op->kind == GWI_ALL_REDUCE || op->kind == GWI_REDUCE_SCATTER;
+    if (is_dense_sum && gwi_op_is_narrowed(comm->group, op))
+        return gwi_comm_coalesce(comm, op);
     switch (op->kind) {
     case GWI_ALL_REDUCE:
         return gwi_comm_all_reduce(comm, op);

@@ -6,11 +6,12 @@
 
 #include "core/collective/iovec.h"
 #include "core/collective/mapping.h"
+#include "core/collective/relay.h"
 #include "core/tensor/buffer_pool.h"
 #include "core/tensor/merge.h"
 
 typedef struct {
-    bool has_our_header;
+    bool has_our_header, is_awaited;
     const char *payload; /* behind its header, once that has arrived */
     gwi_place place;     /* of its operands, if they are shared */
     char *mapped;        /* that place, in this process */
@@ -20,7 +21,7 @@ typedef struct {
 /* Memory that sparse reductions reuse, so that a steady step allocates nothing. */
 typedef struct {
     gwi_merge local, owned;
-    gwi_block per_rank, merged, encoded, indices, values;
+    gwi_block per_rank, merged, encoded, indices, values, partial, summed;
     gwi_region shared_merged; /* takes the place of `merged` where peers can read it */
     gwi_buffer_pool results;
 } gwi_sparse_workspace;
@@ -37,8 +38,13 @@ typedef struct gwi_team {
     gwi_route *routes;
     gwi_iovec *sends, *receives;
 
+    gwi_relay relay;
+    /* Each rail's ranks in turn: those of this node, then of the one behind it, and so on. */
+    int *by_rail, *rail_starts;
+    size_t *bounds; /* scratch, for one more than the ranks */
+
+    gwi_block frames;   /* scratch */
     gwi_block gathered; /* for gwi_group_gather() */
-    gwi_block operands;
     gwi_sparse_workspace sparse;
     struct gwi_device_comm *comm; /* once it has moved device memory */
 } gwi_team;

@@ -20,8 +20,8 @@ static gw_status choose_arithmetic(const gw_group *group, const gw_tensor *tenso
     if (mean && !gwi_dtype_is_float(tensor->dtype))
         return GWI_FAIL(GW_ERROR_UNSUPPORTED, "a mean needs a floating-point type, not %s",
                         gwi_dtype_name(tensor->dtype));
-    *arithmetic =
-        (gwi_arithmetic){tensor->dtype, mean ? GW_SUM : reduction, mean ? 1.0 / group->size : 1.0};
+    *arithmetic = (gwi_arithmetic){tensor->dtype, mean ? GW_SUM : reduction,
+                                   .scale = mean ? 1.0 / group->size : 1.0};
     return GW_OK;
 }
 
@@ -114,7 +114,7 @@ gw_status gwi_named_barrier(gw_group *group, const char *name, gw_tensor *flags,
     const gwi_op op = {.kind = GWI_ALL_REDUCE,
                        .operands = &operand,
                        .count = 1,
-                       .arithmetic = {GW_INT64, GW_MAX, 1}};
+                       .arithmetic = {GW_INT64, GW_MAX, .scale = 1}};
     gwi_call_init(&call, group, name, 0, operand.shards.elements, &op);
     return gwi_call_submit(&call, GW_STREAM_NONE, flags, NULL, request);
 }

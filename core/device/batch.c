@@ -17,14 +17,16 @@ gw_status gwi_batch_finish(gwi_batch *batch) {
     return batch->status;
 }
 
-static void append(gwi_batch *batch, gw_dtype dtype, double scale, bool accumulate,
+static void append(gwi_batch *batch, gw_dtype from, gw_dtype to, double scale, bool accumulate,
                    gwi_transfer_span span) {
     gwi_convert_job *job = &batch->job;
     if (!span.elements)
         return;
-    if (job->count == GWI_BATCH_SPANS || job->target_dtype != dtype || job->scale != scale)
+    if (job->count == GWI_BATCH_SPANS || job->source_dtype != from || job->target_dtype != to ||
+        job->scale != scale)
         (void)gwi_batch_finish(batch);
-    job->source_dtype = job->target_dtype = dtype;
+    job->source_dtype = from;
+    job->target_dtype = to;
     job->scale = scale;
     job->accumulate = accumulate;
     batch->spans[job->count++] = span;
@@ -37,7 +39,8 @@ void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t b
     if (!device)
         source ? memcpy(target, source, bytes) : memset(target, 0, bytes);
     else if (bytes < LARGE_BYTES)
-        append(batch, GW_UINT16, 1, false, (gwi_transfer_span){source, target, bytes / 2});
+        append(batch, GW_UINT16, GW_UINT16, 1, false,
+               (gwi_transfer_span){source, target, bytes / 2});
     else if (source)
         batch->status = device->ops->copy(batch->stream, target, source, bytes);
     else
@@ -47,9 +50,14 @@ void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t b
 void gwi_batch_scale(gwi_batch *batch, gw_dtype dtype, double scale, void *target,
                      const void *source, size_t elements) {
     if (target != source || scale != 1)
-        append(batch, dtype, scale, false, (gwi_transfer_span){source, target, elements});
+        append(batch, dtype, dtype, scale, false, (gwi_transfer_span){source, target, elements});
+}
+
+void gwi_batch_convert(gwi_batch *batch, gw_dtype to, void *target, gw_dtype from,
+                       const void *source, size_t elements) {
+    append(batch, from, to, 1, false, (gwi_transfer_span){source, target, elements});
 }
 
 void gwi_batch_add(gwi_batch *batch, gw_dtype dtype, void *sum, const void *term, size_t elements) {
-    append(batch, dtype, 1, true, (gwi_transfer_span){term, sum, elements});
+    append(batch, dtype, dtype, 1, true, (gwi_transfer_span){term, sum, elements});
 }

@@ -21,6 +21,9 @@ void gwi_batch_copy(gwi_batch *batch, void *target, const void *source, size_t b
 /* On a device, and always in a launch. `target` may be `source`. A scale of 1 keeps every bit. */
 void gwi_batch_scale(gwi_batch *batch, gw_dtype dtype, double scale, void *target,
                      const void *source, size_t elements);
+/* The same from one type to another. */
+void gwi_batch_convert(gwi_batch *batch, gw_dtype to, void *target, gw_dtype from,
+                       const void *source, size_t elements);
 void gwi_batch_add(gwi_batch *batch, gw_dtype dtype, void *sum, const void *term, size_t elements);
 /* Queues what is left. The batch may then be used again. */
 gw_status gwi_batch_finish(gwi_batch *batch);

@@ -149,6 +149,8 @@ static gw_status open_view(const gw_group *old, const uint8_t *view, uint64_t se
 }
 
 static gw_status agree_on_survivors(consensus *self, gw_group **survivors) {
+    GWI_EACH_PEER (self->group, rank)
+        GWI_TRY(gwi_member_contact(self->group, rank));
     /* After the first round, a rank may be waiting for one that came a whole timeout later. */
     const gw_context *context = self->group->context;
     for (int round = 0; !self->decided; round++) {
@@ -170,7 +172,7 @@ static void fail_and_drain(gw_group *group) {
     if (cause == GW_OK && lost.data[0])
         cause =
             GWI_FAIL(GW_ERROR_PEER, "rank %d shrank the group, having lost %s", rank, lost.data);
-    else if (cause == GW_OK)
+    else if (cause == GW_OK && (cause = gwi_group_loss_below(group)) == GW_OK)
         cause = GWI_FAIL(GW_ERROR_ABORTED, "rank %d shrank the group", rank);
     (void)gwi_group_fail(group, cause);
     /* It ends after all earlier work. It needs no functions: a failed group's queue calls none. */

@@ -281,12 +281,27 @@ static gw_status report_difference(gw_parameters *list) {
     return gwi_refuse_difference(group, subject.data, all->text.data, rank, all[rank].text.data);
 }
 
+gw_status gwi_parameters_set_wire_dtype(gw_parameters *list, gw_dtype dtype) {
+    if (dtype != GW_FLOAT32 && dtype != GW_BFLOAT16)
+        return GWI_FAIL(
+            GW_ERROR_ARGUMENT,
+            "dtype is no wire_dtype: that is float32, or bfloat16, which has its range");
+    if (list->committed)
+        return GWI_FAIL(GW_ERROR_STATE, "set wire_dtype before any parameter is committed");
+    list->wire_dtype = dtype == GW_FLOAT32 ? 0 : dtype;
+    return GW_OK;
+}
+
 gw_status gwi_parameters_commit(gw_parameters *list) {
     GWI_TRY(gwi_group_agree(list->group, "parameters_commit", check_distinct(list)));
     bool differ;
-    GWI_TRY(digests_differ(list->group, digest_of_first(list, list->count), &differ));
-    if (differ)
+    GWI_TRY(digests_differ(
+        list->group, digest_of_first(list, list->count) ^ (uint64_t)list->wire_dtype, &differ));
+    if (differ) {
+        const gwi_text wire = gwi_text_of("%s", list->wire_dtype ? "bfloat16" : "float32");
+        GWI_TRY(gwi_group_compare(list->group, "parameters_commit", "wire_dtype", &wire));
         return report_difference(list);
+    }
     list->committed = list->count;
     return GW_OK;
 }

@@ -60,6 +60,7 @@ struct gw_parameters {
     const gwi_device *device; /* the one GPU that any of its parameters are on, or null */
     gwi_parameter *items;     /* moves when the list grows */
     int count, committed;
+    gw_dtype wire_dtype; /* as in gwi_arithmetic */
     gwi_block item_memory;
     void *by_name;        /* a tsearch() tree, which owns the names */
     struct gwi_tie *ties; /* the first, an object that holds the next */
@@ -75,6 +76,7 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
                              gw_layout gradient_layout, bool local, int32_t *index);
 gw_status gwi_parameters_add_sharded(gw_parameters *list, const char *name, gw_sharding *sharding,
                                      int32_t tensor, gw_layout gradient_layout, int32_t *index);
+gw_status gwi_parameters_set_wire_dtype(gw_parameters *list, gw_dtype dtype);
 gw_status gwi_parameters_commit(gw_parameters *list);
 /* The index, or -1. */
 int gwi_parameters_find(const gw_parameters *list, const char *name);

@@ -138,7 +138,7 @@ static gw_status sum_dense(const gwi_parameter *parameter, gw_stream stream) {
                        .device = weights->device,
                        .operands = &gradient,
                        .count = 1,
-                       .arithmetic = {weights->dtype, GW_SUM, 1}};
+                       .arithmetic = {weights->dtype, GW_SUM, .scale = 1}};
     return gwi_call_run(parameter->holders, "parameters_sum_tied", &op, stream);
 }
 

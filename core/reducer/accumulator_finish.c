@@ -67,10 +67,11 @@ static gw_status average_copies(gw_accumulator *self, const outcome *outcomes, g
         return GW_ERROR_MEMORY;
     static const gw_dtype dtypes[] = {GW_FLOAT64, GW_FLOAT32, GW_FLOAT16, GW_BFLOAT16};
     for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++) {
-        gwi_op op = {.kind = GWI_ALL_REDUCE,
-                     .device = device,
-                     .operands = operands,
-                     .arithmetic = {dtypes[i], GW_SUM, 1.0 / replicas->size}};
+        gwi_op op = {
+            .kind = GWI_ALL_REDUCE,
+            .device = device,
+            .operands = operands,
+            .arithmetic = {dtypes[i], GW_SUM, 1.0 / replicas->size, self->list->wire_dtype}};
         gwi_batch zeros;
         gwi_batch_start(&zeros, device, stream);
         GWI_EACH_SUM(self) {

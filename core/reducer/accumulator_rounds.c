@@ -150,7 +150,7 @@ static gw_status reduce_scatter(const gw_accumulator *self, gw_dtype dtype) {
     gwi_op op = {.kind = GWI_REDUCE_SCATTER,
                  .device = self->device,
                  .operands = rounds->operands,
-                 .arithmetic = {dtype, GW_SUM, 1.0 / self->group->size}};
+                 .arithmetic = {dtype, GW_SUM, 1.0 / self->group->size, self->list->wire_dtype}};
     for (size_t at = 0; at < rounds->chosen_count; at++) {
         const gwi_sum_entry *entry = &self->entries[rounds->chosen[at]];
         const slot *each = &rounds->slots[rounds->chosen[at]];

@@ -154,9 +154,10 @@ static gw_status run(gwi_collective *collective) {
         any_used |= entry->used;
     if (!any_used)
         return GW_OK;
-    const gwi_op op = {
-        .device = bucket->device,
-        .arithmetic = {bucket->dtype, GW_SUM, gwi_reducer_scale(bucket->reducer, bucket->active)}};
+    const gwi_op op = {.device = bucket->device,
+                       .arithmetic = {bucket->dtype, GW_SUM,
+                                      gwi_reducer_scale(bucket->reducer, bucket->active),
+                                      bucket->reducer->list->wire_dtype}};
     gwi_stream stream = {0};
     GWI_TRY(gwi_ops_begin(group, bucket->device, bucket->packed, &stream));
     gw_status status =

@@ -109,7 +109,8 @@ static gw_status launch(gwi_bucket *bucket, int active) {
         gwi_block_reserve(&self->operands, (size_t)bucket->count, sizeof(gwi_operand), "a bucket"));
     const gwi_op op = {.device = self->device,
                        .operands = self->operands.data,
-                       .arithmetic = {bucket->dtype, GW_SUM, gwi_reducer_scale(reducer, active)}};
+                       .arithmetic = {bucket->dtype, GW_SUM, gwi_reducer_scale(reducer, active),
+                                      reducer->list->wire_dtype}};
     const double since = self->group->context->tracing ? gwi_now() : 0;
     gwi_stream stream;
     GWI_TRY(gwi_ops_begin(self->group, self->device, self->tail, &stream));
@@ -208,7 +209,7 @@ static gw_status vote(gw_reducer *reducer, const uint64_t **sums) {
     const gwi_op op = {.kind = GWI_ALL_REDUCE,
                        .operands = &operand,
                        .count = 1,
-                       .arithmetic = {GW_UINT64, GW_SUM, 1}};
+                       .arithmetic = {GW_UINT64, GW_SUM, .scale = 1}};
     GWI_TRY(gwi_call_run(self->group, "the end of the reducer's window", &op, GW_STREAM_NONE));
     self->active = (int)votes[count];
     *sums = votes;

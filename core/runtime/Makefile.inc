@@ -12,5 +12,6 @@ libinternal_la_SOURCES += \
     core/runtime/request.c \
     core/runtime/request.h \
     core/runtime/shared_storage.c \
+    core/runtime/topology.h \
     core/runtime/wait.c \
     core/runtime/wait.h

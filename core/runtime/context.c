@@ -110,7 +110,9 @@ gw_counters gwi_context_counters(const gw_context *context) {
                             .bytes_received = context->bytes_received,
                             .collectives = context->collectives,
                             .skipped_steps = context->skipped_steps,
-                            .slowest_rank = -1};
+                            .slowest_rank = -1,
+                            .messages_sent = context->messages_sent};
+    gwi_link_count(&context->link, &counters);
     for (int rank = 0; rank < context->link.ranks; rank++) {
         const double seconds = 1e-9 * (double)context->nanoseconds_waited[rank];
         counters.wait_seconds += seconds;

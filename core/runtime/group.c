@@ -1,24 +1,84 @@
 #include "core/runtime/group.h"
 
+#include "core/base/hash.h"
 #include "core/base/settings.h"
 
 /*
  * Frames in shared memory are small enough to stay in cache; on a network they are large enough to
- * hide the handshake. Both shrink as the group grows, to keep staging within the budget.
+ * hide the system calls. Both shrink as a node grows, to keep staging within the budget.
  */
 enum {
     SHARED_FRAME = 128 << 10,
-    NETWORK_FRAME = GWI_LARGEST_FRAME,
-    STAGING_BUDGET = 8 << 20,
+    NETWORK_FRAME = 256 << 10,
+    STAGING_BUDGET = 16 << 20,
 };
 
-static size_t choose_frame_bytes(const gw_group *group) {
-    const size_t peers = (size_t)GWI_MAX(group->size - 1, 1);
-    const size_t slots = peers * GWI_LANE_SLOTS * (group->shares_memory ? 1 : 2);
-    size_t bytes = group->shares_memory ? SHARED_FRAME : NETWORK_FRAME;
+static size_t choose_frame_bytes(const gw_group *group, size_t network_frame) {
+    const gwi_topology *topology = &group->topology;
+    /* Two lanes to each. One over a network has slots for both directions on this side. */
+    const int local = topology->largest_node - 1, remote = GWI_MIN(topology->nodes - 1, 2);
+    const size_t slots = (size_t)(local + 2 * remote) * 2 * GWI_LANE_SLOTS;
+    size_t bytes = group->shares_memory ? SHARED_FRAME : network_frame;
     while (bytes > GWI_SMALLEST_FRAME && bytes * slots > STAGING_BUDGET)
         bytes /= 2;
     return bytes;
+}
+
+static gw_status find_nodes(gw_group *group) {
+    gwi_topology *topology = &group->topology;
+    gwi_member *members = group->members;
+    int *starts = topology->starts = gwi_allocate((size_t)group->size + 1, sizeof(int), "a group");
+    if (!starts)
+        return GW_ERROR_MEMORY;
+    for (int rank = 0; rank < group->size; rank++) {
+        if (!rank || !gwi_link_are_neighbours(&group->context->link, members[rank - 1].job_rank,
+                                              members[rank].job_rank))
+            starts[topology->nodes++] = rank;
+        members[rank].node = topology->nodes - 1;
+    }
+    starts[topology->nodes] = topology->rails = group->size;
+    topology->node = members[group->rank].node;
+    for (int node = 0; node < topology->nodes; node++) {
+        topology->rails = GWI_MIN(topology->rails, gwi_node_size(topology, node));
+        topology->largest_node = GWI_MAX(topology->largest_node, gwi_node_size(topology, node));
+    }
+    topology->is_flat = group->size - topology->rails < GWI_RADIX;
+    return GW_OK;
+}
+
+gw_status gwi_member_contact(gw_group *group, int rank) {
+    gwi_member *member = &group->members[rank];
+    if (member->is_contact || !member->lane)
+        return GW_OK;
+    GWI_TRY(member->lane->ops->prepare ? member->lane->ops->prepare(member->lane) : GW_OK);
+    member->is_contact = true;
+    return GW_OK;
+}
+
+gw_status gwi_member_open_results(gw_group *group, int rank) {
+    gwi_member *member = &group->members[rank];
+    GWI_TRY(gwi_member_contact(group, rank));
+    if (!member->results)
+        GWI_TRY(gwi_link_open_lane(&group->context->link, member->job_rank,
+                                   gwi_hash(group->id, "results", 7), group->frame_bytes,
+                                   &member->results));
+    return member->results->ops->prepare ? member->results->ops->prepare(member->results) : GW_OK;
+}
+
+/* Those whom the header check needs. A failure spreads through them too. */
+static gw_status contact_neighbours(gw_group *group) {
+    const gwi_topology *topology = &group->topology;
+    for (int rank = 0; rank < group->size; rank++)
+        if (topology->is_flat || group->members[rank].node == topology->node)
+            GWI_TRY(gwi_member_contact(group, rank));
+    if (group->rank != topology->starts[topology->node])
+        return GW_OK;
+    GWI_EACH_ROUND (topology, reach)
+        GWI_EACH_DISTANCE (topology, reach, distance) {
+            GWI_TRY(gwi_member_contact(group, gwi_rank_ahead(topology, distance, 0)));
+            GWI_TRY(gwi_member_contact(group, gwi_rank_ahead(topology, -distance, 0)));
+        }
+    return GW_OK;
 }
 
 static void destroy(gwi_object *object) {
@@ -32,7 +92,7 @@ static void destroy(gwi_object *object) {
 
 const gwi_kind gwi_group_kind = {"group", destroy};
 
-static gw_status connect_members(gw_group *group, const int *job_ranks) {
+static gw_status connect_members(gw_group *group, const int *job_ranks, size_t network_frame) {
     gwi_link *link = &group->context->link;
     const size_t size = (size_t)group->size;
     group->members = gwi_allocate(size, sizeof *group->members, "a group");
@@ -45,16 +105,17 @@ static gw_status connect_members(gw_group *group, const int *job_ranks) {
             group->rank = rank;
         group->shares_memory &= gwi_link_shares_memory(link, job_rank);
     }
-    group->frame_bytes = choose_frame_bytes(group);
+    GWI_TRY(find_nodes(group));
+    group->frame_bytes = choose_frame_bytes(group, network_frame);
     for (int rank = 0; rank < group->size; rank++)
         if (rank != group->rank)
             GWI_TRY(gwi_link_open_lane(link, group->members[rank].job_rank, group->id,
                                        group->frame_bytes, &group->members[rank].lane));
-    return GW_OK;
+    return contact_neighbours(group);
 }
 
-gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *job_ranks,
-                         gw_group **group) {
+static gw_status open_group(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                            size_t network_frame, gw_group **group) {
     gw_group *made = gwi_object_create(&gwi_group_kind, sizeof *made);
     if (!made)
         return GW_ERROR_MEMORY;
@@ -62,7 +123,7 @@ gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *
     made->id = id;
     made->size = size;
     gwi_queue_init(&made->queue, made);
-    const gw_status status = connect_members(made, job_ranks);
+    const gw_status status = connect_members(made, job_ranks, network_frame);
     if (status != GW_OK) {
         gwi_group_destroy(made);
         return status;
@@ -81,11 +142,38 @@ gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *
     return GW_OK;
 }
 
-/* Tells each peer why nothing more will come from this rank. */
+gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *job_ranks,
+                         gw_group **group) {
+    return open_group(context, id, size, job_ranks, NETWORK_FRAME, group);
+}
+
+gw_status gwi_group_open_pair(gw_context *context, uint64_t id, const int *job_ranks,
+                              gw_group **group) {
+    return open_group(context, id, 2, job_ranks, GWI_LARGEST_FRAME, group);
+}
+
+/*
+ * A failure spreads from contact to contact, but only through ranks that are in a call. So the rank
+ * that meets it first tells all, unless all meet it alike, or that would take too many connections.
+ */
+static bool must_tell_all(const gw_group *group, gw_status status) {
+    enum { MOST_TOLD = 256 };
+    bool is_news = status != GW_OK && status != GW_ERROR_MISMATCH && status != GW_ERROR_TIMEOUT;
+    for (int rank = 0; is_news && rank < group->size; rank++) {
+        gwi_lane *lane = group->members[rank].lane;
+        const gwi_error *notice = lane ? lane->ops->notice(lane) : NULL;
+        is_news = !notice || notice->status == GW_OK;
+    }
+    return is_news && group->size <= MOST_TOLD;
+}
+
+/* Tells peers why nothing more will come from this rank. */
 static void hang_up(gw_group *group, const gwi_error *cause) {
+    const bool tells_all = group->members && must_tell_all(group, cause->status);
     for (int rank = 0; group->members && rank < group->size; rank++) {
         gwi_lane *lane = group->members[rank].lane;
-        if (lane)
+        if (lane && (tells_all || group->members[rank].is_contact ||
+                     gwi_link_shares_memory(&group->context->link, group->members[rank].job_rank)))
             lane->ops->hang_up(lane, cause);
     }
 }
@@ -108,8 +196,11 @@ void gwi_group_destroy(gw_group *group) {
         gwi_member *member = &group->members[rank];
         if (member->lane)
             member->lane->ops->close(member->lane);
+        if (member->results)
+            member->results->ops->close(member->results);
     }
     gwi_release(group->channel_names);
+    free(group->topology.starts);
     free(group->members);
     free(group);
 }
@@ -124,6 +215,14 @@ static bool descends_from(const gw_group *group, const gw_group *ancestor) {
     while (group && group != ancestor)
         group = group->parent;
     return group != NULL;
+}
+
+gw_status gwi_group_loss_below(gw_group *group) {
+    GWI_SCOPED_LOCK(&group->context->lock);
+    for (const gw_group *each = group->context->groups; each; each = each->next)
+        if (each->failed && each->failure.status == GW_ERROR_PEER && descends_from(each, group))
+            return gwi_error_raise(&each->failure);
+    return GW_OK;
 }
 
 /* Fails `target` and its descendants, or every group if it is null. */

@@ -4,14 +4,18 @@
 #include "core/base/nontemporal.h"
 #include "core/runtime/context.h"
 #include "core/runtime/queue.h"
+#include "core/runtime/topology.h"
 
 extern const gwi_kind gwi_group_kind;
 
 enum { GWI_SMALLEST_FRAME = 16 << 10 };
 
 typedef struct {
-    int job_rank;
-    gwi_lane *lane;         /* null for this rank */
+    int job_rank, node;
+    gwi_lane *lane;    /* null for this rank */
+    gwi_lane *results; /* a second, so that a reduction's results do not queue behind its terms */
+    /* Only these are ever connected, watched, and told that this rank leaves. */
+    atomic_bool is_contact;
     _Atomic double gone_at; /* when it was seen to have left or died, or 0 */
     _Atomic double checked_at;
     gwi_frame_copier copier; /* for the frames that go to it; only the running work touches it */
@@ -26,6 +30,7 @@ struct gw_group {
     uint64_t id, splits, shrinks, shardings;
     int rank, size;
     bool shares_memory; /* all its ranks can map each other's heaps */
+    gwi_topology topology;
     size_t frame_bytes;
     gwi_member *members;
     gwi_queue queue;
@@ -45,6 +50,15 @@ struct gw_group {
  */
 gw_status gwi_group_open(gw_context *context, uint64_t id, int size, const int *job_ranks,
                          gw_group **group);
+/* The same for a channel's two ranks. Its frames are larger, since they buffer its messages. */
+gw_status gwi_group_open_pair(gw_context *context, uint64_t id, const int *job_ranks,
+                              gw_group **group);
+/* Call before a member's `lane` carries frames. Those that the topology names are contacts already.
+ */
+gw_status gwi_member_contact(gw_group *group, int rank);
+/* The same for its `results`. */
+gw_status gwi_member_open_results(gw_group *group, int rank);
+
 /* For the world. Any other group ends by gwi_release(). */
 void gwi_group_destroy(gw_group *group);
 
@@ -57,6 +71,8 @@ void gwi_group_set_failed_parent(gw_group *group, gw_group *parent);
 
 /* GW_OK, or why the group takes no more work. */
 gw_status gwi_group_status(gw_group *group);
+/* GW_ERROR_PEER if one of its channels or parts has failed so, and else GW_OK. */
+gw_status gwi_group_loss_below(gw_group *group);
 /* Fails the group on every rank with this thread's message. Returns the group's first cause. */
 gw_status gwi_group_fail(gw_group *group, gw_status status);
 /* Aborts one group, or all of the context's if `group` is null. */

@@ -22,6 +22,12 @@ void gwi_last_operation_follow(const gw_context *context, int job_rank) {
         gwi_link_ping(&context->link, job_rank);
 }
 
+int gwi_last_operation_culprit(const gw_context *context, int job_rank) {
+    for (int i = 0, next; i < LONGEST_CHAIN && (next = awaited_by(context, job_rank)) >= 0; i++)
+        job_rank = next == context->link.rank ? job_rank : next;
+    return job_rank;
+}
+
 /* Any rank of a chain of waits may reach its deadline first, and the cause is at the far end. */
 static void describe_chain(const gw_context *context, int first, gwi_text *text) {
     int chain[LONGEST_CHAIN] = {first};

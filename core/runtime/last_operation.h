@@ -17,3 +17,5 @@ void gwi_last_operation_follow(const gw_context *context, int job_rank);
 
 /* Adds a clause such as "; rank 2 last began barrier" to `text`. */
 void gwi_last_operation_describe(const gw_context *context, int job_rank, gwi_text *text);
+/* The rank at the far end of the chain of waits that starts at `job_rank`. */
+int gwi_last_operation_culprit(const gw_context *context, int job_rank);

@@ -26,7 +26,9 @@ static void trace(gwi_queue *queue, const gwi_work *work) {
 
 static void complete(gwi_queue *queue, gwi_work *work) {
     gw_context *context = queue->group->context;
-    gwi_last_operation_set_awaited(context->last_operation, -1);
+    /* A rank that has given up still points others, whose deadlines follow, to the cause. */
+    if (!work->failed || queue->group->failure.status != GW_ERROR_TIMEOUT)
+        gwi_last_operation_set_awaited(context->last_operation, -1);
     if (context->tracing && work->describe)
         trace(queue, work);
     if (work->end)

@@ -78,7 +78,8 @@ static bool check_liveness(gw_group *group, gwi_member *member, double now) {
     const bool due = now - member->checked_at >= GWI_WATCH_SECONDS;
     if (due) {
         member->checked_at = now;
-        gwi_last_operation_follow(group->context, member->job_rank);
+        if (group->topology.is_flat)
+            gwi_last_operation_follow(group->context, member->job_rank);
     }
     if (member->gone_at == 0 &&
         (notice_of(member) || (due && member->lane->ops->is_lost(member->lane)))) {
@@ -97,7 +98,7 @@ gwi_text gwi_group_lost(const gw_group *group, int except) {
     gwi_text lost = {0};
     for (int rank = 0; rank < group->size; rank++) {
         const gwi_member *member = &group->members[rank];
-        if (rank != except && member->lane && !notice_of(member) &&
+        if (rank != except && member->is_contact && !notice_of(member) &&
             member->lane->ops->is_lost(member->lane))
             gwi_text_list(&lost, "rank %d", member->job_rank);
     }
@@ -157,7 +158,12 @@ gw_status gwi_group_check_stall(gw_group *group, double since, bool all_arrived)
     const double now = gwi_now();
     for (int rank = 0; rank < group->size; rank++) {
         gwi_member *member = &group->members[rank];
-        if (!member->lane || (all_arrived && !gwi_link_can_be_jammed_by(link, member->job_rank)))
+        /* Following a chain of waits connects to its ranks, so a large group does that late. */
+        if (member->is_contact && !group->topology.is_flat &&
+            now - since > group->context->timeout / 2)
+            gwi_last_operation_follow(group->context, member->job_rank);
+        if (!member->is_contact ||
+            (all_arrived && !gwi_link_can_be_jammed_by(link, member->job_rank)))
             continue;
         check_liveness(group, member, now);
         const double gone_at = member->gone_at;
@@ -173,6 +179,10 @@ gw_status gwi_group_check_stall(gw_group *group, double since, bool all_arrived)
 
 gw_status gwi_member_check_deadline(gw_group *group, int rank, double since) {
     GWI_TRY(gwi_member_check(group, rank));
+    return gwi_member_check_wait(group, rank, since);
+}
+
+gw_status gwi_member_check_wait(gw_group *group, int rank, double since) {
     const double waited = since == 0 ? 0 : gwi_now() - since;
     if (waited < GWI_WATCH_SECONDS)
         return GW_OK;
@@ -190,7 +200,11 @@ gw_status gwi_member_check_deadline(gw_group *group, int rank, double since) {
 
 bool gwi_member_is_settled(gw_group *group, int rank) {
     gwi_member *member = &group->members[rank];
-    if (!member->lane || member->lane->ops->is_settled(member->lane))
+    if (!member->is_contact)
+        return true;
+    /* Both are asked, since asking sends a probe. */
+    const bool is_settled = member->lane->ops->is_settled(member->lane);
+    if ((!member->results || member->results->ops->is_settled(member->results)) && is_settled)
         return true;
     check_liveness(group, member, gwi_now());
     return member->gone_at != 0;
@@ -210,14 +224,4 @@ gw_status gwi_member_check_frame(gw_group *group, int rank, size_t bytes, size_t
         return GW_OK;
     return GWI_FAIL(GW_ERROR_MISMATCH, "rank %d sent %zu bytes where rank %d expected %zu",
                     group->members[rank].job_rank, bytes, group->context->link.rank, expected);
-}
-
-gw_status gwi_member_peek(gw_group *group, int rank, size_t bytes, const void **frame) {
-    gwi_lane *lane = group->members[rank].lane;
-    size_t arrived;
-    for (gwi_wait wait = {0}; !(*frame = lane->ops->peek(lane, &arrived));) {
-        GWI_TRY(gwi_member_check_deadline(group, rank, wait.since));
-        gwi_wait_pause(&wait, group, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
-    }
-    return gwi_member_check_frame(group, rank, arrived, bytes);
 }

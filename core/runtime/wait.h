@@ -47,6 +47,8 @@ gw_status gwi_member_check(gw_group *group, int rank);
 
 /* The same, but also fails once `since` lies further back than the timeout. */
 gw_status gwi_member_check_deadline(gw_group *group, int rank, double since);
+/* Only what that adds. */
+gw_status gwi_member_check_wait(gw_group *group, int rank, double since);
 
 /*
  * Fails a wait that has made no progress since `since`, and for 1.5 s after any member died without
@@ -70,14 +72,14 @@ gw_status gwi_group_check(gw_group *group);
 /* For a wait on a device: the context's timeout, or until that check fails or an interrupt. */
 gwi_deadline gwi_group_deadline(gw_group *group);
 
-/* Blocking forms of a lane's reserve and peek. The frame must have `bytes` bytes. */
+/* The blocking form of a lane's reserve. */
 gw_status gwi_member_reserve(gw_group *group, int rank, void **frame);
-gw_status gwi_member_peek(gw_group *group, int rank, size_t bytes, const void **frame);
 
 static inline void gwi_member_commit(gw_group *group, int rank, size_t bytes) {
     gwi_lane *lane = group->members[rank].lane;
     lane->ops->commit(lane, bytes);
     gwi_count(&group->context->bytes_sent, bytes);
+    gwi_count(&group->context->messages_sent, 1);
 }
 
 static inline void gwi_member_consume(gw_group *group, int rank, size_t bytes) {

@@ -91,6 +91,7 @@ static void start_messaging(messaging *self, gw_sharding *sharding, const char *
     if (status != GW_OK)
         gwi_error_save(&self->failure, status);
     gwi_collective_init(&self->collective, sharding->group, &phases, name, 0, 0);
+    self->collective.payloads_differ = true;
 }
 
 /* ---- Messages: for each plan that has slots at the owner, this and then three arrays ---- */

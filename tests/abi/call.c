@@ -101,7 +101,7 @@ static int count_choices(const abi_function *function, int index) {
     case ABI_SCALAR:
         return COUNT(numbers);
     case ABI_ENUM:
-        return 2;
+        return 3;
     default:
         return 1;
     }
@@ -138,7 +138,8 @@ static abi_value make_input(const abi_parameter *parameter, int choice) {
     case ABI_SCALAR:
         return call_number(&parameter->type, numbers[choice]);
     case ABI_ENUM:
-        return call_number(&parameter->type, choice ? parameter->last : parameter->first);
+        return call_number(&parameter->type,
+                           choice == 2 ? parameter->last : parameter->first + choice);
     case ABI_CHAR:
         return (abi_value){.pointer = (void *)strings[choice]};
     case ABI_HANDLE:

@@ -155,8 +155,12 @@ static void *request(void) {
     return MAKE(gw_request, gw_barrier, lone_group());
 }
 
+static void *new_parameters(void) {
+    return MAKE(gw_parameters, gw_parameters_create, lone_group());
+}
+
 static void *parameters(void) {
-    gw_parameters *list = MAKE(gw_parameters, gw_parameters_create, lone_group());
+    gw_parameters *list = new_parameters();
     MUST(gw_parameters_add, list, FIXTURE_NAME, dense_tensor(), GW_DENSE, NULL);
     MUST(gw_parameters_commit, list);
     return list;
@@ -231,7 +235,7 @@ static const fixture fixtures[] = {
     {"gw_group", {lone_group, pair_group}},
     {"gw_tensor", {dense_tensor, sparse_tensor, index_tensor, narrow_tensor, matrix}},
     {"gw_request", {request}},
-    {"gw_parameters", {parameters}},
+    {"gw_parameters", {parameters, new_parameters}},
     {"gw_reducer", {reducer}},
     {"gw_sharding", {sharding, new_sharding, table}},
     {"gw_accumulator", {accumulator, table_accumulator}},

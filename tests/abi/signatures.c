@@ -273,6 +273,10 @@ const abi_function abi_functions[] = {
         {.name = "gradient_layout", .type = {"gw_layout", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_DENSE, .last = GW_SPARSE},
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true, .nullable = true},
     }},
+    {"gw_parameters_set_wire_dtype", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "dtype", .type = {"gw_dtype", ABI_ENUM, 0, &ffi_type_sint32}, .first = GW_FLOAT64, .last = GW_BOOL},
+    }},
     {"gw_parameters_commit", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
         {.name = "parameters", .type = {"gw_parameters", ABI_HANDLE, 1, &ffi_type_void}},
     }},
@@ -771,4 +775,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 143;
+const int abi_function_count = 144;

@@ -47,7 +47,12 @@ static void draw_plan(uint64_t seed) {
                           wires[random_below(&state, COUNT(wires))], .unjoined = true,
                           .placement = run->placement};
     const bool has_hosts = run->job.wire == WIRE_HOSTS;
-    if (has_hosts)
+    /* Enough ranks that most reach other hosts only through their leaders. */
+    static const char *const large[] = {"000111222", "00112233", "0001122", "0011223344"};
+    if (has_hosts && seed / PHASES % 2)
+        run->job.ranks = snprintf(run->placement, sizeof run->placement, "%s",
+                                  large[random_below(&state, COUNT(large))]);
+    else if (has_hosts)
         place_ranks(&state);
     run->fault = (chaos_fault)random_below(&state, has_hosts ? 3 : 2);
     run->victim = (int)random_below(&state, run->job.ranks);

@@ -1,6 +1,7 @@
 /*
  * on_hosts COUNT COMMAND...: runs a command on the first of some new hosts, which end with it.
  * From there, tests/hosts/remote reaches the others.
+ * TEST_LINK may hold the three numbers of a network_link, such as "0.01 0.002 0.001".
  */
 #include "tests/support/network.h"
 
@@ -33,7 +34,12 @@ int main(int count, char **words) {
     const int hosts = count > 2 ? (int)strtol(words[1], NULL, 10) : 0;
     if (hosts < 1 || hosts > MOST_HOSTS)
         errx(2, "usage: on_hosts COUNT COMMAND...");
-    if (!network_create(hosts))
+    char *numbers = getenv("TEST_LINK") ?: "";
+    network_link link;
+    link.delay = strtod(numbers, &numbers);
+    link.jitter = strtod(numbers, &numbers);
+    link.loss = strtod(numbers, NULL);
+    if (!network_create_with(hosts, link))
         err(EXIT_FAILURE, "cannot make hosts");
     for (int host = 0; host < hosts; host++)
         keep(host);

@@ -46,6 +46,12 @@ void rank_leave(test_rank *self) {
     self->context = NULL;
 }
 
+gw_counters rank_counters(const test_rank *self) {
+    gw_counters counters = {.size = sizeof counters};
+    OK(gw_context_counters(self->context, &counters));
+    return counters;
+}
+
 gw_group *rank_new_group(test_rank *self) {
     gw_group *group = NULL;
     OK(gw_group_split(self->world, 0, 0, &group));
@@ -212,7 +218,7 @@ const char *job_run(const test_job *job) {
     char name[64];
     (void)snprintf(name, sizeof name, "test-%d-%lx", (int)parent, (long)time(NULL));
     (void)fflush(NULL);
-    if (job->wire == WIRE_HOSTS && !network_create(count_hosts(job)))
+    if (job->wire == WIRE_HOSTS && !network_create_with(count_hosts(job), job->link))
         add_to_report("cannot make hosts, which takes iproute2 and namespaces: %s",
                       strerror(errno));
 

@@ -30,6 +30,7 @@ typedef struct {
     double timeout;        /* the context's; 0 for one that no sound run reaches */
     bool unjoined;         /* the body makes its own context */
     const char *placement; /* for WIRE_HOSTS, a digit for each rank's host, such as "0011" */
+    network_link link;     /* between those */
 } test_job;
 
 /* The tests may themselves run under a launcher, and their traffic must stay on this host. */
@@ -44,6 +45,8 @@ const char *job_run(const test_job *job);
 /* Makes `context` and `world` from `options`, and releases them. */
 void rank_join(test_rank *self);
 void rank_leave(test_rank *self);
+
+gw_counters rank_counters(const test_rank *self);
 
 /* A new group of all ranks, for a test that will make it fail. */
 gw_group *rank_new_group(test_rank *self);

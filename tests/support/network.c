@@ -5,6 +5,7 @@
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,12 +13,14 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static struct {
     int count, hosts[MOST_HOSTS];
     int bridge;  /* its namespace */
     int control; /* a socket in there, through which any process can change the bridge */
+    int taps[MOST_HOSTS], slow_switch; /* if that process takes the bridge's place */
 } network;
 
 __attribute__((format(printf, 2, 3))) static bool write_file(const char *path, const char *format,
@@ -84,7 +87,31 @@ bool network_create(int hosts) {
     return made;
 }
 
+/* Large packets spare the switch, which shares the cores with the ranks. */
+bool network_create_with(int hosts, network_link link) {
+    if (link.delay + link.jitter + link.loss == 0)
+        return network_create(hosts);
+    bool made = network_create(0);
+    for (int host = 0; host < hosts && made; host++)
+        made = (network.hosts[network.count++] = enter_new_namespace()) >= 0 &&
+               (network.taps[host] = slow_switch_make_port()) >= 0 &&
+               network_configure(
+                   "link set dev eth0 address 02:00:00:00:00:0%d mtu 65000 txqueuelen 10000 up\n"
+                   "address add 192.0.2.%d/24 dev eth0\n"
+                   "link set dev lo up\n",
+                   host, host + 1);
+    if (!made || setns(network.bridge, CLONE_NEWNET) != 0)
+        return false;
+    network.slow_switch = slow_switch_start(hosts, network.taps, link);
+    for (int host = 0; host < hosts; host++)
+        close(network.taps[host]);
+    return network.slow_switch > 0;
+}
+
 void network_release(void) {
+    if (network.slow_switch > 0 && kill(network.slow_switch, SIGKILL) == 0)
+        waitpid(network.slow_switch, NULL, 0);
+    network.slow_switch = 0;
     while (network.count)
         close(network.hosts[--network.count]);
     close(network.control);

@@ -6,15 +6,16 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "tests/support/slow_switch.h"
 
-enum { MOST_HOSTS = 8 };
+#include <stdint.h>
 
 /* These return false, with errno set, on failure. */
 
 /* Moves this process, which must have one thread, to the bridge's namespace for good. */
 bool network_create(int hosts);
+/* The same, but with a slow switch, unless `link` is perfect. Such hosts cannot be cut off. */
+bool network_create_with(int hosts, network_link link);
 void network_release(void);
 
 /* Moves a child of that process to a host. */

@@ -78,7 +78,8 @@ static void add_run(const test_plan *plan, test_wire wire, int ranks, const char
         abort();
     test_run *run = &runs[run_count++];
     run->plan = plan;
-    run->job = (test_job){plan->body, ranks, wire, plan->timeout, plan->unjoined, run->placement};
+    run->job = (test_job){plan->body,     ranks,          wire,      plan->timeout,
+                          plan->unjoined, run->placement, plan->link};
     run->test = (TTest){plan->name, execute, plan->file, plan->line};
     const char *file = basename(plan->file);
     (void)snprintf(run->suite, sizeof run->suite, "%.*s", (int)strcspn(file, "."), file);

@@ -25,6 +25,7 @@ typedef struct {
     int ranks[MOST_RANKS];     /* the job sizes to run */
     int ucx_shm_ranks;         /* if set, one more job of this size runs as WIRE_UCX_SHM */
     const char *placements[6]; /* one more job for each, as in test_job */
+    network_link link;         /* as in test_job */
     bool one_host;             /* TEST_HOSTS passes it over */
     bool shm_only;             /* for what the transport has no part in */
     double timeout;            /* as in test_job */

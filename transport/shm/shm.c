@@ -158,8 +158,8 @@ static void close_lane(gwi_lane *base) {
 
 gw_status gwi_shm_lane_open(gwi_heap *own, gwi_heap *peer, uint64_t in_key, uint64_t out_key,
                             size_t frame_bytes, gwi_lane **lane) {
-    static const gwi_lane_ops ops = {reserve, commit, peek,    consume,    is_settled,
-                                     hang_up, notice, is_lost, close_lane, 0};
+    static const gwi_lane_ops ops = {NULL,    reserve, commit,  peek,       consume, is_settled,
+                                     hang_up, notice,  is_lost, close_lane, 0};
     shm_lane *made = gwi_allocate(1, sizeof *made, "a connection");
     if (!made)
         return GW_ERROR_MEMORY;

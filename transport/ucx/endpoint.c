@@ -49,6 +49,14 @@ ucp_ep_h gwi_ucx_endpoint(gwi_ucx *ucx, int peer) {
     return remote->broken ? NULL : remote->endpoint;
 }
 
+void gwi_ucx_count(gwi_ucx *ucx, gw_counters *counters) {
+    gwi_ucx_lock(ucx);
+    for (int peer = 0; peer < ucx->ranks; peer++)
+        counters->connections += ucx->peers[peer].endpoint != NULL;
+    counters->window_bytes = (int64_t)ucx->window_bytes;
+    gwi_ucx_unlock(ucx);
+}
+
 static gw_status explain(const gwi_ucx *ucx, int peer, gwi_text *detail) {
     const gwi_ucx_peer *remote = &ucx->peers[peer];
     gwi_text shortage;

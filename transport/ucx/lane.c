@@ -2,13 +2,17 @@
  * UCX only ever sees the lane's own slots, never a caller's memory: its sends cannot be cancelled,
  * and a caller must be free to reuse its buffers after a failure. Sends are synchronous, so one
  * completes only when it has matched a receive. That is the flow control, and for a small frame
- * also the receipt. A large one may still be in this host's socket then, so a probe follows the
- * last.
+ * also the receipt. After a handshake, a large one may still be in this host's socket then, so a
+ * probe follows the last.
+ *
+ * A sender adds slots while they are too few for the link, and says how many it has at the end of
+ * each frame, so that the receiver follows. See window.h.
  *
  * The first such send makes UCX exchange wire-up messages with the peer. UCX 1.13 aborts the
  * process if a connection fails while one of those is queued on it. So frames are held until a ping
  * has been answered: both sides' connections are then up and idle, and nothing needs to queue.
  */
+#include "transport/ucx/window.h"
 #include "transport/ucx/worker.h"
 
 #include <string.h>
@@ -25,8 +29,16 @@ typedef struct gwi_ucx_transfer {
     void *request;
     char *data;
     ucx_lane *lane;
-    STAILQ_ENTRY(gwi_ucx_transfer) queued;
+    gwi_flight flight;
+    STAILQ_ENTRY(gwi_ucx_transfer) queued, in_turn;
 } transfer;
+
+/* The slots of one direction, in the order of their turns. */
+typedef struct {
+    STAILQ_HEAD(, gwi_ucx_transfer) turns;
+    uint32_t count;
+    transfer first[GWI_LANE_SLOTS];
+} slots;
 
 struct ucx_lane {
     gwi_ucx_buffers buffers;
@@ -37,8 +49,9 @@ struct ucx_lane {
     const gwi_heap *peer_heap;
     uint64_t in_tag, out_tag;
     size_t frame_bytes;
-    uint64_t sent, received;
-    transfer out[GWI_LANE_SLOTS], in[GWI_LANE_SLOTS], notice_out, notice_in;
+    slots out, in;
+    gwi_window window;
+    transfer notice_out, notice_in;
     transfer probe; /* an empty heartbeat, which the peer's worker acknowledges and ignores */
     bool needs_probe;
     gwi_error cause_out, cause_in;
@@ -70,6 +83,9 @@ static void on_sent(void *request, ucs_status_t status, void *user) {
     ucx->notices -= work == &work->lane->notice_out;
     if (status != UCS_OK)
         gwi_ucx_lose(&ucx->peers[work->lane->peer], status);
+    else if (work != &work->lane->notice_out)
+        gwi_window_land(&work->lane->window, &ucx->peers[work->lane->peer].round_trip, work->flight,
+                        work->bytes, work->bytes <= LARGEST_SMALL_FRAME);
     end(work, request, status);
 }
 
@@ -111,6 +127,7 @@ static void send_now(transfer *work) {
         on_sent(NULL, UCS_ERR_UNREACHABLE, work);
         return;
     }
+    work->flight = gwi_window_depart(&lane->window);
     void *request = (is_notice ? gwi_ucp.ucp_tag_send_nbx : gwi_ucp.ucp_tag_send_sync_nbx)(
         endpoint, work->data, work->bytes, tag, &options);
     if (!UCS_PTR_IS_PTR(request))
@@ -150,41 +167,94 @@ static transfer_state progressed(transfer *work) {
     return work->state;
 }
 
+static size_t slot_bytes(const ucx_lane *lane) {
+    return gwi_round_up(lane->frame_bytes, GWI_CACHE_LINE) + GWI_CACHE_LINE;
+}
+
+/* Needs the lock. Null at the context's limit, and without memory: the lane then stays as it is. */
+static transfer *add_slot(ucx_lane *lane, slots *side) {
+    const size_t head = gwi_round_up(sizeof(gwi_ucx_slot) + sizeof(transfer), GWI_CACHE_LINE),
+                 bytes = head + slot_bytes(lane);
+    gwi_ucx_slot *slot = lane->ucx->window_bytes + bytes <= GWI_MOST_WINDOW_BYTES
+                             ? aligned_alloc(GWI_CACHE_LINE, bytes)
+                             : NULL;
+    if (!slot)
+        return NULL;
+    *slot = (gwi_ucx_slot){lane->buffers.added, bytes};
+    lane->buffers.added = slot;
+    lane->ucx->window_bytes += bytes;
+    side->count++;
+    transfer *made = (transfer *)(slot + 1);
+    *made = (transfer){.data = (char *)slot + head, .lane = lane};
+    return made;
+}
+
+static transfer *take_turn(slots *side) {
+    transfer *next = STAILQ_FIRST(&side->turns);
+    STAILQ_REMOVE_HEAD(&side->turns, in_turn);
+    STAILQ_INSERT_TAIL(&side->turns, next, in_turn);
+    return next;
+}
+
 static void *reserve(gwi_lane *base) {
     ucx_lane *lane = lane_of(base);
-    transfer *next = &lane->out[lane->sent % GWI_LANE_SLOTS];
+    transfer *next = STAILQ_FIRST(&lane->out.turns);
     const transfer_state state = progressed(next);
-    return state == IDLE || state == DONE ? next->data : NULL;
+    if (state != POSTED || lane->out.count >= gwi_window_slots(&lane->window, lane->frame_bytes))
+        return state == IDLE || state == DONE ? next->data : NULL;
+    gwi_ucx_lock(lane->ucx);
+    if ((next = add_slot(lane, &lane->out)))
+        STAILQ_INSERT_HEAD(&lane->out.turns, next, in_turn);
+    gwi_ucx_unlock(lane->ucx);
+    return next ? next->data : NULL;
 }
 
 static void commit(gwi_lane *base, size_t bytes) {
     ucx_lane *lane = lane_of(base);
-    lane->needs_probe |= bytes > LARGEST_SMALL_FRAME;
-    post_send(&lane->out[lane->sent++ % GWI_LANE_SLOTS], bytes);
+    transfer *next = take_turn(&lane->out);
+    bytes += gwi_copy(next->data + bytes, &lane->out.count, sizeof lane->out.count);
+    /* Only something small can time the link. */
+    if (bytes > LARGEST_SMALL_FRAME && lane->probe.state == IDLE)
+        post_send(&lane->probe, 0);
+    lane->needs_probe |= bytes > LARGEST_SMALL_FRAME && !lane->ucx->is_eager;
+    post_send(next, bytes);
 }
 
 static const void *peek(gwi_lane *base, size_t *bytes) {
     ucx_lane *lane = lane_of(base);
-    transfer *next = &lane->in[lane->received % GWI_LANE_SLOTS];
+    transfer *next = STAILQ_FIRST(&lane->in.turns);
     if (progressed(next) != DONE)
         return NULL;
-    *bytes = next->bytes;
+    *bytes = next->bytes - GWI_MIN(next->bytes, sizeof lane->in.count);
     return next->data;
+}
+
+static void await_frame(transfer *slot) {
+    post_receive(slot, slot->lane->frame_bytes + sizeof slot->lane->in.count, slot->lane->in_tag);
 }
 
 static void consume(gwi_lane *base) {
     ucx_lane *lane = lane_of(base);
+    transfer *read = take_turn(&lane->in);
+    uint32_t theirs = 0;
+    if (read->bytes >= sizeof theirs)
+        memcpy(&theirs, read->data + read->bytes - sizeof theirs, sizeof theirs);
     gwi_ucx_lock(lane->ucx);
-    post_receive(&lane->in[lane->received++ % GWI_LANE_SLOTS], lane->frame_bytes, lane->in_tag);
+    await_frame(read);
+    for (transfer *added; lane->in.count < theirs && (added = add_slot(lane, &lane->in));) {
+        STAILQ_INSERT_TAIL(&lane->in.turns, added, in_turn);
+        await_frame(added);
+    }
     gwi_ucx_unlock(lane->ucx);
     gwi_ucx_posted(lane->ucx);
 }
 
 static bool is_settled(gwi_lane *base) {
     ucx_lane *lane = lane_of(base);
-    for (int i = 0; i < GWI_LANE_SLOTS; i++)
-        if (progressed(&lane->out[i]) == POSTED)
-            return false;
+    transfer *each;
+    STAILQ_FOREACH(each, &lane->out.turns, in_turn)
+    if (progressed(each) == POSTED)
+        return false;
     if (lane->needs_probe && progressed(&lane->probe) != POSTED) {
         lane->needs_probe = false;
         post_send(&lane->probe, 0);
@@ -226,17 +296,39 @@ static void close_lane(gwi_lane *base) {
     ucx_lane *lane = lane_of(base);
     gwi_ucx *ucx = lane->ucx;
     gwi_ucx_lock(ucx);
-    for (int i = 0; i < GWI_LANE_SLOTS; i++)
-        cancel(&lane->in[i]);
+    transfer *each;
+    STAILQ_FOREACH(each, &lane->in.turns, in_turn)
+    cancel(each);
     cancel(&lane->notice_in);
     gwi_ucx_retire(ucx, &lane->buffers);
     gwi_ucx_unlock(ucx);
 }
 
+static gw_status prepare(gwi_lane *base) {
+    ucx_lane *lane = lane_of(base);
+    if (lane->in.count)
+        return GW_OK;
+    const size_t stride = slot_bytes(lane);
+    GWI_TRY(gwi_block_allocate(&lane->buffers.frames, stride * 2 * GWI_LANE_SLOTS, "a connection"));
+    gwi_ucx_lock(lane->ucx);
+    char *data = lane->buffers.frames.data;
+    for (int i = 0; i < GWI_LANE_SLOTS; i++, data += 2 * stride) {
+        lane->out.first[i] = (transfer){.data = data, .lane = lane};
+        lane->in.first[i] = (transfer){.data = data + stride, .lane = lane};
+        STAILQ_INSERT_TAIL(&lane->out.turns, &lane->out.first[i], in_turn);
+        STAILQ_INSERT_TAIL(&lane->in.turns, &lane->in.first[i], in_turn);
+        await_frame(&lane->in.first[i]);
+    }
+    lane->out.count = lane->in.count = GWI_LANE_SLOTS;
+    gwi_ucx_unlock(lane->ucx);
+    gwi_ucx_posted(lane->ucx);
+    return GW_OK;
+}
+
 gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, uint64_t in_key,
                             uint64_t out_key, size_t frame_bytes, gwi_lane **lane) {
-    static const gwi_lane_ops ops = {reserve, commit, peek,    consume,    is_settled,
-                                     hang_up, notice, is_lost, close_lane, 0.1};
+    static const gwi_lane_ops ops = {prepare, reserve, commit,  peek,       consume, is_settled,
+                                     hang_up, notice,  is_lost, close_lane, 0.1};
     ucx_lane *made = gwi_allocate(1, sizeof *made, "a connection");
     if (!made)
         return GW_ERROR_MEMORY;
@@ -247,19 +339,9 @@ gw_status gwi_ucx_lane_open(gwi_ucx *ucx, int peer, const gwi_heap *peer_heap, u
                        .in_tag = in_key << 1,
                        .out_tag = out_key << 1,
                        .frame_bytes = frame_bytes};
-    const size_t stride = gwi_round_up(frame_bytes, GWI_CACHE_LINE) + GWI_CACHE_LINE;
-    if (gwi_block_allocate(&made->buffers.frames, stride * 2 * GWI_LANE_SLOTS, "a connection") !=
-        GW_OK) {
-        free(made);
-        return GW_ERROR_MEMORY;
-    }
+    STAILQ_INIT(&made->out.turns);
+    STAILQ_INIT(&made->in.turns);
     gwi_ucx_lock(ucx);
-    char *data = made->buffers.frames.data;
-    for (int i = 0; i < GWI_LANE_SLOTS; i++, data += 2 * stride) {
-        made->out[i] = (transfer){.data = data, .lane = made};
-        made->in[i] = (transfer){.data = data + stride, .lane = made};
-        post_receive(&made->in[i], frame_bytes, made->in_tag);
-    }
     made->probe = (transfer){.lane = made};
     made->notice_out = (transfer){.data = (char *)&made->cause_out, .lane = made};
     made->notice_in = (transfer){.data = (char *)&made->cause_in, .lane = made};

@@ -52,17 +52,25 @@ static void choose_devices(ucp_config_t *config, const gwi_ucx_options *options,
         set(config, "TCP_BRIDGE_ENABLE", "y");
 }
 
-static void choose_transports(ucp_config_t *config) {
+static bool may_use_more_than_tcp(void) {
     const char *chosen = gwi_setting("UCX_TLS");
+    return chosen && strcmp(chosen, "tcp") != 0 && strcmp(chosen, "tcp,self") != 0;
+}
+
+static void choose_transports(ucp_config_t *config) {
     /* UCX's local senders share one queue to each reader. One killed in it blocks it for good. */
-    if (!chosen)
+    if (!gwi_setting("UCX_TLS"))
         set(config, "TLS", "^sm");
     /* Without this, the error mode that we need makes local ranks fall back to TCP. */
-    else if (strcmp(chosen, "tcp") != 0 && strcmp(chosen, "tcp,self") != 0)
+    else if (may_use_more_than_tcp())
         set(config, "MM_ERROR_HANDLING", "y");
 }
 
-static void tune(ucp_config_t *config) {
+static bool has_rdma(void) {
+    return gwi_ucx_devices_with_rdma("").names[0] != '\0';
+}
+
+static void tune(ucp_config_t *config, gwi_ucx *ucx) {
     /* A blocking connect to a host that is cut off would hold the lock for minutes. */
     set_for_tcp(config, "TCP_CONN_NB", "y");
     /* UCX aborts if it takes several events, and the first closes the second's connection. */
@@ -77,6 +85,10 @@ static void tune(ucp_config_t *config) {
     const gwi_text segment = gwi_text_of("%d", GWI_LARGEST_FRAME + 1024);
     set_for_tcp(config, "TCP_TX_SEG_SIZE", segment.data);
     set_for_tcp(config, "TCP_RX_SEG_SIZE", segment.data);
+    /* So over TCP a frame is one fragment, and can go without the round trip of a handshake. */
+    ucx->is_eager = !has_rdma() && !may_use_more_than_tcp();
+    if (ucx->is_eager)
+        set(config, "RNDV_THRESH", "inf");
 }
 
 static gw_status require_descriptors(int needed, const char *action) {
@@ -93,19 +105,23 @@ static gw_status require_descriptors(int needed, const char *action) {
                           needed, action, spare);
 }
 
-static gw_status start_context(const gwi_ucx_options *options, ucp_context_h *context,
-                               gwi_text *devices) {
+static gw_status start_context(gwi_ucx *ucx, const gwi_ucx_options *options) {
     GWI_TRY(require_descriptors(STARTING_DESCRIPTORS, "start"));
     GWI_TRY(gwi_ucx_devices_check_count(options->devices));
     ucp_config_t *config;
     GWI_TRY(checked(gwi_ucp.ucp_config_read(NULL, NULL, &config), "read its settings"));
-    choose_devices(config, options, devices);
+    choose_devices(config, options, &ucx->devices);
     choose_transports(config);
-    tune(config);
-    const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                   .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
+    tune(config, ucx);
+    /* By these UCX chooses RDMA transports that scale. An all-to-all may connect every rank. */
+    const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES |
+                                                 UCP_PARAM_FIELD_ESTIMATED_NUM_EPS |
+                                                 UCP_PARAM_FIELD_ESTIMATED_NUM_PPN,
+                                   .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP,
+                                   .estimated_num_eps = (size_t)GWI_MAX(options->connections, 1),
+                                   .estimated_num_ppn = (size_t)options->local_ranks};
     const ucs_status_t status =
-        gwi_ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &features, config, context);
+        gwi_ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &features, config, &ucx->context);
     gwi_ucp.ucp_config_release(config);
     /* Only now, so that UCX's warning can list the devices that there are. */
     GWI_TRY(gwi_ucx_devices_check_present(options->devices));
@@ -117,15 +133,16 @@ static gw_status start_context(const gwi_ucx_options *options, ucp_context_h *co
  * at once hold two sockets each for a moment, and accept() needs one more. RDMA takes none.
  */
 static gw_status check_descriptors(const gwi_ucx_options *options) {
-    const bool has_rdma = gwi_ucx_devices_with_rdma("").names[0] != '\0';
-    if (!options->connections || has_rdma)
+    if (!options->connections || has_rdma())
         return GW_OK;
-    return require_descriptors(2 * options->connections + 1 - options->freed_descriptors,
+    enum { USUAL_CONNECTIONS = 64 }; /* all that collectives need, but for an all-to-all */
+    return require_descriptors(2 * GWI_MIN(options->connections, USUAL_CONNECTIONS) + 1 -
+                                   options->freed_descriptors,
                                "connect to the other ranks");
 }
 
 gw_status gwi_ucx_start_worker(gwi_ucx *ucx, const gwi_ucx_options *options) {
-    GWI_TRY(start_context(options, &ucx->context, &ucx->devices));
+    GWI_TRY(start_context(ucx, options));
     const ucp_worker_params_t serialized = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                             .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     GWI_TRY(checked(gwi_ucp.ucp_worker_create(ucx->context, &serialized, &ucx->worker),

@@ -14,7 +14,8 @@ gw_status gwi_ucx_probe(const char **version);
 typedef struct {
     const char *devices;   /* the user's choice, in the form of UCX_NET_DEVICES; or null */
     const char *interface; /* if the user has made none: the only one for TCP, beside RDMA */
-    int connections;       /* how many ranks this one reaches through UCX */
+    int connections;       /* how many ranks this one may reach through UCX */
+    int local_ranks;
     int freed_descriptors; /* that start-up holds now, and closes before anything connects */
     const gwi_heap
         *heap;        /* this rank's: the event count to notify, and what to answer pings with */
@@ -36,6 +37,9 @@ gw_status gwi_ucx_explain_loss(gwi_ucx *ucx, int peer, gwi_text *detail);
 void gwi_ucx_ping(gwi_ucx *ucx, int peer, bool is_awaited);
 /* What came with the peer's last heartbeat. Returns false if there has been none. */
 bool gwi_ucx_last_operation(gwi_ucx *ucx, int peer, gwi_last_operation *last);
+
+/* As gwi_link_count(). */
+void gwi_ucx_count(gwi_ucx *ucx, gw_counters *counters);
 
 /* A thread that stops polling its lanes hands them to the progress thread. */
 void gwi_ucx_hand_over(gwi_ucx *ucx);

@@ -95,6 +95,10 @@ static void free_retired(gwi_ucx *ucx, bool all) {
         }
         *link = buffers->next;
         gwi_block_free(&buffers->frames);
+        for (gwi_ucx_slot *slot; (slot = buffers->added); free(slot)) {
+            buffers->added = slot->next;
+            ucx->window_bytes -= slot->bytes;
+        }
         free(buffers);
     }
 }

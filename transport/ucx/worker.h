@@ -17,12 +17,20 @@ typedef struct {
     atomic_bool broken;
     ucs_status_t loss; /* why, if it is broken */
     bool has_no_route; /* UCX could make no endpoint to its address */
+    double round_trip; /* the shortest, or 0 */
 } gwi_ucx_peer;
+
+/* The start of a slot that a lane has added. */
+typedef struct gwi_ucx_slot {
+    struct gwi_ucx_slot *next;
+    size_t bytes;
+} gwi_ucx_slot;
 
 /* Memory that UCX may still touch. Sends cannot be cancelled, so it can outlive its lane. */
 typedef struct gwi_ucx_buffers {
     struct gwi_ucx_buffers *next;
     gwi_block frames;
+    gwi_ucx_slot *added;
     int transfers; /* that have not completed */
 } gwi_ucx_buffers;
 
@@ -37,8 +45,10 @@ struct gwi_ucx {
     char *addresses;
     size_t address_stride;
     gwi_ucx_buffers *retired;
-    int sends, notices; /* in flight */
-    bool changed;       /* a callback has run since `eventcount` was last notified */
+    bool is_eager;       /* no frame needs a handshake, so the end of its send is its receipt */
+    size_t window_bytes; /* of all added slots */
+    int sends, notices;  /* in flight */
+    bool changed;        /* a callback has run since `eventcount` was last notified */
     gwi_eventcount *eventcount;
     gwi_heartbeat *heartbeat;
     bool beat_arrived;

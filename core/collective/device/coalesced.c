@@ -57,10 +57,11 @@ gw_status gwi_comm_coalesce(gwi_device_comm *comm, const gwi_op *op) {
         comm->packing[rank] = comm->unpacking[rank] = gwi_iovec_of_shards(op, rank);
         left = GWI_MAX(left, comm->packing[rank].left);
     }
-    comm->unpacking[group->rank].is_own = true;
+    comm->unpacking[group->rank].is_own = op->kind != GWI_ALL_REDUCE;
+    const bool narrows = op->kind != GWI_ALL_GATHER && gwi_op_is_narrowed(group, op);
     while (left) {
-        const size_t room = gwi_round_up(GWI_MIN(left, most), GWI_CACHE_LINE);
-        GWI_TRY(run_round(comm, op, room));
+        const size_t room = gwi_round_up(GWI_MIN(left, most), (size_t)GWI_CACHE_LINE << narrows);
+        GWI_TRY((narrows ? gwi_comm_reduce_narrowed : run_round)(comm, op, room));
         left -= GWI_MIN(left, room);
     }
     return GW_OK;

@@ -61,6 +61,8 @@ gw_status gwi_comm_launch(gwi_device_comm *comm);
 bool gwi_comm_reduces_in_nccl(const gwi_device_comm *comm, gwi_arithmetic arithmetic);
 /* A reduce-scatter or all-gather through scratch: a thousand small shards cost the calls of one. */
 gw_status gwi_comm_coalesce(gwi_device_comm *comm, const gwi_op *op);
+/* One round of that for a sum with a wire type: `room` bytes of each rank's `packing`. */
+gw_status gwi_comm_reduce_narrowed(gwi_device_comm *comm, const gwi_op *op, size_t room);
 /* Moves what the route to each peer holds. */
 gw_status gwi_comm_exchange(gwi_device_comm *comm, gwi_route *routes);
 gw_status gwi_comm_exchange_through_host(gwi_device_comm *comm, const gwi_route *routes);

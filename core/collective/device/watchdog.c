@@ -61,6 +61,8 @@ static void look_for_gone(const gw_group *group, stall *wait, double now) {
     wait->looked_at = now;
     GWI_EACH_PEER (group, rank) {
         gwi_lane *lane = group->members[rank].lane;
+        if (!group->members[rank].is_contact)
+            continue;
         const bool has_left = lane->ops->notice(lane);
         if (!wait->has_died && (has_left || lane->ops->is_lost(lane)))
             *wait = (stall){wait->since, now, now, group->members[rank].job_rank, !has_left};

@@ -1,220 +1,281 @@
-#include "core/collective/host/chain.h"
-
+/*
+ * Reductions across hosts. The nodes form a chain. Each adds its own values, through shared memory,
+ * to the sum so far and hands that on unrounded. The last rounds it, and results come back the same
+ * way. So the bits are those of one host, and the data crosses a link once in each direction.
+ *
+ * All ranks' shards, in rank order, are cut into chunks of a frame, which take the rails in turn.
+ * Three stages follow each other through the chunks. None waits for a later one but for room, and
+ * results have lanes of their own. So the earliest chunk that is not done can always go on.
+ */
 #include "core/collective/host/host.h"
+#include "core/collective/host/poller.h"
 
-/* Slices are cut at multiples of this many elements, which keeps every type's on cache lines. */
-enum { GRANULE = GWI_CACHE_LINE };
+enum { SMALLEST_CHUNK = 32 << 10, CHUNKS_PER_RAIL = 4 };
 
-// NOLINTBEGIN(bugprone-macro-parentheses): `rank` is declared here
-#define EACH_MEMBER(node, rank)                                                                    \
-    for (int rank = (node).first; (rank) < (node).first + (node).size; (rank)++)
-// NOLINTEND(bugprone-macro-parentheses)
-
-static gwi_interval overlap(gwi_interval a, gwi_interval b) {
-    const size_t begin = GWI_MAX(a.begin, b.begin), end = GWI_MIN(a.end, b.end);
-    return (gwi_interval){begin, GWI_MAX(begin, end)};
-}
-
-static gwi_interval slice_of(gwi_interval chunk, gwi_node node, int rank) {
-    const gwi_shard_spec shards = {gwi_length(chunk), GRANULE, node.size, 0};
-    const gwi_interval slice = gwi_shard_of(&shards, rank - node.first);
-    return (gwi_interval){chunk.begin + slice.begin, chunk.begin + slice.end};
-}
-
-static gwi_interval own_slice(const gwi_chain *chain, gwi_interval chunk) {
-    return slice_of(chunk, chain->own, chain->group->rank);
-}
-
-static bool is_last(const gwi_chain *chain) {
-    return chain->own.first == chain->last.first;
-}
-
-static char *input_at(const gwi_chain *chain, size_t element) {
-    return chain->operand->data + element * chain->element_bytes;
-}
-
-static char *result_at(const gwi_chain *chain, size_t element) {
-    if (!chain->operand->own)
-        return input_at(chain, element);
-    return chain->operand->own +
-           (element - gwi_operand_shard(chain->operand, chain->group->rank).begin) *
-               chain->element_bytes;
-}
-
-static gw_status send_part(const gwi_chain *chain, int rank, gwi_interval part) {
-    gwi_iovec data =
-        gwi_iovec_of(input_at(chain, part.begin), gwi_length(part) * chain->element_bytes);
-    return rank == chain->group->rank ? GW_OK : gwi_send_frame(chain->group, rank, &data);
-}
-
-/* Sends each other rank of a node what its slice has of `wanted`. */
-static gw_status send_slices(const gwi_chain *chain, gwi_interval chunk, gwi_node node,
-                             gwi_interval wanted) {
-    EACH_MEMBER (node, rank)
-        GWI_TRY(send_part(chain, rank, overlap(slice_of(chunk, node, rank), wanted)));
-    return GW_OK;
-}
-
-static gw_status receive_results(const gwi_chain *chain, gwi_interval chunk, gwi_node node,
-                                 gwi_interval wanted) {
-    EACH_MEMBER (node, rank) {
-        const gwi_interval part = overlap(slice_of(chunk, node, rank), wanted);
-        if (!gwi_length(part) || rank == chain->group->rank)
-            continue;
-        gwi_iovec results =
-            gwi_iovec_of(result_at(chain, part.begin), gwi_length(part) * chain->element_bytes);
-        GWI_TRY(gwi_receive_frame(chain->group, rank, &results));
-    }
-    return GW_OK;
-}
-
-/* What this rank's slice has in common with another rank's share: one frame. */
+/* How far a stage is: its next chunk, and the data there. */
 typedef struct {
-    int rank;
-    gwi_interval part;
-} handover;
+    size_t chunk;
+    gwi_iovec data;
+} stage;
 
-static handover find_holder(const gwi_chain *chain, gwi_interval chunk, gwi_node node, size_t at) {
-    int rank = node.first;
-    while (slice_of(chunk, node, rank).end <= at)
-        rank++;
-    return (handover){rank, overlap(slice_of(chunk, node, rank), own_slice(chain, chunk))};
+typedef struct {
+    gwi_poller poller;
+    const gwi_op *op;
+    gw_dtype partial_dtype, result_dtype;
+    size_t elements, chunk_elements, chunks;
+    int first, previous, next; /* of this node, and this rank's neighbours on its rail or -1 */
+    stage sharing, summing, returning;
+    char *finished; /* in the last node: the chunk that has been summed, until it is on its way */
+    bool has_finished;
+    char *wide; /* with a wire type: the sum so far */
+} chain;
+
+gw_dtype gwi_chain_dtype(const gw_group *group, const gwi_op *op, bool of_results) {
+    const gwi_arithmetic how = op->arithmetic;
+    if (gwi_op_is_narrowed(group, op))
+        return how.wire_dtype;
+    return of_results || how.reduction != GW_SUM ? how.dtype : gwi_dtype_widened(how.dtype);
 }
 
-static handover find_receiver(const gwi_chain *chain, gwi_interval chunk, size_t at) {
-    if (!is_last(chain))
-        return find_holder(chain, chunk, chain->next, at);
-    if (chain->op->kind == GWI_ALL_REDUCE)
-        return (handover){chain->group->rank, own_slice(chain, chunk)};
-    int rank = 0;
-    while (
-        !gwi_length(overlap(gwi_operand_shard(chain->operand, rank), (gwi_interval){at, at + 1})))
-        rank++;
-    return (handover){rank,
-                      overlap(gwi_operand_shard(chain->operand, rank), own_slice(chain, chunk))};
+static gwi_interval interval_of(const chain *self, size_t chunk) {
+    const size_t begin = chunk * self->chunk_elements;
+    return (gwi_interval){begin, GWI_MIN(begin + self->chunk_elements, self->elements)};
 }
+
+static size_t data_bytes(const chain *self, size_t chunk) {
+    return gwi_length(interval_of(self, chunk)) * self->op->operands->element_bytes;
+}
+
+static int carrier_of(const chain *self, size_t chunk) {
+    return self->first + (int)(chunk % (size_t)self->poller.group->topology.rails);
+}
+
+/* Between float32 and the wire type. */
+static void convert(const chain *self, void *target, const void *source, size_t count,
+                    bool widens) {
+    const gwi_partial_sum_job job = {{self->result_dtype, GW_SUM, 1, widens, 1, &source, &target},
+                                     widens ? NULL : source,
+                                     !widens};
+    self->poller.group->context->kernels->sum_on(&job, 0, count);
+}
+
+/* ---- Sharing: each rank gives a chunk's carrier its values ---- */
+
+static bool share(chain *self) {
+    stage *own = &self->sharing;
+    const int carrier = carrier_of(self, own->chunk);
+    if (carrier != self->poller.group->rank)
+        return gwi_poller_send(&self->poller, carrier, GWI_MAIN, &own->data,
+                               data_bytes(self, own->chunk));
+    gwi_iovec_skip(&own->data, data_bytes(self, own->chunk));
+    return true;
+}
+
+/* ---- Summing, on the carrier ---- */
 
 /* Adds the node's values, at the team's `sources`, to `partial` unless that is null. */
-static void add_node(const gwi_chain *chain, const void *partial, void *target, size_t count) {
-    gw_group *group = chain->group;
-    const gwi_arithmetic how = chain->op->arithmetic;
+static void add_node(const chain *self, const void *partial, void *target, size_t count) {
+    gw_group *group = self->poller.group;
+    const gwi_arithmetic how = self->op->arithmetic;
     gwi_reduce_job job = {how.dtype, how.reduction,
-                          how.scale, chain->own.size,
-                          1,         group->team->sources + chain->own.first,
+                          how.scale, gwi_node_size(&group->topology, group->topology.node),
+                          1,         group->team->sources + self->first,
                           &target};
     if (how.reduction == GW_SUM && gwi_dtype_is_float(how.dtype)) {
-        group->context->kernels->sum_on(&(gwi_partial_sum_job){job, partial, is_last(chain)}, 0,
+        group->context->kernels->sum_on(&(gwi_partial_sum_job){job, partial, self->next < 0}, 0,
                                         count);
         return;
     }
     /* Nothing else is scaled or rounded, so the result so far is one more source. */
     if (partial) {
-        group->team->sources[chain->own.first - 1] = partial;
+        group->team->sources[self->first - 1] = partial;
         job.sources--;
         job.source_count++;
     }
     group->context->kernels->reduce(&job, 0, count);
 }
 
-/* Sums from `*at` until the incoming or the outgoing frame ends, and moves `*at` there. */
-static gw_status sum_stretch(const gwi_chain *chain, gwi_interval chunk, size_t *at) {
-    gw_group *group = chain->group;
-    const size_t in_bytes = chain->partial_bytes,
-                 out_bytes = is_last(chain) ? chain->element_bytes : in_bytes;
-    const handover out = find_receiver(chain, chunk, *at),
-                   in = chain->place ? find_holder(chain, chunk, chain->previous, *at) : out;
-    const size_t end = GWI_MIN(in.part.end, out.part.end);
-    const void *partial = NULL;
-    void *target;
-    if (chain->place) {
-        GWI_TRY(gwi_member_peek(group, in.rank, gwi_length(in.part) * in_bytes, &partial));
-        partial = (const char *)partial + (*at - in.part.begin) * in_bytes;
+/* This rank's own values lie in spans. */
+static void add_spans(chain *self, const char *partial, char *target, size_t count) {
+    gw_group *group = self->poller.group;
+    const size_t size = self->op->operands->element_bytes;
+    const size_t in_size = self->wide ? size : gwi_dtype_size(self->partial_dtype),
+                 out_size = self->next < 0 ? size : in_size;
+    for (size_t done = 0, length; done < count; done += length) {
+        char *own;
+        length = gwi_iovec_take(&self->summing.data, (count - done) * size, &own) / size;
+        group->team->sources[group->rank] = own;
+        add_node(self, partial ? partial + done * in_size : NULL, target + done * out_size, length);
+        GWI_EACH_LOCAL (&group->topology, rank)
+            group->team->sources[rank] = (const char *)group->team->sources[rank] + length * size;
     }
-    if (out.rank == group->rank)
-        target = result_at(chain, out.part.begin);
+}
+
+static bool sum(chain *self) {
+    gwi_poller *poller = &self->poller;
+    gw_group *group = poller->group;
+    const size_t chunk = self->summing.chunk, count = gwi_length(interval_of(self, chunk)),
+                 bytes = data_bytes(self, chunk),
+                 partial_bytes = count * gwi_dtype_size(self->partial_dtype);
+    if (carrier_of(self, chunk) != group->rank) {
+        gwi_iovec_skip(&self->summing.data, bytes);
+        return true;
+    }
+    const char *partial = NULL;
+    char *target = self->has_finished ? NULL : self->finished;
+    if (self->next >= 0)
+        target = gwi_poller_reserve(poller, self->next, GWI_MAIN);
+    if (!target || (self->previous >= 0 &&
+                    !(partial = gwi_poller_peek(poller, self->previous, GWI_MAIN, partial_bytes))))
+        return false;
+    GWI_EACH_LOCAL (&group->topology, rank)
+        if (rank != group->rank &&
+            !(group->team->sources[rank] = gwi_poller_peek(poller, rank, GWI_MAIN, bytes)))
+            return false;
+
+    if (self->wide && partial)
+        convert(self, self->wide, partial, count, true);
+    add_spans(self, self->wide && partial ? self->wide : partial, self->wide ? self->wide : target,
+              count);
+    if (self->wide)
+        convert(self, target, self->wide, count, false);
+
+    GWI_EACH_LOCAL (&group->topology, rank)
+        if (rank != group->rank)
+            gwi_poller_consume(poller, rank, GWI_MAIN, bytes);
+    if (self->previous >= 0)
+        gwi_poller_consume(poller, self->previous, GWI_MAIN, partial_bytes);
+    if (self->next >= 0)
+        gwi_poller_commit(poller, self->next, GWI_MAIN, partial_bytes);
+    self->has_finished = self->next < 0;
+    return true;
+}
+
+/* ---- Returning: a carrier passes results back along its rail, and to its node ---- */
+
+/* The bytes of a chunk's results that the ranks from `first` up to `end` need. */
+static gwi_interval wanted_by(const chain *self, int first, int end) {
+    const gwi_interval chunk = interval_of(self, self->returning.chunk);
+    const size_t *bounds = self->poller.group->team->bounds,
+                 size = gwi_dtype_size(self->result_dtype);
+    const bool to_all = self->op->kind == GWI_ALL_REDUCE;
+    const size_t begin = to_all ? chunk.begin : GWI_MAX(chunk.begin, bounds[first]),
+                 stop = to_all ? chunk.end : GWI_MIN(chunk.end, bounds[end]);
+    return begin < stop ? (gwi_interval){(begin - chunk.begin) * size, (stop - chunk.begin) * size}
+                        : (gwi_interval){0};
+}
+
+static void keep(chain *self, const char *results, size_t bytes) {
+    if (!self->wide) {
+        gwi_iovec_unpack(&self->returning.data, results, bytes);
+        return;
+    }
+    const size_t size = gwi_dtype_size(self->result_dtype);
+    for (size_t done = 0, length; done < bytes / size; done += length) {
+        char *own;
+        length =
+            gwi_iovec_take(&self->returning.data, (bytes / size - done) * sizeof(float), &own) /
+            sizeof(float);
+        convert(self, own, results + done * size, length, true);
+    }
+}
+
+/* With null `results` it only finds out whether there is room. */
+static bool offer(chain *self, int rank, gwi_interval part, const char *results) {
+    gwi_iovec iovec = gwi_iovec_of(results ? results + part.begin : NULL, gwi_length(part));
+    return results ? gwi_poller_send(&self->poller, rank, GWI_RESULTS, &iovec, iovec.left)
+                   : !iovec.left || gwi_poller_reserve(&self->poller, rank, GWI_RESULTS);
+}
+
+static bool pass_on(chain *self, const char *results) {
+    const gw_group *group = self->poller.group;
+    bool has_room =
+        self->previous < 0 || offer(self, self->previous, wanted_by(self, 0, self->first), results);
+    GWI_EACH_LOCAL (&group->topology, rank)
+        has_room &=
+            rank == group->rank || offer(self, rank, wanted_by(self, rank, rank + 1), results);
+    return has_room;
+}
+
+static bool give_back(chain *self) {
+    gwi_poller *poller = &self->poller;
+    const gw_group *group = poller->group;
+    const int carrier = carrier_of(self, self->returning.chunk);
+    const bool carries = carrier == group->rank;
+    const gwi_interval own = wanted_by(self, group->rank, group->rank + 1);
+    const int source = carries ? self->next : carrier;
+    const size_t bytes = gwi_length(
+        carries ? wanted_by(self, 0, group->topology.starts[group->topology.node + 1]) : own);
+    if (!bytes && source >= 0)
+        return true;
+    const char *results = source >= 0          ? gwi_poller_peek(poller, source, GWI_RESULTS, bytes)
+                          : self->has_finished ? self->finished
+                                               : NULL;
+    if (!results || (carries && !(pass_on(self, NULL) && pass_on(self, results))))
+        return false;
+    keep(self, results + (carries ? own.begin : 0), gwi_length(own));
+    if (source >= 0)
+        gwi_poller_consume(poller, source, GWI_RESULTS, bytes);
     else
-        GWI_TRY(gwi_member_reserve(group, out.rank, &target));
-    add_node(chain, partial, (char *)target + (*at - out.part.begin) * out_bytes, end - *at);
-    EACH_MEMBER (chain->own, rank)
-        group->team->sources[rank] =
-            (const char *)group->team->sources[rank] + (end - *at) * chain->element_bytes;
-    if (chain->place && end == in.part.end)
-        gwi_member_consume(group, in.rank, gwi_length(in.part) * in_bytes);
-    if (out.rank != group->rank && end == out.part.end)
-        gwi_member_commit(group, out.rank, gwi_length(out.part) * out_bytes);
-    *at = end;
-    return GW_OK;
+        self->has_finished = false;
+    return true;
 }
 
-/* ---- The phases of a chunk ---- */
+static gw_status plan(chain *self) {
+    gw_group *group = self->poller.group;
+    const gwi_topology *topology = &group->topology;
+    const gwi_op *op = self->op;
+    const size_t size = op->operands->element_bytes;
+    size_t *bounds = group->team->bounds;
+    bounds[0] = 0;
+    for (int rank = 0; rank < group->size; rank++)
+        bounds[rank + 1] = bounds[rank] + gwi_iovec_of_shards(op, rank).left / size;
+    self->elements = bounds[group->size];
+    const size_t widest = GWI_MAX(size, gwi_dtype_size(self->partial_dtype)),
+                 even = self->elements * widest / (size_t)topology->rails / CHUNKS_PER_RAIL;
+    self->chunk_elements =
+        GWI_MIN(gwi_round_up(GWI_MAX(even, SMALLEST_CHUNK), GWI_PAGE), group->frame_bytes) / widest;
+    self->chunks = gwi_divide_up(self->elements, self->chunk_elements);
 
-static gw_status share_in_node(const gwi_chain *chain, gwi_interval chunk) {
-    return send_slices(chain, chunk, chain->own, chunk);
-}
-
-static gw_status sum(const gwi_chain *chain, gwi_interval chunk) {
-    gw_group *group = chain->group;
-    const gwi_interval slice = own_slice(chain, chunk);
-    const size_t bytes = gwi_length(slice) * chain->element_bytes;
-    if (!bytes)
-        return GW_OK;
-    group->team->sources[group->rank] = input_at(chain, slice.begin);
-    EACH_MEMBER (chain->own, rank)
-        if (rank != group->rank)
-            GWI_TRY(gwi_member_peek(group, rank, bytes, &group->team->sources[rank]));
-    for (size_t at = slice.begin; at < slice.end;)
-        GWI_TRY(sum_stretch(chain, chunk, &at));
-    EACH_MEMBER (chain->own, rank)
-        if (rank != group->rank)
-            gwi_member_consume(group, rank, bytes);
-    return GW_OK;
-}
-
-static gw_status spread(const gwi_chain *chain, gwi_interval chunk) {
-    const gwi_interval slice = own_slice(chain, chunk);
-    if (!is_last(chain))
-        GWI_TRY(receive_results(chain, chunk, chain->previous, slice));
-    if (chain->next.first != chain->last.first)
-        GWI_TRY(send_slices(chain, chunk, chain->next, slice));
-    EACH_MEMBER (chain->own, rank)
-        GWI_TRY(send_part(chain, rank, slice));
-    return GW_OK;
-}
-
-static gw_status collect(const gwi_chain *chain, gwi_interval chunk) {
-    return receive_results(chain, chunk, chain->own, chunk);
-}
-
-static gw_status take(const gwi_chain *chain, gwi_interval chunk) {
-    return receive_results(chain, chunk, chain->last,
-                           gwi_operand_shard(chain->operand, chain->group->rank));
-}
-
-typedef struct {
-    gw_status (*run)(const gwi_chain *chain, gwi_interval chunk);
-    int delay; /* in rounds */
-} phase;
-
-/*
- * Whatever is sent in one round is read in the next, and a lane carries at most two frames a round.
- * So its four slots always let the rank that is furthest behind go on.
- */
-gw_status gwi_chain_reduce(const gwi_chain *chain) {
-    const int place = chain->place, summed = chain->nodes, arrived = summed + (place + 1) % summed;
-    const phase to_all[] = {
-        {share_in_node, place}, {sum, place + 1}, {spread, arrived}, {collect, arrived + 1}, {0}};
-    const phase to_owners[] = {{share_in_node, place}, {sum, place + 1}, {take, summed + 1}, {0}};
-    const size_t chunks = gwi_divide_up(chain->operand->shards.elements, chain->chunk);
-    for (size_t round = 0; round < chunks + 2 * (size_t)chain->nodes; round++) {
-        for (const phase *each = chain->op->kind == GWI_ALL_REDUCE ? to_all : to_owners; each->run;
-             each++) {
-            if (round < (size_t)each->delay || round - (size_t)each->delay >= chunks)
-                continue;
-            const size_t begin = (round - (size_t)each->delay) * chain->chunk;
-            GWI_TRY(
-                each->run(chain, (gwi_interval){begin, GWI_MIN(begin + chain->chunk,
-                                                               chain->operand->shards.elements)}));
-        }
+    self->first = topology->starts[topology->node];
+    const int place = group->rank - self->first;
+    self->previous = topology->node > 0 ? gwi_rank_ahead(topology, -1, place) : -1;
+    self->next = topology->node < topology->nodes - 1 ? gwi_rank_ahead(topology, 1, place) : -1;
+    self->sharing.data = self->summing.data = self->returning.data =
+        gwi_iovec_of_ranks(op, NULL, group->size, -1);
+    if (op->kind != GWI_ALL_REDUCE) {
+        self->returning.data = gwi_iovec_of_shards(op, group->rank);
+        self->returning.data.is_own = true;
     }
+    GWI_TRY(gwi_block_reserve(&group->team->frames, 2, group->frame_bytes, "a reduction"));
+    self->finished = group->team->frames.data;
+    self->wide = gwi_op_is_narrowed(group, op) ? self->finished + group->frame_bytes : NULL;
     return GW_OK;
+}
+
+gw_status gwi_chain_reduce(gw_group *group, const gwi_op *op) {
+    chain self = {{.group = group},
+                  op,
+                  gwi_chain_dtype(group, op, false),
+                  .result_dtype = gwi_chain_dtype(group, op, true)};
+    GWI_TRY(plan(&self));
+    stage *const stages[] = {&self.sharing, &self.summing, &self.returning};
+    bool (*const steps[])(chain *) = {share, sum, give_back};
+    for (;;) {
+        bool any_left = false;
+        for (int i = 0; i < 3; i++) {
+            /* A chunk for each rail at a time, so that the stages find each other's data in cache.
+             */
+            for (int turn = 0;
+                 turn < group->topology.rails && stages[i]->chunk < self.chunks && steps[i](&self);
+                 turn++) {
+                stages[i]->chunk++;
+                self.poller.has_moved = true;
+            }
+            any_left |= stages[i]->chunk < self.chunks;
+        }
+        if (!any_left)
+            return self.poller.status;
+        GWI_TRY(gwi_poller_pause(&self.poller));
+    }
 }

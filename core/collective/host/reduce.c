@@ -3,6 +3,7 @@
  * neither size nor timing, and 16-bit values are rounded once.
  */
 #include "core/collective/host/host.h"
+#include "core/collective/host/poller.h"
 
 enum { TASK_BYTES = 1 << 20 };
 
@@ -72,50 +73,52 @@ static void sum_spans(gw_group *group, const gwi_op *op, gwi_iovec *own, size_t 
 }
 
 /* Sums straight from one frame of each peer's. An all-reduce sends the sum while it is in cache. */
-static gw_status reduce_frame(gw_group *group, const gwi_op *op, gwi_iovec *own) {
+static void reduce_frame(gwi_poller *poller, const gwi_op *op, gwi_iovec *own) {
+    gw_group *group = poller->group;
     gwi_team *team = group->team;
-    const size_t bytes = GWI_MIN(own->left, group->frame_bytes);
-    if (!bytes)
-        return GW_OK;
-    /* In shared memory, copying the sum is faster than summing into another core's frame. */
-    const bool to_all = op->kind == GWI_ALL_REDUCE, into_frames = to_all && !group->shares_memory;
+    const size_t bytes = gwi_next_frame(group, own);
+    const bool to_all = op->kind == GWI_ALL_REDUCE;
     int targets = 1;
-    GWI_EACH_PEER (group, rank) {
-        GWI_TRY(gwi_member_peek(group, rank, bytes, &team->sources[rank]));
-        if (into_frames)
-            GWI_TRY(gwi_member_reserve(group, rank, &team->targets[targets++]));
-    }
-    const gwi_iovec start = *own;
-    sum_spans(group, op, own, bytes, targets);
     GWI_EACH_PEER (group, rank)
-        gwi_member_consume(group, rank, bytes);
+        if (!(team->sources[rank] = gwi_poller_peek(poller, rank, GWI_MAIN, bytes)) ||
+            (to_all && !(team->targets[targets++] = gwi_poller_reserve(poller, rank, GWI_RESULTS))))
+            return;
+    /* In shared memory, copying the sum is faster than summing into another core's frame. */
+    const gwi_iovec start = *own;
+    sum_spans(group, op, own, bytes, group->shares_memory ? 1 : targets);
+    GWI_EACH_PEER (group, rank)
+        gwi_poller_consume(poller, rank, GWI_MAIN, bytes);
     GWI_EACH_PEER (group, rank) {
         gwi_iovec sum = start;
-        if (into_frames)
-            gwi_member_commit(group, rank, bytes);
+        if (to_all && group->shares_memory)
+            gwi_poller_send(poller, rank, GWI_RESULTS, &sum, bytes);
         else if (to_all)
-            GWI_TRY(gwi_send_frame(group, rank, &sum));
+            gwi_poller_commit(poller, rank, GWI_RESULTS, bytes);
     }
-    return GW_OK;
 }
 
-/* Sending, summing and receiving the sums run a round apart, so that a rank seldom waits. */
 gw_status gwi_pipelined_reduce(gw_group *group, const gwi_op *op) {
     gwi_team *team = group->team;
-    size_t longest = 0;
-    for (int rank = 0; rank < group->size; rank++) {
-        team->sends[rank] = team->receives[rank] = gwi_iovec_of_shards(op, rank);
-        longest = GWI_MAX(longest, team->sends[rank].left);
+    gwi_iovec own = gwi_iovec_of_shards(op, group->rank);
+    GWI_EACH_PEER (group, rank) {
+        team->sends[rank] = gwi_iovec_of_shards(op, rank);
+        if (op->kind == GWI_ALL_REDUCE)
+            team->receives[rank] = team->sends[rank];
     }
-    for (size_t round = 0; round < gwi_divide_up(longest, group->frame_bytes) + 2; round++) {
+    for (gwi_poller poller = {.group = group};;) {
         GWI_EACH_PEER (group, rank)
-            GWI_TRY(gwi_send_frame(group, rank, &team->sends[rank]));
-        if (round >= 1)
-            GWI_TRY(reduce_frame(group, op, &team->sends[group->rank]));
-        if (round < 2 || op->kind != GWI_ALL_REDUCE)
-            continue;
-        GWI_EACH_PEER (group, rank)
-            GWI_TRY(gwi_receive_frame(group, rank, &team->receives[rank]));
+            gwi_poller_send(&poller, rank, GWI_MAIN, &team->sends[rank],
+                            gwi_next_frame(group, &team->sends[rank]));
+        if (own.left)
+            reduce_frame(&poller, op, &own);
+        bool any_left = own.left;
+        GWI_EACH_PEER (group, rank) {
+            gwi_iovec *results = &team->receives[rank];
+            gwi_poller_receive(&poller, rank, GWI_RESULTS, results, gwi_next_frame(group, results));
+            any_left |= team->sends[rank].left || results->left;
+        }
+        if (!any_left)
+            return GW_OK;
+        GWI_TRY(gwi_poller_pause(&poller));
     }
-    return GW_OK;
 }

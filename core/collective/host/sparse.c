@@ -96,6 +96,15 @@ static gw_status collect_owned_rows(gwi_routing *self, const char *merged) {
     return GW_OK;
 }
 
+gw_status gwi_sparse_result_take(gw_group *group, size_t count, size_t row_bytes, gwi_rows *rows,
+                                 gwi_storage **storage) {
+    const size_t index_bytes = gwi_round_up(count * sizeof(int64_t), GWI_CACHE_LINE);
+    GWI_TRY(gwi_buffer_pool_take(&group->team->sparse.results, index_bytes + count * row_bytes,
+                                 "a sparse result", storage));
+    *rows = (gwi_rows){count, (const int64_t *)(*storage)->data, (*storage)->data + index_bytes};
+    return GW_OK;
+}
+
 /* Sums the rows of `owned` into their place in the result, and gathers the other owners' around
  * them. */
 static gw_status finish(gwi_routing *self, const gwi_merge *owned, gw_dtype from, double scale,
@@ -103,13 +112,12 @@ static gw_status finish(gwi_routing *self, const gwi_merge *owned, gw_dtype from
     gw_group *group = self->group;
     size_t first, total;
     GWI_TRY(gwi_routing_from_owners(self, owned->count, &first, &total));
-    const size_t bytes = gwi_routing_row_bytes(self, self->dtype),
-                 index_bytes = gwi_round_up(total * sizeof(int64_t), GWI_CACHE_LINE);
+    const size_t bytes = gwi_routing_row_bytes(self, self->dtype);
     gwi_storage *storage;
-    GWI_TRY(gwi_buffer_pool_take(&self->group->team->sparse.results, index_bytes + total * bytes,
-                                 "a sparse result", &storage));
-    int64_t *indices = (int64_t *)storage->data;
-    char *values = storage->data + index_bytes;
+    gwi_rows rows;
+    GWI_TRY(gwi_sparse_result_take(group, total, bytes, &rows, &storage));
+    int64_t *indices = (int64_t *)rows.indices;
+    char *values = (char *)rows.values;
     gwi_copy(indices + first, owned->indices, owned->count * sizeof *indices);
     gwi_merge_sum(owned, group->context->kernels, group->context->pool, from, self->dtype,
                   self->width, scale, values + first * bytes);
@@ -119,7 +127,7 @@ static gw_status finish(gwi_routing *self, const gwi_merge *owned, gw_dtype from
     }
     if (group->shares_memory)
         GWI_TRY(gwi_fence(group));
-    gwi_tensor_assign_rows(result, (gwi_rows){total, indices, values}, storage, storage);
+    gwi_tensor_assign_rows(result, rows, storage, storage);
     return GW_OK;
 }
 

@@ -143,7 +143,7 @@ static gw_status all_reduce_tally(gwi_step *step) {
                        .device = state->device,
                        .operands = &tally,
                        .count = 1,
-                       .arithmetic = {GW_UINT64, GW_SUM, 1}};
+                       .arithmetic = {GW_UINT64, GW_SUM, .scale = 1}};
     GWI_TRY(
         tell_others(step, gwi_call_queue(step->group, "the gradients' norm", &op, step->stream)));
     state->step.inputs[1] = gwi_ops_last_launch(step->group);

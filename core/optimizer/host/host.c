@@ -83,7 +83,8 @@ static gw_status connect_peers(gwi_step *step) {
             !job->indices && step->elements >= NONTEMPORAL_ELEMENTS};
         if (parameter->placement != GWI_UNSUMMED || !parameter->tensor->elements)
             continue;
-        part->source = (gwi_fused_source){terms, {job->dtype, GW_SUM, parameter->gradient_scale}};
+        part->source =
+            (gwi_fused_source){terms, {job->dtype, GW_SUM, .scale = parameter->gradient_scale}};
         terms[group->rank] = job->gradient;
         GWI_EACH_PEER (group, rank)
             terms[rank] =

@@ -30,8 +30,8 @@ TARGETS: dict[tuple[str, int], dict[str, float]] = {
     ("own", MIB): {"Open MPI": 1},
     ("own", 25 * MIB): {"Open MPI": 1},
     ("own", 256 * MIB): {"Open MPI": 1.5},
-    ("tcp", 25 * MIB): {"Gloo": 1.2},
-    ("tcp_recent", 25 * MIB): {"Gloo": 1.2},
+    ("tcp", 25 * MIB): {"Gloo": 1.5},
+    ("tcp_recent", 25 * MIB): {"Gloo": 1.5},
 }
 
 

@@ -25,7 +25,9 @@ def usage(ranks: int, label: str, scale: float) -> list[float]:
 def traffic(ranks: int) -> Case:
     """The counters beside the cost model of docs/performance.md, with 0.1% to spare."""
     modelled = (ranks - 1) * (2 * TRAFFIC_BYTES / ranks + HEADER_BYTES) / MIB
-    case = budget(f"growth_bytes_{ranks}_ranks", partial(usage, ranks, "sent", 1 / MIB), modelled)
+    case = budget(
+        f"growth_bytes_{ranks}_ranks", partial(usage, ranks, "all_reduce", 1 / MIB), modelled
+    )
     return replace(case, targets={"budget": 0.999}, unit="MiB")
 
 

@@ -1,12 +1,15 @@
-/* Prints what rank 0 uses: bytes sent in an all-reduce of BYTES, then CPU time while idle. */
+/*
+ * Prints what rank 0 uses: for an all-reduce and an all-gather of BYTES, for a
+ * barrier, and then while idle.
+ */
 #include "must.h"
 
 #include <time.h>
 
-static int64_t bytes_sent(const gw_context *context) {
+static gw_counters counted(const gw_context *context) {
     gw_counters counters = {.size = sizeof counters};
     must(gw_context_counters(context, &counters));
-    return counters.bytes_sent;
+    return counters;
 }
 
 int main(int argc, char **argv) {
@@ -17,22 +20,30 @@ int main(int argc, char **argv) {
     }
     gw_context *context;
     gw_group *world;
-    gw_tensor *tensor;
+    gw_tensor *tensor, *part;
     gw_request *request;
-    int32_t rank;
+    gw_context_info job = {.size = sizeof job};
     must(gw_context_create(NULL, &context));
+    must(gw_context_describe(context, &job));
     must(gw_context_world(context, &world));
-    must(gw_group_rank(world, &rank));
     must(gw_tensor_create(GW_FLOAT32, 1, &count, &tensor));
-    const int64_t before = bytes_sent(context);
+    must(gw_tensor_create(GW_FLOAT32, 1, &(int64_t){count / job.ranks}, &part));
+    const gw_counters started = counted(context);
     must(gw_all_reduce(world, tensor, GW_SUM, GW_STREAM_NONE, &request));
     must(gw_request_wait(request, GW_UNTIL_DONE));
-    const int64_t sent = bytes_sent(context) - before;
+    const gw_counters reduced = counted(context);
+    must(gw_all_gather(world, part, tensor, 0, NULL, GW_STREAM_NONE, NULL));
+    const gw_counters gathered = counted(context);
+    must(gw_barrier(world, NULL));
+    const gw_counters met = counted(context);
 
     const clock_t start = clock();
     nanosleep(&(struct timespec){.tv_sec = 1}, NULL);
-    if (rank == 0)
-        printf("sent: %lld\nidle: %g\n", (long long)sent,
+    if (job.rank == 0)
+        printf("all_reduce: %lld\nall_gather: %lld\nmessages: %lld\nconnections: %lld\nidle: %g\n",
+               (long long)(reduced.bytes_sent - started.bytes_sent),
+               (long long)(gathered.bytes_sent - reduced.bytes_sent),
+               (long long)(met.messages_sent - gathered.messages_sent), (long long)met.connections,
                (double)(clock() - start) / CLOCKS_PER_SEC);
     must(gw_context_close(context));
     return 0;

@@ -40,29 +40,29 @@ export
     gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt,
     gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier,
     gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
-    gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
-    gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_place_gradients,
-    gw_parameters_checksums, gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied,
-    gw_reducer_options_init, gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer,
-    gw_reducer_accumulate, gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join,
-    gw_reducer_active, gw_reducer_used, gw_reducer_clear, gw_sharding_options_init,
-    gw_sharding_create, gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor,
-    gw_sharding_commit, gw_sharding_gather, gw_sharding_weights, gw_sharding_drop,
-    gw_sharding_commit_writes, gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add,
-    gw_accumulator_flush, gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard,
-    gw_accumulator_clear, gw_sharding_add_table, gw_sharding_write_rows, gw_sharding_own_rows,
-    gw_lookup_options_init, gw_lookup_create, gw_sharding_look_up, gw_accumulator_add_lookup,
-    gw_lookup_gradients, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
-    gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step,
-    gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
-    gw_optimizer_get_state, gw_optimizer_set_state, gw_optimizer_state_bits, gw_optimizer_slice,
-    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
-    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
-    gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
-    gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
-    gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value, gw_checkpoint_read,
-    gw_message_create, gw_message_add, gw_message_count, gw_message_get, gw_message_clear,
-    gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
+    gw_parameters_set_wire_dtype, gw_parameters_commit, gw_parameters_count, gw_parameters_find,
+    gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
+    gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
+    gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create,
+    gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
+    gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used,
+    gw_reducer_clear, gw_sharding_options_init, gw_sharding_create, gw_sharding_describe,
+    gw_sharding_add_unit, gw_sharding_add_tensor, gw_sharding_commit, gw_sharding_gather,
+    gw_sharding_weights, gw_sharding_drop, gw_sharding_commit_writes, gw_parameters_add_sharded,
+    gw_accumulator_create, gw_accumulator_add, gw_accumulator_flush, gw_accumulator_end_pass,
+    gw_accumulator_finish, gw_accumulator_shard, gw_accumulator_clear, gw_sharding_add_table,
+    gw_sharding_write_rows, gw_sharding_own_rows, gw_lookup_options_init, gw_lookup_create,
+    gw_sharding_look_up, gw_accumulator_add_lookup, gw_lookup_gradients, gw_rule_options_init,
+    gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule,
+    gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale,
+    gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_get_state, gw_optimizer_set_state,
+    gw_optimizer_state_bits, gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps,
+    gw_checkpoint_create, gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer,
+    gw_checkpoint_add_optimizer_as, gw_checkpoint_add_tensor, gw_checkpoint_set_value,
+    gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_load, gw_checkpoint_reader_create,
+    gw_checkpoint_reader_count, gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value,
+    gw_checkpoint_read, gw_message_create, gw_message_add, gw_message_count, gw_message_get,
+    gw_message_clear, gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
     gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get
 
 """
@@ -960,6 +960,9 @@ Totals since a context was created. It starts as zeros.
 - `wait_seconds`: spent waiting for other ranks to reach a collective
 - `slowest_rank`: the job's rank that most of that time was spent on, or -1
 - `slowest_rank_seconds`: how much of it
+- `messages_sent`: frames sent to other ranks, not counting NCCL's
+- `connections`: ranks that this one has connected to through UCX
+- `window_bytes`: memory that is held now to keep slow links full
 """
 mutable struct gw_counters
     size::UInt64
@@ -970,8 +973,11 @@ mutable struct gw_counters
     wait_seconds::Float64
     slowest_rank::Int64
     slowest_rank_seconds::Float64
+    messages_sent::Int64
+    connections::Int64
+    window_bytes::Int64
 
-    gw_counters() = new(sizeof(gw_counters), 0, 0, 0, 0, 0, 0, 0)
+    gw_counters() = new(sizeof(gw_counters), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 end
 
 """
@@ -1742,6 +1748,15 @@ gradient norm.
 """
 gw_parameters_add_local(parameters, name, weights, gradient_layout, index) =
     @call gw_parameters_add_local(parameters::Address, name::Cstring, weights::Address, gradient_layout::gw_layout, index::Ptr{Int32})::gw_status
+
+"""
+    gw_parameters_set_wire_dtype(parameters, dtype)
+
+With GW_BFLOAT16, dense float32 gradients cross between hosts in that type. They are still summed in
+float32, and all ranks get the same bits. Call it before the first commit, on all ranks alike.
+"""
+gw_parameters_set_wire_dtype(parameters, dtype) =
+    @call gw_parameters_set_wire_dtype(parameters::Address, dtype::gw_dtype)::gw_status
 
 """
     gw_parameters_commit(parameters)

@@ -306,6 +306,12 @@ class gw_counters(ctypes.Structure):
     slowest_rank: int
     #: how much of it
     slowest_rank_seconds: float
+    #: frames sent to other ranks, not counting NCCL's
+    messages_sent: int
+    #: ranks that this one has connected to through UCX
+    connections: int
+    #: memory that is held now to keep slow links full
+    window_bytes: int
 
     _fields_ = (
         ("size", ctypes.c_uint64),
@@ -316,6 +322,9 @@ class gw_counters(ctypes.Structure):
         ("wait_seconds", ctypes.c_double),
         ("slowest_rank", ctypes.c_int64),
         ("slowest_rank_seconds", ctypes.c_double),
+        ("messages_sent", ctypes.c_int64),
+        ("connections", ctypes.c_int64),
+        ("window_bytes", ctypes.c_int64),
     )
 
 
@@ -767,6 +776,7 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_parameters_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_parameters_add": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
     "gw_parameters_add_local": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)],
+    "gw_parameters_set_wire_dtype": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32],
     "gw_parameters_commit": [ctypes.c_int32, ctypes.c_void_p],
     "gw_parameters_count": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
     "gw_parameters_find": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int32)],

@@ -53,6 +53,9 @@ class Counters:
     wait_seconds: float  #: spent waiting for other ranks to reach a collective
     slowest_rank: int | None  #: the job's rank that most of that time was spent on
     slowest_rank_seconds: float
+    messages_sent: int
+    connections: int  #: ranks that this one has connected to through UCX
+    window_bytes: int  #: memory that is held now to keep slow links full
 
 
 class Context(Handle):

@@ -554,6 +554,19 @@ def gw_parameters_add_local(parameters: Address, name: bytes, weights: Address, 
     return result
 
 
+def gw_parameters_set_wire_dtype(parameters: Address, dtype: int) -> int:
+    """With GW_BFLOAT16, dense float32 gradients cross between hosts in that type. They are still
+    summed in float32, and all ranks get the same bits. Call it before the first commit, on
+    all ranks alike.
+    """
+    if not -(2**31) <= dtype < 2**31:
+        raise _out_of_range("dtype", dtype)
+    result: int = _library.gw_parameters_set_wire_dtype(parameters, dtype)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_parameters_commit(parameters: Address) -> int:
     """Checks that all ranks added the same names, shapes, types and layouts, and makes those
     parameters usable. More may be added and committed later. Collective.

@@ -18,7 +18,16 @@ from .group import Group
 from .handle import Handle, require
 from .request import Request, start
 from .sharding import Sharding
-from .tensor import Array, Tensor, as_tensor, optional_tensor, stream_code, tensor_array
+from .tensor import (
+    Array,
+    DType,
+    Tensor,
+    as_tensor,
+    dtype_code,
+    optional_tensor,
+    stream_code,
+    tensor_array,
+)
 
 #: A parameter's name or index.
 Key: TypeAlias = str | int
@@ -74,6 +83,8 @@ class Parameters(Handle):
 
     Given `weights`, it adds them, with sparse gradients for the names in `sparse`, and commits.
     Add parameters in the order of the forward pass.
+
+    With a `wire_dtype` of "bfloat16", dense float32 gradients cross between hosts in that type.
     """
 
     group: Group
@@ -84,6 +95,7 @@ class Parameters(Handle):
         *,
         sparse: Iterable[str] = (),
         group: Group | None = None,
+        wire_dtype: DType = "float32",
     ) -> None:
         tables = {sparse} if isinstance(sparse, str) else set(sparse)
         if unknown := tables.difference(weights or ()):
@@ -95,6 +107,7 @@ class Parameters(Handle):
         self._local: set[int] = set()
         self._holders: list[Group] = []
         self._create(native.gw_parameters_create, self.group.handle)
+        native.gw_parameters_set_wire_dtype(self.handle, dtype_code(wire_dtype))
         if weights is not None:
             for name, each in weights.items():
                 self.add(name, each, sparse=name in tables)

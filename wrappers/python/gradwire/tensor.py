@@ -37,7 +37,7 @@ class Array(Protocol):
 _gpus_seen: set[int] = set()
 
 
-def _dtype_code(dtype: object) -> int:
+def dtype_code(dtype: object) -> int:
     """Takes a name, or a type of NumPy's or PyTorch's."""
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
     return _DTYPES.code(name.removeprefix("torch.").removesuffix("_"))
@@ -49,7 +49,7 @@ def _item_bytes(dtype: DType) -> int:
 
 def _form(dtype: object, shape: Sequence[int]) -> tuple[int, int, ctypes.Array[ctypes.c_int64]]:
     sizes = integers(ctypes.c_int64, shape, "shape")
-    return _dtype_code(dtype), len(sizes), sizes
+    return dtype_code(dtype), len(sizes), sizes
 
 
 def strided_form(dtype: object, shape: Sequence[int], strides: Sequence[int] | None) -> Form:
@@ -245,7 +245,7 @@ class Tensor(Handle):
 
     def view(self, dtype: object) -> Tensor:
         """The same bits as another type of the same width: NumPy holds bfloat16 as uint16."""
-        info, name = self._require_dense(), _DTYPES.names[_dtype_code(dtype)]
+        info, name = self._require_dense(), _DTYPES.names[dtype_code(dtype)]
         if _item_bytes(name) != _item_bytes(self.dtype):
             raise ArgumentError(f"cannot view {self.dtype} as {name}, whose width differs")
         return Tensor.from_address(

@@ -111,7 +111,7 @@ class Setup:
             module.to(self.device)
         wanted = self.config["communication_data_type"]
         types = {each.dtype for each in module.parameters() if each.requires_grad}
-        if wanted not in (None, "fp32") and types and _DTYPES[wanted] not in types:
+        if wanted == "fp16" and types and torch.float16 not in types:
             raise refuse("communication_data_type", wanted)
 
     def full_sharding(self) -> dict[str, Any]:
@@ -129,6 +129,11 @@ class Setup:
     def accumulate_dtype(self) -> torch.dtype:
         return _DTYPES[self.config["data_types.grad_accum_dtype"] or "fp32"]
 
+    @property
+    def wire_dtype(self) -> torch.dtype | None:
+        is_narrow = self.config["communication_data_type"] in ("bf16", "bfp16")
+        return torch.bfloat16 if is_narrow else None
+
     def wrap(self, module: nn.Module, **options: Any) -> gwt.DistributedDataParallel:
         """`options` are for DistributedDataParallel. Collective."""
         if (kept := wrapper_of(module)) is not None:
@@ -136,9 +141,14 @@ class Setup:
         self.convert(module)
         if self.stage < 2:
             return gwt.DistributedDataParallel(
-                module, accumulate_dtype=self.accumulate_dtype, **options
+                module,
+                accumulate_dtype=self.accumulate_dtype,
+                wire_dtype=self.wire_dtype,
+                **options,
             )
-        model = gwt.FullyShardedDataParallel(module, **self.full_sharding())
+        model = gwt.FullyShardedDataParallel(
+            module, wire_dtype=self.wire_dtype, **self.full_sharding()
+        )
         if self.stage == 3:
             keep_wrapper(model)
         if (sharded := model._replica.sharded) and sharded.weights.is_scattered:

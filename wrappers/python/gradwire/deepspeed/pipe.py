@@ -183,6 +183,7 @@ class PipelineEngine(DeepSpeedEngine):
             loss_weight=lambda _: 1,  # DeepSpeed takes the plain mean over micro-batches
             accumulate_dtype=setup.accumulate_dtype,
             fully_sharded=setup.stage >= 2 and setup.full_sharding(),
+            wire_dtype=setup.wire_dtype,
         )
 
     def is_first_stage(self) -> bool:

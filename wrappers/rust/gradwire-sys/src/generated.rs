@@ -478,10 +478,16 @@ pub struct gw_counters {
     pub slowest_rank: i64,
     /// how much of it
     pub slowest_rank_seconds: f64,
+    /// frames sent to other ranks, not counting NCCL's
+    pub messages_sent: i64,
+    /// ranks that this one has connected to through UCX
+    pub connections: i64,
+    /// memory that is held now to keep slow links full
+    pub window_bytes: i64,
 }
 
 const _: () = {
-    assert!(size_of::<gw_counters>() == 64);
+    assert!(size_of::<gw_counters>() == 88);
     assert!(offset_of!(gw_counters, size) == 0);
     assert!(offset_of!(gw_counters, bytes_sent) == 8);
     assert!(offset_of!(gw_counters, bytes_received) == 16);
@@ -490,6 +496,9 @@ const _: () = {
     assert!(offset_of!(gw_counters, wait_seconds) == 40);
     assert!(offset_of!(gw_counters, slowest_rank) == 48);
     assert!(offset_of!(gw_counters, slowest_rank_seconds) == 56);
+    assert!(offset_of!(gw_counters, messages_sent) == 64);
+    assert!(offset_of!(gw_counters, connections) == 72);
+    assert!(offset_of!(gw_counters, window_bytes) == 80);
 };
 
 /// How to wrap the caller's memory.
@@ -1244,6 +1253,14 @@ unsafe extern "C" {
     /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
     /// takes `count` and `indices`, null `indices` means the first `count` parameters.
     pub fn gw_parameters_add_local(parameters: *mut gw_parameters, name: *const c_char, weights: *mut gw_tensor, gradient_layout: gw_layout, index: *mut i32) -> gw_status;
+
+    /// With GW_BFLOAT16, dense float32 gradients cross between hosts in that type. They are still
+    /// summed in float32, and all ranks get the same bits. Call it before the first commit, on all
+    /// ranks alike.
+    ///
+    /// Parameter lists: Parameters are numbered from 0 in the order they were added. Where a call
+    /// takes `count` and `indices`, null `indices` means the first `count` parameters.
+    pub fn gw_parameters_set_wire_dtype(parameters: *mut gw_parameters, dtype: gw_dtype) -> gw_status;
 
     /// Checks that all ranks added the same names, shapes, types and layouts, and makes those
     /// parameters usable. More may be added and committed later. Collective.

@@ -57,6 +57,12 @@ pub struct Counters {
     pub slowest_rank: Option<usize>,
     /// How much of it.
     pub slowest_rank_wait: Duration,
+    /// Frames sent to other ranks.
+    pub messages_sent: u64,
+    /// Ranks that this one has connected to through UCX.
+    pub connections: u64,
+    /// Memory that is held now to keep slow links full.
+    pub window_bytes: u64,
 }
 
 impl Context {
@@ -123,6 +129,9 @@ impl Context {
             wait: duration(totals.wait_seconds),
             slowest_rank: totals.slowest_rank.try_into().ok(),
             slowest_rank_wait: duration(totals.slowest_rank_seconds),
+            messages_sent: totals.messages_sent as u64,
+            connections: totals.connections as u64,
+            window_bytes: totals.window_bytes as u64,
         })
     }
 

@@ -9,7 +9,7 @@ import torch
 
 from ...group import Group
 from ...parameters import Parameters
-from ...tensor import Tensor
+from ...tensor import DType, Tensor
 from .._devices import gpu_of
 from .._sharding.parameter import scattered, tables
 from .._tensors import is_aligned, is_compact, require_trainable
@@ -30,8 +30,8 @@ class Entry(NamedTuple):
 class ParameterList:
     """It only grows. Once an entry no longer describes its parameter, make a new list."""
 
-    def __init__(self, group: Group) -> None:
-        self.parameters = Parameters(group=group)
+    def __init__(self, group: Group, wire_dtype: DType = "float32") -> None:
+        self.parameters = Parameters(group=group, wire_dtype=wire_dtype)
         self.entries: list[Entry] = []
         self.forms: list[tuple[Any, ...]] = []
         self.index: dict[int, int] = {}  #: by the id of the weights

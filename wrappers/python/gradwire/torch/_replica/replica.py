@@ -17,6 +17,7 @@ from ...context import Context
 from ...errors import ArgumentError, StateError
 from ...group import Group
 from ...sharding import Sharding
+from ...tensor import DType
 from .. import _compat
 from .._agreement import gather_values
 from .._sharding.calls import Calls
@@ -74,6 +75,7 @@ class Replica:
         ranks_key: Hashable,
         bucket_bytes: int = BUCKET_BYTES,
         accumulate_dtype: torch.dtype = torch.float32,
+        wire_dtype: torch.dtype | None = None,
         stages: Stages | None = None,
         shard: Callable[[Group], Calls | None] | None = None,
         stay_whole: Iterable[torch.Tensor] = (),
@@ -83,6 +85,9 @@ class Replica:
                 f"accumulate_dtype is {accumulate_dtype!r}, but must be torch.float32, "
                 "torch.bfloat16 or torch.float16"
             )
+        if wire_dtype not in (None, torch.float32, torch.bfloat16):
+            raise ArgumentError(f"wire_dtype is {wire_dtype!r}, but must be torch.bfloat16 or None")
+        self._wire: DType = "bfloat16" if wire_dtype == torch.bfloat16 else "float32"
         group = ranks.split(0)
         assert group is not None
         self.context, self.group, self.ranks_key, self.stages = context, group, ranks_key, stages
@@ -97,7 +102,7 @@ class Replica:
             self.capture.take_lookups(self.sharded.lookups)
         self.buffers = Buffers(self.barrier)
         self.max_norm_tables = max_norm.MaxNormTables(self.barrier)
-        self.listed = ParameterList(group)
+        self.listed = ParameterList(group, self._wire)
         self.infos: dict[int, ParamInfo] = {}  #: by the id of the weights, in the model's order
         self.steps: dict[int, int] = {}  #: how many steps were checked, by the optimizer's key
         self.lost: str | None = None  #: a parameter that a newer replica has taken
@@ -254,7 +259,7 @@ class Replica:
             for each in listed.entries
         )
         if not (still_there and all(map(listed.fits, (*own, *entries)))):
-            listed = ParameterList(self.group)
+            listed = ParameterList(self.group, self._wire)
         count = len(listed.entries)
         # A step checks for writes to the listed weights, so frozen sharded ones are listed too.
         trained = [
@@ -266,7 +271,7 @@ class Replica:
         try:
             listed.extend({id(each.weights): each for each in (*trained, *entries)}.values())
         except BaseException:
-            listed, self._seen = ParameterList(self.group), None
+            listed, self._seen = ParameterList(self.group, self._wire), None
             raise
         finally:
             if listed is not self.listed or len(listed.entries) != count:

@@ -70,7 +70,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
     of its bucket, so the arguments that only tune those have nothing left to change.
 
     16-bit gradients add up over passes in float32, or in their own type if `accumulate_dtype` is a
-    16-bit one.
+    16-bit one. With a `wire_dtype` of bfloat16, dense float32 gradients cross between hosts so.
 
     It has torch's class only so that code which unwraps that, as Accelerate does, unwraps it too.
     """
@@ -100,6 +100,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
         batched_grad_copy: bool = False,
         forward_sync_buffers: bool | None = None,
         accumulate_dtype: torch.dtype = torch.float32,
+        wire_dtype: torch.dtype | None = None,
     ) -> None:
         nn.Module.__init__(self)
         for name, value in {
@@ -124,7 +125,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
             broadcast_buffers is not False if forward_sync_buffers is None else forward_sync_buffers
         )
         self.bucket_bytes_cap = _bucket_bytes(bucket_cap_mb)
-        self.accumulate_dtype = accumulate_dtype
+        self.accumulate_dtype, self.wire_dtype = accumulate_dtype, wire_dtype
         self._buffers_are_due = True
         self._replica = self._make_replica(broadcast=init_sync)
         if init_sync and broadcast_buffers is not False:
@@ -141,6 +142,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
             ranks_key=global_ranks(self.process_group, context.world),
             bucket_bytes=self.bucket_bytes_cap,
             accumulate_dtype=self.accumulate_dtype,
+            wire_dtype=self.wire_dtype,
             shard=shard,
         )
         replica.scan(broadcast=broadcast)

@@ -39,6 +39,7 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAt
     offload_weights: the shards of weights, gradients and state stay on the host.
     table_device: where the tables go, which are the weights of embeddings with sparse=True. Those
         are split by row over all ranks, and looked up without being gathered.
+    wire_dtype: as for DistributedDataParallel.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAt
         shard_ranks: ShardRanks = None,
         offload_weights: bool = False,
         table_device: torch.device | str | int | None = None,
+        wire_dtype: torch.dtype | None = None,
     ) -> None:
         self._layout = Layout(
             shard_weights,
@@ -67,7 +69,9 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAt
             offload_weights,
             table_device,
         )
-        super().__init__(module, process_group=process_group, forward_sync_buffers=False)
+        super().__init__(
+            module, process_group=process_group, forward_sync_buffers=False, wire_dtype=wire_dtype
+        )
         if device is not None and (gpu := first_gpu(module.parameters())) is not None:
             self.device_ids = [gpu]
 

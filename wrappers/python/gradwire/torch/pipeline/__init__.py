@@ -53,7 +53,8 @@ class Pipeline(WeightScopes):
     a micro-batch. `tied` names the weights that other stages also hold, under the same name.
 
     A micro-batch counts by its examples, or by `loss_weight(targets)`: the number of terms that its
-    loss is the mean of. 16-bit gradients add up in `accumulate_dtype`.
+    loss is the mean of. 16-bit gradients add up in `accumulate_dtype`. `wire_dtype` is as for
+    DistributedDataParallel.
 
     With tensor-parallel parts, `partitioned` lists the positions of a stage's tuple that all parts
     have alike, and `replicated` the parameters that they do.
@@ -82,6 +83,7 @@ class Pipeline(WeightScopes):
         loss_weight: Callable[[Any], Any] | None = None,
         accumulate_dtype: torch.dtype = torch.float32,
         fully_sharded: bool | Mapping[str, Any] = False,
+        wire_dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         self.grid = grid = Grid() if grid is None else grid
@@ -98,7 +100,7 @@ class Pipeline(WeightScopes):
             self.stages = nn.ModuleDict({f"{at}{part}": each for at, each in numbered.items()})
             replicated = list(replicated)
             whole = [*(tied or {}).values(), *(replicated if grid.parts > 1 else ())]
-            self._replicate(accumulate_dtype, self._layout_for(fully_sharded), whole)
+            self._replicate(accumulate_dtype, wire_dtype, self._layout_for(fully_sharded), whole)
             self._connect(numbered, partitioned)
             self._tie(tied or {}, replicated)
 
@@ -127,7 +129,11 @@ class Pipeline(WeightScopes):
         return Layout(**fully_sharded)
 
     def _replicate(
-        self, accumulate_dtype: torch.dtype, layout: Layout | None, whole: Sequence[torch.Tensor]
+        self,
+        accumulate_dtype: torch.dtype,
+        wire_dtype: torch.dtype | None,
+        layout: Layout | None,
+        whole: Sequence[torch.Tensor],
     ) -> None:
         """`whole` parameters are not sharded: their gradients are summed over stages or parts."""
         grid, ranks = self.grid, self._ranks
@@ -143,6 +149,7 @@ class Pipeline(WeightScopes):
             roots,
             ranks_key=global_ranks(grid._process_group, replicas),
             accumulate_dtype=accumulate_dtype,
+            wire_dtype=wire_dtype,
             stages=ranks,
             shard=shard,
             stay_whole=whole,
