@@ -1,7 +1,10 @@
 #include "api/arguments.h"
 
 #include "core/checkpoint/checkpoint.h"
-#include "core/checkpoint/reader.h"
+#include "core/checkpoint/export.h"
+#include "core/checkpoint/series.h"
+
+static const gw_export_options export_defaults = {.max_file_bytes = 5000000000};
 
 gw_status gw_checkpoint_create(gw_group *group, gw_checkpoint **checkpoint) {
     GWI_REQUIRE_HANDLE(group, group);
@@ -61,7 +64,35 @@ gw_status gw_checkpoint_get_value(const gw_checkpoint *checkpoint, const char *k
 gw_status gw_checkpoint_save(gw_checkpoint *checkpoint, const char *folder) {
     GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
     GWI_REQUIRE(folder);
-    return gwi_checkpoint_save(checkpoint, folder);
+    return gwi_checkpoint_save(checkpoint, folder, (gwi_retention){0}, NULL);
+}
+
+gw_status gw_checkpoint_save_in_background(gw_checkpoint *checkpoint, const char *folder,
+                                           gw_request **request) {
+    GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
+    GWI_REQUIRE(folder);
+    GWI_REQUIRE(request);
+    return gwi_checkpoint_save(checkpoint, folder, (gwi_retention){0}, request);
+}
+
+gw_status gw_checkpoint_save_numbered(gw_checkpoint *checkpoint, const char *parent, int64_t number,
+                                      int32_t keep, gw_request **request) {
+    GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
+    GWI_REQUIRE(parent);
+    return gwi_series_save(checkpoint, parent, (gwi_retention){number, keep}, request);
+}
+
+gw_status gw_checkpoint_find_latest(gw_group *group, const char *parent, int64_t *number) {
+    GWI_REQUIRE_HANDLE(group, group);
+    GWI_REQUIRE(parent);
+    GWI_REQUIRE(number);
+    return gwi_series_find_latest(group, parent, number);
+}
+
+gw_status gw_checkpoint_allow_new_rows(gw_checkpoint *checkpoint) {
+    GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
+    checkpoint->allows_new_rows = true;
+    return GW_OK;
 }
 
 gw_status gw_checkpoint_load(gw_checkpoint *checkpoint, const char *folder) {
@@ -83,6 +114,38 @@ gw_status gw_checkpoint_reader_count(const gw_checkpoint_reader *reader, int32_t
     GWI_REQUIRE(count);
     *count = reader->tensor_count;
     return GW_OK;
+}
+
+gw_status gw_checkpoint_reader_info(const gw_checkpoint_reader *reader, gw_saved_info *info) {
+    GWI_REQUIRE_HANDLE(reader, reader);
+    GWI_REQUIRE(info);
+    gw_saved_info known = gwi_reader_info(reader);
+    return GWI_WRITE_STRUCT(info, info->size, &known, values);
+}
+
+gw_status gw_checkpoint_reader_value_key(const gw_checkpoint_reader *reader, int32_t index,
+                                         const char **key) {
+    GWI_REQUIRE_HANDLE(reader, reader);
+    GWI_REQUIRE(key);
+    return gwi_reader_value_key(reader, index, key);
+}
+
+gw_status gw_checkpoint_reader_verify(gw_checkpoint_reader *reader) {
+    GWI_REQUIRE_HANDLE(reader, reader);
+    return gwi_reader_verify(reader);
+}
+
+gw_status gw_export_options_init(gw_export_options *options, uint64_t size) {
+    return GWI_WRITE_STRUCT(options, size, &export_defaults, dtype);
+}
+
+gw_status gw_checkpoint_reader_export(gw_checkpoint_reader *reader, const char *folder,
+                                      const gw_export_options *options) {
+    GWI_REQUIRE_HANDLE(reader, reader);
+    GWI_REQUIRE(folder);
+    gw_export_options known = export_defaults;
+    GWI_TRY(GWI_READ_STRUCT(options, &known, dtype));
+    return gwi_reader_export(reader, folder, &known);
 }
 
 gw_status gw_checkpoint_reader_describe(const gw_checkpoint_reader *reader, int32_t index,

@@ -1272,18 +1272,87 @@ GW_API gw_status gw_checkpoint_get_value(const gw_checkpoint *checkpoint, const 
 GW_API GW_BLOCKING gw_status gw_checkpoint_save(gw_checkpoint *checkpoint, const char *folder);
 
 /**
- * Loads what was added, whatever the ranks and sharding that saved it, and all values. A damaged or
- * mismatched checkpoint is refused before anything changes. Collective.
+ * The same, but it returns once this rank's part has been copied, and a thread writes the copy. The
+ * context's next save or load waits for that. If it failed, and no wait for `request` has said so,
+ * then that call fails in its place; at exit, the process does. Collective.
+ */
+GW_API GW_BLOCKING gw_status gw_checkpoint_save_in_background(gw_checkpoint *checkpoint,
+                                                              const char *folder,
+                                                              GW_OUT GW_OWNED gw_request **request);
+
+/**
+ * Saves to the folder "step-" and `number` in `parent`, which is made if need be. Once that is
+ * whole, checkpoints with lower numbers are removed until `keep` are left, unless that is 0. With a
+ * `request`, it does so in the background. Collective.
+ */
+GW_API GW_BLOCKING gw_status
+gw_checkpoint_save_numbered(gw_checkpoint *checkpoint, const char *parent, int64_t number,
+                            int32_t keep, GW_OUT GW_OWNED GW_NULLABLE gw_request **request);
+
+/** The highest number of a whole checkpoint in `parent`, or -1 if there is none. Collective. */
+GW_API GW_BLOCKING gw_status gw_checkpoint_find_latest(gw_group *group, const char *parent,
+                                                       GW_OUT int64_t *number);
+
+/**
+ * Lets later loads fill only the first rows of a tensor whose first dimension has grown. The others
+ * keep their weights, and get the initial state.
+ */
+GW_API gw_status gw_checkpoint_allow_new_rows(gw_checkpoint *checkpoint);
+
+/**
+ * Loads what was added, whatever the ranks, sharding and floating types that saved it, and all
+ * values. A damaged or mismatched checkpoint is refused before anything changes. Collective.
  */
 GW_API GW_BLOCKING gw_status gw_checkpoint_load(gw_checkpoint *checkpoint, const char *folder);
 
-/** Opens the checkpoint in a folder, to look at it and read from it. Collective. */
+/**
+ * Opens the checkpoint in a folder, to look at it and read from it. As for a load, `folder` may
+ * also be a plain safetensors file, an index of several, or the folder that has one of those.
+ * Collective.
+ */
 GW_API GW_BLOCKING gw_status gw_checkpoint_reader_create(
     gw_group *group, const char *folder, GW_OUT GW_OWNED gw_checkpoint_reader **reader);
 
 /** How many tensors were saved. */
 GW_API gw_status gw_checkpoint_reader_count(const gw_checkpoint_reader *reader,
                                             GW_OUT int32_t *count);
+
+/** What a saved checkpoint has, beside its tensors. */
+typedef struct gw_saved_info {
+    uint64_t size;   /**< set by the caller to the size of this struct */
+    int64_t version; /**< of its format; 0 for plain safetensors files */
+    int64_t files;   /**< that hold data */
+    int64_t bytes;   /**< in those */
+    int64_t values;  /**< how many */
+} gw_saved_info;
+
+/** Describes a saved checkpoint. */
+GW_API gw_status gw_checkpoint_reader_info(const gw_checkpoint_reader *reader,
+                                           GW_OUT gw_saved_info *info);
+
+/** The key of a saved value. `index` is below their count. Valid until the reader is released. */
+GW_API gw_status gw_checkpoint_reader_value_key(const gw_checkpoint_reader *reader, int32_t index,
+                                                GW_OUT const char **key);
+
+/** Reads all of the checkpoint on this rank alone, and fails if any of it is damaged. */
+GW_API GW_BLOCKING gw_status gw_checkpoint_reader_verify(gw_checkpoint_reader *reader);
+
+/** How weights are exported. */
+typedef struct gw_export_options {
+    uint64_t size;          /**< set by gw_export_options_init() */
+    int64_t max_file_bytes; /**< more is split into files with an index; default 5 GB */
+    int64_t dtype;          /**< the gw_dtype for floating tensors; default 0: each one's own */
+} gw_export_options;
+
+/** Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe. */
+GW_API gw_status gw_export_options_init(GW_OUT gw_export_options *options, uint64_t size);
+
+/**
+ * Writes the whole weights, without optimizer state, to `folder` as plain safetensors files with
+ * Hugging Face's names. It runs on this rank alone, in memory that does not grow with the tensors.
+ */
+GW_API GW_BLOCKING gw_status gw_checkpoint_reader_export(
+    gw_checkpoint_reader *reader, const char *folder, GW_NULLABLE const gw_export_options *options);
 
 /** A tensor of a saved checkpoint. The pointers are valid until the reader is released. */
 typedef struct gw_saved_tensor {

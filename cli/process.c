@@ -53,7 +53,8 @@ int export_job_variables(int ranks) {
     char job[17];
     snprintf(job, sizeof job, "%016" PRIx64, random);
     const int share = usable_cores() / ranks;
-    return setenv("GRADWIRE_JOB", job, 1) | setenv("MASTER_ADDR", "127.0.0.1", 1) |
+    return (isatty(STDERR_FILENO) ? setenv("GRADWIRE_TERMINAL", "1", 1) : 0) |
+           setenv("GRADWIRE_JOB", job, 1) | setenv("MASTER_ADDR", "127.0.0.1", 1) |
            export_number("MASTER_PORT", port, 1) | export_number("WORLD_SIZE", ranks, 1) |
            export_number("LOCAL_WORLD_SIZE", ranks, 1) | setenv("PYTHONUNBUFFERED", "1", 0) |
            export_number("OMP_NUM_THREADS", share > 0 ? share : 1, 0);

@@ -1,6 +1,8 @@
 libinternal_la_SOURCES += \
     core/checkpoint/array.c \
     core/checkpoint/array.h \
+    core/checkpoint/background.c \
+    core/checkpoint/background.h \
     core/checkpoint/buffer.c \
     core/checkpoint/buffer.h \
     core/checkpoint/catalog.c \
@@ -11,9 +13,13 @@ libinternal_la_SOURCES += \
     core/checkpoint/commit.h \
     core/checkpoint/contents.c \
     core/checkpoint/contents.h \
+    core/checkpoint/convert.c \
+    core/checkpoint/convert.h \
     core/checkpoint/data_files.c \
     core/checkpoint/dict.c \
     core/checkpoint/dict.h \
+    core/checkpoint/export.c \
+    core/checkpoint/export.h \
     core/checkpoint/folder.c \
     core/checkpoint/folder.h \
     core/checkpoint/initial.c \
@@ -27,6 +33,8 @@ libinternal_la_SOURCES += \
     core/checkpoint/manifest_write.c \
     core/checkpoint/matches.c \
     core/checkpoint/matches.h \
+    core/checkpoint/meter.c \
+    core/checkpoint/meter.h \
     core/checkpoint/plan.c \
     core/checkpoint/plan.h \
     core/checkpoint/reader.c \
@@ -36,5 +44,7 @@ libinternal_la_SOURCES += \
     core/checkpoint/safetensors.c \
     core/checkpoint/safetensors.h \
     core/checkpoint/save.c \
+    core/checkpoint/series.c \
+    core/checkpoint/series.h \
     core/checkpoint/transfer.c \
     core/checkpoint/transfer.h

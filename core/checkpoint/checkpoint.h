@@ -17,7 +17,14 @@ struct gw_checkpoint {
      * So they are kept apart, and yield to those that any rank has set since.
      */
     json_t *set_values, *loaded_values;
+    bool allows_new_rows;
 };
+
+/* What a numbered save leaves of those before it. With a `keep` of 0, all. */
+typedef struct {
+    int64_t number;
+    int32_t keep;
+} gwi_retention;
 
 gw_status gwi_checkpoint_create(gw_group *group, gw_checkpoint **checkpoint);
 gw_status gwi_checkpoint_add(gw_checkpoint *checkpoint, const char *prefix, void *handle);
@@ -27,6 +34,8 @@ gw_status gwi_checkpoint_add_named(gw_checkpoint *checkpoint, const char *prefix
 gw_status gwi_checkpoint_set_value(gw_checkpoint *checkpoint, const char *key, const char *value);
 const char *gwi_checkpoint_get_value(const gw_checkpoint *checkpoint, const char *key);
 
-gw_status gwi_checkpoint_save(gw_checkpoint *checkpoint, const char *path);
+/* With a `request`, in the background. */
+gw_status gwi_checkpoint_save(gw_checkpoint *checkpoint, const char *path, gwi_retention retention,
+                              gw_request **request);
 gw_status gwi_checkpoint_load(gw_checkpoint *checkpoint, const char *path);
 gw_status gwi_checkpoint_read(gw_checkpoint *checkpoint, gw_checkpoint_reader *reader);

@@ -111,6 +111,26 @@ static gw_status create(const gwi_folder *folder, gwi_draft *draft) {
     return GW_OK;
 }
 
+/* The mount of an object store may have no rename, which would show only after all the writing. */
+static gw_status require_rename(gwi_draft *draft) {
+    const gwi_folder *folder = draft->folder;
+    const gwi_file_id renamed = {draft->save + 1, GWI_DRAFT};
+    const gwi_file_name name = gwi_file_name_of(renamed);
+    const int cause =
+        renameat(folder->descriptor, draft->name.text, folder->descriptor, name.text) ? errno : 0;
+    if (cause == ENOSYS || cause == EOPNOTSUPP || cause == EPERM || cause == EXDEV)
+        return GWI_FAIL(GW_ERROR_UNSUPPORTED,
+                        "the file system of %.400s cannot rename, which a save needs to commit: "
+                        "save to another, and copy the folder",
+                        folder->path);
+    /* Any other failure will show again, and over NFS the rename may have happened. */
+    if (!cause || !gwi_file_is_missing(folder, renamed)) {
+        draft->save = renamed.save;
+        draft->name = name;
+    }
+    return GW_OK;
+}
+
 /*
  * The listing comes before the draft, so that two saves cannot cancel each other, and a save that
  * was stopped cannot cancel one that began meanwhile.
@@ -122,7 +142,9 @@ gw_status gwi_draft_begin(const gwi_folder *folder, int ranks, gwi_draft *draft)
     const gw_status created = create(folder, draft);
     find_ended(folder, &found, true);
     GWI_TRY(reclaim(folder, &found));
-    return created == GW_OK ? GW_OK : create(folder, draft); /* the disk may have room by now */
+    if (created != GW_OK)
+        GWI_TRY(create(folder, draft)); /* the disk may have room by now */
+    return require_rename(draft);
 }
 
 static gw_status report_cancelled(const gwi_draft *draft) {

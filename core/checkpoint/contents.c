@@ -1,5 +1,6 @@
 #include "core/checkpoint/contents.h"
 
+#include "core/checkpoint/convert.h"
 #include "core/checkpoint/safetensors.h"
 
 /* The payload of a row. It is a twentieth of the gwi_array that it stands for. */
@@ -89,7 +90,7 @@ gw_status gwi_contents_list(const gwi_source *sources, size_t count, gwi_content
     contents->sources = sources;
     for (size_t i = 0; i < count; i++)
         GWI_TRY(gwi_source_list(&sources[i], i, &contents->keys));
-    return gwi_buffer_resize(&contents->block, GWI_BLOCK_BYTES);
+    return gwi_buffer_resize(&contents->block, GWI_SCRATCH_BYTES);
 }
 
 void gwi_contents_free(gwi_contents *contents) {

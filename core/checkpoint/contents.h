@@ -30,7 +30,7 @@ gw_status gwi_source_list(const gwi_source *source, size_t number, gwi_dict *key
 typedef struct {
     const gwi_source *sources;
     gwi_dict keys;
-    gwi_buffer block; /* scratch */
+    gwi_buffer block; /* GWI_SCRATCH_BYTES */
     gwi_buffer checksums;
 } gwi_contents;
 

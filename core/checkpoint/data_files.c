@@ -1,6 +1,8 @@
 /* Reads arrays from a checkpoint's data files. */
 #include "core/checkpoint/reader.h"
 
+#include "core/checkpoint/convert.h"
+
 #include <inttypes.h>
 #include <sys/resource.h>
 
@@ -117,12 +119,15 @@ static gw_status read_piece(const gwi_stored *stored, const gwi_file_piece *piec
     range.begin = piece->begin;
     range.end = piece->end;
     for (size_t index = 0; index < gwi_range_blocks(&range); index++) {
-        const gwi_range block = gwi_range_block(&range, index);
+        gwi_range block = gwi_range_block(&range, index);
         if (!gwi_array_needs(array, &block))
             continue;
         GWI_TRY(read_block(data, stored, piece, index, gwi_range_bytes(&block), buffer));
+        char *bytes = buffer;
+        GWI_TRY(gwi_block_convert(&block, &bytes, array->range.whole.dtype));
         if (apply)
-            GWI_TRY(gwi_array_scatter(array, &block, buffer));
+            GWI_TRY(gwi_array_scatter(array, &block, bytes));
+        gwi_meter_add(stored->meter, gwi_range_bytes(&block));
     }
     return GW_OK;
 }

@@ -44,6 +44,24 @@ gw_status gwi_folder_make(const char *path, gwi_folder *folder) {
     return made ? sync_parent(folder) : GW_OK;
 }
 
+gw_status gwi_folder_make_all(const char *path) {
+    GWI_SCOPED(gwi_buffer_free) gwi_buffer start = {0};
+    GWI_TRY(gwi_buffer_add(&start, path, strlen(path) + 1));
+    for (size_t end = 1; end < start.size; end++) {
+        if (path[end] && path[end] != '/')
+            continue;
+        start.data[end] = '\0';
+        gwi_folder folder = {0};
+        const gw_status status =
+            access(start.data, F_OK) == 0 ? GW_OK : gwi_folder_make(start.data, &folder);
+        folder.made = false; /* so that it stays */
+        gwi_folder_close(&folder);
+        GWI_TRY(status);
+        start.data[end] = path[end];
+    }
+    return GW_OK;
+}
+
 gw_status gwi_folder_sync(const gwi_folder *folder) {
     return sync_folder(folder->descriptor, folder->path);
 }
@@ -76,8 +94,8 @@ bool gwi_file_id_of(const char *name, gwi_file_id *id) {
     return numbers >= 1 && strcmp(name, gwi_file_name_of(*id).text) == 0;
 }
 
-gw_status gwi_folder_each(const gwi_folder *folder, gw_status (*visit)(void *user, gwi_file_id id),
-                          void *user) {
+gw_status gwi_folder_list(const gwi_folder *folder,
+                          gw_status (*visit)(void *user, const char *name), void *user) {
     const int descriptor = openat(folder->descriptor, ".", AS_FOLDER);
     DIR *listing = descriptor < 0 ? NULL : fdopendir(descriptor);
     if (!listing) {
@@ -87,13 +105,26 @@ gw_status gwi_folder_each(const gwi_folder *folder, gw_status (*visit)(void *use
         return status;
     }
     gw_status status = GW_OK;
-    for (const struct dirent *entry; status == GW_OK && (entry = readdir(listing));) {
-        gwi_file_id id;
-        if (gwi_file_id_of(entry->d_name, &id))
-            status = visit(user, id);
-    }
+    for (const struct dirent *entry; status == GW_OK && (entry = readdir(listing));)
+        status = visit(user, entry->d_name);
     closedir(listing);
     return status;
+}
+
+typedef struct {
+    gw_status (*visit)(void *user, gwi_file_id id);
+    void *user;
+} visitor;
+
+static gw_status visit_if_ours(void *user, const char *name) {
+    const visitor *self = user;
+    gwi_file_id id;
+    return gwi_file_id_of(name, &id) ? self->visit(self->user, id) : GW_OK;
+}
+
+gw_status gwi_folder_each(const gwi_folder *folder, gw_status (*visit)(void *user, gwi_file_id id),
+                          void *user) {
+    return gwi_folder_list(folder, visit_if_ours, &(visitor){visit, user});
 }
 
 bool gwi_file_is_missing(const gwi_folder *folder, gwi_file_id id) {

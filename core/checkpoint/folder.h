@@ -29,6 +29,8 @@ typedef struct {
 gw_status gwi_folder_open(const char *path, gwi_folder *folder);
 /* Also makes it if it is missing. Close it even on failure. */
 gw_status gwi_folder_make(const char *path, gwi_folder *folder);
+/* Makes the folder and its parents, as far as they are missing. */
+gw_status gwi_folder_make_all(const char *path);
 gw_status gwi_folder_sync(const gwi_folder *folder);
 /* Also removes a folder that was made, if it is empty. */
 void gwi_folder_close(gwi_folder *folder);
@@ -44,7 +46,10 @@ enum { GWI_DRAFT = -1 };
 gwi_file_name gwi_file_name_of(gwi_file_id id);
 /* Whether gwi_file_name_of() can give `name`, which then cannot lead out of a folder. */
 bool gwi_file_id_of(const char *name, gwi_file_id *id);
-/* Visits each file that a save wrote. */
+/* Visits each name in the folder. */
+gw_status gwi_folder_list(const gwi_folder *folder,
+                          gw_status (*visit)(void *user, const char *name), void *user);
+/* Only those of the files that a save wrote. */
 gw_status gwi_folder_each(const gwi_folder *folder, gw_status (*visit)(void *user, gwi_file_id id),
                           void *user);
 /* False also if that cannot be told. */

@@ -104,10 +104,19 @@ static bool is_in_other_encoding(gwi_origin origin) {
 }
 
 static gw_status read_arrays(const loading *self, bool apply) {
+    size_t total = 0;
+    for (uint32_t number = 0; !self->checkpoint->group->rank && number < self->contents.keys.count;
+         number++) {
+        const gwi_array array = gwi_contents_array(&self->contents, number);
+        total += gwi_matches_get(&self->matches, number).entry ? gwi_range_bytes(&array.range) : 0;
+    }
+    gwi_meter meter =
+        gwi_meter_start(apply ? "loading" : "checking", self->reader->folder.path, total);
     for (uint32_t number = 0; number < self->contents.keys.count; number++) {
         if (apply && is_in_other_encoding(gwi_contents_origin(&self->contents, number)))
             continue;
-        const gwi_stored stored = gwi_matches_get(&self->matches, number);
+        gwi_stored stored = gwi_matches_get(&self->matches, number);
+        stored.meter = &meter;
         const gwi_array array = gwi_contents_array(&self->contents, number);
         GWI_TRY(read_array(self, &stored, &array, apply));
     }
@@ -159,9 +168,9 @@ static gw_status apply_optimizers(const loading *self) {
             GWI_TRY(gwi_record_apply(&self->records[i], &checkpoint->sources[i]));
     for (uint32_t number = 0; number < self->contents.keys.count; number++) {
         const gwi_origin origin = gwi_contents_origin(&self->contents, number);
-        if (!gwi_matches_get(&self->matches, number).entry)
+        if (origin.optimizer && !gwi_matches_fill(&self->matches, number))
             GWI_TRY(gwi_state_reset(&self->contents, number));
-        else if (origin.optimizer)
+        if (origin.optimizer && gwi_matches_get(&self->matches, number).entry)
             origin.optimizer->trained[origin.index].touched = true;
     }
     return GW_OK;
@@ -206,7 +215,9 @@ static gw_status load(loading *self, progress *made) {
 
 static gw_status read_once(gw_checkpoint *checkpoint, const gw_checkpoint_reader *reader,
                            progress *made) {
-    loading self = {.checkpoint = checkpoint, .reader = reader};
+    loading self = {.checkpoint = checkpoint,
+                    .reader = reader,
+                    .matches.allows_new_rows = checkpoint->allows_new_rows};
     const gw_status status = load(&self, made);
     for (size_t i = 0; self.records && i < checkpoint->source_count; i++)
         gwi_record_free(&self.records[i], &checkpoint->sources[i]);

@@ -8,6 +8,14 @@ typedef struct gwi_match {
     size_t first_piece, piece_count;
 } match;
 
+static bool fits(const gwi_matches *matches, gw_tensor stored, const gw_tensor *live) {
+    if (matches->allows_new_rows && stored.dimensions && stored.shape[0] < live->shape[0])
+        stored.shape[0] = live->shape[0];
+    return gwi_tensor_same_shape(&stored, live) &&
+           (stored.dtype == live->dtype ||
+            (gwi_dtype_is_float(stored.dtype) && gwi_dtype_is_float(live->dtype)));
+}
+
 /* `wanted_by` has, for each row of the catalog, the start of the chain of `next`. */
 static gw_status find_tensor(gwi_matches *matches, uint32_t *wanted_by, const gwi_record *records,
                              uint32_t number) {
@@ -19,7 +27,9 @@ static gw_status find_tensor(gwi_matches *matches, uint32_t *wanted_by, const gw
     const gwi_row *row = gwi_dict_find(&reader->catalog, GWI_TENSOR_ROW, array.key);
     if (!row) {
         const gwi_origin origin = gwi_contents_origin(matches->contents, number);
-        if (origin.optimizer && records[origin.source].steps[origin.index] == 0)
+        const gwi_record *record = &records[origin.source];
+        if (origin.optimizer && (record->steps[origin.index] == 0 ||
+                                 (origin.slice.is_master && record->lacks_master[origin.index])))
             return GW_OK;
         return GWI_FAIL(GW_ERROR_MISMATCH, GWI_PATH " has no tensor \"%.200s\"",
                         reader->folder.path, GWI_MANIFEST_NAME, array.key);
@@ -27,7 +37,7 @@ static gw_status find_tensor(gwi_matches *matches, uint32_t *wanted_by, const gw
     if (gwi_row_entry(row)->storing == GWI_AS_ALIAS)
         row = gwi_dict_row(&reader->catalog, gwi_row_entry(row)->row);
     const gw_tensor stored = gwi_entry_range(gwi_row_entry(row)).whole;
-    if (stored.dtype != live->dtype || !gwi_tensor_same_shape(&stored, live))
+    if (!fits(matches, stored, live))
         return GWI_FAIL(
             GW_ERROR_MISMATCH, GWI_PATH " has tensor \"%.200s\" as %s %s, but it is %s %s",
             reader->folder.path, GWI_MANIFEST_NAME, array.key, gwi_dtype_name(stored.dtype),
@@ -84,7 +94,13 @@ gwi_stored gwi_matches_get(const gwi_matches *matches, uint32_t number) {
     const match *found = &matches->items[number];
     return (gwi_stored){matches->reader, found->tensor ? gwi_row_entry(found->tensor) : NULL,
                         (const gwi_file_piece *)matches->pieces.data + found->first_piece,
-                        found->piece_count};
+                        found->piece_count, NULL};
+}
+
+bool gwi_matches_fill(const gwi_matches *matches, uint32_t number) {
+    const gwi_row *tensor = matches->items[number].tensor;
+    return tensor && gwi_entry_range(gwi_row_entry(tensor)).end ==
+                         gwi_contents_array(matches->contents, number).range.whole.elements;
 }
 
 /* A digest of what loading an array would put in the bytes from `begin` to `end`. */

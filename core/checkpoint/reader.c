@@ -1,6 +1,7 @@
 /* Rank 0 reads the manifest for all, so they open the same one even while another job saves. */
 #include "core/checkpoint/reader.h"
 
+#include "core/checkpoint/background.h"
 #include "core/checkpoint/manifest.h"
 #include "core/checkpoint/transfer.h"
 
@@ -105,6 +106,7 @@ static gw_status index_catalog(gw_checkpoint_reader *reader, int rank) {
 
 static gw_status open_reader(opening *self) {
     gw_group *group = self->group;
+    GWI_TRY(gwi_group_agree(group, GWI_LOAD, gwi_background_settle(group->context)));
     GWI_TRY(open_files(self));
     gwi_dict *catalog = &self->reader->catalog;
     const gw_status status = group->rank ? GW_OK : gwi_manifest_read(&self->manifest, catalog);

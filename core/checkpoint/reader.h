@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/checkpoint/catalog.h"
+#include "core/checkpoint/meter.h"
 #include "core/checkpoint/safetensors.h"
 
 /* What a load's collectives are called. */
@@ -54,8 +55,12 @@ typedef struct {
     const gwi_catalog_entry *entry; /* no alias */
     const gwi_file_piece *pieces;
     size_t count;
+    gwi_meter *meter; /* may be null */
 } gwi_stored;
 
-/* Verifies the blocks that the array needs, and if `apply` is set copies them into it. */
+/*
+ * Verifies the blocks that the array needs, and if `apply` is set copies them into it. It may have
+ * another floating type, or more rows. `buffer` has GWI_SCRATCH_BYTES.
+ */
 gw_status gwi_stored_read(const gwi_stored *stored, const gwi_array *array, char *buffer,
                           bool apply);

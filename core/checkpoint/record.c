@@ -122,15 +122,20 @@ static gw_status read_groups(const gw_optimizer *optimizer, gwi_bytes text, gwi_
     return GW_OK;
 }
 
-static bool has_state(const gw_optimizer *optimizer, int index, const json_t *names) {
+/* A master comes last, and goes with the weights' type, which may have changed. */
+static bool has_state(const gw_optimizer *optimizer, int index, const json_t *names,
+                      bool *lacks_master) {
     gwi_state_slice slices[GWI_MOST_SLICES];
-    const int count = gwi_optimizer_slices_as(optimizer, index, false, slices);
-    for (int i = 0; i < count; i++) {
-        const char *name = json_string_value(json_array_get(names, (size_t)i));
+    size_t count = (size_t)gwi_optimizer_slices_as(optimizer, index, false, slices);
+    count -= count && slices[count - 1].is_master;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = json_string_value(json_array_get(names, i));
         if (!name || strcmp(name, slices[i].name) != 0)
             return false;
     }
-    return json_array_size(names) == (size_t)count;
+    const char *last = json_string_value(json_array_get(names, count));
+    *lacks_master = !last;
+    return json_array_size(names) == count + (last && strcmp(last, "master") == 0);
 }
 
 /* `blocks` is null unless the state was saved packed. */
@@ -151,7 +156,7 @@ static gw_status expect_encoding(gw_optimizer *optimizer, int index, const char 
 }
 
 static gw_status read_member(gw_optimizer *optimizer, int index, const char *name,
-                             const json_t *entry, int64_t *steps) {
+                             const json_t *entry, gwi_record *record) {
     json_int_t group, count;
     json_t *state, *blocks = NULL;
     GWI_TRY(gwi_json_read(entry, "{sI sI so s?o}", "group", &group, "steps", &count, "state",
@@ -163,11 +168,11 @@ static gw_status read_member(gw_optimizer *optimizer, int index, const char *nam
     if (count < 0 || count > INT64_C(1) << 62)
         return GWI_FAIL(GW_ERROR_CORRUPT, "parameter \"%.200s\" has an impossible step count",
                         name);
-    *steps = count;
-    return has_state(optimizer, index, state)
+    record->steps[index] = count;
+    return has_state(optimizer, index, state, &record->lacks_master[index])
                ? expect_encoding(optimizer, index, name, blocks)
                : GWI_FAIL(GW_ERROR_MISMATCH,
-                          "parameter \"%.200s\" was saved with other state: its type, momentum or "
+                          "parameter \"%.200s\" was saved with other state: its momentum or "
                           "amsgrad differs",
                           name);
 }
@@ -177,7 +182,9 @@ static gw_status read_members(const gwi_source *source, const gwi_dict *catalog,
     gw_optimizer *optimizer = gwi_source_optimizer(source);
     record->steps =
         gwi_allocate((size_t)optimizer->list->committed, sizeof *record->steps, "a checkpoint");
-    if (!record->steps)
+    record->lacks_master =
+        gwi_allocate((size_t)optimizer->list->committed, sizeof(bool), "a checkpoint");
+    if (!record->steps || !record->lacks_master)
         return GW_ERROR_MEMORY;
     for (int index = 0; index < optimizer->list->committed; index++) {
         const gwi_key name = gwi_source_member(source, index);
@@ -191,7 +198,7 @@ static gw_status read_members(const gwi_source *source, const gwi_dict *catalog,
         claimed[row->number] = 1;
         json_auto_t *entry = NULL;
         GWI_TRY(gwi_json_parse(gwi_row_bytes(row), &entry));
-        GWI_TRY(read_member(optimizer, index, name.text, entry, &record->steps[index]));
+        GWI_TRY(read_member(optimizer, index, name.text, entry, record));
     }
     return GW_OK;
 }
@@ -250,4 +257,5 @@ void gwi_record_free(gwi_record *record, const gwi_source *source) {
         gwi_block_free(&optimizer->trained[index].other_encoding);
     free(record->rules);
     free(record->steps);
+    free(record->lacks_master);
 }

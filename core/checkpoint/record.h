@@ -7,6 +7,7 @@
 typedef struct {
     gw_rule_options *rules; /* by group */
     int64_t *steps;         /* by index in the list */
+    bool *lacks_master;     /* the same: it was saved with wider weights */
     gwi_scaler scaler;
 } gwi_record;
 

@@ -77,21 +77,24 @@ gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan) {
 
 typedef struct {
     gwi_file file;
-    char *buffer; /* one block, in which small arrays share a write */
+    char *buffer;    /* in which small arrays share a write */
+    size_t capacity; /* a block, or all of the data */
     size_t pending;
     const char *checksum; /* of the next block */
+    gwi_meter *meter;
 } file_writer;
 
 static gw_status flush(file_writer *self) {
     const size_t bytes = self->pending;
     self->pending = 0;
+    gwi_meter_add(self->meter, bytes);
     return gwi_file_write(&self->file, self->buffer, bytes);
 }
 
-/* Writes a copy that has been checked, so the file is sound even if the tensor changes. */
-static gw_status write_block(file_writer *self, const gwi_array *array, const gwi_range *block) {
+/* Keeps a copy that has been checked, so the file is sound even if the tensor changes. */
+static gw_status take_block(file_writer *self, const gwi_array *array, const gwi_range *block) {
     const size_t bytes = gwi_range_bytes(block);
-    if (self->pending + bytes > GWI_BLOCK_BYTES)
+    if (self->pending + bytes > self->capacity)
         GWI_TRY(flush(self));
     char *copy = self->buffer + self->pending;
     const char *source;
@@ -104,24 +107,45 @@ static gw_status write_block(file_writer *self, const gwi_array *array, const gw
     return GW_OK;
 }
 
-static gw_status write_all(file_writer *self, const gwi_contents *contents,
-                           const gwi_data_plan *plan) {
-    GWI_TRY(gwi_file_write(&self->file, plan->header.data, plan->header.size));
+static gw_status take_all(file_writer *self, const gwi_contents *contents,
+                          const gwi_data_plan *plan) {
+    self->checksum = plan->header.data + GWI_CHECKSUMS_AT;
     GWI_EACH_ITEM (&plan->numbers, uint32_t, number) {
         const gwi_array array = gwi_contents_array(contents, *number);
         const gwi_range stored = gwi_array_stored(&array);
         for (size_t index = 0; index < gwi_range_blocks(&stored); index++) {
             const gwi_range block = gwi_range_block(&stored, index);
-            GWI_TRY(write_block(self, &array, &block));
+            GWI_TRY(take_block(self, &array, &block));
         }
     }
-    return flush(self);
+    return GW_OK;
+}
+
+/* What is pending already, and then any `contents`. */
+static gw_status write_file(file_writer *self, const gwi_folder *folder,
+                            const gwi_contents *contents, const gwi_data_plan *plan) {
+    GWI_TRY(gwi_file_create(folder, plan->info.name.text, &self->file));
+    gw_status status = gwi_file_write(&self->file, plan->header.data, plan->header.size);
+    if (status == GW_OK && contents)
+        status = take_all(self, contents, plan);
+    return gwi_file_finish(&self->file, status == GW_OK ? flush(self) : status);
 }
 
 gw_status gwi_safetensors_write(const gwi_folder *folder, const gwi_contents *contents,
-                                const gwi_data_plan *plan) {
-    file_writer self = {.buffer = contents->block.data,
-                        .checksum = plan->header.data + GWI_CHECKSUMS_AT};
-    GWI_TRY(gwi_file_create(folder, plan->info.name.text, &self.file));
-    return gwi_file_finish(&self.file, write_all(&self, contents, plan));
+                                const gwi_data_plan *plan, gwi_meter *meter) {
+    file_writer self = {
+        .buffer = contents->block.data, .capacity = GWI_BLOCK_BYTES, .meter = meter};
+    return write_file(&self, folder, contents, plan);
+}
+
+gw_status gwi_safetensors_copy(const gwi_contents *contents, const gwi_data_plan *plan,
+                               char *copy) {
+    return take_all(&(file_writer){.buffer = copy, .capacity = SIZE_MAX}, contents, plan);
+}
+
+gw_status gwi_safetensors_write_copy(const gwi_folder *folder, const gwi_data_plan *plan,
+                                     const char *copy) {
+    file_writer self = {.buffer = (char *)copy,
+                        .pending = plan->info.bytes - plan->info.header_bytes};
+    return write_file(&self, folder, NULL, plan);
 }

@@ -3,6 +3,7 @@
 
 #include "core/checkpoint/contents.h"
 #include "core/checkpoint/folder.h"
+#include "core/checkpoint/meter.h"
 
 /* The one name in a header that is not a tensor's. */
 #define GWI_SAFETENSORS_METADATA "__metadata__"
@@ -35,4 +36,8 @@ typedef struct {
 gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan);
 /* Writes and syncs the file. */
 gw_status gwi_safetensors_write(const gwi_folder *folder, const gwi_contents *contents,
-                                const gwi_data_plan *plan);
+                                const gwi_data_plan *plan, gwi_meter *meter);
+/* The same in two steps, of which the second needs no contents. `copy` gets all but the header. */
+gw_status gwi_safetensors_copy(const gwi_contents *contents, const gwi_data_plan *plan, char *copy);
+gw_status gwi_safetensors_write_copy(const gwi_folder *folder, const gwi_data_plan *plan,
+                                     const char *copy);

@@ -1,8 +1,14 @@
-/* A save: begin, plan, describe, write, commit. Ranks agree after each, so all fail alike. */
+/*
+ * A save: begin, plan, describe, write, commit. Ranks agree after each, so all fail alike. In the
+ * background, the last two work from a copy of the rank's file, on a group of their own.
+ */
+#include "core/checkpoint/background.h"
 #include "core/checkpoint/commit.h"
 #include "core/checkpoint/manifest.h"
 #include "core/checkpoint/plan.h"
+#include "core/checkpoint/series.h"
 #include "core/checkpoint/transfer.h"
+#include "core/membership/membership.h"
 
 #include <stdio.h>
 
@@ -10,8 +16,9 @@
 
 typedef struct {
     const gw_checkpoint *checkpoint;
-    gw_group *group;
-    const char *path;
+    gw_group *group; /* retained */
+    gwi_retention retention;
+    gwi_block staging;
     gwi_folder folder;
     gwi_contents contents;
     gwi_dict plan, received;
@@ -20,6 +27,8 @@ typedef struct {
     /* Rank 0 only. */
     gwi_draft draft;
     gwi_buffer files, manifest;
+
+    char path[];
 } saving;
 
 /* What rank 0 says once it has made its draft. */
@@ -45,11 +54,10 @@ static gw_status join(saving *self, const announcement *first) {
 
 /*
  * The draft is made before any slow work, so that a job that is stopped in mid-save can be
- * cancelled. A barrier comes first, so that a rank that has lost the others cancels nobody.
+ * cancelled. The ranks have just met, so one that has lost the others cancels nobody.
  */
 static gw_status begin(saving *self) {
     gw_group *group = self->group;
-    GWI_TRY(gwi_group_agree(group, NAME, GW_OK));
     gw_status status = group->rank ? GW_OK : gwi_folder_make(self->path, &self->folder);
     if (status == GW_OK && group->rank == 0)
         status = gwi_draft_begin(&self->folder, group->size, &self->draft);
@@ -113,13 +121,21 @@ static gw_status describe(saving *self) {
     return gwi_group_agree(group, NAME, status == GW_OK ? gwi_draft_check(&self->draft) : status);
 }
 
-static gw_status write_files(saving *self) {
+static gw_status prepare(saving *self) {
     GWI_TRY(begin(self));
     GWI_TRY(plan(self));
-    GWI_TRY(describe(self));
+    return describe(self);
+}
+
+static gw_status write_files(saving *self) {
+    const gwi_file_info *info = &self->data.info;
+    gwi_meter meter = gwi_meter_start("saving", self->path,
+                                      self->group->rank ? 0 : info->bytes - info->header_bytes);
     const gw_status status =
-        self->data.info.bytes ? gwi_safetensors_write(&self->folder, &self->contents, &self->data)
-                              : GW_OK;
+        !info->bytes ? GW_OK
+        : self->staging.data
+            ? gwi_safetensors_write_copy(&self->folder, &self->data, self->staging.data)
+            : gwi_safetensors_write(&self->folder, &self->contents, &self->data, &meter);
     return gwi_group_agree(self->group, NAME, status);
 }
 
@@ -133,28 +149,108 @@ static gw_status commit(saving *self) {
     return gwi_draft_commit(&self->draft, &self->manifest);
 }
 
-static gw_status save(saving *self) {
+/* `so_far` is the same on all ranks. */
+static gw_status finish(saving *self, gw_status so_far) {
     gwi_error written;
-    gwi_error_save(&written, write_files(self));
-    gw_status status = written.status == GW_OK && self->group->rank == 0 ? commit(self) : GW_OK;
+    gwi_error_save(&written, so_far == GW_OK ? write_files(self) : so_far);
+    const bool commits = written.status == GW_OK && self->group->rank == 0;
+    gw_status status = commits ? commit(self) : GW_OK;
     if (gwi_draft_check(&self->draft) != GW_OK)
         status = GW_ERROR_STATE;
     /* Before any rank returns, since it may go straight on to look at the folder. */
     gwi_draft_end(&self->draft);
     gwi_folder_close(&self->folder);
+    if (commits && status == GW_OK && self->retention.keep)
+        gwi_series_prune(self->path, self->retention);
     GWI_TRY(gwi_group_agree(self->group, NAME, status));
     return written.status == GW_OK ? GW_OK : gwi_error_raise(&written);
 }
 
-gw_status gwi_checkpoint_save(gw_checkpoint *checkpoint, const char *path) {
-    saving self = {.checkpoint = checkpoint, .group = checkpoint->group, .path = path};
-    const gw_status status = save(&self);
-    gwi_contents_free(&self.contents);
-    gwi_dict_free(&self.plan);
-    gwi_dict_free(&self.received);
-    gwi_buffer_free(&self.data.numbers);
-    gwi_buffer_free(&self.data.header);
-    gwi_buffer_free(&self.files);
-    gwi_buffer_free(&self.manifest);
+/* The context keeps the staging area between saves, so that its pages are there already. */
+static void swap_staging(saving *self) {
+    gw_context *context = self->group->context;
+    GWI_SCOPED_LOCK(&context->lock);
+    const gwi_block kept = context->staging;
+    context->staging = self->staging;
+    self->staging = kept;
+}
+
+static gw_status end(saving *self, gw_status status) {
+    if (self->staging.data)
+        swap_staging(self);
+    gwi_block_free(&self->staging);
+    gwi_contents_free(&self->contents);
+    gwi_dict_free(&self->plan);
+    gwi_dict_free(&self->received);
+    gwi_buffer_free(&self->data.numbers);
+    gwi_buffer_free(&self->data.header);
+    gwi_buffer_free(&self->files);
+    gwi_buffer_free(&self->manifest);
+    gwi_release(self->group);
+    free(self);
     return status;
+}
+
+static gw_status finish_in_background(void *user) {
+    saving *self = user;
+    const gw_status status = finish(self, GW_OK);
+    return end(self, status == GW_OK ? GW_OK
+                                     : GWI_FAIL(status, "the background save to %.400s failed: %s",
+                                                self->path, gwi_error_message()));
+}
+
+static gw_status stage(saving *self, gwi_background **job, gw_request **request) {
+    const size_t bytes = self->data.info.bytes - self->data.info.header_bytes + 1;
+    swap_staging(self);
+    if (self->staging.bytes < bytes) {
+        gwi_block_free(&self->staging);
+        /* Sizes vary a little between saves, and slack costs nothing until it is touched. */
+        GWI_TRY(gwi_block_allocate(&self->staging, bytes + bytes / 16, "a background save"));
+    }
+    if (self->data.info.bytes)
+        GWI_TRY(gwi_safetensors_copy(&self->contents, &self->data, self->staging.data));
+    return gwi_background_create(self->group->context, job, request);
+}
+
+/* The new group has no parent, so that the save outlives a failure of the training. */
+static gw_status hand_over(saving *self, gw_request **request) {
+    gwi_background *job = NULL;
+    gw_request *made = NULL;
+    gw_group *own = NULL;
+    gw_status status = gwi_group_agree(self->group, NAME, stage(self, &job, &made));
+    if (status == GW_OK)
+        status = gwi_group_split(self->group, 0, 0, &own);
+    if (status == GW_OK) {
+        gwi_release(self->group);
+        self->group = own;
+    }
+    gwi_background_start(job, status == GW_OK ? finish_in_background : NULL, self);
+    return GWI_KEEP_IF_OK(status, made, request);
+}
+
+/* A rank in the background would meet the others in the wrong group. */
+static gw_status compare_ways(gw_group *group, gwi_retention retention, bool is_in_background) {
+    const gwi_text way =
+        gwi_text_of("one %s that keeps %d", is_in_background ? "in the background" : "that blocks",
+                    retention.keep);
+    return gwi_group_compare(group, NAME, "the kind of save", &way);
+}
+
+gw_status gwi_checkpoint_save(gw_checkpoint *checkpoint, const char *path, gwi_retention retention,
+                              gw_request **request) {
+    gw_group *group = checkpoint->group;
+    GWI_TRY(compare_ways(group, retention, request));
+    saving *self = gwi_allocate(1, sizeof *self + strlen(path) + 1, "a checkpoint");
+    const gw_status ready = gwi_group_agree(
+        group, NAME, self ? gwi_background_settle(group->context) : GW_ERROR_MEMORY);
+    if (ready != GW_OK || !self) {
+        free(self);
+        return ready;
+    }
+    *self = (saving){.checkpoint = checkpoint, .group = gwi_retain(group), .retention = retention};
+    gwi_copy(self->path, path, strlen(path) + 1);
+    gw_status status = prepare(self);
+    if (status == GW_OK && request && (status = hand_over(self, request)) == GW_OK)
+        return GW_OK;
+    return end(self, finish(self, status));
 }

@@ -99,6 +99,7 @@ static void destroy(gwi_object *object) {
     gwi_link_close(&context->link);
     if (context->tracing)
         gwi_trace_flush();
+    gwi_block_free(&context->staging);
     free(context->nanoseconds_waited);
     free(context);
 }

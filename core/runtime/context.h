@@ -28,6 +28,7 @@ struct gw_context {
     gwi_segments segments;                       /* for shared storage */
     struct gwi_sharded_weights *sharded_weights; /* a list, under `lock` */
     _Atomic size_t unchecked_bytes; /* taken from those since the cgroup's limit was last read */
+    gwi_block staging;              /* of background saves, while none is using it; under `lock` */
     _Atomic int64_t bytes_sent, bytes_received, messages_sent, collectives, skipped_steps;
     _Atomic int64_t *nanoseconds_waited; /* for each rank of the job to reach collectives */
 };

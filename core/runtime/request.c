@@ -10,6 +10,7 @@ struct gw_request {
     bool started;
     bool only_streams_wait; /* for its completion */
     gwi_held held;
+    gw_status (*await)(void *object, double timeout); /* if set, on the first that is held */
     _Alignas(max_align_t) char work[];
 };
 
@@ -96,6 +97,14 @@ gw_status gwi_request_create_done(bool host_waits, gw_request **request) {
     return GW_OK;
 }
 
+gw_status gwi_request_create_for(void *object, gw_status (*await_it)(void *object, double timeout),
+                                 gw_request **request) {
+    GWI_TRY(gwi_request_create_done(true, request));
+    (*request)->held.objects[0] = gwi_retain(object);
+    (*request)->await = await_it;
+    return GW_OK;
+}
+
 gw_status gwi_request_end_behind(gw_request *request, const gwi_device *device, gwi_stream stream) {
     gwi_completion *completion = &gwi_request_work(request)->completion;
     completion->device = device;
@@ -103,14 +112,17 @@ gw_status gwi_request_end_behind(gw_request *request, const gwi_device *device, 
 }
 
 gw_status gwi_request_wait(gw_request *request, double timeout) {
-    const gw_status status = request->only_streams_wait
-                                 ? GW_OK
+    const gw_status status = request->only_streams_wait ? GW_OK
+                             : request->await
+                                 ? request->await(request->held.objects[0], timeout)
                                  : await(request->queue, gwi_request_work(request), timeout);
     gwi_object_destroy_deferred();
     return status;
 }
 
 gw_status gwi_request_wait_stream(gw_request *request, gw_stream stream) {
+    if (request->await)
+        return gwi_request_wait(request, GW_UNTIL_DONE);
     gwi_work *work = gwi_request_work(request);
     gwi_completion *completion = &work->completion;
     gw_status status = request->queue ? gwi_queue_wait(request->queue, work, GW_UNTIL_DONE) : GW_OK;

@@ -23,6 +23,11 @@ gw_status gwi_request_create(gwi_queue *queue, const gwi_work *work, size_t byte
                              gw_request **request);
 void gwi_request_start(gw_request *request);
 
+/* A request for work that is in no queue. It holds `object`, and a wait calls `await_it` on that.
+ */
+gw_status gwi_request_create_for(void *object, gw_status (*await_it)(void *object, double timeout),
+                                 gw_request **request);
+
 /* The copy that it runs. */
 gwi_work *gwi_request_work(gw_request *request);
 

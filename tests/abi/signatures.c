@@ -679,6 +679,26 @@ const abi_function abi_functions[] = {
         {.name = "checkpoint", .type = {"gw_checkpoint", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "folder", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
     }},
+    {"gw_checkpoint_save_in_background", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "checkpoint", .type = {"gw_checkpoint", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "folder", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "request", .type = {"gw_request", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .owned = true},
+    }},
+    {"gw_checkpoint_save_numbered", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
+        {.name = "checkpoint", .type = {"gw_checkpoint", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "parent", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "number", .type = {"int64_t", ABI_SCALAR, 0, &ffi_type_sint64}},
+        {.name = "keep", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "request", .type = {"gw_request", ABI_HANDLE, 2, &ffi_type_void}, .out = true, .nullable = true, .owned = true},
+    }},
+    {"gw_checkpoint_find_latest", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "parent", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "number", .type = {"int64_t", ABI_SCALAR, 1, &ffi_type_sint64}, .out = true},
+    }},
+    {"gw_checkpoint_allow_new_rows", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
+        {.name = "checkpoint", .type = {"gw_checkpoint", ABI_HANDLE, 1, &ffi_type_void}},
+    }},
     {"gw_checkpoint_load", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "checkpoint", .type = {"gw_checkpoint", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "folder", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
@@ -691,6 +711,27 @@ const abi_function abi_functions[] = {
     {"gw_checkpoint_reader_count", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "count", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true},
+    }},
+    {"gw_checkpoint_reader_info", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "info", .type = {"gw_saved_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_saved_info), .handles = (const abi_field[]){{0}}},
+    }},
+    {"gw_checkpoint_reader_value_key", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "key", .type = {"char", ABI_CHAR, 2, &ffi_type_void}, .out = true},
+    }},
+    {"gw_checkpoint_reader_verify", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
+        {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
+    }},
+    {"gw_export_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "options", .type = {"gw_export_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_export_options), .handles = (const abi_field[]){{0}}},
+        {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
+    }},
+    {"gw_checkpoint_reader_export", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+        {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
+        {.name = "folder", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
+        {.name = "options", .type = {"gw_export_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_export_options), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_checkpoint_reader_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
@@ -775,4 +816,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 144;
+const int abi_function_count = 153;

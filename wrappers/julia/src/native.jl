@@ -28,41 +28,45 @@ export
     GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS,
     gw_library_info, gw_backend_info, gw_context_options, gw_context_info, gw_counters,
     gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_sharding_options, gw_sharding_info,
-    gw_lookup_options, gw_rule_options, gw_optimizer_options, gw_step_report, gw_saved_tensor,
-    gw_channel_options, gw_instruction, gw_status_name, gw_last_error, gw_retain, gw_release,
-    gw_version, gw_library_describe, gw_backend_describe, gw_context_options_init,
-    gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
-    gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
-    gw_group_grid, gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create,
-    gw_tensor_create_shared, gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy,
-    gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows,
-    gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack,
-    gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt,
-    gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier,
-    gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
-    gw_parameters_set_wire_dtype, gw_parameters_commit, gw_parameters_count, gw_parameters_find,
-    gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
-    gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
-    gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create,
-    gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
-    gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used,
-    gw_reducer_clear, gw_sharding_options_init, gw_sharding_create, gw_sharding_describe,
-    gw_sharding_add_unit, gw_sharding_add_tensor, gw_sharding_commit, gw_sharding_gather,
-    gw_sharding_weights, gw_sharding_drop, gw_sharding_commit_writes, gw_parameters_add_sharded,
-    gw_accumulator_create, gw_accumulator_add, gw_accumulator_flush, gw_accumulator_end_pass,
-    gw_accumulator_finish, gw_accumulator_shard, gw_accumulator_clear, gw_sharding_add_table,
-    gw_sharding_write_rows, gw_sharding_own_rows, gw_lookup_options_init, gw_lookup_create,
-    gw_sharding_look_up, gw_accumulator_add_lookup, gw_lookup_gradients, gw_rule_options_init,
-    gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule,
-    gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale,
-    gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_get_state, gw_optimizer_set_state,
-    gw_optimizer_state_bits, gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps,
-    gw_checkpoint_create, gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer,
-    gw_checkpoint_add_optimizer_as, gw_checkpoint_add_tensor, gw_checkpoint_set_value,
-    gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_load, gw_checkpoint_reader_create,
-    gw_checkpoint_reader_count, gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value,
-    gw_checkpoint_read, gw_message_create, gw_message_add, gw_message_count, gw_message_get,
-    gw_message_clear, gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
+    gw_lookup_options, gw_rule_options, gw_optimizer_options, gw_step_report, gw_saved_info,
+    gw_export_options, gw_saved_tensor, gw_channel_options, gw_instruction, gw_status_name,
+    gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe, gw_backend_describe,
+    gw_context_options_init, gw_context_create, gw_context_describe, gw_context_counters,
+    gw_context_world, gw_context_close, gw_context_abort, gw_group_rank, gw_group_size,
+    gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink, gw_group_close,
+    gw_group_abort, gw_tensor_create, gw_tensor_create_shared, gw_tensor_create_sparse,
+    gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap,
+    gw_tensor_wrap_rows, gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe,
+    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream,
+    gw_tensor_ready, gw_set_interrupt, gw_all_reduce, gw_reduce_scatter, gw_all_gather,
+    gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier, gw_parameters_create,
+    gw_parameters_add, gw_parameters_add_local, gw_parameters_set_wire_dtype, gw_parameters_commit,
+    gw_parameters_count, gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients,
+    gw_parameters_bind, gw_parameters_place_gradients, gw_parameters_checksums,
+    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
+    gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate,
+    gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
+    gw_reducer_used, gw_reducer_clear, gw_sharding_options_init, gw_sharding_create,
+    gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor, gw_sharding_commit,
+    gw_sharding_gather, gw_sharding_weights, gw_sharding_drop, gw_sharding_commit_writes,
+    gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add, gw_accumulator_flush,
+    gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard, gw_accumulator_clear,
+    gw_sharding_add_table, gw_sharding_write_rows, gw_sharding_own_rows, gw_lookup_options_init,
+    gw_lookup_create, gw_sharding_look_up, gw_accumulator_add_lookup, gw_lookup_gradients,
+    gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
+    gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
+    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
+    gw_optimizer_get_state, gw_optimizer_set_state, gw_optimizer_state_bits, gw_optimizer_slice,
+    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
+    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
+    gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
+    gw_checkpoint_save_in_background, gw_checkpoint_save_numbered, gw_checkpoint_find_latest,
+    gw_checkpoint_allow_new_rows, gw_checkpoint_load, gw_checkpoint_reader_create,
+    gw_checkpoint_reader_count, gw_checkpoint_reader_info, gw_checkpoint_reader_value_key,
+    gw_checkpoint_reader_verify, gw_export_options_init, gw_checkpoint_reader_export,
+    gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value, gw_checkpoint_read,
+    gw_message_create, gw_message_add, gw_message_count, gw_message_get, gw_message_clear,
+    gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
     gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get
 
 """
@@ -1253,6 +1257,44 @@ mutable struct gw_step_report
 end
 
 """
+    gw_saved_info()
+
+What a saved checkpoint has, beside its tensors. It starts as zeros.
+
+- `size`: set by the caller to the size of this struct
+- `version`: of its format; 0 for plain safetensors files
+- `files`: that hold data
+- `bytes`: in those
+- `values`: how many
+"""
+mutable struct gw_saved_info
+    size::UInt64
+    version::Int64
+    files::Int64
+    bytes::Int64
+    values::Int64
+
+    gw_saved_info() = new(sizeof(gw_saved_info), 0, 0, 0, 0)
+end
+
+"""
+    gw_export_options()
+
+How weights are exported. It starts as zeros.
+
+- `size`: set by gw_export_options_init()
+- `max_file_bytes`: more is split into files with an index; default 5 GB
+- `dtype`: the gw_dtype for floating tensors; default 0: each one's own
+"""
+mutable struct gw_export_options
+    size::UInt64
+    max_file_bytes::Int64
+    dtype::Int64
+
+    gw_export_options() = new(sizeof(gw_export_options), 0, 0)
+end
+
+"""
     gw_saved_tensor()
 
 A tensor of a saved checkpoint. The pointers are valid until the reader is released. It starts as
@@ -2431,10 +2473,47 @@ gw_checkpoint_save(checkpoint, folder) =
     @call gw_checkpoint_save(checkpoint::Address, folder::Cstring)::gw_status
 
 """
+    gw_checkpoint_save_in_background(checkpoint, folder, request)
+
+The same, but it returns once this rank's part has been copied, and a thread writes the copy. The
+context's next save or load waits for that. If it failed, and no wait for `request` has said so,
+then that call fails in its place; at exit, the process does. Collective.
+"""
+gw_checkpoint_save_in_background(checkpoint, folder, request) =
+    @call gw_checkpoint_save_in_background(checkpoint::Address, folder::Cstring, request::Ptr{Address})::gw_status
+
+"""
+    gw_checkpoint_save_numbered(checkpoint, parent, number, keep, request)
+
+Saves to the folder "step-" and `number` in `parent`, which is made if need be. Once that is whole,
+checkpoints with lower numbers are removed until `keep` are left, unless that is 0. With a
+`request`, it does so in the background. Collective.
+"""
+gw_checkpoint_save_numbered(checkpoint, parent, number, keep, request) =
+    @call gw_checkpoint_save_numbered(checkpoint::Address, parent::Cstring, number::Int64, keep::Int32, request::Ptr{Address})::gw_status
+
+"""
+    gw_checkpoint_find_latest(group, parent, number)
+
+The highest number of a whole checkpoint in `parent`, or -1 if there is none. Collective.
+"""
+gw_checkpoint_find_latest(group, parent, number) =
+    @call gw_checkpoint_find_latest(group::Address, parent::Cstring, number::Ptr{Int64})::gw_status
+
+"""
+    gw_checkpoint_allow_new_rows(checkpoint)
+
+Lets later loads fill only the first rows of a tensor whose first dimension has grown. The others
+keep their weights, and get the initial state.
+"""
+gw_checkpoint_allow_new_rows(checkpoint) =
+    @call gw_checkpoint_allow_new_rows(checkpoint::Address)::gw_status
+
+"""
     gw_checkpoint_load(checkpoint, folder)
 
-Loads what was added, whatever the ranks and sharding that saved it, and all values. A damaged or
-mismatched checkpoint is refused before anything changes. Collective.
+Loads what was added, whatever the ranks, sharding and floating types that saved it, and all values.
+A damaged or mismatched checkpoint is refused before anything changes. Collective.
 """
 gw_checkpoint_load(checkpoint, folder) =
     @call gw_checkpoint_load(checkpoint::Address, folder::Cstring)::gw_status
@@ -2442,7 +2521,8 @@ gw_checkpoint_load(checkpoint, folder) =
 """
     gw_checkpoint_reader_create(group, folder, reader)
 
-Opens the checkpoint in a folder, to look at it and read from it. Collective.
+Opens the checkpoint in a folder, to look at it and read from it. As for a load, `folder` may also
+be a plain safetensors file, an index of several, or the folder that has one of those. Collective.
 """
 gw_checkpoint_reader_create(group, folder, reader) =
     @call gw_checkpoint_reader_create(group::Address, folder::Cstring, reader::Ptr{Address})::gw_status
@@ -2454,6 +2534,47 @@ How many tensors were saved.
 """
 gw_checkpoint_reader_count(reader, count) =
     @call gw_checkpoint_reader_count(reader::Address, count::Ptr{Int32})::gw_status
+
+"""
+    gw_checkpoint_reader_info(reader, info)
+
+Describes a saved checkpoint.
+"""
+gw_checkpoint_reader_info(reader, info) =
+    @call gw_checkpoint_reader_info(reader::Address, info::Ref{gw_saved_info})::gw_status
+
+"""
+    gw_checkpoint_reader_value_key(reader, index, key)
+
+The key of a saved value. `index` is below their count. Valid until the reader is released.
+"""
+gw_checkpoint_reader_value_key(reader, index, key) =
+    @call gw_checkpoint_reader_value_key(reader::Address, index::Int32, key::Ptr{Cstring})::gw_status
+
+"""
+    gw_checkpoint_reader_verify(reader)
+
+Reads all of the checkpoint on this rank alone, and fails if any of it is damaged.
+"""
+gw_checkpoint_reader_verify(reader) =
+    @call gw_checkpoint_reader_verify(reader::Address)::gw_status
+
+"""
+    gw_export_options_init(options, size)
+
+Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+"""
+gw_export_options_init(options, size) =
+    @call gw_export_options_init(options::Ref{gw_export_options}, size::UInt64)::gw_status
+
+"""
+    gw_checkpoint_reader_export(reader, folder, options)
+
+Writes the whole weights, without optimizer state, to `folder` as plain safetensors files with
+Hugging Face's names. It runs on this rank alone, in memory that does not grow with the tensors.
+"""
+gw_checkpoint_reader_export(reader, folder, options) =
+    @call gw_checkpoint_reader_export(reader::Address, folder::Cstring, options::Ref{gw_export_options})::gw_status
 
 """
     gw_checkpoint_reader_describe(reader, index, tensor)

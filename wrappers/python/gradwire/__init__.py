@@ -3,7 +3,7 @@
 from . import abi
 from .accumulator import Accumulator
 from .channel import Channel, Message
-from .checkpoint import Checkpoint, CheckpointReader, SavedTensor
+from .checkpoint import Checkpoint, CheckpointReader, SavedTensor, latest_checkpoint
 from .context import Context, ContextInfo, Counters, default_context, set_default_context
 from .errors import (
     AbortedError,
@@ -77,6 +77,7 @@ __all__ = [
     "address_array",
     "as_tensor",
     "default_context",
+    "latest_checkpoint",
     "library_info",
     "set_default_context",
 ]

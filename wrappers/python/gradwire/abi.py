@@ -653,6 +653,46 @@ class gw_step_report(ctypes.Structure):
     )
 
 
+class gw_saved_info(ctypes.Structure):
+    """What a saved checkpoint has, beside its tensors."""
+
+    #: set by the caller to the size of this struct
+    size: int
+    #: of its format; 0 for plain safetensors files
+    version: int
+    #: that hold data
+    files: int
+    #: in those
+    bytes: int
+    #: how many
+    values: int
+
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("version", ctypes.c_int64),
+        ("files", ctypes.c_int64),
+        ("bytes", ctypes.c_int64),
+        ("values", ctypes.c_int64),
+    )
+
+
+class gw_export_options(ctypes.Structure):
+    """How weights are exported."""
+
+    #: set by gw_export_options_init()
+    size: int
+    #: more is split into files with an index; default 5 GB
+    max_file_bytes: int
+    #: the gw_dtype for floating tensors; default 0: each one's own
+    dtype: int
+
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("max_file_bytes", ctypes.c_int64),
+        ("dtype", ctypes.c_int64),
+    )
+
+
 class gw_saved_tensor(ctypes.Structure):
     """A tensor of a saved checkpoint. The pointers are valid until the reader is released."""
 
@@ -851,9 +891,18 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_checkpoint_set_value": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p],
     "gw_checkpoint_get_value": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_char_p)],
     "gw_checkpoint_save": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p],
+    "gw_checkpoint_save_in_background": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_checkpoint_save_numbered": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],
+    "gw_checkpoint_find_latest": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64)],
+    "gw_checkpoint_allow_new_rows": [ctypes.c_int32, ctypes.c_void_p],
     "gw_checkpoint_load": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p],
     "gw_checkpoint_reader_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_checkpoint_reader_count": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
+    "gw_checkpoint_reader_info": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_saved_info)],
+    "gw_checkpoint_reader_value_key": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_char_p)],
+    "gw_checkpoint_reader_verify": [ctypes.c_int32, ctypes.c_void_p],
+    "gw_export_options_init": [ctypes.c_int32, ctypes.POINTER(gw_export_options), ctypes.c_uint64],
+    "gw_checkpoint_reader_export": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(gw_export_options)],
     "gw_checkpoint_reader_describe": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(gw_saved_tensor)],
     "gw_checkpoint_reader_get_value": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_char_p)],
     "gw_checkpoint_read": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p],

@@ -1460,9 +1460,55 @@ def gw_checkpoint_save(checkpoint: Address, folder: bytes) -> int:
     return result
 
 
+def gw_checkpoint_save_in_background(checkpoint: Address, folder: bytes, request: Pointer[ctypes.c_void_p]) -> int:
+    """The same, but it returns once this rank's part has been copied, and a thread writes the
+    copy. The context's next save or load waits for that. If it failed, and no wait for
+    `request` has said so, then that call fails in its place; at exit, the process does.
+    Collective.
+    """
+    result: int = _library.gw_checkpoint_save_in_background(checkpoint, folder, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_save_numbered(checkpoint: Address, parent: bytes, number: int, keep: int, request: Pointer[ctypes.c_void_p] | None) -> int:
+    """Saves to the folder "step-" and `number` in `parent`, which is made if need be. Once that
+    is whole, checkpoints with lower numbers are removed until `keep` are left, unless that is
+    0. With a `request`, it does so in the background. Collective.
+    """
+    if not -(2**63) <= number < 2**63:
+        raise _out_of_range("number", number)
+    if not -(2**31) <= keep < 2**31:
+        raise _out_of_range("keep", keep)
+    result: int = _library.gw_checkpoint_save_numbered(checkpoint, parent, number, keep, request)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_find_latest(group: Address, parent: bytes, number: Pointer[ctypes.c_int64]) -> int:
+    """The highest number of a whole checkpoint in `parent`, or -1 if there is none. Collective."""
+    result: int = _library.gw_checkpoint_find_latest(group, parent, number)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_allow_new_rows(checkpoint: Address) -> int:
+    """Lets later loads fill only the first rows of a tensor whose first dimension has grown. The
+    others keep their weights, and get the initial state.
+    """
+    result: int = _library.gw_checkpoint_allow_new_rows(checkpoint)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_checkpoint_load(checkpoint: Address, folder: bytes) -> int:
-    """Loads what was added, whatever the ranks and sharding that saved it, and all values. A
-    damaged or mismatched checkpoint is refused before anything changes. Collective.
+    """Loads what was added, whatever the ranks, sharding and floating types that saved it, and
+    all values. A damaged or mismatched checkpoint is refused before anything changes.
+    Collective.
     """
     result: int = _library.gw_checkpoint_load(checkpoint, folder)
     if result > abi.GW_PENDING:
@@ -1471,7 +1517,10 @@ def gw_checkpoint_load(checkpoint: Address, folder: bytes) -> int:
 
 
 def gw_checkpoint_reader_create(group: Address, folder: bytes, reader: Pointer[ctypes.c_void_p]) -> int:
-    """Opens the checkpoint in a folder, to look at it and read from it. Collective."""
+    """Opens the checkpoint in a folder, to look at it and read from it. As for a load, `folder`
+    may also be a plain safetensors file, an index of several, or the folder that has one of
+    those. Collective.
+    """
     result: int = _library.gw_checkpoint_reader_create(group, folder, reader)
     if result > abi.GW_PENDING:
         raise _last_error(result)
@@ -1481,6 +1530,55 @@ def gw_checkpoint_reader_create(group: Address, folder: bytes, reader: Pointer[c
 def gw_checkpoint_reader_count(reader: Address, count: Pointer[ctypes.c_int32]) -> int:
     """How many tensors were saved."""
     result: int = _library.gw_checkpoint_reader_count(reader, count)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_reader_info(reader: Address, info: Pointer[abi.gw_saved_info]) -> int:
+    """Describes a saved checkpoint."""
+    result: int = _library.gw_checkpoint_reader_info(reader, info)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_reader_value_key(reader: Address, index: int, key: Pointer[ctypes.c_char_p]) -> int:
+    """The key of a saved value. `index` is below their count. Valid until the reader is
+    released.
+    """
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_checkpoint_reader_value_key(reader, index, key)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_reader_verify(reader: Address) -> int:
+    """Reads all of the checkpoint on this rank alone, and fails if any of it is damaged."""
+    result: int = _library.gw_checkpoint_reader_verify(reader)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_export_options_init(options: Pointer[abi.gw_export_options], size: int) -> int:
+    """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
+    if not 0 <= size < 2**64:
+        raise _out_of_range("size", size)
+    result: int = _library.gw_export_options_init(options, size)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
+def gw_checkpoint_reader_export(reader: Address, folder: bytes, options: Pointer[abi.gw_export_options] | None) -> int:
+    """Writes the whole weights, without optimizer state, to `folder` as plain safetensors files
+    with Hugging Face's names. It runs on this rank alone, in memory that does not grow with
+    the tensors.
+    """
+    result: int = _library.gw_checkpoint_reader_export(reader, folder, options)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

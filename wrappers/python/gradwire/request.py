@@ -70,7 +70,7 @@ class _Finished(Request):
         pass
 
 
-_FINISHED = _Finished()
+FINISHED = _Finished()
 
 
 def _await_end(request: ctypes.c_void_p) -> None:
@@ -99,7 +99,7 @@ def start(
         return started
     if not may_delay_signals(groups):
         function(*arguments, None)
-        return _FINISHED
+        return FINISHED
     request = ctypes.c_void_p()
     finish = functools.partial(_await_end, request)
     try:
@@ -117,4 +117,4 @@ def start(
     finally:
         unfinished.discard(finish)
         native.gw_release(request)
-    return _FINISHED
+    return FINISHED

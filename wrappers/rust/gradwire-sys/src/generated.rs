@@ -843,6 +843,50 @@ const _: () = {
     assert!(offset_of!(gw_step_report, skips_in_a_row) == 36);
 };
 
+/// What a saved checkpoint has, beside its tensors.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_saved_info {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// of its format; 0 for plain safetensors files
+    pub version: i64,
+    /// that hold data
+    pub files: i64,
+    /// in those
+    pub bytes: i64,
+    /// how many
+    pub values: i64,
+}
+
+const _: () = {
+    assert!(size_of::<gw_saved_info>() == 40);
+    assert!(offset_of!(gw_saved_info, size) == 0);
+    assert!(offset_of!(gw_saved_info, version) == 8);
+    assert!(offset_of!(gw_saved_info, files) == 16);
+    assert!(offset_of!(gw_saved_info, bytes) == 24);
+    assert!(offset_of!(gw_saved_info, values) == 32);
+};
+
+/// How weights are exported.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_export_options {
+    /// set by [`gw_export_options_init`]
+    pub size: u64,
+    /// more is split into files with an index; default 5 GB
+    pub max_file_bytes: i64,
+    /// the gw_dtype for floating tensors; default 0: each one's own
+    pub dtype: i64,
+}
+
+const _: () = {
+    assert!(size_of::<gw_export_options>() == 24);
+    assert!(offset_of!(gw_export_options, size) == 0);
+    assert!(offset_of!(gw_export_options, max_file_bytes) == 8);
+    assert!(offset_of!(gw_export_options, dtype) == 16);
+};
+
 /// A tensor of a saved checkpoint. The pointers are valid until the reader is released.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -2117,8 +2161,49 @@ unsafe extern "C" {
     /// of the same thing, so give each pipeline stage a prefix of its own.
     pub fn gw_checkpoint_save(checkpoint: *mut gw_checkpoint, folder: *const c_char) -> gw_status;
 
-    /// Loads what was added, whatever the ranks and sharding that saved it, and all values. A
-    /// damaged or mismatched checkpoint is refused before anything changes. Collective.
+    /// The same, but it returns once this rank's part has been copied, and a thread writes the
+    /// copy. The context's next save or load waits for that. If it failed, and no wait for
+    /// `request` has said so, then that call fails in its place; at exit, the process does.
+    /// Collective.
+    ///
+    /// `request` is the caller's to release. May wait for other ranks, up to the deadline.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_save_in_background(checkpoint: *mut gw_checkpoint, folder: *const c_char, request: *mut *mut gw_request) -> gw_status;
+
+    /// Saves to the folder "step-" and `number` in `parent`, which is made if need be. Once that is
+    /// whole, checkpoints with lower numbers are removed until `keep` are left, unless that is 0.
+    /// With a `request`, it does so in the background. Collective.
+    ///
+    /// `request` is the caller's to release and may be null. May wait for other ranks, up to the
+    /// deadline.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_save_numbered(checkpoint: *mut gw_checkpoint, parent: *const c_char, number: i64, keep: i32, request: *mut *mut gw_request) -> gw_status;
+
+    /// The highest number of a whole checkpoint in `parent`, or -1 if there is none. Collective.
+    ///
+    /// `number` is written. May wait for other ranks, up to the deadline.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_find_latest(group: *mut gw_group, parent: *const c_char, number: *mut i64) -> gw_status;
+
+    /// Lets later loads fill only the first rows of a tensor whose first dimension has grown. The
+    /// others keep their weights, and get the initial state.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_allow_new_rows(checkpoint: *mut gw_checkpoint) -> gw_status;
+
+    /// Loads what was added, whatever the ranks, sharding and floating types that saved it, and all
+    /// values. A damaged or mismatched checkpoint is refused before anything changes. Collective.
     ///
     /// May wait for other ranks, up to the deadline.
     ///
@@ -2127,7 +2212,9 @@ unsafe extern "C" {
     /// of the same thing, so give each pipeline stage a prefix of its own.
     pub fn gw_checkpoint_load(checkpoint: *mut gw_checkpoint, folder: *const c_char) -> gw_status;
 
-    /// Opens the checkpoint in a folder, to look at it and read from it. Collective.
+    /// Opens the checkpoint in a folder, to look at it and read from it. As for a load, `folder`
+    /// may also be a plain safetensors file, an index of several, or the folder that has one of
+    /// those. Collective.
     ///
     /// `reader` is the caller's to release. May wait for other ranks, up to the deadline.
     ///
@@ -2144,6 +2231,53 @@ unsafe extern "C" {
     /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
     /// of the same thing, so give each pipeline stage a prefix of its own.
     pub fn gw_checkpoint_reader_count(reader: *const gw_checkpoint_reader, count: *mut i32) -> gw_status;
+
+    /// Describes a saved checkpoint.
+    ///
+    /// `info` is written.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_reader_info(reader: *const gw_checkpoint_reader, info: *mut gw_saved_info) -> gw_status;
+
+    /// The key of a saved value. `index` is below their count. Valid until the reader is released.
+    ///
+    /// `key` is written.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_reader_value_key(reader: *const gw_checkpoint_reader, index: i32, key: *mut *const c_char) -> gw_status;
+
+    /// Reads all of the checkpoint on this rank alone, and fails if any of it is damaged.
+    ///
+    /// May wait for other ranks, up to the deadline.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_reader_verify(reader: *mut gw_checkpoint_reader) -> gw_status;
+
+    /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
+    ///
+    /// `options` is written.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_export_options_init(options: *mut gw_export_options, size: u64) -> gw_status;
+
+    /// Writes the whole weights, without optimizer state, to `folder` as plain safetensors files
+    /// with Hugging Face's names. It runs on this rank alone, in memory that does not grow with the
+    /// tensors.
+    ///
+    /// `options` may be null. May wait for other ranks, up to the deadline.
+    ///
+    /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
+    /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
+    /// of the same thing, so give each pipeline stage a prefix of its own.
+    pub fn gw_checkpoint_reader_export(reader: *mut gw_checkpoint_reader, folder: *const c_char, options: *const gw_export_options) -> gw_status;
 
     /// Describes a saved tensor. `index` is from 0 to below the count.
     ///

@@ -15,7 +15,7 @@ from ... import channel as plain
 from ..._interrupts import abort_groups
 from ...errors import ArgumentError, Error
 from ...group import Group
-from ...request import _FINISHED, Request
+from ...request import FINISHED, Request
 from .. import _extension
 from .._compat import indices_of, values_of
 from .._devices import current_gpu, first_gpu, stream_on
@@ -132,7 +132,7 @@ class Channel:
             _extension.loaded.send(self._channel.handle, values, room, started)
         finally:
             for message, request, copied_bytes in started:
-                pending = Request.adopt(request) if request else _FINISHED
+                pending = Request.adopt(request) if request else FINISHED
                 sent = Sent(pending, plain.Message.adopt(message), len(values), {})
                 if request:
                     self._send_queue.add(pending, copied_bytes)

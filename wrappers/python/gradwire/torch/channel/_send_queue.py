@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 
 from ...errors import Error
-from ...request import _FINISHED, Request
+from ...request import FINISHED, Request
 
 MAX_BYTES = 256 << 20
 MAX_MESSAGES = 1024
@@ -36,7 +36,7 @@ class _Delivery(threading.Thread):
             self._last.wait()
         except Error as error:
             _report(error)
-        self._last = _FINISHED
+        self._last = FINISHED
         _dropped.discard(self)
 
     def is_over(self) -> bool:
