@@ -280,13 +280,19 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         self._optimizers.clear()
         return taken
 
-    def save_state(self, *arguments: Any, **named: Any) -> Any:
-        """Any number of ranks can load it, at any stage. Collective."""
+    def save_state(self, *arguments: Any, background: bool = False, **named: Any) -> Any:
+        """Any number of ranks can load it, at any stage. Collective.
+
+        In the `background`, the folder is whole after `wait_for_save`, or the next save or load.
+        """
+        self.wait_for_save()  # before Accelerate removes older folders
         model, hooks = self._all_models(), self._save_model_state_pre_hook
 
         def save(_: object, weights: list[Any], folder: str) -> None:
             weights.clear()
-            self._setup.save_into(folder, _STOCK_FILE, model, self._take_optimizers())
+            self._setup.save_into(
+                folder, _STOCK_FILE, model, self._take_optimizers(), background=background
+            )
 
         with self._last_hook(hooks, save):
             if len(hooks) == 1:  # only a program's hooks need whole weights
@@ -295,8 +301,17 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         self.wait_for_everyone()
         return found
 
+    def wait_for_save(self) -> None:
+        """Returns once a save in the background is whole, or raises its failure."""
+        self._setup.saving.wait()
+
+    def end_training(self) -> None:
+        self.wait_for_save()
+        super().end_training()
+
     def load_state(self, *arguments: Any, **named: Any) -> None:
         """Also loads what stock Accelerate has saved. Collective."""
+        self.wait_for_save()
         model, modules = self._all_models(), list(map(self.unwrap_model, self._models))
 
         def load(left: list[nn.Module], folder: str) -> None:

@@ -83,6 +83,11 @@ class CheckpointReader(Handle):
         """A saved value."""
         return _value(native.gw_checkpoint_reader_get_value, self, key)
 
+    @property
+    def version(self) -> int:
+        """Of its format. Plain safetensors files have 0."""
+        return int(filled(abi.gw_saved_info, native.gw_checkpoint_reader_info, self.handle).version)
+
     @functools.cached_property
     def values(self) -> Mapping[str, str]:
         """Every saved value, by key."""

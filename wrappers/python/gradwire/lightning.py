@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import shutil
 import time
@@ -21,6 +22,7 @@ from . import torch as gwt
 from ._frameworks.config import ACCUMULATION, Config, Source
 from ._frameworks.keys import ZERO
 from ._frameworks.loss_scaler import LossScaler
+from ._frameworks.saving import Saving
 from ._frameworks.setup import Setup, load_torch_state
 from ._frameworks.stepper import Stepper, clip
 from ._frameworks.weights import load_weights, loading_by_unit, wrapper_of
@@ -59,7 +61,7 @@ class Strategy(DDPStrategy):
         if self._ddp_comm_hook is not None:
             raise UnsupportedError("Gradwire has no communication hooks")
         self._forward_redirection = _ForwardRedirection()
-        self._config = Config(config)
+        self._config, self._saving = Config(config), Saving()
         self._config.reconcile(f"{ZERO}.stage", stage, "stage")
         for name, is_wanted in (("optimizer", offload_optimizer), ("param", offload_parameters)):
             if is_wanted:
@@ -95,6 +97,7 @@ class Strategy(DDPStrategy):
         self.accelerator.setup(trainer)
         if not hasattr(self, "_setup"):
             self._setup = self._make_setup(trainer)
+            self._setup.saving = self._saving
         if is_fitting and self._layer_sync:
             self._layer_sync.apply(module)
         self.precision_plugin.convert_module(module)
@@ -118,6 +121,7 @@ class Strategy(DDPStrategy):
         assert self.accelerator is not None
         if self._layer_sync and (module := self.lightning_module) and not wrapper_of(module):
             self._layer_sync.revert(module)
+        self._saving.wait()
         self.precision_plugin.teardown()
         self.accelerator.teardown()
         self.checkpoint_io.teardown()
@@ -172,18 +176,22 @@ class Strategy(DDPStrategy):
     ) -> None:
         """The state goes to a new folder first, so that the old file keeps its own till the end."""
         assert self.model is not None
-        has_state, kept = bool(checkpoint.get("optimizer_states")), 0
+        saving, has_state = self._saving, bool(checkpoint.get("optimizer_states"))
+        background, kept = isinstance(self.checkpoint_io, AsyncCheckpointIO), 0
         if has_state and self._setup.stage:
             if "://" in str(filepath):
                 raise UnsupportedError(f"sharded state needs a mounted folder, not {filepath}")
             folder = self.broadcast(_states_of(filepath) / str(time.time_ns()))
-            self._setup.save(folder, self.model, self.optimizers)
+            self._setup.save(folder, self.model, self.optimizers, background=background)
             checkpoint = {**checkpoint, _STATE: f"{folder.parent.name}/{folder.name}"}
-            kept = 2 if isinstance(self.checkpoint_io, AsyncCheckpointIO) else 1
+            kept = 2 if background else 1
         elif has_state and self._setup.scaler:
             checkpoint = {**checkpoint, _SCALER: self._setup.scaler.state_dict()}
-        super().save_checkpoint(checkpoint, filepath, storage_options)
-        self._remove_states(filepath, kept)
+        if self.is_global_zero and not saving.poll():  # the file waits for the state that it names
+            checkpoint = copy.deepcopy(checkpoint)
+        write = super().save_checkpoint
+        saving.then(lambda: write(checkpoint, filepath, storage_options))
+        saving.then(lambda: self._remove_states(filepath, kept))
 
     def _remove_states(self, filepath: Any, kept: int) -> None:
         if self.is_global_zero and (states := _states_of(filepath)).is_dir():
@@ -192,12 +200,14 @@ class Strategy(DDPStrategy):
                 shutil.rmtree(each)
 
     def remove_checkpoint(self, filepath: Any) -> None:
-        super().remove_checkpoint(filepath)
-        self._remove_states(filepath, 0)
+        remove = super().remove_checkpoint
+        self._saving.then(lambda: remove(filepath))
+        self._saving.then(lambda: self._remove_states(filepath, 0))
 
     def load_checkpoint(
         self, checkpoint_path: Any, *arguments: Any, **named: Any
     ) -> dict[str, Any]:
+        self._saving.wait()
         self._loaded_from = Path(checkpoint_path).resolve().parent
         return super().load_checkpoint(checkpoint_path, *arguments, **named)
 

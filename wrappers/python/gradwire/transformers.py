@@ -6,12 +6,14 @@ import math
 import os
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
 from torch import nn
-from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
+from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, rotate_checkpoints
 
 from . import torch as gwt
 from ._frameworks.config import ACCUMULATION, MICRO_BATCH, Config, Source
@@ -19,15 +21,25 @@ from ._frameworks.optimizers import make_optimizer, make_scheduler
 from ._frameworks.setup import MANIFEST, OWN_FOLDER, own_state_in
 from ._frameworks.weights import loading_by_unit, wrapper_of
 from .accelerate import Accelerator
-from .errors import ArgumentError, UnsupportedError
+from .context import default_context
+from .errors import ArgumentError, StateError, UnsupportedError
+from .torch._agreement import gather_values
 
 __all__ = ["ArgumentsMixin", "Trainer", "TrainerMixin", "TrainingArguments"]
 
 _Base: Any = transformers.Trainer if TYPE_CHECKING else object
+_KNOWN_TRAINERS = "gradwire.", "transformers.", "trl."
 _OUR_OPTIMIZERS = {
     *("adamw_8bit", "adamw_bnb_8bit", "adamw_torch_8bit", "paged_adamw_8bit", "paged_adamw_32bit"),
     *("lion_8bit", "lion_32bit", "paged_lion_8bit", "paged_lion_32bit"),
 }
+
+
+def _is_unfinished(folder: Path) -> bool:
+    """Of a save with optimizer state that was killed, which Trainer would resume without it."""
+    has_begun = (folder / SCHEDULER_NAME).exists() or (folder / OWN_FOLDER).exists()
+    has_state = (folder / OPTIMIZER_NAME).exists() or (folder / OWN_FOLDER / MANIFEST).exists()
+    return (has_begun and not has_state) or not (folder / TRAINER_STATE_NAME).exists()
 
 
 class ArgumentsMixin:
@@ -152,6 +164,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self, tr_loss: Any, grad_norm: Any, *rest: Any, **named: Any
     ) -> None:
         super()._maybe_log_save_evaluate(tr_loss, self.optimizer.stepper.norm, *rest, **named)
+        if self.control.should_training_stop:
+            self._setup.saving.wait()
 
     # Saving and loading.
 
@@ -170,14 +184,60 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if self.args.save_only_model and os.path.exists(os.path.join(own, MANIFEST)):
             shutil.rmtree(own)  # an earlier run's, which would win over these weights
 
+    def _saves_in_background(self) -> bool:
+        """Unless something may read the checkpoint at once, on any rank."""
+        callbacks = self.callback_handler.callbacks
+        reads = self.args.push_to_hub or self.control.should_training_stop
+        reads |= any(
+            type(each).on_save is not transformers.TrainerCallback.on_save for each in callbacks
+        )
+        reads |= any(
+            "_save_checkpoint" in vars(each) and not each.__module__.startswith(_KNOWN_TRAINERS)
+            for each in type(self).__mro__
+        )
+        return not any(gather_values(default_context().world, bool(reads), "saving"))
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        """Older checkpoints go only once this one is whole."""
+        self._setup.saving.wait()
+        limit, self.args.save_total_limit = self.args.save_total_limit, None
+        try:
+            super()._save_checkpoint(model, trial)
+        finally:
+            self.args.save_total_limit = limit
+        if self.args.should_save:
+            folder, best = self._get_output_dir(trial=trial), self.state.best_model_checkpoint
+            self._setup.saving.then(lambda: rotate_checkpoints(folder, limit, best, use_mtime=True))
+
+    def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **named: Any) -> Any:
+        """With True, it resumes from the last checkpoint that is whole."""
+        if resume_from_checkpoint is True:
+            found = Path(self.args.output_dir).glob(f"{PREFIX_CHECKPOINT_DIR}-*/")
+            steps = {int(n): each for each in found if (n := each.name.partition("-")[2]).isdigit()}
+            whole = [step for step, each in steps.items() if not _is_unfinished(each)]
+            resume_from_checkpoint = str(steps[max(whole)]) if whole else True
+        result = super().train(resume_from_checkpoint, *arguments, **named)
+        self._setup.saving.wait()
+        return result
+
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         optimizers = [self.optimizer.optimizer]
-        self._setup.save_into(output_dir, OPTIMIZER_NAME, self.model_wrapped, optimizers)
+        self._setup.save_into(
+            output_dir,
+            OPTIMIZER_NAME,
+            self.model_wrapped,
+            optimizers,
+            background=self._saves_in_background(),
+        )
         if self.args.should_save:
             torch.save(self.lr_scheduler.state_dict(), os.path.join(output_dir, SCHEDULER_NAME))
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         """Our own state has the weights too, and is loaded once there is an optimizer."""
+        if _is_unfinished(Path(resume_from_checkpoint)):
+            raise StateError(
+                f"{resume_from_checkpoint} was not saved to its end: resume from an earlier one"
+            )
         if not own_state_in(resume_from_checkpoint, OPTIMIZER_NAME):
             with loading_by_unit(self.model):
                 super()._load_from_checkpoint(resume_from_checkpoint, model)
@@ -189,6 +249,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self.lr_scheduler.load_state_dict(torch.load(os.path.join(checkpoint, SCHEDULER_NAME)))
 
     def _load_best_model(self) -> None:
+        self._setup.saving.wait()
         self.accelerator.wait_for_everyone()
         if own := own_state_in(self.state.best_model_checkpoint, OPTIMIZER_NAME):
             self._setup.load(own, self.model_wrapped, [])

@@ -22,6 +22,7 @@ from ..torch.optim._members import weights_in
 from .config import Config, refuse
 from .keys import ZERO
 from .loss_scaler import LossScaler
+from .saving import Saving
 from .stepper import Stepper
 from .weights import cast_weights, keep_wrapper, wrapper_of
 
@@ -70,6 +71,7 @@ class Setup:
         self.offloads_state = on_gpu and config[f"{ZERO}.offload_optimizer.device"] == "cpu"
         self.offloads_weights = on_gpu and config[f"{ZERO}.offload_param.device"] == "cpu"
         self._has_sparse = False
+        self.saving = Saving()
 
     @property
     def dtype(self) -> torch.dtype | None:
@@ -166,7 +168,7 @@ class Setup:
         if not self.can_adopt(optimizer):
             if self.stage or self.offloads_state or self.casts_weights:
                 raise self._refuse(optimizer)
-            return Stepper(optimizer, max_norm, self.scaler)
+            return Stepper(optimizer, max_norm, self.scaler, self.saving)
         if self.stage and not any(map(info_of, weights_in(optimizer.param_groups))):
             raise StateError("a sharded optimizer must be prepared with its model, or after it")
         adopt(
@@ -176,7 +178,7 @@ class Setup:
             shard=self.stage > 0,
             offload=self.offloads_state and not (self.offloads_weights and self.stage == 3),
         )
-        return Stepper(optimizer, max_norm, self.scaler)
+        return Stepper(optimizer, max_norm, self.scaler, self.saving)
 
     def scale(self, loss: torch.Tensor) -> torch.Tensor:
         return self.scaler.multiply(loss) if self.scaler else loss
@@ -187,19 +189,29 @@ class Setup:
         model: nn.Module,
         optimizers: Sequence[torch.optim.Optimizer],
         values: dict[str, Any] | None = None,
+        **options: bool,
     ) -> None:
         """As gwt.save, with the loss scale, and with optimizers that are not ours. Collective."""
         ours = [each for each in optimizers if isinstance(each, gwt.optim.Optimizer)]
         others = [each.state_dict() for each in optimizers if each not in ours]
         own = {"optimizers": others, "scaler": self.scaler and self.scaler.state_dict()}
-        os.makedirs(Path(folder).parent, exist_ok=True)
-        gwt.save(folder, model, *ours, values={**(values or {}), _VALUES: own})
+        with all_or_none(default_context().world, "saving"):
+            self.saving.wait()
+            os.makedirs(Path(folder).parent, exist_ok=True)
+        values = {**(values or {}), _VALUES: own}
+        self.saving.follow(gwt.save(folder, model, *ours, values=values, **options))
 
     def save_into(
-        self, folder: str, stock_file: str, model: nn.Module, optimizers: Sequence[Any]
+        self,
+        folder: str,
+        stock_file: str,
+        model: nn.Module,
+        optimizers: Sequence[Any],
+        *,
+        background: bool,
     ) -> None:
         """In a framework's checkpoint, in place of `stock_file`. Collective."""
-        self.save(Path(folder, OWN_FOLDER), model, optimizers)
+        self.save(Path(folder, OWN_FOLDER), model, optimizers, background=background)
         with all_or_none(world := default_context().world, "saving"):
             if world.rank == 0:
                 Path(folder, stock_file).unlink(missing_ok=True)
@@ -209,10 +221,12 @@ class Setup:
         folder: str | os.PathLike[str],
         model: nn.Module,
         optimizers: Sequence[torch.optim.Optimizer],
+        *,
+        strict: bool = True,
     ) -> dict[str, Any]:
         """Returns the values. With no optimizers, it loads only the weights. Collective."""
         ours = [each for each in optimizers if isinstance(each, gwt.optim.Optimizer)]
-        values = gwt.load(folder, model, *ours)
+        values = gwt.load(folder, model, *ours, strict=strict)
         own = values.pop(_VALUES, {"optimizers": [], "scaler": None})
         others = [each for each in optimizers if each not in ours]
         if len(others) > len(own["optimizers"]):

@@ -12,6 +12,7 @@ from ..torch.optim import Optimizer
 from ..torch.optim._members import weights_in
 from ..torch.parallel._clipping import clip_gradients
 from .loss_scaler import LossScaler
+from .saving import Saving
 
 
 def clip(
@@ -25,13 +26,19 @@ class Stepper:
     """Ours unscale, clip and skip in their own pass. For any other, that is done here first."""
 
     def __init__(
-        self, optimizer: torch.optim.Optimizer, max_norm: float | None, scaler: LossScaler | None
+        self,
+        optimizer: torch.optim.Optimizer,
+        max_norm: float | None,
+        scaler: LossScaler | None,
+        saving: Saving,
     ) -> None:
+        self._saving = saving
         self.optimizer, self.max_norm, self.scaler = optimizer, max_norm, scaler
         self.skipped = False
         self.norm: float | None = None  #: of the last step, if it was measured
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        self._saving.poll()
         optimizer, scaler = self.optimizer, self.scaler
         if not isinstance(optimizer, Optimizer) and not (scaler or self.max_norm):
             return optimizer.step(closure)  # which may call it several times

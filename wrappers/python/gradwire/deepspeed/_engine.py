@@ -228,18 +228,38 @@ class DeepSpeedEngine(PassesOnAttributes):
         client_state: dict[str, Any] | None = None,
         save_latest: bool = True,
         exclude_frozen_parameters: bool = False,
+        *,
+        background: bool = False,
     ) -> bool:
-        """Any number of ranks can load it, at any stage. `client_state` is rank 0's. Collective."""
+        """Any number of ranks can load it, at any stage. `client_state` is rank 0's. Collective.
+
+        In the `background`, it becomes the latest at a step, save or load after it is whole.
+        """
         tag = f"global_step{self.global_steps}" if tag is None else str(tag)
         values = {name: getattr(self, name) for name in _COUNTERS}
         values["client_state"] = broadcast_value(self._world, client_state or {}, 0)
         values["scheduler"] = self.lr_scheduler and self.lr_scheduler.state_dict()
-        self._setup.save(Path(save_dir, tag), self._wrapper, self._optimizers(), values)
+        self._setup.save(
+            Path(save_dir, tag),
+            self._wrapper,
+            self._optimizers(),
+            values,
+            background=background,
+            trainable_only=exclude_frozen_parameters,
+        )
+
+        def make_latest() -> None:
+            (new := Path(save_dir, f"{_LATEST}.new")).write_text(str(tag), encoding="utf-8")
+            new.replace(Path(save_dir, _LATEST))
+
         with all_or_none(self._world, "save_checkpoint()"):
             if save_latest and self.global_rank == 0:
-                (new := Path(save_dir, f"{_LATEST}.new")).write_text(tag, encoding="utf-8")
-                new.replace(Path(save_dir, _LATEST))
+                self._setup.saving.then(make_latest)
         return True
+
+    def wait_for_save(self) -> None:
+        """Returns once a save in the background is whole, or raises its failure."""
+        self._setup.saving.wait()
 
     def _optimizers(self) -> list[torch.optim.Optimizer]:
         return [] if self.optimizer is None else [self.optimizer]
@@ -254,6 +274,7 @@ class DeepSpeedEngine(PassesOnAttributes):
         load_module_only: bool = False,
     ) -> tuple[str | None, dict[str, Any] | None]:
         """Returns the path and `client_state`, or with no tag and no latest one, None twice."""
+        self.wait_for_save()
         if tag is None and self.global_rank == 0 and (latest := Path(load_dir, _LATEST)).is_file():
             tag = latest.read_text(encoding="utf-8").strip()
         if (tag := broadcast_value(self._world, tag, 0)) is None:
@@ -264,7 +285,9 @@ class DeepSpeedEngine(PassesOnAttributes):
                 "into the model before initialize()"
             )
         with_state = load_optimizer_states and not load_module_only
-        values = self._setup.load(path, self._wrapper, self._optimizers() if with_state else [])
+        values = self._setup.load(
+            path, self._wrapper, self._optimizers() if with_state else [], strict=load_module_strict
+        )
         if not load_module_only:
             vars(self).update((name, values[name]) for name in _COUNTERS)
             # Gradients are not saved, so an accumulation starts anew.

@@ -4,7 +4,7 @@ from . import optim
 from .backend import average_hook
 from .backend._world import shrink
 from .channel import Channel, Incoming, Received, Sent
-from .checkpoint import full_state_dict, load, save
+from .checkpoint import Checkpoints, Loaded, full_state_dict, load, save
 from .grid import Grid
 from .parallel import DistributedDataParallel
 from .parallel.fully_sharded import FullyShardedDataParallel
@@ -13,10 +13,12 @@ from .pipeline._batches import Microbatches
 
 __all__ = [
     "Channel",
+    "Checkpoints",
     "DistributedDataParallel",
     "FullyShardedDataParallel",
     "Grid",
     "Incoming",
+    "Loaded",
     "Microbatches",
     "Pipeline",
     "Received",

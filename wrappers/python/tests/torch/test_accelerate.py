@@ -156,3 +156,14 @@ def test_frameworks_unwrap_our_wrappers():
         model = wrap(net := small_gpt2())
         assert accelerator_for(None).unwrap_model(model) is net
         close(get_model_state_dict(model), small_gpt2().state_dict())
+
+
+@on_ranks(ON_ONE_HOST)
+def test_a_state_saved_in_the_background_is_there_for_the_next_load():
+    accelerator, model, _ = prepared(at_stage(2))
+    saved = gwt.full_state_dict(model)
+    accelerator.save_state(folder := str(new_folder()), background=True)
+    with torch.no_grad():
+        next(model.parameters()).zero_()
+    accelerator.load_state(folder)
+    close(gwt.full_state_dict(model), saved, 0)

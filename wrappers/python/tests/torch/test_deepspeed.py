@@ -279,3 +279,19 @@ def test_muon_takes_the_matrices_but_for_embeddings_and_the_head():
     config["optimizer"]["params"]["per_head_muon"] = True
     with pytest.raises(UnsupportedError, match="per_head_muon"):
         deepspeed.initialize(model=make(), config=config)
+
+
+@on_ranks(ON_ONE_HOST)
+def test_trained_parameters_alone_are_saved_in_the_background():
+    def engine_of(seed):
+        torch.manual_seed(seed)
+        net = nn.Sequential(nn.Linear(40, 6).requires_grad_(False), nn.Linear(6, 1))
+        config = {"train_micro_batch_size_per_gpu": 3, "optimizer": {"type": "Adam"}}
+        return deepspeed.initialize(model=net, config=config | at_stage(2))[0]
+
+    first, second, folder = engine_of(0), engine_of(1), new_folder()
+    frozen = second.module[0].weight.clone()
+    first.save_checkpoint(folder, "a", exclude_frozen_parameters=True, background=True)
+    first.wait_for_save()
+    assert second.load_checkpoint(folder, load_module_strict=False)[0].endswith("a")
+    close([each.weight for each in second.module], [frozen, first.module[1].weight], 0)

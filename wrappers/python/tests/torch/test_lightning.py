@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
+from lightning.pytorch.plugins import AsyncCheckpointIO
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch.utils.data import DataLoader
 
@@ -133,6 +134,12 @@ def test_a_checkpoint_replaces_another_with_its_state():
         dist.barrier()
     with pytest.raises(UnsupportedError, match="needs a mounted folder"):
         trainer.save_checkpoint("memory://bucket/last.ckpt")
+
+
+@on_ranks(ON_ONE_HOST)
+def test_with_asynchronous_checkpoints_the_state_is_saved_in_the_background():
+    *found, checkpoint = run(Strategy(stage=2, checkpoint_io=AsyncCheckpointIO()))
+    close(run(Strategy(stage=3), checkpoint)[:2], found)
 
 
 @on_ranks(ON_ONE_HOST)

@@ -72,7 +72,7 @@ def assert_norm(opt, gradients):
 
 @on_ranks(TWO)
 def test_the_pytorch_page():
-    loop, groups, scaling, saving, *_ = shown("pytorch.md", 4)
+    loop, groups, scaling, saving, numbered = shown("pytorch.md", 5)
     net, batches = nn.Linear(3, 3), make_batches()
     expected = trained_by_torch(net, batches)
     model = run(loop, model=apart(net), batches=share(batches))["model"]
@@ -94,6 +94,10 @@ def test_the_pytorch_page():
     folder.parent.mkdir(exist_ok=True)
     names = run(saving, folder=folder, model=model, opt=opt, epoch=3, scheduler=scheduler)
     assert names["values"] == {"epoch": 3, "schedule": scheduler.state_dict()}
+
+    places = {"parent": job_folder() / "runs/7", "folder": job_folder() / "adapter"}
+    names = run(numbered, model=model, opt=opt, step=100, **places)
+    assert (names["values"].step, names["left_out"]) == (100, [])
 
     (reading,) = shown("checkpoints.md", 1)
     with contextlib.chdir(job_folder()):

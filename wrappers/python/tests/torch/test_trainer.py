@@ -2,6 +2,7 @@
 
 import functools
 import json
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 import torch.distributed as dist
 import transformers
 
+import gradwire.torch as gwt
 import gradwire.transformers as ours
 from framework_jobs import (
     ON_ONE_HOST,
@@ -21,9 +23,10 @@ from framework_jobs import (
     small_gpt2,
 )
 from gpu_jobs import TWO_ON_GPUS, gpu, on_gpus
-from gradwire import ArgumentError, UnsupportedError
+from gradwire import ArgumentError, StateError, UnsupportedError
 from shared_jobs import RANK, on_ranks
 
+MANIFEST = "gradwire/gradwire-manifest.json"
 OPTIONS = {
     **{"use_cpu": True, "report_to": [], "disable_tqdm": True, "logging_steps": 1, "max_steps": 6},
     **{"per_device_train_batch_size": 2, "gradient_accumulation_steps": 3, "weight_decay": 0.1},
@@ -101,6 +104,29 @@ def test_evaluating_first_and_keeping_the_best_model():
     options |= {"save_only_model": True, "learning_rate": 0.02}
     expected = outcome(trainer(**options))
     same(outcome(trainer(at_stage(3), output_dir=made.args.output_dir, **options)), expected, 1e-4)
+
+
+@on_ranks(ON_ONE_HOST)
+def test_checkpoints_are_written_in_the_background_unless_a_callback_reads_them():
+    class Reading(transformers.TrainerCallback):
+        def on_save(self, args, state, *_, **__):
+            assert Path(args.output_dir, f"checkpoint-{state.global_step}", MANIFEST).exists()
+
+    for callbacks, expected in ([Reading()], [False] * 3), ([], [True, True, False]):
+        options = {"save_steps": 2, "save_total_limit": 2, "named": {"callbacks": callbacks}}
+        with mock.patch.object(gwt, "save", wraps=gwt.save) as save:
+            same(outcome(made := trainer(at_stage(3), **options)), stock()[0])
+        assert [each.kwargs["background"] for each in save.call_args_list] == expected
+        found = sorted(Path(made.args.output_dir).glob("checkpoint-*"))
+        assert [each.name for each in found] == ["checkpoint-4", "checkpoint-6"]
+    dist.barrier()
+    if RANK == 0:  # as a kill would leave it
+        (found[1] / MANIFEST).unlink()
+    dist.barrier()
+    with pytest.raises(StateError, match="not saved to its end"):
+        trainer(at_stage(2)).train(str(found[1]))
+    resumed = trainer(at_stage(2), small_gpt2(seed=1), output_dir=made.args.output_dir)
+    same(outcome(resumed, resume=True), stock()[0])
 
 
 @functools.partial(on_gpus, jobs=[TWO_ON_GPUS])

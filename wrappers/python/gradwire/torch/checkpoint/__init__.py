@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from ...checkpoint import CheckpointReader
-from ...errors import UnsupportedError
+from ...checkpoint import CheckpointReader, latest_checkpoint
+from ...errors import ArgumentError, UnsupportedError
+from ...request import Request
 from .._agreement import all_or_none
 from .._sharding import rows
 from .._sharding.parameter import scattered
@@ -18,7 +20,7 @@ from .._sharding.weights import Unit
 from ..optim import Optimizer
 from ._model import Model
 from ._module_loading import copy_on_host
-from ._reading import Reader
+from ._reading import Loaded, Reader
 from ._writing import Writer
 
 
@@ -27,27 +29,79 @@ def save(
     model: nn.Module,
     *optimizers: Optimizer,
     values: Mapping[str, Any] | None = None,
-) -> None:
+    background: bool = False,
+    trainable_only: bool = False,
+) -> Request:
     """Saves the model's whole state dict, and `values`, which all ranks must agree on. With
     optimizers, it also saves their state and each rank's random generators.
 
     A checkpoint that is in the folder stays whole until the new one is. Collective.
+
+    background: returns once the state has been copied. A failure after that is raised by the
+        result's `wait()`, or else by the next save or load, or else ends the process at exit.
+    trainable_only: leaves out frozen parameters, unless one of the optimizers has stepped them.
     """
-    writer = Writer(Model(model, "gwt.save"))
-    writer.describe(optimizers, {} if values is None else values).save(folder)
+    writer = Writer(Model(model, "gwt.save"), trainable_only=trainable_only)
+    return writer.describe(optimizers, values).save(folder, background=background)
 
 
 def load(
-    folder: str | os.PathLike[str], model: nn.Module, *optimizers: Optimizer
-) -> dict[str, Any]:
-    """Loads in place and returns the saved `values`. A refused load changes nothing. Collective."""
-    part = Model(model, "gwt.load")
-    with CheckpointReader(folder, part.group) as opened:
-        reader = Reader(part, opened, optimizers)
-        reader.fill()
-    for each in part.sharded:
+    folder: str | os.PathLike[str], model: nn.Module, *optimizers: Optimizer, strict: bool = True
+) -> Loaded:
+    """Loads in place and returns the saved `values`. A refused load changes nothing. Collective.
+
+    Unless it is `strict`, entries may be absent on either side, and tensors may have more rows than
+    were saved. The result names them.
+    """
+    return _load(folder, Model(model, "gwt.load"), optimizers, strict)
+
+
+def _load(
+    folder: str | os.PathLike[str], model: Model, optimizers: Sequence[Optimizer], strict: bool
+) -> Loaded:
+    with CheckpointReader(folder, model.group) as opened:
+        loaded = Reader(model, opened, optimizers, strict=strict).fill()
+    for each in model.sharded:
         each.weights.unfilled = None
-    return reader.values
+    return loaded
+
+
+class Checkpoints:
+    """Numbered checkpoints in `parent`, as step-100, step-200 and so on.
+
+    With `keep`, a save that has become whole removes those before it, but for so many in all.
+    """
+
+    def __init__(self, parent: str | os.PathLike[str], keep: int | None = None) -> None:
+        if keep is not None and keep < 1:
+            raise ArgumentError(f"keep is {keep}, but must be 1 or more, or None for all")
+        self.parent, self.keep = Path(parent), keep
+
+    def save(
+        self,
+        step: int,
+        model: nn.Module,
+        *optimizers: Optimizer,
+        values: Mapping[str, Any] | None = None,
+        background: bool = False,
+        trainable_only: bool = False,
+    ) -> Request:
+        """As `gwt.save`. It makes the folders that are missing. Collective."""
+        writer = Writer(Model(model, "Checkpoints.save"), trainable_only=trainable_only)
+        described = writer.describe(optimizers, values)
+        return described.save_numbered(self.parent, step, keep=self.keep, background=background)
+
+    def load_latest(
+        self, model: nn.Module, *optimizers: Optimizer, strict: bool = True
+    ) -> Loaded | None:
+        """As `gwt.load`, from the latest that is whole. None if there is none yet. Collective."""
+        part = Model(model, "Checkpoints.load_latest")
+        folder = latest_checkpoint(self.parent, part.group)
+        if folder is None:
+            return None
+        loaded = _load(folder, part, optimizers, strict)
+        loaded.step = int(folder.name.removeprefix("step-"))
+        return loaded
 
 
 def full_state_dict(model: nn.Module) -> dict[str, Any]:

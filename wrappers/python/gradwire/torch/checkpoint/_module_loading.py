@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -33,6 +33,10 @@ def _live_in(module: nn.Module) -> list[torch.Tensor]:
 
 def _same(first: Any, second: Any, key: str) -> bool:
     return savable(first, f'"{key}"').digest == savable(second, f'"{key}"').digest
+
+
+def has_more_rows(shape: Sequence[int] | None, saved: Sequence[int]) -> bool:
+    return bool(shape and saved and shape[0] > saved[0] and tuple(shape[1:]) == tuple(saved[1:]))
 
 
 def _on_host(tensor: torch.Tensor) -> torch.Tensor:
@@ -69,8 +73,9 @@ class ModuleLoader:
     All other entries are `buffered`: read into new memory first, and then applied.
     """
 
-    def __init__(self, model: Model, undo: contextlib.ExitStack) -> None:
-        self._model, self._undo = model, undo
+    def __init__(self, model: Model, undo: contextlib.ExitStack, *, strict: bool) -> None:
+        self._model, self._undo, self._strict = model, undo, strict
+        self.unexpected: set[str] = set()  #: entries that modules have turned down
         self.state: dict[str, Any] = {}
         self._names: dict[str, str] = {}  #: in their roots' state dicts, by key
         self._modules: dict[str, tuple[Root, str]] = {}  #: by what starts their keys
@@ -78,6 +83,11 @@ class ModuleLoader:
             self._modules.update((root.key(path), (root, path)) for path in root.modules)
             for name, value in model.state_dict(root).items():
                 self.state[key := root.key(name)], self._names[key] = value, name
+        self.shapes = {
+            key: each.shape
+            for key, each in self.state.items()
+            if isinstance(each, torch.Tensor) and not _is_lazy(each)
+        }
         self._live = live = {id(each) for root in model.roots for each in _live_in(root.module)}
         custom = {
             k
@@ -134,7 +144,8 @@ class ModuleLoader:
 
     def load(self, entries: Mapping[str, Any], absent: Collection[str], versions: Versions) -> None:
         """Raises unless the model then has all `entries`, and has filled the `absent` itself."""
-        self._check(entries)
+        self._require_tied_alike(entries)
+        entries = {key: self._fitted(key, saved) for key, saved in entries.items()}
         by_top: dict[str | None, dict[str, Any]] = defaultdict(dict)
         for key, saved in entries.items():
             if key not in self.state:
@@ -154,13 +165,23 @@ class ModuleLoader:
         except RuntimeError as error:  # torch's
             raise MismatchError(f"the checkpoint does not fit the model. {error}") from error
 
-    def _check(self, entries: Mapping[str, Any]) -> None:
-        """Refuses what torch lets pass: another type, and tied entries with different values."""
-        for key, saved in entries.items():
-            own: Any = self.state.get(key)
-            is_typed = id(own) in self._live and not _is_lazy(own) and own.numel()
-            if is_typed and isinstance(saved, torch.Tensor) and own.dtype != saved.dtype:
+    def _fitted(self, key: str, saved: Any) -> Any:
+        """In the type and with the rows of the model's entry. Torch would cast any type."""
+        own: Any = self.state.get(key)
+        if not (id(own) in self._live and not _is_lazy(own) and own.numel() and is_dense(saved)):
+            return saved
+        if own.dtype != saved.dtype:
+            if not (own.is_floating_point() and saved.is_floating_point()):
                 raise MismatchError(f'"{key}" is {own.dtype}, but was saved as {saved.dtype}')
+            was_finite, saved = saved.double().isfinite(), saved.to(own.dtype)
+            if (was_finite & ~saved.double().isfinite()).any():
+                raise MismatchError(f'"{key}" was saved with values too large for {own.dtype}')
+        if not self._strict and has_more_rows(own.shape, saved.shape):
+            return torch.cat([saved, _on_host(own)[len(saved) :]])
+        return saved
+
+    def _require_tied_alike(self, entries: Mapping[str, Any]) -> None:
+        for key, saved in entries.items():
             first = next(each for each in self.ties.get(key, [key]) if each in entries)
             if entries[first] is not saved and not _same(entries[first], saved, key):
                 raise MismatchError(
@@ -188,9 +209,14 @@ class ModuleLoader:
         self._undo.callback(put_back)
         return before
 
+    def _turn_down(self, key: str) -> None:
+        if self._strict:
+            raise MismatchError(f'the checkpoint has "{key}", but the model does not')
+        self.unexpected.add(key)
+
     def _copy(self, key: str, saved: Any) -> None:
         if (own := self.state.get(key)) is None:
-            raise MismatchError(f'the checkpoint has "{key}", but the model does not')
+            return self._turn_down(key)
         if (shape := list(getattr(saved, "shape", ()))) != list(own.shape):
             raise MismatchError(f'"{key}" has shape {list(own.shape)}, but was saved as {shape}')
         if not _same(self._keep(own), saved, key):  # an expanded buffer can only stay as it is
@@ -235,16 +261,21 @@ class ModuleLoader:
     ) -> None:
         """A module's hooks may have renamed the entries that torch reports."""
         missing = set(map(custom.key, result.missing_keys)) if result else set(absent)
-        if absent and (not missing.isdisjoint(absent) or not missing <= self.state.keys()):
+        if (
+            self._strict
+            and absent
+            and (not missing.isdisjoint(absent) or not missing <= self.state.keys())
+        ):
             raise MismatchError(f'the checkpoint has no "{min(missing & {*absent} or absent)}"')
-        left = map(custom.key, result.unexpected_keys if result else ())
-        if not (keys := [key for key in left if key in self.state or self._place(key)]):
+        left = set(map(custom.key, result.unexpected_keys if result else ()))
+        self.unexpected |= left - self.state.keys()
+        if not (keys := [key for key in sorted(left) if key in self.state or self._place(key)]):
             return
         now = {custom.key(name): value for name, value in custom.module.state_dict().items()}
         for key in keys:
             if key not in now or key not in entries:
-                raise MismatchError(f'the checkpoint has "{key}", but the model does not')
-            if not _same(now[key], entries[key], key):
+                self._turn_down(key)
+            elif not _same(now[key], entries[key], key):
                 raise MismatchError(
                     f'"{key}" differs from the checkpoint\'s, and its module does not load it'
                 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ...checkpoint import Checkpoint
@@ -41,9 +41,16 @@ def engine_of(optimizer: Optimizer) -> Engine:
 
 
 def add_state(
-    checkpoint: Checkpoint, prefix: str, engines: Iterable[Engine], names: Mapping[int, str]
+    checkpoint: Checkpoint,
+    prefix: str,
+    engines: Iterable[Engine],
+    names: Mapping[int, str],
+    prefix_of: Callable[[str], str] | None = None,
 ) -> None:
-    """`names` are those that the model's parameters have in the checkpoint, by their ids."""
+    """`names` are those that the model's parameters have in the checkpoint, by their ids.
+
+    `prefix_of` is for a load of names that were saved under several prefixes.
+    """
     for number, engine in enumerate(engines):
         own: list[str | None] = [None] * len(engine.listed.entries)  # None leaves an entry out
         for member in engine.members:
@@ -51,7 +58,10 @@ def add_state(
             name = own[engine.index(member)] = names.get(id(weights))
             if name is None and (weights not in removed or info_of(weights)):
                 raise ArgumentError(f'the optimizer has "{known_as}", but the model does not')
-        checkpoint.add_optimizer(engine.optimizer, f"{prefix}optimizer{number}.", own)
+        prefixes = [name and prefix_of(name) if prefix_of else prefix for name in own]
+        for each in sorted({each for each in prefixes if each is not None} or {prefix}):
+            part = [name if at == each else None for name, at in zip(own, prefixes, strict=True)]
+            checkpoint.add_optimizer(engine.optimizer, f"{each}optimizer{number}.", part)
 
 
 def begin_load(

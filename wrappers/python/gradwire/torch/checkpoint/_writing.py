@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,8 @@ from .._replica.param_info import info_of
 from .._sharding.parameter import scattered
 from .._tensors import from_torch, row_major
 from ..optim import Optimizer
-from . import _optimizers, _random_state
+from ..optim._engine import Engine
+from . import _optimizers, _random_state, _stages
 from ._model import GROUPS, RANK, REPLICAS, STATE, VALUES, Model, Root, key_of_rank
 from ._objects import (
     digest_of_tensor,
@@ -32,7 +34,8 @@ from ._objects import (
 class Writer:
     """Shared weights must be equal on all replicas. All else may differ, and is kept for each."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, trainable_only: bool) -> None:
+        self._trainable_only = trainable_only
         self._model, self._checkpoint = model, Checkpoint(model.group)
         self._weights = Parameters(group=model.group)
         self._listed: set[object] = set()
@@ -42,8 +45,11 @@ class Writer:
         self._keys: set[str] = set()
         self._first = self._digests  #: those of the first replica
 
-    def describe(self, optimizers: Sequence[Optimizer], values: Mapping[Any, Any]) -> Checkpoint:
+    def describe(
+        self, optimizers: Sequence[Optimizer], values: Mapping[Any, Any] | None
+    ) -> Checkpoint:
         """Collective."""
+        values = {} if values is None else values
         model, checkpoint = self._model, self._checkpoint
         with all_or_none(model.group, model.call):
             _optimizers.require_ours(optimizers)
@@ -54,10 +60,12 @@ class Writer:
                 savable(key, "a key of values").value: savable(value, f"values[{key!r}]")
                 for key, value in values.items()
             }
-            for root in model.roots:
-                self._sort(root)
         with all_or_none(model.group, model.call):
             engines = [_optimizers.engine_of(each) for each in optimizers]
+        with all_or_none(model.group, model.call):
+            left_out = self._frozen(engines) if self._trainable_only else set()
+            for root in model.roots:
+                self._sort(root, left_out)
         digests = {key: each.digest for key, each in saved.items()}
         if found := find_difference(model.group, digests, model.call):
             raise MismatchError(f"values[{found.key!r}] differs between {found.ranks}")
@@ -79,12 +87,29 @@ class Writer:
             synchronize(model.gpu)
         return checkpoint
 
-    def _sort(self, root: Root) -> None:
+    def _frozen(self, engines: Sequence[Engine]) -> set[str]:
+        stepped = {
+            id(member.entry.weights)
+            for engine in engines
+            for member in engine.members
+            if engine.optimizer.steps(engine.index(member))
+        }
+        parameters = self._model.parameters.items()
+        return {
+            key for key, each in parameters if not each.requires_grad and id(each) not in stepped
+        }
+
+    def _sort(self, root: Root, left_out: set[str]) -> None:
         model, state, objects = self._model, self._model.state_dict(root), {}
         for name, value in state.items():
             if (key := root.key(name)) in self._keys:
                 raise UnsupportedError(f'two entries of the state dict would be saved as "{key}"')
             self._keys.add(key)
+            # A quantized weight has entries of its own, such as "weight.absmax".
+            if left_out and not left_out.isdisjoint(
+                itertools.accumulate(key.split("."), "{}.{}".format)
+            ):
+                continue
             if torch.nn.parameter.is_lazy(value):
                 raise UnsupportedError(f'"{key}" has no shape yet: run one forward pass first')
             if not fits_safetensors(value):
@@ -102,8 +127,9 @@ class Writer:
             for path, facts in getattr(state, STATE_DICT_VERSIONS, {}).items()
             if facts != {"version": 1}
         }
-        if (objects or versions) and model.replicas.rank == 0:
+        if (objects or versions or root.prefix) and model.replicas.rank == 0:
             saved = {"entries": objects, "versions": savable(versions, STATE_DICT_VERSIONS).value}
+            saved["stage"] = _stages.describe(model, root)
             put(self._checkpoint, root.prefix + STATE, saved, "the state dict")
 
     def _add_weights(self, key: str, weights: torch.Tensor) -> None:
