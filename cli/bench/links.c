@@ -101,6 +101,11 @@ static gw_status run(survey *self, gw_group *world, int64_t bytes) {
 }
 
 gw_status print_link_table(const gw_context_info *job, gw_group *world, int64_t bytes) {
+    if (job->hosts == 1) {
+        if (job->rank == 0)
+            puts("\n# links: none, since all ranks are on one host");
+        return GW_OK;
+    }
     survey self = {.hosts = job->hosts};
     TRY(gw_group_split(world, job->local_rank ? -1 : 0, 0, &self.leaders));
     const gw_status status = run(&self, world, bytes);

@@ -115,8 +115,13 @@ static gw_status prepare(gw_group *group, int peer, const char *name,
 
 static gw_status connect_ends(gw_channel *channel, int peer) {
     gw_group *parent = channel->parent;
-    if (channel->parts > 1)
+    if (channel->parts > 1) {
         GWI_TRY(gwi_group_duplicate(channel->partition, &channel->gather_group));
+        /* Each part sends its slices to all others. */
+        const gw_status status = gwi_group_contact_all(channel->gather_group);
+        if (status != GW_OK)
+            return gwi_group_fail(channel->gather_group, status);
+    }
     const uint64_t id = gwi_hash_number(channel->name->key, channel->name->openings);
     int job_ranks[2];
     job_ranks[channel->peer] = parent->members[peer].job_rank;

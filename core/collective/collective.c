@@ -104,8 +104,16 @@ static gw_status keep_waiting(gwi_collective *self) {
     if (now - self->since < GWI_WATCH_SECONDS)
         return GW_OK;
     note_last_operation(self, self->laggard);
+    const gw_context *context = group->context;
+    /* A leader that is not in a call cannot report a death in its node. */
+    if (!group->topology.is_flat &&
+        now - self->since > GWI_MIN(context->heartbeat, context->timeout) / 4) {
+        const int *node = &group->topology.starts[group->members[group->team->relay.awaited].node];
+        for (int rank = node[0]; rank < node[1]; rank++)
+            GWI_TRY(gwi_member_contact(group, rank));
+    }
     GWI_TRY(gwi_group_check_stall(group, self->since, false));
-    return now - self->since < group->context->timeout ? GW_OK : report_absent(self);
+    return now - self->since < context->timeout ? GW_OK : report_absent(self);
 }
 
 /* A caller that is spinning looked a moment ago, and the clock would slow a small collective. */
@@ -203,7 +211,7 @@ static gw_status exchange_by_relay(gwi_collective *self, exchange *found) {
     gw_group *group = self->group;
     gwi_relay *relay = &group->team->relay;
     GWI_TRY(gwi_relay_poll(group, relay, &found->is_complete));
-    found->has_done_its_part = gwi_relay_has_done_its_part(group, relay);
+    found->has_done_its_part = false; /* even a leader's reply may be more than a lane holds */
     self->laggard = group->members[found->is_complete ? relay->latest : relay->awaited].job_rank;
     if (!found->is_complete)
         return GW_OK;

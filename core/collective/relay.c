@@ -249,10 +249,6 @@ gw_status gwi_relay_poll(gw_group *group, gwi_relay *self, bool *is_done) {
     return GW_OK;
 }
 
-bool gwi_relay_has_done_its_part(const gw_group *group, const gwi_relay *self) {
-    return group->rank != leader_of(group) && self->stage > 1;
-}
-
 gw_status gwi_relay_finish(gw_group *group, gwi_relay *self) {
     for (gwi_wait wait = {0};;) {
         bool is_done;

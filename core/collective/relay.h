@@ -36,8 +36,6 @@ void gwi_relay_add(gw_group *group, gwi_relay *self, int to, size_t bytes);
 
 /* Goes as far as it can without blocking. Until it is done, `awaited` is set. */
 gw_status gwi_relay_poll(gw_group *group, gwi_relay *self, bool *is_done);
-/* Whether the other ranks can finish without more from this one. */
-bool gwi_relay_has_done_its_part(const gw_group *group, const gwi_relay *self);
 /* Blocks until it is done. */
 gw_status gwi_relay_finish(gw_group *group, gwi_relay *self);
 

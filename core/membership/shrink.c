@@ -149,8 +149,7 @@ static gw_status open_view(const gw_group *old, const uint8_t *view, uint64_t se
 }
 
 static gw_status agree_on_survivors(consensus *self, gw_group **survivors) {
-    GWI_EACH_PEER (self->group, rank)
-        GWI_TRY(gwi_member_contact(self->group, rank));
+    GWI_TRY(gwi_group_contact_all(self->group));
     /* After the first round, a rank may be waiting for one that came a whole timeout later. */
     const gw_context *context = self->group->context;
     for (int round = 0; !self->decided; round++) {
@@ -175,6 +174,7 @@ static void fail_and_drain(gw_group *group) {
     else if (cause == GW_OK && (cause = gwi_group_loss_below(group)) == GW_OK)
         cause = GWI_FAIL(GW_ERROR_ABORTED, "rank %d shrank the group", rank);
     (void)gwi_group_fail(group, cause);
+    gwi_group_tell_all(group);
     /* It ends after all earlier work. It needs no functions: a failed group's queue calls none. */
     gwi_work last = {0};
     (void)gwi_request_submit(&group->queue, &last, sizeof last, (gwi_held){0}, NULL);

@@ -55,6 +55,12 @@ gw_status gwi_member_contact(gw_group *group, int rank) {
     return GW_OK;
 }
 
+gw_status gwi_group_contact_all(gw_group *group) {
+    for (int rank = 0; rank < group->size; rank++)
+        GWI_TRY(gwi_member_contact(group, rank));
+    return GW_OK;
+}
+
 gw_status gwi_member_open_results(gw_group *group, int rank) {
     gwi_member *member = &group->members[rank];
     GWI_TRY(gwi_member_contact(group, rank));
@@ -155,10 +161,11 @@ gw_status gwi_group_open_pair(gw_context *context, uint64_t id, const int *job_r
 /*
  * A failure spreads from contact to contact, but only through ranks that are in a call. So the rank
  * that meets it first tells all, unless all meet it alike, or that would take too many connections.
+ * So does a rank that leaves, since those who shrink the group must know not to wait for it.
  */
 static bool must_tell_all(const gw_group *group, gw_status status) {
     enum { MOST_TOLD = 256 };
-    bool is_news = status != GW_OK && status != GW_ERROR_MISMATCH && status != GW_ERROR_TIMEOUT;
+    bool is_news = status != GW_ERROR_MISMATCH && status != GW_ERROR_TIMEOUT;
     for (int rank = 0; is_news && rank < group->size; rank++) {
         gwi_lane *lane = group->members[rank].lane;
         const gwi_error *notice = lane ? lane->ops->notice(lane) : NULL;
@@ -168,14 +175,22 @@ static bool must_tell_all(const gw_group *group, gw_status status) {
 }
 
 /* Tells peers why nothing more will come from this rank. */
-static void hang_up(gw_group *group, const gwi_error *cause) {
-    const bool tells_all = group->members && must_tell_all(group, cause->status);
+static void hang_up(gw_group *group, const gwi_error *cause, bool tells_all) {
+    tells_all |= group->members && must_tell_all(group, cause->status);
     for (int rank = 0; group->members && rank < group->size; rank++) {
-        gwi_lane *lane = group->members[rank].lane;
-        if (lane && (tells_all || group->members[rank].is_contact ||
-                     gwi_link_shares_memory(&group->context->link, group->members[rank].job_rank)))
-            lane->ops->hang_up(lane, cause);
+        gwi_member *member = &group->members[rank];
+        if (!member->lane || member->was_told)
+            continue;
+        member->was_told = tells_all || member->is_contact ||
+                           gwi_link_shares_memory(&group->context->link, member->job_rank);
+        if (member->was_told)
+            member->lane->ops->hang_up(member->lane, cause);
     }
+}
+
+void gwi_group_tell_all(gw_group *group) {
+    GWI_SCOPED_LOCK(&group->context->lock);
+    hang_up(group, &group->failure, true);
 }
 
 void gwi_group_destroy(gw_group *group) {
@@ -191,7 +206,7 @@ void gwi_group_destroy(gw_group *group) {
     }
     pthread_mutex_unlock(&context->lock);
     if (!group->failed && !group->closed)
-        hang_up(group, &(gwi_error){.status = GW_OK});
+        hang_up(group, &(gwi_error){.status = GW_OK}, false);
     for (int rank = 0; group->members && rank < group->size; rank++) {
         gwi_member *member = &group->members[rank];
         if (member->lane)
@@ -236,7 +251,7 @@ static void fail_groups(gw_context *context, gw_group *target, gw_status status)
         context->failures++;
         gwi_error_save(&group->failure, status);
         gwi_log("%s: %s", gwi_status_name(status), group->failure.message);
-        hang_up(group, &group->failure);
+        hang_up(group, &group->failure, false);
     }
     /* Peers hear first: once our callers see the failure, they may reuse shared buffers. */
     for (gw_group *group = context->groups; group; group = group->next) {

@@ -14,8 +14,9 @@ typedef struct {
     int job_rank, node;
     gwi_lane *lane;    /* null for this rank */
     gwi_lane *results; /* a second, so that a reduction's results do not queue behind its terms */
-    /* Only these are ever connected, watched, and told that this rank leaves. */
+    /* Only these are connected and watched. */
     atomic_bool is_contact;
+    bool was_told; /* why this rank has left; under the context's lock while the group is listed */
     _Atomic double gone_at; /* when it was seen to have left or died, or 0 */
     _Atomic double checked_at;
     gwi_frame_copier copier; /* for the frames that go to it; only the running work touches it */
@@ -56,7 +57,9 @@ gw_status gwi_group_open_pair(gw_context *context, uint64_t id, const int *job_r
 /* Call before a member's `lane` carries frames. Those that the topology names are contacts already.
  */
 gw_status gwi_member_contact(gw_group *group, int rank);
-/* The same for its `results`. */
+/* The same for all members. */
+gw_status gwi_group_contact_all(gw_group *group);
+/* The same for a member's `results`. */
 gw_status gwi_member_open_results(gw_group *group, int rank);
 
 /* For the world. Any other group ends by gwi_release(). */
@@ -75,5 +78,7 @@ gw_status gwi_group_status(gw_group *group);
 gw_status gwi_group_loss_below(gw_group *group);
 /* Fails the group on every rank with this thread's message. Returns the group's first cause. */
 gw_status gwi_group_fail(gw_group *group, gw_status status);
+/* Of a group that has failed: tells the members that have not been told yet. */
+void gwi_group_tell_all(gw_group *group);
 /* Aborts one group, or all of the context's if `group` is null. */
 void gwi_group_abort(gw_context *context, gw_group *group, const char *reason);

@@ -76,3 +76,40 @@ RANK_TEST(all_learn_of_a_leaders_death, .placements = {UNEVEN}) {
 RANK_TEST(all_learn_of_the_death_of_a_rank_that_only_its_host_knows, .placements = {UNEVEN}) {
     lose(self, 9, "rank 9");
 }
+
+RANK_TEST(a_death_is_reported_while_its_leader_is_in_no_call, .placements = {"001122"},
+          .timeout = 8) {
+    OK(gw_barrier(self->world, NULL));
+    rank_meet(self);
+    if (self->rank == 3)
+        rank_kill(3);
+    if (self->rank != 2)
+        FAILS(gw_barrier(self->world, NULL), GW_ERROR_PEER, "rank 3");
+    rank_meet(self);
+}
+
+RANK_TEST(ranks_that_have_left_do_not_count_against_a_shrink, .placements = {"0111222"}) {
+    OK(gw_barrier(self->world, NULL));
+    if (self->rank)
+        return;
+    for (int rank = 1; rank < self->ranks; rank++)
+        rank_await_exit(rank);
+    gw_group *survivors = NULL;
+    OK(gw_group_shrink(self->world, &survivors));
+    RELEASE(survivors);
+}
+
+/* The reply to rank 1 is more than its lane holds. */
+RANK_TEST(a_leader_finishes_before_its_ranks_wait,
+          .placements = {"00000000000000000000000000000001"}) {
+    gw_tensor *tensor = tensor_zeros(GW_FLOAT32, INTS(760));
+    tensor_fill(tensor, self->rank);
+    gw_request *request = NULL;
+    OK(gw_all_reduce(self->world, tensor, GW_SUM, GW_STREAM_NONE, &request));
+    if (self->rank == 0)
+        OK(gw_request_wait(request, GW_UNTIL_DONE));
+    rank_meet(self);
+    OK(gw_request_wait(request, GW_UNTIL_DONE));
+    EXPECT_NEAR(tensor_get(tensor, 759), 31 * 16, 0);
+    RELEASE(request, tensor);
+}

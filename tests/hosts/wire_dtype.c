@@ -14,14 +14,20 @@ static float term(int rank, int64_t at) {
     return (float)(mix((uint64_t)rank, (uint64_t)at % 1009) % 100000) / 777;
 }
 
-/* Each host adds its ranks' terms in float32, and what leaves it is rounded. */
+static bool is_long(const test_rank *self) {
+    return self->ranks > 8;
+}
+
+/* Each host adds its ranks' terms in float32, and what leaves it is rounded: past 8 nodes, only the
+ * result. */
 static double expected(const test_rank *self, int64_t at) {
     float sum = 0;
     uint16_t narrow;
     for (int rank = 0; rank < self->ranks; rank++) {
         sum += term(rank, at) * (float)(1.0 / self->ranks);
         const bool is_last = rank == self->ranks - 1;
-        if (self->hosts > 1 && (is_last || self->host_of[rank] != self->host_of[rank + 1])) {
+        if (self->hosts > 1 &&
+            (is_last || (!is_long(self) && self->host_of[rank] != self->host_of[rank + 1]))) {
             element_set(GW_BFLOAT16, &narrow, 0, sum);
             sum = (float)element_get(GW_BFLOAT16, &narrow, 0);
         }
@@ -30,7 +36,7 @@ static double expected(const test_rank *self, int64_t at) {
 }
 
 RANK_TEST(half_the_bytes_cross_and_all_ranks_get_the_same_bits,
-          .placements = {"0000", "01", "0011", "00011222"}) {
+          .placements = {"0000", "01", "0011", "00011222", "0101010101"}) {
     test_model model = narrow_model(self->world, GW_BFLOAT16);
     OK(gw_parameters_commit(model.parameters));
     OK(gw_reducer_create(model.parameters, NULL, &model.reducer));
@@ -44,7 +50,7 @@ RANK_TEST(half_the_bytes_cross_and_all_ranks_get_the_same_bits,
     OK(model_submit(&model, 0, gradient));
     OK(model_finish(&model));
     rank_meet(self);
-    if (self->host_of[self->rank] == 0)
+    if (self->host_of[self->rank] == 0 && !is_long(self))
         EXPECT_NEAR((double)(network_bytes_sent() - before) / ELEMENTS, self->hosts > 1 ? 2 : 0,
                     0.4);
     for (int64_t at = 0; at < ELEMENTS; at++)

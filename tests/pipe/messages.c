@@ -202,7 +202,7 @@ RANK_TEST(any_types_shapes_strides_and_layouts_arrive, TWO_RANKS) {
     RELEASE(channel);
 }
 
-RANK_TEST(partitioned_entries_travel_in_slices, .ranks = {2, 4, 6}, .ucx_shm_ranks = 4) {
+RANK_TEST(partitioned_entries_travel_in_slices, .ranks = {2, 4, 6, 12}, .ucx_shm_ranks = 4) {
     const int width = self->ranks / 2, stage = self->rank / width;
     gw_group *partition = NULL;
     OK(gw_group_split(self->world, stage, 0, &partition));

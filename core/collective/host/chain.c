@@ -11,6 +11,8 @@
 #include "core/collective/host/poller.h"
 
 enum { SMALLEST_CHUNK = 32 << 10, CHUNKS_PER_RAIL = 4 };
+/* Each would round the sum so far, and a sum of 256 like terms no longer grows in bfloat16. */
+enum { MOST_NARROWING_NODES = 8 };
 
 /* How far a stage is: its next chunk, and the data there. */
 typedef struct {
@@ -32,7 +34,8 @@ typedef struct {
 
 gw_dtype gwi_chain_dtype(const gw_group *group, const gwi_op *op, bool of_results) {
     const gwi_arithmetic how = op->arithmetic;
-    if (gwi_op_is_narrowed(group, op))
+    if (gwi_op_is_narrowed(group, op) &&
+        (of_results || group->topology.nodes <= MOST_NARROWING_NODES))
         return how.wire_dtype;
     return of_results || how.reduction != GW_SUM ? how.dtype : gwi_dtype_widened(how.dtype);
 }
@@ -133,11 +136,12 @@ static bool sum(chain *self) {
             !(group->team->sources[rank] = gwi_poller_peek(poller, rank, GWI_MAIN, bytes)))
             return false;
 
-    if (self->wide && partial)
+    const bool is_narrow = self->wide && self->partial_dtype == self->result_dtype,
+               widens = is_narrow && partial, narrows = is_narrow || (self->wide && self->next < 0);
+    if (widens)
         convert(self, self->wide, partial, count, true);
-    add_spans(self, self->wide && partial ? self->wide : partial, self->wide ? self->wide : target,
-              count);
-    if (self->wide)
+    add_spans(self, widens ? self->wide : partial, narrows ? self->wide : target, count);
+    if (narrows)
         convert(self, target, self->wide, count, false);
 
     GWI_EACH_LOCAL (&group->topology, rank)
