@@ -10,20 +10,14 @@
 /* Its second step overflows. */
 static const test_recipe scaled = {GW_ADAMW, GW_FLOAT16, .scaled = true};
 
-static gw_counters counters_of(const test_rank *self) {
-    gw_counters counters = {.size = sizeof counters};
-    OK(gw_context_counters(self->context, &counters));
-    return counters;
-}
-
 RANK_TEST(counters_name_the_slowest_rank_and_count_skips, .ranks = {3}) {
-    EXPECT_EQUAL(counters_of(self).slowest_rank, -1);
-    EXPECT_EQUAL(counters_of(self).wait_seconds, 0);
+    EXPECT_EQUAL(rank_counters(self).slowest_rank, -1);
+    EXPECT_EQUAL(rank_counters(self).wait_seconds, 0);
     gw_group *backwards = NULL;
     OK(gw_group_split(self->world, 0, -self->rank, &backwards));
     /* However long the machine made the split take, rank 2 comes later by more. */
     double waited[MOST_RANKS];
-    rank_exchange(self, &(double){counters_of(self).wait_seconds}, sizeof(double), waited);
+    rank_exchange(self, &(double){rank_counters(self).wait_seconds}, sizeof(double), waited);
     gw_request *request = NULL;
     if (self->rank != 2) {
         OK(gw_barrier(backwards, &request));
@@ -35,14 +29,14 @@ RANK_TEST(counters_name_the_slowest_rank_and_count_skips, .ranks = {3}) {
         OK(gw_barrier(backwards, NULL));
     } else {
         OK(gw_request_wait(request, GW_UNTIL_DONE));
-        const gw_counters counters = counters_of(self);
+        const gw_counters counters = rank_counters(self);
         EXPECT_EQUAL(counters.slowest_rank, 2);
         EXPECT(counters.slowest_rank_seconds >= 0.2);
         EXPECT(counters.wait_seconds >= counters.slowest_rank_seconds);
     }
     test_trainer trainer = trainer_create(self->world, scaled);
     trainer_run(&trainer, 3);
-    EXPECT_EQUAL(counters_of(self).skipped_steps, 1);
+    EXPECT_EQUAL(rank_counters(self).skipped_steps, 1);
     trainer_free(&trainer);
     RELEASE(request, backwards);
 }
@@ -53,7 +47,7 @@ RANK_TEST(the_last_rank_to_arrive_has_waited_for_nobody, .ranks = {2}, .shm_only
         OK(gw_barrier(self->world, &request));
     rank_meet(self);
     OK(request ? gw_request_wait(request, GW_UNTIL_DONE) : gw_barrier(self->world, NULL));
-    EXPECT(self->rank == 0 || counters_of(self).wait_seconds == 0);
+    EXPECT(self->rank == 0 || rank_counters(self).wait_seconds == 0);
     RELEASE(request);
 }
 

@@ -116,7 +116,7 @@ static void transfers_go_on_while_nobody_waits(test_rank *self, gw_channel *chan
     enum { BYTES = 8 << 20 };
     gw_message *wanted = bytes_message(2, BYTES), *got = message_of(NONE);
     gw_request *request = NULL;
-    const int64_t before = counters_of(self).bytes_received;
+    const int64_t before = rank_counters(self).bytes_received;
     if (self->rank == 1) {
         OK(RECEIVE(channel, got, NULL, &request));
         FAILS(gw_message_clear(got), GW_ERROR_STATE, "still being received");
@@ -125,7 +125,7 @@ static void transfers_go_on_while_nobody_waits(test_rank *self, gw_channel *chan
     rank_meet(self);
     if (self->rank == 0)
         OK(SEND(channel, wanted, &request));
-    while (self->rank == 1 && counters_of(self).bytes_received - before < BYTES)
+    while (self->rank == 1 && rank_counters(self).bytes_received - before < BYTES)
         usleep(1000);
     rank_meet(self);
     OK(WAIT(request));
@@ -321,7 +321,7 @@ static void keep_channels_busy(test_rank *self, int count, int64_t bytes) {
     gw_message *sent = bytes_message(5, bytes), *got[MOST];
     gw_request *sends[MOST], *receives[MOST];
     const size_t threads = thread_count();
-    const int64_t before = counters_of(self).bytes_received;
+    const int64_t before = rank_counters(self).bytes_received;
     for (int i = 0; i < count; i++) {
         char name[32];
         snprintf(name, sizeof name, "%d of %d", i, count);
@@ -332,7 +332,7 @@ static void keep_channels_busy(test_rank *self, int count, int64_t bytes) {
     rank_meet(self);
     for (int i = 0; i < count; i++)
         OK(SEND(channels[i], sent, &sends[i]));
-    while (counters_of(self).bytes_received - before < count * bytes)
+    while (rank_counters(self).bytes_received - before < count * bytes)
         usleep(1000);
     EXPECT_THAT(thread_count() <= threads + 1, "%zu threads became %zu", threads, thread_count());
     for (int i = 0; i < count; i++) {
@@ -364,7 +364,7 @@ RANK_TEST(a_slow_receiver_holds_the_sender_back, TWO_RANKS) {
     for (int received = 0; received < SENDS; received += SENDS / 2) {
         if (self->rank == 0) {
             RETURNS(gw_request_wait(requests[received + 2], 0.05), GW_PENDING);
-            EXPECT(counters_of(self).bytes_sent <= received * (BYTES + 64) + 8 * FRAME);
+            EXPECT(rank_counters(self).bytes_sent <= received * (BYTES + 64) + 8 * FRAME);
         }
         rank_meet(self);
         for (int i = 0; i < SENDS / 2 && self->rank == 1; i++)

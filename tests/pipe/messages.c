@@ -212,12 +212,13 @@ RANK_TEST(partitioned_entries_travel_in_slices, .ranks = {2, 4, 6, 12}, .ucx_shm
         pass_mixed_tuple(channel, stage, order, GW_PARTITIONED);
     pass_random_messages(channel, stage, 30, GW_PARTITIONED);
 
-    enum { BYTES = 3 << 20 };
-    const int64_t before = counters_of(self).bytes_sent;
+    enum { BYTES = 3 << 20, DIGEST = 64 };
+    const int64_t before = rank_counters(self).bytes_sent;
     (stage ? expect_next
            : send_one)(channel, MESSAGE({patterned(8, GW_UINT8, INTS(BYTES)), GW_PARTITIONED}));
-    EXPECT_NEAR((double)(counters_of(self).bytes_sent - before),
-                (double)BYTES / width * (stage ? width - 1 : 1), 256);
+    EXPECT_NEAR((double)(rank_counters(self).bytes_sent - before),
+                stage ? ((double)BYTES / width + DIGEST) * (width - 1) : (double)BYTES / width,
+                256);
     RELEASE(channel, partition);
 }
 

@@ -94,9 +94,3 @@ void expect_next(gw_channel *channel, gw_message *wanted) {
     expect_message(got, wanted);
     RELEASE(got, wanted);
 }
-
-gw_counters counters_of(const test_rank *self) {
-    gw_counters counters = {.size = sizeof counters};
-    OK(gw_context_counters(self->context, &counters));
-    return counters;
-}

@@ -32,5 +32,3 @@ gw_channel *channel_to(gw_group *group, int peer, const char *name, gw_group *pa
 /* Both take over the message. The second receives one and compares. */
 void send_one(gw_channel *channel, gw_message *message);
 void expect_next(gw_channel *channel, gw_message *wanted);
-
-gw_counters counters_of(const test_rank *self);
