@@ -36,8 +36,9 @@ class _Cut:
         self._has_stages = has_stages
         found = ((_STAGE.fullmatch(prefix), each) for prefix, each in facts.items())
         lengths = {int(stage[1]): each["length"] for stage, each in found if stage}
-        self._starts = {}
-        if None not in lengths.values():
+        self._starts, self.length = {}, None
+        if lengths and None not in lengths.values():
+            self.length = sum(lengths.values())
             self._starts = {at: sum(n for k, n in lengths.items() if k < at) for at in lengths}
         self.keys = defaultdict(list)  #: by their names in the whole model
         for key in keys:
@@ -71,8 +72,10 @@ class Renaming:
         if not model.prefix and not keys.isdisjoint(saved_keys):
             return
         self._now = _Cut(keys, facts, has_stages=bool(model.prefix))
-        self._then = _Cut(sorted(saved_keys), saved_facts, has_stages=True)
-        if self._now.is_clear and self._then.is_clear:
+        self._then = _Cut(sorted(saved_keys), saved_facts, has_stages=bool(saved_facts))
+        # With more or fewer layers than before, a position says nothing.
+        lengths = {self._now.length, self._then.length} - {None}
+        if self._now.is_clear and self._then.is_clear and len(lengths) < 2:
             found = {key: self._then.keys.get(self._now.name(key)) for key in keys}
             names = {key: key if key in each else each[0] for key, each in found.items() if each}
             self.keys = names if any(key != saved for key, saved in names.items()) else {}
