@@ -34,7 +34,8 @@ public add_table!, write_rows!, own_rows, Lookup, look_up!, add_lookup!, gradien
 public Optimizer, add_group!, rule, hyperparameters, set_hyperparameters!, step!, report,
     set_loss_scale!, state, get_state, set_state!, state_bits, slice, steps, set_steps!
 public Checkpoint, add_parameters!, add_optimizer!, add_tensor!, set_value!, value, save, load!
-public CheckpointReader, tensors
+public save_numbered, latest_checkpoint, allow_new_rows!
+public CheckpointReader, tensors, saved_values, verify, export_weights
 public Message, needs_gradient, partitioned, reply, Channel, send, receive, receive!
 public Schedule, Instruction
 

@@ -84,21 +84,71 @@ function value(checkpoint::Checkpoint, key::Name)
 end
 
 """
-    save(checkpoint, folder)
+    save(checkpoint, folder; wait=true) -> Union{Nothing,Request}
 
 Saves to a folder that all ranks can reach. A checkpoint that is there stays whole until the new one
 is. Collective.
+
+With `wait=false` it returns a [`Request`](@ref) once this rank's part has been copied, and a thread
+writes the copy, so training may go on. The request may be dropped. A failure that no wait has
+thrown is thrown by the context's next save, load or [`latest_checkpoint`](@ref), or else fails the
+process as it exits.
 """
-function save(checkpoint::Checkpoint, folder::AbstractString)
+function save(checkpoint::Checkpoint, folder::AbstractString; wait::Bool=true)
+    wait || return start_save(gw_checkpoint_save_in_background, checkpoint, folder)
     yielding(() -> gw_checkpoint_save(checkpoint, folder), checkpoint.groups)
     return nothing
+end
+
+# Unlike other calls that give a request, these wait for every rank first.
+function start_save(call, checkpoint::Checkpoint, arguments...)
+    reference = yielding(() -> create(call, checkpoint, arguments...), checkpoint.groups)
+    return Request(reference::Reference, true)
+end
+
+"""
+    save_numbered(checkpoint, parent, number; keep=nothing, wait=true) -> Union{Nothing,Request}
+
+[`save`](@ref) to `parent/step-NUMBER`, making `parent` if need be. Once that is whole, those with
+lower numbers are removed until `keep` are left, counting this one. `nothing` keeps all. Collective.
+"""
+function save_numbered(checkpoint::Checkpoint, parent::AbstractString, number::Integer;
+                       keep::Union{Integer,Nothing}=nothing, wait::Bool=true)
+    keep === nothing || keep >= 1 ||
+        throw(ArgumentError("keep is $keep, but must be 1 or more, or nothing for all"))
+    arguments = (checkpoint, parent, number, something(keep, 0))
+    wait || return start_save(gw_checkpoint_save_numbered, arguments...)
+    yielding(() -> gw_checkpoint_save_numbered(arguments..., nothing), checkpoint.groups)
+    return nothing
+end
+
+"""
+    latest_checkpoint(parent, group=default_context().world) -> Union{String,Nothing}
+
+The folder of the latest whole checkpoint that [`save_numbered`](@ref) has made in `parent`, which
+need not exist. It first waits for a save in the background. Collective.
+"""
+function latest_checkpoint(parent::AbstractString, group::Group=default_context().world)
+    number = yielding(() -> output(gw_checkpoint_find_latest, Int64, group, parent), (group,))
+    return number::Int64 < 0 ? nothing : joinpath(parent, "step-$number")
+end
+
+"""
+    allow_new_rows!(checkpoint) -> checkpoint
+
+Lets loads fill only the start of an array whose last dimension has grown, such as a table with more
+rows. The rest keeps its weights, and gets an optimizer's initial state.
+"""
+function allow_new_rows!(checkpoint::Checkpoint)
+    gw_checkpoint_allow_new_rows(checkpoint)
+    return checkpoint
 end
 
 """
     load!(checkpoint, folder) -> checkpoint
 
-Loads what was added, and all values, whatever the ranks or language that saved them. A refused load
-changes nothing. Collective.
+Loads what was added, and all values, whatever the ranks, language or floating types that saved
+them. A refused load changes nothing. Collective.
 """
 function load!(checkpoint::Checkpoint, folder::AbstractString)
     yielding(() -> gw_checkpoint_load(checkpoint, folder), checkpoint.groups)
@@ -110,12 +160,18 @@ end
 
 A saved checkpoint, held open: later saves to its folder do not change what it gives. Look at its
 [`tensors`](@ref) and each [`value`](@ref), then [`load!`](@ref) from it. Making one is collective.
+As for a load, `folder` may also be a plain safetensors file, an index of several, or the folder
+that has one of those.
+
+`reader.info` is `(; version, files, bytes, values)`: the fields of [`Native.gw_saved_info`](@ref).
 """
 struct CheckpointReader <: Handle
     reference::Reference
+    info::NamedTuple
 
     function CheckpointReader(folder::AbstractString, group::Group=default_context().world)
-        return new(yielding(() -> create(gw_checkpoint_reader_create, group, folder), (group,)))
+        reference = yielding(() -> create(gw_checkpoint_reader_create, group, folder), (group,))
+        return new(reference, described(gw_checkpoint_reader_info, gw_saved_info(), reference))
     end
 end
 
@@ -148,6 +204,49 @@ function value(reader::CheckpointReader, key::Name)
     borrowing(reader) do address
         plain(output(gw_checkpoint_reader_get_value, Cstring, address, key))
     end
+end
+
+"""
+    saved_values(reader) -> Dict{String,String}
+
+Every saved value, by key.
+"""
+function saved_values(reader::CheckpointReader)
+    found = Dict{String,String}()
+    borrowing(reader) do address
+        for index in 0:reader.info.values-1
+            key = plain(output(gw_checkpoint_reader_value_key, Cstring, address, index))
+            found[key] = plain(output(gw_checkpoint_reader_get_value, Cstring, address, key))
+        end
+    end
+    return found
+end
+
+"""
+    verify(reader)
+
+Reads all of the checkpoint, on this rank alone, and throws a [`CorruptError`](@ref) if any of it is
+damaged.
+"""
+function verify(reader::CheckpointReader)
+    yielding(() -> gw_checkpoint_reader_verify(reader), ())
+    return nothing
+end
+
+"""
+    export_weights(reader, folder; dtype=nothing, max_file_bytes=5_000_000_000)
+
+Writes the whole weights, without optimizer state, as plain safetensors files with Hugging Face's
+names. Floating arrays become `dtype`, if it is given, and more than `max_file_bytes` is split into
+files with an index. It runs on this rank alone, in memory that does not grow with the arrays.
+"""
+function export_weights(reader::CheckpointReader, folder::AbstractString;
+                        dtype::Union{Type,Nothing}=nothing,
+                        max_file_bytes::Union{Integer,Nothing}=nothing)
+    options = defaults(gw_export_options_init, gw_export_options())
+    assign!(options, (; max_file_bytes, dtype=dtype === nothing ? nothing : dtype_of(dtype)))
+    yielding(() -> gw_checkpoint_reader_export(reader, folder, options), ())
+    return nothing
 end
 
 """

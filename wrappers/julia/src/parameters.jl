@@ -1,6 +1,6 @@
 """
-    Parameters(weights; sparse=(), group=default_context().world)
-    Parameters(; group=default_context().world)
+    Parameters(weights; sparse=(), group=default_context().world, wire_dtype=Float32)
+    Parameters(; group=default_context().world, wire_dtype=Float32)
 
 The named weights of a model that every rank of `group` holds a copy of. Optimizers update the
 arrays in place.
@@ -12,6 +12,9 @@ is collective; the second makes an empty list for [`add!`](@ref) and [`commit!`]
 
 A key is a parameter's name, or its place in `keys(parameters)`. Where a call takes several, the
 path of a subtree stands for all that it holds.
+
+With `wire_dtype=Core.BFloat16` on all ranks, dense `Float32` gradients cross between hosts in that
+type. They are still summed in `Float32`, and all ranks get the same bits.
 """
 mutable struct Parameters <: Member
     const reference::Reference
@@ -24,20 +27,24 @@ mutable struct Parameters <: Member
     committed::Int
     has_reader::Bool  # of its gradients: an optimizer, or a caller of `gradient`
 
-    function Parameters(; group::Group=default_context().world)
-        return new(create(gw_parameters_create, group), own(group), String[], Layout[],
-                   Dict{String,Int32}(), Dict{String,Vector{Int32}}(), BitSet(), 0, false)
+    function Parameters(; group::Group=default_context().world, wire_dtype::Type=Float32)
+        reference = create(gw_parameters_create, group)
+        gw_parameters_set_wire_dtype(reference, dtype_of(wire_dtype))
+        return new(reference, own(group), String[], Layout[], Dict{String,Int32}(),
+                   Dict{String,Vector{Int32}}(), BitSet(), 0, false)
     end
 end
 
 const Key = Union{Name,Integer}
 
-function Parameters(@nospecialize(weights); sparse=(), group::Group=default_context().world)
+function Parameters(@nospecialize(weights); sparse=(), group::Group=default_context().world,
+                    wire_dtype::Type=Float32)
     tables = sparse isa Name ? [String(sparse)] : String[String(name) for name in sparse]
-    return list_of(arrays_of(weights), tables, group)
+    return list_of(arrays_of(weights), tables, group, wire_dtype)
 end
 
-function list_of(arrays::Vector{Pair{String,Any}}, tables::Vector{String}, group::Group)
+function list_of(arrays::Vector{Pair{String,Any}}, tables::Vector{String}, group::Group,
+                 @nospecialize(wire_dtype::Type))
     isempty(arrays) && throw(ArgumentError("the weights hold no array"))
     isempty(arrays[1].first) &&
         throw(ArgumentError("the weights are one array with no name: put it in a NamedTuple"))
@@ -45,7 +52,7 @@ function list_of(arrays::Vector{Pair{String,Any}}, tables::Vector{String}, group
         any(leaf -> leaf.first == name, arrays) ||
             throw(ArgumentError("sparse names \"$name\", which is not among the weights"))
     end
-    parameters = Parameters(; group)
+    parameters = Parameters(; group, wire_dtype)
     for (name, array) in arrays
         add!(parameters, name, array; sparse=name in tables)
     end

@@ -2,11 +2,15 @@
     Request
 
 Work in flight, from a call with `wait=false`. Its arrays stay alive until it ends, even if the
-request is dropped, and must be left alone until then. See [`wait`](@ref) and [`isdone`](@ref).
+request is dropped, and must be left alone until then; a [`save`](@ref) works from a copy, and holds
+none. See [`wait`](@ref) and [`isdone`](@ref).
 """
 struct Request <: Handle
     reference::Reference
+    is_save::Bool
 end
+
+Request(reference::Reference) = Request(reference, false)
 
 # How long a wait may hold its thread. Most end sooner, and are spared waking another.
 const PATIENCE_SECONDS = 0.001
@@ -21,8 +25,22 @@ function Base.wait(request::Request; timeout::Real=Inf)
     timeout >= 0 || throw(ArgumentError("timeout is $timeout, but must be 0 or more"))
     gw_request_wait(request, min(Float64(timeout), PATIENCE_SECONDS)) == GW_OK && return true
     timeout <= PATIENCE_SECONDS && return false
+    request.is_save && return poll(request, timeout - PATIENCE_SECONDS)
     rest = Float64(isinf(timeout) ? GW_UNTIL_DONE : timeout - PATIENCE_SECONDS)
     return outcome(in_background(() -> gw_request_wait(request, rest)))::Int32 == GW_OK
+end
+
+const POLL_SECONDS = 0.005
+
+# The library counts a save's failure as reported once any wait has returned it. A wait on another
+# thread would outlive Ctrl-C, and take the failure with nobody to tell.
+function poll(request::Request, timeout::Real)
+    began = time_ns()
+    while (left = timeout - (time_ns() - began) / 1e9) > 0
+        sleep(min(left, POLL_SECONDS))
+        isdone(request) && return true
+    end
+    return false
 end
 
 """

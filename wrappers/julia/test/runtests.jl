@@ -31,8 +31,8 @@ end
 "The bytes of memory that this process holds."
 resident() = parse(Int, split(read("/proc/self/statm", String))[2]) * @ccall(getpagesize()::Cint)
 
-const FILES = ["arrays", "collectives", "training", "optimizers", "replicas", "sharding", "tables",
-               "pipelines", "tasks", "lifetimes"]
+const FILES = ["arrays", "collectives", "training", "checkpoints", "optimizers", "replicas",
+               "sharding", "tables", "pipelines", "tasks", "lifetimes"]
 
 @testset "Gradwire" verbose = true begin
     @testset "$name" for name in (isempty(ARGS) ? FILES : ARGS)

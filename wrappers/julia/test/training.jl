@@ -133,6 +133,29 @@ end
     end
 end
 
+@testset "a wire_dtype rounds only what crosses between hosts" begin
+    fine = 1 + 1f0 / 4096
+    for transport in (:shm, :ucx)
+        results = job(; transport) do context
+            averages = map([Float32, Core.BFloat16]) do wire_dtype
+                weights, gradient = (a=zeros(Float32, 5000),), fill(fine, 5000)
+                reducer = gw.Reducer(gw.Parameters(weights; group=context.world, wire_dtype))
+                gw.finish!(gw.submit!(reducer, (a=gradient,)))
+                unique(gradient)
+            end
+            (; averages, counters=gw.counters(context))
+        end
+        for (; averages, counters) in results
+            @test averages == [[fine], [transport == :ucx ? 1 : fine]]
+            @test counters.connections == (transport == :ucx) && counters.window_bytes >= 0
+            @test counters.messages_sent > 0 || transport == :shm
+        end
+    end
+    alone() do group
+        @test contains(refusal(() -> gw.Parameters(; group, wire_dtype=Float16)), "no wire_dtype")
+    end
+end
+
 @testset "a sharded checkpoint resumes on one rank" begin
     folder = mktempdir()
     function resume(group, first_run::Bool)

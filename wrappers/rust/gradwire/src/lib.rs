@@ -19,8 +19,8 @@
 //! ```
 //!
 //! A call that blocks borrows its memory. Work that goes on after the call, which each `start_`
-//! method begins, owns its memory until [`Request::wait`] gives it back. So nothing depends on a
-//! destructor running, and [`std::mem::forget`] can only leak.
+//! method begins, owns its memory until [`Request::wait`] gives it back; a save works from a
+//! copy. So nothing depends on a destructor running, and [`std::mem::forget`] can only leak.
 //!
 //! A method marked "collective" must be called by every rank of the group, in the same order.
 
@@ -52,7 +52,9 @@ mod tensor;
 pub use accumulator::Accumulator;
 pub use buffer::{Buffer, OwnedBuffer};
 pub use channel::{Channel, ChannelBuilder, Receiver, Sender};
-pub use checkpoint::{Checkpoint, CheckpointReader, SavedTensor};
+pub use checkpoint::{
+    Checkpoint, CheckpointReader, ExportOptions, SavedInfo, SavedTensor, latest_checkpoint,
+};
 pub use collectives::Reduction;
 pub use context::{Context, ContextInfo, Counters};
 pub use element::{Bf16, Bool, DType, Element, F16};

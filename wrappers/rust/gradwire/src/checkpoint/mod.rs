@@ -1,19 +1,22 @@
+mod export;
 mod reader;
 
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::Arc;
 
-pub use reader::{CheckpointReader, SavedTensor};
+pub use export::ExportOptions;
+pub use reader::{CheckpointReader, SavedInfo, SavedTensor};
 
 use crate::error::check;
 use crate::ffi::{Handle, integer, string, text};
 use crate::group::{Turn, turns};
 use crate::list::Dependent;
-use crate::{Buffer, Error, Group, Optimizer, Parameters, Result, sys};
+use crate::request::{RequestOut, Work};
+use crate::{Buffer, Error, Group, Optimizer, Parameters, Request, Result, sys};
 
 /// What to save to a folder, or to load from one, whatever the number of ranks.
 ///
@@ -24,12 +27,21 @@ use crate::{Buffer, Error, Group, Optimizer, Parameters, Result, sys};
 pub struct Checkpoint<'a> {
     handle: Dependent<sys::gw_checkpoint>,
     group: Group,
-    /// Only `save`, `load` and `read` touch what is borrowed, so dropping needs none of it.
+    /// Only calls that save or load touch what is borrowed, so dropping needs none of it.
     borrow: PhantomData<&'a mut ()>,
 }
 
 fn path(folder: impl AsRef<Path>) -> Result<CString> {
     text(folder.as_ref().as_os_str().as_bytes(), "folder")
+}
+
+/// The folder of the latest whole checkpoint that [`Checkpoint::save_numbered`] has made in
+/// `parent`, which need not exist. It first waits for a save in the background. Collective.
+pub fn latest_checkpoint(group: &Group, parent: impl AsRef<Path>) -> Result<Option<PathBuf>> {
+    let (folder, mut number, _turn) = (path(&parent)?, -1, group.turn()?);
+    // SAFETY: it is this thread's turn.
+    check(unsafe { sys::gw_checkpoint_find_latest(group.as_raw(), folder.as_ptr(), &mut number) })?;
+    Ok((number >= 0).then(|| parent.as_ref().join(format!("step-{number}"))))
 }
 
 impl<'a> Checkpoint<'a> {
@@ -131,7 +143,76 @@ impl<'a> Checkpoint<'a> {
         self.handle.call(|it| unsafe { sys::gw_checkpoint_save(it, folder.as_ptr()) })
     }
 
-    /// Loads what was added, and all values. A refused load changes nothing. Collective.
+    /// Starts [`save`](Self::save): it returns once this rank's part has been copied, and a thread
+    /// writes the copy. The request borrows nothing, so training may go on. Collective.
+    ///
+    /// Dropping the request neither waits nor loses a failure. One that no wait has reported fails
+    /// the context's next save, load or [`latest_checkpoint`], or else the process as it exits.
+    pub fn start_save(&mut self, folder: impl AsRef<Path>) -> Result<Request> {
+        let (folder, _turns) = (path(folder)?, self.turns()?);
+        // SAFETY: as for `save`, and the work uses only the library's copy.
+        let work = unsafe {
+            Work::start(|out| {
+                self.handle
+                    .call(|it| sys::gw_checkpoint_save_in_background(it, folder.as_ptr(), out))
+            })
+        }?;
+        Ok(Request::new(work, ()))
+    }
+
+    /// Saves to `parent/step-NUMBER`, and makes `parent` if need be. Once that is whole, those with
+    /// lower numbers are removed until `keep` are left, counting this one. `None` keeps all.
+    /// Collective.
+    pub fn save_numbered(
+        &mut self,
+        parent: impl AsRef<Path>,
+        number: u64,
+        keep: Option<usize>,
+    ) -> Result<()> {
+        self.call_save_numbered(parent.as_ref(), number, keep, ptr::null_mut())
+    }
+
+    /// Starts [`Self::save_numbered`], as [`start_save`](Self::start_save) does.
+    pub fn start_save_numbered(
+        &mut self,
+        parent: impl AsRef<Path>,
+        number: u64,
+        keep: Option<usize>,
+    ) -> Result<Request> {
+        let parent = parent.as_ref();
+        // SAFETY: the work uses only the library's copy.
+        let work =
+            unsafe { Work::start(|out| self.call_save_numbered(parent, number, keep, out)) }?;
+        Ok(Request::new(work, ()))
+    }
+
+    fn call_save_numbered(
+        &mut self,
+        parent: &Path,
+        number: u64,
+        keep: Option<usize>,
+        out: RequestOut,
+    ) -> Result<()> {
+        if keep == Some(0) {
+            return Err(Error::argument("keep is 0, but must be 1 or more, or None for all"));
+        }
+        let (number, keep) = (integer(number, "number")?, integer(keep.unwrap_or(0), "keep")?);
+        let (parent, _turns) = (path(parent)?, self.turns()?);
+        // SAFETY: the lists are locked, it is this thread's turn, and `'a` has not ended.
+        self.handle.call(|it| unsafe {
+            sys::gw_checkpoint_save_numbered(it, parent.as_ptr(), number, keep, out)
+        })
+    }
+
+    /// Lets loads fill only the first rows of a tensor whose first dimension has grown. The others
+    /// keep their weights, and get an optimizer's initial state.
+    pub fn allow_new_rows(&mut self) -> Result<&mut Self> {
+        // SAFETY: the handle is live.
+        self.add(|it| unsafe { sys::gw_checkpoint_allow_new_rows(it) })
+    }
+
+    /// Loads what was added, and all values, whatever the ranks and floating types that saved them.
+    /// A refused load changes nothing. Collective.
     pub fn load(&mut self, folder: impl AsRef<Path>) -> Result<()> {
         let (folder, _turns) = (path(folder)?, self.turns()?);
         // SAFETY: the lists are locked, it is this thread's turn, and `'a` has not ended.

@@ -1,10 +1,12 @@
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::path::Path;
 use std::ptr;
 
+use super::path;
 use crate::error::check;
 use crate::ffi::{Handle, filled, integer, number, string, text, unknown};
-use crate::{DType, Group, Result, sys};
+use crate::{DType, ExportOptions, Group, Result, sys};
 
 /// A tensor of a saved checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +22,20 @@ pub struct SavedTensor {
     pub is_state: bool,
 }
 
+/// What a saved checkpoint has, beside its tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SavedInfo {
+    /// The version of its format, or 0 for plain safetensors files.
+    pub version: u64,
+    /// How many files hold data.
+    pub files: usize,
+    /// The bytes in those.
+    pub bytes: u64,
+    /// How many values it has.
+    pub values: usize,
+}
+
 /// A saved checkpoint, held open: later saves to its folder do not change what it gives.
 ///
 /// Look at what it holds, then load from it with [`Checkpoint::read`](crate::Checkpoint::read).
@@ -27,15 +43,28 @@ pub struct SavedTensor {
 pub struct CheckpointReader(Handle<sys::gw_checkpoint_reader>);
 
 impl CheckpointReader {
-    /// Opens the checkpoint in a folder. Collective.
+    /// Opens the checkpoint in a folder. As for a load, that may also be a plain safetensors file,
+    /// an index of several, or the folder that has one of those. Collective.
     pub fn new(group: &Group, folder: impl AsRef<Path>) -> Result<Self> {
-        let folder = text(folder.as_ref().as_os_str().as_bytes(), "folder")?;
+        let folder = path(folder)?;
         let _turn = group.turn()?;
         // SAFETY: it is this thread's turn.
         unsafe {
             Handle::new(|it| sys::gw_checkpoint_reader_create(group.as_raw(), folder.as_ptr(), it))
         }
         .map(Self)
+    }
+
+    /// Its format and size.
+    pub fn info(&self) -> Result<SavedInfo> {
+        // SAFETY: the handle is live, and the struct is the header's.
+        let info = unsafe { filled(|it, _| sys::gw_checkpoint_reader_info(self.as_raw(), it)) }?;
+        Ok(SavedInfo {
+            version: info.version as u64,
+            files: info.files as usize,
+            bytes: info.bytes as u64,
+            values: info.values as usize,
+        })
     }
 
     /// Every saved tensor.
@@ -47,7 +76,37 @@ impl CheckpointReader {
 
     /// A saved value.
     pub fn value(&self, key: &str) -> Result<Option<String>> {
-        let (key, mut value) = (text(key, "key")?, ptr::null());
+        self.value_of(&text(key, "key")?)
+    }
+
+    /// Every saved value, by key.
+    pub fn values(&self) -> Result<BTreeMap<String, String>> {
+        (0..self.info()?.values).map(|index| self.entry(integer(index, "index")?)).collect()
+    }
+
+    /// Reads all of the checkpoint, on this rank alone, and fails if any of it is damaged.
+    pub fn verify(&mut self) -> Result<()> {
+        // SAFETY: the handle is live, and no other thread has it.
+        check(unsafe { sys::gw_checkpoint_reader_verify(self.as_raw()) })
+    }
+
+    /// Writes the whole weights, without optimizer state, as plain safetensors files with Hugging
+    /// Face's names. It runs on this rank alone, in memory that does not grow with the tensors.
+    pub fn export(&mut self, folder: impl AsRef<Path>, options: ExportOptions) -> Result<()> {
+        let folder = path(folder)?;
+        // SAFETY: the handle is live, and no other thread has it.
+        check(unsafe {
+            sys::gw_checkpoint_reader_export(self.as_raw(), folder.as_ptr(), &options.raw)
+        })
+    }
+
+    /// The C handle, which stays this value's.
+    pub fn as_raw(&self) -> *mut sys::gw_checkpoint_reader {
+        self.0.raw()
+    }
+
+    fn value_of(&self, key: &CStr) -> Result<Option<String>> {
+        let mut value = ptr::null();
         // SAFETY: the value lives as long as the reader.
         unsafe {
             check(sys::gw_checkpoint_reader_get_value(self.as_raw(), key.as_ptr(), &mut value))?;
@@ -55,9 +114,13 @@ impl CheckpointReader {
         }
     }
 
-    /// The C handle, which stays this value's.
-    pub fn as_raw(&self) -> *mut sys::gw_checkpoint_reader {
-        self.0.raw()
+    fn entry(&self, index: i32) -> Result<(String, String)> {
+        let mut key = ptr::null();
+        // SAFETY: the key lives as long as the reader.
+        unsafe {
+            check(sys::gw_checkpoint_reader_value_key(self.as_raw(), index, &mut key))?;
+            Ok((string(key), self.value_of(CStr::from_ptr(key))?.unwrap_or_default()))
+        }
     }
 
     fn describe(&self, index: i32) -> Result<SavedTensor> {

@@ -8,7 +8,7 @@ use crate::error::check;
 use crate::ffi::{NO_STREAM, integer, number, text};
 use crate::list::List;
 use crate::request::{RequestOut, Work};
-use crate::{AnyKey, AnyTensor, Element, Error, Group, Key, Request, Result, Tensor, sys};
+use crate::{AnyKey, AnyTensor, DType, Element, Error, Group, Key, Request, Result, Tensor, sys};
 
 mod checksums;
 mod gradients;
@@ -110,6 +110,14 @@ impl Parameters {
         let (name, weights) = (name.into(), weights.into());
         self.items.push(Item { name, weights, sharded_shape, gradient: None, placed: false });
         Key(self.key_at(self.len() - 1), PhantomData)
+    }
+
+    /// With [`DType::Bfloat16`], dense `f32` gradients cross between hosts in that type. They are
+    /// still summed in `f32`, and all ranks get the same bits. Call it before the first commit, on
+    /// all ranks alike.
+    pub fn set_wire_dtype(&mut self, dtype: DType) -> Result<()> {
+        // SAFETY: the list is locked.
+        check(unsafe { sys::gw_parameters_set_wire_dtype(self.list.lock().raw(), dtype as i32) })
     }
 
     /// Checks that all ranks added the same, and makes it usable. More may follow. Collective.

@@ -1,10 +1,12 @@
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use gradwire::ErrorKind::{Argument, Mismatch, State};
+use gradwire::ErrorKind::{Argument, Corrupt, Mismatch, State};
 use gradwire::{
-    Checkpoint, CheckpointReader, DType, Gradient, Group, Key, Optimizer, Parameters, Reducer,
-    Result, Rule, Tensor,
+    Bf16, Checkpoint, CheckpointReader, DType, ExportOptions, Gradient, Group, Key, Optimizer,
+    Parameters, Reducer, Result, Rule, Tensor, latest_checkpoint,
 };
 
 use crate::support::{assert_fails, on_ranks};
@@ -37,6 +39,19 @@ impl Trainer {
         checkpoint.add_tensor("mean", mean)?;
         Ok(checkpoint)
     }
+}
+
+fn names_in(folder: &str) -> Vec<String> {
+    let entries = fs::read_dir(folder).unwrap();
+    let mut names =
+        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+    names.sort();
+    names
+}
+
+fn data_files(folder: &str) -> Vec<PathBuf> {
+    let names = names_in(folder).into_iter().filter(|name| name.ends_with(".safetensors"));
+    names.map(|name| Path::new(folder).join(name)).collect()
 }
 
 on_ranks! {
@@ -80,6 +95,113 @@ on_ranks! {
         let mut mean = vec![0; saved[3].shape[0]];
         saver.describe(&mut mean)?.read(&mut reader)?;
         assert_eq!((&saver.0[saver.1][..], mean), (&first[..], vec![7, 8, 9]));
+    }
+
+    fn training_goes_on_during_a_save(context: 2) {
+        let (mut trainer, mut mean) = (Trainer::new(context.world(), 200_000)?, vec![7, 8]);
+        trainer.step(1.0)?;
+        let request = trainer.describe(&mut mean)?.start_save("saved")?;
+        let continued = trainer.step(2.0)?;
+        drop((trainer, mean));
+        request.wait()?;
+
+        let (mut loader, mut mean) = (Trainer::new(context.world(), 200_000)?, [0, 0]);
+        loader.describe(&mut mean)?.load("saved")?;
+        assert_eq!((loader.step(2.0)?, mean), (continued, [7, 8]));
+    }
+
+    fn a_failed_save_is_reported_once_even_if_its_request_is_dropped(context: 2) {
+        // No manifest can take a folder's place, which a save only finds out at its end.
+        fs::create_dir_all("blocked/gradwire-manifest.json/inside").unwrap();
+        let (mut mean, words) = ([7], "the background save to blocked failed");
+        let mut checkpoint = Checkpoint::new(context.world())?;
+        checkpoint.add_tensor("mean", &mut mean)?;
+        let error = checkpoint.start_save("blocked")?.wait().unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+        drop(checkpoint.start_save("blocked")?);
+        assert_fails(checkpoint.save("free"), error.kind(), words);
+        checkpoint.save("free")?;
+    }
+
+    fn numbered_saves_keep_the_latest(context: 2) {
+        let (world, mut mean) = (context.world(), [0u32]);
+        assert_eq!(latest_checkpoint(world, "runs/a")?, None);
+        for (number, keep, left) in [
+            (0, None, &["step-0"][..]),
+            (8, None, &["step-0", "step-8"]),
+            (9, Some(2), &["step-8", "step-9"]),
+            (10, Some(2), &["step-10", "step-9"]),
+        ] {
+            mean[0] = number as u32;
+            let mut checkpoint = Checkpoint::new(world)?;
+            checkpoint.add_tensor("mean", &mut mean)?;
+            match number % 2 {
+                0 => drop(checkpoint.start_save_numbered("runs/a", number, keep)?),
+                _ => checkpoint.save_numbered("runs/a", number, keep)?,
+            }
+            let latest = latest_checkpoint(world, "runs/a")?;
+            assert_eq!(latest, Some(format!("runs/a/step-{number}").into()));
+            assert_eq!(names_in("runs/a"), left);
+        }
+        let mut checkpoint = Checkpoint::new(world)?;
+        assert_fails(checkpoint.save_numbered("runs/a", 11, Some(0)), Argument, "keep is 0");
+        assert_fails(checkpoint.start_save_numbered("runs/a", u64::MAX, None), Argument, "number");
+        checkpoint.add_tensor("mean", &mut mean)?.load("runs/a/step-9")?;
+        assert_eq!(mean, [9]);
+    }
+
+    fn a_load_converts_floats_and_may_leave_new_rows(context: 2) {
+        let mut saved = [1.5f32, 1.0 + 1.0 / 4096.0];
+        Checkpoint::new(context.world())?.add_tensor("table", &mut saved)?.save("saved")?;
+        let mut grown = [Bf16::from_f32(9.0); 3];
+        let mut checkpoint = Checkpoint::new(context.world())?;
+        assert_fails(checkpoint.add_tensor("table", &mut grown)?.load("saved"), Mismatch, "table");
+        checkpoint.allow_new_rows()?.load("saved")?;
+        assert_eq!(grown.map(f32::from), [1.5, 1.0, 9.0]);
+    }
+
+    fn a_reader_describes_and_verifies(context: 2) {
+        let mut saver = Trainer::new(context.world(), 20_000)?;
+        saver.step(1.0)?;
+        saver.describe(&mut [7])?.set_value("epoch", "1")?.set_value("é", "")?.save("saved")?;
+        let mut reader = CheckpointReader::new(context.world(), "saved")?;
+        let (info, values, files) = (reader.info()?, reader.values()?, data_files("saved"));
+        let bytes = files.iter().map(|file| file.metadata().unwrap().len()).sum();
+        assert_eq!((info.version > 0, info.files, info.bytes), (true, files.len(), bytes));
+        assert_eq!((info.values, &*values["epoch"], &*values["é"]), (values.len(), "1", ""));
+        reader.verify()?;
+
+        context.world().barrier()?;
+        if context.rank() == 1 {
+            let mut data = fs::read(&files[0]).unwrap();
+            *data.last_mut().unwrap() ^= 1;
+            fs::write(&files[0], data).unwrap();
+            assert_fails(reader.verify(), Corrupt, "saved");
+        }
+    }
+
+    fn one_rank_exports_the_weights(context: 2) {
+        let mut saver = Trainer::new(context.world(), 20_000)?;
+        let weights = saver.step(1.0)?;
+        saver.describe(&mut [7])?.save("saved")?;
+        let mut reader = CheckpointReader::new(context.world(), "saved")?;
+        if context.rank() == 1 {
+            reader.export("whole", ExportOptions::default())?;
+            let options = ExportOptions::default().dtype(DType::Float64).max_file_bytes(1000);
+            reader.export("split", options)?;
+        }
+        context.world().barrier()?;
+        for (folder, dtype, files) in [("whole", DType::Float32, 1), ("split", DType::Float64, 2)] {
+            let mut plain = CheckpointReader::new(context.world(), folder)?;
+            assert_eq!((plain.info()?.version, plain.info()?.files), (0, files));
+            let tensors = plain.tensors()?.into_iter();
+            let mut saved = Vec::from_iter(tensors.map(|it| (it.key, it.dtype)));
+            saved.sort_by(|a, b| a.0.cmp(&b.0));
+            assert_eq!(saved, [("mean".into(), DType::Uint32), ("weight".into(), dtype)]);
+            let mut loaded = vec![0f32; 20_000];
+            Checkpoint::new(context.world())?.add_tensor("weight", &mut loaded)?.read(&mut plain)?;
+            assert_eq!(loaded, weights);
+        }
     }
 
     fn an_optimizer_is_saved_under_other_names(context: 1) {

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use gradwire::ErrorKind::{Argument, State};
-use gradwire::{Bf16, Context, Divisor, Gradient, Key, Parameters, Reducer, Result, Tensor};
+use gradwire::{Bf16, Context, DType, Divisor, Gradient, Key, Parameters, Reducer, Result, Tensor};
 
-use crate::support::{assert_fails, on_ranks};
+use crate::support::{assert_fails, on_both_transports, on_ranks};
 
 /// A table of 4 rows of 2, and two vectors of 2.
 fn model(context: &Context) -> Result<(Parameters, [Key<f32>; 3])> {
@@ -19,6 +19,28 @@ fn model(context: &Context) -> Result<(Parameters, [Key<f32>; 3])> {
 
 fn average(parameters: &mut Parameters, key: Key<f32>) -> Result<Vec<f32>> {
     Ok(parameters.gradient(key)?.expect("a gradient").dense()?.to_vec())
+}
+
+on_both_transports! {
+    fn a_wire_dtype_rounds_only_what_crosses_between_hosts(context: 2) {
+        let (fine, has_hosts) = (1.0 + 1.0 / 4096.0, context.info().transport == "ucx");
+        for dtype in [DType::Float32, DType::Bfloat16] {
+            let mut parameters = Parameters::new(context.world())?;
+            let key = parameters.add("weight", Tensor::<f32>::zeros(&[5000])?)?;
+            assert_fails(parameters.set_wire_dtype(DType::Float16), Argument, "wire_dtype");
+            parameters.set_wire_dtype(dtype)?;
+            parameters.commit()?;
+            assert_fails(parameters.set_wire_dtype(dtype), State, "before any parameter");
+            let mut reducer = Reducer::new(&parameters)?;
+            reducer.submit([Gradient::dense(key, &[fine; 5000])])?;
+            reducer.finish()?;
+            let expected = if has_hosts && dtype == DType::Bfloat16 { 1.0 } else { fine };
+            assert_eq!(average(&mut parameters, key)?, [expected; 5000]);
+        }
+        let counters = context.counters()?;
+        assert_eq!(counters.connections, u64::from(has_hosts));
+        assert!(counters.messages_sent > 0 || !has_hosts);
+    }
 }
 
 on_ranks! {
