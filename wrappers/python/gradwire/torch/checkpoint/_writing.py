@@ -36,6 +36,7 @@ class Writer:
         self._model, self._checkpoint = model, Checkpoint(model.group)
         self._weights = Parameters(group=model.group)
         self._listed: set[object] = set()
+        self._tied: dict[str, torch.Tensor] = {}  #: the later keys of listed weights
         self._tensors: dict[str, torch.Tensor] = {}
         self._objects: dict[str, Any] = {}
         self._digests: dict[str, bytes] = {}
@@ -111,7 +112,7 @@ class Writer:
         if member := scattered.get(id(weights)):
             self._weights.add_sharded(key, member.sharding, member.index)
         elif memory_of(weights) in self._listed:
-            self._checkpoint.add_tensor(key, from_torch(weights))
+            self._tied[key] = weights
         else:
             self._weights.add(key, from_torch(weights))
             self._listed.add(memory_of(weights))
@@ -139,6 +140,8 @@ class Writer:
         """`own_keys` are for the tensors that each rank saves."""
         is_first = self._model.replicas.rank == 0
         self._checkpoint.add_parameters(self._weights)
+        for key, weights in self._tied.items():  # now, since files have the key that came first
+            self._checkpoint.add_tensor(key, from_torch(weights))
         for key, tensor in self._tensors.items():
             is_new = key not in self._first and key not in self._model.local
             if key in own_keys or is_first or is_new:
