@@ -1,5 +1,6 @@
 #include "core/checkpoint/array.h"
 
+#include "core/collective/shard_spec.h"
 #include "core/tensor/rearrange.h"
 
 #include <inttypes.h>
@@ -103,10 +104,31 @@ gw_status gwi_array_gather(const gwi_array *array, const gwi_range *block, char 
     return GW_OK;
 }
 
+/* Rows of the first dimension, outside which a range that is not empty has no elements. */
+static gwi_interval rows_of(const gwi_range *range) {
+    const gwi_interval all = {0, SIZE_MAX};
+    const size_t width = gwi_tensor_row_width(&range->whole);
+    if (!range->whole.dimensions || (size_t)range->whole.strides[0] != width)
+        return all;
+    const size_t first = range->begin / width, last = (range->end - 1) / width;
+    if (!range->interleaved_over)
+        return (gwi_interval){first, last + 1};
+    /* One owner has one row of each stripe, in their order. */
+    const gwi_interleaving order = order_of(range);
+    const size_t from = gwi_natural_offset(order, range->begin) / width / order.ranks,
+                 to = gwi_natural_offset(order, range->end - 1) / width / order.ranks;
+    return to - from == last - first ? (gwi_interval){from * order.ranks, (to + 1) * order.ranks}
+                                     : all;
+}
+
 bool gwi_array_needs(const gwi_array *array, const gwi_range *stored) {
     const gwi_range *held = &array->range;
-    if (!same_order(array, stored))
-        return held->begin < held->end;
+    if (held->begin == held->end || stored->begin == stored->end)
+        return false;
+    if (!same_order(array, stored)) {
+        const gwi_interval ours = rows_of(held), theirs = rows_of(stored);
+        return GWI_MAX(ours.begin, theirs.begin) < GWI_MIN(ours.end, theirs.end);
+    }
     return GWI_MAX(held->begin, stored->begin) < GWI_MIN(held->end, stored->end);
 }
 
