@@ -20,6 +20,8 @@ libinternal_la_SOURCES += \
     core/checkpoint/dict.h \
     core/checkpoint/export.c \
     core/checkpoint/export.h \
+    core/checkpoint/export_plan.c \
+    core/checkpoint/export_plan.h \
     core/checkpoint/folder.c \
     core/checkpoint/folder.h \
     core/checkpoint/initial.c \
@@ -35,6 +37,9 @@ libinternal_la_SOURCES += \
     core/checkpoint/matches.h \
     core/checkpoint/meter.c \
     core/checkpoint/meter.h \
+    core/checkpoint/plain.c \
+    core/checkpoint/plain.h \
+    core/checkpoint/plain_file.c \
     core/checkpoint/plan.c \
     core/checkpoint/plan.h \
     core/checkpoint/reader.c \

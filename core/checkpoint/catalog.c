@@ -18,6 +18,15 @@ gw_status gwi_catalog_add_tensor(gwi_dict *catalog, const char *key,
     return gwi_dict_add(catalog, GWI_TENSOR_ROW, key, payload, bytes);
 }
 
+gw_status gwi_catalog_add_value(gwi_dict *catalog, const char *key, gwi_bytes text) {
+    json_auto_t *value = NULL;
+    GWI_TRY(gwi_json_parse(text, &value));
+    if (!json_is_string(value))
+        return GWI_FAIL(GW_ERROR_CORRUPT, "it is not text");
+    return gwi_dict_add(catalog, GWI_VALUE_ROW, key, json_string_value(value),
+                        json_string_length(value));
+}
+
 gwi_range gwi_entry_range(const gwi_catalog_entry *entry) {
     gw_tensor whole = {.dtype = entry->dtype, .dimensions = entry->dimensions, .elements = 1};
     for (int i = whole.dimensions - 1; i >= 0; i--) {

@@ -15,8 +15,9 @@ enum {
     GWI_OPTIMIZER_ROW, /* by prefix: JSON text of its loss scale and groups */
     GWI_MEMBER_ROW,    /* by gwi_member_key(): JSON text of its group, steps and kinds of state */
     GWI_VALUE_ROW,     /* the text */
-    GWI_PIECES_ROW,    /* format 1: a tensor's array of gwi_file_piece */
+    GWI_PIECES_ROW,    /* format 1 and plain files: a tensor's array of gwi_file_piece */
     GWI_CHECKSUMS_ROW, /* format 1: the digits of those pieces */
+    GWI_FOREIGN_ROW,   /* plain files: a tensor of a type that we lack, and that type's name */
     GWI_CATALOG_KINDS
 };
 
@@ -24,7 +25,7 @@ enum {
 typedef enum {
     GWI_IN_ONE_FILE,
     GWI_IN_SLICES,
-    GWI_IN_PIECES, /* format 1 lists each */
+    GWI_IN_PIECES, /* format 1 lists each, and a plain file has one */
     GWI_AS_ALIAS,  /* it has the bytes of an earlier tensor */
     GWI_NOT_STORED /* in a save: state that has its initial value */
 } gwi_storing;
@@ -57,6 +58,8 @@ static inline gwi_catalog_entry *gwi_row_entry(const gwi_row *row) {
 /* Adds an entry of `fields`, with the type, shape and strides of `whole`. */
 gw_status gwi_catalog_add_tensor(gwi_dict *catalog, const char *key,
                                  const gwi_catalog_entry *fields, const gw_tensor *whole);
+/* Adds the value that the JSON string `text` has. */
+gw_status gwi_catalog_add_value(gwi_dict *catalog, const char *key, gwi_bytes text);
 /* All of the tensor, in the order in which it is stored. */
 gwi_range gwi_entry_range(const gwi_catalog_entry *entry);
 bool gwi_entry_same_shape(const gwi_catalog_entry *a, const gwi_catalog_entry *b);

@@ -3,6 +3,8 @@
 
 #include "core/checkpoint/buffer.h"
 
+#include <limits.h>
+
 #define GWI_MANIFEST_NAME "gradwire-manifest.json"
 
 typedef struct {
@@ -14,6 +16,11 @@ typedef struct {
 typedef struct {
     char text[48];
 } gwi_file_name;
+
+/* Of a file that no save wrote. */
+typedef struct {
+    char text[NAME_MAX + 1];
+} gwi_long_name;
 
 typedef struct {
     const gwi_folder *folder; /* null unless it is open */

@@ -201,3 +201,38 @@ gw_status gwi_json_read(const json_t *value, const char *format, ...) {
         return GW_OK;
     return lacked_memory(&error) ? out_of_memory() : GWI_FAIL(GW_ERROR_CORRUPT, "%s", error.text);
 }
+
+gw_status gwi_json_each(gwi_bytes text, const char *noun, size_t longest_key,
+                        gw_status (*read)(void *user, const char *key, gwi_bytes text),
+                        void *user) {
+    gwi_json_cursor entry = gwi_json_iterate(text, '{');
+    while (gwi_json_next(&entry)) {
+        json_auto_t *string = NULL;
+        GWI_TRY(gwi_json_parse(entry.key, &string));
+        const char *key = json_is_string(string) ? json_string_value(string) : "";
+        const gw_status status =
+            json_is_string(string) && strlen(key) <= longest_key
+                ? read(user, key, entry.value)
+                : GWI_FAIL(GW_ERROR_CORRUPT, "its key is not text of up to %zu bytes", longest_key);
+        if (status != GW_OK)
+            return GWI_FAIL(status, "%s \"%.200s\": %s", noun, key, gwi_error_message());
+    }
+    return entry.status;
+}
+
+gw_status gwi_json_load(const gwi_folder *folder, const char *name, gwi_buffer *text) {
+    GWI_SCOPED(gwi_file_close) gwi_file file = {0};
+    GWI_TRY(gwi_file_open(folder, name, GW_ERROR_SYSTEM, &file));
+    if (file.bytes > GWI_JSON_MOST_BYTES)
+        return GWI_FAIL(GW_ERROR_CORRUPT, GWI_PATH " has %zu bytes, and the limit is %d",
+                        GWI_PATH_OF(&file), file.bytes, GWI_JSON_MOST_BYTES);
+    GWI_TRY(gwi_buffer_resize(text, file.bytes));
+    return gwi_file_read(&file, 0, text->data, text->size);
+}
+
+gw_status gwi_json_blame(const char *path, const char *name, gw_status status) {
+    if (status == GW_OK)
+        return GW_OK;
+    return GWI_FAIL(status == GW_ERROR_MEMORY ? status : GW_ERROR_CORRUPT, GWI_PATH ": %s", path,
+                    name, gwi_error_message());
+}

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "core/checkpoint/buffer.h"
+#include "core/checkpoint/folder.h"
 
 #include <jansson.h>
 
@@ -56,3 +56,13 @@ gw_status gwi_json_split(gwi_bytes text, const char *const *names, gwi_bytes *fi
 gw_status gwi_json_parse(gwi_bytes text, json_t **value);
 /* json_unpack(). */
 gw_status gwi_json_read(const json_t *value, const char *format, ...);
+/* Reads an object that has an entry for each tensor, value or other `noun`. */
+gw_status gwi_json_each(gwi_bytes text, const char *noun, size_t longest_key,
+                        gw_status (*read)(void *user, const char *key, gwi_bytes text), void *user);
+
+/* ---- Files ---- */
+
+/* The text of one that is within the limit. */
+gw_status gwi_json_load(const gwi_folder *folder, const char *name, gwi_buffer *text);
+/* Turns a failure to read its text into GW_ERROR_CORRUPT, with its folder's path and its name. */
+gw_status gwi_json_blame(const char *path, const char *name, gw_status status);

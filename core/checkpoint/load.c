@@ -188,14 +188,9 @@ static gw_status apply(const loading *self) {
     return GW_OK;
 }
 
-/* A file is not damaged if a later save removed it: one that was not held, or held over NFS. */
 static gw_status agree_on_pass(const loading *self, gw_status status, progress *made) {
     gw_group *group = self->checkpoint->group;
-    if ((status == GW_ERROR_CORRUPT || status == GW_ERROR_SYSTEM) &&
-        gwi_reader_is_replaced(self->reader))
-        status = GWI_FAIL(GW_ERROR_STATE, "a save replaced the checkpoint, so open it again: %s",
-                          gwi_error_message());
-    status = gwi_group_agree(group, GWI_LOAD, status);
+    status = gwi_group_agree(group, GWI_LOAD, gwi_reader_excuse(self->reader, status));
     made->replaced = status == GW_ERROR_STATE;
     return status;
 }

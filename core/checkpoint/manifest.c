@@ -6,20 +6,7 @@
 static const char *const SECTIONS[] = {"files", "shards", "tensors", "optimizers", "values", NULL};
 
 gw_status gwi_manifest_blame(const gwi_manifest *manifest, gw_status status) {
-    if (status == GW_OK)
-        return GW_OK;
-    return GWI_FAIL(status == GW_ERROR_MEMORY ? status : GW_ERROR_CORRUPT, GWI_PATH ": %s",
-                    manifest->path, GWI_MANIFEST_NAME, gwi_error_message());
-}
-
-static gw_status read_text(const gwi_folder *folder, gwi_buffer *text) {
-    GWI_SCOPED(gwi_file_close) gwi_file file = {0};
-    GWI_TRY(gwi_file_open(folder, GWI_MANIFEST_NAME, GW_ERROR_SYSTEM, &file));
-    if (file.bytes > GWI_JSON_MOST_BYTES)
-        return GWI_FAIL(GW_ERROR_CORRUPT, GWI_PATH " has %zu bytes, and the limit is %d",
-                        GWI_PATH_OF(&file), file.bytes, GWI_JSON_MOST_BYTES);
-    GWI_TRY(gwi_buffer_resize(text, file.bytes));
-    return gwi_file_read(&file, 0, text->data, text->size);
+    return gwi_json_blame(manifest->path, GWI_MANIFEST_NAME, status);
 }
 
 /* Finds the sections without parsing them, and reads the version. */
@@ -88,7 +75,7 @@ static gw_status check_and_list_files(gwi_manifest *manifest) {
 
 gw_status gwi_manifest_open(const gwi_folder *folder, gwi_manifest *manifest) {
     manifest->path = folder->path;
-    GWI_TRY(read_text(folder, &manifest->text));
+    GWI_TRY(gwi_json_load(folder, GWI_MANIFEST_NAME, &manifest->text));
     return gwi_manifest_blame(manifest, check_and_list_files(manifest));
 }
 

@@ -10,25 +10,6 @@ typedef struct {
     gwi_buffer scratch, digits;
 } manifest_reader;
 
-/* Reads an object that has an entry for each tensor, optimizer, member or value: the `noun`. */
-static gw_status
-read_object(manifest_reader *self, gwi_bytes text, const char *noun, size_t longest_key,
-            gw_status (*read)(manifest_reader *self, const char *key, gwi_bytes text)) {
-    gwi_json_cursor entry = gwi_json_iterate(text, '{');
-    while (gwi_json_next(&entry)) {
-        json_auto_t *string = NULL;
-        GWI_TRY(gwi_json_parse(entry.key, &string));
-        const char *key = json_is_string(string) ? json_string_value(string) : "";
-        const gw_status status =
-            json_is_string(string) && strlen(key) <= longest_key
-                ? read(self, key, entry.value)
-                : GWI_FAIL(GW_ERROR_CORRUPT, "its key is not text of up to %zu bytes", longest_key);
-        if (status != GW_OK)
-            return GWI_FAIL(status, "%s \"%.200s\": %s", noun, key, gwi_error_message());
-    }
-    return entry.status;
-}
-
 static gw_status require_new(const manifest_reader *self, uint32_t kind, const char *key) {
     return gwi_dict_find(self->catalog, kind, key) ? GWI_FAIL(GW_ERROR_CORRUPT, "it is a duplicate")
                                                    : GW_OK;
@@ -56,39 +37,6 @@ static gw_status read_shards(manifest_reader *self, gwi_bytes text) {
     return gwi_dict_add(self->catalog, GWI_SHARDS_ROW,
                         gwi_key_format("%u", self->shards_count++).text, self->scratch.data,
                         self->scratch.size);
-}
-
-static bool read_numbers(const json_t *array, size_t count, int64_t *numbers) {
-    if (!json_is_array(array) || json_array_size(array) != count || count > GW_MAX_DIMENSIONS)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        if (!json_is_integer(json_array_get(array, i)))
-            return false;
-        numbers[i] = json_integer_value(json_array_get(array, i));
-    }
-    return true;
-}
-
-static gw_status read_layout(const json_t *fields, gw_tensor *whole) {
-    const json_t *shape = json_object_get(fields, "shape"),
-                 *strides = json_object_get(fields, "strides");
-    const char *dtype;
-    GWI_TRY(gwi_json_read(json_object_get(fields, "dtype"), "s", &dtype));
-    const size_t dimensions = json_array_size(shape);
-    int64_t extents[GW_MAX_DIMENSIONS], steps[GW_MAX_DIMENSIONS];
-    if (!read_numbers(shape, dimensions, extents) ||
-        (strides && !read_numbers(strides, dimensions, steps)))
-        return GWI_FAIL(GW_ERROR_CORRUPT, "its shape and strides are not up to %d integers each",
-                        GW_MAX_DIMENSIONS);
-    if (!gwi_safetensors_dtype(dtype))
-        return GWI_FAIL(GW_ERROR_CORRUPT, "its type \"%.40s\" is unknown", dtype);
-    GWI_SCOPED_RELEASE gw_tensor *made = NULL;
-    GWI_TRY(gwi_tensor_create_bare(gwi_safetensors_dtype(dtype), GW_DENSE, (int)dimensions, extents,
-                                   strides ? steps : NULL, &made));
-    *whole = *made;
-    return gwi_tensor_is_compact(whole)
-               ? GW_OK
-               : GWI_FAIL(GW_ERROR_CORRUPT, "its strides leave gaps or overlap");
 }
 
 /* Appends a piece of format 1 to `scratch`, and its checksums to `digits`. */
@@ -162,13 +110,14 @@ static gw_status add_alias(const manifest_reader *self, const char *key, const j
     return GWI_FAIL(GW_ERROR_CORRUPT, "no tensor \"%.200s\" like it is stored before it", text);
 }
 
-static gw_status read_tensor(manifest_reader *self, const char *key, gwi_bytes text) {
+static gw_status read_tensor(void *user, const char *key, gwi_bytes text) {
+    manifest_reader *self = user;
     GWI_TRY(require_new(self, GWI_TENSOR_ROW, key));
     json_auto_t *fields = NULL;
     GWI_TRY(gwi_json_parse(text, &fields));
     gw_tensor whole;
     gwi_catalog_entry entry = {.storing = GWI_IN_ONE_FILE};
-    GWI_TRY(read_layout(fields, &whole));
+    GWI_TRY(gwi_safetensors_read_layout(fields, &whole));
     if (self->manifest->version == 1) {
         entry.storing = GWI_IN_PIECES;
         GWI_TRY(read_pieces(self, key, json_object_get(fields, "pieces"), &whole));
@@ -191,44 +140,43 @@ static gw_status read_tensor(manifest_reader *self, const char *key, gwi_bytes t
     return gwi_catalog_add_tensor(self->catalog, key, &entry, &whole);
 }
 
-static void mark_state(const manifest_reader *self, const char *name, const json_t *states) {
-    for (size_t i = 0; json_is_string(json_array_get(states, i)); i++) {
-        const gwi_key key =
-            gwi_array_key(self->prefix, name, json_string_value(json_array_get(states, i)));
-        const gwi_row *row = gwi_dict_find(self->catalog, GWI_TENSOR_ROW, key.text);
-        if (row)
-            gwi_row_entry(row)->is_state = true;
-    }
+static void mark_state(const manifest_reader *self, const char *name, const char *state) {
+    const gwi_key key = gwi_array_key(self->prefix, name, state);
+    const gwi_row *row = gwi_dict_find(self->catalog, GWI_TENSOR_ROW, key.text);
+    if (row)
+        gwi_row_entry(row)->is_state = true;
 }
 
 /* An optimizer and its members stay text, which is checked if a rank loads them. */
-static gw_status read_member(manifest_reader *self, const char *name, gwi_bytes text) {
+static gw_status read_member(void *user, const char *name, gwi_bytes text) {
+    manifest_reader *self = user;
     const gwi_key key = gwi_member_key(self->prefix, name);
     GWI_TRY(require_new(self, GWI_MEMBER_ROW, key.text));
     json_auto_t *fields = NULL;
     GWI_TRY(gwi_json_parse(text, &fields));
-    mark_state(self, name, json_object_get(fields, "state"));
+    const json_t *states = json_object_get(fields, "state");
+    for (size_t i = 0; json_is_string(json_array_get(states, i)); i++)
+        mark_state(self, name, json_string_value(json_array_get(states, i)));
+    if (json_object_get(fields, "packed"))
+        mark_state(self, name, "packed");
     return gwi_dict_add(self->catalog, GWI_MEMBER_ROW, key.text, text.data, text.size);
 }
 
-static gw_status read_optimizer(manifest_reader *self, const char *prefix, gwi_bytes text) {
+static gw_status read_optimizer(void *user, const char *prefix, gwi_bytes text) {
+    manifest_reader *self = user;
     GWI_TRY(require_new(self, GWI_OPTIMIZER_ROW, prefix));
     gwi_bytes members;
     gwi_buffer *rest = &self->scratch;
     GWI_TRY(gwi_json_split(text, (const char *[]){"parameters", NULL}, &members, rest));
     GWI_TRY(gwi_dict_add(self->catalog, GWI_OPTIMIZER_ROW, prefix, rest->data, rest->size));
     self->prefix = prefix;
-    return read_object(self, members, "parameter", GWI_LONGEST_SAVED_NAME, read_member);
+    return gwi_json_each(members, "parameter", GWI_LONGEST_SAVED_NAME, read_member, self);
 }
 
-static gw_status read_value(manifest_reader *self, const char *key, gwi_bytes text) {
+static gw_status read_value(void *user, const char *key, gwi_bytes text) {
+    manifest_reader *self = user;
     GWI_TRY(require_new(self, GWI_VALUE_ROW, key));
-    json_auto_t *value = NULL;
-    GWI_TRY(gwi_json_parse(text, &value));
-    if (!json_is_string(value))
-        return GWI_FAIL(GW_ERROR_CORRUPT, "it is not text");
-    return gwi_dict_add(self->catalog, GWI_VALUE_ROW, key, json_string_value(value),
-                        json_string_length(value));
+    return gwi_catalog_add_value(self->catalog, key, text);
 }
 
 static gw_status check_pieces(const manifest_reader *self, const gwi_row *tensor,
@@ -254,11 +202,11 @@ static gw_status read_sections(manifest_reader *self) {
             GWI_TRY(read_shards(self, shards.value));
         GWI_TRY(shards.status);
     }
-    GWI_TRY(read_object(self, sections[GWI_TENSORS_SECTION], "tensor", sizeof(gwi_key) - 1,
-                        read_tensor));
-    GWI_TRY(read_object(self, sections[GWI_OPTIMIZERS_SECTION], "optimizer", GW_MAX_NAME,
-                        read_optimizer));
-    GWI_TRY(read_object(self, sections[GWI_VALUES_SECTION], "value", GW_MAX_NAME, read_value));
+    GWI_TRY(gwi_json_each(sections[GWI_TENSORS_SECTION], "tensor", sizeof(gwi_key) - 1, read_tensor,
+                          self));
+    GWI_TRY(gwi_json_each(sections[GWI_OPTIMIZERS_SECTION], "optimizer", GW_MAX_NAME,
+                          read_optimizer, self));
+    GWI_TRY(gwi_json_each(sections[GWI_VALUES_SECTION], "value", GW_MAX_NAME, read_value, self));
     GWI_SCOPED(gwi_piece_walk_end) gwi_piece_walk walk = {.catalog = self->catalog};
     while (gwi_piece_walk_next(&walk))
         GWI_TRY(check_pieces(self, walk.tensor, &walk.pieces));

@@ -26,13 +26,15 @@ static gw_status find_tensor(gwi_matches *matches, uint32_t *wanted_by, const gw
         return GWI_FAIL(GW_ERROR_ARGUMENT, "tensor \"%.200s\" is read-only", array.key);
     const gwi_row *row = gwi_dict_find(&reader->catalog, GWI_TENSOR_ROW, array.key);
     if (!row) {
+        GWI_TRY(gwi_reader_refuse_foreign(
+            reader, gwi_dict_find(&reader->catalog, GWI_FOREIGN_ROW, array.key)));
         const gwi_origin origin = gwi_contents_origin(matches->contents, number);
         const gwi_record *record = &records[origin.source];
         if (origin.optimizer && (record->steps[origin.index] == 0 ||
                                  (origin.slice.is_master && record->lacks_master[origin.index])))
             return GW_OK;
         return GWI_FAIL(GW_ERROR_MISMATCH, GWI_PATH " has no tensor \"%.200s\"",
-                        reader->folder.path, GWI_MANIFEST_NAME, array.key);
+                        reader->folder.path, reader->source.text, array.key);
     }
     if (gwi_row_entry(row)->storing == GWI_AS_ALIAS)
         row = gwi_dict_row(&reader->catalog, gwi_row_entry(row)->row);
@@ -40,7 +42,7 @@ static gw_status find_tensor(gwi_matches *matches, uint32_t *wanted_by, const gw
     if (!fits(matches, stored, live))
         return GWI_FAIL(
             GW_ERROR_MISMATCH, GWI_PATH " has tensor \"%.200s\" as %s %s, but it is %s %s",
-            reader->folder.path, GWI_MANIFEST_NAME, array.key, gwi_dtype_name(stored.dtype),
+            reader->folder.path, reader->source.text, array.key, gwi_dtype_name(stored.dtype),
             gwi_text_numbers(stored.dimensions, stored.shape).data, gwi_dtype_name(live->dtype),
             gwi_text_numbers(live->dimensions, live->shape).data);
     matches->items[number] = (match){.tensor = row, .next = wanted_by[row->number]};
@@ -144,7 +146,7 @@ static gw_status check_overlap(const gwi_matches *matches, const gwi_span *first
     return GWI_FAIL(GW_ERROR_MISMATCH,
                     "tensors \"%.200s\" and \"%.200s\" share memory, but " GWI_PATH
                     " has different values for them",
-                    a.key, b.key, matches->reader->folder.path, GWI_MANIFEST_NAME);
+                    a.key, b.key, matches->reader->folder.path, matches->reader->source.text);
 }
 
 /* What an array shares with all that start before it lies within the one that reaches furthest. */

@@ -1,7 +1,5 @@
 #include "core/checkpoint/safetensors.h"
 
-#include "core/checkpoint/json.h"
-
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors files are little-endian");
 
 static const char *const dtype_names[] = {
@@ -25,6 +23,60 @@ gw_dtype gwi_safetensors_dtype(const char *name) {
     return 0;
 }
 
+static bool read_numbers(const json_t *array, size_t count, int64_t *numbers) {
+    if (!json_is_array(array) || json_array_size(array) != count || count > GW_MAX_DIMENSIONS)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        if (!json_is_integer(json_array_get(array, i)))
+            return false;
+        numbers[i] = json_integer_value(json_array_get(array, i));
+    }
+    return true;
+}
+
+gw_status gwi_safetensors_read_layout(const json_t *fields, gw_tensor *whole) {
+    const json_t *shape = json_object_get(fields, "shape"),
+                 *strides = json_object_get(fields, "strides");
+    const char *dtype;
+    GWI_TRY(gwi_json_read(json_object_get(fields, "dtype"), "s", &dtype));
+    const size_t dimensions = json_array_size(shape);
+    int64_t extents[GW_MAX_DIMENSIONS], steps[GW_MAX_DIMENSIONS];
+    if (!read_numbers(shape, dimensions, extents) ||
+        (strides && !read_numbers(strides, dimensions, steps)))
+        return GWI_FAIL(GW_ERROR_CORRUPT, "its shape and strides are not up to %d integers each",
+                        GW_MAX_DIMENSIONS);
+    if (!gwi_safetensors_dtype(dtype))
+        return GWI_FAIL(GW_ERROR_CORRUPT, "its type \"%.40s\" is unknown", dtype);
+    GWI_SCOPED_RELEASE gw_tensor *made = NULL;
+    GWI_TRY(gwi_tensor_create_bare(gwi_safetensors_dtype(dtype), GW_DENSE, (int)dimensions, extents,
+                                   strides ? steps : NULL, &made));
+    *whole = *made;
+    return gwi_tensor_is_compact(whole)
+               ? GW_OK
+               : GWI_FAIL(GW_ERROR_CORRUPT, "its strides leave gaps or overlap");
+}
+
+gw_status gwi_safetensors_open_header(gwi_buffer *header, const char *opening) {
+    gwi_buffer_add(header, &(uint64_t){0}, sizeof(uint64_t));
+    return gwi_buffer_text(header, opening);
+}
+
+gw_status gwi_safetensors_close_entry(gwi_buffer *header, size_t offset, size_t bytes) {
+    gwi_buffer_print(header, ",\"data_offsets\":[%zu,%zu]}", offset, offset + bytes);
+    return gwi_json_check_size(header, "a safetensors header");
+}
+
+gw_status gwi_safetensors_close_header(gwi_buffer *header) {
+    uint64_t size;
+    gwi_buffer_text(header, "}");
+    /* Spaces pad the header, so that the data is aligned for those who map the file. */
+    gwi_buffer_add(header, "       ", gwi_round_up(header->size, sizeof size) - header->size);
+    GWI_TRY(gwi_json_check_size(header, "a safetensors header"));
+    size = header->size - sizeof size;
+    memcpy(header->data, &size, sizeof size);
+    return GW_OK;
+}
+
 static gw_status describe(const gwi_contents *contents, const gwi_array *array, size_t offset,
                           gwi_buffer *header) {
     const gwi_range *range = &array->range;
@@ -40,35 +92,25 @@ static gw_status describe(const gwi_contents *contents, const gwi_array *array, 
     gwi_safetensors_open_entry(header, name.text, range->whole.dtype,
                                whole ? range->whole.dimensions : 1,
                                whole ? range->whole.shape : &length);
-    gwi_buffer_print(header, ",\"data_offsets\":[%zu,%zu]}", offset,
-                     offset + gwi_range_bytes(range));
-    return gwi_json_check_size(header, "a safetensors header");
+    return gwi_safetensors_close_entry(header, offset, gwi_range_bytes(range));
 }
 
 gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan) {
     gwi_buffer *header = &plan->header;
-    uint64_t size = 0;
-    gwi_buffer_add(header, &size, sizeof size);
-    GWI_TRY(gwi_buffer_text(header, GWI_HEADER_OPENING));
+    GWI_TRY(gwi_safetensors_open_header(header, GWI_HEADER_OPENING));
     GWI_EACH_ITEM (&plan->numbers, uint32_t, number) {
         gwi_bytes checksums;
         GWI_TRY(gwi_contents_checksums(contents, *number, &checksums));
         GWI_TRY(gwi_buffer_add(header, checksums.data, checksums.size));
     }
-    /* Transformers refuses a file whose metadata names no format. */
-    gwi_buffer_text(header, "\",\"format\":\"pt\"}");
+    gwi_buffer_text(header, "\"," GWI_FORMAT_FIELD "}");
     size_t offset = 0;
     GWI_EACH_ITEM (&plan->numbers, uint32_t, number) {
         const gwi_array array = gwi_contents_array(contents, *number);
         GWI_TRY(describe(contents, &array, offset, header));
         offset += gwi_range_bytes(&array.range);
     }
-    gwi_buffer_text(header, "}");
-    /* Spaces pad the header, so that the data is aligned for those who map the file. */
-    gwi_buffer_add(header, "       ", gwi_round_up(header->size, sizeof size) - header->size);
-    GWI_TRY(gwi_json_check_size(header, "a safetensors header"));
-    size = header->size - sizeof size;
-    memcpy(header->data, &size, sizeof size);
+    GWI_TRY(gwi_safetensors_close_header(header));
     plan->info.header_bytes = header->size;
     plan->info.bytes = header->size + offset;
     plan->info.header_checksum = gwi_checksum_of(header->data, header->size);

@@ -3,10 +3,14 @@
 
 #include "core/checkpoint/contents.h"
 #include "core/checkpoint/folder.h"
+#include "core/checkpoint/json.h"
 #include "core/checkpoint/meter.h"
 
 /* The one name in a header that is not a tensor's. */
 #define GWI_SAFETENSORS_METADATA "__metadata__"
+
+/* Transformers refuses a file whose metadata names no format. */
+#define GWI_FORMAT_FIELD "\"format\":\"pt\""
 
 /* A header starts with the checksums of its file's blocks, so a load need not parse it. */
 #define GWI_HEADER_OPENING "{\"" GWI_SAFETENSORS_METADATA "\":{\"checksums\":\""
@@ -24,6 +28,13 @@ void gwi_safetensors_open_entry(gwi_buffer *text, const char *key, gw_dtype dtyp
                                 const int64_t *shape);
 /* 0 if there is none of that name. */
 gw_dtype gwi_safetensors_dtype(const char *name);
+/* Reads such an entry, with any strides. */
+gw_status gwi_safetensors_read_layout(const json_t *fields, gw_tensor *whole);
+
+/* A header is opened with the text of its metadata, given its entries, and closed. */
+gw_status gwi_safetensors_open_header(gwi_buffer *header, const char *opening);
+gw_status gwi_safetensors_close_entry(gwi_buffer *header, size_t offset, size_t bytes);
+gw_status gwi_safetensors_close_header(gwi_buffer *header);
 
 /* The arrays of one file. Start from zeros. */
 typedef struct {

@@ -12,6 +12,8 @@ tests_checkpoint_libshared_a_SOURCES = \
 tests_checkpoint_suite_LDADD = tests/checkpoint/libshared.a $(SUITE_LIBS)
 tests_checkpoint_suite_SOURCES = \
     tests/checkpoint/contents.c \
+    tests/checkpoint/exports.c \
+    tests/checkpoint/plain.c \
     tests/checkpoint/refusals.c \
     tests/checkpoint/resume.c \
     tests/checkpoint/shards.c \
@@ -27,6 +29,7 @@ tests_checkpoint_faults_SOURCES = \
     tests/checkpoint/calls.c \
     tests/checkpoint/calls.h \
     tests/checkpoint/commit.c \
+    tests/checkpoint/export_memory.c \
     tests/checkpoint/memory.c \
     tests/checkpoint/numbered.c \
     tests/checkpoint/numbered.h \
