@@ -1,5 +1,5 @@
 bin_PROGRAMS += gradwire
-gradwire_LDADD = libgradwire.la
+gradwire_LDADD = libgradwire.la $(JANSSON_LIBS)
 gradwire_SOURCES = \
     cli/bench/bench.c \
     cli/bench/collectives.c \
@@ -7,6 +7,9 @@ gradwire_SOURCES = \
     cli/bench/steps.c \
     cli/bench/table.c \
     cli/bench/workload.h \
+    cli/checkpoint.c \
+    cli/checkpoint.h \
+    cli/checkpoint_show.c \
     cli/commands.h \
     cli/info.c \
     cli/main.c \

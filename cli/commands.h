@@ -14,6 +14,7 @@ double now(void);
 
 /* Each takes the arguments from its own name on, and returns an exit status. */
 int command_bench(int argc, char **argv);
+int command_checkpoint(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_run(int argc, char **argv);
 

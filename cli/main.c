@@ -13,6 +13,7 @@ static const char usage[] =
     "  gradwire run -n N PROGRAM [ARGUMENT...]   start N ranks of PROGRAM on this host\n"
     "  gradwire info                             show the kernels and back ends in use\n"
     "  gradwire bench [OPTION...] [NAME...]      time collectives and steps\n"
+    "  gradwire checkpoint ACTION FOLDER ...     show, verify or export a checkpoint\n"
     "  gradwire --version\n"
     "  gradwire [COMMAND] --help\n";
 
@@ -67,6 +68,8 @@ int main(int argc, char **argv) {
         return command_info(argc - 1, argv + 1);
     if (strcmp(command, "bench") == 0)
         return command_bench(argc - 1, argv + 1);
+    if (strcmp(command, "checkpoint") == 0)
+        return command_checkpoint(argc - 1, argv + 1);
     if (strcmp(command, "--version") == 0) {
         int version = gw_version();
         printf("gradwire %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
