@@ -6,16 +6,30 @@
 
 enum { RUN = 1024 }; /* elements that go through float32 at a time */
 
+/* An inexact one gets an odd last bit, so that rounding it again gives what rounding once would. */
+static float round_to_odd(double value) {
+    const float nearest = (float)value;
+    uint32_t bits;
+    memcpy(&bits, &nearest, sizeof bits);
+    return bits & 1 || nearest == value || isnan(value)
+               ? nearest
+               : nextafterf(nearest, value > nearest ? INFINITY : -INFINITY);
+}
+
 /* A partial sum of one term widens it, and one of none rounds. */
 static void widen(const gwi_kernels *kernels, gw_dtype dtype, const void *source, float *target,
-                  size_t count) {
+                  size_t count, bool rounds_again) {
+    const double *doubles = source;
     for (size_t i = 0; dtype == GW_FLOAT64 && i < count; i++)
-        target[i] = (float)((const double *)source)[i];
-    if (dtype != GW_FLOAT64)
-        kernels->sum_on(&(gwi_partial_sum_job){{dtype, GW_SUM, 1, 1, 1, &source, &(void *){target}},
-                                               NULL,
-                                               false},
-                        0, count);
+        target[i] = rounds_again ? round_to_odd(doubles[i]) : (float)doubles[i];
+    if (dtype == GW_FLOAT64)
+        return;
+    float start[RUN];
+    for (size_t i = 0; i < count; i++)
+        start[i] = -0.0F; /* 0 + -0 would be 0 */
+    kernels->sum_on(
+        &(gwi_partial_sum_job){{dtype, GW_SUM, 1, 1, 1, &source, &(void *){target}}, start, false},
+        0, count);
 }
 
 static void narrow(const gwi_kernels *kernels, gw_dtype dtype, const float *source, void *target,
@@ -46,7 +60,7 @@ gw_status gwi_block_convert(gwi_range *block, char **bytes, gw_dtype dtype) {
         const size_t count = GWI_MIN(elements - done, RUN);
         const void *source = *bytes + done * gwi_dtype_size(from);
         float values[RUN];
-        widen(kernels, from, source, values, count);
+        widen(kernels, from, source, values, count, dtype != GW_FLOAT32);
         for (size_t i = 0; i < count; i++) {
             const double value = from == GW_FLOAT64 ? ((const double *)source)[i] : values[i];
             if (fabs(value) >= limit && isfinite(value))
