@@ -84,8 +84,10 @@ static gw_status rearrange(const gwi_array *array, const gwi_range *block, char 
     return gwi_rearrange_from_host(array->device, gwi_default_stream(array->device), &job);
 }
 
+/* Where an owner's rows start depends on how many the table has, which may have grown. */
 static bool same_order(const gwi_array *array, const gwi_range *stored) {
     return array->range.interleaved_over == stored->interleaved_over &&
+           (!stored->interleaved_over || array->range.whole.shape[0] == stored->whole.shape[0]) &&
            gwi_tensor_same_strides(&array->range.whole, &stored->whole);
 }
 
