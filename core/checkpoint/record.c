@@ -138,17 +138,19 @@ static bool has_state(const gw_optimizer *optimizer, int index, const json_t *na
     return json_array_size(names) == count + (last && strcmp(last, "master") == 0);
 }
 
-/* `blocks` is null unless the state was saved packed. */
+/* `blocks` is null unless the state was saved packed, in which a master takes a place. */
 static gw_status expect_encoding(gw_optimizer *optimizer, int index, const char *name,
-                                 const json_t *blocks) {
+                                 const json_t *blocks, bool lacks_master) {
     json_auto_t *own = describe_blocks(optimizer, index);
     GWI_TRY(gwi_json_made(own));
-    const bool is_double = optimizer->list->items[index].tensor->dtype == GW_FLOAT64;
-    if (blocks && (is_double || !json_equal(blocks, own)))
-        return GWI_FAIL(GW_ERROR_MISMATCH,
-                        "parameter \"%.200s\" was saved with 8-bit state, which needs the same "
-                        "type, shape and memory format, and a gradient as sparse or dense",
-                        name);
+    const size_t size = gwi_dtype_size(optimizer->list->items[index].tensor->dtype);
+    if (blocks && (size != (lacks_master ? 4 : 2) || !json_equal(blocks, own)))
+        return GWI_FAIL(
+            GW_ERROR_MISMATCH,
+            "parameter \"%.200s\" was saved with 8-bit state, which needs a type of the "
+            "same size, the same shape and memory format, and a gradient as sparse or "
+            "dense",
+            name);
     const gwi_trained *trained = &optimizer->trained[index];
     return trained->is_packed == (blocks != NULL) || trained->other_encoding.data
                ? GW_OK
@@ -170,7 +172,7 @@ static gw_status read_member(gw_optimizer *optimizer, int index, const char *nam
                         name);
     record->steps[index] = count;
     return has_state(optimizer, index, state, &record->lacks_master[index])
-               ? expect_encoding(optimizer, index, name, blocks)
+               ? expect_encoding(optimizer, index, name, blocks, record->lacks_master[index])
                : GWI_FAIL(GW_ERROR_MISMATCH,
                           "parameter \"%.200s\" was saved with other state: its momentum or "
                           "amsgrad differs",
