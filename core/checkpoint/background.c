@@ -1,5 +1,7 @@
 #include "core/checkpoint/background.h"
 
+#include "core/collective/agree.h"
+
 #include <stdio.h>
 #include <unistd.h>
 
@@ -9,7 +11,6 @@ struct gwi_background {
     gwi_object object;
     gwi_background *next;
     const gw_context *context; /* only compared; the body keeps it alive for as long as it runs */
-    pid_t process;
     pthread_t thread;
     bool has_thread;
     gw_status (*body)(void *user);
@@ -75,11 +76,11 @@ static gw_status await(void *object, double timeout) {
     return self->outcome.status == GW_OK ? GW_OK : gwi_error_raise(&self->outcome);
 }
 
-/* A null `context` stands for any. A forked child has the list, but none of its threads. */
+/* A null `context` stands for any. */
 static gwi_background *first_unreported(const gw_context *context) {
     GWI_SCOPED_LOCK(&lock);
     gwi_background *each = unreported;
-    while (each && (each->process != getpid() || (context && each->context != context)))
+    while (each && context && each->context != context)
         each = each->next;
     return gwi_retain(each);
 }
@@ -93,10 +94,18 @@ gw_status gwi_background_settle(const gw_context *context) {
     return GW_OK;
 }
 
+/* A failure counts as reported now, so that of the group must not take its place. */
+gw_status gwi_background_agree(gw_group *group, const char *name) {
+    gwi_error own;
+    gwi_error_save(&own, gwi_background_settle(group->context));
+    const gw_status status = gwi_group_agree(group, name, own.status);
+    return status != GW_OK && own.status != GW_OK && group->failed ? gwi_error_raise(&own) : status;
+}
+
 static void settle_at_exit(void) {
     bool has_failed = false;
     gwi_interrupt_mask(true); /* the callback's interpreter may be gone */
-    for (; unreported && gwi_background_settle(NULL) != GW_OK; has_failed = true)
+    for (; gwi_background_settle(NULL) != GW_OK; has_failed = true)
         (void)fprintf(stderr, "gradwire: %s\n", gwi_error_message());
     if (!has_failed)
         return;
@@ -104,9 +113,16 @@ static void settle_at_exit(void) {
     _exit(EXIT_FAILURE);
 }
 
+/* A child has none of the threads, not even one that held the lock. */
+static void enter_child(void) {
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    unreported = NULL;
+}
+
 static gw_status watch_exit(void) {
-    return atexit(settle_at_exit) == 0 ? GW_OK
-                                       : GWI_FAIL(GW_ERROR_MEMORY, "cannot wait for saves at exit");
+    return pthread_atfork(NULL, NULL, enter_child) == 0 && atexit(settle_at_exit) == 0
+               ? GW_OK
+               : GWI_FAIL(GW_ERROR_MEMORY, "cannot wait for saves at exit");
 }
 
 gw_status gwi_background_create(const gw_context *context, gwi_background **job,
@@ -118,7 +134,6 @@ gw_status gwi_background_create(const gw_context *context, gwi_background **job,
     if (!self)
         return GW_ERROR_MEMORY;
     self->context = context;
-    self->process = getpid();
     GWI_TRY(gwi_thread_start(&self->thread, "gw-save", run, self));
     self->has_thread = true;
     return gwi_request_create_for(self, await, request);

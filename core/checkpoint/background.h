@@ -15,3 +15,5 @@ gw_status gwi_background_create(const gw_context *context, gwi_background **job,
 void gwi_background_start(gwi_background *job, gw_status (*body)(void *user), void *user);
 /* Waits for the context's jobs. Fails if one has failed, and that has not been reported yet. */
 gw_status gwi_background_settle(const gw_context *context);
+/* The same, with one outcome on all ranks, unless the group has failed. Collective. */
+gw_status gwi_background_agree(gw_group *group, const char *name);

@@ -2,6 +2,7 @@
  * A load reads the files twice: to verify them, and once all ranks have, to apply them. That needs
  * no second copy of the state, and the second pass allocates only to convert state on a device.
  */
+#include "core/checkpoint/background.h"
 #include "core/checkpoint/checkpoint.h"
 #include "core/checkpoint/matches.h"
 #include "core/collective/agree.h"
@@ -120,6 +121,7 @@ static gw_status read_arrays(const loading *self, bool apply) {
         const gwi_array array = gwi_contents_array(&self->contents, number);
         GWI_TRY(read_array(self, &stored, &array, apply));
     }
+    gwi_meter_add(&meter, total); /* new rows, and what other ranks fill, are not read */
     return GW_OK;
 }
 
@@ -245,6 +247,7 @@ gw_status gwi_checkpoint_load(gw_checkpoint *checkpoint, const char *path) {
     double deadline = 0;
     progress made = {0};
     gw_status status;
+    GWI_TRY(gwi_background_agree(checkpoint->group, GWI_LOAD));
     do {
         gw_checkpoint_reader *reader = NULL;
         made.replaced = false;

@@ -10,7 +10,9 @@
 #include "core/checkpoint/transfer.h"
 #include "core/membership/membership.h"
 
+#include <limits.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #define NAME "checkpoint_save"
 
@@ -127,16 +129,17 @@ static gw_status prepare(saving *self) {
     return describe(self);
 }
 
-static gw_status write_files(saving *self) {
+static gw_status write_own_file(saving *self) {
     const gwi_file_info *info = &self->data.info;
+    if (self->staging.data)
+        return gwi_safetensors_write_copy(&self->folder, &self->data, self->staging.data);
     gwi_meter meter = gwi_meter_start("saving", self->path,
                                       self->group->rank ? 0 : info->bytes - info->header_bytes);
-    const gw_status status =
-        !info->bytes ? GW_OK
-        : self->staging.data
-            ? gwi_safetensors_write_copy(&self->folder, &self->data, self->staging.data)
-            : gwi_safetensors_write(&self->folder, &self->contents, &self->data, &meter);
-    return gwi_group_agree(self->group, NAME, status);
+    return gwi_safetensors_write(&self->folder, &self->contents, &self->data, &meter);
+}
+
+static gw_status write_files(saving *self) {
+    return gwi_group_agree(self->group, NAME, self->data.info.bytes ? write_own_file(self) : GW_OK);
 }
 
 static gw_status commit(saving *self) {
@@ -236,19 +239,33 @@ static gw_status compare_ways(gw_group *group, gwi_retention retention, bool is_
     return gwi_group_compare(group, NAME, "the kind of save", &way);
 }
 
+/* The caller may change its directory before the thread has done with the path. */
+static gw_status create(const char *path, bool is_in_background, saving **self) {
+    char base[PATH_MAX] = "";
+    if (is_in_background && *path && *path != '/' && !getcwd(base, sizeof base))
+        return GWI_FAIL_ERRNO("cannot tell where the folder %.400s is", path);
+    const size_t bytes = strlen(base) + strlen(path) + 2;
+    *self = gwi_allocate(1, sizeof **self + bytes, "a checkpoint");
+    if (!*self)
+        return GW_ERROR_MEMORY;
+    snprintf((*self)->path, bytes, "%s%s%s", base, *base ? "/" : "", path);
+    return GW_OK;
+}
+
 gw_status gwi_checkpoint_save(gw_checkpoint *checkpoint, const char *path, gwi_retention retention,
                               gw_request **request) {
     gw_group *group = checkpoint->group;
     GWI_TRY(compare_ways(group, retention, request));
-    saving *self = gwi_allocate(1, sizeof *self + strlen(path) + 1, "a checkpoint");
-    const gw_status ready = gwi_group_agree(
-        group, NAME, self ? gwi_background_settle(group->context) : GW_ERROR_MEMORY);
+    GWI_TRY(gwi_background_agree(group, NAME));
+    saving *self = NULL;
+    const gw_status ready = gwi_group_agree(group, NAME, create(path, request, &self));
     if (ready != GW_OK || !self) {
         free(self);
         return ready;
     }
-    *self = (saving){.checkpoint = checkpoint, .group = gwi_retain(group), .retention = retention};
-    gwi_copy(self->path, path, strlen(path) + 1);
+    self->checkpoint = checkpoint;
+    self->group = gwi_retain(group);
+    self->retention = retention;
     gw_status status = prepare(self);
     if (status == GW_OK && request && (status = hand_over(self, request)) == GW_OK)
         return GW_OK;
