@@ -105,8 +105,14 @@ gw_status gwi_folder_list(const gwi_folder *folder,
         return status;
     }
     gw_status status = GW_OK;
-    for (const struct dirent *entry; status == GW_OK && (entry = readdir(listing));)
-        status = visit(user, entry->d_name);
+    for (bool has_more = true; status == GW_OK && has_more;) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        has_more = entry != NULL;
+        status = entry   ? visit(user, entry->d_name)
+                 : errno ? GWI_FAIL_ERRNO("cannot list the folder %.400s", folder->path)
+                         : GW_OK;
+    }
     closedir(listing);
     return status;
 }

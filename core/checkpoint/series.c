@@ -105,7 +105,7 @@ static gw_status find_latest(const char *parent, int64_t *latest) {
 gw_status gwi_series_find_latest(gw_group *group, const char *parent, int64_t *number) {
     static const char name[] = "checkpoint_find_latest";
     int64_t latest = -1;
-    GWI_TRY(gwi_group_agree(group, name, gwi_background_settle(group->context)));
+    GWI_TRY(gwi_background_agree(group, name));
     GWI_TRY(gwi_group_agree(group, name, group->rank ? GW_OK : find_latest(parent, &latest)));
     const void *all;
     GWI_TRY(gwi_group_gather(group, name, &latest, sizeof latest, &all));
@@ -124,12 +124,10 @@ static gw_status remove_file(void *user, gwi_file_id id) {
     return GW_OK;
 }
 
-/* The manifest goes first, so that what a kill leaves is no checkpoint. A link is the user's. */
+/* The manifest goes first, so that what a kill leaves is no checkpoint. */
 static void remove_checkpoint(const char *path) {
-    struct stat info;
     removal self = {0};
-    if (lstat(path, &info) != 0 || !S_ISDIR(info.st_mode) ||
-        gwi_folder_open(path, &self.folder) != GW_OK)
+    if (gwi_folder_open(path, &self.folder) != GW_OK)
         return;
     self.had_any = unlinkat(self.folder.descriptor, GWI_MANIFEST_NAME, 0) == 0;
     if (self.had_any ? gwi_folder_sync(&self.folder) == GW_OK : errno == ENOENT)
@@ -139,17 +137,26 @@ static void remove_checkpoint(const char *path) {
         (void)rmdir(path); /* unless others have put files there */
 }
 
+/* A link is the user's, and no copy to fall back on. The newest may have been saved through one. */
+static bool is_another_folder(const char *path, const struct stat *newest) {
+    struct stat info;
+    return lstat(path, &info) == 0 && S_ISDIR(info.st_mode) &&
+           (info.st_dev != newest->st_dev || info.st_ino != newest->st_ino);
+}
+
 void gwi_series_prune(const char *path, gwi_retention retention) {
     step_path parent;
     (void)snprintf(parent.text, sizeof parent.text, "%.*s", (int)(strrchr(path, '/') - path), path);
     GWI_SCOPED(gwi_buffer_free) gwi_buffer numbers = {0};
-    if (list_numbers(parent.text, &numbers) != GW_OK)
+    struct stat newest;
+    if (stat(path, &newest) != 0 || list_numbers(parent.text, &numbers) != GW_OK)
         return;
     int kept = 1;
     GWI_EACH_ITEM (&numbers, int64_t, number) {
         const step_path older = path_of(parent.text, *number);
         condition found;
-        if (*number >= retention.number || inspect(older.text, &found) != GW_OK)
+        if (*number >= retention.number || !is_another_folder(older.text, &newest) ||
+            inspect(older.text, &found) != GW_OK)
             continue;
         if (found == UNFINISHED || kept >= retention.keep)
             remove_checkpoint(older.text);
