@@ -200,6 +200,7 @@ static void *empty_checkpoint(void) {
 static void *saved_checkpoint(void) {
     gw_checkpoint *checkpoint = empty_checkpoint();
     MUST(gw_checkpoint_add_tensor, checkpoint, FIXTURE_NAME, dense_tensor());
+    MUST(gw_checkpoint_set_value, checkpoint, FIXTURE_NAME, "value");
     MUST(gw_checkpoint_save, checkpoint, FIXTURE_NAME);
     return checkpoint;
 }
