@@ -85,7 +85,7 @@ tests_faults_libshared_a_SOURCES = \
 tests_faults_chaos_SOURCES = tests/faults/chaos.c tests/faults/chaos.h tests/faults/chaos_rank.c
 tests_faults_chaos_LDADD = tests/faults/libshared.a tests/checkpoint/libshared.a $(SUITE_LIBS)
 tests_faults_endurance_LDADD = tests/faults/libshared.a $(SUITE_LIBS)
-tests_faults_threads_LDADD = tests/faults/libshared.a $(SUITE_LIBS)
+tests_faults_threads_LDADD = tests/faults/libshared.a tests/checkpoint/libshared.a $(SUITE_LIBS)
 
 # Linked statically, so that the library's own allocations pass through the test.
 tests_faults_allocation_LDADD = tests/support/libsupport.a libapi.la libinternal.la $(CHECK_LIBS)

@@ -24,7 +24,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SAMPLE = 30, AT_ONCE = 10 };
+enum { SAMPLE = 36, AT_ONCE = 10 };
 static const double SHORT_TIMEOUT = 3;
 
 chaos_run *chaos;
@@ -105,8 +105,8 @@ static const char *inspect_remains(void) {
 
 static bool run_once(uint64_t seed) {
     static const char *const faults[] = {"killed", "stopped", "cut off"};
-    static const char *const phases[] = {"start-up", "a collective", "a step", "a message",
-                                         "a save"};
+    static const char *const phases[] = {"start-up",  "a collective", "a step",
+                                         "a message", "a save",       "a background save"};
     static const char *const wires[] = {"shm", "tcp", "ucx-shm", "hosts "};
     chaos = mmap(NULL, sizeof *chaos, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (chaos == MAP_FAILED || !isolate()) {

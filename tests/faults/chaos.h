@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 typedef enum { KILL, STOP, CUT } chaos_fault;
-typedef enum { START_UP, COLLECTIVE, STEP, MESSAGE, SAVE, PHASES } chaos_phase;
+typedef enum { START_UP, COLLECTIVE, STEP, MESSAGE, SAVE, BACKGROUND_SAVE, PHASES } chaos_phase;
 
 #define CHAOS_FOLDER "/tmp/checkpoint"
 

@@ -92,7 +92,7 @@ static void recover(test_rank *self, test_workload *work) {
     chaos->recovered |= 1U << self->rank;
     EXPECT_EQUAL(members_of(survivors), own_side(self));
     trial_run(self->context, survivors, trial_random(chaos->seed, 50000));
-    if (chaos->phase == SAVE)
+    if (chaos->phase == SAVE || chaos->phase == BACKGROUND_SAVE)
         resume_from_checkpoint(self, survivors, work->last_saved);
     RELEASE(survivors);
 }
@@ -133,8 +133,11 @@ static void join_until_refused(test_rank *self) {
 }
 
 void chaos_rank(test_rank *self) {
-    static const workload_kind kinds[] = {
-        [COLLECTIVE] = COLLECTIVES, [STEP] = STEPS, [MESSAGE] = MESSAGES, [SAVE] = SAVES};
+    static const workload_kind kinds[] = {[COLLECTIVE] = COLLECTIVES,
+                                          [STEP] = STEPS,
+                                          [MESSAGE] = MESSAGES,
+                                          [SAVE] = SAVES,
+                                          [BACKGROUND_SAVE] = BACKGROUND_SAVES};
     test_workload work = {0};
     self->options.heartbeat = 2;
     if (chaos->phase != START_UP) {

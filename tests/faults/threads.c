@@ -1,4 +1,5 @@
 /* The library's threads and the caller's, all at once. CI also runs this under ThreadSanitizer. */
+#include "tests/checkpoint/files.h"
 #include "tests/faults/workload.h"
 #include "tests/support/model.h"
 #include "tests/support/suite.h"
@@ -31,8 +32,9 @@ static void abort_amid(test_rank *self, workload_kind kind, uint64_t seed) {
     expect_note("kind %d, seed %d", kind, (int)seed);
     self->options.threads = 2;
     rank_join(self);
-    test_workload work = workload_create(self, kind, seed, NULL);
-    watcher watching = {self, 60};
+    const test_path folder = folder_create(self);
+    test_workload work = workload_create(self, kind, seed, folder.text);
+    watcher watching = {self, rank_counters(self).collectives + 60};
     pthread_t thread;
     rank_meet(self);
     EXPECT(pthread_create(&thread, NULL, watch_then_abort, &watching) == 0);
@@ -44,6 +46,7 @@ static void abort_amid(test_rank *self, workload_kind kind, uint64_t seed) {
     workload_free(&work);
     RELEASE(again);
     rank_leave(self);
+    folder_remove(self, &folder);
 }
 
 RANK_TEST(another_thread_aborts_any_work, .ranks = {2}, .shm_only = true, .placements = {"001"},
@@ -55,6 +58,7 @@ RANK_TEST(another_thread_aborts_any_work, .ranks = {2}, .shm_only = true, .place
     abort_amid(self, COLLECTIVES, seed);
     abort_amid(self, STEPS, seed);
     abort_amid(self, MESSAGES, seed);
+    abort_amid(self, BACKGROUND_SAVES, seed);
 }
 
 static void *reduce_in_group(void *group) {

@@ -44,6 +44,22 @@ static gw_status run_save(test_workload *work) {
     return status;
 }
 
+/* A step runs beside the save, whose outcome is collected even if that fails. */
+static gw_status run_background_save(test_workload *work) {
+    gw_request *request = NULL;
+    const int64_t steps = descent_steps(&work->descent);
+    const gw_status started = STATUS_OF(
+        gw_checkpoint_save_in_background(work->descent.checkpoint, work->folder, &request));
+    if (started != GW_OK)
+        return started;
+    const gw_status stepped = run_step(work),
+                    saved = STATUS_OF(gw_request_wait(request, GW_UNTIL_DONE));
+    RELEASE(request);
+    if (saved == GW_OK)
+        work->last_saved = steps;
+    return saved == GW_OK ? stepped : saved;
+}
+
 static gw_tensor *letter_of(int sender, uint64_t seed) {
     const int64_t length = random_length(mix(seed, (uint64_t)sender));
     gw_tensor *tensor = tensor_zeros(GW_INT32, INTS(length));
@@ -90,10 +106,11 @@ static gw_channel *open_channel(const test_rank *self, int sender, int peer) {
 test_workload workload_create(test_rank *rank, workload_kind kind, uint64_t seed,
                               const char *folder) {
     test_workload work = {.rank = rank, .kind = kind, .seed = seed, .folder = folder};
-    if (kind == STEPS || kind == SAVES)
+    const bool saves = kind == SAVES || kind == BACKGROUND_SAVES;
+    if (kind == STEPS || saves)
         work.descent =
             descent_create(rank->context, rank->world, workload_length(seed), mix(seed, 3) % 3);
-    if (kind == SAVES)
+    if (saves)
         OK(run_save(&work));
     if (kind == MESSAGES) {
         const int previous = (rank->rank + rank->ranks - 1) % rank->ranks;
@@ -110,7 +127,8 @@ gw_status workload_run(test_workload *work) {
         status = work->kind == COLLECTIVES ? run_collective(work, seed)
                  : work->kind == MESSAGES  ? run_message(work, seed)
                  : work->kind == STEPS     ? run_step(work)
-                                           : run_save(work);
+                 : work->kind == SAVES     ? run_save(work)
+                                           : run_background_save(work);
     }
     return status;
 }

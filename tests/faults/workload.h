@@ -4,7 +4,7 @@
 #include "tests/faults/descent.h"
 #include "tests/support/job.h"
 
-typedef enum { COLLECTIVES, STEPS, MESSAGES, SAVES } workload_kind;
+typedef enum { COLLECTIVES, STEPS, MESSAGES, SAVES, BACKGROUND_SAVES } workload_kind;
 
 typedef struct {
     test_rank *rank;
@@ -16,12 +16,12 @@ typedef struct {
     gw_channel *to_next, *from_previous;
 } test_workload;
 
-/* Collective. Only SAVES needs `folder`, and has saved there once on return. */
+/* Collective. Only saves need `folder`, and have saved there once on return. */
 test_workload workload_create(test_rank *rank, workload_kind kind, uint64_t seed,
                               const char *folder);
 /* Returns the first error. */
 gw_status workload_run(test_workload *work);
 void workload_free(test_workload *work);
 
-/* Of the layers that STEPS and SAVES train. */
+/* Of the layers that steps and saves train. */
 int64_t workload_length(uint64_t seed);
