@@ -4,6 +4,7 @@ EXTRA_DIST += tests/rules/blas_double.c
 if HAVE_CHECK
 check_LIBRARIES += tests/rules/libscenarios.a
 tests_rules_libscenarios_a_SOURCES = \
+    tests/rules/checkpoint_scenarios.c \
     tests/rules/course.c \
     tests/rules/course.h \
     tests/rules/forecast.c \

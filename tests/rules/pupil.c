@@ -340,11 +340,16 @@ void pupil_take_state(pupil *self, pupil *from) {
     }
 }
 
-gw_status pupil_transfer(pupil *self, const test_path *folder, bool saving) {
+gw_checkpoint *pupil_checkpoint(const pupil *self) {
     gw_checkpoint *checkpoint;
     OK(gw_checkpoint_create(self->setting.group, &checkpoint));
     OK(gw_checkpoint_add_parameters(checkpoint, "", self->list));
     OK(gw_checkpoint_add_optimizer(checkpoint, "", self->optimizer));
+    return checkpoint;
+}
+
+gw_status pupil_transfer(pupil *self, const test_path *folder, bool saving) {
+    gw_checkpoint *checkpoint = pupil_checkpoint(self);
     const gw_status status =
         (saving ? gw_checkpoint_save : gw_checkpoint_load)(checkpoint, folder->text);
     RELEASE(checkpoint);

@@ -56,6 +56,8 @@ void pupil_mask(pupil *self);
 /* Sets all state to what get_state gives for `from`, which may be itself. */
 void pupil_take_state(pupil *self, pupil *from);
 
+/* Of its weights and its optimizer, for the caller to release. */
+gw_checkpoint *pupil_checkpoint(const pupil *self);
 gw_status pupil_transfer(pupil *self, const test_path *folder, bool saving);
 
 enum { STATE_NAMES = 5 };

@@ -31,3 +31,8 @@ void muon_takes_every_shape(setting where);
 /* Beside AdamW, with clipping, a loss scale, a skipped step, idle and local tensors. */
 void muon_trains_a_model(setting where);
 void muon_relay(test_rank *self, int count, const leg *legs);
+
+/* checkpoint_scenarios.c: the standard is one rank on the host, into which the test copies. */
+void save_while_training(test_rank *self, setting where);
+void load_other_types(test_rank *self, leg from, leg to);
+void load_into_new_rows(test_rank *self, leg from, leg to);

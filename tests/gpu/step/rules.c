@@ -114,3 +114,24 @@ RANK_TEST(muon_resumes_on_other_ranks, .ranks = {3}, .shm_only = true) {
                           {3, .setting = on_card(&way, SCATTERED, false)}));
     RELEASE(way.group);
 }
+
+RANK_TEST(a_background_save_holds_what_the_gpu_had_at_the_call, .ranks = {2}, .shm_only = true) {
+    test_way way;
+    EXPECT(way_open(self, false, &way));
+    save_while_training(self, on_card(&way, REDUCED, false));
+    save_while_training(self, on_card(&way, SCATTERED, false));
+    save_while_training(self, on_card(&way, SLICED, true));
+    RELEASE(way.group);
+}
+
+RANK_TEST(a_gpu_loads_other_types_and_new_rows, .ranks = {2}, .shm_only = true) {
+    test_way way;
+    EXPECT(way_open(self, false, &way));
+    const leg sliced = {2, on_card(&way, SLICED, false), true},
+              scattered = {2, on_card(&way, SCATTERED, false), true},
+              packed = {2, on_card(&way, SCATTERED, false), false};
+    load_other_types(self, sliced, scattered);
+    load_into_new_rows(self, scattered, scattered);
+    load_into_new_rows(self, packed, packed);
+    RELEASE(way.group);
+}
