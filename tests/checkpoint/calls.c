@@ -3,7 +3,10 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,11 +18,18 @@
 /* Writes are cut short, as they may be, so that a failure can strike inside one. */
 enum { LONGEST_WRITE = 3000 };
 
-static _Thread_local bool watching, counts_looks, misreports;
+static _Thread_local bool watching, counts_looks, misreports, listings_fail;
 static _Thread_local long made, doomed_number;
 static _Thread_local void (*doom)(void);
 static _Thread_local char letters[256];
 static _Thread_local size_t bytes_read;
+static _Thread_local int refusal;
+
+static struct {
+    long doomed;
+    void (*hook)(void);
+    atomic_bool is_awaited, was_struck;
+} background;
 
 void calls_watch(long doomed, void (*hook)(void)) {
     made = 0;
@@ -36,6 +46,32 @@ void calls_watch_looks(long doomed, void (*hook)(void)) {
     counts_looks = true;
 }
 
+void calls_watch_background(long doomed, void (*hook)(void)) {
+    background.doomed = doomed;
+    background.hook = hook;
+    background.was_struck = false;
+    background.is_awaited = true;
+}
+
+bool calls_stop_background(void) {
+    background.is_awaited = false;
+    return background.was_struck;
+}
+
+static bool is_saving_thread(void) {
+    char name[16];
+    return pthread_getname_np(pthread_self(), name, sizeof name) == 0 &&
+           strcmp(name, "gw-save") == 0;
+}
+
+void calls_refuse_renames(int cause) {
+    refusal = cause;
+}
+
+void calls_fail_listings(bool fail) {
+    listings_fail = fail;
+}
+
 void calls_misreport_renames(void) {
     misreports = true;
 }
@@ -49,13 +85,24 @@ const char *calls_log(void) {
     return letters;
 }
 
+const char *calls_commit(void) {
+    const char *sync = strchr(letters, 'S');
+    return sync ? strchr(sync, 'R') : NULL;
+}
+
 size_t calls_bytes_read(void) {
     return bytes_read;
 }
 
 static bool must_fail(char letter) {
+    if (background.is_awaited && is_saving_thread()) {
+        calls_watch(background.doomed, background.hook);
+        background.is_awaited = false;
+    }
     if (!watching)
         return false;
+    if (made == doomed_number && is_saving_thread())
+        background.was_struck = true;
     if (made + 1 < (long)sizeof letters) {
         letters[made] = letter;
         letters[made + 1] = 0;
@@ -99,6 +146,9 @@ WRAP(int, openat, int folder, const char *name, int flags, ...) {
 }
 
 WRAP(ssize_t, write, int file, const void *data, size_t bytes) {
+    struct stat facts;
+    if (fstat(file, &facts) != 0 || !S_ISREG(facts.st_mode)) /* a transport wakes its thread */
+        return real_write(file, data, bytes);
     return must_fail('W')
                ? -1
                : real_write(file, data, watching && bytes > LONGEST_WRITE ? LONGEST_WRITE : bytes);
@@ -111,10 +161,18 @@ WRAP(int, fsync, int file) {
 }
 
 WRAP(int, renameat, int from, const char *old, int to, const char *name) {
-    if (must_fail('R') || real_renameat(from, old, to, name) != 0)
+    errno = refusal;
+    if (refusal || must_fail('R') || real_renameat(from, old, to, name) != 0)
         return -1;
     errno = ENOENT;
     return misreports ? -1 : 0;
+}
+
+WRAP(struct dirent *, readdir, DIR *listing) {
+    if (!listings_fail)
+        return real_readdir(listing);
+    errno = EIO;
+    return NULL;
 }
 
 /* It works on a full disk too. */

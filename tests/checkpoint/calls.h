@@ -14,10 +14,20 @@
 void calls_watch(long doomed, void (*hook)(void));
 /* The same, but calls that only Look count too. They never fail. Each thread watches its own. */
 void calls_watch_looks(long doomed, void (*hook)(void));
+/* As calls_watch(), for the thread of the next background save that makes a call. */
+void calls_watch_background(long doomed, void (*hook)(void));
+/* Once that save has ended: whether it reached the doomed call. No later one is watched. */
+bool calls_stop_background(void);
+/* This thread's renames fail with this error number, until it is 0. */
+void calls_refuse_renames(int cause);
+/* Whether this thread's folders open, but cannot be read. */
+void calls_fail_listings(bool fail);
 /* From now on, this thread's renames report ENOENT though they happen, as over NFS they may. */
 void calls_misreport_renames(void);
 /* Stops, and says whether the doomed call was reached. */
 bool calls_stop(void);
 /* A letter for each call: Create, Write, Sync of a file, sync of a Folder, Rename, Unlink. */
 const char *calls_log(void);
+/* The rename in that log that commits, or null. A save's first only tries if it can rename. */
+const char *calls_commit(void);
 size_t calls_bytes_read(void);

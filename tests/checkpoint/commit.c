@@ -3,6 +3,7 @@
 #include "tests/checkpoint/numbered.h"
 #include "tests/support/tensors.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <regex.h>
@@ -22,7 +23,7 @@ static void expect_same_message(test_rank *self) {
 RANK_TEST(a_save_syncs_before_it_renames_and_before_it_removes, .ranks = {1}, .shm_only = true) {
     const test_path parent = folder_create(self), folder = path_in(&parent, "new");
     state s = state_create(self->world);
-    static const char *const wanted[] = {"^FCCW+SW+SFRF$", "^CCW+SW+SFRFU$"};
+    static const char *const wanted[] = {"^FCRCW+SW+SFRF$", "^CRCW+SW+SFRFU$"};
     for (int i = 0; i < COUNT(wanted); i++) {
         calls_watch(-1, NULL);
         OK(save_number(&s, &folder, i));
@@ -48,7 +49,7 @@ static bool save_on_a_full_disk(test_rank *self, const test_path *folder, int vi
     calls_watch(self->rank == victim ? doomed : -1, NULL);
     const gw_status status = save_number(&s, folder, 2);
     outcome all[MOST_RANKS], mine = {.struck = calls_stop()};
-    const char *rename = strchr(calls_log(), 'R');
+    const char *rename = calls_commit();
     const long passed = self->rank == victim ? doomed : LONG_MAX;
     mine.renamed = rename && rename - calls_log() < passed;
     mine.finished = mine.renamed && rename + 1 - calls_log() < passed;
@@ -87,7 +88,7 @@ static struct {
 } * plot;
 
 static void die(void) {
-    const char *log = calls_log(), *rename = strchr(log, 'R');
+    const char *rename = calls_commit();
     plot->renamed = rename && rename[1];
     plot->killed = true;
     rank_kill(plot->victim);
@@ -175,7 +176,7 @@ static const test_path *watched;
 static state *saver;
 
 static void expect_one_checkpoint(void) {
-    if (!strchr(calls_log(), 'R') && strchr(calls_log(), 'W'))
+    if (!calls_commit() && strchr(calls_log(), 'W'))
         EXPECT(folder_find(watched, "*.safetensors", NULL) <= 2); /* the old and the new */
 }
 
@@ -185,7 +186,7 @@ static void exit_now(void) {
 
 static void die_in_mid_write(test_rank *self) {
     state s = state_create(self->world);
-    calls_watch(3, exit_now);
+    calls_watch(4, exit_now);
     (void)save_number(&s, watched, 9);
 }
 
@@ -203,7 +204,7 @@ TEST(what_a_killed_save_left_is_gone_before_the_next_writes) {
     plot->folder = folder_create(NULL);
     watched = &plot->folder;
     /* The first killed save finds no checkpoint in the folder. */
-    for (plot->doomed = 4; plot->doomed < 10; plot->doomed++) {
+    for (plot->doomed = 5; plot->doomed < 11; plot->doomed++) {
         EXPECT(!job_run(&(test_job){.body = die_in_mid_write, .ranks = 1}));
         EXPECT_EQUAL(folder_find(watched, "*", NULL), plot->killed ? 4 : 2);
         const char *report = job_run(&(test_job){.body = save_beside_litter, .ranks = 1});
@@ -218,7 +219,7 @@ RANK_TEST(a_manifest_that_cannot_be_read_keeps_its_files_until_it_is_replaced, .
     state s = state_create(self->world);
     OK(save_number(&s, &folder, 1));
     file_write(&manifest, "{", 1);
-    calls_watch(2, NULL);
+    calls_watch(3, NULL);
     FAILS(save_number(&s, &folder, 2), GW_ERROR_SYSTEM, "No space left");
     calls_stop();
     EXPECT_EQUAL(folder_find(&folder, "*.safetensors", NULL), 1);
@@ -239,6 +240,26 @@ RANK_TEST(a_rename_that_happens_but_reports_failure_commits, .ranks = {1}, .shm_
     folder_remove(self, &folder);
 }
 
+RANK_TEST(a_file_system_that_cannot_rename_is_refused_before_any_write, .ranks = {2},
+          .shm_only = true) {
+    static const int causes[] = {ENOSYS, EOPNOTSUPP, EPERM, EXDEV};
+    const test_path folder = folder_create(self), fresh = path_in(&folder, "new");
+    state s = state_create(self->world);
+    OK(save_number(&s, &folder, 1));
+    for (int i = 0; i < 2 * COUNT(causes); i++) {
+        const test_path *target = i % 2 ? &fresh : &folder;
+        calls_refuse_renames(causes[i / 2]);
+        calls_watch(-1, NULL);
+        FAILS(save_number(&s, target, 2), GW_ERROR_UNSUPPORTED, target->text, "cannot rename");
+        calls_stop();
+        EXPECT(!strchr(calls_log(), 'W'));
+        EXPECT_EQUAL(folder_find(&folder, "*", NULL), 3);
+    }
+    EXPECT_EQUAL(load_number(self->world, &folder), 1);
+    state_free(&s);
+    folder_remove(self, &folder);
+}
+
 static void change_a_tensor(void) {
     tensor_fill(saver->halves[1], 5);
 }
@@ -248,7 +269,7 @@ RANK_TEST(a_tensor_that_changes_in_mid_save_spoils_nothing, .ranks = {1}, .shm_o
     state s = state_create(self->world);
     saver = &s;
     OK(save_number(&s, &folder, 1));
-    calls_watch(2, change_a_tensor);
+    calls_watch(3, change_a_tensor);
     FAILS(save_number(&s, &folder, 2), GW_ERROR_STATE, "\"b\" changed");
     calls_stop();
     EXPECT_EQUAL(load_number(self->world, &folder), 1);

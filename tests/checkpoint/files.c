@@ -2,6 +2,7 @@
 
 #include "tests/support/tensors.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
 #include <inttypes.h>
@@ -89,6 +90,11 @@ void file_write(const test_path *file, const void *data, size_t size) {
     remove(file->text);
     FILE *stream = fopen(file->text, "wb");
     EXPECT(stream && fwrite(data, 1, size, stream) == size && fclose(stream) == 0);
+}
+
+void stderr_to(const test_path *file) {
+    const int descriptor = open(file->text, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY, 0600);
+    EXPECT(descriptor >= 0 && dup2(descriptor, STDERR_FILENO) >= 0 && close(descriptor) == 0);
 }
 
 void manifest_seal(char *text, size_t size) {

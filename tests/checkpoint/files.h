@@ -23,6 +23,9 @@ size_t folder_bytes(const test_path *folder, const char *pattern);
 char *file_read(const test_path *file, size_t *size);
 void file_write(const test_path *file, const void *data, size_t size);
 
+/* From now on, this process's standard error replaces the file's contents. */
+void stderr_to(const test_path *file);
+
 /* Gives a manifest's text the checksum that the manual describes. */
 void manifest_seal(char *text, size_t size);
 /* `text` with its first `old` replaced, and sealed, becomes the folder's manifest. */

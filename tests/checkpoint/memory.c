@@ -1,6 +1,6 @@
 /* A load needs little memory, and any allocation may fail. */
 #include "tests/checkpoint/calls.h"
-#include "tests/checkpoint/files.h"
+#include "tests/checkpoint/numbered.h"
 #include "tests/checkpoint/trainer.h"
 #include "tests/support/allocations.h"
 #include "tests/support/model.h"
@@ -131,4 +131,55 @@ RANK_TEST(saving_and_loading_survive_each_failed_allocation, .ranks = {2}, .shm_
     }
     trainer_free(&trainer);
     folder_remove(self, &folder);
+}
+
+static gw_status save_numbered_and_find(gw_group *group, const state *s, const test_path *parent,
+                                        int number, int64_t *latest) {
+    gw_request *request = NULL;
+    gw_status status =
+        gw_checkpoint_save_numbered(s->checkpoint, parent->text, number, 1, &request);
+    EXPECT((status == GW_OK) == (request != NULL));
+    if (request)
+        status = gw_request_wait(request, GW_UNTIL_DONE);
+    RELEASE(request);
+    return status == GW_OK ? gw_checkpoint_find_latest(group, parent->text, latest) : status;
+}
+
+/* Old checkpoints that there is no memory to remove are left to the next save. */
+RANK_TEST(a_numbered_background_save_survives_each_failed_allocation, .ranks = {2},
+          .unjoined = true, .shm_only = true) {
+    const test_path parent = folder_create(self);
+    int number = 0;
+    allocations_watch(-1);
+    rank_join(self);
+    for (int victim = 0; victim < 2; victim++) {
+        bool failed[MOST_RANKS];
+        long doomed = 0;
+        do {
+            expect_note("allocation %ld of rank %d fails", doomed, victim);
+            gw_group *group = rank_new_group(self);
+            state s = state_create(group);
+            state_fill(&s, ++number);
+            int64_t latest = -1;
+            allocations_watch(self->rank == victim ? doomed : -1);
+            const gw_status status = save_numbered_and_find(group, &s, &parent, number, &latest);
+            rank_exchange(self, &(bool){allocations_failed()}, sizeof(bool), failed);
+            allocations_watch(-1);
+            if (status == GW_OK || !failed[victim])
+                EXPECT_THAT(latest == number, "%s", gw_last_error());
+            else
+                FAILS(status, GW_ERROR_MEMORY, "memory");
+            state_free(&s);
+            RELEASE(group);
+            doomed++;
+        } while (failed[victim]);
+        EXPECT(doomed > 10);
+    }
+    test_path last;
+    EXPECT_EQUAL(folder_find(&parent, "*/" MANIFEST, NULL), 1);
+    EXPECT_EQUAL(folder_find(&parent, "*", &last), 1);
+    EXPECT_EQUAL(load_number(self->world, &last), number);
+    rank_leave(self);
+    EXPECT_EQUAL(allocations_live(), 0);
+    folder_remove(self, &parent);
 }

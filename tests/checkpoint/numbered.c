@@ -18,9 +18,13 @@ void state_free(state *s) {
     RELEASE(s->checkpoint, s->halves[0], s->halves[1]);
 }
 
-gw_status save_number(state *s, const test_path *folder, int number) {
+void state_fill(state *s, int number) {
     tensor_fill(s->halves[0], number);
     tensor_fill(s->halves[1], number);
+}
+
+gw_status save_number(state *s, const test_path *folder, int number) {
+    state_fill(s, number);
     return gw_checkpoint_save(s->checkpoint, folder->text);
 }
 

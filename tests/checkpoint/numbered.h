@@ -14,5 +14,7 @@ void state_free(state *s);
 /* The number that it holds. */
 int state_number(const state *s);
 
+void state_fill(state *s, int number);
+
 gw_status save_number(state *s, const test_path *folder, int number);
 int load_number(gw_group *group, const test_path *folder);

@@ -133,7 +133,7 @@ RANK_TEST(a_stopped_save_does_not_keep_its_space, .ranks = {1}, .shm_only = true
     gw_group *group = alone(self);
     other_job = state_create(group);
     state s = state_create(self->world);
-    calls_watch(4, hold_and_save_other_job);
+    calls_watch(5, hold_and_save_other_job);
     FAILS(save_number(&s, &folder, 2), GW_ERROR_STATE, "another save");
     EXPECT(calls_stop());
     EXPECT_EQUAL(load_number(group, &folder), 3);

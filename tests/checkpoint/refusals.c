@@ -218,7 +218,7 @@ RANK_TEST(the_checkpoint_of_another_model_is_refused, .ranks = {2}, .shm_only = 
     } differences[] = {
         {"\"kernel\":{\"dtype\"", "\"other\":{\"dtype\"", "no tensor \"kernel\""},
         {"[67,5]", "[5,67]", "\"table\" as float16 [5, 67], but it is float16 [67, 5]"},
-        {"\"F16\"", "\"BF16\"", "\"table\" as bfloat16"},
+        {"\"F16\"", "\"I16\"", "\"table\" as int16"},
         {"\"optimizers\":{\"", "\"optimizers\":{\"other", "none was saved"},
         {"GW_ADAMW", "GW_LION", "saved under GW_LION"},
         {"\"groups\":[", "\"groups\":[{},", "3 groups"},

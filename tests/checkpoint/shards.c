@@ -1,5 +1,6 @@
 /* Fully sharded weights, which are saved and loaded without being gathered. */
 #include "tests/checkpoint/files.h"
+#include "tests/rules/scenarios.h"
 #include "tests/support/sharded.h"
 
 #include <string.h>
@@ -59,4 +60,9 @@ RANK_TEST(a_rank_cannot_load_fully_sharded_weights_alone, .ranks = {2}, .one_hos
     RELEASE(together, alone, own);
     sharded_free(&model);
     folder_remove(self, &folder);
+}
+
+RANK_TEST(a_background_save_holds_the_shards_of_its_call, .ranks = {3}) {
+    for (division how = REDUCED; how <= SCATTERED; how++)
+        save_while_training(self, (setting){.group = self->world, .division = how});
 }
