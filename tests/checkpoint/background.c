@@ -13,6 +13,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 static test_path folder;
 static atomic_bool is_held;
 
@@ -236,6 +240,9 @@ static int run_in_child(test_rank *self, void (*body)(test_rank *self), char **o
     if (child == 0) {
         EXPECT(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
         stderr_to(&log);
+#ifdef __SANITIZE_ADDRESS__
+        __lsan_disable(); /* it may exit with a context open, some of whose memory UCX hides */
+#endif
         body(self);
         exit(EXIT_SUCCESS);
     }
