@@ -167,7 +167,8 @@ void gwi_object_destroy_later(gwi_object *object) {
 }
 
 void gwi_object_destroy_deferred(void) {
-    if (!atomic_load_explicit(&deferred, memory_order_relaxed) || gwi_interrupt_is_running())
+    if (!atomic_load_explicit(&deferred, memory_order_relaxed) || on_library_thread ||
+        gwi_interrupt_is_running())
         return;
     for (gwi_object *object = atomic_exchange(&deferred, NULL), *next; object; object = next) {
         next = object->next_deferred;

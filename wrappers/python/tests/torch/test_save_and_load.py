@@ -116,7 +116,9 @@ def test_the_weights_alone_can_be_loaded(tmp_path):
 
 
 def test_a_mismatched_checkpoint_changes_nothing(tmp_path):
-    Run(0, torch.bfloat16).train(range(1)).save(tmp_path)
+    other = Run(0).train(range(1))
+    other.optimizers.reverse()
+    other.save(tmp_path)
     run = Run(1).train(range(2))
     with pytest.raises(gradwire.MismatchError):
         run.load(tmp_path)
