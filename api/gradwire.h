@@ -1300,8 +1300,9 @@ GW_API GW_BLOCKING gw_status gw_checkpoint_find_latest(gw_group *group, const ch
 GW_API gw_status gw_checkpoint_allow_new_rows(gw_checkpoint *checkpoint);
 
 /**
- * Loads what was added, whatever the ranks, sharding and floating types that saved it, and all
- * values. A damaged or mismatched checkpoint is refused before anything changes. Collective.
+ * Loads what was added, whatever the ranks and sharding that saved it, and all values. Floating
+ * types are converted. A damaged or mismatched checkpoint is refused before anything changes.
+ * Collective.
  */
 GW_API GW_BLOCKING gw_status gw_checkpoint_load(gw_checkpoint *checkpoint, const char *folder);
 

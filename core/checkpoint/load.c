@@ -2,7 +2,6 @@
  * A load reads the files twice: to verify them, and once all ranks have, to apply them. That needs
  * no second copy of the state, and the second pass allocates only to convert state on a device.
  */
-#include "core/checkpoint/background.h"
 #include "core/checkpoint/checkpoint.h"
 #include "core/checkpoint/matches.h"
 #include "core/collective/agree.h"
@@ -242,7 +241,6 @@ gw_status gwi_checkpoint_load(gw_checkpoint *checkpoint, const char *path) {
     double deadline = 0;
     progress made = {0};
     gw_status status;
-    GWI_TRY(gwi_background_agree(checkpoint->group, GWI_LOAD));
     do {
         gw_checkpoint_reader *reader = NULL;
         made.replaced = false;

@@ -176,7 +176,7 @@ static gw_status index_catalog(gw_checkpoint_reader *reader, int rank) {
 
 static gw_status open_reader(opening *self) {
     gw_group *group = self->group;
-    GWI_TRY(gwi_group_agree(group, GWI_LOAD, gwi_background_settle(group->context)));
+    GWI_TRY(gwi_background_agree(group, GWI_LOAD));
     GWI_TRY(open_files(self));
     gwi_dict *catalog = &self->reader->catalog;
     const gw_status status =

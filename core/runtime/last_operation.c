@@ -22,6 +22,10 @@ void gwi_last_operation_follow(const gw_context *context, int job_rank) {
         gwi_link_ping(&context->link, job_rank);
 }
 
+bool gwi_last_operation_is_waiting(const gw_context *context, int job_rank) {
+    return awaited_by(context, job_rank) >= 0;
+}
+
 int gwi_last_operation_culprit(const gw_context *context, int job_rank) {
     for (int i = 0, next; i < LONGEST_CHAIN && (next = awaited_by(context, job_rank)) >= 0; i++)
         job_rank = next == context->link.rank ? job_rank : next;

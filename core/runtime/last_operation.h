@@ -19,3 +19,5 @@ void gwi_last_operation_follow(const gw_context *context, int job_rank);
 void gwi_last_operation_describe(const gw_context *context, int job_rank, gwi_text *text);
 /* The rank at the far end of the chain of waits that starts at `job_rank`. */
 int gwi_last_operation_culprit(const gw_context *context, int job_rank);
+/* Whether a rank is known to wait for another. */
+bool gwi_last_operation_is_waiting(const gw_context *context, int job_rank);

@@ -1,5 +1,7 @@
 #include "core/collective/host/poller.h"
 
+#include "core/runtime/last_operation.h"
+
 static gwi_lane *lane_of(gwi_poller *self, int rank, gwi_way way) {
     const gwi_member *member = &self->group->members[rank];
     if (self->status == GW_OK)
@@ -68,12 +70,22 @@ bool gwi_poller_receive(gwi_poller *self, int rank, gwi_way way, gwi_iovec *iove
 gw_status gwi_poller_pause(gwi_poller *self) {
     gw_group *group = self->group;
     GWI_TRY(self->status);
+    /* Of several that are awaited, one that waits for nobody is the likeliest cause of a stall. */
+    const bool is_stalled = !self->has_moved && self->wait.since != 0 &&
+                            gwi_now() - self->wait.since >= GWI_WATCH_SECONDS;
+    int blamed = -1;
     GWI_EACH_PEER (group, rank) {
         gwi_peer *peer = &group->team->peers[rank];
         if (peer->is_awaited && !self->has_moved)
-            GWI_TRY(gwi_member_check_deadline(group, rank, self->wait.since));
+            GWI_TRY(gwi_member_check(group, rank));
+        if (peer->is_awaited && is_stalled &&
+            (blamed < 0 ||
+             gwi_last_operation_is_waiting(group->context, group->members[blamed].job_rank)))
+            blamed = rank;
         peer->is_awaited = false;
     }
+    if (blamed >= 0)
+        GWI_TRY(gwi_member_check_wait(group, blamed, self->wait.since));
     if (self->has_moved)
         self->wait = (gwi_wait){0};
     else

@@ -2512,8 +2512,8 @@ gw_checkpoint_allow_new_rows(checkpoint) =
 """
     gw_checkpoint_load(checkpoint, folder)
 
-Loads what was added, whatever the ranks, sharding and floating types that saved it, and all values.
-A damaged or mismatched checkpoint is refused before anything changes. Collective.
+Loads what was added, whatever the ranks and sharding that saved it, and all values. Floating types
+are converted. A damaged or mismatched checkpoint is refused before anything changes. Collective.
 """
 gw_checkpoint_load(checkpoint, folder) =
     @call gw_checkpoint_load(checkpoint::Address, folder::Cstring)::gw_status

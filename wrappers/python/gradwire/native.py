@@ -1506,9 +1506,9 @@ def gw_checkpoint_allow_new_rows(checkpoint: Address) -> int:
 
 
 def gw_checkpoint_load(checkpoint: Address, folder: bytes) -> int:
-    """Loads what was added, whatever the ranks, sharding and floating types that saved it, and
-    all values. A damaged or mismatched checkpoint is refused before anything changes.
-    Collective.
+    """Loads what was added, whatever the ranks and sharding that saved it, and all values.
+    Floating types are converted. A damaged or mismatched checkpoint is refused before
+    anything changes. Collective.
     """
     result: int = _library.gw_checkpoint_load(checkpoint, folder)
     if result > abi.GW_PENDING:

@@ -2202,8 +2202,9 @@ unsafe extern "C" {
     /// of the same thing, so give each pipeline stage a prefix of its own.
     pub fn gw_checkpoint_allow_new_rows(checkpoint: *mut gw_checkpoint) -> gw_status;
 
-    /// Loads what was added, whatever the ranks, sharding and floating types that saved it, and all
-    /// values. A damaged or mismatched checkpoint is refused before anything changes. Collective.
+    /// Loads what was added, whatever the ranks and sharding that saved it, and all values.
+    /// Floating types are converted. A damaged or mismatched checkpoint is refused before anything
+    /// changes. Collective.
     ///
     /// May wait for other ranks, up to the deadline.
     ///
