@@ -54,7 +54,7 @@ INLINE signed_words added(signed_words a, signed_words b) {
 /* Combines all lanes. */
 #define FOLD(combine, vector)                                                                      \
     ({                                                                                             \
-        signed_words folded = (signed_words)(vector), swapped;                                     \
+        signed_words folded = (signed_words)(vector), swapped = folded;                            \
         _Pragma("GCC unroll 4") for (int half = LANES / 2; half; half /= 2) {                      \
             _Pragma("GCC unroll 16") for (int lane = 0; lane < LANES; lane++) swapped[lane] =      \
                 folded[lane ^ half];                                                               \

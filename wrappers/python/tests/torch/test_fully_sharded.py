@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import gc
+import itertools
 import os
 import random
 import time
@@ -37,22 +38,25 @@ EVERYWHERE = TWO, THREE, TWO_OVER_UCX, THREE_OVER_UCX
 
 @on_ranks(*EVERYWHERE)
 def test_it_has_the_bits_of_a_sharded_optimizer():
-    def make(dtype):
+    def make(dtype, sparse):
         torch.manual_seed(0)
-        layers = [nn.EmbeddingBag(50, 12, sparse=True), nn.Unflatten(1, (3, 2, 2))]
+        layers = [nn.EmbeddingBag(50, 12, sparse=sparse), nn.Unflatten(1, (3, 2, 2))]
         layers += [nn.Conv2d(3, 700, 2), nn.Flatten(), nn.Linear(700, 300), nn.Linear(300, 3)]
         return nn.Sequential(*layers).to(dtype, memory_format=torch.channels_last)
 
     clipped = {"max_grad_norm": 0.1, "loss_scale": "dynamic"}
-    for dtype, options, kind in (
+    cases = (
         (torch.float32, {}, gwt.optim.AdamW),
         (torch.float64, {}, gwt.optim.Adagrad),
         (torch.float32, clipped, gwt.optim.Adam),
         (torch.bfloat16, clipped, gwt.optim.AdamW),
         (torch.float16, clipped, gwt.optim.SGD),
-    ):
-        models = [gwt.DistributedDataParallel(make(dtype)), FSDP(make(dtype))]
-        models.append(FSDP(make(dtype), shard_weights=False))
+    )
+    for (dtype, options, kind), sparse in itertools.product(cases, (False, True)):
+        models = [gwt.DistributedDataParallel(make(dtype, sparse))]
+        models.append(FSDP(make(dtype, sparse), shard_weights=False))
+        if not sparse:  # a sharded table sums in another order: see test_tables.py
+            models.append(FSDP(make(dtype, sparse)))
         reports = []
         for model in models:
             optimizer = kind(model.parameters(), lr=0.01, shard=True, **options)
@@ -62,7 +66,7 @@ def test_it_has_the_bits_of_a_sharded_optimizer():
                 optimizer.scale(model(ids).float().square().mean()).backward()
                 optimizer.step()
             reports.append(optimizer.report)
-        assert reports[0] == reports[1] == reports[2] and not reports[0].skipped
+        assert all(report == reports[0] and not report.skipped for report in reports)
         for model in models[1:]:
             with model.gathered_weights():
                 weights = model.state_dict()
