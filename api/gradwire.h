@@ -181,6 +181,25 @@ GW_API gw_status gw_library_describe(GW_OUT gw_library_info *info);
 /** Describes back end `index`, loading it to find out. Thread safe. */
 GW_API gw_status gw_backend_describe(int32_t index, GW_OUT gw_backend_info *info);
 
+/** Does one thread's part of a loop. A thread that comes late finds that others have done it. */
+typedef void (*gw_worker_fn)(void *loop, int32_t worker);
+
+/**
+ * Calls `work(loop, i)` for each `i` below `workers`, side by side on threads of the caller's, and
+ * returns 0 once those calls have returned. The same `i` should get the same thread each time,
+ * which keeps memory near it. What is left out, the calling thread does afterwards. Any other
+ * result declines the loop, which the library's own threads then run. It must not call Gradwire.
+ */
+typedef int32_t (*gw_parallel_for_fn)(void *user, int32_t workers, gw_worker_fn work, void *loop);
+
+/**
+ * Runs the kernels of the calling thread's later calls on threads that the program already has,
+ * such as OpenMP's, which would otherwise spin on the cores that the library's threads need.
+ * Results keep their bits. Null undoes it, and a child of fork() starts without it. Thread safe.
+ */
+GW_API gw_status gw_set_parallel_for(GW_NULLABLE gw_parallel_for_fn parallel_for,
+                                     GW_NULLABLE void *user);
+
 /* ---- Contexts ------------------------------------------------------------------------------- */
 
 /** What carries data between ranks. */

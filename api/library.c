@@ -67,3 +67,8 @@ gw_status gw_backend_describe(int32_t index, gw_backend_info *info) {
         known.detail = gwi_error_message();
     return GWI_WRITE_STRUCT(info, info->size, &known, available);
 }
+
+gw_status gw_set_parallel_for(gw_parallel_for_fn parallel_for, void *user) {
+    gwi_parallel_for_set(parallel_for, user);
+    return GW_OK;
+}

@@ -40,6 +40,10 @@ const abi_function abi_functions[] = {
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "info", .type = {"gw_backend_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_backend_info), .handles = (const abi_field[]){{0}}},
     }},
+    {"gw_set_parallel_for", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "parallel_for", .type = {"gw_parallel_for_fn", ABI_CALLBACK, 0, &ffi_type_void}, .nullable = true},
+        {.name = "user", .type = {"void", ABI_VOID, 1, &ffi_type_void}, .nullable = true},
+    }},
     {"gw_context_options_init", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "options", .type = {"gw_context_options", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_context_options), .handles = (const abi_field[]){{0}}},
         {.name = "size", .type = {"uint64_t", ABI_SCALAR, 0, &ffi_type_uint64}},
@@ -816,4 +820,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 153;
+const int abi_function_count = 154;

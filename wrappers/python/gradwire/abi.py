@@ -144,6 +144,15 @@ GW_BACKWARD_INPUTS: Final = 6  # those of its inputs only
 GW_BACKWARD_WEIGHTS: Final = 7  # those of its weights only
 GW_SEND_GRADIENTS: Final = 8  # to the previous stage
 
+# Does one thread's part of a loop. A thread that comes late finds that others have done it.
+gw_worker_fn = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)
+
+# Calls `work(loop, i)` for each `i` below `workers`, side by side on threads of the caller's, and
+# returns 0 once those calls have returned. The same `i` should get the same thread each time, which
+# keeps memory near it. What is left out, the calling thread does afterwards. Any other result
+# declines the loop, which the library's own threads then run. It must not call Gradwire.
+gw_parallel_for_fn = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+
 # An all-gather that the caller supplies. It copies every rank's `bytes` bytes at `mine` into `all`,
 # in rank order, and returns 0, or anything else on failure. It is called a few times, on the
 # calling thread, and only during gw_context_create().
@@ -773,6 +782,7 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_version": [ctypes.c_int32],
     "gw_library_describe": [ctypes.c_int32, ctypes.POINTER(gw_library_info)],
     "gw_backend_describe": [ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(gw_backend_info)],
+    "gw_set_parallel_for": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p],
     "gw_context_options_init": [ctypes.c_int32, ctypes.POINTER(gw_context_options), ctypes.c_uint64],
     "gw_context_create": [ctypes.c_int32, ctypes.POINTER(gw_context_options), ctypes.POINTER(ctypes.c_void_p)],
     "gw_context_describe": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_context_info)],

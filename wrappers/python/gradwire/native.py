@@ -74,6 +74,18 @@ def gw_backend_describe(index: int, info: Pointer[abi.gw_backend_info]) -> int:
     return result
 
 
+def gw_set_parallel_for(parallel_for: Any | None, user: Address) -> int:
+    """Runs the kernels of the calling thread's later calls on threads that the program already
+    has, such as OpenMP's, which would otherwise spin on the cores that the library's threads
+    need. Results keep their bits. Null undoes it, and a child of fork() starts without it.
+    Thread safe.
+    """
+    result: int = _library.gw_set_parallel_for(parallel_for, user)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_context_options_init(options: Pointer[abi.gw_context_options], size: int) -> int:
     """Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe."""
     if not 0 <= size < 2**64:

@@ -307,6 +307,15 @@ pub struct gw_message([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 #[derive(Debug)]
 pub struct gw_schedule([u8; 0], PhantomData<(*mut u8, PhantomPinned)>);
 
+/// Does one thread's part of a loop. A thread that comes late finds that others have done it.
+pub type gw_worker_fn = Option<unsafe extern "C" fn(r#loop: *mut c_void, worker: i32)>;
+
+/// Calls `work(loop, i)` for each `i` below `workers`, side by side on threads of the caller's, and
+/// returns 0 once those calls have returned. The same `i` should get the same thread each time,
+/// which keeps memory near it. What is left out, the calling thread does afterwards. Any other
+/// result declines the loop, which the library's own threads then run. It must not call Gradwire.
+pub type gw_parallel_for_fn = Option<unsafe extern "C" fn(user: *mut c_void, workers: i32, work: gw_worker_fn, r#loop: *mut c_void) -> i32>;
+
 /// An all-gather that the caller supplies. It copies every rank's `bytes` bytes at `mine` into
 /// `all`, in rank order, and returns 0, or anything else on failure. It is called a few times, on
 /// the calling thread, and only during [`gw_context_create`].
@@ -991,6 +1000,14 @@ unsafe extern "C" {
     ///
     /// `info` is written.
     pub fn gw_backend_describe(index: i32, info: *mut gw_backend_info) -> gw_status;
+
+    /// Runs the kernels of the calling thread's later calls on threads that the program already
+    /// has, such as OpenMP's, which would otherwise spin on the cores that the library's threads
+    /// need. Results keep their bits. Null undoes it, and a child of fork() starts without it.
+    /// Thread safe.
+    ///
+    /// `parallel_for` may be null. `user` may be null.
+    pub fn gw_set_parallel_for(parallel_for: gw_parallel_for_fn, user: *mut c_void) -> gw_status;
 
     /// Fills `options` with the defaults. `size` is the size of the caller's struct. Thread safe.
     ///
