@@ -1,5 +1,6 @@
 #include "kernels/kernels.h"
 
+#include "core/base/caches.h"
 #include "core/base/settings.h"
 #include "core/base/text.h"
 
@@ -8,6 +9,7 @@
 extern const gwi_kernels gwi_kernels_scalar, gwi_kernels_avx2, gwi_kernels_avx512, gwi_kernels_neon;
 
 int gwi_kernels_list(const gwi_kernels *tables[GWI_MAX_KERNEL_TABLES]) {
+    gwi_caches_detect();
     int count = 0;
     tables[count++] = &gwi_kernels_scalar;
 #if defined(__x86_64__)

@@ -14,7 +14,8 @@ PYTHON_EXTENSION_FILES = \
     wrappers/python/extension/gradients.c \
     wrappers/python/extension/messages.c \
     wrappers/python/extension/module.c \
-    wrappers/python/extension/tensors.c
+    wrappers/python/extension/tensors.c \
+    wrappers/python/extension/threads.c
 EXTRA_DIST += $(PYTHON_EXTENSION_FILES) wrappers/python/extension/extension.h
 CLEANFILES += .libs/gradwire-torch.so
 

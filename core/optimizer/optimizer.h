@@ -24,7 +24,8 @@ typedef struct {
 /* What an optimizer keeps for one parameter of its list. */
 typedef struct {
     bool member;
-    bool touched; /* a step, a caller or a load may have written its state */
+    bool touched;     /* a step, a caller or a load may have written its state */
+    bool has_stepped; /* in this process */
     int group;
     int64_t steps;
     gwi_shard_spec shards;    /* over one rank unless sharded */

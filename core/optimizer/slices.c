@@ -1,5 +1,6 @@
 #include "core/optimizer/slices.h"
 
+#include "core/base/numa.h"
 #include "core/optimizer/device/state.h"
 #include "core/optimizer/step.h"
 
@@ -147,4 +148,19 @@ gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char
                                  slice.device ? group->device_storage : group->storage, state));
     (*state)->device = slice.device;
     return GW_OK;
+}
+
+void gwi_part_fetch_state(const gw_optimizer *optimizer, const gwi_part *part, size_t begin,
+                          size_t end) {
+    /* Any thread may update a sparse row, and a lone thread has loaded its state itself. */
+    if (part->trained->has_stepped || part->job.indices || part->trained->row_width ||
+        optimizer->list->group->context->threads == 1)
+        return;
+    gwi_state_slice slices[GWI_MOST_SLICES];
+    for (int i = gwi_optimizer_slices_as(optimizer, part->index, part->trained->is_packed, slices);
+         i-- > 0;) {
+        const double row_bytes = (double)gwi_slice_bytes(&slices[i]) / (double)part->count;
+        gwi_numa_move_here((char *)slices[i].data + (size_t)((double)begin * row_bytes),
+                           (size_t)((double)(end - begin) * row_bytes));
+    }
 }

@@ -108,8 +108,10 @@ static void scale_gradients(const gwi_parts *parts, double factor) {
 }
 
 static void count_step(const gwi_parts *parts) {
-    for (size_t i = 0; i < parts->count; i++)
+    for (size_t i = 0; i < parts->count; i++) {
         parts->parts[i].trained->steps++;
+        parts->parts[i].trained->has_stepped = true;
+    }
 }
 
 /* Update: one pass that unscales, clips and applies each rule. Then ranks share their new shards.

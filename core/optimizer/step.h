@@ -43,6 +43,13 @@ typedef struct {
     bool has_entered; /* that stream */
 } gwi_step;
 
+/*
+ * Call before updating a part's rows on the host. In its first step, this moves their state to the
+ * thread's NUMA node, in case a load has put it elsewhere. Untouched state will come there anyway.
+ */
+void gwi_part_fetch_state(const gw_optimizer *optimizer, const gwi_part *part, size_t begin,
+                          size_t end);
+
 /* A back end's share of each phase. Any but `refresh` may be null. */
 typedef struct {
     /* Merges sparse rows, and makes all the room that the step takes. It changes no result. */

@@ -1,5 +1,7 @@
 #include "core/table/sum.h"
 
+#include "core/base/caches.h"
+
 static const char purpose[] = "the gradient of a table";
 
 /* Such storage has the job, then the indices, then the job's lists. */

@@ -35,11 +35,6 @@ static inline bool gwi_merge_has_repeats(const gwi_merge *merge) {
     return merge->starts[merge->count] != merge->count;
 }
 
-/* Memory is taken to have left the cache once this much has been used after it. */
-static inline bool gwi_overfills_cache(size_t bytes) {
-    return bytes >= 4 << 20;
-}
-
 /* Runs a job of `count` bags on the pool's threads. */
 void gwi_bags_on_threads(const gwi_kernels *kernels, gwi_thread_pool *pool, const gwi_bag_job *job,
                          size_t count);

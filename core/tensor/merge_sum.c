@@ -1,6 +1,8 @@
 /* Carries out a merge that has been planned. */
 #include "core/tensor/merge.h"
 
+#include "core/base/caches.h"
+
 enum { TASK_BYTES = 128 << 10 };
 
 typedef struct {

@@ -44,9 +44,11 @@ class DLRM(nn.Module):
         pairs = len(rows) * (len(rows) + 1) // 2
         self.top = nn.Sequential(nn.Linear(width + pairs, 128), nn.ReLU(), nn.Linear(128, 1))
 
+    def pool(self, bags: list[torch.Tensor]) -> list[torch.Tensor]:
+        return [table(ids) for table, ids in zip(self.tables, bags, strict=True)]
+
     def forward(self, numbers: torch.Tensor, bags: list[torch.Tensor]) -> torch.Tensor:
-        dense = self.bottom(numbers)
-        pooled = [table(ids) for table, ids in zip(self.tables, bags, strict=True)]
+        dense, pooled = self.bottom(numbers), self.pool(bags)
         features = torch.stack([dense, *pooled], 1)
         first, second = torch.tril_indices(len(pooled) + 1, len(pooled) + 1, -1)
         products = (features @ features.mT)[:, first, second]

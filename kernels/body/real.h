@@ -32,7 +32,7 @@ INLINE size_t NAME(sum_pair)(const gwi_reduce_job *job, gw_dtype dtype, int targ
     void *const targets[] = {job->targets[0], job->targets[target_count - 1]};
     const gwi_reduce_job pair = {dtype, GW_SUM, job->scale, 2, target_count, sources, targets};
     /* The processor's own prefetching stops at the end of each of shared memory's small pages. */
-    const size_t ahead = 1024 / size_of(dtype);
+    const size_t ahead = gwi_caches.prefetch_bytes / size_of(dtype);
     for (; at + VLEN <= end; at += VLEN) {
         prefetch_element(sources[0], at + ahead, size_of(dtype));
         prefetch_element(sources[1], at + ahead, size_of(dtype));
@@ -64,7 +64,7 @@ INLINE void NAME(sum_on)(gwi_partial_sum_job job, gw_dtype dtype, size_t at, siz
         void *const target = job.sum.targets[0];
         const gwi_partial_sum_job one = {
             {dtype, GW_SUM, job.sum.scale, 1, 1, &source, &target}, job.partial, job.is_last};
-        const size_t ahead = 2048 / sizeof(REAL);
+        const size_t ahead = 2 * gwi_caches.prefetch_bytes / sizeof(REAL);
         for (; at + VLEN <= end; at += VLEN) {
             prefetch_element(source, at + ahead, size_of(dtype));
             prefetch_element(target, at + ahead, sizeof(REAL));

@@ -91,7 +91,7 @@ INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, const void *weig
 
 INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtype dtype,
                          gw_dtype gradient_dtype, size_t begin, size_t end) {
-    enum { ROWS_AHEAD = 8, ELEMENTS_AHEAD = 256, LINE_ELEMENTS = 64 / sizeof(REAL) };
+    enum { ROWS_AHEAD = 8, LINE_ELEMENTS = 64 / sizeof(REAL) };
     /* A copy that no store can alias stays in registers. */
     NAME(sweeping) sweep = {*job, NAME(prepare)(&job->coefficients), {0}};
     /* Else the compiler keeps the number, and compares it with zero again for each vector. */
@@ -100,6 +100,7 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
     sweep.job.dtype = dtype;
     sweep.job.gradient_dtype = gradient_dtype;
     const int64_t *indices = job->indices;
+    const size_t elements_ahead = gwi_caches.prefetch_bytes / sizeof(REAL);
     const size_t width = job->width, first_row = job->first_row;
     /* Rows that lie end to end, with no state of their own, are one long run. */
     const bool by_rows = indices || job->has_whole_table || formula.body == GW_ROWWISE_ADAGRAD;
@@ -116,7 +117,7 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
             NAME(accumulate_row)(&sweep, row, from);
         size_t done = 0;
         for (; done + VLEN <= length; done += VLEN) {
-            const size_t ahead = done + ELEMENTS_AHEAD;
+            const size_t ahead = done + elements_ahead;
             if (!indices && done % LINE_ELEMENTS == 0)
                 NAME(prefetch_vector)(&sweep.job, at + ahead, from + ahead);
             NAME(update_vector)(&sweep, at + done, from + done, VLEN);

@@ -1,4 +1,5 @@
 /* Vectors of elements, on which + - * / and comparisons work element by element. */
+#include "core/base/caches.h"
 #include "kernels/kernels.h"
 
 #include <stdbool.h>

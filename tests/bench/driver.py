@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import math
 import statistics
 import sys
 from dataclasses import asdict, dataclass
@@ -38,14 +39,16 @@ def measure(case: Case, rounds: int) -> dict[tuple[str, str], Timing | None]:
     for number in range(rounds):
         for key in list(seconds)[:: -1 if number % 2 else 1]:
             try:
-                seconds[key] += contenders[key]()
-            except BenchError as error:
+                if len(found := contenders[key]()) < 2 or not all(map(math.isfinite, found)):
+                    raise BenchError(f"its samples are {found}")
+                seconds[key] += found
+            except Exception as error:  # whatever one contender does, the others are measured
                 print(f"{case.name}, {' '.join(key)}: {error}", file=sys.stderr)
                 del seconds[key]
     timings: dict[tuple[str, str], Timing | None] = dict.fromkeys(contenders)
     for key, values in seconds.items():
         low, median, high = statistics.quantiles(values, n=4)
-        timings[key] = Timing(median, (high - low) / median, case.unit)
+        timings[key] = Timing(median, (high - low) / (median or 1), case.unit)
     return timings
 
 
@@ -86,7 +89,9 @@ def main() -> int:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
     parser.add_argument("--quick", action="store_true", help="one round, without the largest")
     parser.add_argument("--rounds", type=int, metavar="N", help="turns of each contender (3)")
-    parser.add_argument("--plot", type=Path, metavar="SVG", help="draw sweep_size; needs --json")
+    parser.add_argument(
+        "--plot", type=Path, metavar="SVG", help="draw model or sweep_size; needs --json"
+    )
     options = parser.parse_args()
     if options.plot and not options.json:
         parser.error("--plot needs --json")
@@ -104,8 +109,8 @@ def main() -> int:
         named = case.name.startswith(tuple(options.names))
         if named or not (options.names or case.name.startswith("sweep")):
             rows += compare(case, options.rounds or (1 if options.quick else 3))
-    if options.json:
-        options.json.write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
+        if options.json:  # as it goes, so that an interrupted run keeps its rows
+            options.json.write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
     if options.plot:
         run(python_with("matplotlib"), HERE / "plot.py", options.json, options.plot, cwd=Path.cwd())
     return int(any(row["verdict"] == "failed" for row in rows))

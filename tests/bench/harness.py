@@ -21,6 +21,8 @@ LOOPBACK = {
 # mpirun refuses to keep to loopback while it sees another interface, so it is shown no other.
 PRIVATE_NETWORK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
+LONGEST_SECONDS, TIMED_OUT = 900, 124
+
 Word = str | int | Path
 Contender = Callable[[], list[float]]
 """Runs one round, checks its result and returns its samples in seconds."""
@@ -52,12 +54,17 @@ def budget(name: str, ours: Contender, most: float, unit: str = "") -> Case:
 def run(*command: Word, cwd: Path = ROOT) -> str:
     """Runs a command with its traffic on loopback and returns its output."""
     words = [str(word) for word in command]
-    try:
-        done = subprocess.run(
-            words, cwd=cwd, env=os.environ | LOOPBACK, capture_output=True, text=True, check=False
-        )
-    except OSError as error:
-        raise BenchError(str(error)) from error
+    done = subprocess.run(
+        ["timeout", "--foreground", "--kill-after=5", str(LONGEST_SECONDS), *words],
+        cwd=cwd,
+        env=os.environ | LOOPBACK,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode == TIMED_OUT:
+        raise BenchError(f"{' '.join(words)} hung, and was stopped after {LONGEST_SECONDS} s")
     if done.returncode:
         raise BenchError(f"{' '.join(words)} failed:\n{done.stderr[-1500:]}")
     return done.stdout

@@ -4,7 +4,7 @@
 build_for_tests build/tests
 quietly make -C build/tests -j"$(nproc)" tests/kernels/digest tests/optimizer/suite
 aarch64-linux-gnu-gcc -std=gnu11 -O2 -ffp-contract=off -D_GNU_SOURCE -I. -Iapi -static \
-    kernels/{dispatch,exact}.c kernels/cpu/{scalar,neon}.c core/base/{dtype,error,settings,text}.c \
+    kernels/{dispatch,exact}.c kernels/cpu/{scalar,neon}.c core/base/{caches,dtype,error,settings,text}.c \
     tests/kernels/{checks,digest}.c -lm -o build/tests/digest-aarch64
 unset GRADWIRE_ISA
 native=$(build/tests/tests/kernels/digest)

@@ -4,6 +4,7 @@
  */
 #include "core/optimizer/step.h"
 
+#include "core/base/caches.h"
 #include "core/collective/agree.h"
 #include "core/table/sum.h"
 
@@ -11,8 +12,6 @@
 enum { SMALLEST_TASK = 16 << 10, LARGEST_TASK = 512 << 10, TASKS_PER_THREAD = 8 };
 /* A block is summed, used and copied while it is still in the first cache. */
 enum { BLOCK_BYTES = 16 << 10 };
-/* A step this large pushes the first weights that it copies out of the cache anyway. */
-enum { NONTEMPORAL_ELEMENTS = 1 << 20 };
 
 /* The arrays with counterparts on other ranks: the reducer's buckets, then each one's weights. */
 enum { BUCKETS, FIRST_WEIGHTS };
@@ -80,7 +79,7 @@ static gw_status connect_peers(gwi_step *step) {
             gwi_part_row_bytes(part),
             job->indices,
             job->first_row,
-            !job->indices && step->elements >= NONTEMPORAL_ELEMENTS};
+            !job->indices && gwi_overfills_cache(step->elements * sizeof(float))};
         if (parameter->placement != GWI_UNSUMMED || !parameter->tensor->elements)
             continue;
         part->source =
@@ -233,6 +232,7 @@ static void update_rows(gwi_step *step, gwi_part *part, const void *gradient, si
     _Alignas(GWI_CACHE_LINE) char block[BLOCK_BYTES];
     gwi_update_job job = part->job;
     job.gradient = gradient;
+    gwi_part_fetch_state(step->optimizer, part, begin, end);
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = block_end(part, at, end);
         if (part->source.terms && !averages_in_place(part))

@@ -112,8 +112,9 @@ static void *origin(const char *address, size_t offset) {
     return (void *)((uintptr_t)address - offset);
 }
 
-static void update(const gwi_kernels *kernels, char *buffer, const gwi_offload_task *task) {
+static void update(const gwi_offload *offload, char *buffer, const gwi_offload_task *task) {
     const gwi_part *part = task->part;
+    gwi_part_fetch_state(offload->optimizer, part, task->begin, task->end);
     gwi_update_job job = part->job;
     if (part->downloads_gradient)
         job.gradient = origin(buffer + task->gradient, task->begin * gwi_part_row_bytes(part));
@@ -124,7 +125,7 @@ static void update(const gwi_kernels *kernels, char *buffer, const gwi_offload_t
                    offset_of(part, row));
         if (job.formula.body == GWI_REFRESH)
             job.gradient = job.weights;
-        kernels->update(&job, row, row + rows);
+        offload->context->kernels->update(&job, row, row + rows);
     }
 }
 
@@ -132,8 +133,7 @@ static void update(const gwi_kernels *kernels, char *buffer, const gwi_offload_t
 static void run_task(void *user, size_t task) {
     pipeline *self = user;
     if (task)
-        update(self->offload->context->kernels, self->buffer,
-               &chunk_at(self, self->current)->tasks[task - 1]);
+        update(self->offload, self->buffer, &chunk_at(self, self->current)->tasks[task - 1]);
     else
         gwi_error_save(&self->outcome, gwi_staging_recycle(&self->staging, self->current));
 }

@@ -78,6 +78,7 @@ static gw_status make_ready(gw_optimizer *optimizer) {
     if (!self)
         return GW_ERROR_MEMORY;
     self->device = optimizer->list->device;
+    self->optimizer = optimizer;
     self->context = optimizer->list->group->context;
     if (self->failure.status != GW_OK)
         return gwi_error_raise(&self->failure);

@@ -33,6 +33,7 @@ typedef struct {
 
 typedef struct gwi_offload {
     const gwi_device *device;
+    const gw_optimizer *optimizer;
     gw_context *context;
     gwi_stream down, up;
     gwi_error failure; /* of an update that was left halfway */

@@ -1,4 +1,4 @@
-"""A fully sharded step, on one host and over TCP, its peak memory, and Trainer's step."""
+"""A fully sharded step, on one host and over TCP, and its peak memory."""
 
 from functools import partial
 
@@ -12,7 +12,6 @@ from harness import (
     either_binding,
     numbers,
     peer_tool,
-    python_with,
     ranks_output,
     store_file,
     with_gradwire,
@@ -40,13 +39,6 @@ def peak(stack: str) -> list[float]:
     return 2 * numbers(printed, "peak")
 
 
-def gpt2_step(stack: str, *, bound: bool = True) -> list[float]:
-    python = python_with("deepspeed", "ninja", "transformers", "accelerate", "hjson")
-    with store_file() as store:
-        command = python, HERE / "peers/trainer_step.py", stack, store
-        return checked("GPT-2", ranks_output(*with_gradwire(), *command, bound=bound))
-
-
 def cases(quick: bool) -> list[Case]:
     stacks = {"FSDP2": "fsdp2", "ZeRO-3": "zero3", "shard=True": "sharded_state"}
     peaks: Peers = {name: {"": partial(peak, stack)} for name, stack in stacks.items()}
@@ -58,10 +50,8 @@ def cases(quick: bool) -> list[Case]:
     targets = {"FSDP2": 4.0, "ZeRO-3": 3, "shard=True": 1}
     gathered = partial(step, "fully_sharded", "GRADWIRE_TRANSPORT=ucx UCX_TLS=tcp,self")
     on_gloo: Peers = {name: steps[name] for name in ("FSDP2", "ZeRO-3")}
-    gpt2: Peers = {name: either_binding(gpt2_step, stacks[name]) for name in on_gloo}
     return [
         Case("fully_sharded_step", partial(step, "fully_sharded"), steps, targets),
         Case("fully_sharded_peak", partial(peak, "fully_sharded"), peaks, {"FSDP2": 1}, "MiB"),
         Case("fully_sharded_step_tcp", gathered, on_gloo, {"FSDP2": 1.5}),
-        Case("trainer_step", partial(gpt2_step, "trainer"), gpt2, dict.fromkeys(gpt2, 2.0)),
     ]

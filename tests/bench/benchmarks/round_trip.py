@@ -30,4 +30,4 @@ def case(label: str, size: int, repeats: int, target: float) -> Case:
 
 
 def cases(quick: bool) -> list[Case]:
-    return [case("1KiB", 1 << 10, 2000, 0.5), case("4MiB", 4 << 20, 50 if quick else 200, 1)]
+    return [case("1KiB", 1 << 10, 2000, 1), case("4MiB", 4 << 20, 50 if quick else 200, 1)]

@@ -59,4 +59,4 @@ def case(name: str, work: Work, target: float, repeats: int = 20) -> Case:
 
 
 def cases(quick: bool) -> list[Case]:
-    return [case("sparse_all_reduce", STANDARD, 8, 5 if quick else 20)]
+    return [case("sparse_all_reduce", STANDARD, 12, 5 if quick else 20)]

@@ -1,4 +1,4 @@
-"""The stacks that shard a model over two ranks. Each takes it, its blocks, and a norm or 0."""
+"""The stacks that train a model on two ranks. Each takes it, its blocks, and a norm or 0."""
 
 import importlib
 import os
@@ -39,6 +39,11 @@ def sharded_state(net: nn.Module, _: Blocks, max_norm: float) -> Trainer:
     return plain_loop(model, optimizer)
 
 
+def replicated(net: nn.Module, _: Blocks, max_norm: float) -> Trainer:
+    model = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
+    return plain_loop(model, torch.optim.AdamW(net.parameters(), fused=True), max_norm)
+
+
 def fsdp2(net: nn.Module, blocks: Blocks, max_norm: float) -> Trainer:
     fully_shard = importlib.import_module("torch.distributed.fsdp").fully_shard
     mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
@@ -59,4 +64,4 @@ def zero3(net: nn.Module, _: Blocks, max_norm: float) -> Trainer:
     return engine, lambda loss: (engine.backward(loss), engine.step())
 
 
-STACKS = {each.__name__: each for each in (fully_sharded, sharded_state, fsdp2, zero3)}
+STACKS = {each.__name__: each for each in (fully_sharded, sharded_state, replicated, fsdp2, zero3)}

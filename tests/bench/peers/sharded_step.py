@@ -5,13 +5,11 @@ It also prints a sample of how the model's output moved, which must be the same 
 
 import os
 import sys
-import threading
 import time
-from pathlib import Path
-from typing import Any
 
 import torch
 import torch.distributed as dist
+from footprint import Footprint
 from sharded_stacks import STACKS, Trainer
 from torch import nn
 
@@ -32,12 +30,6 @@ def make(net: nn.Sequential) -> Trainer:
     return STACKS[stack](net, net, 0)
 
 
-def mebibytes(processes: list[Any]) -> float:
-    """Their proportional set sizes, in which a page that they share counts once."""
-    rollups = (Path(f"/proc/{each}/smaps_rollup").read_text() for each in processes)
-    return sum(int(each.partition("\nPss:")[2].split()[0]) for each in rollups) / 1024
-
-
 def timed(trainer: Trainer) -> float:
     model, step = trainer
     dist.barrier()
@@ -46,21 +38,13 @@ def timed(trainer: Trainer) -> float:
     return time.perf_counter() - start
 
 
-def watch(processes: list[Any], seen: list[float], done: threading.Event) -> None:
-    while not done.wait(0.002):
-        seen.append(mebibytes(processes))
-
-
 torch.set_num_threads(1)
 dist.init_process_group("gloo", f"file://{sys.argv[-1]}", rank=rank, world_size=2)
 batches = torch.randn(2, BATCH, width, generator=torch.manual_seed(1))
-batch, processes = batches[rank], [0, 0]
-dist.all_gather_object(processes, os.getpid())
+batch = batches[rank]
 if measure == "memory":  # so that the stack's code is not counted
     timed(small := make(nn.Sequential(nn.Linear(width, 2))))
-dist.barrier()
-idle = mebibytes(processes)
-dist.barrier()
+footprint = Footprint()
 
 trainer = make(make_net(layers))
 with torch.no_grad():
@@ -69,17 +53,12 @@ for _ in range(WARM_UP):
     timed(trainer)
 with torch.no_grad():
     moved = (trainer[0](batches[0]) - before)[:, :16].flatten()
-sizes: list[float] = []
-watcher = threading.Thread(target=watch, args=(processes, sizes, done := threading.Event()))
-if measure == "memory" and rank == 0:
-    watcher.start()
+if measure == "memory":
+    footprint.start()
 seconds = [timed(trainer) for _ in range(4 if measure == "memory" else REPEATS)]
-done.set()
-if watcher.is_alive():
-    watcher.join()
 if rank == 0:
     print("moved:", *moved.tolist())
     print("seconds:", *seconds)
-    print("peak:", max(sizes, default=idle) - idle, flush=True)
+    print("peak:", footprint.peak(), flush=True)
 dist.barrier()
 os._exit(0)  # DeepSpeed leaves threads of Gloo's running, which abort an ordinary exit

@@ -74,6 +74,11 @@ gwp_function gwp_find_gradients;
 /* copy_past_cache(target, source): a non-temporal copy between compact host tensors, or False. */
 gwp_function gwp_copy_past_cache;
 /*
+ * lend_threads(GOMP_parallel, omp_get_max_threads, omp_get_thread_num), given as addresses, makes
+ * that runtime the calling thread's parallel-for.
+ */
+gwp_function gwp_lend_threads;
+/*
  * send(channel, values, room, started) sends in place if `room` is None, or else up to that many
  * bytes as transient. If it does, it appends a new message of the same types and shapes, a new
  * request or 0 if the send is complete, and the transient bytes. Ctrl-C could lose a return value.

@@ -2,7 +2,7 @@
 #include "wrappers/python/extension/extension.h"
 
 /* Changes whenever a function's arguments or results do. The package loads no other version. */
-enum { INTERFACE = 3 };
+enum { INTERFACE = 4 };
 
 int gwp_address(PyObject *number, void **address) {
     *address = PyLong_AsVoidPtr(number);
@@ -23,6 +23,7 @@ static PyMethodDef functions[] = {
     {"describe", gwp_describe, METH_O, NULL},
     {"find_gradients", gwp_find_gradients, METH_VARARGS, NULL},
     {"copy_past_cache", gwp_copy_past_cache, METH_VARARGS, NULL},
+    {"lend_threads", gwp_lend_threads, METH_VARARGS, NULL},
     {"send", gwp_send, METH_VARARGS, NULL},
     {"receive", gwp_receive, METH_O, NULL},
     {"read", gwp_read, METH_O, NULL},

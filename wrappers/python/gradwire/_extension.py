@@ -10,7 +10,7 @@ from . import native
 from ._library import library_path
 from .errors import UnavailableError
 
-_NAME, _FILE, _INTERFACE = "gradwire_torch", "gradwire-torch.so", 3
+_NAME, _FILE, _INTERFACE = "gradwire_torch", "gradwire-torch.so", 4
 
 
 def load() -> ModuleType:

@@ -11,7 +11,7 @@ from ranks import ROOT
 PACKAGE = ROOT / "wrappers/python/gradwire"
 #: Each part may import only those before it.
 LAYERS = [
-    *("_compat", "_extension", "_devices", "_tensors", "_agreement"),
+    *("_compat", "_extension", "_threads", "_devices", "_tensors", "_agreement"),
     *("_sharding", "_replica", "backend", "grid", "channel", "optim", "parallel", "pipeline"),
     *("checkpoint", "__init__"),
 ]

@@ -26,6 +26,8 @@ from torch.utils._pytree import tree_map_only as tree_map_only
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+core_library: str = torch._C.__file__
+
 # Tensors.
 
 indices_of, values_of, nnz_of = torch.Tensor._indices, torch.Tensor._values, torch.Tensor._nnz

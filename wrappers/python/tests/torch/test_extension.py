@@ -30,6 +30,36 @@ def test_it_is_in_use():
     assert gwt._extension.loaded is not None
 
 
+LENDING = """
+import os, pathlib, torch, gradwire.torch as gwt
+
+def own_threads():
+    names = pathlib.Path("/proc/self/task").glob("*/comm")
+    return sum(each.read_text().startswith("gw-pool") for each in names)
+
+def stepped():
+    p = torch.nn.Parameter(start.clone())
+    p.grad = start
+    gwt.optim.AdamW([p], max_grad_norm=1.0).step()
+    return p.detach().numpy().tobytes()
+
+torch.set_num_threads(3)
+start = torch.randn(300_000)
+lent = stepped()
+assert own_threads() == 0
+torch.set_num_threads(1)
+if os.fork() == 0:
+    torch.set_num_threads(1)
+    os._exit(0 if stepped() == lent and own_threads() == 2 else 1)
+assert os.wait()[1] == 0
+assert stepped() == lent and own_threads() == 2
+"""
+
+
+def test_steps_use_torchs_threads_unless_it_has_too_few_or_has_forked():
+    run_command([sys.executable, "-c", LENDING], env={"GRADWIRE_THREADS": "3"})
+
+
 def test_one_that_cannot_be_loaded_is_done_without(tmp_path):
     library = shutil.copy(os.environ["GRADWIRE_LIBRARY"], tmp_path)
     (tmp_path / "gradwire-torch.so").write_text("damaged")

@@ -23,6 +23,7 @@ from .._agreement import gather_values
 from .._sharding.calls import Calls
 from .._sharding.parameter import tables
 from .._tensors import FLOATS, sparse_weight_of
+from .._threads import lend_threads
 from . import max_norm
 from .accumulation import Float32Sum
 from .barrier import Barrier
@@ -88,6 +89,7 @@ class Replica:
         if wire_dtype not in (None, torch.float32, torch.bfloat16):
             raise ArgumentError(f"wire_dtype is {wire_dtype!r}, but must be torch.bfloat16 or None")
         self._wire: DType = "bfloat16" if wire_dtype == torch.bfloat16 else "float32"
+        lend_threads()
         group = ranks.split(0)
         assert group is not None
         self.context, self.group, self.ranks_key, self.stages = context, group, ranks_key, stages

@@ -23,6 +23,7 @@ from .._replica.parameter_list import Entry, ParameterList
 from .._sharding.parameter import Member as Sharded
 from .._sharding.parameter import scattered, tables
 from .._tensors import from_torch, to_torch
+from .._threads import lend_threads
 from ._rules import GroupRule
 
 ParamState = Mapping[str, Any]  #: of one parameter, as torch has it
@@ -153,6 +154,7 @@ class Engine:
     @profiled("step")
     def step(self) -> None:
         """The replicas have just passed a barrier, so only another stage can keep this waiting."""
+        lend_threads()
         if self._waits_for_stages:
             self.optimizer.step(stream=stream_on(self.gpu))
         else:

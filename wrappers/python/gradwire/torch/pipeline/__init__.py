@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import torch
@@ -42,7 +43,26 @@ def _program(kind: str, rank: int, ranks: int, stages: int, count: int) -> list[
     if not count:
         return []
     named = cast(ScheduleKind, kind)
-    return list(Schedule(named, rank=rank, ranks=ranks, stages=stages, microbatches=count))
+    program = list(Schedule(named, rank=rank, ranks=ranks, stages=stages, microbatches=count))
+    return list(_split_sparingly(program, rank, ranks, count)) if kind == "zero_bubble" else program
+
+
+def _split_sparingly(
+    program: list[Instruction], rank: int, ranks: int, count: int
+) -> Iterator[Instruction]:
+    """Autograd takes longer over a split pass, which only helps as a pipeline fills and drains.
+
+    So the passes in between run whole, and the idle time and the memory stay as they were.
+    """
+    whole = range(rank, count - ranks + rank) if rank else range(count)
+    deferred = (microbatch for microbatch in range(count) if microbatch not in whole)
+    for each in program:
+        if each.action == "backward_inputs" and each.microbatch in whole:
+            yield dataclasses.replace(each, action="backward")
+        elif each.action != "backward_weights":
+            yield each
+        elif each.microbatch + rank not in whole:  # the pass that it follows
+            yield dataclasses.replace(each, microbatch=next(deferred))
 
 
 class Pipeline(WeightScopes):
