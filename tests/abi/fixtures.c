@@ -206,6 +206,7 @@ static void *saved_checkpoint(void) {
 }
 
 static void *checkpoint_reader(void) {
+    (void)remove(FIXTURE_NAME "/model.safetensors"); /* an export never replaces another */
     (void)saved_checkpoint();
     return MAKE(gw_checkpoint_reader, gw_checkpoint_reader_create, lone_group(), FIXTURE_NAME);
 }

@@ -34,7 +34,7 @@ RANK_TEST(a_mismatch_names_both_ranks_on_every_rank, .placements = {UNEVEN}) {
     for (int odd = 1; odd < self->ranks; odd += 4) {
         gw_group *group = rank_new_group(self);
         gw_tensor *tensor = tensor_zeros(GW_FLOAT32, INTS(self->rank == odd ? 6 : 800000));
-        char name[16];
+        char name[24];
         (void)snprintf(name, sizeof name, "rank %d", odd);
         FAILS(gw_all_reduce(group, tensor, GW_SUM, GW_STREAM_NONE, NULL), GW_ERROR_MISMATCH, name,
               " 6 ", " 800000 ");
