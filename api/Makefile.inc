@@ -18,6 +18,8 @@ libapi_la_SOURCES = \
     api/reducer.c \
     api/request.c \
     api/schedule.c \
+    api/settings.c \
+    api/settings.h \
     api/sharding.c \
     api/table.c \
     api/tensor.c \

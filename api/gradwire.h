@@ -161,6 +161,7 @@ typedef struct gw_library_info {
     const char *isa;     /**< the kernels in use: "scalar", "avx2", "avx512" or "neon" */
     int32_t threads;     /**< the threads that a lone rank would use */
     int32_t backends;    /**< how many back ends gw_backend_describe() knows */
+    int64_t settings;    /**< how many variables gw_setting_describe() knows */
 } gw_library_info;
 
 /** Whether a back end works here. */
@@ -172,6 +173,18 @@ typedef struct gw_backend_info {
     int64_t available; /**< 1 or 0 */
 } gw_backend_info;
 
+/** An environment variable that the library reads. */
+typedef struct gw_setting_info {
+    uint64_t size;    /**< set by the caller to the size of this struct */
+    const char *name; /**< such as "GRADWIRE_TIMEOUT"; static */
+    /**
+     * The value in force for a lone rank, such as "600", "off" or "auto". A secret is "hidden".
+     * Valid until the thread's next call, or a change to the environment.
+     */
+    const char *value;
+    int64_t is_set; /**< 1 if the variable is set and not empty; 0 if the value is the default */
+} gw_setting_info;
+
 /** The library's version, as major * 10000 + minor * 100 + patch. Thread safe. */
 GW_API int32_t gw_version(void);
 
@@ -180,6 +193,9 @@ GW_API gw_status gw_library_describe(GW_OUT gw_library_info *info);
 
 /** Describes back end `index`, loading it to find out. Thread safe. */
 GW_API gw_status gw_backend_describe(int32_t index, GW_OUT gw_backend_info *info);
+
+/** Describes setting `index`. A wrong value is GW_ERROR_ARGUMENT, with its name. Thread safe. */
+GW_API gw_status gw_setting_describe(int32_t index, GW_OUT gw_setting_info *info);
 
 /** Does one thread's part of a loop. A thread that comes late finds that others have done it. */
 typedef void (*gw_worker_fn)(void *loop, int32_t worker);

@@ -1,5 +1,6 @@
 #include "api/arguments.h"
 
+#include "api/settings.h"
 #include "core/device/module.h"
 #include "core/runtime/context.h"
 #include "transport/nccl/nccl.h"
@@ -50,8 +51,10 @@ gw_status gw_library_describe(gw_library_info *info) {
     GWI_REQUIRE(info);
     const gwi_kernels *kernels;
     GWI_TRY(gwi_kernels_select(&kernels));
-    gw_library_info known = {
-        .version = PACKAGE_VERSION, .isa = kernels->name, .backends = BACKENDS};
+    gw_library_info known = {.version = PACKAGE_VERSION,
+                             .isa = kernels->name,
+                             .backends = BACKENDS,
+                             .settings = gwi_setting_count};
     GWI_TRY(gwi_threads_default(1, 1, &known.threads));
     return GWI_WRITE_STRUCT(info, info->size, &known, backends);
 }

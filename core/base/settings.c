@@ -128,6 +128,14 @@ gw_status gwi_setting_choice(const char *name, const char *const *words, int cou
                     choices.data, words[count - 1]);
 }
 
+const char *const gwi_device_transport_names[] = {"auto", "nccl", "host"};
+
+gw_status gwi_setting_device_transport(int *value) {
+    *value = GWI_DEVICE_AUTO;
+    return gwi_setting_choice("GRADWIRE_DEVICE_TRANSPORT", gwi_device_transport_names,
+                              GWI_DEVICE_TRANSPORTS, value);
+}
+
 void gwi_log(const char *format, ...) {
     if (!gwi_setting_unless_off("GRADWIRE_LOG"))
         return;

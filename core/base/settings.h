@@ -24,5 +24,10 @@ gw_status gwi_setting_seconds(const char *name, double *value);
 /* Gives the index among `count` lower-case words. */
 gw_status gwi_setting_choice(const char *name, const char *const *words, int count, int *value);
 
+/* GRADWIRE_DEVICE_TRANSPORT, and the words that it takes. */
+enum { GWI_DEVICE_AUTO, GWI_DEVICE_NCCL, GWI_DEVICE_HOST, GWI_DEVICE_TRANSPORTS };
+extern const char *const gwi_device_transport_names[GWI_DEVICE_TRANSPORTS];
+gw_status gwi_setting_device_transport(int *value);
+
 /* Writes a line to standard error if GRADWIRE_LOG is on. */
 __attribute__((format(printf, 1, 2))) void gwi_log(const char *format, ...);

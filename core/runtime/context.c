@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { MAX_THREADS = 1024, DEFAULT_HEARTBEAT = 30 };
+enum { MAX_THREADS = 1024 };
 
 static int cores_per_rank(int local_ranks, int core_sharers) {
     const cpu_set_t cores = gwi_process_cores();
@@ -29,10 +29,12 @@ gw_status gwi_threads_default(int local_ranks, int core_sharers, int *threads) {
     return gwi_setting_integer("GRADWIRE_THREADS", 1, MAX_THREADS, threads);
 }
 
-static gw_status read_transport(gw_transport *transport) {
-    static const char *const names[] = {
-        [GW_TRANSPORT_AUTO] = "auto", [GW_TRANSPORT_SHM] = "shm", [GW_TRANSPORT_UCX] = "ucx"};
-    return gwi_setting_choice("GRADWIRE_TRANSPORT", names, sizeof names / sizeof *names, transport);
+const char *const gwi_transport_names[] = {
+    [GW_TRANSPORT_AUTO] = "auto", [GW_TRANSPORT_SHM] = "shm", [GW_TRANSPORT_UCX] = "ucx"};
+
+gw_status gwi_transport_default(gw_transport *transport) {
+    return gwi_setting_choice("GRADWIRE_TRANSPORT", gwi_transport_names,
+                              sizeof gwi_transport_names / sizeof *gwi_transport_names, transport);
 }
 
 /* An option of 0 leaves it to the variable, and that to the default. */
@@ -60,12 +62,12 @@ static gw_status complete_options(gw_context_options *options) {
         return GWI_FAIL(GW_ERROR_ARGUMENT, "threads is %d, but must be from 0 to %d",
                         options->threads, MAX_THREADS);
     if (options->transport == GW_TRANSPORT_AUTO)
-        GWI_TRY(read_transport(&options->transport));
+        GWI_TRY(gwi_transport_default(&options->transport));
     if (!options->network_interface)
         options->network_interface = gwi_setting("GRADWIRE_INTERFACE");
     GWI_TRY(
         complete_seconds("timeout", "GRADWIRE_TIMEOUT", GWI_DEFAULT_TIMEOUT, &options->timeout));
-    return complete_seconds("heartbeat", "GRADWIRE_HEARTBEAT", DEFAULT_HEARTBEAT,
+    return complete_seconds("heartbeat", "GRADWIRE_HEARTBEAT", GWI_DEFAULT_HEARTBEAT,
                             &options->heartbeat);
 }
 

@@ -10,6 +10,8 @@
 
 extern const gwi_kind gwi_context_kind;
 
+enum { GWI_DEFAULT_HEARTBEAT = 30 };
+
 struct gw_context {
     gwi_object object;
     gwi_link link;
@@ -47,6 +49,9 @@ gw_status gwi_shared_check_cgroup(gw_context *context, size_t bytes, const char 
 
 /* GRADWIRE_THREADS, else a fair share of the cores. */
 gw_status gwi_threads_default(int local_ranks, int core_sharers, int *threads);
+/* GRADWIRE_TRANSPORT, if it is set, and the words that it takes. */
+gw_status gwi_transport_default(gw_transport *transport);
+extern const char *const gwi_transport_names[];
 
 static inline void gwi_count(_Atomic int64_t *counter, size_t amount) {
     atomic_fetch_add_explicit(counter, (int64_t)amount, memory_order_relaxed);

@@ -40,6 +40,10 @@ const abi_function abi_functions[] = {
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "info", .type = {"gw_backend_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_backend_info), .handles = (const abi_field[]){{0}}},
     }},
+    {"gw_setting_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+        {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
+        {.name = "info", .type = {"gw_setting_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_setting_info), .handles = (const abi_field[]){{0}}},
+    }},
     {"gw_set_parallel_for", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "parallel_for", .type = {"gw_parallel_for_fn", ABI_CALLBACK, 0, &ffi_type_void}, .nullable = true},
         {.name = "user", .type = {"void", ABI_VOID, 1, &ffi_type_void}, .nullable = true},
@@ -820,4 +824,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 154;
+const int abi_function_count = 155;

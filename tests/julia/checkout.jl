@@ -45,6 +45,8 @@ end
     @test isempty(Docs.undocumented_names(gw)) && isempty(Docs.undocumented_names(gw.Native))
     @test isempty(detect_ambiguities(gw))
     @test string(pkgversion(gw)) == gw.library_info().version
+    settings = withenv(() -> gw.library_info().settings, "GRADWIRE_HEARTBEAT" => "7.50")
+    @test (name="GRADWIRE_HEARTBEAT", value="7.5", is_set=true) in settings
 end
 
 # Each public name, and each keyword as name(keyword). Options that pass through are the header's.

@@ -29,7 +29,7 @@ static gwi_text version_of(int code) {
 /* By soname and late, so that a process has one NCCL: a framework's, if it has loaded one. */
 static gw_status load(void) {
     const char *path = secure_getenv("GRADWIRE_NCCL_LIBRARY");
-    void *file = dlopen(path && *path ? path : "libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+    void *file = dlopen(path && *path ? path : GWI_NCCL_FILE, RTLD_NOW | RTLD_LOCAL);
     if (!file)
         return GWI_FAIL(GW_ERROR_UNAVAILABLE, "cannot load NCCL: %s", dlerror());
 #define RESOLVE(name, ...)                                                                         \

@@ -8,6 +8,8 @@
 #include "kernels/device.h"
 #include "transport/nccl/abi.h"
 
+#define GWI_NCCL_FILE "libnccl.so.2"
+
 typedef struct gwi_nccl gwi_nccl;
 
 typedef struct {

@@ -31,12 +31,17 @@ static gw_status load(void) {
     return GW_OK;
 }
 
-gw_status gwi_secret_derive(const char *text, gwi_secret *secret) {
+gw_status gwi_secret_check(const char *text) {
     if (!text || strlen(text) < SHORTEST_SECRET)
         return GWI_FAIL(GW_ERROR_ARGUMENT,
                         "a rendezvous needs a secret (GRADWIRE_SECRET) of at least %d bytes, the "
                         "same on every rank, such as one from: openssl rand -hex 16",
                         SHORTEST_SECRET);
+    return GW_OK;
+}
+
+gw_status gwi_secret_derive(const char *text, gwi_secret *secret) {
+    GWI_TRY(gwi_secret_check(text));
     static gwi_once loading = {.function = load};
     GWI_TRY(gwi_once_run(&loading));
     secret->is_set = true;

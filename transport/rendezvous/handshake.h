@@ -24,6 +24,8 @@ typedef struct {
 
 /* Refuses `text` if it is null or short. Opens libsodium, which only a job with a secret needs. */
 gw_status gwi_secret_derive(const char *text, gwi_secret *secret);
+/* Only refuses one that is missing or too short. */
+gw_status gwi_secret_check(const char *text);
 
 gwi_proof gwi_secret_prove(const gwi_secret *secret, const void *message, size_t bytes);
 bool gwi_secret_verify(const gwi_secret *secret, const gwi_proof *given, const gwi_proof *expected);

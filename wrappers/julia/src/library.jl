@@ -35,10 +35,10 @@ library() = LIBRARY[] == C_NULL ? (LIBRARY[] = open_library()) : LIBRARY[]
 end
 
 """
-    library_info() -> (; path, version, isa, threads, backends)
+    library_info() -> (; path, version, isa, threads, backends, settings)
 
 What `gradwire info` prints. Each back end is `(; name, detail, available)`, and is loaded to find
-out.
+out. Each setting is `(; name, value, is_set)`, and a wrong one throws.
 """
 function library_info()
     info = described(gw_library_describe, gw_library_info())
@@ -46,5 +46,9 @@ function library_info()
         backend = described(gw_backend_describe, gw_backend_info(), index)
         (; backend..., available=backend.available != 0)
     end
-    return (; path=Libdl.dlpath(library()), info..., backends)
+    settings = map(0:info.settings-1) do index
+        setting = described(gw_setting_describe, gw_setting_info(), index)
+        (; setting..., is_set=setting.is_set != 0)
+    end
+    return (; path=Libdl.dlpath(library()), info..., backends, settings)
 end

@@ -26,48 +26,49 @@ export
     GW_SCHEDULE_GPIPE, GW_SCHEDULE_1F1B, GW_SCHEDULE_INTERLEAVED, GW_SCHEDULE_ZERO_BUBBLE,
     GW_SCHEDULE_FORWARD, GW_RECEIVE_ACTIVATIONS, GW_FORWARD, GW_SEND_ACTIVATIONS,
     GW_RECEIVE_GRADIENTS, GW_BACKWARD, GW_BACKWARD_INPUTS, GW_BACKWARD_WEIGHTS, GW_SEND_GRADIENTS,
-    gw_library_info, gw_backend_info, gw_context_options, gw_context_info, gw_counters,
-    gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_sharding_options, gw_sharding_info,
-    gw_lookup_options, gw_rule_options, gw_optimizer_options, gw_step_report, gw_saved_info,
-    gw_export_options, gw_saved_tensor, gw_channel_options, gw_instruction, gw_status_name,
-    gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe, gw_backend_describe,
-    gw_set_parallel_for, gw_context_options_init, gw_context_create, gw_context_describe,
-    gw_context_counters, gw_context_world, gw_context_close, gw_context_abort, gw_group_rank,
-    gw_group_size, gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink,
-    gw_group_close, gw_group_abort, gw_tensor_create, gw_tensor_create_shared,
-    gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate,
-    gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
-    gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
-    gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt, gw_all_reduce,
-    gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier,
-    gw_parameters_create, gw_parameters_add, gw_parameters_add_local, gw_parameters_set_wire_dtype,
-    gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
-    gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_place_gradients,
-    gw_parameters_checksums, gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied,
-    gw_reducer_options_init, gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer,
-    gw_reducer_accumulate, gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join,
-    gw_reducer_active, gw_reducer_used, gw_reducer_clear, gw_sharding_options_init,
-    gw_sharding_create, gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor,
-    gw_sharding_commit, gw_sharding_gather, gw_sharding_weights, gw_sharding_drop,
-    gw_sharding_commit_writes, gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add,
-    gw_accumulator_flush, gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard,
-    gw_accumulator_clear, gw_sharding_add_table, gw_sharding_write_rows, gw_sharding_own_rows,
-    gw_lookup_options_init, gw_lookup_create, gw_sharding_look_up, gw_accumulator_add_lookup,
-    gw_lookup_gradients, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
-    gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step,
-    gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
-    gw_optimizer_get_state, gw_optimizer_set_state, gw_optimizer_state_bits, gw_optimizer_slice,
-    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
-    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
-    gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
-    gw_checkpoint_save_in_background, gw_checkpoint_save_numbered, gw_checkpoint_find_latest,
-    gw_checkpoint_allow_new_rows, gw_checkpoint_load, gw_checkpoint_reader_create,
-    gw_checkpoint_reader_count, gw_checkpoint_reader_info, gw_checkpoint_reader_value_key,
-    gw_checkpoint_reader_verify, gw_export_options_init, gw_checkpoint_reader_export,
-    gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value, gw_checkpoint_read,
-    gw_message_create, gw_message_add, gw_message_count, gw_message_get, gw_message_clear,
-    gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
-    gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get
+    gw_library_info, gw_backend_info, gw_setting_info, gw_context_options, gw_context_info,
+    gw_counters, gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_sharding_options,
+    gw_sharding_info, gw_lookup_options, gw_rule_options, gw_optimizer_options, gw_step_report,
+    gw_saved_info, gw_export_options, gw_saved_tensor, gw_channel_options, gw_instruction,
+    gw_status_name, gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe,
+    gw_backend_describe, gw_setting_describe, gw_set_parallel_for, gw_context_options_init,
+    gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
+    gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
+    gw_group_grid, gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create,
+    gw_tensor_create_shared, gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy,
+    gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows,
+    gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack,
+    gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt,
+    gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier,
+    gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
+    gw_parameters_set_wire_dtype, gw_parameters_commit, gw_parameters_count, gw_parameters_find,
+    gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
+    gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
+    gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create,
+    gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
+    gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used,
+    gw_reducer_clear, gw_sharding_options_init, gw_sharding_create, gw_sharding_describe,
+    gw_sharding_add_unit, gw_sharding_add_tensor, gw_sharding_commit, gw_sharding_gather,
+    gw_sharding_weights, gw_sharding_drop, gw_sharding_commit_writes, gw_parameters_add_sharded,
+    gw_accumulator_create, gw_accumulator_add, gw_accumulator_flush, gw_accumulator_end_pass,
+    gw_accumulator_finish, gw_accumulator_shard, gw_accumulator_clear, gw_sharding_add_table,
+    gw_sharding_write_rows, gw_sharding_own_rows, gw_lookup_options_init, gw_lookup_create,
+    gw_sharding_look_up, gw_accumulator_add_lookup, gw_lookup_gradients, gw_rule_options_init,
+    gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule,
+    gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale,
+    gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_get_state, gw_optimizer_set_state,
+    gw_optimizer_state_bits, gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps,
+    gw_checkpoint_create, gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer,
+    gw_checkpoint_add_optimizer_as, gw_checkpoint_add_tensor, gw_checkpoint_set_value,
+    gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_save_in_background,
+    gw_checkpoint_save_numbered, gw_checkpoint_find_latest, gw_checkpoint_allow_new_rows,
+    gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
+    gw_checkpoint_reader_info, gw_checkpoint_reader_value_key, gw_checkpoint_reader_verify,
+    gw_export_options_init, gw_checkpoint_reader_export, gw_checkpoint_reader_describe,
+    gw_checkpoint_reader_get_value, gw_checkpoint_read, gw_message_create, gw_message_add,
+    gw_message_count, gw_message_get, gw_message_clear, gw_message_reply, gw_channel_options_init,
+    gw_channel_create, gw_channel_send, gw_channel_receive, gw_schedule_create, gw_schedule_count,
+    gw_schedule_get
 
 """
 The version of this header.
@@ -851,6 +852,7 @@ zeros.
 - `isa`: the kernels in use: "scalar", "avx2", "avx512" or "neon"
 - `threads`: the threads that a lone rank would use
 - `backends`: how many back ends gw_backend_describe() knows
+- `settings`: how many variables gw_setting_describe() knows
 """
 mutable struct gw_library_info
     size::UInt64
@@ -858,8 +860,9 @@ mutable struct gw_library_info
     isa::Cstring
     threads::Int32
     backends::Int32
+    settings::Int64
 
-    gw_library_info() = new(sizeof(gw_library_info), C_NULL, C_NULL, 0, 0)
+    gw_library_info() = new(sizeof(gw_library_info), C_NULL, C_NULL, 0, 0, 0)
 end
 
 """
@@ -879,6 +882,26 @@ mutable struct gw_backend_info
     available::Int64
 
     gw_backend_info() = new(sizeof(gw_backend_info), C_NULL, C_NULL, 0)
+end
+
+"""
+    gw_setting_info()
+
+An environment variable that the library reads. It starts as zeros.
+
+- `size`: set by the caller to the size of this struct
+- `name`: such as "GRADWIRE_TIMEOUT"; static
+- `value`: The value in force for a lone rank, such as "600", "off" or "auto". A secret is "hidden".
+  Valid until the thread's next call, or a change to the environment.
+- `is_set`: 1 if the variable is set and not empty; 0 if the value is the default
+"""
+mutable struct gw_setting_info
+    size::UInt64
+    name::Cstring
+    value::Cstring
+    is_set::Int64
+
+    gw_setting_info() = new(sizeof(gw_setting_info), C_NULL, C_NULL, 0)
 end
 
 """
@@ -1416,6 +1439,14 @@ Describes back end `index`, loading it to find out. Thread safe.
 """
 gw_backend_describe(index, info) =
     @call gw_backend_describe(index::Int32, info::Ref{gw_backend_info})::gw_status
+
+"""
+    gw_setting_describe(index, info)
+
+Describes setting `index`. A wrong value is GW_ERROR_ARGUMENT, with its name. Thread safe.
+"""
+gw_setting_describe(index, info) =
+    @call gw_setting_describe(index::Int32, info::Ref{gw_setting_info})::gw_status
 
 """
     gw_set_parallel_for(parallel_for, user)

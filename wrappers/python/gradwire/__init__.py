@@ -22,7 +22,7 @@ from .errors import (
 )
 from .group import Group
 from .handle import Handle
-from .info import Backend, LibraryInfo, library_info
+from .info import Backend, LibraryInfo, Setting, library_info
 from .lookup import Lookup
 from .optimizer import Hyperparameters, Optimizer, StepReport
 from .parameters import Batch, Parameters, address_array
@@ -68,6 +68,7 @@ __all__ = [
     "Request",
     "SavedTensor",
     "Schedule",
+    "Setting",
     "Sharding",
     "StateError",
     "StepReport",

@@ -181,6 +181,8 @@ class gw_library_info(ctypes.Structure):
     threads: int
     #: how many back ends gw_backend_describe() knows
     backends: int
+    #: how many variables gw_setting_describe() knows
+    settings: int
 
     _fields_ = (
         ("size", ctypes.c_uint64),
@@ -188,6 +190,7 @@ class gw_library_info(ctypes.Structure):
         ("isa", ctypes.c_char_p),
         ("threads", ctypes.c_int32),
         ("backends", ctypes.c_int32),
+        ("settings", ctypes.c_int64),
     )
 
 
@@ -208,6 +211,27 @@ class gw_backend_info(ctypes.Structure):
         ("name", ctypes.c_char_p),
         ("detail", ctypes.c_char_p),
         ("available", ctypes.c_int64),
+    )
+
+
+class gw_setting_info(ctypes.Structure):
+    """An environment variable that the library reads."""
+
+    #: set by the caller to the size of this struct
+    size: int
+    #: such as "GRADWIRE_TIMEOUT"; static
+    name: bytes
+    #: The value in force for a lone rank, such as "600", "off" or "auto". A secret is "hidden".
+    #: Valid until the thread's next call, or a change to the environment.
+    value: bytes
+    #: 1 if the variable is set and not empty; 0 if the value is the default
+    is_set: int
+
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("name", ctypes.c_char_p),
+        ("value", ctypes.c_char_p),
+        ("is_set", ctypes.c_int64),
     )
 
 
@@ -782,6 +806,7 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_version": [ctypes.c_int32],
     "gw_library_describe": [ctypes.c_int32, ctypes.POINTER(gw_library_info)],
     "gw_backend_describe": [ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(gw_backend_info)],
+    "gw_setting_describe": [ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(gw_setting_info)],
     "gw_set_parallel_for": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p],
     "gw_context_options_init": [ctypes.c_int32, ctypes.POINTER(gw_context_options), ctypes.c_uint64],
     "gw_context_create": [ctypes.c_int32, ctypes.POINTER(gw_context_options), ctypes.POINTER(ctypes.c_void_p)],

@@ -74,6 +74,16 @@ def gw_backend_describe(index: int, info: Pointer[abi.gw_backend_info]) -> int:
     return result
 
 
+def gw_setting_describe(index: int, info: Pointer[abi.gw_setting_info]) -> int:
+    """Describes setting `index`. A wrong value is GW_ERROR_ARGUMENT, with its name. Thread safe."""
+    if not -(2**31) <= index < 2**31:
+        raise _out_of_range("index", index)
+    result: int = _library.gw_setting_describe(index, info)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_set_parallel_for(parallel_for: Any | None, user: Address) -> int:
     """Runs the kernels of the calling thread's later calls on threads that the program already
     has, such as OpenMP's, which would otherwise spin on the cores that the library's threads

@@ -345,15 +345,18 @@ pub struct gw_library_info {
     pub threads: i32,
     /// how many back ends [`gw_backend_describe`] knows
     pub backends: i32,
+    /// how many variables [`gw_setting_describe`] knows
+    pub settings: i64,
 }
 
 const _: () = {
-    assert!(size_of::<gw_library_info>() == 32);
+    assert!(size_of::<gw_library_info>() == 40);
     assert!(offset_of!(gw_library_info, size) == 0);
     assert!(offset_of!(gw_library_info, version) == 8);
     assert!(offset_of!(gw_library_info, isa) == 16);
     assert!(offset_of!(gw_library_info, threads) == 24);
     assert!(offset_of!(gw_library_info, backends) == 28);
+    assert!(offset_of!(gw_library_info, settings) == 32);
 };
 
 /// Whether a back end works here.
@@ -376,6 +379,29 @@ const _: () = {
     assert!(offset_of!(gw_backend_info, name) == 8);
     assert!(offset_of!(gw_backend_info, detail) == 16);
     assert!(offset_of!(gw_backend_info, available) == 24);
+};
+
+/// An environment variable that the library reads.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gw_setting_info {
+    /// set by the caller to the size of this struct
+    pub size: u64,
+    /// such as "GRADWIRE_TIMEOUT"; static
+    pub name: *const c_char,
+    /// The value in force for a lone rank, such as "600", "off" or "auto". A secret is "hidden".
+    /// Valid until the thread's next call, or a change to the environment.
+    pub value: *const c_char,
+    /// 1 if the variable is set and not empty; 0 if the value is the default
+    pub is_set: i64,
+}
+
+const _: () = {
+    assert!(size_of::<gw_setting_info>() == 32);
+    assert!(offset_of!(gw_setting_info, size) == 0);
+    assert!(offset_of!(gw_setting_info, name) == 8);
+    assert!(offset_of!(gw_setting_info, value) == 16);
+    assert!(offset_of!(gw_setting_info, is_set) == 24);
 };
 
 /// How to join a job.
@@ -1000,6 +1026,11 @@ unsafe extern "C" {
     ///
     /// `info` is written.
     pub fn gw_backend_describe(index: i32, info: *mut gw_backend_info) -> gw_status;
+
+    /// Describes setting `index`. A wrong value is GW_ERROR_ARGUMENT, with its name. Thread safe.
+    ///
+    /// `info` is written.
+    pub fn gw_setting_describe(index: i32, info: *mut gw_setting_info) -> gw_status;
 
     /// Runs the kernels of the calling thread's later calls on threads that the program already
     /// has, such as OpenMP's, which would otherwise spin on the cores that the library's threads

@@ -15,6 +15,18 @@ pub struct Backend {
     pub detail: String,
 }
 
+/// An environment variable that the library reads.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Such as "GRADWIRE_TIMEOUT".
+    pub name: String,
+    /// The value in force. A secret is "hidden".
+    pub value: String,
+    /// If not, the value is the default.
+    pub is_set: bool,
+}
+
 /// What the library is, and what it would use on this machine.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -27,9 +39,11 @@ pub struct LibraryInfo {
     pub threads: usize,
     /// Each back end that it knows.
     pub backends: Vec<Backend>,
+    /// Each variable that it reads.
+    pub settings: Vec<Setting>,
 }
 
-/// What `gradwire info` prints. It loads each back end to find out.
+/// What `gradwire info` prints. It loads each back end to find out. A wrong setting is an error.
 pub fn library_info() -> Result<LibraryInfo> {
     // SAFETY: the call is thread safe, the struct is the header's, and its strings are static.
     unsafe {
@@ -39,6 +53,7 @@ pub fn library_info() -> Result<LibraryInfo> {
             isa: string(info.isa),
             threads: info.threads as usize,
             backends: (0..info.backends).map(backend).collect::<Result<_>>()?,
+            settings: (0..info.settings as i32).map(setting).collect::<Result<_>>()?,
         })
     }
 }
@@ -49,6 +64,14 @@ fn backend(index: i32) -> Result<Backend> {
         let info = filled(|info, _| sys::gw_backend_describe(index, info))?;
         let (name, detail) = (string(info.name), string(info.detail));
         Ok(Backend { name, available: info.available != 0, detail })
+    }
+}
+
+fn setting(index: i32) -> Result<Setting> {
+    // SAFETY: likewise, and the value is copied before the next call.
+    unsafe {
+        let info = filled(|info, _| sys::gw_setting_describe(index, info))?;
+        Ok(Setting { name: string(info.name), value: string(info.value), is_set: info.is_set != 0 })
     }
 }
 

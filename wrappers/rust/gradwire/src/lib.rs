@@ -62,7 +62,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use gradient::Gradient;
 pub use gradwire_sys as sys;
 pub use group::Group;
-pub use info::{Backend, LibraryInfo, library_info};
+pub use info::{Backend, LibraryInfo, Setting, library_info};
 pub use joining::{ContextBuilder, Transport};
 pub use key::{AnyKey, Key};
 pub use message::{Flags, Message};

@@ -26,6 +26,8 @@ fn the_crate_and_the_library_have_the_headers_version() -> Result<()> {
     let info = library_info()?;
     assert_eq!(info.version, env!("CARGO_PKG_VERSION"));
     assert!(info.backends.iter().any(|backend| backend.name == "ucx" && backend.available));
+    let isa = info.settings.iter().find(|setting| setting.name == "GRADWIRE_ISA").unwrap();
+    assert_eq!((&isa.value, isa.is_set), (&info.isa, std::env::var_os("GRADWIRE_ISA").is_some()));
     Ok(())
 }
 
