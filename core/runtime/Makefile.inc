@@ -1,4 +1,6 @@
 libinternal_la_SOURCES += \
+    core/runtime/cause.c \
+    core/runtime/cause.h \
     core/runtime/completion.c \
     core/runtime/completion.h \
     core/runtime/context.c \

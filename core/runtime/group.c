@@ -2,6 +2,7 @@
 
 #include "core/base/hash.h"
 #include "core/base/settings.h"
+#include "core/runtime/cause.h"
 
 /*
  * Frames in shared memory are small enough to stay in cache; on a network they are large enough to
@@ -134,6 +135,7 @@ static gw_status open_group(gw_context *context, uint64_t id, int size, const in
         gwi_group_destroy(made);
         return status;
     }
+    gwi_cause_withdraw(context); /* survivors that go on make new groups */
     if (job_ranks)
         gwi_retain(context);
     else
@@ -243,6 +245,7 @@ gw_status gwi_group_loss_below(gw_group *group) {
 /* Fails `target` and its descendants, or every group if it is null. */
 static void fail_groups(gw_context *context, gw_group *target, gw_status status) {
     pthread_mutex_lock(&context->lock);
+    const gw_group *origin = target;
     while (target && target->fails_parent)
         target = target->parent;
     for (gw_group *group = context->groups; group; group = group->next) {
@@ -251,6 +254,7 @@ static void fail_groups(gw_context *context, gw_group *target, gw_status status)
         context->failures++;
         gwi_error_save(&group->failure, status);
         gwi_log("%s: %s", gwi_status_name(status), group->failure.message);
+        gwi_cause_note(origin ? origin : group, status);
         hang_up(group, &group->failure, false);
     }
     /* Peers hear first: once our callers see the failure, they may reuse shared buffers. */
