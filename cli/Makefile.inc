@@ -7,6 +7,8 @@ gradwire_SOURCES = \
     cli/bench/steps.c \
     cli/bench/table.c \
     cli/bench/workload.h \
+    cli/blame.c \
+    cli/blame.h \
     cli/checkpoint.c \
     cli/checkpoint.h \
     cli/checkpoint_show.c \
@@ -15,8 +17,15 @@ gradwire_SOURCES = \
     cli/main.c \
     cli/output.c \
     cli/output.h \
+    cli/print.c \
+    cli/print.h \
     cli/process.c \
     cli/process.h \
     cli/run.c \
     cli/supervisor.c \
-    cli/supervisor.h
+    cli/supervisor.h \
+    cli/trace/read.c \
+    cli/trace/summary.c \
+    cli/trace/text.c \
+    cli/trace/trace.c \
+    cli/trace/trace.h

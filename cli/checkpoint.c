@@ -99,22 +99,6 @@ static gw_status open_alone(const char *folder, gw_checkpoint_reader **reader) {
     return status;
 }
 
-static bool print_json(json_t *value) {
-    const bool printed =
-        value && json_dumpf(value, stdout, JSON_INDENT(1) | JSON_ENSURE_ASCII) == 0;
-    json_decref(value);
-    return printed && puts("") >= 0;
-}
-
-/* A path may be no UTF-8, and a long key is cut anywhere. */
-static json_t *message_as_json(const char *message) {
-    json_t *whole = json_string(message);
-    char ascii[1024] = "";
-    for (size_t i = 0; message[i] && i + 1 < sizeof ascii; i++)
-        ascii[i] = (char)(message[i] & 0x80 ? '?' : message[i]);
-    return whole ? whole : json_string(ascii);
-}
-
 /* Not report_failure(), since the message may quote a key. */
 static int report(const request *self) {
     const char *message = gw_last_error();
@@ -122,14 +106,7 @@ static int report(const request *self) {
     print_text(stderr, message, SIZE_MAX);
     fputs("\n", stderr);
     if (self->as_json)
-        print_json(json_pack("{sb so}", "ok", false, "error", message_as_json(message)));
-    return 1;
-}
-
-static int exit_status_of(bool printed) {
-    if (printed && fflush(stdout) == 0 && !ferror(stdout))
-        return 0;
-    perror("gradwire: cannot print the result");
+        print_json(json_pack("{sb so}", "ok", false, "error", text_as_json(message)));
     return 1;
 }
 
@@ -139,8 +116,8 @@ static int show(const request *self, const gw_checkpoint_reader *reader) {
         return report(self);
     if (description && !self->as_json)
         print_description(description);
-    return exit_status_of(self->as_json ? print_json(json_incref(description))
-                                        : description != NULL);
+    return finish_printing(self->as_json ? print_json(json_incref(description))
+                                         : description != NULL);
 }
 
 static int verify(const request *self, gw_checkpoint_reader *reader) {
@@ -149,22 +126,22 @@ static int verify(const request *self, gw_checkpoint_reader *reader) {
         gw_checkpoint_reader_info(reader, &info) != GW_OK)
         return report(self);
     if (self->as_json)
-        return exit_status_of(
+        return finish_printing(
             print_json(json_pack("{sb sI sI sb}", "ok", true, "files", (json_int_t)info.files,
                                  "bytes", (json_int_t)info.bytes, "checksums", info.version > 0)));
     printf("%s: %lld file(s), ", info.version ? "intact" : "well formed", (long long)info.files);
     print_size(info.bytes);
     puts(info.version ? "" : "; plain safetensors files have no checksums");
-    return exit_status_of(true);
+    return finish_printing(true);
 }
 
 static int export(const request *self, gw_checkpoint_reader *reader) {
     if (gw_checkpoint_reader_export(reader, self->target, &self->export) != GW_OK)
         return report(self);
     if (self->as_json)
-        return exit_status_of(print_json(json_pack("{sb}", "ok", true)));
+        return finish_printing(print_json(json_pack("{sb}", "ok", true)));
     printf("exported to %s\n", self->target);
-    return exit_status_of(true);
+    return finish_printing(true);
 }
 
 int command_checkpoint(int argc, char **argv) {

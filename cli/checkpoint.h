@@ -1,15 +1,13 @@
 /* What the parts of gradwire checkpoint share. */
 #pragma once
 
+#include "cli/print.h"
+
 #include <gradwire.h>
-#include <jansson.h>
-#include <stdio.h>
 
 /* "unknown" for one that a newer library has. */
 const char *dtype_name(gw_dtype dtype);
 
-/* Prints a checkpoint's text with control characters escaped, and cuts it after `most` bytes. */
-void print_text(FILE *stream, const char *text, size_t most);
 /* Such as "1.5 GB". */
 void print_size(int64_t bytes);
 

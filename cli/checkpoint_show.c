@@ -26,21 +26,6 @@ const char *dtype_name(gw_dtype dtype) {
     return dtypes[place_of(dtype)].name;
 }
 
-void print_text(FILE *stream, const char *text, size_t most) {
-    const unsigned char *bytes = (const unsigned char *)text;
-    size_t at = 0;
-    for (; bytes[at] && (at < most || (bytes[at] & 0xc0) == 0x80); at++) {
-        if (bytes[at] < ' ' || bytes[at] == 0x7f)
-            fprintf(stream, "\\x%02x", bytes[at]);
-        else if (bytes[at] == 0xc2 && (bytes[at + 1] & 0xe0) == 0x80) /* U+0080 to U+009F */
-            fprintf(stream, "\\u%04x", bytes[++at]);
-        else
-            fputc(bytes[at], stream);
-    }
-    if (bytes[at])
-        fprintf(stream, "... (%zu bytes)", strlen(text));
-}
-
 void print_size(int64_t bytes) {
     static const char multiples[] = "kMGTPE";
     double size = (double)bytes;

@@ -17,10 +17,14 @@ int command_bench(int argc, char **argv);
 int command_checkpoint(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_run(int argc, char **argv);
+int command_trace(int argc, char **argv);
 
 /* Every subcommand lists this among its long options, and "h" among its short ones. */
 #define HELP_OPTION                                                                                \
     { "help", no_argument, NULL, 'h' }
+#define JSON_OPTION                                                                                \
+    { "json", no_argument, NULL, JSON }
+enum { JSON = 256 }; /* no letter */
 
 /* getopt_long(), which reports a mistake and gives '?'. `letters` has ':' before any letter. */
 int next_option(int argc, char **argv, const char *letters, const struct option *names);

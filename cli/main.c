@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <gradwire.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,9 +12,10 @@
 static const char usage[] =
     "Usage:\n"
     "  gradwire run -n N PROGRAM [ARGUMENT...]   start N ranks of PROGRAM on this host\n"
-    "  gradwire info                             show the kernels and back ends in use\n"
+    "  gradwire info [--json]                    show the kernels, back ends and settings in use\n"
     "  gradwire bench [OPTION...] [NAME...]      time collectives and steps\n"
     "  gradwire checkpoint ACTION FOLDER ...     show, verify or export a checkpoint\n"
+    "  gradwire trace [--json] FILE...           show where the time went, and who was waited for\n"
     "  gradwire --version\n"
     "  gradwire [COMMAND] --help\n";
 
@@ -32,7 +34,7 @@ int next_option(int argc, char **argv, const char *letters, const struct option 
     const int option = getopt_long(argc, argv, letters, names, NULL);
     if (option == ':')
         fprintf(stderr, "gradwire: %s needs a value\n", argv[optind - 1]);
-    else if (option == '?' && optopt && optopt != 'h')
+    else if (option == '?' && optopt && optopt != 'h' && optopt <= UCHAR_MAX)
         fprintf(stderr, "gradwire: %s has no option '-%c'\n", argv[0], optopt);
     else if (option == '?')
         fprintf(stderr, "gradwire: %s has no option '%s'\n", argv[0], argv[optind - 1]);
@@ -70,6 +72,8 @@ int main(int argc, char **argv) {
         return command_bench(argc - 1, argv + 1);
     if (strcmp(command, "checkpoint") == 0)
         return command_checkpoint(argc - 1, argv + 1);
+    if (strcmp(command, "trace") == 0)
+        return command_trace(argc - 1, argv + 1);
     if (strcmp(command, "--version") == 0) {
         int version = gw_version();
         printf("gradwire %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);

@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <termios.h>
 #include <unistd.h>
 
 /* A longer line is passed on in pieces, so that endless output cannot exhaust memory. */
@@ -18,17 +20,32 @@ static void close_source(rank_output *self) {
     self->source = -1;
 }
 
-/* On failure the source is closed, so the rank gets a broken pipe as it would without us. */
+/*
+ * On failure the rank's next write meets a broken pipe, as it would without us. A closed terminal
+ * raises no SIGPIPE, and few programs check printf(), so that stays open until the write comes.
+ */
 static void fail(rank_output *self) {
     if (errno != EPIPE && !lost_output) {
         perror("gradwire: cannot pass on output");
         lost_output = true;
     }
-    close_source(self);
+    self->is_refused = tcflush(self->source, TCIFLUSH) == 0;
+    if (!self->is_refused)
+        close_source(self);
+}
+
+static void break_pipe(rank_output *self) {
+    char byte;
+    const ssize_t got = read(self->source, &byte, 1);
+    const pid_t writers = *self->writers;
+    if (got > 0 && writers > 0)
+        kill(-writers, SIGPIPE);
+    if (got >= 0 || errno != EAGAIN)
+        close_source(self);
 }
 
 static void put(rank_output *self, const char *text, size_t length) {
-    while (length > 0 && self->source >= 0) {
+    while (length > 0 && self->source >= 0 && !self->is_refused) {
         ssize_t written = write(self->target, text, length);
         if (written >= 0) {
             text += written;
@@ -42,7 +59,7 @@ static void put(rank_output *self, const char *text, size_t length) {
 }
 
 static void put_line(rank_output *self, const char *text, size_t length) {
-    if (!(self->after_return && text[0] == '\n')) {
+    if (self->rank >= 0 && !(self->after_return && text[0] == '\n')) {
         char label[16];
         put(self, label, (size_t)snprintf(label, sizeof label, "[%d] ", self->rank));
     }
@@ -62,6 +79,10 @@ static void end_line(rank_output *self) {
 bool output_forward(rank_output *self) {
     if (self->source < 0)
         return false;
+    if (self->is_refused) {
+        break_pipe(self);
+        return false;
+    }
     char *text = realloc(self->pending, self->length + READ_BYTES);
     if (!text) {
         fail(self);
@@ -69,7 +90,7 @@ bool output_forward(rank_output *self) {
     }
     self->pending = text;
     ssize_t got = read(self->source, text + self->length, READ_BYTES);
-    if (got == 0) {
+    if (got == 0 || (got < 0 && errno == EIO)) { /* a terminal ends with EIO */
         end_line(self);
         close_source(self);
     }

@@ -3,12 +3,15 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 typedef struct rank_output {
-    int source; /* a non-blocking pipe, or -1 once closed */
+    int source; /* a non-blocking pipe or terminal, or -1 once closed */
     int target;
-    int rank;
-    char *pending; /* text that does not end a line yet */
+    int rank;                     /* -1 for no label */
+    const _Atomic pid_t *writers; /* the rank's process group, or 0 once it has ended */
+    bool is_refused; /* by the target, while the source is a terminal that is still open */
+    char *pending;   /* text that does not end a line yet */
     size_t length;
     bool after_return; /* the last byte passed on was a carriage return */
 } rank_output;

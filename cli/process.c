@@ -15,7 +15,11 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
+
+/* A system has a few thousand terminals, and logging in takes one. */
+enum { MOST_TERMINALS = 256 };
 
 static int export_number(const char *name, int value, int overwrite) {
     char text[16];
@@ -111,11 +115,42 @@ int report_start_failure(const char *program, int error) {
     return error == ENOENT ? 127 : 126;
 }
 
+/* Python needs no terminal to write at once, and its libraries would draw on one. */
+static bool is_unbuffered_python(const char *program) {
+    const char *chosen = getenv("GRADWIRE_PYTHON"), *unbuffered = getenv("PYTHONUNBUFFERED");
+    const char *extension = strrchr(program, '.');
+    return unbuffered && *unbuffered &&
+           (strncmp(basename(program), "python", strlen("python")) == 0 ||
+            (extension && strcmp(extension, ".py") == 0) ||
+            (chosen && strcmp(program, chosen) == 0));
+}
+
+/* Like pipe(), but C's stdio writes each line to it at once. It is raw, so it changes no byte. */
+static bool open_terminal(int ends[2]) {
+    const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+    ends[0] = posix_openpt(flags);
+    if (ends[0] < 0)
+        return false;
+    const char *name = unlockpt(ends[0]) == 0 ? ptsname(ends[0]) : NULL;
+    struct termios mode;
+    if (name && tcgetattr(ends[0], &mode) == 0) {
+        cfmakeraw(&mode);
+        if (tcsetattr(ends[0], TCSANOW, &mode) == 0 &&
+            (ends[1] = open(name, O_WRONLY | O_NOCTTY | O_CLOEXEC)) >= 0)
+            return true;
+    }
+    close(ends[0]);
+    return false;
+}
+
 /* Returns only on failure. Rank 0 alone reads our standard input. */
 static void become_rank(int rank, char **command, int out, int err) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
+    /* Our terminal must bring no colours into a log. */
+    if (isatty(out) && !isatty(STDOUT_FILENO) && setenv("TERM", "dumb", 1))
+        return;
     if (setpgid(0, 0) || dup2(out, STDOUT_FILENO) < 0 || dup2(err, STDERR_FILENO) < 0 ||
         export_number("RANK", rank, 1) || export_number("LOCAL_RANK", rank, 1) ||
         (rank > 0 && !freopen("/dev/null", "r", stdin)))
@@ -126,7 +161,10 @@ static void become_rank(int rank, char **command, int out, int err) {
 pid_t start_rank(int rank, char **command, int outputs[2]) {
     /* `report` closes on exec, or else carries the reason why exec failed. */
     int out[2], err[2], report[2];
-    if (pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC) || pipe2(report, O_CLOEXEC))
+    const bool has_terminal =
+        rank < MOST_TERMINALS && !is_unbuffered_python(command[0]) && open_terminal(out);
+    if ((!has_terminal && pipe2(out, O_CLOEXEC)) || pipe2(err, O_CLOEXEC) ||
+        pipe2(report, O_CLOEXEC))
         return -1;
     pid_t parent = getpid(), child = fork();
     if (child < 0)

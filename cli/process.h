@@ -16,7 +16,7 @@ char **program_command(char **words);
 int report_start_failure(const char *program, int error);
 
 /*
- * Starts a rank in a process group of its own, and gives pipes from its stdout and stderr.
+ * Starts a rank in a process group of its own, and gives what reads its stdout and stderr.
  * Returns its id, or -1 with errno set.
  */
 pid_t start_rank(int rank, char **command, int outputs[2]);

@@ -14,18 +14,21 @@
 #include <unistd.h>
 
 enum { DEFAULT_GRACE = 30, LONGEST_GRACE = 24 * 60 * 60 };
+enum { NO_LABELS = 256 }; /* no letter */
 
 static const char usage[] =
     "Usage: gradwire run -n N [OPTION...] PROGRAM [ARGUMENT...]\n"
     "Starts N ranks of PROGRAM, which may be a Python script, on this host.\n"
     "  --survive K      let the others go on if up to K ranks fail\n"
     "  --grace SECONDS  how long ranks have to end after a signal, before they are killed;\n"
-    "                   default 30\n";
+    "                   default 30\n"
+    "  --no-labels      put no rank before the lines of standard output\n";
 
 /* Returns false after reporting a mistake. Leaves optind at the program. */
 static bool parse_options(int argc, char **argv, job_options *options) {
     static const struct option names[] = {{"grace", required_argument, NULL, 'g'},
                                           {"survive", required_argument, NULL, 's'},
+                                          {"no-labels", no_argument, NULL, NO_LABELS},
                                           HELP_OPTION,
                                           {0}};
     const char *ranks = NULL, *spare = "0", *grace = NULL;
@@ -35,7 +38,10 @@ static bool parse_options(int argc, char **argv, job_options *options) {
             fputs(usage, stdout);
             exit(0);
         }
-        *(option == 'n' ? &ranks : option == 's' ? &spare : &grace) = optarg;
+        if (option == NO_LABELS)
+            options->is_unlabelled = true;
+        else
+            *(option == 'n' ? &ranks : option == 's' ? &spare : &grace) = optarg;
     }
     if (option == -1 && ranks && optind < argc)
         return parse_number("-n", ranks, 1, GW_MAX_RANKS, " ranks", &options->ranks) &&

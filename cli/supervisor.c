@@ -1,5 +1,6 @@
 #include "cli/supervisor.h"
 
+#include "cli/blame.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/process.h"
@@ -17,20 +18,26 @@
 #include <unistd.h>
 
 /*
- * How long ranks get to report a peer's failure; and how long the reader of our output gets to take
+ * How long ranks get to report a peer's failure; how long the rank that caused it gets to exit, as
+ * Python is slow to; and how long the reader of our output gets to take
  * the rest of it, once we have been told to end.
  */
-enum { REPORT_SECONDS = 1, DRAIN_SECONDS = 2 };
+enum { REPORT_SECONDS = 1, EXIT_SECONDS = 5, DRAIN_SECONDS = 2 };
+
+enum { ENDED_BY_US = -1 };
 
 static struct {
     int ranks;
     int spare, failures; /* how many ranks may fail without ending the job, and how many have */
     int grace;
-    pid_t ids[GW_MAX_RANKS];    /* 0 once reaped */
-    pid_t groups[GW_MAX_RANKS]; /* the same, but kept while the rank's programs are waited for */
+    pid_t ids[GW_MAX_RANKS]; /* 0 once reaped */
+    _Atomic pid_t
+        groups[GW_MAX_RANKS]; /* the same, but kept while the rank's programs are waited for */
     rank_output outputs[2 * GW_MAX_RANKS];
-    int failed_rank, failure; /* the first nonzero wait status */
-    int next_signal;          /* sent at `deadline`; 0 while all is well */
+    int statuses[GW_MAX_RANKS]; /* from wait(), or ENDED_BY_US */
+    int first_exit;             /* the first nonzero wait status */
+    blame cause;                /* of that exit */
+    int next_signal;            /* sent at `deadline`; 0 while all is well */
     double deadline;
     double stopped_at; /* 0 unless the ranks are suspended, which halts the deadline */
     bool told_to_end, terminating, killed;
@@ -95,26 +102,38 @@ static bool has_failed(void) {
     return job.failures > (job.told_to_end ? 0 : job.spare);
 }
 
-static void note_failure(int rank, int status) {
-    if (job.failures++ == 0) {
-        job.failed_rank = rank;
-        job.failure = status;
+static bool cause_stalled(void) {
+    return job.cause.status == GW_ERROR_TIMEOUT && job.cause.witness != job.cause.rank;
+}
+
+static void note_exit(int rank, int status) {
+    const bool is_our_doing =
+        job.failures && WIFSIGNALED(status) &&
+        (WTERMSIG(status) == SIGKILL ? job.killed : WTERMSIG(status) == SIGTERM && job.terminating);
+    job.ids[rank] = 0;
+    job.statuses[rank] = is_our_doing ? ENDED_BY_US : status;
+    if (status != 0 && job.failures++ == 0) {
+        job.first_exit = status;
+        job.cause = blame_find(rank);
     }
-    if (has_failed() && !job.next_signal)
-        schedule(SIGTERM, REPORT_SECONDS);
+    const bool awaits_cause = job.ids[job.cause.rank] && !cause_stalled();
+    if (has_failed() &&
+        (!job.next_signal || (job.next_signal == SIGTERM && rank == job.cause.rank)))
+        schedule(SIGTERM, awaits_cause ? EXIT_SECONDS : REPORT_SECONDS);
+}
+
+/* The cause's own, if it has one that tells of a failure. */
+static int failure_status(void) {
+    const int own = job.statuses[job.cause.rank];
+    return exit_status(own > 0 ? own : job.first_exit);
 }
 
 static void reap(pid_t which) {
     int status;
-    for (pid_t id; (id = waitpid(which, &status, WNOHANG)) > 0;) {
-        for (int rank = 0; rank < job.ranks; rank++) {
-            if (job.ids[rank] != id)
-                continue;
-            job.ids[rank] = 0;
-            if (status != 0)
-                note_failure(rank, status);
-        }
-    }
+    for (pid_t id; (id = waitpid(which, &status, WNOHANG)) > 0;)
+        for (int rank = 0; rank < job.ranks; rank++)
+            if (job.ids[rank] == id)
+                note_exit(rank, status);
 }
 
 static void take_signals(int source) {
@@ -143,18 +162,35 @@ static void watch(int signals) {
     }
 }
 
+static void report_cause(void) {
+    const int status = job.statuses[job.cause.rank];
+    char deed[80] = "", end[80];
+    if (cause_stalled())
+        snprintf(deed, sizeof deed, "it stalled until rank %d gave up waiting; ",
+                 job.cause.witness);
+    else if (job.cause.status == GW_ERROR_MISMATCH)
+        snprintf(deed, sizeof deed, "it found that the ranks disagree; ");
+    else if (status <= 0)
+        snprintf(deed, sizeof deed, "it %s while others needed it; ",
+                 job.cause.status == GW_ERROR_PEER ? "left" : "gave up");
+    if (status == ENDED_BY_US)
+        snprintf(end, sizeof end, "ended by the launcher");
+    else if (WIFSIGNALED(status))
+        snprintf(end, sizeof end, "killed by signal %d (%s)", WTERMSIG(status),
+                 strsignal(WTERMSIG(status)));
+    else
+        snprintf(end, sizeof end, "exit status %d", WEXITSTATUS(status));
+    dprintf(STDERR_FILENO, "gradwire: rank %d failed first: %s%s\n", job.cause.rank, deed, end);
+}
+
 static void report_outcome(void) {
     if (job.killed)
         dprintf(STDERR_FILENO,
                 "gradwire: killed the ranks that had not ended %d s after the signal: --grace "
                 "gives them longer\n",
                 job.grace);
-    if (WIFSIGNALED(job.failure))
-        dprintf(STDERR_FILENO, "gradwire: rank %d failed first: killed by signal %d (%s)\n",
-                job.failed_rank, WTERMSIG(job.failure), strsignal(WTERMSIG(job.failure)));
-    else if (job.failure)
-        dprintf(STDERR_FILENO, "gradwire: rank %d failed first: exit status %d\n", job.failed_rank,
-                WEXITSTATUS(job.failure));
+    if (job.failures)
+        report_cause();
     if (job.failures && job.failures <= job.spare)
         dprintf(STDERR_FILENO, "gradwire: %d of %d ranks failed\n", job.failures, job.ranks);
 }
@@ -201,12 +237,13 @@ int supervise(job_options options, char **words, const sigset_t *signals) {
         perror("gradwire: cannot set up the job");
         return 1;
     }
+    blame_prepare(ranks);
     job.ranks = ranks;
     job.spare = (int)options.spare;
     job.grace = (int)options.grace;
     for (int rank = 0; rank < ranks; rank++) {
         int outputs[2];
-        job.ids[rank] = job.groups[rank] = start_rank(rank, command, outputs);
+        job.groups[rank] = job.ids[rank] = start_rank(rank, command, outputs);
         if (job.ids[rank] < 0) {
             const int status = report_start_failure(command[0], errno);
             end_descendants();
@@ -214,7 +251,10 @@ int supervise(job_options options, char **words, const sigset_t *signals) {
         }
         for (int i = 0; i < 2; i++)
             job.outputs[2 * rank + i] =
-                (rank_output){.source = outputs[i], .target = STDOUT_FILENO + i, .rank = rank};
+                (rank_output){.source = outputs[i],
+                              .target = STDOUT_FILENO + i,
+                              .rank = i == 0 && options.is_unlabelled ? -1 : rank,
+                              .writers = &job.groups[rank]};
     }
     if (command != words)
         free(command);
@@ -228,7 +268,7 @@ int supervise(job_options options, char **words, const sigset_t *signals) {
     watch(source);
     end_descendants();
     if (!drain(source))
-        _exit(has_failed() ? exit_status(job.failure) : 1); /* the writer is still blocked */
+        _exit(has_failed() ? failure_status() : 1); /* the writer is still blocked */
     pthread_join(writer, NULL);
-    return has_failed() ? exit_status(job.failure) : job.killed || output_was_lost();
+    return has_failed() ? failure_status() : job.killed || output_was_lost();
 }

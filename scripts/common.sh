@@ -63,7 +63,8 @@ build_in() {
 # WERROR=yes makes warnings errors.
 configure_for_tests() {
     install_packages check g++ libffi-dev libucx-dev libsimde-dev openmpi-bin qemu-user \
-        gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 libsodium23 locales libopenblas0
+        gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 libsodium23 locales libopenblas0 \
+        python3
     configure_in "$@" --with-ucx=yes --with-check=yes --with-ffi=yes \
         "--enable-werror=${WERROR:-no}" --with-cuda=no
 }

@@ -2,6 +2,7 @@
  */
 #include "cli/bench/workload.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -74,6 +75,21 @@ static void print_links(const survey *self) {
                    found[at].bandwidth < best / 2 ? "  slow" : "");
 }
 
+static void list_links(const survey *self, results *listed) {
+    const figures *found = describe(self->found).data;
+    const char(*names)[NAME_BYTES] = describe(self->names).data;
+    const size_t hosts = (size_t)self->hosts;
+    for (size_t at = 0; at < hosts * hosts; at++)
+        if (at / hosts != at % hosts)
+            listed->is_incomplete |=
+                json_array_append_new(
+                    listed->links,
+                    json_pack("{so so sI sf sf}", "from", text_as_json(names[at / hosts]), "to",
+                              text_as_json(names[at % hosts]), "bytes",
+                              (json_int_t)describe(self->data).elements, "round_trip_seconds",
+                              found[at].round_trip, "bytes_per_second", found[at].bandwidth)) != 0;
+}
+
 static gw_status prepare(survey *self, int64_t bytes) {
     TRY(gw_group_rank(self->leaders, &self->host));
     TRY(gw_tensor_create(GW_UINT8, 1, &bytes, &self->data));
@@ -84,7 +100,7 @@ static gw_status prepare(survey *self, int64_t bytes) {
     return gw_tensor_create(GW_FLOAT64, 3, (int64_t[]){self->hosts, self->hosts, 2}, &self->found);
 }
 
-static gw_status run(survey *self, gw_group *world, int64_t bytes) {
+static gw_status run(survey *self, gw_group *world, int64_t bytes, results *found) {
     if (self->leaders)
         TRY(prepare(self, bytes));
     for (int round = 0; round < self->hosts; round++) {
@@ -95,20 +111,23 @@ static gw_status run(survey *self, gw_group *world, int64_t bytes) {
     if (!self->leaders)
         return GW_OK;
     TRY(gw_all_reduce(self->leaders, self->found, GW_SUM, GW_STREAM_NONE, NULL));
-    if (self->host == 0)
+    if (found->links)
+        list_links(self, found);
+    else if (self->host == 0)
         print_links(self);
     return gw_group_close(self->leaders);
 }
 
-gw_status print_link_table(const gw_context_info *job, gw_group *world, int64_t bytes) {
+gw_status print_link_table(const gw_context_info *job, gw_group *world, int64_t bytes,
+                           results *found) {
     if (job->hosts == 1) {
-        if (job->rank == 0)
+        if (job->rank == 0 && !found->links)
             puts("\n# links: none, since all ranks are on one host");
         return GW_OK;
     }
     survey self = {.hosts = job->hosts};
     TRY(gw_group_split(world, job->local_rank ? -1 : 0, 0, &self.leaders));
-    const gw_status status = run(&self, world, bytes);
+    const gw_status status = run(&self, world, bytes, found);
     void *const handles[] = {self.data, self.names, self.found, self.leaders};
     for (size_t i = 0; i < sizeof handles / sizeof *handles; i++)
         gw_release(handles[i]);

@@ -46,7 +46,7 @@ static int64_t element_bytes(const workload *work) {
     return work->dtype == GW_FLOAT32 ? 4 : 2;
 }
 
-static gw_status print_row(trial *t, int64_t *wrong) {
+static gw_status print_row(trial *t, results *found) {
     const workload *work = t->work;
     const int64_t bytes = t->elements * element_bytes(work);
     double seconds;
@@ -54,10 +54,19 @@ static gw_status print_row(trial *t, int64_t *wrong) {
     TRY(time_runs(t, bytes, &seconds));
     int64_t wrong_here = work->count_wrong(t);
     TRY(combine(t->world, &wrong_here, GW_INT64, 1, GW_SUM));
-    *wrong += wrong_here;
+    found->wrong += wrong_here;
     const double bandwidth = (double)bytes / seconds / 1e9;
     const double bus = work->bus_shares ? work->bus_shares * (t->ranks - 1.0) / t->ranks : 1;
-    if (t->rank == 0)
+    if (found->rows)
+        found->is_incomplete |=
+            json_array_append_new(
+                found->rows,
+                json_pack("{ss sI sI ss sf sf sf sI}", "name", work->name, "bytes",
+                          (json_int_t)bytes, "elements", (json_int_t)t->elements, "dtype",
+                          work->dtype == GW_FLOAT32 ? "float32" : "bfloat16", "seconds", seconds,
+                          "bytes_per_second", 1e9 * bandwidth, "bus_bytes_per_second",
+                          1e9 * bandwidth * bus, "wrong", (json_int_t)wrong_here)) != 0;
+    else if (t->rank == 0)
         printf("%13lld %12lld %9s %12.2f %8.2f %8.2f %7lld\n", (long long)bytes,
                (long long)t->elements, work->dtype == GW_FLOAT32 ? "float" : "bfloat16",
                seconds * 1e6, bandwidth, bandwidth * bus, (long long)wrong_here);
@@ -70,11 +79,11 @@ static gw_status print_row(trial *t, int64_t *wrong) {
 }
 
 gw_status print_table(gw_context *context, gw_group *world, const workload *work, size_range sizes,
-                      int64_t *wrong) {
+                      results *found) {
     trial blank = {.work = work, .context = context, .world = world};
     TRY(gw_group_rank(world, &blank.rank));
     TRY(gw_group_size(world, &blank.ranks));
-    if (blank.rank == 0)
+    if (blank.rank == 0 && !found->rows)
         printf("#\n# %s: %s\n"
                "#        size        count      type         time    algbw    busbw  #wrong\n"
                "#         (B)   (elements)                   (us)   (GB/s)   (GB/s)\n",
@@ -83,7 +92,7 @@ gw_status print_table(gw_context *context, gw_group *world, const workload *work
     for (int64_t bytes = sizes.first_bytes; bytes <= sizes.last_bytes; bytes *= sizes.factor) {
         trial t = blank;
         t.elements = (bytes + granule - 1) / granule * t.ranks;
-        TRY(print_row(&t, wrong));
+        TRY(print_row(&t, found));
     }
     return GW_OK;
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <gradwire.h>
+#include <jansson.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #define TRY(call)                                                                                  \
@@ -51,8 +53,15 @@ typedef struct {
     int64_t first_bytes, last_bytes, factor;
 } size_range;
 
-/* Collective; rank 0 prints. Adds the elements that came out wrong, on any rank, to `wrong`. */
+typedef struct {
+    int64_t wrong;        /* elements that came out wrong, on any rank */
+    json_t *rows, *links; /* for --json, which are then added to instead of printed */
+    bool is_incomplete;   /* memory ran out for one of those */
+} results;
+
+/* Collective; rank 0 prints. */
 gw_status print_table(gw_context *context, gw_group *world, const workload *work, size_range sizes,
-                      int64_t *wrong);
+                      results *found);
 /* The same for the links between hosts, each of which carries `bytes`. */
-gw_status print_link_table(const gw_context_info *job, gw_group *world, int64_t bytes);
+gw_status print_link_table(const gw_context_info *job, gw_group *world, int64_t bytes,
+                           results *found);

@@ -12,11 +12,11 @@ cd "$work" || exit
 first_line() { "$command" "$@" 2>&1 | sed -n 1p; echo "${PIPESTATUS[0]}"; }
 
 for words in "run --help" "run -h" "run -n 2 --help" "help run" "info --help" "info -h" \
-    "bench --help" "bench -n 2 all_gather -h"; do
+    "trace --help" "bench --help" "bench -n 2 all_gather -h"; do
     # shellcheck disable=SC2086 # several words
     usage=$("$command" $words 2>/dev/null)
     expect "status of $words" 0 $?
-    expect "$words" "Usage: gradwire $(grep -oE 'run|info|bench' <<<"$words")" \
+    expect "$words" "Usage: gradwire $(grep -oE 'run|info|bench|trace' <<<"$words")" \
         "$(grep -oE '^Usage: gradwire [a-z]+' <<<"$usage")"
 done
 expect "the program's own --help" $'[0] --help\n0' "$(first_line run -n 1 printf '%s\n' --help)"

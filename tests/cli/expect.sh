@@ -16,4 +16,11 @@ eventually() {
     return 1
 }
 
+# json EXPRESSION: its value, where `it` is the JSON on standard input.
+json() {
+    python3 -c "import json, sys
+it = json.load(sys.stdin)
+print(json.dumps(($1), separators=(',', ':')))"
+}
+
 finish() { exit $((failures > 0)); }

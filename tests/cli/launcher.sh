@@ -17,6 +17,17 @@ expect "streams stay apart" '[0] b' "$(ranks 1 'echo a; echo b >&2' 2>&1 >/dev/n
 expect "line ends" $'[0] a\r[0] b\r\n[0] c\n.' "$(ranks 1 'printf "a\rb\r\nc"' && echo .)"
 expect "long lines stay whole" $'300004\n300004' \
     "$(ranks 2 'printf "%0300000d\n" 1' | awk '{ print length }')"
+printf '%b' "$(printf '\\0%o' {0..255})" '\n' >"$work/bytes"
+expect "every byte is passed on" "$(od -An -tx1 "$work/bytes")" \
+    "$(./gradwire run -n 1 --no-labels cat "$work/bytes" | od -An -tx1)"
+expect "errors keep their labels" '[0] b' "$(./gradwire run -n 1 --no-labels sh -c 'echo b >&2' 2>&1)"
+# The rank cannot end, and so flush its output, until its line has been read.
+mkfifo "$work/answer"
+exec 3<>"$work/answer"
+expect "printf is shown at once" '[0] early' \
+    "$(./gradwire run -n 1 tests/cli/rank print <&3 | { timeout 20 head -1; echo >&3; })"
+exec 3>&-
+expect "no colours in a log" '[0] dumb' "$(TERM=xterm ranks 1 'echo $TERM')"
 expect "closed output" 141 "$(ranks 2 yes 2>/dev/null | head -1 >/dev/null; echo "${PIPESTATUS[0]}")"
 expect "full disk" 1 "$(ranks 1 'echo a' >/dev/full 2>&1; echo $?)"
 expect "first failure" $'gradwire: rank 1 failed first: exit status 7\n7' \
@@ -43,12 +54,14 @@ for signal in TERM KILL; do
     expect "no grandchild after $signal" 0 $?
 done
 
-# The rank fills a pipe that nobody reads. It notes TERM and carries on, so only KILL ends it.
+# With labels, 24000 bytes overfill a pipe that nobody reads, and the rest fits the terminal.
+# The rank notes TERM and carries on, so only KILL ends it.
 mkfifo "$work/stalled"
 exec 3<>"$work/stalled"
-./gradwire run -n 1 --grace 1 sh -c 'trap "echo >$0/termed" TERM; yes | head -c 70000; echo $$ >"$0/stubborn"
+./gradwire run -n 1 --grace 1 sh -c 'trap "echo >$0/termed" TERM; yes | head -c 24000; echo $$ >"$0/stubborn"
     while :; do sleep 0.1; done' "$work" >"$work/stalled" 2>&1 3>&- &
 eventually test -s "$work/stubborn"
+expect "the rank gets past its output" 0 $?
 kill -s TERM $!
 eventually test -s "$work/termed"
 expect "TERM arrives though the reader stalls" 0 $?

@@ -1,5 +1,6 @@
 """The `gradwire` command of an installed package, which runs the C program beside this file."""
 
+import json
 import os
 import signal
 import subprocess
@@ -11,14 +12,32 @@ from ._library import offer_torchs_nccl
 from .errors import UnavailableError
 
 
-def _extension_status() -> str:
+def _describe_extension() -> tuple[bool, str]:
+    """Whether it is there, and its path or why it is not."""
     try:
-        return f"available: {_extension.load().__file__}"
+        return True, str(_extension.load().__file__)
     except UnavailableError as error:
-        return (
-            f"missing: {error}. Without it gradwire.torch gives the same results, but small "
+        return False, (
+            f"{error}. Without it gradwire.torch gives the same results, but small "
             "messages and steps over many tensors take longer"
         )
+
+
+def _info(program: Path) -> int:
+    status = subprocess.call([program, "info"])
+    if status == 0:
+        available, detail = _describe_extension()
+        print(f"torch    extension {'available' if available else 'missing'}: {detail}")
+    return status
+
+
+def _info_as_json(program: Path) -> int:
+    done = subprocess.run([program, "info", "--json"], stdout=subprocess.PIPE, check=False)
+    if done.stdout:
+        available, detail = _describe_extension()
+        extension = {"available": available, "detail": detail}
+        print(json.dumps({**json.loads(done.stdout), "torch_extension": extension}, indent=1))
+    return done.returncode
 
 
 def main() -> None:
@@ -29,14 +48,13 @@ def main() -> None:
     os.environ.setdefault("GRADWIRE_PYTHON", sys.executable)
     offer_torchs_nccl()
     try:
-        if sys.argv[1:] != ["info"]:
-            os.execv(program, ["gradwire", *sys.argv[1:]])
-        status = subprocess.call([program, "info"])
+        if sys.argv[1:] == ["info"]:
+            sys.exit(_info(program))
+        if sys.argv[1:] == ["info", "--json"]:
+            sys.exit(_info_as_json(program))
+        os.execv(program, ["gradwire", *sys.argv[1:]])
     except OSError as error:
         sys.exit(f"gradwire: cannot run {program}: {error.strerror}. Install the package with pip.")
-    if status:
-        sys.exit(status)
-    print(f"torch    extension {_extension_status()}")
 
 
 if __name__ == "__main__":

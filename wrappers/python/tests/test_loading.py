@@ -1,5 +1,6 @@
 """Finding the library."""
 
+import json
 import os
 import re
 import shutil
@@ -66,6 +67,19 @@ def test_the_library_describes_itself():
     assert any(each.name == "ucx" and each.available for each in info.backends)
 
 
+def test_the_library_describes_its_settings(monkeypatch):
+    monkeypatch.setenv("GRADWIRE_TIMEOUT", "7,50")
+    monkeypatch.setenv("GRADWIRE_JOB", "caf\udce9")
+    monkeypatch.delenv("GRADWIRE_HEARTBEAT", raising=False)
+    settings = gradwire.library_info().settings
+    assert gradwire.Setting("GRADWIRE_TIMEOUT", "7.5", is_set=True) in settings
+    assert gradwire.Setting("GRADWIRE_JOB", "caf\udce9", is_set=True) in settings
+    assert gradwire.Setting("GRADWIRE_HEARTBEAT", "30", is_set=False) in settings
+    monkeypatch.setenv("GRADWIRE_HEARTBEAT", "soon")
+    with pytest.raises(gradwire.ArgumentError, match='GRADWIRE_HEARTBEAT is "soon"'):
+        gradwire.library_info()
+
+
 def test_the_info_command_says_whether_the_torch_extension_is_there(tmp_path):
     built = Path(gradwire.library_info().path)
     package = shutil.copytree(ROOT / "wrappers/python/gradwire", tmp_path / "gradwire")
@@ -85,3 +99,8 @@ def test_the_info_command_says_whether_the_torch_extension_is_there(tmp_path):
     assert last_line().startswith(f"torch    extension missing: {extension}: ")
     shutil.copy(built.with_name(extension.name), extension)
     assert last_line() == f"torch    extension available: {extension}"
+    done = run_command([sys.executable, "-m", "gradwire", "info", "--json"], env=env)
+    assert json.loads(done.stdout) == {
+        **json.loads(run_command(["gradwire", "info", "--json"]).stdout),
+        "torch_extension": {"available": True, "detail": str(extension)},
+    }
