@@ -12,7 +12,7 @@ _PROTOCOLS |= {"__dlpack__", "__array__"}
 # Users are given these and never make them, so a record may gain fields as its C struct does.
 _GIVEN = {gradwire.Batch, gradwire.torch.Incoming, gradwire.torch.Sent, gradwire.torch.optim.Report}
 _GIVEN |= {gradwire.Backend, gradwire.ContextInfo, gradwire.Counters, gradwire.LibraryInfo}
-_GIVEN |= {gradwire.SavedTensor, gradwire.StepReport}
+_GIVEN |= {gradwire.SavedTensor, gradwire.Setting, gradwire.StepReport}
 
 
 def _signature(function):
