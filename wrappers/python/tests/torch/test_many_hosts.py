@@ -1,6 +1,7 @@
 """Training on hosts made of network namespaces, over links with delay, jitter and loss."""
 
 import copy
+import json
 import multiprocessing
 import os
 import shlex
@@ -34,6 +35,19 @@ def test_bench_reports_each_pair_of_hosts():
     links = {(row[0], row[1]): row[2:] for row in rows if row and row[0].startswith("host")}
     assert links.keys() == {(f"host{a}", f"host{b}") for a in range(3) for b in range(3) if a != b}
     assert all(float(trip) > 5000 and float(speed) > 0 for trip, speed, *_ in links.values())
+
+
+def test_bench_lists_the_links_as_json() -> None:
+    links = json.loads(on_hosts([1, 1], "bench_as_json", "0.003"))["links"]
+    assert [(each["from"], each["to"]) for each in links] == [
+        ("host0", "host1"),
+        ("host1", "host0"),
+    ]
+    assert all(each["bytes"] == 4096 and each["bytes_per_second"] > 0 for each in links)
+
+
+def bench_as_json(*_: int) -> None:
+    os.execvp("gradwire", ["gradwire", "bench", "--json", "-e", "4K", "links"])
 
 
 def bench(*_):
@@ -119,7 +133,7 @@ def _rank(work, rank, ranks):
 
 
 def _host(work, first, count, ranks):
-    if work != "bench":
+    if not work.startswith("bench"):
         import gradwire.torch  # noqa: F401  so that the host's ranks share its memory
     fork = multiprocessing.get_context("fork").Process
     processes = [fork(target=_rank, args=(work, first + at, ranks)) for at in range(count)]
