@@ -64,7 +64,7 @@ GW_OPTIONAL([ffi], [FFI], [the ABI test],
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.12], [],
                   [AC_MSG_ERROR([Jansson is missing: install libjansson-dev])])
 
-AC_CONFIG_FILES([Makefile api/gradwire.pc])
+AC_CONFIG_FILES([Makefile api/gradwire.pc api/GradwireConfig.cmake api/GradwireConfigVersion.cmake])
 AC_OUTPUT
 
 cat <<SUMMARY

@@ -1,5 +1,8 @@
-include_HEADERS = api/gradwire.h
+include_HEADERS = api/gradwire.h api/gradwire_dlopen.h
 pkgconfig_DATA = api/gradwire.pc
+cmakedir = $(libdir)/cmake/Gradwire
+cmake_DATA = api/GradwireConfig.cmake api/GradwireConfigVersion.cmake
+pkgdata_DATA = wrappers/python/gradwire/gradwire.cdef
 EXTRA_DIST += api/gradwire.map
 
 noinst_LTLIBRARIES += libapi.la

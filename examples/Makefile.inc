@@ -2,7 +2,8 @@ noinst_PROGRAMS += examples/c/classifier
 examples_c_classifier_SOURCES = examples/c/classifier.c examples/c/corpus.c examples/c/corpus.h
 examples_c_classifier_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
 examples_c_classifier_LDADD = libgradwire.la
-EXTRA_DIST += examples/julia examples/quickstart examples/rust scripts/common.sh
+EXTRA_DIST += examples/cffi examples/cmake examples/dlopen examples/julia examples/quickstart \
+    examples/rust scripts/common.sh
 
 if HAVE_CHECK
 check_PROGRAMS += tests/examples/test_corpus

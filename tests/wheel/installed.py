@@ -12,8 +12,10 @@ package = Path(gradwire.__file__).parent
 assert package.is_relative_to(sys.prefix), f"{package} is not the installed copy"
 assert (package / "py.typed").is_file()
 assert (package / "gradwire-torch.so").is_file()
-header = Path(__file__).parents[2] / "api/gradwire.h"
-assert (package / "include/gradwire.h").read_bytes() == header.read_bytes()
+assert (package / "gradwire.cdef").is_file()
+for name in ("gradwire.h", "gradwire_dlopen.h"):
+    header = Path(__file__).parents[2] / "api" / name
+    assert (package / "include" / name).read_bytes() == header.read_bytes()
 
 info = subprocess.check_output(["gradwire", "info"], text=True)
 print(info, end="")

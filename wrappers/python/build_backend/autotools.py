@@ -104,6 +104,7 @@ def build(root: str, work: Path) -> dict[str, Path]:
         SONAME: (stage / "usr/lib" / SONAME).resolve(strict=True),
         "gradwire": stage / "usr/bin/gradwire",
         "include/gradwire.h": source / "api/gradwire.h",
+        "include/gradwire_dlopen.h": source / "api/gradwire_dlopen.h",
     }
 
 

@@ -1,0 +1,22 @@
+# Which requests the installed package accepts, given its VERSION. It needs no compiler.
+cmake_minimum_required(VERSION 3.19)
+project(Versions LANGUAGES NONE)
+
+function(expect wanted)
+  find_package(Gradwire ${ARGN} QUIET NO_DEFAULT_PATH PATHS "${PREFIX}")
+  if(NOT Gradwire_FOUND EQUAL wanted)
+    message(SEND_ERROR "find_package(Gradwire ${ARGN}) gave ${Gradwire_FOUND}, not ${wanted}")
+  endif()
+endfunction()
+
+string(REGEX MATCH "^[0-9]+" major "${VERSION}")
+expect(1)
+expect(1 ${VERSION} EXACT)
+expect(1 ${major}.0)
+expect(1 0.1...${VERSION})
+expect(1 0.1...<99)
+expect(0 0.1 EXACT)
+expect(0 ${major}.99)
+expect(0 99)
+expect(0 0.1...<${VERSION})
+expect(0 ${major}.99...99)
