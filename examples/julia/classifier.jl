@@ -1,6 +1,6 @@
 # Trains a text classifier on any number of ranks:
 #
-#     gradwire run -n 2 julia classifier.jl FILE
+#     gradwire run -n 2 julia --project=. classifier.jl FILE
 #
 # The model looks up a text's words and word pairs in a large table, takes the mean of those rows,
 # and applies a linear layer and softmax. This file computes each rank's gradients. Gradwire

@@ -1,6 +1,6 @@
 # Fits a sine with a network whose two layers are on different ranks:
 #
-#     gradwire run -n 2 julia pipeline.jl
+#     gradwire run -n 2 julia --project=. pipeline.jl
 #
 # With 4, 6 or more ranks, the pairs are replicas that each take their own data. Gradwire says what
 # to do in which order, carries activations and gradients between the stages, and takes the step.

@@ -20,6 +20,7 @@ end
 
 @testset "a library that cannot be used says what to do" begin
     @test startswith(pathof(gw), first(DEPOT_PATH))
+    @test Base.active_project() == abspath("Project.toml")
     # In this order, since the last one loads.
     for (name, cause) in ("missing" => "cannot load the Gradwire library",
                           "foreign" => "gw_version",

@@ -35,11 +35,12 @@ for stand_in in foreign:other:0 older:gw_version:1 newer:gw_version:990000 "part
 done
 
 cd "$outside/project" || exit
-unset GRADWIRE_LIBRARY JULIA_LOAD_PATH
-export JULIA_DEPOT_PATH=$outside/depot: JULIA_PROJECT=. JULIA_PKG_OFFLINE=true JULIA_PKG_SERVER=
-export LD_LIBRARY_PATH=$outside/usr/local/lib
-touch Project.toml
-quietly julia -O0 --compile=min installed.jl "file://$outside/repository" "$outside"
-trained=$("$outside/usr/local/bin/gradwire" run -n 2 julia -O0 pipeline.jl | tail -n 1)
+unset GRADWIRE_LIBRARY JULIA_LOAD_PATH JULIA_PROJECT
+export JULIA_DEPOT_PATH=$outside/depot: JULIA_PKG_OFFLINE=true JULIA_PKG_SERVER=
+export LD_LIBRARY_PATH=$outside/usr/local/lib PATH=$outside/usr/local/bin:$PATH
+quietly julia --project=. -O0 --compile=min installed.jl "file://$outside/repository" "$outside"
+# The command that the example prints, with less compiling.
+read -ra printed < <(sed -n 's/^# *\(gradwire run .* julia\) /\1 -O0 /p' pipeline.jl)
+trained=$("${printed[@]}" | tail -n 1)
 echo "The pipeline: $trained"
 awk '{ exit !(/step 300: loss 0\.[0-9]+$/ && $NF < 0.02) }' <<<"$trained"
