@@ -59,6 +59,23 @@ install_in repaired-environment repaired/gradwire-*-py3-none-manylinux*.whl
 inside repaired-environment gradwire run -n 2 python "$checks/train.py" | tee trained
 [[ $(grep -c 'trained;' trained) == 2 ]]
 
+echo "It has the notices of what it bundles and compiles in"
+dpkg -L libc6-dev linux-libc-dev "libgcc-$(gcc -dumpversion)-dev" |
+    inside repaired-environment python "$checks/notices.py"
+
+echo "The ucx extra serves a machine that has no UCX, and gives way to one that has"
+# The loader stops at this empty file, and so never finds Debian's.
+mkdir no-ucx && touch no-ucx/libucp.so.0
+no_ucx=LD_LIBRARY_PATH=$work/no-ucx
+inside repaired-environment "$no_ucx" gradwire info | grep -E 'ucx +missing: .*pip: gradwire\[ucx\]'
+quietly "$tools/bin/pip" --python repaired-environment/bin/python install --no-compile \
+    "$(echo repaired/*.whl)[ucx]"
+inside repaired-environment "$no_ucx" gradwire info | grep -E 'ucx +available'
+# Not under the package's command, so each rank has to find it.
+launch=(repaired-environment/lib/python*/site-packages/gradwire/gradwire run -n 2)
+inside repaired-environment "$no_ucx" UCX_TLS=tcp "${launch[@]}" python "$checks/ucx.py" pip
+inside repaired-environment UCX_TLS=tcp "${launch[@]}" python "$checks/ucx.py" system
+
 echo "The sdist holds the whole project"
 (cd repository && quietly "$tools/bin/hatchling" build -t sdist -d ../sdist)
 diff <(git -C repository -c core.quotePath=false ls-files | sort) \

@@ -87,13 +87,25 @@ static gw_status open_quietly(const char *soname, void **library) {
     return GW_OK;
 }
 
+/* The system's UCX comes first: the fallback is for pip's, which cannot use InfiniBand. */
+static gw_status open_ucx(void **library) {
+    GWI_TRY(open_quietly("libucp.so.0", library));
+    const char *fallback = secure_getenv("GRADWIRE_UCX_FALLBACK");
+    if (!*library && fallback && *fallback) {
+        gwi_log("UCX: %s, so opening %s", dlerror(), fallback);
+        GWI_TRY(open_quietly(fallback, library));
+    }
+    if (!*library)
+        return GWI_FAIL(GW_ERROR_UNAVAILABLE,
+                        "cannot load UCX (Debian: libucx0; pip: gradwire[ucx]): %s", dlerror());
+    return GW_OK;
+}
+
 static gw_status load(void) {
     /* Another library that uses UCX, such as MPI, keeps its warnings. */
     const bool is_shared = dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD) != NULL;
     void *library;
-    GWI_TRY(open_quietly("libucp.so.0", &library));
-    if (!library)
-        return GWI_FAIL(GW_ERROR_UNAVAILABLE, "cannot load UCX (Debian: libucx0): %s", dlerror());
+    GWI_TRY(open_ucx(&library));
 #define RESOLVE(name)                                                                              \
     gwi_ucp.name = (__typeof__(name) *)dlsym(library, #name);                                      \
     if (!gwi_ucp.name)                                                                             \

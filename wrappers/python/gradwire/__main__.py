@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from . import _extension
-from ._library import offer_torchs_nccl
+from ._library import offer_pips_libraries
 from .errors import UnavailableError
 
 
@@ -27,7 +27,7 @@ def main() -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.environ.setdefault("GRADWIRE_PYTHON", sys.executable)
-    offer_torchs_nccl()
+    offer_pips_libraries()
     try:
         if sys.argv[1:] != ["info"]:
             os.execv(program, ["gradwire", *sys.argv[1:]])

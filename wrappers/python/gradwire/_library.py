@@ -29,20 +29,27 @@ def library_path() -> str:
     return _SONAME
 
 
-def offer_torchs_nccl() -> None:
-    """A process has one NCCL, so the library must load the one that PyTorch would."""
+def _offer(variable: str, file: str) -> None:
+    for folder in sys.path:
+        if os.path.isfile(path := os.path.join(folder, file)):
+            os.environ.setdefault(variable, os.path.abspath(path))
+            return
+
+
+def offer_pips_libraries() -> None:
+    """Tells the C library where pip has put the back ends, which it opens if it needs them."""
+    # Not libucx.load_library(), which would let UCX take over the process's signals.
+    _offer("GRADWIRE_UCX_FALLBACK", "libucx/lib/libucp.so.0")
+    # A process has one NCCL, so the library must load the one that PyTorch would.
     with contextlib.suppress(OSError):
         ctypes.CDLL("libnccl.so.2", os.RTLD_NOLOAD)
         return
-    for folder in sys.path:
-        if os.path.isfile(path := os.path.join(folder, "nvidia/nccl/lib/libnccl.so.2")):
-            os.environ.setdefault("GRADWIRE_NCCL_LIBRARY", os.path.abspath(path))
-            return
+    _offer("GRADWIRE_NCCL_LIBRARY", "nvidia/nccl/lib/libnccl.so.2")
 
 
 @functools.cache
 def _load() -> ctypes.CDLL:
-    offer_torchs_nccl()
+    offer_pips_libraries()
     path = library_path()
     try:
         loaded = ctypes.CDLL(path)
