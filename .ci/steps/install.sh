@@ -3,6 +3,7 @@
 # through pkg-config, CMake, dlopen and cffi. It is not where configure was told it would be.
 install_packages cmake python3-cffi
 build_for_tests build/tests
+checkout=$PWD
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 quietly make -C build/tests install DESTDIR="$work/stage"
@@ -55,7 +56,7 @@ grep -qxF "Gradwire_DIR:PATH=$lib/cmake/Gradwire" fit/CMakeCache.txt
 quietly cmake --build fit
 grep -qF "$prefix/include" fit/CMakeFiles/fit.dir/flags.make
 both_print 'y = 3.000 x + 1.000' env -u LD_LIBRARY_PATH fit/fit
-quietly cmake -S "$root/tests/install" -B versions -DPREFIX="$prefix" -DVERSION="$version"
+quietly cmake -S "$checkout/tests/install" -B versions -DPREFIX="$prefix" -DVERSION="$version"
 
 echo "dlopen"
 cc -std=c99 -O2 "${warnings[@]}" dlopen/sum.c "${cflags[@]}" -ldl -o sum
@@ -77,7 +78,7 @@ refuses ./partial.so './partial.so is too old: it has no gw_status_name'
 echo "cffi"
 both_print 'sums 3 30' env -u LD_LIBRARY_PATH /usr/bin/python3 cffi/sums.py
 
-quietly make -C "$root/build/tests" uninstall DESTDIR="$work/stage"
+quietly make -C "$checkout/build/tests" uninstall DESTDIR="$work/stage"
 if find stage ! -type d | grep .; then
     echo "make uninstall left the files above" >&2
     exit 1
