@@ -19,7 +19,8 @@ make_python_environment() {
 # use_python_environment: makes it if it is missing, and puts it first on PATH.
 use_python_environment() {
     local folder=${XDG_CACHE_HOME:-$HOME/.cache}/gradwire/python
-    local packages=(pytest numpy cffi safetensors mypy transformers peft trl accelerate lightning hjson)
+    local packages=(pytest numpy cffi safetensors mypy transformers peft trl accelerate lightning hjson
+        cloudpickle ipykernel jax)
     mkdir -p "${folder%/*}"
     (
         flock 9
