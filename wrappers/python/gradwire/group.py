@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from . import native
 from ._convert import Choices, integers, output, text
@@ -57,6 +57,22 @@ class Group(Handle):
         """Combines `array` across ranks, in place. A sparse Tensor gets new, merged rows."""
         tensor, code = as_tensor(array), _REDUCTIONS.code(reduction)
         return self._start(wait, native.gw_all_reduce, tensor.handle, code, stream_code(stream))
+
+    def all_reduced(self, value: Any, reduction: Reduction = "sum") -> Any:
+        """Combines `value` across ranks, and returns a new one of the same kinds and structure.
+
+        `value` is a number, an array of NumPy, PyTorch, JAX or any library with DLPack, None, or
+        dicts, lists and tuples of these. It is only read. Arrays on a GPU go through the host.
+
+        The mean of integers or bools is floating point, and the sum of bools is a count. A sum
+        that does not fit in its array's integer type is an ArgumentError. Python's numbers may be
+        of any size, and be an int on one rank and a float on another. Any other difference between
+        ranks, except the order of a dict, is a MismatchError. Both errors are raised on every
+        rank, and leave the group usable.
+        """
+        from ._all_reduced import all_reduced  # late, as it imports NumPy
+
+        return all_reduced(self, value, reduction)
 
     def reduce_scatter(
         self,
