@@ -23,6 +23,7 @@ from .errors import (
 from .group import Group
 from .handle import Handle
 from .info import Backend, LibraryInfo, library_info
+from .launch import RankError, spawn
 from .lookup import Lookup
 from .optimizer import Hyperparameters, Optimizer, StepReport
 from .parameters import Batch, Parameters, address_array
@@ -64,6 +65,7 @@ __all__ = [
     "OutOfMemoryError",
     "Parameters",
     "PeerError",
+    "RankError",
     "Reducer",
     "Request",
     "SavedTensor",
@@ -80,4 +82,5 @@ __all__ = [
     "latest_checkpoint",
     "library_info",
     "set_default_context",
+    "spawn",
 ]
