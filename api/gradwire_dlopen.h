@@ -29,6 +29,7 @@ typedef struct gw_functions {
     __typeof__(gw_version) *version;
     __typeof__(gw_library_describe) *library_describe;
     __typeof__(gw_backend_describe) *backend_describe;
+    __typeof__(gw_setting_describe) *setting_describe;
     __typeof__(gw_set_parallel_for) *set_parallel_for;
     __typeof__(gw_context_options_init) *context_options_init;
     __typeof__(gw_context_create) *context_create;
@@ -196,6 +197,7 @@ static inline gw_status gw_dlopen(const char *path, gw_functions *gw) {
         {"gw_version", offsetof(gw_functions, version)},
         {"gw_library_describe", offsetof(gw_functions, library_describe)},
         {"gw_backend_describe", offsetof(gw_functions, backend_describe)},
+        {"gw_setting_describe", offsetof(gw_functions, setting_describe)},
         {"gw_set_parallel_for", offsetof(gw_functions, set_parallel_for)},
         {"gw_context_options_init", offsetof(gw_functions, context_options_init)},
         {"gw_context_create", offsetof(gw_functions, context_create)},

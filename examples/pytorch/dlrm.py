@@ -10,6 +10,7 @@ the same whatever the number of ranks.
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -91,8 +92,12 @@ def main() -> None:
     else:
         model = gwt.FullyShardedDataParallel(net, init=initialize)
     # One optimizer, so that one norm clips the tables and the layers together.
-    tables = {"params": net.tables.parameters(), "rule": "RowwiseAdagrad", "lr": 0.05}
-    layers = {"params": [*net.bottom.parameters(), *net.top.parameters()]}
+    tables: dict[str, Any] = {
+        "params": net.tables.parameters(),
+        "rule": "RowwiseAdagrad",
+        "lr": 0.05,
+    }
+    layers: dict[str, Any] = {"params": [*net.bottom.parameters(), *net.top.parameters()]}
     optimizer = gwt.optim.AdamW([tables, layers], lr=3e-3, max_grad_norm=1.0)
     done = 0
     if (options.folder / "gradwire-manifest.json").exists():

@@ -8,9 +8,6 @@
 /* An abort gets this long to empty the stream, even if the deadline is shorter. */
 static const double LEAST_DRAIN_SECONDS = 5;
 
-enum { AUTO, NCCL, HOST, SETTINGS };
-static const char *const setting_names[SETTINGS] = {"auto", "nccl", "host"};
-
 typedef struct {
     uint8_t gpu[sizeof((gwi_device_identity){0}).uuid];
     uint8_t setting;
@@ -40,21 +37,22 @@ static gw_status require_nccl(gw_group *group, bool was_asked_for) {
 static gw_status choose(const gwi_device_comm *comm, candidate *candidates, bool *nccl) {
     gw_group *group = comm->group;
     candidate *mine = &candidates[group->rank];
-    int setting = AUTO;
-    GWI_TRY(gwi_setting_choice("GRADWIRE_DEVICE_TRANSPORT", setting_names, SETTINGS, &setting));
+    int setting;
+    GWI_TRY(gwi_setting_device_transport(&setting));
     mine->setting = (uint8_t)setting;
     memcpy(mine->gpu, comm->device->identity.uuid, sizeof mine->gpu);
     GWI_TRY(gwi_exchange_equal(group, candidates, sizeof *candidates));
     const int other = GWI_FIRST_TO_DIFFER(group, candidates, setting);
     if (other)
-        return gwi_refuse_difference(group, "GRADWIRE_DEVICE_TRANSPORT",
-                                     setting_names[candidates->setting % SETTINGS], other,
-                                     setting_names[candidates[other].setting % SETTINGS]);
-    *nccl = setting == NCCL ||
-            (setting == AUTO && group->size > 1 && !share_a_gpu(candidates, group->size));
+        return gwi_refuse_difference(
+            group, "GRADWIRE_DEVICE_TRANSPORT",
+            gwi_device_transport_names[candidates->setting % GWI_DEVICE_TRANSPORTS], other,
+            gwi_device_transport_names[candidates[other].setting % GWI_DEVICE_TRANSPORTS]);
+    *nccl = setting == GWI_DEVICE_NCCL || (setting == GWI_DEVICE_AUTO && group->size > 1 &&
+                                           !share_a_gpu(candidates, group->size));
     if (!*nccl)
         return GW_OK;
-    GWI_TRY(require_nccl(group, setting == NCCL));
+    GWI_TRY(require_nccl(group, setting == GWI_DEVICE_NCCL));
     /* Opening cannot be cut short, so none starts unless all can. */
     return gwi_fence(group);
 }

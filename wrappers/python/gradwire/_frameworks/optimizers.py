@@ -165,7 +165,7 @@ def _muon(
 
     muon = {"lr": rate(muon_lr, lr, 0.02), "momentum": momentum}
     adam = {"lr": rate(adam_lr, lr, 3e-4), "betas": betas, "eps": eps, "state_bits": state_bits}
-    adam["rule"] = "AdamW" if adam_w_mode else "Adam"  # type: ignore[assignment]
+    adam["rule"] = "AdamW" if adam_w_mode else "Adam"
     given: list[Any] = list(params)
     groups = []
     for group in given if given and isinstance(given[0], dict) else [{"params": given}]:

@@ -4,7 +4,8 @@ from . import optim
 from .backend import average_hook
 from .backend._world import shrink
 from .channel import Channel, Incoming, Received, Sent
-from .checkpoint import Checkpoints, Loaded, full_state_dict, load, save
+from .checkpoint import Checkpoints, full_state_dict, load, save
+from .checkpoint._reading import Loaded
 from .grid import Grid
 from .parallel import DistributedDataParallel
 from .parallel.fully_sharded import FullyShardedDataParallel

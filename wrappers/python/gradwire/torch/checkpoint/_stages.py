@@ -14,6 +14,7 @@ from typing import Any
 from torch import nn
 
 from .._agreement import gather_values
+from .._compat import member_dicts
 from ._model import Model, Root
 
 _STAGE = re.compile(r"stages\.(\d+)(_part\d+)?\.")
@@ -22,7 +23,7 @@ Facts = Mapping[str, Mapping[str, Any]]  #: what `describe` gives, by the prefix
 
 def describe(model: Model, root: Root) -> dict[str, Any]:
     module = root.module
-    names = list(module._modules) if isinstance(module, nn.Sequential) else None
+    names = list(member_dicts(module)[1]) if isinstance(module, nn.Sequential) else None
     counts_from_0 = names is not None and names == list(map(str, range(len(names))))
     return {
         "length": len(names or ()) if counts_from_0 else None,
