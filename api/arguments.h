@@ -5,7 +5,11 @@
 #include "gradwire.h"
 #pragma GCC visibility pop
 
+#include "core/base/call_name.h"
 #include "core/base/object.h"
+
+/* For a function that has collectives of other names inside it: messages give its own. */
+#define GWI_NAME_THIS_CALL GWI_SCOPED_CALL_NAME(__func__ + sizeof "gw_" - 1)
 
 /*
  * Each returns from the calling function with a message that names the argument. The first is a

@@ -62,6 +62,7 @@ gw_status gw_checkpoint_get_value(const gw_checkpoint *checkpoint, const char *k
 }
 
 gw_status gw_checkpoint_save(gw_checkpoint *checkpoint, const char *folder) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
     GWI_REQUIRE(folder);
     return gwi_checkpoint_save(checkpoint, folder, (gwi_retention){0}, NULL);
@@ -69,6 +70,7 @@ gw_status gw_checkpoint_save(gw_checkpoint *checkpoint, const char *folder) {
 
 gw_status gw_checkpoint_save_in_background(gw_checkpoint *checkpoint, const char *folder,
                                            gw_request **request) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
     GWI_REQUIRE(folder);
     GWI_REQUIRE(request);
@@ -77,12 +79,14 @@ gw_status gw_checkpoint_save_in_background(gw_checkpoint *checkpoint, const char
 
 gw_status gw_checkpoint_save_numbered(gw_checkpoint *checkpoint, const char *parent, int64_t number,
                                       int32_t keep, gw_request **request) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
     GWI_REQUIRE(parent);
     return gwi_series_save(checkpoint, parent, (gwi_retention){number, keep}, request);
 }
 
 gw_status gw_checkpoint_find_latest(gw_group *group, const char *parent, int64_t *number) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE(parent);
     GWI_REQUIRE(number);
@@ -96,6 +100,7 @@ gw_status gw_checkpoint_allow_new_rows(gw_checkpoint *checkpoint) {
 }
 
 gw_status gw_checkpoint_load(gw_checkpoint *checkpoint, const char *folder) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(checkpoint, checkpoint);
     GWI_REQUIRE(folder);
     return gwi_checkpoint_load(checkpoint, folder);
@@ -103,6 +108,7 @@ gw_status gw_checkpoint_load(gw_checkpoint *checkpoint, const char *folder) {
 
 gw_status gw_checkpoint_reader_create(gw_group *group, const char *folder,
                                       gw_checkpoint_reader **reader) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE(folder);
     GWI_REQUIRE(reader);

@@ -10,6 +10,7 @@ gw_status gw_context_options_init(gw_context_options *options, uint64_t size) {
 }
 
 gw_status gw_context_create(const gw_context_options *options, gw_context **context) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE(context);
     gw_context_options known = defaults;
     GWI_TRY(GWI_READ_STRUCT(options, &known, heartbeat));
@@ -47,6 +48,7 @@ gw_status gw_context_world(gw_context *context, gw_group **group) {
 }
 
 gw_status gw_context_close(gw_context *context) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(context, context);
     return gwi_group_close(context->world);
 }

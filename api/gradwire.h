@@ -493,6 +493,14 @@ typedef int32_t (*gw_interrupt_fn)(void *user);
 /** Sets the calling thread's interrupt callback, or with null removes it. Thread safe. */
 GW_API gw_status gw_set_interrupt(GW_NULLABLE gw_interrupt_fn interrupt, GW_NULLABLE void *user);
 
+/**
+ * For a library that is built on Gradwire: names the call that its user has made on this thread,
+ * such as "optimizer.step()". Timeouts, mismatches and notices of a stall, on any rank, give that
+ * name to the work that the thread starts from now on. Ranks need not agree on it. It has up to 31
+ * bytes and is copied. Null or "" removes it. Thread safe.
+ */
+GW_API gw_status gw_set_call_name(GW_NULLABLE const char *name);
+
 /* ---- Collectives ---------------------------------------------------------------------------- */
 /*
  * Each starts the work and returns a request; with a null `request` it also waits for it. Work in

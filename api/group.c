@@ -32,12 +32,14 @@ gw_status gw_group_shrink(gw_group *group, gw_group **survivors) {
 }
 
 gw_status gw_group_split(gw_group *group, int32_t color, int32_t key, gw_group **part) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE(part);
     return gwi_group_split(group, color, key, part);
 }
 
 gw_status gw_group_grid(gw_group *group, int32_t depth, gw_group **pipeline, gw_group **replicas) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE(pipeline);
     GWI_REQUIRE(replicas);
@@ -45,6 +47,7 @@ gw_status gw_group_grid(gw_group *group, int32_t depth, gw_group **pipeline, gw_
 }
 
 gw_status gw_group_close(gw_group *group) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(group, group);
     return gwi_group_close(group);
 }

@@ -56,6 +56,7 @@ gw_status gw_optimizer_set_rule(gw_optimizer *optimizer, int32_t group,
 }
 
 gw_status gw_optimizer_step(gw_optimizer *optimizer, gw_stream stream, gw_request **request) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(optimizer, optimizer);
     return gwi_optimizer_step(optimizer, stream, request);
 }

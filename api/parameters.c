@@ -32,6 +32,7 @@ gw_status gw_parameters_set_wire_dtype(gw_parameters *parameters, gw_dtype dtype
 }
 
 gw_status gw_parameters_commit(gw_parameters *parameters) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(parameters, parameters);
     return gwi_parameters_commit(parameters);
 }
@@ -97,6 +98,7 @@ gw_status gw_parameters_gradient(gw_parameters *parameters, int32_t index, gw_te
 }
 
 gw_status gw_parameters_tie(gw_parameters *parameters, int32_t index, gw_group *holders) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(parameters, parameters);
     GWI_REQUIRE_HANDLE(holders, group);
     return gwi_parameters_tie(parameters, index, holders);

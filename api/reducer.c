@@ -10,12 +10,14 @@ gw_status gw_reducer_options_init(gw_reducer_options *options, uint64_t size) {
 
 gw_status gw_reducer_create(gw_parameters *parameters, const gw_reducer_options *options,
                             gw_reducer **reducer) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(parameters, parameters);
     return gw_reducer_create_for(parameters, options, parameters->count, NULL, reducer);
 }
 
 gw_status gw_reducer_create_for(gw_parameters *parameters, const gw_reducer_options *options,
                                 int32_t count, const int32_t *indices, gw_reducer **reducer) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(parameters, parameters);
     GWI_REQUIRE(reducer);
     gw_reducer_options known = defaults;
@@ -37,22 +39,26 @@ gw_status gw_reducer_accumulate(gw_reducer *reducer, int32_t count, const int32_
 
 gw_status gw_reducer_submit(gw_reducer *reducer, int32_t count, const int32_t *indices,
                             gw_tensor *const *gradients, gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(reducer, reducer);
     return gwi_reducer_give(reducer, count, indices, gradients, true, stream);
 }
 
 gw_status gw_reducer_expect(gw_reducer *reducer, int32_t count, const int32_t *indices,
                             int32_t is_last, gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(reducer, reducer);
     return gwi_reducer_expect(reducer, count, indices, is_last != 0, stream);
 }
 
 gw_status gw_reducer_finish(gw_reducer *reducer, gw_stream stream, gw_request **request) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(reducer, reducer);
     return gwi_reducer_finish(reducer, false, stream, request);
 }
 
 gw_status gw_reducer_join(gw_reducer *reducer, gw_stream stream, gw_request **request) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(reducer, reducer);
     return gwi_reducer_finish(reducer, true, stream, request);
 }

@@ -38,3 +38,7 @@ gw_status gw_set_interrupt(gw_interrupt_fn interrupt, void *user) {
     gwi_interrupt_set(interrupt, user);
     return GW_OK;
 }
+
+gw_status gw_set_call_name(const char *name) {
+    return gwi_call_name_set(name);
+}

@@ -10,6 +10,7 @@ gw_status gw_sharding_options_init(gw_sharding_options *options, uint64_t size) 
 
 gw_status gw_sharding_create(gw_group *group, const gw_sharding_options *options,
                              gw_sharding **sharding) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(group, group);
     GWI_REQUIRE(sharding);
     gw_sharding_options known = defaults;
@@ -42,11 +43,13 @@ gw_status gw_sharding_add_tensor(gw_sharding *sharding, gw_dtype dtype, int32_t 
 }
 
 gw_status gw_sharding_commit(gw_sharding *sharding) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(sharding, sharding);
     return gwi_sharding_commit(sharding);
 }
 
 gw_status gw_sharding_gather(gw_sharding *sharding, int32_t unit, gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(sharding, sharding);
     return gwi_sharding_gather(sharding, unit, stream);
 }
@@ -64,6 +67,7 @@ gw_status gw_sharding_drop(gw_sharding *sharding, int32_t unit, gw_stream stream
 
 gw_status gw_sharding_commit_writes(gw_sharding *sharding, int32_t count, const int32_t *tensors,
                                     int32_t root, gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(sharding, sharding);
     return gwi_sharding_commit_writes(sharding, count, tensors, root, stream);
 }
@@ -79,6 +83,7 @@ gw_status gw_parameters_add_sharded(gw_parameters *parameters, const char *name,
 
 gw_status gw_accumulator_create(gw_parameters *parameters, int32_t count, const int32_t *indices,
                                 gw_accumulator **accumulator) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(parameters, parameters);
     GWI_REQUIRE(accumulator);
     return gwi_accumulator_create(parameters, count, indices, accumulator);
@@ -91,16 +96,19 @@ gw_status gw_accumulator_add(gw_accumulator *accumulator, int32_t index, gw_tens
 }
 
 gw_status gw_accumulator_flush(gw_accumulator *accumulator, gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(accumulator, accumulator);
     return gwi_accumulator_flush(accumulator, stream);
 }
 
 gw_status gw_accumulator_end_pass(gw_accumulator *accumulator, gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(accumulator, accumulator);
     return gwi_accumulator_end_pass(accumulator, stream);
 }
 
 gw_status gw_accumulator_finish(gw_accumulator *accumulator, gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(accumulator, accumulator);
     return gwi_accumulator_finish(accumulator, stream);
 }

@@ -20,6 +20,7 @@ gw_status gw_sharding_add_table(gw_sharding *sharding, const char *name, gw_dtyp
 
 gw_status gw_sharding_write_rows(gw_sharding *sharding, int32_t table, int64_t first,
                                  gw_tensor *values, int32_t root, gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(sharding, sharding);
     GWI_TRY(check_optional(values, "values"));
     return gwi_sharding_write_rows(sharding, table, first, values, root, stream);
@@ -52,6 +53,7 @@ gw_status gw_lookup_create(gw_sharding *sharding, int32_t table, gw_tensor *ids,
 
 gw_status gw_sharding_look_up(gw_sharding *sharding, int32_t count, gw_lookup *const *lookups,
                               gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(sharding, sharding);
     GWI_REQUIRE_ARRAY(lookups, count);
     for (int32_t i = 0; i < count; i++)
@@ -70,6 +72,7 @@ gw_status gw_accumulator_add_lookup(gw_accumulator *accumulator, int32_t index, 
 gw_status gw_lookup_gradients(gw_lookup *lookup, gw_tensor *output_gradient,
                               gw_tensor *table_gradient, gw_tensor *sample_weight_gradient,
                               gw_stream stream) {
+    GWI_NAME_THIS_CALL;
     GWI_REQUIRE_HANDLE(lookup, lookup);
     GWI_REQUIRE_HANDLE(output_gradient, tensor);
     GWI_TRY(check_optional(table_gradient, "table_gradient"));

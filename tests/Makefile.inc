@@ -71,7 +71,8 @@ tests_faults_suite_SOURCES = \
     tests/faults/members.h \
     tests/faults/mismatch.c \
     tests/faults/observing.c \
-    tests/faults/recovery.c
+    tests/faults/recovery.c \
+    tests/faults/stalls.c
 
 # tests/suites/faults.sh runs the first two.
 check_PROGRAMS += tests/faults/chaos tests/faults/endurance tests/faults/threads

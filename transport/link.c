@@ -36,7 +36,7 @@ static gw_status check_introductions(const introduction *all, int ranks) {
     return GW_OK;
 }
 
-static bool is_local(const gwi_link *link, int peer) {
+bool gwi_link_is_local(const gwi_link *link, int peer) {
     return link->hosts[peer] == link->hosts[link->rank];
 }
 
@@ -46,7 +46,7 @@ static gw_status place_ranks(gwi_link *link, gwi_bootstrap *bootstrap, const int
     GWI_TRY(gwi_host_exchange_heaps(bootstrap, link->heaps, &link->hosts));
     for (int rank = 0; rank < link->ranks; rank++) {
         link->host_count += link->hosts[rank] == rank;
-        if (is_local(link, rank)) {
+        if (gwi_link_is_local(link, rank)) {
             link->local_ranks++;
             link->local_rank += rank < link->rank;
             link->core_sharers += all[rank].cores == all[link->rank].cores;
@@ -125,7 +125,8 @@ bool gwi_link_shares_memory(const gwi_link *link, int peer) {
 }
 
 bool gwi_link_can_be_jammed_by(const gwi_link *link, int peer) {
-    return link->transport == GW_TRANSPORT_UCX && is_local(link, peer) && gwi_setting("UCX_TLS");
+    return link->transport == GW_TRANSPORT_UCX && gwi_link_is_local(link, peer) &&
+           gwi_setting("UCX_TLS");
 }
 
 gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame_bytes,
@@ -155,7 +156,7 @@ void gwi_link_hand_over(gwi_link *link) {
 }
 
 gwi_liveness gwi_link_liveness(const gwi_link *link, int peer) {
-    if (is_local(link, peer))
+    if (gwi_link_is_local(link, peer))
         return gwi_heap_owner_is_gone(&link->heaps[peer]) ? GWI_ENDED : GWI_ALIVE;
     return gwi_ucx_liveness(link->ucx, peer);
 }
@@ -169,15 +170,21 @@ gw_status gwi_link_explain_loss(const gwi_link *link, int peer, gwi_text *detail
 }
 
 void gwi_link_ping(const gwi_link *link, int peer) {
-    if (!is_local(link, peer))
+    if (!gwi_link_is_local(link, peer))
         gwi_ucx_ping(link->ucx, peer, false);
 }
 
 bool gwi_link_last_operation(const gwi_link *link, int peer, gwi_last_operation *last) {
-    if (!is_local(link, peer))
+    if (!gwi_link_is_local(link, peer))
         return gwi_ucx_last_operation(link->ucx, peer, last);
     *last = gwi_last_operation_load(&gwi_heap_header(&link->heaps[peer])->last_operation);
     return true;
+}
+
+gwi_claim_answer gwi_link_claim(const gwi_link *link, int peer, double quiet) {
+    if (!gwi_link_is_local(link, peer))
+        return gwi_ucx_claim(link->ucx, peer, quiet);
+    return gwi_claim_decide(&gwi_heap_header(&link->heaps[peer])->last_operation, gwi_now(), quiet);
 }
 
 gw_status gwi_backend_probe(int index, const char **name, const char **version) {

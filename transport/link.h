@@ -23,6 +23,8 @@ gw_status gwi_link_open(gwi_link *link, gwi_bootstrap *bootstrap,
 void gwi_link_close(gwi_link *link);
 
 const char *gwi_link_name(const gwi_link *link);
+/* Whether `peer` is on this host. */
+bool gwi_link_is_local(const gwi_link *link, int peer);
 /* Whether data between two ranks, or between this one and `peer`, goes through shared memory. */
 bool gwi_link_are_neighbours(const gwi_link *link, int one, int other);
 bool gwi_link_shares_memory(const gwi_link *link, int peer);
@@ -60,6 +62,11 @@ gw_status gwi_link_explain_loss(const gwi_link *link, int peer, gwi_text *detail
 void gwi_link_ping(const gwi_link *link, int peer);
 /* What `peer` last did, as far as this rank has heard. Returns false if it has heard nothing. */
 bool gwi_link_last_operation(const gwi_link *link, int peer, gwi_last_operation *last);
+/*
+ * Lets `peer` choose one of several ranks, by gwi_claim_decide(). Its caller has no part in that.
+ * Call again and again: that fetches the answer from another host, and renews the claim.
+ */
+gwi_claim_answer gwi_link_claim(const gwi_link *link, int peer, double quiet);
 
 /* Gives a back end's name, and its version or else the reason that it is missing. */
 enum { GWI_BACKENDS = 2 };

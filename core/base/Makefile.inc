@@ -1,6 +1,8 @@
 libinternal_la_SOURCES += \
     core/base/arena.c \
     core/base/arena.h \
+    core/base/call_name.c \
+    core/base/call_name.h \
     core/base/cgroup.c \
     core/base/cgroup.h \
     core/base/cores.c \
@@ -19,6 +21,8 @@ libinternal_la_SOURCES += \
     core/base/memory.h \
     core/base/nontemporal.c \
     core/base/nontemporal.h \
+    core/base/notice.c \
+    core/base/notice.h \
     core/base/object.c \
     core/base/object.h \
     core/base/settings.c \

@@ -5,6 +5,7 @@
 #include "core/base/trace.h"
 
 #include "core/base/deadline.h"
+#include "core/base/eventcount.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
 #include "core/base/object.h"
@@ -19,7 +20,7 @@
 #include <unistd.h>
 
 static const char TAIL[] = "\n]\n";
-static const double FLUSH_SECONDS = 1;
+static const double FLUSH_SECONDS = 0.5, LOCK_SECONDS = 1;
 
 enum { TAIL_BYTES = sizeof TAIL - 1, BUFFER_BYTES = 64 << 10, EVENT_BYTES = 16 << 10 };
 /* Bytes of the file that serve as locks: one for the writer, one that all its users share. */
@@ -29,11 +30,18 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     bool is_open;
     int file, process, rows, most_ranks;
-    double clock_offset, flushed_at;
-    size_t used;
+    double clock_offset;
+    _Atomic size_t used;
+    gwi_eventcount first_event; /* of the buffer */
     char buffer[BUFFER_BYTES + TAIL_BYTES];
 } trace;
 static _Thread_local int thread_row;
+
+struct gwi_trace_writer {
+    pthread_t thread;
+    atomic_bool stopping;
+    gwi_eventcount stop;
+};
 
 static bool lock_byte(int byte, short type) {
     struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
@@ -42,7 +50,7 @@ static bool lock_byte(int byte, short type) {
 
 /* A stopped rank may hold the lock, and must not hang this one. */
 static bool begin_writing(void) {
-    const double until = gwi_now() + FLUSH_SECONDS;
+    const double until = gwi_now() + LOCK_SECONDS;
     while (!lock_byte(WRITING, F_WRLCK)) {
         if ((errno != EAGAIN && errno != EACCES) || gwi_now() > until)
             return false;
@@ -68,11 +76,10 @@ static bool append_buffer(void) {
 static void flush(void) {
     if (trace.used) {
         if (!begin_writing() || !append_buffer())
-            gwi_log("%zu bytes of the trace could not be written", trace.used);
+            gwi_log("%zu bytes of the trace could not be written", (size_t)trace.used);
         lock_byte(WRITING, F_UNLCK);
     }
     trace.used = 0;
-    trace.flushed_at = gwi_now();
 }
 
 /* Jansson refuses a name that is not UTF-8, and its span must not be lost: that one gets '?'s. */
@@ -96,7 +103,9 @@ static void record(json_t *event) {
     json_decref(event);
     if (bytes && bytes <= room)
         trace.used += gwi_copy(at, ",\n", 2) + bytes;
-    if (trace.used > BUFFER_BYTES - EVENT_BYTES || gwi_now() - trace.flushed_at > FLUSH_SECONDS)
+    if (at == trace.buffer)
+        gwi_eventcount_notify(&trace.first_event);
+    if (trace.used > BUFFER_BYTES - EVENT_BYTES)
         flush();
 }
 
@@ -108,6 +117,45 @@ static void record_label(const char *kind, int row, const char *key, json_t *val
 void gwi_trace_flush(void) {
     GWI_SCOPED_LOCK(&lock);
     flush();
+}
+
+static void write_behind(void *user) {
+    gwi_trace_writer *self = user;
+    while (!self->stopping) {
+        const uint32_t event = gwi_eventcount_prepare(&trace.first_event),
+                       stop = gwi_eventcount_prepare(&self->stop);
+        if (self->stopping)
+            return;
+        if (!trace.used) {
+            gwi_eventcount_wait(&trace.first_event, event, -1);
+            continue;
+        }
+        gwi_eventcount_wait(&self->stop, stop, FLUSH_SECONDS);
+        gwi_trace_flush();
+    }
+}
+
+static gw_status start_writer(gwi_trace_writer **writer) {
+    gwi_trace_writer *made = gwi_allocate(1, sizeof *made, "the trace");
+    if (!made)
+        return GW_ERROR_MEMORY;
+    const gw_status status = gwi_thread_start(&made->thread, "gw-trace", write_behind, made);
+    if (status == GW_OK)
+        *writer = made;
+    else
+        free(made);
+    return status;
+}
+
+void gwi_trace_close(gwi_trace_writer *writer) {
+    if (!writer)
+        return;
+    writer->stopping = true;
+    gwi_eventcount_notify(&writer->stop);
+    gwi_eventcount_notify(&trace.first_event);
+    pthread_join(writer->thread, NULL);
+    free(writer);
+    gwi_trace_flush();
 }
 
 static void forget_in_child(void) {
@@ -157,7 +205,7 @@ static gw_status open_file(const char *path) {
     return status;
 }
 
-gw_status gwi_trace_open(int rank, int ranks, bool *tracing) {
+gw_status gwi_trace_open(int rank, int ranks, gwi_trace_writer **writer) {
     const char *path = gwi_setting_unless_off("GRADWIRE_TRACE");
     if (!path)
         return GW_OK;
@@ -170,8 +218,7 @@ gw_status gwi_trace_open(int rank, int ranks, bool *tracing) {
         record_label("process_sort_index", 0, "sort_index", json_integer(rank));
         flush();
     }
-    *tracing = true;
-    return GW_OK;
+    return start_writer(writer);
 }
 
 int gwi_trace_add_row(const char *name) {
@@ -187,11 +234,33 @@ int gwi_trace_thread_row(void) {
     return thread_row;
 }
 
+static double timestamp(double time) {
+    return 1e6 * (time + trace.clock_offset);
+}
+
 void gwi_trace_span(int row, const char *name, double since, const char *outcome) {
+    gwi_trace_waiting_span(row, name, since, outcome, (gwi_waited){0});
+}
+
+void gwi_trace_waiting_span(int row, const char *name, double since, const char *outcome,
+                            gwi_waited waited) {
     const double seconds = gwi_now() - since;
+    const bool has_waited = waited.seconds > 0;
     GWI_SCOPED_LOCK(&lock);
-    record(json_pack("{ss so si si sf sf s{so*}}", "ph", "X", "name", text_of(name), "pid",
-                     trace.process, "tid", row, "ts", 1e6 * (since + trace.clock_offset), "dur",
+    record(json_pack("{ss so si si sf sf s{so* so* so*}}", "ph", "X", "name", text_of(name), "pid",
+                     trace.process, "tid", row, "ts", timestamp(since), "dur",
                      (double)(int64_t)(1e9 * seconds) / 1e3, "args", "outcome",
-                     outcome ? text_of(outcome) : NULL));
+                     outcome ? text_of(outcome) : NULL, "waited",
+                     has_waited ? json_real(waited.seconds) : NULL, "waited_for",
+                     has_waited ? json_integer(waited.rank) : NULL));
+}
+
+void gwi_trace_stall(const char *call, gwi_waited waited, const char *last) {
+    const int row = gwi_trace_thread_row();
+    GWI_SCOPED_LOCK(&lock);
+    record(json_pack("{ss ss ss si si sf s{so sf si so}}", "ph", "i", "s", "p", "name", "stall",
+                     "pid", trace.process, "tid", row, "ts", timestamp(gwi_now()), "args", "call",
+                     text_of(call), "waited", waited.seconds, "waited_for", waited.rank, "last",
+                     text_of(last)));
+    flush();
 }

@@ -1,7 +1,11 @@
 #include "core/channel/transfer.h"
 
+#include "core/base/call_name.h"
+
 /* Only the caller's waiting counts toward the deadline, so the gap between two polls is capped. */
 static const double LONGEST_GAP = 2 * GWI_WATCH_SECONDS;
+/* A caller that stays away for this long is not stuck. */
+static const double ABSENCE_SECONDS = 1;
 
 void gwi_transfer_await(gwi_transfer *transfer, const gw_group *group, int rank, const char *need) {
     transfer->needed = &group->members[rank];
@@ -107,17 +111,36 @@ static gw_status check_related_groups(const gwi_transfer *transfer, double now) 
 }
 
 static void note_last_operation(const gwi_transfer *transfer, int awaited) {
-    const gwi_text *label = &transfer->channel->label;
-    gwi_last_operation_note(transfer->channel->pair->context, label->data, sizeof label->data, 0, 0,
-                            awaited);
+    const char *call = gwi_call_name(), *name = call ? call : transfer->channel->label.data;
+    gwi_last_operation_note(transfer->channel->pair->context, name, strlen(name), 0, 0, awaited);
+}
+
+static gwi_text name_of(const gwi_transfer *transfer) {
+    const gw_channel *channel = transfer->channel;
+    return gwi_text_of("%s on %s", transfer->direction == &channel->sends ? "send" : "receive",
+                       channel->label.data);
+}
+
+static void watch_for_stall(gwi_transfer *transfer, double gap) {
+    transfer->stalled = gap < ABSENCE_SECONDS ? transfer->stalled + GWI_MIN(gap, LONGEST_GAP) : 0;
+    if (transfer->stalled < GWI_WATCH_SECONDS)
+        return;
+    const char *call = gwi_call_name();
+    gwi_text name = name_of(transfer);
+    if (call)
+        name = gwi_text_of("%s (%s)", call, name.data);
+    gwi_stall_watch(transfer->channel->pair, transfer->needed->job_rank, transfer->stalled,
+                    name.data);
 }
 
 static gw_status check_deadline(gwi_transfer *transfer, double now) {
     const gw_context *context = transfer->channel->pair->context;
     if (transfer->moved || !transfer->begun) {
-        transfer->waited = 0;
+        transfer->waited = transfer->stalled = 0;
         transfer->looked_at = now;
     } else if (gwi_queue_is_awaited(&transfer->direction->queue)) {
+        if (transfer->direction->queue.callers)
+            watch_for_stall(transfer, now - transfer->looked_at);
         transfer->waited += GWI_MIN(now - transfer->looked_at, LONGEST_GAP);
         transfer->looked_at = now;
         if (transfer->waited >= GWI_WATCH_SECONDS)
@@ -126,6 +149,8 @@ static gw_status check_deadline(gwi_transfer *transfer, double now) {
     if (transfer->waited < context->timeout)
         return GW_OK;
     gwi_text doing = {0};
+    if (gwi_call_name())
+        gwi_text_add(&doing, " in %s", gwi_call_name());
     gwi_last_operation_describe(context, transfer->needed->job_rank, &doing);
     return GWI_FAIL(GW_ERROR_TIMEOUT, "rank %d waited %g s for rank %d to %s%s", context->link.rank,
                     context->timeout, transfer->needed->job_rank, transfer->need, doing.data);
@@ -170,7 +195,7 @@ static void describe_transfer(const gwi_work *work, gwi_text *name, gwi_text *ro
     const gwi_transfer *transfer = (const gwi_transfer *)work;
     const gw_channel *channel = transfer->channel;
     const bool sends = transfer->direction == &channel->sends;
-    gwi_text_add(name, "%s on %s", sends ? "send" : "receive", channel->label.data);
+    *name = name_of(transfer);
     gwi_text_add(row, "%s %s rank %d", channel->label.data, sends ? "to" : "from",
                  channel->pair->members[channel->peer].job_rank);
 }

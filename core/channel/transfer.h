@@ -18,6 +18,7 @@ struct gwi_transfer {
     const char *need;         /* what that rank must do, such as "send a message" */
     bool needs_lane;          /* and nothing but the channel's own lane can bring it */
     double waited, looked_at;
+    double stalled; /* the part of `waited` since its caller last did something else */
 };
 
 gwi_transfer gwi_transfer_make(gw_channel *channel, gwi_direction *direction,

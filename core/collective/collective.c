@@ -6,18 +6,53 @@ _Static_assert(sizeof(gwi_header) == GWI_CACHE_LINE, "payloads must stay aligned
 
 enum { NEW, CHECKING, SETTLING, READY };
 
-static gwi_text describe(const gwi_header *header, const gwi_text *label) {
+/* A wait that sleeps takes its share of the time at each look, and one that spins this often. */
+static const double COUNT_SECONDS = 1e-3;
+
+/* Not gwi_hash(), which would show in a small collective. */
+static uint32_t kind_of(const char name[GWI_CALL_NAME_BYTES]) {
+    uint64_t words[GWI_CALL_NAME_BYTES / sizeof(uint64_t)], hash = 0;
+    memcpy(words, name, sizeof words);
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        hash = (hash ^ hash >> 32 ^ words[i]) * 0x9e3779b97f4a7c15;
+    return (uint32_t)(hash >> 32);
+}
+
+/* As other ranks get it. */
+static void show_header(const gwi_collective *self, gwi_header *shown) {
+    *shown = self->header;
+    if (self->call[0])
+        memcpy(shown->name, self->call, sizeof shown->name);
+}
+
+static void describe_arguments(const gwi_header *header, gwi_text *text) {
     static const char *const reductions[] = {"", "sum", "mean", "min", "max"};
-    gwi_text text = gwi_text_of("%.31s", header->name);
-    if (label)
-        gwi_text_add(&text, " %.360s", label->data);
     if (header->reduction >= GW_SUM && header->reduction <= GW_MAX)
-        gwi_text_add(&text, " (%s)", reductions[header->reduction]);
+        gwi_text_add(text, " (%s)", reductions[header->reduction]);
     if (header->dtype)
-        gwi_text_add(&text, " of %" PRIu64 " %s", header->count, gwi_dtype_name(header->dtype));
+        gwi_text_add(text, " of %" PRIu64 " %s", header->count, gwi_dtype_name(header->dtype));
     if (header->root >= 0)
-        gwi_text_add(&text, " from root %d", header->root);
+        gwi_text_add(text, " from root %d", header->root);
+}
+
+static bool names_a_call(const gwi_header *header) {
+    return kind_of(header->name) != header->kind;
+}
+
+/* The arguments of a step inside the user's call are not the user's, so they are left out. */
+static gwi_text describe(const gwi_header *header, const gwi_text *label) {
+    if (names_a_call(header))
+        return label ? gwi_text_of("%.31s (%.360s)", header->name, label->data)
+                     : gwi_text_of("%.31s", header->name);
+    gwi_text text = label ? gwi_text_of("%.360s", label->data) : gwi_text_of("%.31s", header->name);
+    describe_arguments(header, &text);
     return text;
+}
+
+static gwi_text describe_own(const gwi_collective *self) {
+    gwi_header shown;
+    show_header(self, &shown);
+    return describe(&shown, self->label);
 }
 
 static size_t pack_digested(const gwi_collective *self, char *target) {
@@ -48,21 +83,29 @@ static gw_status report_mismatch(const gwi_collective *self, int rank, const gwi
     const gwi_text *their_label = theirs->has_label && bytes >= sizeof *theirs + sizeof(gwi_text)
                                       ? (const gwi_text *)((const char *)theirs + bytes) - 1
                                       : NULL;
-    gwi_text mine = describe(&self->header, self->label), other = describe(theirs, their_label);
-    if (self->list_digested && theirs->digest != self->header.digest &&
-        memcmp(theirs->name, self->header.name, sizeof theirs->name) == 0 &&
+    gwi_text mine = describe_own(self), other = describe(theirs, their_label);
+    const bool is_same_kind = theirs->kind == self->header.kind;
+    if (is_same_kind && self->call[0])
+        describe_arguments(&self->header, &mine);
+    if (is_same_kind && names_a_call(theirs))
+        describe_arguments(theirs, &other);
+    if (self->list_digested && theirs->digest != self->header.digest && is_same_kind &&
         (!theirs->digest || bytes >= sizeof *theirs + sizeof(gwi_digested))) {
         char own[sizeof(gwi_digested)];
         describe_digested(self, &self->header, own + pack_digested(self, own), &mine);
         describe_digested(self, theirs, (const char *)theirs + bytes, &other);
     }
     const bool alike = strcmp(mine.data, other.data) == 0;
+    if (alike && !is_same_kind)
+        gwi_text_add(&mine, " and is at its %.31s", self->header.name);
+    if (alike)
+        gwi_text_add(&other,
+                     is_same_kind ? " with other counts or shapes" : " and is elsewhere in it");
     return GWI_FAIL(GW_ERROR_MISMATCH,
                     "ranks disagree on collective %" PRIu64
-                    ": rank %d calls %s, but rank %d calls %s%s",
-                    self->header.sequence, self->group->context->link.rank, mine.data,
-                    self->group->members[rank].job_rank, other.data,
-                    alike ? " with other counts or shapes" : "");
+                    ": rank %d calls %s, but rank %d calls %s",
+                    self->group->team->sequence, self->group->context->link.rank, mine.data,
+                    self->group->members[rank].job_rank, other.data);
 }
 
 static gw_status report_absent(const gwi_collective *self) {
@@ -84,26 +127,35 @@ static gw_status report_absent(const gwi_collective *self) {
     return GWI_FAIL(GW_ERROR_TIMEOUT,
                     "rank %d waited %g s for %s to reach collective %" PRIu64 ", %s%s",
                     group->context->link.rank, group->context->timeout, absent.data,
-                    self->header.sequence, describe(&self->header, self->label).data, doing.data);
+                    group->team->sequence, describe_own(self).data, doing.data);
 }
 
 static void note_last_operation(const gwi_collective *self, int awaited) {
     const gwi_header *header = &self->header;
-    gwi_last_operation_note(self->group->context, header->name, sizeof header->name, header->dtype,
-                            header->count, awaited);
+    const bool is_inside = self->call[0];
+    gwi_last_operation_note(self->group->context, is_inside ? self->call : header->name,
+                            sizeof header->name, is_inside ? 0 : header->dtype, header->count,
+                            awaited);
+}
+
+static void count_until(gwi_collective *self, double now) {
+    gwi_waited_add(self->group->context, &self->work.waited, self->uncounted_since, now);
+    self->uncounted_since = now;
 }
 
 static gw_status keep_waiting(gwi_collective *self) {
     gw_group *group = self->group;
     const double now = self->looked_at = gwi_now();
     /* The first look at a request is no wait: its caller may go on to compute. */
-    if (self->waiting_since == 0 && (self->since != 0 || group->queue.callers))
-        self->waiting_since = now;
+    if (self->uncounted_since == 0 && (self->since != 0 || group->queue.callers))
+        self->uncounted_since = now;
+    if (self->uncounted_since != 0 && now - self->uncounted_since > COUNT_SECONDS)
+        count_until(self, now);
     if (self->since == 0)
         self->since = now;
     if (now - self->since < GWI_WATCH_SECONDS)
         return GW_OK;
-    note_last_operation(self, self->laggard);
+    note_last_operation(self, self->work.waited.rank);
     const gw_context *context = group->context;
     /* A leader that is not in a call cannot report a death in its node. */
     if (!group->topology.is_flat &&
@@ -113,22 +165,22 @@ static gw_status keep_waiting(gwi_collective *self) {
             GWI_TRY(gwi_member_contact(group, rank));
     }
     GWI_TRY(gwi_group_check_stall(group, self->since, false));
+    gwi_stall_watch(group, self->work.waited.rank, now - self->since, describe_own(self).data);
     return now - self->since < context->timeout ? GW_OK : report_absent(self);
 }
 
 /* A caller that is spinning looked a moment ago, and the clock would slow a small collective. */
-static void count_wait(const gwi_collective *self) {
+static void count_wait(gwi_collective *self) {
     gw_context *context = self->group->context;
-    const bool spins = self->looked_at - self->waiting_since < GWI_BUSY_SECONDS / 2 &&
+    const bool spins = self->looked_at - self->since < GWI_BUSY_SECONDS / 2 &&
                        self->group->queue.callers && !context->crowded;
-    const double seconds = (spins ? self->looked_at : gwi_now()) - self->waiting_since;
-    if (seconds > 0)
-        gwi_count(&context->nanoseconds_waited[self->laggard], (size_t)(1e9 * seconds));
+    count_until(self, spins ? self->looked_at : gwi_now());
+    gwi_waited_count(context, self->work.waited);
 }
 
 /* Writes the header, the payload for `rank` unless that is -1, and what explains a mismatch. */
 static size_t write_header(gwi_collective *self, int rank, gwi_header *frame) {
-    *frame = self->header;
+    show_header(self, frame);
     size_t payload =
         self->phases->pack && rank >= 0 ? self->phases->pack(self, rank, frame + 1) : 0;
     payload += pack_digested(self, (char *)(frame + 1) + payload);
@@ -141,7 +193,9 @@ static gw_status accept_header(gwi_collective *self, int rank, const gwi_header 
                                size_t bytes) {
     if (bytes < sizeof *theirs)
         return gwi_member_check_frame(self->group, rank, bytes, sizeof *theirs);
-    if (memcmp(theirs, &self->header, sizeof *theirs) != 0)
+    const size_t name = sizeof theirs->name;
+    if (memcmp((const char *)theirs + name, (const char *)&self->header + name,
+               sizeof *theirs - name) != 0)
         return report_mismatch(self, rank, theirs, bytes);
     self->group->team->peers[rank].payload = (const char *)(theirs + 1);
     return GW_OK;
@@ -185,7 +239,7 @@ static gw_status exchange_directly(gwi_collective *self, exchange *found) {
         if (!peer->payload || !peer->has_our_header) {
             GWI_TRY(gwi_member_check(group, rank));
             found->is_complete = false;
-            self->laggard = group->members[rank].job_rank;
+            self->work.waited.rank = group->members[rank].job_rank;
         }
     }
     return GW_OK;
@@ -212,7 +266,8 @@ static gw_status exchange_by_relay(gwi_collective *self, exchange *found) {
     gwi_relay *relay = &group->team->relay;
     GWI_TRY(gwi_relay_poll(group, relay, &found->is_complete));
     found->has_done_its_part = false; /* even a leader's reply may be more than a lane holds */
-    self->laggard = group->members[found->is_complete ? relay->latest : relay->awaited].job_rank;
+    self->work.waited.rank =
+        group->members[found->is_complete ? relay->latest : relay->awaited].job_rank;
     if (!found->is_complete)
         return GW_OK;
     GWI_EACH_PEER (group, rank) {
@@ -234,7 +289,9 @@ static gw_status check_headers(gwi_collective *self, gwi_progress *progress) {
         *progress = found.has_done_its_part && !self->phases->run ? GWI_POSTED : GWI_WAITING;
         return keep_waiting(self);
     }
-    if (self->waiting_since != 0 && self->laggard != group->context->link.rank)
+    if (self->work.waited.rank == group->context->link.rank)
+        self->work.waited.seconds = 0; /* it came last, and has waited only for the relay */
+    else if (self->uncounted_since != 0)
         count_wait(self);
     if (self->phases->unpack)
         GWI_TRY(self->phases->unpack(self));
@@ -270,7 +327,8 @@ static gw_status poll_collective(gwi_work *work, gwi_progress *progress) {
     if (self->state == NEW) {
         /* A rank that gave up may have left its header behind, which must not count. */
         GWI_TRY(gwi_group_check(self->group));
-        self->header.sequence = ++self->group->team->sequence;
+        self->header.sequence = (uint32_t)++self->group->team->sequence;
+        self->header.kind = kind_of(self->header.name);
         self->header.has_label = self->label;
         self->state = CHECKING;
         note_last_operation(self, -1);
@@ -298,7 +356,9 @@ static gw_status run_collective(gwi_work *work) {
 
 static void describe_collective(const gwi_work *work, gwi_text *name, gwi_text *row) {
     const gwi_collective *self = (const gwi_collective *)work;
-    *name = describe(&self->header, self->label);
+    gwi_header header = self->header;
+    header.kind = kind_of(header.name); /* it may have failed before it began */
+    *name = describe(&header, self->label);
     gwi_text_add(row, "group %04x of %d", (unsigned)(self->group->id & 0xffff), self->group->size);
 }
 
@@ -312,6 +372,9 @@ void gwi_collective_init(gwi_collective *collective, gw_group *group, const gwi_
     if (!group->team && gwi_team_create(group) != GW_OK)
         (void)gwi_group_fail(group, GW_ERROR_MEMORY);
     memcpy(collective->header.name, name, strnlen(name, sizeof collective->header.name - 1));
+    const char *call = gwi_call_name();
+    if (call && strcmp(call, name) != 0)
+        memcpy(collective->call, call, strnlen(call, sizeof collective->call - 1));
 }
 
 gw_status gwi_collective_submit(gwi_collective *collective, size_t bytes, void *first, void *second,

@@ -6,13 +6,15 @@
  */
 #pragma once
 
+#include "core/base/call_name.h"
 #include "core/collective/team.h"
 #include "core/runtime/request.h"
 
-/* Must be equal on all ranks. It has no padding, so that bytes can be compared. */
+/* After the name, it must be equal on all ranks. It has no padding, so bytes can be compared. */
 typedef struct {
-    char name[32];
-    uint64_t sequence;
+    char name[GWI_CALL_NAME_BYTES]; /* in a frame, the user's call if there is one */
+    uint32_t kind;                  /* a hash of the collective's own name */
+    uint32_t sequence;
     uint64_t count;   /* elements */
     uint64_t digest;  /* of whatever else must agree */
     int32_t root;     /* or -1 */
@@ -47,13 +49,13 @@ struct gwi_collective {
     gwi_header header;
     /* Lists the numbers behind the header's digest, to name a mismatch. 0 means equal shards. */
     void (*list_digested)(const gwi_collective *collective, gwi_digested *numbers);
-    const char *digested_are; /* such as "with counts" */
-    const gwi_text *label;    /* if set, follows the name in messages; it is not compared */
-    bool payloads_differ;     /* `pack` writes each rank another */
+    const char *digested_are;       /* such as "with counts" */
+    const gwi_text *label;          /* if set, a longer name for messages; it is not compared */
+    bool payloads_differ;           /* `pack` writes each rank another */
+    char call[GWI_CALL_NAME_BYTES]; /* the user's, if that has another name */
     int state;
     double since;
-    double waiting_since, looked_at; /* for the counters: when somebody first and last waited */
-    int laggard;                     /* the job's rank that was last seen missing from it */
+    double uncounted_since, looked_at; /* for the counters, while somebody waits; else 0 */
 };
 
 /* If there is no memory for the group's team, this fails the group, and so the collective. */

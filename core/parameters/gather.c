@@ -157,7 +157,7 @@ static gw_status start(gw_sharding *self, int number, int needed, gw_stream call
                             .device = self->device,
                             .operands = operands,
                             .count = (size_t)unit->count});
-    gwi_text label = gwi_text_of("for \"%.160s\"", self->units[needed].name);
+    gwi_text label = gwi_text_of("gather for \"%.160s\"", self->units[needed].name);
     if (number != needed)
         gwi_text_add(&label, " (prefetching \"%.160s\")", unit->name);
     call.collective.label = &label;

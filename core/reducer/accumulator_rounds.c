@@ -269,7 +269,7 @@ static void choose_offers(gw_accumulator *self, gwi_pass_stage stage) {
                                          "before a step"};
     gwi_rounds *rounds = self->rounds;
     gwi_term *term = TAILQ_FIRST(&self->terms);
-    rounds->label = gwi_text_of("%s", stages[stage]);
+    rounds->label = gwi_text_of("reduce_scatter %s", stages[stage]);
     if (term)
         gwi_text_add(&rounds->label, ", of \"%.200s\"", gwi_sum_parameter(self, term->entry)->name);
     for (gwi_term *next; term && rounds->own.count < MOST_OFFERS; term = next) {

@@ -107,7 +107,8 @@ static bool is_in_collective(const gw_group *group, int rank) {
     return lane->ops->peek(lane, &bytes) != NULL;
 }
 
-gw_status gwi_turns_take(gw_accumulator *self, size_t most_bytes, gwi_patience patience) {
+static gw_status take(gw_accumulator *self, size_t most_bytes, gwi_patience patience,
+                      gwi_waited *waited) {
     gw_group *group = self->group;
     wake_others(self); /* which may be waiting for a turn that has just been set */
     for (gwi_wait wait = {0};;) {
@@ -128,6 +129,21 @@ gw_status gwi_turns_take(gw_accumulator *self, size_t most_bytes, gwi_patience p
             group, awaited, patience == GWI_WHILE_MOVING ? 0 : wait.since);
         if (status != GW_OK)
             return gwi_group_fail(group, status);
+        const double paused_at = gwi_now();
         gwi_wait_pause(&wait, group, GWI_SPIN_CALLER, GWI_WATCH_SECONDS);
+        gwi_waited_add(group->context, waited, paused_at, gwi_now());
+        waited->rank = group->members[awaited].job_rank;
     }
+}
+
+gw_status gwi_turns_take(gw_accumulator *self, size_t most_bytes, gwi_patience patience) {
+    gw_context *context = self->group->context;
+    const double since = context->tracing ? gwi_now() : 0;
+    gwi_waited waited = {0};
+    const gw_status status = take(self, most_bytes, patience, &waited);
+    gwi_waited_count(context, waited);
+    if (context->tracing && waited.seconds > 0)
+        gwi_trace_waiting_span(gwi_trace_thread_row(), "adding gradients in turn", since,
+                               status == GW_OK ? NULL : gwi_error_message(), waited);
+    return status;
 }

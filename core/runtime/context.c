@@ -2,8 +2,8 @@
 
 #include "core/base/cgroup.h"
 #include "core/base/cores.h"
+#include "core/base/notice.h"
 #include "core/base/settings.h"
-#include "core/base/trace.h"
 #include "core/runtime/group.h"
 
 #include <math.h>
@@ -73,6 +73,7 @@ static gw_status initialize(gw_context *context, gwi_bootstrap *bootstrap,
                             const gw_context_options *options) {
     gwi_link *link = &context->link;
     GWI_TRY(gwi_link_open(link, bootstrap, options));
+    GWI_TRY(gwi_notice_seconds(&context->stall_notice));
     context->last_operation = &gwi_heap_header(gwi_link_heap(link))->last_operation;
     context->nanoseconds_waited =
         gwi_allocate((size_t)link->ranks, sizeof *context->nanoseconds_waited, "a context");
@@ -97,8 +98,7 @@ static void destroy(gwi_object *object) {
         gwi_group_destroy(context->world);
     gwi_thread_pool_destroy(context->pool);
     gwi_link_close(&context->link);
-    if (context->tracing)
-        gwi_trace_flush();
+    gwi_trace_close(context->tracing);
     gwi_block_free(&context->staging);
     free(context->nanoseconds_waited);
     free(context);
@@ -132,6 +132,7 @@ gw_status gwi_context_create(const gw_context_options *options, gw_context **con
     if (!made)
         return GW_ERROR_MEMORY;
     pthread_mutex_init(&made->lock, NULL);
+    pthread_mutex_init(&made->stall.lock, NULL);
     pthread_mutex_init(&made->segments.lock, NULL);
     gwi_bootstrap bootstrap;
     gw_status status = gwi_bootstrap_open(&bootstrap, &complete);

@@ -3,6 +3,8 @@
 
 #include "core/base/object.h"
 #include "core/base/thread_pool.h"
+#include "core/base/trace.h"
+#include "core/runtime/stall.h"
 #include "core/tensor/tensor.h"
 #include "kernels/kernels.h"
 #include "transport/link.h"
@@ -16,9 +18,10 @@ struct gw_context {
     const gwi_kernels *kernels;
     gwi_thread_pool *pool;
     int threads;
-    bool crowded; /* more ranks than cores, so waits must yield at once */
-    bool tracing;
-    double timeout, heartbeat;
+    bool crowded;              /* more ranks than cores, so waits must yield at once */
+    gwi_trace_writer *tracing; /* or null */
+    double timeout, heartbeat, stall_notice;
+    gwi_stall stall;
     gwi_last_operation_cell *last_operation;
     gw_group *world;      /* counts its references here */
     pthread_mutex_t lock; /* for the list of groups and their failures */
@@ -31,6 +34,7 @@ struct gw_context {
     gwi_block staging;              /* of background saves, while none is using it; under `lock` */
     _Atomic int64_t bytes_sent, bytes_received, messages_sent, collectives, skipped_steps;
     _Atomic int64_t *nanoseconds_waited; /* for each rank of the job to reach collectives */
+    _Atomic double waited_until;         /* some wait has counted the time up to here */
 };
 
 gw_status gwi_context_create(const gw_context_options *options, gw_context **context);

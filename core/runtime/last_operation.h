@@ -8,8 +8,32 @@
 static inline void gwi_last_operation_note(gw_context *context, const char *name, size_t bytes,
                                            gw_dtype dtype, uint64_t count, int awaited) {
     gwi_last_operation last = {.dtype = dtype, .count = count, .awaited = awaited};
+    last.awaited_at = awaited >= 0 ? gwi_now() : 0;
     memcpy(last.name, name, bytes < sizeof last.name ? bytes : sizeof last.name);
     gwi_last_operation_store(context->last_operation, &last);
+}
+
+/* Such as "all_reduce of 8 float32". Empty before any work. */
+gwi_text gwi_last_operation_text(const gwi_last_operation *last);
+
+/* Ranks of the job, each of which waits for the next. */
+typedef struct {
+    int ranks[256], length;
+    gwi_last_operation last; /* of the one at the far end */
+    bool has_answered;       /* that one */
+    bool is_circle;          /* it waits for one of the others, or for this rank */
+    int cause; /* that one too, or the lowest of the circle: the same from any start */
+} gwi_chain;
+
+/*
+ * The chain that starts at `job_rank`, as far as it is known. A rank that has not been seen waiting
+ * for `stale` seconds ends it. With `ping`, later calls know more of it.
+ */
+void gwi_chain_find(const gw_context *context, int job_rank, double stale, bool ping,
+                    gwi_chain *chain);
+
+static inline int gwi_chain_end(const gwi_chain *chain) {
+    return chain->ranks[chain->length - 1];
 }
 
 /* Call now and then while waiting for a rank, to hear from those that it waits for in turn. */

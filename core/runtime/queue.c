@@ -1,6 +1,5 @@
 #include "core/runtime/queue.h"
 
-#include "core/base/trace.h"
 #include "core/runtime/wait.h"
 
 #include <sched.h>
@@ -16,8 +15,8 @@ static void trace(gwi_queue *queue, const gwi_work *work) {
     work->describe(work, &name, &row);
     if (!queue->trace_row)
         queue->trace_row = gwi_trace_add_row(row.data);
-    gwi_trace_span(queue->trace_row, name.data, queue->head_since,
-                   work->failed ? queue->group->failure.message : NULL);
+    gwi_trace_waiting_span(queue->trace_row, name.data, queue->head_since,
+                           work->failed ? queue->group->failure.message : NULL, work->waited);
     queue->head_since = 0;
     /* A launcher may be about to kill this rank. */
     if (work->failed)
@@ -28,7 +27,7 @@ static void complete(gwi_queue *queue, gwi_work *work) {
     gw_context *context = queue->group->context;
     /* A rank that has given up still points others, whose deadlines follow, to the cause. */
     if (!work->failed || queue->group->failure.status != GW_ERROR_TIMEOUT)
-        gwi_last_operation_set_awaited(context->last_operation, -1);
+        gwi_last_operation_clear_awaited(context->last_operation);
     if (context->tracing && work->describe)
         trace(queue, work);
     if (work->end)

@@ -8,6 +8,7 @@
 #include "core/base/eventcount.h"
 #include "core/base/object.h"
 #include "core/base/text.h"
+#include "core/base/trace.h"
 #include "core/runtime/completion.h"
 
 /* What a poll found, from the least urgent to the most. */
@@ -37,6 +38,7 @@ struct gwi_work {
     bool on_caller;
     pthread_t caller;
     gwi_completion completion; /* of what it has left queued on a device, once it is done */
+    gwi_waited waited;         /* for other ranks to arrive */
     gwi_work *next;
     gwi_object *holder; /* its request: destroyed after completion, if that was released first */
     atomic_int state;

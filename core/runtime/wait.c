@@ -1,5 +1,7 @@
 #include "core/runtime/wait.h"
 
+#include "core/base/call_name.h"
+
 #include <sched.h>
 
 /* How long a wait may stand still after the death of a member that it does not wait for. */
@@ -9,6 +11,15 @@ static const double STALL_SECONDS = 1.5;
 static const double DUTY_SECONDS = 200e-6;
 
 bool (*_Atomic gwi_wait_duty)(bool may_start);
+
+void gwi_waited_add(gw_context *context, gwi_waited *waited, double from, double to) {
+    double until = context->waited_until;
+    while (until < to)
+        if (atomic_compare_exchange_weak(&context->waited_until, &until, to)) {
+            waited->seconds += to - GWI_MAX(from, until);
+            return;
+        }
+}
 
 void gwi_group_poll_interrupt(gw_group *group, double since) {
     /* A wait in a group that has failed is for its work to stop, which nothing can hasten. */
@@ -182,20 +193,33 @@ gw_status gwi_member_check_deadline(gw_group *group, int rank, double since) {
     return gwi_member_check_wait(group, rank, since);
 }
 
+/* Shows other ranks whom this one waits for. Returns in which call: its thread's, or its last. */
+static gwi_text note_awaited(gw_context *context, int awaited) {
+    const char *call = gwi_call_name();
+    gwi_last_operation last = gwi_last_operation_load(context->last_operation);
+    if (call) {
+        last = (gwi_last_operation){0};
+        gwi_copy(last.name, call, strnlen(call, sizeof last.name));
+    }
+    gwi_last_operation_note(context, last.name, sizeof last.name, last.dtype, last.count, awaited);
+    return gwi_last_operation_text(&last);
+}
+
 gw_status gwi_member_check_wait(gw_group *group, int rank, double since) {
     const double waited = since == 0 ? 0 : gwi_now() - since;
     if (waited < GWI_WATCH_SECONDS)
         return GW_OK;
-    gwi_last_operation_set_awaited(group->context->last_operation, group->members[rank].job_rank);
+    const int awaited = group->members[rank].job_rank;
+    const gwi_text call = note_awaited(group->context, awaited);
     GWI_TRY(gwi_group_check_stall(group, since, true));
+    gwi_stall_watch(group, awaited, waited, call.data);
     if (waited < group->context->timeout)
         return GW_OK;
     gwi_text doing = {0};
-    gwi_last_operation_describe(group->context, group->members[rank].job_rank, &doing);
-    return GWI_FAIL(GW_ERROR_TIMEOUT,
-                    "rank %d waited %g s for rank %d, which stalled in mid-transfer%s%s",
-                    group->context->link.rank, group->context->timeout,
-                    group->members[rank].job_rank, doing.data, also_lost(group, rank).data);
+    gwi_last_operation_describe(group->context, awaited, &doing);
+    return GWI_FAIL(GW_ERROR_TIMEOUT, "rank %d waited %g s for rank %d to do its part of %s%s%s",
+                    group->context->link.rank, group->context->timeout, awaited, call.data,
+                    doing.data, also_lost(group, rank).data);
 }
 
 bool gwi_member_is_settled(gw_group *group, int rank) {

@@ -25,6 +25,17 @@ typedef struct gwi_wait {
  */
 extern bool (*_Atomic gwi_wait_duty)(bool may_start);
 
+/*
+ * Gives a wait the time from `from` to `to`, less what another wait of this rank has had. So that
+ * waits which overlap share it in turn, a long one calls this as it goes.
+ */
+void gwi_waited_add(gw_context *context, gwi_waited *waited, double from, double to);
+/* Adds a wait that has ended to the counters. */
+static inline void gwi_waited_count(gw_context *context, gwi_waited waited) {
+    if (waited.seconds > 0)
+        gwi_count(&context->nanoseconds_waited[waited.rank], (size_t)(1e9 * waited.seconds));
+}
+
 /* Aborts the group if the thread's interrupt callback says so. See gwi_interrupt_check(). */
 void gwi_group_poll_interrupt(gw_group *group, double since);
 

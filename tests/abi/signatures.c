@@ -206,6 +206,9 @@ const abi_function abi_functions[] = {
         {.name = "interrupt", .type = {"gw_interrupt_fn", ABI_CALLBACK, 0, &ffi_type_void}, .nullable = true},
         {.name = "user", .type = {"void", ABI_VOID, 1, &ffi_type_void}, .nullable = true},
     }},
+    {"gw_set_call_name", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 1, (const abi_parameter[]){
+        {.name = "name", .type = {"char", ABI_CHAR, 1, &ffi_type_void}, .nullable = true},
+    }},
     {"gw_all_reduce", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 5, (const abi_parameter[]){
         {.name = "group", .type = {"gw_group", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "tensor", .type = {"gw_tensor", ABI_HANDLE, 1, &ffi_type_void}},
@@ -820,4 +823,4 @@ const abi_function abi_functions[] = {
         {.name = "instruction", .type = {"gw_instruction", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_instruction), .handles = (const abi_field[]){{0}}},
     }},
 };
-const int abi_function_count = 154;
+const int abi_function_count = 155;

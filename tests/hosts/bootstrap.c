@@ -168,7 +168,7 @@ RANK_TEST(another_version_is_named_on_every_rank, .placements = {"012"}, .unjoin
     gwi_error verdict;
     OK(gwi_address_open_tcp(&address, self->options.rendezvous, self->options.secret, deadline));
     OK(gwi_address_connect(&address, (gwi_hello){.version = "9.8.7", .rank = 1, .ranks = 3},
-                           deadline, &connection));
+                           deadline, deadline, &connection));
     OK(gwi_socket_read(connection, &verdict, sizeof verdict, deadline));
     FAILS(gwi_error_raise(&verdict), GW_ERROR_MISMATCH, PACKAGE_VERSION, "rank 1 runs 9.8.7");
     gwi_socket_close(&connection);

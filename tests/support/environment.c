@@ -23,6 +23,7 @@ void job_isolate_environment(void) {
                                             "GRADWIRE_THREADS",
                                             "GRADWIRE_TIMEOUT",
                                             "GRADWIRE_HEARTBEAT",
+                                            "GRADWIRE_STALL_NOTICE",
                                             "GRADWIRE_TRACE",
                                             "GRADWIRE_RENDEZVOUS",
                                             "GRADWIRE_SECRET",

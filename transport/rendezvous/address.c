@@ -73,8 +73,8 @@ static gw_status shake_hands(const gwi_address *address, gwi_hello *hello, int c
     return GW_OK;
 }
 
-gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, double deadline,
-                              int *connection) {
+gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, double last_try,
+                              double deadline, int *connection) {
     const int longest_pause = address->found ? 100000 : 10000; /* microseconds */
     for (int pause = 200;; pause = GWI_MIN(2 * pause, longest_pause)) {
         gw_status status = call(address, deadline, connection);
@@ -84,7 +84,7 @@ gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, doubl
             gwi_socket_close(connection);
         if (status != GW_ERROR_PEER)
             return status;
-        if (gwi_now() > deadline)
+        if (gwi_now() > last_try)
             return GW_ERROR_TIMEOUT;
         GWI_TRY(gwi_socket_poll(NULL, 0, gwi_now() + 1e-6 * pause));
     }

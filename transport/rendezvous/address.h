@@ -29,7 +29,8 @@ gw_status gwi_address_listen(const gwi_address *address, gwi_sockets *listeners)
 
 /*
  * Retries until rank 0 has taken `hello`, of which the version and the ranks are set. Fails with
- * GW_ERROR_TIMEOUT, and a message of only the last failure, if that has not happened in time.
+ * GW_ERROR_TIMEOUT, and a message of only the last failure, if that has not happened in time: no
+ * attempt starts after `last_try`, and none goes on after `deadline`.
  */
-gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, double deadline,
-                              int *connection);
+gw_status gwi_address_connect(const gwi_address *address, gwi_hello hello, double last_try,
+                              double deadline, int *connection);

@@ -1,8 +1,10 @@
 #include "transport/rendezvous/star.h"
 
+#include "core/base/call_name.h"
 #include "core/base/deadline.h"
 #include "core/base/hash.h"
 #include "core/base/memory.h"
+#include "core/base/notice.h"
 #include "transport/rendezvous/listener.h"
 #include "transport/rendezvous/socket.h"
 
@@ -62,11 +64,25 @@ static gw_status ask(gwi_star *star, const void *question, size_t question_bytes
     return blame(star, gwi_socket_read(root, answer, answer_bytes, deadline), 0);
 }
 
-static gw_status name_missing(const gwi_star *star, const gwi_address *address, int wrong_secrets) {
-    gwi_text missing = {0}, hint = {0};
+static gwi_text list_missing(const gwi_star *star) {
+    gwi_text missing = {0};
     for (int rank = 1; rank < star->ranks; rank++)
         if (star->connections[rank] < 0)
             gwi_text_list(&missing, "rank %d", rank);
+    return missing;
+}
+
+static void print_notice(const gwi_star *star, const gwi_address *address, const char *missing) {
+    const char *call = gwi_call_name();
+    gwi_notice_print(
+        star->rank, star->notice, call ? call : "start-up",
+        gwi_text_of("%.200s to join the job %s", missing, gwi_address_text(address).data).data,
+        star->timeout);
+}
+
+static gw_status name_missing(const gwi_star *star, const gwi_address *address, int wrong_secrets) {
+    const gwi_text missing = list_missing(star);
+    gwi_text hint = {0};
     if (wrong_secrets)
         gwi_text_add(&hint, "; %d caller(s) had another secret", wrong_secrets);
     return GWI_FAIL(GW_ERROR_TIMEOUT, "%s did not join the job %s within %g s%s", missing.data,
@@ -107,11 +123,17 @@ static void close_needless_sockets(gwi_listener *listener, int connection) {
 }
 
 static gw_status admit_all(gwi_star *star, const gwi_address *address, gwi_listener *listener) {
-    const double deadline = gwi_now() + star->timeout;
+    const double start = gwi_now(), deadline = start + star->timeout;
+    double until = GWI_MIN(start + star->notice, deadline);
     for (int expected = star->ranks - 1; expected-- > 0;) {
         gwi_hello hello;
         int connection;
-        gw_status status = gwi_listener_admit(listener, deadline, &hello, &connection);
+        gw_status status = gwi_listener_admit(listener, until, &hello, &connection);
+        if (status == GW_ERROR_TIMEOUT && until < deadline) {
+            print_notice(star, address, list_missing(star).data);
+            until = deadline;
+            status = gwi_listener_admit(listener, until, &hello, &connection);
+        }
         if (status == GW_ERROR_TIMEOUT)
             return name_missing(star, address, listener->wrong_secrets);
         GWI_TRY(status == GW_ERROR_ABORTED ? blame(star, status, 0) : status);
@@ -134,13 +156,23 @@ static gw_status serve(gwi_star *star, const gwi_address *address, gwi_sockets *
     return answer_all(star, status, NULL, 0);
 }
 
-static gw_status connect_to_root(gwi_star *star, const gwi_address *address, double seconds) {
+static gw_status connect_to_root(gwi_star *star, const gwi_address *address, double tries,
+                                 double seconds) {
     const gwi_hello hello = {.version = PACKAGE_VERSION, .rank = star->rank, .ranks = star->ranks};
-    return gwi_address_connect(address, hello, gwi_now() + seconds, &star->connections[0]);
+    return gwi_address_connect(address, hello, gwi_now() + tries, gwi_now() + seconds,
+                               &star->connections[0]);
 }
 
 static gw_status join(gwi_star *star, const gwi_address *address) {
-    const gw_status status = connect_to_root(star, address, star->timeout);
+    /* Ranks know nothing of each other yet, so rank 1 speaks for all that miss rank 0. */
+    const double deadline = gwi_now() + star->timeout,
+                 tries = star->rank == 1 ? GWI_MIN(star->notice, star->timeout) : star->timeout;
+    gw_status status = connect_to_root(star, address, tries, star->timeout);
+    if (status == GW_ERROR_TIMEOUT && gwi_now() < deadline && tries < star->timeout) {
+        print_notice(star, address, "rank 0");
+        const double left = deadline - gwi_now();
+        status = connect_to_root(star, address, left, left);
+    }
     if (status == GW_ERROR_TIMEOUT)
         return GWI_FAIL(status, "rank 0 did not join the job %s within %g s: %s",
                         gwi_address_text(address).data, star->timeout, gwi_error_message());
@@ -151,7 +183,8 @@ static gw_status join(gwi_star *star, const gwi_address *address) {
 static gw_status join_other_root(gwi_star *star, const gwi_address *address, gw_status status) {
     gwi_error obstacle;
     gwi_error_save(&obstacle, status);
-    if (connect_to_root(star, address, GWI_MIN(star->timeout, OTHER_ROOT_SECONDS)) == GW_OK)
+    const double seconds = GWI_MIN(star->timeout, OTHER_ROOT_SECONDS);
+    if (connect_to_root(star, address, seconds, seconds) == GW_OK)
         return ask(star, NULL, 0, NULL, 0);
     return gwi_error_raise(&obstacle);
 }
@@ -182,9 +215,10 @@ static gw_status open_as_root(gwi_star *star, const gwi_address *address) {
 
 gw_status gwi_star_open(gwi_star *star, const gwi_address *address, int rank, int ranks,
                         double timeout) {
-    *star = (gwi_star){rank, ranks, timeout, gwi_connections_allocate(ranks), NULL};
+    *star = (gwi_star){rank, ranks, timeout, .connections = gwi_connections_allocate(ranks)};
     if (!star->connections)
         return GW_ERROR_MEMORY;
+    GWI_TRY(gwi_notice_seconds(&star->notice));
     return rank == 0 ? open_as_root(star, address) : join(star, address);
 }
 

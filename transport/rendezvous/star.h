@@ -9,7 +9,7 @@
 
 typedef struct {
     int rank, ranks;
-    double timeout;
+    double timeout, notice;
     int *connections;       /* by rank, or -1; the others have one only to rank 0 */
     gwi_job_name *job_name; /* rank 0's, until the caller takes it over */
 } gwi_star;

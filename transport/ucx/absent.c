@@ -38,5 +38,9 @@ bool gwi_ucx_last_operation(gwi_ucx *ucx, int peer, gwi_last_operation *last) {
     return false;
 }
 
+gwi_claim_answer gwi_ucx_claim(gwi_ucx *ucx, int peer, double quiet) {
+    return GWI_CLAIM_OPEN;
+}
+
 void gwi_ucx_hand_over(gwi_ucx *ucx) {
 }

@@ -3,16 +3,19 @@
  * another host pings it now and then. Whichever thread progresses the peer's worker answers,
  * however busy its caller is. Ranks that wait for nobody send nothing.
  *
- * The first ping also opens the connection to any peer, of this host too.
+ * The first ping also opens the connection to any peer, of this host too. Claims, and their
+ * answers, travel the same way.
  */
 #include "transport/ucx/worker.h"
 
+#include "core/base/notice.h"
 #include "core/base/settings.h"
 
-enum { PING, PONG, KINDS };
+enum { PING, PONG, CLAIM, GRANT, REFUSAL, KINDS };
 
 typedef struct {
     int32_t kind, sender;
+    double sent_at, quiet; /* on the sender's clock, as in `last`; and a claim's */
     gwi_last_operation last;
 } beat;
 
@@ -26,12 +29,14 @@ typedef struct {
     bool asked, was_ever_asked, has_answered;
     gwi_last_operation last;
     double looked_at, answered_at, silence;
+    gwi_claim_answer claim; /* the answer that has yet to be fetched */
+    double claimed_at, quiet;
 } contact;
 
 struct gwi_heartbeat {
     int rank;
     double interval, patience;
-    const gwi_last_operation_cell *last;
+    gwi_last_operation_cell *last;
     beat in;
     bool is_whole;
     void *receive; /* null unless it is posted */
@@ -52,7 +57,8 @@ static void send_beat(gwi_ucx *ucx, int peer, int kind) {
     ucp_ep_h endpoint = out->ucx ? NULL : gwi_ucx_endpoint(ucx, peer);
     if (!endpoint)
         return;
-    out->beat = (beat){kind, self->rank, gwi_last_operation_load(self->last)};
+    out->beat = (beat){kind, self->rank, gwi_now(), self->contacts[peer].quiet,
+                       gwi_last_operation_load(self->last)};
     const ucp_request_param_t options = {
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
         .cb.send = on_sent,
@@ -94,7 +100,15 @@ static void take(gwi_ucx *ucx, const beat *in) {
     sender->last = in->last;
     sender->has_answered = true;
     sender->answered_at = gwi_now();
+    sender->last.awaited_at += sender->answered_at - in->sent_at;
     sender->asked = false;
+    if (in->kind == CLAIM) {
+        const gwi_claim_answer answer =
+            gwi_claim_decide(ucx->heartbeat->last, gwi_now(), in->quiet);
+        send_beat(ucx, in->sender, answer == GWI_CLAIM_GRANTED ? GRANT : REFUSAL);
+    }
+    if (in->kind == GRANT || (in->kind == REFUSAL && sender->claim == GWI_CLAIM_OPEN))
+        sender->claim = in->kind == GRANT ? GWI_CLAIM_GRANTED : GWI_CLAIM_REFUSED;
     if (in->kind == PING)
         send_beat(ucx, in->sender, PONG);
     if (in->kind == PONG) {
@@ -153,16 +167,36 @@ void gwi_ucx_ping(gwi_ucx *ucx, int peer, bool is_awaited) {
         gwi_ucx_posted(ucx);
 }
 
+gwi_claim_answer gwi_ucx_claim(gwi_ucx *ucx, int peer, double quiet) {
+    contact *other = &ucx->heartbeat->contacts[peer];
+    gwi_ucx_lock(ucx);
+    const double now = gwi_now(), age = now - other->claimed_at;
+    const gwi_claim_answer answer = age < quiet ? other->claim : GWI_CLAIM_OPEN;
+    const bool asks = age >= GWI_MIN(ucx->heartbeat->interval, quiet);
+    other->claim = GWI_CLAIM_OPEN;
+    if (asks) {
+        other->claimed_at = now;
+        other->quiet = quiet;
+        send_beat(ucx, peer, CLAIM);
+    }
+    gwi_ucx_unlock(ucx);
+    if (asks)
+        gwi_ucx_posted(ucx);
+    return answer;
+}
+
 gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
-                                  const gwi_last_operation_cell *last) {
+                                  gwi_last_operation_cell *last) {
+    double notice;
+    GWI_TRY(gwi_notice_seconds(&notice));
     gwi_heartbeat *made =
         gwi_allocate(1, sizeof *made + (size_t)ucx->ranks * sizeof(contact), "the heartbeat");
     if (!made)
         return GW_ERROR_MEMORY;
     made->rank = rank;
     made->last = last;
+    made->interval = GWI_MIN(GWI_MIN(seconds, notice) / 8, 1);
     /* One interval may pass before the ping, and one is left for reporting the loss. */
-    made->interval = GWI_MIN(seconds / 8, 1);
     made->patience = seconds - 2 * made->interval;
     gwi_ucx_lock(ucx);
     ucx->heartbeat = made;

@@ -37,6 +37,8 @@ gw_status gwi_ucx_explain_loss(gwi_ucx *ucx, int peer, gwi_text *detail);
 void gwi_ucx_ping(gwi_ucx *ucx, int peer, bool is_awaited);
 /* What came with the peer's last heartbeat. Returns false if there has been none. */
 bool gwi_ucx_last_operation(gwi_ucx *ucx, int peer, gwi_last_operation *last);
+/* As gwi_link_claim(). */
+gwi_claim_answer gwi_ucx_claim(gwi_ucx *ucx, int peer, double quiet);
 
 /* As gwi_link_count(). */
 void gwi_ucx_count(gwi_ucx *ucx, gw_counters *counters);

@@ -81,7 +81,7 @@ void gwi_ucx_poll(gwi_ucx *ucx);
 void gwi_ucx_posted(gwi_ucx *ucx);
 
 gw_status gwi_ucx_heartbeat_start(gwi_ucx *ucx, int rank, double seconds,
-                                  const gwi_last_operation_cell *last);
+                                  gwi_last_operation_cell *last);
 
 /* The rest needs the lock. */
 

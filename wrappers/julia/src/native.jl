@@ -38,36 +38,37 @@ export
     gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate,
     gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows, gw_tensor_set_rows,
     gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack, gw_tensor_to_dlpack,
-    gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt, gw_all_reduce,
-    gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier,
-    gw_parameters_create, gw_parameters_add, gw_parameters_add_local, gw_parameters_set_wire_dtype,
-    gw_parameters_commit, gw_parameters_count, gw_parameters_find, gw_parameters_broadcast,
-    gw_parameters_set_gradients, gw_parameters_bind, gw_parameters_place_gradients,
-    gw_parameters_checksums, gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied,
-    gw_reducer_options_init, gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer,
-    gw_reducer_accumulate, gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join,
-    gw_reducer_active, gw_reducer_used, gw_reducer_clear, gw_sharding_options_init,
-    gw_sharding_create, gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor,
-    gw_sharding_commit, gw_sharding_gather, gw_sharding_weights, gw_sharding_drop,
-    gw_sharding_commit_writes, gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add,
-    gw_accumulator_flush, gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard,
-    gw_accumulator_clear, gw_sharding_add_table, gw_sharding_write_rows, gw_sharding_own_rows,
-    gw_lookup_options_init, gw_lookup_create, gw_sharding_look_up, gw_accumulator_add_lookup,
-    gw_lookup_gradients, gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create,
-    gw_optimizer_add_group, gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step,
-    gw_optimizer_report, gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
-    gw_optimizer_get_state, gw_optimizer_set_state, gw_optimizer_state_bits, gw_optimizer_slice,
-    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
-    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
-    gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
-    gw_checkpoint_save_in_background, gw_checkpoint_save_numbered, gw_checkpoint_find_latest,
-    gw_checkpoint_allow_new_rows, gw_checkpoint_load, gw_checkpoint_reader_create,
-    gw_checkpoint_reader_count, gw_checkpoint_reader_info, gw_checkpoint_reader_value_key,
-    gw_checkpoint_reader_verify, gw_export_options_init, gw_checkpoint_reader_export,
-    gw_checkpoint_reader_describe, gw_checkpoint_reader_get_value, gw_checkpoint_read,
-    gw_message_create, gw_message_add, gw_message_count, gw_message_get, gw_message_clear,
-    gw_message_reply, gw_channel_options_init, gw_channel_create, gw_channel_send,
-    gw_channel_receive, gw_schedule_create, gw_schedule_count, gw_schedule_get
+    gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt, gw_set_call_name,
+    gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier,
+    gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
+    gw_parameters_set_wire_dtype, gw_parameters_commit, gw_parameters_count, gw_parameters_find,
+    gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
+    gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
+    gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create,
+    gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
+    gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used,
+    gw_reducer_clear, gw_sharding_options_init, gw_sharding_create, gw_sharding_describe,
+    gw_sharding_add_unit, gw_sharding_add_tensor, gw_sharding_commit, gw_sharding_gather,
+    gw_sharding_weights, gw_sharding_drop, gw_sharding_commit_writes, gw_parameters_add_sharded,
+    gw_accumulator_create, gw_accumulator_add, gw_accumulator_flush, gw_accumulator_end_pass,
+    gw_accumulator_finish, gw_accumulator_shard, gw_accumulator_clear, gw_sharding_add_table,
+    gw_sharding_write_rows, gw_sharding_own_rows, gw_lookup_options_init, gw_lookup_create,
+    gw_sharding_look_up, gw_accumulator_add_lookup, gw_lookup_gradients, gw_rule_options_init,
+    gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule,
+    gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale,
+    gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_get_state, gw_optimizer_set_state,
+    gw_optimizer_state_bits, gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps,
+    gw_checkpoint_create, gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer,
+    gw_checkpoint_add_optimizer_as, gw_checkpoint_add_tensor, gw_checkpoint_set_value,
+    gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_save_in_background,
+    gw_checkpoint_save_numbered, gw_checkpoint_find_latest, gw_checkpoint_allow_new_rows,
+    gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
+    gw_checkpoint_reader_info, gw_checkpoint_reader_value_key, gw_checkpoint_reader_verify,
+    gw_export_options_init, gw_checkpoint_reader_export, gw_checkpoint_reader_describe,
+    gw_checkpoint_reader_get_value, gw_checkpoint_read, gw_message_create, gw_message_add,
+    gw_message_count, gw_message_get, gw_message_clear, gw_message_reply, gw_channel_options_init,
+    gw_channel_create, gw_channel_send, gw_channel_receive, gw_schedule_create, gw_schedule_count,
+    gw_schedule_get
 
 """
 The version of this header.
@@ -1712,6 +1713,17 @@ Sets the calling thread's interrupt callback, or with null removes it. Thread sa
 """
 gw_set_interrupt(interrupt, user) =
     @call gw_set_interrupt(interrupt::Address, user::Address)::gw_status
+
+"""
+    gw_set_call_name(name)
+
+For a library that is built on Gradwire: names the call that its user has made on this thread, such
+as "optimizer.step()". Timeouts, mismatches and notices of a stall, on any rank, give that name to
+the work that the thread starts from now on. Ranks need not agree on it. It has up to 31 bytes and
+is copied. Null or "" removes it. Thread safe.
+"""
+gw_set_call_name(name) =
+    @call gw_set_call_name(name::Cstring)::gw_status
 
 """
     gw_all_reduce(group, tensor, reduction, stream, request)

@@ -816,6 +816,7 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_request_wait_stream": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64],
     "gw_tensor_ready": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_set_interrupt": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p],
+    "gw_set_call_name": [ctypes.c_int32, ctypes.c_char_p],
     "gw_all_reduce": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],
     "gw_reduce_scatter": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],
     "gw_all_gather": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p)],

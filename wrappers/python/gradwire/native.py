@@ -441,6 +441,18 @@ def gw_set_interrupt(interrupt: Any | None, user: Address) -> int:
     return result
 
 
+def gw_set_call_name(name: bytes | None) -> int:
+    """For a library that is built on Gradwire: names the call that its user has made on this
+    thread, such as "optimizer.step()". Timeouts, mismatches and notices of a stall, on any
+    rank, give that name to the work that the thread starts from now on. Ranks need not agree
+    on it. It has up to 31 bytes and is copied. Null or "" removes it. Thread safe.
+    """
+    result: int = _library.gw_set_call_name(name)
+    if result > abi.GW_PENDING:
+        raise _last_error(result)
+    return result
+
+
 def gw_all_reduce(group: Address, tensor: Address, reduction: int, stream: int, request: Pointer[ctypes.c_void_p] | None) -> int:
     """Combines `tensor` across ranks, in place; all ranks end with the same bits. A sparse
     tensor takes GW_SUM or GW_MEAN and gets new storage, with each touched row once, in

@@ -1194,6 +1194,14 @@ unsafe extern "C" {
     /// `interrupt` may be null. `user` may be null.
     pub fn gw_set_interrupt(interrupt: gw_interrupt_fn, user: *mut c_void) -> gw_status;
 
+    /// For a library that is built on Gradwire: names the call that its user has made on this
+    /// thread, such as "optimizer.step()". Timeouts, mismatches and notices of a stall, on any
+    /// rank, give that name to the work that the thread starts from now on. Ranks need not agree on
+    /// it. It has up to 31 bytes and is copied. Null or "" removes it. Thread safe.
+    ///
+    /// `name` may be null.
+    pub fn gw_set_call_name(name: *const c_char) -> gw_status;
+
     /// Combines `tensor` across ranks, in place; all ranks end with the same bits. A sparse tensor
     /// takes GW_SUM or GW_MEAN and gets new storage, with each touched row once, in ascending
     /// order. Collective.
