@@ -21,6 +21,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import abi
+from ._call_names import keeping_name
 from ._library import library
 from .errors import Error, StateError
 
@@ -189,7 +190,7 @@ def _call_on_worker(groups: Sequence[Group], call: Callable[[], _Result], grace:
 
     try:
         unfinished.add(finish)
-        worker.put(run)
+        worker.put(keeping_name(run))
         finish()
     except BaseException as interruption:
         try:

@@ -2,6 +2,7 @@
 
 import torch.distributed as dist
 
+from .._call_names import named_call
 from ..errors import ArgumentError
 from ..group import Group
 from .backend._world import context_of
@@ -28,6 +29,7 @@ class Grid:
     replica: int
     partition: Group | None  #: the ranks that share this place in this replica, for a `Channel`
 
+    @named_call("Grid()")
     def __init__(
         self,
         depth: int | None = None,

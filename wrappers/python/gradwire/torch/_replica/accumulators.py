@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ..._call_names import named_call
 from ...accumulator import Accumulator
 from ...errors import StateError
 from ...lookup import Lookup
@@ -220,6 +221,7 @@ class Accumulators:
             self._streams.add(torch.cuda.current_stream(term.device))
 
     @profiled("reduce_scatter_gradients")
+    @named_call("backward()")
     def _send(self, method: Callable[..., None], chosen: Mapping[Accumulator, int | None]) -> None:
         """The library orders its work by the current stream, so any others follow that."""
         self._held_bytes = 0

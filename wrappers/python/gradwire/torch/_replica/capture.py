@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..._call_names import named_call
 from ...errors import StateError, UnsupportedError
 from ...lookup import Lookup
 from .._compat import after_backward, backward_fills_grad, hook_not_compiled, version_of
@@ -202,6 +203,7 @@ class Capture:
             if self._ready_bytes * 4 >= self.bucket_bytes:
                 self._send_summed(last=False)
 
+    @named_call("backward()")
     def _send_summed(self, *, last: bool) -> None:
         assert self.buckets is not None
         self._join_streams()
@@ -256,6 +258,7 @@ class Capture:
             if (other := self._streams.pop()) != current:
                 current.wait_stream(other)
 
+    @named_call("backward()")
     def _send(self, *, start: bool) -> None:
         assert self.buckets is not None
         self._join_streams()
@@ -265,6 +268,7 @@ class Capture:
         self._sent.update(self._ready)
         self._ready, self._ready_bytes = {}, 0
 
+    @named_call("backward()")
     def finish(self) -> None:
         """Leaves the average of every rank's `.grad` in `.grad`. Collective."""
         if not self.averaged:

@@ -17,6 +17,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from ..._call_names import named_call
 from ...errors import UnsupportedError
 from .._compat import not_compiled
 from .binding import Outdated
@@ -83,6 +84,7 @@ class _Checks:
         }
 
     @not_compiled
+    @named_call("optimizer.step()")
     def run(self, optimizer: Optimizer) -> None:
         self._update(optimizer)
         with contextlib.ExitStack() as stack:

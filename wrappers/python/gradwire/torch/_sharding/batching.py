@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..._call_names import named_call
 from ...lookup import Lookup
 from ...sharding import Sharding
 from .. import _compat
@@ -44,6 +45,7 @@ class Job:
     is_seen: bool = False
 
 
+@named_call("a look_up in forward()")
 def run(jobs: Sequence[Job]) -> None:
     """They are of one sharding."""
     unit = jobs[0].table.unit
@@ -156,6 +158,7 @@ class Batch:
     def will_defer(self, table: Member) -> bool:
         return self._has_watched if self._deferred is None else table in self._deferred
 
+    @named_call("a look_up in forward()")
     def _agree(self) -> None:
         found = torch.tensor(list(self._found.values()), device="cpu")
         self._sharding.group.all_reduce(from_torch(found), "min")

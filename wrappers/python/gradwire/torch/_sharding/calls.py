@@ -20,6 +20,7 @@ import torch
 from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from ..._call_names import call_as
 from ...errors import UnsupportedError
 from .. import _compat
 from .._tensors import sparse_weight_of, tensors_in
@@ -27,6 +28,8 @@ from .batching import fill
 from .lookups import Lookups
 from .parameter import Dropped, Member, need
 from .weights import ShardedWeights, Unit, refuse_changed, refuse_read, units_of
+
+_WRITING = "writing_weights()"
 
 
 @dataclass(eq=False)
@@ -200,14 +203,14 @@ class Calls:
             self.lookups.end_pass(output)
 
     @contextlib.contextmanager
-    def holding(self, units: Sequence[Unit]) -> Iterator[None]:
+    def holding(self, units: Sequence[Unit], call: str = "gathered_weights()") -> Iterator[None]:
         """As a call of a module that has these units. Collective."""
         if not self.weights.is_scattered:
             yield
             return
         depth = len(self._stack)
         try:
-            self._enter(None, units)
+            call_as(call, self._enter, None, units)
             self.weights.watch(units)
             yield
         finally:
@@ -220,15 +223,15 @@ class Calls:
         # An outer scope would go on seeing what a failed block wrote.
         held = [each.weights for each in members if each.unit.holds and each.unit.is_scattered]
         before = [(each, each.detach().clone()) for each in held]
-        with self.holding(units_of(members)):
+        with self.holding(units_of(members), _WRITING):
             try:
                 yield
             except BaseException:
                 for each, values in before:
                     each.detach().copy_(values)
-                self.weights.commit(members, None)
+                call_as(_WRITING, self.weights.commit, members, None)
                 raise
-            self.weights.commit(members)
+            call_as(_WRITING, self.weights.commit, members)
 
     # What autograd saves.
 

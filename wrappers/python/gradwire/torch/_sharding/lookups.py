@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..._call_names import call_as
 from ...errors import ArgumentError, UnsupportedError
 from ...lookup import Lookup
 from .. import _compat
@@ -98,7 +100,8 @@ class _LookUp(torch.autograd.Function):
         if rows is not None or factors is not None:
             wanted = None if factors is None else from_torch(factors)
             stream = stream_on(table.unit.gpu)
-            lookup.gradients(from_torch(gradient), table=rows, sample_weights=wanted, stream=stream)
+            compute = functools.partial(lookup.gradients, table=rows, sample_weights=wanted)
+            call_as("backward()", compute, from_torch(gradient), stream=stream)
         return (
             None if rows is None else to_torch(rows),
             None if factors is None else factors.to(context.device),

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
+from ..._call_names import call_as
 from ...errors import Error, StateError, UnsupportedError
 from ...group import Group
 from ...sharding import Sharding
@@ -250,7 +251,8 @@ class ShardedWeights:
             outside = torch.is_inference_mode_enabled()
             try:
                 with torch.inference_mode(False) if outside else contextlib.nullcontext():
-                    self._gather(unit)
+                    call = "backward()" if _compat.in_backward() else "forward()"
+                    call_as(call, self._gather, unit)
                     for member in unit.members:
                         member.weights.__class__ = class_of(Gathered, member.kind)
                         set_data(member.weights, self._view(member))

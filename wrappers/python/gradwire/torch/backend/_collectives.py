@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._call_names import call_as, named_call
 from ...errors import ArgumentError, DeadlineError, UnsupportedError
 from ...group import Group, Reduction
 from ...request import Request
@@ -161,7 +162,8 @@ class Call(Outputs):
             self.finish.append(copy_back)
         elif operation in _FOLDS:
             values = self.target(tensor, keep=True, apart=apart)
-            self._start(self.group.all_gather, values, self._fold_into(values, operation))
+            into = self._fold_into(values, operation)
+            call_as("all_reduce", self._start, self.group.all_gather, values, into)
         elif operation == "PREMUL_SUM":
             values = self._premultiplied(source(tensor))
             self._start(self.group.all_reduce, values, _REDUCTIONS[operation])
@@ -185,11 +187,13 @@ class Call(Outputs):
         if operation in _FOLDS:
             into = self._fold_into(output, operation)
             mine = None if parts is None else [output.numel()] * self.group.size
-            self._start(self.group.all_to_all, input, into, input_counts=parts, output_counts=mine)
+            counts = {"input_counts": parts, "output_counts": mine}
+            call_as("reduce_scatter", self._start, self.group.all_to_all, input, into, **counts)
         else:
             reduction = _REDUCTIONS[operation]
             self._start(self.group.reduce_scatter, input, output, reduction, counts=parts)
 
+    @named_call("reduce")
     def reduce(self, tensors: Tensors) -> Tensors:
         operation = _reduce_op(self.options, tensor := only(tensors))
         input = self.target(tensor, keep=True) if self._is_root() else source(tensor)
@@ -242,6 +246,7 @@ class Call(Outputs):
             input = input.clone()
         self._start(self.group.all_to_all, input, output, input_counts=sent, output_counts=got)
 
+    @named_call("gather")
     def gather(self, outputs: list[Tensors], inputs: Tensors) -> Tensors:
         parts, input = only(outputs) if self._is_root() else [], source(only(inputs))
         got = self._per_rank(parts) if parts else [0] * self.group.size
@@ -249,6 +254,7 @@ class Call(Outputs):
         self._all_to_all(input, self._at_root(input.numel()), output, got)
         return parts
 
+    @named_call("scatter")
     def scatter(self, outputs: Tensors, inputs: list[Tensors]) -> Tensors:
         parts, output = only(inputs) if self._is_root() else [], self.target(only(outputs))
         sent = self._per_rank(parts) if parts else [0] * self.group.size

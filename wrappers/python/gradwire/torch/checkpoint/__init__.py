@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import nn
 
+from ..._call_names import named_call
 from ...checkpoint import CheckpointReader, latest_checkpoint
 from ...errors import ArgumentError, UnsupportedError
 from ...request import Request
@@ -24,6 +25,7 @@ from ._reading import Loaded, Reader
 from ._writing import Writer
 
 
+@named_call("gwt.save()")
 def save(
     folder: str | os.PathLike[str],
     model: nn.Module,
@@ -45,6 +47,7 @@ def save(
     return writer.describe(optimizers, values).save(folder, background=background)
 
 
+@named_call("gwt.load()")
 def load(
     folder: str | os.PathLike[str], model: nn.Module, *optimizers: Optimizer, strict: bool = True
 ) -> Loaded:
@@ -77,6 +80,7 @@ class Checkpoints:
             raise ArgumentError(f"keep is {keep}, but must be 1 or more, or None for all")
         self.parent, self.keep = Path(parent), keep
 
+    @named_call("Checkpoints.save()")
     def save(
         self,
         step: int,
@@ -91,6 +95,7 @@ class Checkpoints:
         described = writer.describe(optimizers, values)
         return described.save_numbered(self.parent, step, keep=self.keep, background=background)
 
+    @named_call("Checkpoints.load_latest()")
     def load_latest(
         self, model: nn.Module, *optimizers: Optimizer, strict: bool = True
     ) -> Loaded | None:
@@ -104,6 +109,7 @@ class Checkpoints:
         return loaded
 
 
+@named_call("gwt.full_state_dict()")
 def full_state_dict(model: nn.Module) -> dict[str, Any]:
     """On rank 0, a copy of the model's state dict on the CPU; elsewhere {}. Collective.
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch.optim.optimizer import ParamsT
 
+from ..._call_names import named_call
 from ...errors import ArgumentError, Error, StateError, UnsupportedError
 from ...optimizer import Rule
 from .._agreement import broadcast_value
@@ -133,6 +134,7 @@ class Optimizer(TrackingOptimizer):
         return loss
 
     @not_compiled
+    @named_call("optimizer.step()")
     def _step(self) -> None:
         self._is_stepping = True
         try:

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from ..._call_names import named_call
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
 from .._compat import in_backward, moved_to, not_compiled
@@ -77,6 +78,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
 
     module: nn.Module
 
+    @named_call("DistributedDataParallel()")
     def __init__(
         self,
         module: nn.Module,
@@ -164,6 +166,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
     __setstate__ = nn.Module.__setstate__
 
     @not_compiled
+    @named_call("forward()")
     def _before_forward(self) -> None:
         training = torch.is_grad_enabled()
         if training and not in_backward():

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import torch
 from torch.linalg import vector_norm
 
+from ..._call_names import named_call
 from ...errors import ArgumentError, UnsupportedError
 from ...group import Group
 from .._compat import not_compiled, values_of
@@ -52,6 +53,7 @@ def _shards_of(replica: Replica, infos: set[ParamInfo]) -> dict[ParamInfo, torch
 
 
 @not_compiled
+@named_call("clip_grad_norm_()")
 def clip_gradients(
     parameters: Iterable[torch.Tensor], max_norm: float, order: float, scale: float = 1.0
 ) -> torch.Tensor:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..._call_names import named_call
 from ...errors import MismatchError, StateError
 from .._agreement import broadcast_tensors, broadcast_value, gather_values
 from .._compat import tree_map_only
@@ -50,6 +51,7 @@ def joining(
         replica.steps.clear()
 
 
+@named_call("join()")
 def _shadow_the_others(replica: Replica, *, counted: bool) -> bool:
     """Returns whether any other rank still had data."""
     waited = False
@@ -87,6 +89,7 @@ def _shadow_optimizer(replica: Replica, outcome: Outcome, *, counted: bool) -> N
             info.float32_sum.reset()
 
 
+@named_call("join()")
 def _catch_up(replica: Replica, last: Outcome, *, buffers: bool) -> None:
     """Copies the model and its optimizers from the rank that went on longest."""
     weights = {info.name: info.weights for info in replica.infos.values() if not info.local}

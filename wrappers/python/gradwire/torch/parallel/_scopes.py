@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
+from ..._call_names import call_as
 from .._agreement import all_or_none
 from .._replica.broadcast import broadcast_weights
 from .._replica.replica import Replica
@@ -54,5 +55,5 @@ class WeightScopes(nn.Module):
         replica.refresh()
         shared = [info for info in replica.infos.values() if not info.local]
         private = {i.name: i.weights for i in shared if not replica.is_sharded(i.weights)}
-        broadcast_weights(group, private, 0)
-        replica.buffers.broadcast()
+        call_as("writing_weights()", broadcast_weights, group, private, 0)
+        call_as("writing_weights()", replica.buffers.broadcast)

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from ..._call_names import named_call
 from ...errors import UnsupportedError
 from ...sharding import ShardRanks
 from .._devices import first_gpu
@@ -42,6 +43,7 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAt
     wire_dtype: as for DistributedDataParallel.
     """
 
+    @named_call("FullyShardedDataParallel()")
     def __init__(
         self,
         module: nn.Module,
@@ -86,6 +88,7 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAt
         vars(self.module)["_gradwire"] = Attached(replica)  # it may train without the wrapper
         return replica
 
+    @named_call("clip_grad_norm_()")
     def clip_grad_norm_(self, max_norm: float, norm_type: float = 2.0) -> torch.Tensor:
         """As torch's function, on the averaged gradients. Returns their norm. Collective.
 

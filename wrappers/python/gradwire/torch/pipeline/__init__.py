@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from ... import abi
+from ..._call_names import named_call
 from ...errors import ArgumentError, MismatchError, UnsupportedError
 from ...schedule import Instruction, Schedule, ScheduleKind
 from .._agreement import find_difference, gather_values
@@ -69,6 +70,7 @@ class Pipeline(WeightScopes):
     loss_fn: Callable[..., torch.Tensor] | None
     loss_weight: Callable[[Any], Any] | None
 
+    @named_call("Pipeline()")
     def __init__(
         self,
         stages: nn.Module | Sequence[nn.Module],
@@ -198,6 +200,7 @@ class Pipeline(WeightScopes):
         self._ranks.ties = Ties(self._ranks.model, replica, names)
         self._ranks.groups += self._ranks.ties.by_holders
 
+    @named_call("Pipeline.step()")
     def step(
         self,
         inputs: Any = None,
@@ -222,11 +225,13 @@ class Pipeline(WeightScopes):
         )
         return any(each._infos_in(self._replica) for each in scaling)
 
+    @named_call("Pipeline.evaluate()")
     def evaluate(self, inputs: Any = None, targets: Any = None) -> torch.Tensor:
         """The batch's mean loss, on every rank, with no backward pass."""
         with torch.no_grad():
             return self._run("evaluate", inputs, targets)[0]
 
+    @named_call("Pipeline.forward()")
     def forward(self, inputs: Any = None) -> list[Any]:
         """On the last stage, the output for each micro-batch, with no gradients. Else []."""
         with torch.no_grad():
