@@ -8,14 +8,25 @@
 #include "transport/shm/shm.h"
 #include "transport/ucx/ucx.h"
 
+#include <unistd.h>
+
 /* Must stay as it is in every version, so that different versions can tell each other so. */
 typedef struct {
     char version[32];
     int32_t rank, ranks;
     gw_transport transport;
-    int32_t unused;
+    uint32_t process;
     uint64_t cores; /* a digest of the affinity mask */
 } introduction;
+
+/* Process ids alone repeat across hosts. Only messages depend on it, so it may collide. */
+static uint32_t process_number(void) {
+    static _Atomic double first_asked_at;
+    double time = 0;
+    atomic_compare_exchange_strong(&first_asked_at, &time, gwi_now());
+    time = first_asked_at;
+    return (uint32_t)gwi_hash((uint64_t)getpid(), &time, sizeof time);
+}
 
 static const char *transport_name(gw_transport transport) {
     return transport == GW_TRANSPORT_SHM ? "shm" : transport == GW_TRANSPORT_UCX ? "ucx" : "auto";
@@ -45,6 +56,7 @@ static gw_status place_ranks(gwi_link *link, gwi_bootstrap *bootstrap, const int
     GWI_TRY(bootstrap->status);
     GWI_TRY(gwi_host_exchange_heaps(bootstrap, link->heaps, &link->hosts));
     for (int rank = 0; rank < link->ranks; rank++) {
+        link->processes[rank] = all[rank].process;
         link->host_count += link->hosts[rank] == rank;
         if (gwi_link_is_local(link, rank)) {
             link->local_ranks++;
@@ -84,11 +96,12 @@ gw_status gwi_link_open(gwi_link *link, gwi_bootstrap *bootstrap,
     link->job_name = bootstrap->star.job_name;
     bootstrap->star.job_name = NULL;
     link->heaps = gwi_allocate((size_t)link->ranks, sizeof *link->heaps, "a context");
-    if (!link->heaps)
+    link->processes = gwi_allocate((size_t)link->ranks, sizeof *link->processes, "a context");
+    if (!link->heaps || !link->processes)
         return GW_ERROR_MEMORY;
     const cpu_set_t mask = gwi_process_cores();
-    const introduction mine = {PACKAGE_VERSION, link->rank, link->ranks,
-                               transport,       0,          gwi_hash(0, &mask, sizeof mask)};
+    const introduction mine = {PACKAGE_VERSION, link->rank,       link->ranks,
+                               transport,       process_number(), gwi_hash(0, &mask, sizeof mask)};
     GWI_SCOPED_FREE introduction *all = NULL;
     GWI_TRY(gwi_bootstrap_gather(bootstrap, GW_OK, &mine, sizeof mine, (void **)&all));
     GWI_TRY(place_ranks(link, bootstrap, all));
@@ -106,6 +119,7 @@ void gwi_link_close(gwi_link *link) {
         gwi_heap_close(&link->heaps[rank]);
     free(link->heaps);
     free(link->hosts);
+    free(link->processes);
     gwi_job_name_release(link->job_name);
 }
 

@@ -11,8 +11,9 @@ typedef struct {
     int local_rank, local_ranks, host_count;
     int core_sharers; /* local ranks with this one's affinity mask, itself included */
     gw_transport transport;
-    int32_t *hosts;  /* by rank: the lowest rank on its host */
-    gwi_heap *heaps; /* by rank; open for local ranks */
+    int32_t *hosts;      /* by rank: the lowest rank on its host */
+    uint32_t *processes; /* by rank: a number that a process has in each of its contexts */
+    gwi_heap *heaps;     /* by rank; open for local ranks */
     struct gwi_ucx *ucx;
     gwi_job_name *job_name; /* if this rank holds it */
 } gwi_link;

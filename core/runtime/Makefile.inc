@@ -12,6 +12,8 @@ libinternal_la_SOURCES += \
     core/runtime/request.c \
     core/runtime/request.h \
     core/runtime/shared_storage.c \
+    core/runtime/siblings.c \
+    core/runtime/siblings.h \
     core/runtime/stall.c \
     core/runtime/stall.h \
     core/runtime/topology.h \

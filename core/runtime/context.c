@@ -5,6 +5,7 @@
 #include "core/base/notice.h"
 #include "core/base/settings.h"
 #include "core/runtime/group.h"
+#include "core/runtime/siblings.h"
 
 #include <math.h>
 
@@ -96,6 +97,7 @@ static void destroy(gwi_object *object) {
     gwi_release(context->progress_thread);
     if (context->world)
         gwi_group_destroy(context->world);
+    gwi_siblings_leave(context);
     gwi_thread_pool_destroy(context->pool);
     gwi_link_close(&context->link);
     gwi_trace_close(context->tracing);
@@ -140,6 +142,7 @@ gw_status gwi_context_create(const gw_context_options *options, gw_context **con
         status = gwi_bootstrap_agree(&bootstrap, initialize(made, &bootstrap, &complete));
     gwi_bootstrap_close(&bootstrap);
     GWI_TRY(GWI_KEEP_IF_OK(status, made, context));
+    gwi_siblings_join(made);
     /* A lone context with no timeout of its own is one that a wrapper made on the side. */
     if (options->timeout > 0 || made->link.ranks > 1)
         gwi_device_note_timeout(made->timeout);

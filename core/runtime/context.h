@@ -22,6 +22,8 @@ struct gw_context {
     gwi_trace_writer *tracing; /* or null */
     double timeout, heartbeat, stall_notice;
     gwi_stall stall;
+    gw_context *next_sibling; /* see siblings.h */
+    atomic_bool has_siblings;
     gwi_last_operation_cell *last_operation;
     gw_group *world;      /* counts its references here */
     pthread_mutex_t lock; /* for the list of groups and their failures */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base/text.h"
-#include "core/runtime/context.h"
+#include "core/runtime/siblings.h"
 
 /* `name` has `bytes` bytes, padded with zeros. `awaited` is a rank of the job, or -1. */
 static inline void gwi_last_operation_note(gw_context *context, const char *name, size_t bytes,
@@ -11,6 +11,14 @@ static inline void gwi_last_operation_note(gw_context *context, const char *name
     last.awaited_at = awaited >= 0 ? gwi_now() : 0;
     memcpy(last.name, name, bytes < sizeof last.name ? bytes : sizeof last.name);
     gwi_last_operation_store(context->last_operation, &last);
+    if (context->has_siblings)
+        gwi_siblings_store(context, &last);
+}
+
+static inline void gwi_last_operation_end(gw_context *context) {
+    gwi_last_operation_clear_awaited(context->last_operation);
+    if (context->has_siblings)
+        gwi_siblings_clear_awaited(context);
 }
 
 /* Such as "all_reduce of 8 float32". Empty before any work. */

@@ -27,7 +27,7 @@ static void complete(gwi_queue *queue, gwi_work *work) {
     gw_context *context = queue->group->context;
     /* A rank that has given up still points others, whose deadlines follow, to the cause. */
     if (!work->failed || queue->group->failure.status != GW_ERROR_TIMEOUT)
-        gwi_last_operation_clear_awaited(context->last_operation);
+        gwi_last_operation_end(context);
     if (context->tracing && work->describe)
         trace(queue, work);
     if (work->end)

@@ -7,7 +7,7 @@
 
 /* Following a chain connects to its ranks. In a larger group, that is left to its last link. */
 enum { LARGEST_FOLLOWING_GROUP = 256 };
-/* How long an arbiter may take to answer before the next rank is asked. */
+/* How long a rank may take to answer a claim before the next is asked. */
 static const double ANSWER_SECONDS = 2;
 
 /* A stall's ranks keep showing that they wait, and the next stall comes a notice time later. */
@@ -15,24 +15,15 @@ static double quiet_seconds(const gw_context *context) {
     return 0.75 * context->stall_notice;
 }
 
-static void ask_next(gwi_stall *self, const gwi_link *link, int rank, double now) {
-    do
-        rank = (rank + 1) % link->ranks;
-    while (rank != link->rank && gwi_link_is_local(link, rank) &&
-           gwi_link_liveness(link, rank) == GWI_ENDED);
-    self->arbiter = rank;
-    self->asked_at = now;
-}
-
 /* Returns whether this rank is the one to speak, which it does only once. */
 static bool claim(gwi_stall *self, const gw_context *context, double now) {
+    if (!self->is_decided)
+        self->distance = 1 + (int)((now - self->since) / ANSWER_SECONDS);
     const gwi_claim_answer answer =
-        gwi_link_claim(&context->link, self->arbiter, quiet_seconds(context));
+        gwi_siblings_claim(context, self->cause, self->distance, quiet_seconds(context));
     if (self->is_decided)
         return false;
     self->is_decided = answer != GWI_CLAIM_OPEN;
-    if (!self->is_decided && now - self->asked_at > ANSWER_SECONDS)
-        ask_next(self, &context->link, self->arbiter, now);
     return answer == GWI_CLAIM_GRANTED;
 }
 
@@ -76,7 +67,8 @@ void gwi_stall_watch(gw_group *group, int awaited, double waited, const char *ca
     const double now = gwi_now();
     if (self->looked_at == 0 || now - self->looked_at > quiet_seconds(context)) {
         self->is_decided = false;
-        ask_next(self, &context->link, chain.cause, now);
+        self->cause = chain.cause;
+        self->since = now;
         if (context->tracing)
             gwi_trace_stall(call, (gwi_waited){waited, gwi_chain_end(&chain)},
                             gwi_last_operation_text(&chain.last).data);

@@ -13,10 +13,9 @@ struct gw_group;
 /* A context's. Waits of one rank that overlap are one stall. */
 typedef struct {
     pthread_mutex_t lock;
-    double looked_at;
-    int arbiter;     /* the rank that is asked */
-    double asked_at; /* first */
-    bool is_decided; /* it has answered */
+    double since, looked_at;
+    int cause, distance; /* the rank that is asked is so far after the stuck one */
+    bool is_decided;     /* it has answered */
 } gwi_stall;
 
 /* Call at least every GWI_WATCH_SECONDS while `call` waits for the job's rank `awaited`. */

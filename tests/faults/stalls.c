@@ -230,6 +230,27 @@ RANK_TEST(a_deadlock_and_a_stopped_rank_are_told_apart, .ranks = {6}, .shm_only 
     RELEASE(request, channel, message);
 }
 
+/* As when one rank is in torch.distributed.barrier(), and the other in a model's backward pass. */
+RANK_TEST(a_deadlock_across_two_contexts_is_one_stall, .ranks = {2}, .shm_only = true,
+          .unjoined = true) {
+    const watched_job job = watch(self, "1");
+    rank_join(self);
+    test_rank second = *self;
+    rank_join(&second);
+    gw_request *request = NULL;
+    OK(gw_named_barrier(self->rank ? second.world : self->world, self->rank ? "second" : "first",
+                        NULL, &request));
+    while (!count_notices(&job, "", "") || !count_stalls(&job, 0, "second", "first") ||
+           !count_stalls(&job, 1, "first", "second"))
+        RETURNS(gw_request_wait(request, 0.05), GW_PENDING);
+    EXPECT_EQUAL(count_notices(&job, "a deadlock", ""), 1);
+    end_watch(self, &job, 1);
+    OK(gw_context_abort(self->context, NULL));
+    OK(gw_context_abort(second.context, NULL));
+    RELEASE(request);
+    rank_leave(&second);
+}
+
 RANK_TEST(a_rank_that_is_late_to_join_is_named, .ranks = {3}, .shm_only = true, .unjoined = true) {
     const watched_job job = watch(self, "0.5");
     for (int late = 0; late < 2; late++) {

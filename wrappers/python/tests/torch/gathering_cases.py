@@ -78,7 +78,8 @@ def other_paths_are_right_or_named(device):
         optimizer.step()
         with pytest.raises(gradwire.MismatchError) as caught:
             model(batch(0), [0, 1 + 2 * RANK]).backward()
-        assert all(f'for "layers.{each}"' in str(caught.value) for each in (1, 3))
+        for each in (1, 3):
+            assert f'forward() (gather for "layers.{each}"' in str(caught.value)
 
     model, reference = pair(device=device)  # as when generate() ends at different lengths
     optimizer, its_optimizer = optimizers(model, reference)
