@@ -227,6 +227,7 @@ RANK_TEST(a_deadlock_and_a_stopped_rank_are_told_apart, .ranks = {6}, .shm_only 
     EXPECT_EQUAL(count_notices(&job, "rank 4 has", "for rank 3, which last began channel"), 1);
     end_watch(self, &job, 2);
     OK(gw_context_abort(self->context, NULL));
+    FAILS(gw_request_wait(request, GW_UNTIL_DONE), GW_ERROR_ABORTED, "aborted");
     RELEASE(request, channel, message);
 }
 
@@ -247,6 +248,7 @@ RANK_TEST(a_deadlock_across_two_contexts_is_one_stall, .ranks = {2}, .shm_only =
     end_watch(self, &job, 1);
     OK(gw_context_abort(self->context, NULL));
     OK(gw_context_abort(second.context, NULL));
+    FAILS(gw_request_wait(request, GW_UNTIL_DONE), GW_ERROR_ABORTED, "aborted");
     RELEASE(request);
     rank_leave(&second);
 }
