@@ -64,6 +64,7 @@ typedef struct gw_functions {
     __typeof__(gw_request_wait_stream) *request_wait_stream;
     __typeof__(gw_tensor_ready) *tensor_ready;
     __typeof__(gw_set_interrupt) *set_interrupt;
+    __typeof__(gw_set_call_name) *set_call_name;
     __typeof__(gw_all_reduce) *all_reduce;
     __typeof__(gw_reduce_scatter) *reduce_scatter;
     __typeof__(gw_all_gather) *all_gather;
@@ -232,6 +233,7 @@ static inline gw_status gw_dlopen(const char *path, gw_functions *gw) {
         {"gw_request_wait_stream", offsetof(gw_functions, request_wait_stream)},
         {"gw_tensor_ready", offsetof(gw_functions, tensor_ready)},
         {"gw_set_interrupt", offsetof(gw_functions, set_interrupt)},
+        {"gw_set_call_name", offsetof(gw_functions, set_call_name)},
         {"gw_all_reduce", offsetof(gw_functions, all_reduce)},
         {"gw_reduce_scatter", offsetof(gw_functions, reduce_scatter)},
         {"gw_all_gather", offsetof(gw_functions, all_gather)},

@@ -2,11 +2,14 @@
 #include "api/settings.h"
 
 #include "api/arguments.h"
+#include "core/base/notice.h"
 #include "core/base/settings.h"
 #include "core/runtime/context.h"
 #include "transport/nccl/nccl.h"
 #include "transport/rendezvous/handshake.h"
 #include "transport/rendezvous/tcp.h"
+
+#include <math.h>
 
 /* Each replaces `value`, which is the variable's text or else the row's. */
 typedef gw_status reader(const char *name, const char **value);
@@ -58,6 +61,14 @@ static gw_status read_heartbeat(const char *name, const char **value) {
     return read_seconds(name, GWI_DEFAULT_HEARTBEAT, value);
 }
 
+static gw_status read_stall_notice(const char *name, const char **value) {
+    (void)name;
+    double seconds;
+    GWI_TRY(gwi_notice_seconds(&seconds));
+    *value = isinf(seconds) ? "off" : text_of_number(seconds);
+    return GW_OK;
+}
+
 static gw_status read_device_transport(const char *name, const char **value) {
     (void)name;
     int choice;
@@ -105,6 +116,7 @@ static const struct {
     {"GRADWIRE_THREADS", read_threads, NULL},
     {"GRADWIRE_TIMEOUT", read_timeout, NULL},
     {"GRADWIRE_HEARTBEAT", read_heartbeat, NULL},
+    {"GRADWIRE_STALL_NOTICE", read_stall_notice, NULL},
     {"GRADWIRE_LOG", read_switch, NULL},
     {"GRADWIRE_TRACE", read_unless_off, NULL},
     {"GRADWIRE_RENDEZVOUS", read_rendezvous, "none"},
@@ -113,6 +125,7 @@ static const struct {
     {"GRADWIRE_DEVICE_TRANSPORT", read_device_transport, NULL},
     {"GRADWIRE_CUDA_MODULE", NULL, GWI_DEVICE_MODULE_FILE},
     {"GRADWIRE_NCCL_LIBRARY", NULL, GWI_NCCL_FILE},
+    {"GRADWIRE_UCX_FALLBACK", NULL, "none"},
     {"GRADWIRE_BLAS_LIBRARY", NULL, "auto"},
     {"GRADWIRE_CUBLAS_LIBRARY", NULL, "auto"},
     {"GRADWIRE_JOB", NULL, "auto"},

@@ -8,14 +8,25 @@
 #include "transport/shm/shm.h"
 #include "transport/ucx/ucx.h"
 
+#include <unistd.h>
+
 /* Must stay as it is in every version, so that different versions can tell each other so. */
 typedef struct {
     char version[32];
     int32_t rank, ranks;
     gw_transport transport;
-    int32_t unused;
+    uint32_t process;
     uint64_t cores; /* a digest of the affinity mask */
 } introduction;
+
+/* Process ids alone repeat across hosts. Only messages depend on it, so it may collide. */
+static uint32_t process_number(void) {
+    static _Atomic double first_asked_at;
+    double time = 0;
+    atomic_compare_exchange_strong(&first_asked_at, &time, gwi_now());
+    time = first_asked_at;
+    return (uint32_t)gwi_hash((uint64_t)getpid(), &time, sizeof time);
+}
 
 static const char *transport_name(gw_transport transport) {
     return transport == GW_TRANSPORT_SHM ? "shm" : transport == GW_TRANSPORT_UCX ? "ucx" : "auto";
@@ -36,7 +47,7 @@ static gw_status check_introductions(const introduction *all, int ranks) {
     return GW_OK;
 }
 
-static bool is_local(const gwi_link *link, int peer) {
+bool gwi_link_is_local(const gwi_link *link, int peer) {
     return link->hosts[peer] == link->hosts[link->rank];
 }
 
@@ -45,8 +56,9 @@ static gw_status place_ranks(gwi_link *link, gwi_bootstrap *bootstrap, const int
     GWI_TRY(bootstrap->status);
     GWI_TRY(gwi_host_exchange_heaps(bootstrap, link->heaps, &link->hosts));
     for (int rank = 0; rank < link->ranks; rank++) {
+        link->processes[rank] = all[rank].process;
         link->host_count += link->hosts[rank] == rank;
-        if (is_local(link, rank)) {
+        if (gwi_link_is_local(link, rank)) {
             link->local_ranks++;
             link->local_rank += rank < link->rank;
             link->core_sharers += all[rank].cores == all[link->rank].cores;
@@ -84,11 +96,12 @@ gw_status gwi_link_open(gwi_link *link, gwi_bootstrap *bootstrap,
     link->job_name = bootstrap->star.job_name;
     bootstrap->star.job_name = NULL;
     link->heaps = gwi_allocate((size_t)link->ranks, sizeof *link->heaps, "a context");
-    if (!link->heaps)
+    link->processes = gwi_allocate((size_t)link->ranks, sizeof *link->processes, "a context");
+    if (!link->heaps || !link->processes)
         return GW_ERROR_MEMORY;
     const cpu_set_t mask = gwi_process_cores();
-    const introduction mine = {PACKAGE_VERSION, link->rank, link->ranks,
-                               transport,       0,          gwi_hash(0, &mask, sizeof mask)};
+    const introduction mine = {PACKAGE_VERSION, link->rank,       link->ranks,
+                               transport,       process_number(), gwi_hash(0, &mask, sizeof mask)};
     GWI_SCOPED_FREE introduction *all = NULL;
     GWI_TRY(gwi_bootstrap_gather(bootstrap, GW_OK, &mine, sizeof mine, (void **)&all));
     GWI_TRY(place_ranks(link, bootstrap, all));
@@ -106,6 +119,7 @@ void gwi_link_close(gwi_link *link) {
         gwi_heap_close(&link->heaps[rank]);
     free(link->heaps);
     free(link->hosts);
+    free(link->processes);
     gwi_job_name_release(link->job_name);
 }
 
@@ -125,7 +139,8 @@ bool gwi_link_shares_memory(const gwi_link *link, int peer) {
 }
 
 bool gwi_link_can_be_jammed_by(const gwi_link *link, int peer) {
-    return link->transport == GW_TRANSPORT_UCX && is_local(link, peer) && gwi_setting("UCX_TLS");
+    return link->transport == GW_TRANSPORT_UCX && gwi_link_is_local(link, peer) &&
+           gwi_setting("UCX_TLS");
 }
 
 gw_status gwi_link_open_lane(gwi_link *link, int peer, uint64_t id, size_t frame_bytes,
@@ -155,7 +170,7 @@ void gwi_link_hand_over(gwi_link *link) {
 }
 
 gwi_liveness gwi_link_liveness(const gwi_link *link, int peer) {
-    if (is_local(link, peer))
+    if (gwi_link_is_local(link, peer))
         return gwi_heap_owner_is_gone(&link->heaps[peer]) ? GWI_ENDED : GWI_ALIVE;
     return gwi_ucx_liveness(link->ucx, peer);
 }
@@ -169,15 +184,21 @@ gw_status gwi_link_explain_loss(const gwi_link *link, int peer, gwi_text *detail
 }
 
 void gwi_link_ping(const gwi_link *link, int peer) {
-    if (!is_local(link, peer))
+    if (!gwi_link_is_local(link, peer))
         gwi_ucx_ping(link->ucx, peer, false);
 }
 
 bool gwi_link_last_operation(const gwi_link *link, int peer, gwi_last_operation *last) {
-    if (!is_local(link, peer))
+    if (!gwi_link_is_local(link, peer))
         return gwi_ucx_last_operation(link->ucx, peer, last);
     *last = gwi_last_operation_load(&gwi_heap_header(&link->heaps[peer])->last_operation);
     return true;
+}
+
+gwi_claim_answer gwi_link_claim(const gwi_link *link, int peer, double quiet) {
+    if (!gwi_link_is_local(link, peer))
+        return gwi_ucx_claim(link->ucx, peer, quiet);
+    return gwi_claim_decide(&gwi_heap_header(&link->heaps[peer])->last_operation, gwi_now(), quiet);
 }
 
 gw_status gwi_backend_probe(int index, const char **name, const char **version) {

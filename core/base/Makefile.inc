@@ -3,6 +3,8 @@ libinternal_la_SOURCES += \
     core/base/arena.h \
     core/base/caches.c \
     core/base/caches.h \
+    core/base/call_name.c \
+    core/base/call_name.h \
     core/base/cgroup.c \
     core/base/cgroup.h \
     core/base/cores.c \
@@ -21,6 +23,8 @@ libinternal_la_SOURCES += \
     core/base/memory.h \
     core/base/nontemporal.c \
     core/base/nontemporal.h \
+    core/base/notice.c \
+    core/base/notice.h \
     core/base/numa.c \
     core/base/numa.h \
     core/base/object.c \

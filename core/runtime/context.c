@@ -2,9 +2,10 @@
 
 #include "core/base/cgroup.h"
 #include "core/base/cores.h"
+#include "core/base/notice.h"
 #include "core/base/settings.h"
-#include "core/base/trace.h"
 #include "core/runtime/group.h"
+#include "core/runtime/siblings.h"
 
 #include <math.h>
 
@@ -75,6 +76,7 @@ static gw_status initialize(gw_context *context, gwi_bootstrap *bootstrap,
                             const gw_context_options *options) {
     gwi_link *link = &context->link;
     GWI_TRY(gwi_link_open(link, bootstrap, options));
+    GWI_TRY(gwi_notice_seconds(&context->stall_notice));
     context->last_operation = &gwi_heap_header(gwi_link_heap(link))->last_operation;
     context->nanoseconds_waited =
         gwi_allocate((size_t)link->ranks, sizeof *context->nanoseconds_waited, "a context");
@@ -97,10 +99,10 @@ static void destroy(gwi_object *object) {
     gwi_release(context->progress_thread);
     if (context->world)
         gwi_group_destroy(context->world);
+    gwi_siblings_leave(context);
     gwi_thread_pool_destroy(context->pool);
     gwi_link_close(&context->link);
-    if (context->tracing)
-        gwi_trace_flush();
+    gwi_trace_close(context->tracing);
     gwi_block_free(&context->staging);
     free(context->nanoseconds_waited);
     free(context);
@@ -134,6 +136,7 @@ gw_status gwi_context_create(const gw_context_options *options, gw_context **con
     if (!made)
         return GW_ERROR_MEMORY;
     pthread_mutex_init(&made->lock, NULL);
+    pthread_mutex_init(&made->stall.lock, NULL);
     pthread_mutex_init(&made->segments.lock, NULL);
     gwi_bootstrap bootstrap;
     gw_status status = gwi_bootstrap_open(&bootstrap, &complete);
@@ -141,6 +144,7 @@ gw_status gwi_context_create(const gw_context_options *options, gw_context **con
         status = gwi_bootstrap_agree(&bootstrap, initialize(made, &bootstrap, &complete));
     gwi_bootstrap_close(&bootstrap);
     GWI_TRY(GWI_KEEP_IF_OK(status, made, context));
+    gwi_siblings_join(made);
     /* A lone context with no timeout of its own is one that a wrapper made on the side. */
     if (options->timeout > 0 || made->link.ranks > 1)
         gwi_device_note_timeout(made->timeout);

@@ -39,8 +39,8 @@ export
     gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows,
     gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack,
     gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt,
-    gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier,
-    gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
+    gw_set_call_name, gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast,
+    gw_barrier, gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
     gw_parameters_set_wire_dtype, gw_parameters_commit, gw_parameters_count, gw_parameters_find,
     gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
     gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
@@ -1743,6 +1743,17 @@ Sets the calling thread's interrupt callback, or with null removes it. Thread sa
 """
 gw_set_interrupt(interrupt, user) =
     @call gw_set_interrupt(interrupt::Address, user::Address)::gw_status
+
+"""
+    gw_set_call_name(name)
+
+For a library that is built on Gradwire: names the call that its user has made on this thread, such
+as "optimizer.step()". Timeouts, mismatches and notices of a stall, on any rank, give that name to
+the work that the thread starts from now on. Ranks need not agree on it. It has up to 31 bytes and
+is copied. Null or "" removes it. Thread safe.
+"""
+gw_set_call_name(name) =
+    @call gw_set_call_name(name::Cstring)::gw_status
 
 """
     gw_all_reduce(group, tensor, reduction, stream, request)
