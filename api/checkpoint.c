@@ -122,10 +122,11 @@ gw_status gw_checkpoint_reader_count(const gw_checkpoint_reader *reader, int32_t
     return GW_OK;
 }
 
-gw_status gw_checkpoint_reader_info(const gw_checkpoint_reader *reader, gw_saved_info *info) {
+gw_status gw_checkpoint_reader_describe(const gw_checkpoint_reader *reader,
+                                        gw_checkpoint_reader_info *info) {
     GWI_REQUIRE_HANDLE(reader, reader);
     GWI_REQUIRE(info);
-    gw_saved_info known = gwi_reader_info(reader);
+    gw_checkpoint_reader_info known = gwi_reader_info(reader);
     return GWI_WRITE_STRUCT(info, info->size, &known, values);
 }
 
@@ -154,8 +155,8 @@ gw_status gw_checkpoint_reader_export(gw_checkpoint_reader *reader, const char *
     return gwi_reader_export(reader, folder, &known);
 }
 
-gw_status gw_checkpoint_reader_describe(const gw_checkpoint_reader *reader, int32_t index,
-                                        gw_saved_tensor *tensor) {
+gw_status gw_checkpoint_reader_get(const gw_checkpoint_reader *reader, int32_t index,
+                                   gw_saved_tensor *tensor) {
     GWI_REQUIRE_HANDLE(reader, reader);
     GWI_REQUIRE(tensor);
     if (index < 0 || index >= reader->tensor_count)

@@ -1362,17 +1362,17 @@ GW_API gw_status gw_checkpoint_reader_count(const gw_checkpoint_reader *reader,
                                             GW_OUT int32_t *count);
 
 /** What a saved checkpoint has, beside its tensors. */
-typedef struct gw_saved_info {
+typedef struct gw_checkpoint_reader_info {
     uint64_t size;   /**< set by the caller to the size of this struct */
     int64_t version; /**< of its format; 0 for plain safetensors files */
     int64_t files;   /**< that hold data */
     int64_t bytes;   /**< in those */
     int64_t values;  /**< how many */
-} gw_saved_info;
+} gw_checkpoint_reader_info;
 
 /** Describes a saved checkpoint. */
-GW_API gw_status gw_checkpoint_reader_info(const gw_checkpoint_reader *reader,
-                                           GW_OUT gw_saved_info *info);
+GW_API gw_status gw_checkpoint_reader_describe(const gw_checkpoint_reader *reader,
+                                               GW_OUT gw_checkpoint_reader_info *info);
 
 /** The key of a saved value. `index` is below their count. Valid until the reader is released. */
 GW_API gw_status gw_checkpoint_reader_value_key(const gw_checkpoint_reader *reader, int32_t index,
@@ -1409,8 +1409,8 @@ typedef struct gw_saved_tensor {
 } gw_saved_tensor;
 
 /** Describes a saved tensor. `index` is from 0 to below the count. */
-GW_API gw_status gw_checkpoint_reader_describe(const gw_checkpoint_reader *reader, int32_t index,
-                                               GW_OUT gw_saved_tensor *tensor);
+GW_API gw_status gw_checkpoint_reader_get(const gw_checkpoint_reader *reader, int32_t index,
+                                          GW_OUT gw_saved_tensor *tensor);
 
 /** A saved value, or null if there is none. Valid until the reader is released. */
 GW_API gw_status gw_checkpoint_reader_get_value(const gw_checkpoint_reader *reader, const char *key,

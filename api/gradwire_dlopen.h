@@ -157,12 +157,12 @@ typedef struct gw_functions {
     __typeof__(gw_checkpoint_load) *checkpoint_load;
     __typeof__(gw_checkpoint_reader_create) *checkpoint_reader_create;
     __typeof__(gw_checkpoint_reader_count) *checkpoint_reader_count;
-    __typeof__(gw_checkpoint_reader_info) *checkpoint_reader_info;
+    __typeof__(gw_checkpoint_reader_describe) *checkpoint_reader_describe;
     __typeof__(gw_checkpoint_reader_value_key) *checkpoint_reader_value_key;
     __typeof__(gw_checkpoint_reader_verify) *checkpoint_reader_verify;
     __typeof__(gw_export_options_init) *export_options_init;
     __typeof__(gw_checkpoint_reader_export) *checkpoint_reader_export;
-    __typeof__(gw_checkpoint_reader_describe) *checkpoint_reader_describe;
+    __typeof__(gw_checkpoint_reader_get) *checkpoint_reader_get;
     __typeof__(gw_checkpoint_reader_get_value) *checkpoint_reader_get_value;
     __typeof__(gw_checkpoint_read) *checkpoint_read;
     __typeof__(gw_message_create) *message_create;
@@ -326,12 +326,12 @@ static inline gw_status gw_dlopen(const char *path, gw_functions *gw) {
         {"gw_checkpoint_load", offsetof(gw_functions, checkpoint_load)},
         {"gw_checkpoint_reader_create", offsetof(gw_functions, checkpoint_reader_create)},
         {"gw_checkpoint_reader_count", offsetof(gw_functions, checkpoint_reader_count)},
-        {"gw_checkpoint_reader_info", offsetof(gw_functions, checkpoint_reader_info)},
+        {"gw_checkpoint_reader_describe", offsetof(gw_functions, checkpoint_reader_describe)},
         {"gw_checkpoint_reader_value_key", offsetof(gw_functions, checkpoint_reader_value_key)},
         {"gw_checkpoint_reader_verify", offsetof(gw_functions, checkpoint_reader_verify)},
         {"gw_export_options_init", offsetof(gw_functions, export_options_init)},
         {"gw_checkpoint_reader_export", offsetof(gw_functions, checkpoint_reader_export)},
-        {"gw_checkpoint_reader_describe", offsetof(gw_functions, checkpoint_reader_describe)},
+        {"gw_checkpoint_reader_get", offsetof(gw_functions, checkpoint_reader_get)},
         {"gw_checkpoint_reader_get_value", offsetof(gw_functions, checkpoint_reader_get_value)},
         {"gw_checkpoint_read", offsetof(gw_functions, checkpoint_read)},
         {"gw_message_create", offsetof(gw_functions, message_create)},

@@ -121,9 +121,9 @@ static int show(const request *self, const gw_checkpoint_reader *reader) {
 }
 
 static int verify(const request *self, gw_checkpoint_reader *reader) {
-    gw_saved_info info = {.size = sizeof info};
+    gw_checkpoint_reader_info info = {.size = sizeof info};
     if (gw_checkpoint_reader_verify(reader) != GW_OK ||
-        gw_checkpoint_reader_info(reader, &info) != GW_OK)
+        gw_checkpoint_reader_describe(reader, &info) != GW_OK)
         return report(self);
     if (self->as_json)
         return finish_printing(

@@ -80,7 +80,7 @@ static gw_status list_tensors(const gw_checkpoint_reader *reader, json_t **tenso
     gw_status status = gw_checkpoint_reader_count(reader, &count);
     for (int32_t index = 0; index < count; index++) {
         gw_saved_tensor tensor = {.size = sizeof tensor};
-        if ((status = gw_checkpoint_reader_describe(reader, index, &tensor)) != GW_OK)
+        if ((status = gw_checkpoint_reader_get(reader, index, &tensor)) != GW_OK)
             break;
         const int kind = tensor.is_state                              ? STATE
                          : regexec(&internal, tensor.key, 0, NULL, 0) ? WEIGHTS
@@ -106,10 +106,10 @@ static gw_status list_values(const gw_checkpoint_reader *reader, int64_t count, 
 }
 
 gw_status describe_checkpoint(const gw_checkpoint_reader *reader, json_t **description) {
-    gw_saved_info info = {.size = sizeof info};
+    gw_checkpoint_reader_info info = {.size = sizeof info};
     total totals[KINDS] = {{0}};
     json_t *tensors = NULL, *values = NULL;
-    gw_status status = gw_checkpoint_reader_info(reader, &info);
+    gw_status status = gw_checkpoint_reader_describe(reader, &info);
     if (status == GW_OK)
         status = list_tensors(reader, &tensors, totals);
     if (status == GW_OK)

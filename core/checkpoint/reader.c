@@ -195,11 +195,11 @@ gw_status gwi_reader_create(gw_group *group, const char *path, double *deadline,
     return GWI_KEEP_IF_OK(status, self.reader, reader);
 }
 
-gw_saved_info gwi_reader_info(const gw_checkpoint_reader *reader) {
-    return (gw_saved_info){.version = reader->version,
-                           .files = (int64_t)reader->file_count,
-                           .bytes = (int64_t)gwi_data_files_bytes(reader),
-                           .values = reader->value_count};
+gw_checkpoint_reader_info gwi_reader_info(const gw_checkpoint_reader *reader) {
+    return (gw_checkpoint_reader_info){.version = reader->version,
+                                       .files = (int64_t)reader->file_count,
+                                       .bytes = (int64_t)gwi_data_files_bytes(reader),
+                                       .values = reader->value_count};
 }
 
 gw_saved_tensor gwi_reader_describe(const gw_checkpoint_reader *reader, int32_t index) {

@@ -34,7 +34,7 @@ struct gw_checkpoint_reader {
 /* Starts again if a save replaces the checkpoint meanwhile. The first try sets `deadline`. */
 gw_status gwi_reader_create(gw_group *group, const char *path, double *deadline,
                             gw_checkpoint_reader **reader);
-gw_saved_info gwi_reader_info(const gw_checkpoint_reader *reader);
+gw_checkpoint_reader_info gwi_reader_info(const gw_checkpoint_reader *reader);
 gw_saved_tensor gwi_reader_describe(const gw_checkpoint_reader *reader, int32_t index);
 const char *gwi_reader_get_value(const gw_checkpoint_reader *reader, const char *key);
 gw_status gwi_reader_value_key(const gw_checkpoint_reader *reader, int32_t index, const char **key);

@@ -723,9 +723,9 @@ const abi_function abi_functions[] = {
         {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "count", .type = {"int32_t", ABI_SCALAR, 1, &ffi_type_sint32}, .out = true},
     }},
-    {"gw_checkpoint_reader_info", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
+    {"gw_checkpoint_reader_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 2, (const abi_parameter[]){
         {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
-        {.name = "info", .type = {"gw_saved_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_saved_info), .handles = (const abi_field[]){{0}}},
+        {.name = "info", .type = {"gw_checkpoint_reader_info", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_checkpoint_reader_info), .handles = (const abi_field[]){{0}}},
     }},
     {"gw_checkpoint_reader_value_key", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
@@ -744,7 +744,7 @@ const abi_function abi_functions[] = {
         {.name = "folder", .type = {"char", ABI_CHAR, 1, &ffi_type_void}},
         {.name = "options", .type = {"gw_export_options", ABI_STRUCT, 1, &ffi_type_void}, .nullable = true, .size = sizeof(gw_export_options), .handles = (const abi_field[]){{0}}},
     }},
-    {"gw_checkpoint_reader_describe", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
+    {"gw_checkpoint_reader_get", {"gw_status", ABI_ENUM, 0, &ffi_type_sint32}, 3, (const abi_parameter[]){
         {.name = "reader", .type = {"gw_checkpoint_reader", ABI_HANDLE, 1, &ffi_type_void}},
         {.name = "index", .type = {"int32_t", ABI_SCALAR, 0, &ffi_type_sint32}},
         {.name = "tensor", .type = {"gw_saved_tensor", ABI_STRUCT, 1, &ffi_type_void}, .out = true, .size = sizeof(gw_saved_tensor), .handles = (const abi_field[]){{0}}},

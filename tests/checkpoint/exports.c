@@ -244,9 +244,9 @@ RANK_TEST(verifying_finds_damage_anywhere, .ranks = {2}, .shm_only = true) {
     OK(gw_checkpoint_set_value(trainer.checkpoint, "epoch", "3"));
     OK(gw_checkpoint_save(trainer.checkpoint, folder.text));
     gw_checkpoint_reader *reader = reader_of(self->world, &folder);
-    gw_saved_info info = {.size = sizeof info};
+    gw_checkpoint_reader_info info = {.size = sizeof info};
     const char *key;
-    OK(gw_checkpoint_reader_info(reader, &info));
+    OK(gw_checkpoint_reader_describe(reader, &info));
     EXPECT(info.version == 2 && info.files == 2 && info.values == 1);
     EXPECT_EQUAL(info.bytes, folder_bytes(&folder, "*.safetensors"));
     OK(gw_checkpoint_reader_value_key(reader, 0, &key));

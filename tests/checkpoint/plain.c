@@ -77,10 +77,10 @@ RANK_TEST(a_plain_file_loads_by_its_name_or_its_folder, .ranks = {1, 3}) {
           "any name.safetensors has no tensor \"c\"");
     FAILS(load(self->world, &folder, "f8", 0), GW_ERROR_UNSUPPORTED, "\"f8\" as F8_E4M3");
     gw_checkpoint_reader *reader;
-    gw_saved_info info = {.size = sizeof info};
+    gw_checkpoint_reader_info info = {.size = sizeof info};
     const char *note;
     OK(gw_checkpoint_reader_create(self->world, folder.text, &reader));
-    OK(gw_checkpoint_reader_info(reader, &info));
+    OK(gw_checkpoint_reader_describe(reader, &info));
     EXPECT(info.version == 0 && info.files == 1 && info.values == 1);
     OK(gw_checkpoint_reader_get_value(reader, "note", &note));
     EXPECT(strcmp(note, "é") == 0);

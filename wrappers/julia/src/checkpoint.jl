@@ -163,7 +163,7 @@ A saved checkpoint, held open: later saves to its folder do not change what it g
 As for a load, `folder` may also be a plain safetensors file, an index of several, or the folder
 that has one of those.
 
-`reader.info` is `(; version, files, bytes, values)`: the fields of [`Native.gw_saved_info`](@ref).
+`reader.info` is `(; version, files, bytes, values)`: the fields of [`Native.gw_checkpoint_reader_info`](@ref).
 """
 struct CheckpointReader <: Handle
     reference::Reference
@@ -171,7 +171,7 @@ struct CheckpointReader <: Handle
 
     function CheckpointReader(folder::AbstractString, group::Group=default_context().world)
         reference = yielding(() -> create(gw_checkpoint_reader_create, group, folder), (group,))
-        return new(reference, described(gw_checkpoint_reader_info, gw_saved_info(), reference))
+        return new(reference, described(gw_checkpoint_reader_describe, gw_checkpoint_reader_info(), reference))
     end
 end
 
@@ -186,7 +186,7 @@ function tensors(reader::CheckpointReader)
     saved = gw_saved_tensor()
     borrowing(reader) do address
         for index in 0:count_of(gw_checkpoint_reader_count, address)-1
-            gw_checkpoint_reader_describe(address, index, saved)
+            gw_checkpoint_reader_get(address, index, saved)
             found[plain(saved.key)] = (eltype=ELEMENT_TYPES[saved.dtype],
                                        size=Tuple(from_library(saved.shape, saved.dimensions)),
                                        is_state=saved.is_state != 0)

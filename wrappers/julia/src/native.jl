@@ -29,46 +29,46 @@ export
     gw_library_info, gw_backend_info, gw_setting_info, gw_context_options, gw_context_info,
     gw_counters, gw_wrap_options, gw_tensor_info, gw_reducer_options, gw_sharding_options,
     gw_sharding_info, gw_lookup_options, gw_rule_options, gw_optimizer_options, gw_step_report,
-    gw_saved_info, gw_export_options, gw_saved_tensor, gw_channel_options, gw_instruction,
-    gw_status_name, gw_last_error, gw_retain, gw_release, gw_version, gw_library_describe,
-    gw_backend_describe, gw_setting_describe, gw_set_parallel_for, gw_context_options_init,
-    gw_context_create, gw_context_describe, gw_context_counters, gw_context_world, gw_context_close,
-    gw_context_abort, gw_group_rank, gw_group_size, gw_group_job_rank, gw_group_split,
-    gw_group_grid, gw_group_shrink, gw_group_close, gw_group_abort, gw_tensor_create,
-    gw_tensor_create_shared, gw_tensor_create_sparse, gw_tensor_create_on, gw_tensor_copy,
-    gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap, gw_tensor_wrap_rows,
-    gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe, gw_tensor_from_dlpack,
-    gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream, gw_tensor_ready, gw_set_interrupt,
-    gw_set_call_name, gw_all_reduce, gw_reduce_scatter, gw_all_gather, gw_all_to_all, gw_broadcast,
-    gw_barrier, gw_named_barrier, gw_parameters_create, gw_parameters_add, gw_parameters_add_local,
-    gw_parameters_set_wire_dtype, gw_parameters_commit, gw_parameters_count, gw_parameters_find,
-    gw_parameters_broadcast, gw_parameters_set_gradients, gw_parameters_bind,
-    gw_parameters_place_gradients, gw_parameters_checksums, gw_parameters_gradient,
-    gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init, gw_reducer_create,
-    gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate, gw_reducer_submit,
-    gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active, gw_reducer_used,
-    gw_reducer_clear, gw_sharding_options_init, gw_sharding_create, gw_sharding_describe,
-    gw_sharding_add_unit, gw_sharding_add_tensor, gw_sharding_commit, gw_sharding_gather,
-    gw_sharding_weights, gw_sharding_drop, gw_sharding_commit_writes, gw_parameters_add_sharded,
-    gw_accumulator_create, gw_accumulator_add, gw_accumulator_flush, gw_accumulator_end_pass,
-    gw_accumulator_finish, gw_accumulator_shard, gw_accumulator_clear, gw_sharding_add_table,
-    gw_sharding_write_rows, gw_sharding_own_rows, gw_lookup_options_init, gw_lookup_create,
-    gw_sharding_look_up, gw_accumulator_add_lookup, gw_lookup_gradients, gw_rule_options_init,
-    gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group, gw_optimizer_get_rule,
-    gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report, gw_optimizer_loss_scale,
-    gw_optimizer_set_loss_scale, gw_optimizer_state, gw_optimizer_get_state, gw_optimizer_set_state,
-    gw_optimizer_state_bits, gw_optimizer_slice, gw_optimizer_get_steps, gw_optimizer_set_steps,
-    gw_checkpoint_create, gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer,
-    gw_checkpoint_add_optimizer_as, gw_checkpoint_add_tensor, gw_checkpoint_set_value,
-    gw_checkpoint_get_value, gw_checkpoint_save, gw_checkpoint_save_in_background,
-    gw_checkpoint_save_numbered, gw_checkpoint_find_latest, gw_checkpoint_allow_new_rows,
-    gw_checkpoint_load, gw_checkpoint_reader_create, gw_checkpoint_reader_count,
-    gw_checkpoint_reader_info, gw_checkpoint_reader_value_key, gw_checkpoint_reader_verify,
-    gw_export_options_init, gw_checkpoint_reader_export, gw_checkpoint_reader_describe,
-    gw_checkpoint_reader_get_value, gw_checkpoint_read, gw_message_create, gw_message_add,
-    gw_message_count, gw_message_get, gw_message_clear, gw_message_reply, gw_channel_options_init,
-    gw_channel_create, gw_channel_send, gw_channel_receive, gw_schedule_create, gw_schedule_count,
-    gw_schedule_get
+    gw_checkpoint_reader_info, gw_export_options, gw_saved_tensor, gw_channel_options,
+    gw_instruction, gw_status_name, gw_last_error, gw_retain, gw_release, gw_version,
+    gw_library_describe, gw_backend_describe, gw_setting_describe, gw_set_parallel_for,
+    gw_context_options_init, gw_context_create, gw_context_describe, gw_context_counters,
+    gw_context_world, gw_context_close, gw_context_abort, gw_group_rank, gw_group_size,
+    gw_group_job_rank, gw_group_split, gw_group_grid, gw_group_shrink, gw_group_close,
+    gw_group_abort, gw_tensor_create, gw_tensor_create_shared, gw_tensor_create_sparse,
+    gw_tensor_create_on, gw_tensor_copy, gw_tensor_accumulate, gw_wrap_options_init, gw_tensor_wrap,
+    gw_tensor_wrap_rows, gw_tensor_set_rows, gw_tensor_get_rows, gw_tensor_describe,
+    gw_tensor_from_dlpack, gw_tensor_to_dlpack, gw_request_wait, gw_request_wait_stream,
+    gw_tensor_ready, gw_set_interrupt, gw_set_call_name, gw_all_reduce, gw_reduce_scatter,
+    gw_all_gather, gw_all_to_all, gw_broadcast, gw_barrier, gw_named_barrier, gw_parameters_create,
+    gw_parameters_add, gw_parameters_add_local, gw_parameters_set_wire_dtype, gw_parameters_commit,
+    gw_parameters_count, gw_parameters_find, gw_parameters_broadcast, gw_parameters_set_gradients,
+    gw_parameters_bind, gw_parameters_place_gradients, gw_parameters_checksums,
+    gw_parameters_gradient, gw_parameters_tie, gw_parameters_sum_tied, gw_reducer_options_init,
+    gw_reducer_create, gw_reducer_create_for, gw_reducer_buffer, gw_reducer_accumulate,
+    gw_reducer_submit, gw_reducer_expect, gw_reducer_finish, gw_reducer_join, gw_reducer_active,
+    gw_reducer_used, gw_reducer_clear, gw_sharding_options_init, gw_sharding_create,
+    gw_sharding_describe, gw_sharding_add_unit, gw_sharding_add_tensor, gw_sharding_commit,
+    gw_sharding_gather, gw_sharding_weights, gw_sharding_drop, gw_sharding_commit_writes,
+    gw_parameters_add_sharded, gw_accumulator_create, gw_accumulator_add, gw_accumulator_flush,
+    gw_accumulator_end_pass, gw_accumulator_finish, gw_accumulator_shard, gw_accumulator_clear,
+    gw_sharding_add_table, gw_sharding_write_rows, gw_sharding_own_rows, gw_lookup_options_init,
+    gw_lookup_create, gw_sharding_look_up, gw_accumulator_add_lookup, gw_lookup_gradients,
+    gw_rule_options_init, gw_optimizer_options_init, gw_optimizer_create, gw_optimizer_add_group,
+    gw_optimizer_get_rule, gw_optimizer_set_rule, gw_optimizer_step, gw_optimizer_report,
+    gw_optimizer_loss_scale, gw_optimizer_set_loss_scale, gw_optimizer_state,
+    gw_optimizer_get_state, gw_optimizer_set_state, gw_optimizer_state_bits, gw_optimizer_slice,
+    gw_optimizer_get_steps, gw_optimizer_set_steps, gw_checkpoint_create,
+    gw_checkpoint_add_parameters, gw_checkpoint_add_optimizer, gw_checkpoint_add_optimizer_as,
+    gw_checkpoint_add_tensor, gw_checkpoint_set_value, gw_checkpoint_get_value, gw_checkpoint_save,
+    gw_checkpoint_save_in_background, gw_checkpoint_save_numbered, gw_checkpoint_find_latest,
+    gw_checkpoint_allow_new_rows, gw_checkpoint_load, gw_checkpoint_reader_create,
+    gw_checkpoint_reader_count, gw_checkpoint_reader_describe, gw_checkpoint_reader_value_key,
+    gw_checkpoint_reader_verify, gw_export_options_init, gw_checkpoint_reader_export,
+    gw_checkpoint_reader_get, gw_checkpoint_reader_get_value, gw_checkpoint_read, gw_message_create,
+    gw_message_add, gw_message_count, gw_message_get, gw_message_clear, gw_message_reply,
+    gw_channel_options_init, gw_channel_create, gw_channel_send, gw_channel_receive,
+    gw_schedule_create, gw_schedule_count, gw_schedule_get
 
 """
 The version of this header.
@@ -1280,7 +1280,7 @@ mutable struct gw_step_report
 end
 
 """
-    gw_saved_info()
+    gw_checkpoint_reader_info()
 
 What a saved checkpoint has, beside its tensors. It starts as zeros.
 
@@ -1290,14 +1290,14 @@ What a saved checkpoint has, beside its tensors. It starts as zeros.
 - `bytes`: in those
 - `values`: how many
 """
-mutable struct gw_saved_info
+mutable struct gw_checkpoint_reader_info
     size::UInt64
     version::Int64
     files::Int64
     bytes::Int64
     values::Int64
 
-    gw_saved_info() = new(sizeof(gw_saved_info), 0, 0, 0, 0)
+    gw_checkpoint_reader_info() = new(sizeof(gw_checkpoint_reader_info), 0, 0, 0, 0)
 end
 
 """
@@ -2588,12 +2588,12 @@ gw_checkpoint_reader_count(reader, count) =
     @call gw_checkpoint_reader_count(reader::Address, count::Ptr{Int32})::gw_status
 
 """
-    gw_checkpoint_reader_info(reader, info)
+    gw_checkpoint_reader_describe(reader, info)
 
 Describes a saved checkpoint.
 """
-gw_checkpoint_reader_info(reader, info) =
-    @call gw_checkpoint_reader_info(reader::Address, info::Ref{gw_saved_info})::gw_status
+gw_checkpoint_reader_describe(reader, info) =
+    @call gw_checkpoint_reader_describe(reader::Address, info::Ref{gw_checkpoint_reader_info})::gw_status
 
 """
     gw_checkpoint_reader_value_key(reader, index, key)
@@ -2629,12 +2629,12 @@ gw_checkpoint_reader_export(reader, folder, options) =
     @call gw_checkpoint_reader_export(reader::Address, folder::Cstring, options::Ref{gw_export_options})::gw_status
 
 """
-    gw_checkpoint_reader_describe(reader, index, tensor)
+    gw_checkpoint_reader_get(reader, index, tensor)
 
 Describes a saved tensor. `index` is from 0 to below the count.
 """
-gw_checkpoint_reader_describe(reader, index, tensor) =
-    @call gw_checkpoint_reader_describe(reader::Address, index::Int32, tensor::Ref{gw_saved_tensor})::gw_status
+gw_checkpoint_reader_get(reader, index, tensor) =
+    @call gw_checkpoint_reader_get(reader::Address, index::Int32, tensor::Ref{gw_saved_tensor})::gw_status
 
 """
     gw_checkpoint_reader_get_value(reader, key, value)

@@ -686,7 +686,7 @@ class gw_step_report(ctypes.Structure):
     )
 
 
-class gw_saved_info(ctypes.Structure):
+class gw_checkpoint_reader_info(ctypes.Structure):
     """What a saved checkpoint has, beside its tensors."""
 
     #: set by the caller to the size of this struct
@@ -934,12 +934,12 @@ SIGNATURES: Final[dict[str, list[Any]]] = {
     "gw_checkpoint_load": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p],
     "gw_checkpoint_reader_create": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p)],
     "gw_checkpoint_reader_count": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32)],
-    "gw_checkpoint_reader_info": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_saved_info)],
+    "gw_checkpoint_reader_describe": [ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(gw_checkpoint_reader_info)],
     "gw_checkpoint_reader_value_key": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_char_p)],
     "gw_checkpoint_reader_verify": [ctypes.c_int32, ctypes.c_void_p],
     "gw_export_options_init": [ctypes.c_int32, ctypes.POINTER(gw_export_options), ctypes.c_uint64],
     "gw_checkpoint_reader_export": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(gw_export_options)],
-    "gw_checkpoint_reader_describe": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(gw_saved_tensor)],
+    "gw_checkpoint_reader_get": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(gw_saved_tensor)],
     "gw_checkpoint_reader_get_value": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_char_p)],
     "gw_checkpoint_read": [ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p],
     "gw_message_create": [ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p)],

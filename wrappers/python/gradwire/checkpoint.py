@@ -69,9 +69,7 @@ class CheckpointReader(Handle):
         """Every saved tensor, by key."""
         found = {}
         for index in range(output(ctypes.c_int32, native.gw_checkpoint_reader_count, self.handle)):
-            saved = filled(
-                abi.gw_saved_tensor, native.gw_checkpoint_reader_describe, self.handle, index
-            )
+            saved = filled(abi.gw_saved_tensor, native.gw_checkpoint_reader_get, self.handle, index)
             found[saved.key.decode()] = SavedTensor(
                 _DTYPES.names[saved.dtype],
                 tuple(saved.shape[: saved.dimensions]),
@@ -86,12 +84,18 @@ class CheckpointReader(Handle):
     @property
     def version(self) -> int:
         """Of its format. Plain safetensors files have 0."""
-        return int(filled(abi.gw_saved_info, native.gw_checkpoint_reader_info, self.handle).version)
+        return int(
+            filled(
+                abi.gw_checkpoint_reader_info, native.gw_checkpoint_reader_describe, self.handle
+            ).version
+        )
 
     @functools.cached_property
     def values(self) -> Mapping[str, str]:
         """Every saved value, by key."""
-        count = filled(abi.gw_saved_info, native.gw_checkpoint_reader_info, self.handle).values
+        count = filled(
+            abi.gw_checkpoint_reader_info, native.gw_checkpoint_reader_describe, self.handle
+        ).values
         found, key = {}, ctypes.c_char_p()
         for index in range(count):
             native.gw_checkpoint_reader_value_key(self.handle, index, key)

@@ -32,7 +32,7 @@ class Lookup(Handle):
     `ids` is one. With `is_training`, a bad id fails the accumulator's next `finish` on all ranks.
     """
 
-    has_max_norm: bool
+    _has_max_norm: bool
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Lookup(Handle):
         )
         tensors = list(map(_optional, (ids, offsets, sample_weights, output)))
         self._create(native.gw_lookup_create, sharding.handle, table, *_handles(*tensors), how)
-        self.has_max_norm = bool(max_norm)
+        self._has_max_norm = bool(max_norm)
 
     def gradients(
         self,

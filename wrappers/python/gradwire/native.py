@@ -1569,9 +1569,9 @@ def gw_checkpoint_reader_count(reader: Address, count: Pointer[ctypes.c_int32]) 
     return result
 
 
-def gw_checkpoint_reader_info(reader: Address, info: Pointer[abi.gw_saved_info]) -> int:
+def gw_checkpoint_reader_describe(reader: Address, info: Pointer[abi.gw_checkpoint_reader_info]) -> int:
     """Describes a saved checkpoint."""
-    result: int = _library.gw_checkpoint_reader_info(reader, info)
+    result: int = _library.gw_checkpoint_reader_describe(reader, info)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result
@@ -1618,11 +1618,11 @@ def gw_checkpoint_reader_export(reader: Address, folder: bytes, options: Pointer
     return result
 
 
-def gw_checkpoint_reader_describe(reader: Address, index: int, tensor: Pointer[abi.gw_saved_tensor]) -> int:
+def gw_checkpoint_reader_get(reader: Address, index: int, tensor: Pointer[abi.gw_saved_tensor]) -> int:
     """Describes a saved tensor. `index` is from 0 to below the count."""
     if not -(2**31) <= index < 2**31:
         raise _out_of_range("index", index)
-    result: int = _library.gw_checkpoint_reader_describe(reader, index, tensor)
+    result: int = _library.gw_checkpoint_reader_get(reader, index, tensor)
     if result > abi.GW_PENDING:
         raise _last_error(result)
     return result

@@ -144,7 +144,7 @@ class Sharding(Handle):
         """Runs them all in one exchange. Collective, but in a single copy only with `max_norm`."""
         lookups = [require(each, Lookup, "each of lookups") for each in lookups]
         handles = integers(ctypes.c_void_p, [each.handle for each in lookups], "lookups")
-        is_alone = self.is_single_copy and not any(each.has_max_norm for each in lookups)
+        is_alone = self.is_single_copy and not any(each._has_max_norm for each in lookups)
         arguments = self.handle, len(handles), handles, stream_code(stream)
         groups = () if is_alone else self._groups
         interruptibly(groups, lambda: native.gw_sharding_look_up(*arguments))

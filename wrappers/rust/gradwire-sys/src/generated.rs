@@ -881,7 +881,7 @@ const _: () = {
 /// What a saved checkpoint has, beside its tensors.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct gw_saved_info {
+pub struct gw_checkpoint_reader_info {
     /// set by the caller to the size of this struct
     pub size: u64,
     /// of its format; 0 for plain safetensors files
@@ -895,12 +895,12 @@ pub struct gw_saved_info {
 }
 
 const _: () = {
-    assert!(size_of::<gw_saved_info>() == 40);
-    assert!(offset_of!(gw_saved_info, size) == 0);
-    assert!(offset_of!(gw_saved_info, version) == 8);
-    assert!(offset_of!(gw_saved_info, files) == 16);
-    assert!(offset_of!(gw_saved_info, bytes) == 24);
-    assert!(offset_of!(gw_saved_info, values) == 32);
+    assert!(size_of::<gw_checkpoint_reader_info>() == 40);
+    assert!(offset_of!(gw_checkpoint_reader_info, size) == 0);
+    assert!(offset_of!(gw_checkpoint_reader_info, version) == 8);
+    assert!(offset_of!(gw_checkpoint_reader_info, files) == 16);
+    assert!(offset_of!(gw_checkpoint_reader_info, bytes) == 24);
+    assert!(offset_of!(gw_checkpoint_reader_info, values) == 32);
 };
 
 /// How weights are exported.
@@ -2296,7 +2296,7 @@ unsafe extern "C" {
     /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
     /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
     /// of the same thing, so give each pipeline stage a prefix of its own.
-    pub fn gw_checkpoint_reader_info(reader: *const gw_checkpoint_reader, info: *mut gw_saved_info) -> gw_status;
+    pub fn gw_checkpoint_reader_describe(reader: *const gw_checkpoint_reader, info: *mut gw_checkpoint_reader_info) -> gw_status;
 
     /// The key of a saved value. `index` is below their count. Valid until the reader is released.
     ///
@@ -2343,7 +2343,7 @@ unsafe extern "C" {
     /// Checkpoints: Describe what belongs in a checkpoint, then save or load it as often as needed.
     /// An entry's key is its prefix followed by its name. Ranks that add the same key hold copies
     /// of the same thing, so give each pipeline stage a prefix of its own.
-    pub fn gw_checkpoint_reader_describe(reader: *const gw_checkpoint_reader, index: i32, tensor: *mut gw_saved_tensor) -> gw_status;
+    pub fn gw_checkpoint_reader_get(reader: *const gw_checkpoint_reader, index: i32, tensor: *mut gw_saved_tensor) -> gw_status;
 
     /// A saved value, or null if there is none. Valid until the reader is released.
     ///

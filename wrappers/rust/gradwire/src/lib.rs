@@ -53,7 +53,8 @@ pub use accumulator::Accumulator;
 pub use buffer::{Buffer, OwnedBuffer};
 pub use channel::{Channel, ChannelBuilder, Receiver, Sender};
 pub use checkpoint::{
-    Checkpoint, CheckpointReader, ExportOptions, SavedInfo, SavedTensor, latest_checkpoint,
+    Checkpoint, CheckpointReader, CheckpointReaderInfo, ExportOptions, SavedTensor,
+    latest_checkpoint,
 };
 pub use collectives::Reduction;
 pub use context::{Context, ContextInfo, Counters};

@@ -146,7 +146,7 @@ class Batch:
                 self._jobs.append(job)
             return self.mark(job, result) if may_wait else result
         same = (each for each in self._jobs if each.table is job.table)
-        if any(each.lookup.has_max_norm or job.lookup.has_max_norm for each in same):
+        if any(each.lookup._has_max_norm or job.lookup._has_max_norm for each in same):
             self._flush()  # so that rows are rescaled in the program's order
         self._jobs.append(job)
         if may_wait and job.table in self._deferred:

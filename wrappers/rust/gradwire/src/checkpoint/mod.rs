@@ -9,7 +9,7 @@ use std::ptr;
 use std::sync::Arc;
 
 pub use export::ExportOptions;
-pub use reader::{CheckpointReader, SavedInfo, SavedTensor};
+pub use reader::{CheckpointReader, CheckpointReaderInfo, SavedTensor};
 
 use crate::error::check;
 use crate::ffi::{Handle, integer, string, text};

@@ -25,7 +25,7 @@ pub struct SavedTensor {
 /// What a saved checkpoint has, beside its tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct SavedInfo {
+pub struct CheckpointReaderInfo {
     /// The version of its format, or 0 for plain safetensors files.
     pub version: u64,
     /// How many files hold data.
@@ -56,10 +56,11 @@ impl CheckpointReader {
     }
 
     /// Its format and size.
-    pub fn info(&self) -> Result<SavedInfo> {
+    pub fn info(&self) -> Result<CheckpointReaderInfo> {
         // SAFETY: the handle is live, and the struct is the header's.
-        let info = unsafe { filled(|it, _| sys::gw_checkpoint_reader_info(self.as_raw(), it)) }?;
-        Ok(SavedInfo {
+        let info =
+            unsafe { filled(|it, _| sys::gw_checkpoint_reader_describe(self.as_raw(), it)) }?;
+        Ok(CheckpointReaderInfo {
             version: info.version as u64,
             files: info.files as usize,
             bytes: info.bytes as u64,
@@ -126,8 +127,7 @@ impl CheckpointReader {
     fn describe(&self, index: i32) -> Result<SavedTensor> {
         // SAFETY: the struct is the header's. Its key and shape live as long as the reader.
         unsafe {
-            let saved =
-                filled(|it, _| sys::gw_checkpoint_reader_describe(self.as_raw(), index, it))?;
+            let saved = filled(|it, _| sys::gw_checkpoint_reader_get(self.as_raw(), index, it))?;
             Ok(SavedTensor {
                 key: string(saved.key),
                 dtype: DType::from_code(saved.dtype)
