@@ -3,7 +3,7 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -38,7 +38,7 @@ class Case:
 
     name: str
     ours: Contender
-    peers: dict[str, dict[str, Contender]]
+    peers: Mapping[str, Mapping[str, Contender]]
     targets: dict[str, float]
     """By peer, the least acceptable ratio of its time to ours. A peer need not have one."""
     unit: str = "s"

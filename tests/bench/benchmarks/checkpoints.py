@@ -1,9 +1,20 @@
 """Training's stall for a save, and a save of very many parameters, on two ranks."""
 
 import tempfile
+from dataclasses import replace
 from functools import cache, partial
 
-from harness import BUILD, HERE, Case, numbers, peer_tool, ranks_output, store_file, with_gradwire
+from harness import (
+    BUILD,
+    HERE,
+    Case,
+    budget,
+    numbers,
+    peer_tool,
+    ranks_output,
+    store_file,
+    with_gradwire,
+)
 
 LARGE, MANY = (16, 2048), (100_000, 16)
 
@@ -29,8 +40,8 @@ def many(way: str, label: str) -> list[float]:
 
 
 def many_case(name: str, label: str, most: float, unit: str) -> Case:
-    peers = {"budget": {"": lambda: [most, most]}, "dcp": {"": partial(many, "many_dcp", label)}}
-    return Case(name, partial(many, "many", label), peers, {"budget": 1}, unit)
+    case = budget(name, partial(many, "many", label), most, unit)
+    return replace(case, peers={**case.peers, "dcp": {"": partial(many, "many_dcp", label)}})
 
 
 def cases(quick: bool) -> list[Case]:

@@ -12,32 +12,34 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.fsdp import fully_shard
 
 SAVES = 4
-way, layers, width, folder, store = sys.argv[1], *map(int, sys.argv[2:4]), *sys.argv[4:]
+way, folder, store = sys.argv[1], sys.argv[4], sys.argv[5]
+layers, width = int(sys.argv[2]), int(sys.argv[3])
 rank, ranks = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
 is_ours, is_many = not way.endswith("dcp"), way.startswith("many")
 torch.set_num_threads(1)
 torch.manual_seed(0)
 dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks)
+dcp = importlib.import_module("torch.distributed.checkpoint")
 gwt = importlib.import_module("gradwire.torch") if is_ours else None
 
+net: nn.ParameterList | nn.Sequential
 if is_many:
     net = nn.ParameterList(torch.randn(width) for _ in range(layers))
     model = gwt.DistributedDataParallel(net) if gwt else net
-    loss = sum(each.sum() for each in net)
+    loss = torch.stack([each.sum() for each in net]).sum()
 else:
     net = nn.Sequential(*(nn.Linear(width, width) for _ in range(layers)))
     for each in () if gwt else [*net, net]:
-        fully_shard(each, mesh=dist.init_device_mesh("cpu", (ranks,)))
+        fully_shard(each, mesh=dist.device_mesh.init_device_mesh("cpu", (ranks,)))
     model = gwt.FullyShardedDataParallel(net) if gwt else net
     loss = model(torch.randn(2, width)).sum()
 optimizer = (gwt.optim if gwt else torch.optim).AdamW(model.parameters())
-loss.backward()
+torch.autograd.backward(loss)
 optimizer.step()
 del loss
 

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .._library import offer_torchs_nccl
+from .._library import offer_pips_libraries
 from ..errors import UnavailableError
 
 #: How long a rank that catches SIGTERM has. Somebody is waiting for their prompt.
@@ -34,7 +34,7 @@ def _command() -> str:
 
 def run(ranks: int, script: Path, files: list[int]) -> int:
     """Each rank inherits the descriptors `files`, and gets their numbers as its arguments."""
-    offer_torchs_nccl()
+    offer_pips_libraries()
     tether = [sys.executable, "-I", "-S", Path(__file__).with_name("tether.py"), os.getpid()]
     launch = [_command(), "run", "-n", ranks, "--grace", _GRACE_SECONDS]
     program = [sys.executable, "-u", script, *files]
