@@ -61,6 +61,7 @@ class Incoming(Generic[_Result]):
         self._results: list[_Result] = []
 
     def wait(self) -> _Result:
+        """Waits for the message, and returns its values."""
         if not self._results:
             self._request.wait()
             self._results.append(self._unpack())
@@ -83,10 +84,26 @@ def _unpack(message: plain.Message) -> Received:
 class Channel:
     """This end of the ordered, two-way connection `name` to rank `peer`.
 
-    `peer` is a rank of `group`; by default, of torch's default group or else of the launcher's job.
-    The first use of a process group is collective. `partition` is this stage's tensor-parallel
-    ranks, as `Grid.partition` gives them; opening and receiving are then collective over those.
-    Tensors from a GPU arrive on `cuda_device`; by default, on torch's current one.
+    A message is a tuple of up to 16,384 values: dense tensors of any strides, sparse COO tensors,
+    None, bools, numbers and strings. Each direction keeps its order, gradients included.
+
+    `send` copies what the peer does not take at once, so both ranks may send first. It waits once
+    256 MiB or 1,024 messages are under way. After Ctrl-C the message may have gone.
+
+    A channel closes when it and its `Sent` and `Incoming` objects are dropped. Sends that are under
+    way go on first, within the timeout, and one that fails is reported on standard error.
+
+    A message with Python values, complex or 8-bit floats, or a sparse tensor that is coalesced or
+    has several sparse dimensions ends with one more entry, flagged `GW_METADATA`, that describes
+    them. A C receiver sees that entry, and it counts towards the limit.
+
+    Args:
+        peer: A rank of `group`.
+        group: By default torch's default group, or else the launcher's job. The first use of a
+            process group is collective.
+        partition: This stage's tensor-parallel ranks, as `Grid.partition` gives them. Opening and
+            receiving are then collective over those.
+        cuda_device: Where tensors from a GPU arrive; by default, on torch's current one.
     """
 
     peer: int

@@ -34,14 +34,20 @@ def save(
     background: bool = False,
     trainable_only: bool = False,
 ) -> Request:
-    """Saves the model's whole state dict, and `values`, which all ranks must agree on. With
-    optimizers, it also saves their state and each rank's random generators.
+    """Saves the model's whole state dict and, with optimizers, their state. Collective.
 
-    A checkpoint that is in the folder stays whole until the new one is. Collective.
+    With optimizers it also saves each rank's random generators. A checkpoint that is in the folder
+    stays whole until the new one is. A signal handler that has interrupted `backward()` or a step
+    cannot save.
 
-    background: returns once the state has been copied. A failure after that is raised by the
-        result's `wait()`, or else by the next save or load, or else ends the process at exit.
-    trainable_only: leaves out frozen parameters, unless one of the optimizers has stepped them.
+    Args:
+        values: Whatever `torch.load` reads with `weights_only=True`, nested up to 64 deep, and
+            NumPy's numbers, which come back as Python's. All ranks must pass the same. Large ones
+            go into a data file.
+        background: Returns once the state has been copied. A failure after that is raised by the
+            result's `wait()`, or else by the next save or load, or else ends the process at exit.
+        trainable_only: Leaves out frozen parameters, unless one of the optimizers has stepped them.
+            Buffers are kept.
     """
     writer = Writer(Model(model, "gwt.save"), trainable_only=trainable_only)
     return writer.describe(optimizers, values).save(folder, background=background)
@@ -55,6 +61,11 @@ def load(
 
     Unless it is `strict`, entries may be absent on either side, and tensors may have more rows than
     were saved. The result names them.
+
+    Plain tensors are read in place, and sharded ones are not gathered. A module with extra state or
+    its own code for state dicts, such as a batch norm, gets its entries and its submodules' through
+    `load_state_dict`. That takes host memory for two more copies of them, one of which undoes a
+    refused load. Even then, a lazy module keeps the shapes that the load gave it.
     """
     return _load(folder, Model(model, "gwt.load"), optimizers, strict)
 

@@ -31,24 +31,28 @@ _FIRST_DYNAMIC_SCALE = 65536.0
 class Report:
     """What the last step did."""
 
-    skipped: bool
+    skipped: bool  #: whether it changed nothing
     grad_norm: float | None  #: unscaled and before clipping, if the step computed it
     loss_scale: float  #: what `scale` multiplies the next loss by
     non_finite: str | None  #: the first parameter whose gradient was not finite
 
 
 class Optimizer(TrackingOptimizer):
-    """Beside torch's arguments, each optimizer takes these.
+    """The base of the optimizers. Beside torch's arguments, each takes these.
 
-    max_grad_norm: clips all its gradients together to this L2 norm.
-    loss_scale: a number or "dynamic". Call backward() on `scale(loss)`.
-    min_loss_scale: a dynamic scale falls no further than this; by default 1.
-    max_skips: this many skipped steps in a row are an error; 0 means never.
-    shard: each rank keeps state for its slice only. `.grad` is then a placeholder. It is implied
-        for a fully sharded model.
-    offload: the parameters are on a GPU, but their state stays on the host, which updates them.
-    state_bits: 8 keeps the state of Adam, SGD and Lion in a quarter of the memory. A parameter
-        group may have its own.
+    `foreach` and `fused` change nothing. `capturable` and `differentiable` are refused.
+
+    Args:
+        max_grad_norm: Clips all its gradients together to this L2 norm, inside the step.
+        loss_scale: A number or "dynamic". Call `backward()` on `scale(loss)`.
+        min_loss_scale: A dynamic scale falls no further than this; by default 1.
+        max_skips: This many skipped steps in a row raise `DivergedError`; 0 means never.
+        shard: Each rank keeps state for its slice only, and `.grad` is a placeholder. It is implied
+            for a fully sharded model.
+        offload: The parameters are on a GPU, but their state stays on the host, which updates them.
+        state_bits: 8 keeps the state of Adam, SGD and Lion in a quarter of the memory. A parameter
+            group may have its own. `state` and `state_dict()` then hold float32 copies on the host.
+            Those are valid until the next step, which takes in any edit of them.
     """
 
     _checks_its_own_steps: ClassVar[bool] = True

@@ -67,13 +67,24 @@ def _check_device_ids(module: nn.Module, device_ids: Any) -> list[int] | None:
 class DistributedDataParallel(nn.parallel.DistributedDataParallel):
     """Leaves in each `.grad` the average over the ranks, after every backward pass.
 
-    The arguments are torch's. Unused parameters are always handled, and `.grad` is always a view
-    of its bucket, so the arguments that only tune those have nothing left to change.
+    It takes torch's arguments, and has torch's class so that frameworks unwrap it.
 
-    16-bit gradients add up over passes in float32, or in their own type if `accumulate_dtype` is a
-    16-bit one. With a `wire_dtype` of bfloat16, dense float32 gradients cross between hosts so.
+    - Ignored, since they have nothing left to change: `find_unused_parameters`, `static_graph`,
+      `gradient_as_bucket_view`, `skip_all_reduce_unused_params`, `batched_grad_copy`,
+      `check_reduction` and `output_device`.
+    - Refused: `dim`, `mixed_precision`, `bucket_cap_mb_list` and delayed all-reduce.
 
-    It has torch's class only so that code which unwraps that, as Accelerate does, unwraps it too.
+    `.grad` is a view of a bucket. If you keep it past `zero_grad()`, it is copied out before the
+    bucket is used again. So are torch's views of it, but not an array from `.numpy()`.
+
+    Buffers are broadcast from rank 0 before each forward pass, except those whose shape or type
+    differs between ranks. If that changes one that an earlier pass saved for backward, autograd
+    raises its usual error. Of two wrappers that share a parameter, only the newer can be used.
+
+    Args:
+        accumulate_dtype: 16-bit gradients add up over passes in float32, or in their own type if
+            this is a 16-bit one.
+        wire_dtype: With bfloat16, dense float32 gradients cross between hosts in that type.
     """
 
     module: nn.Module
@@ -211,7 +222,8 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
         """Lets ranks have different numbers of batches. Collective.
 
         At the end all ranks have the weights and buffers of the one that went on longest, and the
-        state of its optimizers.
+        state of its optimizers. One of torch's is copied only if every rank has stepped it.
+        Schedulers are not copied, so step them outside. Torch's `Join` does not take this class.
         """
         if not enable:
             yield

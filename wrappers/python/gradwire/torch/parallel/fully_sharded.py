@@ -30,17 +30,22 @@ class FullyShardedDataParallel(DistributedDataParallel, WeightScopes, PassesOnAt
     On the CPUs of one host every rank can read all weights, and only steps are collective. Anywhere
     else each unit is gathered while its module runs, so all ranks must call the same units.
 
-    shard_weights: if false, each rank keeps all weights, as in ZeRO stage 2.
-    weights: a safetensors file, an index of several or their folder, to fill the model from.
-    init: is called on each module, as by `apply`, to fill what is on the meta device and not there.
-    strict: if false, `weights` may lack parameters, which then keep their values or get `init`'s.
-    device: where the model and its inputs go. By default they stay, and the meta device is the CPU.
-    units: the modules, or classes of them, that are gathered as one. By default, its blocks.
-    shard_ranks: how many ranks hold one copy, or "host" for those of each. By default, all.
-    offload_weights: the shards of weights, gradients and state stay on the host.
-    table_device: where the tables go, which are the weights of embeddings with sparse=True. Those
-        are split by row over all ranks, and looked up without being gathered.
-    wire_dtype: as for DistributedDataParallel.
+    Args:
+        shard_weights: If false, each rank keeps all weights, as in ZeRO stage 2. Nothing is then
+            gathered, so ranks may take any paths through the model.
+        weights: A safetensors file, an index of several or their folder, to fill the model from.
+        init: Is called on each module, as by `apply`, to fill what is on the meta device and not
+            in `weights`.
+        strict: If false, `weights` may lack parameters, which keep their values or get `init`'s.
+        device: Where the model goes, a unit at a time, and its inputs too. By default they stay,
+            and the meta device means the CPU.
+        units: The modules, or classes of them, that are gathered as one. By default, its blocks.
+        shard_ranks: How many consecutive ranks hold one copy, or "host" for those of each host. By
+            default, all. The copies' gradients are averaged once a step.
+        offload_weights: On GPUs, the shards of weights, gradients and state stay on the host.
+        table_device: Where the weights of embeddings with `sparse=True` go. Those are split by row
+            over all ranks, and looked up without being gathered.
+        wire_dtype: As for `DistributedDataParallel`.
     """
 
     @named_call("FullyShardedDataParallel()")

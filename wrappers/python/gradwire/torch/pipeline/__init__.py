@@ -69,19 +69,20 @@ def _split_sparingly(
 class Pipeline(WeightScopes):
     """This rank's stages of a model. Making it and each of its steps are collective over `grid`.
 
-    `stages` is one module, or for the interleaved schedule those that `Grid.stages` numbers. What a
-    stage returns becomes the arguments of the next. `loss_fn(output, targets)` gives the mean over
-    a micro-batch. `tied` names the weights that other stages also hold, under the same name.
-
-    A micro-batch counts by its examples, or by `loss_weight(targets)`: the number of terms that its
-    loss is the mean of. 16-bit gradients add up in `accumulate_dtype`. `wire_dtype` is as for
-    DistributedDataParallel.
-
-    With tensor-parallel parts, `partitioned` lists the positions of a stage's tuple that all parts
-    have alike, and `replicated` the parameters that they do.
-
-    With `fully_sharded`, each stage is sharded over its replicas. It is True, or has arguments of
-    FullyShardedDataParallel.
+    Args:
+        stages: One module, or for the interleaved schedule those that `Grid.stages` numbers. What a
+            stage returns becomes the arguments of the next.
+        loss_fn: `loss_fn(output, targets)` gives the mean over a micro-batch.
+        schedule: "gpipe", "1f1b", "interleaved" or "zero_bubble".
+        tied: The weights that other stages also hold, under the same name.
+        partitioned: The positions of a stage's tuple that all tensor-parallel parts have alike.
+        replicated: The parameters that all those parts have alike.
+        loss_weight: `loss_weight(targets)` gives the number of terms that a micro-batch's loss is
+            the mean of. By default a micro-batch counts by its examples.
+        accumulate_dtype: As for `DistributedDataParallel`.
+        fully_sharded: Shards each stage over its replicas. It is True, or has arguments of
+            `FullyShardedDataParallel`.
+        wire_dtype: As for `DistributedDataParallel`.
     """
 
     stages: nn.ModuleDict
