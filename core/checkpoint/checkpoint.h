@@ -1,4 +1,4 @@
-/* What belongs in a checkpoint. docs/checkpoints.md has the format. */
+/* What belongs in a checkpoint. docs/formats.md has the format. */
 #pragma once
 
 #include "core/checkpoint/contents.h"

@@ -386,7 +386,7 @@ static void renorm_trial(gw_dtype dtype, size_t width, size_t offset, bool extre
     }
 }
 
-/* One element by the formulas of docs/optimizers.md. Returns the direction of its step. */
+/* One element by the formulas of docs/explanations/numerics.md. Returns its step's direction. */
 static double follow(const gwi_update_job *job, double g, double row_mean, double *state) {
     const double blend = 0.9 * state[0] + 0.2 * g;
     switch (job->formula.body) {

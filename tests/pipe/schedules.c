@@ -60,7 +60,7 @@ TEST(schedules_of_several_stages_a_rank_match_theory) {
 
 TEST(the_manual_draws_the_real_schedules) {
     static char manual[1 << 16];
-    FILE *file = fopen(SOURCE_ROOT "/docs/pipelines.md", "r");
+    FILE *file = fopen(SOURCE_ROOT "/docs/explanations/schedules.md", "r");
     EXPECT(file && fread(manual, 1, sizeof manual - 1, file) && fclose(file) == 0);
     for (gw_schedule_kind kind = GW_SCHEDULE_GPIPE; kind <= GW_SCHEDULE_FORWARD; kind++) {
         simulate(&run, kind, 4, kind == GW_SCHEDULE_INTERLEAVED ? 8 : 4, 8);

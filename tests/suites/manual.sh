@@ -11,7 +11,7 @@ cc -Wall -Werror -Iapi -I"$work" tests/manual/manual.c -L"$library" -Wl,-rpath,"
     -lgradwire -o "$work/manual"
 (cd "$work" && GRADWIRE_TIMEOUT=60 ../gradwire run -n 2 ./manual)
 
-for page in README.md CHANGELOG.md docs/*.md; do
+for page in README.md CHANGELOG.md docs/*.md docs/*/*.md; do
     while read -r target; do
         [[ -e $(dirname "$page")/$target ]] || { echo "$page: no $target" >&2 && exit 1; }
     done < <(grep -oP '\]\(\K(?!https?:)[^)#]+' "$page")
