@@ -13,7 +13,7 @@ TESTS =
 CLEANFILES =
 # The tarball holds the whole project, so that the README's commands work in it.
 EXTRA_DIST = .ci .clang-format .clang-tidy .gitattributes .gitignore CHANGELOG.md LICENSE api/gradwire.abi \
-    api/names autogen.sh docs examples/pytorch mypy.ini notices ruff.toml rustfmt.toml scripts \
+    api/names autogen.sh docs examples/pytorch mkdocs.yml mypy.ini notices ruff.toml rustfmt.toml scripts \
     tests/.clang-tidy tests/install tests/julia tests/languages/job.sh tests/languages/rank.jl \
     tests/languages/rank.py tests/manual tests/mutations tests/run tests/suites tests/wheel
 
