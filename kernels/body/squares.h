@@ -7,17 +7,17 @@
 #define SUM_OF_SQUARES(total, values) SUM_OF_TERMS(total, NAME(square)(values))
 #define SUM_OF_TERMS(total, values)                                                                \
     ({                                                                                             \
-        REALS sums[SQUARE_VECTORS]; \
- _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++) sums[v] = (REALS){0};                                                          \
+        REALS sums[SQUARE_VECTORS];                                                                \
+        _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++) sums[v] = (REALS){0};     \
         size_t done = 0, count = VLEN;                                                             \
         while (done + SQUARE_VECTORS * VLEN <= (total))                                            \
             _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += VLEN)         \
                 sums[v] += (values);                                                               \
-        _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += VLEN) { \
-            count = (total)-done < VLEN ? (total)-done : VLEN; \
-            if (done < (total)) \
-                sums[v] += (values); \
-        } \
+        _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += VLEN) {           \
+            count = (total)-done < VLEN ? (total)-done : VLEN;                                     \
+            if (done < (total))                                                                    \
+                sums[v] += (values);                                                               \
+        }                                                                                          \
         NAME(fold)(sums);                                                                          \
     })
 #endif
@@ -55,10 +55,13 @@ KERNEL void NAME(add_rescaled_block)(const gwi_squares_job *job, size_t at, size
 INLINE void NAME(sum_squares)(const gwi_squares_job *job, gw_dtype dtype, size_t begin,
                               size_t end) {
     const size_t width = job->width ? job->width : end - begin;
+    const size_t ahead = 4 * gwi_caches.prefetch_bytes / size_of(dtype);
     for (size_t row = begin; row < end; row += width)
         for (size_t at = row; at < row + width; at += GWI_NORM_BLOCK) {
             const size_t left = row + width - at,
                          length = left < GWI_NORM_BLOCK ? left : GWI_NORM_BLOCK;
+            for (size_t line = 0; line < length; line += 64 / size_of(dtype))
+                prefetch_element(job->values, at + line + ahead, size_of(dtype));
             const REAL sum =
                 SUM_OF_SQUARES(length, NAME(load)(dtype, job->values, at + done, count));
             if (sum >= 1 / REAL_RESCALE && sum < __builtin_inff())

@@ -18,37 +18,45 @@ INLINE REALS NAME(gradient_vector)(const NAME(sweeping) * sweep, REALS weight, s
                            NAME(load)(job->gradient_dtype, job->gradient, from, count));
 }
 
-/* Updates `count` weights from `at` on, with the gradient's elements from `from` on. */
-INLINE void NAME(update_vector)(const NAME(sweeping) * sweep, size_t at, size_t from,
-                                size_t count) {
+/* New values that have yet to be stored. */
+typedef struct {
+    REALS weight, state[GWI_MOST_ARRAYS];
+} NAME(updated);
+
+/* Of `count` weights from `at` on, with the gradient's elements from `from` on. */
+INLINE NAME(updated)
+    NAME(update_vector)(const NAME(sweeping) * sweep, size_t at, size_t from, size_t count) {
     const gwi_update_job *job = &sweep->job;
-    const NAME(constants) *c = &sweep->constants;
     const int arrays = job->formula.arrays;
-    REALS weight = NAME(weight_vector)(job, at, count);
-    const REALS gradient = NAME(gradient_vector)(sweep, weight, from, count);
-    REALS state[GWI_MOST_ARRAYS] = {sweep->row_state};
+    NAME(updated) new = {NAME(weight_vector)(job, at, count), {sweep->row_state}};
+    const REALS gradient = NAME(gradient_vector)(sweep, new.weight, from, count);
 #pragma GCC unroll 4
     for (int array = 0; array < arrays; array++)
-        state[array] = NAME(load)(REAL_DTYPE, job->state[array], at, count);
-
+        new.state[array] = NAME(load)(REAL_DTYPE, job->state[array], at, count);
     if (job->formula.body != GWI_REFRESH)
-        weight = NAME(advance)(job->formula, c, weight, gradient, state);
+        new.weight =
+            NAME(advance)(job->formula, &sweep->constants, new.weight, gradient, new.state);
+    return new;
+}
 
+INLINE void NAME(store_updated)(const gwi_update_job *job, NAME(updated) new, size_t at,
+                                size_t count) {
+    const int arrays = job->formula.arrays;
     /* Under Adam a NaN in a moment reaches the weight, so one test clears all that is stored. */
     if (!gwi_is_plain_adam(job->formula) ||
-        __builtin_expect(any_set((words)(weight != weight)), 0)) {
-        weight = NAME(one_nan)(weight);
+        __builtin_expect(any_set((words)(new.weight != new.weight)), 0)) {
+        new.weight = NAME(one_nan)(new.weight);
 #pragma GCC unroll 4
         for (int array = 0; array < arrays; array++)
-            state[array] = NAME(one_nan)(state[array]);
+            new.state[array] = NAME(one_nan)(new.state[array]);
     }
 #pragma GCC unroll 4
     for (int array = 0; array < arrays; array++)
-        NAME(store_plain)(REAL_DTYPE, job->state[array], at, count, NAME(flush)(state[array]));
+        NAME(store_plain)(REAL_DTYPE, job->state[array], at, count, NAME(flush)(new.state[array]));
     if (is_16_bit(job->dtype))
-        NAME(store_plain)(REAL_DTYPE, job->master, at, count, weight);
+        NAME(store_plain)(REAL_DTYPE, job->master, at, count, new.weight);
     if (job->formula.body != GWI_REFRESH)
-        NAME(store_plain)(job->dtype, job->weights, at, count, weight);
+        NAME(store_plain)(job->dtype, job->weights, at, count, new.weight);
 }
 
 INLINE void NAME(prefetch_vector)(const gwi_update_job *job, size_t at, size_t from) {
@@ -115,14 +123,23 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
             (char *)job->weights + (NAME(row_of_weights)(job, row) - row) * width * size_of(dtype);
         if (formula.body == GW_ROWWISE_ADAGRAD)
             NAME(accumulate_row)(&sweep, row, from);
+        /* A vector is stored a turn late, or the processor would wait for its root and division. */
+        NAME(updated) last = {0};
         size_t done = 0;
         for (; done + VLEN <= length; done += VLEN) {
             const size_t ahead = done + elements_ahead;
             if (!indices && done % LINE_ELEMENTS == 0)
                 NAME(prefetch_vector)(&sweep.job, at + ahead, from + ahead);
-            NAME(update_vector)(&sweep, at + done, from + done, VLEN);
+            const NAME(updated) next = NAME(update_vector)(&sweep, at + done, from + done, VLEN);
+            if (done)
+                NAME(store_updated)(&sweep.job, last, at + done - VLEN, VLEN);
+            last = next;
         }
+        if (done)
+            NAME(store_updated)(&sweep.job, last, at + done - VLEN, VLEN);
         if (done < length)
-            NAME(update_vector)(&sweep, at + done, from + done, length - done);
+            NAME(store_updated)
+            (&sweep.job, NAME(update_vector)(&sweep, at + done, from + done, length - done),
+             at + done, length - done);
     }
 }
