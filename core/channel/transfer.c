@@ -48,6 +48,9 @@ gw_status gwi_transfer_pull(gwi_transfer *transfer, gw_group *group, int rank,
                 return status;
             break;
         }
+        /* The first values arrive while the header is being checked. */
+        for (size_t at = 0; at < GWI_MIN(bytes, GWI_PAGE / 2); at += GWI_CACHE_LINE)
+            __builtin_prefetch(frame + at);
         if (bytes % GWI_CACHE_LINE == 0 && bytes <= group->frame_bytes)
             GWI_TRY(read(transfer, rank, frame, bytes, &used));
         if (used != bytes)

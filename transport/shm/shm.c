@@ -5,6 +5,8 @@
 
 #include <unistd.h>
 
+enum { PREFETCHED_BYTES = 2048 };
+
 typedef struct {
     _Atomic uint64_t number; /* of the frame in it, from 1 */
     size_t bytes;
@@ -82,12 +84,24 @@ static void *reserve(gwi_lane *base) {
     return slot_at(lane, box, lane->sent)->data;
 }
 
+static void prefetch_for_writing(const char *line) {
+#ifdef __x86_64__ /* where the builtin would only fetch it for reading */
+    __asm__("prefetchw %0" : : "m"(*line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 static void commit(gwi_lane *base, size_t bytes) {
     shm_lane *lane = (shm_lane *)base;
     slot *filled = slot_at(lane, lane->out, lane->sent);
     filled->bytes = bytes;
     atomic_store_explicit(&filled->number, ++lane->sent, memory_order_release);
     notify_peer(lane);
+    /* The next frame is likely as long, and its lines are still in the reader's cache. */
+    char *next = slot_at(lane, lane->out, lane->sent)->data;
+    for (size_t at = 0; at < bytes && bytes <= PREFETCHED_BYTES; at += GWI_CACHE_LINE)
+        prefetch_for_writing(next + at);
 }
 
 static const void *peek(gwi_lane *base, size_t *bytes) {
