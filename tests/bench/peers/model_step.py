@@ -7,6 +7,7 @@ output, which must be the same under all stacks.
 
 import importlib
 import itertools
+import operator
 import os
 import sys
 import tempfile
@@ -103,7 +104,7 @@ def in_torchrec(net: Any, rows: list[int]) -> tuple[nn.Module, Callable[[Any], A
         for key, count in zip(keys, rows, strict=True)
     ]
     net.tables = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
-    net.pool = lambda ids: net.tables(ids).values().split(64, 1)
+    net.pool = lambda ids: operator.itemgetter(*keys)(net.tables(ids).to_dict())
     importlib.import_module(
         "torchrec.optim.apply_optimizer_in_backward"
     ).apply_optimizer_in_backward(

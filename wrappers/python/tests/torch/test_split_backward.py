@@ -6,6 +6,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+from gradwire.torch.pipeline import _program
 from gradwire.torch.pipeline._split_backward import SplitBackward
 
 
@@ -106,3 +107,23 @@ def test_the_first_step_leaves_the_weights_half_of_the_work():
         with CountProducts() as work:
             step()
         assert work.products == 2
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 5, 12])
+def test_zero_bubble_splits_only_the_passes_that_fill_and_drain(count):
+    for rank in range(4):
+        program = _program("zero_bubble", rank, 4, 4, count)
+        whole, inputs, weights = (
+            [each.microbatch for each in program if each.action == action]
+            for action in ("backward", "backward_inputs", "backward_weights")
+        )
+        assert sorted(whole + inputs) == list(range(count)) and weights == inputs
+        assert len(inputs) == (min(count, 4) if rank else 0)
+        pending, live = set(), 0
+        for each in program:
+            live += (each.action == "forward") - (each.action in ("backward", "backward_weights"))
+            assert live <= 4
+            if each.action == "backward_inputs":
+                pending.add(each.microbatch)
+            elif each.action == "backward_weights":
+                pending.remove(each.microbatch)
