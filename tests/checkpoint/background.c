@@ -8,7 +8,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -364,20 +363,6 @@ RANK_TEST(a_forked_child_neither_waits_for_a_save_nor_reports_it, .ranks = {1}, 
     folder_remove(self, &folder);
 }
 
-/* Shared by a test and the jobs that it runs. */
-static struct {
-    int victim;
-    long doomed;
-    bool killed, renamed;
-} * plot;
-
-static void die(void) {
-    const char *rename = calls_commit();
-    plot->renamed = rename && rename[1];
-    plot->killed = true;
-    rank_kill(plot->victim);
-}
-
 static void save_and_die(test_rank *self) {
     gw_group *alone;
     OK(gw_group_split(self->world, self->rank, 0, &alone));
@@ -385,30 +370,29 @@ static void save_and_die(test_rank *self) {
     OK(save_number(&s, &folder, 1));
     EXPECT_EQUAL(folder_find(&folder, "*", NULL), 3); /* the last job's litter is gone */
     state_fill(&s, 2);
-    calls_watch_background(self->rank == plot->victim ? plot->doomed : -1, die);
+    calls_watch_background(self->rank == kill_plan->victim ? kill_plan->doomed : -1, kill_victim);
     gw_request *request = NULL;
     gw_status status = gw_checkpoint_save_in_background(s.checkpoint, folder.text, &request);
     if (status == GW_OK)
         status = gw_request_wait(request, GW_UNTIL_DONE);
-    RETURNS(status, plot->killed ? GW_ERROR_PEER : GW_OK);
-    EXPECT_EQUAL(load_number(alone, &folder), plot->killed && !plot->renamed ? 1 : 2);
+    RETURNS(status, kill_plan->killed ? GW_ERROR_PEER : GW_OK);
+    EXPECT_EQUAL(load_number(alone, &folder), kill_plan->killed && !kill_plan->renamed ? 1 : 2);
     state_free(&s);
     RELEASE(request, alone);
 }
 
 TEST(a_kill_at_any_call_of_the_thread_leaves_a_whole_checkpoint) {
-    plot = mmap(NULL, sizeof *plot, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    EXPECT(plot != MAP_FAILED);
+    kill_plan_reset();
     folder = folder_create(NULL);
-    for (plot->victim = 0; plot->victim < 2; plot->victim++) {
-        plot->killed = true;
-        for (plot->doomed = 0; plot->killed; plot->doomed++) {
-            plot->killed = false;
+    for (kill_plan->victim = 0; kill_plan->victim < 2; kill_plan->victim++) {
+        kill_plan->killed = true;
+        for (kill_plan->doomed = 0; kill_plan->killed; kill_plan->doomed++) {
+            kill_plan->killed = false;
             const char *report = job_run(&(test_job){.body = save_and_die, .ranks = 2});
-            EXPECT_THAT(!report, "rank %d killed at call %ld: %s", plot->victim, plot->doomed,
-                        report);
+            EXPECT_THAT(!report, "rank %d killed at call %ld: %s", kill_plan->victim,
+                        kill_plan->doomed, report);
         }
-        EXPECT(plot->doomed > 5);
+        EXPECT(kill_plan->doomed > 5);
     }
     folder_remove(NULL, &folder);
 }

@@ -1,5 +1,7 @@
 #include "tests/checkpoint/calls.h"
 
+#include "tests/support/suite.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -7,6 +9,7 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -186,4 +189,19 @@ WRAP(ssize_t, pread, int file, void *data, size_t bytes, off_t offset) {
     const ssize_t got = real_pread(file, data, bytes, offset);
     bytes_read += watching && got > 0 ? (size_t)got : 0;
     return got;
+}
+
+calls_kill_plan *kill_plan;
+
+void kill_plan_reset(void) {
+    kill_plan =
+        mmap(NULL, sizeof *kill_plan, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    EXPECT(kill_plan != MAP_FAILED);
+}
+
+void kill_victim(void) {
+    const char *rename = calls_commit();
+    kill_plan->renamed = rename && rename[1];
+    kill_plan->killed = true;
+    rank_kill(kill_plan->victim);
 }

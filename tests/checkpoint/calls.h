@@ -31,3 +31,16 @@ const char *calls_log(void);
 /* The rename in that log that commits, or null. A save's first only tries if it can rename. */
 const char *calls_commit(void);
 size_t calls_bytes_read(void);
+
+/* Which rank dies at which call, and what came of it. A test shares it with the jobs that it runs.
+ */
+typedef struct {
+    int victim;
+    long doomed;
+    bool killed, renamed;
+} calls_kill_plan;
+
+extern calls_kill_plan *kill_plan;
+void kill_plan_reset(void);
+/* A hook for the doomed call. */
+void kill_victim(void);

@@ -9,7 +9,6 @@
 #include <regex.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 static void expect_same_message(test_rank *self) {
@@ -79,51 +78,38 @@ RANK_TEST(a_full_disk_at_any_call_leaves_a_whole_checkpoint, .ranks = {2}, .shm_
     folder_remove(self, &folder);
 }
 
-/* Shared by a test and the jobs that it runs. */
-static struct {
-    test_path folder;
-    int victim;
-    long doomed;
-    bool killed, renamed;
-} * plot;
-
-static void die(void) {
-    const char *rename = calls_commit();
-    plot->renamed = rename && rename[1];
-    plot->killed = true;
-    rank_kill(plot->victim);
-}
+static test_path shared_folder; /* of a test and the jobs that it runs */
 
 static void save_and_die(test_rank *self) {
     gw_group *alone;
     OK(gw_group_split(self->world, self->rank, 0, &alone));
     state s = state_create(self->world);
-    OK(save_number(&s, &plot->folder, 1));
-    EXPECT_EQUAL(folder_find(&plot->folder, "*", NULL), 3); /* the last job's litter is gone */
-    calls_watch(self->rank == plot->victim ? plot->doomed : -1, die);
-    const gw_status status = save_number(&s, &plot->folder, 2);
+    OK(save_number(&s, &shared_folder, 1));
+    EXPECT_EQUAL(folder_find(&shared_folder, "*", NULL), 3); /* the last job's litter is gone */
+    calls_watch(self->rank == kill_plan->victim ? kill_plan->doomed : -1, kill_victim);
+    const gw_status status = save_number(&s, &shared_folder, 2);
     calls_stop();
-    RETURNS(status, plot->killed ? GW_ERROR_PEER : GW_OK);
-    EXPECT_EQUAL(load_number(alone, &plot->folder), plot->killed && !plot->renamed ? 1 : 2);
+    RETURNS(status, kill_plan->killed ? GW_ERROR_PEER : GW_OK);
+    EXPECT_EQUAL(load_number(alone, &shared_folder),
+                 kill_plan->killed && !kill_plan->renamed ? 1 : 2);
     state_free(&s);
     RELEASE(alone);
 }
 
 TEST(a_kill_at_any_call_leaves_a_whole_checkpoint) {
-    plot = mmap(NULL, sizeof *plot, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    EXPECT(plot != MAP_FAILED);
-    plot->folder = folder_create(NULL);
-    for (plot->victim = 0; plot->victim < 2; plot->victim++) {
-        plot->killed = true;
-        for (plot->doomed = 0; plot->killed; plot->doomed++) {
-            plot->killed = false;
+    kill_plan_reset();
+    shared_folder = folder_create(NULL);
+    for (kill_plan->victim = 0; kill_plan->victim < 2; kill_plan->victim++) {
+        kill_plan->killed = true;
+        for (kill_plan->doomed = 0; kill_plan->killed; kill_plan->doomed++) {
+            kill_plan->killed = false;
             const char *report = job_run(&(test_job){.body = save_and_die, .ranks = 2});
-            EXPECT_THAT(!report, "rank %d killed at call %ld: %s", plot->victim, plot->doomed,
-                        report);
+            EXPECT_THAT(!report, "rank %d killed at call %ld: %s", kill_plan->victim,
+                        kill_plan->doomed, report);
         }
-        EXPECT(plot->doomed > 5);
+        EXPECT(kill_plan->doomed > 5);
     }
-    folder_remove(NULL, &plot->folder);
+    folder_remove(NULL, &shared_folder);
 }
 
 RANK_TEST(a_folder_that_one_rank_lacks_is_the_same_error_on_all, .ranks = {2}) {
@@ -192,23 +178,22 @@ static void die_in_mid_write(test_rank *self) {
 
 static void save_beside_litter(test_rank *self) {
     state s = state_create(self->world);
-    calls_watch(plot->doomed, expect_one_checkpoint);
+    calls_watch(kill_plan->doomed, expect_one_checkpoint);
     OK(save_number(&s, watched, 1));
-    plot->killed = calls_stop();
+    kill_plan->killed = calls_stop();
     state_free(&s);
 }
 
 TEST(what_a_killed_save_left_is_gone_before_the_next_writes) {
-    plot = mmap(NULL, sizeof *plot, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    EXPECT(plot != MAP_FAILED);
-    plot->folder = folder_create(NULL);
-    watched = &plot->folder;
+    kill_plan_reset();
+    shared_folder = folder_create(NULL);
+    watched = &shared_folder;
     /* The first killed save finds no checkpoint in the folder. */
-    for (plot->doomed = 5; plot->doomed < 11; plot->doomed++) {
+    for (kill_plan->doomed = 5; kill_plan->doomed < 11; kill_plan->doomed++) {
         EXPECT(!job_run(&(test_job){.body = die_in_mid_write, .ranks = 1}));
-        EXPECT_EQUAL(folder_find(watched, "*", NULL), plot->killed ? 4 : 2);
+        EXPECT_EQUAL(folder_find(watched, "*", NULL), kill_plan->killed ? 4 : 2);
         const char *report = job_run(&(test_job){.body = save_beside_litter, .ranks = 1});
-        EXPECT_THAT(!report && plot->killed, "call %ld: %s", plot->doomed, report);
+        EXPECT_THAT(!report && kill_plan->killed, "call %ld: %s", kill_plan->doomed, report);
     }
     folder_remove(NULL, watched);
 }

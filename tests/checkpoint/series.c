@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -235,31 +234,18 @@ RANK_TEST(a_save_that_fails_at_any_call_removes_nothing, .ranks = {2}, .shm_only
     folder_remove(self, &parent);
 }
 
-/* Shared by a test and the jobs that it runs. */
-static struct {
-    int doomed;
-    bool killed, renamed;
-} * plot;
-
-static void die(void) {
-    const char *rename = calls_commit();
-    plot->renamed = rename && rename[1];
-    plot->killed = true;
-    rank_kill(0);
-}
-
 static void save_and_die(test_rank *self) {
-    const int old = 2 * plot->doomed;
+    const int old = 2 * (int)kill_plan->doomed;
     gw_group *alone;
     OK(gw_group_split(self->world, self->rank, 0, &alone));
     state s = state_create(self->world);
     OK(save_step(&s, old, 1, false));
     EXPECT_EQUAL(folder_find(&parent, "*/*", NULL), 3); /* the last job's litter is gone */
-    calls_watch(self->rank ? -1 : plot->doomed, die);
+    calls_watch(self->rank ? -1 : kill_plan->doomed, kill_victim);
     const gw_status status = save_step(&s, old + 1, 1, false);
     calls_stop();
-    RETURNS(status, plot->killed ? GW_ERROR_PEER : GW_OK);
-    const int found = old + (!plot->killed || plot->renamed);
+    RETURNS(status, kill_plan->killed ? GW_ERROR_PEER : GW_OK);
+    const int found = old + (!kill_plan->killed || kill_plan->renamed);
     EXPECT_EQUAL(latest(alone), found);
     EXPECT_EQUAL(load_step(alone, found), found);
     /* One that is half removed must not pass for a checkpoint. */
@@ -271,15 +257,14 @@ static void save_and_die(test_rank *self) {
 }
 
 TEST(a_kill_at_any_call_leaves_the_old_one_or_the_new) {
-    plot = mmap(NULL, sizeof *plot, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    EXPECT(plot != MAP_FAILED);
+    kill_plan_reset();
     parent = folder_create(NULL);
-    for (plot->killed = true; plot->killed; plot->doomed++) {
-        plot->killed = false;
+    for (kill_plan->killed = true; kill_plan->killed; kill_plan->doomed++) {
+        kill_plan->killed = false;
         const char *report = job_run(&(test_job){.body = save_and_die, .ranks = 2});
-        EXPECT_THAT(!report, "killed at call %d: %s", plot->doomed, report);
+        EXPECT_THAT(!report, "killed at call %ld: %s", kill_plan->doomed, report);
     }
-    EXPECT(plot->doomed > 15);
+    EXPECT(kill_plan->doomed > 15);
     folder_remove(NULL, &parent);
 }
 

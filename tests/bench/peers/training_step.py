@@ -128,8 +128,9 @@ before = sample(net)
 seconds = [step() for _ in range(WARM_UP)]
 moved = sample(net) - before
 seconds += [step() for _ in range(repeats)]
-if dist.is_initialized():
-    dist.destroy_process_group()
 if rank == 0:
     print("moved:", *moved.tolist())
-    print("seconds:", *seconds[WARM_UP:])
+    print("seconds:", *seconds[WARM_UP:], flush=True)
+if dist.is_initialized():
+    dist.barrier()
+    os._exit(0)  # DDP leaves threads of Gloo's running, which now and then abort an ordinary exit
