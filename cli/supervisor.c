@@ -38,6 +38,7 @@ static struct {
     int first_exit;             /* the first nonzero wait status */
     blame cause;                /* of that exit */
     int next_signal;            /* sent at `deadline`; 0 while all is well */
+    int ended_by;               /* the signal that we were sent before any rank failed, or 0 */
     double deadline;
     double stopped_at; /* 0 unless the ranks are suspended, which halts the deadline */
     bool told_to_end, terminating, killed;
@@ -145,6 +146,8 @@ static void take_signals(int source) {
         } else if (info.ssi_signo != SIGPIPE) {
             signal_ranks((int)info.ssi_signo);
             job.told_to_end |= ends_job((int)info.ssi_signo);
+            if (ends_job((int)info.ssi_signo) && !job.failures && !job.ended_by)
+                job.ended_by = (int)info.ssi_signo;
         }
     }
 }
@@ -183,12 +186,24 @@ static void report_cause(void) {
     dprintf(STDERR_FILENO, "gradwire: rank %d failed first: %s%s\n", job.cause.rank, deed, end);
 }
 
+/* A rank that only obeyed our signal is not to blame, and in a stuck job seldom the stuck one. */
+static bool cause_obeyed(void) {
+    const int status = failure_status();
+    return job.ended_by &&
+           (status == 128 + job.ended_by || (job.killed && status == 128 + SIGKILL));
+}
+
 static void report_outcome(void) {
     if (job.killed)
         dprintf(STDERR_FILENO,
                 "gradwire: killed the ranks that had not ended %d s after the signal: --grace "
                 "gives them longer\n",
                 job.grace);
+    if (job.failures && cause_obeyed()) {
+        dprintf(STDERR_FILENO, "gradwire: the job was told to end, by signal %d (%s)\n",
+                job.ended_by, strsignal(job.ended_by));
+        return;
+    }
     if (job.failures)
         report_cause();
     if (job.failures && job.failures <= job.spare)

@@ -36,6 +36,21 @@ kill -s TERM $!
 wait $!
 expect "status past the grace" 137 $?
 expect "the grace is named" 1 "$(grep -c 'not ended 1 s after the signal: --grace' "$work/said")"
+told='gradwire: the job was told to end, by signal 15 (Terminated)'
+expect "no rank is blamed past the grace" "$told" "$(tail -1 "$work/said")"
+
+# cancelled NAME TRAP: the last line and the status of a job whose rank 1 does that on TERM.
+cancelled() {
+    ./gradwire run -n 2 sh -c 'if [ $RANK = 1 ]; then trap "$1" TERM; else trap "exit 0" TERM; fi
+        echo $$ >"$0.pid$RANK"; while :; do sleep 0.1; done' "$work/$1" "$2" 2>"$work/said" &
+    eventually both "$1" pid
+    kill -s TERM $!
+    wait $!
+    echo "$? $(tail -1 "$work/said")"
+}
+expect "a rank that obeys is not blamed" "143 $told" "$(cancelled obeys -)"
+expect "one that fails to save is" '5 gradwire: rank 1 failed first: exit status 5' \
+    "$(cancelled fails 'exit 5')"
 
 ./gradwire run -n 2 --grace 3 sh "$work/saver" "$work/paused" 1.5 2>/dev/null &
 job=$!
