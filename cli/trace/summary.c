@@ -253,6 +253,10 @@ static void count_unfinished_waits(process *self) {
         if (covers(&self->spans[WAITING], end - waited / 2))
             continue;
         add_interval(&self->spans[WAITING], end - waited, end);
+        const char *call = text_at(stall, "call");
+        /* A message that came at last has a span, though with no wait in it. */
+        if (call && !covers(&self->spans[MESSAGES], end - waited / 2))
+            add_to(self->calls, "name", call_of(call), 1, waited);
         if (is_rank(awaited))
             add_to(self->waited_for, "rank", json_incref(awaited), 1, waited);
     }

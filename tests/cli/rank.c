@@ -39,6 +39,8 @@ static void outlive(int64_t process) {
 static int fail(int64_t other) {
     if (is("signal"))
         raise(SIGKILL);
+    if (is("hang"))
+        pause();
     if (is("abort") || is("linger") || is("abort-signal"))
         must(gw_context_abort(context, "a test"));
     if (is("leave") || is("finish")) {

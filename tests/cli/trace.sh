@@ -54,6 +54,7 @@ Who was waited for, summed over the ranks that waited
 Calls, with their waits, summed over all ranks
     seconds     times
      43.500         4  barrier
+     30.000         1  broadcast
       8.000         2  all_reduce (sum)
       8.000         1  step
       0.250         1  send on "a of 1\x1b"
@@ -69,6 +70,14 @@ expect JSON '[[0,1,2],43.0,{"rank":2,"count":3,"seconds":73.0},"send on \"a of 1
         [each["rank"] for each in it["ranks"]], it["ranks"][0]["seconds"]["waiting"],
         it["waited_for"][0], it["calls"][-1]["name"], it["ranks"][1]["stalls"],
         [each["error"] for each in it["ranks"]]]')"
+
+{
+    rank 7 0
+    stall 7 40 '"call":"recv","waited":30,"waited_for":1,"last":"barrier"'
+    span 7 'receive on a' 10 35
+} | array >late
+expect "a late message counts once" '[{"name":"receive on a","count":1,"seconds":35.0}]' \
+    "$(trace --json late | json 'it["calls"]')"
 
 # refused TEXT REASON
 refused() {
@@ -99,4 +108,24 @@ expect "a real run" '[[0,[1],true,null],[1,[1],true,null],[2,[1],true,null]]' "$
     [each["rank"], [call["count"] for call in each["calls"] if call["name"] == "all_reduce (sum)"],
      abs(sum(each["seconds"].values()) - 2 * each["seconds"]["total"]) < 1e-6, each["error"]]
     for each in it["ranks"]]')"
+
+# Rank 1 never reaches the barrier. The trace is read while the others still wait.
+GRADWIRE_STALL_NOTICE=0.5 GRADWIRE_TRACE=stuck "$build/gradwire" run -n 3 "$build/tests/cli/rank" hang 2>said &
+job=$!
+# shellcheck disable=SC2317 # called through eventually
+is_reported() {
+    grep -q 'has waited' said && trace --json stuck >live 2>/dev/null &&
+        [[ $(json '[len(each["stalls"]) for each in it["ranks"] if each["calls"]]' <live) == '[1,0,1]' ]]
+}
+eventually is_reported
+expect "both waiters of a stuck job have a stall" 0 $?
+expect "whom they wait for, and where" '[[1,"barrier",true,true],[1,"barrier",true,true]]' "$(json '[
+    [stall["waited_for"], stall["call"], each["seconds"]["waiting"] > stall["waited"] - 1e-5 > 0.4,
+     {"name": "barrier", "count": 1, "seconds": stall["waited"]} in each["calls"]]
+    for each in it["ranks"] for stall in each["stalls"]]' <live)"
+kill -s TERM $job
+wait $job
+words='in barrier for rank 1, which last began all_reduce'
+expect "the notice and the trace agree" '1 2' \
+    "$(grep -c "has waited .* $words" said) $(trace stuck | grep -c "^stall: rank [02] .* $words")"
 finish
