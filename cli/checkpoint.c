@@ -2,8 +2,12 @@
 #include "cli/checkpoint.h"
 #include "cli/commands.h"
 
+#include <dirent.h>
+#include <fnmatch.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char usage[] =
     "Usage: gradwire checkpoint show FOLDER         list its tensors and values\n"
@@ -110,6 +114,36 @@ static int report(const request *self) {
     return 1;
 }
 
+/* Trainer and Accelerate save plain weights, and beside them the folder that a job resumes from. */
+static void mention_inner_folder(const request *self, const gw_checkpoint_reader *reader) {
+    gw_checkpoint_reader_info info = {.size = sizeof info};
+    char inner[PATH_MAX];
+    if (gw_checkpoint_reader_describe(reader, &info) != GW_OK || info.version ||
+        snprintf(inner, sizeof inner, "%s/gradwire/", self->folder) >= (int)sizeof inner ||
+        access(inner, F_OK) != 0)
+        return;
+    fputs("gradwire: that was the plain weights only. A job resumes from ", stderr);
+    print_text(stderr, inner, SIZE_MAX);
+    fputs("\n", stderr);
+}
+
+/* The folder that a script names is the parent of its numbered saves. */
+static void mention_numbered_saves(const char *folder) {
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return;
+    const struct dirent *entry = readdir(listing);
+    while (entry && fnmatch("step-[0-9]*", entry->d_name, 0) != 0 &&
+           fnmatch("checkpoint-[0-9]*", entry->d_name, 0) != 0)
+        entry = readdir(listing);
+    if (entry) {
+        fputs("gradwire: name one of the saves in that folder, such as ", stderr);
+        print_text(stderr, entry->d_name, SIZE_MAX);
+        fputs("\n", stderr);
+    }
+    closedir(listing);
+}
+
 static int show(const request *self, const gw_checkpoint_reader *reader) {
     json_auto_t *description = NULL;
     if (describe_checkpoint(reader, &description) != GW_OK)
@@ -151,11 +185,16 @@ int command_checkpoint(int argc, char **argv) {
     if (!parse_options(argc, argv, &self))
         return EXIT_USAGE;
     gw_checkpoint_reader *reader = NULL;
-    if (open_alone(self.folder, &reader) != GW_OK)
-        return report(&self);
+    if (open_alone(self.folder, &reader) != GW_OK) {
+        const int failure = report(&self);
+        mention_numbered_saves(self.folder);
+        return failure;
+    }
     const int status = self.action == SHOW     ? show(&self, reader)
                        : self.action == VERIFY ? verify(&self, reader)
                                                : export(&self, reader);
+    if (self.action != EXPORT)
+        mention_inner_folder(&self, reader);
     gw_release(reader);
     return status;
 }

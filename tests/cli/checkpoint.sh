@@ -53,6 +53,17 @@ expect "its files" \
 expect "a second export" "gradwire: half/model.safetensors exists already: remove the earlier \
 export, or choose another folder"$'\n1' "$(tool export split half --max-file-size 5G)"
 
+mkdir half/gradwire
+for action in show verify; do
+    expect "$action of a Trainer's folder" \
+        $'gradwire: that was the plain weights only. A job resumes from half/gradwire/\n0' \
+        "$(tool $action half | tail -2)"
+done
+
+mkdir -p run/step-8 run/step-size
+expect "the parent of saves" $'gradwire: name one of the saves in that folder, such as step-8\n1' \
+    "$(tool show run | tail -2)"
+
 truncate -s -1 in.safetensors
 for action in show verify; do
     expect "$action of damage" 'gradwire: ./in.safetensors: tensor "\x1b[2J\u009b%s": the file is truncated: it has 11 bytes of data, not 12
