@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import shutil
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -216,6 +217,12 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             steps = {int(n): each for each in found if (n := each.name.partition("-")[2]).isdigit()}
             whole = [step for step, each in steps.items() if not _is_unfinished(each)]
             resume_from_checkpoint = str(steps[max(whole)]) if whole else True
+            if whole and max(whole) < max(steps) and self.is_world_process_zero():
+                warnings.warn(
+                    f"{steps[max(steps)]} was not saved to its end: resuming from "
+                    f"{resume_from_checkpoint}",
+                    stacklevel=2,
+                )
         result = super().train(resume_from_checkpoint, *arguments, **named)
         self._setup.saving.wait()
         return result

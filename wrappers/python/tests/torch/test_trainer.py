@@ -2,6 +2,7 @@
 
 import functools
 import json
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -126,7 +127,11 @@ def test_checkpoints_are_written_in_the_background_unless_a_callback_reads_them(
     with pytest.raises(StateError, match="not saved to its end"):
         trainer(at_stage(2)).train(str(found[1]))
     resumed = trainer(at_stage(2), small_gpt2(seed=1), output_dir=made.args.output_dir)
-    same(outcome(resumed, resume=True), stock()[0])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        same(outcome(resumed, resume=True), stock()[0])
+    skipped = f"{found[1]} was not saved to its end: resuming from {found[0]}"
+    assert [str(each.message) for each in caught].count(skipped) == (RANK == 0)
 
 
 @functools.partial(on_gpus, jobs=[TWO_ON_GPUS])
