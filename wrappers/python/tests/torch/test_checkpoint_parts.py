@@ -66,7 +66,8 @@ def test_an_adapter_is_saved_without_its_frozen_base():
         assert not {"0.weight"} & gradwire.CheckpointReader(folder).tensors.keys()
         (net := net_of(0))[0].requires_grad_(False)
         second = prepared(wrapper, net)
-        with pytest.raises(gradwire.MismatchError, match=r'no "0\.weight": strict=False'):
+        cure = r'no "0\.weight": strict=False.* trainable_only=True'
+        with pytest.raises(gradwire.MismatchError, match=cure):
             gwt.load(folder, *second)
         loaded = gwt.load(folder, *second, strict=False)
         assert (loaded.missing_keys, loaded.unexpected_keys) == (["0.weight"], [])

@@ -122,8 +122,11 @@ class Reader:
 
     def _refuse(self, key: str) -> MismatchError:
         if key_of_rank(key, 0) not in self._saved:
+            weights = self._model.parameters.get(key)
+            is_frozen = weights is not None and not weights.requires_grad
             return MismatchError(
                 f'the checkpoint has no "{key}": strict=False would leave it as it is'
+                + (", as a save with trainable_only=True needs" if is_frozen else "")
             )
         return MismatchError(
             f'"{key}" was saved for each of {self._reader.value(REPLICAS)} ranks: load it on as '
