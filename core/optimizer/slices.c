@@ -153,8 +153,8 @@ gw_status gwi_optimizer_state(gw_optimizer *optimizer, int32_t index, const char
 void gwi_part_fetch_state(const gw_optimizer *optimizer, const gwi_part *part, size_t begin,
                           size_t end) {
     /* Any thread may update a sparse row, and a lone thread has loaded its state itself. */
-    if (part->trained->has_stepped || part->job.indices || part->trained->row_width ||
-        optimizer->list->group->context->threads == 1)
+    if (part->job.formula.body == GWI_REFRESH || part->trained->has_stepped || part->job.indices ||
+        part->trained->row_width || optimizer->list->group->context->threads == 1)
         return;
     gwi_state_slice slices[GWI_MOST_SLICES];
     for (int i = gwi_optimizer_slices_as(optimizer, part->index, part->trained->is_packed, slices);
