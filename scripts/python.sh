@@ -42,6 +42,8 @@ python_include() {
 use_python_package() {
     use_python_environment
     PYTHON_INCLUDE=$(python_include) quietly make -C "$1" .libs/gradwire-torch.so
+    # Or under PYTHONDONTWRITEBYTECODE each of the tests' many ranks would compile it.
+    python -m compileall -q wrappers/python/gradwire
     export GRADWIRE_LIBRARY=$PWD/$1/.libs/libgradwire.so
     export PYTHONPATH=$PWD/wrappers/python PATH=$PWD/$1:$PATH
 }

@@ -78,7 +78,7 @@ def _run(job):
     ranks, launcher, backend, *_ = job
     env = {"GLOO_SOCKET_IFNAME": "lo", "GRADWIRE_TIMEOUT": "60"} | _environments.get(job, dict)()
     with tempfile.TemporaryDirectory() as folder:
-        options = {"launcher": launcher, "env": env, "timeout": 300, "check": False}
+        options = {"launcher": launcher, "env": env, "timeout": 900, "check": False}
         done = run_script(ranks, __file__, folder, backend, *_checks[job], **options)
         outcomes = {path.name: path.read_text() for path in Path(folder).glob("test_*")}
     failed = any(outcome != "passed" for outcome in outcomes.values())
