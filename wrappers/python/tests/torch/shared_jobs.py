@@ -81,8 +81,9 @@ def _run(job):
         options = {"launcher": launcher, "env": env, "timeout": 900, "check": False}
         done = run_script(ranks, __file__, folder, backend, *_checks[job], **options)
         outcomes = {path.name: path.read_text() for path in Path(folder).glob("test_*")}
-    failed = any(outcome != "passed" for outcome in outcomes.values())
-    assert failed or done.returncode == 0, done.stdout
+    # A job that crashes fails all its checks. An exception here would run it again for each.
+    if done.returncode != 0 and all(outcome == "passed" for outcome in outcomes.values()):
+        outcomes = {}
     return outcomes, done.stdout
 
 
