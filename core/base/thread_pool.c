@@ -68,7 +68,7 @@ static void run_tasks(void *loop, int32_t number) {
         for (size_t task; take_task(from, i == 0, &task); done++)
             pool->task(pool->user, task);
     }
-    if (done && (pool->unfinished -= done) == 0)
+    if (done && atomic_fetch_sub(&pool->unfinished, done) == done)
         gwi_eventcount_notify(&pool->done);
 }
 

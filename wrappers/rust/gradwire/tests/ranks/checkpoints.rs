@@ -113,7 +113,9 @@ on_ranks! {
     fn a_failed_save_is_reported_once_even_if_its_request_is_dropped(context: 2) {
         // No manifest can take a folder's place, which a save only finds out at its end.
         fs::create_dir_all("blocked/gradwire-manifest.json/inside").unwrap();
-        let (mut mean, words) = ([7], "the background save to blocked failed");
+        let folder = fs::canonicalize("blocked").unwrap();
+        let words = &format!("the background save to {} failed", folder.display());
+        let mut mean = [7];
         let mut checkpoint = Checkpoint::new(context.world())?;
         checkpoint.add_tensor("mean", &mut mean)?;
         let error = checkpoint.start_save("blocked")?.wait().unwrap_err();
