@@ -122,7 +122,8 @@ static bool kernel_finds_none(const gwi_sharded_weights *self, gwi_interval page
 }
 
 static bool has_private(const gwi_sharded_weights *self, gwi_interval pages) {
-    return pages.begin < pages.end && !kernel_finds_none(self, pages) && !each_private_page(self, pages, stop);
+    return pages.begin < pages.end && !kernel_finds_none(self, pages) &&
+           !each_private_page(self, pages, stop);
 }
 
 static bool keep(const gwi_sharded_weights *self, size_t offset) {

@@ -137,9 +137,9 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
         }
         if (done)
             NAME(store_updated)(&sweep.job, last, at + done - VLEN, VLEN);
-        if (done < length)
-            NAME(store_updated)
-            (&sweep.job, NAME(update_vector)(&sweep, at + done, from + done, length - done),
-             at + done, length - done);
+        if (done < length) {
+            last = NAME(update_vector)(&sweep, at + done, from + done, length - done);
+            NAME(store_updated)(&sweep.job, last, at + done, length - done);
+        }
     }
 }

@@ -39,8 +39,8 @@ static void *address_for(uint64_t offset, size_t bytes) {
 
 gw_status gwi_heap_map(const gwi_heap *heap, uint64_t offset, size_t bytes, gwi_region *region) {
     bytes = whole_pages(bytes);
-    char *data =
-        mmap(address_for(offset, bytes), bytes, PROT_READ | PROT_WRITE, MAP_SHARED, heap->descriptor, (off_t)offset);
+    char *data = mmap(address_for(offset, bytes), bytes, PROT_READ | PROT_WRITE, MAP_SHARED,
+                      heap->descriptor, (off_t)offset);
     if (data == MAP_FAILED)
         return GWI_FAIL_ERRNO("cannot map %zu bytes of shared memory", bytes);
     *region = (gwi_region){data, offset, bytes, NULL};

@@ -44,3 +44,6 @@ gwi_claim_answer gwi_ucx_claim(gwi_ucx *ucx, int peer, double quiet) {
 
 void gwi_ucx_hand_over(gwi_ucx *ucx) {
 }
+
+void gwi_ucx_count(gwi_ucx *ucx, gw_counters *counters) {
+}

@@ -24,7 +24,7 @@ def size_case(size: int) -> Case:
     shared: dict[str, Contender] = {
         "": partial(all_reduce.ours, "shared", size, all_reduce.repeats_for(size))
     }
-    return replace(case, peers=case.peers | {"Gradwire, shared": shared}, bytes=size)
+    return replace(case, peers={**case.peers, "Gradwire, shared": shared}, bytes=size)
 
 
 def cases(quick: bool) -> list[Case]:

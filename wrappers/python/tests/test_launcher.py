@@ -31,6 +31,7 @@ def be_a_rank(way: str) -> None:
             if way == "exception":
                 raise ValueError("a test")
             if way == "signal":
+                signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
                 signal.raise_signal(signal.SIGINT)
             if way == "stall":
                 signal.pause()
