@@ -75,11 +75,11 @@ build_for_tests() {
     make_in "$1"
 }
 
-# check_in FOLDER: runs make check, and shows each program's closing lines and what it skipped.
+# check_in FOLDER [VARIABLE=VALUE...]: runs make check, and shows the closing lines and skips.
 check_in() {
     local status=0
     find "$1" -name '*.trs' -delete
-    quietly make -C "$1" -j"$(nproc)" check VERBOSE=1 || status=1
+    quietly make -C "$1" -j"$(nproc)" check VERBOSE=1 "${@:2}" || status=1
     find "$1" -name '*.trs' | sort | while read -r result; do
         echo "$(sed -n 's/^:global-test-result: //p' "$result") ${result%.trs}"
         grep -E '^[0-9]+%: Checks|: skipped: |^Passed: .* Skipped: [1-9]' "${result%.trs}.log" || true

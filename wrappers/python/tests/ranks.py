@@ -12,6 +12,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parents[2]
+SLOW_TESTS = bool(os.environ.get("SLOW_TESTS"))
 
 
 def run_command(command, *, timeout=60, env=None, check=True):

@@ -3,19 +3,23 @@
 import contextlib
 import functools
 import importlib
+import os
 from unittest import mock
 
 import pytest
 import torch
 
 from gpus import MUST_BE_REAL, SIMULATED, gpu_environment, has_real_gpu
+from ranks import SLOW_TESTS
 from shared_jobs import RANK, on_ranks, prepare_job
 
 TWO_ON_GPUS = (2, "gradwire", "gradwire", "gpu")
 TWO_ON_THE_NCCL_DOUBLE = (2, "gradwire", "gradwire", "nccl")
+_CARDS_OF_THE_DOUBLE = "3"
 prepare_job(TWO_ON_GPUS, lambda: gpu_environment(real=torch.cuda.is_available()))
 prepare_job(
-    TWO_ON_THE_NCCL_DOUBLE, lambda: {**gpu_environment(real=False), "TEST_DEVICE_CARDS": "3"}
+    TWO_ON_THE_NCCL_DOUBLE,
+    lambda: {**gpu_environment(real=False), "TEST_DEVICE_CARDS": _CARDS_OF_THE_DOUBLE},
 )
 
 
@@ -46,17 +50,24 @@ def _is_real():
 
 
 def on_gpus(check, jobs=None):
-    """Runs the check on the default stream, then on another. Simulated, it goes both ways too."""
+    """Runs the check on the default stream, then on another. Simulated, it goes both ways too.
+
+    Without SLOW_TESTS, each of those two ways takes one of the streams.
+    """
     if MUST_BE_REAL and not _is_real():
         return _skip(check)
 
     @functools.wraps(check)
     def on_both_streams():
         gpu()
-        check()
-        with torch.cuda.stream(torch.cuda.Stream()):
+        takes_both = SLOW_TESTS or len(jobs) == 1
+        is_on_the_double = os.environ.get("TEST_DEVICE_CARDS") == _CARDS_OF_THE_DOUBLE
+        if takes_both or is_on_the_double:
             check()
-            torch.cuda.current_stream().synchronize()
+        if takes_both or not is_on_the_double:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                check()
+                torch.cuda.current_stream().synchronize()
 
     jobs = jobs or ([TWO_ON_GPUS] if _is_real() else [TWO_ON_GPUS, TWO_ON_THE_NCCL_DOUBLE])
     return on_ranks(*jobs)(on_both_streams)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ranks import ROOT, run_command
+from ranks import ROOT, SLOW_TESTS, run_command
 
 ON_HOSTS = Path(os.environ["GRADWIRE_LIBRARY"]).parents[1] / "tests/hosts/on_hosts"
 
@@ -23,8 +23,8 @@ def on_hosts(sizes, work, link):
 
 @pytest.mark.parametrize(
     ("sizes", "work"),
-    [([8] * 8, "train_fully_sharded"), ([3, 1, 2], "train_with_a_wire_type")],
-    ids=["64 ranks", "uneven"],
+    [([8 if SLOW_TESTS else 2] * 8, "train_fully_sharded"), ([3, 1, 2], "train_with_a_wire_type")],
+    ids=["8 hosts", "uneven"],
 )
 def test_training_is_one_processs(sizes, work):
     assert on_hosts(sizes, work, "0.0005 0.0005 0.001").count("passed") == sum(sizes)
