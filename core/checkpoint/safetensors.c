@@ -1,5 +1,7 @@
 #include "core/checkpoint/safetensors.h"
 
+#include "core/base/nontemporal.h"
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors files are little-endian");
 
 static const char *const dtype_names[] = {
@@ -122,7 +124,8 @@ typedef struct {
     char *buffer;    /* in which small arrays share a write */
     size_t capacity; /* a block, or all of the data */
     size_t pending;
-    const char *checksum; /* of the next block */
+    const char *checksum;  /* of the next block */
+    gwi_buffer *unchecked; /* if set, blocks are checked later, and this gets their sizes */
     gwi_meter *meter;
 } file_writer;
 
@@ -133,7 +136,13 @@ static gw_status flush(file_writer *self) {
     return gwi_file_write(&self->file, self->buffer, bytes);
 }
 
-/* Keeps a copy that has been checked, so the file is sound even if the tensor changes. */
+static bool is_next_block(file_writer *self, const char *copy, size_t bytes) {
+    const char *expected = self->checksum;
+    self->checksum += GWI_CHECKSUM_DIGITS;
+    return memcmp(gwi_checksum_of(copy, bytes).digits, expected, GWI_CHECKSUM_DIGITS) == 0;
+}
+
+/* It is the copy that gets checked, so the file is sound even if the tensor changes. */
 static gw_status take_block(file_writer *self, const gwi_array *array, const gwi_range *block) {
     const size_t bytes = gwi_range_bytes(block);
     if (self->pending + bytes > self->capacity)
@@ -141,11 +150,16 @@ static gw_status take_block(file_writer *self, const gwi_array *array, const gwi
     char *copy = self->buffer + self->pending;
     const char *source;
     GWI_TRY(gwi_array_gather(array, block, copy, &source));
-    self->pending += gwi_copy(copy, source, bytes);
-    if (memcmp(gwi_checksum_of(copy, bytes).digits, self->checksum, GWI_CHECKSUM_DIGITS) != 0)
+    self->pending += bytes;
+    if (self->unchecked && source != copy && bytes >= GWI_PAGE)
+        gwi_copy_nontemporal(copy, source, bytes);
+    else
+        gwi_copy(copy, source, bytes);
+    if (self->unchecked)
+        return gwi_buffer_add(self->unchecked, &(uint32_t){(uint32_t)bytes}, sizeof(uint32_t));
+    if (!is_next_block(self, copy, bytes))
         return GWI_FAIL(GW_ERROR_STATE, "tensor \"%.200s\" changed while it was being saved",
                         array->key);
-    self->checksum += GWI_CHECKSUM_DIGITS;
     return GW_OK;
 }
 
@@ -180,14 +194,18 @@ gw_status gwi_safetensors_write(const gwi_folder *folder, const gwi_contents *co
     return write_file(&self, folder, contents, plan);
 }
 
-gw_status gwi_safetensors_copy(const gwi_contents *contents, const gwi_data_plan *plan,
-                               char *copy) {
-    return take_all(&(file_writer){.buffer = copy, .capacity = SIZE_MAX}, contents, plan);
+gw_status gwi_safetensors_copy(const gwi_contents *contents, gwi_data_plan *plan, char *copy) {
+    file_writer self = {.buffer = copy, .capacity = SIZE_MAX, .unchecked = &plan->block_sizes};
+    return take_all(&self, contents, plan);
 }
 
 gw_status gwi_safetensors_write_copy(const gwi_folder *folder, const gwi_data_plan *plan,
                                      const char *copy) {
-    file_writer self = {.buffer = (char *)copy,
-                        .pending = plan->info.bytes - plan->info.header_bytes};
+    file_writer self = {.buffer = (char *)copy, .checksum = plan->header.data + GWI_CHECKSUMS_AT};
+    GWI_EACH_ITEM (&plan->block_sizes, uint32_t, bytes) {
+        if (!is_next_block(&self, copy + self.pending, *bytes))
+            return GWI_FAIL(GW_ERROR_STATE, "a tensor changed while it was being copied");
+        self.pending += *bytes;
+    }
     return write_file(&self, folder, NULL, plan);
 }

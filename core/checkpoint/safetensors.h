@@ -40,6 +40,7 @@ gw_status gwi_safetensors_close_header(gwi_buffer *header);
 typedef struct {
     gwi_buffer numbers; /* uint32_t, in the contents */
     gwi_buffer header;
+    gwi_buffer block_sizes; /* uint32_t, in a copy of the data */
     gwi_file_info info;
 } gwi_data_plan;
 
@@ -49,6 +50,6 @@ gw_status gwi_safetensors_plan(gwi_contents *contents, gwi_data_plan *plan);
 gw_status gwi_safetensors_write(const gwi_folder *folder, const gwi_contents *contents,
                                 const gwi_data_plan *plan, gwi_meter *meter);
 /* The same in two steps, of which the second needs no contents. `copy` gets all but the header. */
-gw_status gwi_safetensors_copy(const gwi_contents *contents, const gwi_data_plan *plan, char *copy);
+gw_status gwi_safetensors_copy(const gwi_contents *contents, gwi_data_plan *plan, char *copy);
 gw_status gwi_safetensors_write_copy(const gwi_folder *folder, const gwi_data_plan *plan,
                                      const char *copy);

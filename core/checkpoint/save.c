@@ -187,6 +187,7 @@ static gw_status end(saving *self, gw_status status) {
     gwi_dict_free(&self->received);
     gwi_buffer_free(&self->data.numbers);
     gwi_buffer_free(&self->data.header);
+    gwi_buffer_free(&self->data.block_sizes);
     gwi_buffer_free(&self->files);
     gwi_buffer_free(&self->manifest);
     gwi_release(self->group);

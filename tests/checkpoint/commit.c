@@ -262,6 +262,33 @@ RANK_TEST(a_tensor_that_changes_in_mid_save_spoils_nothing, .ranks = {1}, .shm_o
     folder_remove(self, &folder);
 }
 
+RANK_TEST(a_tensor_that_changes_before_it_is_copied_spoils_nothing, .ranks = {1},
+          .shm_only = true) {
+    const test_path folder = folder_create(self);
+    state s = state_create(self->world);
+    saver = &s;
+    int refusals = 0;
+    bool has_changed = true;
+    for (long call = 0; has_changed; call++) {
+        gw_request *request;
+        OK(save_number(&s, &folder, 1));
+        state_fill(&s, 2);
+        calls_watch_looks(call, change_a_tensor);
+        OK(gw_checkpoint_save_in_background(s.checkpoint, folder.text, &request));
+        has_changed = calls_stop();
+        if (gw_request_wait(request, GW_UNTIL_DONE) != GW_OK) {
+            FAILS(gw_request_wait(request, GW_UNTIL_DONE), GW_ERROR_STATE, "a tensor changed");
+            EXPECT_EQUAL(load_number(self->world, &folder), 1);
+            refusals++;
+        }
+        OK(gw_checkpoint_load(s.checkpoint, folder.text));
+        RELEASE(request);
+    }
+    EXPECT(refusals > 0);
+    state_free(&s);
+    folder_remove(self, &folder);
+}
+
 RANK_TEST(ranks_in_different_folders_are_told_which, .ranks = {3}) {
     const test_path parent = folder_create(self), first = path_in(&parent, "first"),
                     second = path_in(&parent, "second"), link = path_in(&parent, "link");
