@@ -7,11 +7,12 @@ trap 'rm -rf "$work"' EXIT
 # shellcheck source=tests/cli/expect.sh
 . "$(dirname "$0")/expect.sh"
 
-# saver NAME SECONDS: on TERM, takes so long to save.
+# saver NAME SECONDS: on TERM, takes so long to save. It sleeps in the background, since a shell
+# that is stopped in the vfork() for a foreground command does not show as stopped.
 cat >"$work/saver" <<'SAVER'
-trap 'echo >"$1.saving$RANK"; sleep "$2"; echo saved >"$1.saved$RANK"; exit 0' TERM
+trap 'sleep "$2" & echo >"$1.saving$RANK"; wait $!; echo saved >"$1.saved$RANK"; exit 0' TERM
 echo $$ >"$1.pid$RANK"
-while :; do sleep 0.1; done
+while :; do sleep 0.1 & wait $!; done
 SAVER
 both() { [[ -s $work/$1.${2}0 && -s $work/$1.${2}1 ]]; }
 saves() { cat "$work/$1".saved? 2>/dev/null | wc -l; }
