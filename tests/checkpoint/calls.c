@@ -205,3 +205,17 @@ void kill_victim(void) {
     kill_plan->killed = true;
     rank_kill(kill_plan->victim);
 }
+
+void kill_at_each_call(void (*body)(test_rank *self)) {
+    kill_plan_reset();
+    for (kill_plan->victim = 0; kill_plan->victim < 2; kill_plan->victim++) {
+        kill_plan->killed = true;
+        for (kill_plan->doomed = 0; kill_plan->killed; kill_plan->doomed++) {
+            kill_plan->killed = false;
+            const char *report = job_run(&(test_job){.body = body, .ranks = 2});
+            EXPECT_THAT(!report, "rank %d killed at call %ld: %s", kill_plan->victim,
+                        kill_plan->doomed, report);
+        }
+        EXPECT(kill_plan->doomed > 5);
+    }
+}

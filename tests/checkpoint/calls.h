@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "tests/support/job.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -44,3 +46,5 @@ extern calls_kill_plan *kill_plan;
 void kill_plan_reset(void);
 /* A hook for the doomed call. */
 void kill_victim(void);
+/* Runs a job of two ranks for each victim and doomed call, until a save ends before that call. */
+void kill_at_each_call(void (*body)(test_rank *self));

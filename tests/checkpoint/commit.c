@@ -97,18 +97,8 @@ static void save_and_die(test_rank *self) {
 }
 
 TEST(a_kill_at_any_call_leaves_a_whole_checkpoint) {
-    kill_plan_reset();
     shared_folder = folder_create(NULL);
-    for (kill_plan->victim = 0; kill_plan->victim < 2; kill_plan->victim++) {
-        kill_plan->killed = true;
-        for (kill_plan->doomed = 0; kill_plan->killed; kill_plan->doomed++) {
-            kill_plan->killed = false;
-            const char *report = job_run(&(test_job){.body = save_and_die, .ranks = 2});
-            EXPECT_THAT(!report, "rank %d killed at call %ld: %s", kill_plan->victim,
-                        kill_plan->doomed, report);
-        }
-        EXPECT(kill_plan->doomed > 5);
-    }
+    kill_at_each_call(save_and_die);
     folder_remove(NULL, &shared_folder);
 }
 

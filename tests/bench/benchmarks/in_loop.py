@@ -24,7 +24,7 @@ def case(
     name = "{}_{}x{}_{}".format(prefix, *work) + (f"_{threads}_threads" if threads else "")
     peers = {"fused": partial(step, "stock", threads, *work)}
     ours = partial(step, "gradwire", threads, *work)
-    return Case(name, ours, {"torch": dict(peers)}, {"torch": target})
+    return Case(name, ours, {"torch": peers}, {"torch": target})
 
 
 def cases(quick: bool) -> list[Case]:

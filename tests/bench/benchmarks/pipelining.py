@@ -27,7 +27,7 @@ def step(schedule: str, repeats: int) -> Case:
     return Case(
         f"pipeline_step_{schedule}",
         partial(measure, "step", "gradwire", schedule, repeats),
-        {"torch": dict(peers)},
+        {"torch": peers},
         {"torch": 1},
     )
 

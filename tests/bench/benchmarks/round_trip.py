@@ -24,7 +24,7 @@ def case(label: str, size: int, repeats: int, target: float) -> Case:
     return Case(
         f"round_trip_c_{label}",
         partial(ours, size, repeats),
-        {"Open MPI": dict(peer)},
+        {"Open MPI": peer},
         {"Open MPI": target},
     )
 
