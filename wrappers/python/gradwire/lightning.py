@@ -175,16 +175,18 @@ class Strategy(DDPStrategy):
         self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any = None
     ) -> None:
         """The state goes to a new folder first, so that the old file keeps its own till the end."""
-        assert self.model is not None
+        assert self.model is not None and self.lightning_module is not None
         saving, has_state = self._saving, bool(checkpoint.get("optimizer_states"))
-        background, kept = isinstance(self.checkpoint_io, AsyncCheckpointIO), 0
+        is_async, kept = isinstance(self.checkpoint_io, AsyncCheckpointIO), 0
+        # After a run no teardown follows, and at exit the plugin's thread takes no more files.
+        background = is_async and not self.lightning_module.trainer.state.stopped
         if has_state and self._setup.stage:
             if "://" in str(filepath):
                 raise UnsupportedError(f"sharded state needs a mounted folder, not {filepath}")
             folder = self.broadcast(_states_of(filepath) / str(time.time_ns()))
             self._setup.save(folder, self.model, self.optimizers, background=background)
             checkpoint = {**checkpoint, _STATE: f"{folder.parent.name}/{folder.name}"}
-            kept = 2 if background else 1
+            kept = 2 if is_async else 1
         elif has_state and self._setup.scaler:
             checkpoint = {**checkpoint, _SCALER: self._setup.scaler.state_dict()}
         if self.is_global_zero and not saving.poll():  # the file waits for the state that it names

@@ -54,7 +54,7 @@ class Saving:
         """Python would print the failure of an exit handler, and then exit with 0."""
         try:
             self.wait()
-        except (Error, OSError) as error:
+        except Exception as error:
             print(f"gradwire: {error}", file=sys.stderr, flush=True)
             sys.stdout.flush()
             os._exit(1)

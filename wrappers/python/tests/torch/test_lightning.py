@@ -1,5 +1,7 @@
 """Lightning on Gradwire's strategy, beside its own DDP strategy, step for step."""
 
+from unittest import mock
+
 import lightning.pytorch as pl
 import pytest
 import torch
@@ -9,6 +11,7 @@ from lightning.pytorch.plugins import AsyncCheckpointIO
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch.utils.data import DataLoader
 
+import gradwire.torch as gwt
 from framework_jobs import ON_ONE_HOST, OVER_UCX, close, new_folder, passages, small_gpt2
 from gradwire import ArgumentError, UnsupportedError
 from gradwire.lightning import Strategy
@@ -79,6 +82,7 @@ def run(strategy, resume=None, kind=Model, callbacks=(), folder=None, **options)
     held_out = DataLoader(passages(8), 2)
     trainer.fit(model, DataLoader(passages(), 2), held_out, ckpt_path=resume)
     trainer.save_checkpoint(folder / "weights.ckpt", weights_only=True)
+    trainer.strategy.checkpoint_io.teardown()  # waits for a file that a thread writes
     dist.barrier()
     weights = kind.load_from_checkpoint(folder / "weights.ckpt", seed=2).state_dict()
     first = folder / "epoch=0.ckpt"
@@ -138,7 +142,16 @@ def test_a_checkpoint_replaces_another_with_its_state():
 
 @on_ranks(ON_ONE_HOST)
 def test_with_asynchronous_checkpoints_the_state_is_saved_in_the_background():
-    *found, checkpoint = run(Strategy(stage=2, checkpoint_io=AsyncCheckpointIO()))
+    strategy = Strategy(stage=2, checkpoint_io=AsyncCheckpointIO())
+    with mock.patch.object(gwt, "save", wraps=gwt.save) as save:
+        *found, checkpoint = run(strategy)
+        assert {each.kwargs["background"] for each in save.call_args_list} == {True}
+        # A script's last line: only the plugin's thread is waited for when Python ends.
+        strategy.lightning_module.trainer.save_checkpoint(last := checkpoint.with_stem("final"))
+        assert not save.call_args.kwargs["background"]
+    strategy.checkpoint_io.teardown()
+    dist.barrier()
+    assert last.exists()
     close(run(Strategy(stage=3), checkpoint)[:2], found)
 
 
