@@ -71,18 +71,18 @@ INLINE void choose_headers(const gwi_update_job *job, packed_block block, open_b
 }
 
 INLINE void store_masters(const gwi_update_job *job, packed_block block, const open_block *open) {
-    words sum = {0}, residual, dithers[DITHER_VECTORS];
+    words sum = {0}, residuals[BLOCK_VECTORS], dithers[DITHER_VECTORS];
 #pragma GCC unroll 4
     for (size_t v = 0; v < DITHER_VECTORS; v++)
         dithers[v] = master_dither(job->dtype, random_vector(open->random.v[0], v));
     FOR_BLOCK(block, {
         const words bits =
-            encode_master(job->dtype, open->weights[v], dithers[v % DITHER_VECTORS], &residual);
+            encode_master(job->dtype, open->weights[v], dithers[v % DITHER_VECTORS], &residuals[v]);
         const halves narrow = narrow_bits(bits);
         STORE(job->weights, block.at + done, count, 2, narrow);
-        store_codes(block, 0, done, count, residual);
         sum += bits;
     });
+    store_codes(block, 0, residuals);
     *header_of(block, 0) =
         gwi_master_header(*header_of(block, 0), open->sum_before, FOLD(added, sum));
 }

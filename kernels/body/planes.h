@@ -26,7 +26,7 @@ typedef struct {
 #define FOR_BLOCK(block, statement)                                                                \
     do {                                                                                           \
         const size_t whole_vectors = (block).count / LANES;                                        \
-        _Pragma("GCC unroll 2") for (size_t v = 0; v < whole_vectors; v++) {                       \
+        _Pragma("GCC unroll 8") for (size_t v = 0; v < whole_vectors; v++) {                       \
             __attribute__((unused)) const size_t count = LANES, done = v * LANES;                  \
             statement;                                                                             \
         }                                                                                          \
@@ -76,10 +76,18 @@ INLINE words load_codes(packed_block block, int plane, size_t done, size_t count
                        is_signed);
 }
 
-/* The padding stays zero. */
-INLINE void store_codes(packed_block block, int plane, size_t done, size_t count, words codes) {
-    const quarters narrow = narrow_bytes(first_lanes(codes, count));
-    STORE(header_of(block, plane) + 1, done, (count + 3) / 4 * 4, 1, narrow);
+/* Takes all of a block's vectors. The padding stays zero. */
+INLINE void store_codes(packed_block block, int plane, const words *codes) {
+    uint8_t *bytes = (uint8_t *)(header_of(block, plane) + 1);
+    size_t done = 0;
+#pragma GCC unroll 2
+    for (; done + VECTOR_BYTES <= block.count; done += VECTOR_BYTES)
+        store_low_bytes(bytes + done, codes + done / LANES);
+    for (; done < block.count; done += LANES) {
+        const size_t count = block.count - done < LANES ? block.count - done : LANES;
+        const quarters narrow = narrow_bytes(first_lanes(codes[done / LANES], count));
+        STORE(bytes, done, (count + 3) / 4 * 4, 1, narrow);
+    }
 }
 
 INLINE words load_weight_bits(const void *weights, size_t at, size_t count) {
@@ -139,9 +147,10 @@ INLINE void store_moments(packed_block block, int plane, uint32_t header, bool i
         dithers[v] = moment_dither(header, random ? random_vector(*random, v)
                                                   : (words)all_of(1 << ((header & 31) - 1)));
     *header_of(block, plane) = header;
-    FOR_BLOCK(block, store_codes(
-                         block, plane, done, count,
-                         encode_moment(values[v], header, is_signed, dithers[v % DITHER_VECTORS])));
+    words codes[BLOCK_VECTORS];
+    FOR_BLOCK(block,
+              codes[v] = encode_moment(values[v], header, is_signed, dithers[v % DITHER_VECTORS]));
+    store_codes(block, plane, codes);
 }
 
 /* ---- Conversions. A round trip leaves the values as they were. ---- */
@@ -187,13 +196,13 @@ KERNEL void unpack_block(const gwi_update_job *job, packed_block block) {
  */
 KERNEL void pack_block(const gwi_update_job *job, packed_block block) {
     if (job->master) {
-        words sum = {0}, any = {0}, residual;
+        words sum = {0}, any = {0}, residuals[BLOCK_VECTORS];
         FOR_BLOCK(block, {
             const floats master = load_floats(GW_FLOAT32, job->master, block.from + done, count);
-            sum += pack_master(job->dtype, one_nan_floats(master), &residual);
-            store_codes(block, 0, done, count, residual);
-            any |= (words)(residual != 0);
+            sum += pack_master(job->dtype, one_nan_floats(master), &residuals[v]);
+            any |= (words)(residuals[v] != 0);
         });
+        store_codes(block, 0, residuals);
         const uint32_t total = FOLD(added, sum);
         if (any_set(any) && !gwi_keeps_residuals(*header_of(block, 0), total))
             *header_of(block, 0) = gwi_master_header(0, 0, total);

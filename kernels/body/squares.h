@@ -9,12 +9,16 @@
     ({                                                                                             \
         REALS sums[SQUARE_VECTORS];                                                                \
         _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++) sums[v] = (REALS){0};     \
-        size_t done = 0, count = VLEN;                                                             \
-        while (done + SQUARE_VECTORS * VLEN <= (total))                                            \
-            _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += VLEN)         \
+        size_t first = 0;                                                                          \
+        for (; first + SQUARE_VECTORS * VLEN <= (total); first += SQUARE_VECTORS * VLEN) {         \
+            _Pragma("GCC unroll 8") for (size_t v = 0; v < SQUARE_VECTORS; v++) {                  \
+                const size_t done = first + v * VLEN, count = VLEN;                                \
                 sums[v] += (values);                                                               \
-        _Pragma("GCC unroll 8") for (int v = 0; v < SQUARE_VECTORS; v++, done += VLEN) {           \
-            count = (total)-done < VLEN ? (total)-done : VLEN;                                     \
+            }                                                                                      \
+        }                                                                                          \
+        _Pragma("GCC unroll 8") for (size_t v = 0; v < SQUARE_VECTORS; v++) {                      \
+            const size_t done = first + v * VLEN, rest = (total)-done,                             \
+                         count = rest < VLEN ? rest : VLEN;                                        \
             if (done < (total))                                                                    \
                 sums[v] += (values);                                                               \
         }                                                                                          \

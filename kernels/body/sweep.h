@@ -77,7 +77,7 @@ INLINE void NAME(accumulate_row)(NAME(sweeping) * sweep, size_t row, size_t from
         width, NAME(gradient_vector)(sweep, NAME(weight_vector)(job, row * width + done, count),
                                      from + done, count));
     sweep->row_state = NAME(spread)(((REAL *)job->state[0])[row] + squares / (REAL)width);
-    NAME(store)(REAL_DTYPE, job->state[0], row, 1, NAME(flush)(sweep->row_state));
+    ((REAL *)job->state[0])[row] = NAME(one_nan)(NAME(flush)(sweep->row_state))[0];
 }
 
 /* The row of `weights` that belongs to a row of the state. */
@@ -85,16 +85,20 @@ INLINE size_t NAME(row_of_weights)(const gwi_update_job *job, size_t row) {
     return job->has_whole_table ? gwi_row_of_stripe(job->order, job->place, row) : row;
 }
 
-INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, const void *weights, size_t row) {
-    prefetch_row(weights, NAME(row_of_weights)(job, row), job->width * size_of(job->dtype));
+/* Asks for what row `i` of the gradient will update. */
+INLINE void NAME(prefetch_table_row)(const gwi_update_job *job, const void *weights, size_t i,
+                                     bool is_far) {
+    const size_t row = (size_t)job->indices[i] - job->first_row, bytes = job->width * sizeof(REAL);
+    prefetch_scattered_row(weights, NAME(row_of_weights)(job, row),
+                           job->width * size_of(job->dtype), is_far);
     if (is_16_bit(job->dtype))
-        prefetch_row(job->master, row, job->width * sizeof(REAL));
-    if (job->formula.body == GW_ROWWISE_ADAGRAD)
-        prefetch_row(job->state[0], row, sizeof(REAL));
+        prefetch_scattered_row(job->master, row, bytes, is_far);
+    if (job->formula.body == GW_ROWWISE_ADAGRAD && is_far)
+        prefetch_element(job->state[0], row, sizeof(REAL));
     const int arrays = job->formula.arrays;
 #pragma GCC unroll 4
     for (int array = 0; array < arrays; array++)
-        prefetch_row(job->state[array], row, job->width * sizeof(REAL));
+        prefetch_scattered_row(job->state[array], row, bytes, is_far);
 }
 
 INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtype dtype,
@@ -117,8 +121,9 @@ INLINE void NAME(update)(const gwi_update_job *job, gwi_formula formula, gw_dtyp
         const size_t row = indices ? (size_t)indices[i] - first_row : i;
         const size_t at = row * width, from = i * width;
         if (indices && i + ROWS_AHEAD < end)
-            NAME(prefetch_table_row)
-        (&sweep.job, job->weights, (size_t)indices[i + ROWS_AHEAD] - first_row);
+            NAME(prefetch_table_row)(&sweep.job, job->weights, i + ROWS_AHEAD, true);
+        if (indices && i + ROWS_AHEAD / 2 < end)
+            NAME(prefetch_table_row)(&sweep.job, job->weights, i + ROWS_AHEAD / 2, false);
         sweep.job.weights =
             (char *)job->weights + (NAME(row_of_weights)(job, row) - row) * width * size_of(dtype);
         if (formula.body == GW_ROWWISE_ADAGRAD)

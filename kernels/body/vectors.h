@@ -68,6 +68,19 @@ INLINE void fence_nontemporal(void);
 #define fence_nontemporal()          ((void)0)
 #endif
 
+/* Stores the low bytes of four vectors. An instruction set may have a faster way. */
+#ifdef NARROWS_FOUR_VECTORS
+INLINE void store_low_bytes(uint8_t *to, const words *four);
+#else
+INLINE void store_low_bytes(uint8_t *to, const words *four) {
+#pragma GCC unroll 4
+    for (size_t v = 0; v < 4; v++) {
+        const quarters narrow = narrow_bytes(four[v]);
+        memcpy(to + v * sizeof narrow, &narrow, sizeof narrow);
+    }
+}
+#endif
+
 /* Tails are padded with zeros, so that they go through the same arithmetic. */
 INLINE void load_vector(void *vector, size_t vector_bytes, const void *from, size_t bytes) {
     if (__builtin_constant_p(bytes) && bytes == vector_bytes) {
@@ -128,6 +141,14 @@ INLINE void prefetch_row(const void *table, size_t row, size_t row_bytes) {
     const uintptr_t end = start + (row_bytes < MOST ? row_bytes : MOST);
     for (uintptr_t line = start - start % LINE; line < end; line += LINE)
         __builtin_prefetch((const void *)line);
+}
+
+/* From far, only its first line: asking for more before its page is in the TLB would stall. */
+INLINE void prefetch_scattered_row(const void *table, size_t row, size_t row_bytes, bool is_far) {
+    if (is_far)
+        prefetch_element(table, row, row_bytes);
+    else
+        prefetch_row(table, row, row_bytes);
 }
 
 INLINE floats magnitude_floats(floats value) {

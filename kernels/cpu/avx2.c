@@ -1,6 +1,7 @@
 /* Kernels for AVX2 with FMA and F16C. */
 #define VECTOR_BYTES    32
 #define INTRINSIC(name) _mm256_##name
+#define NARROWS_FOUR_VECTORS
 #include "kernels/cpu/avx.h"
 
 INLINE halves narrow_bits(words value) {
@@ -12,6 +13,15 @@ INLINE quarters narrow_bytes(words value) {
     const __m256i fours = _mm256_shuffle_epi8((__m256i)value, _mm256_set1_epi32(0x0c080400));
     return (quarters)_mm_cvtsi128_si64(
         _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
+}
+
+INLINE void store_low_bytes(uint8_t *to, const words *four) {
+    const __m256i first = _mm256_packus_epi32((__m256i)(four[0] & 0xff), (__m256i)(four[1] & 0xff)),
+                  second =
+                      _mm256_packus_epi32((__m256i)(four[2] & 0xff), (__m256i)(four[3] & 0xff));
+    _mm256_storeu_si256((__m256i *)to,
+                        _mm256_permutevar8x32_epi32(_mm256_packus_epi16(first, second),
+                                                    _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 }
 
 INLINE bool any_set(words mask) {
