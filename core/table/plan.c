@@ -1,5 +1,7 @@
 #include "core/table/plan.h"
 
+#include "core/tensor/sort.h"
+
 static const char purpose[] = "the plan of a look-up";
 
 /* First counts, and then the next free places. An owner's own slots come before its bags'. */
@@ -12,9 +14,12 @@ typedef struct {
 typedef struct {
     const gwi_table_call *call;
     gwi_table_plan *plan;
-    int64_t *positions; /* of each id; a skipped one's is past the table */
+    int64_t *positions; /* of each id */
     uint16_t *places;
     owner *owners;
+    /* How many positions have each hash, up to 255. Most ids are rare, and need no sorting. */
+    uint8_t *tallies;
+    int hash_bits;
 } planning;
 
 /* How often an id must come to save bytes with a slot of its own. */
@@ -27,50 +32,68 @@ static size_t frequent_count(const gwi_table_plan *plan) {
     return (size_t)ceil(row_bytes / (sizeof(int64_t) + row_bytes * slots_per_id));
 }
 
-static void locate(const planning *self) {
-    const gwi_table_plan *plan = self->plan;
-    const gwi_interleaving order = plan->table->order;
-    for (size_t at = 0; at < plan->ids->length; at++) {
-        const int64_t id = plan->ids->ids[at];
+static uint8_t *tally_of(planning self, int64_t position) {
+    return &self.tallies[(uint64_t)position * UINT64_C(0x9e3779b97f4a7c15) >>
+                         (64 - self.hash_bits)];
+}
+
+static void locate(planning self) {
+    const gwi_table_plan plan = *self.plan;
+    const gwi_ids ids = *plan.ids;
+    const gwi_interleaving order = plan.table->order;
+    for (size_t at = 0; at < ids.length; at++) {
         size_t place;
-        const size_t position = gwi_position_of_row(order, (size_t)id, &place);
-        self->positions[at] = id == plan->skipped ? plan->table->form->shape[0] : (int64_t)position;
-        self->places[at] = (uint16_t)place;
-        plan->slot_of[at] = GWI_NO_SLOT;
+        self.positions[at] = (int64_t)gwi_position_of_row(order, (size_t)ids.ids[at], &place);
+        self.places[at] = (uint16_t)place;
+        plan.slot_of[at] = GWI_NO_SLOT;
+        uint8_t *tally = tally_of(self, self.positions[at]);
+        *tally += *tally < UINT8_MAX;
     }
 }
 
 /* Numbers the own slots of each owner from 0. */
-static gw_status find_frequent(const planning *self) {
-    const gwi_table_plan *plan = self->plan;
-    const int64_t rows = plan->table->form->shape[0];
-    const size_t least = plan->needs_rows ? 1 : GWI_MAX(frequent_count(plan), 2);
-    const gwi_rows all = {plan->ids->length, self->positions, plan->slot_of};
-    GWI_TRY(gwi_merge_plan(&self->call->sharding->merge, &all, 1, sizeof *plan->slot_of, rows + 1));
-    const gwi_merge runs = self->call->sharding->merge;
-    for (size_t run = 0; run < runs.count && runs.indices[run] < rows; run++) {
+static gw_status find_frequent(planning self) {
+    const gwi_table_plan plan = *self.plan;
+    const gwi_ids ids = *plan.ids;
+    const size_t least = plan.needs_rows ? 1 : GWI_MAX(frequent_count(&plan), 2);
+    int64_t *positions = gwi_arena_take(self.call->arena, ids.length, sizeof *positions, purpose);
+    uint32_t *ats = gwi_arena_take(self.call->arena, ids.length, sizeof *ats, purpose);
+    if (!positions || !ats)
+        return GW_ERROR_MEMORY;
+    gwi_rows candidates = {0, positions, ats};
+    for (size_t at = 0; at < ids.length; at++) {
+        positions[candidates.count] = self.positions[at];
+        ats[candidates.count] = (uint32_t)at;
+        candidates.count += (*tally_of(self, self.positions[at]) >= GWI_MIN(least, UINT8_MAX)) &
+                            (ids.ids[at] != plan.skipped);
+    }
+    GWI_TRY(gwi_merge_plan(&self.call->sharding->merge, &candidates, 1, sizeof *ats,
+                           plan.table->form->shape[0]));
+    const gwi_merge runs = self.call->sharding->merge;
+    for (size_t run = 0; run < runs.count; run++) {
         const size_t first = runs.starts[run], end = runs.starts[run + 1];
         if (end - first < least)
             continue;
-        owner *its =
-            &self->owners[self->places[(const uint32_t *)runs.rows[first] - plan->slot_of]];
+        const uint32_t slot =
+            self.owners[self.places[*(const uint32_t *)runs.rows[first]]].own_slots++;
         for (size_t i = first; i < end; i++)
-            *(uint32_t *)runs.rows[i] = its->own_slots << GWI_SLOT_SHIFT | GWI_OWN_SLOT;
-        its->own_slots++;
+            plan.slot_of[*(const uint32_t *)runs.rows[i]] = slot << GWI_SLOT_SHIFT | GWI_OWN_SLOT;
     }
     return GW_OK;
 }
 
-static void count_bag_slots(const planning *self) {
-    const gwi_ids *ids = self->plan->ids;
-    for (size_t bag = 0; bag < ids->count; bag++)
-        for (size_t at = ids->starts[bag]; at < ids->starts[bag + 1]; at++) {
-            if (self->plan->slot_of[at] != GWI_NO_SLOT || ids->ids[at] == self->plan->skipped)
-                continue;
-            owner *its = &self->owners[self->places[at]];
-            its->entries++;
-            its->bag_slots += its->last_bag != bag + 1;
-            its->last_bag = bag + 1;
+/* Without branches, since skewed ids have their own slots at random. */
+static void count_bag_slots(planning self) {
+    const gwi_table_plan plan = *self.plan;
+    const gwi_ids ids = *plan.ids;
+    for (size_t bag = 0; bag < ids.count; bag++)
+        for (size_t at = ids.starts[bag], end = ids.starts[bag + 1]; at < end; at++) {
+            const bool shares = (plan.slot_of[at] == GWI_NO_SLOT) & (ids.ids[at] != plan.skipped);
+            owner *its = &self.owners[self.places[at]];
+            const bool opens = shares & (its->last_bag != bag + 1);
+            its->entries += shares;
+            its->bag_slots += opens;
+            its->last_bag += opens * (bag + 1 - its->last_bag);
         }
 }
 
@@ -130,12 +153,16 @@ gw_status gwi_table_plan_make(const gwi_table_call *call, gwi_table_plan *plan) 
     owner *owners = gwi_arena_zeros(call->arena, ranks, sizeof *owners, purpose);
     plan->slot_of = gwi_arena_take(call->arena, ids->length, sizeof *plan->slot_of, purpose);
     plan->first_slots = gwi_arena_zeros(call->arena, ranks + 1, sizeof *plan->first_slots, purpose);
-    if (!positions || !places || !owners || !plan->slot_of || !plan->first_slots)
+    const int hash_bits = gwi_bit_length(ids->length | 1);
+    uint8_t *tallies = gwi_arena_zeros(call->arena, (size_t)1 << hash_bits, 1, purpose);
+    if (!positions || !places || !owners || !plan->slot_of || !plan->first_slots || !tallies)
         return GW_ERROR_MEMORY;
-    const planning self = {call, plan, positions, places, owners};
-    locate(&self);
-    GWI_TRY(find_frequent(&self));
-    count_bag_slots(&self);
+    const planning self = {call, plan, positions, places, owners, tallies, hash_bits};
+    locate(self);
+    const size_t used = call->arena->used;
+    GWI_TRY(find_frequent(self));
+    call->arena->used = used;
+    count_bag_slots(self);
     GWI_TRY(lay_out(&self));
     for (size_t bag = 0; bag < ids->count; bag++)
         for (size_t at = ids->starts[bag]; at < ids->starts[bag + 1]; at++)
