@@ -9,10 +9,23 @@ static _Thread_local struct {
     bool masked, running;
 } interrupt;
 
-double gwi_now(void) {
+static double seconds_on(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+double gwi_now(void) {
+    return seconds_on(CLOCK_MONOTONIC);
+}
+
+bool gwi_watch_is_due(_Atomic double *checked_at) {
+    /* A thread that has slept for the whole interval must find it due. */
+    const double longest_tick = 0.01, now = seconds_on(CLOCK_MONOTONIC_COARSE);
+    if (now - *checked_at < GWI_WATCH_SECONDS - longest_tick)
+        return false;
+    *checked_at = now;
+    return true;
 }
 
 void gwi_sleep(double seconds) {

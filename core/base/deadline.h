@@ -12,6 +12,11 @@ enum { GWI_DEFAULT_TIMEOUT = 600 };
 
 /* Seconds on the monotonic clock. */
 double gwi_now(void);
+/*
+ * Whether GWI_WATCH_SECONDS have passed, give or take a tick of the kernel's, since it last said so
+ * for this `checked_at`, which starts as 0. It costs a fifth of gwi_now().
+ */
+bool gwi_watch_is_due(_Atomic double *checked_at);
 static inline struct timespec gwi_timespec(double seconds) {
     const time_t whole = (time_t)seconds;
     return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};

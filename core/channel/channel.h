@@ -16,7 +16,7 @@ extern const gwi_kind gwi_channel_kind;
 typedef struct {
     gwi_queue queue;
     gw_channel *channel;
-    double checked_at;
+    _Atomic double checked_at;
     gwi_device_payload payload;
     char *header; /* room for a message's longest; only the pages that get used take memory */
 } gwi_direction;
@@ -35,7 +35,8 @@ struct gw_channel {
     gw_group *pair;                /* the two ends */
     int peer;                      /* in `pair` */
     size_t max_message_bytes;
-    const gwi_device *device; /* where device tensors arrive; null for the current one */
+    size_t expected_header_bytes; /* of the last message received, if that was small; else 0 */
+    const gwi_device *device;     /* where device tensors arrive; null for the current one */
     gwi_direction sends, receives;
     _Atomic(struct gwi_progress_thread *) progress_thread; /* null until its first request */
     /* That thread's: its list, its ticket for the lane, and until when that lets it skip polls. */

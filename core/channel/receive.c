@@ -2,11 +2,16 @@
  * A receive reads the header, lays all host tensors out in one buffer from the pool and all GPU
  * tensors in another, and fills them. If the channel has a partition, its ranks then exchange their
  * slices.
+ *
+ * A small message is usually like the last. So a receive that has to wait lays one out meanwhile,
+ * and keeps that if the same header comes.
  */
 #include "core/base/hash.h"
 #include "core/channel/transfer.h"
 #include "core/collective/op.h"
 #include "core/device/module.h"
+
+enum { LARGEST_EXPECTED = 64 << 10 }; /* bytes of a message that is laid out early */
 
 typedef struct {
     gwi_transfer transfer;
@@ -14,6 +19,7 @@ typedef struct {
     const gw_message *forward;
     gwi_packer packer;
     const gwi_device *device; /* null if none was known at the call */
+    bool is_laid_out; /* by the header that the channel has, which may be the last message's */
     bool gathering, gathered, has_device_slices;
     uint64_t digest; /* of the partitioned entries */
 } receiving;
@@ -95,11 +101,11 @@ static gw_status allocate_on_device(receiving *self, size_t bytes, gwi_storage *
                               storage);
 }
 
-static gw_status lay_out(receiving *self) {
+static gw_status lay_out(receiving *self, size_t header_bytes) {
     gw_channel *channel = self->transfer.channel;
     gwi_message_header header;
-    GWI_TRY(gwi_message_header_decode(self->packer.head, self->packer.head_bytes,
-                                      channel->max_message_bytes, &header));
+    GWI_TRY(gwi_message_header_decode(self->packer.head, header_bytes, channel->max_message_bytes,
+                                      &header));
     GWI_TRY(check_partition(channel, &header));
     gwi_storage *on_host; /* the pool holds it */
     GWI_SCOPED_RELEASE gwi_storage *on_device = NULL;
@@ -109,14 +115,32 @@ static gw_status lay_out(receiving *self) {
         GWI_TRY(allocate_on_device(self, header.storage_bytes[1], &on_device));
     buffer buffers[] = {{NULL, on_host, 0}, {self->device, on_device, 0}};
     GWI_TRY(add_entries(self, &header, buffers));
-    self->packer.message = self->message;
+    self->is_laid_out = true;
+    channel->expected_header_bytes =
+        header.on_device || header.storage_bytes[0] > LARGEST_EXPECTED ? 0 : header.prefix.bytes;
     if (header.on_device) {
+        self->packer.message = self->message;
         gwi_completion *completion = &self->transfer.work.completion;
         completion->memory = gwi_retain(on_device); /* the message may be cleared meanwhile */
         gwi_payload_attach(&channel->receives.payload, &self->packer, NULL, completion);
     }
-    return self->forward ? gwi_message_check_reply(self->forward, self->message, GW_ERROR_MISMATCH)
-                         : GW_OK;
+    return GW_OK;
+}
+
+static gw_status read_prefix(receiving *self, const char *frame, size_t bytes) {
+    gwi_packer *packer = &self->packer;
+    const size_t expected = self->transfer.channel->expected_header_bytes;
+    if (self->is_laid_out && expected <= bytes && memcmp(frame, packer->head, expected) == 0) {
+        packer->head_bytes = expected;
+        return GW_OK;
+    }
+    gwi_message_clear(self->message);
+    self->is_laid_out = self->has_device_slices = false;
+    self->digest = 0;
+    gwi_message_header_prefix prefix;
+    GWI_TRY(gwi_message_header_read_prefix(frame, bytes, &prefix));
+    packer->head_bytes = prefix.bytes;
+    return GW_OK;
 }
 
 static gw_status read_message(gwi_transfer *transfer, int rank, const char *frame, size_t bytes,
@@ -124,16 +148,17 @@ static gw_status read_message(gwi_transfer *transfer, int rank, const char *fram
     (void)rank;
     receiving *self = (receiving *)transfer;
     gwi_packer *packer = &self->packer;
-    if (!packer->head_bytes) {
-        gwi_message_header_prefix prefix;
-        GWI_TRY(gwi_message_header_read_prefix(frame, bytes, &prefix));
-        packer->head_bytes = prefix.bytes;
-    }
+    if (!packer->head_bytes)
+        GWI_TRY(read_prefix(self, frame, bytes));
     *used = gwi_packer_unpack(packer, frame, bytes);
-    if (!packer->message && gwi_packer_is_done(packer)) {
-        GWI_TRY(lay_out(self));
-        *used += gwi_packer_unpack(packer, frame + *used, bytes - *used);
-    }
+    if (packer->message || !gwi_packer_is_done(packer))
+        return GW_OK;
+    if (!self->is_laid_out)
+        GWI_TRY(lay_out(self, packer->head_bytes));
+    if (self->forward)
+        GWI_TRY(gwi_message_check_reply(self->forward, self->message, GW_ERROR_MISMATCH));
+    packer->message = self->message;
+    *used += gwi_packer_unpack(packer, frame + *used, bytes - *used);
     return GW_OK;
 }
 
@@ -195,6 +220,8 @@ static gw_status step(gwi_transfer *transfer) {
     receiving *self = (receiving *)transfer;
     const gw_channel *channel = transfer->channel;
     GWI_TRY(gwi_transfer_pull(transfer, channel->pair, channel->peer, &self->packer, read_message));
+    if (!self->packer.head_bytes && !self->is_laid_out && channel->expected_header_bytes)
+        GWI_TRY(lay_out(self, channel->expected_header_bytes));
     GWI_TRY(gwi_transfer_move_payload(transfer));
     if (!transfer->needed && channel->gather_group && !self->gathered) {
         GWI_TRY(gather(self));

@@ -101,11 +101,10 @@ static bool is_in_use(gwi_work *work) {
 }
 
 /* A third rank that aborts one of these groups has no lane in the channel on which to say so. */
-static gw_status check_related_groups(const gwi_transfer *transfer, double now) {
+static gw_status check_related_groups(const gwi_transfer *transfer) {
     const gw_channel *channel = transfer->channel;
-    if (now - transfer->direction->checked_at < GWI_WATCH_SECONDS)
+    if (!gwi_watch_is_due(&transfer->direction->checked_at))
         return GW_OK;
-    transfer->direction->checked_at = now;
     gw_group *const related[] = {channel->parent, channel->partition, channel->gather_group};
     for (size_t i = 0; i < sizeof related / sizeof(gw_group *); i++)
         if (related[i])
@@ -170,17 +169,16 @@ static gwi_progress progress_of(const gwi_transfer *transfer) {
 }
 
 static gw_status advance(gwi_transfer *transfer, gwi_progress *progress) {
-    const double now = gwi_now();
-    if (!transfer->begun) {
+    if (!transfer->begun)
         GWI_TRY(gwi_group_check(transfer->channel->pair));
-        note_last_operation(transfer, -1);
-    }
-    GWI_TRY(check_related_groups(transfer, now));
+    GWI_TRY(check_related_groups(transfer));
     transfer->moved = false;
     transfer->needed = NULL;
     GWI_TRY(transfer->step(transfer));
+    if (!transfer->begun) /* only now, since the peer may be waiting for the step */
+        note_last_operation(transfer, -1);
     if (transfer->needed)
-        GWI_TRY(check_deadline(transfer, now));
+        GWI_TRY(check_deadline(transfer, gwi_now()));
     transfer->begun = true;
     *progress = progress_of(transfer);
     return GW_OK;

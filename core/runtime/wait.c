@@ -85,16 +85,13 @@ gwi_deadline gwi_group_deadline(gw_group *group) {
  * Sets `gone_at` once the member has hung up or its process is lost. Asking about the process costs
  * a system call, so that is done at intervals. Returns whether it was done now.
  */
-static bool check_liveness(gw_group *group, gwi_member *member, double now) {
-    const bool due = now - member->checked_at >= GWI_WATCH_SECONDS;
-    if (due) {
-        member->checked_at = now;
-        if (group->topology.is_flat)
-            gwi_last_operation_follow(group->context, member->job_rank);
-    }
+static bool check_liveness(gw_group *group, gwi_member *member) {
+    const bool due = gwi_watch_is_due(&member->checked_at);
+    if (due && group->topology.is_flat)
+        gwi_last_operation_follow(group->context, member->job_rank);
     if (member->gone_at == 0 &&
         (notice_of(member) || (due && member->lane->ops->is_lost(member->lane)))) {
-        member->gone_at = now;
+        member->gone_at = gwi_now();
         gwi_eventcount_notify(gwi_link_eventcount(&group->context->link));
     }
     return due;
@@ -152,12 +149,11 @@ static gw_status report_gone(const gw_group *group, int rank, const gwi_text *co
 
 gw_status gwi_member_check(gw_group *group, int rank) {
     gwi_member *member = &group->members[rank];
-    const double now = gwi_now();
     if (member->gone_at == 0)
-        return check_liveness(group, member, now) || group->failed ? gwi_group_check(group) : GW_OK;
+        return check_liveness(group, member) || group->failed ? gwi_group_check(group) : GW_OK;
     /* Another rank's report names the first cause; this member may only have followed it. */
     GWI_TRY(gwi_group_check(group));
-    if (now - member->gone_at < member->lane->ops->drain_seconds)
+    if (gwi_now() - member->gone_at < member->lane->ops->drain_seconds)
         return GW_OK;
     const gwi_text consequence =
         gwi_text_of(" while rank %d still needed it", group->context->link.rank);
@@ -176,7 +172,7 @@ gw_status gwi_group_check_stall(gw_group *group, double since, bool all_arrived)
         if (!member->is_contact ||
             (all_arrived && !gwi_link_can_be_jammed_by(link, member->job_rank)))
             continue;
-        check_liveness(group, member, now);
+        check_liveness(group, member);
         const double gone_at = member->gone_at;
         if (gone_at == 0 || notice_of(member) || now - GWI_MAX(since, gone_at) < STALL_SECONDS)
             continue;
@@ -230,7 +226,7 @@ bool gwi_member_is_settled(gw_group *group, int rank) {
     const bool is_settled = member->lane->ops->is_settled(member->lane);
     if ((!member->results || member->results->ops->is_settled(member->results)) && is_settled)
         return true;
-    check_liveness(group, member, gwi_now());
+    check_liveness(group, member);
     return member->gone_at != 0;
 }
 

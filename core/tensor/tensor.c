@@ -21,7 +21,7 @@ gw_status gwi_geometry_check(gw_dtype dtype, int dimensions, const int64_t *shap
     if (dimensions < 0 || dimensions > GW_MAX_DIMENSIONS)
         return GWI_FAIL(GW_ERROR_ARGUMENT, "a tensor has 0 to %d dimensions, not %d",
                         GW_MAX_DIMENSIONS, dimensions);
-    const int64_t limit = LARGEST_BYTES / (int64_t)gwi_dtype_size(dtype);
+    const int64_t limit = LARGEST_BYTES >> __builtin_ctzl(gwi_dtype_size(dtype));
     int64_t elements = 1, reach;
     for (int i = 0; i < dimensions; i++) {
         if (shape[i] < 0)

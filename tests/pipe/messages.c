@@ -71,6 +71,36 @@ static void only_some_entries_get_a_gradient(gw_channel *channel, int stage) {
                    3, (gw_tensor *[]){NULL, NULL, sparse_of(GW_FLOAT32, 4, INTS(3), VALUES(1, 2))});
 }
 
+/* Each kind differs from the one before in one thing: flags, shape, type, then entries. */
+static gw_message *message_of_kind(int kind, uint64_t seed) {
+    gw_tensor *tensor = patterned(seed, kind < 3 ? GW_FLOAT32 : GW_FLOAT16, 2,
+                                  kind < 2 ? (int64_t[]){2, 3} : (int64_t[]){3, 2});
+    const test_entry entries[] = {{tensor, kind ? GW_NEEDS_GRADIENT : 0}, {NULL, 0}};
+    return message_of(kind < 4 ? 1 : 2, entries);
+}
+
+/* A receive that waits expects a message like the last. */
+RANK_TEST(a_receive_that_waits_gets_what_comes_and_spoils_nothing, TWO_RANKS) {
+    static const int kinds[] = {0, 0, 0, 1, 1, 2, 3, 3, 4, 4, 0};
+    gw_channel *channel = channel_to(self->world, !self->rank, "stage", NULL);
+    gw_message *kept[COUNT(kinds)];
+    for (int i = 0; i < COUNT(kinds); i++) {
+        gw_request *request = NULL;
+        kept[i] = self->rank ? message_of(NONE) : message_of_kind(kinds[i], (uint64_t)i);
+        if (self->rank)
+            OK(RECEIVE(channel, kept[i], NULL, &request));
+        OK(gw_barrier(self->world, NULL));
+        OK(self->rank ? WAIT(request) : SEND(channel, kept[i], NULL));
+        OK(gw_release(request));
+    }
+    for (int i = 0; i < COUNT(kinds); i++) {
+        gw_message *wanted = message_of_kind(kinds[i], (uint64_t)i);
+        expect_message(kept[i], wanted);
+        RELEASE(kept[i], wanted);
+    }
+    RELEASE(channel);
+}
+
 RANK_TEST(tuples_go_forward_and_gradients_come_back, TWO_RANKS) {
     gw_channel *channel = channel_to(self->world, !self->rank, "stage", NULL);
     for (int order = 0; order < 120; order++)

@@ -69,19 +69,21 @@ static void notify_peer(shm_lane *lane) {
         gwi_eventcount_notify(&box->eventcount);
 }
 
+static bool has_room(shm_lane *lane, mailbox *box) {
+    if (lane->sent - lane->known_consumed < GWI_LANE_SLOTS)
+        return true;
+    /* A freed mailbox reads as zeros. */
+    const uint64_t consumed = atomic_load_explicit(&box->consumed, memory_order_acquire);
+    if (consumed <= lane->known_consumed)
+        return false;
+    lane->known_consumed = consumed;
+    return true;
+}
+
 static void *reserve(gwi_lane *base) {
     shm_lane *lane = (shm_lane *)base;
     mailbox *box = outbox(lane);
-    if (!box)
-        return NULL;
-    if (lane->sent - lane->known_consumed == GWI_LANE_SLOTS) {
-        /* A freed mailbox reads as zeros. */
-        const uint64_t consumed = atomic_load_explicit(&box->consumed, memory_order_acquire);
-        if (consumed <= lane->known_consumed)
-            return NULL;
-        lane->known_consumed = consumed;
-    }
-    return slot_at(lane, box, lane->sent)->data;
+    return box && has_room(lane, box) ? slot_at(lane, box, lane->sent)->data : NULL;
 }
 
 static void prefetch_for_writing(const char *line) {
@@ -98,9 +100,11 @@ static void commit(gwi_lane *base, size_t bytes) {
     filled->bytes = bytes;
     atomic_store_explicit(&filled->number, ++lane->sent, memory_order_release);
     notify_peer(lane);
-    /* The next frame is likely as long, and its lines are still in the reader's cache. */
+    /* The next frame is likely as long. Its lines, and the count, are in the reader's cache. */
+    if (bytes > PREFETCHED_BYTES || !has_room(lane, lane->out))
+        return;
     char *next = slot_at(lane, lane->out, lane->sent)->data;
-    for (size_t at = 0; at < bytes && bytes <= PREFETCHED_BYTES; at += GWI_CACHE_LINE)
+    for (size_t at = 0; at < bytes; at += GWI_CACHE_LINE)
         prefetch_for_writing(next + at);
 }
 
