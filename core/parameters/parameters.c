@@ -87,6 +87,23 @@ static gwi_text describe(const gwi_parameter *parameter) {
     return text;
 }
 
+/* The same as a number, without the cost of formatting it. */
+static uint64_t add_to_digest(uint64_t digest, const gwi_parameter *parameter) {
+    const gw_tensor *weights = parameter->tensor;
+    if (parameter->local)
+        return gwi_hash_number(digest, 0);
+    const int64_t kind[] = {weights->dtype, weights->dimensions, weights->device != NULL,
+                            parameter->gradient_layout};
+    digest =
+        gwi_hash(gwi_hash(digest, parameter->name, strlen(parameter->name)), kind, sizeof kind);
+    for (int i = 0; i < weights->dimensions; i++) {
+        const bool has_stride = weights->shape[i] > 1 && weights->elements;
+        const int64_t axis[] = {weights->shape[i], has_stride ? weights->strides[i] : 0};
+        digest = gwi_hash(digest, axis, sizeof axis);
+    }
+    return digest;
+}
+
 static uint64_t digest_of_first(const gw_parameters *list, int count) {
     return count == 0 ? 0 : count <= list->count ? list->items[count - 1].digest : UINT64_MAX;
 }
@@ -118,9 +135,7 @@ gw_status gwi_parameters_add(gw_parameters *list, const char *name, gw_tensor *w
                              .gradient_layout = gradient_layout,
                              .local = local};
     gwi_parameter_set_weights(list, added, weights->data);
-    const gwi_text text = local ? (gwi_text){0} : describe(added);
-    added->digest = gwi_hash(gwi_hash(digest_of_first(list, list->count), name, local ? 0 : length),
-                             text.data, strlen(text.data));
+    added->digest = add_to_digest(digest_of_first(list, list->count), added);
     if (index)
         *index = list->count;
     list->count++;

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, cast
 
 from . import abi, native
-from ._convert import Choices, assign, filled, options, output, record, text
+from ._convert import Choices, assign, filled, options, output, text
 from ._interrupts import interruptibly
 from .errors import ArgumentError
 from .group import Group
@@ -162,12 +162,13 @@ class Optimizer(Handle):
         """The last step, once a GPU has finished it; before the first, the loss scale."""
         report = filled(abi.gw_step_report, native.gw_optimizer_report, self.handle)
         unknown = math.isnan(report.gradient_norm)
-        return record(
-            StepReport,
-            report,
-            skipped=bool(report.skipped),
-            non_finite=None if report.non_finite < 0 else self.parameters.name(report.non_finite),
-            gradient_norm=None if unknown and not report.skipped else report.gradient_norm,
+        return StepReport(  # not by `record`, which would slow every small step
+            bool(report.skipped),
+            None if report.non_finite < 0 else self.parameters.name(report.non_finite),
+            None if unknown and not report.skipped else report.gradient_norm,
+            report.loss_scale,
+            report.steps_since_growth,
+            report.skips_in_a_row,
         )
 
     def loss_scale(self) -> Tensor:

@@ -76,14 +76,17 @@ class Binding:
         gradients: list[torch.Tensor | None] = []
         self._copies = []
         others = self._find_gradients(gradients)
-        for at in sorted({*others, *self.tables}):
+        unusual = sorted({*others, *self.tables})
+        for at in unusual:
             self.addresses[at] = self._adapt(at, gradients[at])
         parameters = self.listed.parameters
         parameters.place_addresses(self.indices, self.addresses, "replicated")
+        self.with_gradients = self.weights
+        if not unusual:
+            return
         rows = {self.indices[at]: t for at, t in self.tables.items() if gradients[at] is not None}
         if rows:
             parameters.place_gradients(rows, "replicated")
-        self.with_gradients = self.weights
         if any(gradients[at] is None for at in others):
             pairs = zip(self.weights, gradients, strict=True)
             self.with_gradients = [weights for weights, each in pairs if each is not None]

@@ -137,11 +137,11 @@ class Writer:
         """The library checks that the copies of a listed parameter are equal."""
         if member := scattered.get(id(weights)):
             self._weights.add_sharded(key, member.sharding, member.index)
-        elif memory_of(weights) in self._listed:
+        elif (memory := memory_of(weights)) in self._listed:
             self._tied[key] = weights
         else:
             self._weights.add(key, from_torch(weights))
-            self._listed.add(memory_of(weights))
+            self._listed.add(memory)
 
     def _compare_replicas(self, optimizers: Sequence[Optimizer]) -> tuple[set[str], set[str]]:
         """The keys whose values differ from the first replica's, and those to save for each rank.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
 from ...errors import ArgumentError, UnsupportedError
@@ -20,8 +20,10 @@ _RENAMED = {
     "lr_decay": "learning_rate_decay",
     "initial_accumulator_value": "initial_accumulator",
 }
-_FLAGS = {"maximize", "amsgrad", "nesterov", "match_rms_adamw", "transposed"}
-_COUNTS = {"ns_steps", "matrix_dimensions"}
+_TYPES: dict[str, Callable[[Any], Any]] = {  # of those that are not floats
+    **dict.fromkeys(("maximize", "amsgrad", "nesterov", "match_rms_adamw", "transposed"), bool),
+    **dict.fromkeys(("ns_steps", "matrix_dimensions"), lambda count: count),
+}
 _WITH_8_BITS = {"adam", "adamw", "sparse_adam", "sgd", "lion"}
 _ADJUSTMENTS = None, "original", "match_rms_adamw"
 
@@ -84,12 +86,7 @@ def rule_of(group: Mapping[str, Any], default: str) -> GroupRule:
         given["beta1"], given["beta2"] = given.pop("betas")
     if rule == "muon":
         _spell_out_muon(given)
-    values = {
-        _RENAMED.get(key, key): (
-            bool(value) if key in _FLAGS else value if key in _COUNTS else float(value)
-        )
-        for key, value in given.items()
-    }
+    values = {_RENAMED.get(key, key): _TYPES.get(key, float)(each) for key, each in given.items()}
     off = () if rule == "muon" else _ONLY_WITH
     state = tuple([each for each in arrays if each not in off or values[_ONLY_WITH[each]]])
     bits = group.get("state_bits", 32) if rule in _WITH_8_BITS else 32
