@@ -2,11 +2,11 @@
 
 import random
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from harness import BUILD, Case, Word, built, either_binding, gloo, on_ranks
+from harness import BUILD, Case, Word, built, either_binding, gloo, on_ranks, probe
 
 
 @dataclass(frozen=True)
@@ -58,5 +58,15 @@ def case(name: str, work: Work, target: float, repeats: int = 20) -> Case:
     )
 
 
+def copy_as_much(work: Work, repeats: int) -> list[float]:
+    """A rank reads its rows and writes their sums, then reads both ranks' and writes the result."""
+    ids = array("q", ids_file(work).read_bytes())
+    rows = work.ids + 3 * len(set(ids[: work.ids])) + len(set(ids))
+    return probe("copy", rows * work.width // 2, repeats)
+
+
 def cases(quick: bool) -> list[Case]:
-    return [case("sparse_all_reduce", STANDARD, 12, 5 if quick else 20)]
+    repeats = 5 if quick else 20
+    found = case("sparse_all_reduce", STANDARD, 12, repeats)
+    bare = {"copy": partial(copy_as_much, STANDARD, repeats)}
+    return [replace(found, peers={**found.peers, "probe": bare})]

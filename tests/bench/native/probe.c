@@ -62,10 +62,17 @@ static double adamw_bf16(float *const *arrays, int64_t count) {
     return now() - start;
 }
 
-static double all_reduce(float *const *arrays, int64_t count) {
+/* Each rank copies an array of its own, in order. */
+static double copy(float *const *arrays, int64_t count) {
+    double start = now();
 #pragma omp parallel for
     for (int rank = 0; rank < 2; rank++)
         memcpy(arrays[rank], arrays[rank + 2], (size_t)count * sizeof(float));
+    return now() - start;
+}
+
+static double all_reduce(float *const *arrays, int64_t count) {
+    copy(arrays, count);
     float *first = arrays[0], *second = arrays[1];
     double start = now();
 #pragma omp parallel for simd
@@ -117,8 +124,11 @@ static double tcp(float *const *arrays, int64_t count) {
 static const struct {
     const char *name;
     double (*run)(float *const *arrays, int64_t count);
-} loops[] = {
-    {"adamw", adamw}, {"adamw_bf16", adamw_bf16}, {"all_reduce", all_reduce}, {"tcp", tcp}};
+} loops[] = {{"adamw", adamw},
+             {"adamw_bf16", adamw_bf16},
+             {"all_reduce", all_reduce},
+             {"copy", copy},
+             {"tcp", tcp}};
 
 int main(int argc, char **argv) {
     int64_t count = argc == 4 ? strtoll(argv[2], NULL, 10) : 0;
@@ -128,7 +138,7 @@ int main(int argc, char **argv) {
         if (strcmp(argv[1], loops[i].name) == 0)
             run = loops[i].run;
     if (count < 1 || repeats < 1 || !run) {
-        fprintf(stderr, "usage: probe adamw|adamw_bf16|all_reduce|tcp ELEMENTS REPEATS\n");
+        fprintf(stderr, "usage: probe adamw|adamw_bf16|all_reduce|copy|tcp ELEMENTS REPEATS\n");
         return 2;
     }
     float *arrays[4];
