@@ -1,5 +1,6 @@
 #include "api/arguments.h"
 
+#include "core/base/caches.h"
 #include "core/membership/membership.h"
 #include "core/runtime/group.h"
 
@@ -29,7 +30,8 @@ gw_status gw_context_describe(const gw_context *context, gw_context_info *info) 
                              .threads = context->threads,
                              .timeout = context->timeout,
                              .transport = gwi_link_name(link),
-                             .isa = context->kernels->name};
+                             .isa = context->kernels->name,
+                             .cache_bytes = (int64_t)gwi_caches.share_bytes};
     return GWI_WRITE_STRUCT(info, info->size, &known, isa);
 }
 

@@ -266,6 +266,7 @@ typedef struct gw_context_info {
     double timeout;        /**< seconds that a wait for a rank may last */
     const char *transport; /**< "shm", "ucx" or "shm+ucx"; static */
     const char *isa;       /**< the kernels in use; static */
+    int64_t cache_bytes;   /**< of all levels of cache, what one core can count on */
 } gw_context_info;
 
 /** Totals since a context was created. */

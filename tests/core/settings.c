@@ -65,6 +65,7 @@ static void expect_the_users_meaning(void) {
     OK(describe_with("GRADWIRE_ISA", "Auto", &info));
     OK(describe_with("GRADWIRE_ISA", "SCALAR\r", &info));
     EXPECT(strcmp(info.isa, "scalar") == 0);
+    EXPECT(info.cache_bytes >= 16 << 10);
     FAILS(describe_with("GRADWIRE_ISA", "sse2", &info), GW_ERROR_ARGUMENT, "sse2", "must be");
 #ifdef __x86_64__
     FAILS(describe_with("GRADWIRE_ISA", "NEON", &info), GW_ERROR_ARGUMENT, "this CPU cannot");

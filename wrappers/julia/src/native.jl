@@ -958,6 +958,7 @@ What a context chose. It starts as zeros.
 - `timeout`: seconds that a wait for a rank may last
 - `transport`: "shm", "ucx" or "shm+ucx"; static
 - `isa`: the kernels in use; static
+- `cache_bytes`: of all levels of cache, what one core can count on
 """
 mutable struct gw_context_info
     size::UInt64
@@ -970,8 +971,9 @@ mutable struct gw_context_info
     timeout::Float64
     transport::Cstring
     isa::Cstring
+    cache_bytes::Int64
 
-    gw_context_info() = new(sizeof(gw_context_info), 0, 0, 0, 0, 0, 0, 0, C_NULL, C_NULL)
+    gw_context_info() = new(sizeof(gw_context_info), 0, 0, 0, 0, 0, 0, 0, C_NULL, C_NULL, 0)
 end
 
 """

@@ -305,6 +305,8 @@ class gw_context_info(ctypes.Structure):
     transport: bytes
     #: the kernels in use; static
     isa: bytes
+    #: of all levels of cache, what one core can count on
+    cache_bytes: int
 
     _fields_ = (
         ("size", ctypes.c_uint64),
@@ -317,6 +319,7 @@ class gw_context_info(ctypes.Structure):
         ("timeout", ctypes.c_double),
         ("transport", ctypes.c_char_p),
         ("isa", ctypes.c_char_p),
+        ("cache_bytes", ctypes.c_int64),
     )
 
 

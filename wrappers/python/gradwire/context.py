@@ -40,6 +40,7 @@ class ContextInfo:
     timeout: float
     transport: str
     isa: str
+    cache_bytes: int  #: of all levels of cache, what one core can count on
 
 
 @dataclass(frozen=True)

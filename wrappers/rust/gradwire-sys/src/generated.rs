@@ -477,10 +477,12 @@ pub struct gw_context_info {
     pub transport: *const c_char,
     /// the kernels in use; static
     pub isa: *const c_char,
+    /// of all levels of cache, what one core can count on
+    pub cache_bytes: i64,
 }
 
 const _: () = {
-    assert!(size_of::<gw_context_info>() == 56);
+    assert!(size_of::<gw_context_info>() == 64);
     assert!(offset_of!(gw_context_info, size) == 0);
     assert!(offset_of!(gw_context_info, rank) == 8);
     assert!(offset_of!(gw_context_info, ranks) == 12);
@@ -491,6 +493,7 @@ const _: () = {
     assert!(offset_of!(gw_context_info, timeout) == 32);
     assert!(offset_of!(gw_context_info, transport) == 40);
     assert!(offset_of!(gw_context_info, isa) == 48);
+    assert!(offset_of!(gw_context_info, cache_bytes) == 56);
 };
 
 /// Totals since a context was created.

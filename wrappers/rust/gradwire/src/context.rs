@@ -37,6 +37,8 @@ pub struct ContextInfo {
     pub transport: String,
     /// The kernels in use.
     pub isa: String,
+    /// Of all levels of cache, what one core can count on.
+    pub cache_bytes: usize,
 }
 
 /// Totals since a context was created.
@@ -92,6 +94,7 @@ impl Context {
                 timeout: duration(info.timeout),
                 transport: string(info.transport),
                 isa: string(info.isa),
+                cache_bytes: info.cache_bytes as usize,
             };
             Ok(Self { handle, world: Group::adopt(world)?, info })
         }

@@ -16,15 +16,12 @@ from .._tensors import set_rows, table_like, to_torch
 from .param_info import ParamInfo
 from .parameter_list import ParameterList
 
-#: Once a step has this many bytes of gradients, they leave the cache before they are summed.
-_CACHED_BYTES = 16 << 20
-
 
 class Buckets:
     """Gives each parameter its `index` and `view`. Making it is collective."""
 
     def __init__(
-        self, listed: ParameterList, infos: Sequence[ParamInfo], bucket_bytes: int
+        self, listed: ParameterList, infos: Sequence[ParamInfo], bucket_bytes: int, cache_bytes: int
     ) -> None:
         self.listed, self.infos, self.count = listed, infos, len(listed.entries)
         indices = [listed.index[id(info.weights)] for info in infos]
@@ -38,6 +35,7 @@ class Buckets:
         self._tables = {info: table_like(info.weights) for info in infos if info.sparse}
         self.gpu = first_gpu(info.weights for info in infos)
         self._copied_bytes, self._non_temporal = 0, False
+        self._cache_bytes = cache_bytes
         #: The sharded sums that may have left already, each with its `version` at the time.
         self.expected: dict[ParamInfo, int] = {}
 
@@ -98,8 +96,11 @@ class Buckets:
         On the host the ranks have just passed a barrier, so this waits only briefly. On a GPU only
         the current stream waits. `counted` says whether this rank counts in the average's divisor.
         """
-        # A non-temporal copy uses one thread, and torch's copy all that it has.
-        self._non_temporal = self._copied_bytes >= _CACHED_BYTES and torch.get_num_threads() == 1
+        # More gradients than the cache holds leave it before they are summed. But a non-temporal
+        # copy uses one thread, and torch's copy all that it has.
+        self._non_temporal = (
+            self._copied_bytes >= self._cache_bytes and torch.get_num_threads() == 1
+        )
         self._copied_bytes = 0
         self.expected.clear()
         if (stream := stream_on(self.gpu)) is None:

@@ -305,7 +305,8 @@ class Replica:
             old.release()
         needs_reducer = self.listed.entries and (capture.averaged or self._claimants)
         if capture.buckets is None and needs_reducer:
-            capture.buckets = Buckets(self.listed, order, capture.bucket_bytes)
+            cache_bytes = self.context.info.cache_bytes
+            capture.buckets = Buckets(self.listed, order, capture.bucket_bytes, cache_bytes)
             _count_change()
         self._has_buckets = True
 
