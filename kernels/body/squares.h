@@ -56,18 +56,24 @@ KERNEL void NAME(add_rescaled_block)(const gwi_squares_job *job, size_t at, size
     gwi_exact_add(job->sum, sum, (too_large ? 2 : -2) * __builtin_ilogb(REAL_RESCALE));
 }
 
+/* Prefetches that are spread over a block keep more lines on their way than a burst does. */
+INLINE REALS NAME(load_and_prefetch)(gw_dtype dtype, const void *values, size_t at, size_t done,
+                                     size_t count, size_t ahead) {
+    if (done * size_of(dtype) % 64 == 0)
+        prefetch_element(values, at + done + ahead, size_of(dtype));
+    return NAME(load)(dtype, values, at + done, count);
+}
+
 INLINE void NAME(sum_squares)(const gwi_squares_job *job, gw_dtype dtype, size_t begin,
                               size_t end) {
     const size_t width = job->width ? job->width : end - begin;
-    const size_t ahead = 4 * gwi_caches.prefetch_bytes / size_of(dtype);
+    const size_t ahead = gwi_caches.prefetch_bytes / size_of(dtype);
     for (size_t row = begin; row < end; row += width)
         for (size_t at = row; at < row + width; at += GWI_NORM_BLOCK) {
             const size_t left = row + width - at,
                          length = left < GWI_NORM_BLOCK ? left : GWI_NORM_BLOCK;
-            for (size_t line = 0; line < length; line += 64 / size_of(dtype))
-                prefetch_element(job->values, at + line + ahead, size_of(dtype));
-            const REAL sum =
-                SUM_OF_SQUARES(length, NAME(load)(dtype, job->values, at + done, count));
+            const REAL sum = SUM_OF_SQUARES(
+                length, NAME(load_and_prefetch)(dtype, job->values, at, done, count, ahead));
             if (sum >= 1 / REAL_RESCALE && sum < __builtin_inff())
                 gwi_exact_add(job->sum, sum, 0);
             else
