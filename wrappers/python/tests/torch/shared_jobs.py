@@ -3,6 +3,7 @@
 A check is a function that every rank calls. `on_ranks` turns it into a test for each job it names.
 """
 
+import faulthandler
 import functools
 import gc
 import importlib
@@ -83,11 +84,12 @@ def _run(job):
         outcomes = {path.name: path.read_text() for path in Path(folder).glob("test_*")}
     # A job that crashes fails all its checks. An exception here would run it again for each.
     if done.returncode != 0 and all(outcome == "passed" for outcome in outcomes.values()):
-        outcomes = {}
+        return {}, f"{done.stdout}Before the crash, these passed: {sorted(outcomes)}"
     return outcomes, done.stdout
 
 
 def _be_a_rank(backend, *names):
+    faulthandler.enable()
     importlib.import_module("gradwire.torch")  # registers its backend
     if backend != "none":
         dist.init_process_group(backend)
