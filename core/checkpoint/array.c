@@ -46,8 +46,15 @@ gwi_key gwi_key_format(const char *format, ...) {
     return key;
 }
 
+/* Not formatted, which would take a tenth of a save of many small tensors. */
 gwi_key gwi_array_key(const char *prefix, const char *name, const char *state) {
-    return gwi_key_format("%s%s%s%s", prefix, name, *state ? ":" : "", state);
+    const char *const parts[] = {prefix, name, *state ? ":" : "", state};
+    gwi_key key;
+    size_t used = 0;
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        used += gwi_copy(key.text + used, parts[i], strnlen(parts[i], sizeof key.text - 1 - used));
+    key.text[used] = '\0';
+    return key;
 }
 
 gwi_range gwi_array_stored(const gwi_array *array) {

@@ -34,7 +34,7 @@ static gw_status list_tensor(const gwi_source *source, listing listed, gwi_dict 
 static gwi_key saved_name(const gw_parameters *list, int32_t index) {
     const gwi_parameter *parameter = &list->items[index];
     return parameter->local ? gwi_key_format("%s@rank%d", parameter->name, list->group->rank)
-                            : gwi_key_format("%s", parameter->name);
+                            : gwi_array_key("", parameter->name, "");
 }
 
 static gw_status list_weights(const gwi_source *source, listing listed, gwi_dict *keys) {
@@ -53,7 +53,7 @@ gwi_key gwi_source_member(const gwi_source *source, int32_t index) {
     if (member && !source->names)
         return saved_name(optimizer->list, index);
     const char *name = json_string_value(json_array_get(source->names, (size_t)index));
-    return gwi_key_format("%s", member && name ? name : "");
+    return gwi_array_key("", member && name ? name : "", "");
 }
 
 static gw_status list_state(const gwi_source *source, listing listed, gwi_dict *keys) {

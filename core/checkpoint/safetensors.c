@@ -83,7 +83,7 @@ static gw_status describe(const gwi_contents *contents, const gwi_array *array, 
                           gwi_buffer *header) {
     const gwi_range *range = &array->range;
     const bool whole = gwi_range_is_whole(range);
-    const gwi_key name = whole ? gwi_key_format("%s", array->key)
+    const gwi_key name = whole ? gwi_array_key("", array->key, "")
                                : gwi_key_format("%s[%s%zu:%zu]", array->key,
                                                 range->interleaved_over ? "interleaved " : "",
                                                 range->begin, range->end);

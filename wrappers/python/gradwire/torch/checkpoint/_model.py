@@ -101,14 +101,15 @@ class Model:
             process_group = model.process_group if isinstance(model, WRAPPER) else None
             self.group = self.replicas = context_of(process_group).world
         self.sharded: list[Calls] = []
-        for replica in Replica.holding(model.parameters()):
+        everything = list(model.parameters())
+        for replica in Replica.holding(everything):
             replica.group.named_barrier(call)  # where a rank that trains on would be waiting
             replica.refresh()
             replica.max_norm_tables.share_rows()
             self.sharded += filter(None, [replica.sharded])
         self.roots = [Root(*each) for each in roots.items()]
         self.prefix = self.roots[0].prefix  #: of what belongs to this part as a whole
-        self.gpu = first_gpu(itertools.chain(model.parameters(), model.buffers()))
+        self.gpu = first_gpu(itertools.chain(everything, model.buffers()))
         #: By the id of each parameter, its first key.
         self.keys: dict[int, str] = {}
         self.parameters: dict[str, torch.Tensor] = {}
