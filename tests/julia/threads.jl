@@ -108,20 +108,23 @@ const world = context.world
     end
 
     @testset "Ctrl-C ends a wait and aborts its group" begin
-        group, main = gw.split(world, 0), current_task()
-        if world.rank == 0
-            Base.exit_on_sigint(false)
-            presser = Threads.@spawn begin
-                while main.queue === nothing
-                    sleep(0.01)
+        # Often, since Julia only now and then holds one back.
+        for _ in 1:20
+            group, main = gw.split(world, 0), current_task()
+            if world.rank == 0
+                Base.exit_on_sigint(false)
+                presser = Threads.@spawn begin
+                    while main.queue === nothing
+                        sleep(0.01)
+                    end
+                    @ccall kill(getpid()::Cint, Base.SIGINT::Cint)::Cint
                 end
-                @ccall kill(getpid()::Cint, Base.SIGINT::Cint)::Cint
+                @test_throws InterruptException gw.barrier(group)
+                wait(presser)
             end
-            @test_throws InterruptException gw.barrier(group)
-            wait(presser)
+            gw.barrier(world)
+            @test_throws gw.AbortedError gw.barrier(group)
         end
-        gw.barrier(world)
-        @test_throws gw.AbortedError gw.barrier(group)
     end
 
     close(context)

@@ -5,7 +5,8 @@
 
 mutable struct Job
     const call::Any
-    const done::Base.Event
+    const woken::Base.Event
+    @atomic is_done::Bool
     failed::Bool
     result::Any
 end
@@ -21,11 +22,32 @@ function perform(job::Job)
     end
 end
 
+function mark_done(job::Job)
+    @atomic job.is_done = true
+    notify(job.woken)
+end
+
+# Ctrl-C comes between the waits, since inside one it can leave the event's lock broken.
+function await(job::Job)
+    while !(@atomic job.is_done)
+        disable_sigint(() -> wait(job.woken))
+    end
+end
+
+# With several threads, Julia may hold Ctrl-C back until the task that waits next runs. So the
+# library's interrupt callback wakes that task now and then.
+function wake_waiter(address::Address)::Int32
+    notify((unsafe_pointer_to_objref(address)::Job).woken)
+    return 0
+end
+
 @noinline function serve_one()
     job = take!(JOBS)
+    gw_set_interrupt(@cfunction(wake_waiter, Int32, (Address,)), pointer_from_objref(job))
     perform(job)
+    gw_set_interrupt(C_NULL, C_NULL)
     Threads.atomic_add!(IDLE_THREADS, 1)
-    notify(job.done)
+    mark_done(job)
     return nothing
 end
 
@@ -50,9 +72,9 @@ function start_thread()
 end
 
 function in_background(@nospecialize(call))
-    job = Job(call, Base.Event(), false, nothing)
+    job = Job(call, Base.Event(true), false, false, nothing)
     if Base.generating_output()  # no thread may outlive a package's precompilation
-        @async (perform(job); notify(job.done))
+        @async (perform(job); mark_done(job))
         return job
     end
     disable_sigint() do
@@ -63,6 +85,6 @@ function in_background(@nospecialize(call))
 end
 
 function outcome(job::Job)
-    wait(job.done)
+    await(job)
     return job.failed ? throw(job.result) : job.result
 end

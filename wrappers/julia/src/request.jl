@@ -99,10 +99,10 @@ end
 function yielding(@nospecialize(call), groups)
     job = in_background(call)
     try
-        wait(job.done)
+        await(job)
     catch cause
         interrupt(groups, cause)
-        wait(job.done)
+        await(job)
         rethrow()
     end
     return outcome(job)
